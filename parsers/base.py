@@ -1,0 +1,252 @@
+"""What every parser shares: lines in, events out, and the state of the conversation.
+
+A parser's state is a pure function of the bytes that it was fed. The methods that make commands
+change none of it. So a new daemon that feeds the same output to a new parser knows all that the
+old daemon knew, and can go on talking to the same process.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+from msgspec import Struct
+
+from . import wire
+from .commands import Decision, Options, Prompt
+from .events import (
+    AgentError,
+    AgentEvent,
+    ApprovalClosed,
+    ApprovalRequest,
+    Done,
+    MessageRefused,
+    MessageTaken,
+    SessionStart,
+    TextDelta,
+    TextWithdrawn,
+    Unknown,
+    Usage,
+)
+from .lines import MAX_LINE_BYTES, LineSplitter
+from .wire import Json
+
+PARAGRAPH_BREAK = "\n\n"
+
+
+class Checkpoint(Struct, frozen=True):
+    """All that a parser remembers between turns. A new one can start from here."""
+
+    offset: int = 0
+    conversation_id: str | None = None
+    background_tasks: int = 0
+    tokens_counted: int = 0
+
+
+class PendingApproval(NamedTuple):
+    event: ApprovalRequest
+    request: Json  # as the CLI sent it; the answer quotes parts of it
+
+
+class Parser(ABC):
+    """One agent process's side of the conversation. Subclass it to add a CLI."""
+
+    environment: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(
+        self,
+        options: Options | None = None,
+        *,
+        checkpoint: Checkpoint | None = None,
+        max_line_bytes: int = MAX_LINE_BYTES,
+    ) -> None:
+        checkpoint = checkpoint or Checkpoint()
+        self.options = options or Options()
+        self.conversation_id = checkpoint.conversation_id
+        self.background_tasks = checkpoint.background_tasks
+        self.in_turn = False
+        self.fatal: AgentError | None = None  # once set, the process is best ended
+        self.approvals: dict[str, PendingApproval] = {}
+        self.received: set[str] = set()  # messages that the CLI holds but has not begun
+        self.last_probe: str | None = None  # the latest probe that it answered
+        self.refusals: list[bytes] = []  # answers to requests we do not know; send, then clear
+
+        self._lines = LineSplitter(checkpoint.offset, max_line_bytes)
+        self._tokens_counted = checkpoint.tokens_counted
+        self._events: list[AgentEvent] = []
+        self._taken: set[str] = set()
+        self._usage = Usage()
+        self._turn_chars = 0
+        self._block: list[str] = []  # the deltas of the block of text being streamed
+        self._block_start = 0
+        self._skipping_turn = False
+
+    # Output
+
+    def feed(self, data: bytes) -> list[AgentEvent]:
+        """The events of every line that `data` finishes."""
+        return [event for _, event in self.feed_positioned(data)]
+
+    def feed_positioned(self, data: bytes) -> list[tuple[int, AgentEvent]]:
+        """As `feed`, with a position for each event that rises and is the same on a replay.
+
+        It is the offset of the event's line plus its index among that line's events.
+        """
+        positioned: list[tuple[int, AgentEvent]] = []
+        events = self._events
+        for offset, line in self._lines.feed(data):
+            if line is None:
+                self._fail_overlong_line()
+            elif (message := wire.decode(line)) is None or not self._read(message):
+                if line.strip():
+                    events.append(Unknown(line.decode(errors="replace")))
+            if events:
+                positioned.extend(enumerate(events, offset))
+                events.clear()
+        return positioned
+
+    def checkpoint(self) -> Checkpoint | None:
+        """Where a new parser could take over, or None while something is under way."""
+        if self.in_turn or self.approvals or self.received or self.fatal or self._lines.mid_line:
+            return None
+        return Checkpoint(
+            self._lines.offset, self.conversation_id, self.background_tasks, self._tokens_counted
+        )
+
+    @abstractmethod
+    def _read(self, message: Json) -> bool:
+        """Take in one line. False if its type is unknown."""
+
+    # Commands
+
+    @property
+    @abstractmethod
+    def ready(self) -> bool:
+        """Whether a prompt may be sent."""
+
+    @abstractmethod
+    def arguments(self) -> list[str]:
+        """What follows the CLI's command. Raises `NotSupportedError` for an option it lacks."""
+
+    @abstractmethod
+    def interactive_arguments(self) -> list[str]:
+        """What opens the CLI's own screen on the conversation `options.resume`."""
+
+    @abstractmethod
+    def handshake(self) -> bytes:
+        """What a new process is sent first."""
+
+    @abstractmethod
+    def prompt(self, prompt: Prompt) -> bytes:
+        """Starts a turn, or joins the running one."""
+
+    @abstractmethod
+    def interrupt(self) -> bytes:
+        """Ends the running turn and its command."""
+
+    @abstractmethod
+    def answer(self, approval_id: str, decision: Decision) -> bytes:
+        """Answers one of `approvals`. Sending it twice is harmless."""
+
+    @abstractmethod
+    def probe(self, probe_id: str) -> bytes:
+        """A harmless request, answered only after every earlier prompt was acknowledged."""
+
+    # For subclasses
+
+    def _emit(self, event: AgentEvent) -> None:
+        if not self._skipping_turn:
+            self._events.append(event)
+
+    def _name_conversation(self, conversation_id: str) -> None:
+        if conversation_id and conversation_id != self.conversation_id:
+            self.conversation_id = conversation_id
+            self._events.append(SessionStart(conversation_id))
+
+    def _take(self, message_id: str) -> None:
+        if message_id and message_id not in self._taken:
+            self._skipping_turn = False
+            self.in_turn = True
+            self.received.discard(message_id)
+            self._taken.add(message_id)
+            self._emit(MessageTaken(message_id))
+
+    def _refuse(self, message_id: str, reason: str) -> None:
+        self.received.discard(message_id)
+        self._events.append(MessageRefused(message_id, reason))
+
+    def _stream_text(self, text: str) -> None:
+        if not text:
+            return
+        self.in_turn = True
+        starts_paragraph = not self._block and self._turn_chars
+        self._block.append(text)
+        if starts_paragraph:
+            text = PARAGRAPH_BREAK + text
+        self._turn_chars += len(text)
+        if not self._skipping_turn:
+            self._events.append(TextDelta(text))
+
+    def _finish_text(self, whole: str) -> None:
+        """The CLI repeated a block in full. That version wins, but text counts only once."""
+        streamed = "".join(self._block)
+        if not whole.startswith(streamed):
+            self._withdraw_text()
+            streamed = ""
+        self._stream_text(whole[len(streamed) :])
+        self._keep_text()
+
+    def _keep_text(self) -> None:
+        self._block = []
+        self._block_start = self._turn_chars
+
+    def _withdraw_text(self) -> None:
+        if self._block:
+            self._emit(TextWithdrawn(self._turn_chars - self._block_start))
+            self._turn_chars = self._block_start
+            self._block = []
+
+    def _report_usage(self, turn_total: Usage) -> None:
+        if self.in_turn and turn_total != self._usage:
+            self._usage = turn_total
+            self._emit(turn_total)
+
+    def _open_approval(self, event: ApprovalRequest, request: Json) -> None:
+        if event.approval_id not in self.approvals:
+            self.approvals[event.approval_id] = PendingApproval(event, request)
+            self._emit(event)
+
+    def _close_approval(self, approval_id: str) -> None:
+        if self.approvals.pop(approval_id, None):
+            self._emit(ApprovalClosed(approval_id))
+            if not self.in_turn and not self.approvals:
+                # A sub-agent asked between turns, and its request was a turn of its own.
+                self._emit(Done())
+
+    def _end_turn(self, ending: Done | AgentError) -> None:
+        self._emit(ending)
+        self.in_turn = self._skipping_turn = False
+        self._taken.clear()
+        self._usage = Usage()
+        self._turn_chars = 0
+        self._keep_text()
+        # A sub-agent may still be waiting, and must not vanish with its parent's turn.
+        self._events.extend(pending.event for pending in self.approvals.values())
+
+    def _fail_process(self, error: AgentError) -> None:
+        self.fatal = error
+        self._events.append(error)
+
+    def _fail_overlong_line(self) -> None:
+        limit = self._lines.max_bytes
+        error = AgentError(f"the agent wrote a line of more than {limit:,} bytes", "line_too_long")
+        self.fatal = error
+        if self.in_turn:
+            self.approvals.clear()
+            self._end_turn(error)
+            self._skipping_turn = True
+
+
+def short_id(*parts: object) -> str:
+    """An id that a person can type, the same on every replay."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]

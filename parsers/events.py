@@ -1,0 +1,152 @@
+"""What an agent's output means, in the same words for every CLI.
+
+A turn is the events up to and including a `Done` or an `AgentError`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class _Event(Struct, frozen=True, tag_field="type"):
+    pass
+
+
+class SessionStart(_Event, frozen=True, tag="session_start"):
+    """The CLI named its conversation. Resuming needs the latest such id."""
+
+    cli_session_id: str
+
+
+class MessageTaken(_Event, frozen=True, tag="message_taken"):
+    """The current turn answers the message that was sent under this id."""
+
+    message_id: str
+
+
+class MessageRefused(_Event, frozen=True, tag="message_refused"):
+    """The CLI dropped a message without working on it."""
+
+    message_id: str
+    reason: str
+
+
+class TextDelta(_Event, frozen=True, tag="text_delta"):
+    """More of the answer."""
+
+    text: str
+
+
+class TextWithdrawn(_Event, frozen=True, tag="text_withdrawn"):
+    """The answer's last `chars` code points are void: their stream broke and starts again."""
+
+    chars: int
+
+
+class Thinking(_Event, frozen=True, tag="thinking"):
+    """One whole block of reasoning."""
+
+    text: str
+
+
+class ToolUse(_Event, frozen=True, tag="tool_use"):
+    tool_use_id: str
+    tool_name: str
+    tool_input: str  # JSON
+
+
+class ToolResult(_Event, frozen=True, tag="tool_result"):
+    tool_use_id: str
+    text: str
+    is_error: bool = False
+
+
+class Question(Struct, frozen=True):
+    text: str
+    options: tuple[str, ...] = ()
+    multiple: bool = False
+
+
+class ApprovalRequest(_Event, frozen=True, tag="approval_request"):
+    """The agent waits for permission, or for answers if there are `questions`."""
+
+    approval_id: str
+    tool_name: str
+    detail: str  # the exact command, diff or input
+    scope: str = ""  # requests with the same scope are covered by one "allow for the session"
+    tool_use_id: str = ""
+    questions: tuple[Question, ...] = ()
+
+
+class ApprovalClosed(_Event, frozen=True, tag="approval_closed"):
+    """The agent no longer waits for this approval: it has an answer, or gave up."""
+
+    approval_id: str
+
+
+class Usage(_Event, frozen=True, tag="usage"):
+    """What the turn has used so far. Each one replaces the last."""
+
+    input_tokens: int = 0  # not counting those read from or written to the cache
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None  # None where the CLI reports none
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            round(sum(costs), 10) if costs else None,
+        )
+
+
+class ConversationCleared(_Event, frozen=True, tag="conversation_cleared"):
+    """The user told the CLI itself to forget the conversation, as with `/clear`."""
+
+
+class AgentWarning(_Event, frozen=True, tag="warning"):
+    message: str
+
+
+class Done(_Event, frozen=True, tag="done"):
+    interrupted: bool = False
+
+
+ErrorKind = Literal["provider", "login", "start", "conversation_lost", "line_too_long"]
+
+
+class AgentError(_Event, frozen=True, tag="error"):
+    """The turn failed. With `start` and `conversation_lost`, no turn could begin."""
+
+    message: str
+    kind: ErrorKind = "provider"
+
+
+class Unknown(_Event, frozen=True, tag="unknown"):
+    """A line that means nothing to us: a new type of message, a banner, bad UTF-8."""
+
+    line: str
+
+
+AgentEvent = (
+    SessionStart
+    | MessageTaken
+    | MessageRefused
+    | TextDelta
+    | TextWithdrawn
+    | Thinking
+    | ToolUse
+    | ToolResult
+    | ApprovalRequest
+    | ApprovalClosed
+    | Usage
+    | ConversationCleared
+    | AgentWarning
+    | Done
+    | AgentError
+    | Unknown
+)

@@ -1,0 +1,67 @@
+"""JSON lines as both CLIs speak them, and forgiving access to their fields.
+
+A CLI update may change the type of any field. The accessors give an empty value then, so that
+the rest of the line, which may end a turn, still counts.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+_decode = msgspec.json.Decoder(Json).decode
+# JavaScript cuts strings between the halves of an emoji, and writes the half that is left.
+_ESCAPES = re.compile(
+    rb"\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f]..)|\\.", re.IGNORECASE | re.DOTALL
+)
+
+
+def decode(line: bytes) -> Json | None:
+    """The line's object, or None if it holds none."""
+    try:
+        try:
+            return _decode(line)
+        except msgspec.DecodeError:
+            return _decode(_ESCAPES.sub(lambda m: rb"\ufffd" if m["half"] else m[0], line))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def encode(*messages: Json) -> bytes:
+    return b"".join(msgspec.json.encode(message) + b"\n" for message in messages)
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value < 2**53 else 0
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_texts(value: object) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+def content_text(content: object) -> str:
+    """A tool's result as text. Blocks of other kinds, such as images, are only named."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(
+        as_text(block.get("text")) or f"[{as_text(block.get('type'))}]"
+        for block in as_objects(content)
+    )
