@@ -41,6 +41,7 @@ class Checkpoint(Struct, frozen=True):
     conversation_id: str | None = None
     background_tasks: int = 0
     tokens_counted: int = 0
+    model: str = ""
 
 
 class PendingApproval(NamedTuple):
@@ -73,6 +74,7 @@ class Parser(ABC):
 
         self._lines = LineSplitter(checkpoint.offset, max_line_bytes)
         self._tokens_counted = checkpoint.tokens_counted
+        self._model = checkpoint.model
         self._events: list[AgentEvent] = []
         self._taken: set[str] = set()
         self._usage = Usage()
@@ -97,9 +99,8 @@ class Parser(ABC):
         for offset, line in self._lines.feed(data):
             if line is None:
                 self._fail_overlong_line()
-            elif (message := wire.decode(line)) is None or not self._read(message):
-                if line.strip():
-                    events.append(Unknown(line.decode(errors="replace")))
+            elif not ((message := wire.decode(line)) and self._read(message)) and line.strip():
+                events.append(Unknown(line.decode(errors="replace")))
             if events:
                 positioned.extend(enumerate(events, offset))
                 events.clear()
@@ -110,7 +111,11 @@ class Parser(ABC):
         if self.in_turn or self.approvals or self.received or self.fatal or self._lines.mid_line:
             return None
         return Checkpoint(
-            self._lines.offset, self.conversation_id, self.background_tasks, self._tokens_counted
+            self._lines.offset,
+            self.conversation_id,
+            self.background_tasks,
+            self._tokens_counted,
+            self._model,
         )
 
     @abstractmethod

@@ -204,7 +204,9 @@ class ClaudeParser(Parser):
         return True
 
     def arguments(self) -> list[str]:
-        return [*PROTOCOL_ARGUMENTS, *self.interactive_arguments(), *self.options.extra_args]
+        options = self.options
+        uploads = [f"--add-dir={options.uploads}"] if options.uploads else []
+        return [*PROTOCOL_ARGUMENTS, *self.interactive_arguments(), *uploads, *options.extra_args]
 
     def interactive_arguments(self) -> list[str]:
         options = self.options
@@ -227,8 +229,9 @@ class ClaudeParser(Parser):
             data = base64.b64encode(image.data).decode()
             source = {"type": "base64", "media_type": image.mime, "data": data}
             blocks.append({"type": "image", "source": source})
-        content = [*blocks, {"type": "text", "text": prompt.text}] if blocks else prompt.text
-        message = {"role": "user", "content": content}
+        if blocks and prompt.text.strip():
+            blocks.append({"type": "text", "text": prompt.text})
+        message = {"role": "user", "content": blocks or prompt.text}
         return wire.encode({"type": "user", "uuid": prompt.id, "message": message})
 
     def interrupt(self) -> bytes:

@@ -52,6 +52,8 @@ IGNORED = frozenset(
     }
 )
 LOGIN_REMEDY = "Run `codex login`, or set the model provider's API key in the provider's env."
+ASK_FIRST = "untrusted"  # the strictest policy: only known read-only commands run unasked
+PLAN_MODE = "plan"  # the only mode in which it asks questions
 METHOD_NOT_FOUND = -32601
 
 
@@ -128,6 +130,7 @@ class CodexParser(Parser):
         reason = as_text(error.get("message"))
         if thread := as_object(result.get("thread")):
             self._name_conversation(as_text(thread.get("id")))
+            self._model = as_text(result.get("model")) or self._model
         if purpose == "probe":
             self.last_probe = subject
         elif error and purpose in ("start", "steer"):
@@ -250,12 +253,12 @@ class CodexParser(Parser):
         return ["resume", *words, "--", options.resume or ""]
 
     def handshake(self) -> bytes:
-        options = self.options
+        options, policy = self.options, self.options.permission_mode
         # All of these are passed on resume too: the sandbox does not come back by itself.
         settings = {
             "cwd": options.cwd,
             "model": options.model,
-            "approvalPolicy": options.permission_mode,
+            "approvalPolicy": policy if policy not in (None, PLAN_MODE) else ASK_FIRST,
             "sandbox": options.sandbox,
             "developerInstructions": options.system_prompt,
         }
@@ -278,6 +281,8 @@ class CodexParser(Parser):
         items.append({"type": "text", "text": prompt.text})
         params = self._thread(input=items, clientUserMessageId=prompt.id)
         if not self.in_turn:
+            if self.options.permission_mode == PLAN_MODE:
+                params["collaborationMode"] = {"mode": "plan", "settings": {"model": self._model}}
             return wire.encode(_request(f"start:{prompt.id}", "turn/start", params))
         params["expectedTurnId"] = self._turn_id
         return wire.encode(_request(f"steer:{prompt.id}", "turn/steer", params))
@@ -305,7 +310,16 @@ class CodexParser(Parser):
             result = {"permissions": granted, "scope": "turn"}
         else:
             result = {"decision": "accept" if decision.allow else "decline"}
-        return wire.encode({"id": request["id"], "result": result})
+        reply = {"id": request["id"], "result": result}
+        if decision.allow or not decision.reason:
+            return wire.encode(reply)
+        # A refusal has no place for a reason, so that goes first, as a message into the turn.
+        steer = {
+            "threadId": params.get("threadId"),
+            "expectedTurnId": params.get("turnId"),
+            "input": [{"type": "text", "text": f"[That request is denied] {decision.reason}"}],
+        }
+        return wire.encode(_request("reason", "turn/steer", steer), reply)
 
     def probe(self, probe_id: str) -> bytes:
         # Only requests about the thread keep their order with `turn/start`; others overtake it.

@@ -16,6 +16,7 @@ class Options(Struct, frozen=True, kw_only=True):
     permission_mode: str | None = None
     sandbox: str | None = None
     system_prompt: str | None = None
+    uploads: str | None = None  # a directory that the agent may read without asking
     extra_args: tuple[str, ...] = ()
 
 

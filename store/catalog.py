@@ -1,0 +1,97 @@
+"""What a session is: `meta.json` and `agents.json`. Both are replaced whole."""
+
+import errno
+import os
+import shutil
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from . import disk
+from .errors import AlreadyExistsError, CorruptError, NewerFormatError, NotFoundError
+from .jsonl.header import FORMAT_VERSION, Versioned
+from .layout import Layout
+
+
+class ProcessId(Struct, frozen=True):
+    """A process for ever: a pid alone is given out again."""
+
+    pid: int
+    started: int  # in clock ticks since boot, on Linux
+    boot: str
+
+
+class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int
+    created_at: datetime
+    cwd: str = ""
+    active_agent: str = ""
+    grants: tuple[str, ...] = ()  # the scopes that were allowed for the session
+    handed_to: ProcessId | None = None  # the CLI's own screen, while it has the conversation
+
+
+class AgentRecord(Struct, frozen=True, kw_only=True):
+    name: str
+    provider: str = ""  # "type/name"
+    cli_session_id: str = ""
+    created_at: datetime
+
+
+def new_meta(created_at: datetime, cwd: str = "", active_agent: str = "") -> Meta:
+    return Meta(version=FORMAT_VERSION, created_at=created_at, cwd=cwd, active_agent=active_agent)
+
+
+def create_session(layout: Layout, session_id: str, meta: Meta, agents: list[AgentRecord]) -> None:
+    """The session appears whole or not at all."""
+    directory = layout.session(session_id)
+    disk.make_directory(layout.sessions)
+    staging = disk.temporary_name(directory)
+    staging.mkdir(disk.DIRECTORY_MODE)
+    try:
+        disk.write_json(staging / layout.meta(session_id).name, meta)
+        disk.write_json(staging / layout.agents(session_id).name, agents)
+        os.rename(staging, directory)
+    except OSError as error:
+        shutil.rmtree(staging, ignore_errors=True)
+        if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
+            raise AlreadyExistsError(f"session {session_id} already exists") from None
+        raise
+    disk.sync_directory(layout.sessions)
+
+
+def read_meta(layout: Layout, session_id: str) -> Meta:
+    path = layout.meta(session_id)
+    try:
+        version = disk.read_json(path, Versioned).version
+    except FileNotFoundError:
+        if path.parent.is_dir():
+            raise CorruptError(path, None, "the file is missing") from None
+        raise NotFoundError(f"there is no session {session_id}") from None
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(path, version, FORMAT_VERSION)
+    return disk.read_json(path, Meta)
+
+
+def write_meta(layout: Layout, session_id: str, meta: Meta) -> None:
+    disk.write_json(layout.meta(session_id), meta)
+
+
+def read_agents(layout: Layout, session_id: str) -> list[AgentRecord]:
+    try:
+        return disk.read_json(layout.agents(session_id), list[AgentRecord])
+    except FileNotFoundError:
+        return []
+
+
+def write_agents(layout: Layout, session_id: str, agents: list[AgentRecord]) -> None:
+    disk.write_json(layout.agents(session_id), agents)
+
+
+def with_cli_session_id(
+    agents: list[AgentRecord], name: str, cli_session_id: str
+) -> list[AgentRecord]:
+    return [
+        replace(agent, cli_session_id=cli_session_id) if agent.name == name else agent
+        for agent in agents
+    ]

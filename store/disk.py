@@ -1,0 +1,98 @@
+"""The few ways in which we change the disk, each safe against a crash at any point."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from .errors import CorruptError
+
+DIRECTORY_MODE = 0o700
+FILE_MODE = 0o600
+TEMPORARY_SUFFIX = ".tmp"
+
+T = TypeVar("T")
+
+
+def sync_directory(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def make_directory(path: Path) -> None:
+    """Make it and any missing parents, private and durable."""
+    if not path.is_dir():
+        make_directory(path.parent)
+        path.mkdir(DIRECTORY_MODE, exist_ok=True)
+        sync_directory(path.parent)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    # One write, unless the disk is filling up; the next one then raises the reason.
+    written = os.write(fd, data)
+    while written < len(data):
+        written += os.write(fd, memoryview(data)[written:])
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Readers, and the disk after a power cut, see all of the old content or all of the new."""
+    temporary = path.with_name(f".{path.name}{TEMPORARY_SUFFIX}")
+    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, FILE_MODE)
+    try:
+        write_all(fd, data)
+        os.fsync(fd)
+        os.replace(temporary, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    finally:
+        os.close(fd)
+    sync_directory(path.parent)
+
+
+def write_json(path: Path, value: object) -> None:
+    replace_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise CorruptError(path, None, str(error)) from None
+
+
+def remove_tree(path: Path) -> None:
+    """A crash leaves it whole, or under a temporary name that `sweep` removes."""
+    doomed = temporary_name(path)
+    os.rename(path, doomed)
+    sync_directory(path.parent)
+    shutil.rmtree(doomed)
+
+
+def temporary_name(path: Path) -> Path:
+    return path.with_name(f".{os.urandom(8).hex()}{TEMPORARY_SUFFIX}")
+
+
+def sweep(directory: Path) -> None:
+    """Remove what a crash left half made or half removed. Nothing may be writing there."""
+    for name in list_names(directory):
+        if name.startswith(".") and name.endswith(TEMPORARY_SUFFIX):
+            leftover = directory / name
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink()
+
+
+def list_names(directory: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(directory))
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,80 @@
+"""Where everything lives under a state directory."""
+
+import os
+import re
+from pathlib import Path
+
+from . import disk
+from .errors import InvalidIdError
+
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+
+def is_id(name: str) -> bool:
+    return _ID.fullmatch(name) is not None
+
+
+def check_id(name: str, what: str = "session id") -> str:
+    if not is_id(name):
+        raise InvalidIdError(
+            f"{name[:140]!r} is not a valid {what}: use 1 to 128 letters, digits, dots, dashes "
+            "and underscores, starting with a letter or digit"
+        )
+    return name
+
+
+class Layout:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(root).absolute()
+        self.sessions = self.root / "sessions"
+
+    def session_ids(self) -> list[str]:
+        return [name for name in disk.list_names(self.sessions) if is_id(name)]
+
+    def session(self, session_id: str) -> Path:
+        return self.sessions / check_id(session_id)
+
+    def meta(self, session_id: str) -> Path:
+        return self.session(session_id) / "meta.json"
+
+    def agents(self, session_id: str) -> Path:
+        return self.session(session_id) / "agents.json"
+
+    def conversation(self, session_id: str) -> Path:
+        return self.session(session_id) / "conversation.jsonl"
+
+    def inflight(self, session_id: str) -> Path:
+        return self.session(session_id) / "inflight.jsonl"
+
+    def inbox(self, session_id: str) -> Path:
+        return self.session(session_id) / "inbox.jsonl"
+
+    def raw(self, session_id: str) -> Path:
+        return self.session(session_id) / "raw.jsonl"
+
+    def uploads(self, session_id: str) -> Path:
+        return self.session(session_id) / "uploads"
+
+    def blobs(self, session_id: str) -> Path:
+        return self.session(session_id) / "blobs"
+
+    def runs(self, session_id: str) -> Path:
+        return self.session(session_id) / "runs"
+
+    def removed(self, session_id: str) -> Path:
+        """Bytes that a repair took out of a file."""
+        return self.session(session_id) / "removed"
+
+    def unfinished_mark(self, session_id: str) -> Path:
+        """An empty file, there from before a message or agent exists until after both are gone."""
+        return self.session(session_id) / "unfinished"
+
+    def unfinished_session_ids(self) -> list[str]:
+        """The sessions that a boot must look at. It opens no file, and builds no `Path`."""
+        root = os.fspath(self.sessions)
+        return [
+            name
+            for name in self.session_ids()
+            if os.access(f"{root}/{name}/unfinished", os.F_OK)
+            or os.access(f"{root}/{name}/inflight.jsonl", os.F_OK)
+        ]

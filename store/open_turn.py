@@ -1,0 +1,107 @@
+"""The turn under way, in memory: a pure function of its inflight entries.
+
+One thread adds entries while any other reads.
+"""
+
+import io
+import threading
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from longwatch.parsers import Usage
+
+from .records import InflightEntry, TurnEvent
+
+
+class TurnStart(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is fixed when a turn opens. It is the `meta` of the inflight header."""
+
+    turn_id: str
+    started_at: datetime
+    agent: str = ""
+    provider: str = ""
+    run: str = ""
+
+
+class OpenTurn:
+    def __init__(self, start: TurnStart) -> None:
+        self.start = start
+        self.message_ids: list[str] = []
+        self.usage: Usage | None = None
+        self.position = -1
+        self.running_tools: dict[str, TurnEvent] = {}
+        self.requests: dict[str, TurnEvent] = {}  # for approval, until the agent stops waiting
+        self.decisions: dict[str, TurnEvent] = {}
+        self.stop: TurnEvent | None = None  # the wish that this turn should end
+        self._events: list[TurnEvent] = []
+        self._text = io.StringIO(newline="")
+        self._mutex = threading.Lock()
+
+    def add(self, entries: Iterable[InflightEntry]) -> None:
+        with self._mutex:
+            for entry in entries:
+                if entry.position is not None:
+                    self.position = entry.position
+                if entry.type == "text_delta":
+                    self._text.write(entry.text)
+                elif entry.type == "usage":
+                    self.usage = entry.usage
+                elif entry.type == "message_taken":
+                    self.message_ids.append(entry.message_id)
+                else:
+                    self._trace(entry)
+
+    @property
+    def length(self) -> int:
+        with self._mutex:
+            return self._text.tell()
+
+    def since(self, events: int = 0, chars: int = 0) -> tuple[list[TurnEvent], int, str]:
+        """Copies of the events after the first `events`, and the text that goes with them.
+
+        The text starts at the returned offset: `chars`, or earlier if some was withdrawn.
+        """
+        with self._mutex:
+            later = [replace(event) for event in self._events[events:]]
+            length = self._text.tell()
+            start = min(chars, length, *(event.text_offset for event in later))
+            self._text.seek(start)
+            return later, start, self._text.read()
+
+    def undecided(self) -> list[TurnEvent]:
+        with self._mutex:
+            return [event for key, event in self.requests.items() if key not in self.decisions]
+
+    def _trace(self, entry: InflightEntry) -> None:
+        event = TurnEvent(**{name: getattr(entry, name) for name in TurnEvent.__struct_fields__})
+        if event.type == "text_withdrawn":
+            self._withdraw(entry.text_offset)
+        event.text_offset = self._text.tell()
+        self._events.append(event)
+        match event.type:
+            case "tool_use":
+                self.running_tools[event.tool_use_id] = event
+            case "tool_result":
+                event.end_at = event.at
+                if call := self.running_tools.pop(event.tool_use_id, None):
+                    call.end_at = event.at
+            case "approval_request":
+                self.requests[event.approval_id] = event
+            case "approval_decision":
+                self.decisions[event.approval_id] = event
+            case "approval_closed":
+                self.requests.pop(event.approval_id, None)
+            case "stop":
+                self.stop = self.stop or event
+
+    def _withdraw(self, keep: int) -> None:
+        keep = min(keep, self._text.tell())
+        self._text.seek(keep)
+        self._text.truncate()
+        for event in reversed(self._events):
+            if event.text_offset <= keep:
+                break
+            event.text_offset = keep

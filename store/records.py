@@ -1,0 +1,92 @@
+"""The lines of `conversation.jsonl` and `inflight.jsonl`. docs/storage.md describes each field."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from longwatch.parsers import Question, Usage
+
+Clock = Callable[[], datetime]
+Role = Literal["user", "assistant", "system"]
+Outcome = Literal["answered", "failed", "cancelled", "interrupted"]
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    name: str  # only a label
+    stored_name: str  # under uploads/
+    url: str = ""
+    abs_path: str = ""
+    mime: str = ""
+    size: int = 0
+
+
+class TurnEvent(Struct, kw_only=True, omit_defaults=True):
+    """One step in a turn's trace."""
+
+    type: str
+    at: datetime | None = None
+    end_at: datetime | None = None
+    text_offset: int = 0  # how many code points of the answer came before it
+    text: str = ""
+    tool_name: str = ""
+    tool_input: str = ""
+    tool_use_id: str = ""
+    is_error: bool = False
+    approval_id: str = ""
+    scope: str = ""
+    questions: tuple[Question, ...] = ()
+    decision: Literal["allow", "allow_session", "deny"] | None = None
+    answers: dict[str, str] = {}
+    by: str = ""
+    blobs: dict[str, str] = {}  # by field, where the whole of a value that was cut is
+
+
+class InflightEntry(TurnEvent, kw_only=True, omit_defaults=True):
+    """A trace event, or else a `text_delta`, `usage` or `message_taken` of the open turn."""
+
+    position: int | None = None  # in the agent's spool
+    message_id: str = ""
+    usage: Usage | None = None
+
+
+class Origin(Struct, frozen=True):
+    """How far into which agent process's spool a turn goes."""
+
+    run: str
+    position: int
+
+
+class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
+    id: str
+    ts: datetime
+    role: Role
+    agent: str = ""
+    provider: str = ""
+    source: str = ""
+    text: str
+    truncated: bool = False  # `text` is not a whole answer: see `cut_off` and `text_blob`
+    status: Outcome | None = None
+    error: str = ""
+    error_kind: str = ""
+    message_ids: list[str] = []
+    events: list[TurnEvent] = []
+    attachments: list[Attachment] = []
+    usage: Usage | None = None
+    session_usage: Usage | None = None  # of this turn and all before it
+    started_at: datetime | None = None
+    cut_off: bool = False  # the agent did not get to finish
+    text_blob: str = ""
+    notice: str = ""  # on a system turn of longwatch's own, what it announces
+    cli_session_id: str = ""
+    origin: Origin | None = None

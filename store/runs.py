@@ -1,0 +1,61 @@
+"""`runs/<run>/`: one agent process's identity, and how far its output is stored."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from longwatch.parsers import Checkpoint, Options
+
+from . import disk
+from .catalog import ProcessId
+from .layout import Layout, is_id
+
+
+class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    agent: str
+    provider: str  # "type/name"
+    options: Options
+    settings: str  # a digest of the provider's settings, to notice when they change
+    started_at: datetime
+    boot: str
+    inode: int  # of the run's directory. A copy has another, and so leaves the process alone
+    process: ProcessId | None = None  # None until it is spawned
+    checkpoint: Checkpoint = Checkpoint()
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+        self.record = path / "run.json"
+        self.stdin = path / "stdin"
+        self.stdout = path / "stdout"
+        self.stderr = path / "stderr"
+
+    def create(self) -> int:
+        """Make the directory and its empty streams, and return its inode."""
+        disk.make_directory(self.path)
+        os.mkfifo(self.stdin, disk.FILE_MODE)
+        self.stdout.touch(disk.FILE_MODE)
+        self.stderr.touch(disk.FILE_MODE)
+        return self.path.stat().st_ino
+
+    def read(self) -> RunRecord | None:
+        """None if a crash came before the record, and so before any process."""
+        try:
+            return disk.read_json(self.record, RunRecord)
+        except FileNotFoundError:
+            return None
+
+    def write(self, record: RunRecord) -> None:
+        disk.write_json(self.record, record)
+
+    def remove(self) -> None:
+        disk.remove_tree(self.path)
+
+
+def list_runs(layout: Layout, session_id: str) -> list[RunDirectory]:
+    runs = layout.runs(session_id)
+    return [RunDirectory(runs / name) for name in disk.list_names(runs) if is_id(name)]

@@ -1,0 +1,61 @@
+"""`uploads/`: attachments, under names of our own. The sender's name is only a label."""
+
+import mimetypes
+import os
+import re
+from pathlib import PurePosixPath
+
+from msgspec.structs import replace
+
+from . import disk
+from .errors import NotFoundError
+from .layout import Layout, is_id
+from .records import Attachment, new_id
+
+MAX_NAME_CHARS = 255
+
+
+class Upload:
+    """A file on its way in. It has no name that anyone could use until `finish`."""
+
+    def __init__(self, layout: Layout, session_id: str, name: str, mime: str = "") -> None:
+        label = PurePosixPath(name.replace("\\", "/")).name
+        label = "".join(filter(str.isprintable, label))[-MAX_NAME_CHARS:] or "file"
+        suffix = PurePosixPath(label).suffix.lower()
+        # The CLIs tell a file's kind by its suffix.
+        stored_name = new_id() + (suffix if re.fullmatch(r"\.[a-z0-9]{1,10}", suffix) else "")
+        if not re.fullmatch(r"[\w.+-]{1,60}/[\w.+-]{1,100}", mime, re.ASCII):
+            mime = mimetypes.guess_type(stored_name)[0] or "application/octet-stream"
+        directory = layout.uploads(session_id)
+        if not directory.parent.is_dir():
+            raise NotFoundError(f"there is no session {session_id}")
+        disk.make_directory(directory)
+        self.size = 0
+        self._path = directory / stored_name
+        url = f"/v1/sessions/{session_id}/uploads/{stored_name}"
+        self._attachment = Attachment(label, stored_name, url, str(self._path), mime)
+        self._temporary = disk.temporary_name(self._path)
+        self._fd = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, disk.FILE_MODE)
+
+    def write(self, data: bytes) -> None:
+        disk.write_all(self._fd, data)
+        self.size += len(data)
+
+    def finish(self) -> Attachment:
+        os.fsync(self._fd)
+        os.rename(self._temporary, self._path)
+        attachment = replace(self._attachment, size=self.size)
+        disk.write_json(self._path.with_name(f".{self._path.name}.json"), attachment)
+        return attachment
+
+    def close(self) -> None:
+        os.close(self._fd)
+        self._temporary.unlink(missing_ok=True)
+
+
+def find_upload(layout: Layout, session_id: str, stored_name: str) -> Attachment:
+    path = layout.uploads(session_id) / stored_name
+    if not is_id(stored_name) or not (record := path.with_name(f".{path.name}.json")).exists():
+        raise NotFoundError(f"session {session_id} has no upload {stored_name[:140]!r}")
+    # The state directory may have moved since.
+    return replace(disk.read_json(record, Attachment), abs_path=str(path))
