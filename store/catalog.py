@@ -1,5 +1,6 @@
 """What a session is: `meta.json` and `agents.json`. Both are replaced whole."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -86,6 +87,16 @@ def read_agents(layout: Layout, session_id: str) -> list[AgentRecord]:
 
 def write_agents(layout: Layout, session_id: str, agents: list[AgentRecord]) -> None:
     disk.write_json(layout.agents(session_id), agents)
+
+
+def owner_of(layout: Layout, wanted: AgentRecord) -> str | None:
+    """The session that has this agent's CLI conversation, if any. It reads every session."""
+    for session_id in layout.session_ids() if wanted.cli_session_id else ():
+        with contextlib.suppress(CorruptError):
+            for agent in read_agents(layout, session_id):
+                if agent.cli_session_id == wanted.cli_session_id:
+                    return session_id
+    return None
 
 
 def with_cli_session_id(

@@ -8,13 +8,15 @@ Each change is synced before it counts. Settled messages move to `settled.jsonl`
 their text, so opening an inbox costs the same however old the session is.
 """
 
+import contextlib
 import mmap
 from datetime import datetime
-from typing import Literal, cast
+from typing import Literal, Self, cast
 
 import msgspec
 from msgspec import Struct
 
+from .errors import NotFoundError
 from .jsonl import Reader, Writer
 from .layout import Layout
 from .records import Attachment, Outcome
@@ -66,9 +68,13 @@ class Inbox:
     def load(self) -> None:
         """The caller holds the session's lock."""
         self._writer.open(create=True)
-        with Reader(self._writer.path, InboxRecord) as reader:
+        self.read()
+
+    def read(self) -> Self:
+        with contextlib.suppress(NotFoundError), Reader(self._writer.path, InboxRecord) as reader:
             for record in reader:
                 self._take_in(record)
+        return self
 
     def close(self) -> None:
         self._writer.release()

@@ -69,6 +69,10 @@ class Layout:
         """An empty file, there from before a message or agent exists until after both are gone."""
         return self.session(session_id) / "unfinished"
 
+    def inbox_doubt_mark(self, session_id: str) -> Path:
+        """There while a repaired inbox has yet to be checked against the whole conversation."""
+        return self.session(session_id) / "inbox-repaired"
+
     def unfinished_session_ids(self) -> list[str]:
         """The sessions that a boot must look at. It opens no file, and builds no `Path`."""
         root = os.fspath(self.sessions)

@@ -49,10 +49,13 @@ class Ledger(Store):
         self._is_open = True
         self.inbox.load()
         latest = islice(history.backwards(self.layout, self.session_id), TURNS_TO_CATCH_UP)
-        for line in reversed(list(latest)):
+        doubt = self.layout.inbox_doubt_mark(self.session_id)
+        everything = history.forwards(self.layout, self.session_id)
+        for line in everything if doubt.exists() else reversed(list(latest)):
             if self._note_in_inbox(line.record):
                 fault = f"the inbox did not know of turn {line.record.id}"
                 self._report(Repair(self.session_id, fault, "brought it up to date"))
+        doubt.unlink(missing_ok=True)
         if self.inbox.open or self._view.turn:
             self.mark_unfinished()
 
@@ -88,6 +91,9 @@ class Ledger(Store):
 
     # The session itself
 
+    def _header_meta(self) -> dict[str, str]:
+        return {"cwd": self.meta.cwd}  # a second copy, from which fsck can rebuild meta.json
+
     def agent(self, name: str) -> AgentRecord | None:
         return next((agent for agent in self.agents if agent.name == name), None)
 
@@ -117,9 +123,7 @@ class Ledger(Store):
     # Messages
 
     def accept(self, message: Message) -> Progress:
-        """A message whose id is known changes nothing, and gets the first one's status."""
-        if known := self.inbox.find(message.id):
-            return known
+        """The caller has made sure, with `inbox.find`, that its id is new."""
         self.mark_unfinished()
         self.inbox.compact_if_due()
         self.inbox.add(message)

@@ -20,7 +20,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     settings: str  # a digest of the provider's settings, to notice when they change
     started_at: datetime
     boot: str
-    inode: int  # of the run's directory. A copy has another, and so leaves the process alone
+    place: str  # a copy of the run's directory has another, and so leaves the process alone
     process: ProcessId | None = None  # None until it is spawned
     checkpoint: Checkpoint = Checkpoint()
 
@@ -34,13 +34,16 @@ class RunDirectory:
         self.stdout = path / "stdout"
         self.stderr = path / "stderr"
 
-    def create(self) -> int:
-        """Make the directory and its empty streams, and return its inode."""
+    def create(self) -> None:
         disk.make_directory(self.path)
         os.mkfifo(self.stdin, disk.FILE_MODE)
         self.stdout.touch(disk.FILE_MODE)
         self.stderr.touch(disk.FILE_MODE)
-        return self.path.stat().st_ino
+
+    def place(self) -> str:
+        """Within one boot, this survives a move and no copy has it."""
+        status = self.path.stat()
+        return f"{status.st_dev}:{status.st_ino}"
 
     def read(self) -> RunRecord | None:
         """None if a crash came before the record, and so before any process."""

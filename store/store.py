@@ -173,7 +173,8 @@ class Store:
             meta = catalog.new_meta(self._now(), active_agent=self.agent_name)
             with contextlib.suppress(AlreadyExistsError):
                 catalog.create_session(layout, session_id, meta, [])
-        self._conversation.open(create=True)  # its lock stands for the whole session
+        # Its lock stands for the whole session.
+        self._conversation.open(create=True, meta=self._header_meta())
         self._last_answer = history.last_answer(layout, session_id)
         self._view = View(self._conversation.size, None)
 
@@ -203,6 +204,9 @@ class Store:
         os.unlink(path)
         self._report(Repair(session_id, fault, "removed it"))
         return False
+
+    def _header_meta(self) -> dict[str, str]:
+        return {}
 
     # The open turn
 

@@ -78,7 +78,7 @@ class Writer:
                 os.unlink(self.path)
             raise
 
-    def open(self, *, create: bool = False) -> None:
+    def open(self, *, create: bool = False, meta: dict[str, Any] | None = None) -> None:
         """Become the writer now, and not at the first append."""
         if self._fd is not None:
             return
@@ -86,7 +86,7 @@ class Writer:
             if not create:
                 raise NotFoundError(f"{self.path} does not exist")
             with contextlib.suppress(AlreadyExistsError):
-                return self.create()
+                return self.create(meta)
         self._take_lock()
         with Reader(self.path, object) as reader:  # refuses a newer format before any change
             torn = reader.report.torn_bytes
@@ -98,7 +98,7 @@ class Writer:
                 fault = f"{self.path.name} ended in a torn line"
                 self._report(Repair(self._owner, fault, "removed the torn line", torn))
             # The last writer may have died before its sync. We are about to rely on its lines.
-            header = b"" if reader.header else _encode_lines([new_header(self._owner)])
+            header = b"" if reader.header else _encode_lines([new_header(self._owner, meta)])
             self._write(header, sync=True)
             disk.sync_directory(self.path.parent)
         except OSError:
@@ -159,7 +159,7 @@ class Writer:
         if self.released:
             raise StoreError(f"this writer has released {self.path}")
         if self._wants_lock and not self._lock:
-            self._lock = take_lock(self.path.with_name(f".{self.path.stem}.lock"), self.path)
+            self._lock = take_lock(self.path)
 
     def _write(self, data: bytes, *, sync: bool) -> None:
         if self._failure:
@@ -199,7 +199,8 @@ class Writer:
             os.close(fd)
 
 
-def take_lock(path: Path, guarded: Path) -> filelock.BaseFileLock:
+def take_lock(guarded: Path) -> filelock.BaseFileLock:
+    path = guarded.with_name(f".{guarded.stem}.lock")
     # A new object for each holder: filelock lets the same object in twice.
     lock = filelock.FileLock(
         path, mode=disk.FILE_MODE, blocking=False, thread_local=False, fallback_to_soft=False

@@ -1,0 +1,257 @@
+"""Finds what is wrong in a state directory, and mends what can be mended.
+
+Whatever a repair takes out of a file is kept in the session's `removed/`.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from . import blobs, catalog, disk, history
+from .errors import CorruptError, LockedError, StoreError
+from .inbox import Inbox, InboxRecord, Progress
+from .inflight import read_leftover
+from .jsonl import Reader
+from .jsonl.header import decode_header, new_header
+from .jsonl.writer import take_lock
+from .layout import Layout
+from .records import ConversationTurn, InflightEntry, new_id, utc_now
+from .runs import RunDirectory, list_runs
+from .store import recover_inflight
+
+LOGS: dict[str, type[Any]] = {
+    "conversation.jsonl": ConversationTurn,
+    "inbox.jsonl": InboxRecord,
+    "settled.jsonl": Progress,
+    "inflight.jsonl": InflightEntry,
+    "raw.jsonl": object,
+}
+
+
+class Finding(msgspec.Struct):
+    session: str
+    fault: str
+    repaired: bool = False
+    note: str = ""
+
+
+class Fault(NamedTuple):
+    description: str
+    mend: Callable[[], object] | None = None
+
+
+def check(layout: Layout, *, repair: bool, daemon_is_running: bool) -> Iterator[Finding]:
+    sessions = layout.sessions
+    if sessions.is_dir() and (mode := stat.S_IMODE(sessions.stat().st_mode)) & 0o077:
+        tighten = partial(sessions.chmod, disk.DIRECTORY_MODE)
+        yield _attempt("", Fault(f"{sessions} is open to others (mode {mode:o})", tighten), repair)
+    for session_id in layout.session_ids():
+        try:
+            for fault in _Session(layout, session_id, daemon_is_running).faults():
+                yield _attempt(session_id, fault, repair)
+        except (StoreError, OSError) as error:
+            yield Finding(session_id, str(error))
+
+
+def _attempt(session_id: str, fault: Fault, repair: bool) -> Finding:
+    finding = Finding(session_id, fault.description)
+    if not fault.mend:
+        finding.note = "this cannot be repaired"
+    elif repair:
+        try:
+            kept = fault.mend()
+            finding.repaired = True
+            finding.note = f"the removed bytes are in {kept}" if isinstance(kept, Path) else ""
+        except LockedError:
+            finding.note = "the daemon is using this session; shut it down first"
+        except (StoreError, OSError) as error:
+            finding.note = f"the repair failed: {error}"
+    return finding
+
+
+class _Session:
+    def __init__(self, layout: Layout, session_id: str, daemon_is_running: bool) -> None:
+        self._layout, self._id, self._live = layout, session_id, daemon_is_running
+        self._directory = layout.session(session_id)
+
+    def faults(self) -> Iterator[Fault]:
+        """Lazily, so that each check sees the repairs before it."""
+        try:
+            catalog.read_meta(self._layout, self._id)  # a newer format ends the check here
+            bad_meta = None
+        except CorruptError as error:
+            bad_meta = str(error)
+        for name, kind in LOGS.items():
+            yield from self._check_log(self._directory / name, kind)
+        try:
+            if not self._layout.agents(self._id).exists():
+                raise CorruptError(self._layout.agents(self._id), None, "the file is missing")
+            catalog.read_agents(self._layout, self._id)
+        except CorruptError as error:
+            yield Fault(str(error), self._locked(self._rebuild_agents))
+        if bad_meta:
+            yield Fault(bad_meta, self._locked(self._rebuild_meta))
+        for run in list_runs(self._layout, self._id):
+            try:
+                run.read()
+            except CorruptError as error:
+                yield Fault(str(error), self._locked(partial(self._remove_run, run)))
+        try:
+            yield from self._check_turns()
+            if not self._live:
+                yield from self._check_unfinished()
+        except CorruptError:
+            pass  # it was named above, and not repaired
+
+    def _check_log(self, path: Path, kind: type[Any]) -> Iterator[Fault]:
+        mend = self._locked(partial(self._rewrite_log, path, kind))
+        if path.name == "inbox.jsonl":
+            mend = partial(self._mend_inbox, mend)
+        try:
+            size = path.stat().st_size
+            with Reader(path, kind, salvage=True) as reader:
+                ids = [record.id for record in reader if kind is ConversationTurn]
+            is_growing = self._live and path.stat().st_size != size
+        except (FileNotFoundError, LookupError):
+            return
+        except CorruptError as error:
+            yield Fault(str(error), mend)
+            return
+        report = reader.report
+        problems = [f"line {damage.line} is damaged ({damage.reason})" for damage in report.skipped]
+        if report.torn_bytes and not is_growing:
+            problems.append(f"line {report.torn_line} is torn ({report.torn_bytes} bytes)")
+        if repeats := len(ids) - len(set(ids)):
+            problems.append(f"{repeats} turns are stored twice")
+        if problems:
+            more = f"; and {len(problems) - 10} more" if len(problems) > 10 else ""
+            yield Fault(f"{path}: {'; '.join(problems[:10])}{more}", mend)
+
+    def _check_turns(self) -> Iterator[Fault]:
+        for line in history.forwards(self._layout, self._id):
+            turn = line.record
+            for name in blobs.names(turn):
+                path = self._layout.blobs(self._id) / name
+                if not path.is_file():
+                    yield Fault(f"turn {turn.id} has lost the whole of a long text, {path}")
+                elif blobs.name_for(path.read_bytes()) != name:
+                    yield Fault(f"{path} was changed after turn {turn.id} stored it")
+            for attachment in turn.attachments:
+                if not (path := self._layout.uploads(self._id) / attachment.stored_name).is_file():
+                    yield Fault(f"turn {turn.id} has lost its attachment {path}")
+
+    def _check_unfinished(self) -> Iterator[Fault]:
+        layout, session_id = self._layout, self._id
+        has_run = bool(list_runs(layout, session_id))
+        has_queue = bool(Inbox(layout, session_id, _ignore).read().open)
+        mark = layout.unfinished_mark(session_id)
+        if (has_run or has_queue) and not mark.exists():
+            fault = f"{mark} is missing, so a boot would overlook this session's work"
+            yield Fault(fault, partial(disk.replace_file, mark, b""))
+        # With a run, the agent may be alive, and the turn is for the next daemon to go on with.
+        if not has_run and read_leftover(layout.inflight(session_id), salvage=True):
+            fault = f"{layout.inflight(session_id)} holds a turn that was never finished"
+            yield Fault(fault, partial(recover_inflight, layout, session_id, on_repair=_ignore))
+
+    # Repairs
+
+    def _locked(self, mend: Callable[[], Path | None]) -> Callable[[], Path | None]:
+        def locked() -> Path | None:
+            lock = take_lock(self._layout.conversation(self._id))
+            try:
+                return mend()
+            finally:
+                lock.release()
+
+        return locked
+
+    def _keep(self, name: str, data: bytes) -> Path:
+        disk.make_directory(self._layout.removed(self._id))
+        path = self._layout.removed(self._id) / f"{name}.{new_id()}"
+        disk.replace_file(path, data)
+        return path
+
+    def _rewrite_log(self, path: Path, kind: type[Any]) -> Path:
+        kept = [msgspec.json.encode(new_header(self._id)) + b"\n"]
+        removed: list[bytes] = []
+        seen: set[str] = set()
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if number == 1 and _is_header(path, line):
+                    kept[0] = line
+                    continue
+                try:
+                    record = msgspec.json.decode(line, type=kind)
+                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    removed.append(line)
+                    continue
+                is_turn = isinstance(record, ConversationTurn)
+                is_whole = line.endswith(b"\n") and not (is_turn and record.id in seen)
+                (kept if is_whole else removed).append(line)
+                if is_turn:
+                    seen.add(record.id)
+        where = self._keep(path.name, b"".join(removed))
+        disk.replace_file(path, b"".join(kept))
+        return where
+
+    def _mend_inbox(self, rewrite: Callable[[], Path | None]) -> Path | None:
+        """A lost line may have said that a message was answered. It must not run again."""
+        self._layout.inbox_doubt_mark(self._id).touch(disk.FILE_MODE)
+        disk.sync_directory(self._directory)
+        return rewrite()
+
+    def _rebuild_agents(self) -> Path | None:
+        agents: dict[str, catalog.AgentRecord] = {}
+        for line in history.forwards(self._layout, self._id):
+            turn = line.record
+            if turn.notice == "reset":
+                agents = {
+                    k: msgspec.structs.replace(a, cli_session_id="") for k, a in agents.items()
+                }
+            elif turn.agent and (turn.cli_session_id or turn.agent not in agents):
+                agents[turn.agent] = catalog.AgentRecord(
+                    name=turn.agent,
+                    provider=turn.provider,
+                    cli_session_id=turn.cli_session_id,
+                    created_at=turn.ts,
+                )
+        return self._replace_json(self._layout.agents(self._id), list(agents.values()))
+
+    def _rebuild_meta(self) -> Path | None:
+        answer = history.last_answer(self._layout, self._id)
+        agents = catalog.read_agents(self._layout, self._id)
+        active = answer.agent if answer else next((agent.name for agent in agents), "")
+        known: dict[str, Any] = {}
+        if self._layout.conversation(self._id).exists():
+            with Reader(self._layout.conversation(self._id), object) as reader:
+                known = reader.header.meta if reader.header else {}
+        meta = catalog.new_meta(utc_now(), str(known.get("cwd", "")), active)
+        return self._replace_json(self._layout.meta(self._id), meta)
+
+    def _replace_json(self, path: Path, value: object) -> Path | None:
+        kept = self._keep(path.name, path.read_bytes()) if path.exists() else None
+        disk.write_json(path, value)
+        return kept
+
+    def _remove_run(self, run: RunDirectory) -> Path:
+        disk.make_directory(self._layout.removed(self._id))
+        os.rename(run.path, kept := self._layout.removed(self._id) / f"run.{run.id}")
+        disk.sync_directory(run.path.parent)
+        return kept
+
+
+def _is_header(path: Path, line: bytes) -> bool:
+    try:
+        decode_header(path, line)
+    except CorruptError:
+        return False
+    return line.endswith(b"\n")
+
+
+def _ignore(repair: object) -> None:
+    pass

@@ -1,0 +1,14 @@
+"""The `longwatch` command. It is a client of the HTTP API.
+
+To start quickly, its modules import only click and the standard library at the top. A command that
+needs more imports it when it runs.
+"""
+
+from . import daemon_commands, session_commands, turn_commands
+from .group import main
+
+for _module in (turn_commands, session_commands, daemon_commands):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)
+
+__all__ = ["main"]

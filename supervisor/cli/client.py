@@ -1,0 +1,160 @@
+"""Talks to the daemon over its unix socket."""
+
+import contextlib
+import http.client
+import json
+import socket
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote, urlencode
+
+from ..errors import BadRequestError, LongwatchError, MissingError
+from ..locations import ConfigFile, read_config_file, socket_path
+
+Json = dict[str, Any]
+
+TIMEOUT_SECONDS = 120  # a stream that is alive says so every 15
+
+
+class ApiError(LongwatchError):
+    """The daemon said no."""
+
+    def __init__(self, status: int, problem: Json) -> None:
+        super().__init__(problem.get("detail") or f"the daemon answered {status}")
+        self.status, self.code = status, problem.get("code", "error")
+
+
+class DisconnectedError(LongwatchError):
+    """Whether the daemon got the request is unknown."""
+
+
+class NotRunningError(DisconnectedError):
+    pass
+
+
+class _Connection(http.client.HTTPConnection):
+    def __init__(self, path: Path) -> None:
+        super().__init__("localhost", blocksize=256 * 1024)
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        try:
+            self.sock.connect(str(self._path))
+        except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
+            raise NotRunningError(
+                f"no daemon is running on {self._path.parent}; "
+                "`longwatch ask` or `longwatch serve` starts one"
+            ) from None
+        except PermissionError:
+            raise LongwatchError(f"{self._path} belongs to another user") from None
+        self.sock.settimeout(TIMEOUT_SECONDS)
+
+
+class Client:
+    def __init__(self, config_name: str | None) -> None:
+        self.config_name = config_name
+
+    @cached_property
+    def config_file(self) -> ConfigFile:
+        return read_config_file(self.config_name)
+
+    @cached_property
+    def socket(self) -> Path:
+        return socket_path(self.config_file.state_dir)
+
+    def is_running(self) -> bool:
+        with contextlib.closing(_Connection(self.socket)) as connection:
+            try:
+                connection.connect()
+            except (NotRunningError, OSError):
+                return False
+        return True
+
+    def get(self, path: str, **query: object) -> Json:
+        return self.call("GET", path, None, **query)
+
+    def post(self, path: str, **fields: object) -> Json:
+        body = {name: value for name, value in fields.items() if value is not None}
+        try:
+            return self.call("POST", path, json.dumps(body, ensure_ascii=False).encode())
+        except UnicodeEncodeError:
+            raise BadRequestError("an argument is not valid UTF-8") from None
+
+    def call(
+        self, method: str, path: str, body: bytes | IO[bytes] | None = None, **query: object
+    ) -> Json:
+        with self._request(method, path, body, query) as response:
+            answer: Json = json.loads(response.read() or "{}")
+            return answer
+
+    def pages(
+        self, path: str, key: str, after: str | None = None, **query: object
+    ) -> Iterator[Json]:
+        while True:
+            page = self.get(path, after=after, **query)
+            yield from page[key]
+            if not (after := page["next"]):
+                return
+
+    def events(self, session: str, after: str) -> Iterator[tuple[str, Json]]:
+        """Each event with its id, until the stream ends. The first is empty: we are connected."""
+        with self._request(
+            "GET", session_path(session, "events"), None, {"after": after}
+        ) as stream:
+            yield after, {}
+            for line in stream:
+                if line.startswith(b"id: "):
+                    after = line[4:].decode().strip()
+                elif line.startswith(b"data: ") and line.endswith(b"\n"):
+                    yield after, json.loads(line[6:])
+
+    def session_ids(self, prefix: str, limit: int) -> list[str]:
+        page = self.get("/v1/sessions", prefix=prefix, limit=limit)
+        return [session["id"] for session in page["sessions"]]
+
+    def resolve(self, prefix: str) -> str:
+        return choose_session(prefix, self.session_ids(prefix, 6))
+
+    @contextlib.contextmanager
+    def _request(
+        self, method: str, path: str, body: bytes | IO[bytes] | None, query: Json
+    ) -> Iterator[http.client.HTTPResponse]:
+        given = {name: value for name, value in query.items() if value is not None}
+        target = f"{path}?{urlencode(given, errors='replace')}" if given else path
+        with contextlib.closing(_Connection(self.socket)) as connection:
+            try:
+                connection.connect()
+                # A daemon that refuses a large body does so before it has read it all.
+                with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                    connection.request(method, target, body)
+                with connection.getresponse() as response:
+                    if response.status >= 400:
+                        raise ApiError(response.status, json.loads(response.read() or "{}"))
+                    yield response
+            except (OSError, http.client.HTTPException) as error:
+                raise DisconnectedError(f"lost the connection to the daemon: {error}") from None
+
+
+def session_path(session: str, *parts: str) -> str:
+    return "/v1/sessions/" + "/".join(
+        quote(part, "", errors="replace") for part in (session, *parts)
+    )
+
+
+def choose_session(prefix: str, matches: list[str]) -> str:
+    if prefix in matches or (prefix and len(matches) == 1):
+        return prefix if prefix in matches else matches[0]
+    if prefix and matches:
+        raise BadRequestError(
+            f"{prefix!r} could mean {', '.join(matches[:6])}; type more of the id"
+        )
+    from longwatch.store.errors import InvalidIdError
+    from longwatch.store.layout import check_id
+
+    try:
+        raise MissingError(f"there is no session {check_id(prefix)}")
+    except InvalidIdError as error:
+        raise BadRequestError(str(error)) from None

@@ -1,0 +1,155 @@
+"""Commands about the daemon and its state directory."""
+
+import sys
+import time
+
+import click
+
+from ..errors import LongwatchError
+from .autostart import ALREADY_RUNNING
+from .client import Client, NotRunningError
+from .group import json_option
+from .reconnect import retrying
+from .terminal import age, inert, note, print_json
+
+LEAVE_SECONDS = 60
+REPAIRS_SHOWN = 20
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Only check the config, and print its state directory.")
+@click.option("--log-file", metavar="FILE", help="Log here, with rotation, and not to stderr.")
+@click.pass_obj
+def serve(client: Client, check: bool, log_file: str | None) -> None:
+    """Run the daemon in the foreground."""
+    from .. import daemon
+    from ..config import load_config
+    from ..tenancy import DaemonRunningError
+
+    config = load_config(client.config_name)
+    if check:
+        print(config.state_dir)
+        return
+    try:
+        daemon.serve(config, log_file)
+    except DaemonRunningError as error:
+        click.ClickException(str(error)).show()
+        sys.exit(ALREADY_RUNNING)
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def status(client: Client, as_json: bool) -> None:
+    """Show what the daemon is doing, and what it repaired since it started."""
+    try:
+        report = client.get("/v1/status")
+    except NotRunningError:
+        from ..config import load_config
+
+        load_config(client.config_name)  # a mistake in it may be why
+        raise
+    if as_json:
+        print_json(report)
+        return
+    lines = [
+        f"longwatch {report['version']}, pid {report['pid']}, started {age(report['started_at'])}",
+        f"state:    {report['state_dir']}",
+        f"config:   {report['config'] or 'none'} (default provider: {report['default_provider']})",
+        "sessions: {sessions} ({running} running, {waiting} waiting for you)".format(
+            **report["counts"]
+        ),
+        "agents:   {agents}, with {queued} messages queued".format(**report["counts"]),
+        f"repairs:  {len(report['repairs']) or 'none'}",
+    ]
+    shown = report["repairs"][-REPAIRS_SHOWN:]
+    lines += ["  {session}: {fault}; {action}".format(**repair) for repair in shown]
+    lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
+    print(inert("\n".join(lines)))
+
+
+@click.command()
+@click.pass_obj
+def restart(client: Client) -> None:
+    """Load new code and config. Running turns go on."""
+    before = client.get("/v1/ready")["instance"]
+    client.post("/v1/restart")
+    deadline = time.monotonic() + LEAVE_SECONDS
+    while retrying(client, lambda: client.get("/v1/ready"))["instance"] == before:
+        if time.monotonic() > deadline:
+            raise LongwatchError(f"the daemon has not restarted after {LEAVE_SECONDS} s")
+        time.sleep(0.02)
+    note("restarted")
+
+
+@click.command()
+@click.pass_obj
+def shutdown(client: Client) -> None:
+    """End the agents and the daemon. Open turns and queued messages are kept."""
+    try:
+        client.post("/v1/shutdown")
+    except NotRunningError:
+        if client.socket.exists():
+            raise LongwatchError(
+                "the daemon has crashed, and its agents may be running; "
+                "start it with `longwatch serve`, and then shut it down"
+            ) from None
+        note("no daemon is running")
+        return
+    deadline = time.monotonic() + LEAVE_SECONDS
+    while client.socket.exists():
+        if time.monotonic() > deadline:
+            raise LongwatchError(f"the daemon has not shut down after {LEAVE_SECONDS} s")
+        time.sleep(0.02)
+    note("shut down")
+
+
+@click.command()
+@click.argument("directory", required=False, type=click.Path(exists=True, file_okay=False))
+@click.option("--repair", is_flag=True, help="Mend what can be mended. Removed bytes are kept.")
+@json_option
+@click.pass_obj
+def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> None:
+    """Check a state directory. The exit status is 0 if no fault is left."""
+    import msgspec
+
+    from longwatch.store import Layout
+    from longwatch.store.fsck import check
+
+    from ..config import load_config
+    from ..tenancy import is_held
+
+    layout = Layout(directory or load_config(client.config_name).state_dir)
+    if not layout.root.is_dir():
+        raise LongwatchError(f"there is no state directory at {layout.root}")
+    findings = []
+    for finding in check(layout, repair=repair, daemon_is_running=is_held(layout.root)):
+        findings.append(finding)
+        if not as_json:
+            verdict = "; ".join(filter(None, ("repaired" * finding.repaired, finding.note)))
+            print(
+                inert(f"{finding.session or '-'}: {finding.fault}" + (verdict and f" [{verdict}]"))
+            )
+    if as_json:
+        print_json(msgspec.to_builtins(findings))
+    left = sum(not finding.repaired for finding in findings)
+    advice = "; --repair mends what it can" if left and not repair else ""
+    note(f"{len(layout.session_ids())} sessions, {len(findings)} faults, {left} left{advice}")
+    sys.exit(1 if left else 0)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script for tab completion.
+
+    For bash, put this in ~/.bashrc: eval "$(longwatch completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    root = ctx.find_root().command
+    shell_complete(root, {}, "longwatch", "_LONGWATCH_COMPLETE", f"{shell}_source")
+
+
+COMMANDS = (serve, status, restart, shutdown, fsck, completion)

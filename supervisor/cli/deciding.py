@@ -1,0 +1,84 @@
+"""Puts an approval or a question to the person at the terminal."""
+
+import getpass
+import os
+
+from ..errors import BadRequestError
+from .client import Client, Json, session_path
+from .terminal import inert
+
+
+def who() -> str:
+    try:
+        return f"{getpass.getuser()} (cli)"
+    except (KeyError, OSError):
+        return f"uid {os.getuid()} (cli)"
+
+
+def decide(client: Client, session: str, approval_id: str, **decision: object) -> None:
+    client.post(session_path(session, "approvals", approval_id), by=who(), **decision)
+
+
+def describe(approval: Json) -> str:
+    """The whole of what is asked. Nothing is cut, since this is what a person agrees to."""
+    if not approval["questions"]:
+        lines = [f"{approval['tool_name']} needs approval:", *approval["detail"].split("\n")]
+        return inert("\n    ".join(lines))
+    return "\n".join(map(describe_question, approval["questions"]))
+
+
+def describe_question(question: Json) -> str:
+    options = (f"    {number}. {text}" for number, text in enumerate(question["options"], 1))
+    return inert("\n".join([question["text"], *options]))
+
+
+def how_to_decide(session: str, approval: Json) -> str:
+    answers = " --answer ANSWER" * len(approval["questions"])
+    where = f"{session} {approval['id']}"
+    advice = f"Run `longwatch approve {where}{answers}` or `longwatch deny {where}`."
+    return f"{describe(approval)}\n{advice}"
+
+
+def choose(question: Json, typed: str) -> str:
+    """Numbers pick options, unless what was typed is itself an option. Anything else is itself."""
+    options: list[str] = question["options"]
+    numbers = {str(number): text for number, text in enumerate(options, 1)}
+    picked = typed.replace(",", " ").split()
+    if typed in options or not picked or not all(number in numbers for number in picked):
+        return typed
+    if len(picked) > 1 and not question["multiple"]:
+        raise BadRequestError("choose only one option")
+    return ", ".join(numbers[number] for number in picked)
+
+
+class Dialogue:
+    """The lines that a person types, until they make up a decision."""
+
+    def __init__(self, approval: Json) -> None:
+        self.approval = approval
+        self._answers: dict[str, str] = {}
+
+    @property
+    def prompt(self) -> str:
+        if question := self._question:
+            several = "numbers" if question["multiple"] else "number"
+            return f"{describe_question(question)}\nYour answer ({several} or text): "
+        return "Allow? [y]es, [a]lways in this session, [n]o and a reason: "
+
+    def take(self, line: str) -> Json | None:
+        """The decision, once it is complete."""
+        line = line.strip()
+        if question := self._question:
+            if line:
+                self._answers[question["text"]] = choose(question, line)
+            return None if self._question else {"decision": "allow", "answers": self._answers}
+        word, _, reason = line.partition(" ")
+        if word.lower().rstrip(",:") in ("n", "no"):
+            return {"decision": "deny", "reason": reason.strip() or None}
+        # The whole line, so that a sentence that was being typed cannot allow anything.
+        known = {"y": "allow", "yes": "allow", "a": "allow_session", "always": "allow_session"}
+        return {"decision": known[line.lower()]} if line.lower() in known else None
+
+    @property
+    def _question(self) -> Json | None:
+        return next((q for q in self.approval["questions"] if q["text"] not in self._answers), None)

@@ -1,0 +1,65 @@
+"""Prints a stream of events as plain text: the answer on stdout, the rest on stderr."""
+
+import sys
+
+from .client import Json
+from .terminal import inert, note, prose, styled, trace_line
+
+
+class Printer:
+    def __init__(self) -> None:
+        self._mid_line = False
+
+    def show(self, event: Json) -> None:
+        if event["type"] == "text_delta":
+            self.text(event["text"])
+        elif event["type"] == "text_withdrawn":
+            self.end_line()
+            note("! the stream broke, and that part of the answer starts again")
+        elif line := trace_line(event):
+            self.aside(line)
+
+    def text(self, text: str) -> None:
+        if text := prose(text):
+            print(text, end="", flush=True)
+            self._mid_line = not text.endswith("\n")
+
+    def aside(self, line: str) -> None:
+        self.make_way()
+        note(line)
+
+    def make_way(self) -> None:
+        """For a line on stderr. In a pipe, the answer must get no newline that it does not have."""
+        if sys.stdout.isatty():
+            self.end_line()
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            print(flush=True)
+            self._mid_line = False
+
+    def message(self, turn: Json) -> None:
+        self.end_line()
+        print(styled(quoted(turn), "1", sys.stdout), flush=True)
+
+
+def quoted(turn: Json) -> str:
+    """A user or system turn."""
+    mark = "> " if turn["role"] == "user" else "* "
+    lines = prose(turn["text"]).splitlines()
+    lines += [inert(f"[attached: {item['name']}]") for item in turn.get("attachments", ())]
+    lines += ["[cancelled]"] if turn.get("status") == "cancelled" else []
+    return "\n".join(mark + line for line in lines)
+
+
+def unfold(turn: Json) -> list[Json]:
+    """A finished answer as the events that made it."""
+    events: list[Json] = []
+    shown = 0
+    for event in turn.get("events", ()):
+        if (offset := event.get("text_offset", 0)) > shown:
+            events.append({"type": "text_delta", "text": turn["text"][shown:offset]})
+            shown = offset
+        if event["type"] != "text_withdrawn":
+            events.append(event)
+    return [*events, {"type": "text_delta", "text": turn["text"][shown:]}]

@@ -1,0 +1,109 @@
+"""Plain output. Everything from an agent or a file passes through `inert` on its way out."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import IO, Any
+
+# Control characters other than newline and tab, and those that reorder what is shown.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SUMMARY_FIELDS = ("command", "file_path", "path", "pattern", "query", "url", "description", "tool")
+
+
+def inert(text: str) -> str:
+    """One character at a time, so it holds for a sequence that is split between two deltas."""
+    return _ACTIVE.sub(_picture, text)
+
+
+def _picture(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return chr(0x2400 + code) if code < 0x20 else f"\\u{code:04x}"
+
+
+def prose(text: str) -> str:
+    """For an answer, where a carriage return is only part of a line ending."""
+    return inert(text.replace("\r", ""))
+
+
+def styled(text: str, code: str, stream: IO[str]) -> str:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not stream.isatty()
+    return text if plain else f"\x1b[{code}m{text}\x1b[0m"
+
+
+def note(text: str) -> None:
+    """Progress, which goes to stderr."""
+    print(styled(inert(text), "2", sys.stderr), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    text = json.dumps(value, ensure_ascii=False)
+    print(_ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+
+
+def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    cells = [heading, *([one_line(cell, 200) for cell in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(heading))]
+    room = os.get_terminal_size().columns or None if sys.stdout.isatty() else None
+    for row in cells:
+        line = "  ".join(map(str.ljust, row, widths)).rstrip()[:room]
+        print(styled(line, "1", sys.stdout) if row is heading else line)
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = inert(" ".join(text[: limit * 4].split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def tool_line(event: dict[str, Any]) -> str:
+    given = event.get("tool_input", "")
+    try:
+        fields = json.loads(given)
+        paths = " ".join(change["path"] for change in fields.get("changes", ()))
+        given = paths or next(str(fields[name]) for name in _SUMMARY_FIELDS if fields.get(name))
+    except (ValueError, AttributeError, TypeError, KeyError, StopIteration):
+        pass
+    return one_line(f"• {event.get('tool_name', '')} {given}")
+
+
+def trace_line(event: dict[str, Any]) -> str | None:
+    """One line for an event of the trace, if it is worth one."""
+    match event["type"]:
+        case "tool_use":
+            return tool_line(event)
+        case "tool_result" if event.get("is_error"):
+            return one_line(f"  failed: {event.get('text', '')}")
+        case "warning":
+            return one_line(f"! {event.get('text', '')}", 200)
+        case "approval_decision" if event["by"] != "config" or event["decision"] == "deny":
+            verdict = "denied" if event["decision"] == "deny" else "allowed"
+            reason = f": {event['text']}" if event.get("text") else ""
+            return one_line(f"  {verdict} by {event['by']}{reason}", 200)
+    return None
+
+
+def ending(turn: dict[str, Any]) -> str | None:
+    """How a turn went wrong, if it did."""
+    if turn.get("status") in (None, "answered"):
+        return None
+    return inert(turn["status"] + (f": {turn['error']}" if turn.get("error") else ""))
+
+
+def usage_text(usage: dict[str, Any] | None) -> str:
+    if not usage:
+        return ""
+    tokens = sum(count for name, count in usage.items() if name.endswith("_tokens"))
+    cost = usage["cost_usd"]
+    return f"{tokens:,} tokens" + ("" if cost is None else f", ${cost:.{4 if cost < 1 else 2}f}")
+
+
+def age(timestamp: str | None) -> str:
+    if not timestamp:
+        return ""
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit} ago"
+    return "just now"

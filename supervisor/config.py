@@ -1,0 +1,155 @@
+"""The config file's keys and their defaults. docs/configuration.md describes each."""
+
+import difflib
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+
+from longwatch.parsers import PARSERS, NotSupportedError, Options
+from longwatch.store.layout import is_id
+
+from .errors import ConfigError
+from .locations import ConfigFile, read_config_file, socket_path
+from .units import Duration, Size
+
+Positive = Annotated[int, Meta(ge=1)]
+Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]  # fit for a command line or an environment
+
+
+class Provider(Struct, frozen=True, kw_only=True):
+    type: str = ""  # left out, it is the provider's name
+    command: tuple[Word, ...] = ()
+    env: dict[str, Word] = field(default_factory=dict)
+    approvals: Literal["ask", "allow", "deny"] = "ask"
+    approval_timeout: Duration = Duration(3600)
+    stall_timeout: Duration = Duration(600)
+    start_timeout: Duration = Duration(60)
+    model: Word | None = None
+    permission_mode: Word | None = None
+    sandbox: Word | None = None
+    system_prompt: Word | None = None
+    extra_args: tuple[Word, ...] = ()
+
+    def options(self, **more: str | None) -> Options:
+        return Options(
+            model=self.model,
+            permission_mode=self.permission_mode,
+            sandbox=self.sandbox,
+            system_prompt=self.system_prompt,
+            extra_args=self.extra_args,
+            **more,
+        )
+
+
+class PoolSettings(Struct, frozen=True, kw_only=True):
+    max_agents: Positive = 8
+    idle_timeout: Duration = Duration(600)
+    max_queue: Positive = 1000
+    max_waiting: Positive = 1000
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    message_size: Size = Size(1024 * 1024)
+    upload_size: Size = Size(50 * 1024 * 1024)
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """What the file may hold."""
+
+    state_dir: str = ""
+    default_provider: str = ""
+    record_raw: bool = False
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    providers: dict[str, Provider] = field(default_factory=dict)
+    pool: PoolSettings = PoolSettings()
+    limits: Limits = Limits()
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    """The settings with every default filled in and every path absolute."""
+
+    path: Path | None = None
+
+
+DEMO = Provider(
+    type="claude",
+    command=(sys.executable, "-P", str(Path(__file__).with_name("demo_agent.py"))),
+)
+
+
+def load_config(named: str | None) -> Config:
+    file = read_config_file(named)
+    socket_path(file.state_dir)
+    try:
+        settings: Settings = _convert(file.table, Settings, "")
+        written = settings.providers or {name: Provider() for name in PARSERS}
+        providers = {name: _complete(name, written[name], file) for name in written}
+        installed = [name for name in providers if find_command(providers[name])]
+        if not installed and not file.path:
+            providers["demo"], installed = DEMO, ["demo"]
+        default = settings.default_provider or [*installed, *providers][0]
+        _expect_one_of(default, providers, "default_provider")
+    except ConfigError as error:
+        raise ConfigError(f"{file.path}: {error}") from None
+    settings = replace(
+        settings, state_dir=str(file.state_dir), providers=providers, default_provider=default
+    )
+    return Config(**msgspec.structs.asdict(settings), path=file.path)
+
+
+def find_command(provider: Provider) -> str | None:
+    found = shutil.which(provider.command[0], path=provider.env.get("PATH"))
+    return found and os.path.abspath(found)
+
+
+def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:
+    key, kind = f"providers.{name}", provider.type or name
+    if not is_id(name):
+        raise ConfigError(f"{key}: expected a name of letters, digits, dots and dashes")
+    _expect_one_of(kind, PARSERS, f"{key}.type")
+    for variable in provider.env:
+        if not variable or "=" in variable or "\0" in variable:
+            raise ConfigError(f"{key}.env: {variable!r} cannot be the name of a variable")
+    try:
+        PARSERS[kind](provider.options()).arguments()
+    except NotSupportedError as error:
+        raise ConfigError(f"{key}: not supported: {error}") from None
+    program, *arguments = provider.command or (kind,)
+    if "/" in program:
+        program = str(file.resolve(program))
+    return replace(provider, type=kind, command=(program, *arguments))
+
+
+def _expect_one_of(value: str, known: dict[str, Any] | tuple[str, ...], key: str) -> None:
+    if value not in known:
+        raise ConfigError(f"{key}: expected one of {', '.join(known)}; got {value!r}")
+
+
+def _convert(value: object, kind: Any, key: str) -> Any:
+    """Like `msgspec.convert`, with errors that name the key as it is written in the file."""
+    is_struct = isinstance(kind, type) and issubclass(kind, Struct)
+    if is_struct or get_origin(kind) is dict:
+        if not isinstance(value, dict):
+            raise ConfigError(f"{key}: expected a table")
+        prefix = f"{key}." if key else ""
+        if not is_struct:
+            return {name: _convert(value[name], get_args(kind)[1], prefix + name) for name in value}
+        known = {entry.name: entry.type for entry in msgspec.structs.fields(kind)}
+        for name in value:
+            if name not in known:
+                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+                raise ConfigError(f"unknown key {prefix}{name}; the nearest is {prefix}{nearest}")
+        return kind(**{name: _convert(value[name], known[name], prefix + name) for name in value})
+    if get_origin(kind) is Literal:
+        _expect_one_of(str(value), get_args(kind), key)
+    try:
+        return kind.parse(value) if kind in (Duration, Size) else msgspec.convert(value, kind)
+    except (ValueError, msgspec.ValidationError) as error:
+        reason = str(error).replace(" | null", "")
+        raise ConfigError(f"{key}: {reason[0].lower()}{reason[1:]}") from None

@@ -1,0 +1,121 @@
+"""The daemon's life: take the state directory, recover, serve, and then leave or restart."""
+
+import contextlib
+import os
+import resource
+import signal
+import socket
+import subprocess
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Literal
+
+import structlog
+import trio
+
+from .config import Config
+from .errors import ConfigError, UnavailableError
+from .http.app import make_app
+from .http.server import Server
+from .locations import own_command
+from .logs import configure_logging
+from .processes import platform
+from .sessions.registry import Registry
+from .sessions.service import Service
+from .tenancy import Tenancy
+
+SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+CHECK_SECONDS = 30
+CLOSE_SECONDS = 20  # whatever is left undone then, the next boot recovers
+WANTED_DESCRIPTORS = 65536
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.ending: Literal["restart", "shutdown"] | None = None
+        self._ended = trio.Event()
+
+    async def restart(self) -> None:
+        """A new process tries the new code on the new config first, while we still run."""
+        check = own_command(self.config.path, "serve", "--check")
+        with trio.move_on_after(CHECK_SECONDS) as waiting:
+            result = await trio.run_process(
+                check,
+                stdin=subprocess.DEVNULL,
+                capture_stdout=True,
+                capture_stderr=True,
+                check=False,
+            )
+        if waiting.cancelled_caught:
+            raise ConfigError("not restarting: checking the config took too long")
+        if result.returncode:
+            reason = result.stderr.decode(errors="replace").strip().removeprefix("Error: ")
+            raise ConfigError(f"not restarting: {reason}")
+        if os.fsdecode(result.stdout).removesuffix("\n") != self.config.state_dir:
+            raise ConfigError("not restarting: state_dir has changed; shut down and start again")
+        if self.ending == "shutdown":
+            raise UnavailableError("the daemon is shutting down")
+        self.ending = "restart"
+        self._ended.set()
+
+    def shut_down(self) -> None:
+        self.ending = "shutdown"
+        self._ended.set()
+
+    async def run(self, listening: socket.socket) -> None:
+        with trio.open_signal_receiver(*SIGNALS) as signals:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._obey, signals, nursery)
+                registry = Registry(self.config, nursery)
+                await registry.boot()
+                server = Server(make_app(Service(registry), self), platform.peer_pid)
+                nursery.start_soon(server.serve, listening)
+                log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
+
+                await self._ended.wait()
+                log.info(self.ending)
+                ending = self.ending
+                if ending == "restart":
+                    server.stop_accepting()
+                with trio.move_on_after(CLOSE_SECONDS):
+                    await registry.close(end_agents=ending == "shutdown")
+                await server.close()
+                # From here a signal waits for the next daemon, which unblocks it when it can obey.
+                signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+                if self.ending != ending:
+                    self.ending = "restart"  # too late for us: the agents are let go
+                    signal.raise_signal(signal.SIGTERM)
+                nursery.cancel_scope.cancel()
+
+    async def _obey(self, signals: AsyncIterator[int], nursery: trio.Nursery) -> None:
+        async for number in signals:
+            if number != signal.SIGHUP:
+                self.shut_down()
+            elif not self.ending:
+                nursery.start_soon(self._restart_or_log)
+
+    async def _restart_or_log(self) -> None:
+        try:
+            await self.restart()
+        except (ConfigError, UnavailableError, OSError) as error:
+            log.error("restart refused", error=str(error))
+
+
+def serve(config: Config, log_file: str | None) -> None:
+    tenancy = Tenancy(Path(config.state_dir))
+    listening = tenancy.take()
+    configure_logging(config.log_level, log_file)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # a session holds about six
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, WANTED_DESCRIPTORS)), hard))
+    daemon = Daemon(config)
+    trio.run(daemon.run, listening)
+    if daemon.ending == "restart":
+        tenancy.pass_on(listening)
+        argv = own_command(config.path, "serve", *(["--log-file", log_file] if log_file else []))
+        os.execv(argv[0], argv)
+    tenancy.leave()

@@ -1,0 +1,52 @@
+"""Errors that are not our bugs. Each says in one message what is wrong."""
+
+
+class LongwatchError(Exception):
+    code = "error"
+    status = 500
+
+
+class ConfigError(LongwatchError):
+    code, status = "bad_config", 400
+
+
+class BadRequestError(LongwatchError):
+    code, status = "bad_request", 400
+
+
+class ForbiddenError(LongwatchError):
+    code, status = "forbidden", 403
+
+
+class MissingError(LongwatchError):
+    code, status = "not_found", 404
+
+
+class ConflictError(LongwatchError):
+    code, status = "conflict", 409
+
+
+class DamagedError(LongwatchError):
+    code, status = "damaged", 409
+
+
+class TooLargeError(LongwatchError):
+    code, status = "too_large", 413
+
+
+class BusyError(LongwatchError):
+    code, status = "busy", 429
+
+
+class UnavailableError(LongwatchError):
+    code, status = "unavailable", 503
+
+
+class DiskError(LongwatchError):
+    code, status = "disk", 507
+
+
+class CannotStartError(LongwatchError):
+    """An agent's process could not be made, and trying again would not help."""
+
+    code, status = "cannot_start", 400

@@ -1,0 +1,159 @@
+"""The routes. docs/http-api.md is their manual."""
+
+from typing import Annotated, Protocol
+
+from msgspec import Meta
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+
+from longwatch.store import Attachment
+
+from ..sessions import views
+from ..sessions.service import Service
+from ..sessions.summaries import SessionOrder, TurnOrder
+from . import openapi
+from .routing import Operations, json_response, limited_body
+from .sse import EventStream
+
+Limit = Annotated[int, Meta(ge=1, le=1000)]
+SESSION = "/v1/sessions/{id}"
+
+operations = Operations()
+route = operations.add
+
+
+class Lifecycle(Protocol):
+    async def restart(self) -> None: ...
+    def shut_down(self) -> None: ...
+
+
+class Api:
+    def __init__(self, service: Service, lifecycle: Lifecycle) -> None:
+        self._service = service
+        self._lifecycle = lifecycle
+
+    @route("GET", "/v1/status")
+    async def status(self) -> views.Status:
+        """The daemon's version, its counts, and the repairs of this boot."""
+        return await self._service.status()
+
+    @route("GET", "/v1/ready")
+    async def ready(self) -> views.Ready:
+        """Succeeds if the daemon takes work. It touches no file."""
+        return self._service.ready()
+
+    @route("GET", "/v1/openapi.json", produces="application/json")
+    async def openapi_document(self) -> Response:
+        """This document."""
+        return json_response(openapi.document(operations))
+
+    @route("POST", "/v1/restart", 202)
+    async def restart(self) -> None:
+        """Load new code and config. Agents work on. A bad config is refused."""
+        await self._lifecycle.restart()
+
+    @route("POST", "/v1/shutdown", 202)
+    async def shut_down(self) -> None:
+        """End the agents, store their open turns as truncated, keep the queues, and exit."""
+        self._lifecycle.shut_down()
+
+    @route("POST", "/v1/sessions", 201)
+    async def create_session(self, body: views.NewSession) -> views.SessionView:
+        """Make a session. No agent starts until it has a message."""
+        return await self._service.create_session(body)
+
+    @route("GET", "/v1/sessions")
+    async def list_sessions(
+        self,
+        limit: Limit = 100,
+        after: str | None = None,
+        prefix: str = "",
+        order: SessionOrder = "id",
+    ) -> views.SessionPage:
+        """A page of sessions."""
+        return await self._service.list_sessions(limit, after, prefix, order)
+
+    @route("GET", SESSION)
+    async def get_session(self, id: str) -> views.SessionView:
+        """A snapshot, with the cursor at which the event stream goes on from it."""
+        return await self._service.get_session(id)
+
+    @route("DELETE", SESSION, 204)
+    async def remove_session(self, id: str) -> None:
+        """End the agent and remove the session."""
+        await self._service.remove_session(id)
+
+    @route("POST", SESSION + "/messages", 202)
+    async def send_message(self, id: str, body: views.NewMessage) -> views.Receipt:
+        """Accept a message. It is on disk by the answer, and a repeated id changes nothing."""
+        return await self._service.send(id, body)
+
+    @route("GET", SESSION + "/messages/{message:path}")
+    async def get_message(self, id: str, message: str) -> views.Receipt:
+        """What became of a message."""
+        return await self._service.get_message(id, message)
+
+    @route("DELETE", SESSION + "/messages/{message:path}")
+    async def cancel_message(self, id: str, message: str) -> views.Receipt:
+        """Cancel a message that is still queued."""
+        return await self._service.cancel_message(id, message)
+
+    @route("GET", SESSION + "/turns")
+    async def list_turns(
+        self, id: str, limit: Limit = 100, after: str | None = None, order: TurnOrder = "oldest"
+    ) -> views.TurnPage:
+        """A page of finished turns, with their whole texts."""
+        return await self._service.turns(id, limit, after, order)
+
+    @route("GET", SESSION + "/events", produces="text/event-stream")
+    async def follow_events(self, request: Request, id: str, after: str | None = None) -> Response:
+        """The events after `Last-Event-ID` or `after`, or else from the start of the open turn."""
+        return EventStream(self._service.follow(id, request.headers.get("last-event-id") or after))
+
+    @route("POST", SESSION + "/approvals/{approval}")
+    async def decide(
+        self, request: Request, id: str, approval: str, body: views.NewDecision
+    ) -> views.SessionView:
+        """Allow, deny or answer. The first decision wins."""
+        await self._service.decide(id, approval, body, request.state.peer_pid)
+        return await self._service.get_session(id)
+
+    @route("POST", SESSION + "/interrupt")
+    async def interrupt(self, id: str, body: views.StopRequest) -> views.Stopped:
+        """End the turn and keep the conversation. It answers when the turn is stored."""
+        return await self._service.stop(id, body)
+
+    @route("POST", SESSION + "/agent")
+    async def choose_agent(self, id: str, body: views.AgentChoice) -> views.SessionView:
+        """Choose the agent that gets new messages, adding it if it is new."""
+        return await self._service.choose_agent(id, body)
+
+    @route("POST", SESSION + "/reset")
+    async def reset(self, id: str) -> views.SessionView:
+        """Make the agents forget the conversation. The stored turns stay."""
+        return await self._service.reset(id)
+
+    @route("POST", SESSION + "/handoff")
+    async def hand_off(self, id: str, body: views.HandoffRequest) -> views.Handoff:
+        """End our agent, and hold the queue for as long as process `pid` lives."""
+        return await self._service.hand_off(id, body)
+
+    @route("POST", SESSION + "/uploads", 201, consumes="application/octet-stream")
+    async def upload(self, request: Request, id: str, name: str) -> Attachment:
+        """Store the request's body as a file, for messages to attach."""
+        limit = self._service.config.limits.upload_size
+        mime = request.headers.get("content-type", "").partition(";")[0].strip()
+        # These are what clients send when they do not know.
+        if mime in ("application/octet-stream", "application/x-www-form-urlencoded"):
+            mime = ""
+        chunks = limited_body(request, limit, f"a file, {limit}")
+        return await self._service.upload(id, name, mime, chunks)
+
+    @route("GET", SESSION + "/uploads/{stored_name}", produces="application/octet-stream")
+    async def download(self, id: str, stored_name: str) -> Response:
+        """An uploaded file."""
+        attachment = await self._service.find_upload(id, stored_name)
+        inert = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}
+        return FileResponse(
+            attachment.abs_path, headers=inert, media_type=attachment.mime, filename=attachment.name
+        )

@@ -1,0 +1,67 @@
+"""The OpenAPI document, drawn from the handlers' own annotations."""
+
+import inspect
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any, get_type_hints
+
+import msgspec
+
+from .routing import Operation, Problem
+
+Json = dict[str, Any]
+BINARY = {"type": "string", "format": "binary"}
+
+
+def document(operations: Iterable[Operation]) -> Json:
+    components: Json = {}
+
+    def schema(kind: Any) -> Json:
+        (result,), used = msgspec.json.schema_components(
+            [kind], ref_template="#/components/schemas/{name}"
+        )
+        components.update(used)
+        return result
+
+    paths: dict[str, Json] = {}
+    for operation in operations:
+        handler = operation.handler
+        returned = get_type_hints(handler)["return"]
+        success: Json = {"description": "Done."}
+        if operation.produces:
+            success["content"] = {operation.produces: {"schema": BINARY}}
+        elif returned is not type(None):
+            success["content"] = {"application/json": {"schema": schema(returned)}}
+        failure = {"application/problem+json": {"schema": schema(Problem)}}
+        described: Json = {
+            "operationId": handler.__name__,
+            "summary": inspect.getdoc(handler),
+            "parameters": [],
+            "responses": {
+                str(operation.status): success,
+                "default": {"description": "What went wrong.", "content": failure},
+            },
+        }
+        if operation.consumes:
+            described["requestBody"] = {"content": {operation.consumes: {"schema": BINARY}}}
+        for parameter in operation.parameters:
+            if parameter.name == "body":
+                content = {"application/json": {"schema": schema(parameter.annotation)}}
+                described["requestBody"] = {"content": content}
+            elif parameter.name != "request":
+                described["parameters"].append(
+                    {
+                        "name": parameter.name,
+                        "in": "path" if parameter.name in operation.path_parameters else "query",
+                        "required": parameter.default is inspect.Parameter.empty,
+                        "schema": schema(parameter.annotation),
+                    }
+                )
+        path = operation.path.replace(":path}", "}")
+        paths.setdefault(path, {})[operation.method.lower()] = described
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "longwatch", "version": version("longwatch")},
+        "paths": paths,
+        "components": {"schemas": components},
+    }

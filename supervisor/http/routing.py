@@ -1,0 +1,127 @@
+"""One table of typed operations gives the routes, their validation and the OpenAPI document."""
+
+import inspect
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ..errors import BadRequestError, TooLargeError
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+
+class Problem(msgspec.Struct):
+    """RFC 9457. `code` is the part for programs to match on."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A handler's parameters are filled by name: `request`, `body`, the path's, the query's."""
+
+    method: str
+    path: str
+    status: int
+    handler: Callable[..., Awaitable[Any]]
+    consumes: str | None
+    produces: str | None
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        hints = get_type_hints(self.handler, include_extras=True)
+        declared = inspect.signature(self.handler).parameters
+        return [
+            declared[name].replace(annotation=hints[name]) for name in declared if name in hints
+        ]
+
+    @property
+    def path_parameters(self) -> list[str]:
+        return re.findall(r"{(\w+)", self.path)
+
+    def endpoint(self, api: object, max_body: int) -> Callable[[Request], Awaitable[Response]]:
+        parameters = self.parameters
+
+        async def respond(request: Request) -> Response:
+            arguments = {p.name: await _argument(p, request, max_body) for p in parameters}
+            result = await self.handler(api, **arguments)
+            if isinstance(result, Response):
+                return result
+            if result is None:
+                return Response(status_code=self.status)
+            return json_response(result, self.status)
+
+        return respond
+
+
+class Operations(list[Operation]):
+    def add(
+        self,
+        method: str,
+        path: str,
+        status: int = 200,
+        *,
+        consumes: str | None = None,
+        produces: str | None = None,
+    ) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            self.append(Operation(method, path, status, handler, consumes, produces))
+            return handler
+
+        return register
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def problem_response(status: int, code: str, detail: str) -> Response:
+    # A path or a header that is not UTF-8 may be quoted in the detail.
+    detail = detail.encode(errors="backslashreplace").decode()
+    problem = Problem("about:blank", HTTPStatus(status).phrase, status, detail, code)
+    headers = {"Retry-After": "1"} if status in (429, 503) else None
+    return Response(msgspec.json.encode(problem), status, headers, "application/problem+json")
+
+
+async def limited_body(request: Request, limit: int, what: str) -> AsyncIterator[bytes]:
+    refusal = TooLargeError(f"the request's body is over the limit for {what}")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise refusal
+    async for chunk in request.stream():
+        if (limit := limit - len(chunk)) < 0:
+            raise refusal
+        yield chunk
+
+
+async def _argument(parameter: inspect.Parameter, request: Request, max_body: int) -> object:
+    name, kind = parameter.name, parameter.annotation
+    if name == "request":
+        return request
+    if name in request.path_params:
+        return request.path_params[name]
+    try:
+        if name == "body":
+            # JSON can take six bytes to write one.
+            chunks = limited_body(request, 6 * max_body + 65536, f"a message, {max_body}")
+            data = b"".join([chunk async for chunk in chunks])
+            return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
+        if name in request.query_params:
+            value = request.query_params[name]
+            return (
+                value if kind in (str, str | None) else msgspec.convert(value, kind, strict=False)
+            )
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadRequestError(f"{name}: {error}") from None
+    if parameter.default is inspect.Parameter.empty:
+        raise BadRequestError(f"the query parameter {name} is required")
+    return parameter.default

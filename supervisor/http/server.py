@@ -1,0 +1,68 @@
+"""Accepts connections, and gives each to hypercorn.
+
+Its own `serve` would hide two things that we need: which process is at the other end, and a way to
+close a connection whose client has stopped reading, as its sends cannot be cancelled.
+"""
+
+import contextlib
+import logging
+import socket
+from collections.abc import Callable
+from typing import Any, cast
+
+import hypercorn.config
+import structlog
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from starlette.types import ASGIApp
+
+CLOSE_GRACE_SECONDS = 0.5
+KEEP_ALIVE_SECONDS = 60
+
+log = structlog.get_logger()
+
+
+class Server:
+    def __init__(self, app: ASGIApp, peer_pid: Callable[[socket.socket], int | None]) -> None:
+        self._app = ASGIWrapper(cast(Any, app))
+        self._peer_pid = peer_pid
+        self._config = hypercorn.config.Config()
+        self._config.include_server_header = False
+        self._config.keep_alive_timeout = KEEP_ALIVE_SECONDS
+        self._config.errorlog = silent = logging.getLogger("longwatch-http")
+        silent.disabled = True  # the application has logged the same errors already
+        self._context = WorkerContext(None)
+        self._streams: set[trio.SocketStream] = set()
+        self._accepting = trio.CancelScope()
+
+    async def serve(self, listening: socket.socket) -> None:
+        """Returns after `close`. The listening socket stays open, for the next daemon."""
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening.dup()))
+        async with trio.open_nursery() as connections:
+            with self._accepting:
+                await trio.serve_listeners(self._handle, [listener], handler_nursery=connections)
+
+    def stop_accepting(self) -> None:
+        self._accepting.cancel()
+
+    async def close(self) -> None:
+        self.stop_accepting()
+        await self._context.terminated.set()
+        with trio.move_on_after(CLOSE_GRACE_SECONDS):
+            while self._streams:
+                await trio.sleep(0.005)
+        for stream in list(self._streams):
+            await trio.aclose_forcefully(stream)
+
+    async def _handle(self, stream: trio.SocketStream) -> None:
+        self._streams.add(stream)
+        try:
+            state: Any = {"peer_pid": self._peer_pid(cast(socket.socket, stream.socket))}
+            with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+                await TCPServer(self._app, self._config, self._context, state, cast(Any, stream))
+        except Exception:  # one connection must never take the daemon down
+            log.warning("connection failed", exc_info=True)
+        finally:
+            self._streams.discard(stream)

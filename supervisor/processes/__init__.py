@@ -1,0 +1,1 @@
+"""Agent processes that outlive the daemon. Only this layer knows where an agent runs."""

@@ -1,0 +1,106 @@
+"""Who is an agent's, and how to end them all.
+
+Tools leave the agent's process group and may outlive their parents, so the family is found by a
+marker in the environment, plus every descendant of a process that has it.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+import psutil
+
+from longwatch.store.catalog import ProcessId
+
+from . import platform
+
+MARKER = "LONGWATCH_RUN"
+AGENT_GRACE_SECONDS = 1.0
+STRAY_GRACE_SECONDS = 0.3
+KILL_SECONDS = 2.0  # only a process that is stuck in the kernel takes longer
+POLL_SECONDS = 0.005
+
+
+def identify(pid: int) -> ProcessId | None:
+    started = platform.start_time(pid)
+    return None if started is None else ProcessId(pid, started, platform.boot_id())
+
+
+def is_alive(process: ProcessId | None) -> bool:
+    return process is not None and identify(process.pid) == process
+
+
+def send_signal(process: ProcessId | None, number: int) -> None:
+    if process and is_alive(process):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(process.pid, number)
+
+
+def families(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]]:
+    """The live processes of each run, from one pass over the process table."""
+    children: defaultdict[int, list[int]] = defaultdict(list)
+    identities: dict[int, ProcessId] = {}
+    roots = {run: [agent.pid] for run, agent in agents.items() if agent and is_alive(agent)}
+    for pid in psutil.pids():
+        # A daemon that an agent started is not that agent's, and nor are the daemon's children.
+        if pid != os.getpid() and (identity := identify(pid)):
+            with contextlib.suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                children[process.ppid()].append(pid)
+                identities[pid] = identity
+                if (run := process.environ().get(MARKER)) in agents:
+                    roots.setdefault(run, []).append(pid)
+    found: dict[str, list[ProcessId]] = {}
+    for run in agents:
+        pending, members = roots.get(run, []), set()
+        while pending:
+            if (pid := pending.pop()) not in members:
+                members.add(pid)
+                pending += children[pid]
+        found[run] = [identities[pid] for pid in members if pid in identities]
+    return found
+
+
+def end_family(run: str, agent: ProcessId | None) -> int:
+    """Ask, wait, then kill. It blocks, and returns how many besides the agent there were."""
+    seen = set(families({run: agent})[run])  # now, while the tree still hangs together
+    if agent:
+        _ask_to_end([agent], AGENT_GRACE_SECONDS)
+    _ask_to_end([member for member in seen if member != agent], STRAY_GRACE_SECONDS)
+    deadline, empty_passes = time.monotonic() + KILL_SECONDS, 0
+    # Two passes, since a process in the middle of `exec` shows no environment.
+    while empty_passes < 2 and time.monotonic() < deadline:
+        seen.update(families({run: agent})[run])
+        living = [member for member in seen if is_alive(member)]
+        for member in living:
+            send_signal(member, signal.SIGKILL)
+        empty_passes = 0 if living else empty_passes + 1
+        time.sleep(POLL_SECONDS)
+    return len(seen - {agent})
+
+
+def belongs_to(pid: int, runs: Collection[str]) -> bool:
+    """Whether the process or an ancestor has one of these markers. If it has gone, it may have."""
+    try:
+        process = psutil.Process(pid)
+        lineage = [process, *process.parents()]
+    except psutil.Error:
+        return True
+    for member in lineage:
+        with contextlib.suppress(psutil.Error, OSError):
+            if member.environ().get(MARKER) in runs:
+                return True
+    return not is_alive(identify(pid))
+
+
+def _ask_to_end(processes: Iterable[ProcessId], grace: float) -> None:
+    processes = list(processes)
+    for process in processes:
+        send_signal(process, signal.SIGTERM)
+        send_signal(process, signal.SIGCONT)
+    deadline = time.monotonic() + grace
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)

@@ -1,0 +1,1 @@
+"""Sessions: one task each, between the inbox, an agent and the store."""

@@ -1,0 +1,281 @@
+"""One agent process in conversation: its output goes to the ledger, and our wishes go to it.
+
+What is wanted (a decision, a stop) is in the ledger, and what the agent knows is in the parser.
+`tend` compares the two and sends what is missing. It cannot tell a process that it spawned from
+one that it adopted, so recovery is the everyday path.
+"""
+
+from typing import NamedTuple
+
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.parsers import PARSERS, AgentError, Unknown
+from longwatch.parsers.lines import LineSplitter
+from longwatch.store import InflightEntry, Repair
+from longwatch.store.catalog import with_cli_session_id
+from longwatch.store.inbox import Message
+from longwatch.store.ledger import Ledger
+from longwatch.store.open_turn import OpenTurn
+from longwatch.store.records import new_id, utc_now
+
+from ..config import Provider
+from ..processes.process import READ_BYTES, AgentProcess
+from . import approvals, briefing, launch
+from .context import Alarm, Context
+from .watchdog import Watchdog
+
+STOP_GRACE_SECONDS = 2.0  # then the process is ended, so that a stop takes under 5 s in all
+STDIN_RETRY_SECONDS = 0.01
+CHECKPOINT_BYTES = 1024 * 1024
+
+
+class Ending(NamedTuple):
+    """Why the process is to be ended. An empty reason means that it ended by itself."""
+
+    reason: str = ""
+    is_fault: bool = True
+
+
+class Agent:
+    def __init__(
+        self, context: Context, ledger: Ledger, alarm: Alarm, process: AgentProcess
+    ) -> None:
+        record = process.record
+        kind = record.provider.partition("/")[0]
+        self.process = process
+        self.name = record.agent
+        self.provider = launch.provider_of(context.config, record.provider) or Provider(type=kind)
+        self.parser = PARSERS[kind](record.options, checkpoint=record.checkpoint)
+        self.exited = not process.alive
+        self.idle_since: float | None = None
+        self._context, self._ledger, self._alarm = context, ledger, alarm
+        self._watchdog = Watchdog(self.provider, alarm)
+        self._mirrored = LineSplitter(process.offset) if context.config.record_raw else None
+        self._answered: set[str] = set()
+        self._approval_deadlines: dict[str, float] = {}
+        self._stopping: tuple[OpenTurn, float] | None = None
+        self._awaited_probe: str | None = None
+        self._unwatch = None
+        if record.process and not self.exited:
+            self._unwatch = context.watcher.watch(
+                process.run.stdout, record.process, alarm.ring, self._on_exit
+            )
+        ledger.attach(process.run.id, self.name, record.provider, self.parser.conversation_id)
+
+    def close(self) -> None:
+        """Let go of it. The process lives on."""
+        if self._unwatch:
+            self._unwatch()
+        self.process.close()
+
+    @property
+    def busy(self) -> bool:
+        ledger = self._ledger
+        return bool(self.parser.in_turn or ledger.view.turn or ledger.inbox.with_status("sent"))
+
+    @property
+    def can_take_message(self) -> bool:
+        return self.parser.ready and not self._awaited_probe
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.process.record.settings != launch.digest(self.provider)
+
+    def greet(self) -> None:
+        self._send(self.parser.handshake())
+
+    def probe(self) -> None:
+        """No message is sent until it has answered, and so shown which ones it has."""
+        self._awaited_probe = new_id()
+        self._send(self.parser.probe(self._awaited_probe))
+
+    async def deliver(self, message: Message) -> None:
+        ledger = self._ledger
+        conversation = self.parser.conversation_id or self.process.record.options.resume or ""
+
+        def prepare() -> bytes:
+            where = ledger.layout, ledger.session_id
+            context = "" if ledger.view.turn else briefing.brief(*where, self.name, conversation)
+            prompt = briefing.compose_prompt(*where, message, context)
+            return self.parser.prompt(replace(prompt, id=ledger.note_sending(message)))
+
+        self._send(await to_thread.run_sync(prepare))
+
+    # Its output
+
+    async def read_some(self) -> None:
+        """One batch: one read and one write. Text alone needs no sync, and so no thread."""
+        data = self.process.read()
+        if len(data) == READ_BYTES:
+            self._alarm.ring()
+        if data:
+            self._watchdog.heard()
+            events = [e for e in self.parser.feed_positioned(data) if type(e[1]) is not Unknown]
+            if self._mirrored:
+                lines = [(at, line) for at, line in self._mirrored.feed(data) if line]
+                await to_thread.run_sync(self._ledger.mirror, lines)
+            if self._ledger.needs_no_sync(events):
+                self._ledger.ingest(events)
+            elif events:
+                await to_thread.run_sync(self._ledger.ingest, events)
+
+    async def catch_up(self) -> None:
+        size = self.process.spool_size
+        while self.process.offset < size:
+            await self.read_some()
+            await trio.lowlevel.checkpoint()
+
+    # Our wishes
+
+    async def tend(self) -> Ending | None:
+        if self.exited:
+            return Ending()
+        await self.read_some()
+        parser, ledger = self.parser, self._ledger
+        if parser.fatal:
+            return Ending(parser.fatal.message)
+        if self.process.reserve_is_low:
+            await to_thread.run_sync(self.process.keep_reserve)
+        while parser.refusals:
+            self._send(parser.refusals.pop(0))
+        if self._awaited_probe and parser.last_probe == self._awaited_probe:
+            self._awaited_probe = None
+            await self._requeue_undelivered()
+        if turn := ledger.view.turn:
+            await self._settle_approvals(turn)
+        ending = await self._watch(ledger.view.turn)
+        await self._checkpoint_if_due()
+        return ending
+
+    async def flush(self) -> None:
+        stdin = self.process.stdin
+        if stdin.needs_helper:
+            await to_thread.run_sync(stdin.flush)
+        else:
+            stdin.flush()
+        if stdin.busy:
+            self._alarm.ring_in(STDIN_RETRY_SECONDS)
+
+    async def request_stop(self, reason: str, *, by: str, is_error: bool = False) -> None:
+        turn = self._ledger.view.turn
+        if not turn or not turn.stop:
+            entry = InflightEntry(type="stop", text=reason, by=by, is_error=is_error)
+            await to_thread.run_sync(self._ledger.note, entry)
+        self._alarm.ring()
+
+    def _send(self, data: bytes) -> None:
+        self.process.stdin.send(data)
+        self._watchdog.heard()
+        self._alarm.ring()
+
+    def _on_exit(self) -> None:
+        self.exited = True
+        self._alarm.ring()
+
+    async def _requeue_undelivered(self) -> None:
+        ledger = self._ledger
+        for message in ledger.inbox.with_status("sent"):
+            if ledger.inbox.progress[message.id].token not in self.parser.received:
+                await to_thread.run_sync(ledger.requeue, message)
+                self._report(f"message {message.id} had not reached the agent", "sending it again")
+
+    async def _settle_approvals(self, turn: OpenTurn) -> None:
+        if not self.parser.approvals:
+            self._answered.clear()
+            self._approval_deadlines.clear()
+            return
+        for request in turn.undecided():
+            if request.approval_id not in self._approval_deadlines:
+                waited = max(0.0, (utc_now() - (request.at or utc_now())).total_seconds())
+                left = self.provider.approval_timeout - waited
+                self._approval_deadlines[request.approval_id] = trio.current_time() + left
+            overdue = self._alarm.passed(self._approval_deadlines[request.approval_id])
+            grants = self._ledger.meta.grants
+            decision = approvals.automatic_decision(request, self.provider, grants, overdue=overdue)
+            if decision and not turn.stop:
+                await to_thread.run_sync(
+                    approvals.record_decision, self._ledger, request.approval_id, decision
+                )
+        for approval_id in self.parser.approvals.keys() - self._answered:
+            if stored := turn.decisions.get(approval_id):
+                self._answered.add(approval_id)
+                self._send(self.parser.answer(approval_id, approvals.for_agent(stored)))
+
+    async def _watch(self, turn: OpenTurn | None) -> Ending | None:
+        """Every way of being stuck has a deadline here."""
+        parser, watchdog = self.parser, self._watchdog
+        if turn and turn.stop:
+            if not self._stopping or self._stopping[0] is not turn:
+                self._stopping = turn, trio.current_time() + STOP_GRACE_SECONDS
+                self._send(parser.interrupt())
+            return Ending(turn.stop.text, False) if self._alarm.passed(self._stopping[1]) else None
+        self._stopping = None
+        if turn or parser.in_turn:
+            in_tool = turn and turn.running_tools
+            is_excused = in_tool or parser.approvals or parser.background_tasks
+            if is_excused and watchdog.wants_probe():
+                self.process.stdin.send(parser.probe(self._awaited_probe or "alive"))
+            if watchdog.stalled():
+                reason = f"stalled: the agent was silent for {self.provider.stall_timeout}"
+                await self.request_stop(reason, by="watchdog", is_error=True)
+                self._report("the agent stalled", "stopping its turn")
+        elif (self.busy or not self.can_take_message) and watchdog.start_is_overdue():
+            return Ending(f"the agent did not respond within {self.provider.start_timeout}")
+        return None
+
+    async def _checkpoint_if_due(self) -> None:
+        is_due = self.process.offset - self.process.record.checkpoint.offset > CHECKPOINT_BYTES
+        if is_due and not self.busy and (checkpoint := self.parser.checkpoint()):
+            await to_thread.run_sync(self.process.save_checkpoint, checkpoint)
+
+    # Its end
+
+    async def finish(self, ending: Ending) -> AgentError | None:
+        """End the process, store all that it said, and settle the messages that it held.
+
+        If it failed before it began a turn, that failure is returned. Each step can be repeated
+        after a crash, since the run's directory goes last.
+        """
+        process, ledger = self.process, self._ledger
+        strays = await to_thread.run_sync(process.end)
+        await self.catch_up()
+        how, reason = process.reap(), ending.reason
+        if not reason:
+            reason = f"the agent {how}" + (f": {tail}" if (tail := process.stderr_tail()) else "")
+            if strays:
+                self._report(f"the agent {how} and left {strays} processes", "ended them")
+        was_in_turn = bool(ledger.view.turn or ledger.inbox.with_status("running"))
+        await to_thread.run_sync(self._settle, reason, ending.is_fault, how)
+        if ending.is_fault and not was_in_turn:
+            return self.parser.fatal or AgentError(reason, "start")
+        return None
+
+    def _settle(self, reason: str, is_fault: bool, how: str) -> None:
+        process, ledger = self.process, self._ledger
+        unbegun = ledger.inbox.with_status("sent")
+        if process.is_ours:
+            # Both CLIs acknowledge a message before they act on it, and we have the whole spool.
+            while unbegun:
+                ledger.requeue(unbegun.pop())
+        if unbegun or ledger.view.turn or ledger.inbox.with_status("running"):
+            ledger.fail(unbegun, "interrupted", reason)
+            if is_fault and ledger.last_answer:
+                action = f"recovered what it had said as truncated turn {ledger.last_answer.id}"
+                self._report(f"the agent {how} in the middle of a turn", action)
+        if self.parser.fatal and self.parser.fatal.kind == "conversation_lost":
+            self._forget_conversation()
+        process.run.remove()
+        ledger.attach("", "", "", None)
+
+    def _forget_conversation(self) -> None:
+        record, ledger = self.process.record, self._ledger
+        fault = f"{record.provider} no longer has conversation {record.options.resume}"
+        action = "going on in a new one, seeded from the stored transcript"
+        ledger.announce("conversation_lost", f"{fault}; {action}.", turn_id=self.process.run.id)
+        ledger.save_agents(with_cli_session_id(ledger.agents, self.name, ""))
+        self._report(fault, action)
+
+    def _report(self, fault: str, action: str) -> None:
+        self._context.report(Repair(self._ledger.session_id, fault, action))

@@ -1,0 +1,100 @@
+"""What an agent must be told besides the message itself.
+
+One rule covers a turn that was cut off, a switch of agents and a conversation that the CLI lost:
+the agent is given whatever came after the last turn that it finished in its present conversation.
+"""
+
+import json
+from pathlib import Path
+
+from longwatch.parsers import Image, Prompt
+from longwatch.store import Attachment, ConversationTurn, Layout, history
+from longwatch.store.inbox import Message
+from longwatch.store.uploads import find_upload
+
+MAX_BRIEFING_CHARS = 48_000
+MAX_TURN_CHARS = 8_000
+MAX_OWN_TURN_CHARS = 2_000  # of a turn that the agent itself was cut off in
+MAX_TOOL_CALLS = 10
+MAX_IMAGE_BYTES = 3_750_000  # the model APIs take 5 MB, after base64
+_IMAGE_SIGNATURES = {
+    b"\x89PNG\r\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+}
+
+HEADING = (
+    "[longwatch] You missed this part of the conversation, or were cut off in it. It is context "
+    "only: do not repeat or continue any of it unless the new message asks you to."
+)
+
+
+def compose_prompt(layout: Layout, session_id: str, message: Message, briefing: str) -> Prompt:
+    """The prompt for a message, as yet without its id."""
+    notes, images = [briefing] if briefing else [], []
+    for attachment in message.attachments:
+        attachment = find_upload(layout, session_id, attachment.stored_name)
+        notes.append(f"[longwatch] {_describe(attachment)}")
+        if image := _as_image(attachment):
+            images.append(image)
+    if message.role == "system":
+        notes.append("[longwatch] The next message is an instruction from the operator.")
+    return Prompt("", message.text, "\n".join(notes), tuple(images))
+
+
+def brief(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> str:
+    parts: list[str] = []
+    room, limit = MAX_BRIEFING_CHARS, MAX_TURN_CHARS
+    for line in history.backwards(layout, session_id):
+        turn = line.record
+        if turn.role == "assistant":
+            is_own = turn.agent == agent and turn.cli_session_id == cli_session_id != ""
+            if is_own and not turn.cut_off:
+                break
+            limit = MAX_OWN_TURN_CHARS if is_own else MAX_TURN_CHARS
+        if turn.notice == "reset" or any(e.type == "conversation_cleared" for e in turn.events):
+            break
+        if turn.notice or turn.status == "cancelled":
+            continue
+        part = _quote(history.whole(layout, session_id, turn), agent, limit)
+        if (room := room - len(part)) < 0:
+            parts.append("(Earlier turns are left out.)")
+            break
+        parts.append(part)
+    if not parts:
+        return ""
+    return "\n".join([HEADING, *reversed(parts), "[longwatch] The new message follows."])
+
+
+def _quote(turn: ConversationTurn, agent: str, limit: int) -> str:
+    speaker = turn.role.capitalize()
+    if turn.role == "assistant":
+        speaker = "You" if turn.agent == agent else f"Agent {turn.agent}"
+    calls = [event for event in turn.events if event.type == "tool_use"][-MAX_TOOL_CALLS:]
+    lines = [f"(called {call.tool_name} {_shorten(call.tool_input, 200)})" for call in calls]
+    lines += [f"({_describe(attachment)})" for attachment in turn.attachments]
+    lines += _shorten(turn.text, limit).splitlines()
+    if turn.cut_off or turn.status == "failed":
+        reason = turn.error.partition("\n")[0][:200] or "no reason is known"
+        lines.append(f"({'cut off here' if turn.cut_off else 'failed'}: {reason})")
+    return "\n".join([f"{speaker}:", *(f"> {line}" for line in lines)])
+
+
+def _shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]} […] {text[-limit // 2 :]}"
+
+
+def _describe(attachment: Attachment) -> str:
+    return f"Attached file {json.dumps(attachment.name, ensure_ascii=False)}: {attachment.abs_path}"
+
+
+def _as_image(attachment: Attachment) -> Image | None:
+    """By content, not by name: a model API that refuses a false image does so on every turn."""
+    path = Path(attachment.abs_path)
+    if attachment.size > MAX_IMAGE_BYTES or not path.is_file():
+        return None
+    data = path.read_bytes()
+    mime = next((mime for start, mime in _IMAGE_SIGNATURES.items() if data.startswith(start)), "")
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        mime = "image/webp"
+    return Image(attachment.abs_path, mime, data) if mime else None

@@ -1,0 +1,53 @@
+"""What all sessions of one daemon share."""
+
+import math
+from dataclasses import dataclass
+
+import trio
+
+from longwatch.store import Layout
+from longwatch.store.repairs import RepairReporter
+
+from ..config import Config
+from ..processes.watcher import Watcher
+from .pool import Pool
+
+
+@dataclass
+class Context:
+    config: Config
+    layout: Layout
+    watcher: Watcher
+    pool: Pool
+    report: RepairReporter
+    accepting: bool = False  # whether messages may be started: not during boot or shutdown
+
+
+class Alarm:
+    """When a session's task next looks at things: on request, or at the earliest deadline."""
+
+    def __init__(self) -> None:
+        self._deadline = math.inf
+        self._sleep: trio.CancelScope | None = None
+
+    def ring(self) -> None:
+        self._deadline = -math.inf
+        if self._sleep:
+            self._sleep.cancel()
+
+    def passed(self, deadline: float) -> bool:
+        """Whether the time has come. If not, the task is woken when it has."""
+        if trio.current_time() >= deadline:
+            return True
+        self._deadline = min(self._deadline, deadline)
+        if self._sleep:
+            self._sleep.deadline = self._deadline
+        return False
+
+    def ring_in(self, seconds: float) -> None:
+        self.passed(trio.current_time() + seconds)
+
+    async def wait(self) -> None:
+        with trio.CancelScope(deadline=self._deadline) as self._sleep:
+            await trio.sleep_forever()
+        self._sleep, self._deadline = None, math.inf

@@ -1,0 +1,98 @@
+"""The stream of a session's events, as a pure function of what is stored and a cursor.
+
+Nothing is queued for a client. Each one pulls what lies after its own cursor, from the open turn
+or from the finished ones. So a slow client costs nothing, and a restart changes nothing.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+from longwatch.store import ConversationTurn, Layout, TurnEvent, history
+from longwatch.store.open_turn import OpenTurn
+
+from ..errors import BadRequestError
+
+BATCH_BYTES = 256 * 1024
+DELTA_CHARS = 64 * 1024
+
+
+class Cursor(NamedTuple):
+    """A place in `conversation.jsonl`, and how much of the next answer after it was seen."""
+
+    offset: int
+    events: int = 0
+    chars: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.offset}-{self.events}-{self.chars}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(r"[0-9]{1,15}(-[0-9]{1,15}-[0-9]{1,15})?", text):
+            raise BadRequestError(f"{text[:60]!r} is not an event id or a cursor")
+        return cls(*map(int, text.split("-")))
+
+
+class Text(Struct, tag="text_delta"):
+    text: str
+
+
+class MessageStored(Struct, tag="message"):
+    """A user or system turn entered the conversation."""
+
+    turn: ConversationTurn
+
+
+class TurnStored(Struct, tag="turn"):
+    """Closes the answer whose events came before."""
+
+    turn: ConversationTurn
+
+
+StreamEvent = Text | TurnEvent | MessageStored | TurnStored
+Item = tuple[Cursor, StreamEvent]
+
+
+def from_open_turn(turn: OpenTurn, cursor: Cursor) -> list[Item]:
+    return list(_unfold(cursor, *turn.since(cursor.events, cursor.chars)))
+
+
+def from_history(layout: Layout, session_id: str, cursor: Cursor, end: int) -> list[Item]:
+    """At least one turn's worth, and not much more than `BATCH_BYTES` beyond that. It blocks."""
+    items: list[Item] = []
+    weight = 0
+    for line in history.forwards(layout, session_id, cursor.offset, end):
+        turn = history.whole(layout, session_id, line.record)
+        if turn.role == "assistant":
+            items += _unfold(cursor, turn.events[cursor.events :], 0, turn.text)
+            cursor = Cursor(line.end)
+            items.append((cursor, TurnStored(turn)))
+        else:
+            cursor = cursor._replace(offset=line.end)
+            items.append((cursor, MessageStored(turn)))
+        weight += line.end - line.start + weigh(turn)
+        if weight > BATCH_BYTES:
+            break
+    return items
+
+
+def weigh(turn: ConversationTurn) -> int:
+    return len(turn.text) + sum(len(event.text) + len(event.tool_input) for event in turn.events)
+
+
+def _unfold(cursor: Cursor, events: Iterable[TurnEvent], start: int, text: str) -> Iterator[Item]:
+    """Text and trace events in their true order. `text` is the answer from offset `start` on."""
+    offset, count, chars = cursor
+    for event in [*events, None]:
+        until = event.text_offset if event else start + len(text)
+        while piece := text[chars - start : min(until, chars + DELTA_CHARS) - start]:
+            chars += len(piece)
+            yield Cursor(offset, count, chars), Text(piece)
+        if event:
+            count += 1
+            if event.type == "text_withdrawn":
+                chars = min(chars, until)
+            yield Cursor(offset, count, chars), event

@@ -1,0 +1,100 @@
+"""From a provider's settings to a running process. Everything here blocks."""
+
+import hashlib
+import os
+
+from longwatch.parsers import PARSERS, Options
+from longwatch.store import disk
+from longwatch.store.catalog import AgentRecord
+from longwatch.store.ledger import Ledger
+from longwatch.store.records import new_id, utc_now
+from longwatch.store.runs import RunDirectory, RunRecord
+
+from ..config import Config, Provider, find_command
+from ..errors import CannotStartError
+from ..processes import platform
+from ..processes.environment import agent_environment
+from ..processes.process import AgentProcess
+from .views import Handoff
+
+
+def stamp(config: Config, name: str) -> str:
+    return f"{config.providers[name].type}/{name}"
+
+
+def provider_of(config: Config, provider_stamp: str) -> Provider | None:
+    kind, _, name = provider_stamp.partition("/")
+    provider = config.providers.get(name)
+    return provider if provider and provider.type == kind else None
+
+
+def digest(provider: Provider) -> str:
+    """Of the settings that are fixed when a process starts."""
+    fixed = (provider.command, sorted(provider.env.items()), provider.options())
+    return hashlib.sha256(repr(fixed).encode()).hexdigest()[:16]
+
+
+def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
+    agent, provider, command, options = _prepare(config, ledger, agent_name)
+    parser = PARSERS[provider.type](options)
+    # So that `longwatch` in the agent's shell finds this daemon, and knows where it is.
+    ours = {"LONGWATCH_SESSION": ledger.session_id}
+    if config.path:
+        ours["LONGWATCH_CONFIG"] = str(config.path)
+    environment = agent_environment(parser.environment, ours, provider.env)
+
+    ledger.mark_unfinished()
+    disk.make_directory(ledger.layout.uploads(ledger.session_id))
+    run = RunDirectory(ledger.layout.runs(ledger.session_id) / new_id())
+    run.create()
+    record = RunRecord(
+        agent=agent.name,
+        provider=agent.provider,
+        options=options,
+        settings=digest(provider),
+        started_at=utc_now(),
+        boot=platform.boot_id(),
+        place=run.place(),
+    )
+    run.write(record)
+    process = AgentProcess(run, record)
+    try:
+        process.spawn([*command, *parser.arguments()], environment)
+    except BaseException as error:
+        process.end()
+        process.reap()
+        process.close()
+        if isinstance(error, CannotStartError):
+            run.remove()
+        raise
+    return process
+
+
+def interactive(config: Config, ledger: Ledger) -> Handoff:
+    """How to open the CLI's own screen on the active agent's conversation."""
+    _, provider, command, options = _prepare(config, ledger, ledger.meta.active_agent)
+    arguments = PARSERS[provider.type](options).interactive_arguments()
+    return Handoff([*command, *arguments], ledger.meta.cwd, provider.env)
+
+
+def _prepare(
+    config: Config, ledger: Ledger, agent_name: str
+) -> tuple[AgentRecord, Provider, list[str], Options]:
+    if not (agent := ledger.agent(agent_name)):
+        raise CannotStartError(f"this session has no agent {agent_name!r}; choose one for it")
+    if not (provider := provider_of(config, agent.provider)):
+        raise CannotStartError(f"the provider {agent.provider} is no longer in the config")
+    cwd = ledger.meta.cwd or os.getcwd()
+    if not os.path.isdir(cwd):
+        raise CannotStartError(f"the session's directory {cwd} does not exist")
+    if not (program := find_command(provider)):
+        raise CannotStartError(missing_command(agent.provider.partition("/")[2], provider))
+    uploads = str(ledger.layout.uploads(ledger.session_id))
+    options = provider.options(cwd=cwd, resume=agent.cli_session_id or None, uploads=uploads)
+    return agent, provider, [program, *provider.command[1:]], options
+
+
+def missing_command(name: str, provider: Provider) -> str:
+    program = provider.command[0]
+    where = "not found, or not executable" if "/" in program else "not found on the daemon's PATH"
+    return f"{program} is {where}; install it, or set providers.{name}.command to its full path"

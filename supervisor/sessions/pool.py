@@ -1,0 +1,62 @@
+"""At most so many agents. Sessions get a slot in the order in which they asked."""
+
+from collections.abc import Callable
+from itertools import islice
+
+
+class Pool:
+    def __init__(self, size: int, wake: Callable[[str], None]) -> None:
+        self._size = size
+        self._wake = wake
+        self._holders: set[str] = set()
+        # Dicts, for their order.
+        self._waiting: dict[str, None] = {}
+        self._idle: dict[str, None] = {}
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def place(self, session: str) -> int | None:
+        return list(self._waiting).index(session) + 1 if session in self._waiting else None
+
+    def acquire(self, session: str) -> bool:
+        """If not now, the session is in line, and is woken when it has a slot."""
+        if session not in self._holders and session not in self._waiting:
+            self._waiting[session] = None
+            self._hand_out()
+        return session in self._holders
+
+    def occupy(self, session: str) -> None:
+        """For an agent that is there already, whether or not there is room."""
+        self._waiting.pop(session, None)
+        self._holders.add(session)
+
+    def release(self, session: str) -> None:
+        """Give up the slot, or the place in line."""
+        if session in self._holders or session in self._waiting:
+            self._holders.discard(session)
+            self._waiting.pop(session, None)
+            self._idle.pop(session, None)
+            self._hand_out()
+
+    def set_idle(self, session: str, idle: bool) -> None:
+        if idle:
+            self._idle.setdefault(session)
+        elif session in self._idle:
+            del self._idle[session]
+            self._hand_out()  # it may have been the one that was asked to leave
+
+    def wants_back(self, session: str) -> bool:
+        return session in self._asked_to_leave()
+
+    def _asked_to_leave(self) -> list[str]:
+        shortfall = len(self._holders) + len(self._waiting) - self._size
+        return list(islice(self._idle, max(0, shortfall)))
+
+    def _hand_out(self) -> None:
+        for session in list(islice(self._waiting, max(0, self._size - len(self._holders)))):
+            self.occupy(session)
+            self._wake(session)
+        for session in self._asked_to_leave():
+            self._wake(session)

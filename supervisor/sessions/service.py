@@ -1,0 +1,319 @@
+"""All that a transport can do. Transports never touch the store or a process themselves."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
+from importlib.metadata import version
+
+import trio
+from trio import to_thread
+
+from longwatch.store import Attachment, catalog, disk, history
+from longwatch.store import errors as store_errors
+from longwatch.store.inbox import Message
+from longwatch.store.layout import check_id
+from longwatch.store.records import new_id, utc_now
+from longwatch.store.uploads import Upload, find_upload
+
+from ..errors import (
+    BadRequestError,
+    BusyError,
+    ConflictError,
+    ForbiddenError,
+    LongwatchError,
+    MissingError,
+    TooLargeError,
+)
+from ..processes import family
+from . import approvals, controls, feed, summaries, views
+from .agent import Ending
+from .registry import Registry
+from .session import Session, end_processes, explain
+from .worker import Worker
+
+KEEPALIVE_SECONDS = 15.0
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (store_errors.InvalidIdError, history.BadOffsetError) as error:
+        raise BadRequestError(str(error)) from None
+    except store_errors.AlreadyExistsError as error:
+        raise ConflictError(str(error)) from None
+    except (store_errors.StoreError, OSError) as error:
+        raise explain(error) from None
+
+
+class Service:
+    def __init__(self, registry: Registry) -> None:
+        self.config = registry.context.config
+        self._registry = registry
+        self._context = registry.context
+        self._layout = registry.context.layout
+        self._version = version("longwatch")
+        self._instance, self._started_at = new_id(), utc_now()
+
+    def ready(self) -> views.Ready:
+        self._registry.check_open()
+        return views.Ready(self._instance)
+
+    async def status(self) -> views.Status:
+        with _explained():
+            stored = len(await to_thread.run_sync(self._layout.session_ids))
+        sessions = self._registry.sessions.values()
+        workers = [session.worker for session in sessions if session.worker]
+        states = Counter(summaries.state_of(worker.ledger) for worker in workers)
+        return views.Status(
+            version=self._version,
+            pid=os.getpid(),
+            instance=self._instance,
+            started_at=self._started_at,
+            state_dir=self.config.state_dir,
+            config=str(self.config.path) if self.config.path else None,
+            default_provider=self.config.default_provider,
+            counts=views.Counts(
+                sessions=stored,
+                agents=sum(1 for worker in workers if worker.agent),
+                running=states["running"],
+                waiting=states["waiting"],
+                queued=sum(len(worker.ledger.inbox.with_status("queued")) for worker in workers),
+            ),
+            repairs=list(self._registry.repairs.copy()),
+            faults={session.id: str(session.fault) for session in sessions if session.fault},
+        )
+
+    # Sessions
+
+    async def create_session(self, request: views.NewSession) -> views.SessionView:
+        session_id = new_id()[:12] if request.id is None else request.id
+        provider = request.provider or self.config.default_provider
+        agent = controls.new_agent(self._context, provider, provider, request.cli_session_id or "")
+        cwd = os.path.expanduser(request.cwd or os.getcwd())
+        if not os.path.isabs(cwd) or not os.path.isdir(cwd):
+            problem = "does not exist" if os.path.isabs(cwd) else "is not an absolute path"
+            raise BadRequestError(f"the directory {cwd[:1000]!r} {problem}")
+        meta = catalog.new_meta(utc_now(), os.path.normpath(cwd), agent.name)
+        with _explained():
+            if owner := await to_thread.run_sync(catalog.owner_of, self._layout, agent):
+                raise ConflictError(f"that conversation already belongs to session {owner}")
+            await to_thread.run_sync(
+                catalog.create_session, self._layout, session_id, meta, [agent]
+            )
+        if agent.cli_session_id:
+            try:
+                with self._session(session_id) as session:
+                    await controls.check_conversation(session)
+            except LongwatchError:
+                await self.remove_session(session_id)
+                raise
+        return await self.get_session(session_id)
+
+    async def list_sessions(
+        self, limit: int, after: str | None, prefix: str, order: summaries.SessionOrder
+    ) -> views.SessionPage:
+        with _explained():
+            page = await to_thread.run_sync(
+                summaries.session_page, self._layout, limit, after, prefix, order
+            )
+        for summary in page.sessions:
+            if session := self._registry.sessions.get(summary.id):
+                summaries.add_live_state(summary, session, self._context.pool)
+        return page
+
+    async def get_session(self, session_id: str) -> views.SessionView:
+        with self._session(session_id) as session:
+            async with session.operation() as worker:
+                summary = await to_thread.run_sync(
+                    summaries.stored_summary, self._layout, session_id
+                )
+                if not summary:
+                    raise MissingError(f"there is no session {session_id}")
+                summaries.add_live_state(summary, session, self._context.pool)
+                return summaries.full_view(summary, worker.ledger)
+
+    async def remove_session(self, session_id: str) -> None:
+        """This works on a damaged session too."""
+        with self._session(session_id) as session, trio.CancelScope(shield=True):
+            session.holds += 1
+            with contextlib.suppress(LongwatchError):
+                async with session.operation() as worker:
+                    await worker.end_agent(Ending("the session was removed", is_fault=False))
+            async with session.lock:
+                session.holds -= 1
+                if session.closed:
+                    raise session.closed.with_traceback(None)
+                await session.drop_worker()
+                with _explained():
+                    await to_thread.run_sync(end_processes, self._layout, session_id)
+                    await to_thread.run_sync(disk.remove_tree, self._layout.session(session_id))
+                session.close(MissingError(f"session {session_id} was removed"))
+
+    async def choose_agent(self, session_id: str, choice: views.AgentChoice) -> views.SessionView:
+        async with self._worker(session_id) as worker:
+            await controls.choose_agent(self._context, worker, choice)
+        return await self.get_session(session_id)
+
+    async def reset(self, session_id: str) -> views.SessionView:
+        async with self._worker(session_id) as worker:
+            await controls.reset(worker)
+        return await self.get_session(session_id)
+
+    async def hand_off(self, session_id: str, request: views.HandoffRequest) -> views.Handoff:
+        async with self._worker(session_id) as worker:
+            return await controls.hand_off(self._context, worker, request.pid)
+
+    # Messages and turns
+
+    async def send(self, session_id: str, request: views.NewMessage) -> views.Receipt:
+        """The message is synced before this returns."""
+        limit = self.config.limits.message_size
+        if (size := len(request.text.encode())) > limit:
+            raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
+        if not request.text.strip() and not request.attachments:
+            raise BadRequestError("the message is empty")
+        names = [
+            item if isinstance(item, str) else item.stored_name for item in request.attachments
+        ]
+        attachments = tuple([await self.find_upload(session_id, name) for name in names])
+        async with self._worker(session_id) as worker:
+            ledger = worker.ledger
+            if request.id and (known := await to_thread.run_sync(ledger.inbox.find, request.id)):
+                return summaries.receipt(known)
+            self._check_room(worker)
+            message = Message(
+                id=request.id or new_id(),
+                at=utc_now(),
+                agent=ledger.meta.active_agent,
+                role=request.role,
+                source=request.source,
+                mode=request.mode,
+                text=request.text,
+                attachments=attachments,
+            )
+            return summaries.receipt(await to_thread.run_sync(ledger.accept, message))
+
+    async def get_message(self, session_id: str, message_id: str) -> views.Receipt:
+        async with self._worker(session_id) as worker:
+            return await _find_message(worker, message_id)
+
+    async def cancel_message(self, session_id: str, message_id: str) -> views.Receipt:
+        async with self._worker(session_id) as worker:
+            ledger, status = worker.ledger, (await _find_message(worker, message_id)).status
+            if status == "queued":
+                await to_thread.run_sync(ledger.cancel, ledger.inbox.open[message_id])
+            elif status != "cancelled":
+                raise ConflictError(f"only a queued message can be cancelled; this one is {status}")
+            return await _find_message(worker, message_id)
+
+    async def stop(self, session_id: str, request: views.StopRequest) -> views.Stopped:
+        with self._session(session_id) as session:
+            return await controls.stop(self._context, session, request)
+
+    async def decide(
+        self, session_id: str, approval_id: str, decision: views.NewDecision, caller: int | None
+    ) -> None:
+        """`caller` is the pid of the process that asks, if it is on this host."""
+        workers = [session.worker for session in self._registry.sessions.values()]
+        runs = {worker.agent.process.run.id for worker in workers if worker and worker.agent}
+        if caller and await to_thread.run_sync(family.belongs_to, caller, runs):
+            raise ForbiddenError("an agent's own process cannot decide an approval")
+        async with self._worker(session_id) as worker:
+            await to_thread.run_sync(
+                approvals.record_decision, worker.ledger, approval_id, decision
+            )
+
+    async def turns(
+        self, session_id: str, limit: int, after: str | None, order: summaries.TurnOrder
+    ) -> views.TurnPage:
+        with self._session(session_id) as session:
+            # Past this end a line may be written and not yet synced.
+            end = (await session.current_view()).end
+            with _explained():
+                return await to_thread.run_sync(
+                    summaries.turn_page, self._layout, session_id, end, limit, after, order
+                )
+
+    async def follow(self, session_id: str, after: str | None) -> AsyncGenerator[list[feed.Item]]:
+        """Batches of events. The first comes at once, and an empty one says that all is well.
+
+        With no `after` it starts at the beginning of the open turn.
+        """
+        with self._session(session_id) as session:
+            view = await session.current_view()
+            cursor = feed.Cursor.parse(after) if after else feed.Cursor(view.end)
+            if cursor.offset > view.end:
+                raise BadRequestError(f"the cursor {cursor} is past the end of this session")
+            is_due = True
+            while True:
+                changed, view = session.changed, session.view or view
+                items: list[feed.Item] = []
+                if cursor.offset < view.end:
+                    with _explained():
+                        items = await to_thread.run_sync(
+                            feed.from_history, self._layout, session_id, cursor, view.end
+                        )
+                    cursor = cursor if items else cursor._replace(offset=view.end)
+                elif view.turn:
+                    items = feed.from_open_turn(view.turn, cursor)
+                if items or is_due:
+                    cursor, is_due = items[-1][0] if items else cursor, False
+                    yield items
+                elif session.closed:
+                    return
+                else:
+                    with trio.move_on_after(KEEPALIVE_SECONDS) as waiting:
+                        await changed.wait()
+                    is_due = waiting.cancelled_caught
+
+    # Attachments
+
+    async def upload(
+        self, session_id: str, name: str, mime: str, chunks: AsyncIterable[bytes]
+    ) -> Attachment:
+        limit = self.config.limits.upload_size
+        with _explained():
+            upload = await to_thread.run_sync(Upload, self._layout, session_id, name, mime)
+            with contextlib.closing(upload):
+                async for chunk in chunks:
+                    if upload.size + len(chunk) > limit:
+                        raise TooLargeError(f"the file is over the limit of {limit}")
+                    await to_thread.run_sync(upload.write, chunk)
+                return await to_thread.run_sync(upload.finish)
+
+    async def find_upload(self, session_id: str, stored_name: str) -> Attachment:
+        with _explained():
+            return await to_thread.run_sync(find_upload, self._layout, session_id, stored_name)
+
+    @contextlib.contextmanager
+    def _session(self, session_id: str) -> Iterator[Session]:
+        with _explained():
+            check_id(session_id)
+        if (
+            session_id not in self._registry.sessions
+            and not self._layout.session(session_id).is_dir()
+        ):
+            raise MissingError(f"there is no session {session_id}")
+        with self._registry.use(session_id) as session:
+            yield session
+
+    @contextlib.asynccontextmanager
+    async def _worker(self, session_id: str) -> AsyncIterator[Worker]:
+        with self._session(session_id) as session:
+            async with session.operation() as worker:
+                yield worker
+
+    def _check_room(self, worker: Worker) -> None:
+        pool, waiting = self.config.pool, self._context.pool.waiting
+        if len(worker.ledger.inbox.open) >= pool.max_queue:
+            raise BusyError(f"this session's queue is full (pool.max_queue is {pool.max_queue})")
+        if not worker.has_work and waiting >= pool.max_waiting:
+            raise BusyError(f"{waiting} sessions already wait for an agent (pool.max_waiting)")
+
+
+async def _find_message(worker: Worker, message_id: str) -> views.Receipt:
+    if progress := await to_thread.run_sync(worker.ledger.inbox.find, message_id):
+        return summaries.receipt(progress)
+    raise MissingError(f"session {worker.id} has no message {message_id[:200]!r}")

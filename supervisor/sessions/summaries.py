@@ -1,0 +1,144 @@
+"""Describes sessions and their history to clients."""
+
+import os
+from itertools import islice
+from typing import Literal
+
+import msgspec
+
+from longwatch.store import Layout, catalog, history
+from longwatch.store.errors import NotFoundError, StoreError
+from longwatch.store.inbox import Progress
+from longwatch.store.ledger import Ledger
+
+from ..errors import BadRequestError
+from . import feed, views
+from .pool import Pool
+from .session import Session, explain
+
+TITLE_CHARS = 80
+QUEUED_TEXT_CHARS = 1000
+MAX_PAGE_CHARS = 8 * 1024 * 1024
+
+SessionOrder = Literal["id", "recent"]
+TurnOrder = Literal["oldest", "newest"]
+
+
+def state_of(ledger: Ledger) -> views.State:
+    turn = ledger.view.turn
+    if turn and turn.undecided():
+        return "waiting"
+    if turn or ledger.inbox.with_status("sent", "running"):
+        return "running"
+    return "queued" if ledger.inbox.open else "idle"
+
+
+def receipt(progress: Progress) -> views.Receipt:
+    status = "running" if progress.status == "sent" else progress.status
+    return views.Receipt(progress.id, status, progress.turn_id or None)
+
+
+def stored_summary(layout: Layout, session_id: str) -> views.SessionSummary | None:
+    """What the files say, at a cost that does not grow with the history. It blocks."""
+    summary = views.SessionSummary(id=session_id)
+    try:
+        meta = catalog.read_meta(layout, session_id)
+        summary.agent, summary.cwd = meta.active_agent, meta.cwd
+        summary.created_at = summary.last_active = meta.created_at
+        for agent in catalog.read_agents(layout, session_id):
+            if agent.name == meta.active_agent:
+                summary.provider = agent.provider
+        for line in islice(history.forwards(layout, session_id), 3):
+            if line.record.role == "user" and not summary.title:
+                summary.title = " ".join(line.record.text.split())[:TITLE_CHARS]
+        for line in islice(history.backwards(layout, session_id), 1):
+            summary.last_active = line.record.ts
+        if answer := history.last_answer(layout, session_id):
+            summary.usage = answer.session_usage
+    except NotFoundError:
+        return None
+    except (StoreError, OSError) as error:
+        summary.error = str(explain(error))
+    return summary
+
+
+def add_live_state(summary: views.SessionSummary, session: Session, pool: Pool) -> None:
+    if session.fault:
+        summary.error = str(session.fault)
+    if worker := session.worker:
+        process = worker.agent.process.record.process if worker.agent else None
+        summary.pid = process.pid if process else None
+        summary.state = state_of(worker.ledger)
+        summary.queued = len(worker.ledger.inbox.with_status("queued"))
+        summary.handed_off = worker.ledger.meta.handed_to is not None
+        summary.place = pool.place(session.id)
+
+
+def full_view(summary: views.SessionSummary, ledger: Ledger) -> views.SessionView:
+    end, turn = ledger.view
+    events, _, text = turn.since() if turn else ([], 0, "")
+    return views.SessionView(
+        **msgspec.structs.asdict(summary),
+        partial_text=text,
+        events=events,
+        approvals=[
+            views.Approval(
+                asked.approval_id, asked.at, asked.tool_name, asked.text, asked.questions
+            )
+            for asked in (turn.undecided() if turn else ())
+        ],
+        queue=[
+            views.QueuedMessage(m.id, m.at, m.source, m.mode, m.text[:QUEUED_TEXT_CHARS])
+            for m in ledger.inbox.with_status("queued")
+        ],
+        agents=[views.AgentView(a.name, a.provider, a.cli_session_id) for a in ledger.agents],
+        cursor=str(feed.Cursor(end, len(events), len(text))),
+    )
+
+
+def session_page(
+    layout: Layout, limit: int, after: str | None, prefix: str, order: SessionOrder
+) -> views.SessionPage:
+    """It blocks."""
+    ids = [name for name in layout.session_ids() if name.startswith(prefix)]
+    keys = {_recency_key(layout, name) if order == "recent" else name: name for name in ids}
+    later = sorted(key for key in keys if after is None or key > after)
+    summaries = (stored_summary(layout, keys[key]) for key in later[:limit])
+    following = later[limit - 1] if len(later) > limit else None
+    return views.SessionPage([summary for summary in summaries if summary], following)
+
+
+def turn_page(
+    layout: Layout,
+    session_id: str,
+    end: int | None,
+    limit: int,
+    after: str | None,
+    order: TurnOrder,
+) -> views.TurnPage:
+    """It blocks. `after` and `next` are offsets in the file, so any page costs the same."""
+    catalog.read_meta(layout, session_id)
+    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
+        raise BadRequestError(f"after={after[:60]!r} is not the `next` of a page of turns")
+    if order == "oldest":
+        lines = history.forwards(layout, session_id, int(after or 0), end)
+    else:
+        lines = history.backwards(layout, session_id, int(after) if after else end)
+    page, weight = views.TurnPage([], None), 0
+    for line in lines:
+        if len(page.turns) == limit or weight > MAX_PAGE_CHARS:
+            page.next = str(line.start if order == "oldest" else line.end)
+            break
+        page.turns.append(history.whole(layout, session_id, line.record))
+        weight += feed.weigh(page.turns[-1])
+    return page
+
+
+def _recency_key(layout: Layout, session_id: str) -> str:
+    for name in ("conversation.jsonl", ""):
+        try:
+            changed = os.stat(f"{layout.sessions}/{session_id}/{name}").st_mtime_ns
+        except OSError:
+            continue
+        return f"{10**19 - changed:019}.{session_id}"
+    return session_id

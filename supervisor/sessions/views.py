@@ -1,0 +1,164 @@
+"""What clients send and see. The HTTP API's schemas are made from these."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from longwatch.parsers import Question, Usage
+from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
+from longwatch.store.inbox import Mode
+from longwatch.store.records import Outcome
+
+MAX_ATTACHMENTS = 20
+
+# idle:    no turn, and no message waiting
+# queued:  a message waits for a free slot, for its agent to start, or for a handoff to end
+# running: the agent has a message, or is in a turn of its own
+# waiting: the turn waits for a person's approval or answer
+State = Literal["idle", "queued", "running", "waiting"]
+MessageStatus = Literal["queued", "running"] | Outcome
+Label = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+Note = Annotated[str, Meta(max_length=10_000)]
+
+
+class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class NewSession(Request, frozen=True, kw_only=True):
+    id: str | None = None
+    provider: str | None = None
+    cwd: str | None = None
+    cli_session_id: Label | None = None  # a conversation that was begun in the CLI, to adopt
+
+
+class NewMessage(Request, frozen=True, kw_only=True):
+    text: str
+    id: Label | None = None
+    source: Label = "api"
+    role: Literal["user", "system"] = "user"
+    mode: Mode = "queue"
+    # What an upload returned, or only its `stored_name`.
+    attachments: Annotated[tuple[str | Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)] = ()
+
+
+class NewDecision(Request, frozen=True, kw_only=True):
+    decision: Literal["allow", "allow_session", "deny"]
+    reason: Note | None = None
+    answers: dict[str, Note] | None = None
+    by: Label = "api"
+
+
+class StopRequest(Request, frozen=True, kw_only=True):
+    all: bool = False  # cancel the queue as well
+    by: Label = "api"
+
+
+class AgentChoice(Request, frozen=True, kw_only=True):
+    name: str
+    provider: str | None = None  # for an agent that is new; left out, it is the name
+
+
+class HandoffRequest(Request, frozen=True, kw_only=True):
+    pid: Annotated[int, Meta(ge=1, lt=2**31)]  # has the conversation for as long as it lives
+
+
+class Handoff(Struct):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+
+
+class Receipt(Struct):
+    id: str
+    status: MessageStatus
+    turn_id: str | None = None
+
+
+class QueuedMessage(Struct):
+    id: str
+    at: datetime
+    source: str
+    mode: Mode
+    text: str  # its start, if it is long
+
+
+class Approval(Struct):
+    id: str
+    at: datetime | None
+    tool_name: str
+    detail: str
+    questions: tuple[Question, ...]
+
+
+class AgentView(Struct):
+    name: str
+    provider: str
+    cli_session_id: str
+
+
+class SessionSummary(Struct, kw_only=True):
+    id: str
+    state: State = "idle"
+    pid: int | None = None
+    title: str = ""
+    agent: str = ""
+    provider: str = ""
+    cwd: str = ""
+    created_at: datetime | None = None
+    last_active: datetime | None = None
+    queued: int = 0
+    place: int | None = None  # in the line for a free slot, from 1
+    usage: Usage | None = None
+    handed_off: bool = False
+    error: str | None = None  # why the session cannot work at present
+
+
+class SessionView(SessionSummary, kw_only=True):
+    partial_text: str
+    events: list[TurnEvent]
+    approvals: list[Approval]
+    queue: list[QueuedMessage]
+    agents: list[AgentView]
+    cursor: str
+
+
+class SessionPage(Struct):
+    sessions: list[SessionSummary]
+    next: str | None
+
+
+class TurnPage(Struct):
+    turns: list[ConversationTurn]
+    next: str | None
+
+
+class Stopped(Struct):
+    stopped: bool  # False if there was nothing to stop
+    cancelled: list[str]
+
+
+class Ready(Struct):
+    instance: str  # new at each restart, which keeps the pid
+
+
+class Counts(Struct):
+    sessions: int
+    agents: int
+    running: int
+    waiting: int
+    queued: int  # messages
+
+
+class Status(Struct, kw_only=True):
+    version: str
+    pid: int
+    instance: str
+    started_at: datetime
+    state_dir: str
+    config: str | None
+    default_provider: str
+    counts: Counts
+    repairs: list[Repair]  # the latest of this boot
+    faults: dict[str, str]  # by session

@@ -1,0 +1,211 @@
+"""A session whose files are open: it recovers, starts agents, and hands them messages.
+
+A worker keeps nothing that is not on disk or cheap to lose. On any fault the session drops it and
+opens another, by the same path as at boot.
+"""
+
+import math
+
+import structlog
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.parsers import AgentError
+from longwatch.store import Repair, disk
+from longwatch.store.inbox import Message
+from longwatch.store.ledger import Ledger
+from longwatch.store.runs import list_runs
+from longwatch.store.store import CRASH_REASON
+
+from ..errors import CannotStartError
+from ..processes import family
+from ..processes.process import AgentProcess
+from . import launch
+from .agent import Agent, Ending
+from .context import Alarm, Context
+
+START_BACKOFF_SECONDS = (0.25, 1.0)  # after these, the next failure is the message's
+SYNC_SECONDS = 0.7  # a power cut may cost the last second of an open turn
+HANDOFF_POLL_SECONDS = 0.25
+
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, context: Context, ledger: Ledger, alarm: Alarm) -> None:
+        self.id = ledger.session_id
+        self.ledger = ledger
+        self.agent: Agent | None = None
+        self.start_failure: AgentError | None = None
+        self._context, self._alarm = context, alarm
+        self._failing, self._failed_starts = "", 0  # which message, and how often
+        self._not_before = -math.inf
+        self._sync_at: float | None = None
+
+    async def recover(self) -> None:
+        """Adopt the agent that the last worker left, or store what it had said and clear up."""
+        ledger = self.ledger
+        await to_thread.run_sync(ledger.open)
+        await to_thread.run_sync(disk.sweep, ledger.layout.runs(self.id))
+        for run in list_runs(ledger.layout, self.id):
+            # There is at most one: a run is removed before the next is made.
+            await self.end_agent(Ending("another agent took its place"))
+            if not (record := await to_thread.run_sync(run.read)):
+                await to_thread.run_sync(run.remove)
+                continue
+            await self._adopt(AgentProcess(run, record))
+        unknown = ledger.inbox.with_status("sent")
+        if not self.agent and (unknown or ledger.view.turn or ledger.inbox.with_status("running")):
+            await to_thread.run_sync(ledger.fail, unknown, "interrupted", CRASH_REASON)
+            self._report("a turn was in flight and has no agent", "recovered it as truncated")
+
+    async def _adopt(self, process: AgentProcess) -> None:
+        agent = self.agent = Agent(self._context, self.ledger, self._alarm, process)
+        if agent.exited:
+            await self.end_agent(Ending())
+            return
+        self._context.pool.occupy(self.id)
+        await agent.catch_up()
+        if not agent.parser.ready:
+            # How much of the handshake it got is unknown, and it has nothing to lose.
+            await self.end_agent(Ending("the daemon restarted", is_fault=False))
+            return
+        await to_thread.run_sync(process.keep_reserve)
+        process.resume()  # in case it was paused for a full disk
+        if self.ledger.inbox.with_status("sent"):
+            agent.probe()
+        pid = process.record.process and process.record.process.pid
+        self._report(f"agent process {pid} had no daemon", "adopted it")
+
+    async def close(self) -> None:
+        """Let go of the files. The agent lives on."""
+        if self.agent:
+            self.agent.close()
+        await to_thread.run_sync(self.ledger.close)
+
+    @property
+    def has_work(self) -> bool:
+        ledger = self.ledger
+        return bool(self.agent or ledger.inbox.open or ledger.view.turn or ledger.meta.handed_to)
+
+    async def step(self, *, held: bool) -> None:
+        """Look at everything once, do what is due, and set the alarm for what is not yet."""
+        if self.agent and (ending := await self.agent.tend()):
+            await self.end_agent(ending)
+        await self._check_handoff()
+        queue = self.ledger.inbox.with_status("queued")
+        may_start = self._context.accepting and not held and not self.ledger.meta.handed_to
+        if self.agent and self.agent.busy:
+            if may_start:
+                await self._steer(self.agent, queue)
+        elif queue and may_start:
+            await self._start(queue[0])
+        await self._retire_if_idle(is_needed=bool(queue) or held)
+        if self.agent:
+            await self.agent.flush()
+        await self._sync_if_due()
+
+    async def end_agent(self, ending: Ending) -> None:
+        if not (agent := self.agent):
+            return
+        failure = await agent.finish(ending)
+        self.agent = None
+        agent.close()
+        log.info("agent ended", session=self.id, run=agent.process.run.id)
+        self._alarm.ring()
+        self.start_failure = failure
+        if failure and failure.kind != "conversation_lost":
+            await self._count_failed_start(failure)
+
+    async def spawn(self, agent_name: str) -> Agent:
+        config = self._context.config
+        process = await to_thread.run_sync(launch.launch, config, self.ledger, agent_name)
+        agent = self.agent = Agent(self._context, self.ledger, self._alarm, process)
+        self._context.pool.occupy(self.id)
+        agent.greet()
+        pid = process.record.process and process.record.process.pid
+        log.info("agent started", session=self.id, provider=process.record.provider, pid=pid)
+        return agent
+
+    async def _start(self, message: Message) -> None:
+        agent = self.agent
+        if agent and agent.name != message.agent:
+            await self.end_agent(Ending("another agent took over", is_fault=False))
+        elif agent and agent.is_outdated and not agent.parser.background_tasks:
+            await self.end_agent(Ending("its settings changed", is_fault=False))
+        if not self.agent:
+            if not self._alarm.passed(self._not_before) or not self._context.pool.acquire(self.id):
+                return
+            try:
+                await self.spawn(message.agent)
+            except CannotStartError as error:
+                await self._fail(message, str(error))
+        # Ending the last agent may have put an earlier message back, so look again.
+        queue = self.ledger.inbox.with_status("queued")
+        if self.agent and self.agent.can_take_message and queue[0] is message:
+            await self.agent.deliver(message)
+
+    async def _steer(self, agent: Agent, queue: list[Message]) -> None:
+        turn = self.ledger.view.turn
+        if not (turn and agent.parser.in_turn):
+            return
+        for message in queue:
+            wants_to = message.mode == "steer" and message.agent == agent.name
+            has_tried = self.ledger.inbox.progress[message.id].steered
+            if wants_to and not has_tried and not turn.stop and agent.can_take_message:
+                await agent.deliver(message)
+
+    async def _count_failed_start(self, failure: AgentError) -> None:
+        if not (queue := self.ledger.inbox.with_status("queued")):
+            return
+        if self._failing != queue[0].id:
+            self._failing, self._failed_starts = queue[0].id, 0
+        log.warning("agent failed to start", session=self.id, attempt=self._failed_starts + 1)
+        if self._failed_starts < len(START_BACKOFF_SECONDS):
+            self._not_before = trio.current_time() + START_BACKOFF_SECONDS[self._failed_starts]
+            self._failed_starts += 1
+        else:
+            attempts = self._failed_starts + 1
+            await self._fail(
+                queue[0], f"could not start, in {attempts} attempts: {failure.message}"
+            )
+
+    async def _fail(self, message: Message, reason: str) -> None:
+        await to_thread.run_sync(self.ledger.fail, [message], "failed", reason, "start")
+        self._alarm.ring()
+
+    async def _retire_if_idle(self, *, is_needed: bool) -> None:
+        agent, pool = self.agent, self._context.pool
+        if agent:
+            is_idle = not (agent.busy or agent.parser.background_tasks or is_needed)
+            pool.set_idle(self.id, is_idle)
+            if not is_idle:
+                agent.idle_since = None
+                return
+            agent.idle_since = agent.idle_since or trio.current_time()
+            timeout = self._context.config.pool.idle_timeout
+            if not (self._alarm.passed(agent.idle_since + timeout) or pool.wants_back(self.id)):
+                return
+            await self.end_agent(Ending("it was idle", is_fault=False))
+        if not is_needed or self.ledger.meta.handed_to:
+            pool.release(self.id)
+
+    async def _check_handoff(self) -> None:
+        meta = self.ledger.meta
+        if meta.handed_to and family.is_alive(meta.handed_to):
+            self._alarm.ring_in(HANDOFF_POLL_SECONDS)
+        elif meta.handed_to:
+            await to_thread.run_sync(self.ledger.save_meta, replace(meta, handed_to=None))
+
+    async def _sync_if_due(self) -> None:
+        if not self.ledger.has_unsynced:
+            self._sync_at = None
+            return
+        self._sync_at = self._sync_at or trio.current_time() + SYNC_SECONDS
+        if self._alarm.passed(self._sync_at):
+            self._sync_at = None
+            await to_thread.run_sync(self.ledger.sync)
+
+    def _report(self, fault: str, action: str) -> None:
+        self._context.report(Repair(self.id, fault, action))
