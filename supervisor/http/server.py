@@ -16,7 +16,7 @@ import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 CLOSE_GRACE_SECONDS = 0.5
 KEEP_ALIVE_SECONDS = 60
@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 class Server:
     def __init__(self, app: ASGIApp, peer_pid: Callable[[socket.socket], int | None]) -> None:
-        self._app = ASGIWrapper(cast(Any, app))
+        self._app = ASGIWrapper(cast(Any, _discarding_unread_bodies(app)))
         self._peer_pid = peer_pid
         self._config = hypercorn.config.Config()
         self._config.include_server_header = False
@@ -66,3 +66,25 @@ class Server:
             log.warning("connection failed", exc_info=True)
         finally:
             self._streams.discard(stream)
+
+
+def _discarding_unread_bodies(app: ASGIApp) -> ASGIApp:
+    """hypercorn cannot finish a response while its queue is full of a body that we refused."""
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def discard() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        async def send_and_discard(message: Message) -> None:
+            if message["type"] != "http.response.body" or message.get("more_body"):
+                await send(message)
+                return
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(discard)
+                await send(message)
+                nursery.cancel_scope.cancel()
+
+        await app(scope, receive, send_and_discard)
+
+    return wrapped

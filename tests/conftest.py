@@ -1,0 +1,42 @@
+import json
+import threading
+
+import pytest
+from hypothesis import settings
+
+from tests.support import model_server
+from tests.support.site import Site
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model():
+    with model_server.Server(("127.0.0.1", 0), model_server.Handler) as server:
+        server.handle_error = lambda *_: None  # the tests kill its clients on purpose
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def site(model):
+    """Not yet started, so that a test can change the config first."""
+    site = Site(f"http://127.0.0.1:{model.server_port}")
+    yield site
+    site.close()
+
+
+@pytest.fixture(params=["claude", "codex"])
+def cli(request):
+    """Runs a test once with each real CLI."""
+    return request.param
+
+
+@pytest.fixture
+def model_server_log(model, tmp_path):
+    """A function that gives the requests that the model has had during this test."""
+    model.request_log = path = tmp_path / "requests.jsonl"
+    yield lambda: [json.loads(line)["body"] for line in path.read_text().splitlines()]
+    model.request_log = None

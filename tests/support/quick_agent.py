@@ -1,0 +1,127 @@
+"""A scripted agent that speaks claude's protocol, starts at once, and can misbehave on request.
+
+Each prompt that it begins is appended to $QUICK_LOG, so a test can tell what really ran.
+The last line of a prompt picks the reply:
+
+    count N [MS]   "1 2 ... N" as N deltas
+    gate FILE      "before", then " after" once FILE exists
+    length         the length of the prompt
+    raw HEX        these bytes on stdout, then "ok"
+    huge MB        one line of that size
+    die CODE       "last words", a line on stderr, and exit
+    deaf           "going deaf", then ignore stdin and SIGTERM
+    unknown        a request of an unknown kind; the reply is the subtype of the answer
+    eat MB         "eating", then hold that much memory in a child
+"""
+
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+
+OUTPUT = threading.Lock()
+PROMPTS, RESPONSES = queue.Queue(), queue.Queue()
+INTERRUPTED, DEAF = threading.Event(), threading.Event()
+SESSION = sys.argv[sys.argv.index("--resume") + 1] if "--resume" in sys.argv else str(uuid.uuid4())
+
+
+def write(data):
+    with OUTPUT:
+        while data:
+            data = data[os.write(1, data) :]
+
+
+def emit(**line):
+    write(json.dumps(line).encode() + b"\n")
+
+
+def listen():
+    for line in sys.stdin.buffer:
+        try:
+            message = json.loads(line)
+        except ValueError:
+            os._exit(1)  # as claude does
+        if DEAF.is_set():
+            continue
+        if message["type"] == "user":
+            emit(type="command_lifecycle", command_uuid=message["uuid"], state="queued")
+            PROMPTS.put(message)
+        elif message["type"] == "control_response":
+            RESPONSES.put(message["response"])
+        else:
+            if message["request"]["subtype"] == "interrupt":
+                INTERRUPTED.set()
+            response = {"subtype": "success", "request_id": message["request_id"]}
+            emit(type="control_response", response=response)
+
+
+def reply(prompt):
+    word, _, rest = prompt.rpartition("\n")[2].partition(" ")
+    if word == "count":
+        count, _, delay = rest.partition(" ")
+        for number in range(1, int(count) + 1):
+            if delay:
+                time.sleep(float(delay) / 1000)
+            yield f" {number}" if number > 1 else "1"
+    elif word == "gate":
+        yield "before"
+        while not os.path.exists(rest) and not INTERRUPTED.is_set():
+            time.sleep(0.005)
+        yield " after"
+    elif word == "length":
+        yield str(len(prompt))
+    elif word == "raw":
+        write(bytes.fromhex(rest))
+        yield "ok"
+    elif word == "huge":
+        yield "start"
+        write(b"x" * (int(rest) << 20) + b"\n")
+    elif word == "die":
+        yield "last words"
+        os.write(2, b"\x1b[31mout of cheese\x1b[0m\n")
+        os._exit(int(rest))
+    elif word == "deaf":
+        DEAF.set()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        yield "going deaf"
+        threading.Event().wait()
+    elif word == "unknown":
+        emit(type="control_request", request_id="new", request={"subtype": "from_the_future"})
+        yield RESPONSES.get()["subtype"]
+    elif word == "eat":
+        yield "eating"
+        hold = f"import time; held = b'x' * ({rest} << 20); time.sleep(600)"
+        subprocess.run([sys.executable, "-c", hold])
+    else:
+        yield f"You said: {prompt}"
+
+
+def main():
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        message = PROMPTS.get()
+        content = message["message"]["content"]
+        prompt = content if isinstance(content, str) else content[-1]["text"]
+        INTERRUPTED.clear()
+        emit(type="command_lifecycle", command_uuid=message["uuid"], state="started")
+        emit(type="system", subtype="init", session_id=SESSION)
+        with open(os.environ["QUICK_LOG"], "a") as log:
+            log.write(json.dumps([os.environ["LONGWATCH_SESSION"], prompt[:200]]) + "\n")
+        said = []
+        for text in reply(prompt):
+            if INTERRUPTED.is_set():
+                break
+            said.append(text)
+            delta = {"type": "text_delta", "text": text}
+            emit(type="stream_event", event={"type": "content_block_delta", "delta": delta})
+        emit(type="assistant", message={"content": [{"type": "text", "text": "".join(said)}]})
+        reason = "aborted_streaming" if INTERRUPTED.is_set() else "completed"
+        emit(type="result", is_error=INTERRUPTED.is_set(), terminal_reason=reason)
+
+
+main()

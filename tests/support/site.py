@@ -1,0 +1,312 @@
+"""One throwaway installation: a HOME, a config, a state directory and a real daemon.
+
+Its environment is built from nothing, and its PATH has no agent CLI on it. The only ones that can
+run are the project's own test dependencies, against the scripted model on loopback.
+"""
+
+import contextlib
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx2
+import psutil
+
+from tests.support import model_server
+
+PATIENCE = 40  # seconds; only a failing test waits this long
+LONGWATCH = str(Path(sys.executable).with_name("longwatch"))
+FINAL = ("answered", "failed", "cancelled", "interrupted")
+TOOLS = ("sh", "bash", "cat", "sleep", "touch", "env", "setsid", "git", "seq", "ls", "nohup", "id")
+
+
+def package_file(package, path):
+    return str(Path(importlib.util.find_spec(package).origin).parent / path)
+
+
+CLAUDE = package_file("claude_agent_sdk", "_bundled/claude")
+CODEX = package_file("codex_cli_bin", "bin/codex")
+QUICK = [sys.executable, "-IS", str(Path(__file__).with_name("quick_agent.py"))]
+
+
+def eventually(check, what="the condition"):
+    """For what no event announces, such as another process's state."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def counted(n):
+    return " ".join(map(str, range(1, n + 1)))
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def merge(into, changes):
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            merge(into[key], value)
+        else:
+            into[key] = value
+
+
+class Site:
+    def __init__(self, model_url):
+        self.root = Path(tempfile.mkdtemp(prefix="lw")).resolve()  # short, for the socket's sake
+        self.home, self.work, self.bin = (self.root / name for name in ("home", "work", "bin"))
+        self.config = self.root / "config.toml"
+        self.log_file = self.root / "daemon.log"
+        for directory in (self.home / ".codex", self.work, self.bin):
+            directory.mkdir(parents=True)
+        for tool in TOOLS:
+            if found := shutil.which(tool, path=os.defpath):
+                (self.bin / tool).symlink_to(found)
+        (self.home / ".codex/config.toml").write_text(model_server.codex_config(model_url))
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": str(self.bin),
+            "SHELL": str(self.bin / "bash"),
+            "LANG": "C.UTF-8",
+            "LONGWATCH_CONFIG": str(self.config),
+        }
+        self.settings = {}
+        self.configure(
+            state_dir=str(self.root / "state"),
+            default_provider="quick",
+            providers={
+                "claude": {"command": [CLAUDE], "env": model_server.cli_env("claude", model_url)},
+                "codex": {
+                    "command": [CODEX],
+                    "env": model_server.cli_env("codex", model_url),
+                    "sandbox": "danger-full-access",  # not every CI machine can make a sandbox
+                },
+                "quick": {
+                    "type": "claude",
+                    "command": QUICK,
+                    "env": {"QUICK_LOG": str(self.root / "quick.log")},
+                },
+            },
+        )
+        self.daemon = None
+        self._children = []
+
+    def configure(self, **changes):
+        merge(self.settings, changes)
+        self.config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in self.settings.items()))
+        self.state = Path(self.settings["state_dir"])
+        self.http = httpx2.Client(
+            transport=httpx2.HTTPTransport(
+                uds=str(self.state / "daemon.sock"),
+                verify=False,  # there is no TLS here, and loading certificates is slow
+                limits=httpx2.Limits(max_keepalive_connections=0),
+            ),
+            base_url="http://localhost/v1",
+            timeout=PATIENCE,
+            trust_env=False,
+        )
+        return self
+
+    def provider(self, name, **settings):
+        return self.configure(providers={name: settings})
+
+    # The daemon
+
+    def start(self, command=(LONGWATCH,)):
+        with self.log_file.open("ab") as log:
+            self.daemon = self.spawn("serve", command=command, stdout=log, stderr=log)
+        eventually(self._is_ready, "the daemon")
+        return self
+
+    def _is_ready(self):
+        assert self.daemon.poll() is None, self.log_file.read_text()
+        with contextlib.suppress(httpx2.TransportError):
+            return self.http.get("/ready").is_success
+        return False
+
+    def kill(self):
+        self.daemon.kill()
+        self.daemon.wait()
+
+    def crash_and_start(self):
+        self.kill()
+        self.start()
+
+    def shut_down(self):
+        self.daemon.terminate()
+        assert self.daemon.wait(PATIENCE) == 0, self.log_file.read_text()
+
+    def logs(self, event=None):
+        lines = [json.loads(line) for line in self.log_file.read_text().splitlines()]
+        return [line for line in lines if event in (None, line["event"])]
+
+    def repairs(self):
+        return [f"{r['fault']}; {r['action']}" for r in self.get("/status")["repairs"]]
+
+    # Its clients
+
+    def spawn(self, *arguments, command=(LONGWATCH,), **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {"env": self.env, "cwd": self.work} | pipes | options
+        self._children.append(subprocess.Popen([*command, *map(str, arguments)], **options))
+        return self._children[-1]
+
+    def cli(self, *arguments, ok=True, input=b"", **options):
+        process = self.spawn(*arguments, stdin=subprocess.PIPE, **options)
+        out, err = (data.decode() for data in process.communicate(input, PATIENCE))
+        assert "Traceback" not in err, err
+        assert (process.returncode == 0) == ok, (process.returncode, out, err)
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def get(self, path, **params):
+        response = self.http.get(path, params=params)
+        assert response.is_success, response.text
+        return response.json()
+
+    def post(self, path, **body):
+        response = self.http.post(path, json=body)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def session(self, provider="quick", **body):
+        created = self.post("/sessions", **{"provider": provider, "cwd": str(self.work)} | body)
+        return Session(self, created["id"])
+
+    # What ran
+
+    def prompts_run(self, session):
+        path = self.root / "quick.log"
+        lines = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+        return [prompt for owner, prompt in lines if owner == session.id]
+
+    def processes(self):
+        """All that this site started, known by its own HOME."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get("HOME") == str(self.home) and is_alive(process.pid):
+                    found.append(process)
+        return found
+
+    def close(self):
+        def none_left():
+            left = self.processes()
+            for process in left:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            return not left
+
+        eventually(none_left, "the test's processes to end")
+        for child in self._children:
+            with child:
+                child.kill()
+        log = self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+        print(log[-6000:])  # pytest shows it if the test failed
+        shutil.rmtree(self.root, ignore_errors=True)
+        assert "Traceback" not in log, log[log.find("Traceback") :][:4000]
+
+
+class Session:
+    def __init__(self, site, session_id):
+        self.site, self.id = site, session_id
+        self.path = f"/sessions/{session_id}"
+
+    @property
+    def directory(self):
+        return self.site.state / "sessions" / self.id
+
+    def get(self):
+        return self.site.get(self.path)
+
+    def post(self, route, **body):
+        return self.site.post(f"{self.path}/{route}", **body)
+
+    def try_post(self, route, **body):
+        return self.site.http.post(f"{self.path}/{route}", json=body)
+
+    def send(self, text, **more):
+        return self.post("messages", text=text, **more)["id"]
+
+    def status(self, message_id):
+        return self.site.get(f"{self.path}/messages/{message_id}")["status"]
+
+    def turns(self, role=None):
+        turns, after = [], {}
+        while after is not None:
+            page = self.site.get(f"{self.path}/turns", **after)
+            turns += page["turns"]
+            after = page["next"] and {"after": page["next"]}
+        return [turn for turn in turns if role in (None, turn["role"])]
+
+    def answer(self, message_id):
+        """Wait for the turn that ends the message."""
+        with self.events("0") as events:
+            turns = (event["turn"] for _, event in events if "turn" in event)
+            return next(
+                t for t in turns if t.get("status") and message_id in t.get("message_ids", ())
+            )
+
+    def ask(self, text, **more):
+        return self.answer(self.send(text, **more))
+
+    def until(self, check):
+        return eventually(lambda: (snapshot := self.get()) and check(snapshot) and snapshot)
+
+    def until_text(self, text):
+        return self.until(lambda snapshot: text in snapshot["partial_text"])
+
+    def approval(self):
+        return self.until(lambda snapshot: snapshot["approvals"])["approvals"][0]
+
+    def decide(self, approval, decision="allow", **more):
+        return self.post(f"approvals/{approval['id']}", decision=decision, **more)
+
+    def kill_agent(self):
+        pid = self.get()["pid"]
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not is_alive(pid))
+
+    @contextlib.contextmanager
+    def events(self, after=None):
+        headers = {"Last-Event-ID": after} if after else {}
+        with self.site.http.stream("GET", f"{self.path}/events", headers=headers) as response:
+            assert response.is_success, response.read()
+            yield read_events(response)
+
+
+def read_events(response):
+    buffer, deadline = b"", time.monotonic() + PATIENCE
+    for chunk in response.iter_bytes():
+        *frames, buffer = (buffer + chunk).split(b"\n\n")
+        for frame in frames:
+            if not frame.startswith(b":"):
+                position, data = frame.split(b"\n")
+                yield (
+                    position.removeprefix(b"id: ").decode(),
+                    json.loads(data.removeprefix(b"data: ")),
+                )
+                deadline = time.monotonic() + PATIENCE
+        assert time.monotonic() < deadline, "gave up waiting for an event"
+
+
+def trace(turn, *kinds):
+    return [event for event in turn.get("events", ()) if event["type"] in kinds]
