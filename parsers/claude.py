@@ -311,9 +311,14 @@ def _describe(tool: str, tool_input: Json) -> tuple[str, str]:
 
 
 def _diff(path: str, old: str, new: str) -> str:
-    removed = [f"-{line}" for line in old.splitlines()]
-    added = [f"+{line}" for line in new.splitlines()]
+    removed = [f"-{line}" for line in _lines(old)]
+    added = [f"+{line}" for line in _lines(new)]
     return "\n".join([f"--- {path}", f"+++ {path}", *removed, *added])
+
+
+def _lines(text: str) -> list[str]:
+    # Not `splitlines`, which would hide a carriage return from the person who approves it.
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def _questions(tool_input: Json) -> tuple[Question, ...]:

@@ -27,9 +27,12 @@ def sync_directory(path: Path) -> None:
 
 def make_directory(path: Path) -> None:
     """Make it and any missing parents, private and durable."""
-    if not path.is_dir():
+    if not path.parent.is_dir():
         make_directory(path.parent)
+    if not path.is_dir():
         path.mkdir(DIRECTORY_MODE, exist_ok=True)
+    # Also if it was there: whoever made it may have died before this step.
+    with contextlib.suppress(PermissionError):  # a parent that we may not read is not of our making
         sync_directory(path.parent)
 
 

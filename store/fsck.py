@@ -3,7 +3,6 @@
 Whatever a repair takes out of a file is kept in the session's `removed/`.
 """
 
-import os
 import stat
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -20,6 +19,7 @@ from .jsonl import Reader
 from .jsonl.header import decode_header, new_header
 from .jsonl.writer import take_lock
 from .layout import Layout
+from .open_turn import TurnStart
 from .records import ConversationTurn, InflightEntry, new_id, utc_now
 from .runs import RunDirectory, list_runs
 from .store import recover_inflight
@@ -100,7 +100,7 @@ class _Session:
             try:
                 run.read()
             except CorruptError as error:
-                yield Fault(str(error), self._locked(partial(self._remove_run, run)))
+                yield Fault(str(error), self._locked(partial(self._remove_record, run)))
         try:
             yield from self._check_turns()
             if not self._live:
@@ -116,6 +116,8 @@ class _Session:
             size = path.stat().st_size
             with Reader(path, kind, salvage=True) as reader:
                 ids = [record.id for record in reader if kind is ConversationTurn]
+            if kind is InflightEntry:
+                read_leftover(path, salvage=True)  # its header has more to it
             is_growing = self._live and path.stat().st_size != size
         except (FileNotFoundError, LookupError):
             return
@@ -177,17 +179,28 @@ class _Session:
         return path
 
     def _rewrite_log(self, path: Path, kind: type[Any]) -> Path:
-        kept = [msgspec.json.encode(new_header(self._id)) + b"\n"]
+        start = None
+        if kind is InflightEntry:
+            start = msgspec.to_builtins(TurnStart(turn_id=new_id(), started_at=utc_now()))
+        kept = [msgspec.json.encode(new_header(self._id, start)) + b"\n"]
         removed: list[bytes] = []
         seen: set[str] = set()
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
-                if number == 1 and _is_header(path, line):
+                if number == 1 and _is_header(path, line, kind):
                     kept[0] = line
                     continue
+                if number == 1 and start and list_runs(self._layout, self._id):
+                    # Which spool its positions are in is lost, and the spool has the whole turn.
+                    where = self._keep(path.name, path.read_bytes())
+                    path.unlink()
+                    return where
                 try:
                     record = msgspec.json.decode(line, type=kind)
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    removed.append(line)
+                    continue
+                if number == 1 and isinstance(record, InflightEntry) and record.type == "header":
                     removed.append(line)
                     continue
                 is_turn = isinstance(record, ConversationTurn)
@@ -202,6 +215,7 @@ class _Session:
     def _mend_inbox(self, rewrite: Callable[[], Path | None]) -> Path | None:
         """A lost line may have said that a message was answered. It must not run again."""
         self._layout.inbox_doubt_mark(self._id).touch(disk.FILE_MODE)
+        self._layout.unfinished_mark(self._id).touch(disk.FILE_MODE)
         disk.sync_directory(self._directory)
         return rewrite()
 
@@ -238,17 +252,20 @@ class _Session:
         disk.write_json(path, value)
         return kept
 
-    def _remove_run(self, run: RunDirectory) -> Path:
-        disk.make_directory(self._layout.removed(self._id))
-        os.rename(run.path, kept := self._layout.removed(self._id) / f"run.{run.id}")
-        disk.sync_directory(run.path.parent)
+    def _remove_record(self, run: RunDirectory) -> Path:
+        """The next daemon ends the agent of a run that has no record, and then removes the run."""
+        kept = self._keep(run.record.name, run.record.read_bytes())
+        self._keep(run.stdout.name, run.stdout.read_bytes().lstrip(b"\0"))
+        run.record.unlink()
         return kept
 
 
-def _is_header(path: Path, line: bytes) -> bool:
+def _is_header(path: Path, line: bytes, kind: type[Any]) -> bool:
     try:
-        decode_header(path, line)
-    except CorruptError:
+        header = decode_header(path, line)
+        if kind is InflightEntry:
+            msgspec.convert(header.meta, TurnStart)
+    except (CorruptError, msgspec.ValidationError):
         return False
     return line.endswith(b"\n")
 

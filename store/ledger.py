@@ -19,7 +19,7 @@ from longwatch.parsers import AgentEvent
 
 from . import catalog, disk, history
 from .catalog import AgentRecord, Meta
-from .inbox import Inbox, Message, Progress
+from .inbox import OPEN_STATUSES, Inbox, Message, Progress
 from .layout import Layout
 from .records import ConversationTurn, InflightEntry, Outcome, new_id
 from .repairs import Repair, RepairReporter
@@ -55,6 +55,11 @@ class Ledger(Store):
             if self._note_in_inbox(line.record):
                 fault = f"the inbox did not know of turn {line.record.id}"
                 self._report(Repair(self.session_id, fault, "brought it up to date"))
+        for key, progress in list(self.inbox.progress.items()):
+            if progress.status in OPEN_STATUSES and key not in self.inbox.open:
+                self.inbox.add(Progress(key, "interrupted"))
+                fault = f"the inbox has lost the text of message {key}"
+                self._report(Repair(self.session_id, fault, "marked it interrupted"))
         doubt.unlink(missing_ok=True)
         if self.inbox.open or self._view.turn:
             self.mark_unfinished()
@@ -247,9 +252,9 @@ class Ledger(Store):
     def _note_in_inbox(self, turn: ConversationTurn) -> bool:
         changed = False
         for message_id in turn.message_ids:
-            if message_id not in self.inbox.open:
+            before = self.inbox.progress.get(message_id)
+            if not before or before.status not in OPEN_STATUSES:
                 continue
-            before = self.inbox.progress[message_id]
             if turn.status:
                 self.inbox.add(Progress(message_id, turn.status, turn_id=turn.id))
             elif before.status != "running":

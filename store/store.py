@@ -173,6 +173,7 @@ class Store:
             meta = catalog.new_meta(self._now(), active_agent=self.agent_name)
             with contextlib.suppress(AlreadyExistsError):
                 catalog.create_session(layout, session_id, meta, [])
+        disk.sync_directory(layout.sessions)  # whoever made the session may have died before this
         # Its lock stands for the whole session.
         self._conversation.open(create=True, meta=self._header_meta())
         self._last_answer = history.last_answer(layout, session_id)
@@ -314,6 +315,9 @@ class Store:
         if turn.usage:
             total = total + turn.usage if total else turn.usage
         position = turn.position if position is None else position
+        before = self._last_answer.origin if self._last_answer else None
+        if before and before.run == start.run:
+            position = max(position, before.position)  # a turn may have nothing from the spool
         finished = ConversationTurn(
             id=start.turn_id,
             ts=self._now(),

@@ -24,6 +24,13 @@ KEEP_ALIVE_SECONDS = 60
 log = structlog.get_logger()
 
 
+class _Connection(TCPServer):
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        # Or else it keeps the socket of a client that has left until its keep-alive timer ends.
+        await self.context.terminated.set()
+
+
 class Server:
     def __init__(self, app: ASGIApp, peer_pid: Callable[[socket.socket], int | None]) -> None:
         self._app = ASGIWrapper(cast(Any, _discarding_unread_bodies(app)))
@@ -33,8 +40,7 @@ class Server:
         self._config.keep_alive_timeout = KEEP_ALIVE_SECONDS
         self._config.errorlog = silent = logging.getLogger("longwatch-http")
         silent.disabled = True  # the application has logged the same errors already
-        self._context = WorkerContext(None)
-        self._streams: set[trio.SocketStream] = set()
+        self._streams: dict[trio.SocketStream, WorkerContext] = {}
         self._accepting = trio.CancelScope()
 
     async def serve(self, listening: socket.socket) -> None:
@@ -49,7 +55,8 @@ class Server:
 
     async def close(self) -> None:
         self.stop_accepting()
-        await self._context.terminated.set()
+        for context in list(self._streams.values()):
+            await context.terminated.set()
         with trio.move_on_after(CLOSE_GRACE_SECONDS):
             while self._streams:
                 await trio.sleep(0.005)
@@ -57,15 +64,15 @@ class Server:
             await trio.aclose_forcefully(stream)
 
     async def _handle(self, stream: trio.SocketStream) -> None:
-        self._streams.add(stream)
+        context = self._streams[stream] = WorkerContext(None)
         try:
             state: Any = {"peer_pid": self._peer_pid(cast(socket.socket, stream.socket))}
             with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-                await TCPServer(self._app, self._config, self._context, state, cast(Any, stream))
+                await _Connection(self._app, self._config, context, state, cast(Any, stream))
         except Exception:  # one connection must never take the daemon down
             log.warning("connection failed", exc_info=True)
         finally:
-            self._streams.discard(stream)
+            del self._streams[stream]
 
 
 def _discarding_unread_bodies(app: ASGIApp) -> ASGIApp:

@@ -10,6 +10,7 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 import psutil
 
@@ -33,10 +34,10 @@ def is_alive(process: ProcessId | None) -> bool:
     return process is not None and identify(process.pid) == process
 
 
-def send_signal(process: ProcessId | None, number: int) -> None:
+def send_signal(process: ProcessId | None, number: int, *, group: bool = False) -> None:
     if process and is_alive(process):
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(process.pid, number)
+            (os.killpg if group else os.kill)(process.pid, number)
 
 
 def families(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]]:
@@ -46,8 +47,8 @@ def families(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]]:
     roots = {run: [agent.pid] for run, agent in agents.items() if agent and is_alive(agent)}
     for pid in psutil.pids():
         # A daemon that an agent started is not that agent's, and nor are the daemon's children.
-        if pid != os.getpid() and (identity := identify(pid)):
-            with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(psutil.Error, PermissionError, ProcessLookupError):
+            if pid != os.getpid() and (identity := identify(pid)):
                 process = psutil.Process(pid)
                 children[process.ppid()].append(pid)
                 identities[pid] = identity
@@ -80,6 +81,15 @@ def end_family(run: str, agent: ProcessId | None) -> int:
         empty_passes = 0 if living else empty_passes + 1
         time.sleep(POLL_SECONDS)
     return len(seen - {agent})
+
+
+def is_writing_to(run: str, spool: Path) -> bool:
+    """For a run that has lost its record. The agent of a copy's original has another spool."""
+    for member in families({run: None})[run]:
+        with contextlib.suppress(psutil.Error, OSError):
+            if any(spool.samefile(file.path) for file in psutil.Process(member.pid).open_files()):
+                return True
+    return False
 
 
 def belongs_to(pid: int, runs: Collection[str]) -> bool:

@@ -39,6 +39,8 @@ def start_time(pid: int, *, zombie: bool = False) -> int | None:
         return int(process.create_time()) if counts else None
     except (FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
         return None
+    except (PermissionError, psutil.AccessDenied):
+        return None  # another user's, and so not one that we could have started
 
 
 def exit_descriptor(pid: int) -> int | None:

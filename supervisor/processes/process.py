@@ -102,12 +102,13 @@ class AgentProcess:
             platform.give_back(file.fileno(), file.seek(0, os.SEEK_END) - STDERR_KEEP_BYTES)
 
     def pause(self) -> None:
+        """The whole group, since the CLI may be the child of a wrapper."""
         if self.is_ours:
-            family.send_signal(self.record.process, signal.SIGSTOP)
+            family.send_signal(self.record.process, signal.SIGSTOP, group=True)
 
     def resume(self) -> None:
         if self.is_ours:
-            family.send_signal(self.record.process, signal.SIGCONT)
+            family.send_signal(self.record.process, signal.SIGCONT, group=True)
 
     def end(self) -> int:
         """End it and all its descendants. It blocks, and returns how many of those there were."""

@@ -38,7 +38,7 @@ class Watcher:
             with scope:
                 if watch is not None:
                     await _wait_for_exit(process)
-                while family.is_alive(process):
+                while _may_be_alive(process):
                     on_output()
                     await trio.sleep(POLL_SECONDS)
                 on_exit()
@@ -63,12 +63,19 @@ class Watcher:
             os.close(inotify.fd)
 
 
+def _may_be_alive(process: ProcessId) -> bool:
+    try:
+        return family.is_alive(process)
+    except OSError:  # out of descriptors, say; this task belongs to no session, and must not fail
+        return True
+
+
 async def _wait_for_exit(process: ProcessId) -> None:
     """Returns at once where the system cannot tell us."""
     if (fd := platform.exit_descriptor(process.pid)) is None:
         return
     try:
-        if family.is_alive(process):  # or else the descriptor is some other process's
+        if _may_be_alive(process):  # or else the descriptor is some other process's
             await trio.lowlevel.wait_readable(fd)
     finally:
         os.close(fd)

@@ -7,10 +7,11 @@ the agent is given whatever came after the last turn that it finished in its pre
 import json
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from longwatch.parsers import Image, Prompt
 from longwatch.store import Attachment, ConversationTurn, Layout, history
 from longwatch.store.inbox import Message
-from longwatch.store.uploads import find_upload
 
 MAX_BRIEFING_CHARS = 48_000
 MAX_TURN_CHARS = 8_000
@@ -33,7 +34,9 @@ def compose_prompt(layout: Layout, session_id: str, message: Message, briefing: 
     """The prompt for a message, as yet without its id."""
     notes, images = [briefing] if briefing else [], []
     for attachment in message.attachments:
-        attachment = find_upload(layout, session_id, attachment.stored_name)
+        # The state directory may have moved since the message was accepted.
+        path = layout.uploads(session_id) / attachment.stored_name
+        attachment = replace(attachment, abs_path=str(path))
         notes.append(f"[longwatch] {_describe(attachment)}")
         if image := _as_image(attachment):
             images.append(image)

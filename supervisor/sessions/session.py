@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 from collections.abc import AsyncIterator, Callable
 
 import structlog
@@ -59,6 +60,8 @@ class Session:
             if not self.users and not self.worker and (not self.fault or is_gone):
                 break
             await self.alarm.wait()
+        if not self.closed:
+            self._context.pool.release(self.id)
         leave()
 
     @contextlib.asynccontextmanager
@@ -120,13 +123,16 @@ class Session:
     async def _set_aside(self, error: Exception) -> LongwatchError:
         agent = self.worker.agent if self.worker else None
         if agent and isinstance(error, OSError):
-            agent.process.pause()  # what it cannot write now would be lost for good
+            with contextlib.suppress(OSError):
+                agent.process.pause()  # what it cannot write now would be lost for good
         await self.drop_worker()
         if agent:
             self._context.pool.set_idle(self.id, False)
         else:
             self._context.pool.release(self.id)
         fault = explain(error)
+        if isinstance(fault, MissingError) and os.path.isdir(self._context.layout.session(self.id)):
+            fault = DamagedError(str(fault))  # only a part of it is missing
         if str(fault) != str(self.fault) and not isinstance(fault, MissingError):
             is_bug = not isinstance(error, OSError | store_errors.StoreError)
             log.error("session failed", session=self.id, error=str(fault), exc_info=is_bug)
@@ -179,6 +185,6 @@ def end_processes(layout: Layout, session_id: str) -> None:
         try:
             record = run.read()
         except store_errors.CorruptError:
-            continue  # without it we cannot tell our own process from that of a copy's original
-        if record and is_ours(run, record):
-            family.end_family(run.id, record.process)
+            record = None
+        if is_ours(run, record) if record else family.is_writing_to(run.id, run.stdout):
+            family.end_family(run.id, record.process if record else None)

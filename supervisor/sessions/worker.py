@@ -52,6 +52,10 @@ class Worker:
             # There is at most one: a run is removed before the next is made.
             await self.end_agent(Ending("another agent took its place"))
             if not (record := await to_thread.run_sync(run.read)):
+                # Normally there is no process yet. After fsck took out a damaged record, there is.
+                if await to_thread.run_sync(family.is_writing_to, run.id, run.stdout):
+                    await to_thread.run_sync(family.end_family, run.id, None)
+                    self._report("an agent's run had no record", "ended the agent")
                 await to_thread.run_sync(run.remove)
                 continue
             await self._adopt(AgentProcess(run, record))

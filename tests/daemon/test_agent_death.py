@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 
+import psutil
 import pytest
 
 from tests.support.site import eventually, is_alive
@@ -129,3 +130,26 @@ def test_a_huge_line_passes_and_one_over_the_cap_fails_only_its_turn(site):
 
 def test_a_request_that_we_do_not_know_gets_a_refusal(site):
     assert site.start().session().ask("unknown")["text"] == "error"
+
+
+def test_a_message_that_the_cli_refuses_fails_and_a_replay_stores_nothing_twice(site):
+    session = site.start().session("codex")
+    session.ask("say one")
+    refused = session.ask("x" * 2**20, role="system")
+    assert refused["status"] == "failed" and "maximum length" in refused["error"]
+    site.crash_and_start()
+    session.ask("say two")
+    assert [turn["text"] for turn in session.turns("assistant")] == ["one", "", "two"]
+
+
+def test_running_out_of_descriptors_passes(site):
+    session, daemon = site.start().session(), psutil.Process(site.daemon.pid)
+    session.send(f"gate {site.work}/go")
+    message = session.send("x" * 50_000)  # its blob needs a descriptor
+    session.until_text("before")
+    limits = daemon.rlimit(psutil.RLIMIT_NOFILE)
+    daemon.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+    (site.work / "go").touch()
+    assert "Too many open files" in eventually(lambda: site.logs("session failed"))[0]["error"]
+    daemon.rlimit(psutil.RLIMIT_NOFILE, limits)
+    assert session.answer(message)["status"] == "answered" and len(session.turns()) == 4

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import subprocess
 
 from tests.support.site import CLAUDE, CODEX, Session
@@ -117,3 +118,14 @@ def test_a_file_name_is_only_a_label_and_the_limit_holds_while_streaming(site):
     assert "1 MiB" in site.cli("ask", "-s", session.id, "-a", big, "hi", ok=False).stderr
     assert sorted(session.directory.glob("uploads/*")) == kept
     assert session.try_post("messages", text="x", attachments=["../meta.json"]).status_code == 404
+
+
+def test_a_message_still_runs_when_its_attachment_has_been_deleted(site):
+    session = site.start().session()
+    session.send(f"gate {site.work}/go")
+    stored = site.http.post(f"{session.path}/uploads?name=a.png", content=PIXEL).json()
+    message = session.send("look", attachments=[stored["stored_name"]])
+    session.until_text("before")
+    shutil.rmtree(session.directory / "uploads")
+    (site.work / "go").touch()
+    assert session.answer(message)["text"] == "You said: look"

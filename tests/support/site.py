@@ -131,9 +131,12 @@ class Site:
 
     # The daemon
 
-    def start(self, command=(LONGWATCH,)):
+    def launch(self, command=(LONGWATCH,)):
         with self.log_file.open("ab") as log:
             self.daemon = self.spawn("serve", command=command, stdout=log, stderr=log)
+
+    def start(self, command=(LONGWATCH,)):
+        self.launch(command)
         eventually(self._is_ready, "the daemon")
         return self
 
@@ -207,7 +210,7 @@ class Site:
                     found.append(process)
         return found
 
-    def close(self):
+    def end_processes(self):
         def none_left():
             left = self.processes()
             for process in left:
@@ -216,6 +219,9 @@ class Site:
             return not left
 
         eventually(none_left, "the test's processes to end")
+
+    def close(self):
+        self.end_processes()
         for child in self._children:
             with child:
                 child.kill()

@@ -1,0 +1,143 @@
+"""Real power loss, a really full disk, and real errors from fsync. Mounting needs root."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from tests.support.needs import need
+from tests.support.site import LONGWATCH, QUICK, Session, counted, eventually
+
+
+@contextlib.contextmanager
+def mounted(site, name, *how):
+    (point := site.root / name).mkdir()
+    result = subprocess.run(["mount", *map(str, how), point], capture_output=True, text=True)
+    need(result.returncode == 0, f"the right to mount ({result.stderr.strip()})")
+    try:
+        yield point
+    finally:
+        site.end_processes()
+        subprocess.run(["umount", "--lazy", point], check=True)
+
+
+def fill(point):
+    with contextlib.suppress(OSError), (point / "filler").open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
+
+
+def cut_the_power_and_boot(site, rounds):
+    """The image of a mounted file system has what was synced and nothing else."""
+    need(shutil.which("mkfs.ext4"), "mkfs.ext4")
+    image = site.root / "disk0.img"
+    subprocess.run(["mkfs.ext4", "-q", image, "24M"], check=True, capture_output=True)
+    accepted, finished, shown = [], [], None
+    for number in range(rounds + 1):
+        with mounted(site, f"disk{number}", "-o", "loop,commit=600", image) as point:
+            site.configure(state_dir=str(point / "state")).start()
+            session = Session(site, "s") if number else site.session(id="s")
+            if accepted:
+                session.answer(accepted[-1])
+                answers = session.turns("assistant")
+                assert [turn["message_ids"] for turn in answers] == [[key] for key in accepted]
+                assert all(turn in answers for turn in finished)
+                cut = answers[-2]
+                assert cut["truncated"] and counted(9000).startswith(cut["text"])
+                assert cut["text"].startswith(shown) and answers[-1]["status"] == "answered"
+            if number == rounds:
+                assert len(site.prompts_run(session)) == len(accepted)
+                return
+            finished.append(session.ask("before"))
+            accepted += [*finished[-1]["message_ids"], session.send("count 9000 5")]
+            shown = session.until_text(f" {10 + 7 * number} ")["partial_text"]
+            time.sleep(1)  # the promise: what was shown a second ago is safe
+            accepted.append(session.send("queued"))
+            for process in site.processes():
+                process.suspend()
+            image = shutil.copyfile(image, site.root / f"disk{number + 1}.img")
+
+
+def test_power_loss(site):
+    cut_the_power_and_boot(site, rounds=2)
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(900)
+def test_power_loss_many_times(site):
+    cut_the_power_and_boot(site, rounds=25)
+
+
+@pytest.mark.parametrize("provider", ["quick", "claude", "codex"])
+def test_on_a_full_disk_messages_are_refused_and_work_goes_on_when_there_is_room(site, provider):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        site.provider("quick", command=["sh", "-c", '"$@"; exit', "wrapper", *QUICK])
+        session = site.configure(state_dir=str(point / "state")).start().session(provider)
+        running, queued = session.send("count 400 5"), session.send("count 3")
+        pid = session.until_text("1 2")["pid"]
+        fill(point)
+        refusal = session.try_post("messages", id="refused", text="x" * 9000)
+        assert refusal.status_code == 507 and "No space left" in refusal.json()["detail"]
+        writer = psutil.Process(pid).children()[0] if provider == "quick" else psutil.Process(pid)
+        eventually(lambda: writer.status() == psutil.STATUS_STOPPED)
+        assert "No space left" in eventually(lambda: site.get("/status")["faults"])[session.id]
+        site.crash_and_start()
+
+        (point / "filler").unlink()
+        eventually(lambda: not site.get("/status")["faults"])
+        assert session.answer(running)["text"] == counted(400)
+        assert session.answer(queued)["text"] == "1 2 3"
+        assert session.get()["pid"] == pid and len(session.turns()) == 4
+        assert site.http.get(f"{session.path}/messages/refused").status_code == 404
+
+
+def test_stop_and_shutdown_end_the_agent_on_a_full_disk(site):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        site.configure(state_dir=str(point / "state")).start()
+        stopped, other = site.session(), site.session()
+        for session in (stopped, other):
+            session.send("count 9000 2")
+            session.until_text("1 2")
+        fill(point)
+        eventually(lambda: len(site.get("/status")["faults"]) == 2)
+        stopped.try_post("interrupt")
+        assert len(site.processes()) == 2
+        site.shut_down()
+        assert not site.processes()
+        (point / "filler").unlink()
+        site.start()
+        for session in (stopped, other):
+            (turn,) = session.turns("assistant")
+            assert turn["truncated"] and turn["text"].startswith("1 2")
+
+
+@pytest.mark.parametrize("name", ["inbox.jsonl", "conversation.jsonl", "inflight.jsonl"])
+def test_a_sync_that_fails_is_never_taken_for_success(site, name):
+    need(strace := shutil.which("strace"), "strace")
+    session = site.start().session()
+    session.ask("first")
+    site.kill()
+    inject = [
+        "-P",
+        session.directory / name,
+        "-e",
+        "trace=fsync",
+        "-e",
+        "inject=fsync:error=EIO:when=2",
+    ]
+    site.start([strace, "-f", "-qq", "-o", site.root / "trace", *inject, LONGWATCH])
+    texts = [f"count {number}" for number in range(2, 12)]
+    for text in texts:
+        eventually(lambda text=text: session.try_post("messages", id=text, text=text).is_success)
+    session.answer(texts[-1])
+    assert "INJECTED" in (site.root / "trace").read_text()
+    assert site.prompts_run(session) == ["first", *texts]
+    assert [turn["text"] for turn in session.turns("assistant")[1:]] == [
+        *map(counted, range(2, 12))
+    ]
+    os.kill(site.get("/status")["pid"], signal.SIGTERM)
