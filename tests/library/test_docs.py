@@ -1,0 +1,39 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from longwatch.supervisor.cli import main
+from longwatch.supervisor.http.api import operations
+
+PROJECT = Path(__file__).parents[2]
+DOCS = PROJECT / "docs"
+EXAMPLES = re.findall(r"```python\n(.*?)```", (DOCS / "python-api.md").read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_the_python_examples_run(number, tmp_path, monkeypatch):
+    assert len(EXAMPLES) == 3
+    monkeypatch.chdir(tmp_path)
+    exec(EXAMPLES[number], {})
+
+
+def test_every_command_and_route_is_in_the_manual():
+    usage, api = ((DOCS / name).read_text() for name in ("usage.md", "http-api.md"))
+    assert [
+        name for name in main.commands if not re.search(rf"(`|longwatch ){name}\b", usage)
+    ] == []
+    paths = {op.path.replace("/v1/sessions/{id}", "S").replace(":path", "") for op in operations}
+    assert [path for path in paths if f"{path}`" not in api] == []
+
+
+def test_links_lead_somewhere():
+    for page in [PROJECT / "README.md", *DOCS.glob("*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+                ]
