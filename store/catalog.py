@@ -23,11 +23,18 @@ class ProcessId(Struct, frozen=True):
     boot: str
 
 
+class Worktree(Struct, frozen=True):
+    repository: str
+    branch: str
+
+
 class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     created_at: datetime
     cwd: str = ""
     active_agent: str = ""
+    project: str = ""
+    worktree: Worktree | None = None
     grants: tuple[str, ...] = ()  # the scopes that were allowed for the session
     handed_to: ProcessId | None = None  # the CLI's own screen, while it has the conversation
 

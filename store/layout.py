@@ -61,6 +61,9 @@ class Layout:
     def runs(self, session_id: str) -> Path:
         return self.session(session_id) / "runs"
 
+    def worktree(self, session_id: str) -> Path:
+        return self.root / "worktrees" / check_id(session_id)
+
     def removed(self, session_id: str) -> Path:
         """Bytes that a repair took out of a file."""
         return self.session(session_id) / "removed"

@@ -1,10 +1,12 @@
 """The config file's keys and their defaults. docs/configuration.md describes each."""
 
 import difflib
+import math
 import os
 import shutil
 import sys
 from pathlib import Path
+from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
@@ -16,17 +18,22 @@ from longwatch.store.layout import is_id
 
 from .errors import ConfigError
 from .locations import ConfigFile, read_config_file, socket_path
+from .secrets import CREDENTIAL
 from .units import Duration, Size
 
 Positive = Annotated[int, Meta(ge=1)]
 Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]  # fit for a command line or an environment
 
 
+Approvals = Literal["ask", "allow", "deny"]
+
+
 class Provider(Struct, frozen=True, kw_only=True):
     type: str = ""  # left out, it is the provider's name
     command: tuple[Word, ...] = ()
     env: dict[str, Word] = field(default_factory=dict)
-    approvals: Literal["ask", "allow", "deny"] = "ask"
+    env_files: dict[str, Word] = field(default_factory=dict)
+    approvals: Approvals = "ask"
     approval_timeout: Duration = Duration(3600)
     stall_timeout: Duration = Duration(600)
     start_timeout: Duration = Duration(60)
@@ -47,6 +54,24 @@ class Provider(Struct, frozen=True, kw_only=True):
         )
 
 
+class Project(Struct, frozen=True, kw_only=True):
+    cwd: Word = ""
+    provider: str = ""
+    worktree: bool = False
+    # These replace the provider's own.
+    approvals: Approvals | None = None
+    model: Word | None = None
+    permission_mode: Word | None = None
+    sandbox: Word | None = None
+    system_prompt: Word | None = None
+
+    def adjust(self, provider: Provider, *, is_its_own: bool) -> Provider:
+        """A model or a mode means something only to the provider that the project names."""
+        names = ["approvals", "system_prompt"]
+        names += ["model", "permission_mode", "sandbox"] if is_its_own else []
+        return replace(provider, **{n: getattr(self, n) for n in names if getattr(self, n)})
+
+
 class PoolSettings(Struct, frozen=True, kw_only=True):
     max_agents: Positive = 8
     idle_timeout: Duration = Duration(600)
@@ -57,6 +82,12 @@ class PoolSettings(Struct, frozen=True, kw_only=True):
 class Limits(Struct, frozen=True, kw_only=True):
     message_size: Size = Size(1024 * 1024)
     upload_size: Size = Size(50 * 1024 * 1024)
+    memory: Size | None = None
+    turn_time: Duration = Duration(math.inf)
+    session_tokens: Positive | None = None
+    session_cost_usd: Annotated[float, Meta(gt=0)] | None = None
+    min_free_memory: Size = Size(200 * 1024 * 1024)
+    min_free_disk: Size | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -65,8 +96,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     state_dir: str = ""
     default_provider: str = ""
     record_raw: bool = False
+    retention: Duration = Duration(math.inf)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     providers: dict[str, Provider] = field(default_factory=dict)
+    projects: dict[str, Project] = field(default_factory=dict)
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
 
@@ -95,11 +128,16 @@ def load_config(named: str | None) -> Config:
             providers["demo"], installed = DEMO, ["demo"]
         default = settings.default_provider or [*installed, *providers][0]
         _expect_one_of(default, providers, "default_provider")
+        projects = {
+            name: _complete_project(name, project, providers, default, file)
+            for name, project in settings.projects.items()
+        }
     except ConfigError as error:
         raise ConfigError(f"{file.path}: {error}") from None
     settings = replace(
         settings, state_dir=str(file.state_dir), providers=providers, default_provider=default
     )
+    settings = replace(settings, projects=projects)
     return Config(**msgspec.structs.asdict(settings), path=file.path)
 
 
@@ -113,17 +151,37 @@ def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:
     if not is_id(name):
         raise ConfigError(f"{key}: expected a name of letters, digits, dots and dashes")
     _expect_one_of(kind, PARSERS, f"{key}.type")
-    for variable in provider.env:
+    for variable in [*provider.env, *provider.env_files]:
         if not variable or "=" in variable or "\0" in variable:
             raise ConfigError(f"{key}.env: {variable!r} cannot be the name of a variable")
-    try:
-        PARSERS[kind](provider.options()).arguments()
-    except NotSupportedError as error:
-        raise ConfigError(f"{key}: not supported: {error}") from None
+    _check_options(replace(provider, type=kind), key)
     program, *arguments = provider.command or (kind,)
     if "/" in program:
         program = str(file.resolve(program))
-    return replace(provider, type=kind, command=(program, *arguments))
+    secrets = {name: _locate_secret(source, file) for name, source in provider.env_files.items()}
+    return replace(provider, type=kind, command=(program, *arguments), env_files=secrets)
+
+
+def _complete_project(
+    name: str, project: Project, providers: dict[str, Provider], default: str, file: ConfigFile
+) -> Project:
+    key, provider = f"projects.{name}", project.provider or default
+    if not project.cwd:
+        raise ConfigError(f"{key}.cwd: expected the project's directory")
+    _expect_one_of(provider, providers, f"{key}.provider")
+    _check_options(project.adjust(providers[provider], is_its_own=True), key)
+    return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
+
+
+def _check_options(provider: Provider, key: str) -> None:
+    try:
+        PARSERS[provider.type](provider.options()).arguments()
+    except NotSupportedError as error:
+        raise ConfigError(f"{key}: not supported: {error}") from None
+
+
+def _locate_secret(source: str, file: ConfigFile) -> str:
+    return source if not source or source.startswith(CREDENTIAL) else str(file.resolve(source))
 
 
 def _expect_one_of(value: str, known: dict[str, Any] | tuple[str, ...], key: str) -> None:
@@ -133,6 +191,8 @@ def _expect_one_of(value: str, known: dict[str, Any] | tuple[str, ...], key: str
 
 def _convert(value: object, kind: Any, key: str) -> Any:
     """Like `msgspec.convert`, with errors that name the key as it is written in the file."""
+    if NoneType in get_args(kind):
+        kind = get_args(kind)[0]  # TOML has no null
     is_struct = isinstance(kind, type) and issubclass(kind, Struct)
     if is_struct or get_origin(kind) is dict:
         if not isinstance(value, dict):
@@ -151,5 +211,5 @@ def _convert(value: object, kind: Any, key: str) -> Any:
     try:
         return kind.parse(value) if kind in (Duration, Size) else msgspec.convert(value, kind)
     except (ValueError, msgspec.ValidationError) as error:
-        reason = str(error).replace(" | null", "")
+        reason = str(error)
         raise ConfigError(f"{key}: {reason[0].lower()}{reason[1:]}") from None

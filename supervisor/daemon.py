@@ -19,12 +19,13 @@ from .http.app import make_app
 from .http.server import Server
 from .locations import own_command
 from .logs import configure_logging
+from .notify import keep_reporting, notify
 from .processes import platform
 from .sessions.registry import Registry
 from .sessions.service import Service
 from .tenancy import Tenancy
 
-SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 CHECK_SECONDS = 30
 CLOSE_SECONDS = 20  # whatever is left undone then, the next boot recovers
 WANTED_DESCRIPTORS = 65536
@@ -35,7 +36,7 @@ log = structlog.get_logger()
 class Daemon:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.ending: Literal["restart", "shutdown"] | None = None
+        self.ending: Literal["restart", "leave", "shutdown"] | None = None
         self._ended = trio.Event()
 
     async def restart(self) -> None:
@@ -56,7 +57,7 @@ class Daemon:
             raise ConfigError(f"not restarting: {reason}")
         if os.fsdecode(result.stdout).removesuffix("\n") != self.config.state_dir:
             raise ConfigError("not restarting: state_dir has changed; shut down and start again")
-        if self.ending == "shutdown":
+        if self.ending in ("leave", "shutdown"):
             raise UnavailableError("the daemon is shutting down")
         self.ending = "restart"
         self._ended.set()
@@ -71,9 +72,13 @@ class Daemon:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._obey, signals, nursery)
                 registry = Registry(self.config, nursery)
+                service = Service(registry)
+                nursery.start_soon(keep_reporting, lambda: _status_line(service))
                 await registry.boot()
-                server = Server(make_app(Service(registry), self), platform.peer_pid)
+                server = Server(make_app(service, self), platform.peer_pid)
                 nursery.start_soon(server.serve, listening)
+                nursery.start_soon(service.upkeep.run)
+                notify("READY=1", f"STATUS={_status_line(service)}")
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 
                 await self._ended.wait()
@@ -81,20 +86,25 @@ class Daemon:
                 ending = self.ending
                 if ending == "restart":
                     server.stop_accepting()
+                else:
+                    notify("STOPPING=1")
                 with trio.move_on_after(CLOSE_SECONDS):
                     await registry.close(end_agents=ending == "shutdown")
                 await server.close()
                 # From here a signal waits for the next daemon, which unblocks it when it can obey.
                 signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-                if self.ending != ending:
+                if self.ending == "shutdown" != ending:
                     self.ending = "restart"  # too late for us: the agents are let go
                     signal.raise_signal(signal.SIGTERM)
                 nursery.cancel_scope.cancel()
 
     async def _obey(self, signals: AsyncIterator[int], nursery: trio.Nursery) -> None:
         async for number in signals:
-            if number != signal.SIGHUP:
+            if number in (signal.SIGINT, signal.SIGTERM):
                 self.shut_down()
+            elif number == signal.SIGUSR2 and self.ending != "shutdown":
+                self.ending = "leave"  # exit, with the agents left for the next daemon
+                self._ended.set()
             elif not self.ending:
                 nursery.start_soon(self._restart_or_log)
 
@@ -103,6 +113,11 @@ class Daemon:
             await self.restart()
         except (ConfigError, UnavailableError, OSError) as error:
             log.error("restart refused", error=str(error))
+
+
+def _status_line(service: Service) -> str:
+    now = service.activity()
+    return f"{now.agents} agents, {now.running} running, {now.waiting} waiting, {now.queued} queued"
 
 
 def serve(config: Config, log_file: str | None) -> None:
@@ -118,4 +133,5 @@ def serve(config: Config, log_file: str | None) -> None:
         tenancy.pass_on(listening)
         argv = own_command(config.path, "serve", *(["--log-file", log_file] if log_file else []))
         os.execv(argv[0], argv)
-    tenancy.leave()
+    if daemon.ending == "shutdown":
+        tenancy.leave()  # otherwise the dead socket shows that agents may be about

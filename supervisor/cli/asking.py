@@ -18,7 +18,9 @@ from .terminal import inert, note
 POLL_SECONDS = 0.5
 
 
-def open_session(client: Client, name: str | None, provider: str | None, cwd: str | None) -> Json:
+def open_session(
+    client: Client, name: str | None, provider: str | None, cwd: str | None, project: str | None
+) -> Json:
     """The named session, made if need be, or a new one."""
     directory = os.path.abspath(os.path.expanduser(cwd or "."))
     try:
@@ -27,14 +29,23 @@ def open_session(client: Client, name: str | None, provider: str | None, cwd: st
         existing = None
     if not existing:
         try:
-            return client.post("/v1/sessions", id=name, provider=provider, cwd=directory)
+            where = directory if cwd or not project else None
+            return client.post(
+                "/v1/sessions", id=name, provider=provider, cwd=where, project=project
+            )
         except ApiError as error:
-            if not name or error.code != ConflictError.code:
+            if (
+                not name
+                or error.code != ConflictError.code
+                or name not in client.session_ids(name, 1)
+            ):
                 raise
             existing = name  # someone else made it meanwhile
     session = client.get(session_path(existing))
     if cwd and os.path.realpath(directory) != os.path.realpath(session["cwd"]):
         raise BadRequestError(f"session {existing} works in {session['cwd']}, not in {directory}")
+    if project and project != session["project"]:
+        raise BadRequestError(f"session {existing} is not of the project {project}")
     if provider and provider != session["provider"].partition("/")[2]:
         session = client.post(session_path(existing, "agent"), name=provider, provider=provider)
     return session
@@ -57,6 +68,14 @@ def send(client: Client, session: str, message_id: str, **message: object) -> Js
     """With its id fixed here, it can be sent again until the daemon has it."""
     path = session_path(session, "messages")
     return retrying(client, lambda: client.post(path, id=message_id, source="cli", **message))
+
+
+def explain_delay(client: Client, session: str) -> None:
+    snapshot = retrying(client, lambda: client.get(session_path(session)))
+    if snapshot["place"]:
+        note(f"every agent is busy; number {snapshot['place']} in line")
+    elif snapshot["blocked"]:
+        note(f"waiting, because {snapshot['blocked']}")
 
 
 def wait_for_turn(

@@ -37,6 +37,12 @@ def _answers(client: Client) -> bool:
 
 
 def _start(client: Client, deadline: float) -> None:
+    from . import units
+
+    if units.serves(client.config_file.state_dir):
+        units.systemctl("start", units.UNIT)  # one of our own would lock the service out
+        note("started the service")
+        return
     log = client.config_file.state_dir / "daemon.log"
     # Started from an agent's shell, the daemon must not pass for one of that agent's strays.
     environment = {k: v for k, v in os.environ.items() if k != "LONGWATCH_RUN"}

@@ -6,11 +6,12 @@ import time
 import click
 
 from ..errors import LongwatchError
+from ..units import Size
 from .autostart import ALREADY_RUNNING
 from .client import Client, NotRunningError
 from .group import json_option
 from .reconnect import retrying
-from .terminal import age, inert, note, print_json
+from .terminal import age, inert, note, print_json, usage_text
 
 LEAVE_SECONDS = 60
 REPAIRS_SHOWN = 20
@@ -52,14 +53,16 @@ def status(client: Client, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
+    counts = report["counts"]
     lines = [
         f"longwatch {report['version']}, pid {report['pid']}, started {age(report['started_at'])}",
         f"state:    {report['state_dir']}",
         f"config:   {report['config'] or 'none'} (default provider: {report['default_provider']})",
-        "sessions: {sessions} ({running} running, {waiting} waiting for you)".format(
-            **report["counts"]
-        ),
-        "agents:   {agents}, with {queued} messages queued".format(**report["counts"]),
+        "sessions: {sessions} ({running} running, {waiting} waiting for you)".format(**counts),
+        f"agents:   {counts['agents']} of {report['max_agents']}, "
+        f"using {counts['cpu_percent']:.0f}% CPU and {Size(counts['memory_bytes'])}",
+        f"queued:   {counts['queued']} messages",
+        f"usage:    {usage_text(report['usage'])} since it started",
         f"repairs:  {len(report['repairs']) or 'none'}",
     ]
     shown = report["repairs"][-REPAIRS_SHOWN:]
@@ -91,7 +94,7 @@ def shutdown(client: Client) -> None:
     except NotRunningError:
         if client.socket.exists():
             raise LongwatchError(
-                "the daemon has crashed, and its agents may be running; "
+                "the daemon is gone, and its agents may be running; "
                 "start it with `longwatch serve`, and then shut it down"
             ) from None
         note("no daemon is running")

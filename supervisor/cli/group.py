@@ -53,6 +53,7 @@ session_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 provider_option = click.option("--provider", metavar="NAME", help="As named in the config.")
+project_option = click.option("-p", "--project", metavar="NAME", help="As named in the config.")
 cwd_option = click.option(
     "--cwd", metavar="DIR", help="Where a new session works. Default: the current directory."
 )

@@ -7,6 +7,7 @@ from itertools import islice
 import click
 
 from ..errors import LongwatchError
+from ..units import Size
 from . import deciding
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
@@ -52,7 +53,8 @@ def ls(client: Client, limit: int | None, as_json: bool) -> None:
         note('no sessions yet; start one with `longwatch ask "…"`')
     else:
         print_table(
-            ("ID", "STATE", "AGENT", "QUEUE", "USAGE", "ACTIVE", "TITLE"), [*map(_row, sessions)]
+            ("ID", "STATE", "AGENT", "QUEUE", "CPU", "MEMORY", "USAGE", "ACTIVE", "TITLE"),
+            [*map(_row, sessions)],
         )
 
 
@@ -62,9 +64,11 @@ def _row(session: Json) -> tuple[str, ...]:
         _state(session),
         session["agent"],
         str(session["queued"] or ""),
+        "" if session["cpu_percent"] is None else f"{session['cpu_percent']:.0f}%",
+        str(Size(session["memory_bytes"])) if session["memory_bytes"] else "",
         usage_text(session["usage"]),
         age(session["last_active"]),
-        session["error"] or session["title"],
+        session["error"] or session["blocked"] or session["title"],
     )
 
 
@@ -135,12 +139,15 @@ def _print_dim(line: str) -> None:
 
 @click.command()
 @session_argument
+@click.option(
+    "--force", is_flag=True, help="Discard uncommitted and unmerged work in its worktree."
+)
 @click.pass_obj
-def rm(client: Client, session: str) -> None:
+def rm(client: Client, session: str, force: bool) -> None:
     """End a session's agent, and delete the session."""
     ensure_daemon(client)
     session = client.resolve(session)
-    client.call("DELETE", session_path(session))
+    client.call("DELETE", session_path(session), force=int(force))
     note(f"removed session {session}")
 
 

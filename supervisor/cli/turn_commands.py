@@ -10,7 +10,14 @@ from ..errors import BadRequestError, LongwatchError, MissingError, TooLargeErro
 from . import asking, deciding
 from .autostart import ensure_daemon
 from .client import ApiError, Client, Json, session_path
-from .group import cwd_option, json_option, provider_option, session_argument, session_option
+from .group import (
+    cwd_option,
+    json_option,
+    project_option,
+    provider_option,
+    session_argument,
+    session_option,
+)
 from .printer import Printer
 from .reconnect import follow
 from .terminal import ending, note, print_json
@@ -24,6 +31,7 @@ INTERRUPTED = 130
 @session_option
 @provider_option
 @cwd_option
+@project_option
 @click.option(
     "-a",
     "--attach",
@@ -42,6 +50,7 @@ def ask(
     session: str | None,
     provider: str | None,
     cwd: str | None,
+    project: str | None,
     attach: tuple[str, ...],
     steer: bool,
     message_id: str | None,
@@ -56,7 +65,7 @@ def ask(
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
     ensure_daemon(client)
-    snapshot = asking.open_session(client, session, provider, cwd)
+    snapshot = asking.open_session(client, session, provider, cwd, project)
     name = snapshot["id"]
     receipt = _earlier_receipt(client, name, message_id) if message_id else None
     is_repeat, message_id = receipt is not None, message_id or os.urandom(8).hex()
@@ -81,6 +90,8 @@ def ask(
             note("queued behind the session's other work")
         elif snapshot["handed_off"]:
             note("queued until the CLI's own screen is closed")
+        elif not snapshot["pid"] and not is_repeat:
+            asking.explain_delay(client, name)
         if is_repeat and receipt["turn_id"]:
             turn = asking.find_turn(client, name, receipt["turn_id"])
         else:
@@ -127,9 +138,15 @@ def _earlier_receipt(client: Client, session: str, message_id: str) -> Json | No
 @session_option
 @provider_option
 @cwd_option
+@project_option
 @click.pass_obj
 def chat(
-    client: Client, named: str | None, session: str | None, provider: str | None, cwd: str | None
+    client: Client,
+    named: str | None,
+    session: str | None,
+    provider: str | None,
+    cwd: str | None,
+    project: str | None,
 ) -> None:
     """Talk with an agent. Ctrl-C stops the turn; Ctrl-D leaves it running."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
@@ -137,7 +154,7 @@ def chat(
     from .chat import Chat
 
     ensure_daemon(client)
-    Chat(client, asking.open_session(client, named or session, provider, cwd)).run()
+    Chat(client, asking.open_session(client, named or session, provider, cwd, project)).run()
 
 
 @click.command()

@@ -42,6 +42,11 @@ class Api:
         """Succeeds if the daemon takes work. It touches no file."""
         return self._service.ready()
 
+    @route("GET", "/metrics", produces="text/plain")
+    async def metrics(self) -> Response:
+        """Prometheus metrics."""
+        return Response(await self._service.metrics(), media_type="text/plain; version=0.0.4")
+
     @route("GET", "/v1/openapi.json", produces="application/json")
     async def openapi_document(self) -> Response:
         """This document."""
@@ -79,9 +84,9 @@ class Api:
         return await self._service.get_session(id)
 
     @route("DELETE", SESSION, 204)
-    async def remove_session(self, id: str) -> None:
-        """End the agent and remove the session."""
-        await self._service.remove_session(id)
+    async def remove_session(self, id: str, force: bool = False) -> None:
+        """End the agent and remove the session. Work in its worktree goes only with `force`."""
+        await self._service.remove_session(id, force=force)
 
     @route("POST", SESSION + "/messages", 202)
     async def send_message(self, id: str, body: views.NewMessage) -> views.Receipt:

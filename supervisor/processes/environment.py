@@ -17,7 +17,6 @@ _PRIVATE = frozenset(
         "SYSTEMD_EXEC_PID",
         "STATE_DIRECTORY",
         "RUNTIME_DIRECTORY",
-        "LONGWATCH_UNIT",
         # Set by a claude in whose shell the daemon was started; another claude then feels nested.
         "CLAUDECODE",
     }

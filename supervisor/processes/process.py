@@ -98,7 +98,7 @@ class AgentProcess:
         platform.give_back(self._spool, checkpoint.offset)
 
     def trim_stderr(self) -> None:
-        with contextlib.suppress(FileNotFoundError), self.run.stderr.open("r+b") as file:
+        with contextlib.suppress(OSError), self.run.stderr.open("r+b") as file:
             platform.give_back(file.fileno(), file.seek(0, os.SEEK_END) - STDERR_KEEP_BYTES)
 
     def pause(self) -> None:
@@ -123,6 +123,8 @@ class AgentProcess:
             return "ended"
         if code >= 0:
             return f"exited with status {code}"
+        if code == -signal.SIGKILL:
+            return "was killed by SIGKILL (as happens when the host runs out of memory)"
         with contextlib.suppress(ValueError):
             return f"was killed by {signal.Signals(-code).name}"
         return f"was killed by signal {-code}"

@@ -5,13 +5,15 @@ What is wanted (a decision, a stop) is in the ledger, and what the agent knows i
 one that it adopted, so recovery is the everyday path.
 """
 
+import time
+from datetime import datetime
 from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.parsers import PARSERS, AgentError, Unknown
+from longwatch.parsers import PARSERS, AgentError, TextDelta, Unknown
 from longwatch.parsers.lines import LineSplitter
 from longwatch.store import InflightEntry, Repair
 from longwatch.store.catalog import with_cli_session_id
@@ -22,7 +24,9 @@ from longwatch.store.records import new_id, utc_now
 
 from ..config import Provider
 from ..processes.process import READ_BYTES, AgentProcess
-from . import approvals, briefing, launch
+from ..processes.resources import Sample
+from ..units import Size
+from . import approvals, briefing, budget, launch
 from .context import Alarm, Context
 from .watchdog import Watchdog
 
@@ -46,17 +50,21 @@ class Agent:
         kind = record.provider.partition("/")[0]
         self.process = process
         self.name = record.agent
-        self.provider = launch.provider_of(context.config, record.provider) or Provider(type=kind)
+        self.provider = launch.provider_of(
+            context.config, record.provider, ledger.meta.project
+        ) or Provider(type=kind)
         self.parser = PARSERS[kind](record.options, checkpoint=record.checkpoint)
         self.exited = not process.alive
         self.idle_since: float | None = None
+        age = (utc_now() - record.started_at).total_seconds()
+        self.sample, self.cpu_percent = Sample(time.monotonic() - age), 0.0
         self._context, self._ledger, self._alarm = context, ledger, alarm
         self._watchdog = Watchdog(self.provider, alarm)
         self._mirrored = LineSplitter(process.offset) if context.config.record_raw else None
         self._answered: set[str] = set()
-        self._approval_deadlines: dict[str, float] = {}
         self._stopping: tuple[OpenTurn, float] | None = None
         self._awaited_probe: str | None = None
+        self._asked_at: datetime | None = None  # of the message whose first text is awaited
         self._unwatch = None
         if record.process and not self.exited:
             self._unwatch = context.watcher.watch(
@@ -83,6 +91,18 @@ class Agent:
     def is_outdated(self) -> bool:
         return self.process.record.settings != launch.digest(self.provider)
 
+    def take_sample(self, sample: Sample) -> None:
+        used, before = sample.cpu_seconds - self.sample.cpu_seconds, self.sample
+        self.cpu_percent = round(100 * max(0.0, used) / max(sample.at - before.at, 0.1), 1)
+        self.sample = sample
+        if self._over_memory_limit:
+            self._alarm.ring()
+
+    @property
+    def _over_memory_limit(self) -> bool:
+        limit = self._context.config.limits.memory
+        return bool(limit and self.sample.memory_bytes > limit)
+
     def greet(self) -> None:
         self._send(self.parser.handshake())
 
@@ -101,6 +121,7 @@ class Agent:
             prompt = briefing.compose_prompt(*where, message, context)
             return self.parser.prompt(replace(prompt, id=ledger.note_sending(message)))
 
+        self._asked_at = self._asked_at if ledger.view.turn else message.at
         self._send(await to_thread.run_sync(prepare))
 
     # Its output
@@ -113,6 +134,9 @@ class Agent:
         if data:
             self._watchdog.heard()
             events = [e for e in self.parser.feed_positioned(data) if type(e[1]) is not Unknown]
+            if self._asked_at and any(type(event) is TextDelta for _, event in events):
+                waited, self._asked_at = utc_now() - self._asked_at, None
+                self._context.metrics.first_text.observe(waited.total_seconds())
             if self._mirrored:
                 lines = [(at, line) for at, line in self._mirrored.feed(data) if line]
                 await to_thread.run_sync(self._ledger.mirror, lines)
@@ -145,7 +169,7 @@ class Agent:
             await self._requeue_undelivered()
         if turn := ledger.view.turn:
             await self._settle_approvals(turn)
-        ending = await self._watch(ledger.view.turn)
+        ending = await self._enforce_limits() or await self._watch(ledger.view.turn)
         await self._checkpoint_if_due()
         return ending
 
@@ -184,14 +208,9 @@ class Agent:
     async def _settle_approvals(self, turn: OpenTurn) -> None:
         if not self.parser.approvals:
             self._answered.clear()
-            self._approval_deadlines.clear()
             return
         for request in turn.undecided():
-            if request.approval_id not in self._approval_deadlines:
-                waited = max(0.0, (utc_now() - (request.at or utc_now())).total_seconds())
-                left = self.provider.approval_timeout - waited
-                self._approval_deadlines[request.approval_id] = trio.current_time() + left
-            overdue = self._alarm.passed(self._approval_deadlines[request.approval_id])
+            overdue = self._watchdog.approval_is_overdue(turn, request)
             grants = self._ledger.meta.grants
             decision = approvals.automatic_decision(request, self.provider, grants, overdue=overdue)
             if decision and not turn.stop:
@@ -202,6 +221,23 @@ class Agent:
             if stored := turn.decisions.get(approval_id):
                 self._answered.add(approval_id)
                 self._send(self.parser.answer(approval_id, approvals.for_agent(stored)))
+
+    async def _enforce_limits(self) -> Ending | None:
+        limits, turn = self._context.config.limits, self._ledger.view.turn
+        if self._over_memory_limit:
+            used = Size(self.sample.memory_bytes)
+            reason = f"out of memory: the agent's processes used {used}, over limits.memory"
+            if turn:
+                await self.request_stop(reason, by="limits", is_error=True)
+            self._report(reason, "ended the agent")
+            return Ending(reason)  # at once: an interrupt would leave background tasks running
+        if turn and not turn.stop:
+            breach = budget.overspent(limits, self._ledger)
+            if self._watchdog.has_run_for(turn, limits.turn_time):
+                breach = f"out of time: the turn ran for {limits.turn_time} (limits.turn_time)"
+            if breach:
+                await self.request_stop(breach, by="limits", is_error=True)
+        return None
 
     async def _watch(self, turn: OpenTurn | None) -> Ending | None:
         """Every way of being stuck has a deadline here."""

@@ -1,14 +1,16 @@
 """What all sessions of one daemon share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import trio
 
+from longwatch.parsers import Usage
 from longwatch.store import Layout
 from longwatch.store.repairs import RepairReporter
 
 from ..config import Config
+from ..metrics import Metrics
 from ..processes.watcher import Watcher
 from .pool import Pool
 
@@ -20,6 +22,8 @@ class Context:
     watcher: Watcher
     pool: Pool
     report: RepairReporter
+    metrics: Metrics
+    usage: Usage = field(default_factory=Usage)  # of the turns that finished since this boot
     accepting: bool = False  # whether messages may be started: not during boot or shutdown
 
 

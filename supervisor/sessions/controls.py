@@ -30,36 +30,33 @@ async def stop(context: Context, session: Session, request: views.StopRequest) -
             result.cancelled.append(message.id)
             result.stopped = True
 
-    session.holds += 1
     try:
-        async with session.operation() as worker:
-            agent, inbox = worker.agent, worker.ledger.inbox
-            if agent:
-                await agent.read_some()
-            if agent and (worker.ledger.view.turn or agent.parser.in_turn):
-                await agent.request_stop(reason, by=request.by)
-                result.stopped = True
-            elif inbox.open:
-                first = next(iter(inbox.open.values()))
-                if inbox.progress[first.id].status != "queued":
-                    # It has the message and has not begun, so there is no turn to interrupt.
-                    await worker.end_agent(Ending(reason, is_fault=False))
-                await cancel(worker, [first] if first.id in inbox.open else [])
-                result.stopped = True
-            turn = worker.ledger.view.turn
-        while turn and session.view and session.view.turn is turn and session.worker is worker:
-            await session.changed.wait()
-        async with session.operation() as worker:
-            if request.all:
-                await cancel(worker, worker.ledger.inbox.with_status("queued"))
+        with session.held():
+            async with session.operation() as worker:
+                agent, inbox = worker.agent, worker.ledger.inbox
+                if agent:
+                    await agent.read_some()
+                if agent and (worker.ledger.view.turn or agent.parser.in_turn):
+                    await agent.request_stop(reason, by=request.by)
+                    result.stopped = True
+                elif inbox.open:
+                    first = next(iter(inbox.open.values()))
+                    if inbox.progress[first.id].status != "queued":
+                        # It has the message and has not begun, so there is no turn to interrupt.
+                        await worker.end_agent(Ending(reason, is_fault=False))
+                    await cancel(worker, [first] if first.id in inbox.open else [])
+                    result.stopped = True
+                turn = worker.ledger.view.turn
+            while turn and session.view and session.view.turn is turn and session.worker is worker:
+                await session.changed.wait()
+            async with session.operation() as worker:
+                if request.all:
+                    await cancel(worker, worker.ledger.inbox.with_status("queued"))
     except LongwatchError:
         # Nothing can be written down, but the work can still be made to stop.
         if not session.closed:
             await to_thread.run_sync(end_processes, context.layout, session.id)
         raise
-    finally:
-        session.holds -= 1
-        session.alarm.ring()
     return result
 
 
@@ -118,8 +115,7 @@ async def hand_off(context: Context, worker: Worker, pid: int) -> views.Handoff:
 
 async def check_conversation(session: Session) -> None:
     """Have the CLI open the conversation that is being adopted, so that a wrong id fails now."""
-    session.holds += 1
-    try:
+    with session.held():
         async with session.operation() as worker:
             agent = await worker.spawn(worker.ledger.meta.active_agent)
         has_probed = False
@@ -130,9 +126,6 @@ async def check_conversation(session: Session) -> None:
                 agent.probe()
                 has_probed = True
             await session.changed.wait()
-    finally:
-        session.holds -= 1
-        session.alarm.ring()
     failure = worker.start_failure.message if worker.start_failure else session.fault
     raise CannotStartError(f"cannot open that conversation: {failure}")
 

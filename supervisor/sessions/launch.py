@@ -11,10 +11,11 @@ from longwatch.store.records import new_id, utc_now
 from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..config import Config, Provider, find_command
-from ..errors import CannotStartError
+from ..errors import CannotStartError, ConfigError
 from ..processes import platform
 from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess
+from ..secrets import read_secret
 from .views import Handoff
 
 
@@ -22,15 +23,22 @@ def stamp(config: Config, name: str) -> str:
     return f"{config.providers[name].type}/{name}"
 
 
-def provider_of(config: Config, provider_stamp: str) -> Provider | None:
+def provider_of(config: Config, provider_stamp: str, project_name: str) -> Provider | None:
     kind, _, name = provider_stamp.partition("/")
     provider = config.providers.get(name)
-    return provider if provider and provider.type == kind else None
+    if not provider or provider.type != kind:
+        return None
+    project = config.projects.get(project_name)
+    return project.adjust(provider, is_its_own=project.provider == name) if project else provider
 
 
 def digest(provider: Provider) -> str:
     """Of the settings that are fixed when a process starts."""
-    fixed = (provider.command, sorted(provider.env.items()), provider.options())
+    fixed = (
+        provider.command,
+        sorted((provider.env | provider.env_files).items()),
+        provider.options(),
+    )
     return hashlib.sha256(repr(fixed).encode()).hexdigest()[:16]
 
 
@@ -41,7 +49,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
     ours = {"LONGWATCH_SESSION": ledger.session_id}
     if config.path:
         ours["LONGWATCH_CONFIG"] = str(config.path)
-    environment = agent_environment(parser.environment, ours, provider.env)
+    environment = agent_environment(parser.environment, ours, _environment(provider))
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
@@ -74,7 +82,14 @@ def interactive(config: Config, ledger: Ledger) -> Handoff:
     """How to open the CLI's own screen on the active agent's conversation."""
     _, provider, command, options = _prepare(config, ledger, ledger.meta.active_agent)
     arguments = PARSERS[provider.type](options).interactive_arguments()
-    return Handoff([*command, *arguments], ledger.meta.cwd, provider.env)
+    return Handoff([*command, *arguments], ledger.meta.cwd, _environment(provider))
+
+
+def _environment(provider: Provider) -> dict[str, str]:
+    try:
+        return provider.env | {k: read_secret(source) for k, source in provider.env_files.items()}
+    except ConfigError as error:
+        raise CannotStartError(str(error)) from None
 
 
 def _prepare(
@@ -82,7 +97,7 @@ def _prepare(
 ) -> tuple[AgentRecord, Provider, list[str], Options]:
     if not (agent := ledger.agent(agent_name)):
         raise CannotStartError(f"this session has no agent {agent_name!r}; choose one for it")
-    if not (provider := provider_of(config, agent.provider)):
+    if not (provider := provider_of(config, agent.provider, ledger.meta.project)):
         raise CannotStartError(f"the provider {agent.provider} is no longer in the config")
     cwd = ledger.meta.cwd or os.getcwd()
     if not os.path.isdir(cwd):

@@ -14,6 +14,7 @@ from longwatch.store.repairs import log_repair
 
 from ..config import Config
 from ..errors import LongwatchError, UnavailableError
+from ..metrics import Metrics
 from ..processes.watcher import Watcher
 from .agent import Ending
 from .context import Context
@@ -35,6 +36,7 @@ class Registry:
             Watcher(nursery),
             Pool(config.pool.max_agents, self._wake),
             self._report,
+            Metrics(),
         )
         self._nursery = nursery
         self._closing: UnavailableError | None = None
@@ -56,6 +58,13 @@ class Registry:
             for session_id in await to_thread.run_sync(layout.unfinished_session_ids):
                 nursery.start_soon(recover, session_id)
         self.context.accepting = True
+        firsts = {
+            session.id: next(iter(worker.ledger.inbox.open.values())).at
+            for session in self.sessions.values()
+            if (worker := session.worker) and worker.ledger.inbox.open
+        }
+        for session_id in sorted(firsts, key=firsts.__getitem__):
+            self.context.pool.acquire(session_id)  # the line forms again as it was
         for session in self.sessions.values():
             session.alarm.ring()
 
@@ -116,4 +125,5 @@ class Registry:
 
     def _report(self, repair: Repair) -> None:
         self.repairs.append(repair)  # from any thread
+        self.context.metrics.repairs.inc()
         log_repair(repair)

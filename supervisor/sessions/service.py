@@ -7,9 +7,10 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterat
 from importlib.metadata import version
 
 import trio
+from msgspec.structs import asdict
 from trio import to_thread
 
-from longwatch.store import Attachment, catalog, disk, history
+from longwatch.store import Attachment, history
 from longwatch.store import errors as store_errors
 from longwatch.store.inbox import Message
 from longwatch.store.layout import check_id
@@ -21,15 +22,14 @@ from ..errors import (
     BusyError,
     ConflictError,
     ForbiddenError,
-    LongwatchError,
     MissingError,
     TooLargeError,
 )
 from ..processes import family
-from . import approvals, controls, feed, summaries, views
-from .agent import Ending
+from . import approvals, controls, feed, lifetime, summaries, views
 from .registry import Registry
-from .session import Session, end_processes, explain
+from .session import Session, explain
+from .upkeep import Upkeep
 from .worker import Worker
 
 KEEPALIVE_SECONDS = 15.0
@@ -53,6 +53,7 @@ class Service:
         self._registry = registry
         self._context = registry.context
         self._layout = registry.context.layout
+        self.upkeep = Upkeep(registry)
         self._version = version("longwatch")
         self._instance, self._started_at = new_id(), utc_now()
 
@@ -60,12 +61,24 @@ class Service:
         self._registry.check_open()
         return views.Ready(self._instance)
 
+    def activity(self) -> views.Activity:
+        workers = [s.worker for s in self._registry.sessions.values() if s.worker]
+        states = Counter(summaries.state_of(worker.ledger) for worker in workers)
+        agents = [worker.agent for worker in workers if worker.agent]
+        return views.Activity(
+            agents=len(agents),
+            running=states["running"],
+            waiting=states["waiting"],
+            queued=sum(len(worker.ledger.inbox.with_status("queued")) for worker in workers),
+            memory_bytes=sum(agent.sample.memory_bytes for agent in agents),
+            cpu_percent=round(sum(agent.cpu_percent for agent in agents), 1),
+        )
+
     async def status(self) -> views.Status:
         with _explained():
             stored = len(await to_thread.run_sync(self._layout.session_ids))
+        await self.upkeep.measure()
         sessions = self._registry.sessions.values()
-        workers = [session.worker for session in sessions if session.worker]
-        states = Counter(summaries.state_of(worker.ledger) for worker in workers)
         return views.Status(
             version=self._version,
             pid=os.getpid(),
@@ -74,41 +87,30 @@ class Service:
             state_dir=self.config.state_dir,
             config=str(self.config.path) if self.config.path else None,
             default_provider=self.config.default_provider,
-            counts=views.Counts(
-                sessions=stored,
-                agents=sum(1 for worker in workers if worker.agent),
-                running=states["running"],
-                waiting=states["waiting"],
-                queued=sum(len(worker.ledger.inbox.with_status("queued")) for worker in workers),
-            ),
+            providers=list(self.config.providers),
+            projects=list(self.config.projects),
+            max_agents=self.config.pool.max_agents,
+            counts=views.Counts(sessions=stored, **asdict(self.activity())),
+            usage=self._context.usage,
             repairs=list(self._registry.repairs.copy()),
             faults={session.id: str(session.fault) for session in sessions if session.fault},
         )
 
+    async def metrics(self) -> bytes:
+        await self.upkeep.measure()
+        metrics, activity = self._context.metrics, self.activity()
+        metrics.queue_depth.set(activity.queued)
+        metrics.agents.set(activity.agents)
+        metrics.agent_memory.set(activity.memory_bytes)
+        metrics.waiting.set(activity.waiting)
+        metrics.faulty.set(sum(1 for session in self._registry.sessions.values() if session.fault))
+        return metrics.render()
+
     # Sessions
 
     async def create_session(self, request: views.NewSession) -> views.SessionView:
-        session_id = new_id()[:12] if request.id is None else request.id
-        provider = request.provider or self.config.default_provider
-        agent = controls.new_agent(self._context, provider, provider, request.cli_session_id or "")
-        cwd = os.path.expanduser(request.cwd or os.getcwd())
-        if not os.path.isabs(cwd) or not os.path.isdir(cwd):
-            problem = "does not exist" if os.path.isabs(cwd) else "is not an absolute path"
-            raise BadRequestError(f"the directory {cwd[:1000]!r} {problem}")
-        meta = catalog.new_meta(utc_now(), os.path.normpath(cwd), agent.name)
         with _explained():
-            if owner := await to_thread.run_sync(catalog.owner_of, self._layout, agent):
-                raise ConflictError(f"that conversation already belongs to session {owner}")
-            await to_thread.run_sync(
-                catalog.create_session, self._layout, session_id, meta, [agent]
-            )
-        if agent.cli_session_id:
-            try:
-                with self._session(session_id) as session:
-                    await controls.check_conversation(session)
-            except LongwatchError:
-                await self.remove_session(session_id)
-                raise
+            session_id = await lifetime.create(self._registry, request)
         return await self.get_session(session_id)
 
     async def list_sessions(
@@ -118,6 +120,7 @@ class Service:
             page = await to_thread.run_sync(
                 summaries.session_page, self._layout, limit, after, prefix, order
             )
+        await self.upkeep.measure()
         for summary in page.sessions:
             if session := self._registry.sessions.get(summary.id):
                 summaries.add_live_state(summary, session, self._context.pool)
@@ -134,22 +137,9 @@ class Service:
                 summaries.add_live_state(summary, session, self._context.pool)
                 return summaries.full_view(summary, worker.ledger)
 
-    async def remove_session(self, session_id: str) -> None:
-        """This works on a damaged session too."""
-        with self._session(session_id) as session, trio.CancelScope(shield=True):
-            session.holds += 1
-            with contextlib.suppress(LongwatchError):
-                async with session.operation() as worker:
-                    await worker.end_agent(Ending("the session was removed", is_fault=False))
-            async with session.lock:
-                session.holds -= 1
-                if session.closed:
-                    raise session.closed.with_traceback(None)
-                await session.drop_worker()
-                with _explained():
-                    await to_thread.run_sync(end_processes, self._layout, session_id)
-                    await to_thread.run_sync(disk.remove_tree, self._layout.session(session_id))
-                session.close(MissingError(f"session {session_id} was removed"))
+    async def remove_session(self, session_id: str, *, force: bool = False) -> None:
+        with self._session(session_id), _explained():
+            await lifetime.remove(self._registry, session_id, force=force)
 
     async def choose_agent(self, session_id: str, choice: views.AgentChoice) -> views.SessionView:
         async with self._worker(session_id) as worker:

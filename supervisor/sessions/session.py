@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import structlog
 import trio
@@ -32,7 +32,6 @@ class Session:
     def __init__(self, context: Context, session_id: str) -> None:
         self.id = session_id
         self.users = 0  # requests and streams, which keep it in memory
-        self.holds = 0  # while above zero, no message is started
         self.alarm = Alarm()
         self.worker: Worker | None = None
         self.view: View | None = None  # what clients may be shown
@@ -41,6 +40,7 @@ class Session:
         self.lock = trio.Lock()
         self.closed: LongwatchError | None = None  # why it is no longer there to be used
         self._context = context
+        self._holds = 0
         self._retry_seconds = 0.0
         self._retry_at = 0.0
 
@@ -50,7 +50,7 @@ class Session:
             if self.worker or self.alarm.passed(self._retry_at):
                 with contextlib.suppress(LongwatchError):
                     async with self._guarded() as worker:
-                        await worker.step(held=self.holds > 0)
+                        await worker.step(held=self._holds > 0)
                         self._recovered()
                         if not worker.has_work and not self.users:
                             await to_thread.run_sync(worker.ledger.mark_finished)
@@ -72,6 +72,16 @@ class Session:
                 async with self._guarded() as worker:
                     yield worker
         finally:
+            self.alarm.ring()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """No message is started meanwhile."""
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
             self.alarm.ring()
 
     async def current_view(self) -> View:
@@ -156,6 +166,9 @@ class Session:
             self.view = ledger.view
             for turn in ledger.finished:
                 log.info("turn stored", session=self.id, turn=turn.id, status=turn.status)
+                self._context.metrics.turns.labels(turn.status).inc()
+                if turn.usage:
+                    self._context.usage += turn.usage
             ledger.finished.clear()
         changed, self.changed = self.changed, trio.Event()
         changed.set()

@@ -43,7 +43,7 @@ def stored_summary(layout: Layout, session_id: str) -> views.SessionSummary | No
     summary = views.SessionSummary(id=session_id)
     try:
         meta = catalog.read_meta(layout, session_id)
-        summary.agent, summary.cwd = meta.active_agent, meta.cwd
+        summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
         summary.created_at = summary.last_active = meta.created_at
         for agent in catalog.read_agents(layout, session_id):
             if agent.name == meta.active_agent:
@@ -71,7 +71,10 @@ def add_live_state(summary: views.SessionSummary, session: Session, pool: Pool) 
         summary.state = state_of(worker.ledger)
         summary.queued = len(worker.ledger.inbox.with_status("queued"))
         summary.handed_off = worker.ledger.meta.handed_to is not None
-        summary.place = pool.place(session.id)
+        summary.place, summary.blocked = pool.place(session.id), worker.blocked
+        if worker.agent and worker.agent.sample.memory_bytes:
+            summary.memory_bytes = worker.agent.sample.memory_bytes
+            summary.cpu_percent = worker.agent.cpu_percent
 
 
 def full_view(summary: views.SessionSummary, ledger: Ledger) -> views.SessionView:

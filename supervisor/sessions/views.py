@@ -30,6 +30,7 @@ class NewSession(Request, frozen=True, kw_only=True):
     id: str | None = None
     provider: str | None = None
     cwd: str | None = None
+    project: str | None = None
     cli_session_id: Label | None = None  # a conversation that was begun in the CLI, to adopt
 
 
@@ -106,11 +107,15 @@ class SessionSummary(Struct, kw_only=True):
     agent: str = ""
     provider: str = ""
     cwd: str = ""
+    project: str = ""
     created_at: datetime | None = None
     last_active: datetime | None = None
     queued: int = 0
     place: int | None = None  # in the line for a free slot, from 1
+    blocked: str | None = None  # why its agent may not start yet
     usage: Usage | None = None
+    memory_bytes: int | None = None
+    cpu_percent: float | None = None
     handed_off: bool = False
     error: str | None = None  # why the session cannot work at present
 
@@ -143,12 +148,17 @@ class Ready(Struct):
     instance: str  # new at each restart, which keeps the pid
 
 
-class Counts(Struct):
-    sessions: int
+class Activity(Struct):
     agents: int
     running: int
     waiting: int
     queued: int  # messages
+    memory_bytes: int  # of the agents and their descendants
+    cpu_percent: float
+
+
+class Counts(Activity):
+    sessions: int
 
 
 class Status(Struct, kw_only=True):
@@ -159,6 +169,10 @@ class Status(Struct, kw_only=True):
     state_dir: str
     config: str | None
     default_provider: str
+    providers: list[str]
+    projects: list[str]
+    max_agents: int
     counts: Counts
+    usage: Usage  # since this boot
     repairs: list[Repair]  # the latest of this boot
     faults: dict[str, str]  # by session

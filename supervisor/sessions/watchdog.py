@@ -1,6 +1,12 @@
-"""Tells a stalled agent from one that has good reason to be silent."""
+"""An agent's deadlines. It tells a stalled agent from one that has good reason to be silent."""
+
+from datetime import datetime
 
 import trio
+
+from longwatch.store import TurnEvent
+from longwatch.store.open_turn import OpenTurn
+from longwatch.store.records import utc_now
 
 from ..config import Provider
 from .context import Alarm
@@ -10,6 +16,8 @@ class Watchdog:
     def __init__(self, provider: Provider, alarm: Alarm) -> None:
         self._provider = provider
         self._alarm = alarm
+        self._turn: OpenTurn | None = None
+        self._starts: dict[str, float] = {}  # of that turn and its approvals, on trio's clock
         self.heard()
 
     def heard(self) -> None:
@@ -32,3 +40,18 @@ class Watchdog:
 
     def stalled(self) -> bool:
         return self._alarm.passed(self._silent_since + self._provider.stall_timeout)
+
+    def has_run_for(self, turn: OpenTurn, seconds: float) -> bool:
+        return self._alarm.passed(self._start_of(turn, "", turn.start.started_at) + seconds)
+
+    def approval_is_overdue(self, turn: OpenTurn, request: TurnEvent) -> bool:
+        start = self._start_of(turn, request.approval_id, request.at or utc_now())
+        return self._alarm.passed(start + self._provider.approval_timeout)
+
+    def _start_of(self, turn: OpenTurn, key: str, stored: datetime) -> float:
+        """A stored time outlasts a restart. It is read once, so setting the clock does no harm."""
+        if turn is not self._turn:
+            self._turn, self._starts = turn, {}
+        if key not in self._starts:
+            self._starts[key] = trio.current_time() - max(0.0, (utc_now() - stored).total_seconds())
+        return self._starts[key]

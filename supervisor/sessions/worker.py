@@ -19,15 +19,16 @@ from longwatch.store.runs import list_runs
 from longwatch.store.store import CRASH_REASON
 
 from ..errors import CannotStartError
-from ..processes import family
+from ..processes import family, resources
 from ..processes.process import AgentProcess
-from . import launch
+from . import budget, launch
 from .agent import Agent, Ending
 from .context import Alarm, Context
 
 START_BACKOFF_SECONDS = (0.25, 1.0)  # after these, the next failure is the message's
 SYNC_SECONDS = 0.7  # a power cut may cost the last second of an open turn
 HANDOFF_POLL_SECONDS = 0.25
+SHORTAGE_POLL_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -38,6 +39,7 @@ class Worker:
         self.ledger = ledger
         self.agent: Agent | None = None
         self.start_failure: AgentError | None = None
+        self.blocked: str | None = None
         self._context, self._alarm = context, alarm
         self._failing, self._failed_starts = "", 0  # which message, and how often
         self._not_before = -math.inf
@@ -81,6 +83,7 @@ class Worker:
             agent.probe()
         pid = process.record.process and process.record.process.pid
         self._report(f"agent process {pid} had no daemon", "adopted it")
+        self._context.metrics.adoptions.inc()
 
     async def close(self) -> None:
         """Let go of the files. The agent lives on."""
@@ -98,6 +101,7 @@ class Worker:
         if self.agent and (ending := await self.agent.tend()):
             await self.end_agent(ending)
         await self._check_handoff()
+        was_blocked, self.blocked = self.blocked, None
         queue = self.ledger.inbox.with_status("queued")
         may_start = self._context.accepting and not held and not self.ledger.meta.handed_to
         if self.agent and self.agent.busy:
@@ -105,6 +109,8 @@ class Worker:
                 await self._steer(self.agent, queue)
         elif queue and may_start:
             await self._start(queue[0])
+        if self.blocked and not was_blocked:
+            log.warning("agent held back", session=self.id, reason=self.blocked)
         await self._retire_if_idle(is_needed=bool(queue) or held)
         if self.agent:
             await self.agent.flush()
@@ -133,13 +139,20 @@ class Worker:
         return agent
 
     async def _start(self, message: Message) -> None:
-        agent = self.agent
+        agent, config = self.agent, self._context.config
+        if reason := budget.overspent(config.limits, self.ledger):
+            await self._fail(message, reason)
+            return
         if agent and agent.name != message.agent:
             await self.end_agent(Ending("another agent took over", is_fault=False))
         elif agent and agent.is_outdated and not agent.parser.background_tasks:
             await self.end_agent(Ending("its settings changed", is_fault=False))
         if not self.agent:
             if not self._alarm.passed(self._not_before) or not self._context.pool.acquire(self.id):
+                return
+            self.blocked = resources.shortage(config.limits, config.state_dir)
+            if self.blocked:
+                self._alarm.ring_in(SHORTAGE_POLL_SECONDS)
                 return
             try:
                 await self.spawn(message.agent)

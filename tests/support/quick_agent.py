@@ -102,6 +102,8 @@ def reply(prompt):
 
 
 def main():
+    if "--version" in sys.argv:
+        return print("quick 1")
     threading.Thread(target=listen, daemon=True).start()
     while True:
         message = PROMPTS.get()

@@ -1,0 +1,100 @@
+"""Making and removing sessions."""
+
+import contextlib
+import os
+
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import catalog, disk
+from longwatch.store.errors import StoreError
+from longwatch.store.layout import check_id
+from longwatch.store.records import new_id, utc_now
+
+from ..config import Project
+from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
+from . import controls, views, worktrees
+from .agent import Ending
+from .registry import Registry
+from .session import end_processes
+
+
+async def create(registry: Registry, request: views.NewSession) -> str:
+    context, layout = registry.context, registry.context.layout
+    session_id = new_id()[:12] if request.id is None else check_id(request.id)
+    project = _project(registry, request)
+    provider = request.provider or project.provider or context.config.default_provider
+    agent = controls.new_agent(context, provider, provider, request.cli_session_id or "")
+    cwd = os.path.expanduser(request.cwd or project.cwd or os.getcwd())
+    if not os.path.isabs(cwd) or not os.path.isdir(cwd):
+        problem = "does not exist" if os.path.isabs(cwd) else "is not an absolute path"
+        raise BadRequestError(f"the directory {cwd[:1000]!r} {problem}")
+    worktree = None
+    if project.worktree:
+        worktree, cwd = await to_thread.run_sync(worktrees.plan, layout, session_id, cwd)
+    meta = catalog.new_meta(utc_now(), os.path.normpath(cwd), agent.name)
+    meta = replace(meta, project=request.project or "", worktree=worktree)
+    if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
+        raise ConflictError(f"that conversation already belongs to session {owner}")
+
+    await to_thread.run_sync(catalog.create_session, layout, session_id, meta, [agent])
+    try:
+        with registry.use(session_id) as session:
+            if worktree:
+                async with session.lock:  # no message may start before its directory is there
+                    await to_thread.run_sync(
+                        worktrees.create, layout.worktree(session_id), worktree
+                    )
+            if agent.cli_session_id:
+                await controls.check_conversation(session)
+    except LongwatchError:
+        await remove(registry, session_id, force=False)
+        raise
+    return session_id
+
+
+async def remove(
+    registry: Registry, session_id: str, *, force: bool, if_idle: bool = False
+) -> None:
+    """This works on a damaged session too."""
+    layout = registry.context.layout
+    worktree, path = None, layout.worktree(session_id)
+    with contextlib.suppress(StoreError):
+        worktree = (await to_thread.run_sync(catalog.read_meta, layout, session_id)).worktree
+
+    async def check_worktree() -> None:
+        if worktree and not force:
+            await to_thread.run_sync(worktrees.check_disposable, path, worktree)
+
+    await check_worktree()  # first, so that a refusal disturbs nothing
+    is_in_use = session_id in registry.sessions or layout.unfinished_mark(session_id).exists()
+    if if_idle and is_in_use:
+        raise ConflictError(f"session {session_id} is in use")
+    with registry.use(session_id) as session, session.held(), trio.CancelScope(shield=True):
+        if not if_idle:
+            with contextlib.suppress(LongwatchError):
+                async with session.operation() as worker:
+                    await worker.end_agent(Ending("the session was removed", is_fault=False))
+        async with session.lock:
+            if session.closed:
+                raise session.closed.with_traceback(None)
+            await session.drop_worker()
+            await to_thread.run_sync(end_processes, layout, session_id)
+            await check_worktree()  # and again, now that the agent can add no more
+            if worktree:
+                await to_thread.run_sync(worktrees.remove, path, worktree)
+            await to_thread.run_sync(disk.remove_tree, layout.session(session_id))
+            session.close(MissingError(f"session {session_id} was removed"))
+
+
+def _project(registry: Registry, request: views.NewSession) -> Project:
+    projects = registry.context.config.projects
+    if request.project is None:
+        return Project()
+    if request.project not in projects:
+        known = ", ".join(projects) or "none"
+        raise BadRequestError(f"no project is named {request.project!r}; the config has {known}")
+    if request.cwd:
+        raise BadRequestError("a project has its own directory; give a project or a cwd, not both")
+    return projects[request.project]

@@ -1,0 +1,1 @@
+"""The unit files. They ship in the wheel, for `longwatch service install`."""
