@@ -36,6 +36,8 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="messag
     agent: str
     role: Literal["user", "system"] = "user"
     source: str = ""
+    author: str = ""
+    context: str = ""
     mode: Mode = "queue"
     text: str
     attachments: tuple[Attachment, ...] = ()

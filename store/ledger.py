@@ -40,6 +40,7 @@ class Ledger(Store):
         self.agents = catalog.read_agents(layout, session_id)
         self.inbox = Inbox(layout, session_id, on_repair)
         self.finished: list[ConversationTurn] = []  # since the daemon last cleared it
+        self.has_appended = False
         self._stored_position = -1
         self._marked = False
 
@@ -236,6 +237,8 @@ class Ledger(Store):
                 ts=self._now(),
                 role=message.role,
                 source=message.source,
+                author=message.author,
+                context=message.context,
                 text=message.text,
                 status=status,
                 message_ids=[message.id],
@@ -245,6 +248,7 @@ class Ledger(Store):
 
     def _append(self, turn: ConversationTurn) -> None:
         super()._append(turn)
+        self.has_appended = True
         if self._last_answer and turn.role == "assistant":
             self.finished.append(self._last_answer)
         self._note_in_inbox(turn)

@@ -59,6 +59,10 @@ class OpenTurn:
         with self._mutex:
             return self._text.tell()
 
+    @property
+    def steps(self) -> int:
+        return len(self._events)
+
     def since(self, events: int = 0, chars: int = 0) -> tuple[list[TurnEvent], int, str]:
         """Copies of the events after the first `events`, and the text that goes with them.
 

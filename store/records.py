@@ -74,6 +74,8 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     agent: str = ""
     provider: str = ""
     source: str = ""
+    author: str = ""
+    context: str = ""  # what the agent was given as background to this message
     text: str
     truncated: bool = False  # `text` is not a whole answer: see `cut_off` and `text_blob`
     status: Outcome | None = None

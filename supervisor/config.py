@@ -3,11 +3,12 @@
 import difflib
 import math
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 from types import NoneType
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -90,6 +91,29 @@ class Limits(Struct, frozen=True, kw_only=True):
     min_free_disk: Size | None = None
 
 
+class SlackPlace(Struct, frozen=True, kw_only=True):
+    """Where and with what a thread's session works."""
+
+    cwd: Word = ""
+    project: str = ""
+    provider: str = ""
+
+
+class SlackSettings(SlackPlace, frozen=True, kw_only=True):
+    allow_users: tuple[str, ...] = ()
+    api_url: str = "https://slack.com/api/"
+    bot_token_file: Word = ""
+    app_token_file: Word = ""
+    catch_up_interval: Duration = Duration(300)
+    channels: dict[str, SlackPlace] = field(default_factory=dict)
+
+    def place_for(self, channel: str) -> SlackPlace:
+        own = self.channels.get(channel, SlackPlace())
+        where = own if own.cwd or own.project else self
+        provider = own.provider or ("" if own.project else self.provider)
+        return SlackPlace(cwd=where.cwd, project=where.project, provider=provider)
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """What the file may hold."""
 
@@ -102,6 +126,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     projects: dict[str, Project] = field(default_factory=dict)
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
+    slack: SlackSettings | None = None
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -109,6 +134,8 @@ class Config(Settings, frozen=True, kw_only=True):
 
     path: Path | None = None
 
+
+Place = TypeVar("Place", bound=SlackPlace)
 
 DEMO = Provider(
     type="claude",
@@ -132,12 +159,13 @@ def load_config(named: str | None) -> Config:
             name: _complete_project(name, project, providers, default, file)
             for name, project in settings.projects.items()
         }
+        settings = replace(settings, providers=providers, projects=projects)
+        slack = settings.slack and _complete_slack(settings.slack, settings, file)
     except ConfigError as error:
         raise ConfigError(f"{file.path}: {error}") from None
     settings = replace(
-        settings, state_dir=str(file.state_dir), providers=providers, default_provider=default
+        settings, state_dir=str(file.state_dir), default_provider=default, slack=slack
     )
-    settings = replace(settings, projects=projects)
     return Config(**msgspec.structs.asdict(settings), path=file.path)
 
 
@@ -173,6 +201,32 @@ def _complete_project(
     return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
 
 
+def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) -> SlackSettings:
+    def complete(place: Place, key: str) -> Place:
+        if place.cwd and place.project:
+            raise ConfigError(f"{key}: expected a cwd or a project, not both")
+        if place.project:
+            _expect_one_of(place.project, settings.projects, f"{key}.project")
+        if place.provider:
+            _expect_one_of(place.provider, settings.providers, f"{key}.provider")
+        return replace(place, cwd=place.cwd and str(file.resolve(place.cwd)))
+
+    for user in slack.allow_users:
+        if not re.fullmatch(r"[UW][A-Z0-9_]+", user):
+            raise ConfigError(f'slack.allow_users: expected ids like "U012AB3CD", got {user!r}')
+    for channel in slack.channels:
+        if not re.fullmatch(r"[CDG][A-Z0-9_]+", channel):
+            raise ConfigError(f'slack.channels: expected ids like "C012AB3CD", got {channel!r}')
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[!-~]*)?", slack.api_url, re.ASCII):
+        raise ConfigError(f"slack.api_url: expected an http or https URL, got {slack.api_url!r}")
+    return replace(
+        complete(slack, "slack"),
+        channels={k: complete(place, f"slack.channels.{k}") for k, place in slack.channels.items()},
+        bot_token_file=_locate_secret(slack.bot_token_file, file),
+        app_token_file=_locate_secret(slack.app_token_file, file),
+    )
+
+
 def _check_options(provider: Provider, key: str) -> None:
     try:
         PARSERS[provider.type](provider.options()).arguments()
@@ -186,7 +240,7 @@ def _locate_secret(source: str, file: ConfigFile) -> str:
 
 def _expect_one_of(value: str, known: dict[str, Any] | tuple[str, ...], key: str) -> None:
     if value not in known:
-        raise ConfigError(f"{key}: expected one of {', '.join(known)}; got {value!r}")
+        raise ConfigError(f"{key}: expected one of {', '.join(known) or 'none'}; got {value!r}")
 
 
 def _convert(value: object, kind: Any, key: str) -> Any:

@@ -78,6 +78,10 @@ class Daemon:
                 server = Server(make_app(service, self), platform.peer_pid)
                 nursery.start_soon(server.serve, listening)
                 nursery.start_soon(service.upkeep.run)
+                if self.config.slack:
+                    from .slack.connector import run_slack  # its HTTP client is slow to load
+
+                    nursery.start_soon(run_slack, service, self.config.slack)
                 notify("READY=1", f"STATUS={_status_line(service)}")
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 

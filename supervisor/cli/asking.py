@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
+from ..text import inert
 from . import deciding
 from .client import ApiError, Client, Json, session_path
 from .printer import Printer
 from .reconnect import follow, retrying
-from .terminal import inert, note
+from .terminal import note
 
 POLL_SECONDS = 0.5
 

@@ -6,12 +6,13 @@ import time
 import click
 
 from ..errors import LongwatchError
+from ..text import inert
 from ..units import Size
 from .autostart import ALREADY_RUNNING
 from .client import Client, NotRunningError
 from .group import json_option
 from .reconnect import retrying
-from .terminal import age, inert, note, print_json, usage_text
+from .terminal import age, note, print_json, usage_text
 
 LEAVE_SECONDS = 60
 REPAIRS_SHOWN = 20
@@ -68,6 +69,8 @@ def status(client: Client, as_json: bool) -> None:
     shown = report["repairs"][-REPAIRS_SHOWN:]
     lines += ["  {session}: {fault}; {action}".format(**repair) for repair in shown]
     lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
+    for name, (state, *faults) in report["connectors"].items():
+        lines += [f"{name + ':':10}{state}", *(f"  {fault}" for fault in faults)]
     print(inert("\n".join(lines)))
 
 

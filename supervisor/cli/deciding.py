@@ -4,8 +4,8 @@ import getpass
 import os
 
 from ..errors import BadRequestError
+from ..text import inert
 from .client import Client, Json, session_path
-from .terminal import inert
 
 
 def who() -> str:

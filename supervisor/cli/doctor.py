@@ -10,10 +10,11 @@ import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import psutil
 
+from ..checks import Check
 from ..config import Config, Provider, load_config
 from ..errors import ConfigError, LongwatchError
 from ..processes import resources
@@ -22,13 +23,6 @@ from . import units
 from .client import Client, Json
 
 VERSION_SECONDS = 20
-
-
-class Check(NamedTuple):
-    name: str
-    result: Literal["ok", "warning", "failed"]
-    detail: str
-    remedy: str = ""
 
 
 def examine(client: Client) -> Iterator[Check]:

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from ..errors import LongwatchError
+from ..text import inert
 from .client import Client
-from .terminal import inert
 
 
 class _Group(click.Group):

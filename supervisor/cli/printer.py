@@ -2,8 +2,9 @@
 
 import sys
 
+from ..text import inert
 from .client import Json
-from .terminal import inert, note, prose, styled, trace_line
+from .terminal import note, prose, styled, trace_line
 
 
 class Printer:

@@ -1,5 +1,6 @@
 """Commands for the person who installs longwatch and then forgets it."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,11 +9,13 @@ import time
 
 import click
 
+from ..checks import Check
 from ..errors import LongwatchError
 from ..locations import own_command
+from ..text import inert
 from .client import Client
 from .group import json_option
-from .terminal import inert, note, print_json
+from .terminal import note, print_json
 
 LEAVE_SECONDS = 30
 LINGER_ADVICE = "To start it at boot, and keep it after you log out, run: loginctl enable-linger"
@@ -57,6 +60,8 @@ def install(client: Client, no_start: bool) -> None:
         _make_room(client, int(units.systemctl("show", "--value", "-p", "MainPID", units.UNIT)))
         units.systemctl("restart", units.UNIT)
         note("the service is running; its log: journalctl --user -u longwatch")
+    if config.slack and not (config.slack.bot_token_file and config.slack.app_token_file):
+        note("The service gets no tokens from your shell: name their files under [slack].")
     if not units.lingers():
         note(LINGER_ADVICE)
 
@@ -120,13 +125,50 @@ def doctor(client: Client, as_json: bool) -> None:
     """Check the config, the state directory and each CLI, as the daemon would find them."""
     from .doctor import examine
 
-    checks = list(examine(client))
+    _report(list(examine(client)), as_json)
+
+
+@click.group()
+def slack() -> None:
+    """Set up the Slack connector."""
+
+
+@slack.command()
+@click.option("--name", default="longwatch", help="What the bot is called.")
+@click.option("--plain", is_flag=True, help="For a workspace that has no agent features.")
+def manifest(name: str, plain: bool) -> None:
+    """Print the manifest from which to create the Slack app."""
+    from ..slack import setup
+
+    print(json.dumps(setup.manifest(name, as_agent=not plain), indent=2))
+
+
+@slack.command()
+@json_option
+@click.pass_obj
+def check(client: Client, as_json: bool) -> None:
+    """Test the tokens and scopes, and name what is missing."""
+    import trio
+
+    from ..config import load_config
+    from ..slack import setup
+
+    if not (settings := load_config(client.config_name).slack):
+        raise LongwatchError("the config has no [slack] table; see docs/slack.md")
+
+    async def collect() -> list[Check]:
+        return [found async for found in setup.check(settings)]
+
+    _report(trio.run(collect), as_json)
+
+
+def _report(checks: list[Check], as_json: bool) -> None:
     if as_json:
-        print_json([check._asdict() for check in checks])
-    for check in () if as_json else checks:
-        remedy = f"\n{'':9}remedy: {check.remedy}" if check.remedy else ""
-        print(inert(f"{check.result:9}{check.name}: {check.detail}{remedy}"))
-    sys.exit(any(check.result == "failed" for check in checks))
+        print_json([found._asdict() for found in checks])
+    for found in () if as_json else checks:
+        remedy = f"\n{'':9}remedy: {found.remedy}" if found.remedy else ""
+        print(inert(f"{found.result:9}{found.name}: {found.detail}{remedy}"))
+    sys.exit(any(found.result == "failed" for found in checks))
 
 
-COMMANDS = (service, doctor)
+COMMANDS = (service, doctor, slack)

@@ -7,24 +7,14 @@ from itertools import islice
 import click
 
 from ..errors import LongwatchError
+from ..text import inert, one_line
 from ..units import Size
 from . import deciding
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
 from .printer import Printer, unfold
-from .terminal import (
-    age,
-    ending,
-    inert,
-    note,
-    one_line,
-    print_json,
-    print_table,
-    styled,
-    trace_line,
-    usage_text,
-)
+from .terminal import age, ending, note, print_json, print_table, styled, trace_line, usage_text
 
 PAGE = 1000
 

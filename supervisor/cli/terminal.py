@@ -2,25 +2,12 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import IO, Any
 
-# Control characters other than newline and tab, and those that reorder what is shown.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SUMMARY_FIELDS = ("command", "file_path", "path", "pattern", "query", "url", "description", "tool")
-
-
-def inert(text: str) -> str:
-    """One character at a time, so it holds for a sequence that is split between two deltas."""
-    return _ACTIVE.sub(_picture, text)
-
-
-def _picture(match: re.Match[str]) -> str:
-    code = ord(match[0])
-    return chr(0x2400 + code) if code < 0x20 else f"\\u{code:04x}"
+from ..text import ACTIVE, inert, one_line, tool_summary
 
 
 def prose(text: str) -> str:
@@ -40,7 +27,7 @@ def note(text: str) -> None:
 
 def print_json(value: object) -> None:
     text = json.dumps(value, ensure_ascii=False)
-    print(_ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+    print(ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
 
 
 def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -52,27 +39,11 @@ def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         print(styled(line, "1", sys.stdout) if row is heading else line)
 
 
-def one_line(text: str, limit: int = 100) -> str:
-    line = inert(" ".join(text[: limit * 4].split()))
-    return line if len(line) <= limit else line[: limit - 1] + "…"
-
-
-def tool_line(event: dict[str, Any]) -> str:
-    given = event.get("tool_input", "")
-    try:
-        fields = json.loads(given)
-        paths = " ".join(change["path"] for change in fields.get("changes", ()))
-        given = paths or next(str(fields[name]) for name in _SUMMARY_FIELDS if fields.get(name))
-    except (ValueError, AttributeError, TypeError, KeyError, StopIteration):
-        pass
-    return one_line(f"• {event.get('tool_name', '')} {given}")
-
-
 def trace_line(event: dict[str, Any]) -> str | None:
     """One line for an event of the trace, if it is worth one."""
     match event["type"]:
         case "tool_use":
-            return tool_line(event)
+            return "• " + tool_summary(event.get("tool_name", ""), event.get("tool_input", ""))
         case "tool_result" if event.get("is_error"):
             return one_line(f"  failed: {event.get('text', '')}")
         case "warning":

@@ -33,6 +33,7 @@ HEADING = (
 def compose_prompt(layout: Layout, session_id: str, message: Message, briefing: str) -> Prompt:
     """The prompt for a message, as yet without its id."""
     notes, images = [briefing] if briefing else [], []
+    notes += [message.context] if message.context else []
     for attachment in message.attachments:
         # The state directory may have moved since the message was accepted.
         path = layout.uploads(session_id) / attachment.stored_name
@@ -42,6 +43,8 @@ def compose_prompt(layout: Layout, session_id: str, message: Message, briefing: 
             images.append(image)
     if message.role == "system":
         notes.append("[longwatch] The next message is an instruction from the operator.")
+    if message.author:
+        notes.append(f"[longwatch] The next message is from {message.author}.")
     return Prompt("", message.text, "\n".join(notes), tuple(images))
 
 
@@ -70,13 +73,13 @@ def brief(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> s
 
 
 def _quote(turn: ConversationTurn, agent: str, limit: int) -> str:
-    speaker = turn.role.capitalize()
+    speaker = turn.author or turn.role.capitalize()
     if turn.role == "assistant":
         speaker = "You" if turn.agent == agent else f"Agent {turn.agent}"
     calls = [event for event in turn.events if event.type == "tool_use"][-MAX_TOOL_CALLS:]
     lines = [f"(called {call.tool_name} {_shorten(call.tool_input, 200)})" for call in calls]
     lines += [f"({_describe(attachment)})" for attachment in turn.attachments]
-    lines += _shorten(turn.text, limit).splitlines()
+    lines += _shorten(f"{turn.context}\n{turn.text}".lstrip("\n"), limit).splitlines()
     if turn.cut_off or turn.status == "failed":
         reason = turn.error.partition("\n")[0][:200] or "no reason is known"
         lines.append(f"({'cut off here' if turn.cut_off else 'failed'}: {reason})")

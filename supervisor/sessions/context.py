@@ -1,6 +1,7 @@
 """What all sessions of one daemon share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import trio
@@ -24,6 +25,7 @@ class Context:
     report: RepairReporter
     metrics: Metrics
     usage: Usage = field(default_factory=Usage)  # of the turns that finished since this boot
+    watchers: list[Callable[[str], None]] = field(default_factory=list)
     accepting: bool = False  # whether messages may be started: not during boot or shutdown
 
 

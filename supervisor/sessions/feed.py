@@ -79,6 +79,18 @@ def from_history(layout: Layout, session_id: str, cursor: Cursor, end: int) -> l
     return items
 
 
+def next_turn(
+    layout: Layout, session_id: str, offset: int, end: int
+) -> tuple[ConversationTurn, str] | None:
+    """It blocks. If a repair has moved the lines, it goes on from the next that starts later."""
+    try:
+        line = next(history.forwards(layout, session_id, offset, end), None)
+    except history.BadOffsetError:
+        lines = history.forwards(layout, session_id, 0, end)
+        line = next((line for line in lines if line.end > offset), None)
+    return line and (history.whole(layout, session_id, line.record), str(line.end))
+
+
 def weigh(turn: ConversationTurn) -> int:
     return len(turn.text) + sum(len(event.text) + len(event.tool_input) for event in turn.events)
 

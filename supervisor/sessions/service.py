@@ -3,14 +3,14 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from importlib.metadata import version
 
 import trio
 from msgspec.structs import asdict
 from trio import to_thread
 
-from longwatch.store import Attachment, history
+from longwatch.store import Attachment, ConversationTurn, history
 from longwatch.store import errors as store_errors
 from longwatch.store.inbox import Message
 from longwatch.store.layout import check_id
@@ -53,6 +53,7 @@ class Service:
         self._registry = registry
         self._context = registry.context
         self._layout = registry.context.layout
+        self.connectors: dict[str, Callable[[], list[str]]] = {}
         self.upkeep = Upkeep(registry)
         self._version = version("longwatch")
         self._instance, self._started_at = new_id(), utc_now()
@@ -94,6 +95,7 @@ class Service:
             usage=self._context.usage,
             repairs=list(self._registry.repairs.copy()),
             faults={session.id: str(session.fault) for session in sessions if session.fault},
+            connectors={name: describe() for name, describe in self.connectors.items()},
         )
 
     async def metrics(self) -> bytes:
@@ -106,7 +108,25 @@ class Service:
         metrics.faulty.set(sum(1 for session in self._registry.sessions.values() if session.fault))
         return metrics.render()
 
+    @contextlib.contextmanager
+    def watching(self, watcher: Callable[[str], None]) -> Iterator[None]:
+        """It is called with a session's id when anything but the open turn's text has changed."""
+        self._context.watchers.append(watcher)
+        try:
+            yield
+        finally:
+            self._context.watchers.remove(watcher)
+
     # Sessions
+
+    def is_active(self, session_id: str) -> bool:
+        return session_id in self._registry.sessions
+
+    def end_of_history(self, session_id: str) -> int | None:
+        """A quick look, from any thread. None if there is no such session."""
+        with contextlib.suppress(FileNotFoundError):
+            return self._layout.conversation(session_id).stat().st_size
+        return 0 if self._layout.session(session_id).is_dir() else None
 
     async def create_session(self, request: views.NewSession) -> views.SessionView:
         with _explained():
@@ -179,6 +199,8 @@ class Service:
                 agent=ledger.meta.active_agent,
                 role=request.role,
                 source=request.source,
+                author=request.author or "",
+                context=request.context,
                 mode=request.mode,
                 text=request.text,
                 attachments=attachments,
@@ -224,6 +246,15 @@ class Service:
             with _explained():
                 return await to_thread.run_sync(
                     summaries.turn_page, self._layout, session_id, end, limit, after, order
+                )
+
+    async def turn_after(self, session_id: str, cursor: str) -> tuple[ConversationTurn, str] | None:
+        """The next finished turn, and the cursor after it."""
+        with self._session(session_id) as session:
+            end = (await session.current_view()).end
+            with _explained():
+                return await to_thread.run_sync(
+                    feed.next_turn, self._layout, session_id, int(cursor), end
                 )
 
     async def follow(self, session_id: str, after: str | None) -> AsyncGenerator[list[feed.Item]]:

@@ -41,6 +41,7 @@ class Session:
         self.closed: LongwatchError | None = None  # why it is no longer there to be used
         self._context = context
         self._holds = 0
+        self._outline: object = None  # of what watchers know
         self._retry_seconds = 0.0
         self._retry_at = 0.0
 
@@ -101,6 +102,8 @@ class Session:
         self._context.pool.release(self.id)
         self.alarm.ring()
         self._publish()
+        for watcher in self._context.watchers if isinstance(reason, MissingError) else ():
+            watcher(self.id)
 
     @contextlib.asynccontextmanager
     async def _guarded(self) -> AsyncIterator[Worker]:
@@ -164,14 +167,26 @@ class Session:
         if self.worker:
             ledger = self.worker.ledger
             self.view = ledger.view
+            # Merely being opened is no news, or a watcher that looks would wake itself for ever.
+            is_news = self._outline is not None or self.worker.has_work or ledger.has_appended
             for turn in ledger.finished:
                 log.info("turn stored", session=self.id, turn=turn.id, status=turn.status)
                 self._context.metrics.turns.labels(turn.status).inc()
                 if turn.usage:
                     self._context.usage += turn.usage
             ledger.finished.clear()
+            end, open_turn = ledger.view
+            self._tell_watchers(
+                (end, open_turn and open_turn.steps, len(ledger.inbox.open)), is_news
+            )
         changed, self.changed = self.changed, trio.Event()
         changed.set()
+
+    def _tell_watchers(self, outline: object, is_news: bool) -> None:
+        if outline != self._outline:
+            self._outline = outline
+            for watcher in self._context.watchers if is_news else ():
+                watcher(self.id)
 
 
 def explain(error: Exception) -> LongwatchError:

@@ -38,6 +38,8 @@ class NewMessage(Request, frozen=True, kw_only=True):
     text: str
     id: Label | None = None
     source: Label = "api"
+    author: Label | None = None  # who is speaking, which the agent is told
+    context: Annotated[str, Meta(max_length=32_000)] = ""  # background, given before the text
     role: Literal["user", "system"] = "user"
     mode: Mode = "queue"
     # What an upload returned, or only its `stored_name`.
@@ -176,3 +178,4 @@ class Status(Struct, kw_only=True):
     usage: Usage  # since this boot
     repairs: list[Repair]  # the latest of this boot
     faults: dict[str, str]  # by session
+    connectors: dict[str, list[str]]  # each one's state, and then its faults

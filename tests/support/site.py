@@ -7,6 +7,7 @@ run are the project's own test dependencies, against the scripted model on loopb
 import contextlib
 import importlib.util
 import json
+import logging
 import os
 import shutil
 import signal
@@ -226,7 +227,7 @@ class Site:
             with child:
                 child.kill()
         log = self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
-        print(log[-6000:])  # pytest shows it if the test failed
+        logging.getLogger("daemon").warning(log[-6000:])  # pytest shows it if the test failed
         shutil.rmtree(self.root, ignore_errors=True)
         assert "Traceback" not in log, log[log.find("Traceback") :][:4000]
 

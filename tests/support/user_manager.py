@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -18,7 +17,8 @@ mount -t tmpfs tmpfs /run
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount --make-rshared /run  # credentials are mounted there from another namespace
 mkdir -p /run/systemd/system /run/systemd/journald.conf.d /run/user/0
-printf '[Journal]\\nStorage=volatile\\nReadKMsg=no\\nAudit=\\n' >/run/systemd/journald.conf.d/test.conf
+printf '[Journal]\\nStorage=volatile\\nReadKMsg=no\\nAudit=\\n' \\
+    >/run/systemd/journald.conf.d/test.conf
 echo 0123456789abcdef0123456789abcdef >/run/machine-id
 mount --bind /run/machine-id /etc/machine-id
 /lib/systemd/systemd-journald &

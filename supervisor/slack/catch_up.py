@@ -1,0 +1,114 @@
+"""Fetches what the socket missed. Slack gives up on an event after five minutes."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+import structlog
+
+from .records import Saver, Watermarks, session_for, when
+from .scheduler import Priority
+from .thread import Thread, Workspace
+from .web import Json, RefusedError
+
+LIVE_THREAD_SECONDS = 14 * 86400
+CLOCK_SLACK_SECONDS = 60  # our clock may be ahead of Slack's
+
+Offer = Callable[[str, Json], Awaitable[None]]
+
+log = structlog.get_logger()
+
+
+class CatchUp:
+    def __init__(
+        self,
+        workspace: Workspace,
+        threads: Mapping[str, Thread],
+        marks: Watermarks,
+        file: Saver,
+        offer: Offer,
+    ) -> None:
+        self._workspace, self._web = workspace, workspace.web
+        self._threads, self._marks, self._file, self._offer = threads, marks, file, offer
+
+    async def run(self) -> None:
+        """A watermark moves only after all that is before it has been stored."""
+        marks, began = self._marks, time.time()
+        channels = {*marks.channels, *self._workspace.settings.channels}
+        listed = None
+        with contextlib.suppress(
+            RefusedError
+        ):  # without the scopes, we know only what we have seen
+            kinds = "public_channel,private_channel,im,mpim"
+            found = await self._web.every(
+                "users.conversations",
+                "channels",
+                Priority.BACKGROUND,
+                types=kinds,
+                exclude_archived=True,
+            )
+            listed = {channel["id"] for channel in found}
+        for channel in sorted(channels if listed is None else listed):
+            try:
+                await self._read_channel(channel)
+            except RefusedError as error:
+                log.warning("slack channel not caught up", channel=channel, error=str(error))
+        if listed is not None:
+            marks.since = max(marks.since, f"{began - CLOCK_SLACK_SECONDS:.6f}", key=when)
+        await self._file.save()
+
+    async def _read_channel(self, channel: str) -> None:
+        mark = self._marks.channels.setdefault(channel, self._marks.since)
+        roots: list[Json] = []
+        # Past the mark to the end of a page, since an older message may have new replies.
+        pages = self._web.pages(
+            "conversations.history", "messages", Priority.BACKGROUND, channel=channel
+        )
+        async for page in pages:
+            roots += page
+            if page and min(when(message["ts"]) for message in page) <= when(mark):
+                break
+        roots.sort(key=lambda message: when(message["ts"]))
+        for message in roots:
+            if when(message["ts"]) > when(mark):
+                await self._offer(channel, message)
+
+        latest = {root["ts"]: root["latest_reply"] for root in roots if "latest_reply" in root}
+        for ts, reply in latest.items():
+            if session_for(channel, ts) not in self._threads and when(reply) > when(mark):
+                await self._read_thread(channel, ts, mark)  # someone may have mentioned us there
+        for thread in [t for t in self._threads.values() if t.record.channel == channel]:
+            record = thread.record
+            if record.ts in latest:
+                has_news = when(latest[record.ts]) > when(record.caught_up)
+            else:
+                active = max(when(record.caught_up), when(record.last_post))
+                newest = when(roots[-1]["ts"] if roots else mark)
+                has_news = newest - active < LIVE_THREAD_SECONDS
+            if has_news:
+                record.caught_up = await self._read_thread(channel, record.ts, record.caught_up)
+                await thread.file.save()
+        seen = [mark, *(root["ts"] for root in roots), *latest.values()]
+        self._marks.channels[channel] = max(seen, key=when)
+        await self._file.save()
+
+    async def _read_thread(self, channel: str, ts: str, mark: str) -> str:
+        try:
+            replies = await self._web.every(
+                "conversations.replies",
+                "messages",
+                Priority.BACKGROUND,
+                channel=channel,
+                ts=ts,
+                oldest=mark,
+            )
+        except RefusedError as error:
+            if error.code != "thread_not_found":
+                raise
+            return mark
+        later = sorted(
+            (r for r in replies if when(r["ts"]) > when(mark)), key=lambda r: when(r["ts"])
+        )
+        for reply in later:
+            await self._offer(channel, reply)
+        return str(later[-1]["ts"]) if later else mark

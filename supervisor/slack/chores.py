@@ -1,0 +1,57 @@
+"""Work that is done when asked for, one run at a time, and tried again if it fails."""
+
+from collections.abc import Awaitable, Callable
+
+import structlog
+import trio
+
+from ..errors import LongwatchError
+from .web import OutageError, RefusedError
+
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 30.0
+RETRY_WHEN_REFUSED_SECONDS = 3600.0
+
+log = structlog.get_logger()
+
+
+class Chore:
+    """It has a task only while there is something to do. `work` may ask to be run again later."""
+
+    def __init__(
+        self, nursery: trio.Nursery, name: str, work: Callable[[], Awaitable[float | None]]
+    ) -> None:
+        self.fault: str | None = None
+        self._nursery, self._name, self._work = nursery, name, work
+        self._wanted: trio.Event | None = None
+
+    def request(self) -> None:
+        if not self._wanted:
+            self._wanted = trio.Event()
+            self._nursery.start_soon(self._run)
+        self._wanted.set()
+
+    async def _run(self) -> None:
+        backoff = FIRST_RETRY_SECONDS
+        while True:
+            self._wanted = wanted = trio.Event()
+            try:
+                again = await self._work()
+                self.fault, backoff = None, FIRST_RETRY_SECONDS
+            except Exception as error:  # the edge of one thread: no other may feel this
+                self._note(error)
+                await trio.sleep(min(backoff, 2))
+                again = RETRY_WHEN_REFUSED_SECONDS if isinstance(error, RefusedError) else backoff
+                backoff = min(2 * backoff, LONGEST_RETRY_SECONDS)
+            if again is None and not wanted.is_set():
+                self._wanted = None
+                return
+            with trio.move_on_after(again or 0):
+                await wanted.wait()
+
+    def _note(self, error: Exception) -> None:
+        is_bug = not isinstance(error, RefusedError | OutageError | LongwatchError | OSError)
+        fault = f"a bug in longwatch: {type(error).__name__}" if is_bug else str(error)
+        if fault != self.fault:
+            log.error("slack work failed", what=self._name, error=fault, exc_info=is_bug)
+        self.fault = fault

@@ -1,0 +1,104 @@
+"""Socket Mode: keeps one WebSocket alive, and acknowledges each envelope once it is safe."""
+
+import random
+from collections.abc import Awaitable, Callable
+
+import structlog
+import trio
+from httpx2.websockets import AsyncWebSocketSession
+
+from .web import Json, RefusedError, Web
+
+PING_SECONDS = 5
+PONG_SECONDS = 15
+HELLO_SECONDS = 20
+OVERLAP_SECONDS = 12  # Slack warns about 10 s before it closes a link
+HEALTHY_SECONDS = 10
+LONGEST_BACKOFF_SECONDS = 15
+MAX_FRAME_BYTES = 4 * 1024 * 1024
+HOPELESS = {"not_authed", "invalid_auth", "account_inactive", "user_removed_from_team"}
+HOPELESS |= {"team_disabled", "token_revoked", "not_allowed_token_type"}
+
+log = structlog.get_logger()
+
+
+class Link:
+    def __init__(
+        self, web: Web, handle: Callable[[Json], Awaitable[None]], on_connect: Callable[[], None]
+    ) -> None:
+        self.state = "connecting"
+        self._web, self._handle, self._on_connect = web, handle, on_connect
+        self._open = 0
+
+    async def run(self) -> None:
+        """Returns only if the app token is refused for good."""
+        backoff = 0.0
+        async with trio.open_nursery() as nursery:
+            while not self.state.startswith("refused"):
+                await trio.sleep(backoff * random.uniform(0.5, 1))
+                began, wants_successor = trio.current_time(), trio.Event()
+                nursery.start_soon(self._hold, wants_successor)
+                await wants_successor.wait()
+                was_healthy = trio.current_time() - began > HEALTHY_SECONDS
+                backoff = 0 if was_healthy else min(LONGEST_BACKOFF_SECONDS, backoff * 2 or 0.2)
+
+    async def _hold(self, wants_successor: trio.Event) -> None:
+        problem = "closed"
+        try:
+            url = (await self._web.call("apps.connections.open"))["url"]
+            async with self._web.http.websocket(
+                url,
+                max_message_size_bytes=MAX_FRAME_BYTES,
+                keepalive_ping_interval_seconds=PING_SECONDS,
+                keepalive_ping_timeout_seconds=PONG_SECONDS,
+            ) as socket:
+                self._open += 1
+                try:
+                    await self._listen(socket, wants_successor)
+                finally:
+                    self._open -= 1
+        except RefusedError as error:
+            problem = str(error)
+            if error.code in HOPELESS:
+                self.state = f"refused: {error}"
+        except Exception as error:  # whatever ended it, the answer is a new link
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            problem = type(error).__name__  # its text may hold the URL, and so the ticket
+        if not self._open and not self.state.startswith("refused"):
+            if self.state != f"reconnecting: {problem}":
+                log.warning("slack link lost", reason=problem)
+            self.state = f"reconnecting: {problem}"
+        wants_successor.set()
+
+    async def _listen(self, socket: AsyncWebSocketSession, wants_successor: trio.Event) -> None:
+        async with trio.open_nursery() as handlers:
+            scope = handlers.cancel_scope
+            scope.deadline = trio.current_time() + HELLO_SECONDS
+            while True:
+                frame = await socket.receive_json()
+                if frame.get("type") == "hello":
+                    scope.deadline, self.state = float("inf"), "connected"
+                    log.info("slack connected")
+                    if (links := frame.get("num_connections", 1)) > self._open:
+                        log.warning("another daemon may be using this Slack app", links=links)
+                    self._on_connect()
+                elif frame.get("type") == "disconnect":
+                    # Go on listening while the next link opens.
+                    scope.deadline = trio.current_time() + OVERLAP_SECONDS
+                    wants_successor.set()
+                elif "envelope_id" in frame:
+                    await handlers.start(self._acknowledge, socket, frame)
+
+    async def _acknowledge(
+        self, socket: AsyncWebSocketSession, envelope: Json, task_status: trio.TaskStatus[None]
+    ) -> None:
+        task_status.started()  # with no wait until `handle` has seen it, so the order is kept
+        try:
+            await self._handle(envelope)
+        except OSError as error:
+            log.error("slack message not stored; Slack will send it again", error=str(error))
+            return
+        except Exception:
+            log.error("slack envelope not understood", exc_info=True)
+        await socket.send_json({"envelope_id": envelope["envelope_id"]})

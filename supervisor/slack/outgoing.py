@@ -1,0 +1,170 @@
+"""Makes a thread show what its session has: finished turns, approvals, and progress."""
+
+import contextlib
+
+import trio
+
+from longwatch.store import ConversationTurn, TurnEvent
+from longwatch.store.records import utc_now
+
+from ..errors import MissingError
+from ..sessions.views import SessionView
+from ..text import inert, tool_summary
+from . import cards, text
+from .scheduler import Priority
+from .thread import Thread
+from .web import NoSpareError, RefusedError
+
+QUIET_SECONDS = 2.0  # an answer that comes sooner gets no progress message
+PROGRESS_SECONDS = 3.0
+STATUS_SECONDS = 1800  # Slack drops it after an hour
+TURNS_SEARCHED = 20
+GONE = {"message_not_found", "cant_update_message", "cant_delete_message", "edit_window_closed"}
+_STATUSES = {"idle": "active", "waiting": "suspended"}
+_REACTIONS = {"answered": "white_check_mark", "failed": "x", "interrupted": "black_square_for_stop"}
+
+
+class Outgoing:
+    def __init__(self, thread: Thread) -> None:
+        self._thread, self._record = thread, thread.record
+        self._service, self._web = thread.workspace.service, thread.workspace.web
+        self._status: tuple[str, float] = ("", 0.0)
+        self._busy_since: float | None = None
+        self._progress, self._progress_at = "", 0.0
+
+    async def run(self) -> float | None:
+        """Do what is due. If time alone will make more due, return in how many seconds."""
+        thread, record = self._thread, self._record
+        await thread.settle()
+        for key in list(record.notes):
+            await thread.post_markdown(key, record.notes[key])
+            del record.notes[key]
+            record.sent.pop(key, None)
+        try:
+            await self._deliver_turns()
+            session = await self._service.get_session(thread.session)
+        except MissingError:
+            await thread.file.save()
+            return None
+        await self._update_cards(session)
+        with contextlib.suppress(NoSpareError):
+            await self._update_progress(session)
+        await thread.file.save()
+        self._update_status(session)
+        return None if session.state == "idle" and not record.progress_ts else PROGRESS_SECONDS
+
+    async def _deliver_turns(self) -> None:
+        thread, record = self._thread, self._record
+        while found := await self._service.turn_after(thread.session, record.cursor):
+            turn, cursor = found
+            if markdown := _as_markdown(turn):
+                await thread.post_markdown(turn.id, markdown)
+            record.cursor = cursor
+            record.sent.pop(turn.id, None)
+            cosmetics = thread.workspace.cosmetics
+            if turn.status in _REACTIONS and not cosmetics.has_status:
+                for message_id in filter(self._is_from_slack, turn.message_ids):
+                    ts = message_id.rpartition(":")[2]
+                    cosmetics.react(record.channel, ts, _REACTIONS[turn.status])
+
+    def _is_from_slack(self, message_id: str) -> bool:
+        return message_id.startswith(f"{self._thread.workspace.team}:{self._record.channel}:")
+
+    async def _update_cards(self, session: SessionView) -> None:
+        thread, record = self._thread, self._record
+        for approval in session.approvals:
+            if approval.id not in record.cards:
+                if cards.is_long(approval.detail) and not approval.questions:
+                    await thread.post_markdown(approval.id, text.code_block(inert(approval.detail)))
+                await thread.post(f"card:{approval.id}", **cards.asking(record.ts, approval))
+        for key in record.cards.keys() - {approval.id for approval in session.approvals}:
+            content = cards.decided(await self._events_of(key, session))
+            await self._change("chat.update", record.cards[key].ts, parse="none", **content)
+            del record.cards[key]
+            record.sent.pop(key, None)
+
+    async def _events_of(self, approval_id: str, session: SessionView) -> list[TurnEvent]:
+        events = [event for event in session.events if event.approval_id == approval_id]
+        if not events:
+            page = await self._service.turns(session.id, TURNS_SEARCHED, None, "newest")
+            events = [e for turn in page.turns for e in turn.events if e.approval_id == approval_id]
+        return events
+
+    async def _update_progress(self, session: SessionView) -> None:
+        """Only with what the rate limits have to spare, so that it never delays an answer."""
+        record, now = self._record, trio.current_time()
+        if session.state == "idle":
+            self._busy_since = None
+            if record.progress_ts:
+                await self._change("chat.delete", record.progress_ts, optional=True)
+                record.progress_ts = self._progress = ""
+            return
+        self._busy_since = self._busy_since or now
+        line = text.escape(_progress_line(session))
+        is_due = (
+            now - self._busy_since >= QUIET_SECONDS and now - self._progress_at >= PROGRESS_SECONDS
+        )
+        if not is_due or line == self._progress:
+            return
+        if record.progress_ts:
+            await self._change(
+                "chat.update", record.progress_ts, optional=True, text=line, parse="none"
+            )
+        elif session.state != "waiting":
+            delivery = f"progress:{record.last_post}"
+            await self._thread.post(delivery, None, text=line, mrkdwn=False)
+        self._progress, self._progress_at = line if record.progress_ts else "", now
+
+    def _update_status(self, session: SessionView) -> None:
+        status, now = _STATUSES.get(session.state, "processing"), trio.current_time()
+        if status != self._status[0] or now - self._status[1] > STATUS_SECONDS:
+            self._thread.workspace.cosmetics.set_status(
+                self._record.channel, self._record.ts, status
+            )
+            self._status = status, now
+
+    async def _change(
+        self, method: str, ts: str, optional: bool = False, **content: object
+    ) -> None:
+        priority = None if optional else Priority.NEEDED
+        try:
+            await self._web.call(method, priority, channel=self._record.channel, ts=ts, **content)
+        except RefusedError as error:
+            if error.code not in GONE and not optional:
+                raise
+
+
+def _as_markdown(turn: ConversationTurn) -> str:
+    if turn.role != "assistant":
+        return f"_{turn.text}_" if turn.notice in ("conversation_lost", "handoff") else ""
+    parts = [] if turn.message_ids else ["_Unprompted: the agent added this by itself._"]
+    if turn.status == "failed":
+        parts += ["⚠️ **This turn failed.**", text.code_block(turn.error)]
+    elif turn.status != "answered":
+        kept = " What it had said was recovered, and follows." if turn.text else ""
+        parts += [
+            f"⏹️ **This turn was interrupted.**{kept}",
+            text.code_block(turn.error or "stopped"),
+        ]
+    elif not turn.text.strip():
+        return "_Done, with nothing to say._" if turn.message_ids else ""
+    return "\n\n".join([*parts, turn.text])
+
+
+def _progress_line(session: SessionView) -> str:
+    if session.state == "waiting":
+        return "Waiting for a decision."
+    if session.state == "queued":
+        place = f"number {session.place} in line for an agent" if session.place else "starting"
+        return f"Queued: {session.blocked or place}."
+    calls = [event for event in session.events if event.type == "tool_use"]
+    parts = ["Working…"]
+    if calls:
+        minutes = (utc_now() - (calls[0].at or utc_now())).total_seconds() // 60
+        parts += [f"{minutes:.0f} min"] if minutes >= 1 else []
+        parts.append(
+            f"step {len(calls)}: {tool_summary(calls[-1].tool_name, calls[-1].tool_input)}"
+        )
+    if session.partial_text:
+        parts.append(f"{len(session.partial_text.split())} words so far")
+    return " · ".join([*parts, *([f"{session.queued} more queued"] if session.queued else [])])

@@ -1,0 +1,208 @@
+"""Kills, dead links, lost replies, limits and outages."""
+
+import random
+import threading
+import time
+
+import pytest
+import trio
+from trio.testing import MockClock
+
+from longwatch.supervisor.slack.scheduler import Priority, Scheduler
+from tests.slack.test_messages import session_of
+from tests.support.site import eventually
+
+
+def is_answer(method, arguments):
+    return method == "chat.postMessage" and "markdown_text" in arguments
+
+
+def once(action, matches=is_answer):
+    """A hook that does this at the first matching call, and leaves that call with no reply."""
+    done = threading.Event()
+
+    def hook(method, arguments):
+        if done.is_set() or not matches(method, arguments):
+            return False
+        action()
+        done.set()
+        return True
+
+    hook.done = done
+    return hook
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("daemon", ["is killed", "lives"])
+def test_a_post_whose_outcome_is_unknown_arrives_once(site, slack, moment, daemon):
+    hook = once(site.kill if daemon == "is killed" else lambda: None)
+    setattr(slack, moment, hook)
+    thread = slack.connect().mention("one")
+    assert hook.done.wait(30)
+    if daemon == "is killed":
+        slack.connect()
+    slack.say("two", thread)
+    assert slack.answers(thread, 2) == ["You said: one", "You said: two"]
+
+
+def test_a_kill_between_the_pieces_of_an_answer(site, slack):
+    slack.after = once(
+        site.kill, lambda method, call: "word_2000 " in call.get("markdown_text", "")
+    )
+    words = [f"word_{number}" for number in range(4000)]
+    thread = slack.connect().mention(" ".join(words))
+    assert slack.after.done.wait(30)
+    slack.connect()
+    eventually(lambda: words[-1] in slack.answers(thread)[-1])
+    assert " ".join(slack.answers(thread)).split()[2:] == words
+
+
+def test_a_message_is_on_disk_before_it_is_acknowledged(site, slack):
+    slack.before = once(lambda: time.sleep(1.5), lambda method, _: method == "users.info")
+    thread = slack.connect().mention("hello")
+    eventually(lambda: not slack.unacknowledged)
+    site.kill()
+    slack.scopes -= {"channels:history"}  # so that no catching up can hide a loss
+    assert slack.connect().answers(thread, 1) == ["You said: hello"]
+
+
+def test_what_was_missed_is_fetched_and_runs_once_in_order(site, slack):
+    slack.say("from before we were installed <@UBOT>", deliver=False)
+    known = slack.connect().mention("first")
+    slack.answers(known, 1)
+    strangers = slack.say("a thread that we are not in")
+    site.shut_down()
+    for words in ("second", "!status", "third"):
+        slack.say(words, known, deliver=False)
+    slack.mention("inside", strangers, deliver=False)
+    new = slack.mention("new thread", channel="C2", deliver=False)
+    slack.say("its reply", new, channel="C2", deliver=False)
+    slack.connect()
+    assert slack.answers(new, 2, "C2") == ["You said: new thread", "You said: its reply"]
+    assert slack.answers(strangers, 1) == ["You said: inside"]
+    slack.answers(known, 4)
+    site.kill()
+    slack.connect().say("last", known)
+    assert slack.answers(known, 5)[4:] == ["You said: last"]
+    assert site.prompts_run(session_of(site, known)) == ["first", "second", "third", "last"]
+    assert len(site.get("/sessions")["sessions"]) == 3
+
+
+def test_a_link_that_loses_events_is_covered_by_the_timer(site, slack):
+    site.configure(slack={"catch_up_interval": "1s"})
+    slack.connect()
+    eventually(lambda: slack.called("users.conversations"))
+    assert slack.answers(slack.mention("lost", deliver=False), 1) == ["You said: lost"]
+
+
+def test_a_silent_link_is_replaced_within_30_seconds(site, slack):
+    (link,) = slack.connect().links
+    eventually(lambda: slack.called("users.conversations"))
+    link.silent, started = True, time.monotonic()
+    thread = slack.mention("anyone there?")
+    assert slack.answers(thread, 1) == ["You said: anyone there?"]
+    assert time.monotonic() - started < 30 and link not in slack.links
+
+
+def test_on_a_warning_the_new_link_opens_before_the_old_closes(site, slack):
+    (old,) = slack.connect().links
+    old.send_json({"type": "disconnect", "reason": "warning"})
+    eventually(lambda: len(slack.links) == 2)
+    old.drop()
+    assert slack.answers(slack.mention("hi"), 1) == ["You said: hi"]
+    assert not site.logs("another daemon may be using this Slack app")
+
+
+def test_retry_after_is_obeyed(site, slack):
+    slack.connect().limited_until["chat.postMessage"] = time.monotonic() + 3
+    assert slack.answers(slack.mention("hi"), 1) == ["You said: hi"]
+    assert len(slack.called("429 chat.postMessage")) == 1
+
+
+def test_the_scheduler_sends_answers_first_and_keeps_to_the_limit():
+    order = []
+
+    async def call(scheduler, name, priority):
+        await scheduler.wait("chat.update", "C1", priority)
+        order.append((name, trio.current_time()))
+
+    async def main():
+        scheduler = Scheduler()
+        async with trio.open_nursery() as nursery:
+            for _ in range(120):
+                nursery.start_soon(call, scheduler, "background", Priority.BACKGROUND)
+            await trio.sleep(1)
+            assert not scheduler.has_spare("chat.update", "C2")
+            nursery.start_soon(call, scheduler, "answer", Priority.NEEDED)
+
+    trio.run(main, clock=MockClock(autojump_threshold=0))
+    assert order[50][0] == "answer" and len(order) == 121
+    assert all(late[1] - early[1] >= 60 for early, late in zip(order, order[50:], strict=False))
+
+
+def test_an_archived_channel_is_reported_blocks_no_other_and_loses_nothing(site, slack):
+    slack.connect().archived.add("C2")
+    stuck = slack.mention("one", channel="C2")
+    eventually(lambda: "is_archived" in site.cli("status").stdout)
+    assert slack.answers(slack.mention("fine"), 1) == ["You said: fine"]
+    slack.archived.clear()
+    slack.say("two", stuck, channel="C2")
+    assert slack.answers(stuck, 2, "C2") == ["You said: one", "You said: two"]
+
+
+def test_an_outage_or_a_bad_token_affects_no_other_client(site, slack):
+    slack.is_down = True
+    assert site.start().session().ask("hi")["status"] == "answered"
+    eventually(lambda: "reconnecting" in site.cli("status").stdout)
+    slack.is_down = False
+    eventually(lambda: slack.links)
+    site.shut_down()
+    site.env["SLACK_APP_TOKEN"] = "xapp-wrong"
+    assert site.start().session().ask("hi")["status"] == "answered"
+    eventually(lambda: "invalid_auth" in site.cli("status").stdout)
+
+
+@pytest.mark.parametrize(
+    ("threads", "messages"),
+    [(4, 12), pytest.param(50, 500, marks=[pytest.mark.torture, pytest.mark.timeout(1800)])],
+)
+def test_random_kills_and_link_faults_lose_and_repeat_nothing(site, slack, threads, messages):
+    chooser, faults = random.Random(1), {"kills": 0, "dropped links": 0, "lost events": 0}
+    unlucky = random.Random(2)
+    slack.before = lambda method, _: method == "chat.postMessage" and unlucky.random() < 0.03
+    slack.after = lambda method, _: method == "chat.postMessage" and unlucky.random() < 0.03
+    site.configure(slack={"catch_up_interval": "20s"})
+    slack.connect()
+    sent = {}
+    for number in range(messages):
+        deliver = chooser.random() > 0.05
+        faults["lost events"] += not deliver
+        if number < threads:
+            channel = f"C{number % 10}"
+            sent[channel, slack.mention(f"m{number}", channel=channel, deliver=deliver)] = [
+                f"m{number}"
+            ]
+        else:
+            channel, thread = chooser.choice(list(sent))
+            slack.say(f"m{number}", thread, channel=channel, deliver=deliver)
+            sent[channel, thread].append(f"m{number}")
+        time.sleep(chooser.uniform(0, 0.3))
+        if (luck := chooser.random()) < 0.06 or number == 5:
+            site.kill()
+            site.launch()
+            faults["kills"] += 1
+        elif luck < 0.12:
+            slack.drop_links()
+            faults["dropped links"] += 1
+
+    deadline = time.monotonic() + 20 + 2 * messages  # Slack's rate limits set the pace
+    while sum(len(slack.answers(thread, 0, channel)) for channel, thread in sent) < messages:
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    eventually(lambda: not slack.unacknowledged)
+    for (channel, thread), prompts in sent.items():
+        # One whose event was lost runs when it is found, which may be after a later one.
+        ran = site.prompts_run(session_of(site, thread, channel))
+        assert sorted(ran) == sorted(prompts)
+        assert slack.answers(thread, 0, channel) == [f"You said: {prompt}" for prompt in ran]
+    print(f"\nSlack: {messages} messages, {faults}, {slack.rate_limited} calls rate-limited")
