@@ -33,6 +33,8 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     created_at: datetime
     cwd: str = ""
     active_agent: str = ""
+    title: str = ""  # if empty, the first prompt stands for it
+    imported_from: str = ""
     project: str = ""
     worktree: Worktree | None = None
     grants: tuple[str, ...] = ()  # the scopes that were allowed for the session

@@ -143,7 +143,7 @@ class _Session:
                     yield Fault(f"turn {turn.id} has lost the whole of a long text, {path}")
                 elif blobs.name_for(path.read_bytes()) != name:
                     yield Fault(f"{path} was changed after turn {turn.id} stored it")
-            for attachment in turn.attachments:
+            for attachment in filter(lambda item: item.stored_name, turn.attachments):
                 if not (path := self._layout.uploads(self._id) / attachment.stored_name).is_file():
                     yield Fault(f"turn {turn.id} has lost its attachment {path}")
 

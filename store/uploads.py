@@ -24,8 +24,7 @@ class Upload:
         suffix = PurePosixPath(label).suffix.lower()
         # The CLIs tell a file's kind by its suffix.
         stored_name = new_id() + (suffix if re.fullmatch(r"\.[a-z0-9]{1,10}", suffix) else "")
-        if not re.fullmatch(r"[\w.+-]{1,60}/[\w.+-]{1,100}", mime, re.ASCII):
-            mime = mimetypes.guess_type(stored_name)[0] or "application/octet-stream"
+        mime = clean_mime(mime, stored_name)
         directory = layout.uploads(session_id)
         if not directory.parent.is_dir():
             raise NotFoundError(f"there is no session {session_id}")
@@ -51,6 +50,13 @@ class Upload:
     def close(self) -> None:
         os.close(self._fd)
         self._temporary.unlink(missing_ok=True)
+
+
+def clean_mime(claimed: str, name: str) -> str:
+    """It is sent back as a header."""
+    if re.fullmatch(r"[\w.+-]{1,60}/[\w.+-]{1,100}", claimed, re.ASCII):
+        return claimed
+    return mimetypes.guess_type(name)[0] or "application/octet-stream"
 
 
 def find_upload(layout: Layout, session_id: str, stored_name: str) -> Attachment:

@@ -78,6 +78,7 @@ class Daemon:
                 server = Server(make_app(service, self), platform.peer_pid)
                 nursery.start_soon(server.serve, listening)
                 nursery.start_soon(service.upkeep.run)
+                nursery.start_soon(service.searching.run)
                 if self.config.slack:
                     from .slack.connector import run_slack  # its HTTP client is slow to load
 

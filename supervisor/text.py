@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import Any
 
 # Control characters other than newline and tab, and those that reorder what is shown.
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -35,3 +36,21 @@ def tool_subject(tool_input: str) -> str:
 
 def tool_summary(tool_name: str, tool_input: str) -> str:
     return one_line(f"{tool_name} {tool_subject(tool_input)}")
+
+
+def code_block(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}"
+
+
+def unfold(turn: dict[str, Any]) -> list[dict[str, Any]]:
+    """A finished answer as the events that made it."""
+    events: list[dict[str, Any]] = []
+    shown = 0
+    for event in turn.get("events", ()):
+        if (offset := event.get("text_offset", 0)) > shown:
+            events.append({"type": "text_delta", "text": turn["text"][shown:offset]})
+            shown = offset
+        if event["type"] != "text_withdrawn":
+            events.append(event)
+    return [*events, {"type": "text_delta", "text": turn["text"][shown:]}]

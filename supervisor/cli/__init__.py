@@ -4,10 +4,16 @@ To start quickly, its modules import only click and the standard library at the 
 needs more imports it when it runs.
 """
 
-from . import daemon_commands, service_commands, session_commands, turn_commands
+from . import daemon_commands, history_commands, service_commands, session_commands, turn_commands
 from .group import main
 
-for _module in (turn_commands, session_commands, daemon_commands, service_commands):
+for _module in (
+    turn_commands,
+    session_commands,
+    history_commands,
+    daemon_commands,
+    service_commands,
+):
     for _command in _module.COMMANDS:
         main.add_command(_command)
 

@@ -18,10 +18,10 @@ from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from ..errors import BadRequestError, LongwatchError
-from ..text import inert, one_line
+from ..text import inert, one_line, unfold
 from . import asking, deciding, markdown
 from .client import Client, Json, session_path
-from .printer import quoted, unfold
+from .printer import quoted
 from .reconnect import follow, retrying
 from .terminal import ending, styled, trace_line, usage_text
 

@@ -8,14 +8,18 @@ import msgspec
 from longwatch.store import Layout, history
 from longwatch.store.errors import StoreError
 
-from ..sessions import summaries
+from ..sessions import summaries, views
 from ..sessions.session import explain
 from .client import Json, choose_session
 
 
-def sessions(state_dir: Path, limit: int) -> list[Json]:
-    page = summaries.session_page(Layout(state_dir), limit, None, "", "recent")
-    return [msgspec.to_builtins(summary) for summary in page.sessions]
+def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> Json:
+    layout, wanted = Layout(state_dir), msgspec.convert(filters, views.SessionFilter)
+    ids = layout.session_ids() if wanted.state in (None, "idle") else []
+    page: Json = msgspec.to_builtins(
+        summaries.session_page(layout, ids, wanted, limit, after, "recent")
+    )
+    return page
 
 
 def session(state_dir: Path, prefix: str) -> Json:
@@ -25,10 +29,10 @@ def session(state_dir: Path, prefix: str) -> Json:
     return summary
 
 
-def newest_turns(state_dir: Path, name: str) -> Iterator[Json]:
+def turns(state_dir: Path, name: str, *, newest_first: bool) -> Iterator[Json]:
     layout = Layout(state_dir)
     try:
-        for line in history.backwards(layout, name):
+        for line in (history.backwards if newest_first else history.forwards)(layout, name):
             yield msgspec.json.decode(msgspec.json.encode(history.whole(layout, name, line.record)))
     except (StoreError, OSError) as error:
         raise explain(error) from None

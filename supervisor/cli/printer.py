@@ -51,16 +51,3 @@ def quoted(turn: Json) -> str:
     lines += [inert(f"[attached: {item['name']}]") for item in turn.get("attachments", ())]
     lines += ["[cancelled]"] if turn.get("status") == "cancelled" else []
     return "\n".join(mark + line for line in lines)
-
-
-def unfold(turn: Json) -> list[Json]:
-    """A finished answer as the events that made it."""
-    events: list[Json] = []
-    shown = 0
-    for event in turn.get("events", ()):
-        if (offset := event.get("text_offset", 0)) > shown:
-            events.append({"type": "text_delta", "text": turn["text"][shown:offset]})
-            shown = offset
-        if event["type"] != "text_withdrawn":
-            events.append(event)
-    return [*events, {"type": "text_delta", "text": turn["text"][shown:]}]

@@ -1,5 +1,6 @@
 """Commands about sessions as a whole."""
 
+import json
 import os
 import sys
 from itertools import islice
@@ -7,45 +8,60 @@ from itertools import islice
 import click
 
 from ..errors import LongwatchError
-from ..text import inert, one_line
+from ..text import inert, one_line, unfold
 from ..units import Size
 from . import deciding
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
-from .printer import Printer, unfold
+from .printer import Printer
 from .terminal import age, ending, note, print_json, print_table, styled, trace_line, usage_text
 
 PAGE = 1000
+SCREENFUL = 50
 
 
 @click.command()
-@click.option("-n", "--limit", type=click.IntRange(1), help="Only the N most recent.", metavar="N")
+@click.option("--state", type=click.Choice(["idle", "queued", "running", "waiting"]))
+@click.option("-p", "--project", metavar="NAME")
+@click.option("--provider", metavar="NAME")
+@click.option("--source", metavar="NAME", help="Such as cli, slack or web.")
+@click.option("-n", "--limit", type=click.IntRange(1), help="Default: 50, or all with --json.")
+@click.option("--after", metavar="NEXT", help="Go on from where an earlier list ended.")
 @json_option
 @click.pass_obj
-def ls(client: Client, limit: int | None, as_json: bool) -> None:
+def ls(
+    client: Client, /, limit: int | None, after: str | None, as_json: bool, **filters: str
+) -> None:
     """List the sessions, most recent first."""
+    room = limit or (sys.maxsize if as_json else SCREENFUL)
     if client.is_running():
-        pages = client.pages(
-            "/v1/sessions", "sessions", order="recent", limit=min(limit or PAGE, PAGE)
-        )
-        sessions = list(islice(pages, limit))
+        sessions: list[Json] = []
+        while len(sessions) < room:
+            size = min(room - len(sessions), PAGE)
+            page = client.get("/v1/sessions", order="recent", limit=size, after=after, **filters)
+            sessions += page["sessions"]
+            if not (after := page["next"]):
+                break
     else:
         from ..config import load_config
         from . import offline
 
         load_config(client.config_name)  # a misspelt state_dir must not look like no sessions
-        sessions = offline.sessions(client.config_file.state_dir, limit or sys.maxsize)
+        page = offline.sessions(client.config_file.state_dir, filters, room, after)
+        sessions, after = page["sessions"], page["next"]
         note("no daemon is running; this is what is stored")
     if as_json:
         print_json(sessions)
-    elif not sessions:
-        note('no sessions yet; start one with `longwatch ask "…"`')
+    elif sessions:
+        heading = ("ID", "STATE", "AGENT", "QUEUE", "CPU", "MEMORY", "USAGE", "ACTIVE", "TITLE")
+        print_table(heading, [*map(_row, sessions)])
     else:
-        print_table(
-            ("ID", "STATE", "AGENT", "QUEUE", "CPU", "MEMORY", "USAGE", "ACTIVE", "TITLE"),
-            [*map(_row, sessions)],
+        note(
+            "no such sessions" if any(filters.values()) else "no sessions yet; try `longwatch ask`"
         )
+    if after:
+        note(f"there are more: add --after {after}")
 
 
 def _row(session: Json) -> tuple[str, ...]:
@@ -72,23 +88,35 @@ def _state(session: Json) -> str:
 
 @click.command()
 @session_argument
-@click.option("-n", "--last", type=click.IntRange(0), help="Only the last N turns.", metavar="N")
+@click.option(
+    "-n", "--last", type=click.IntRange(0), help="Turns. Default: 50, or all with --json."
+)
+@click.option("--skip", type=click.IntRange(0), default=0, help="Leave out so many of the newest.")
+@click.option("--role", type=click.Choice(["user", "assistant", "system"]))
 @json_option
 @click.pass_obj
-def show(client: Client, session: str, last: int | None, as_json: bool) -> None:
+def show(
+    client: Client, session: str, last: int | None, skip: int, role: str | None, as_json: bool
+) -> None:
     """Print a session's conversation, and what it is doing now."""
+    last = SCREENFUL if last is None and not as_json else last
     if client.is_running():
         snapshot = client.get(session_path(client.resolve(session)))
         # Up to the snapshot, or a turn that ends just now would be shown twice.
         end = snapshot["cursor"].partition("-")[0]
         path = session_path(snapshot["id"], "turns")
-        newest = client.pages(path, "turns", end, order="newest", limit=min(last or PAGE, PAGE))
+        newest = client.pages(
+            path, "turns", end, order="newest", limit=min(skip + 1 + (last or PAGE), PAGE)
+        )
     else:
         from . import offline
 
         snapshot = offline.session(client.config_file.state_dir, session)
-        newest = offline.newest_turns(client.config_file.state_dir, snapshot["id"])
+        newest = offline.turns(client.config_file.state_dir, snapshot["id"], newest_first=True)
+    newest = islice((turn for turn in newest if role in (None, turn["role"])), skip, None)
     turns = list(islice(newest, last))[::-1]
+    if next(newest, None):
+        note(f"there are earlier turns: add --skip {skip + len(turns)}")
     if as_json:
         print_json(snapshot | {"turns": turns})
         return
@@ -225,4 +253,15 @@ def adopt(
     print_json(created) if as_json else print(created["id"])
 
 
-COMMANDS = (ls, show, rm, agent, reset, handoff, adopt)
+@click.command()
+@session_argument
+@click.argument("words", nargs=-1)
+@click.pass_obj
+def title(client: Client, session: str, words: tuple[str, ...]) -> None:
+    """Set a session's title. With no WORDS, it is the first prompt again."""
+    ensure_daemon(client)
+    body = json.dumps({"title": " ".join(words)}).encode()
+    print(inert(client.call("PATCH", session_path(client.resolve(session)), body)["title"]))
+
+
+COMMANDS = (ls, show, title, rm, agent, reset, handoff, adopt)

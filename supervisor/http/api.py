@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from longwatch.store import Attachment
+from longwatch.store.search.queries import Filters, Grouping
 
 from ..sessions import views
 from ..sessions.service import Service
@@ -70,13 +71,30 @@ class Api:
     @route("GET", "/v1/sessions")
     async def list_sessions(
         self,
+        filters: views.SessionFilter,
         limit: Limit = 100,
         after: str | None = None,
-        prefix: str = "",
         order: SessionOrder = "id",
     ) -> views.SessionPage:
         """A page of sessions."""
-        return await self._service.list_sessions(limit, after, prefix, order)
+        return await self._service.list_sessions(filters, limit, after, order)
+
+    @route("GET", "/v1/search")
+    async def search(
+        self, q: str, filters: Filters, limit: Limit = 20, after: str | None = None
+    ) -> views.HitPage:
+        """The turns that have all the words, newest first."""
+        return await self._service.searching.search(q, filters, limit, after)
+
+    @route("GET", "/v1/usage")
+    async def usage(self, filters: Filters, by: Grouping = "day") -> views.UsageReport:
+        """Tokens and cost."""
+        return await self._service.searching.usage(by, filters)
+
+    @route("PATCH", SESSION)
+    async def change_session(self, id: str, body: views.SessionChange) -> views.SessionView:
+        """Set the title."""
+        return await self._service.change(id, body)
 
     @route("GET", SESSION)
     async def get_session(self, id: str) -> views.SessionView:

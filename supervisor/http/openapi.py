@@ -48,6 +48,11 @@ def document(operations: Iterable[Operation]) -> Json:
             if parameter.name == "body":
                 content = {"application/json": {"schema": schema(parameter.annotation)}}
                 described["requestBody"] = {"content": content}
+            elif parameter.name == "filters":
+                described["parameters"] += [
+                    {"name": field.name, "in": "query", "schema": schema(field.type)}
+                    for field in msgspec.structs.fields(parameter.annotation)
+                ]
             elif parameter.name != "request":
                 described["parameters"].append(
                     {

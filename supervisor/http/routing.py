@@ -28,7 +28,10 @@ class Problem(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Operation:
-    """A handler's parameters are filled by name: `request`, `body`, the path's, the query's."""
+    """A handler's parameters are filled by name: `request`, `body`, the path's, the query's.
+
+    `filters` is a struct whose fields are all query parameters.
+    """
 
     method: str
     path: str
@@ -115,6 +118,8 @@ async def _argument(parameter: inspect.Parameter, request: Request, max_body: in
             chunks = limited_body(request, 6 * max_body + 65536, f"a message, {max_body}")
             data = b"".join([chunk async for chunk in chunks])
             return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
+        if name == "filters":
+            return msgspec.convert(dict(request.query_params), kind)
         if name in request.query_params:
             value = request.query_params[name]
             return (

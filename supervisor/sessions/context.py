@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import structlog
 import trio
 
 from longwatch.parsers import Usage
@@ -27,6 +28,13 @@ class Context:
     usage: Usage = field(default_factory=Usage)  # of the turns that finished since this boot
     watchers: list[Callable[[str], None]] = field(default_factory=list)
     accepting: bool = False  # whether messages may be started: not during boot or shutdown
+
+    def announce(self, session_id: str) -> None:
+        for watcher in self.watchers:
+            try:
+                watcher(session_id)
+            except Exception:  # a transport's fault must not reach the session
+                structlog.get_logger().error("a watcher failed", exc_info=True)
 
 
 class Alarm:

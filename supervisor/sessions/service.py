@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callab
 from importlib.metadata import version
 
 import trio
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from trio import to_thread
 
 from longwatch.store import Attachment, ConversationTurn, history
@@ -28,6 +28,7 @@ from ..errors import (
 from ..processes import family
 from . import approvals, controls, feed, lifetime, summaries, views
 from .registry import Registry
+from .searching import Searching
 from .session import Session, explain
 from .upkeep import Upkeep
 from .worker import Worker
@@ -54,6 +55,7 @@ class Service:
         self._context = registry.context
         self._layout = registry.context.layout
         self.connectors: dict[str, Callable[[], list[str]]] = {}
+        self.searching = Searching(registry.context)
         self.upkeep = Upkeep(registry)
         self._version = version("longwatch")
         self._instance, self._started_at = new_id(), utc_now()
@@ -134,12 +136,22 @@ class Service:
         return await self.get_session(session_id)
 
     async def list_sessions(
-        self, limit: int, after: str | None, prefix: str, order: summaries.SessionOrder
+        self,
+        wanted: views.SessionFilter,
+        limit: int,
+        after: str | None,
+        order: summaries.SessionOrder,
     ) -> views.SessionPage:
+        sessions = self._registry.sessions.values()
+        states = {s.id: summaries.state_of(s.worker.ledger) for s in sessions if s.worker}
+
+        def read() -> views.SessionPage:
+            ids = self._layout.session_ids()
+            ids = [key for key in ids if wanted.state in (None, states.get(key, "idle"))]
+            return summaries.session_page(self._layout, ids, wanted, limit, after, order)
+
         with _explained():
-            page = await to_thread.run_sync(
-                summaries.session_page, self._layout, limit, after, prefix, order
-            )
+            page = await to_thread.run_sync(read)
         await self.upkeep.measure()
         for summary in page.sessions:
             if session := self._registry.sessions.get(summary.id):
@@ -160,6 +172,12 @@ class Service:
     async def remove_session(self, session_id: str, *, force: bool = False) -> None:
         with self._session(session_id), _explained():
             await lifetime.remove(self._registry, session_id, force=force)
+
+    async def change(self, session_id: str, change: views.SessionChange) -> views.SessionView:
+        async with self._worker(session_id) as worker:
+            meta = replace(worker.ledger.meta, title=" ".join(change.title.split()))
+            await to_thread.run_sync(worker.ledger.save_meta, meta)
+        return await self.get_session(session_id)
 
     async def choose_agent(self, session_id: str, choice: views.AgentChoice) -> views.SessionView:
         async with self._worker(session_id) as worker:

@@ -102,8 +102,8 @@ class Session:
         self._context.pool.release(self.id)
         self.alarm.ring()
         self._publish()
-        for watcher in self._context.watchers if isinstance(reason, MissingError) else ():
-            watcher(self.id)
+        if isinstance(reason, MissingError):
+            self._context.announce(self.id)
 
     @contextlib.asynccontextmanager
     async def _guarded(self) -> AsyncIterator[Worker]:
@@ -185,8 +185,8 @@ class Session:
     def _tell_watchers(self, outline: object, is_news: bool) -> None:
         if outline != self._outline:
             self._outline = outline
-            for watcher in self._context.watchers if is_news else ():
-                watcher(self.id)
+            if is_news:
+                self._context.announce(self.id)
 
 
 def explain(error: Exception) -> LongwatchError:

@@ -12,6 +12,7 @@ from longwatch.store.inbox import Progress
 from longwatch.store.ledger import Ledger
 
 from ..errors import BadRequestError
+from ..text import one_line
 from . import feed, views
 from .pool import Pool
 from .session import Session, explain
@@ -20,6 +21,7 @@ TITLE_CHARS = 80
 QUEUED_TEXT_CHARS = 1000
 MAX_PAGE_CHARS = 8 * 1024 * 1024
 
+ANY = views.SessionFilter()
 SessionOrder = Literal["id", "recent"]
 TurnOrder = Literal["oldest", "newest"]
 
@@ -38,19 +40,28 @@ def receipt(progress: Progress) -> views.Receipt:
     return views.Receipt(progress.id, status, progress.turn_id or None)
 
 
-def stored_summary(layout: Layout, session_id: str) -> views.SessionSummary | None:
+def stored_summary(
+    layout: Layout, session_id: str, wanted: views.SessionFilter = ANY
+) -> views.SessionSummary | None:
     """What the files say, at a cost that does not grow with the history. It blocks."""
     summary = views.SessionSummary(id=session_id)
     try:
         meta = catalog.read_meta(layout, session_id)
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
+        if wanted.project not in (None, meta.project):
+            return None
         summary.created_at = summary.last_active = meta.created_at
         for agent in catalog.read_agents(layout, session_id):
             if agent.name == meta.active_agent:
                 summary.provider = agent.provider
-        for line in islice(history.forwards(layout, session_id), 3):
-            if line.record.role == "user" and not summary.title:
-                summary.title = " ".join(line.record.text.split())[:TITLE_CHARS]
+        if wanted.provider not in (None, summary.provider, *summary.provider.split("/")):
+            return None
+        start = (line.record for line in islice(history.forwards(layout, session_id), 3))
+        if first := next((turn for turn in start if turn.role == "user"), None):
+            summary.title, summary.source = one_line(first.text, TITLE_CHARS), first.source
+        summary.title = meta.title or summary.title
+        if wanted.source not in (None, summary.source):
+            return None
         for line in islice(history.backwards(layout, session_id), 1):
             summary.last_active = line.record.ts
         if answer := history.last_answer(layout, session_id):
@@ -100,15 +111,25 @@ def full_view(summary: views.SessionSummary, ledger: Ledger) -> views.SessionVie
 
 
 def session_page(
-    layout: Layout, limit: int, after: str | None, prefix: str, order: SessionOrder
+    layout: Layout,
+    ids: list[str],
+    wanted: views.SessionFilter,
+    limit: int,
+    after: str | None,
+    order: SessionOrder,
 ) -> views.SessionPage:
-    """It blocks."""
-    ids = [name for name in layout.session_ids() if name.startswith(prefix)]
+    """It blocks. Only the sessions that it must look at to fill the page are read."""
+    ids = [name for name in ids if name.startswith(wanted.prefix)]
     keys = {_recency_key(layout, name) if order == "recent" else name: name for name in ids}
-    later = sorted(key for key in keys if after is None or key > after)
-    summaries = (stored_summary(layout, keys[key]) for key in later[:limit])
-    following = later[limit - 1] if len(later) > limit else None
-    return views.SessionPage([summary for summary in summaries if summary], following)
+    page, last = views.SessionPage([], None), None
+    for key in sorted(key for key in keys if after is None or key > after):
+        if len(page.sessions) == limit:
+            page.next = last
+            break
+        if summary := stored_summary(layout, keys[key], wanted):
+            page.sessions.append(summary)
+            last = key
+    return page
 
 
 def turn_page(

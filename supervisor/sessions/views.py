@@ -9,6 +9,7 @@ from longwatch.parsers import Question, Usage
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
 from longwatch.store.inbox import Mode
 from longwatch.store.records import Outcome
+from longwatch.store.search.queries import Hit, UsageRow
 
 MAX_ATTACHMENTS = 20
 
@@ -63,6 +64,10 @@ class AgentChoice(Request, frozen=True, kw_only=True):
     provider: str | None = None  # for an agent that is new; left out, it is the name
 
 
+class SessionChange(Request, frozen=True, kw_only=True):
+    title: Annotated[str, Meta(max_length=200)]  # empty, it is the first prompt again
+
+
 class HandoffRequest(Request, frozen=True, kw_only=True):
     pid: Annotated[int, Meta(ge=1, lt=2**31)]  # has the conversation for as long as it lives
 
@@ -110,6 +115,7 @@ class SessionSummary(Struct, kw_only=True):
     provider: str = ""
     cwd: str = ""
     project: str = ""
+    source: str = ""  # of its first message
     created_at: datetime | None = None
     last_active: datetime | None = None
     queued: int = 0
@@ -131,6 +137,14 @@ class SessionView(SessionSummary, kw_only=True):
     cursor: str
 
 
+class SessionFilter(Struct, frozen=True, kw_only=True):
+    prefix: str = ""
+    state: State | None = None
+    project: str | None = None
+    provider: str | None = None
+    source: str | None = None
+
+
 class SessionPage(Struct):
     sessions: list[SessionSummary]
     next: str | None
@@ -139,6 +153,24 @@ class SessionPage(Struct):
 class TurnPage(Struct):
     turns: list[ConversationTurn]
     next: str | None
+
+
+class Indexing(Struct):
+    """The index is still being built, so the answer is from a part of the history."""
+
+    done: int  # sessions
+    total: int
+
+
+class HitPage(Struct):
+    hits: list[Hit]
+    next: str | None
+    indexing: Indexing | None
+
+
+class UsageReport(Struct):
+    rows: list[UsageRow]
+    indexing: Indexing | None
 
 
 class Stopped(Struct):

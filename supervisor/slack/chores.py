@@ -26,7 +26,7 @@ class Chore:
         self._wanted: trio.Event | None = None
 
     def request(self) -> None:
-        if not self._wanted:
+        if self._wanted is None:
             self._wanted = trio.Event()
             self._nursery.start_soon(self._run)
         self._wanted.set()

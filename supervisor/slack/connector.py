@@ -176,7 +176,8 @@ class Connector:
         is_for_us = channel.startswith("D") or workspace.bot_user in text.mentioned_users(
             message.text
         )
-        if not is_sound or message.user == workspace.bot_user or not (thread or is_for_us):
+        is_reply = is_sound and thread and when(message.ts) > when(thread.record.joined)
+        if not is_sound or message.user == workspace.bot_user or not (is_reply or is_for_us):
             return
         if message.user not in workspace.settings.allow_users:
             if is_for_us and is_live:
@@ -186,7 +187,9 @@ class Connector:
                 )
             return
         if not thread:
-            record = ThreadRecord(version=1, channel=channel, ts=root, caught_up=message.ts)
+            record = ThreadRecord(
+                version=1, channel=channel, ts=root, joined=message.ts, caught_up=message.ts
+            )
             record.needs_context = root != message.ts
             record.cursor = str(self._service.end_of_history(record.session) or 0)
             thread = self._add(record)

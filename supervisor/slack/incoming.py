@@ -14,6 +14,7 @@ from ..errors import (
     UnavailableError,
 )
 from ..sessions import views
+from ..text import code_block
 from . import files, text
 from .records import Incoming, when
 from .scheduler import Priority
@@ -47,9 +48,7 @@ async def take_pending(thread: Thread) -> None:
         except (UnavailableError, DiskError):
             raise  # it stays pending
         except LongwatchError as error:
-            thread.reply(
-                f"refusal-{message.ts}", f"⚠️ That was not done:\n{text.code_block(str(error))}"
-            )
+            thread.reply(f"refusal-{message.ts}", f"⚠️ That was not done:\n{code_block(str(error))}")
         record.pending.remove(message)
         record.handled = [*record.handled, message.ts][-MAX_HANDLED:]
         await thread.file.save()

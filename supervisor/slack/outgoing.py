@@ -9,7 +9,7 @@ from longwatch.store.records import utc_now
 
 from ..errors import MissingError
 from ..sessions.views import SessionView
-from ..text import inert, tool_summary
+from ..text import code_block, inert, tool_summary
 from . import cards, text
 from .scheduler import Priority
 from .thread import Thread
@@ -75,7 +75,7 @@ class Outgoing:
         for approval in session.approvals:
             if approval.id not in record.cards:
                 if cards.is_long(approval.detail) and not approval.questions:
-                    await thread.post_markdown(approval.id, text.code_block(inert(approval.detail)))
+                    await thread.post_markdown(approval.id, code_block(inert(approval.detail)))
                 await thread.post(f"card:{approval.id}", **cards.asking(record.ts, approval))
         for key in record.cards.keys() - {approval.id for approval in session.approvals}:
             content = cards.decided(await self._events_of(key, session))
@@ -139,12 +139,12 @@ def _as_markdown(turn: ConversationTurn) -> str:
         return f"_{turn.text}_" if turn.notice in ("conversation_lost", "handoff") else ""
     parts = [] if turn.message_ids else ["_Unprompted: the agent added this by itself._"]
     if turn.status == "failed":
-        parts += ["⚠️ **This turn failed.**", text.code_block(turn.error)]
+        parts += ["⚠️ **This turn failed.**", code_block(turn.error)]
     elif turn.status != "answered":
         kept = " What it had said was recovered, and follows." if turn.text else ""
         parts += [
             f"⏹️ **This turn was interrupted.**{kept}",
-            text.code_block(turn.error or "stopped"),
+            code_block(turn.error or "stopped"),
         ]
     elif not turn.text.strip():
         return "_Done, with nothing to say._" if turn.message_ids else ""

@@ -57,6 +57,7 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     channel: str
     ts: str
     # In
+    joined: str  # what was said before this was not said to us
     caught_up: str  # history has been read up to here
     pending: list[Incoming] = []  # acknowledged to Slack, and not yet in the session's inbox
     handled: list[str] = []  # the latest, so that a command is not obeyed twice

@@ -51,11 +51,6 @@ def escape(text: str) -> str:
     return defuse(text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
 
 
-def code_block(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}\n{text}\n{fence}"
-
-
 def piece(markdown: str, start: int, budget: int) -> tuple[str, int]:
     """The piece that begins at `start`, of about `budget` bytes at most, and where the next begins.
 

@@ -114,7 +114,11 @@ def test_on_a_warning_the_new_link_opens_before_the_old_closes(site, slack):
 
 
 def test_retry_after_is_obeyed(site, slack):
-    slack.connect().limited_until["chat.postMessage"] = time.monotonic() + 3
+    def limit(method, _):
+        if method == "chat.postMessage":
+            slack.limited_until.setdefault(method, time.monotonic() + 2.5)
+
+    slack.connect().before = limit
     assert slack.answers(slack.mention("hi"), 1) == ["You said: hi"]
     assert len(slack.called("429 chat.postMessage")) == 1
 

@@ -94,6 +94,7 @@ def test_a_first_mention_partway_down_brings_the_earlier_messages_once(site, sla
         slack.say(f"number {number}\n" + "x" * 1000, thread, user=OUTSIDER)
     slack.mention("what now?", thread)
     slack.answers(thread, 1)
+    slack.announce("C1", slack.messages["C1"][0])  # late, as a retry or catching up may be
     slack.mention("and now?", thread)
     slack.answers(thread, 2)
     first, second = session_of(site, thread).turns("user")
@@ -208,7 +209,7 @@ def test_commands_pass_the_queue(site, slack):
         "!agent gpt": "no provider",
         "!agent claude": "claude/claude",
     }
-    replies |= {"!new": "afresh", "!steer recall": "[]"}
+    replies |= {"!new": "afresh", "!steer recall": '["user: [longwatch] The next message is from'}
     for count, (command, expected) in enumerate(replies.items(), 4):
         slack.say(command, thread)
         assert expected in slack.answers(thread, count)[-1]

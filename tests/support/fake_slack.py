@@ -1,8 +1,8 @@
 """A strict stand-in for Slack on loopback: its Web API over HTTP, and Socket Mode over WebSocket.
 
 It enforces the documented sizes, rate limits, paging and retries, and checks each request against
-the signatures and Block Kit validators of Slack's own SDK. What a well-behaved app would never do is
-listed in `violations`. It can also drop links, go silent, and accept a post but lose the reply.
+the signatures and Block Kit validators of Slack's own SDK. What a well-behaved app would never do
+is listed in `violations`. It can also drop links, go silent, and accept a post but lose the reply.
 """
 
 import contextlib

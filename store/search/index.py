@@ -1,0 +1,241 @@
+"""`index.sqlite`: a row for each finished turn. The files are the truth, and this can be deleted.
+
+A row's id is its turn's time, so newest-first and date ranges need no sorting. What can be filtered
+by is indexed as words too, so a filter costs no more than another search word.
+"""
+
+import contextlib
+import hashlib
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from msgspec.structs import astuple
+
+from longwatch.parsers import Usage
+from longwatch.parsers.wire import as_objects, as_texts
+
+from .. import catalog, disk, history
+from ..errors import NotFoundError, StoreError
+from ..jsonl.reader import Line, Reader
+from ..layout import Layout
+from ..records import ConversationTurn
+from .words import TOKENIZER, for_index
+
+VERSION = 1
+BATCH_SECONDS = 0.25
+SCHEMA = f"""
+CREATE TABLE sessions (
+    id TEXT PRIMARY KEY, made TEXT, inode INT, size INT, offset INT, source TEXT, project TEXT
+) WITHOUT ROWID;
+CREATE TABLE turns (
+    at INTEGER PRIMARY KEY, session TEXT, offset INT, turn TEXT, provider TEXT, source TEXT,
+    is_work INT, input INT, output INT, cache_read INT, cache_write INT, cost REAL
+);
+CREATE INDEX turns_of_session ON turns (session);
+CREATE VIRTUAL TABLE words USING fts5 (text, tags, columnsize = 0, tokenize = "{TOKENIZER}");
+PRAGMA user_version = {VERSION};
+"""
+_NOT_SEARCHED = ("content", "old_string", "new_string", "cwd")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def row_id(moment: datetime) -> int:
+    return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def tag(kind: str, value: str) -> str:
+    return hashlib.sha256(f"{kind} {value}".encode(errors="replace")).hexdigest()[:16]
+
+
+def searchable(turn: ConversationTurn) -> str:
+    calls = (event.tool_input for event in turn.events if event.type == "tool_use")
+    return "\n".join([turn.text, *map(_command, calls)])
+
+
+def _command(tool_input: str) -> str:
+    """A call's command, paths and patterns, but not the contents of a file that it writes."""
+    try:
+        fields = msgspec.json.decode(tool_input, type=dict[str, object])
+    except (msgspec.DecodeError, RecursionError):
+        return tool_input
+    changes = as_objects(fields.get("changes"))
+    values = [fields[key] for key in fields if key not in _NOT_SEARCHED]
+    return " ".join(as_texts([*values, *(change.get("path") for change in changes)]))
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """As opposed to a full disk, say, which building it again would not help."""
+    passing = (
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR,
+        sqlite3.SQLITE_BUSY,
+        sqlite3.SQLITE_CANTOPEN,
+    )
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF not in (*passing, sqlite3.SQLITE_READONLY)
+
+
+class Index:
+    """For one thread at a time. Other processes may use the same file."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.path = layout.root / "index.sqlite"
+        self.behind: set[str] = set()  # the sessions that `update` has yet to look at
+        self._db: sqlite3.Connection | None = None
+        self._scanned_at: int | None = None  # the mtime of sessions/
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        if not self._db:
+            self.path.touch(disk.FILE_MODE)
+            self._db = db = sqlite3.connect(
+                self.path, 30, isolation_level=None, check_same_thread=False
+            )
+            db.executescript(
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON"
+            )
+            db.execute("BEGIN IMMEDIATE")
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 0:
+                for statement in SCHEMA.split(";"):
+                    db.execute(statement)
+            db.execute("COMMIT")
+            if version not in (0, VERSION):
+                raise sqlite3.DatabaseError(f"it has version {version}")
+        return self._db
+
+    @property
+    def is_open(self) -> bool:
+        return self._db is not None
+
+    def close(self) -> None:
+        db, self._db, self._scanned_at = self._db, None, None
+        if db:
+            db.close()
+
+    def discard(self) -> None:
+        self.close()
+        for suffix in ("-wal", "-shm", ""):
+            self.path.with_name(self.path.name + suffix).unlink(missing_ok=True)
+
+    def scan(self) -> None:
+        """Find what changed without our being told: before a boot, or by an import."""
+        if not self.path.exists():
+            self.discard()
+        changed = self.layout.sessions.stat().st_mtime_ns if self.layout.sessions.is_dir() else 0
+        if changed == self._scanned_at:
+            return
+        known = {row[0]: row[1:] for row in self.db.execute("SELECT id, inode, size FROM sessions")}
+        for session_id in self.layout.session_ids():
+            if known.pop(session_id, None) != self._stamp(session_id):
+                self.behind.add(session_id)
+        self.behind.update(known)
+        # A change in the same tick of the file system's clock would leave the same mtime.
+        self._scanned_at = changed if time.time_ns() - changed > 50_000_000 else None
+
+    def update(self) -> None:
+        """Catch up on some of `behind`, in one short transaction."""
+        deadline, done = time.monotonic() + BATCH_SECONDS, []
+        with self.db as db:
+            db.execute("BEGIN IMMEDIATE")
+            for session_id in self.behind:
+                if not self._update_session(session_id, deadline):
+                    break
+                done.append(session_id)
+                if time.monotonic() > deadline:
+                    break
+        self.behind.difference_update(done)
+
+    def _stamp(self, session_id: str) -> tuple[int, int] | None:
+        with contextlib.suppress(OSError):
+            status = os.stat(f"{self.layout.sessions}/{session_id}/conversation.jsonl")
+            return status.st_ino % 2**63, status.st_size
+        return None
+
+    def _update_session(self, session_id: str, deadline: float) -> bool:
+        """False if there was no time to finish."""
+        query = "SELECT made, inode, offset, source FROM sessions WHERE id = ?"
+        made, inode, offset, source = self.db.execute(query, [session_id]).fetchone() or (
+            "",
+            0,
+            0,
+            "",
+        )
+        try:
+            if not (stamp := self._stamp(session_id)):
+                raise NotFoundError(session_id)
+            meta = catalog.read_meta(self.layout, session_id)
+            agents = catalog.read_agents(self.layout, session_id)
+            reader = Reader(self.layout.conversation(session_id), ConversationTurn, salvage=True)
+        except (StoreError, OSError):
+            self._forget(session_id)
+            return True
+        with reader:
+            now_made = str(reader.header and reader.header.created_at)
+            if (made, inode) != (now_made, stamp[0]) or not reader.starts_line(offset):
+                self._forget(session_id)  # it was repaired, or is another of the same name
+                offset, source = 0, ""
+            active = next((a.provider for a in agents if a.name == meta.active_agent), "")
+            size = stamp[1]
+            for line, provider in _with_providers(reader.forwards(offset), active):
+                turn = line.record
+                source = turn.source if turn.role == "user" else source
+                with contextlib.suppress(StoreError):
+                    turn = history.whole(self.layout, session_id, turn)
+                self._add(
+                    session_id, line.start, turn, meta.project, provider, turn.source or source
+                )
+                offset = line.end
+                if time.monotonic() > deadline and offset < reader.end:
+                    size = -1
+                    break
+        row = (session_id, now_made, stamp[0], size, offset, source, meta.project)
+        self.db.execute("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        return size >= 0
+
+    def _add(
+        self,
+        session: str,
+        offset: int,
+        turn: ConversationTurn,
+        project: str,
+        provider: str,
+        source: str,
+    ) -> None:
+        at, step, used = row_id(turn.ts), 1, turn.usage or Usage()
+        while self.db.execute("SELECT 1 FROM turns WHERE at = ?", [at]).fetchone():
+            at, step = at + random.randint(1, step), step * 2  # many turns may share one time
+        is_work = turn.role == "assistant" and bool(turn.usage or turn.text or turn.events)
+        row = (at, session, offset, turn.id, provider, source, is_work, *astuple(used))
+        self.db.execute(f"INSERT INTO turns VALUES ({', '.join('?' * len(row))})", row)
+        tags = [tag("session", session), tag("project", project), tag("source", source)]
+        tags += [tag("provider", name) for name in {provider, *provider.split("/")}]
+        self.db.execute(
+            "INSERT INTO words (rowid, text, tags) VALUES (?, ?, ?)",
+            (at, for_index(searchable(turn)), " ".join(tags)),
+        )
+
+    def _forget(self, session_id: str) -> None:
+        for statement in (
+            "DELETE FROM words WHERE rowid IN (SELECT at FROM turns WHERE session = ?)",
+            "DELETE FROM turns WHERE session = ?",
+            "DELETE FROM sessions WHERE id = ?",
+        ):
+            self.db.execute(statement, [session_id])
+
+
+def _with_providers(
+    lines: Iterable[Line[ConversationTurn]], active: str
+) -> Iterator[tuple[Line[ConversationTurn], str]]:
+    """A prompt counts under the provider that answered it, or else the one that is about to."""
+    waiting: list[Line[ConversationTurn]] = []
+    for line in lines:
+        waiting.append(line)
+        if line.record.provider or len(waiting) > 100:
+            yield from ((held, line.record.provider or active) for held in waiting)
+            waiting = []
+    yield from ((held, active) for held in waiting)

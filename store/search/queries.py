@@ -1,0 +1,128 @@
+"""What can be asked of the index."""
+
+import contextlib
+from datetime import date, datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from .. import history
+from ..errors import StoreError
+from ..records import Role
+from . import words
+from .index import Index, row_id, searchable, tag
+from .words import BadQueryError
+
+Grouping = Literal["day", "project", "provider", "session"]
+_KEYS = {
+    "day": "date(at / 1000000, 'unixepoch', 'localtime')",
+    "project": "project",
+    "provider": "provider",
+    "session": "session",
+}
+
+
+class Filters(Struct, frozen=True, kw_only=True):
+    session: str | None = None
+    project: str | None = None
+    provider: str | None = None  # a name, a type, or "type/name"
+    source: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+    def period(self) -> tuple[int, int]:
+        return (
+            row_id(parse_moment(self.since)) if self.since else -(2**63),
+            row_id(parse_moment(self.until, end_of_day=True)) if self.until else 2**63 - 1,
+        )
+
+
+class Hit(Struct):
+    session: str
+    turn_id: str
+    cursor: str  # as `after`, it gives the page of turns that starts with this one
+    ts: datetime
+    role: Role
+    project: str
+    provider: str
+    source: str
+    snippet: str
+    marks: list[tuple[int, int]]  # the matches, in code points of the snippet
+
+
+class UsageRow(Struct):
+    key: str
+    turns: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float | None  # of the turns that have one; None if none has
+    unpriced_turns: int
+
+
+def parse_moment(text: str, *, end_of_day: bool = False) -> datetime:
+    """A date, a time, or so many days ago. With no zone, it is local."""
+    try:
+        if text.endswith("d") and text[:-1].isdecimal():
+            text = (date.today() - timedelta(int(text[:-1]))).isoformat()
+        moment = datetime.fromisoformat(text)
+        return (moment + timedelta(days=end_of_day and len(text) <= 10)).astimezone()
+    except (ValueError, OverflowError):
+        raise BadQueryError(
+            f"{text[:40]!r} is not a date like 2030-01-31, or an age like 7d"
+        ) from None
+
+
+def search(
+    index: Index, query: str, filters: Filters, limit: int, after: str | None
+) -> tuple[list[Hit], str | None]:
+    """Newest first, and where the next page starts."""
+    wanted, (since, until) = words.terms(query), filters.period()
+    if after:
+        if not after.removeprefix("-").isdecimal() or len(after) > 18:
+            raise BadQueryError(f"after={after[:40]!r} is not the `next` of a page of hits")
+        until = min(until, int(after))
+    match = f"text : ({words.as_match(wanted)})"
+    for kind in ("session", "project", "provider", "source"):
+        if (value := getattr(filters, kind)) is not None:
+            match += f' AND tags : "{tag(kind, value)}"'
+    rows = index.db.execute(
+        """SELECT at, session, turns.offset, turn, project, provider, turns.source
+        FROM (SELECT rowid FROM words WHERE words MATCH ? AND rowid >= ? AND rowid < ?
+              ORDER BY rowid DESC LIMIT ?) AS found
+        JOIN turns ON at = found.rowid JOIN sessions ON id = session ORDER BY at DESC""",
+        (match, since, until, limit + 1),
+    ).fetchall()
+    hits: list[Hit] = []
+    for _, session, offset, turn_id, *facts in rows[:limit]:
+        # From the file, which may have changed since.
+        with contextlib.suppress(StoreError, history.BadOffsetError, StopIteration):
+            turn = next(history.forwards(index.layout, session, offset)).record
+            if turn.id == turn_id:
+                text = searchable(history.whole(index.layout, session, turn))
+                shown, marks = words.snippet(text, wanted)
+                project, provider, source = facts
+                where = (session, turn_id, str(offset))
+                hits.append(
+                    Hit(*where, turn.ts, turn.role, project, provider, source, shown, marks)
+                )
+    return hits, str(rows[limit - 1][0]) if len(rows) > limit else None
+
+
+def usage(index: Index, by: Grouping, filters: Filters) -> list[UsageRow]:
+    since, until = filters.period()
+    given = {name: getattr(filters, name) for name in ("session", "project", "provider", "source")}
+    rows = index.db.execute(
+        f"""SELECT {_KEYS[by]} AS key, count(*), sum(input), sum(output), sum(cache_read),
+               sum(cache_write), round(sum(cost), 6), count(*) - count(cost)
+        FROM turns JOIN sessions ON id = session
+        WHERE is_work AND at >= :since AND at < :until
+          AND (:session IS NULL OR session = :session)
+          AND (:project IS NULL OR project = :project)
+          AND (:source IS NULL OR turns.source = :source)
+          AND (:provider IS NULL OR instr('/' || provider || '/', '/' || :provider || '/'))
+        GROUP BY key ORDER BY key""",
+        given | {"since": since, "until": until},
+    )
+    return [UsageRow(*row) for row in rows]
