@@ -43,7 +43,7 @@ def test_every_key_is_in_the_example_and_the_manual():
     ]
     keys = {key for t in tables if t.__module__ == schema.__name__ for key in t.__struct_fields__}
     for key in keys - {"path"}:
-        assert re.search(rf"\b{key} = |\[{key}\b", EXAMPLE) and re.search(
+        assert re.search(rf"\b{key} = |[\[.]{key}[\].]", EXAMPLE) and re.search(
             rf"`\[?{key}\b", manual
         ), key
 

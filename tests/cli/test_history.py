@@ -55,7 +55,7 @@ def test_what_people_type_is_text_and_finds_what_it_should(site):
         "accents": ["cafe", "CAFÉ", "cafe\u0301", "zurich", "strasse"],
         "chinese": ["数据库", "修复", "库"],
         "operators": ["NOT that", '"quoted', "(x*)", "text:", "NEAR", "^this OR"],
-        "emoji": ["🚀", "shipped", "don't", "don’t"],
+        "emoji": ["🚀", "shipped", "don't", "don\u2019t"],
         "long": ["needle"],
         "tool": ["deploy"],
     }

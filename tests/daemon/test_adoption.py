@@ -24,7 +24,8 @@ def essence(turn):
     """A turn without its ids and times."""
     keep = ("type", "text_offset", "tool_name", "tool_input", "is_error", "decision", "by")
     events = [{key: event.get(key) for key in keep} for event in turn.get("events", ())]
-    return [turn.get(key) for key in ("status", "truncated", "usage", "provider", "error")], events
+    outcome = [turn.get(key) for key in ("status", "truncated", "usage", "provider", "error")]
+    return [event["text"] for event in trace(turn, "warning")], outcome, events
 
 
 def spool(session):
@@ -139,7 +140,7 @@ def test_clients_that_start_a_daemon_together_get_one(site):
     clients = [site.spawn("ask", f"number {n}") for n in range(4)]
     answers = [client.communicate()[0] for client in clients]
     assert answers == [f"You said: number {n}\n".encode() for n in range(4)]
-    eventually(lambda: sum("serve" in process.cmdline() for process in site.processes()) == 1)
+    eventually(lambda: sum("serve" in argv for argv in site.commands().values()) == 1)
 
 
 def test_a_copy_of_a_live_state_directory_leaves_the_originals_agents_alone(site, model):

@@ -15,7 +15,7 @@ LEAVE_CHILDREN = "run (setsid nohup sleep 901 >/dev/null 2>&1 &); sleep 902"
 
 
 def sleepers(site):
-    return [p.pid for p in site.processes() if p.cmdline()[:1] == ["sleep"]]
+    return [pid for pid, argv in site.commands().items() if argv[:1] == ["sleep"]]
 
 
 def test_the_partial_turn_is_kept_with_the_exit_status_and_stderr(site):

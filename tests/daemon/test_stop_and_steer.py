@@ -16,7 +16,7 @@ def stop(session, **body):
 
 
 def sleepers(site):
-    return [p for p in site.processes() if p.cmdline() == ["sleep", "903"]]
+    return [pid for pid, argv in site.commands().items() if argv == ["sleep", "903"]]
 
 
 @pytest.mark.parametrize("state", ["streaming", "in a tool", "waiting", "silent", "frozen"])

@@ -211,6 +211,14 @@ class Site:
                     found.append(process)
         return found
 
+    def commands(self):
+        """Their command lines, by pid."""
+        found = {}
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):  # it may end at any moment
+                found[process.pid] = process.cmdline()
+        return found
+
     def end_processes(self):
         def none_left():
             left = self.processes()
