@@ -99,6 +99,10 @@ class Parser(ABC):
         for offset, line in self._lines.feed(data):
             if line is None:
                 self._fail_overlong_line()
+            elif self._block and not self._skipping_turn and (text := self._next_delta(line)):
+                self._block.append(text)
+                self._turn_chars += len(text)
+                positioned.append((offset, TextDelta(text)))
             elif not ((message := wire.decode(line)) and self._read(message)) and line.strip():
                 events.append(Unknown(line.decode(errors="replace")))
             if events:
@@ -121,6 +125,10 @@ class Parser(ABC):
     @abstractmethod
     def _read(self, message: Json) -> bool:
         """Take in one line. False if its type is unknown."""
+
+    def _next_delta(self, line: bytes) -> str | None:
+        """A shortcut for the commonest line: its text, if it only adds to the block under way."""
+        return None
 
     # Commands
 

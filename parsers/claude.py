@@ -2,7 +2,9 @@
 
 import base64
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Literal
+
+import msgspec
 
 from . import wire
 from .base import Parser, short_id
@@ -34,6 +36,24 @@ PROBE = "probe:"
 LOGIN_REMEDY = "Run `claude` and use /login, or set ANTHROPIC_API_KEY in the provider's env."
 
 
+class _Delta(msgspec.Struct, gc=False):
+    text: str
+
+
+class _DeltaEvent(msgspec.Struct, gc=False):
+    type: Literal["content_block_delta"]
+    delta: _Delta
+
+
+class _DeltaLine(msgspec.Struct, gc=False):
+    type: Literal["stream_event"]
+    event: _DeltaEvent
+    parent_tool_use_id: None = None
+
+
+_decode_delta = msgspec.json.Decoder(_DeltaLine).decode
+
+
 class ClaudeParser(Parser):
     environment: ClassVar[Mapping[str, str]] = {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
 
@@ -42,6 +62,12 @@ class ClaudeParser(Parser):
     _compacted = False
 
     # Output
+
+    def _next_delta(self, line: bytes) -> str | None:
+        try:
+            return _decode_delta(line).event.delta.text
+        except wire.DECODE_ERRORS:
+            return None
 
     def _read(self, message: Json) -> bool:
         kind = message.get("type")

@@ -5,6 +5,9 @@ without any memory of the request.
 """
 
 from functools import cached_property
+from typing import Literal
+
+import msgspec
 
 from . import wire
 from .base import Parser, short_id
@@ -57,6 +60,20 @@ PLAN_MODE = "plan"  # the only mode in which it asks questions
 METHOD_NOT_FOUND = -32601
 
 
+class _DeltaParams(msgspec.Struct, gc=False, rename="camel"):
+    thread_id: str
+    turn_id: str
+    delta: str
+
+
+class _DeltaLine(msgspec.Struct, gc=False):
+    method: Literal["item/agentMessage/delta"]
+    params: _DeltaParams
+
+
+_decode_delta = msgspec.json.Decoder(_DeltaLine).decode
+
+
 class CodexParser(Parser):
     _turn_id = ""
 
@@ -66,6 +83,14 @@ class CodexParser(Parser):
         return {}
 
     # Output
+
+    def _next_delta(self, line: bytes) -> str | None:
+        try:
+            params = _decode_delta(line).params
+        except wire.DECODE_ERRORS:
+            return None
+        is_ours = params.thread_id == self.conversation_id and params.turn_id == self._turn_id
+        return params.delta if is_ours else None
 
     def _read(self, message: Json) -> bool:
         method, params = as_text(message.get("method")), as_object(message.get("params"))

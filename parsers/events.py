@@ -31,7 +31,7 @@ class MessageRefused(_Event, frozen=True, tag="message_refused"):
     reason: str
 
 
-class TextDelta(_Event, frozen=True, tag="text_delta"):
+class TextDelta(_Event, frozen=True, gc=False, tag="text_delta"):
     """More of the answer."""
 
     text: str

@@ -11,6 +11,8 @@ import msgspec
 
 Json = dict[str, Any]
 
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
 _decode = msgspec.json.Decoder(Json).decode
 # JavaScript cuts strings between the halves of an emoji, and writes the half that is left.
 _ESCAPES = re.compile(
@@ -25,7 +27,7 @@ def decode(line: bytes) -> Json | None:
             return _decode(line)
         except msgspec.DecodeError:
             return _decode(_ESCAPES.sub(lambda m: rb"\ufffd" if m["half"] else m[0], line))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except DECODE_ERRORS:
         return None
 
 

@@ -175,11 +175,21 @@ class Ledger(Store):
             turn.position if turn and turn.start.run == run else -1,
         )
 
-    def needs_no_sync(self, events: Iterable[Positioned]) -> bool:
-        """Whether `ingest` would only add text to the open turn, which is quick."""
-        return self._view.turn is not None and all(
-            type(event) is parsers.TextDelta for _, event in events
+    def ingest_text(self, events: list[Positioned]) -> bool:
+        """If the events only add text to the open turn, store them, which needs no sync."""
+        turn, texts = self._view.turn, [e.text for _, e in events if type(e) is parsers.TextDelta]
+        if (
+            not turn
+            or not texts
+            or len(texts) < len(events)
+            or events[0][0] <= self._stored_position
+        ):
+            return False
+        text, position = "".join(texts), events[-1][0]
+        self._write_entries(
+            [InflightEntry(type="text_delta", at=self._now(), text=text, position=position)]
         )
+        return True
 
     def ingest(self, events: Iterable[Positioned]) -> None:
         batch: list[Positioned] = []
@@ -194,7 +204,7 @@ class Ledger(Store):
                 case parsers.MessageRefused(token, reason):
                     self._write(_drain(batch))
                     self._refused(token, reason)
-                case _ if not is_new:
+                case _ if not is_new or isinstance(event, parsers.Unknown):
                     pass
                 case parsers.MessageTaken(token):
                     if message := self.inbox.by_token(token):

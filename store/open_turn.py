@@ -69,9 +69,10 @@ class OpenTurn:
         The text starts at the returned offset: `chars`, or earlier if some was withdrawn.
         """
         with self._mutex:
-            later = [replace(event) for event in self._events[events:]]
-            length = self._text.tell()
-            start = min(chars, length, *(event.text_offset for event in later))
+            later, start = self._events[events:], min(chars, self._text.tell())
+            if later:
+                later = [replace(event) for event in later]
+                start = min(start, *(event.text_offset for event in later))
             self._text.seek(start)
             return later, start, self._text.read()
 

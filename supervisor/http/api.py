@@ -1,5 +1,6 @@
 """The routes. docs/http-api.md is their manual."""
 
+from functools import partial
 from typing import Annotated, Protocol
 
 from msgspec import Meta
@@ -131,7 +132,8 @@ class Api:
     @route("GET", SESSION + "/events", produces="text/event-stream")
     async def follow_events(self, request: Request, id: str, after: str | None = None) -> Response:
         """The events after `Last-Event-ID` or `after`, or else from the start of the open turn."""
-        return EventStream(self._service.follow(id, request.headers.get("last-event-id") or after))
+        after = request.headers.get("last-event-id") or after
+        return EventStream(partial(self._service.follow, id, after))
 
     @route("POST", SESSION + "/approvals/{approval}")
     async def decide(

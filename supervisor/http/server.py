@@ -66,7 +66,10 @@ class Server:
     async def _handle(self, stream: trio.SocketStream) -> None:
         context = self._streams[stream] = WorkerContext(None)
         try:
-            state: Any = {"peer_pid": self._peer_pid(cast(socket.socket, stream.socket))}
+            state: Any = {
+                "peer_pid": self._peer_pid(cast(socket.socket, stream.socket)),
+                "stream": stream,
+            }
             with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
                 await _Connection(self._app, self._config, context, state, cast(Any, stream))
         except Exception:  # one connection must never take the daemon down

@@ -1,7 +1,8 @@
 """Server-sent events. A batch of events is one write."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+import os
+from collections.abc import AsyncGenerator, Callable
 
 import msgspec
 import trio
@@ -10,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from ..errors import LongwatchError
 from ..sessions.feed import Item
+from ..sessions.follower import Push
 
 HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -21,28 +23,50 @@ _encode = msgspec.json.Encoder().encode
 
 
 class EventStream(Response):
-    def __init__(self, batches: AsyncGenerator[list[Item]]) -> None:
-        self._batches = batches
+    def __init__(self, follow: Callable[[Push | None], AsyncGenerator[list[Item]]]) -> None:
+        self._follow = follow
+        self._unsent = b""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with contextlib.aclosing(self._batches):
-            first = await anext(self._batches)  # a refusal comes here, before the headers
+        self._stream: trio.SocketStream = scope["state"]["stream"]
+        is_chunked = scope["http_version"] == "1.1" and scope["method"] == "GET"
+        async with contextlib.aclosing(self._follow(self._push if is_chunked else None)) as batches:
+            first = await anext(batches)  # a refusal comes here, before the headers
             await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_cancel_on_disconnect, receive, nursery.cancel_scope)
-                await _send_batch(send, first)
-                with contextlib.suppress(LongwatchError):  # it hears why when it reconnects
-                    async for batch in self._batches:
-                        await _send_batch(send, batch)
+                await self._send(send, first)
+                # After one of our own errors, the client hears why when it reconnects.
+                with contextlib.suppress(
+                    LongwatchError, trio.BrokenResourceError, trio.ClosedResourceError
+                ):
+                    async for batch in batches:
+                        await self._send(send, batch)
+                    await self._send(send, [])
                 await send({"type": "http.response.body"})
                 nursery.cancel_scope.cancel()
 
+    async def _send(self, send: Send, batch: list[Item]) -> None:
+        if unsent := self._unsent:
+            self._unsent = b""
+            await self._stream.send_all(unsent)
+        await send(
+            {"type": "http.response.body", "body": _frames(batch) or b":\n\n", "more_body": True}
+        )
 
-async def _send_batch(send: Send, batch: list[Item]) -> None:
-    frames = [b"id: %d-%d-%d\ndata: %b\n\n" % (*cursor, _encode(event)) for cursor, event in batch]
-    await send(
-        {"type": "http.response.body", "body": b"".join(frames) or b":\n\n", "more_body": True}
-    )
+    def _push(self, batch: list[Item]) -> bool:
+        """An HTTP chunk, straight to the socket. This is called only while no send is under way."""
+        body = _frames(batch)
+        self._unsent = b"%x\r\n%b\r\n" % (len(body), body)
+        try:
+            self._unsent = self._unsent[os.write(self._stream.socket.fileno(), self._unsent) :]
+        except OSError:
+            return False
+        return not self._unsent
+
+
+def _frames(batch: list[Item]) -> bytes:
+    return b"".join([b"id: %d-%d-%d\ndata: %b\n\n" % (*at, _encode(event)) for at, event in batch])
 
 
 async def _cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:

@@ -6,6 +6,7 @@ one that it adopted, so recovery is the everyday path.
 """
 
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,12 +14,12 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.parsers import PARSERS, AgentError, TextDelta, Unknown
+from longwatch.parsers import PARSERS, AgentError, TextDelta
 from longwatch.parsers.lines import LineSplitter
 from longwatch.store import InflightEntry, Repair
 from longwatch.store.catalog import with_cli_session_id
 from longwatch.store.inbox import Message
-from longwatch.store.ledger import Ledger
+from longwatch.store.ledger import Ledger, Positioned
 from longwatch.store.open_turn import OpenTurn
 from longwatch.store.records import new_id, utc_now
 
@@ -44,7 +45,12 @@ class Ending(NamedTuple):
 
 class Agent:
     def __init__(
-        self, context: Context, ledger: Ledger, alarm: Alarm, process: AgentProcess
+        self,
+        context: Context,
+        ledger: Ledger,
+        alarm: Alarm,
+        process: AgentProcess,
+        on_output: Callable[[], None],
     ) -> None:
         record = process.record
         kind = record.provider.partition("/")[0]
@@ -61,6 +67,7 @@ class Agent:
         self._context, self._ledger, self._alarm = context, ledger, alarm
         self._watchdog = Watchdog(self.provider, alarm)
         self._mirrored = LineSplitter(process.offset) if context.config.record_raw else None
+        self._unstored: list[Positioned] = []
         self._answered: set[str] = set()
         self._stopping: tuple[OpenTurn, float] | None = None
         self._awaited_probe: str | None = None
@@ -68,7 +75,7 @@ class Agent:
         self._unwatch = None
         if record.process and not self.exited:
             self._unwatch = context.watcher.watch(
-                process.run.stdout, record.process, alarm.ring, self._on_exit
+                process.run.stdout, record.process, on_output, self._on_exit
             )
         ledger.attach(process.run.id, self.name, record.provider, self.parser.conversation_id)
 
@@ -126,30 +133,42 @@ class Agent:
 
     # Its output
 
+    def stream_text(self) -> bool:
+        """The common case, with no task or thread. False if there is more for `tend` to do."""
+        if self._unstored or self._mirrored:
+            return False
+        data = self._read()
+        if self._ledger.ingest_text(self._unstored):
+            self._unstored = []
+            return len(data) < READ_BYTES and not self.process.reserve_is_low
+        return not data
+
     async def read_some(self) -> None:
         """One batch: one read and one write. Text alone needs no sync, and so no thread."""
-        data = self.process.read()
-        if len(data) == READ_BYTES:
-            self._alarm.ring()
-        if data:
-            self._watchdog.heard()
-            events = [e for e in self.parser.feed_positioned(data) if type(e[1]) is not Unknown]
-            if self._asked_at and any(type(event) is TextDelta for _, event in events):
-                waited, self._asked_at = utc_now() - self._asked_at, None
-                self._context.metrics.first_text.observe(waited.total_seconds())
-            if self._mirrored:
-                lines = [(at, line) for at, line in self._mirrored.feed(data) if line]
-                await to_thread.run_sync(self._ledger.mirror, lines)
-            if self._ledger.needs_no_sync(events):
-                self._ledger.ingest(events)
-            elif events:
-                await to_thread.run_sync(self._ledger.ingest, events)
+        data = self._read()
+        if self._mirrored and data:
+            lines = [(at, line) for at, line in self._mirrored.feed(data) if line]
+            await to_thread.run_sync(self._ledger.mirror, lines)
+        events, self._unstored = self._unstored, []
+        if events and not self._ledger.ingest_text(events):
+            await to_thread.run_sync(self._ledger.ingest, events)
 
     async def catch_up(self) -> None:
         size = self.process.spool_size
-        while self.process.offset < size:
+        while self.process.offset < size or self._unstored:
             await self.read_some()
             await trio.lowlevel.checkpoint()
+
+    def _read(self) -> bytes:
+        if data := self.process.read():
+            self._watchdog.heard()
+            self._unstored += self.parser.feed_positioned(data)
+            if self._asked_at and any(type(event) is TextDelta for _, event in self._unstored):
+                waited, self._asked_at = utc_now() - self._asked_at, None
+                self._context.metrics.first_text.observe(waited.total_seconds())
+            if len(data) == READ_BYTES:
+                self._alarm.ring()
+        return data
 
     # Our wishes
 

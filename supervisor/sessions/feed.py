@@ -57,7 +57,11 @@ Item = tuple[Cursor, StreamEvent]
 
 
 def from_open_turn(turn: OpenTurn, cursor: Cursor) -> list[Item]:
-    return list(_unfold(cursor, *turn.since(cursor.events, cursor.chars)))
+    offset, count, chars = cursor
+    events, start, text = turn.since(count, chars)
+    if not events and 0 < len(text) <= DELTA_CHARS:  # by far the commonest case
+        return [(Cursor(offset, count, chars + len(text)), Text(text))]
+    return list(_unfold(cursor, events, start, text))
 
 
 def from_history(layout: Layout, session_id: str, cursor: Cursor, end: int) -> list[Item]:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from importlib.metadata import version
 
-import trio
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
@@ -27,13 +26,12 @@ from ..errors import (
 )
 from ..processes import family
 from . import approvals, controls, feed, lifetime, summaries, views
+from .follower import Follower, Push
 from .registry import Registry
 from .searching import Searching
 from .session import Session, explain
 from .upkeep import Upkeep
 from .worker import Worker
-
-KEEPALIVE_SECONDS = 15.0
 
 
 @contextlib.contextmanager
@@ -275,37 +273,23 @@ class Service:
                     feed.next_turn, self._layout, session_id, int(cursor), end
                 )
 
-    async def follow(self, session_id: str, after: str | None) -> AsyncGenerator[list[feed.Item]]:
+    async def follow(
+        self, session_id: str, after: str | None, push: Push | None = None
+    ) -> AsyncGenerator[list[feed.Item]]:
         """Batches of events. The first comes at once, and an empty one says that all is well.
 
         With no `after` it starts at the beginning of the open turn.
         """
-        with self._session(session_id) as session:
+        with self._session(session_id) as session, _explained():
             view = await session.current_view()
             cursor = feed.Cursor.parse(after) if after else feed.Cursor(view.end)
             if cursor.offset > view.end:
                 raise BadRequestError(f"the cursor {cursor} is past the end of this session")
-            is_due = True
-            while True:
-                changed, view = session.changed, session.view or view
-                items: list[feed.Item] = []
-                if cursor.offset < view.end:
-                    with _explained():
-                        items = await to_thread.run_sync(
-                            feed.from_history, self._layout, session_id, cursor, view.end
-                        )
-                    cursor = cursor if items else cursor._replace(offset=view.end)
-                elif view.turn:
-                    items = feed.from_open_turn(view.turn, cursor)
-                if items or is_due:
-                    cursor, is_due = items[-1][0] if items else cursor, False
-                    yield items
-                elif session.closed:
-                    return
-                else:
-                    with trio.move_on_after(KEEPALIVE_SECONDS) as waiting:
-                        await changed.wait()
-                    is_due = waiting.cancelled_caught
+            follower = Follower(self._layout, session, cursor, push)
+            batch: list[feed.Item] | None = await follower.take()
+            while batch is not None:
+                yield batch
+                batch = await follower.wait()
 
     # Attachments
 

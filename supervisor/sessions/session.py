@@ -37,10 +37,12 @@ class Session:
         self.view: View | None = None  # what clients may be shown
         self.fault: LongwatchError | None = None
         self.changed = trio.Event()  # set, and replaced, after every step
+        self.followers: list[Callable[[], None]] = []  # called when only text was added
         self.lock = trio.Lock()
         self.closed: LongwatchError | None = None  # why it is no longer there to be used
         self._context = context
         self._holds = 0
+        self._mishap: Exception | None = None
         self._outline: object = None  # of what watchers know
         self._retry_seconds = 0.0
         self._retry_at = 0.0
@@ -111,6 +113,9 @@ class Session:
             if self.closed:
                 raise self.closed.with_traceback(None)
             try:
+                if mishap := self._mishap:
+                    self._mishap = None
+                    raise mishap
                 yield self.worker or await self._open()
             except LongwatchError:
                 raise
@@ -118,6 +123,21 @@ class Session:
                 raise await self._set_aside(error) from None
             finally:
                 self._publish()
+
+    def _on_output(self) -> None:
+        """Plain text goes from the spool to the clients right here. A task would cost far more."""
+        try:
+            if (
+                self.worker
+                and not (self.lock.locked() or self._mishap)
+                and self.worker.stream_text()
+            ):
+                for follower in self.followers:
+                    follower()
+                return
+        except Exception as error:  # the caller serves all sessions, so this waits for our task
+            self._mishap = error
+        self.alarm.ring()
 
     async def _open(self) -> Worker:
         context = self._context
@@ -129,7 +149,7 @@ class Session:
                 on_repair=context.report,
             )
         )
-        self.worker = Worker(context, ledger, self.alarm)
+        self.worker = Worker(context, ledger, self.alarm, self._on_output)
         await self.worker.recover()
         return self.worker
 

@@ -5,6 +5,7 @@ opens another, by the same path as at boot.
 """
 
 import math
+from collections.abc import Callable
 
 import structlog
 import trio
@@ -34,13 +35,16 @@ log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(self, context: Context, ledger: Ledger, alarm: Alarm) -> None:
+    def __init__(
+        self, context: Context, ledger: Ledger, alarm: Alarm, on_output: Callable[[], None]
+    ) -> None:
         self.id = ledger.session_id
         self.ledger = ledger
         self.agent: Agent | None = None
         self.start_failure: AgentError | None = None
         self.blocked: str | None = None
         self._context, self._alarm = context, alarm
+        self._on_output = on_output
         self._failing, self._failed_starts = "", 0  # which message, and how often
         self._not_before = -math.inf
         self._sync_at: float | None = None
@@ -67,7 +71,9 @@ class Worker:
             self._report("a turn was in flight and has no agent", "recovered it as truncated")
 
     async def _adopt(self, process: AgentProcess) -> None:
-        agent = self.agent = Agent(self._context, self.ledger, self._alarm, process)
+        agent = self.agent = Agent(
+            self._context, self.ledger, self._alarm, process, self._on_output
+        )
         if agent.exited:
             await self.end_agent(Ending())
             return
@@ -95,6 +101,15 @@ class Worker:
     def has_work(self) -> bool:
         ledger = self.ledger
         return bool(self.agent or ledger.inbox.open or ledger.view.turn or ledger.meta.handed_to)
+
+    def stream_text(self) -> bool:
+        """False if a whole step is needed."""
+        if not self.agent or not self.agent.stream_text():
+            return False
+        if not self._sync_at:
+            self._sync_at = trio.current_time() + SYNC_SECONDS
+            self._alarm.passed(self._sync_at)
+        return True
 
     async def step(self, *, held: bool) -> None:
         """Look at everything once, do what is due, and set the alarm for what is not yet."""
@@ -131,7 +146,9 @@ class Worker:
     async def spawn(self, agent_name: str) -> Agent:
         config = self._context.config
         process = await to_thread.run_sync(launch.launch, config, self.ledger, agent_name)
-        agent = self.agent = Agent(self._context, self.ledger, self._alarm, process)
+        agent = self.agent = Agent(
+            self._context, self.ledger, self._alarm, process, self._on_output
+        )
         self._context.pool.occupy(self.id)
         agent.greet()
         pid = process.record.process and process.record.process.pid
