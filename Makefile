@@ -5,7 +5,7 @@ SYNC := $(UV) sync --quiet --frozen --inexact --python "$$($(PYTHON) -c 'import 
 PROMPT ?= Say hello, and tell me in one sentence what you can do.
 export PROMPT
 
-.PHONY: run test torture lint
+.PHONY: run test torture bench lint
 
 run: $(UV)
 	@$(SYNC)
@@ -14,11 +14,15 @@ run: $(UV)
 
 test: $(UV)
 	$(SYNC) --group test
-	.venv/bin/pytest -q -n 3
+	.venv/bin/pytest -q -n 4 --dist worksteal
 
 torture: $(UV)
 	$(SYNC) --group test
 	.venv/bin/pytest -q -s -m torture
+
+bench: $(UV)
+	$(SYNC) --group test --group bench
+	.venv/bin/python -m benchmarks
 
 lint: $(UV)
 	$(SYNC) --group lint

@@ -1,0 +1,23 @@
+"""`python -m benchmarks [NAME ...]` prints the table of docs/performance.md."""
+
+import logging
+import sys
+
+from . import footprint, streaming
+
+ALL = [
+    streaming.throughput,
+    streaming.parser_and_store,
+    streaming.delay,
+    streaming.first_text,
+    footprint.agents,
+    footprint.many_sessions,
+    footprint.long_session,
+    footprint.ten_times_the_sessions,
+]
+
+logging.disable()
+print("| what | longwatch | beside | target | |\n|---|---|---|---|---|")
+by_name = {benchmark.__name__: benchmark for benchmark in ALL}
+for name in sys.argv[1:] or by_name:
+    by_name[name]()
