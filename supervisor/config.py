@@ -91,6 +91,11 @@ class Limits(Struct, frozen=True, kw_only=True):
     min_free_disk: Size | None = None
 
 
+class HttpSettings(Struct, frozen=True, kw_only=True):
+    listen: str = ""
+    hosts: tuple[str, ...] = ()
+
+
 class SlackPlace(Struct, frozen=True, kw_only=True):
     """Where and with what a thread's session works."""
 
@@ -126,6 +131,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     projects: dict[str, Project] = field(default_factory=dict)
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
+    http: HttpSettings = HttpSettings()
     slack: SlackSettings | None = None
 
 
@@ -137,6 +143,7 @@ class Config(Settings, frozen=True, kw_only=True):
 
 Place = TypeVar("Place", bound=SlackPlace)
 
+HOST = r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]"
 DEMO = Provider(
     type="claude",
     command=(sys.executable, "-P", str(Path(__file__).with_name("demo_agent.py"))),
@@ -160,6 +167,7 @@ def load_config(named: str | None) -> Config:
             for name, project in settings.projects.items()
         }
         settings = replace(settings, providers=providers, projects=projects)
+        _check_http(settings.http)
         slack = settings.slack and _complete_slack(settings.slack, settings, file)
     except ConfigError as error:
         raise ConfigError(f"{file.path}: {error}") from None
@@ -172,6 +180,23 @@ def load_config(named: str | None) -> Config:
 def find_command(provider: Provider) -> str | None:
     found = shutil.which(provider.command[0], path=provider.env.get("PATH"))
     return found and os.path.abspath(found)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = re.fullmatch(rf"({HOST}):([0-9]{{1,5}})", address)
+    if not match or not 0 < int(match[2]) < 65536:
+        raise ConfigError(
+            f'http.listen: expected an address like "127.0.0.1:7878", got {address!r}'
+        )
+    return match[1], int(match[2])
+
+
+def _check_http(http: HttpSettings) -> None:
+    if http.listen:
+        split_address(http.listen)
+    for host in http.hosts:
+        if not re.fullmatch(HOST, host):
+            raise ConfigError(f"http.hosts: expected names with no scheme or port, got {host!r}")
 
 
 def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:

@@ -24,6 +24,7 @@ from .processes import platform
 from .sessions.registry import Registry
 from .sessions.service import Service
 from .tenancy import Tenancy
+from .web.listener import Listener
 
 SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 CHECK_SECONDS = 30
@@ -38,6 +39,7 @@ class Daemon:
         self.config = config
         self.ending: Literal["restart", "leave", "shutdown"] | None = None
         self._ended = trio.Event()
+        self._tcp: Listener  # from the boot on
 
     async def restart(self) -> None:
         """A new process tries the new code on the new config first, while we still run."""
@@ -66,6 +68,9 @@ class Daemon:
         self.ending = "shutdown"
         self._ended.set()
 
+    async def open_console(self) -> str:
+        return await self._tcp.new_link()
+
     async def run(self, listening: socket.socket) -> None:
         with trio.open_signal_receiver(*SIGNALS) as signals:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
@@ -75,7 +80,10 @@ class Daemon:
                 service = Service(registry)
                 nursery.start_soon(keep_reporting, lambda: _status_line(service))
                 await registry.boot()
-                server = Server(make_app(service, self), platform.peer_pid)
+                app = make_app(service, self)
+                self._tcp = Listener(service, app, nursery, platform.peer_pid)
+                await self._tcp.open_if_wanted()
+                server = Server(app, platform.peer_pid)
                 nursery.start_soon(server.serve, listening)
                 nursery.start_soon(service.upkeep.run)
                 nursery.start_soon(service.searching.run)
@@ -95,6 +103,7 @@ class Daemon:
                     notify("STOPPING=1")
                 with trio.move_on_after(CLOSE_SECONDS):
                     await registry.close(end_agents=ending == "shutdown")
+                await self._tcp.close(for_good=ending == "shutdown")
                 await server.close()
                 # From here a signal waits for the next daemon, which unblocks it when it can obey.
                 signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)

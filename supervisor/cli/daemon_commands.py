@@ -1,5 +1,6 @@
 """Commands about the daemon and its state directory."""
 
+import os
 import sys
 import time
 
@@ -8,7 +9,7 @@ import click
 from ..errors import LongwatchError
 from ..text import inert
 from ..units import Size
-from .autostart import ALREADY_RUNNING
+from .autostart import ALREADY_RUNNING, ensure_daemon
 from .client import Client, NotRunningError
 from .group import json_option
 from .reconnect import retrying
@@ -72,6 +73,26 @@ def status(client: Client, as_json: bool) -> None:
     for name, (state, *faults) in report["connectors"].items():
         lines += [f"{name + ':':10}{state}", *(f"  {fault}" for fault in faults)]
     print(inert("\n".join(lines)))
+
+
+@click.command()
+@click.option("--no-open", is_flag=True, help="Only print the link.")
+@click.option("--via", metavar="URL", help="Print it for a tunnel or a proxy at this address.")
+@click.pass_obj
+def web(client: Client, no_open: bool, via: str | None) -> None:
+    """Open the console in a browser, signed in."""
+    import webbrowser
+
+    if via and not via.startswith(("http://", "https://")):
+        raise LongwatchError(f"--via: expected an address like https://example.org, got {via!r}")
+    ensure_daemon(client)
+    link = client.post("/v1/web")["url"]
+    print(via.rstrip("/") + link[link.index("/login") :] if via else link, flush=True)
+    note("this link works once, within 5 minutes")
+    # With no screen, a text browser would start and use the link up.
+    has_screen = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    if not (no_open or via) and (has_screen or sys.platform == "darwin"):
+        webbrowser.open(link)
 
 
 @click.command()
@@ -158,4 +179,4 @@ def completion(ctx: click.Context, shell: str) -> None:
     shell_complete(root, {}, "longwatch", "_LONGWATCH_COMPLETE", f"{shell}_source")
 
 
-COMMANDS = (serve, status, restart, shutdown, fsck, completion)
+COMMANDS = (web, serve, status, restart, shutdown, fsck, completion)

@@ -3,13 +3,16 @@
 from functools import partial
 from typing import Annotated, Protocol
 
+import trio
 from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
+from trio import to_thread
 
 from longwatch.store import Attachment
 from longwatch.store.search.queries import Filters, Grouping
 
+from ..errors import ForbiddenError, TooLargeError
 from ..sessions import views
 from ..sessions.service import Service
 from ..sessions.summaries import SessionOrder, TurnOrder
@@ -19,6 +22,10 @@ from .sse import EventStream
 
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 SESSION = "/v1/sessions/{id}"
+INERT = {
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
 
 operations = Operations()
 route = operations.add
@@ -27,12 +34,14 @@ route = operations.add
 class Lifecycle(Protocol):
     async def restart(self) -> None: ...
     def shut_down(self) -> None: ...
+    async def open_console(self) -> str: ...
 
 
 class Api:
     def __init__(self, service: Service, lifecycle: Lifecycle) -> None:
         self._service = service
         self._lifecycle = lifecycle
+        self._rendering = trio.CapacityLimiter(1)  # so that it takes no thread from a sync
 
     @route("GET", "/v1/status")
     async def status(self) -> views.Status:
@@ -63,6 +72,21 @@ class Api:
     async def shut_down(self) -> None:
         """End the agents, store their open turns as truncated, keep the queues, and exit."""
         self._lifecycle.shut_down()
+
+    @route("POST", "/v1/web", 201)
+    async def open_console(self, request: Request) -> views.Link:
+        """Open TCP, and make a link that signs one browser in. Only on the unix socket."""
+        _require_unix_socket(request)
+        if await self._service.is_an_agents(await _caller(request)):
+            raise ForbiddenError("an agent's own process cannot sign in to the console")
+        return views.Link(await self._lifecycle.open_console())
+
+    @route("POST", "/v1/render")
+    async def render(self, body: views.RenderRequest) -> views.Rendered:
+        """Markdown as HTML that can run no script and fetches nothing."""
+        if sum(map(len, body.texts)) > (limit := views.MAX_RENDERED_CHARS):
+            raise TooLargeError(f"the texts have more than {limit:,} characters in all")
+        return await to_thread.run_sync(_render, body.texts, limiter=self._rendering)
 
     @route("POST", "/v1/sessions", 201)
     async def create_session(self, body: views.NewSession) -> views.SessionView:
@@ -140,7 +164,7 @@ class Api:
         self, request: Request, id: str, approval: str, body: views.NewDecision
     ) -> views.SessionView:
         """Allow, deny or answer. The first decision wins."""
-        await self._service.decide(id, approval, body, request.state.peer_pid)
+        await self._service.decide(id, approval, body, await _caller(request))
         return await self._service.get_session(id)
 
     @route("POST", SESSION + "/interrupt")
@@ -159,8 +183,11 @@ class Api:
         return await self._service.reset(id)
 
     @route("POST", SESSION + "/handoff")
-    async def hand_off(self, id: str, body: views.HandoffRequest) -> views.Handoff:
-        """End our agent, and hold the queue for as long as process `pid` lives."""
+    async def hand_off(
+        self, request: Request, id: str, body: views.HandoffRequest
+    ) -> views.Handoff:
+        """End our agent, and hold the queue while process `pid` lives. Only on the unix socket."""
+        _require_unix_socket(request)  # the answer holds the provider's secrets
         return await self._service.hand_off(id, body)
 
     @route("POST", SESSION + "/uploads", 201, consumes="application/octet-stream")
@@ -178,7 +205,22 @@ class Api:
     async def download(self, id: str, stored_name: str) -> Response:
         """An uploaded file."""
         attachment = await self._service.find_upload(id, stored_name)
-        inert = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}
         return FileResponse(
-            attachment.abs_path, headers=inert, media_type=attachment.mime, filename=attachment.name
+            attachment.abs_path, headers=INERT, media_type=attachment.mime, filename=attachment.name
         )
+
+
+async def _caller(request: Request) -> int | None:
+    pid: int | None = await to_thread.run_sync(request.state.find_peer)
+    return pid
+
+
+def _require_unix_socket(request: Request) -> None:
+    if not request.state.is_unix:
+        raise ForbiddenError("this route is served only on the unix socket")
+
+
+def _render(texts: tuple[str, ...]) -> views.Rendered:
+    from ..render.markup import to_html  # most daemons never need its libraries
+
+    return views.Rendered([*map(to_html, texts)])

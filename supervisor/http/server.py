@@ -8,6 +8,7 @@ import contextlib
 import logging
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import hypercorn.config
@@ -20,6 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 CLOSE_GRACE_SECONDS = 0.5
 KEEP_ALIVE_SECONDS = 60
+MAX_TCP_CONNECTIONS = 512  # strangers must not use up the descriptors that sessions need
 
 log = structlog.get_logger()
 
@@ -64,10 +66,14 @@ class Server:
             await trio.aclose_forcefully(stream)
 
     async def _handle(self, stream: trio.SocketStream) -> None:
+        is_unix = stream.socket.family == socket.AF_UNIX
+        if not is_unix and len(self._streams) >= MAX_TCP_CONNECTIONS:
+            return
         context = self._streams[stream] = WorkerContext(None)
         try:
             state: Any = {
-                "peer_pid": self._peer_pid(cast(socket.socket, stream.socket)),
+                "find_peer": partial(self._peer_pid, cast(socket.socket, stream.socket)),
+                "is_unix": is_unix,
                 "stream": stream,
             }
             with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):

@@ -17,6 +17,7 @@ HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
     (b"connection", b"close"),
+    (b"x-accel-buffering", b"no"),  # for nginx
 ]
 
 _encode = msgspec.json.Encoder().encode

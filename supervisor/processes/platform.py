@@ -51,12 +51,22 @@ def exit_descriptor(pid: int) -> int | None:
 
 
 def peer_pid(connection: socket.socket) -> int | None:
-    with contextlib.suppress(OSError):
+    """Over TCP this blocks, and only Linux can tell it without privileges."""
+    with contextlib.suppress(OSError, psutil.Error):
+        if connection.family != socket.AF_UNIX:
+            ends = connection.getpeername()[:2], connection.getsockname()[:2]
+            found = psutil.net_connections("tcp")
+            return next((c.pid for c in found if (_plain(c.laddr), _plain(c.raddr)) == ends), None)
         if sys.platform == "linux":
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             return int(struct.unpack("iII", credentials)[0]) or None
         return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID)
     return None
+
+
+def _plain(address: tuple[str, int] | tuple[()]) -> tuple[str, int] | None:
+    """A dual-stack client shows an IPv4 address in its IPv6 form."""
+    return (address[0].removeprefix("::ffff:"), address[1]) if address else None
 
 
 def reserve(fd: int, offset: int, length: int) -> None:

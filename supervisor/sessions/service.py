@@ -144,7 +144,8 @@ class Service:
         states = {s.id: summaries.state_of(s.worker.ledger) for s in sessions if s.worker}
 
         def read() -> views.SessionPage:
-            ids = self._layout.session_ids()
+            # Only a session that is in memory can be other than idle.
+            ids = self._layout.session_ids() if wanted.state in (None, "idle") else [*states]
             ids = [key for key in ids if wanted.state in (None, states.get(key, "idle"))]
             return summaries.session_page(self._layout, ids, wanted, limit, after, order)
 
@@ -240,13 +241,16 @@ class Service:
         with self._session(session_id) as session:
             return await controls.stop(self._context, session, request)
 
+    async def is_an_agents(self, pid: int | None) -> bool:
+        workers = [session.worker for session in self._registry.sessions.values()]
+        runs = {worker.agent.process.run.id for worker in workers if worker and worker.agent}
+        return pid is not None and await to_thread.run_sync(family.belongs_to, pid, runs)
+
     async def decide(
         self, session_id: str, approval_id: str, decision: views.NewDecision, caller: int | None
     ) -> None:
         """`caller` is the pid of the process that asks, if it is on this host."""
-        workers = [session.worker for session in self._registry.sessions.values()]
-        runs = {worker.agent.process.run.id for worker in workers if worker and worker.agent}
-        if caller and await to_thread.run_sync(family.belongs_to, caller, runs):
+        if await self.is_an_agents(caller):
             raise ForbiddenError("an agent's own process cannot decide an approval")
         async with self._worker(session_id) as worker:
             await to_thread.run_sync(

@@ -12,6 +12,7 @@ from longwatch.store.records import Outcome
 from longwatch.store.search.queries import Hit, UsageRow
 
 MAX_ATTACHMENTS = 20
+MAX_RENDERED_CHARS = 200_000  # in one request
 
 # idle:    no turn, and no message waiting
 # queued:  a message waits for a free slot, for its agent to start, or for a handoff to end
@@ -70,6 +71,18 @@ class SessionChange(Request, frozen=True, kw_only=True):
 
 class HandoffRequest(Request, frozen=True, kw_only=True):
     pid: Annotated[int, Meta(ge=1, lt=2**31)]  # has the conversation for as long as it lives
+
+
+class RenderRequest(Request, frozen=True, kw_only=True):
+    texts: Annotated[tuple[str, ...], Meta(max_length=100)]
+
+
+class Rendered(Struct):
+    html: list[str]
+
+
+class Link(Struct):
+    url: str
 
 
 class Handoff(Struct):

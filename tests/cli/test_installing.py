@@ -1,5 +1,6 @@
 """Outside the checkout, from a wheel and from a git URL."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -49,3 +50,5 @@ def test_it_runs_when_installed(site, source):
     assert "demo agent" in run(python, installed / "bin/longwatch", "ask", "hello")
     run(python, installed / "bin/longwatch", "restart")
     assert len(list(installed.glob("longwatch/*/py.typed"))) == 3
+    console = "supervisor/web/static"
+    assert set(os.listdir(installed / "longwatch" / console)) == set(os.listdir(PROJECT / console))

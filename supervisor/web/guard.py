@@ -1,0 +1,96 @@
+"""Stands before the API on TCP, and serves the console's own files."""
+
+import functools
+import re
+from importlib.resources import files
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..http.routing import problem_response
+from .access import COOKIE_SECONDS, Access
+
+LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
+TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "X-DNS-Prefetch-Control": "off",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, api: ASGIApp, access: Access, hosts: set[str]) -> None:
+        self._api, self._access = api, access
+        self._hosts = LOOPBACK | {host.lower() for host in hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        if scope["type"] == "http":
+            await (self._intercept(Request(scope)) or self._api)(scope, receive, send_with_headers)
+
+    def _intercept(self, request: Request) -> Response | None:
+        headers, path = request.headers, request.scope["path"]
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        # Any port, for an SSH tunnel. The name is what stops another site from rebinding to us.
+        if re.sub(r":\d+\Z", "", host) not in self._hosts:
+            return problem_response(403, "forbidden", "this host name is not in http.hosts")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            return problem_response(403, "forbidden", "requests from other sites are refused")
+        if request.method == "GET" and path == "/login":
+            return self._sign_in(request)
+        if request.method == "GET" and path in _assets():
+            return Response(
+                _assets()[path], media_type=TYPES.get(path.rpartition(".")[2], "text/html")
+            )
+        if self._access.accepts_header(headers.get("authorization", "")):
+            return None
+        # Another port of localhost is the same site to a cookie, but not the same origin.
+        is_own = origin is not None or request.method == "GET"
+        is_own = is_own and headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+        cookie = request.cookies.get(self._access.cookie_name, "")
+        if is_own and self._access.accepts_cookie(cookie):
+            return None
+        refusal = problem_response(401, "unauthorized", "send the token, or run `longwatch web`")
+        refusal.headers["WWW-Authenticate"] = "Bearer"
+        return refusal
+
+    def _sign_in(self, request: Request) -> Response:
+        response = RedirectResponse("/", 303)  # with no cookie, the page says what to do
+        if cookie := self._access.redeem(request.query_params.get("code", "")):
+            response.set_cookie(
+                self._access.cookie_name,
+                cookie,
+                COOKIE_SECONDS,
+                secure=request.headers.get("x-forwarded-proto") == "https",
+                httponly=True,
+                samesite="strict",
+            )
+        return response
+
+
+@functools.cache
+def _assets() -> dict[str, bytes]:
+    """Read once, so that an upgrade cannot mix two versions before the restart."""
+    from ..render.markup import highlighting_css  # most daemons never need its libraries
+
+    static = files(__package__) / "static"
+    found = {f"/static/{file.name}": file.read_bytes() for file in static.iterdir()}
+    return found | {
+        "/": found["/static/index.html"],
+        "/static/code.css": highlighting_css().encode(),
+    }

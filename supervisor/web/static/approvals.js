@@ -1,0 +1,51 @@
+// The card that asks for an approval or an answer.
+
+import { call, sessionPath } from "./api.js";
+import { attempt, errorLine, h } from "./dom.js";
+import { code, toolName } from "./steps.js";
+
+export function approvalCard(sessionId, approval, onDecided) {
+  const error = errorLine();
+  const decide = (decision, more) =>
+    attempt(error, async () => {
+      await call("POST", sessionPath(sessionId, "approvals", approval.id), { decision, by: "web", ...more });
+      onDecided();
+    });
+  const button = (selector, label, action) => h(selector, { type: "button", onclick: action }, label);
+  const card = (...children) => h("section.approval", { "aria-label": "Waiting for you" }, children, error);
+
+  if (approval.questions.length) {
+    const fields = approval.questions.map((question, index) => questionField(question, `${approval.id}-${index}`));
+    function submit() {
+      const answers = fields.map((field) => field.answer());
+      if (!answers.every(([, answer]) => answer)) error.textContent = "Answer each question first.";
+      else decide("allow", { answers: Object.fromEntries(answers) });
+    }
+    const buttons = [button("button.primary", "Answer", submit), button("button", "Don't answer", () => decide("deny"))];
+    return card(fields.map((field) => field.element), h(".actions", {}, buttons));
+  }
+  const reason = h("input", { placeholder: "Reason, if you deny it", "aria-label": "Reason" });
+  return card(
+    h("h2", {}, `${toolName(approval.tool_name)} needs your approval`),
+    code(approval.detail, ["Edit", "Write", "fileChange"].includes(approval.tool_name)),
+    h(
+      ".actions",
+      {},
+      button("button.primary", "Allow", () => decide("allow")),
+      button("button", "Allow for this session", () => decide("allow_session")),
+      reason,
+      button("button.danger", "Deny", () => decide("deny", { reason: reason.value || null })),
+    ),
+  );
+}
+
+function questionField(question, name) {
+  const inputs = question.options.map((value) => h("input", { type: question.multiple ? "checkbox" : "radio", name, value }));
+  const other = h("input", { placeholder: "Or in your own words", "aria-label": "Your own answer" });
+  const choices = inputs.map((input) => h("label.choice", {}, input, input.value));
+  const chosen = () => inputs.filter((input) => input.checked).map((input) => input.value).join(", ");
+  return {
+    element: h("fieldset", {}, h("legend", {}, question.text), choices, other),
+    answer: () => [question.text, other.value.trim() || chosen()],
+  };
+}

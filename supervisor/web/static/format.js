@@ -1,0 +1,46 @@
+// Numbers, times and commands, as people read them.
+
+const STATES = { waiting: "Needs you", running: "Running", queued: "Queued", idle: "Idle" };
+const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
+
+export const facts = (...parts) => parts.filter(Boolean).join(" · ");
+export const count = (number) => compact.format(number);
+export const dollars = (amount) => `$${amount.toFixed(amount && amount < 0.1 ? 4 : 2)}`;
+export const providerName = (provider) => provider?.split("/").at(-1); // from "type/name"
+export const clock = (ts) => new Date(ts).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export function state(session) {
+  if (session.error) return ["failed", "Faulty"];
+  if (session.handed_off) return ["queued", "Handed off"];
+  return [session.state, STATES[session.state] + (session.place ? ` #${session.place}` : "")];
+}
+
+export function tokens(usage) {
+  return usage.input_tokens + usage.output_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
+}
+
+export function cost(usage) {
+  if (!usage) return "";
+  return usage.cost_usd == null ? `${count(tokens(usage))} tokens` : dollars(usage.cost_usd);
+}
+
+export function age(ts) {
+  const seconds = ts ? (Date.now() - new Date(ts)) / 1000 : NaN;
+  for (const [unit, length] of [["d", 86400], ["h", 3600], ["m", 60]]) {
+    if (seconds >= length) return `${Math.floor(seconds / length)}${unit} ago`;
+  }
+  return ts ? "just now" : "";
+}
+
+export function duration(from, to) {
+  const seconds = (new Date(to) - new Date(from)) / 1000;
+  if (!(seconds >= 0)) return "";
+  if (seconds < 1) return `${Math.round(1000 * seconds)} ms`;
+  return seconds < 90 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
+}
+
+// Characters that would hide or reorder part of a command are spelt out.
+export function exact(text) {
+  const hidden = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+  return text.replace(hidden, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}

@@ -1,0 +1,32 @@
+// The form that starts a session.
+
+import { call, patiently, sessionPath } from "./api.js";
+import { newMessage } from "./composer.js";
+import { attempt, errorLine, h } from "./dom.js";
+
+export function newSessionForm(status) {
+  const options = (first, names) => [h("option", { value: "" }, first), names.map((n) => h("option", {}, n))];
+  const labelled = (label, control) => h("label", {}, h("span.dim", {}, label), control);
+  const text = h("textarea", { rows: 3, placeholder: "What should the agent do?", "aria-label": "First message" });
+  const provider = h("select", {}, options("Default", status.providers));
+  const project = h("select", { onchange: () => (cwd.disabled = Boolean(project.value)) }, options("None", status.projects));
+  const cwd = h("input", { placeholder: "~/code/app", autocapitalize: "off", spellcheck: "false" });
+  const [start, error] = [h("button.primary", {}, "Start"), errorLine()];
+  let created; // so that trying again after a refused message makes no second session
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    start.disabled = true;
+    await attempt(error, async () => {
+      const where = project.value ? { project: project.value } : { cwd: cwd.value.trim() || null };
+      created ??= await call("POST", "/v1/sessions", { provider: provider.value || null, ...where });
+      const message = newMessage({ text: text.value });
+      if (text.value.trim()) await patiently(() => call("POST", sessionPath(created.id, "messages"), message));
+      location.hash = `#/s/${created.id}`;
+    });
+    start.disabled = false;
+  }
+
+  const choices = h(".pair", {}, labelled("Provider", provider), status.projects.length && labelled("Project", project));
+  return h("form.card.padded", { onsubmit }, h("h2", {}, "New session"), text, choices, labelled("Directory", cwd), start, error);
+}

@@ -1,0 +1,101 @@
+// One session: a snapshot, and then the event stream from that snapshot's cursor.
+
+import { call, follow, get, patiently, poll, sessionPath } from "./api.js";
+import { approvalCard } from "./approvals.js";
+import { composer } from "./composer.js";
+import { attempt, empty, errorLine, fill, h, redrawer } from "./dom.js";
+import { cost, facts, providerName, state } from "./format.js";
+import { Transcript } from "./transcript.js";
+import { Answer, storedTurn } from "./turns.js";
+
+export async function showSession(view, id, at, leaving, setTitle) {
+  const gone = new AbortController();
+  const signal = AbortSignal.any([leaving, gone.signal]);
+  const snapshot = await patiently(() => get(sessionPath(id)), signal);
+  const heading = h("header.column.session-heading");
+  const drawHeading = redrawer(heading, ({ title, badge, detail }) => [
+    h("h1", {}, title), h(`span.badge.${badge[0]}`, {}, badge[1]), h("p.dim", {}, detail),
+  ]);
+  function describe(session) {
+    const where = session.project || session.cwd;
+    const detail = facts(session.error, session.blocked, where, providerName(session.provider), cost(session.usage));
+    drawHeading({ title: session.title || id, badge: state(session), detail });
+    if (!signal.aborted) setTitle(session.title || id);
+  }
+  describe(snapshot);
+  if (at) return showFound(view, heading, id, at, signal);
+
+  const transcript = new Transcript(id, snapshot.cursor.split("-")[0], signal, true);
+  const [live, approvals, queue, error] = [h("div"), h("div"), h("div"), errorLine()];
+  const writing = composer(id, view, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
+  fill(transcript.below, live, approvals, queue, error);
+  fill(view, h(".session", {}, heading, transcript.element, h(".column", {}, writing.element)));
+
+  const cards = new Map();
+  const cancel = (key) => attempt(error, () => call("DELETE", sessionPath(id, "messages", key)));
+  const drawQueue = redrawer(queue, (messages) => messages.map((message) => h("article.turn.user.queued", {},
+    h(".bubble.plain", {}, message.text),
+    h("footer.dim", {}, "queued · ", h("button.link", { "data-key": message.id, onclick: () => cancel(message.id) }, "Cancel")))));
+
+  function update(session) {
+    describe(session);
+    writing.setState(session.state);
+    drawQueue(session.queue);
+    // Cards are kept as they are, since someone may be typing in one.
+    for (const [key, card] of cards) {
+      if (!session.approvals.some((approval) => approval.id === key)) card.remove(), cards.delete(key);
+    }
+    for (const approval of session.approvals.filter((item) => !cards.has(item.id))) {
+      cards.set(approval.id, approvals.appendChild(approvalCard(id, approval, refresh)));
+    }
+  }
+
+  let refreshing = null;
+  let again = false;
+  function refresh() {
+    again = true;
+    return (refreshing ??= (async () => {
+      try {
+        while (again && !(again = false)) update(await get(sessionPath(id)));
+      } catch (failure) {
+        if (failure.passing) return;
+        gone.abort();
+        fill(view, empty("This session cannot be shown", failure.message));
+      } finally {
+        refreshing = null;
+      }
+    })());
+  }
+
+  let answer = null;
+  const open = (...start) => live.append((answer = new Answer(...start)).element);
+  function onEvent(event) {
+    if (event.type === "message") transcript.turns.append(storedTurn(id, event.turn));
+    else if (!answer) open();
+    if (event.type === "turn") {
+      transcript.turns.append(answer.finish(event.turn));
+      answer = null;
+    } else if (event.type !== "message") answer.add(event);
+    if (event.turn || event.approval_id) refresh();
+  }
+
+  if (snapshot.partial_text || snapshot.events.length) open(snapshot.partial_text, snapshot.events);
+  update(snapshot);
+  if (!navigator.maxTouchPoints) writing.focus();
+  follow(id, snapshot.cursor, signal, onEvent, refresh);
+  poll(3, signal, refresh); // for what has no event, such as a message queued by someone else
+  await transcript.loadOlder();
+}
+
+// From a search: the turn that was found, among its neighbours.
+async function showFound(view, heading, id, at, signal) {
+  const transcript = new Transcript(id, at, signal, false);
+  const { turns } = await get(sessionPath(id, "turns"), { after: at, limit: 10 });
+  const elements = turns.map((turn) => storedTurn(id, turn));
+  transcript.turns.append(...elements);
+  const latest = h("p.column.notice", {}, h("a", { href: `#/s/${id}` }, "Go to the latest, and reply"));
+  fill(view, h(".session", {}, heading, transcript.element, latest));
+  await transcript.loadOlder();
+  elements[0]?.classList.add("found");
+  elements[0]?.scrollIntoView({ block: "center" });
+}

@@ -1,0 +1,106 @@
+// One turn on the page. A stored answer is drawn from the same events as a live one.
+
+import { sessionPath } from "./api.js";
+import { h } from "./dom.js";
+import { clock, cost, facts, providerName } from "./format.js";
+import { Prose } from "./markdown.js";
+import { thinking, toolCall } from "./steps.js";
+
+const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"]; // SVG is a document
+const DECISIONS = { allow: "Allowed", allow_session: "Allowed for the session", deny: "Denied" };
+
+export class Answer {
+  #parts = h(".parts");
+  element = h("article.turn.assistant.live", {}, this.#parts);
+  #texts = [];
+  #open = null;
+  #calls = new Map();
+
+  // Offsets count code points, which is not how JavaScript indexes a string.
+  constructor(text = "", events = []) {
+    const chars = events.length ? Array.from(text) : [text];
+    let shown = 0;
+    for (const event of events) {
+      const offset = event.text_offset ?? 0;
+      this.#addText(chars.slice(shown, offset).join(""));
+      shown = offset;
+      if (event.type !== "text_withdrawn") this.add(event);
+    }
+    this.#addText(chars.slice(shown).join(""));
+  }
+
+  add(event) {
+    if (event.type === "text_delta") this.#addText(event.text);
+    else if (event.type === "text_withdrawn") this.#keepOnly(event.text_offset ?? 0);
+    else if (event.type === "thinking") this.#addStep(thinking(event));
+    else if (event.type === "warning") this.#addStep(h("p.aside", {}, event.text));
+    else if (event.type === "tool_use") {
+      const call = toolCall(event);
+      this.#calls.set(event.tool_use_id, call);
+      this.#addStep(call.element);
+    } else if (event.type === "tool_result") {
+      this.#calls.get(event.tool_use_id)?.finish(event);
+      this.#calls.delete(event.tool_use_id);
+    } else if (event.decision && (event.by !== "config" || event.decision === "deny")) {
+      const answers = Object.values(event.answers ?? {}).join("; ");
+      const what = answers ? `Answered “${answers}”` : DECISIONS[event.decision];
+      this.#addStep(h("p.aside", {}, `${what} by ${event.by}${event.text ? `: ${event.text}` : ""}`));
+    }
+  }
+
+  finish(turn) {
+    this.#calls.forEach((call) => call.finish(null));
+    this.element.classList.remove("live");
+    const isStopped = turn.events?.some((event) => event.type === "stop");
+    const cut = isStopped ? "Interrupted" : "Interrupted, and recovered up to here";
+    const mark = { failed: "Failed", interrupted: cut }[turn.status];
+    if (mark) this.element.append(h(`.ending.${turn.status}`, {}, h("b", {}, mark), h("span.plain", {}, turn.error)));
+    const unprompted = turn.origin && !turn.message_ids && "unprompted";
+    const about = facts(providerName(turn.provider), unprompted, clock(turn.ts), cost(turn.usage));
+    this.element.append(h("footer.dim", {}, about));
+    return this.element;
+  }
+
+  #addStep(element) {
+    this.#open = null;
+    this.#parts.append(element);
+  }
+
+  #addText(text) {
+    if (!text) return;
+    if (this.#open) return this.#open.add(text);
+    this.#texts.push((this.#open = new Prose(text)));
+    this.#parts.append(this.#open.element);
+  }
+
+  #keepOnly(length) {
+    for (const prose of this.#texts) {
+      const chars = Array.from(prose.text);
+      if (chars.length > length) {
+        prose.text = chars.slice(0, length).join("");
+        prose.show(null);
+        prose.add("");
+      }
+      length = Math.max(0, length - chars.length);
+    }
+  }
+}
+
+export function storedTurn(sessionId, turn) {
+  if (turn.role === "assistant") return new Answer(turn.text, turn.events).finish(turn);
+  if (turn.notice) return h("p.turn.notice.dim", {}, turn.text);
+  const files = (turn.attachments ?? []).map((file) => attachment(sessionId, file));
+  const who = turn.role === "system" ? "system" : turn.author || turn.source;
+  return h(
+    `article.turn.user.${turn.status === "cancelled" ? "cancelled" : ""}`,
+    {},
+    h(".bubble", {}, h(".plain", {}, turn.text), files.length && h(".files", {}, files)),
+    h("footer.dim", {}, facts(turn.status, who, clock(turn.ts))),
+  );
+}
+
+export function attachment(sessionId, file) {
+  const href = file.stored_name ? sessionPath(sessionId, "uploads", file.stored_name) : null;
+  const picture = href && PICTURES.includes(file.mime) && h("img", { src: href, alt: "", loading: "lazy" });
+  return h("a.file", { href, download: true }, picture, h("span", {}, file.name));
+}
