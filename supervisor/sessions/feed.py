@@ -6,11 +6,13 @@ or from the finished ones. So a slow client costs nothing, and a restart changes
 
 import re
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from longwatch.store import ConversationTurn, Layout, TurnEvent, history
+from longwatch.store.jsonl.reader import Line
 from longwatch.store.open_turn import OpenTurn
 
 from ..errors import BadRequestError
@@ -84,14 +86,19 @@ def from_history(layout: Layout, session_id: str, cursor: Cursor, end: int) -> l
 
 
 def next_turn(
-    layout: Layout, session_id: str, offset: int, end: int
+    layout: Layout, session_id: str, offset: int, last_ts: datetime | None, end: int
 ) -> tuple[ConversationTurn, str] | None:
-    """It blocks. If a repair has moved the lines, it goes on from the next that starts later."""
+    """It blocks. If a repair has moved the lines, the time of the last turn finds the place."""
     try:
-        line = next(history.forwards(layout, session_id, offset, end), None)
+        last = next(history.backwards(layout, session_id, offset), None)
+        is_in_place = offset <= end and last_ts in (None, last and last.record.ts)
     except history.BadOffsetError:
-        lines = history.forwards(layout, session_id, 0, end)
-        line = next((line for line in lines if line.end > offset), None)
+        is_in_place = False
+    lines: Iterator[Line[ConversationTurn]]
+    lines = history.forwards(layout, session_id, offset if is_in_place else 0, end)
+    if not is_in_place:
+        lines = (n for n in lines if (n.record.ts > last_ts if last_ts else n.end > offset))
+    line = next(lines, None)
     return line and (history.whole(layout, session_id, line.record), str(line.end))
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from datetime import datetime
 from importlib.metadata import version
 
 from msgspec.structs import asdict, replace
@@ -268,13 +269,15 @@ class Service:
                     summaries.turn_page, self._layout, session_id, end, limit, after, order
                 )
 
-    async def turn_after(self, session_id: str, cursor: str) -> tuple[ConversationTurn, str] | None:
+    async def turn_after(
+        self, session_id: str, cursor: str, last_ts: datetime | None
+    ) -> tuple[ConversationTurn, str] | None:
         """The next finished turn, and the cursor after it."""
         with self._session(session_id) as session:
             end = (await session.current_view()).end
             with _explained():
                 return await to_thread.run_sync(
-                    feed.next_turn, self._layout, session_id, int(cursor), end
+                    feed.next_turn, self._layout, session_id, int(cursor), last_ts, end
                 )
 
     async def follow(

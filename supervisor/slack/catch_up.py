@@ -36,9 +36,8 @@ class CatchUp:
         marks, began = self._marks, time.time()
         channels = {*marks.channels, *self._workspace.settings.channels}
         listed = None
-        with contextlib.suppress(
-            RefusedError
-        ):  # without the scopes, we know only what we have seen
+        # Without the scopes, we know only the channels that we have seen.
+        with contextlib.suppress(RefusedError):
             kinds = "public_channel,private_channel,im,mpim"
             found = await self._web.every(
                 "users.conversations",
@@ -48,14 +47,19 @@ class CatchUp:
                 exclude_archived=True,
             )
             listed = {channel["id"] for channel in found}
+        failure = None
         for channel in sorted(channels if listed is None else listed):
             try:
                 await self._read_channel(channel)
             except RefusedError as error:
                 log.warning("slack channel not caught up", channel=channel, error=str(error))
+            except Exception as error:  # it keeps its mark, and holds up no other channel
+                failure = error
         if listed is not None:
             marks.since = max(marks.since, f"{began - CLOCK_SLACK_SECONDS:.6f}", key=when)
         await self._file.save()
+        if failure:
+            raise failure
 
     async def _read_channel(self, channel: str) -> None:
         mark = self._marks.channels.setdefault(channel, self._marks.since)
@@ -64,7 +68,11 @@ class CatchUp:
         pages = self._web.pages(
             "conversations.history", "messages", Priority.BACKGROUND, channel=channel
         )
+        new_mark = mark
         async for page in pages:
+            if not roots:  # later pages are read later, and may show replies newer than it does
+                stamps = (message.get("latest_reply") or message["ts"] for message in page)
+                new_mark = max([mark, *stamps], key=when)
             roots += page
             if page and min(when(message["ts"]) for message in page) <= when(mark):
                 break
@@ -73,7 +81,7 @@ class CatchUp:
             if when(message["ts"]) > when(mark):
                 await self._offer(channel, message)
 
-        latest = {root["ts"]: root["latest_reply"] for root in roots if "latest_reply" in root}
+        latest = {root["ts"]: root["latest_reply"] for root in roots if root.get("latest_reply")}
         for ts, reply in latest.items():
             if session_for(channel, ts) not in self._threads and when(reply) > when(mark):
                 await self._read_thread(channel, ts, mark)  # someone may have mentioned us there
@@ -88,8 +96,7 @@ class CatchUp:
             if has_news:
                 record.caught_up = await self._read_thread(channel, record.ts, record.caught_up)
                 await thread.file.save()
-        seen = [mark, *(root["ts"] for root in roots), *latest.values()]
-        self._marks.channels[channel] = max(seen, key=when)
+        self._marks.channels[channel] = new_mark
         await self._file.save()
 
     async def _read_thread(self, channel: str, ts: str, mark: str) -> str:

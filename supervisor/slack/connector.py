@@ -18,9 +18,9 @@ from ..config import SlackSettings
 from ..errors import ConfigError, ConflictError, LongwatchError, MissingError
 from ..sessions import views
 from ..sessions.service import Service
-from . import incoming, text
+from . import commands, incoming, text
 from .cards import Click
-from .catch_up import CatchUp
+from .catch_up import LIVE_THREAD_SECONDS, CatchUp
 from .chores import Chore
 from .cosmetics import Cosmetics
 from .link import Link
@@ -28,10 +28,10 @@ from .outgoing import Outgoing
 from .records import (
     CHANNEL,
     TS,
-    Incoming,
     Saver,
     ThreadRecord,
     Watermarks,
+    read_message,
     read_threads,
     session_for,
     when,
@@ -108,8 +108,9 @@ class Connector:
             await fetch.run()
             return workspace.settings.catch_up_interval
 
-        link = Link(workspace.web, self._handle, Chore(self._nursery, "catch-up", catch_up).request)
-        self._service.connectors["slack"] = lambda: [link.state, *self._faults()]
+        catching_up = Chore(self._nursery, "catch-up", catch_up)
+        link = Link(workspace.web, self._handle, catching_up.request)
+        self._service.connectors["slack"] = lambda: [link.state, *self._faults(catching_up)]
         with self._service.watching(self._nudge):
             await self._marks_file.save()
             await link.run()
@@ -124,11 +125,20 @@ class Connector:
         for record in read_threads(self._directory):
             end = self._service.end_of_history(record.session)
             is_owing = record.notes or record.posting or record.cards or record.progress_ts
-            if end is None and not record.pending and not record.notes:
-                (self._directory / f"{record.session}.json").unlink()  # its session was removed
+            if end is None and self._can_forget(record):
+                (self._directory / f"{record.session}.json").unlink()
             else:
-                found.append((record, bool(is_owing) or str(end) != record.cursor))
+                found.append((record, bool(is_owing) or str(end or 0) != record.cursor))
         return found
+
+    def _can_forget(self, record: ThreadRecord) -> bool:
+        """With no session, it still keeps old messages from running again, and expects replies."""
+        active = max(map(when, [record.joined, record.last_post, *record.handled]))
+        is_old = when(self._mark(record.channel)) - active > LIVE_THREAD_SECONDS
+        return is_old and not record.pending and not record.notes
+
+    def _mark(self, channel: str) -> str:
+        return self._marks.channels.get(channel, self._marks.since)
 
     def _add(self, record: ThreadRecord) -> Thread:
         name = record.session
@@ -141,8 +151,8 @@ class Connector:
         if chore := self._delivery.get(session):
             chore.request()
 
-    def _faults(self) -> list[str]:
-        chores = [*self._intake.items(), *self._delivery.items()]
+    def _faults(self, catching_up: Chore) -> list[str]:
+        chores = [("catch-up", catching_up), *self._intake.items(), *self._delivery.items()]
         return [f"{session}: {chore.fault}" for session, chore in chores if chore.fault]
 
     # What Slack sends. When one of these returns, the envelope is acknowledged.
@@ -169,7 +179,11 @@ class Connector:
         workspace = self._workspace
         if event.get("subtype") not in FROM_PEOPLE or event.get("bot_id"):
             return
-        message = msgspec.convert({k: v for k, v in event.items() if v is not None}, Incoming)
+        try:
+            message = read_message(event)
+        except msgspec.ValidationError as error:
+            log.error("slack message not understood", channel=channel, error=str(error))
+            return
         root = message.thread_ts or message.ts
         is_sound = CHANNEL.fullmatch(channel) and TS.fullmatch(message.ts) and TS.fullmatch(root)
         thread = self._threads.get(session_for(channel, root))
@@ -187,13 +201,16 @@ class Connector:
                 )
             return
         if not thread:
+            # Earlier messages of this thread may have been missed, and be for us too.
+            read_to = min(self._mark(channel), message.ts, key=when)
             record = ThreadRecord(
-                version=1, channel=channel, ts=root, joined=message.ts, caught_up=message.ts
+                version=1, channel=channel, ts=root, joined=message.ts, caught_up=read_to
             )
             record.needs_context = root != message.ts
             record.cursor = str(self._service.end_of_history(record.session) or 0)
             thread = self._add(record)
         record = thread.record
+        record.joined = min(record.joined, message.ts, key=when)
         if message.ts not in record.handled and all(m.ts != message.ts for m in record.pending):
             record.pending.append(message)
             workspace.cosmetics.react(channel, message.ts, "eyes")
@@ -232,7 +249,7 @@ class Connector:
                 approval = {item.id: item for item in session.approvals}[click.approval]
                 question = approval.questions[click.question]
                 answer = question.options[click.option]
-                await incoming.give_answer(thread, approval, question.text, answer, by)
+                await commands.give_answer(thread, approval, question.text, answer, by)
         except (ConflictError, MissingError, LookupError):
             whisper("That was already decided, or is no longer needed.")
         except (LongwatchError, OSError) as error:

@@ -7,6 +7,8 @@ import structlog
 import trio
 from httpx2.websockets import AsyncWebSocketSession
 
+from longwatch.parsers import wire
+
 from .web import Json, RefusedError, Web
 
 PING_SECONDS = 5
@@ -76,7 +78,7 @@ class Link:
             scope = handlers.cancel_scope
             scope.deadline = trio.current_time() + HELLO_SECONDS
             while True:
-                frame = await socket.receive_json()
+                frame = wire.decode((await socket.receive_text()).encode()) or {}
                 if frame.get("type") == "hello":
                     scope.deadline, self.state = float("inf"), "connected"
                     log.info("slack connected")

@@ -55,11 +55,13 @@ class Outgoing:
 
     async def _deliver_turns(self) -> None:
         thread, record = self._thread, self._record
-        while found := await self._service.turn_after(thread.session, record.cursor):
+        while found := await self._service.turn_after(
+            thread.session, record.cursor, record.cursor_ts
+        ):
             turn, cursor = found
             if markdown := _as_markdown(turn):
                 await thread.post_markdown(turn.id, markdown)
-            record.cursor = cursor
+            record.cursor, record.cursor_ts = cursor, turn.ts
             record.sent.pop(turn.id, None)
             cosmetics = thread.workspace.cosmetics
             if turn.status in _REACTIONS and not cosmetics.has_status:

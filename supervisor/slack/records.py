@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import structlog
@@ -11,6 +13,7 @@ import trio
 from msgspec import Struct
 from trio import to_thread
 
+from longwatch.parsers.wire import as_objects
 from longwatch.store import disk
 from longwatch.store.errors import CorruptError
 
@@ -45,6 +48,14 @@ class Incoming(Struct, frozen=True, omit_defaults=True):
     files: tuple[File, ...] = ()
 
 
+def read_message(event: dict[str, Any]) -> Incoming:
+    def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if value is not None}
+
+    files = [*map(without_nulls, as_objects(event.get("files")))]
+    return msgspec.convert(without_nulls(event) | {"files": files}, Incoming)
+
+
 class Card(Struct, omit_defaults=True):
     """An approval's message, until it shows the decision."""
 
@@ -61,9 +72,11 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     caught_up: str  # history has been read up to here
     pending: list[Incoming] = []  # acknowledged to Slack, and not yet in the session's inbox
     handled: list[str] = []  # the latest, so that a command is not obeyed twice
+    aim: tuple[str, str] | None = None  # the `ts` of the last command, and what it was aimed at
     needs_context: bool = False  # we were first mentioned partway down
     # Out
     cursor: str = "0"  # the turns before this are delivered
+    cursor_ts: datetime | None = None  # of the last of those, in case a repair moves the lines
     sent: dict[str, int] = {}  # how much of each text that is partly delivered
     posting: str = ""  # the delivery id of a post whose outcome is unknown
     last_post: str = ""

@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 
 from ..config import SlackSettings
+from ..sessions import views
 from ..sessions.service import Service
 from . import text
 from .cosmetics import Cosmetics
@@ -66,6 +67,21 @@ class Thread:
         self.session = record.session
         self.file = Saver(directory / f"{self.session}.json", record)
         self._nudge = nudge
+
+    async def ensure_session(self) -> None:
+        service, record = self.workspace.service, self.record
+        if service.end_of_history(self.session) is None:
+            # One of this name may have been removed, and its offsets mean nothing in the next.
+            record.cursor, record.cursor_ts, record.cards = "0", None, {}
+            await self.file.save()
+            place = self.workspace.settings.place_for(record.channel)
+            request = views.NewSession(
+                id=self.session,
+                project=place.project or None,
+                provider=place.provider or None,
+                cwd=place.cwd or None,
+            )
+            await service.create_session(request)
 
     def reply(self, delivery: str, markdown: str) -> None:
         """Say something of our own. It is kept from the next save, and posted in its turn."""

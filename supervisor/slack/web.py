@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import httpx2
 import msgspec
 
+from longwatch.parsers import wire
+
 from ..config import SlackSettings
 from ..errors import ConfigError
 from ..secrets import read_secret
@@ -94,9 +96,10 @@ class Web:
                 if response.status_code == 429:
                     self._scheduler.hold(method, channel, _retry_after(response))
                     continue
-                answer = msgspec.json.decode(response.content, type=Json)
-            except (httpx2.HTTPError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            except httpx2.HTTPError as error:
                 raise OutageError(f"{method}: {type(error).__name__}") from None
+            if (answer := wire.decode(response.content)) is None:
+                raise OutageError(f"{method}: an answer that is not JSON ({response.status_code})")
             if answer.get("error") == "ratelimited":
                 self._scheduler.hold(method, channel, _retry_after(response))
             elif response.status_code >= 500 or answer.get("error") in _UNCERTAIN:

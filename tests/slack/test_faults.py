@@ -10,7 +10,7 @@ from trio.testing import MockClock
 
 from longwatch.supervisor.slack.scheduler import Priority, Scheduler
 from tests.slack.test_messages import session_of
-from tests.support.site import eventually
+from tests.support.site import PATIENCE, eventually, trace
 
 
 def is_answer(method, arguments):
@@ -86,6 +86,55 @@ def test_what_was_missed_is_fetched_and_runs_once_in_order(site, slack):
     assert slack.answers(known, 5)[4:] == ["You said: last"]
     assert site.prompts_run(session_of(site, known)) == ["first", "second", "third", "last"]
     assert len(site.get("/sessions")["sessions"]) == 3
+
+
+def test_a_stop_that_a_crash_repeats_spares_the_next_turn(site, slack):
+    thread = slack.connect().mention("deaf")
+    session = session_of(site, thread)
+    eventually(session.directory.exists)
+    session.until_text("going deaf")
+    slack.say(f"gate {site.work}/go", thread)
+    slack.say("!stop", thread)
+    session.until(lambda snapshot: trace(snapshot, "stop"))
+    site.kill()
+    next_has_begun = threading.Event()
+    slack.before = lambda method, _: method == "auth.test" and not next_has_begun.wait(PATIENCE)
+    site.start()
+    session.until_text("before")
+    next_has_begun.set()
+    slack.say("!status", thread)
+    assert any("**running**" in answer for answer in slack.answers(thread, 2))
+
+
+@pytest.mark.parametrize("damaged_line", [2, 4])
+def test_answers_go_on_after_a_repair_has_moved_the_lines(site, slack, damaged_line):
+    thread = slack.connect().mention("x" * 3000)
+    slack.say("y" * 3000, thread)
+    slack.answers(thread, 2)
+    slack.say("!status", thread)  # by its reply, the cursor is saved
+    slack.answers(thread, 3)
+    site.shut_down()
+    path = session_of(site, thread).directory / "conversation.jsonl"
+    lines = path.read_bytes().split(b"\n")
+    lines[damaged_line] = b"#" + lines[damaged_line][1:]
+    path.write_bytes(b"\n".join(lines))
+    site.cli("fsck", "--repair")
+    slack.connect().say("three", thread)
+    assert slack.answers(thread, 4)[3:] == ["You said: three"]
+
+
+def test_a_session_that_is_removed_during_a_post_and_made_anew_is_answered(site, slack):
+    is_posting, may_post = threading.Event(), threading.Event()
+    slack.before = lambda *call: (
+        is_answer(*call) and not (is_posting.set() or may_post.wait(PATIENCE))
+    )
+    thread = slack.connect().mention("x" * 3000)
+    assert is_posting.wait(PATIENCE)
+    site.cli("rm", (session := session_of(site, thread)).id)
+    slack.say("two", thread)
+    eventually(lambda: "two" in site.prompts_run(session))
+    may_post.set()
+    assert slack.answers(thread, 2)[1:] == ["You said: two"]
 
 
 def test_a_link_that_loses_events_is_covered_by_the_timer(site, slack):
