@@ -6,7 +6,7 @@ import resource
 import signal
 import socket
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +29,7 @@ from .web.listener import Listener
 SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 CHECK_SECONDS = 30
 CLOSE_SECONDS = 20  # whatever is left undone then, the next boot recovers
+RERUN_SECONDS = 60
 WANTED_DESCRIPTORS = 65536
 
 log = structlog.get_logger()
@@ -85,8 +86,8 @@ class Daemon:
                 await self._tcp.open_if_wanted()
                 server = Server(app, platform.peer_pid)
                 nursery.start_soon(server.serve, listening)
-                nursery.start_soon(service.upkeep.run)
-                nursery.start_soon(service.searching.run)
+                nursery.start_soon(_keep_running, service.upkeep.run)
+                nursery.start_soon(_keep_running, service.searching.run)
                 if self.config.slack:
                     from .slack.connector import run_slack  # its HTTP client is slow to load
 
@@ -127,6 +128,16 @@ class Daemon:
             await self.restart()
         except (ConfigError, UnavailableError, OSError) as error:
             log.error("restart refused", error=str(error))
+
+
+async def _keep_running(chore: Callable[[], Awaitable[None]]) -> None:
+    """A bug in housekeeping must not take the sessions down, and again at every boot."""
+    while True:
+        try:
+            await chore()
+        except Exception:
+            log.error("background work failed", exc_info=True)
+        await trio.sleep(RERUN_SECONDS)
 
 
 def _status_line(service: Service) -> str:

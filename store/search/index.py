@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+import structlog
 from msgspec.structs import astuple
 
 from longwatch.parsers import Usage
@@ -42,6 +43,8 @@ PRAGMA user_version = {VERSION};
 """
 _NOT_SEARCHED = ("content", "old_string", "new_string", "cwd")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+log = structlog.get_logger()
 
 
 def row_id(moment: datetime) -> int:
@@ -143,8 +146,12 @@ class Index:
         with self.db as db:
             db.execute("BEGIN IMMEDIATE")
             for session_id in self.behind:
-                if not self._update_session(session_id, deadline):
-                    break
+                try:
+                    if not self._update_session(session_id, deadline):
+                        break
+                except (OverflowError, ValueError) as error:  # a time or a count beyond all reason
+                    log.warning("session not indexed", session=session_id, error=str(error))
+                    self._forget(session_id)
                 done.append(session_id)
                 if time.monotonic() > deadline:
                     break
@@ -159,12 +166,8 @@ class Index:
     def _update_session(self, session_id: str, deadline: float) -> bool:
         """False if there was no time to finish."""
         query = "SELECT made, inode, offset, source FROM sessions WHERE id = ?"
-        made, inode, offset, source = self.db.execute(query, [session_id]).fetchone() or (
-            "",
-            0,
-            0,
-            "",
-        )
+        known = self.db.execute(query, [session_id]).fetchone()
+        made, inode, offset, source = known or ("", 0, 0, "")
         try:
             if not (stamp := self._stamp(session_id)):
                 raise NotFoundError(session_id)

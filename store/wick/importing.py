@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
+import filelock
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from ..layout import Layout, check_id, is_id
 from ..records import Attachment, ConversationTurn, new_id, utc_now
 from ..repairs import log_repair
 from ..uploads import clean_mime
-from .reading import WickSession
+from .reading import WickSession, known_time
 
 
 class Outcome(Struct):
@@ -66,12 +67,7 @@ def import_session(
             return Outcome(
                 name, "id taken", notes=["another session has this id; it was left alone"]
             )
-        if not dry_run:
-            disk.make_directory(layout.root)
-        # Not under sessions/, where a booting daemon would take it for a crash's leftover.
-        with tempfile.TemporaryDirectory(
-            ".tmp", ".import-", None if dry_run else layout.root
-        ) as staging:
+        with tempfile.TemporaryDirectory() if dry_run else _staging(layout) as staging:
             builder = _Builder(wick, name, Layout(staging), layout)
             count = builder.build(origin, cwd, providers)
             if not dry_run:
@@ -83,6 +79,16 @@ def import_session(
         return Outcome(name, "failed", notes=[str(error)])
 
 
+@contextlib.contextmanager
+def _staging(layout: Layout) -> Iterator[str]:
+    """Not under sessions/, where a booting daemon would take it for a crash's leftover."""
+    disk.make_directory(directory := layout.root / "importing")
+    with filelock.FileLock(directory / "lock", mode=disk.FILE_MODE):
+        disk.sweep(directory)
+        with tempfile.TemporaryDirectory(disk.TEMPORARY_SUFFIX, ".", directory) as staging:
+            yield staging
+
+
 class _Builder:
     def __init__(self, wick: WickSession, name: str, staging: Layout, final: Layout) -> None:
         self._wick, self._name, self._staging, self._final = wick, name, staging, final
@@ -92,16 +98,17 @@ class _Builder:
         agents = self._agents(providers)
         names = [agent.name for agent in agents]
         active = wick.meta.active_agent if wick.meta.active_agent in names else names[0]
-        meta = catalog.new_meta(wick.meta.created_at, cwd, active)
+        meta = catalog.new_meta(known_time(wick.meta.created_at) or utc_now(), cwd, active)
         meta = replace(
             meta, title=wick.meta.label, project=wick.meta.project_id, imported_from=origin
         )
         catalog.create_session(staging, name, meta, agents)
 
-        count, latest, path = 0, wick.meta.created_at, staging.conversation(name)
+        count, latest, path = 0, meta.created_at, staging.conversation(name)
         with Writer(path, owner=name, sync="flush", lock=False, report=log_repair) as conversation:
             conversation.create({"cwd": cwd})
             for turn in itertools.chain(wick.turns(), self._pending()):
+                turn.ts = known_time(turn.ts) or latest
                 turn.attachments = [self._copy(attachment) for attachment in turn.attachments]
                 for agent in agents:
                     # So that the agent is not told again what its own conversation holds.

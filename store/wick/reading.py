@@ -112,7 +112,7 @@ class WickSession:
         active = [agent for agent in self.agents if agent.name == self.meta.active_agent]
         agent = [*active, *self.agents, WickAgent("")][0]
         return WickTurn(
-            ts=_known(entries[-1].at) or (last.ts if last else self.meta.created_at),
+            ts=known_time(entries[-1].at) or (last.ts if last else self.meta.created_at),
             role="assistant",
             text="".join(entry.text for entry in entries if entry.type == "text_delta"),
             agent=agent.name,
@@ -177,8 +177,9 @@ class WickSession:
         return None
 
 
-def _known(moment: datetime | None) -> datetime | None:
-    return moment if moment and moment.year > 1 else None  # Go writes an unset time as year 1
+def known_time(moment: datetime | None) -> datetime | None:
+    """Go writes an unset time as year 1. So near either end, a change of time zone overflows."""
+    return moment if moment and 1 < moment.year < 9999 else None
 
 
 def _is_repeat(first: WickTurn, second: WickTurn) -> bool:
@@ -236,8 +237,8 @@ def _convert_trace(turn: WickTurn) -> list[TurnEvent]:
                 type=event.type
                 if event.type in ("thinking", "tool_use", "tool_result")
                 else "warning",
-                at=_known(event.at),
-                end_at=_known(event.end_at) or _known(ends.get(event.tool_use_id)),
+                at=known_time(event.at),
+                end_at=known_time(event.end_at) or known_time(ends.get(event.tool_use_id)),
                 text=text,
                 tool_name=event.tool_name,
                 tool_input=event.tool_input,

@@ -39,17 +39,17 @@ class Follower:
 
     async def wait(self) -> list[feed.Item] | None:
         """The next batch, which is empty after a quiet spell. None when the session has closed."""
-        session = self._session
+        session, due = self._session, trio.current_time() + KEEPALIVE_SECONDS
         while not (items := await self.take()):
             if session.closed:
                 return None
-            if not await self._doze(session.view and session.view.turn):
+            if not await self._doze(session.view and session.view.turn, due):
                 break
         return items
 
-    async def _doze(self, turn: OpenTurn | None) -> bool:
+    async def _doze(self, turn: OpenTurn | None, due: float) -> bool:
         """Until the session changes, pushing its text meanwhile. False if a send is due."""
-        session, scope, has_text = self._session, trio.move_on_after(KEEPALIVE_SECONDS), False
+        session, scope, has_text = self._session, trio.move_on_at(due), False
 
         def on_text() -> None:
             nonlocal has_text
@@ -67,4 +67,4 @@ class Follower:
                 await session.changed.wait()
         finally:
             session.followers.remove(on_text)
-        return has_text or not scope.cancel_called
+        return (has_text or not scope.cancel_called) and trio.current_time() < due

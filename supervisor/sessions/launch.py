@@ -11,11 +11,12 @@ from longwatch.store.records import new_id, utc_now
 from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..config import Config, Provider, find_command
-from ..errors import CannotStartError, ConfigError
+from ..errors import BadRequestError, CannotStartError, ConfigError
 from ..processes import platform
 from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess
 from ..secrets import read_secret
+from . import worktrees
 from .views import Handoff
 
 
@@ -100,6 +101,11 @@ def _prepare(
     if not (provider := provider_of(config, agent.provider, ledger.meta.project)):
         raise CannotStartError(f"the provider {agent.provider} is no longer in the config")
     cwd = ledger.meta.cwd or os.getcwd()
+    if ledger.meta.worktree and not os.path.isdir(cwd):
+        try:
+            worktrees.ensure(ledger.layout.worktree(ledger.session_id), ledger.meta.worktree)
+        except BadRequestError as error:
+            raise CannotStartError(str(error)) from None
     if not os.path.isdir(cwd):
         raise CannotStartError(f"the session's directory {cwd} does not exist")
     if not (program := find_command(provider)):

@@ -44,7 +44,7 @@ async def create(registry: Registry, request: views.NewSession) -> str:
             if worktree:
                 async with session.lock:  # no message may start before its directory is there
                     await to_thread.run_sync(
-                        worktrees.create, layout.worktree(session_id), worktree
+                        worktrees.ensure, layout.worktree(session_id), worktree
                     )
             if agent.cli_session_id:
                 await controls.check_conversation(session)

@@ -106,7 +106,7 @@ class Worker:
         """False if a whole step is needed."""
         if not self.agent or not self.agent.stream_text():
             return False
-        if not self._sync_at:
+        if not self._sync_at and self.ledger.has_unsynced:
             self._sync_at = trio.current_time() + SYNC_SECONDS
             self._alarm.passed(self._sync_at)
         return True

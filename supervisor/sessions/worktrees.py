@@ -22,7 +22,10 @@ def plan(layout: Layout, session_id: str, directory: str) -> tuple[Worktree, str
     return worktree, str(layout.worktree(session_id) / inside)
 
 
-def create(path: Path, worktree: Worktree) -> None:
+def ensure(path: Path, worktree: Worktree) -> None:
+    """Make it, unless it was made before. A crash can come between the session and this."""
+    if path.exists() or _has_branch(worktree):
+        return
     disk.make_directory(path.parent)
     _git(
         worktree.repository, "worktree", "add", "--quiet", "-b", worktree.branch, str(path), "HEAD"

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
@@ -224,3 +225,14 @@ def test_titles_and_the_paging_and_filters_of_ls_and_show(site):
     earlier = json.loads(site.cli("show", "s0", "--skip", "1", "--role", "user", "--json").stdout)
     assert [turn["text"] for turn in earlier["turns"]] == ["Prompt\n0"]
     eventually((site.state / "index.sqlite").exists)  # with nobody having searched
+
+
+def test_a_session_that_cannot_be_indexed_harms_no_other(site):
+    odd, plain = site.start().session(), site.session()
+    odd.ask("needle"), plain.ask("needle")
+    site.shut_down()
+    path = odd.directory / "conversation.jsonl"
+    path.write_text(re.sub(r'"ts":"[^"]+"', '"ts":"0001-01-01T00:00:00+07:00"', path.read_text()))
+    (site.state / "index.sqlite").unlink(missing_ok=True)
+    assert {hit["session"] for hit in site.start().get("/search", q="needle")["hits"]} == {plain.id}
+    assert site.logs("session not indexed")[0]["session"] == odd.id

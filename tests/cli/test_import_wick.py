@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.site import Session
+from tests.support.site import Session, eventually
 
 UNSET = "0001-01-01T00:00:00Z"
 HEADER = {"_meta": {"version": 1, "format": "wick-conv-v1", "session": "s"}}
@@ -164,6 +164,22 @@ def test_a_taken_id_or_a_broken_folder_is_reported_and_stops_no_other(site):
     ]
     assert len(outcomes["fine"]["notes"]) == 2 and turns(site, "taken")[0]["text"] == "mine"
     assert not any(b"secret" in content for content in tree(site.state / "sessions").values())
+
+
+def test_an_unset_time_becomes_that_of_the_turn_before(site):
+    make(site, "old", user(1, "first"), user(2, "second", ts="0001-01-01T00:00:00+07:00"))
+    run(site)
+    assert len({turn["ts"] for turn in turns(site, "old")}) == 1
+    assert "second" in site.cli("export", "old").stdout + site.cli("search", "second").stdout
+
+
+def test_the_next_import_clears_up_after_one_that_was_killed(site):
+    make(site, "old", *(user(1, f"turn {number}") for number in range(30_000)))
+    importer = site.spawn("import-wick", site.root / "wick")
+    eventually(lambda: list(site.state.glob("importing/.*")))
+    importer.kill()
+    assert importer.wait() < 0 and run(site)["old"]["turns"] == 30_000
+    assert not list(site.state.glob("importing/.*"))
 
 
 def test_the_conversation_resumes_and_queued_input_is_not_run(site):

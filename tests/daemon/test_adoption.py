@@ -47,6 +47,17 @@ def test_killed_mid_text(site, cli):
     assert f"agent process {pid} had no daemon; adopted it" in site.repairs()
 
 
+def test_a_quiet_stream_gets_keepalives_while_spools_are_polled(site):
+    impatient = (
+        "from longwatch.supervisor.sessions import follower; follower.KEEPALIVE_SECONDS = .2\n"
+    )
+    session = site.start((*PORTABLE[:2], impatient + PORTABLE[2])).session()
+    session.ask("hi")
+    with site.http.stream("GET", f"{session.path}/events") as response:
+        chunks = response.iter_bytes()
+        assert next(chunks) and next(chunks) == b":\n\n"
+
+
 def test_killed_mid_tool(site, cli):
     session = site.provider(cli, approvals="allow").start().session(cli)
     message = session.send(WAIT_FOR_GO)

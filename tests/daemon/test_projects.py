@@ -74,6 +74,14 @@ def test_merged_work_is_removed_with_its_branch(site, git):
     assert not directory.exists() and git("branch") == "* main\n"
 
 
+def test_a_worktree_that_a_crash_prevented_is_made_at_the_first_message(site, git):
+    session = site.start().session(project="app", cwd=None, id="s")
+    site.kill()
+    git("worktree", "remove", site.state / "worktrees/s"), git("branch", "-D", "longwatch/s")
+    assert site.start() and session.ask("hi")["status"] == "answered"
+    assert (site.state / "worktrees/s/app/file").exists()
+
+
 def test_a_worktree_that_cannot_be_made_leaves_no_session_and_harms_no_branch(site, git):
     git("branch", "longwatch/taken")
     for name, cause in (("taken", "already has a branch"), ("a..b", "not a valid branch name")):
