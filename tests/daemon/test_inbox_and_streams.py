@@ -156,9 +156,10 @@ def test_a_client_that_stops_reading_costs_little_and_delays_nobody(site):
 
 def test_sessions_that_nobody_uses_hold_no_descriptors(site):
     daemon = psutil.Process(site.configure(pool={"idle_timeout": "1ms"}).start().daemon.pid)
+    site.get("/usage")  # or else the index would be opened part of the way through
     before = daemon.num_fds()
     for _ in range(10):
         site.session().ask("hi")
+    eventually(lambda: not list(site.state.glob("sessions/*/unfinished")))
     eventually(lambda: daemon.num_fds() <= before)
     assert json.loads(site.cli("status", "--json").stdout)["counts"]["agents"] == 0
-    assert not list(site.state.glob("sessions/*/unfinished"))
