@@ -21,6 +21,7 @@ from . import family, platform
 from .stdin import Stdin
 
 READ_BYTES = 256 * 1024
+FIRST_READ_BYTES = 8 * 1024  # malloc maps and unmaps a large buffer, which costs more than a delta
 # What an agent can still write once the disk is full. When this cannot be renewed, it is paused.
 RESERVE_BYTES = 1024 * 1024
 STDERR_KEEP_BYTES = 64 * 1024
@@ -77,7 +78,9 @@ class AgentProcess:
         return os.fstat(self._spool).st_size
 
     def read(self) -> bytes:
-        data = os.pread(self._spool, READ_BYTES, self.offset)
+        data = os.pread(self._spool, FIRST_READ_BYTES, self.offset)
+        if (got := len(data)) == FIRST_READ_BYTES:
+            data += os.pread(self._spool, READ_BYTES - got, self.offset + got)
         self.offset += len(data)
         return data
 

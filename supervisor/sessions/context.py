@@ -21,6 +21,7 @@ from .pool import Pool
 class Context:
     config: Config
     layout: Layout
+    nursery: trio.Nursery
     watcher: Watcher
     pool: Pool
     report: RepairReporter

@@ -33,12 +33,12 @@ class Registry:
         self.context = Context(
             config,
             Layout(Path(config.state_dir)),
+            nursery,
             Watcher(nursery),
             Pool(config.pool.max_agents, self._wake),
             self._report,
             Metrics(),
         )
-        self._nursery = nursery
         self._closing: UnavailableError | None = None
 
     async def boot(self) -> None:
@@ -78,7 +78,7 @@ class Registry:
         session = self.sessions.get(session_id)
         if not session or session.closed:
             session = self.sessions[session_id] = Session(self.context, session_id)
-            self._nursery.start_soon(session.run, lambda: self._forget(session))
+            self.context.nursery.start_soon(session.run, lambda: self._forget(session))
         session.users += 1
         try:
             yield session

@@ -25,9 +25,9 @@ from ..processes.process import AgentProcess
 from . import budget, launch
 from .agent import Agent, Ending
 from .context import Alarm, Context
+from .syncer import Syncer
 
 START_BACKOFF_SECONDS = (0.25, 1.0)  # after these, the next failure is the message's
-SYNC_SECONDS = 0.7  # a power cut may cost the last second of an open turn
 HANDOFF_POLL_SECONDS = 0.25
 SHORTAGE_POLL_SECONDS = 1.0
 
@@ -47,7 +47,7 @@ class Worker:
         self._on_output = on_output
         self._failing, self._failed_starts = "", 0  # which message, and how often
         self._not_before = -math.inf
-        self._sync_at: float | None = None
+        self._syncer = Syncer(context.nursery, ledger.layout.inflight(self.id), alarm)
 
     async def recover(self) -> None:
         """Adopt the agent that the last worker left, or store what it had said and clear up."""
@@ -106,13 +106,13 @@ class Worker:
         """False if a whole step is needed."""
         if not self.agent or not self.agent.stream_text():
             return False
-        if not self._sync_at and self.ledger.has_unsynced:
-            self._sync_at = trio.current_time() + SYNC_SECONDS
-            self._alarm.passed(self._sync_at)
+        self._sync_soon()
         return True
 
     async def step(self, *, held: bool) -> None:
         """Look at everything once, do what is due, and set the alarm for what is not yet."""
+        if self._syncer.failure:
+            raise self._syncer.failure
         if self.agent and (ending := await self.agent.tend()):
             await self.end_agent(ending)
         await self._check_handoff()
@@ -129,7 +129,7 @@ class Worker:
         await self._retire_if_idle(is_needed=bool(queue) or held)
         if self.agent:
             await self.agent.flush()
-        await self._sync_if_due()
+        self._sync_soon()
 
     async def end_agent(self, ending: Ending) -> None:
         if not (agent := self.agent):
@@ -232,14 +232,9 @@ class Worker:
         elif meta.handed_to:
             await to_thread.run_sync(self.ledger.save_meta, replace(meta, handed_to=None))
 
-    async def _sync_if_due(self) -> None:
-        if not self.ledger.has_unsynced:
-            self._sync_at = None
-            return
-        self._sync_at = self._sync_at or trio.current_time() + SYNC_SECONDS
-        if self._alarm.passed(self._sync_at):
-            self._sync_at = None
-            await to_thread.run_sync(self.ledger.sync)
+    def _sync_soon(self) -> None:
+        if self.ledger.has_unsynced:
+            self._syncer.note_write()
 
     def _report(self, fault: str, action: str) -> None:
         self._context.report(Repair(self.id, fault, action))
