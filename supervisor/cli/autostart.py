@@ -1,8 +1,6 @@
 """Starts a daemon in the background when a command needs one."""
 
 import os
-import subprocess
-import tempfile
 import time
 from pathlib import Path
 
@@ -37,6 +35,9 @@ def _answers(client: Client) -> bool:
 
 
 def _start(client: Client, deadline: float) -> None:
+    import subprocess
+    import tempfile
+
     from . import units
 
     if units.serves(client.config_file.state_dir):

@@ -9,15 +9,16 @@ from longwatch.store import Layout, history
 from longwatch.store.errors import StoreError
 
 from ..sessions import summaries, views
+from ..sessions.roster import Roster
 from ..sessions.session import explain
 from .client import Json, choose_session
 
 
 def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> Json:
-    layout, wanted = Layout(state_dir), msgspec.convert(filters, views.SessionFilter)
-    ids = layout.session_ids() if wanted.state in (None, "idle") else []
+    roster, wanted = Roster(Layout(state_dir)), msgspec.convert(filters, views.SessionFilter)
+    ids = roster.ids() if wanted.state in (None, "idle") else []
     page: Json = msgspec.to_builtins(
-        summaries.session_page(layout, ids, wanted, limit, after, "recent")
+        summaries.session_page(roster, ids, wanted, limit, after, "recent")
     )
     return page
 

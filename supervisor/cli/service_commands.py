@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import sys
 import time
@@ -34,6 +33,8 @@ def install(client: Client, no_start: bool) -> None:
 
     Run it again after moving longwatch, a CLI or node. Running turns go on.
     """
+    import shutil
+
     from ..config import find_command, load_config
     from . import units
 

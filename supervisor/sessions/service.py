@@ -29,6 +29,7 @@ from ..processes import family
 from . import approvals, controls, feed, lifetime, summaries, views
 from .follower import Follower, Push
 from .registry import Registry
+from .roster import Roster
 from .searching import Searching
 from .session import Session, explain
 from .upkeep import Upkeep
@@ -53,6 +54,8 @@ class Service:
         self._registry = registry
         self._context = registry.context
         self._layout = registry.context.layout
+        self._roster = Roster(self._layout)
+        self._context.watchers.append(self._roster.note)
         self.connectors: dict[str, Callable[[], list[str]]] = {}
         self.searching = Searching(registry.context)
         self.upkeep = Upkeep(registry)
@@ -78,7 +81,7 @@ class Service:
 
     async def status(self) -> views.Status:
         with _explained():
-            stored = len(await to_thread.run_sync(self._layout.session_ids))
+            stored = len(await to_thread.run_sync(self._roster.ids))
         await self.upkeep.measure()
         sessions = self._registry.sessions.values()
         return views.Status(
@@ -146,9 +149,9 @@ class Service:
 
         def read() -> views.SessionPage:
             # Only a session that is in memory can be other than idle.
-            ids = self._layout.session_ids() if wanted.state in (None, "idle") else [*states]
+            ids = self._roster.ids() if wanted.state in (None, "idle") else [*states]
             ids = [key for key in ids if wanted.state in (None, states.get(key, "idle"))]
-            return summaries.session_page(self._layout, ids, wanted, limit, after, order)
+            return summaries.session_page(self._roster, ids, wanted, limit, after, order)
 
         with _explained():
             page = await to_thread.run_sync(read)

@@ -1,6 +1,5 @@
 """Describes sessions and their history to clients."""
 
-import os
 from itertools import islice
 from typing import Literal
 
@@ -15,6 +14,7 @@ from ..errors import BadRequestError
 from ..text import one_line
 from . import feed, views
 from .pool import Pool
+from .roster import Roster
 from .session import Session, explain
 
 TITLE_CHARS = 80
@@ -111,7 +111,7 @@ def full_view(summary: views.SessionSummary, ledger: Ledger) -> views.SessionVie
 
 
 def session_page(
-    layout: Layout,
+    roster: Roster,
     ids: list[str],
     wanted: views.SessionFilter,
     limit: int,
@@ -120,13 +120,13 @@ def session_page(
 ) -> views.SessionPage:
     """It blocks. Only the sessions that it must look at to fill the page are read."""
     ids = [name for name in ids if name.startswith(wanted.prefix)]
-    keys = {_recency_key(layout, name) if order == "recent" else name: name for name in ids}
+    keys = roster.recency_keys(ids) if order == "recent" else {name: name for name in ids}
     page, last = views.SessionPage([], None), None
     for key in sorted(key for key in keys if after is None or key > after):
         if len(page.sessions) == limit:
             page.next = last
             break
-        if summary := stored_summary(layout, keys[key], wanted):
+        if summary := stored_summary(roster.layout, keys[key], wanted):
             page.sessions.append(summary)
             last = key
     return page
@@ -156,13 +156,3 @@ def turn_page(
         page.turns.append(history.whole(layout, session_id, line.record))
         weight += feed.weigh(page.turns[-1])
     return page
-
-
-def _recency_key(layout: Layout, session_id: str) -> str:
-    for name in ("conversation.jsonl", ""):
-        try:
-            changed = os.stat(f"{layout.sessions}/{session_id}/{name}").st_mtime_ns
-        except OSError:
-            continue
-        return f"{10**19 - changed:019}.{session_id}"
-    return session_id
