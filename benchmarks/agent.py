@@ -1,7 +1,7 @@
 """The load: an agent that speaks just enough of either protocol, with lines of recorded shape.
 
-flood N      N deltas, as fast as they can be written
-tick N MS    N deltas, MS apart, each holding the time at which it was written
+flood N           N deltas, as fast as they can be written
+tick N MS [FROM]  N deltas, MS apart, each holding the time at which it was written
 """
 
 import json
@@ -33,7 +33,8 @@ def perform(prompt, delta):
             os.write(1, (delta % b"word ") * 200)
     elif word == "tick":
         gap = int(numbers[1]) / 1000
-        due = time.monotonic() + gap * (os.getpid() * 0.618 % 1)  # spread many agents out
+        due = float(numbers[2]) if numbers[2:] else time.monotonic()
+        due += gap * (os.getpid() * 0.618 % 1)  # spread many agents out
         for _ in range(int(numbers[0])):
             due += gap
             time.sleep(max(0, due - time.monotonic()))

@@ -36,12 +36,14 @@ def ratio(what, seconds, base, beside, target):
 
 def commands(site, when):
     def run(*command):
-        return rig.median_time(
-            lambda: subprocess.run(command, env=site.env, capture_output=True, check=True), 9
+        return rig.timed(
+            lambda: subprocess.run(command, env=site.env, capture_output=True, check=True)
         )
 
-    base = run(sys.executable, "-c", "pass")
-    extra = [1000 * (run(LONGWATCH, word) - base) for word in ("ls", "status", "--help")]
+    lines = [(sys.executable, "-c", "pass"), *((LONGWATCH, w) for w in ("ls", "status", "--help"))]
+    rounds = [[run(*line) for line in lines] for _ in range(15)]  # turn about, against drift
+    base, *ours = map(statistics.median, zip(*rounds, strict=True))
+    extra = [1000 * (seconds - base) for seconds in ours]
     figure = ", ".join(f"+{milliseconds:.0f}" for milliseconds in extra) + " ms"
     report(
         f"`ls`, `status`, `--help`, {when}",

@@ -99,13 +99,16 @@ def shown(figures):
     return "p50 {:.2f} ms, p99 {:.2f} ms".format(*figures)
 
 
-def crowd(site, sessions, disturbance=None):
-    """The start and the end are left out: then not all of them are streaming."""
+def crowd(site, sessions, disturbance=None, lead=4):
+    """All stream for the same 8 s, of which the middle 6 are measured."""
     streams, pid, marks = [*map(rig.subscribe, sessions)], site.get("/status")["pid"], []
 
     def drive():
+        start = time.monotonic() + lead
         for session in sessions:
-            send(session, "tick 600 20")
+            send(session, f"tick 400 20 {start}")
+        assert time.monotonic() < start, "the agents could not all be set off in time"
+        time.sleep(start + 1 - time.monotonic())
         marks.append((time.monotonic(), rig.cpu_seconds(pid)))
         while time.monotonic() < marks[0][0] + 6:
             disturbance() if disturbance else time.sleep(0.5)
@@ -135,9 +138,13 @@ def delay():
         for session in sessions:
             session.ask("warm")
         target = f"15x one stream's p99: {15 * one[1]:.1f} ms"
-        figures, cores = crowd(site, sessions)
-        report("delay, 200 agents at 50/s", shown(figures), "", target, figures[1] <= 15 * one[1])
-        report("the daemon's CPU meanwhile", f"{cores:.2f} cores", "", "0.5", cores < 0.5)
+        runs = [crowd(site, sessions) for _ in range(5)]  # they vary widely on a small machine
+        figures = sorted((delays for delays, _ in runs), key=lambda delays: delays[1])
+        spread = f"{shown(figures[2])} ({figures[0][1]:.1f} to {figures[4][1]:.1f})"
+        report("delay, 200 agents at 50/s", spread, "", target, figures[2][1] <= 15 * one[1])
+        cores = sorted(cores for _, cores in runs)
+        spread = f"{cores[2]:.2f} cores ({cores[0]:.2f} to {cores[4]:.2f})"
+        report("the daemon's CPU meanwhile", spread, "", "0.5", cores[2] < 0.5)
         figures, _ = crowd(site, sessions, lambda: (send(first, f"flood {LINES}"), time.sleep(1)))
         report(
             "the same, with a flood each second",
@@ -150,7 +157,7 @@ def delay():
         site.kill()
         slow = ["--seccomp-bpf", "-e", "trace=fsync", "-e", "inject=fsync:delay_exit=20ms"]
         site.start([shutil.which("strace"), "-fqq", "-o", "/dev/null", *slow, LONGWATCH])
-        figures, _ = crowd(site, sessions)
+        figures, _ = crowd(site, sessions, lead=15)
         longest = f"{shown(figures)}, longest {figures[2]:.0f} ms"
         report("200 agents, with 20 ms syncs", longest, "", "no stall (1 s)", figures[2] < 1000)
 
