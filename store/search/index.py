@@ -140,9 +140,9 @@ class Index:
         # A change in the same tick of the file system's clock would leave the same mtime.
         self._scanned_at = changed if time.time_ns() - changed > 50_000_000 else None
 
-    def update(self) -> None:
+    def update(self, seconds: float = BATCH_SECONDS) -> None:
         """Catch up on some of `behind`, in one short transaction."""
-        deadline, done = time.monotonic() + BATCH_SECONDS, []
+        deadline, done = time.monotonic() + seconds, []
         with self.db as db:
             db.execute("BEGIN IMMEDIATE")
             for session_id in self.behind:

@@ -11,6 +11,9 @@ from longwatch.store.catalog import ProcessId
 from . import family, platform
 
 POLL_SECONDS = 0.02
+# When this many agents have written at once, the next writes are gathered for a moment. A turn of
+# trio's loop for each would cost more than the text does.
+CROWD, GATHER_SECONDS = 3, 0.001
 
 
 class Watcher:
@@ -53,8 +56,12 @@ class Watcher:
 
     async def _dispatch(self, inotify: platform.Inotify) -> None:
         try:
+            fired: set[int] = set()
             while True:
-                await trio.lowlevel.wait_readable(inotify.fd)
+                if len(fired) >= CROWD:
+                    await trio.sleep(GATHER_SECONDS)
+                else:
+                    await trio.lowlevel.wait_readable(inotify.fd)
                 fired = inotify.read()
                 for watch in self._wakers.keys() if -1 in fired else fired & self._wakers.keys():
                     self._wakers[watch]()

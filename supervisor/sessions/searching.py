@@ -11,7 +11,7 @@ from trio import to_thread
 
 from longwatch.store import Repair
 from longwatch.store.search import queries
-from longwatch.store.search.index import Index, is_damage
+from longwatch.store.search.index import BATCH_SECONDS, Index, is_damage
 from longwatch.store.search.words import BadQueryError
 
 from ..errors import BadRequestError, DiskError
@@ -19,6 +19,8 @@ from . import views
 from .context import Context
 
 SETTLE_SECONDS = 2.0  # changes are gathered for this long, and a boot is left in peace
+# Indexing competes with the streams for the GIL. When nobody waits for it, it works in sips.
+SIP_SECONDS, REST_SECONDS = 0.003, 0.015
 PATIENCE_SECONDS = 1.0  # after this, an answer says that it is from a part of the history
 
 T = TypeVar("T")
@@ -43,8 +45,9 @@ class Searching:
             try:
                 # A session that is made or removed is noted, so only the first look must be a scan.
                 is_first = not self._index.is_open
-                while await self._advance(scan=is_first):
+                while await self._advance(scan=is_first, seconds=SIP_SECONDS):
                     is_first = False
+                    await trio.sleep(REST_SECONDS)
             except DiskError as error:
                 log.warning("the index is not up to date", error=str(error))
             await self._wanted.wait()
@@ -82,7 +85,7 @@ class Searching:
             if trio.current_time() > deadline + PATIENCE_SECONDS:
                 raise DiskError("the index is being built again; try again")
 
-    async def _advance(self, *, scan: bool) -> int:
+    async def _advance(self, *, scan: bool, seconds: float = BATCH_SECONDS) -> int:
         """One batch. Returns how many sessions are still behind."""
         index, changed, self._changed = self._index, self._changed, set()
 
@@ -92,7 +95,7 @@ class Searching:
                 index.scan()
             self._total = max(self._total, len(index.behind)) if index.behind else 0
             if index.behind:
-                index.update()
+                index.update(seconds)
             return len(index.behind)
 
         left = await self._use(step) or await self._use(step)
