@@ -39,10 +39,11 @@ QUICK = [sys.executable, "-IS", str(Path(__file__).with_name("quick_agent.py"))]
 
 def eventually(check, what="the condition"):
     """For what no event announces, such as another process's state."""
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.01
     while not (result := check()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
+        time.sleep(pause)
+        pause = min(0.06, 1.5 * pause)  # a check often costs as much CPU as what it waits for
     return result
 
 

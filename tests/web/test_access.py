@@ -135,15 +135,13 @@ def test_a_port_that_is_taken_is_reported_and_the_daemon_works_on(site, address)
 
 
 def test_connections_past_the_limit_are_closed_and_the_unix_socket_still_serves(site, address):
-    site.start()
+    [where] = listening(site.start())
     with contextlib.ExitStack() as held:
         for _ in range(MAX_TCP_CONNECTIONS):
-            last = held.enter_context(socket.create_connection(*listening(site), PATIENCE))
+            last = held.enter_context(socket.create_connection(where, PATIENCE))
             last.sendall(b"GET /v1/ready HTTP/1.1\r\nHost: localhost\r\n\r\n")
             assert b" 401 " in last.recv(100)
-        assert (
-            held.enter_context(socket.create_connection(*listening(site), PATIENCE)).recv(1) == b""
-        )
+        assert held.enter_context(socket.create_connection(where, PATIENCE)).recv(1) == b""
         assert site.session().ask("hi")["status"] == "answered"
 
     def serves():
