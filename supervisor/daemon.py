@@ -30,7 +30,7 @@ from .web.listener import Listener
 SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 CHECK_SECONDS = 30
 CLOSE_SECONDS = 20  # whatever is left undone then, the next boot recovers
-GC_THRESHOLDS = (10_000, 10, 10)
+GC_THRESHOLDS = (10_000, 10, 10)  # seldom: a full collection stops every stream
 RERUN_SECONDS = 60
 WANTED_DESCRIPTORS = 65536
 
@@ -154,8 +154,6 @@ def serve(config: Config, log_file: str | None) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # a session holds about six
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, WANTED_DESCRIPTORS)), hard))
-    # A full collection stops every stream. Leave the libraries' objects out, and collect seldom.
-    gc.freeze()
     gc.set_threshold(*GC_THRESHOLDS)
     daemon = Daemon(config)
     trio.run(daemon.run, listening)

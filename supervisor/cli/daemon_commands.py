@@ -1,8 +1,12 @@
 """Commands about the daemon and its state directory."""
 
+import contextlib
+import gc
 import os
 import sys
 import time
+from collections.abc import Iterator
+from typing import Any, cast
 
 import click
 
@@ -19,13 +23,29 @@ LEAVE_SECONDS = 60
 REPAIRS_SHOWN = 20
 
 
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """A quarter of a boot went on collecting no garbage, and on structlog's optional `rich`."""
+    modules: dict[str, object] = cast(Any, sys.modules)
+    modules.setdefault("rich", None)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # a full collection stops every stream, so the libraries stay out of it
+        gc.enable()
+        if modules["rich"] is None:
+            del modules["rich"]
+
+
 @click.command()
 @click.option("--check", is_flag=True, help="Only check the config, and print its state directory.")
 @click.option("--log-file", metavar="FILE", help="Log here, with rotation, and not to stderr.")
 @click.pass_obj
 def serve(client: Client, check: bool, log_file: str | None) -> None:
     """Run the daemon in the foreground."""
-    from .. import daemon
+    with _quick_imports():
+        from .. import daemon
     from ..config import load_config
     from ..tenancy import DaemonRunningError
 
