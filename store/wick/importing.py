@@ -135,7 +135,7 @@ class _Builder:
                 name=name,
                 provider=f"{kind}/{fitting[0]}" if fitting else stamp,
                 cli_session_id=conversation,
-                created_at=self._wick.meta.created_at,
+                created_at=known_time(self._wick.meta.created_at) or utc_now(),
             )
 
         agents: dict[str, AgentRecord] = {}

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -179,7 +179,7 @@ class WickSession:
 
 def known_time(moment: datetime | None) -> datetime | None:
     """Go writes an unset time as year 1. So near either end, a change of time zone overflows."""
-    return moment if moment and 1 < moment.year < 9999 else None
+    return moment.astimezone(UTC) if moment and 1 < moment.year < 9999 else None
 
 
 def _is_repeat(first: WickTurn, second: WickTurn) -> bool:

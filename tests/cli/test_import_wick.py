@@ -197,3 +197,12 @@ def test_the_conversation_resumes_and_queued_input_is_not_run(site):
         "user: say remembered",
         "assistant: remembered",
     ]
+
+
+def test_local_times_are_stored_in_utc(site):
+    local = "2030-01-01T05:30:07+05:30"
+    make(site, "s", user(0, "hi", ts=local), created_at=local)
+    run(site)
+    assert [turn["ts"] for turn in turns(site, "s")] == ["2030-01-01T00:00:07Z"]
+    for name in ("meta.json", "agents.json"):
+        assert '"2030-01-01T00:00:07Z"' in (site.state / "sessions/s" / name).read_text()
