@@ -1,7 +1,6 @@
 """The daemon's life: take the state directory, recover, serve, and then leave or restart."""
 
 import contextlib
-import gc
 import os
 import resource
 import signal
@@ -22,6 +21,7 @@ from .locations import own_command
 from .logs import configure_logging
 from .notify import keep_reporting, notify
 from .processes import platform
+from .render.renderer import Renderer
 from .sessions.registry import Registry
 from .sessions.service import Service
 from .tenancy import Tenancy
@@ -30,7 +30,6 @@ from .web.listener import Listener
 SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 CHECK_SECONDS = 30
 CLOSE_SECONDS = 20  # whatever is left undone then, the next boot recovers
-GC_THRESHOLDS = (10_000, 10, 10)  # seldom: a full collection stops every stream
 RERUN_SECONDS = 60
 WANTED_DESCRIPTORS = 65536
 
@@ -83,7 +82,7 @@ class Daemon:
                 service = Service(registry)
                 nursery.start_soon(keep_reporting, lambda: _status_line(service))
                 await registry.boot()
-                app = make_app(service, self)
+                app = make_app(service, self, Renderer(nursery))
                 self._tcp = Listener(service, app, nursery, platform.peer_pid)
                 await self._tcp.open_if_wanted()
                 server = Server(app, platform.peer_pid)
@@ -154,7 +153,6 @@ def serve(config: Config, log_file: str | None) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # a session holds about six
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, WANTED_DESCRIPTORS)), hard))
-    gc.set_threshold(*GC_THRESHOLDS)
     daemon = Daemon(config)
     trio.run(daemon.run, listening)
     if daemon.ending == "restart":

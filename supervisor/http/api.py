@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Annotated, Protocol
 
-import trio
 from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
@@ -13,6 +12,7 @@ from longwatch.store import Attachment
 from longwatch.store.search.queries import Filters, Grouping
 
 from ..errors import ForbiddenError, TooLargeError
+from ..render.renderer import Renderer
 from ..sessions import views
 from ..sessions.service import Service
 from ..sessions.summaries import SessionOrder, TurnOrder
@@ -38,10 +38,10 @@ class Lifecycle(Protocol):
 
 
 class Api:
-    def __init__(self, service: Service, lifecycle: Lifecycle) -> None:
+    def __init__(self, service: Service, lifecycle: Lifecycle, renderer: Renderer) -> None:
         self._service = service
         self._lifecycle = lifecycle
-        self._rendering = trio.CapacityLimiter(1)  # so that it takes no thread from a sync
+        self._renderer = renderer
 
     @route("GET", "/v1/status")
     async def status(self) -> views.Status:
@@ -86,7 +86,7 @@ class Api:
         """Markdown as HTML that can run no script and fetches nothing."""
         if sum(map(len, body.texts)) > (limit := views.MAX_RENDERED_CHARS):
             raise TooLargeError(f"the texts have more than {limit:,} characters in all")
-        return await to_thread.run_sync(_render, body.texts, limiter=self._rendering)
+        return views.Rendered([await self._renderer.to_html(text) for text in body.texts])
 
     @route("POST", "/v1/sessions", 201)
     async def create_session(self, body: views.NewSession) -> views.SessionView:
@@ -218,9 +218,3 @@ async def _caller(request: Request) -> int | None:
 def _require_unix_socket(request: Request) -> None:
     if not request.state.is_unix:
         raise ForbiddenError("this route is served only on the unix socket")
-
-
-def _render(texts: tuple[str, ...]) -> views.Rendered:
-    from ..render.markup import to_html  # most daemons never need its libraries
-
-    return views.Rendered([*map(to_html, texts)])

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ..errors import LongwatchError
+from ..render.renderer import Renderer
 from ..sessions.service import Service
 from .api import Api, Lifecycle, operations
 from .routing import problem_response
@@ -15,8 +16,8 @@ from .routing import problem_response
 log = structlog.get_logger()
 
 
-def make_app(service: Service, lifecycle: Lifecycle) -> Starlette:
-    api, max_body = Api(service, lifecycle), service.config.limits.message_size
+def make_app(service: Service, lifecycle: Lifecycle, renderer: Renderer) -> Starlette:
+    api, max_body = Api(service, lifecycle, renderer), service.config.limits.message_size
     routes = [Route(op.path, op.endpoint(api, max_body), methods=[op.method]) for op in operations]
     handled = (LongwatchError, HTTPException, ClientDisconnect, Exception)
     return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _explain))

@@ -1,14 +1,21 @@
 """An agent's Markdown as HTML that can run no script and fetches nothing."""
 
 import contextlib
+import functools
 import re
+import signal
+from collections.abc import Iterator
+from html import escape
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
+MAX_CPU_SECONDS = 2.0
+MAX_NESTING = 64
 # Some lexers take quadratic time on odd input.
 MAX_HIGHLIGHTED_CHARS = 20_000
 MAX_HIGHLIGHTED_LINE_CHARS = 500
@@ -28,17 +35,68 @@ class _Markdown(MarkdownIt):
         return re.match(r"https?://|mailto:", url, re.IGNORECASE) is not None
 
 
-# With no rule for images, one is shown as a link, which the reader may choose to follow.
-_MARKDOWN = _Markdown("commonmark", {"html": False, "breaks": True, "highlight": _highlight})
-_MARKDOWN.enable(["table", "strikethrough"]).disable("image")
 _PERMISSIVE = MarkdownIt("commonmark")
 
 
+@functools.cache
+def _parser(*, highlight: bool, tables: bool) -> _Markdown:
+    options = {"html": False, "breaks": True, "maxNesting": MAX_NESTING}
+    parser = _Markdown("commonmark", options | {"highlight": _highlight if highlight else None})
+    # With no rule for images, one is shown as a link, which the reader may choose to follow.
+    parser.enable(["strikethrough", *(["table"] if tables else [])]).disable("image")
+    return parser
+
+
 def to_html(markdown: str) -> str:
-    html: str = _MARKDOWN.render(markdown)
+    """It drops no text: what cannot be rendered is shown more plainly. Only for the main thread."""
+    for highlight in (True, False):
+        with contextlib.suppress(TimeoutError, RecursionError), _time_limit():
+            return _render(markdown, highlight)
+    return f"<pre>{escape(markdown)}</pre>\n"
+
+
+def _render(markdown: str, highlight: bool) -> str:
+    parser = _parser(highlight=highlight, tables=True)
+    tokens = parser.parse(markdown)
+    if _drops_cells(tokens, markdown):
+        parser = _parser(highlight=highlight, tables=False)
+        tokens = parser.parse(markdown)
+    if any(token.level >= MAX_NESTING - 1 for token in tokens):
+        raise RecursionError  # the parser has skipped all that came after
+    html: str = parser.renderer.render(tokens, parser.options, {})
     # Text cannot hold these, as its "<" is escaped. An inline style would break the page's policy.
     html = re.sub(r'(<t[hd]) style="text-align:(\w+)"', r'\1 class="\2"', html)
     return html.replace("<a href=", '<a target="_blank" rel="noopener noreferrer" href=')
+
+
+def _drops_cells(tokens: list[Token], markdown: str) -> bool:
+    """A row is cut to the width of its table, and a pipe parts cells even inside `ls | wc`."""
+    lines, room = re.split(r"\r\n?|\n", markdown), 0
+    for token in tokens:
+        if token.type == "table_open":
+            room = 0
+        elif token.type == "th_open":
+            room += 1
+        elif token.type == "tr_open" and token.map and room:
+            row = lines[token.map[0]].lstrip("> \t").removeprefix("|")
+            if "".join(re.split(r"(?<!\\)\|", row)[room:]).strip():
+                return True
+    return False
+
+
+@contextlib.contextmanager
+def _time_limit() -> Iterator[None]:
+    """Only a signal can stop a regular expression."""
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, MAX_CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def is_harmless(markdown: str) -> bool:

@@ -1,0 +1,50 @@
+"""Markdown is rendered without dropping text, and without holding the daemon up."""
+
+
+import psutil
+import pytest
+
+from longwatch.supervisor.render.markup import to_html
+from tests.support.site import eventually, is_alive
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        *("".join("  " * n + "- x\n" for n in range(depth)) + "\nthe end" for depth in (10, 40)),
+        "> " * 500 + "the end",
+        "| command | use |\n|-|-|\n| `ls | wc -l` | the end |",
+        "> a | b\r\n> -|-\r\n> 1 | 2 | the end",
+    ],
+)
+def test_no_text_is_dropped(markdown):
+    assert "the end" in to_html(markdown)
+
+
+def test_a_table_whose_cells_fit_is_a_table():
+    assert to_html("| a | b |\n|-|-|\n| `x \\| y` | 2 |\n| 3 |\n").count("<td>") == 4
+
+
+def test_code_that_sends_a_lexer_astray_costs_the_daemon_nothing(site):
+    daemon = psutil.Process(site.start().daemon.pid)
+    before = sum(daemon.cpu_times()[:2])
+    [html] = site.post("/render", texts=["```c\nx" + "\n" * 19_000 + "y\n```\n*z*"])["html"]
+    assert "\ny\n</code></pre>" in html and "<em>z</em>" in html
+    assert sum(daemon.cpu_times()[:2]) - before < 1
+
+
+def test_the_renderer_is_replaced_when_it_dies_and_never_outlives_its_daemon(site):
+    def renderer():
+        assert site.post("/render", texts=["é"])["html"] == ["<p>é</p>\n"]
+        [child] = psutil.Process(site.daemon.pid).children()
+        return child
+
+    site.start()
+    (first := renderer()).kill()
+    eventually(lambda: not is_alive(first.pid))
+    second = renderer()
+    site.cli("restart")
+    assert not psutil.pid_exists(second.pid)
+    third = renderer()
+    site.kill()
+    eventually(lambda: not is_alive(third.pid))
