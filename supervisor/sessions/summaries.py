@@ -7,7 +7,7 @@ import msgspec
 
 from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import NotFoundError, StoreError
-from longwatch.store.inbox import Progress
+from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
 
 from ..errors import BadRequestError
@@ -101,13 +101,16 @@ def full_view(summary: views.SessionSummary, ledger: Ledger) -> views.SessionVie
             )
             for asked in (turn.undecided() if turn else ())
         ],
-        queue=[
-            views.QueuedMessage(m.id, m.at, m.source, m.mode, m.text[:QUEUED_TEXT_CHARS])
-            for m in ledger.inbox.with_status("queued")
-        ],
+        queue=[*map(_waiting, ledger.inbox.with_status("queued"))],
+        sent=[*map(_waiting, ledger.inbox.with_status("sent"))],
         agents=[views.AgentView(a.name, a.provider, a.cli_session_id) for a in ledger.agents],
         cursor=str(feed.Cursor(end, len(events), len(text))),
     )
+
+
+def _waiting(message: Message) -> views.QueuedMessage:
+    text = message.text[:QUEUED_TEXT_CHARS]
+    return views.QueuedMessage(message.id, message.at, message.source, message.mode, text)
 
 
 def session_page(

@@ -146,6 +146,7 @@ class SessionView(SessionSummary, kw_only=True):
     events: list[TurnEvent]
     approvals: list[Approval]
     queue: list[QueuedMessage]
+    sent: list[QueuedMessage]  # with the agent, which has yet to take them up
     agents: list[AgentView]
     cursor: str
 

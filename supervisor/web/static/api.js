@@ -14,12 +14,13 @@ export function announce(state) {
 export async function call(method, path, body) {
   const options = { method, body: body instanceof Blob || !body ? body : JSON.stringify(body) };
   const response = await fetch(path, options).catch(() => null);
-  const answer = await response?.json().catch(() => ({}));
-  const passing = !response || [502, 503].includes(response.status);
+  const answer = response?.status === 204 ? {} : await response?.json().catch(() => null);
+  const passing = !response || [502, 503, 504].includes(response.status) || (response.ok && !answer);
   announce(passing ? "down" : response.status === 401 ? "signed out" : "up");
-  if (response?.ok) return answer;
-  const message = passing ? "The daemon cannot be reached just now." : answer.detail;
-  throw Object.assign(new Error(message ?? `The daemon answered ${response.status}.`), { passing });
+  if (!passing && response.ok) return answer;
+  const message = passing ? "The daemon cannot be reached just now." : answer?.detail;
+  const status = response?.status;
+  throw Object.assign(new Error(message ?? `The daemon answered ${status}.`), { passing, status });
 }
 
 export function get(path, query = {}) {
@@ -52,7 +53,8 @@ export function follow(id, cursor, signal, onEvent, onBreak) {
   const resume = () => follow(id, cursor, signal, onEvent, onBreak);
   // A browser has six connections for all its tabs of one site, so a hidden tab gives its own up.
   if (document.hidden) return document.addEventListener("visibilitychange", resume, { once: true });
-  const source = new EventSource(`${sessionPath(id, "events")}?after=${cursor}`);
+  const address = () => `${sessionPath(id, "events")}?after=${cursor}`;
+  const source = new EventSource(address());
   const listening = new AbortController();
   const close = () => (source.close(), listening.abort());
   signal.addEventListener("abort", close, { signal: listening.signal });
@@ -63,10 +65,20 @@ export function follow(id, cursor, signal, onEvent, onBreak) {
     onEvent(JSON.parse(message.data));
   };
   source.onerror = async () => {
+    const wasRefused = source.readyState === EventSource.CLOSED;
     close();
     announce("down");
     await pause(300);
+    // After a repair of the conversation, no event follows our cursor. The page starts afresh.
+    const isVoid = wasRefused && (await statusOf(address())) === 400;
+    if (isVoid && !signal.aborted) return dispatchEvent(new Event("hashchange"));
     await onBreak();
     resume();
   };
+}
+
+async function statusOf(address) {
+  const response = await fetch(address).catch(() => null);
+  response?.body?.cancel();
+  return response?.status;
 }

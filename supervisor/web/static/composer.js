@@ -1,16 +1,11 @@
-// Where messages are written. A draft outlasts a refresh, and a send outlasts a restart.
+// Where messages are written.
 
 import { call, patiently, sessionPath } from "./api.js";
 import { attempt, errorLine, fill, h } from "./dom.js";
+import { deliver, draftOf, keepDraft, post, unsent } from "./outbox.js";
 import { attachment } from "./turns.js";
 
-export function newMessage(fields) {
-  const id = Array.from(crypto.getRandomValues(new Uint32Array(2)), (n) => n.toString(36)).join("");
-  return { id, source: "web", ...fields };
-}
-
 export function composer(sessionId, dropArea, onChange) {
-  const draft = `draft ${sessionId}`;
   const error = errorLine();
   const files = h(".files");
   const text = h("textarea", { rows: 1, placeholder: "Message the agent", "aria-label": "Message", onkeydown, oninput });
@@ -21,7 +16,9 @@ export function composer(sessionId, dropArea, onChange) {
   const steer = button("button", "Steer", () => send("steer"));
   const submit = button("button.primary", "Send", () => send("queue"));
   const attachButton = button("button.attach", "Attach", () => picker.click());
-  let attached = [];
+  const begun = unsent(sessionId); // before a refresh, or by the form for a new session
+  let attached = [...(begun?.attachments ?? [])];
+  let failedUploads = 0;
   let uploading = Promise.resolve();
 
   function drawFiles() {
@@ -32,37 +29,60 @@ export function composer(sessionId, dropArea, onChange) {
   }
 
   function attach(chosen) {
-    const all = [...chosen];
+    error.textContent = "";
+    for (const file of [...chosen]) uploading = uploading.then(() => upload(file));
     picker.value = "";
-    uploading = uploading.then(() => attempt(error, async () => {
-      for (const file of all) {
-        const path = `${sessionPath(sessionId, "uploads")}?name=${encodeURIComponent(file.name)}`;
-        attached.push(await call("POST", path, file));
-        drawFiles();
-      }
-    }));
+  }
+
+  async function upload(file) {
+    const path = `${sessionPath(sessionId, "uploads")}?name=${encodeURIComponent(file.name)}`;
+    try {
+      await file.slice(0, 1).arrayBuffer(); // or else a folder would look like a daemon that is away
+      const stored = await patiently(() => call("POST", path, file));
+      attached.push(stored);
+      drawFiles();
+    } catch (failure) {
+      failedUploads += 1;
+      error.textContent = `${file.name} was not attached: ${failure.message}`;
+    }
   }
 
   async function send(mode) {
     if (text.readOnly) return;
     text.readOnly = true;
+    const failedBefore = failedUploads;
     await uploading;
-    if (text.value.trim() || attached.length) {
-      await attempt(error, async () => {
-        const message = newMessage({ text: text.value, mode, attachments: attached });
-        await patiently(() => call("POST", sessionPath(sessionId, "messages"), message));
-        [text.value, attached] = ["", []];
-        oninput();
-        drawFiles();
-        onChange(true);
-      });
+    if (failedUploads === failedBefore && (text.value.trim() || attached.length)) {
+      post(sessionId, { text: text.value, mode, attachments: [...attached] });
+      await finishSending(unsent(sessionId));
     }
     text.readOnly = false;
   }
 
-  function oninput() {
-    sessionStorage.setItem(draft, text.value.slice(0, 100_000));
+  async function finishSending(message) {
+    text.readOnly = true;
+    await attempt(error, async () => {
+      await deliver(sessionId, message);
+      attached = attached.filter((file) => !message.attachments.includes(file));
+      show("");
+      onChange(true);
+    });
+    text.readOnly = false;
+  }
+
+  function show(value) {
+    text.value = value;
+    fitRows();
+    drawFiles();
+  }
+
+  function fitRows() {
     text.rows = Math.min(8, text.value.split("\n").length);
+  }
+
+  function oninput() {
+    keepDraft(sessionId, text.value);
+    fitRows();
   }
 
   function onkeydown(event) {
@@ -78,8 +98,8 @@ export function composer(sessionId, dropArea, onChange) {
     attach(transfer.files);
   }
 
-  text.value = sessionStorage.getItem(draft) ?? "";
-  oninput();
+  show(begun?.text ?? draftOf(sessionId));
+  if (begun) finishSending(begun);
   text.addEventListener("paste", (event) => takeFiles(event, event.clipboardData));
   dropArea.addEventListener("dragover", (event) => event.preventDefault());
   dropArea.addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));

@@ -1,8 +1,8 @@
 // The form that starts a session.
 
-import { call, patiently, sessionPath } from "./api.js";
-import { newMessage } from "./composer.js";
+import { call } from "./api.js";
 import { attempt, errorLine, h } from "./dom.js";
+import { post } from "./outbox.js";
 
 export function newSessionForm(status) {
   const options = (first, names) => [h("option", { value: "" }, first), names.map((n) => h("option", {}, n))];
@@ -12,16 +12,14 @@ export function newSessionForm(status) {
   const project = h("select", { onchange: () => (cwd.disabled = Boolean(project.value)) }, options("None", status.projects));
   const cwd = h("input", { placeholder: "~/code/app", autocapitalize: "off", spellcheck: "false" });
   const [start, error] = [h("button.primary", {}, "Start"), errorLine()];
-  let created; // so that trying again after a refused message makes no second session
 
   async function onsubmit(event) {
     event.preventDefault();
     start.disabled = true;
     await attempt(error, async () => {
       const where = project.value ? { project: project.value } : { cwd: cwd.value.trim() || null };
-      created ??= await call("POST", "/v1/sessions", { provider: provider.value || null, ...where });
-      const message = newMessage({ text: text.value });
-      if (text.value.trim()) await patiently(() => call("POST", sessionPath(created.id, "messages"), message));
+      const created = await call("POST", "/v1/sessions", { provider: provider.value || null, ...where });
+      if (text.value.trim()) post(created.id, { text: text.value }); // its page delivers it
       location.hash = `#/s/${created.id}`;
     });
     start.disabled = false;

@@ -26,21 +26,26 @@ export async function showSession(view, id, at, leaving, setTitle) {
   if (at) return showFound(view, heading, id, at, signal);
 
   const transcript = new Transcript(id, snapshot.cursor.split("-")[0], signal, true);
-  const [live, approvals, queue, error] = [h("div"), h("div"), h("div"), errorLine()];
+  const [live, approvals, queue, error, trouble] = [h("div"), h("div"), h("div"), errorLine(), errorLine()];
   const writing = composer(id, view, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
-  fill(transcript.below, live, approvals, queue, error);
+  fill(transcript.below, live, approvals, queue, error, trouble);
   fill(view, h(".session", {}, heading, transcript.element, h(".column", {}, writing.element)));
 
   const cards = new Map();
   const cancel = (key) => attempt(error, () => call("DELETE", sessionPath(id, "messages", key)));
-  const drawQueue = redrawer(queue, (messages) => messages.map((message) => h("article.turn.user.queued", {},
-    h(".bubble.plain", {}, message.text),
-    h("footer.dim", {}, "queued · ", h("button.link", { "data-key": message.id, onclick: () => cancel(message.id) }, "Cancel")))));
+  const waiting = (message, ...footer) =>
+    h("article.turn.user.queued", {}, h(".bubble.plain", {}, message.text), h("footer.dim", {}, footer));
+  const cancelButton = ({ id: key }) => h("button.link", { "data-key": key, onclick: () => cancel(key) }, "Cancel");
+  const drawQueue = redrawer(queue, ([sent, queued]) => [
+    sent.map((message) => waiting(message, "sent to the agent")),
+    queued.map((message) => waiting(message, "queued · ", cancelButton(message))),
+  ]);
 
   function update(session) {
     describe(session);
     writing.setState(session.state);
-    drawQueue(session.queue);
+    trouble.textContent = "";
+    drawQueue([session.sent, session.queue]);
     // Cards are kept as they are, since someone may be typing in one.
     for (const [key, card] of cards) {
       if (!session.approvals.some((approval) => approval.id === key)) card.remove(), cards.delete(key);
@@ -59,6 +64,7 @@ export async function showSession(view, id, at, leaving, setTitle) {
         while (again && !(again = false)) update(await get(sessionPath(id)));
       } catch (failure) {
         if (failure.passing) return;
+        if (failure.status !== 404) return void (trouble.textContent = failure.message);
         gone.abort();
         fill(view, empty("This session cannot be shown", failure.message));
       } finally {

@@ -6,6 +6,9 @@ import { duration, exact } from "./format.js";
 const SUBJECTS = ["command", "file_path", "path", "pattern", "query", "url", "description", "tool"];
 const NAMES = { commandExecution: "Shell", fileChange: "Edit", AskUserQuestion: "Question" };
 
+// A tool's input can be any JSON, and String() throws on some of it.
+const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value) ?? "");
+
 export const toolName = (name) => NAMES[name] ?? name ?? "Tool";
 
 export function code(text, isDiff) {
@@ -29,9 +32,9 @@ export function thinking(event) {
 
 export function toolCall(call) {
   const input = parse(call.tool_input);
-  const paths = Array.isArray(input.changes) && input.changes.map((change) => change?.path).join(" ");
+  const paths = Array.isArray(input.changes) && input.changes.map((change) => asText(change?.path)).join(" ");
   const named = SUBJECTS.map((name) => input[name]).find(Boolean) || input.questions?.[0]?.question;
-  const subject = String(named || paths || call.tool_input || "");
+  const subject = asText(named || paths || call.tool_input || "");
   const timing = h("span.timing", {}, "pending");
   let result;
   const summary = [h("b", {}, toolName(call.tool_name)), h("code", {}, exact(subject.slice(0, 300))), timing];
@@ -59,14 +62,14 @@ function parse(json) {
 }
 
 function describe(input, raw = "") {
-  const marked = (mark, text) => (text ? String(text).replace(/\n$/, "").replace(/^/gm, mark) : "");
+  const marked = (mark, text) => (text ? asText(text).replace(/\n$/, "").replace(/^/gm, mark) : "");
   if (input.file_path && (input.new_string ?? input.content) !== undefined) {
     const lines = [marked("-", input.old_string), marked("+", input.new_string ?? input.content)];
     return code(lines.filter(Boolean).join("\n"), true);
   }
   if (Array.isArray(input.changes)) {
-    const diff = ({ kind, diff }) => (kind?.type === "update" ? diff : marked(kind?.type === "add" ? "+" : "-", diff));
-    return code(input.changes.map((change) => `+++ ${change?.path}\n${diff(change ?? {})}`).join("\n"), true);
+    const diff = ({ kind, diff }) => (kind?.type === "update" ? asText(diff) : marked(kind?.type === "add" ? "+" : "-", diff));
+    return code(input.changes.map((change) => `+++ ${asText(change?.path)}\n${diff(change ?? {})}`).join("\n"), true);
   }
   if (typeof input.command === "string") return code(input.command);
   return code(Object.keys(input).length ? JSON.stringify(input, null, 2) : raw);
