@@ -153,6 +153,7 @@ def serve(config: Config, log_file: str | None) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # a session holds about six
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, WANTED_DESCRIPTORS)), hard))
+    platform.give_back_large_blocks()
     daemon = Daemon(config)
     trio.run(daemon.run, listening)
     if daemon.ending == "restart":

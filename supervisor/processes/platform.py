@@ -17,6 +17,8 @@ LINUX = sys.platform == "linux"
 _IN_MODIFY = 0x2
 _INOTIFY_EVENT = struct.Struct("iIII")  # a watch on a file gives no name after it
 _KEEP_SIZE, _PUNCH_HOLE = 0x1, 0x2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BLOCK_BYTES = 1024 * 1024
 _SOL_LOCAL, _LOCAL_PEERPID = 0, 2  # macOS
 
 
@@ -78,6 +80,13 @@ def give_back(fd: int, length: int) -> None:
     """Free the disk space of a file's first bytes, where the file system can. Offsets stay."""
     if length > 0:
         _fallocate(fd, _KEEP_SIZE | _PUNCH_HOLE, 0, length)
+
+
+def give_back_large_blocks() -> None:
+    """Left alone, glibc learns to keep them when they are freed, in each thread's own heap."""
+    if LINUX and hasattr(_libc(), "mallopt"):
+        _libc().mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+        _libc().mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BLOCK_BYTES)
 
 
 class Inotify:
