@@ -1,6 +1,5 @@
 """Markdown is rendered without dropping text, and without holding the daemon up."""
 
-
 import psutil
 import pytest
 
