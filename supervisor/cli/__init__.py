@@ -4,6 +4,8 @@ To start quickly, its modules import only click and the standard library at the 
 needs more imports it when it runs.
 """
 
+import gc
+
 from . import daemon_commands, history_commands, service_commands, session_commands, turn_commands
 from .group import main
 
@@ -16,5 +18,7 @@ for _module in (
 ):
     for _command in _module.COMMANDS:
         main.add_command(_command)
+
+gc.freeze()  # collecting the imports at exit would slow every short command
 
 __all__ = ["main"]

@@ -1,5 +1,6 @@
 """Describes sessions and their history to clients."""
 
+import heapq
 from itertools import islice
 from typing import Literal
 
@@ -125,7 +126,10 @@ def session_page(
     ids = [name for name in ids if name.startswith(wanted.prefix)]
     keys = roster.recency_keys(ids) if order == "recent" else {name: name for name in ids}
     page, last = views.SessionPage([], None), None
-    for key in sorted(key for key in keys if after is None or key > after):
+    remaining = [key for key in keys if after is None or key > after]
+    heapq.heapify(remaining)  # a page needs only the first few in order
+    while remaining:
+        key = heapq.heappop(remaining)
         if len(page.sessions) == limit:
             page.next = last
             break
