@@ -1,6 +1,8 @@
 """The few ways in which we change the disk, each safe against a crash at any point."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import shutil
 from pathlib import Path
@@ -24,9 +26,22 @@ def sync_directory(path: Path) -> None:
 def sync_file(path: Path, flags: int = 0) -> None:
     fd = os.open(path, os.O_RDONLY | flags)
     try:
-        os.fsync(fd)
+        sync_descriptor(fd)
     finally:
         os.close(fd)
+
+
+def sync_descriptor(fd: int) -> None:
+    """On macOS, `fsync` only hands the bytes to the drive, whose cache a power cut empties."""
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(fd, full_sync)
+            return
+        except OSError as error:
+            # Only a file system that lacks the call falls back. A real failure must be heard.
+            if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(fd)
 
 
 def make_directory(path: Path) -> None:
@@ -53,7 +68,7 @@ def replace_file(path: Path, data: bytes) -> None:
     fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, FILE_MODE)
     try:
         write_all(fd, data)
-        os.fsync(fd)
+        sync_descriptor(fd)
         os.replace(temporary, path)
     except OSError:
         with contextlib.suppress(OSError):

@@ -9,17 +9,18 @@ their text, so opening an inbox costs the same however old the session is.
 """
 
 import contextlib
+import hashlib
 import mmap
-from datetime import datetime
 from typing import Literal, Self, cast
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .errors import NotFoundError
 from .jsonl import Reader, Writer
 from .layout import Layout
-from .records import Attachment, Outcome
+from .records import Attachment, Moment, Outcome
 from .repairs import RepairReporter
 
 MAX_SETTLED_MESSAGES = 256
@@ -32,7 +33,7 @@ OPEN_STATUSES = ("queued", "sent", "running")
 
 class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="message"):
     id: str
-    at: datetime
+    at: Moment
     agent: str
     role: Literal["user", "system"] = "user"
     source: str = ""
@@ -50,9 +51,14 @@ class Progress(Struct, frozen=True, omit_defaults=True, tag="progress"):
     run: str = ""
     turn_id: str = ""
     steered: bool = False  # the attempt was to join a running turn; after that it waits its turn
+    digest: str = ""  # of the text, which is not kept once the message has ended
 
 
 InboxRecord = cast("type[Message | Progress]", Message | Progress)
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 class Inbox:
@@ -96,6 +102,12 @@ class Inbox:
     def find(self, message_id: str) -> Progress | None:
         return self.progress.get(message_id) or self._find_archived(message_id)
 
+    def has_other_text(self, known: Progress, text: str) -> bool:
+        """Whether a known message had another text. False if that is no longer known."""
+        if message := self.open.get(known.id):
+            return message.text != text
+        return known.digest not in ("", digest_of(text))
+
     def compact_if_due(self) -> None:
         settled_count = len(self.progress) - len(self.open)
         if settled_count < MAX_SETTLED_MESSAGES and self._settled_bytes < MAX_SETTLED_BYTES:
@@ -118,6 +130,7 @@ class Inbox:
             return
         if record.status not in OPEN_STATUSES and record.id in self.open:
             self._settled_bytes += len(self.open[record.id].text)
+            record = replace(record, digest=digest_of(self.open[record.id].text))
             self.open = {key: message for key, message in self.open.items() if key != record.id}
         self.progress[record.id] = record
 

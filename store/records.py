@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from longwatch.parsers import Question, Usage
 
 Clock = Callable[[], datetime]
+Moment = Annotated[datetime, Meta(tz=True)]  # A time with no zone cannot be compared with others.
 Role = Literal["user", "assistant", "system"]
 Outcome = Literal["answered", "failed", "cancelled", "interrupted"]
 

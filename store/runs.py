@@ -1,24 +1,32 @@
 """`runs/<run>/`: one agent process's identity, and how far its output is stored."""
 
 import os
-from datetime import datetime
 from pathlib import Path
 
 from msgspec import Struct
 
-from longwatch.parsers import Checkpoint, Options
+from longwatch.parsers import PARSERS, Checkpoint, Options
 
 from . import disk
 from .catalog import ProcessId
+from .errors import CorruptError, NewerFormatError
 from .layout import Layout, is_id
+from .records import Moment
+
+RUN_VERSION = 1
+
+
+class _Versioned(Struct):
+    version: int = 0
 
 
 class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int = 0  # A record that states none has the same format as version 1.
     agent: str
     provider: str  # "type/name"
     options: Options
     settings: str  # a digest of the provider's settings, to notice when they change
-    started_at: datetime
+    started_at: Moment
     boot: str
     place: str  # a copy of the run's directory has another, and so leaves the process alone
     process: ProcessId | None = None  # None until it is spawned
@@ -48,9 +56,20 @@ class RunDirectory:
     def read(self) -> RunRecord | None:
         """None if a crash came before the record, and so before any process."""
         try:
-            return disk.read_json(self.record, RunRecord)
+            if (version := disk.read_json(self.record, _Versioned).version) > RUN_VERSION:
+                raise NewerFormatError(self.record, version, RUN_VERSION)
+            record = disk.read_json(self.record, RunRecord)
         except FileNotFoundError:
             return None
+        if record.provider.partition("/")[0] not in PARSERS:
+            raise CorruptError(
+                self.record, None, f"no provider has the type of {record.provider!r}"
+            )
+        if not 0 <= record.checkpoint.offset < 2**62:
+            raise CorruptError(self.record, None, "its checkpoint is no place in a file")
+        if record.process and not 0 < record.process.pid < 2**31:
+            raise CorruptError(self.record, None, f"{record.process.pid} is no process id")
+        return record
 
     def write(self, record: RunRecord) -> None:
         disk.write_json(self.record, record)

@@ -41,7 +41,7 @@ class Upload:
         self.size += len(data)
 
     def finish(self) -> Attachment:
-        os.fsync(self._fd)
+        disk.sync_descriptor(self._fd)
         os.rename(self._temporary, self._path)
         attachment = replace(self._attachment, size=self.size)
         disk.write_json(self._path.with_name(f".{self._path.name}.json"), attachment)

@@ -1,5 +1,6 @@
 """The config file's keys and their defaults. docs/configuration.md describes each."""
 
+import contextlib
 import difflib
 import math
 import os
@@ -175,6 +176,20 @@ def load_config(named: str | None) -> Config:
         settings, state_dir=str(file.state_dir), default_provider=default, slack=slack
     )
     return Config(**msgspec.structs.asdict(settings), path=file.path)
+
+
+def explain_unknown(config: Config, kind: Literal["project", "provider"], name: str) -> str:
+    """Why a running daemon does not know a name. The file may have changed since it was read."""
+    with contextlib.suppress(ConfigError):
+        written = read_config_file(str(config.path or "")).table.get(f"{kind}s")
+        if isinstance(written, dict) and name in written:
+            return (
+                f"the {kind} {name!r} was added to the config after the daemon read it; "
+                "run `longwatch restart`, which keeps the agents running"
+            )
+    known = ", ".join(config.projects if kind == "project" else config.providers) or "none"
+    having = "the config has" if kind == "project" else "there are"
+    return f"no {kind} is named {name[:140]!r}; {having} {known}"
 
 
 def find_command(provider: Provider) -> str | None:

@@ -175,7 +175,7 @@ class Writer:
                 disk.write_all(self._fd, data)
             if sync:
                 keep = self._synced_size
-                os.fsync(self._fd)
+                disk.sync_descriptor(self._fd)
                 self._synced_size = self.size + len(data)
         except OSError as error:
             self._cut_back(self._fd, keep, error)

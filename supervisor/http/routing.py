@@ -119,7 +119,7 @@ async def _argument(parameter: inspect.Parameter, request: Request, max_body: in
             data = b"".join([chunk async for chunk in chunks])
             return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
         if name == "filters":
-            return msgspec.convert(dict(request.query_params), kind)
+            return _filters(request, kind)
         if name in request.query_params:
             value = request.query_params[name]
             return (
@@ -130,3 +130,12 @@ async def _argument(parameter: inspect.Parameter, request: Request, max_body: in
     if parameter.default is inspect.Parameter.empty:
         raise BadRequestError(f"the query parameter {name} is required")
     return parameter.default
+
+
+def _filters(request: Request, kind: Any) -> object:
+    """Only flags are converted. A lax conversion of the rest would read "null" as no value."""
+    given: dict[str, object] = dict(request.query_params)
+    for field in msgspec.structs.fields(kind):
+        if field.type is bool and field.name in given:
+            given[field.name] = msgspec.convert(given[field.name], bool, strict=False)
+    return msgspec.convert(given, kind)

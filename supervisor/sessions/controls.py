@@ -8,6 +8,7 @@ from longwatch.store.inbox import Message
 from longwatch.store.layout import is_id
 from longwatch.store.records import utc_now
 
+from ..config import explain_unknown
 from ..errors import BadRequestError, CannotStartError, ConflictError, LongwatchError
 from ..processes import family
 from . import launch, views
@@ -75,11 +76,8 @@ async def choose_agent(context: Context, worker: Worker, choice: views.AgentChoi
 
 
 def new_agent(context: Context, name: str, provider: str, conversation: str = "") -> AgentRecord:
-    providers = context.config.providers
-    if provider not in providers:
-        raise BadRequestError(
-            f"no provider is named {provider!r}; there are {', '.join(providers)}"
-        )
+    if provider not in context.config.providers:
+        raise BadRequestError(explain_unknown(context.config, "provider", provider))
     if not is_id(name):
         raise BadRequestError(f"{name[:140]!r} is not a valid name for an agent")
     stamp = launch.stamp(context.config, provider)

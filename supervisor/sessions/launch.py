@@ -3,12 +3,14 @@
 import hashlib
 import os
 
+from msgspec.structs import asdict
+
 from longwatch.parsers import PARSERS, Options
 from longwatch.store import disk
 from longwatch.store.catalog import AgentRecord
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import new_id, utc_now
-from longwatch.store.runs import RunDirectory, RunRecord
+from longwatch.store.runs import RUN_VERSION, RunDirectory, RunRecord
 
 from ..config import Config, Provider, find_command
 from ..errors import BadRequestError, CannotStartError, ConfigError
@@ -18,6 +20,11 @@ from ..processes.process import AgentProcess
 from ..secrets import read_secret
 from . import worktrees
 from .views import Handoff
+
+_FIRST_OPTIONS = (
+    *("cwd", "resume", "model", "permission_mode", "sandbox"),
+    *("system_prompt", "uploads", "extra_args"),
+)
 
 
 def stamp(config: Config, name: str) -> str:
@@ -34,13 +41,19 @@ def provider_of(config: Config, provider_stamp: str, project_name: str) -> Provi
 
 
 def digest(provider: Provider) -> str:
-    """Of the settings that are fixed when a process starts."""
-    fixed = (
-        provider.command,
-        sorted((provider.env | provider.env_files).items()),
-        provider.options(),
-    )
-    return hashlib.sha256(repr(fixed).encode()).hexdigest()[:16]
+    """Of the settings that are fixed when a process starts.
+
+    Live agents carry this value across upgrades, so the text that is hashed must not change for a
+    provider that uses nothing new. A later option is hashed only where it is set.
+    """
+    options, unset = asdict(provider.options()), asdict(Options())
+    later = [
+        name for name in options if name not in _FIRST_OPTIONS and options[name] != unset[name]
+    ]
+    fields = ", ".join(f"{name}={options[name]!r}" for name in (*_FIRST_OPTIONS, *later))
+    environment = sorted((provider.env | provider.env_files).items())
+    text = f"({provider.command!r}, {environment!r}, Options({fields}))"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
@@ -57,6 +70,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
     run = RunDirectory(ledger.layout.runs(ledger.session_id) / new_id())
     run.create()
     record = RunRecord(
+        version=RUN_VERSION,
         agent=agent.name,
         provider=agent.provider,
         options=options,
@@ -100,7 +114,13 @@ def _prepare(
         raise CannotStartError(f"this session has no agent {agent_name!r}; choose one for it")
     if not (provider := provider_of(config, agent.provider, ledger.meta.project)):
         raise CannotStartError(f"the provider {agent.provider} is no longer in the config")
-    cwd = ledger.meta.cwd or os.getcwd()
+    try:
+        cwd = ledger.meta.cwd or os.getcwd()
+    except FileNotFoundError:
+        raise CannotStartError(
+            "this session has no directory of its own, and the daemon's has been deleted; "
+            "shut the daemon down, and start it in another"
+        ) from None
     if ledger.meta.worktree and not os.path.isdir(cwd):
         try:
             worktrees.ensure(ledger.layout.worktree(ledger.session_id), ledger.meta.worktree)

@@ -12,7 +12,7 @@ from longwatch.store.errors import StoreError
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
 
-from ..config import Project
+from ..config import Project, explain_unknown
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
 from . import controls, views, worktrees
 from .agent import Ending
@@ -26,10 +26,7 @@ async def create(registry: Registry, request: views.NewSession) -> str:
     project = _project(registry, request)
     provider = request.provider or project.provider or context.config.default_provider
     agent = controls.new_agent(context, provider, provider, request.cli_session_id or "")
-    cwd = os.path.expanduser(request.cwd or project.cwd or os.getcwd())
-    if not os.path.isabs(cwd) or not os.path.isdir(cwd):
-        problem = "does not exist" if os.path.isabs(cwd) else "is not an absolute path"
-        raise BadRequestError(f"the directory {cwd[:1000]!r} {problem}")
+    cwd = _directory(request.cwd or project.cwd)
     worktree = None
     if project.worktree:
         worktree, cwd = await to_thread.run_sync(worktrees.plan, layout, session_id, cwd)
@@ -88,13 +85,35 @@ async def remove(
             session.close(MissingError(f"session {session_id} was removed"))
 
 
+def _directory(given: str) -> str:
+    if "\0" in given:
+        raise BadRequestError(f"the directory {given[:1000]!r} has a NUL in its name")
+    try:
+        path = os.path.expanduser(given or os.getcwd())
+    except FileNotFoundError:
+        raise BadRequestError(
+            "no cwd was given, and the directory in which the daemon started has been deleted; "
+            "give a cwd or a project"
+        ) from None
+    if not os.path.isabs(path):
+        raise BadRequestError(f"the directory {path[:1000]!r} is not an absolute path")
+    try:
+        os.stat(
+            f"{path}/."
+        )  # This also fails for a file, and for a directory that is closed to us.
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        problem = "does not exist" if is_missing else f"cannot be used: {error.strerror}"
+        raise BadRequestError(f"the directory {path[:1000]!r} {problem}") from None
+    return path
+
+
 def _project(registry: Registry, request: views.NewSession) -> Project:
     projects = registry.context.config.projects
     if request.project is None:
         return Project()
     if request.project not in projects:
-        known = ", ".join(projects) or "none"
-        raise BadRequestError(f"no project is named {request.project!r}; the config has {known}")
+        raise BadRequestError(explain_unknown(registry.context.config, "project", request.project))
     if request.cwd:
         raise BadRequestError("a project has its own directory; give a project or a cwd, not both")
     return projects[request.project]

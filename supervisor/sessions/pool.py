@@ -18,7 +18,12 @@ class Pool:
         return len(self._waiting)
 
     def place(self, session: str) -> int | None:
-        return list(self._waiting).index(session) + 1 if session in self._waiting else None
+        """Its number among those that wait for a busy agent. An idle one makes room at once."""
+        if session not in self._waiting:
+            return None
+        soon_free = max(0, self._size - len(self._holders) + len(self._idle))
+        number = list(self._waiting).index(session) + 1 - soon_free
+        return number if number > 0 else None
 
     def acquire(self, session: str) -> bool:
         """If not now, the session is in line, and is woken when it has a slot."""

@@ -212,7 +212,8 @@ class Service:
         async with self._worker(session_id) as worker:
             ledger = worker.ledger
             if request.id and (known := await to_thread.run_sync(ledger.inbox.find, request.id)):
-                return summaries.receipt(known)
+                differs = ledger.inbox.has_other_text(known, request.text)
+                return replace(summaries.receipt(known), replayed=True, text_differs=differs)
             self._check_room(worker)
             message = Message(
                 id=request.id or new_id(),

@@ -232,7 +232,7 @@ def end_processes(layout: Layout, session_id: str) -> None:
     for run in list_runs(layout, session_id):
         try:
             record = run.read()
-        except store_errors.CorruptError:
+        except store_errors.StoreError:
             record = None
         if is_ours(run, record) if record else family.is_writing_to(run.id, run.stdout):
             family.end_family(run.id, record.process if record else None)

@@ -20,6 +20,7 @@ from .session import Session, explain
 
 TITLE_CHARS = 80
 QUEUED_TEXT_CHARS = 1000
+ERROR_CHARS = 2000
 MAX_PAGE_CHARS = 8 * 1024 * 1024
 
 ANY = views.SessionFilter()
@@ -64,9 +65,13 @@ def stored_summary(
         if wanted.source not in (None, summary.source):
             return None
         for line in islice(history.backwards(layout, session_id), 1):
-            summary.last_active = line.record.ts
+            summary.last_active, summary.last_status = line.record.ts, line.record.status
         if answer := history.last_answer(layout, session_id):
             summary.usage = answer.session_usage
+            summary.last_status = answer.status
+            summary.last_error = answer.error[:ERROR_CHARS] or None
+        if wanted.failed and summary.last_status not in ("failed", "interrupted"):
+            return None
     except NotFoundError:
         return None
     except (StoreError, OSError) as error:

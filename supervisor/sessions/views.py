@@ -95,6 +95,8 @@ class Receipt(Struct):
     id: str
     status: MessageStatus
     turn_id: str | None = None
+    replayed: bool = False  # the id was known already, so nothing was added
+    text_differs: bool = False  # and the message that has the id has another text
 
 
 class QueuedMessage(Struct):
@@ -139,6 +141,8 @@ class SessionSummary(Struct, kw_only=True):
     cpu_percent: float | None = None
     handed_off: bool = False
     error: str | None = None  # why the session cannot work at present
+    last_status: Outcome | None = None  # how its last turn ended
+    last_error: str | None = None
 
 
 class SessionView(SessionSummary, kw_only=True):
@@ -157,6 +161,7 @@ class SessionFilter(Struct, frozen=True, kw_only=True):
     project: str | None = None
     provider: str | None = None
     source: str | None = None
+    failed: bool = False  # only those whose last turn failed or was interrupted, or that are faulty
 
 
 class SessionPage(Struct):

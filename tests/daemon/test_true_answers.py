@@ -1,0 +1,102 @@
+"""What the API says of failures, repeats and refusals is what really happened."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support.site import QUICK, Session
+
+
+def test_a_summary_says_how_the_last_turn_ended(site):
+    fine, killed, new = site.start().session(), site.session(), site.session()
+    fine.ask("die 3")
+    fine.ask("hi")
+    killed.ask("die 3")
+    (gone := site.root / "gone").mkdir()
+    lost = site.session(cwd=str(gone))
+    gone.rmdir()
+    lost.ask("hi")
+
+    listed = {row["id"]: row for row in site.get("/sessions")["sessions"]}
+    endings = [listed[session.id]["last_status"] for session in (fine, killed, lost, new)]
+    assert endings == ["answered", "interrupted", "failed", None]
+    assert listed[fine.id]["last_error"] is None and "cheese" in listed[killed.id]["last_error"]
+    assert "does not exist" in lost.get()["last_error"]
+    failed = site.get("/sessions", failed="true")["sessions"]
+    assert {row["id"] for row in failed} == {killed.id, lost.id}
+
+
+@pytest.mark.parametrize("later", [0, 300])
+def test_a_repeated_id_is_called_a_replay_and_another_text_is_named(site, later):
+    session = site.start().session()
+
+    def send(text):
+        receipt = session.post("messages", id="job", text=text)
+        return receipt["replayed"], receipt["text_differs"]
+
+    text = f"gate {site.work}/go"
+    assert [send(text), send(text), send("other")] == [(False, False), (True, False), (True, True)]
+    (site.work / "go").touch()
+    session.answer("job")
+    # So many cancelled messages move the first one's outcome to settled.jsonl.
+    if later:
+        session.send(f"gate {site.work}/never")
+        for _ in range(later):
+            site.http.delete(f"{session.path}/messages/{session.send('filler')}")
+        assert b'"job"' in (session.directory / "settled.jsonl").read_bytes()
+    site.crash_and_start()
+    assert [send(text), send("other")] == [(True, False), (True, True)]
+
+
+def test_nobody_is_in_line_behind_an_idle_agent(site):
+    site.provider(
+        "quick", command=["sh", "-c", 'trap "" TERM; "$@"; sleep 9', "slow to end", *QUICK]
+    )
+    idle = site.configure(pool={"max_agents": 1}).start().session()
+    idle.ask("hi")
+    session = site.session()
+    session.send("hi")
+    seen = []
+    session.until(lambda now: seen.append((now["state"], now["place"])) or now["last_status"])
+    assert ("queued", None) in seen and {place for _, place in seen} == {None}
+
+
+@pytest.mark.parametrize("kind", ["project", "provider"])
+def test_a_name_that_is_new_in_the_config_asks_for_a_restart(site, kind):
+    site.start()
+    assert "restart" not in site.http.post("/sessions", json={kind: "new"}).json()["detail"]
+    site.configure(projects={"new": {"cwd": str(site.work)}}, providers={"new": {"type": "codex"}})
+    assert "longwatch restart" in site.http.post("/sessions", json={kind: "new"}).json()["detail"]
+
+
+def test_a_directory_that_cannot_be_used_is_refused_with_the_cause(site):
+    site.start()
+    causes = {
+        "~\0": "NUL",
+        "/\0": "NUL",
+        str(site.config): "Not a dir",
+        "/" + "x" * 300: "too long",
+    }
+    for cwd, cause in causes.items():
+        refusal = site.http.post("/sessions", json={"cwd": cwd})
+        assert refusal.status_code == 400 and cause in refusal.json()["detail"]
+    shutil.rmtree(site.work)
+    refusal = site.http.post("/sessions", json={})
+    assert refusal.status_code == 400 and "has been deleted" in refusal.json()["detail"]
+    assert site.session(cwd=str(site.home)).ask("hi")["status"] == "answered"
+    assert site.get("/status")["counts"]["sessions"] == 1
+
+
+def test_a_run_of_a_newer_format_is_refused_and_its_agent_left_alone(site):
+    session = site.start().session()
+    session.ask("hi")
+    pid = session.get()["pid"]
+    site.kill()
+    path = next(session.directory.glob("runs/*/run.json"))
+    record = json.loads(path.read_text())
+    assert record["version"] == 1
+    path.write_text(json.dumps(record | {"version": 9}))
+    assert "version 9" in site.cli("fsck", "--repair", ok=False).stdout
+    assert "version 9" in Session(site.start(), session.id).try_post("messages", text="hi").text
+    assert pid in site.commands()
