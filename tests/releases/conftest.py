@@ -1,0 +1,9 @@
+import pytest
+
+from tests.releases import RELEASES
+from tests.slack.conftest import fake, slack  # noqa: F401
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request):
+    return request.param
