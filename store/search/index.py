@@ -97,7 +97,7 @@ class Index:
         if not self._db:
             self.path.touch(disk.FILE_MODE)
             self._db = db = sqlite3.connect(
-                self.path, 30, isolation_level=None, check_same_thread=False
+                self.path, timeout=30, isolation_level=None, check_same_thread=False
             )
             db.executescript(
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON"
