@@ -1,8 +1,6 @@
 """The daemon's life: take the state directory, recover, serve, and then leave or restart."""
 
-import contextlib
 import os
-import resource
 import signal
 import socket
 import subprocess
@@ -31,7 +29,6 @@ SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 CHECK_SECONDS = 30
 CLOSE_SECONDS = 20  # whatever is left undone then, the next boot recovers
 RERUN_SECONDS = 60
-WANTED_DESCRIPTORS = 65536
 
 log = structlog.get_logger()
 
@@ -150,9 +147,7 @@ def serve(config: Config, log_file: str | None) -> None:
     tenancy = Tenancy(Path(config.state_dir))
     listening = tenancy.take()
     configure_logging(config.log_level, log_file)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # a session holds about six
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, WANTED_DESCRIPTORS)), hard))
+    platform.raise_descriptor_limit()
     platform.give_back_large_blocks()
     daemon = Daemon(config)
     trio.run(daemon.run, listening)

@@ -1,7 +1,9 @@
 """Who is an agent's, and how to end them all.
 
 Tools leave the agent's process group and may outlive their parents, so the family is found by a
-marker in the environment, plus every descendant of a process that has it.
+marker in the environment, plus every descendant of a process that has it. macOS hides the
+environment of its own programs, such as /bin/sh. An orphan among those is found only while the
+leader of its process session is in the family.
 """
 
 import contextlib
@@ -52,6 +54,9 @@ def families(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]]:
                 process = psutil.Process(pid)
                 children[process.ppid()].append(pid)
                 identities[pid] = identity
+                # A session cannot be joined, so all that are in one descend from its leader.
+                if (leader := os.getsid(pid)) != os.getsid(0):
+                    children[leader].append(pid)
                 if (run := process.environ().get(MARKER)) in agents:
                     roots.setdefault(run, []).append(pid)
     found: dict[str, list[ProcessId]] = {}

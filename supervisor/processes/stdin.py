@@ -1,10 +1,13 @@
 """Writes whole lines to an agent's FIFO, even if the daemon dies meanwhile.
 
 Half a line is fatal to claude. A write of up to PIPE_BUF bytes is atomic. Anything longer is
-handed to a `cat` that outlives us. It holds a lock on the FIFO until it is done, so that neither we
-nor the next daemon can write into the middle of it.
+handed to a `cat` that outlives us. It holds a lock until it is done, so that neither we nor the
+next daemon can write into the middle of it. The lock is on a file beside the FIFO, because macOS
+cannot lock a FIFO.
 """
 
+import contextlib
+import errno
 import fcntl
 import os
 import select
@@ -13,12 +16,15 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
+from longwatch.store.disk import FILE_MODE
+
 from .family import MARKER
 
 
 class Stdin:
     def __init__(self, fifo: Path, run: str) -> None:
         self._fifo = fifo
+        self._lock_file = fifo.with_suffix(".lock")
         self._run = run
         self._pending: deque[bytes] = deque()
         self._helpers: list[subprocess.Popen[bytes]] = []
@@ -47,32 +53,52 @@ class Stdin:
         self.flush()
 
     def _try_write(self, data: bytes) -> bool:
-        # Read-write, so that opening works even when the agent has just died.
-        fd = os.open(self._fifo, os.O_RDWR | os.O_NONBLOCK)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if len(data) <= select.PIPE_BUF:
-                os.write(fd, data)
-                fcntl.flock(fd, fcntl.LOCK_UN)  # a fork in another thread may share the descriptor
-            else:
-                os.set_blocking(fd, True)
-                self._hand_over(data, fd)
-        except BlockingIOError:
-            return False
-        finally:
-            os.close(fd)
-        return True
+        with contextlib.ExitStack() as descriptors, contextlib.suppress(BlockingIOError):
 
-    def _hand_over(self, data: bytes, fd: int) -> None:
+            def opened(path: Path, flags: int) -> int:
+                fd = os.open(path, flags | os.O_NONBLOCK, FILE_MODE)
+                descriptors.callback(os.close, fd)
+                return fd
+
+            # With a reader of our own, writing works even when the agent has just died. The helper
+            # gets none, so it ends with the agent even where its marker cannot be seen.
+            opened(self._fifo, os.O_RDONLY)
+            fifo = opened(self._fifo, os.O_WRONLY)
+            locks = [opened(self._lock_file, os.O_WRONLY | os.O_CREAT)]
+            fcntl.flock(locks[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if _lock_if_supported(fifo):  # a helper of release 0df752e holds only this one
+                locks.append(fifo)
+            if len(data) <= select.PIPE_BUF:
+                os.write(fifo, data)
+                for fd in locks:  # a fork in another thread may share the descriptors
+                    fcntl.flock(fd, fcntl.LOCK_UN)
+            else:
+                os.set_blocking(fifo, True)
+                self._hand_over(data, fifo, locks)
+            return True
+        return False
+
+    def _hand_over(self, data: bytes, fifo: int, locks: list[int]) -> None:
         with tempfile.TemporaryFile(dir=self._fifo.parent) as source:
             source.write(data)
             source.seek(0)
             helper = subprocess.Popen(
                 ["cat"],
                 stdin=source,
-                stdout=fd,
+                stdout=fifo,
                 stderr=subprocess.DEVNULL,
+                pass_fds=locks,
                 env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}", MARKER: self._run},
                 start_new_session=True,
             )
         self._helpers.append(helper)
+
+
+def _lock_if_supported(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno in (errno.ENOTSUP, errno.EOPNOTSUPP):
+            return False
+        raise
+    return True
