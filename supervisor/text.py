@@ -24,6 +24,12 @@ def one_line(text: str, limit: int = 100) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def plural(count: int, noun: str) -> str:
+    """Such as "1 session" or "2 sessions"."""
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
 def tool_subject(tool_input: str) -> str:
     """What a tool call is about: its command, its file, or else all of its input."""
     try:

@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-import select
 import sys
-import termios
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
+from ..errors import BadRequestError, LongwatchError, MissingError
 from ..text import inert
-from . import deciding
+from . import deciding, keyboard, opening
 from .client import ApiError, Client, Json, session_path
+from .inputs import typed_text
 from .printer import Printer
 from .reconnect import follow, retrying
 from .terminal import note
@@ -23,52 +22,71 @@ def open_session(
     client: Client, name: str | None, provider: str | None, cwd: str | None, project: str | None
 ) -> Json:
     """The named session, made if need be, or a new one."""
-    directory = os.path.abspath(os.path.expanduser(cwd or "."))
-    try:
-        existing = None if name is None else client.resolve(name)
-    except MissingError:
-        existing = None
-    if not existing:
-        try:
-            where = directory if cwd or not project else None
-            return client.post(
-                "/v1/sessions", id=name, provider=provider, cwd=where, project=project
-            )
-        except ApiError as error:
-            if (
-                not name
-                or error.code != ConflictError.code
-                or name not in client.session_ids(name, 1)
-            ):
-                raise
-            existing = name  # someone else made it meanwhile
-    session = client.get(session_path(existing))
-    if cwd and os.path.realpath(directory) != os.path.realpath(session["cwd"]):
-        raise BadRequestError(f"session {existing} works in {session['cwd']}, not in {directory}")
-    if project and project != session["project"]:
-        raise BadRequestError(f"session {existing} is not of the project {project}")
-    if provider and provider != session["provider"].partition("/")[2]:
-        session = client.post(session_path(existing, "agent"), name=provider, provider=provider)
-    return session
+    opened = opening.find_or_make(client, name, provider, cwd, project)
+    return opening.with_provider(client, opened.snapshot, provider)
 
 
 def upload(client: Client, session: str, files: Sequence[str]) -> list[str]:
     stored: list[str] = []
     for name in files:
         try:
-            file = Path(name).expanduser().open("rb")
+            file = Path(os.path.expanduser(name)).open("rb")  # noqa: SIM115
         except OSError as error:
             raise BadRequestError(f"cannot attach {name}: {error.strerror}") from None
         with file:
             path = session_path(session, "uploads")
-            stored.append(client.call("POST", path, file, name=Path(name).name)["stored_name"])
+            label = typed_text(Path(name).name, "a file's name")
+            stored.append(client.call("POST", path, file, name=label)["stored_name"])
     return stored
 
 
 def send(client: Client, session: str, message_id: str, **message: object) -> Json:
     """With its id fixed here, it can be sent again until the daemon has it."""
-    path = session_path(session, "messages")
-    return retrying(client, lambda: client.post(path, id=message_id, source="cli", **message))
+    path, attempts = session_path(session, "messages"), 0
+
+    def attempt() -> Json:
+        nonlocal attempts
+        attempts += 1
+        return client.post(path, id=message_id, source="cli", **message)
+
+    # A daemon that has not been restarted since an upgrade gives neither of these fields.
+    receipt = {"replayed": False, "text_differs": False} | retrying(client, attempt)
+    if attempts > 1 and not receipt["text_differs"]:
+        receipt["replayed"] = False  # What the daemon knew may be our own first attempt.
+    return receipt
+
+
+def earlier_receipt(client: Client, session: str, message_id: str) -> Json | None:
+    try:
+        return client.get(session_path(session, "messages", message_id))
+    except ApiError as error:
+        if error.status != MissingError.status:
+            raise
+        return None
+
+
+def replay(client: Client, session: str, earlier: Json, text: str) -> Json:
+    """The receipt of a known id. Sending it again changes nothing, and compares the texts."""
+    receipt = send(client, session, earlier["id"], text=text) if text.strip() else earlier
+    return {"text_differs": False} | receipt | {"replayed": True}
+
+
+def explain_replay(receipt: Json) -> None:
+    note(f"message {receipt['id']} was sent before; this is a replay, and it does not run again")
+    if receipt["text_differs"]:
+        note("warning: the text differs from the first, and was not sent; give it another --id")
+
+
+def explain_wait(client: Client, before: Json, *, steer: bool) -> None:
+    """Say why a new message does not start at once. `before` is the session without it."""
+    if before["state"] != "idle" and not steer:
+        note("queued behind the session's other work")
+    elif before["handed_off"]:
+        note("queued until the CLI's own screen is closed")
+    elif not before["pid"]:
+        explain_delay(client, before["id"])
+    for approval in before["approvals"]:
+        note(f"the running turn waits for you: {deciding.how_to_decide(before['id'], approval)}")
 
 
 def explain_delay(client: Client, session: str) -> None:
@@ -83,7 +101,9 @@ def wait_for_turn(
     client: Client, session: Json, message_id: str, printer: Printer | None, *, is_taken: bool
 ) -> Json:
     """The turn that ends the message. Only that turn's events are printed."""
-    for event in follow(client, session["id"], session["cursor"]):
+    # A turn that took the message earlier may be waiting for an approval already.
+    cursor = session["cursor"].partition("-")[0] if is_taken else session["cursor"]
+    for event in follow(client, session["id"], cursor):
         turn = event.get("turn", {})
         is_ours = message_id in turn.get("message_ids", ())
         if is_ours and turn.get("status"):
@@ -127,17 +147,20 @@ def _put_to_person(client: Client, session: str, approval_id: str) -> None:
     if not all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
         note(deciding.how_to_decide(session, approval))
         return
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before is no answer to this
+    if typed_ahead := keyboard.discard_typing(deciding.PAUSE_SECONDS):
+        print(file=sys.stderr)  # The terminal has echoed it.
     if not approval["questions"]:
-        print(deciding.describe(approval), file=sys.stderr)
+        print(deciding.describe(approval), file=sys.stderr, flush=True)
+    if keyboard.discard_typing(0) or typed_ahead:
+        note("what you typed before this request is no answer to it, and was discarded")
     dialogue, decision = deciding.Dialogue(approval), None
     while not decision:
         print(dialogue.prompt, end="", file=sys.stderr, flush=True)
-        while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
+        while not keyboard.has_input(POLL_SECONDS):
             if not pending():
-                print(file=sys.stderr)
+                note("\nthat request is no longer waiting")
                 return
-        if not (line := sys.stdin.readline()):
+        if not (line := keyboard.read_line()):
             note("\n" + deciding.how_to_decide(session, approval))
             return
         try:

@@ -12,15 +12,12 @@ import shutil
 import sys
 import threading
 
-from prompt_toolkit import ANSI, PromptSession
-from prompt_toolkit.history import FileHistory
-from prompt_toolkit.key_binding import KeyBindings
-from prompt_toolkit.patch_stdout import patch_stdout
-
 from ..errors import BadRequestError, LongwatchError
-from ..text import inert, one_line, unfold
-from . import asking, deciding, markdown
+from ..text import inert, one_line, plural, unfold
+from . import asking, deciding, markdown, opening
+from .chat_prompt import ChatPrompt
 from .client import Client, Json, session_path
+from .inputs import typed_text
 from .printer import quoted
 from .reconnect import follow, retrying
 from .terminal import ending, styled, trace_line, usage_text
@@ -37,45 +34,49 @@ Any other /command goes to the agent."""
 
 
 class Chat:
-    def __init__(self, client: Client, snapshot: Json) -> None:
+    """Owns what a line means and how an event looks. `ChatPrompt` owns the terminal."""
+
+    def __init__(self, client: Client, snapshot: Json, *, is_new: bool = False) -> None:
         self._client, self._snapshot, self._id = client, snapshot, snapshot["id"]
         self._blocks = markdown.Blocks()
-        self._dialogues: list[deciding.Dialogue] = []
+        self._is_new, self._was_refused = is_new, False
         self._unanswered: set[str] = set()
         self._in_turn = snapshot["state"] != "idle"
         self._attachments: list[str] = []
         self._gone: LongwatchError | None = None
-        history = client.config_file.state_dir / "chat-history"
-        history.touch(0o600)
-        keys = KeyBindings()
-        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
-        self._prompt: PromptSession[str] = PromptSession(
-            self._above_cursor,
-            history=FileHistory(history),
-            key_bindings=keys,
-            erase_when_done=True,
-            reserve_space_for_menu=0,
-        )
-        self._prompt.app.min_redraw_interval = 0.05
+        self._prompt = ChatPrompt(client.config_file.state_dir / "chat-history", self._progress)
 
     def run(self) -> None:
         snapshot = self._snapshot
-        self._say(f"session {self._id} · {snapshot['provider']} · {snapshot['cwd']} · /help")
-        self._recall()
-        with patch_stdout(raw=True):
+        with self._prompt.open():
+            self._say(f"session {self._id} · {snapshot['provider']} · {snapshot['cwd']} · /help")
+            self._recall()
             threading.Thread(target=self._follow, daemon=True).start()
             while not self._gone:
                 try:
                     try:
-                        self._obey(self._prompt.prompt())
+                        self._obey(*self._prompt.read())
                     except KeyboardInterrupt:
                         self._stop()
                 except EOFError:
                     break
                 except LongwatchError as error:
                     self._say(str(error))
+            self._take_leave()
+
+    def _take_leave(self) -> None:
+        if self._prompt.draft:
+            self._say(f"This draft was not sent: {self._prompt.draft}")
+        if self._attachments:
+            self._say(
+                f"No message was sent with {plural(len(self._attachments), 'attached file')}."
+            )
         if self._gone:
             raise self._gone
+        opened = opening.Opened(self._snapshot, self._is_new)
+        if self._was_refused and opening.remove_if_unused(self._client, opened):
+            self._say(f"No message was accepted, so session {self._id} was not kept.")
+            return
         doing = "The turn goes on. " if self._is_busy else ""
         self._say(f"{doing}Come back with: longwatch chat {self._id}")
 
@@ -83,26 +84,21 @@ class Chat:
     def _is_busy(self) -> bool:
         return self._in_turn or bool(self._unanswered)
 
-    def _above_cursor(self) -> ANSI:
+    def _progress(self) -> list[str]:
         room = max(1, shutil.get_terminal_size().lines - 8)
         growing = self._blocks.open
         lines = markdown.render(growing).split("\n")[-room:] if growing.strip() else []
-        if dialogues := self._dialogues:
-            return ANSI("\n".join([*lines, dialogues[0].prompt]))
-        if self._is_busy:
+        if self._is_busy and not self._prompt.has_requests:
             lines.append(styled("working… Ctrl-C stops", "2", sys.stdout))
-        return ANSI("\n".join([*lines, "> "]))
+        return lines
 
     # What the person types
 
-    def _obey(self, line: str) -> None:
+    def _obey(self, line: str, dialogue: deciding.Dialogue | None) -> None:
+        """`dialogue` is the request that was on the screen while the line was typed."""
+        line = typed_text(line, "that line")
         command, _, rest = line.strip().partition(" ")
-        if dialogues := self._dialogues:
-            if decision := dialogues[0].take(line):
-                approval_id = dialogues[0].approval["id"]
-                deciding.decide(self._client, self._id, approval_id, **decision)
-                self._drop_dialogue(approval_id)
-        elif command == "/help":
+        if command == "/help":
             self._say(HELP)
         elif command in ("/quit", "/exit"):
             raise EOFError
@@ -113,8 +109,18 @@ class Chat:
             self._say(f"now talking to {switched['agent']} ({switched['provider']})")
         elif command == "/reset":
             self._client.post(session_path(self._id, "reset"))
+        elif command == "/steer":
+            self._send(rest, "steer")
+        elif dialogue:
+            self._answer(dialogue, line)
         elif command:
-            self._send(*((rest, "steer") if command == "/steer" else (line, "queue")))
+            self._send(line, "queue")
+
+    def _answer(self, dialogue: deciding.Dialogue, line: str) -> None:
+        if decision := dialogue.take(line):
+            client, approval_id = self._client, dialogue.approval["id"]
+            retrying(client, lambda: deciding.decide(client, self._id, approval_id, **decision))
+            self._prompt.withdraw(approval_id)
 
     def _attach(self, typed: str) -> None:
         try:
@@ -122,7 +128,7 @@ class Chat:
         except ValueError as error:
             raise BadRequestError(f"cannot read those file names: {error}") from None
         self._attachments += asking.upload(self._client, self._id, names)
-        self._say(f"{len(self._attachments)} file(s) will go with the next message")
+        self._say(f"{plural(len(self._attachments), 'file')} will go with the next message")
 
     def _send(self, text: str, mode: str) -> None:
         message_id, was_busy = os.urandom(8).hex(), self._is_busy
@@ -138,6 +144,7 @@ class Chat:
             )
         except BaseException:
             self._unanswered.discard(message_id)
+            self._was_refused = True
             raise
         self._attachments = []
         if was_busy and mode == "queue":
@@ -168,46 +175,30 @@ class Chat:
             for event in follow(self._client, self._id, start_of_turn, patience=math.inf):
                 self._print(event)
                 self._track(event)
-                self._prompt.app.invalidate()
+                self._prompt.refresh()
         except LongwatchError as error:
             self._gone = error
-            if loop := self._prompt.app.loop:
-                loop.call_soon_threadsafe(lambda: self._prompt.app.exit(exception=EOFError))
+            self._prompt.close()
 
     def _track(self, event: Json) -> None:
         if turn := event.get("turn"):
             if turn.get("status"):
                 self._unanswered.difference_update(turn.get("message_ids", ()))
             if event["type"] == "turn":
-                self._in_turn, self._dialogues = False, []
+                self._in_turn = False
+                self._prompt.withdraw_all()
             elif not turn.get("status") and not turn.get("notice"):
                 self._in_turn = True
             return
         self._in_turn = True
         if event["type"] in ("approval_decision", "approval_closed"):
-            self._drop_dialogue(event["approval_id"])
+            self._prompt.withdraw(event["approval_id"])
         elif event["type"] == "approval_request":
             snapshot = retrying(self._client, lambda: self._client.get(session_path(self._id)))
             for approval in snapshot["approvals"]:
                 if approval["id"] == event["approval_id"]:
-                    self._ask(deciding.Dialogue(approval))
-
-    def _ask(self, dialogue: deciding.Dialogue) -> None:
-        self._dialogues = [*self._dialogues, dialogue]
-        if len(self._dialogues) == 1:
-            self._introduce(dialogue)
-
-    def _drop_dialogue(self, approval_id: str) -> None:
-        before = self._dialogues
-        self._dialogues = [item for item in before if item.approval["id"] != approval_id]
-        if self._dialogues and self._dialogues[0] is not before[0]:
-            self._introduce(self._dialogues[0])
-
-    def _introduce(self, dialogue: deciding.Dialogue) -> None:
-        """One at a time, so that the request above the prompt is the one that is being decided."""
-        self._print_blocks(self._blocks.finish())
-        if not dialogue.approval["questions"]:
-            print(styled(deciding.describe(dialogue.approval), "33", sys.stdout), flush=True)
+                    self._print_blocks(self._blocks.finish())
+                    self._prompt.ask(deciding.Dialogue(approval))
 
     def _print(self, event: Json) -> None:
         kind = event["type"]
@@ -222,7 +213,7 @@ class Chat:
         if line:
             self._say(line)
         elif kind == "message":
-            print("\n" + styled(quoted(event["turn"]), "1", sys.stdout), flush=True)
+            self._prompt.print("\n" + styled(quoted(event["turn"]), "1", sys.stdout))
         elif kind == "turn" and (
             closing := ending(event["turn"]) or usage_text(event["turn"].get("usage"))
         ):
@@ -230,7 +221,7 @@ class Chat:
 
     def _print_blocks(self, blocks: list[str]) -> None:
         for block in blocks:
-            print(markdown.render(block) + ("\n" if block.endswith("\n\n") else ""), flush=True)
+            self._prompt.print(markdown.render(block) + ("\n" if block.endswith("\n\n") else ""))
 
     def _say(self, text: str) -> None:
-        print(styled(inert(text), "2", sys.stdout), flush=True)
+        self._prompt.print(styled(inert(text), "2", sys.stdout))

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, urlencode
 
-from ..errors import BadRequestError, LongwatchError, MissingError
+from ..errors import BadRequestError, LongwatchError
 from ..locations import ConfigFile, read_config_file, socket_path
+from .naming import Caution, choose_session
 
 Json = dict[str, Any]
 
 TIMEOUT_SECONDS = 120  # a stream that is alive says so every 15
+FIRST_MATCHES = 6
 
 
 class ApiError(LongwatchError):
@@ -56,6 +58,7 @@ class _Connection(http.client.HTTPConnection):
 class Client:
     def __init__(self, config_name: str | None) -> None:
         self.config_name = config_name
+        self.exact = False  # With --exact, no name is short for another.
 
     @cached_property
     def config_file(self) -> ConfigFile:
@@ -115,8 +118,16 @@ class Client:
         page = self.get("/v1/sessions", prefix=prefix, limit=limit)
         return [session["id"] for session in page["sessions"]]
 
-    def resolve(self, prefix: str) -> str:
-        return choose_session(prefix, self.session_ids(prefix, 6))
+    def caution(self, usual: Caution) -> Caution:
+        return Caution.EXACT if self.exact else usual
+
+    def resolve(self, prefix: str, caution: Caution = Caution.LOOKING) -> str:
+        # A whole id sorts before all that start with it, so the first few usually settle it.
+        matches = self.session_ids(prefix, FIRST_MATCHES)
+        if prefix and len(matches) == FIRST_MATCHES and prefix not in matches:
+            every = self.pages("/v1/sessions", "sessions", prefix=prefix, limit=1000)
+            matches = [session["id"] for session in every]
+        return choose_session(prefix, matches, self.caution(caution))
 
     @contextlib.contextmanager
     def _request(
@@ -142,19 +153,3 @@ def session_path(session: str, *parts: str) -> str:
     return "/v1/sessions/" + "/".join(
         quote(part, "", errors="replace") for part in (session, *parts)
     )
-
-
-def choose_session(prefix: str, matches: list[str]) -> str:
-    if prefix in matches or (prefix and len(matches) == 1):
-        return prefix if prefix in matches else matches[0]
-    if prefix and matches:
-        raise BadRequestError(
-            f"{prefix!r} could mean {', '.join(matches[:6])}; type more of the id"
-        )
-    from longwatch.store.errors import InvalidIdError
-    from longwatch.store.layout import check_id
-
-    try:
-        raise MissingError(f"there is no session {check_id(prefix)}")
-    except InvalidIdError as error:
-        raise BadRequestError(str(error)) from None

@@ -11,7 +11,7 @@ from typing import Any, cast
 import click
 
 from ..errors import LongwatchError
-from ..text import inert
+from ..text import inert, plural
 from ..units import Size
 from .autostart import ALREADY_RUNNING, ensure_daemon
 from .client import Client, NotRunningError
@@ -83,7 +83,7 @@ def status(client: Client, as_json: bool) -> None:
         "sessions: {sessions} ({running} running, {waiting} waiting for you)".format(**counts),
         f"agents:   {counts['agents']} of {report['max_agents']}, "
         f"using {counts['cpu_percent']:.0f}% CPU and {Size(counts['memory_bytes'])}",
-        f"queued:   {counts['queued']} messages",
+        f"queued:   {plural(counts['queued'], 'message')}",
         f"usage:    {usage_text(report['usage'])} since it started",
         f"repairs:  {len(report['repairs']) or 'none'}",
     ]

@@ -7,6 +7,10 @@ from ..errors import BadRequestError
 from ..text import inert
 from .client import Client, Json, session_path
 
+# A request is shown only after this long without a key, so that it lands in nobody's sentence.
+PAUSE_SECONDS = 0.5
+NOT_AN_ANSWER = "That is not y, a or n, so nothing was decided and nothing was sent."
+
 
 def who() -> str:
     try:
@@ -66,18 +70,23 @@ class Dialogue:
         return "Allow? [y]es, [a]lways in this session, [n]o and a reason: "
 
     def take(self, line: str) -> Json | None:
-        """The decision, once it is complete."""
+        """The decision, once it is complete. A line that is no answer is an error."""
         line = line.strip()
         if question := self._question:
             if line:
                 self._answers[question["text"]] = choose(question, line)
-            return None if self._question else {"decision": "allow", "answers": self._answers}
+            if self._question:
+                return None
+            answers, self._answers = self._answers, {}  # If they are refused, it starts again.
+            return {"decision": "allow", "answers": answers}
         word, _, reason = line.partition(" ")
         if word.lower().rstrip(",:") in ("n", "no"):
             return {"decision": "deny", "reason": reason.strip() or None}
         # The whole line, so that a sentence that was being typed cannot allow anything.
         known = {"y": "allow", "yes": "allow", "a": "allow_session", "always": "allow_session"}
-        return {"decision": known[line.lower()]} if line.lower() in known else None
+        if line and line.lower() not in known:
+            raise BadRequestError(NOT_AN_ANSWER)
+        return {"decision": known[line.lower()]} if line else None
 
     @property
     def _question(self) -> Json | None:

@@ -3,21 +3,33 @@
 import contextlib
 import io
 import sys
-from typing import Any
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any, TypeVar
 
 import click
 
 from ..errors import LongwatchError
-from ..text import inert
 from .client import Client
+from .failures import reported
+from .inputs import typed_text
+from .terminal import note
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        # A usage error comes before the options are known, so the flag is looked for here.
+        ctx.meta["as_json"] = "--json" in takewhile(lambda word: word != "--", args)
+        with reported(ctx.meta["as_json"]):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with reported(ctx.meta["as_json"]):
             return super().invoke(ctx)
-        except LongwatchError as error:
-            raise click.ClickException(inert(str(error))) from None
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order in which a newcomer needs them
@@ -32,8 +44,6 @@ def main(ctx: click.Context, config: str | None) -> None:
 
     Start with: longwatch ask "your question"
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     ctx.obj = Client(config)
 
 
@@ -43,17 +53,55 @@ def _complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> lis
     return []
 
 
-session_argument = click.argument("session", shell_complete=_complete_session)
-session_option = click.option(
-    "-s",
-    "--session",
-    metavar="SESSION",
-    shell_complete=_complete_session,
-    help="Go on with this session, or make it. A unique prefix will do.",
+def _set_exact(ctx: click.Context, _: click.Parameter, exact: bool) -> None:
+    if exact and not ctx.resilient_parsing:
+        ctx.obj.exact = True
+
+
+def warn_if_empty(_: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    """An empty value is most often a shell variable that was never set."""
+    if value == "":
+        note(f"warning: {option.opts[-1]} is empty, and is ignored")
+    return value or None
+
+
+def as_text(_: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    return value and typed_text(value, option.opts[-1])
+
+
+exact_option = click.option(
+    "--exact",
+    is_flag=True,
+    expose_value=False,
+    callback=_set_exact,
+    help="Take ids as they are typed, and never as short for longer ones.",
 )
+
+
+def session_argument(command: Command) -> Command:
+    return click.argument("session", shell_complete=_complete_session)(exact_option(command))
+
+
+def session_option(command: Command) -> Command:
+    return click.option(
+        "-s",
+        "--session",
+        metavar="SESSION",
+        shell_complete=_complete_session,
+        help="Go on with this session, or make it. It may be abbreviated.",
+    )(exact_option(command))
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-provider_option = click.option("--provider", metavar="NAME", help="As named in the config.")
-project_option = click.option("-p", "--project", metavar="NAME", help="As named in the config.")
+provider_option = click.option(
+    "--provider", metavar="NAME", callback=warn_if_empty, help="As named in the config."
+)
+project_option = click.option(
+    "-p", "--project", metavar="NAME", callback=warn_if_empty, help="As named in the config."
+)
 cwd_option = click.option(
-    "--cwd", metavar="DIR", help="Where a new session works. Default: the current directory."
+    "--cwd",
+    metavar="DIR",
+    callback=warn_if_empty,
+    help="Where a new session works. Default: the current directory.",
 )

@@ -1,22 +1,21 @@
 """Commands for finding, sharing and accounting for what was said."""
 
 import csv
-import os
 import sys
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from ..errors import LongwatchError
-from ..text import inert
+from ..errors import LongwatchError, MissingError
+from ..text import inert, plural
 from .client import Client, Json, session_path
-from .group import json_option, session_argument
+from .group import Command, as_text, exact_option, json_option, session_argument
+from .inputs import typed_text, working_directory
+from .naming import Caution
 from .terminal import age, note, print_json, print_table, styled
 
-Command = TypeVar("Command", bound=Callable[..., None])
 SUFFIXES = {".json": "json", ".html": "html", ".htm": "html"}
 COUNTS = ("turns", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -25,17 +24,35 @@ def _filters(command: Command) -> Command:
     for option in (
         click.option("--until", metavar="DATE", help="Up to and including this day."),
         click.option("--since", metavar="DATE", help="A date like 2030-01-31, or an age like 7d."),
-        click.option("--source", metavar="NAME", help="Such as cli, slack or web."),
-        click.option("--provider", metavar="NAME"),
-        click.option("-p", "--project", metavar="NAME"),
+        click.option(
+            "--source", metavar="NAME", callback=as_text, help="Such as cli, slack or web."
+        ),
+        click.option("--provider", metavar="NAME", callback=as_text),
+        click.option("-p", "--project", metavar="NAME", callback=as_text),
+        exact_option,
         click.option("-s", "--session", metavar="ID"),
     ):
         command = option(command)
     return command
 
 
+def _session_filter(client: Client, name: str) -> str:
+    """Strict, since a report does not show whose figures it has. A missing session has none."""
+    try:
+        if client.is_running():
+            return client.resolve(name, Caution.STRICT)
+        from . import offline
+
+        return offline.resolve(client.config_file.state_dir, name, client.caution(Caution.STRICT))
+    except MissingError as error:
+        note(str(error))
+        return name
+
+
 def _ask_index(client: Client, route: str, **query: Any) -> Json:
     """The answer from the whole history. While the index is being built, a bar shows how far."""
+    if query["session"]:
+        query["session"] = _session_filter(client, query["session"])
 
     def ask() -> Json:
         if client.is_running():
@@ -64,7 +81,7 @@ def _ask_index(client: Client, route: str, **query: Any) -> Json:
 @click.pass_obj
 def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: Any) -> None:
     """Find turns that have all the WORDS, in a prompt, an answer or a command. Newest first."""
-    page = _ask_index(client, "/v1/search", q=" ".join(words), **query)
+    page = _ask_index(client, "/v1/search", q=typed_text(" ".join(words)), **query)
     if as_json:
         print_json(page["hits"])
     for hit in () if as_json else page["hits"]:
@@ -88,6 +105,8 @@ def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: An
 @click.pass_obj
 def usage(client: Client, /, by: str, as_json: bool, as_csv: bool, **query: Any) -> None:
     """Report tokens and cost."""
+    if as_json and as_csv:
+        note("warning: --csv is ignored, because of --json")
     rows = _ask_index(client, "/v1/usage", by=by, **query)["rows"]
     if as_json:
         print_json(rows)
@@ -141,7 +160,9 @@ def export(client: Client, session: str, kind: str | None, output: str | None) -
         summary = client.get(session_path(client.resolve(session)))
         turns = client.pages(session_path(summary["id"], "turns"), "turns", limit=1000)
     else:
-        summary = offline.session(client.config_file.state_dir, session)
+        summary = offline.session(
+            client.config_file.state_dir, session, client.caution(Caution.LOOKING)
+        )
         turns = offline.turns(client.config_file.state_dir, summary["id"], newest_first=False)
     kept = ("id", "title", "project", "provider", "cwd", "created_at", "usage")
     kind = kind or SUFFIXES.get(Path(output or "").suffix.lower())
@@ -180,14 +201,14 @@ def import_wick(client: Client, directory: Path, cwd: str, dry_run: bool, as_jso
     providers = {name: provider.type for name, provider in config.providers.items()}
     if not (found := list(find_sessions(directory))):
         raise LongwatchError(f"{directory} holds no wick sessions; try ~/.wick/agents")
-    outcomes = []
+    cwd, outcomes = working_directory(cwd), []
     for name, folder in found:
         outcome = import_session(
-            layout, name, folder, cwd=os.path.abspath(cwd), providers=providers, dry_run=dry_run
+            layout, name, folder, cwd=cwd, providers=providers, dry_run=dry_run
         )
         outcomes.append(outcome)
         if not as_json:
-            count = f", {outcome.turns} turns" if outcome.turns else ""
+            count = f", {plural(outcome.turns, 'turn')}" if outcome.turns else ""
             print(inert("\n    ".join([f"{name}: {outcome.result}{count}", *outcome.notes])))
     if as_json:
         print_json(msgspec.to_builtins(outcomes))

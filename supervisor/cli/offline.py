@@ -8,10 +8,12 @@ import msgspec
 from longwatch.store import Layout, history
 from longwatch.store.errors import StoreError
 
+from ..errors import DamagedError
 from ..sessions import summaries, views
 from ..sessions.roster import Roster
 from ..sessions.session import explain
-from .client import Json, choose_session
+from .client import Json
+from .naming import Caution, choose_session
 
 
 def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> Json:
@@ -23,10 +25,16 @@ def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> J
     return page
 
 
-def session(state_dir: Path, prefix: str) -> Json:
-    layout = Layout(state_dir)
-    name = choose_session(prefix, [key for key in layout.session_ids() if key.startswith(prefix)])
-    summary: Json = msgspec.to_builtins(summaries.stored_summary(layout, name))
+def resolve(state_dir: Path, prefix: str, caution: Caution) -> str:
+    matches = [name for name in Layout(state_dir).session_ids() if name.startswith(prefix)]
+    return choose_session(prefix, matches, caution)
+
+
+def session(state_dir: Path, prefix: str, caution: Caution = Caution.LOOKING) -> Json:
+    name = resolve(state_dir, prefix, caution)
+    summary: Json | None = msgspec.to_builtins(summaries.stored_summary(Layout(state_dir), name))
+    if not summary:
+        raise DamagedError(f"session {name} lacks some of its files; `longwatch fsck` names them")
     return summary
 
 

@@ -14,6 +14,8 @@ from . import deciding
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
+from .inputs import has_unread_stdin, typed_text, working_directory
+from .naming import Caution
 from .printer import Printer
 from .terminal import age, ending, note, print_json, print_table, styled, trace_line, usage_text
 
@@ -111,7 +113,9 @@ def show(
     else:
         from . import offline
 
-        snapshot = offline.session(client.config_file.state_dir, session)
+        snapshot = offline.session(
+            client.config_file.state_dir, session, client.caution(Caution.LOOKING)
+        )
         newest = offline.turns(client.config_file.state_dir, snapshot["id"], newest_first=True)
     newest = islice((turn for turn in newest if role in (None, turn["role"])), skip, None)
     turns = list(islice(newest, last))[::-1]
@@ -164,7 +168,7 @@ def _print_dim(line: str) -> None:
 def rm(client: Client, session: str, force: bool) -> None:
     """End a session's agent, and delete the session."""
     ensure_daemon(client)
-    session = client.resolve(session)
+    session = client.resolve(session, Caution.STRICT)
     client.call("DELETE", session_path(session), force=int(force))
     note(f"removed session {session}")
 
@@ -184,8 +188,9 @@ def agent(
     given the transcript that it missed.
     """
     ensure_daemon(client)
-    session = client.resolve(session)
-    if name := name or provider:
+    name = name or provider
+    session = client.resolve(session, Caution.CHANGING if name else Caution.LOOKING)
+    if name:
         snapshot = client.post(session_path(session, "agent"), name=name, provider=provider)
     else:
         snapshot = client.get(session_path(session))
@@ -203,9 +208,9 @@ def agent(
 def reset(client: Client, session: str) -> None:
     """Make a session's agents forget the conversation. The stored turns stay."""
     ensure_daemon(client)
-    note(
-        f"session {client.post(session_path(client.resolve(session), 'reset'))['id']} starts afresh"
-    )
+    session = client.resolve(session, Caution.CHANGING)
+    client.post(session_path(session, "reset"))
+    note(f"session {session} starts afresh")
 
 
 @click.command()
@@ -217,8 +222,9 @@ def handoff(client: Client, session: str) -> None:
     Messages for the session wait until that screen is closed.
     """
     ensure_daemon(client)
+    session = client.resolve(session, Caution.CHANGING)
     # This process becomes the CLI, so the daemon can tell from our pid when that has ended.
-    plan = client.post(session_path(client.resolve(session), "handoff"), pid=os.getpid())
+    plan = client.post(session_path(session, "handoff"), pid=os.getpid())
     try:
         os.chdir(plan["cwd"])
         os.execve(plan["argv"][0], plan["argv"], os.environ | plan["env"])
@@ -246,7 +252,7 @@ def adopt(
     CONVERSATION is the id that the CLI prints for resuming. Close the CLI first.
     """
     ensure_daemon(client)
-    directory = os.path.abspath(os.path.expanduser(cwd or "."))
+    directory = working_directory(cwd)
     created = client.post(
         "/v1/sessions", id=session, provider=provider, cwd=directory, cli_session_id=conversation
     )
@@ -260,8 +266,11 @@ def adopt(
 def title(client: Client, session: str, words: tuple[str, ...]) -> None:
     """Set a session's title. With no WORDS, it is the first prompt again."""
     ensure_daemon(client)
-    body = json.dumps({"title": " ".join(words)}).encode()
-    print(inert(client.call("PATCH", session_path(client.resolve(session)), body)["title"]))
+    session = client.resolve(session, Caution.CHANGING)
+    if not words and has_unread_stdin():
+        note("warning: stdin was not read; a title is given as arguments")
+    body = json.dumps({"title": typed_text(" ".join(words))}).encode()
+    print(inert(client.call("PATCH", session_path(session), body)["title"]))
 
 
 COMMANDS = (ls, show, title, rm, agent, reset, handoff, adopt)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import IO, Any
 
-from ..text import ACTIVE, inert, one_line, tool_summary
+from ..text import ACTIVE, inert, one_line, plural, tool_summary
 
 
 def prose(text: str) -> str:
@@ -26,7 +26,8 @@ def note(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    text = json.dumps(value, ensure_ascii=False)
+    # In another encoding, Python's own escape for a missing character would not be JSON.
+    text = json.dumps(value, ensure_ascii=sys.stdout.encoding != "utf-8")
     print(ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
 
 
@@ -67,7 +68,7 @@ def usage_text(usage: dict[str, Any] | None) -> str:
         return ""
     tokens = sum(count for name, count in usage.items() if name.endswith("_tokens"))
     cost = usage["cost_usd"]
-    return f"{tokens:,} tokens" + ("" if cost is None else f", ${cost:.{4 if cost < 1 else 2}f}")
+    return plural(tokens, "token") + ("" if cost is None else f", ${cost:.{4 if cost < 1 else 2}f}")
 
 
 def age(timestamp: str | None) -> str:

@@ -6,23 +6,28 @@ import sys
 
 import click
 
-from ..errors import BadRequestError, LongwatchError, MissingError, TooLargeError
-from . import asking, deciding
+from ..errors import BadRequestError, LongwatchError, MissingError
+from ..text import plural
+from . import asking, deciding, opening
 from .autostart import ensure_daemon
-from .client import ApiError, Client, Json, session_path
+from .client import Client, Json, session_path
+from .failures import print_failure
 from .group import (
+    as_text,
     cwd_option,
     json_option,
     project_option,
     provider_option,
     session_argument,
     session_option,
+    warn_if_empty,
 )
+from .inputs import read_prompt, typed_text
+from .naming import Caution
 from .printer import Printer
 from .reconnect import follow
 from .terminal import ending, note, print_json
 
-MAX_STDIN_BYTES = 64 * 1024 * 1024  # the daemon's own limit is far lower, unless it was raised
 INTERRUPTED = 130
 
 
@@ -40,7 +45,12 @@ INTERRUPTED = 130
     help="Attach a file. May be repeated.",
 )
 @click.option("--steer", is_flag=True, help="Put the message into the running turn.")
-@click.option("--id", "message_id", help="The message's id. Sent again, it does not run again.")
+@click.option(
+    "--id",
+    "message_id",
+    callback=warn_if_empty,
+    help="The message's id. Sent again, it does not run again, and its answer is replayed.",
+)
 @click.option("--detach", is_flag=True, help="Print the session's id, and do not wait.")
 @json_option
 @click.pass_obj
@@ -61,76 +71,66 @@ def ask(
 
     It starts the daemon if none is running. Ctrl-C stops the turn.
     """
-    prompt = "\n\n".join(_read_parts(text))
+    prompt = read_prompt(text, attach)
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
     ensure_daemon(client)
-    snapshot = asking.open_session(client, session, provider, cwd, project)
-    name = snapshot["id"]
-    receipt = _earlier_receipt(client, name, message_id) if message_id else None
-    is_repeat, message_id = receipt is not None, message_id or os.urandom(8).hex()
-    printer = Printer()
+    if session is None and message_id:
+        wanted = opening.session_for_message(message_id)
+        opened = opening.find_or_make(client, wanted, provider, cwd, project, Caution.EXACT)
+    else:
+        opened = opening.find_or_make(client, session, provider, cwd, project)
+    snapshot, name = opened.snapshot, opened.snapshot["id"]
+    earlier = asking.earlier_receipt(client, name, message_id) if message_id else None
+    message_id, printer = message_id or os.urandom(8).hex(), Printer()
     try:
         try:
-            attachments = () if receipt else asking.upload(client, name, attach)
-            mode = "steer" if steer else "queue"
-            receipt = receipt or asking.send(
-                client, name, message_id, text=prompt, mode=mode, attachments=attachments
-            )
-        except (ApiError, BadRequestError):
-            if session is None:  # nobody knows of it, and it is empty
-                client.call("DELETE", session_path(name))
+            if earlier:
+                receipt = asking.replay(client, name, earlier, prompt)
+            else:
+                attachments = asking.upload(client, name, attach)
+                snapshot = opening.with_provider(client, snapshot, provider)
+                mode = "steer" if steer else "queue"
+                receipt = asking.send(
+                    client, name, message_id, text=prompt, mode=mode, attachments=attachments
+                )
+        except LongwatchError:
+            opening.remove_if_unused(client, opened)
             raise
+        if session is None and not detach:
+            note(f"session {name}")
+        if receipt["replayed"]:
+            asking.explain_replay(receipt)
         if detach:
             print_json({"session": name, **receipt}) if as_json else print(name)
             return
-        if name != session:
-            note(f"session {name}")
-        if snapshot["state"] != "idle" and not steer and not is_repeat:
-            note("queued behind the session's other work")
-        elif snapshot["handed_off"]:
-            note("queued until the CLI's own screen is closed")
-        elif not snapshot["pid"] and not is_repeat:
-            asking.explain_delay(client, name)
-        if is_repeat and receipt["turn_id"]:
+        if not receipt["replayed"]:
+            asking.explain_wait(client, snapshot, steer=steer)
+        if earlier and receipt["turn_id"]:
             turn = asking.find_turn(client, name, receipt["turn_id"])
         else:
-            live = None if as_json or is_repeat else printer
-            turn = asking.wait_for_turn(client, snapshot, message_id, live, is_taken=is_repeat)
+            live = None if as_json or earlier else printer
+            is_taken = bool(earlier) and receipt["status"] == "running"
+            turn = asking.wait_for_turn(client, snapshot, message_id, live, is_taken=is_taken)
     except KeyboardInterrupt:
         printer.end_line()
         asking.call_off(client, name, message_id)
+        opening.remove_if_unused(client, opened)
+        if as_json:
+            print_failure("interrupted", "stopped with Ctrl-C")
         note("stopped")
         sys.exit(INTERRUPTED)
     if as_json:
-        print_json({"session": name, **turn})
-    elif is_repeat and turn["role"] == "assistant":
+        print_json(
+            {"session": name, **turn} | {k: receipt[k] for k in ("replayed", "text_differs")}
+        )
+    elif earlier and turn["role"] == "assistant":
         printer.text(turn["text"])
     printer.end_line()
     if problem := ending(turn):
-        raise LongwatchError(problem)
-
-
-def _read_parts(words: tuple[str, ...]) -> list[str]:
-    typed = " ".join(word for word in words if word != "-")
-    if "-" not in words:
-        return [typed]
-    if len(data := sys.stdin.buffer.read(MAX_STDIN_BYTES + 1)) > MAX_STDIN_BYTES:
-        raise TooLargeError("stdin is far over the limit for a message; use --attach")
-    try:
-        piped = data.decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
-    except UnicodeDecodeError as error:
-        raise BadRequestError(f"stdin is not UTF-8 at byte {error.start}; use --attach") from None
-    return [typed, piped] if typed else [piped]
-
-
-def _earlier_receipt(client: Client, session: str, message_id: str) -> Json | None:
-    try:
-        return client.get(session_path(session, "messages", message_id))
-    except ApiError as error:
-        if error.status != MissingError.status:
-            raise
-        return None
+        # It is shown and not raised, because with --json the turn is the only document.
+        click.ClickException(problem).show()
+        sys.exit(1)
 
 
 @click.command()
@@ -149,12 +149,16 @@ def chat(
     project: str | None,
 ) -> None:
     """Talk with an agent. Ctrl-C stops the turn; Ctrl-D leaves it running."""
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if None not in (named, session) and named != session:
+        raise click.UsageError(f"give one session, not both {named!r} and {session!r}")
+    if not (os.isatty(0) and os.isatty(1)):
         raise BadRequestError("chat needs a terminal; in a script, use `longwatch ask`")
     from .chat import Chat
 
     ensure_daemon(client)
-    Chat(client, asking.open_session(client, named or session, provider, cwd, project)).run()
+    opened = opening.find_or_make(client, named or session, provider, cwd, project)
+    snapshot = opening.with_provider(client, opened.snapshot, provider)
+    Chat(client, snapshot, is_new=opened.is_new).run()
 
 
 @click.command()
@@ -194,8 +198,12 @@ def tail(client: Client, session: str, as_json: bool) -> None:
 @click.pass_obj
 def stop(client: Client, session: str, everything: bool, message: str | None) -> None:
     """Stop the running turn. Its text so far and the conversation are kept."""
-    session = client.resolve(session)
+    if message == "":
+        raise click.UsageError("--message is empty; without it, the running turn is stopped")
+    session = client.resolve(session, Caution.CHANGING)
     if message:
+        if everything:
+            note("warning: --all is ignored, because of --message")
         client.call("DELETE", session_path(session, "messages", message))
         note(f"cancelled message {message}")
         return
@@ -214,13 +222,18 @@ def approve(
     client: Client, session: str, approval: str | None, always: bool, answer: tuple[str, ...]
 ) -> None:
     """Allow what an agent asks to do, or answer its questions."""
-    session = client.resolve(session)
+    session = client.resolve(session, Caution.CHANGING)
     pending = _pending(client, session, approval)
     questions = pending["questions"]
     if len(answer) != len(questions):
-        wanted = f"give --answer {len(questions)} time(s), not {len(answer)}"
+        wanted = f"give --answer {plural(len(questions), 'time')}, not {len(answer)}"
         raise BadRequestError(f"{wanted}, for:\n{deciding.describe(pending)}")
-    answers = {q["text"]: deciding.choose(q, a) for q, a in zip(questions, answer, strict=True)}
+    answers = {
+        q["text"]: deciding.choose(q, typed_text(a, "--answer"))
+        for q, a in zip(questions, answer, strict=True)
+    }
+    if always and questions:
+        note("warning: --always is ignored, because a question is asked anew each time")
     decision = "allow_session" if always else "allow"
     deciding.decide(client, session, pending["id"], decision=decision, answers=answers)
     note(f"{'answered' if questions else 'allowed'}: {pending['detail']}")
@@ -229,25 +242,31 @@ def approve(
 @click.command()
 @session_argument
 @click.argument("approval", required=False)
-@click.option("--reason", help="What to tell the agent.")
+@click.option("--reason", callback=as_text, help="What to tell the agent.")
 @click.pass_obj
 def deny(client: Client, session: str, approval: str | None, reason: str | None) -> None:
     """Refuse what an agent asks to do. Its turn goes on."""
-    session = client.resolve(session)
+    session = client.resolve(session, Caution.CHANGING)
     pending = _pending(client, session, approval)
     deciding.decide(client, session, pending["id"], decision="deny", reason=reason)
     note(f"denied: {pending['detail']}")
 
 
 def _pending(client: Client, session: str, prefix: str | None) -> Json:
+    if prefix == "":
+        raise click.UsageError("APPROVAL is empty; leave it out to mean the one that is waiting")
     approvals: list[Json] = client.get(session_path(session))["approvals"]
     matches = [item for item in approvals if item["id"].startswith(prefix or "")]
+    if prefix and client.exact:
+        matches = [item for item in matches if item["id"] == prefix]
     if not matches:
         which = f"approval {prefix}" if prefix else "an approval"
         raise MissingError(f"session {session} is not waiting for {which}")
     if len(matches) > 1:
         listed = "\n".join(f"{item['id']}  {deciding.describe(item)}" for item in matches)
         raise BadRequestError(f"several are waiting; name one:\n{listed}")
+    if prefix and prefix != matches[0]["id"]:
+        note(f"{prefix} is short for approval {matches[0]['id']}")
     return matches[0]
 
 

@@ -60,7 +60,7 @@ def test_bad_input_gets_one_message_that_names_the_cause(site):
         (["ask", "-s", "abc1", "--cwd", "/", "hi"], "works in"),
         (["ask", "--provider", "gpt", "hi"], "no provider is named 'gpt'"),
         (["ask", "--attach", "nothing.txt", "hi"], "nothing.txt"),
-        (["ask", "caf\udce9"], "not valid UTF-8"),
+        (["ask", "--id", "caf\udce9", "hi"], "not valid UTF-8"),
         (["ask"], "empty"),
         (["approve", "abc1"], "not waiting"),
         (["chat"], "needs a terminal"),
@@ -69,12 +69,8 @@ def test_bad_input_gets_one_message_that_names_the_cause(site):
     for arguments, cause in cases:
         result = site.cli(*arguments, ok=False)
         assert cause in result.stderr and not result.stdout, arguments
-    for data, cause in [
-        (b"x" * (2**20 + 1), "1 MiB"),
-        (bytes(9 << 20), "1 MiB"),
-        (b"\xff", "not UTF-8"),
-    ]:
-        assert cause in site.cli("ask", "-", input=data, ok=False).stderr
+    for data in (b"x" * (2**20 + 1), bytes(9 << 20)):
+        assert "1 MiB" in site.cli("ask", "-", input=data, ok=False).stderr
     assert len(site.get("/sessions")["sessions"]) == 2
 
 

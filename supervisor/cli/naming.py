@@ -1,0 +1,74 @@
+"""Which session a typed name means.
+
+The start of an id may stand for the whole. But `issue-4` is a name of its own, and not short for
+`issue-42`, so the more harm a command can do to the wrong session, the fewer cuts it accepts.
+"""
+
+import enum
+import re
+
+from ..errors import BadRequestError, MissingError
+from .terminal import note
+
+IDS_SHOWN = 6
+SHORTEST_GENERATED_PREFIX = 4
+SEPARATORS = "-_."
+_GENERATED = re.compile(
+    r"(?!\d+$)[0-9a-f]{12}"  # Twelve digits are more likely a date and a time than one of ours.
+    r"|slack-[A-Z0-9]+-\d+\.\d+"
+    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+)
+
+
+class Caution(enum.Enum):
+    """How much of an id a command asks for."""
+
+    LOOKING = enum.auto()  # Any start will do.
+    CHANGING = enum.auto()  # A chosen name may not be cut in or before a number.
+    STRICT = enum.auto()  # Nor may it be cut at a separator, and a generated id needs 4 characters.
+    EXACT = enum.auto()  # Only the whole id will do.
+
+
+class NoSuchSessionError(MissingError):
+    """`longer` are the ids that start with the name, which it is not short for."""
+
+    def __init__(self, name: str, longer: list[str]) -> None:
+        advice = f"; if you mean {listed(longer)}, type the whole id" if longer else ""
+        super().__init__(f"there is no session {name}{advice}")
+        self.longer = longer
+
+
+def choose_session(prefix: str, matches: list[str], caution: Caution = Caution.LOOKING) -> str:
+    """`matches` are all the ids that start with `prefix`. An expansion is said on stderr."""
+    if prefix in matches:
+        return prefix
+    if prefix and any(_is_short_for(prefix, whole, caution) for whole in matches):
+        if len(matches) > 1:
+            raise BadRequestError(f"{prefix!r} could mean {listed(matches)}; type more of the id")
+        note(f"{prefix} is short for session {matches[0]}")
+        return matches[0]
+    from longwatch.store.errors import InvalidIdError
+    from longwatch.store.layout import check_id
+
+    try:
+        raise NoSuchSessionError(check_id(prefix), matches)
+    except InvalidIdError as error:
+        raise BadRequestError(str(error)) from None
+
+
+def listed(ids: list[str]) -> str:
+    return ", ".join(sorted(ids)[:IDS_SHOWN]) + (" or another" if len(ids) > IDS_SHOWN else "")
+
+
+def _is_short_for(prefix: str, whole: str, caution: Caution) -> bool:
+    if caution in (Caution.LOOKING, Caution.EXACT):
+        return caution is Caution.LOOKING
+    if _GENERATED.fullmatch(whole):
+        return caution is Caution.CHANGING or len(prefix) >= SHORTEST_GENERATED_PREFIX
+    last, rest = prefix[-1], whole[len(prefix) :]
+    is_at_separator = last in SEPARATORS or rest[0] in SEPARATORS
+    # A version or a date, such as 1.2 or 2030-01-31, is one number.
+    is_between_digits = last.isdigit() and rest[0] in SEPARATORS and rest[1:2].isdigit()
+    if rest[0].isdigit() or is_between_digits:
+        return False
+    return caution is Caution.CHANGING or not is_at_separator

@@ -1,0 +1,85 @@
+"""Finds or makes the session that `ask` or `chat` talks to, and takes back one made in vain."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from ..errors import BadRequestError, ConflictError, LongwatchError
+from .client import ApiError, Client, Json, session_path
+from .inputs import working_directory
+from .naming import Caution, NoSuchSessionError, listed
+from .terminal import note
+
+# Whatever anyone does with a session changes one of these.
+_SIGNS_OF_USE = ("created_at", "state", "cursor", "title", "agent", "agents")
+
+
+class Opened(NamedTuple):
+    snapshot: Json
+    is_new: bool  # True only if this very command made it.
+
+
+def session_for_message(message_id: str) -> str:
+    """The id of the session for a message that names none, so that a repeat finds the first."""
+    import hashlib
+
+    return hashlib.sha256(message_id.encode(errors="surrogateescape")).hexdigest()[:12]
+
+
+def find_or_make(
+    client: Client,
+    name: str | None,
+    provider: str | None,
+    cwd: str | None,
+    project: str | None,
+    caution: Caution = Caution.STRICT,
+) -> Opened:
+    """The named session, made if need be, or a new one. `provider` is only for a new one."""
+    longer: list[str] = []
+    if name is not None:
+        try:
+            return _existing(client, client.resolve(name, caution), cwd, project)
+        except NoSuchSessionError as error:
+            longer = error.longer
+    where = working_directory(cwd) if cwd or not project else None
+    try:
+        made = client.post("/v1/sessions", id=name, provider=provider, cwd=where, project=project)
+    except ApiError as error:
+        if not name or error.code != ConflictError.code or name not in client.session_ids(name, 1):
+            raise
+        return _existing(client, name, cwd, project)  # Someone else made it meanwhile.
+    if longer:
+        note(f"{name} is a new session; if you meant {listed(longer)}, type the whole id")
+    return Opened(made, is_new=True)
+
+
+def with_provider(client: Client, snapshot: Json, provider: str | None) -> Json:
+    """The session, switched to an agent of that provider if its own has another."""
+    if not provider or provider == snapshot["provider"].partition("/")[2]:
+        return snapshot
+    switched = client.post(session_path(snapshot["id"], "agent"), name=provider, provider=provider)
+    note(f"session {snapshot['id']} now talks to {provider}, and no longer to {snapshot['agent']}")
+    return switched
+
+
+def remove_if_unused(client: Client, opened: Opened) -> bool:
+    """Remove a session that this command made, unless someone has used it since."""
+    if not opened.is_new:
+        return False
+    path = session_path(opened.snapshot["id"])
+    with contextlib.suppress(LongwatchError):  # The caller has a more useful error to report.
+        now = client.get(path)
+        if all(now[key] == opened.snapshot[key] for key in _SIGNS_OF_USE):
+            client.call("DELETE", path)
+            return True
+    return False
+
+
+def _existing(client: Client, name: str, cwd: str | None, project: str | None) -> Opened:
+    snapshot = client.get(session_path(name))
+    directory = cwd and working_directory(cwd)
+    if directory and os.path.realpath(directory) != os.path.realpath(snapshot["cwd"]):
+        raise BadRequestError(f"session {name} works in {snapshot['cwd']}, not in {directory}")
+    if project and project != snapshot["project"]:
+        raise BadRequestError(f"session {name} is not of the project {project}")
+    return Opened(snapshot, is_new=False)
