@@ -19,7 +19,7 @@ from ..config import Config, Provider, load_config
 from ..errors import ConfigError, LongwatchError
 from ..processes import resources
 from ..secrets import CREDENTIAL, read_secret
-from . import units
+from . import service_environment, units
 from .client import Client, Json
 
 VERSION_SECONDS = 20
@@ -39,9 +39,13 @@ def examine(client: Client) -> Iterator[Check]:
         yield Check(f"session {session}", "failed", fault, "run `longwatch fsck`")
 
     environment, whose = dict(os.environ), "this shell's"
+    if running := _environment_of(status):
+        environment, whose = running, "the running daemon's"
+    is_service = False
     if units.serves(Path(config.state_dir)):
         try:
-            environment, whose = units.environment(), "the service's"
+            if is_service := not (status and running) or status["pid"] == units.main_pid():
+                environment, whose = running or units.environment(), "the service's"
         except LongwatchError as error:
             yield Check(
                 "service", "failed", str(error), "log in as this user, or use `machinectl shell`"
@@ -49,9 +53,8 @@ def examine(client: Client) -> Iterator[Check]:
         if not units.lingers():
             remedy = "run `loginctl enable-linger`"
             yield Check("service", "warning", "it stops when you log out", remedy)
-    elif running := _environment_of(status):
-        environment, whose = running, "the running daemon's"
     yield Check("environment", "ok", f"{whose}; PATH is {environment.get('PATH', 'not set')}")
+    yield from service_environment.compare(config, environment, whose, is_service=is_service)
     for name, provider in config.providers.items():
         is_optional = (
             name != config.default_provider and "providers" not in client.config_file.table

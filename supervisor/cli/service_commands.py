@@ -29,36 +29,31 @@ def service() -> None:
 @click.option("--no-start", is_flag=True, help="Only write the units.")
 @click.pass_obj
 def install(client: Client, no_start: bool) -> None:
-    """Write the units with this machine's paths, then enable and start them.
+    """Write the units with this shell's paths and settings, then enable and start them.
 
-    Run it again after moving longwatch, a CLI or node. Running turns go on.
+    Run it again after changing those, or moving longwatch, a CLI or node. Running turns go on.
     """
-    import shutil
-
-    from ..config import find_command, load_config
-    from . import units
+    from ..config import load_config
+    from . import service_environment, units
 
     config = load_config(client.config_name)
-    programs = [*map(find_command, config.providers.values()), shutil.which("node")]
-    directories = [*os.get_exec_path(), *(os.path.dirname(p) for p in programs if p)]
-    path = dict.fromkeys(d for d in [*directories, *os.defpath.split(":")] if os.path.isabs(d))
-    environment = {"PATH": ":".join(path)}
-    # Where things are, and nothing else: other variables may be secrets.
-    for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"):
-        environment |= {name: os.environ[name]} if name in os.environ else {}
-    state_dir = client.config_file.state_dir
+    environment = service_environment.from_shell(config)
+    command, state_dir = own_command(config.path), client.config_file.state_dir
+    texts = {name: units.render(name, command, environment, state_dir) for name in units.UNITS}
     try:
+        before = units.written_variables()
         units.unit_path().parent.mkdir(parents=True, exist_ok=True)
-        for name in units.UNITS:
-            text = units.render(name, own_command(config.path), environment, state_dir)
-            units.unit_path(name).write_text(text)
+        for name, text in texts.items():
+            units.unit_path(name).write_text(text, "utf-8")
             note(f"wrote {units.unit_path(name)}")
     except OSError as error:
         raise LongwatchError(f"cannot write {error.filename}: {error.strerror}") from None
+    for line in service_environment.account(config, environment, before):
+        note(line)
     if not no_start:
         units.systemctl("daemon-reload")
         units.systemctl("enable", units.UNIT)
-        _make_room(client, int(units.systemctl("show", "--value", "-p", "MainPID", units.UNIT)))
+        _make_room(client, units.main_pid())
         units.systemctl("restart", units.UNIT)
         note("the service is running; its log: journalctl --user -u longwatch")
     if config.slack and not (config.slack.bot_token_file and config.slack.app_token_file):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +12,7 @@ from ..locations import config_home
 UNIT = "longwatch.service"
 UNITS = (UNIT, "longwatch-agents.service")
 _STATE_DIR = "X-StateDir="  # systemd ignores keys that start with X-
+_WORD = re.compile(r'"(?:\\.|[^"\\])*"|\S+')
 
 
 def unit_path(name: str = UNIT) -> Path:
@@ -35,15 +35,37 @@ def render(name: str, command: list[str], environment: dict[str, str], state_dir
 
 def serves(state_dir: Path) -> bool:
     """Whether a unit is installed for this state directory."""
-    path = unit_path()
-    return path.is_file() and f"\n{_STATE_DIR}{_quote(str(state_dir))}\n" in path.read_text()
+    return can_hold(str(state_dir)) and f"\n{_STATE_DIR}{_quote(str(state_dir))}\n" in _installed()
+
+
+def written_variables() -> set[str]:
+    """The names that the installed unit sets, without its drop-ins."""
+    return set(re.findall(r'^Environment="(\w+)=', _installed(), flags=re.MULTILINE))
+
+
+def can_hold(value: str) -> bool:
+    """systemd reads a unit as UTF-8, and ignores a line that is not."""
+    return not re.search("[\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]", value)
+
+
+def main_pid() -> int:
+    """0 if the service is not running."""
+    return int(systemctl("show", "--value", "--property=MainPID", UNIT))
 
 
 def environment() -> dict[str, str]:
-    """What the service gets: the manager's variables, and the unit's, with any drop-ins."""
-    manager = systemctl("show-environment").splitlines()
-    own = shlex.split(systemctl("show", "--value", "--property=Environment", UNIT))
-    return dict(entry.partition("=")[::2] for entry in [*manager, *own])
+    """What the service would get: the manager's variables, and the unit's, with any drop-ins.
+
+    systemd does not show those of an `EnvironmentFile=`.
+    """
+    found = {}
+    for line in systemctl("show-environment").removesuffix("\n").split("\n"):
+        name, _, value = line.partition("=")
+        found[name] = _unescape(value[2:-1]) if value.startswith("$'") else value
+    for word in _WORD.findall(systemctl("show", "--value", "--property=Environment", UNIT)):
+        name, _, value = (_unescape(word[1:-1]) if word.startswith('"') else word).partition("=")
+        found[name] = value
+    return found
 
 
 def lingers() -> bool:
@@ -64,6 +86,22 @@ def systemctl(*arguments: str) -> str:
     return result.stdout
 
 
+def _installed() -> str:
+    return unit_path().read_text("utf-8", errors="replace") if unit_path().is_file() else ""
+
+
+def _unescape(text: str) -> str:
+    """systemctl prints values with the escapes of C and of the shell."""
+
+    def meaning(match: re.Match[str]) -> str:
+        letters = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
+        return chr(int(match[1], 8)) if len(match[1]) == 3 else letters.get(match[1], match[1])
+
+    return re.sub(r"\\([0-7]{3}|.)", meaning, text)
+
+
 def _quote(word: str) -> str:
-    escaped = re.sub(r'[\x00-\x1f"\\]', lambda match: f"\\x{ord(match[0]):02x}", word)
+    if not can_hold(word):
+        raise LongwatchError(f"a systemd unit cannot hold {word!a}, which is not UTF-8")
+    escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\x{ord(match[0]):02x}", word)
     return '"' + escaped.replace("%", "%%") + '"'

@@ -1,7 +1,19 @@
-"""An agent's environment: the daemon's, less what is ours or systemd's, plus the provider's."""
+"""All that longwatch knows of environment variables by name.
+
+Some are the daemon's or systemd's, and are kept from agents. Others decide where an agent logs in
+and how it gets there. A service does not inherit those from a shell, so they must be passed on.
+"""
 
 import os
+import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Literal
+
+# setting: known to hold no secret, so it may be written and shown
+# secret:  its value is never written or shown
+# unknown: it is of an agent's or a cloud's family, and might be either
+Kind = Literal["setting", "secret", "unknown"]
 
 _PRIVATE_PREFIXES = ("LISTEN_", "WATCHDOG_", "MEMORY_PRESSURE_", "LONGWATCH_INHERITED")
 _PRIVATE = frozenset(
@@ -22,13 +34,75 @@ _PRIVATE = frozenset(
     }
 )
 
+_SETTINGS = (
+    # Where things are
+    *("XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"),
+    *("CLAUDE_CONFIG_DIR", "ANTHROPIC_CONFIG_DIR", "CODEX_HOME", "CODEX_SQLITE_HOME"),
+    # The network
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CODEX_CA_CERTIFICATE"),
+    *("CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"),
+    *("SSH_AUTH_SOCK", "GNUPGHOME"),
+    # Which API and model
+    *("CLAUDE_CODE_USE_*", "CLAUDE_CODE_SKIP_*", "CLAUDE_CODE_DISABLE_*", "CLAUDE_CODE_ENABLE_*"),
+    *("CLAUDE_CODE_MAX_*", "CLAUDE_CODE_*MODEL", "ANTHROPIC_*MODEL", "ANTHROPIC_*BASE_URL"),
+    *("ANTHROPIC_PROFILE", "ANTHROPIC_ORGANIZATION_ID", "ANTHROPIC_*WORKSPACE_ID"),
+    *("ANTHROPIC_IDENTITY_TOKEN_FILE", "ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_*REGION*"),
+    *("API_TIMEOUT_MS", "MAX_THINKING_TOKENS", "DISABLE_PROMPT_CACHING*", "DISABLE_TELEMETRY"),
+    *("DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"),
+    *("OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"),
+    # Which cloud account
+    *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE"),
+    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_ENDPOINT_URL*", "AWS_ROLE_*"),
+    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SDK_LOAD_CONFIG"),
+    *("ANTHROPIC_VERTEX_PROJECT_ID", "ANTHROPIC_GOOGLE_CLOUD_PROJECT", "VERTEX_REGION_*"),
+    *("CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*PROJECT"),
+    *("GOOGLE_CLOUD_LOCATION", "GCLOUD_PROJECT", "CLOUDSDK_CONFIG"),
+    *("AZURE_CONFIG_DIR", "AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_OPENAI_ENDPOINT"),
+)
+_FAMILIES = (
+    *("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_"),
+    *("NODE_OPTIONS", "NODE_TLS_", "GIT_SSH"),
+)
+# A shell's prompt may set a *_SESSION_KEY, which is no secret and differs in every terminal.
+_SECRET_NAME = re.compile(
+    r"(^|_)((?<!SESSION_)KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS|HEADERS)(_|$)"
+)
+_ADDRESS_NAME = re.compile(r"PROXY|URL|ENDPOINT", re.IGNORECASE)
+
 
 def agent_environment(*additions: Mapping[str, str]) -> dict[str, str]:
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in _PRIVATE and not name.startswith(_PRIVATE_PREFIXES)
-    }
+    environment = {name: value for name, value in os.environ.items() if not _is_private(name)}
     for addition in additions:
         environment.update(addition)
     return environment
+
+
+def login_variables(environment: Mapping[str, str]) -> dict[str, Kind]:
+    """Those that bear on how an agent logs in or reaches the network, sorted by name."""
+    kinds = {name: _kind(name, environment[name]) for name in sorted(environment)}
+    return {name: kind for name, kind in kinds.items() if kind}
+
+
+def is_proxy(name: str) -> bool:
+    """These matter to the daemon's own connections too."""
+    return name.upper().endswith("_PROXY")
+
+
+def _kind(name: str, value: str) -> Kind | None:
+    if _is_private(name) or not value or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        return None
+    if _SECRET_NAME.search(name) and name not in _SETTINGS:  # some name the file that holds one
+        return "secret"
+    if any(fnmatchcase(name, pattern) for pattern in _SETTINGS):
+        # An address can carry a password before its host, or a key in its query.
+        is_address = _ADDRESS_NAME.search(name) or "://" in value
+        is_inline_file = "\n" in value or value.lstrip().startswith(("{", "-----"))
+        return "secret" if is_inline_file or (is_address and {*"@?"} & {*value}) else "setting"
+    return "unknown" if name.startswith(_FAMILIES) else None
+
+
+def _is_private(name: str) -> bool:
+    return name in _PRIVATE or name.startswith(_PRIVATE_PREFIXES)

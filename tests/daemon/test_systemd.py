@@ -147,6 +147,41 @@ def test_doctor_looks_with_the_services_environment(site, manager):
     assert "the service's" in manager.longwatch("doctor").stdout
 
 
+def test_agents_of_the_service_get_the_shells_settings_and_doctor_sees_a_change(site, manager):
+    settings = {
+        "CLAUDE_CODE_USE_BEDROCK": "1",
+        "AWS_PROFILE": "a \"b\" 'c' 100% %h $HOME ${HOME} `d` \\n é\t\x01\x7f\\",
+        "NO_PROXY": "localhost, 127.0.0.1",
+        "SSH_AUTH_SOCK": str(site.config),
+    }
+    site.env |= settings | {"AWS_SESSION_TOKEN": "hush"}
+    manager.systemctl("set-environment", "AWS_REGION=it's \\ $odd\t")
+    site.env["AWS_REGION"] = "it's \\ $odd\t"
+    manager.longwatch("service", "install")
+    session = site.session()
+    session.ask("hi")
+    (agent,) = [p.environ() for p in of_the_service(site) if "LONGWATCH_RUN" in p.environ()]
+    assert settings.items() <= agent.items() and "AWS_SESSION_TOKEN" not in agent
+
+    def differences():
+        checks = json.loads(manager.longwatch("doctor", "--json").stdout)
+        return {c["name"]: c["detail"] for c in checks if c["name"].startswith("variable")}
+
+    assert list(differences()) == ["variable AWS_SESSION_TOKEN"]
+    (site.root / "secrets").write_text("AWS_SESSION_TOKEN=hush\n")
+    drop_in(site, f"EnvironmentFile={site.root}/secrets")
+    region = site.env.pop("AWS_REGION")  # from now on the service has it only from the manager
+    manager.longwatch("service", "install")
+    site.env["AWS_REGION"] = region
+    assert differences() == {}
+
+    manager.systemctl("stop", "longwatch")
+    del site.env["AWS_SESSION_TOKEN"], site.env["CLAUDE_CODE_USE_BEDROCK"]
+    assert differences() == {
+        "variable CLAUDE_CODE_USE_BEDROCK": "this shell's is not set, and the service's is '1'"
+    }
+
+
 @pytest.mark.parametrize("kind", ["user", "system"])
 def test_systemd_finds_nothing_wrong_with_the_units(site, kind):
     need(analyze := shutil.which("systemd-analyze"), "systemd-analyze")

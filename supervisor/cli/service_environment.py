@@ -1,0 +1,94 @@
+"""What of a shell's environment the service gets, and how the two differ."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+
+from ..checks import Check
+from ..config import Config, find_command
+from ..processes.environment import is_proxy, login_variables
+from . import units
+
+HOW_TO_SUPPLY = (
+    "put each value in a file and name it in the provider's env_files, or add an EnvironmentFile= "
+    "with `systemctl --user edit longwatch`"
+)
+
+
+def from_shell(config: Config) -> dict[str, str]:
+    """The variables to write into the unit. Other users can read it, so none is a secret."""
+    programs = [*map(find_command, config.providers.values()), shutil.which("node")]
+    directories = [*os.get_exec_path(), *(os.path.dirname(p) for p in programs if p)]
+    path = dict.fromkeys(d for d in [*directories, *os.defpath.split(":")] if os.path.isabs(d))
+    return {"PATH": ":".join(path)} | {
+        name: os.environ[name]
+        for name, kind in login_variables(os.environ).items()
+        if kind == "setting" and units.can_hold(os.environ[name])
+    }
+
+
+def account(config: Config, written: Mapping[str, str], before: set[str]) -> Iterator[str]:
+    """Sentences on what was copied from this shell, and what was not. They hold no values."""
+    yield f"copied from this shell: {', '.join(written)}"
+    if lost := sorted(before - written.keys()):
+        yield f"no longer in the unit, though the last install copied them: {', '.join(lost)}"
+    left = {
+        name: kind
+        for name, kind in login_variables(os.environ).items()
+        if name not in written and not _is_configured(config, name)
+    }
+    for kind, reason in (
+        ("secret", "are secrets"),
+        ("unknown", "might be secrets"),
+        ("setting", "are not UTF-8"),
+    ):
+        if names := [name for name in left if left[name] == kind]:
+            yield f"not copied, because they {reason}: {', '.join(names)}"
+    if left:
+        yield f"If agents need those, {HOW_TO_SUPPLY}."
+
+
+def compare(
+    config: Config, theirs: Mapping[str, str], whose: str, *, is_service: bool
+) -> Iterator[Check]:
+    """A warning for each variable with which an agent would log in otherwise than in this shell."""
+    here, there = login_variables(os.environ), login_variables(theirs)
+    for name in sorted(here.keys() | there.keys()):
+        ours, other = os.environ.get(name, ""), theirs.get(name, "")
+        kinds = {here.get(name), there.get(name)} - {None}
+        if ours == other or "unknown" in kinds or _is_configured(config, name):
+            continue
+        if "secret" not in kinds:
+            detail = f"this shell's is {_shown(ours)}, and {whose} is {_shown(other)}"
+        elif ours and other:
+            detail = f"this shell's and {whose} have different values"
+        elif ours:
+            detail = f"it is set in this shell's environment, and not in {whose}"
+        elif is_service:
+            continue  # someone gave it to the service on purpose
+        else:
+            detail = f"it is set in {whose} environment, and not in this shell's"
+        if not is_service:
+            remedy = "run `longwatch shutdown` between turns, and start the daemon from this shell"
+        elif "secret" in kinds:
+            remedy = HOW_TO_SUPPLY
+        elif ours:
+            remedy = "run `longwatch service install` again"
+        else:
+            remedy = "install the service again, or use `systemctl --user unset-environment`"
+        yield Check(f"variable {name}", "warning", detail, f"if this shell is right, {remedy}")
+    if (agent := theirs.get("SSH_AUTH_SOCK")) and not os.path.exists(agent):
+        detail = f"{whose} is {_shown(agent)}, which no longer exists"
+        remedy = "use an ssh-agent whose socket outlasts a login, and install or start from there"
+        yield Check("variable SSH_AUTH_SOCK", "warning", detail, remedy)
+
+
+def _is_configured(config: Config, name: str) -> bool:
+    """Whether the config gives it to the agents that it is meant for, whatever the daemon has."""
+    if config.slack and is_proxy(name):
+        return False
+    return any(name in p.env or name in p.env_files for p in config.providers.values())
+
+
+def _shown(value: str) -> str:
+    return repr(value) if value else "not set"
