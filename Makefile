@@ -1,11 +1,16 @@
 # Everything is set up inside the checkout: uv in .tools, the environment in .venv.
 PYTHON ?= python3
 UV := .tools/bin/uv
-SYNC := $(UV) sync --quiet --frozen --inexact --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+INTERPRETER := "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+SYNC := $(UV) sync --quiet --frozen --inexact --python $(INTERPRETER)
 PROMPT ?= Say hello, and tell me in one sentence what you can do.
 export PROMPT
 
-.PHONY: run test torture bench lint
+# What runs on other versions of Python and of the libraries. It needs no real agent.
+QUICK_TESTS := -q -n 2 -p no:cacheprovider tests/library tests/platforms/test_versions.py \
+	tests/releases/test_state.py
+
+.PHONY: run test test-newest test-lowest torture bench lint
 
 run: $(UV)
 	@$(SYNC)
@@ -15,6 +20,20 @@ run: $(UV)
 test: $(UV)
 	$(SYNC) --group test
 	.venv/bin/pytest -q -n 4 --dist worksteal
+
+# NEWEST_PYTHON=/path/to/python chooses the interpreter.
+test-newest: $(UV)
+	python="$$(.ci/newest-python)" && UV_PROJECT_ENVIRONMENT=.tools/newest \
+		$(UV) sync --quiet --frozen --python "$$python" --group quick-test
+	.tools/newest/bin/python --version
+	.tools/newest/bin/pytest $(QUICK_TESTS)
+
+# Only the project's own dependencies are at their lowest. The tools of the tests are not.
+test-lowest: $(UV)
+	$(UV) venv --quiet --clear --python $(INTERPRETER) .tools/lowest
+	$(UV) pip install --quiet --python .tools/lowest --resolution lowest-direct -r pyproject.toml -e .
+	$(UV) pip install --quiet --python .tools/lowest --group quick-test
+	LONGWATCH_TEST_LOWEST=1 .tools/lowest/bin/pytest $(QUICK_TESTS)
 
 torture: $(UV)
 	$(SYNC) --group test

@@ -29,7 +29,8 @@ TOOLS = ("sh", "bash", "cat", "sleep", "touch", "env", "setsid", "git", "seq", "
 
 
 def package_file(package, path):
-    return str(Path(importlib.util.find_spec(package).origin).parent / path)
+    found = importlib.util.find_spec(package)  # the runs on other versions install no real agent
+    return str(Path(found.origin if found else f"/not-installed/{package}/_").parent / path)
 
 
 CLAUDE = package_file("claude_agent_sdk", "_bundled/claude")
