@@ -169,7 +169,7 @@ class _Builder:
             os.fchmod(copy.fileno(), disk.FILE_MODE)
             shutil.copyfileobj(original, copy)
             copy.flush()
-            os.fsync(copy.fileno())
+            disk.sync_descriptor(copy.fileno())
         attachment = replace(
             attachment,
             url=f"/v1/sessions/{name}/uploads/{stored}",
