@@ -9,15 +9,14 @@ import click
 
 from ..errors import LongwatchError
 from ..text import inert, one_line, unfold
-from ..units import Size
-from . import deciding
+from . import deciding, listing
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
 from .inputs import has_unread_stdin, typed_text, working_directory
 from .naming import Caution
 from .printer import Printer
-from .terminal import age, ending, note, print_json, print_table, styled, trace_line, usage_text
+from .terminal import ending, note, print_json, print_table, styled, trace_line, usage_text
 
 PAGE = 1000
 SCREENFUL = 50
@@ -28,12 +27,22 @@ SCREENFUL = 50
 @click.option("-p", "--project", metavar="NAME")
 @click.option("--provider", metavar="NAME")
 @click.option("--source", metavar="NAME", help="Such as cli, slack or web.")
+@click.option(
+    "--failed",
+    is_flag=True,
+    help="Only those whose last turn failed or was cut off, or that are faulty.",
+)
 @click.option("-n", "--limit", type=click.IntRange(1), help="Default: 50, or all with --json.")
 @click.option("--after", metavar="NEXT", help="Go on from where an earlier list ended.")
 @json_option
 @click.pass_obj
 def ls(
-    client: Client, /, limit: int | None, after: str | None, as_json: bool, **filters: str
+    client: Client,
+    /,
+    limit: int | None,
+    after: str | None,
+    as_json: bool,
+    **filters: str | bool | None,
 ) -> None:
     """List the sessions, most recent first."""
     room = limit or (sys.maxsize if as_json else SCREENFUL)
@@ -45,6 +54,10 @@ def ls(
             sessions += page["sessions"]
             if not (after := page["next"]):
                 break
+        if filters["failed"] and any("last_status" not in session for session in sessions):
+            raise LongwatchError(
+                "the running daemon is too old for --failed; run `longwatch restart`"
+            )
     else:
         from ..config import load_config
         from . import offline
@@ -56,36 +69,13 @@ def ls(
     if as_json:
         print_json(sessions)
     elif sessions:
-        heading = ("ID", "STATE", "AGENT", "QUEUE", "CPU", "MEMORY", "USAGE", "ACTIVE", "TITLE")
-        print_table(heading, [*map(_row, sessions)])
+        listing.print_sessions(sessions)
     else:
         note(
             "no such sessions" if any(filters.values()) else "no sessions yet; try `longwatch ask`"
         )
     if after:
         note(f"there are more: add --after {after}")
-
-
-def _row(session: Json) -> tuple[str, ...]:
-    return (
-        session["id"],
-        _state(session),
-        session["agent"],
-        str(session["queued"] or ""),
-        "" if session["cpu_percent"] is None else f"{session['cpu_percent']:.0f}%",
-        str(Size(session["memory_bytes"])) if session["memory_bytes"] else "",
-        usage_text(session["usage"]),
-        age(session["last_active"]),
-        session["error"] or session["blocked"] or session["title"],
-    )
-
-
-def _state(session: Json) -> str:
-    if session["error"]:
-        return "faulty"
-    if session["handed_off"]:
-        return "handed off"
-    return str(session["state"]) + (f" #{session['place']}" if session["place"] else "")
 
 
 @click.command()
@@ -124,8 +114,17 @@ def show(
     if as_json:
         print_json(snapshot | {"turns": turns})
         return
-    facts = (_state(snapshot), snapshot["provider"], snapshot["cwd"], usage_text(snapshot["usage"]))
+    facts = (
+        listing.state_text(snapshot),
+        f"last turn {snapshot['last_status']}" if listing.has_failed(snapshot) else "",
+        snapshot["provider"],
+        snapshot["project"],
+        snapshot["cwd"],
+        usage_text(snapshot["usage"]),
+    )
     _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
+    if problem := listing.problem(snapshot):
+        _print_dim(problem)
     for turn in turns:
         _print_turn(turn)
     if snapshot.get("partial_text") or snapshot.get("events"):

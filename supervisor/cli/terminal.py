@@ -9,6 +9,8 @@ from typing import IO, Any
 
 from ..text import ACTIVE, inert, one_line, plural, tool_summary
 
+LONGEST_CELL = 300
+
 
 def prose(text: str) -> str:
     """For an answer, where a carriage return is only part of a line ending."""
@@ -31,13 +33,21 @@ def print_json(value: object) -> None:
     print(ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
 
 
-def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    cells = [heading, *([one_line(cell, 200) for cell in row] for row in rows)]
+def terminal_columns() -> int | None:
+    """None if stdout is not a terminal of a known size."""
+    return os.get_terminal_size().columns or None if sys.stdout.isatty() else None
+
+
+def table_lines(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [heading, *([one_line(cell, LONGEST_CELL) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(heading))]
-    room = os.get_terminal_size().columns or None if sys.stdout.isatty() else None
-    for row in cells:
-        line = "  ".join(map(str.ljust, row, widths)).rstrip()[:room]
-        print(styled(line, "1", sys.stdout) if row is heading else line)
+    room = terminal_columns()
+    return ["  ".join(map(str.ljust, row, widths)).rstrip()[:room] for row in cells]
+
+
+def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    first, *others = table_lines(heading, rows)
+    print(styled(first, "1", sys.stdout), *others, sep="\n")
 
 
 def trace_line(event: dict[str, Any]) -> str | None:
