@@ -108,6 +108,10 @@ class Chat:
             switched = self._client.post(session_path(self._id, "agent"), name=rest.strip())
             self._say(f"now talking to {switched['agent']} ({switched['provider']})")
         elif command == "/reset":
+            if rest:
+                raise BadRequestError(
+                    "/reset takes no text; nothing was reset, and nothing was sent"
+                )
             self._client.post(session_path(self._id, "reset"))
         elif command == "/steer":
             self._send(rest, "steer")

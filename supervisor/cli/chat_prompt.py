@@ -23,7 +23,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.utils import is_dumb_terminal
 
 from ..text import one_line
-from . import deciding
+from . import deciding, keyboard
 from .deciding import Dialogue
 from .terminal import styled
 
@@ -146,7 +146,8 @@ class ChatPrompt:
 
     @property
     def _has_paused(self) -> bool:
-        return time.monotonic() - self._last_key >= deciding.PAUSE_SECONDS
+        is_quiet = time.monotonic() - self._last_key >= deciding.PAUSE_SECONDS
+        return is_quiet and not keyboard.has_input(0)  # On a busy host, keys may wait unread.
 
     @property
     def _is_about_to_ask(self) -> bool:

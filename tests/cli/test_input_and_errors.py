@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 from tests.support.site import LONGWATCH, Session, eventually
+from tests.support.terminal import Terminal
 
 UNREAD = "stdin was not read"
 
@@ -67,6 +68,15 @@ def test_options_that_have_no_effect_or_a_lasting_one_are_said(site):
         assert said in site.cli(*arguments).stderr
     both = site.cli("stop", "s", "--all", "--message", "m", ok=False)
     assert "--all is ignored" in both.stderr
+
+
+def test_chat_replaces_a_bad_byte_and_drops_no_text(site):
+    session = site.start().session(id="s")
+    chat = Terminal(site, "chat", "s").sees(">").type("/reset the database\r").sees("takes no text")
+    chat.type(b"caf\xe9 au lait\r").sees("were replaced").sees("You said")
+    session.until(lambda snapshot: snapshot["state"] == "idle")
+    assert [turn["text"] for turn in session.turns("user")] == ["caf\ufffd au lait"]
+    assert session.turns("system") == []
 
 
 def test_with_json_every_error_is_one_json_document(site):
