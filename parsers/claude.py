@@ -21,6 +21,7 @@ from .events import (
     ToolUse,
     Usage,
 )
+from .questions import read_question
 from .wire import Json, as_count, as_object, as_objects, as_text, as_texts
 
 PROTOCOL_ARGUMENTS = (
@@ -349,10 +350,10 @@ def _lines(text: str) -> list[str]:
 
 def _questions(tool_input: Json) -> tuple[Question, ...]:
     return tuple(
-        Question(
+        read_question(
             as_text(question.get("question")),
-            tuple(as_text(option.get("label")) for option in as_objects(question.get("options"))),
-            bool(question.get("multiSelect")),
+            question.get("options"),
+            multiple=bool(question.get("multiSelect")),
         )
         for question in as_objects(tool_input.get("questions"))
     )

@@ -23,6 +23,7 @@ from .events import (
     ToolUse,
     Usage,
 )
+from .questions import read_question
 from .wire import Json, as_count, as_object, as_objects, as_text, as_texts
 
 COMMAND_APPROVAL = "item/commandExecution/requestApproval"
@@ -388,5 +389,4 @@ def _describe_change(change: Json) -> str:
 
 
 def _question(question: Json) -> Question:
-    options = tuple(as_text(option.get("label")) for option in as_objects(question.get("options")))
-    return Question(as_text(question.get("question")), options)
+    return read_question(as_text(question.get("question")), question.get("options"))

@@ -65,6 +65,7 @@ class Question(Struct, frozen=True):
     text: str
     options: tuple[str, ...] = ()
     multiple: bool = False
+    descriptions: tuple[str, ...] = ()  # one for each option, or none at all
 
 
 class ApprovalRequest(_Event, frozen=True, tag="approval_request"):

@@ -81,6 +81,7 @@ def test_a_question_is_answered(site, cli):
     message, approval = session.send("ask"), session.approval()
     (question,) = approval["questions"]
     assert (question["text"], question["options"]) == ("Which colour?", ["Red", "Blue"])
+    assert question["descriptions"] == ["Use red", "Use blue"]
     unanswered = session.try_post(f"approvals/{approval['id']}", decision="allow")
     assert unanswered.status_code == 400 and "Which colour?" in unanswered.text
     site.cli("approve", session.id, "--answer", "2")
