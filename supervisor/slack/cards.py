@@ -3,17 +3,22 @@
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from longwatch.parsers import Question
+from longwatch.parsers.wire import as_object, as_objects, as_text
 from longwatch.store import TurnEvent
 
 from ..sessions.views import Approval
-from ..text import inert
+from ..text import code_block, inert
 from . import text
 from .web import Json
 
-MAX_DETAIL_CHARS = 2800  # a longer command or diff is posted before its card
-MAX_QUESTIONS, MAX_OPTIONS = 10, 25
+MAX_DETAIL_CHARS = 2800  # a longer command, diff or question is posted before its card
+MAX_QUESTIONS, MAX_OPTIONS = 10, 25  # that get buttons; a typed reply reaches them all
+MAX_CHECKBOXES = 10  # in one group
 _VERDICTS = {"allow": "Allowed", "allow_session": "Allowed for this session", "deny": "Denied"}
+_SHOWN_ABOVE = "It is shown in full above."
 
 
 class Click(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -24,27 +29,27 @@ class Click(msgspec.Struct, frozen=True, omit_defaults=True):
     decision: Literal["allow", "allow_session", "deny"]
     question: int | None = None
     option: int = 0
+    submits: bool = False  # the answer is what is ticked, and not `option`
 
 
-def is_long(detail: str) -> bool:
-    return len(text.defuse(inert(detail))) > MAX_DETAIL_CHARS
+def is_long(approval: Approval) -> bool:
+    """Whether `in_full` must be posted first, because a card cannot show all of it."""
+    questions = approval.questions
+    too_many = len(questions) > MAX_QUESTIONS or any(
+        len(q.options) > MAX_OPTIONS for q in questions
+    )
+    return too_many or _is_long(_wording(approval))
 
 
-def asking(thread_ts: str, approval: Approval) -> Json:
-    def button(label: str, action_id: str, click: Click, style: str = "") -> Json:
-        value = msgspec.json.encode(click).decode()
-        shown = {
-            "type": "button",
-            "text": _plain(label, 75),
-            "action_id": action_id,
-            "value": value,
-        }
-        return shown | ({"style": style} if style else {})
+def in_full(approval: Approval) -> str:
+    return code_block(inert(_wording(approval)))
 
+
+def asking(thread_ts: str, approval: Approval, *, is_shown_above: bool) -> Json:
     def decides(
         label: str, decision: Literal["allow", "allow_session", "deny"], style: str
     ) -> Json:
-        return button(label, decision, Click(thread_ts, approval.id, decision), style)
+        return _button(label, decision, Click(thread_ts, approval.id, decision), style)
 
     if not approval.questions:
         title = f"{approval.tool_name} needs approval"
@@ -53,29 +58,41 @@ def asking(thread_ts: str, approval: Approval) -> Json:
             decides("Allow for this session", "allow_session", ""),
             decides("Deny", "deny", "danger"),
         ]
-        blocks = [
-            _section(title),
-            _detail(approval.detail),
-            {"type": "actions", "elements": buttons},
-        ]
+        detail = _section(_SHOWN_ABOVE) if is_shown_above else _detail(approval.detail)
+        blocks = [_section(title), detail, {"type": "actions", "elements": buttons}]
         return {"text": text.escape(title[:200]), "blocks": blocks}
     blocks = []
     for number, question in enumerate(approval.questions[:MAX_QUESTIONS]):
-        options = [
-            button(
-                label,
-                f"answer-{number}-{index}",
-                Click(thread_ts, approval.id, "allow", number, index),
-            )
-            for index, label in enumerate(question.options[:MAX_OPTIONS])
-        ]
-        blocks.append(_section(question.text))
-        blocks += [{"type": "actions", "elements": options}] if options else []
-    blocks.append(
-        {"type": "context", "elements": [_plain("Or reply: !answer your own words", 100)]}
-    )
+        wording = _question_wording(approval, number)
+        blocks.append(_section(wording.partition("\n")[0][:200] if is_shown_above else wording))
+        click = Click(thread_ts, approval.id, "allow", number)
+        if question.options:
+            controls = (_checkboxes if question.multiple else _option_buttons)(question, click)
+            blocks.append({"type": "actions", "block_id": _block_id(number), "elements": controls})
+    blocks.append({"type": "context", "elements": [_plain(_how_to_reply(approval), 200)]})
     blocks.append({"type": "actions", "elements": [decides("Don't answer", "deny", "")]})
     return {"text": "The agent has a question", "blocks": blocks}
+
+
+def without_buttons(session: str, approval: Approval) -> Json:
+    """For when Slack refuses the card, or could not show all that is asked."""
+    if approval.questions:
+        words = f"The agent has a question. {_how_to_reply(approval)}"
+    else:
+        where = f"{session} {approval.id}"
+        words = (
+            "The agent needs approval, and Slack could not show the request with its buttons. "
+            f"Decide it in the console, or with: longwatch approve {where} (or longwatch deny)"
+        )
+    return {"text": text.escape(words), "mrkdwn": False}
+
+
+def ticked(state: Json, question: int) -> list[int]:
+    """The options that a click's `state` shows as ticked."""
+    groups = as_object(as_object(state.get("values")).get(_block_id(question))).values()
+    options = (o for group in groups for o in as_objects(as_object(group).get("selected_options")))
+    values = (as_text(option.get("value")) for option in options)
+    return sorted({int(value) for value in values if value.isdecimal() and len(value) < 4})
 
 
 def decided(events: list[TurnEvent]) -> Json:
@@ -90,10 +107,68 @@ def decided(events: list[TurnEvent]) -> Json:
     return {"text": text.escape(verdict[:500]), "blocks": [*shown, _section(verdict)]}
 
 
+def _block_id(question: int) -> str:
+    return f"question-{question}"
+
+
+def _wording(approval: Approval) -> str:
+    numbers = range(len(approval.questions))
+    return "\n\n".join(_question_wording(approval, n) for n in numbers) or approval.detail
+
+
+def _question_wording(approval: Approval, number: int) -> str:
+    question = approval.questions[number]
+    lines = [f"Q{number + 1}: {question.text}" if len(approval.questions) > 1 else question.text]
+    descriptions = dict(enumerate(question.descriptions, 1))
+    for index, label in enumerate(question.options, 1):
+        description = descriptions.get(index)
+        lines.append(f"{index}. {label}" + (f": {description}" if description else ""))
+    return "\n".join(lines)
+
+
+def _how_to_reply(approval: Approval) -> str:
+    several = " Answer in order, or with a line for each." if len(approval.questions) > 1 else ""
+    return f"You can reply with an option, its number or your own words.{several}"
+
+
+def _option_buttons(question: Question, click: Click) -> list[Json]:
+    return [
+        _button(label, f"answer-{click.question}-{index}", replace(click, option=index))
+        for index, label in enumerate(question.options[:MAX_OPTIONS])
+    ]
+
+
+def _checkboxes(question: Question, click: Click) -> list[Json]:
+    options = [
+        {"text": _plain(label, 75), "value": str(index)}
+        for index, label in enumerate(question.options[:MAX_OPTIONS])
+    ]
+    groups = [
+        {
+            "type": "checkboxes",
+            "action_id": f"tick-{click.question}-{first}",
+            "options": options[first : first + MAX_CHECKBOXES],
+        }
+        for first in range(0, len(options), MAX_CHECKBOXES)
+    ]
+    submit = _button("Submit", f"submit-{click.question}", replace(click, submits=True), "primary")
+    return [*groups, submit]
+
+
+def _button(label: str, action_id: str, click: Click, style: str = "") -> Json:
+    value = msgspec.json.encode(click).decode()
+    shown = {"type": "button", "text": _plain(label, 75), "action_id": action_id, "value": value}
+    return shown | ({"style": style} if style else {})
+
+
+def _is_long(detail: str) -> bool:
+    return len(text.defuse(inert(detail))) > MAX_DETAIL_CHARS
+
+
 def _detail(detail: str) -> Json:
     """As rich text, in which nothing is markup, so that it is exactly what would run."""
-    if is_long(detail):
-        return _section("It is long, and so is shown in full above.")
+    if _is_long(detail):
+        return _section(_SHOWN_ABOVE)
     content = [{"type": "text", "text": text.defuse(inert(detail)) or " "}]
     return {
         "type": "rich_text",
@@ -102,7 +177,7 @@ def _detail(detail: str) -> Json:
 
 
 def _section(words: str) -> Json:
-    return {"type": "section", "text": _plain(words, 1000)}
+    return {"type": "section", "text": _plain(words, MAX_DETAIL_CHARS)}
 
 
 def _plain(words: str, limit: int) -> Json:

@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import structlog
 
-from .records import Saver, Watermarks, session_for, when
+from .errors import Reach, RefusedError
+from .record_files import Saver
+from .records import LIVE_THREAD_SECONDS, Watermarks, session_for, when
 from .scheduler import Priority
 from .thread import Thread, Workspace
-from .web import Json, RefusedError
+from .web import Json
 
-LIVE_THREAD_SECONDS = 14 * 86400
 CLOCK_SLACK_SECONDS = 60  # our clock may be ahead of Slack's
 
 Offer = Callable[[str, Json], Awaitable[None]]
@@ -30,6 +31,7 @@ class CatchUp:
     ) -> None:
         self._workspace, self._web = workspace, workspace.web
         self._threads, self._marks, self._file, self._offer = threads, marks, file, offer
+        self.refusals: dict[str, str] = {}  # of the latest run, by channel
 
     async def run(self) -> None:
         """A watermark moves only after all that is before it has been stored."""
@@ -47,14 +49,17 @@ class CatchUp:
                 exclude_archived=True,
             )
             listed = {channel["id"] for channel in found}
-        failure = None
+        failure, refusals = None, {}
         for channel in sorted(channels if listed is None else listed):
             try:
                 await self._read_channel(channel)
             except RefusedError as error:
-                log.warning("slack channel not caught up", channel=channel, error=str(error))
+                if self.refusals.get(channel) != str(error):
+                    log.warning("slack channel not caught up", channel=channel, error=str(error))
+                refusals[channel] = str(error)
             except Exception as error:  # it keeps its mark, and holds up no other channel
                 failure = error
+        self.refusals = refusals
         if listed is not None:
             marks.since = max(marks.since, f"{began - CLOCK_SLACK_SECONDS:.6f}", key=when)
         await self._file.save()
@@ -82,9 +87,11 @@ class CatchUp:
                 await self._offer(channel, message)
 
         latest = {root["ts"]: root["latest_reply"] for root in roots if root.get("latest_reply")}
+        refusals: list[RefusedError] = []
         for ts, reply in latest.items():
             if session_for(channel, ts) not in self._threads and when(reply) > when(mark):
-                await self._read_thread(channel, ts, mark)  # someone may have mentioned us there
+                # Someone may have mentioned us there.
+                await self._read_thread(channel, ts, mark, refusals)
         for thread in [t for t in self._threads.values() if t.record.channel == channel]:
             record = thread.record
             if record.ts in latest:
@@ -94,12 +101,19 @@ class CatchUp:
                 newest = when(roots[-1]["ts"] if roots else mark)
                 has_news = newest - active < LIVE_THREAD_SECONDS
             if has_news:
-                record.caught_up = await self._read_thread(channel, record.ts, record.caught_up)
+                record.caught_up = await self._read_thread(
+                    channel, record.ts, record.caught_up, refusals
+                )
                 await thread.file.save()
+        if refusals:
+            raise refusals[0]
         self._marks.channels[channel] = new_mark
         await self._file.save()
 
-    async def _read_thread(self, channel: str, ts: str, mark: str) -> str:
+    async def _read_thread(
+        self, channel: str, ts: str, mark: str, refusals: list[RefusedError]
+    ) -> str:
+        """Returns the thread's new mark. A refusal of this thread alone is added to `refusals`."""
         try:
             replies = await self._web.every(
                 "conversations.replies",
@@ -110,8 +124,10 @@ class CatchUp:
                 oldest=mark,
             )
         except RefusedError as error:
-            if error.code != "thread_not_found":
+            if error.reach is not Reach.MESSAGE:
                 raise
+            if error.code != "thread_not_found":
+                refusals.append(error)
             return mark
         later = sorted(
             (r for r in replies if when(r["ts"]) > when(mark)), key=lambda r: when(r["ts"])

@@ -6,11 +6,12 @@ import structlog
 import trio
 
 from ..errors import LongwatchError
-from .web import OutageError, RefusedError
+from .errors import OutageError, RefusedError
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
-RETRY_WHEN_REFUSED_SECONDS = 3600.0
+FIRST_REFUSED_RETRY_SECONDS = 15.0
+LONGEST_REFUSED_RETRY_SECONDS = 3600.0
 
 log = structlog.get_logger()
 
@@ -32,17 +33,20 @@ class Chore:
         self._wanted.set()
 
     async def _run(self) -> None:
-        backoff = FIRST_RETRY_SECONDS
+        backoff, refused_backoff = FIRST_RETRY_SECONDS, FIRST_REFUSED_RETRY_SECONDS
         while True:
             self._wanted = wanted = trio.Event()
             try:
                 again = await self._work()
                 self.fault, backoff = None, FIRST_RETRY_SECONDS
+                refused_backoff = FIRST_REFUSED_RETRY_SECONDS
             except Exception as error:  # the edge of one thread: no other may feel this
                 self._note(error)
                 await trio.sleep(min(backoff, 2))
-                again = RETRY_WHEN_REFUSED_SECONDS if isinstance(error, RefusedError) else backoff
-                backoff = min(2 * backoff, LONGEST_RETRY_SECONDS)
+                again, backoff = backoff, min(2 * backoff, LONGEST_RETRY_SECONDS)
+                if isinstance(error, RefusedError):
+                    again = refused_backoff
+                    refused_backoff = min(2 * refused_backoff, LONGEST_REFUSED_RETRY_SECONDS)
             if again is None and not wanted.is_set():
                 self._wanted = None
                 return

@@ -1,11 +1,13 @@
 """The commands that a thread can give. One that is repeated or late must not hit later work."""
 
+import re
 from datetime import datetime
 
 from longwatch.store.records import utc_now
 
 from ..errors import ConflictError
 from ..sessions import views
+from . import answers
 from .records import Incoming, when
 from .thread import Thread
 
@@ -15,11 +17,18 @@ Reply in this thread to talk to the agent. These commands pass the queue:
 
 - `!stop` ends the running turn, and `!stop all` cancels the queue too
 - `!steer TEXT` puts a message into the running turn
-- `!answer TEXT` answers the agent's question
+- `!answer TEXT` answers the agent's question, as a plain reply does
 - `!status` shows what it is doing
 - `!agent NAME` switches to another agent, such as codex
 - `!new` starts the conversation afresh
 - `!help` shows this"""
+_COMMAND = re.compile(r"!(stop|steer|answer|status|agent|new|help)(?:\s+|\Z)", re.IGNORECASE)
+
+
+def parse(typed: str) -> tuple[str, str] | None:
+    """The command's name and its argument, if it is one."""
+    found = _COMMAND.match(typed)
+    return found and (found[1].lower(), typed[found.end() :])
 
 
 async def obey(thread: Thread, message: Incoming, command: str, argument: str) -> str:
@@ -47,7 +56,11 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         await service.reset(name)
         return "The conversation starts afresh."
     if command == "answer":
-        return await _answer_in_words(thread, message, argument, by)
+        if not argument:
+            raise ConflictError("write the answer after !answer")
+        if not await answers.take_reply(thread, message, argument):
+            raise ConflictError("no question was waiting when this was written")
+        return ""
     if command == "agent" and argument:
         session = await service.choose_agent(name, views.AgentChoice(name=argument))
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
@@ -77,30 +90,3 @@ async def _was_stopped(thread: Thread, message: Incoming) -> bool:
         return True
     page = await service.turns(thread.session, TURNS_SEARCHED, None, "newest")
     return any(turn.status and turn.ts > datetime.fromisoformat(first_tried) for turn in page.turns)
-
-
-async def _answer_in_words(thread: Thread, message: Incoming, answer: str, by: str) -> str:
-    session = await thread.workspace.service.get_session(thread.session)
-    for approval in session.approvals:
-        if (card := thread.record.cards.get(approval.id)) and approval.questions and answer:
-            texts = [question.text for question in approval.questions]
-            question = next((text for text in texts if text not in card.answers), texts[-1])
-            aim = await _first_aim(thread, message, f"{approval.id} {question}")
-            approval_id, _, question = aim.partition(" ")
-            if approval_id == approval.id:
-                await give_answer(thread, approval, question, answer, by)
-            return ""
-    raise ConflictError("no question is waiting" if answer else "write the answer after !answer")
-
-
-async def give_answer(
-    thread: Thread, approval: views.Approval, question: str, answer: str, by: str
-) -> None:
-    """The agent hears of the answers when each of its questions has one."""
-    card = thread.record.cards.get(approval.id)
-    answers = card.answers if card else {}
-    answers[question] = answer
-    await thread.file.save()
-    if all(item.text in answers for item in approval.questions):
-        decision = views.NewDecision(decision="allow", answers=answers, by=by)
-        await thread.workspace.service.decide(thread.session, approval.id, decision, None)

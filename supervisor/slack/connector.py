@@ -1,8 +1,6 @@
 """Ties the link, the threads and the sessions together, and decides what is let in."""
 
-import contextlib
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,37 +9,42 @@ import structlog
 import trio
 from trio import to_thread
 
-from longwatch.store import disk
-from longwatch.store.errors import CorruptError
+from longwatch.parsers.wire import as_object
+from longwatch.store import Repair
+from longwatch.store.repairs import log_repair
 
 from ..config import SlackSettings
-from ..errors import ConfigError, ConflictError, LongwatchError, MissingError
-from ..sessions import views
+from ..errors import ConfigError
 from ..sessions.service import Service
-from . import commands, incoming, text
+from . import clicks, content, incoming, loading
 from .cards import Click
-from .catch_up import LIVE_THREAD_SECONDS, CatchUp
+from .catch_up import CatchUp
 from .chores import Chore
 from .cosmetics import Cosmetics
+from .errors import OutageError, Reach, RefusedError
 from .link import Link
 from .outgoing import Outgoing
+from .record_files import NewerRecordError, Saver
 from .records import (
-    CHANNEL,
+    LIVE_THREAD_SECONDS,
+    SESSION,
     TS,
-    Saver,
+    VERSION,
+    Incoming,
     ThreadRecord,
     Watermarks,
+    is_from_a_person,
     read_message,
-    read_threads,
     session_for,
+    stand_in,
     when,
 )
 from .thread import Thread, Workspace
-from .web import Json, OutageError, RefusedError, open_web
+from .web import Json, open_web
 
-FROM_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
-RESTART_SECONDS = 5.0
+FIRST_RESTART_SECONDS, RESTART_SECONDS = 1.0, 5.0
 NOT_ALLOWED = "You are not on this longwatch's allowlist (slack.allow_users)."
+TOO_NEW = "A newer longwatch wrote this thread's record, so this one cannot serve the thread."
 
 log = structlog.get_logger()
 
@@ -57,6 +60,7 @@ async def run_slack(service: Service, settings: SlackSettings) -> None:
     service.connectors["slack"] = lambda: ["connecting"]
     if not settings.allow_users:
         log.warning("slack.allow_users is empty, so nobody is let in")
+    pause = FIRST_RESTART_SECONDS
     while True:
         try:
             async with open_web(settings) as web:
@@ -69,14 +73,17 @@ async def run_slack(service: Service, settings: SlackSettings) -> None:
                     refusal = await Connector(workspace, nursery).run()
                     nursery.cancel_scope.cancel()
             return report(refusal)
-        except (ConfigError, RefusedError) as error:
+        except ConfigError as error:
             return report(f"refused: {error}")
-        except OutageError as error:
+        except (RefusedError, OutageError) as error:
+            if isinstance(error, RefusedError) and error.reach is Reach.FATAL:
+                return report(f"refused: {error}")
             report(f"reconnecting: {error}")
         except Exception:
             log.error("slack connector failed", exc_info=True)
             report("restarting after an error; see the log")
-        await trio.sleep(RESTART_SECONDS)
+        await trio.sleep(pause)
+        pause = RESTART_SECONDS
 
 
 class Connector:
@@ -86,18 +93,23 @@ class Connector:
         self._threads: dict[str, Thread] = {}
         self._intake: dict[str, Chore] = {}
         self._delivery: dict[str, Chore] = {}
-        self._deciding = trio.Lock()
-        self._marks = Watermarks(version=1, since=f"{time.time():.6f}")
+        self._started = f"{time.time():.6f}"
+        self._marks = Watermarks(version=VERSION, since=self._started)
+        self._too_new: dict[str, str] = {}
+        self._repairs: list[Repair] = []
 
     async def run(self) -> str:
-        """Returns why Slack refused us, if it ever does."""
-        workspace, path = self._workspace, self._directory / "channels.json"
+        """Returns why it cannot go on, if that ever happens."""
+        workspace, path = self._workspace, self._directory / loading.MARKS_FILE
         changed: set[str] = set()
-        with self._service.watching(changed.add):
-            records = await to_thread.run_sync(self._load, path)
+        try:
+            with self._service.watching(changed.add):
+                records = await to_thread.run_sync(self._load)
+        except NewerRecordError as error:
+            return f"refused: {error}"
         for record, is_behind in records:
             self._add(record)
-            if record.pending:
+            if record.pending or record.lost_at:
                 self._intake[record.session].request()
             if is_behind or record.session in changed or self._service.is_active(record.session):
                 self._nudge(record.session)
@@ -110,21 +122,25 @@ class Connector:
 
         catching_up = Chore(self._nursery, "catch-up", catch_up)
         link = Link(workspace.web, self._handle, catching_up.request)
-        self._service.connectors["slack"] = lambda: [link.state, *self._faults(catching_up)]
+        self._service.connectors["slack"] = lambda: [link.state, *self._faults(catching_up, fetch)]
         with self._service.watching(self._nudge):
             await self._marks_file.save()
             await link.run()
         return link.state
 
-    def _load(self, marks: Path) -> list[tuple[ThreadRecord, bool]]:
-        disk.make_directory(self._directory)
-        disk.sweep(self._directory)
-        with contextlib.suppress(FileNotFoundError, CorruptError):  # then history starts now
-            self._marks = disk.read_json(marks, Watermarks)
+    def _load(self) -> list[tuple[ThreadRecord, bool]]:
+        """Each record, and whether its thread is behind its session. This blocks."""
+        loaded = loading.load(self._directory, self._started)
+        self._marks, self._too_new = loaded.marks, loaded.too_new
+        for repair in loaded.repairs:
+            self._report(repair)
+        for session, reason in loaded.too_new.items():
+            log.error("slack thread refused", session=session, reason=reason)
         found = []
-        for record in read_threads(self._directory):
+        for record in loaded.threads:
             end = self._service.end_of_history(record.session)
             is_owing = record.notes or record.posting or record.cards or record.progress_ts
+            is_owing = is_owing or record.lost_at
             if end is None and self._can_forget(record):
                 (self._directory / f"{record.session}.json").unlink()
             else:
@@ -133,9 +149,9 @@ class Connector:
 
     def _can_forget(self, record: ThreadRecord) -> bool:
         """With no session, it still keeps old messages from running again, and expects replies."""
-        active = max(map(when, [record.joined, record.last_post, *record.handled]))
+        active = when(record.last_activity)
         is_old = when(self._mark(record.channel)) - active > LIVE_THREAD_SECONDS
-        return is_old and not record.pending and not record.notes
+        return is_old and not (record.pending or record.notes or record.lost_at)
 
     def _mark(self, channel: str) -> str:
         return self._marks.channels.get(channel, self._marks.since)
@@ -151,9 +167,18 @@ class Connector:
         if chore := self._delivery.get(session):
             chore.request()
 
-    def _faults(self, catching_up: Chore) -> list[str]:
+    def _report(self, repair: Repair) -> None:
+        self._repairs.append(repair)
+        log_repair(repair)
+
+    def _faults(self, catching_up: Chore, fetch: CatchUp) -> list[str]:
         chores = [("catch-up", catching_up), *self._intake.items(), *self._delivery.items()]
-        return [f"{session}: {chore.fault}" for session, chore in chores if chore.fault]
+        return [
+            *(f"{session}: {chore.fault}" for session, chore in chores if chore.fault),
+            *(f"catch-up in {channel}: {why}" for channel, why in fetch.refusals.items()),
+            *(f"{session}: {why}" for session, why in self._too_new.items()),
+            *(f"{repair.session}: {repair.fault}; {repair.action}" for repair in self._repairs),
+        ]
 
     # What Slack sends. When one of these returns, the envelope is acknowledged.
 
@@ -177,38 +202,57 @@ class Connector:
 
     async def _offer(self, channel: str, event: Json, *, is_live: bool = False) -> None:
         workspace = self._workspace
-        if event.get("subtype") not in FROM_PEOPLE or event.get("bot_id"):
+        if not is_from_a_person(event) or event.get("user") == workspace.bot_user:
             return
-        try:
-            message = read_message(event)
-        except msgspec.ValidationError as error:
-            log.error("slack message not understood", channel=channel, error=str(error))
-            return
+        message = read_message(event)
         root = message.thread_ts or message.ts
-        is_sound = CHANNEL.fullmatch(channel) and TS.fullmatch(message.ts) and TS.fullmatch(root)
-        thread = self._threads.get(session_for(channel, root))
-        is_for_us = channel.startswith("D") or workspace.bot_user in text.mentioned_users(
-            message.text
-        )
-        is_reply = is_sound and thread and when(message.ts) > when(thread.record.joined)
-        if not is_sound or message.user == workspace.bot_user or not (is_reply or is_for_us):
+        if not (
+            SESSION.fullmatch(session := session_for(channel, root)) and TS.fullmatch(message.ts)
+        ):
             return
+        is_for_us = workspace.is_addressed(channel, content.own_words(event))
+        whisper = partial(workspace.cosmetics.whisper, channel, message.thread_ts or None)
         if message.user not in workspace.settings.allow_users:
             if is_for_us and is_live:
                 log.warning("slack user not allowed", user=message.user, channel=channel)
-                workspace.cosmetics.whisper(
-                    channel, message.thread_ts or None, message.user, NOT_ALLOWED
-                )
+                whisper(message.user, NOT_ALLOWED)
             return
-        if not thread:
+        if session in self._too_new:
+            if is_live:
+                whisper(message.user, TOO_NEW)
+            return
+        thread = self._threads.get(session) or self._replace_if_lost(channel, root)
+        if not (is_for_us or (thread and when(message.ts) > when(thread.record.joined))):
+            return
+        thread = thread or self._join(channel, root, message)
+        if when(message.ts) > when(thread.record.closed_to):
+            await self._store(thread, message)
+
+    def _replace_if_lost(self, channel: str, root: str) -> Thread | None:
+        """A record is written before its session is made, so a session alone shows a loss."""
+        session = session_for(channel, root)
+        if self._service.end_of_history(session) is None:
+            return None
+        self._report(Repair(session, "its Slack record is missing", loading.REBUILT))
+        thread = self._add(stand_in(channel, root, self._started))
+        self._intake[session].request()
+        self._nudge(session)
+        return thread
+
+    def _join(self, channel: str, root: str, mention: Incoming) -> Thread:
+        record = ThreadRecord(
+            version=VERSION,
+            channel=channel,
+            ts=root,
+            joined=mention.ts,
             # Earlier messages of this thread may have been missed, and be for us too.
-            read_to = min(self._mark(channel), message.ts, key=when)
-            record = ThreadRecord(
-                version=1, channel=channel, ts=root, joined=message.ts, caught_up=read_to
-            )
-            record.needs_context = root != message.ts
-            record.cursor = str(self._service.end_of_history(record.session) or 0)
-            thread = self._add(record)
+            caught_up=min(self._mark(channel), mention.ts, key=when),
+            needs_context=root != mention.ts,
+        )
+        return self._add(record)
+
+    async def _store(self, thread: Thread, message: Incoming) -> None:
+        workspace, channel = self._workspace, thread.record.channel
         record = thread.record
         record.joined = min(record.joined, message.ts, key=when)
         if message.ts not in record.handled and all(m.ts != message.ts for m in record.pending):
@@ -226,31 +270,17 @@ class Connector:
         try:
             click = msgspec.json.decode(payload["actions"][0].get("value", ""), type=Click)
         except msgspec.DecodeError:
-            return
+            return  # a tick, which counts only when it is submitted
         whisper = partial(workspace.cosmetics.whisper, channel, click.thread_ts, user)
+        session = session_for(channel, click.thread_ts)
         if user not in workspace.settings.allow_users:
             log.warning("slack user not allowed", user=user, channel=channel)
             whisper(NOT_ALLOWED)
-        elif thread := self._threads.get(session_for(channel, click.thread_ts)):
+        elif session in self._too_new:
+            whisper(TOO_NEW)
+        elif SESSION.fullmatch(session) and (
+            thread := self._threads.get(session) or self._replace_if_lost(channel, click.thread_ts)
+        ):
             # Its name may have to be looked up, and Slack wants the acknowledgement in 3 s.
-            self._nursery.start_soon(self._decide, thread, click, user, whisper)
-
-    async def _decide(
-        self, thread: Thread, click: Click, user: str, whisper: Callable[[str], None]
-    ) -> None:
-        try:
-            async with self._deciding:  # the first click wins, however long its name takes
-                by = await self._workspace.signature(user)
-                if click.question is None:
-                    decision = views.NewDecision(decision=click.decision, by=by)
-                    await self._service.decide(thread.session, click.approval, decision, None)
-                    return
-                session = await self._service.get_session(thread.session)
-                approval = {item.id: item for item in session.approvals}[click.approval]
-                question = approval.questions[click.question]
-                answer = question.options[click.option]
-                await commands.give_answer(thread, approval, question.text, answer, by)
-        except (ConflictError, MissingError, LookupError):
-            whisper("That was already decided, or is no longer needed.")
-        except (LongwatchError, OSError) as error:
-            whisper(text.escape(f"That was not done: {error}"))
+            state = as_object(payload.get("state"))
+            self._nursery.start_soon(clicks.obey, thread, click, user, state)

@@ -5,13 +5,27 @@ from collections.abc import AsyncIterator
 import httpx2
 import trio
 
+from longwatch.parsers.wire import as_object
+
 from ..errors import BadRequestError, TooLargeError
-from .records import File
+from .errors import RefusedError
+from .records import File, read_file
 from .thread import Thread
 
 DOWNLOAD_SECONDS = 120
 ATTEMPTS = 3
 SCOPE_ADVICE = "check that the app has the scope files:read"
+
+
+async def complete(thread: Thread, file: File) -> File:
+    """A file from another organisation comes as only an id. Raises `BadRequestError`."""
+    if file.url_private_download or file.url_private or not file.id:
+        return file
+    try:
+        answer = await thread.workspace.web.call("files.info", file=file.id)
+    except RefusedError as error:
+        raise BadRequestError(str(error)) from None
+    return read_file({"id": file.id} | as_object(answer.get("file")))
 
 
 async def fetch(thread: Thread, file: File) -> str:

@@ -9,19 +9,32 @@ from httpx2.websockets import AsyncWebSocketSession
 
 from longwatch.parsers import wire
 
-from .web import Json, RefusedError, Web
+from .errors import OutageError, Reach, RefusedError
+from .web import Json, Web
 
-PING_SECONDS = 5
-PONG_SECONDS = 15
 HELLO_SECONDS = 20
 OVERLAP_SECONDS = 12  # Slack warns about 10 s before it closes a link
 HEALTHY_SECONDS = 10
 LONGEST_BACKOFF_SECONDS = 15
-MAX_FRAME_BYTES = 4 * 1024 * 1024
-HOPELESS = {"not_authed", "invalid_auth", "account_inactive", "user_removed_from_team"}
-HOPELESS |= {"team_disabled", "token_revoked", "not_allowed_token_type"}
 
 log = structlog.get_logger()
+
+
+def describe(error: Exception) -> str:
+    """Only our own errors are quoted. Another's text may hold the URL, and so the ticket."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) if isinstance(error, RefusedError | OutageError) else type(error).__name__
+
+
+async def greet(web: Web, url: str) -> None:
+    """Open a socket only until Slack says hello. It acknowledges nothing, so events come again."""
+    with trio.fail_after(HELLO_SECONDS):
+        async with web.socket(url) as socket:
+            while (wire.decode((await socket.receive_text()).encode()) or {}).get(
+                "type"
+            ) != "hello":
+                pass
 
 
 class Link:
@@ -48,25 +61,16 @@ class Link:
         problem = "closed"
         try:
             url = (await self._web.call("apps.connections.open"))["url"]
-            async with self._web.http.websocket(
-                url,
-                max_message_size_bytes=MAX_FRAME_BYTES,
-                keepalive_ping_interval_seconds=PING_SECONDS,
-                keepalive_ping_timeout_seconds=PONG_SECONDS,
-            ) as socket:
+            async with self._web.socket(url) as socket:
                 self._open += 1
                 try:
                     await self._listen(socket, wants_successor)
                 finally:
                     self._open -= 1
-        except RefusedError as error:
-            problem = str(error)
-            if error.code in HOPELESS:
-                self.state = f"refused: {error}"
         except Exception as error:  # whatever ended it, the answer is a new link
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            problem = type(error).__name__  # its text may hold the URL, and so the ticket
+            problem = describe(error)
+            if isinstance(error, RefusedError) and error.reach is Reach.FATAL:
+                self.state = f"refused: {error}"
         if not self._open and not self.state.startswith("refused"):
             if self.state != f"reconnecting: {problem}":
                 log.warning("slack link lost", reason=problem)

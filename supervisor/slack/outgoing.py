@@ -8,18 +8,18 @@ from longwatch.store import ConversationTurn, TurnEvent
 from longwatch.store.records import utc_now
 
 from ..errors import MissingError
-from ..sessions.views import SessionView
-from ..text import code_block, inert, tool_summary
-from . import cards, text
+from ..sessions.views import Approval, SessionView
+from ..text import code_block, tool_summary
+from . import cards, rebuilding, text, texts
+from .errors import NoSpareError, Reach, RefusedError
 from .scheduler import Priority
 from .thread import Thread
-from .web import NoSpareError, RefusedError
+from .web import Json
 
 QUIET_SECONDS = 2.0  # an answer that comes sooner gets no progress message
 PROGRESS_SECONDS = 3.0
 STATUS_SECONDS = 1800  # Slack drops it after an hour
 TURNS_SEARCHED = 20
-GONE = {"message_not_found", "cant_update_message", "cant_delete_message", "edit_window_closed"}
 _STATUSES = {"idle": "active", "waiting": "suspended"}
 _REACTIONS = {"answered": "white_check_mark", "failed": "x", "interrupted": "black_square_for_stop"}
 
@@ -35,9 +35,10 @@ class Outgoing:
     async def run(self) -> float | None:
         """Do what is due. If time alone will make more due, return in how many seconds."""
         thread, record = self._thread, self._record
+        await rebuilding.ensure_whole(thread)
         await thread.settle()
         for key in list(record.notes):
-            await thread.post_markdown(key, record.notes[key])
+            await texts.deliver(thread, key, record.notes[key])
             del record.notes[key]
             record.sent.pop(key, None)
         try:
@@ -46,11 +47,13 @@ class Outgoing:
         except MissingError:
             await thread.file.save()
             return None
-        await self._update_cards(session)
-        with contextlib.suppress(NoSpareError):
-            await self._update_progress(session)
+        try:
+            await self._update_cards(session)
+            with contextlib.suppress(NoSpareError):
+                await self._update_progress(session)
+        finally:
+            self._update_status(session)
         await thread.file.save()
-        self._update_status(session)
         return None if session.state == "idle" and not record.progress_ts else PROGRESS_SECONDS
 
     async def _deliver_turns(self) -> None:
@@ -60,11 +63,11 @@ class Outgoing:
         ):
             turn, cursor = found
             if markdown := _as_markdown(turn):
-                await thread.post_markdown(turn.id, markdown)
+                await texts.deliver(thread, turn.id, markdown)
             record.cursor, record.cursor_ts = cursor, turn.ts
             record.sent.pop(turn.id, None)
             cosmetics = thread.workspace.cosmetics
-            if turn.status in _REACTIONS and not cosmetics.has_status:
+            if turn.status in _REACTIONS and not cosmetics.has_status(record.channel, record.ts):
                 for message_id in filter(self._is_from_slack, turn.message_ids):
                     ts = message_id.rpartition(":")[2]
                     cosmetics.react(record.channel, ts, _REACTIONS[turn.status])
@@ -73,17 +76,48 @@ class Outgoing:
         return message_id.startswith(f"{self._thread.workspace.team}:{self._record.channel}:")
 
     async def _update_cards(self, session: SessionView) -> None:
-        thread, record = self._thread, self._record
+        record = self._record
         for approval in session.approvals:
             if approval.id not in record.cards:
-                if cards.is_long(approval.detail) and not approval.questions:
-                    await thread.post_markdown(approval.id, code_block(inert(approval.detail)))
-                await thread.post(f"card:{approval.id}", **cards.asking(record.ts, approval))
+                await self._ask(approval)
         for key in record.cards.keys() - {approval.id for approval in session.approvals}:
             content = cards.decided(await self._events_of(key, session))
-            await self._change("chat.update", record.cards[key].ts, parse="none", **content)
-            del record.cards[key]
+            if card := record.cards.get(key):
+                await self._close(card.ts, content)
+            record.cards.pop(key, None)
             record.sent.pop(key, None)
+
+    async def _ask(self, approval: Approval) -> None:
+        """Buttons are offered only under the whole of what they decide."""
+        thread, ts = self._thread, self._record.ts
+
+        async def try_card(*, is_shown_above: bool) -> bool:
+            card = cards.asking(ts, approval, is_shown_above=is_shown_above)
+            try:
+                await thread.post(f"card:{approval.id}", **card)
+            except RefusedError as error:
+                if error.reach is not Reach.MESSAGE:
+                    raise
+                return False
+            return True
+
+        if not cards.is_long(approval) and await try_card(is_shown_above=False):
+            return
+        is_whole = await texts.deliver(thread, approval.id, cards.in_full(approval))
+        if not (is_whole and await try_card(is_shown_above=True)):
+            plain = cards.without_buttons(thread.session, approval)
+            await thread.post(f"card:{approval.id}", **plain)
+
+    async def _close(self, ts: str, content: Json) -> None:
+        """A card that cannot be changed is left as it is. Its buttons then decide nothing."""
+        words_only: Json = content | {"blocks": []}
+        for form in (content, words_only):
+            try:
+                await self._change("chat.update", Priority.NEEDED, ts, parse="none", **form)
+                return
+            except RefusedError as error:
+                if error.reach is not Reach.MESSAGE:
+                    raise
 
     async def _events_of(self, approval_id: str, session: SessionView) -> list[TurnEvent]:
         events = [event for event in session.events if event.approval_id == approval_id]
@@ -98,7 +132,8 @@ class Outgoing:
         if session.state == "idle":
             self._busy_since = None
             if record.progress_ts:
-                await self._change("chat.delete", record.progress_ts, optional=True)
+                with contextlib.suppress(RefusedError):
+                    await self._change("chat.delete", None, record.progress_ts)
                 record.progress_ts = self._progress = ""
             return
         self._busy_since = self._busy_since or now
@@ -108,13 +143,12 @@ class Outgoing:
         )
         if not is_due or line == self._progress:
             return
-        if record.progress_ts:
-            await self._change(
-                "chat.update", record.progress_ts, optional=True, text=line, parse="none"
-            )
-        elif session.state != "waiting":
-            delivery = f"progress:{record.last_post}"
-            await self._thread.post(delivery, None, text=line, mrkdwn=False)
+        with contextlib.suppress(RefusedError):
+            if record.progress_ts:
+                await self._change("chat.update", None, record.progress_ts, text=line, parse="none")
+            elif session.state != "waiting":
+                delivery = f"progress:{record.last_post}"
+                await self._thread.post(delivery, None, text=line, mrkdwn=False)
         self._progress, self._progress_at = line if record.progress_ts else "", now
 
     def _update_status(self, session: SessionView) -> None:
@@ -126,14 +160,9 @@ class Outgoing:
             self._status = status, now
 
     async def _change(
-        self, method: str, ts: str, optional: bool = False, **content: object
+        self, method: str, priority: Priority | None, ts: str, **content: object
     ) -> None:
-        priority = None if optional else Priority.NEEDED
-        try:
-            await self._web.call(method, priority, channel=self._record.channel, ts=ts, **content)
-        except RefusedError as error:
-            if error.code not in GONE and not optional:
-                raise
+        await self._web.call(method, priority, channel=self._record.channel, ts=ts, **content)
 
 
 def _as_markdown(turn: ConversationTurn) -> str:

@@ -1,26 +1,22 @@
 """What the connector must remember, under `slack/` in the state directory."""
 
 import re
-from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
-from typing import Any
 
-import msgspec
-import structlog
-import trio
 from msgspec import Struct
-from trio import to_thread
 
-from longwatch.parsers.wire import as_objects
-from longwatch.store import disk
-from longwatch.store.errors import CorruptError
+from longwatch.parsers.wire import Json, as_count, as_text
 
+from . import content
+
+VERSION = 1  # an optional field can be added without raising it
 TS = re.compile(r"[0-9]{1,12}\.[0-9]{1,9}")
 CHANNEL = re.compile(r"[A-Z0-9_]{2,30}")
-
-log = structlog.get_logger()
+SESSION = re.compile(rf"slack-(?P<channel>{CHANNEL.pattern})-(?P<ts>{TS.pattern})")
+LIVE_THREAD_SECONDS = 14 * 86400
+GIVEN_UP = 2**53 - 1  # as an offset in `sent`: no more of this text will be posted
+_FROM_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
 
 
 def when(ts: str) -> Decimal:
@@ -34,6 +30,7 @@ class File(Struct, frozen=True, omit_defaults=True):
     size: int | None = None
     url_private: str = ""
     url_private_download: str = ""
+    id: str = ""
 
 
 class Incoming(Struct, frozen=True, omit_defaults=True):
@@ -46,14 +43,34 @@ class Incoming(Struct, frozen=True, omit_defaults=True):
     subtype: str | None = None
     text: str = ""
     files: tuple[File, ...] = ()
+    beside_text: str = ""  # what its blocks and attachments show, as markup
 
 
-def read_message(event: dict[str, Any]) -> Incoming:
-    def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in fields.items() if value is not None}
+def is_from_a_person(event: Json) -> bool:
+    return event.get("subtype") in _FROM_PEOPLE and not event.get("bot_id")
 
-    files = [*map(without_nulls, as_objects(event.get("files")))]
-    return msgspec.convert(without_nulls(event) | {"files": files}, Incoming)
+
+def read_message(event: Json) -> Incoming:
+    """A field of the wrong type counts as missing, so that it costs no more than itself."""
+    return Incoming(
+        ts=as_text(event.get("ts")),
+        thread_ts=as_text(event.get("thread_ts")),
+        user=as_text(event.get("user")),
+        text=as_text(event.get("text")),
+        files=tuple(map(read_file, content.files_of(event))),
+        beside_text=content.beside_text(event),
+    )
+
+
+def read_file(file: Json) -> File:
+    return File(
+        name=as_text(file.get("name") or file.get("title")) or None,
+        mimetype=as_text(file.get("mimetype")),
+        size=as_count(file.get("size")) or None,
+        url_private=as_text(file.get("url_private")),
+        url_private_download=as_text(file.get("url_private_download")),
+        id=as_text(file.get("id")),
+    )
 
 
 class Card(Struct, omit_defaults=True):
@@ -61,6 +78,7 @@ class Card(Struct, omit_defaults=True):
 
     ts: str
     answers: dict[str, str] = {}
+    last_reply: str = ""  # the `ts` of the latest message that gave one of them
 
 
 class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
@@ -72,8 +90,10 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     caught_up: str  # history has been read up to here
     pending: list[Incoming] = []  # acknowledged to Slack, and not yet in the session's inbox
     handled: list[str] = []  # the latest, so that a command is not obeyed twice
-    aim: tuple[str, str] | None = None  # the `ts` of the last command, and what it was aimed at
+    aim: tuple[str, str] | None = None  # the last command or answer: its `ts`, and its target
     needs_context: bool = False  # we were first mentioned partway down
+    lost_at: str = ""  # when the earlier record was found lost, until this one is rebuilt
+    closed_to: str = ""  # the rebuilding has dealt with every message up to here
     # Out
     cursor: str = "0"  # the turns before this are delivered
     cursor_ts: datetime | None = None  # of the last of those, in case a repair moves the lines
@@ -88,37 +108,50 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     def session(self) -> str:
         return session_for(self.channel, self.ts)
 
+    @property
+    def last_activity(self) -> str:
+        return max([self.joined, self.last_post, *self.handled], key=when)
+
+    def check(self, file_stem: str) -> None:
+        """Raises `ValueError` for a value that we cannot have written."""
+        cards = self.cards.values()
+        optional = [self.last_post, self.progress_ts, self.lost_at, self.closed_to]
+        optional += [card.last_reply for card in cards]
+        times = [self.joined, self.caught_up, *self.handled, *filter(None, optional)]
+        _check(self.version, [*times, *(m.ts for m in self.pending), *(c.ts for c in cards)])
+        if self.session != file_stem:
+            raise ValueError("it is the record of another thread")
+        if not re.fullmatch("[0-9]{1,15}", self.cursor) or min([0, *self.sent.values()]) < 0:
+            raise ValueError("an offset is not a whole number")
+        is_aimed_by_time = self.aim and re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}T", self.aim[1])
+        aimed_at = datetime.fromisoformat(self.aim[1]) if self.aim and is_aimed_by_time else None
+        if any(time and not time.tzinfo for time in (self.cursor_ts, aimed_at)):
+            raise ValueError("a time has no zone")
+
+
+def stand_in(channel: str, ts: str, now: str) -> ThreadRecord:
+    """For a record that is lost. It takes new messages while it waits to be rebuilt."""
+    return ThreadRecord(
+        version=VERSION, channel=channel, ts=ts, joined=now, caught_up=now, lost_at=now
+    )
+
 
 class Watermarks(Struct, kw_only=True):
     version: int
     since: str  # for a channel that is not listed
     channels: dict[str, str] = {}
 
+    def check(self, file_stem: str) -> None:
+        _check(self.version, [self.since, *self.channels.values()])
+
+
+def _check(version: int, times: list[str]) -> None:
+    if version != VERSION:
+        raise ValueError(f"there is no version {version}")
+    for ts in times:
+        if not TS.fullmatch(ts):
+            raise ValueError(f"{ts[:40]!r} is not a Slack time")
+
 
 def session_for(channel: str, thread_ts: str) -> str:
     return f"slack-{channel}-{thread_ts}"
-
-
-class Saver:
-    """Replaces one file with the record as it is at that moment."""
-
-    def __init__(self, path: Path, record: Struct) -> None:
-        self.path, self._record = path, record
-        self._lock = trio.Lock()
-        self._saved = b""
-
-    async def save(self) -> None:
-        async with self._lock:
-            if (data := msgspec.json.encode(self._record) + b"\n") != self._saved:
-                await to_thread.run_sync(disk.replace_file, self.path, data)
-                self._saved = data
-
-
-def read_threads(directory: Path) -> Iterator[ThreadRecord]:
-    for path in directory.glob("slack-*.json"):
-        try:
-            yield disk.read_json(path, ThreadRecord)
-        except CorruptError as error:
-            path.rename(path.with_suffix(".damaged"))
-            action = "set it aside; a mention goes on with the session"
-            log.warning("repair", session=path.stem, fault=str(error), action=action)

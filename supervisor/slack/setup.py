@@ -1,12 +1,15 @@
 """The Slack app that the connector needs, and a check that this is the app that it has."""
 
 from collections.abc import AsyncIterator
+from urllib.parse import urlsplit
 
 from ..checks import Check
 from ..config import SlackSettings
 from ..errors import ConfigError
+from . import link
+from .errors import OutageError, RefusedError
 from .scheduler import Priority
-from .web import Json, OutageError, RefusedError, open_web
+from .web import BadProxyError, Json, Web, open_web
 
 # Each with what is lost without it. An empty string means that nothing works.
 SCOPES = {
@@ -17,6 +20,7 @@ SCOPES = {
     "im:history": "direct messages",
     "mpim:history": "group messages",
     "files:read": "attachments",
+    "files:write": "sending a long or refused answer as a file",
     "reactions:write": "receipts",
     "users:read": "people's names",
     "assistant:write": "the working status and the Stop button",
@@ -25,8 +29,16 @@ SCOPES = {
         "catching up on a channel's first mention",
     ),
 }
-OPTIONAL = {"assistant:write", "channels:read", "groups:read", "im:read", "mpim:read"}
+OPTIONAL = {
+    "assistant:write",
+    "files:write",
+    "channels:read",
+    "groups:read",
+    "im:read",
+    "mpim:read",
+}
 EVENTS = ["app_mention", *(f"message.{kind}" for kind in ("channels", "groups", "im", "mpim"))]
+_PROXY_ADVICE = "and check HTTPS_PROXY and NO_PROXY"
 
 
 def manifest(name: str, *, as_agent: bool) -> Json:
@@ -53,7 +65,6 @@ def manifest(name: str, *, as_agent: bool) -> Json:
 
 
 async def check(settings: SlackSettings) -> AsyncIterator[Check]:
-    """It opens no socket, which would take messages from a running daemon."""
     if not settings.allow_users:
         remedy = "add member ids, from a profile's ⋮ menu, to slack.allow_users"
         yield Check("allowlist", "failed", "it is empty, so nobody is let in", remedy)
@@ -68,8 +79,8 @@ async def check(settings: SlackSettings) -> AsyncIterator[Check]:
                 team = answer.get("team") if method == "auth.test" else None
                 return Check(name, "ok", f"works in {team}" if team else "works")
 
-            remedy = "make an app-level token with connections:write, under Basic Information"
-            yield await attempt("app token", remedy, "apps.connections.open")
+            for found in await _check_socket(web):
+                yield found
             bot = await attempt("bot token", "copy it from OAuth & Permissions", "auth.test")
             yield bot
             if bot.result != "ok":
@@ -89,9 +100,25 @@ async def check(settings: SlackSettings) -> AsyncIterator[Check]:
                 yield await attempt(
                     f"channel {channel}", remedy, "conversations.history", channel=channel, limit=1
                 )
+    except BadProxyError as error:
+        yield Check("proxy", "failed", str(error), "correct or unset the variable")
     except ConfigError as error:
         yield Check("tokens", "failed", str(error), "see docs/slack.md")
     except OutageError as error:
-        yield Check(
-            "connection", "failed", str(error), f"check that {settings.api_url} can be reached"
-        )
+        remedy = f"check that {settings.api_url} can be reached, {_PROXY_ADVICE}"
+        yield Check("connection", "failed", str(error), remedy)
+
+
+async def _check_socket(web: Web) -> list[Check]:
+    try:
+        url = (await web.call("apps.connections.open"))["url"]
+    except RefusedError as error:
+        remedy = "make an app-level token with connections:write, under Basic Information"
+        return [Check("app token", "failed", str(error), remedy)]
+    token = Check("app token", "ok", "works")
+    try:
+        await link.greet(web, url)
+    except Exception as error:  # a proxy or a firewall can break it in any way
+        remedy = f"allow WebSockets to {urlsplit(url).hostname}, {_PROXY_ADVICE}"
+        return [token, Check("socket", "failed", link.describe(error), remedy)]
+    return [token, Check("socket", "ok", "opens")]

@@ -46,9 +46,30 @@ def defuse(markdown: str) -> str:
     return _LIVE.sub(ZERO_WIDTH_SPACE, markdown)
 
 
+def offset_before_defusing(markdown: str, offset: int) -> int:
+    """Where an offset into `defuse(markdown)` lies in `markdown`."""
+    added = enumerate(match.start() for match in _LIVE.finditer(markdown, 0, offset + 20))
+    return offset - sum(position + earlier < offset for earlier, position in added)
+
+
+def as_markup(text: str) -> str:
+    """The reverse of `decode`."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
 def escape(text: str) -> str:
     """For `text` fields, which are not Markdown."""
-    return defuse(text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
+    return defuse(as_markup(text))
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n({len(text) - limit:,} more characters are left out.)"
+
+
+def quote(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
 
 
 def piece(markdown: str, start: int, budget: int) -> tuple[str, int]:

@@ -1,29 +1,43 @@
 """One Slack thread: its record, and posting into it exactly once."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import trio
 
+from longwatch.parsers.wire import as_count, as_object, as_objects, as_text
+
 from ..config import SlackSettings
+from ..errors import MissingError
 from ..sessions import views
 from ..sessions.service import Service
 from . import text
 from .cosmetics import Cosmetics
-from .records import Card, Saver, ThreadRecord
+from .errors import NoSpareError, OutageError, RefusedError
+from .record_files import Saver
+from .records import Card, ThreadRecord
 from .scheduler import Priority
-from .web import Json, NoSpareError, OutageError, RefusedError, Web
+from .web import Json, Web
 
-PIECE_BYTES = (
-    11_000  # Slack takes 12,000 characters, and a piece may gain a fence or a table's head
-)
-SMALLEST_PIECE_BYTES = 600
-MAX_TEXT_CHARS = 1_000_000
 SETTLE_SECONDS = 1.0  # for a post whose reply was lost to show in the thread
+FILE_SETTLE_SECONDS = 4.0  # more for a file, which Slack shares after it has replied
 NAME_SECONDS = 2.0
-TOO_LONG = {"msg_too_long", "msg_blocks_too_long", "invalid_blocks"}
 EVENT_TYPE = "longwatch_delivery"
+_FILE_NAME = re.compile(r"longwatch-(.+)\.md")
+
+
+def delivery_of(post: Json) -> tuple[str, int]:
+    """The delivery id that a post of ours carries, and the offset at which its text ends."""
+    payload = as_object(as_object(post.get("metadata")).get("event_payload"))
+    return as_text(payload.get("id")), as_count(payload.get("end"))
+
+
+def key_of_file(file: Json) -> str:
+    """A file can carry no metadata, so its name says which text it holds."""
+    named = _FILE_NAME.fullmatch(as_text(file.get("name")))
+    return named[1] if named else ""
 
 
 @dataclass
@@ -54,8 +68,17 @@ class Workspace:
     async def signature(self, user: str) -> str:
         return f"{await self.name_of(user)} (Slack {user})"
 
+    def is_addressed(self, channel: str, markup: str) -> bool:
+        return channel.startswith("D") or self.bot_user in text.mentioned_users(markup)
+
+    def without_mention(self, markup: str) -> str:
+        markup = re.sub(rf"\A\s*<@{self.bot_user}(\|[^<>]*)?>[\s:,]*", "", markup)
+        return re.sub(rf"<@{self.bot_user}(\|[^<>]*)?>\s*\Z", "", markup).strip()
+
 
 class Thread:
+    """Owns one thread's record and its file, and every post into the thread."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -66,7 +89,19 @@ class Thread:
         self.workspace, self.record = workspace, record
         self.session = record.session
         self.file = Saver(directory / f"{self.session}.json", record)
+        self.deciding, self.rebuilding = trio.Lock(), trio.Lock()
+        self._posting = trio.Lock()
         self._nudge = nudge
+
+    def message_id(self, ts: str) -> str:
+        return f"{self.workspace.team}:{self.record.channel}:{ts}"
+
+    async def is_in_inbox(self, ts: str) -> bool:
+        try:
+            await self.workspace.service.get_message(self.session, self.message_id(ts))
+        except MissingError:
+            return False
+        return True
 
     async def ensure_session(self) -> None:
         service, record = self.workspace.service, self.record
@@ -88,6 +123,9 @@ class Thread:
         self.record.notes[delivery] = markdown
         self._nudge(self.session)
 
+    def whisper(self, user: str, escaped: str) -> None:
+        self.workspace.cosmetics.whisper(self.record.channel, self.record.ts, user, escaped)
+
     async def post(
         self,
         delivery: str,
@@ -99,66 +137,91 @@ class Thread:
         record, web = self.record, self.workspace.web
         if priority is None and not web.has_spare("chat.postMessage", record.channel):
             raise NoSpareError
-        record.posting = delivery
-        await self.file.save()
-        try:
-            posted = await web.call(
+        async with self._posting:
+            posted = await self._call_once(
+                delivery,
                 "chat.postMessage",
                 priority,
                 channel=record.channel,
-                thread_ts=record.ts,
                 metadata={"event_type": EVENT_TYPE, "event_payload": {"id": delivery, "end": end}},
                 unfurl_links=False,
                 unfurl_media=False,
                 **content,
             )
+            await self._posted(delivery, posted["ts"], end)
+
+    async def share(self, key: str, end: int, data: bytes, comment: str) -> None:
+        """Post the text `key`, up to the offset `end`, as a file. `settle` must have run."""
+        name = f"longwatch-{key}.md"
+        file_id = await self.workspace.web.upload(name, data)
+        delivery = f"file:{key}:{end}:{file_id}"
+        async with self._posting:
+            await self._call_once(
+                delivery,
+                "files.completeUploadExternal",
+                Priority.NEEDED,
+                channel_id=self.record.channel,
+                files=[{"id": file_id, "title": name}],
+                initial_comment=text.escape(comment),
+            )
+            await self._posted(delivery, self.record.last_post, end)
+
+    async def _call_once(
+        self, delivery: str, method: str, priority: Priority | None, **arguments: object
+    ) -> Json:
+        self.record.posting = delivery
+        await self.file.save()
+        try:
+            return await self.workspace.web.call(
+                method, priority, thread_ts=self.record.ts, **arguments
+            )
         except (RefusedError, NoSpareError):
-            record.posting = ""
+            self.record.posting = ""
+            await self.file.save()
             raise
-        await self._posted(delivery, posted["ts"], end)
 
     async def settle(self) -> None:
         """Find out whether a post whose outcome is unknown arrived. Slack has no other way."""
         record = self.record
-        if not record.posting:
-            return
-        await trio.sleep(SETTLE_SECONDS)
-        for message in await self.workspace.web.every(
-            "conversations.replies",
-            "messages",
-            Priority.NEEDED,
-            channel=record.channel,
-            ts=record.ts,
-            oldest=record.last_post or None,
-            include_all_metadata=True,
-        ):
-            payload: Json = message.get("metadata", {}).get("event_payload", {})
-            if payload.get("id") == record.posting:
-                await self._posted(record.posting, message["ts"], int(payload.get("end", 0)))
-        record.posting = ""
+        async with self._posting:
+            is_file = record.posting.startswith("file:")
+            for pause in (SETTLE_SECONDS, FILE_SETTLE_SECONDS)[: 1 + is_file]:
+                if record.posting:
+                    await trio.sleep(pause)
+                    await self._look_for(record.posting)
+            record.posting = ""
 
-    async def post_markdown(self, key: str, markdown: str) -> None:
-        """All of it, in as many posts as it takes. The caller then drops `key` from `sent`."""
-        if len(markdown) > MAX_TEXT_CHARS:
-            rest = f"The rest is too long for Slack: `longwatch show {self.session}`"
-            markdown = f"{markdown[:MAX_TEXT_CHARS]}\n\n{rest}"
-        markdown, budget = text.defuse(markdown).rstrip(), PIECE_BYTES
-        while (start := self.record.sent.get(key, 0)) < len(markdown):
-            piece, end = text.piece(markdown, start, budget)
-            if not piece.strip():
-                self.record.sent[key] = end
-                continue
-            try:
-                await self.post(f"text:{key}:{start}", end=end, markdown_text=piece)
-            except RefusedError as error:
-                if error.code not in TOO_LONG or (budget := budget // 2) < SMALLEST_PIECE_BYTES:
-                    raise
+    async def _look_for(self, delivery: str) -> None:
+        try:
+            posts = await self.workspace.web.every(
+                "conversations.replies",
+                "messages",
+                Priority.NEEDED,
+                channel=self.record.channel,
+                ts=self.record.ts,
+                oldest=self.record.last_post or None,
+                include_all_metadata=True,
+            )
+        except RefusedError as error:
+            # A second progress message is better than answers that wait behind the first.
+            if error.code != "thread_not_found" and not delivery.startswith("progress:"):
+                raise
+            return
+        for post in posts:
+            carried, end = delivery_of(post)
+            file_ids = [file.get("id") for file in as_objects(post.get("files"))]
+            if carried == delivery:
+                await self._posted(delivery, post["ts"], end)
+            elif delivery.startswith("file:") and delivery.rpartition(":")[2] in file_ids:
+                await self._posted(delivery, post["ts"], int(delivery.split(":")[-2]))
 
     async def _posted(self, delivery: str, ts: str, end: int) -> None:
         record = self.record
         kind, _, subject = delivery.partition(":")
         if kind == "text":
             record.sent[subject.rpartition(":")[0]] = end
+        elif kind == "file":
+            record.sent[subject.rsplit(":", 2)[0]] = end
         elif kind == "card":
             record.cards[subject] = Card(ts)
         else:

@@ -2,17 +2,21 @@
 
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 import httpx2
 import msgspec
+import trio
+from httpx2.websockets import AsyncWebSocketSession
 
 from longwatch.parsers import wire
 
 from ..config import SlackSettings
 from ..errors import ConfigError
 from ..secrets import read_secret
+from .errors import NoSpareError, OutageError, Reach, RefusedError
 from .scheduler import Priority, Scheduler
 
 Json = dict[str, Any]
@@ -20,25 +24,17 @@ Json = dict[str, Any]
 TIMEOUT_SECONDS = 20
 PAGE = 200
 MAX_RETRY_AFTER_SECONDS = 3600
-# After these, Slack says, a part of the call may have been done.
-_UNCERTAIN = {"internal_error", "fatal_error", "service_unavailable", "request_timeout"}
+LONGEST_GUESSED_WAIT_SECONDS = 30  # when Slack limits a call and gives no Retry-After
+UPLOAD_SECONDS = 120
+UPLOAD_ATTEMPTS = 3
+PING_SECONDS = 5
+PONG_SECONDS = 15
+MAX_FRAME_BYTES = 4 * 1024 * 1024
+_RATE_LIMITED = ("ratelimited", "rate_limited")
 
 
-class RefusedError(Exception):
-    """Slack did not do it, and would not if asked again."""
-
-    def __init__(self, method: str, answer: Json) -> None:
-        self.code = str(answer.get("error"))
-        needed = f" (the app needs the scope {answer['needed']})" if "needed" in answer else ""
-        super().__init__(f"{method}: {self.code}{needed}")
-
-
-class OutageError(Exception):
-    """Slack cannot be reached, and whether it did it is unknown."""
-
-
-class NoSpareError(Exception):
-    """The call was optional, and the rate limit has no room for it now."""
+class BadProxyError(ConfigError):
+    """The environment names a proxy that cannot be used."""
 
 
 class Tokens(NamedTuple):
@@ -85,6 +81,7 @@ class Web:
             for name, value in arguments.items()
             if value is not None
         }
+        guessed_wait = 1
         while True:
             if priority is None and not self.has_spare(method, channel):
                 raise NoSpareError
@@ -93,25 +90,26 @@ class Web:
                 response = await self.http.post(
                     self._api.join(method), data=form, headers=_bearer(token)
                 )
-                if response.status_code == 429:
-                    self._scheduler.hold(method, channel, _retry_after(response))
-                    continue
             except httpx2.HTTPError as error:
                 raise OutageError(f"{method}: {type(error).__name__}") from None
-            if (answer := wire.decode(response.content)) is None:
-                raise OutageError(f"{method}: an answer that is not JSON ({response.status_code})")
-            if answer.get("error") == "ratelimited":
-                self._scheduler.hold(method, channel, _retry_after(response))
-            elif response.status_code >= 500 or answer.get("error") in _UNCERTAIN:
-                raise OutageError(f"{method}: {answer.get('error', response.status_code)}")
-            elif not answer.get("ok"):
-                raise RefusedError(method, answer)
-            else:
-                if method == "auth.test" and "x-oauth-scopes" in response.headers:
-                    self.scopes = set(
-                        response.headers["x-oauth-scopes"].replace(" ", "").split(",")
-                    )
-                return answer
+            answer = wire.decode(response.content)
+            if response.status_code != 429 and (answer or {}).get("error") not in _RATE_LIMITED:
+                return self._accept(method, response, answer)
+            self._scheduler.hold(method, channel, _retry_after(response) or guessed_wait)
+            guessed_wait = min(2 * guessed_wait, LONGEST_GUESSED_WAIT_SECONDS)
+
+    def _accept(self, method: str, response: httpx2.Response, answer: Json | None) -> Json:
+        status = response.status_code
+        if answer is None or not (answer.get("ok") or answer.get("error")):
+            raise OutageError(f"{method}: an answer that is not Slack's ({status})")
+        if status >= 500:
+            raise OutageError(f"{method}: {answer.get('error', status)}")
+        if not answer.get("ok"):
+            refusal = RefusedError(method, answer)
+            raise OutageError(str(refusal)) if refusal.reach is Reach.PASSING else refusal
+        if method == "auth.test" and "x-oauth-scopes" in response.headers:
+            self.scopes = set(response.headers["x-oauth-scopes"].replace(" ", "").split(","))
+        return answer
 
     async def pages(
         self, method: str, key: str, priority: Priority, /, **arguments: object
@@ -142,11 +140,43 @@ class Web:
         assert self.may_have_token(address)
         return self.http.stream("GET", address, headers=_bearer(self._tokens.bot))
 
+    async def upload(self, name: str, data: bytes) -> str:
+        """Returns the file's id. Nobody sees a file until it is shared, so a repeat is safe."""
+        problem = ""
+        for attempt in range(UPLOAD_ATTEMPTS):
+            await trio.sleep(attempt)
+            ticket = await self.call("files.getUploadURLExternal", filename=name, length=len(data))
+            try:
+                sent = await self.http.post(
+                    ticket["upload_url"], content=data, timeout=UPLOAD_SECONDS
+                )
+                sent.raise_for_status()
+                return str(ticket["file_id"])
+            except httpx2.HTTPError as error:
+                problem = type(error).__name__
+        # Files go to a host of their own, which a firewall may block for good.
+        raise RefusedError("the upload", {"error": problem})
+
+    def socket(self, url: str) -> contextlib.AbstractAsyncContextManager[AsyncWebSocketSession]:
+        return self.http.websocket(
+            re.sub(r"\Aws", "http", url),  # HTTPS_PROXY is applied to "https", and not to "wss"
+            max_message_size_bytes=MAX_FRAME_BYTES,
+            keepalive_ping_interval_seconds=PING_SECONDS,
+            keepalive_ping_timeout_seconds=PONG_SECONDS,
+        )
+
 
 @contextlib.asynccontextmanager
 async def open_web(settings: SlackSettings) -> AsyncIterator[Web]:
     tokens = read_tokens(settings)
-    async with httpx2.AsyncClient(timeout=TIMEOUT_SECONDS, follow_redirects=False) as http:
+    try:
+        http = httpx2.AsyncClient(timeout=TIMEOUT_SECONDS, follow_redirects=False)
+    except (ValueError, ImportError, httpx2.InvalidURL):  # its text may hold the proxy's password
+        raise BadProxyError(
+            "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used; "
+            "expected an address like http://host:port"
+        ) from None
+    async with http:
         yield Web(http, settings.api_url, tokens)
 
 
@@ -156,4 +186,4 @@ def _bearer(token: str) -> dict[str, str]:
 
 def _retry_after(response: httpx2.Response) -> float:
     seconds = response.headers.get("retry-after", "")
-    return min(max(1, int(seconds)), MAX_RETRY_AFTER_SECONDS) if seconds.isdecimal() else 30
+    return min(max(1, int(seconds)), MAX_RETRY_AFTER_SECONDS) if seconds.isdecimal() else 0

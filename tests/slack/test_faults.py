@@ -58,10 +58,19 @@ def test_a_kill_between_the_pieces_of_an_answer(site, slack):
 
 
 def test_a_message_is_on_disk_before_it_is_acknowledged(site, slack):
-    slack.before = once(lambda: time.sleep(1.5), lambda method, _: method == "users.info")
+    is_held, is_killed = threading.Event(), threading.Event()
+
+    def hold():  # the sender's name is looked up before the message enters the session's inbox
+        is_held.set()
+        is_killed.wait(PATIENCE)
+
+    slack.before = once(hold, lambda method, _: method == "users.info")
     thread = slack.connect().mention("hello")
+    assert is_held.wait(PATIENCE)
     eventually(lambda: not slack.unacknowledged)
     site.kill()
+    is_killed.set()
+    assert site.prompts_run(session_of(site, thread)) == []
     slack.scopes -= {"channels:history"}  # so that no catching up can hide a loss
     assert slack.connect().answers(thread, 1) == ["You said: hello"]
 

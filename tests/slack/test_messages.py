@@ -263,7 +263,9 @@ def test_the_manifest_and_the_check(site, slack):
     manifest = json.loads(site.cli("slack", "manifest").stdout)
     slack.scopes = set(manifest["oauth_config"]["scopes"]["bot"])
     assert manifest["settings"]["socket_mode_enabled"]
-    assert "failed" not in site.cli("slack", "check").stdout and not slack.links
+    report = site.cli("slack", "check").stdout
+    assert "failed" not in report and "socket: opens" in report
+    eventually(lambda: not slack.links)
 
     slack.scopes -= {"files:read"}
     site.env["SLACK_APP_TOKEN"] = "xapp-wrong"

@@ -55,6 +55,12 @@ def test_sizes_tokens_and_rate_limits(fake, client):
     assert burst.status_code == 429 and int(burst.headers["Retry-After"]) >= 1
 
 
+def test_uploads(fake, client):
+    root = fake.say("root")
+    client.files_upload_v2(channel="C1", thread_ts=root, filename="a.md", content="é")
+    assert fake.texts(root) == [("file", "é")]
+
+
 def test_socket_mode_retries_until_it_is_acknowledged(fake, client):
     requests = queue.Queue()
     link = SocketModeClient(APP_TOKEN, web_client=client)

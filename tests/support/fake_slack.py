@@ -2,19 +2,23 @@
 
 It enforces the documented sizes, rate limits, paging and retries, and checks each request against
 the signatures and Block Kit validators of Slack's own SDK. What a well-behaved app would never do
-is listed in `violations`. It can also drop links, go silent, and accept a post but lose the reply.
+is listed in `violations`. It can also drop links, go silent, and accept a post but lose the reply,
+and `fail` makes any method answer with any error.
 """
 
 import contextlib
 import inspect
 import itertools
 import json
+import math
 import re
 import socket
 import sys
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -24,6 +28,7 @@ from slack_sdk import WebClient
 from slack_sdk.models.blocks import Block
 from wsproto import events
 
+from longwatch.supervisor.slack.errors import DOCUMENTED
 from longwatch.supervisor.slack.setup import SCOPES
 from tests.support.site import eventually
 
@@ -39,6 +44,8 @@ NEEDS = {
     "reactions": "reactions:write",
     "users.info": "users:read",
     "users.conversations": "channels:read",
+    "files.info": "files:read",
+    "files": "files:write",
     "agents": "assistant:write",
 }
 LIVE_MENTION = re.compile(r"<(@[UW]|!(here|channel|everyone|subteam))|@(here|channel|everyone)\b")
@@ -46,6 +53,18 @@ LIVE_MENTION = re.compile(r"<(@[UW]|!(here|channel|everyone|subteam))|@(here|cha
 
 class Refusal(Exception):
     pass
+
+
+@dataclass
+class Fault:
+    method: str
+    code: str
+    times: float
+    matches: Callable[[dict], object]
+    hits: int = 0
+
+    def lift(self):
+        self.times = 0
 
 
 class Link:
@@ -78,6 +97,10 @@ class FakeSlack(ThreadingHTTPServer):
         self.scopes, self.archived, self.files = set(SCOPES), set(), {}
         self.has_agent_features, self.is_down, self.markdown_limit = True, False, 12_000
         self.before, self.after = None, None  # hooks on a call; if one is true, there is no reply
+        self.faults, self.described, self.uploads = [], {}, {}
+        self.socket_url, self.upload_url = f"ws://127.0.0.1:{self.server_port}", self.url
+        self.left = set()  # the channels that the bot is no longer listed in
+        self.share_delay = 0  # Slack shares a file some time after it has said that it will
         self.limited_until, self.rate_limited = {}, 0
         self._recent = defaultdict(deque)
         self._numbers, self._last_ts, self._closed = itertools.count(1), 0, threading.Event()
@@ -93,6 +116,11 @@ class FakeSlack(ThreadingHTTPServer):
     def handle_error(self, request, address):
         if not isinstance(sys.exception(), OSError):
             self.violations.append(repr(sys.exception()))
+
+    def fail(self, method, code, *, times=math.inf, matches=lambda arguments: True):
+        """Answer matching calls with this error, and do not act on them."""
+        self.faults.append(fault := Fault(method, code, times, matches))
+        return fault
 
     # What people do
 
@@ -115,17 +143,35 @@ class FakeSlack(ThreadingHTTPServer):
         payload = {"type": "event_callback", "team_id": TEAM, "event": event}
         self._send("events_api", payload | {"event_id": f"Ev{next(self._numbers)}"}, retry=True)
 
-    def click(self, message, label, *, user=MEMBER, channel="C1"):
-        rows = [block["elements"] for block in message["blocks"] if block["type"] == "actions"]
-        (button,) = [b for row in rows for b in row if b["text"]["text"] == label]
-        payload = {
-            "type": "block_actions",
-            "user": {"id": user},
-            "channel": {"id": channel},
-            "container": {"message_ts": message["ts"]},
-            "actions": [button],
-        }
-        self._send("interactive", payload, retry=False)
+    def click(self, message, label, *, user=MEMBER, channel="C1", ticks=()):
+        """Tick the checkboxes that have these labels, one by one, and then press a button."""
+        rows = [block for block in message["blocks"] if block["type"] == "actions"]
+        elements = [(row.get("block_id"), item) for row in rows for item in row["elements"]]
+        values = defaultdict(dict)
+
+        def send(action):
+            payload = {
+                "type": "block_actions",
+                "user": {"id": user},
+                "channel": {"id": channel},
+                "container": {"message_ts": message["ts"]},
+                "state": {"values": values},
+                "actions": [action],
+            }
+            self._send("interactive", payload, retry=False)
+
+        for tick in ticks:
+            ((block, group, option),) = [
+                (block, group["action_id"], option)
+                for block, group in elements
+                for option in group.get("options", ())
+                if option["text"]["text"] == tick
+            ]
+            state = values[block].setdefault(group, {"type": "checkboxes", "selected_options": []})
+            state["selected_options"].append(option)
+            send(state | {"action_id": group, "block_id": block})
+        (button,) = [b for _, b in elements if b["type"] == "button" and b["text"]["text"] == label]
+        send(button)
 
     def file(self, name, content, mimetype="text/plain"):
         self.files[key := f"/files/{next(self._numbers)}"] = content, mimetype
@@ -135,6 +181,12 @@ class FakeSlack(ThreadingHTTPServer):
             "size": len(content),
             "url_private_download": self.url + key,
         }
+
+    def connect_file(self, name, content):
+        """A file from another organisation, of which a message holds only the id."""
+        key = f"F{next(self._numbers)}"
+        self.described[key] = self.file(name, content) | {"id": key}
+        return {"id": key, "mode": "file_access", "file_access": "check_file_info"}
 
     def posts(self, thread, channel="C1"):
         with self.lock:
@@ -150,8 +202,35 @@ class FakeSlack(ThreadingHTTPServer):
         eventually(lambda: len(found()) >= count, f"{count} answers")
         return found()
 
-    def card(self, thread, number=0):
-        return eventually(lambda: [m for m in self.posts(thread) if "blocks" in m][number:])[0]
+    def texts(self, thread, count=0, channel="C1"):
+        """The form and words of each text that the bot delivered, once there are `count`."""
+
+        def form_and_words(post):
+            if "files" in post:
+                return "file", self.uploads[post["files"][0]["id"]]["data"].decode()
+            if "markdown" in post:
+                return "markdown", post["markdown"]
+            is_text = post["metadata"]["event_payload"]["id"].startswith("text:")
+            return is_text and ("plain", post["text"])
+
+        def found():
+            return list(filter(None, map(form_and_words, self.posts(thread, channel))))
+
+        eventually(lambda: len(found()) >= count, f"{count} texts")
+        return found()
+
+    def card(self, thread, number=0, channel="C1"):
+        def cards():
+            return [m for m in self.posts(thread, channel) if "blocks" in m][number:]
+
+        return eventually(cards, "the card")[0]
+
+    def whispered(self, words):
+        """Wait for an ephemeral message that has these words."""
+        return eventually(
+            lambda: [c["text"] for c in self.called("chat.postEphemeral") if words in c["text"]],
+            f"a whisper of {words!r}",
+        )[-1]
 
     def called(self, method):
         return [arguments for name, arguments in self.calls if name == method]
@@ -199,6 +278,12 @@ class FakeSlack(ThreadingHTTPServer):
     def answer(self, method, token, arguments):
         if token != (APP_TOKEN if method == "apps.connections.open" else BOT_TOKEN):
             raise Refusal("invalid_auth")
+        if method not in DOCUMENTED:
+            self.violations.append(f"the errors of {method} are not classed")
+        for fault in self.faults:
+            if fault.method == method and fault.hits < fault.times and fault.matches(arguments):
+                fault.hits += 1
+                raise Refusal(fault.code)
         name = method.replace(".", "_")
         if not hasattr(self, name):
             raise Refusal("unknown_method")
@@ -222,7 +307,7 @@ class FakeSlack(ThreadingHTTPServer):
         return {"team": "Test", "team_id": TEAM, "user_id": BOT, "bot_id": BOT_ID}
 
     def apps_connections_open(self, **_):
-        return {"url": f"ws://127.0.0.1:{self.server_port}/link?ticket=secret-ticket"}
+        return {"url": f"{self.socket_url}/link?ticket=secret-ticket"}
 
     def users_info(self, user):
         if not re.fullmatch(r"U\d|UBOT", user):
@@ -230,7 +315,8 @@ class FakeSlack(ThreadingHTTPServer):
         return {"user": {"id": user, "profile": {"display_name": f"member {user[1:]}"}}}
 
     def users_conversations(self, types="", exclude_archived="", **paging):
-        return self._page("channels", [{"id": channel} for channel in self.messages], **paging)
+        joined = [{"id": channel} for channel in self.messages if channel not in self.left]
+        return self._page("channels", joined, **paging)
 
     def reactions_add(self, channel, timestamp, name):
         self._find(channel, timestamp).setdefault("reactions", []).append(name)
@@ -268,6 +354,36 @@ class FakeSlack(ThreadingHTTPServer):
     def chat_delete(self, channel, ts):
         self.messages[channel].remove(self._find(channel, ts))
         return {}
+
+    def files_info(self, file):
+        if file not in self.described:
+            raise Refusal("file_not_found")
+        return {"file": self.described[file]}
+
+    def files_getUploadURLExternal(self, filename, length):
+        if not int(length):
+            raise Refusal("missing_argument")
+        self.uploads[key := f"F{next(self._numbers)}"] = {"name": filename, "length": int(length)}
+        return {"file_id": key, "upload_url": f"{self.upload_url}/upload/{key}"}
+
+    def files_completeUploadExternal(self, files, channel_id, thread_ts=None, initial_comment=""):
+        (file,) = json.loads(files)
+        upload = self.uploads.get(file["id"], {})
+        if "data" not in upload or upload.get("is_complete"):
+            raise Refusal("file_not_found")
+        if channel_id in self.archived:
+            raise Refusal("invalid_channel")
+        upload["is_complete"] = True
+        fields = self._content(text=initial_comment or " ")
+        fields["files"] = [file | {"name": upload["name"]}]
+
+        def share():
+            with self.lock:
+                message = self._store(channel_id, thread_ts, user=BOT, bot_id=BOT_ID, **fields)
+            threading.Thread(target=self.announce, args=(channel_id, dict(message))).start()
+
+        threading.Timer(self.share_delay, share).start() if self.share_delay else share()
+        return {"files": [file]}
 
     def conversations_history(self, channel, **options):
         if channel not in self.messages:
@@ -315,7 +431,8 @@ class FakeSlack(ThreadingHTTPServer):
             parsed = Block.parse_all(fields["blocks"])
             for block in parsed:
                 block.to_dict()  # validates it and all that it holds
-            if len(parsed) > 50:
+            groups = [e for block in fields["blocks"] for e in block.get("elements", ())]
+            if len(parsed) > 50 or any(len(group.get("options", ())) > 10 for group in groups):
                 raise Refusal("invalid_blocks")
         return fields
 
@@ -357,6 +474,8 @@ class Handler(BaseHTTPRequestHandler):
         length = int(self.headers.get("Content-Length", 0))
         if len(body := self.rfile.read(length)) < length:
             return
+        if url.path.startswith("/upload/"):
+            return self.take_upload(slack.uploads[url.path.removeprefix("/upload/")], body)
         method, arguments = (
             url.path.removeprefix("/api/"),
             dict(parse_qsl(url.query or body.decode())),
@@ -380,6 +499,12 @@ class Handler(BaseHTTPRequestHandler):
                 answer = json.dumps({"ok": False, "error": str(refusal)})
         if not (slack.after and slack.after(method, arguments)):
             self.reply(200, answer.encode(), X_OAuth_Scopes=",".join(slack.scopes))
+
+    def take_upload(self, upload, body):
+        if self.token or len(body) != upload["length"]:
+            self.server.violations.append("an upload with a token, or of another length")
+        upload["data"] = body
+        self.reply(200, f"OK - {len(body)}".encode(), "text/plain")
 
     def do_GET(self):
         slack = self.server

@@ -11,6 +11,7 @@ The last line of a prompt picks the reply:
     die CODE       "last words", a line on stderr, and exit
     deaf           "going deaf", then ignore stdin and SIGTERM
     unknown        a request of an unknown kind; the reply is the subtype of the answer
+    use TOOL JSON  asks to use the tool with this input; the reply is the decision, as JSON
     eat MB         "eating", then hold that much memory in a child
 """
 
@@ -93,6 +94,13 @@ def reply(prompt):
     elif word == "unknown":
         emit(type="control_request", request_id="new", request={"subtype": "from_the_future"})
         yield RESPONSES.get()["subtype"]
+    elif word == "use":
+        tool, _, given = rest.partition(" ")
+        request = {"subtype": "can_use_tool", "tool_name": tool, "input": json.loads(given)}
+        emit(type="control_request", request_id=str(uuid.uuid4()), request=request)
+        emit(type="control_response", response=(response := RESPONSES.get()))
+        decision = response["response"]
+        yield json.dumps(decision.get("updatedInput", {}).get("answers") or decision["behavior"])
     elif word == "eat":
         yield "eating"
         hold = f"import time; held = b'x' * ({rest} << 20); time.sleep(600)"

@@ -1,0 +1,133 @@
+"""Makes a lost record again, from what the thread shows and what its session has.
+
+A message runs only on proof that it never began. One that is in doubt is named in the thread.
+"""
+
+import contextlib
+
+from longwatch.parsers.wire import as_objects
+
+from ..errors import MissingError
+from . import commands, text
+from .errors import RefusedError
+from .records import GIVEN_UP, Card, Incoming, is_from_a_person, read_message, when
+from .scheduler import Priority
+from .thread import Thread, delivery_of, key_of_file
+from .web import Json
+
+MAX_QUOTED = 10
+LOST = "⚠️ My record of this thread was lost or damaged."
+
+
+async def ensure_whole(thread: Thread) -> None:
+    """Nothing is taken from the thread or posted to it before this has returned."""
+    record = thread.record
+    if not record.lost_at:
+        return
+    async with thread.rebuilding:
+        if not record.lost_at:
+            return
+        await thread.file.save()
+        try:
+            shown = await thread.workspace.web.every(
+                "conversations.replies",
+                "messages",
+                Priority.NEEDED,
+                channel=record.channel,
+                ts=record.ts,
+                include_all_metadata=True,
+            )
+        except RefusedError as error:
+            _start_from_now(thread, str(error))
+        else:
+            shown.sort(key=lambda message: when(message["ts"]))
+            posts = [m for m in shown if m.get("user") == thread.workspace.bot_user]
+            await _find_delivered(thread, posts)
+            await _find_taken(thread, shown, posts)
+        record.lost_at = ""
+        await thread.file.save()
+
+
+def _start_from_now(thread: Thread, reason: str) -> None:
+    record = thread.record
+    record.cursor = str(thread.workspace.service.end_of_history(thread.session) or 0)
+    record.closed_to = record.lost_at
+    record.pending = [m for m in record.pending if when(m.ts) > when(record.lost_at)]
+    advice = f"If something above has no answer, see `longwatch show {thread.session}`."
+    thread.reply(f"lost-{record.lost_at}", f"{LOST} I cannot read it (`{reason}`). {advice}")
+
+
+async def _find_delivered(thread: Thread, posts: list[Json]) -> None:
+    """Every post of ours names what it delivered, in its metadata or as its file's name."""
+    record, service = thread.record, thread.workspace.service
+    sent: dict[str, int] = {}
+    for post in posts:
+        delivery, end = delivery_of(post)
+        kind, _, subject = delivery.partition(":")
+        if kind == "text":
+            sent[subject.rpartition(":")[0]] = end
+        elif kind == "card" and not _is_decided(post):
+            record.cards[subject] = Card(post["ts"])
+        elif kind == "progress":
+            record.progress_ts = post["ts"]
+        sent |= {key_of_file(file): GIVEN_UP for file in as_objects(post.get("files"))}
+        record.last_post = post["ts"]
+    cursor, cursor_ts = "0", None
+    with contextlib.suppress(MissingError):
+        while found := await service.turn_after(thread.session, cursor, cursor_ts):
+            turn, after = found
+            if turn.id in sent:  # delivery goes on from the last one, which may be partly posted
+                record.cursor, record.cursor_ts = cursor, cursor_ts
+                record.sent = {turn.id: sent[turn.id]}
+            cursor, cursor_ts = after, turn.ts
+
+
+def _is_decided(card: Json) -> bool:
+    blocks = as_objects(card.get("blocks"))
+    return all(block.get("type") != "actions" for block in blocks) and bool(
+        blocks or card.get("edited")
+    )
+
+
+async def _find_taken(thread: Thread, shown: list[Json], posts: list[Json]) -> None:
+    record, workspace = thread.record, thread.workspace
+    said = [read_message(event) for event in shown if is_from_a_person(event)]
+    said = [m for m in said if m.user in workspace.settings.allow_users]
+    # The line is drawn at a message, since our clock may be ahead of Slack's.
+    earlier = [event["ts"] for event in shown if when(event["ts"]) <= when(record.lost_at)]
+    closed_to = earlier[-1] if earlier else ""
+    said = [m for m in said if when(m.ts) <= when(closed_to)]
+    taken = [m.ts for m in said if await thread.is_in_inbox(m.ts)]
+    for_us = [m.ts for m in said if workspace.is_addressed(record.channel, m.text)]
+    record.joined = min([closed_to or record.joined, *taken, *for_us], key=when)
+    said = [m for m in said if when(m.ts) >= when(record.joined) and m.ts not in taken]
+
+    lasting = [post for post in posts if not delivery_of(post)[0].startswith("progress")]
+    last_sign = max(["", *taken, *(post["ts"] for post in lasting)], key=when)
+    missed: list[Incoming] = []
+    in_doubt: list[Incoming] = []
+    for message in said:
+        above = [post for post in lasting if when(post["ts"]) < when(message.ts)]
+        # A command or an answer leaves nothing in the inbox, and a removed session has none.
+        leaves_no_trace = commands.parse(workspace.without_mention(message.text)) or (
+            above and delivery_of(above[-1])[0].startswith("card:")
+        )
+        if when(message.ts) > when(last_sign):
+            (in_doubt if leaves_no_trace or not taken else missed).append(message)
+        elif taken and when(message.ts) > when(taken[0]) and not leaves_no_trace:
+            in_doubt.append(message)
+    record.closed_to, record.caught_up = closed_to, closed_to or record.caught_up
+    record.pending = missed + [m for m in record.pending if when(m.ts) > when(closed_to)]
+    if not posts and not taken:  # the session was begun elsewhere, so its past is not owed here
+        record.cursor = str(workspace.service.end_of_history(thread.session) or 0)
+    if in_doubt:
+        thread.reply(f"lost-{record.lost_at}", _name_them(in_doubt))
+
+
+def _name_them(messages: list[Incoming]) -> str:
+    starts = [" ".join(text.decode(m.text, {}).split())[:80] for m in messages]
+    quotes = "\n".join(f"> {start or '(no text)'}" for start in starts[-MAX_QUOTED:])
+    advice = (
+        "I cannot tell whether I acted on this, and will not now. Send it again if you mean it:"
+    )
+    return f"{LOST} {advice}\n\n{quotes}"
