@@ -132,7 +132,8 @@ class ChatPrompt:
                 app.exit(exception=EOFError)
                 return
             # The rest of an answer that is being typed must not join the draft, or send it.
-            if self._is_shown_withdrawn and self._has_paused:
+            is_answering = self._session.default_buffer.text and not self._has_paused
+            if self._is_shown_withdrawn and not is_answering:
                 self._return_to_draft()
             if self._unprinted or self._request_to_show:
                 async with in_terminal():

@@ -13,7 +13,8 @@ from .terminal import print_json
 
 def print_failure(code: str, detail: str) -> None:
     """`error` holds the words, as it does in a turn that failed."""
-    print_json({"error": detail, "code": code})
+    with contextlib.suppress(OSError):  # The failure may be that stdout cannot be written.
+        print_json({"error": detail, "code": code})
 
 
 @contextlib.contextmanager
