@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from itertools import zip_longest
 
 from ..errors import BadRequestError
 from ..text import inert
@@ -32,7 +33,11 @@ def describe(approval: Json) -> str:
 
 
 def describe_question(question: Json) -> str:
-    options = (f"    {number}. {text}" for number, text in enumerate(question["options"], 1))
+    described = zip_longest(question["options"], question.get("descriptions", ()))
+    options = (
+        f"    {number}. {label}" + (f": {description}" if description else "")
+        for number, (label, description) in enumerate(described, 1)
+    )
     return inert("\n".join([question["text"], *options]))
 
 

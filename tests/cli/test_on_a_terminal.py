@@ -32,7 +32,7 @@ def test_a_chat_from_start_to_end(site, cli):
 
 def test_chat_asks_questions_and_rides_through_a_crash(site):
     chat = Terminal(site.start(), "chat", "--provider", "claude").sees(">")
-    chat.type("ask\r").sees("2. Blue").sees("Your answer")
+    chat.type("ask\r").sees("2. Blue: Use blue").sees("Your answer")
     site.crash_and_start()
     chat.type("2\r").sees('"Which colour?"="Blue"')
 
