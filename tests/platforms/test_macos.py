@@ -24,7 +24,8 @@ def macos(site):
     (control / "clock").write_text("0")
     (control / "boot").write_text("A91B328B-0000-0000-0000-000000000001")
     site.env |= {"PYTHONPATH": str(Path(__file__).with_name("macos")), "MACOS": str(control)}
-    return control
+    yield control
+    assert (control / "loaded").exists(), "the imitation did not load"
 
 
 def set_clock(macos, seconds):

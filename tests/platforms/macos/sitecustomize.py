@@ -6,6 +6,7 @@ $MACOS is a directory through which a test steers and watches:
     clock     by how many seconds the clock has been set since the boot
     boot      the id of this boot
     syncs     a line for each sync: "full" or "cached", and the path
+    loaded    made once all of this file has run
     no-full   while it exists, the file system refuses F_FULLFSYNC
 """
 
@@ -76,7 +77,7 @@ def hide_proc(event, arguments):
 builtins.__import__ = importing
 sys.addaudithook(hide_proc)
 for missing in ("pidfd_open", "fdatasync", "posix_fallocate", "posix_fadvise", "O_PATH"):
-    delattr(os, missing)
+    vars(os).pop(missing, None)
 select.PIPE_BUF = 512
 
 
@@ -219,3 +220,4 @@ class Library(ctypes.CDLL):
 
 
 ctypes.CDLL = Library
+(CONTROL / "loaded").touch()  # Python goes on after an error in this file
