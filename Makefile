@@ -8,7 +8,8 @@ export PROMPT
 
 # What runs on other versions of Python and of the libraries. It needs no real agent.
 QUICK_TESTS := -q -n 2 -p no:cacheprovider tests/library tests/platforms/test_versions.py \
-	tests/releases/test_state.py
+	tests/releases/test_state.py tests/releases/test_surface.py \
+	--deselect tests/releases/test_surface.py::test_routes_metrics_and_events
 
 .PHONY: run test test-newest test-lowest torture bench lint
 

@@ -1,5 +1,6 @@
 """A directory of files, one `<id>.jsonl` each."""
 
+import builtins
 import contextlib
 import os
 import threading
@@ -115,7 +116,7 @@ class Storage:
         with self.read(log_id, kind) as reader:
             return Loaded(reader.header, [*reader], reader.report)
 
-    def list(self) -> list[str]:
+    def list(self) -> builtins.list[str]:  # from Python 3.14, a bare `list` here is this method
         names = (name for name in disk.list_names(self.directory) if name.endswith(".jsonl"))
         return sorted(filter(is_id, (name.removesuffix(".jsonl") for name in names)))
 
