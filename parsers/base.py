@@ -71,6 +71,7 @@ class Parser(ABC):
         self.received: set[str] = set()  # messages that the CLI holds but has not begun
         self.last_probe: str | None = None  # the latest probe that it answered
         self.refusals: list[bytes] = []  # answers to requests we do not know; send, then clear
+        self.junk_lines = 0  # Lines that hold no JSON object, since the last turn ended.
 
         self._lines = LineSplitter(checkpoint.offset, max_line_bytes)
         self._tokens_counted = checkpoint.tokens_counted
@@ -82,6 +83,7 @@ class Parser(ABC):
         self._block: list[str] = []  # the deltas of the block of text being streamed
         self._block_start = 0
         self._skipping_turn = False
+        self._junk_start: int | None = None  # Where the junk begins that the output ends with.
 
     # Output
 
@@ -102,13 +104,19 @@ class Parser(ABC):
             elif self._block and not self._skipping_turn and (text := self._next_delta(line)):
                 self._block.append(text)
                 self._turn_chars += len(text)
+                self._junk_start = None
                 positioned.append((offset, TextDelta(text)))
-            elif not ((message := wire.decode(line)) and self._read(message)) and line.strip():
-                events.append(Unknown(line.decode(errors="replace")))
+            else:
+                self._read_line(offset, line)
             if events:
                 positioned.extend(enumerate(events, offset))
                 events.clear()
         return positioned
+
+    @property
+    def useful_end(self) -> int:
+        """The offset after which there is only junk, or a line that is not finished."""
+        return self._lines.offset if self._junk_start is None else self._junk_start
 
     def checkpoint(self) -> Checkpoint | None:
         """Where a new parser could take over, or None while something is under way."""
@@ -121,6 +129,16 @@ class Parser(ABC):
             self._tokens_counted,
             self._model,
         )
+
+    def _read_line(self, offset: int, line: bytes) -> None:
+        if (message := wire.decode(line)) is not None:
+            self._junk_start = None
+        else:
+            self.junk_lines += 1
+            if self._junk_start is None:
+                self._junk_start = offset
+        if not (message and self._read(message)) and line.strip():
+            self._events.append(Unknown(line.decode(errors="replace")))
 
     @abstractmethod
     def _read(self, message: Json) -> bool:
@@ -241,7 +259,7 @@ class Parser(ABC):
         self.in_turn = self._skipping_turn = False
         self._taken.clear()
         self._usage = Usage()
-        self._turn_chars = 0
+        self._turn_chars = self.junk_lines = 0
         self._keep_text()
         # A sub-agent may still be waiting, and must not vanish with its parent's turn.
         self._events.extend(pending.event for pending in self.approvals.values())

@@ -22,6 +22,8 @@ _ESCAPES = re.compile(
 
 def decode(line: bytes) -> Json | None:
     """The line's object, or None if it holds none."""
+    if not line.lstrip().startswith(b"{"):
+        return None
     try:
         try:
             return _decode(line)

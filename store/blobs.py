@@ -6,8 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from . import disk
-from .errors import CorruptError
-from .layout import check_id
+from .layout import is_id
 from .records import ConversationTurn, TurnEvent
 
 MAX_ASSISTANT_TURN_BYTES = 32 * 1024
@@ -23,7 +22,7 @@ def shorten(turn: ConversationTurn, directory: Path) -> ConversationTurn:
 
 
 def restore(turn: ConversationTurn, directory: Path) -> ConversationTurn:
-    """The turn with its whole texts. Where a blob is lost, the cut text stays."""
+    """The turn with its whole texts. Where a blob is lost or damaged, the cut text stays."""
     turn = replace(turn, events=[_restore_event(event, directory) for event in turn.events])
     if turn.text_blob and (text := _read(directory, turn.text_blob)) is not None:
         return replace(turn, text=text, text_blob="", truncated=turn.cut_off)
@@ -68,10 +67,9 @@ def _restore_event(event: TurnEvent, directory: Path) -> TurnEvent:
 
 
 def _read(directory: Path, name: str) -> str | None:
-    path = directory / check_id(name, "blob name")
     try:
-        return path.read_bytes().decode()
+        data = (directory / name).read_bytes() if is_id(name) else None
     except FileNotFoundError:
         return None
-    except UnicodeDecodeError as error:
-        raise CorruptError(path, None, str(error)) from None
+    # One that was cut or changed must not pass for the whole text.
+    return data.decode() if data is not None and name_for(data) == name else None

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from .errors import CorruptError
 DIRECTORY_MODE = 0o700
 FILE_MODE = 0o600
 TEMPORARY_SUFFIX = ".tmp"
+BLOCK_BYTES = 1024 * 1024
 
 T = TypeVar("T")
 
@@ -62,12 +64,13 @@ def write_all(fd: int, data: bytes) -> None:
         written += os.write(fd, memoryview(data)[written:])
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Readers, and the disk after a power cut, see all of the old content or all of the new."""
     temporary = path.with_name(f".{path.name}{TEMPORARY_SUFFIX}")
     fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, FILE_MODE)
     try:
-        write_all(fd, data)
+        for block in [data] if isinstance(data, bytes) else data:
+            write_all(fd, block)
         sync_descriptor(fd)
         os.replace(temporary, path)
     except OSError:
@@ -79,6 +82,23 @@ def replace_file(path: Path, data: bytes) -> None:
     sync_directory(path.parent)
 
 
+def read_blocks(fd: int, size: int) -> Iterator[bytes]:
+    """The first `size` bytes of a file, or as many as it has."""
+    for offset in range(0, size, BLOCK_BYTES):
+        if not (block := os.pread(fd, min(BLOCK_BYTES, size - offset), offset)):
+            return
+        yield block
+
+
+def signature(path: Path) -> tuple[int, int, int] | None:
+    """A value that changes when the file does. It is None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def write_json(path: Path, value: object) -> None:
     replace_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
@@ -86,7 +106,7 @@ def write_json(path: Path, value: object) -> None:
 def read_json(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise CorruptError(path, None, str(error)) from None
 
 

@@ -18,11 +18,13 @@ from .inflight import read_leftover
 from .jsonl import Reader
 from .jsonl.header import decode_header, new_header
 from .jsonl.writer import take_lock
-from .layout import Layout
+from .layout import Layout, is_id
 from .open_turn import TurnStart
-from .records import ConversationTurn, InflightEntry, new_id, utc_now
+from .records import Attachment, ConversationTurn, InflightEntry, new_id, utc_now
 from .runs import RunDirectory, list_runs
+from .seal import Extent, Seal, break_seal, find_losses, read_seal, write_seal
 from .store import recover_inflight
+from .uploads import upload_url
 
 LOGS: dict[str, type[Any]] = {
     "conversation.jsonl": ConversationTurn,
@@ -86,8 +88,14 @@ class _Session:
             bad_meta = None
         except CorruptError as error:
             bad_meta = str(error)
+        lost = self._losses()
         for name, kind in LOGS.items():
-            yield from self._check_log(self._directory / name, kind)
+            path, is_named = self._directory / name, False
+            for fault in self._check_log(path, kind):
+                is_named = True
+                yield fault
+            if path in lost and not is_named:
+                yield Fault(f"{path} {lost[path]}", self._locked(partial(self._unseal, path)))
         try:
             if not self._layout.agents(self._id).exists():
                 raise CorruptError(self._layout.agents(self._id), None, "the file is missing")
@@ -101,6 +109,7 @@ class _Session:
                 run.read()
             except CorruptError as error:
                 yield Fault(str(error), self._locked(partial(self._remove_record, run)))
+        yield from self._check_uploads()
         try:
             yield from self._check_turns()
             if not self._live:
@@ -108,10 +117,14 @@ class _Session:
         except CorruptError:
             pass  # it was named above, and not repaired
 
+    def _losses(self) -> dict[Path, str]:
+        seal = read_seal(self._layout, self._id)
+        losses = dict(find_losses(self._layout, self._id, seal)) if seal else {}
+        # A seal that changed meanwhile is that of a daemon which is rewriting the inbox.
+        return losses if losses and read_seal(self._layout, self._id) == seal else {}
+
     def _check_log(self, path: Path, kind: type[Any]) -> Iterator[Fault]:
         mend = self._locked(partial(self._rewrite_log, path, kind))
-        if path.name == "inbox.jsonl":
-            mend = partial(self._mend_inbox, mend)
         try:
             size = path.stat().st_size
             with Reader(path, kind, salvage=True) as reader:
@@ -129,7 +142,7 @@ class _Session:
         if report.torn_bytes and not is_growing:
             problems.append(f"line {report.torn_line} is torn ({report.torn_bytes} bytes)")
         if repeats := len(ids) - len(set(ids)):
-            problems.append(f"{repeats} turns are stored twice")
+            problems.append(f"{repeats} {'turn is' if repeats == 1 else 'turns are'} stored twice")
         if problems:
             more = f"; and {len(problems) - 10} more" if len(problems) > 10 else ""
             yield Fault(f"{path}: {'; '.join(problems[:10])}{more}", mend)
@@ -139,13 +152,26 @@ class _Session:
             turn = line.record
             for name in blobs.names(turn):
                 path = self._layout.blobs(self._id) / name
-                if not path.is_file():
+                if not is_id(name) or not path.is_file():
                     yield Fault(f"turn {turn.id} has lost the whole of a long text, {path}")
                 elif blobs.name_for(path.read_bytes()) != name:
                     yield Fault(f"{path} was changed after turn {turn.id} stored it")
             for attachment in filter(lambda item: item.stored_name, turn.attachments):
                 if not (path := self._layout.uploads(self._id) / attachment.stored_name).is_file():
                     yield Fault(f"turn {turn.id} has lost its attachment {path}")
+
+    def _check_uploads(self) -> Iterator[Fault]:
+        directory = self._layout.uploads(self._id)
+        for name in disk.list_names(directory):
+            path = directory / name
+            if name.startswith(".") and name.endswith(disk.TEMPORARY_SUFFIX) and not self._live:
+                yield Fault(f"{path} is left from an upload that was cut short", path.unlink)
+            elif is_id(name) and (record := directory / f".{name}.json").exists():
+                try:
+                    if (size := path.stat().st_size) < disk.read_json(record, Attachment).size:
+                        yield Fault(f"{path} was cut to {size} bytes")
+                except CorruptError as error:
+                    yield Fault(str(error), partial(self._rebuild_upload_record, record, path))
 
     def _check_unfinished(self) -> Iterator[Fault]:
         layout, session_id = self._layout, self._id
@@ -209,15 +235,25 @@ class _Session:
                 if is_turn:
                     seen.add(record.id)
         where = self._keep(path.name, b"".join(removed))
+        self._unseal(path)
         disk.replace_file(path, b"".join(kept))
         return where
 
-    def _mend_inbox(self, rewrite: Callable[[], Path | None]) -> Path | None:
-        """A lost line may have said that a message was answered. It must not run again."""
-        self._layout.inbox_doubt_mark(self._id).touch(disk.FILE_MODE)
-        self._layout.unfinished_mark(self._id).touch(disk.FILE_MODE)
-        disk.sync_directory(self._directory)
-        return rewrite()
+    def _unseal(self, path: Path) -> None:
+        """Accept that a log has lost something, and leave what follows from that to the daemon."""
+        layout, seal = self._layout, read_seal(self._layout, self._id) or Seal()
+        if path == layout.conversation(self._id):
+            seal = msgspec.structs.replace(seal, conversation_size=0)
+        elif path in (layout.inbox(self._id), layout.settled(self._id)):
+            # A lost line may have said that a message began. It must not run again.
+            layout.inbox_doubt_mark(self._id).touch(disk.FILE_MODE)
+            layout.unfinished_mark(self._id).touch(disk.FILE_MODE)
+            disk.sync_directory(self._directory)
+            seal = msgspec.structs.replace(seal, inbox=Extent(), settled=Extent())
+        if seal != Seal():
+            write_seal(layout, self._id, seal)
+        else:
+            break_seal(layout, self._id)
 
     def _rebuild_agents(self) -> Path | None:
         agents: dict[str, catalog.AgentRecord] = {}
@@ -235,6 +271,12 @@ class _Session:
                     created_at=turn.ts,
                 )
         return self._replace_json(self._layout.agents(self._id), list(agents.values()))
+
+    def _rebuild_upload_record(self, record: Path, upload: Path) -> Path | None:
+        name, size = upload.name, upload.stat().st_size
+        return self._replace_json(
+            record, Attachment(name, name, upload_url(self._id, name), size=size)
+        )
 
     def _rebuild_meta(self) -> Path | None:
         answer = history.last_answer(self._layout, self._id)
@@ -255,7 +297,8 @@ class _Session:
     def _remove_record(self, run: RunDirectory) -> Path:
         """The next daemon ends the agent of a run that has no record, and then removes the run."""
         kept = self._keep(run.record.name, run.record.read_bytes())
-        self._keep(run.stdout.name, run.stdout.read_bytes().lstrip(b"\0"))
+        if run.stdout.exists():
+            self._keep(run.stdout.name, run.stdout.read_bytes().lstrip(b"\0"))
         run.record.unlink()
         return kept
 

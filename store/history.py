@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
-from . import blobs
+from . import blobs, outlines
 from .errors import NotFoundError
 from .jsonl.reader import Line, Reader
 from .layout import Layout
@@ -42,14 +42,30 @@ def backwards(
 ) -> Generator[Line[ConversationTurn]]:
     if reader := _open(layout, session_id):
         with reader:
-            reader.end = reader.end if end is None else min(end, reader.end)
-            if not reader.starts_line(reader.end):
-                raise BadOffsetError(f"no turn of session {session_id} starts at {end}")
+            _stop_at(reader, session_id, end)
             yield from reader.backwards()
 
 
+def skim(
+    layout: Layout, session_id: str, end: int | None = None
+) -> Generator[Line[ConversationTurn]]:
+    """As `backwards`, but a very long turn may come with only the last events of its trace."""
+    if reader := _open(layout, session_id):
+        with reader:
+            _stop_at(reader, session_id, end)
+            directory = layout.outlines(session_id)
+            while True:
+                if not (line := outlines.read(directory, reader)):
+                    if not (line := next(reader.backwards(), None)):
+                        return
+                    outlines.keep_if_long(directory, line)
+                yield line
+                reader.end = line.start
+
+
 def last_answer(layout: Layout, session_id: str) -> ConversationTurn | None:
-    turns = (line.record for line in backwards(layout, session_id))
+    """As `skim` gives it."""
+    turns = (line.record for line in skim(layout, session_id))
     return next((turn for turn in turns if turn.role == "assistant"), None)
 
 
@@ -58,6 +74,12 @@ def end_offset(layout: Layout, session_id: str) -> int:
         with reader:
             return reader.end
     return 0
+
+
+def _stop_at(reader: Reader[ConversationTurn], session_id: str, end: int | None) -> None:
+    reader.end = reader.end if end is None else min(end, reader.end)
+    if not reader.starts_line(reader.end):
+        raise BadOffsetError(f"no turn of session {session_id} starts at {end}")
 
 
 def _open(layout: Layout, session_id: str) -> Reader[ConversationTurn] | None:

@@ -11,6 +11,8 @@ their text, so opening an inbox costs the same however old the session is.
 import contextlib
 import hashlib
 import mmap
+import threading
+from collections import OrderedDict
 from typing import Literal, Self, cast
 
 import msgspec
@@ -22,6 +24,7 @@ from .jsonl import Reader, Writer
 from .layout import Layout
 from .records import Attachment, Moment, Outcome
 from .repairs import RepairReporter
+from .seal import Extent, measure
 
 MAX_SETTLED_MESSAGES = 256
 MAX_SETTLED_BYTES = 4 * 1024 * 1024
@@ -51,6 +54,7 @@ class Progress(Struct, frozen=True, omit_defaults=True, tag="progress"):
     run: str = ""
     turn_id: str = ""
     steered: bool = False  # the attempt was to join a running turn; after that it waits its turn
+    doubted: bool = False  # The record of its start may have been lost, so it must not be sent.
     digest: str = ""  # of the text, which is not kept once the message has ended
 
 
@@ -62,21 +66,29 @@ def digest_of(text: str) -> str:
 
 
 class Inbox:
+    """Owns `inbox.jsonl` and `settled.jsonl`. One thread writes, and any thread may ask.
+
+    Only `with_status("queued")` costs more when the queue is longer.
+    """
+
     def __init__(self, layout: Layout, session_id: str, report: RepairReporter) -> None:
-        path = layout.inbox(session_id)
-        self._writer = Writer(path, owner=session_id, lock=False, report=report)
-        self._archive = path.with_name("settled.jsonl")
+        self._writer = Writer(layout.inbox(session_id), owner=session_id, lock=False, report=report)
+        self._archive = layout.settled(session_id)
         self._session_id = session_id
         self._report = report
-        # Other threads read these, so `open` is replaced and never changed.
-        self.open: dict[str, Message] = {}  # in the order of acceptance
+        self.open: OrderedDict[str, Message] = OrderedDict()  # in the order of acceptance
         self.progress: dict[str, Progress] = {}
-        self._settled_bytes = 0
+        self.extent = Extent()  # of all that we know `inbox.jsonl` to hold
+        self._with_agent: dict[str, Message] = {}  # Those that are sent or running.
+        self._steering: dict[str, Message] = {}  # Those that may yet try to join a running turn.
+        self._mutex = threading.Lock()
+        self._open_bytes = self._settled_bytes = 0
 
     def load(self) -> None:
         """The caller holds the session's lock."""
         self._writer.open(create=True)
         self.read()
+        self.extent = measure(self._writer.path)
 
     def read(self) -> Self:
         with contextlib.suppress(NotFoundError), Reader(self._writer.path, InboxRecord) as reader:
@@ -87,20 +99,49 @@ class Inbox:
     def close(self) -> None:
         self._writer.release()
 
-    def add(self, record: Message | Progress) -> None:
-        self._writer.append(record)
-        self._take_in(record)
+    def add(self, *records: Message | Progress) -> None:
+        lines = [msgspec.json.encode(record) for record in records]
+        self._writer.append(*map(msgspec.Raw, lines))
+        for record, line in zip(records, lines, strict=True):
+            self.extent = self.extent.plus(line + b"\n")
+            self._take_in(record)
+
+    @property
+    def queue_length(self) -> int:
+        with self._mutex:
+            return len(self.open) - len(self._with_agent)
+
+    def first(self, *statuses: Status) -> Message | None:
+        """The oldest open message, or the oldest that has one of these statuses."""
+        with self._mutex:
+            messages = self.open.values()
+            return next(
+                (m for m in messages if not statuses or self.progress[m.id].status in statuses),
+                None,
+            )
 
     def with_status(self, *statuses: Status) -> list[Message]:
-        return [
-            message for key, message in self.open.items() if self.progress[key].status in statuses
-        ]
+        with self._mutex:
+            among = self.open if "queued" in statuses else self._with_agent
+            return [m for key, m in among.items() if self.progress[key].status in statuses]
+
+    def steering(self) -> list[Message]:
+        """The queued messages that wish to join a running turn, and have not tried to."""
+        with self._mutex:
+            return list(self._steering.values())
 
     def by_token(self, token: str) -> Message | None:
-        return next((m for key, m in self.open.items() if self.progress[key].token == token), None)
+        held = self.with_status("sent", "running")
+        return next((m for m in held if self.progress[m.id].token == token), None)
 
     def find(self, message_id: str) -> Progress | None:
         return self.progress.get(message_id) or self._find_archived(message_id)
+
+    def all_progress(self) -> dict[str, Progress]:
+        """What is known of every message that the session ever had. It reads the whole archive."""
+        with contextlib.suppress(NotFoundError), Reader(self._archive, Progress) as reader:
+            return {record.id: record for record in reader} | self.progress
+        return dict(self.progress)
 
     def has_other_text(self, known: Progress, text: str) -> bool:
         """Whether a known message had another text. False if that is no longer known."""
@@ -108,10 +149,19 @@ class Inbox:
             return message.text != text
         return known.digest not in ("", digest_of(text))
 
-    def compact_if_due(self) -> None:
-        settled_count = len(self.progress) - len(self.open)
-        if settled_count < MAX_SETTLED_MESSAGES and self._settled_bytes < MAX_SETTLED_BYTES:
-            return
+    @property
+    def is_displaced(self) -> bool:
+        return self._writer.is_displaced
+
+    @property
+    def is_due_for_compaction(self) -> bool:
+        """Compaction copies the queue, so a long queue makes it rarer."""
+        settled = len(self.progress) - len(self.open)
+        has_many = settled >= max(MAX_SETTLED_MESSAGES, len(self.open) // 2)
+        return has_many or self._settled_bytes >= max(MAX_SETTLED_BYTES, self._open_bytes)
+
+    def compact(self) -> None:
+        """Archive the outcomes, and write the file anew from what is in memory."""
         settled = [progress for key, progress in self.progress.items() if key not in self.open]
         # A crash between these two steps leaves some ids in both files, which does no harm.
         with Writer(self._archive, owner=self._session_id, lock=False, report=self._report) as old:
@@ -120,19 +170,32 @@ class Inbox:
         self._writer.rewrite(
             record for key, message in self.open.items() for record in (message, self.progress[key])
         )
-        self.progress = {key: self.progress[key] for key in self.open}
-        self._settled_bytes = 0
+        with self._mutex:
+            self.progress = {key: self.progress[key] for key in self.open}
+        self.extent, self._settled_bytes = measure(self._writer.path), 0
 
     def _take_in(self, record: Message | Progress) -> None:
+        key = record.id
         if isinstance(record, Message):
-            self.progress[record.id] = Progress(record.id, "queued")
-            self.open = self.open | {record.id: record}
+            message, progress = record, Progress(key, "queued")
+            self._open_bytes += len(message.text)
+        elif key not in self.open:
+            self.progress[key] = record
             return
-        if record.status not in OPEN_STATUSES and record.id in self.open:
-            self._settled_bytes += len(self.open[record.id].text)
-            record = replace(record, digest=digest_of(self.open[record.id].text))
-            self.open = {key: message for key, message in self.open.items() if key != record.id}
-        self.progress[record.id] = record
+        else:
+            message, progress = self.open[key], record
+        is_open = progress.status in OPEN_STATUSES
+        if not is_open:
+            self._open_bytes -= len(message.text)
+            self._settled_bytes += len(message.text)
+            progress = replace(progress, digest=digest_of(message.text))
+        is_queued = progress.status == "queued"
+        may_steer = message.mode == "steer" and not (progress.steered or progress.doubted)
+        with self._mutex:
+            self.progress[key] = progress
+            _keep_if(is_open, self.open, message)
+            _keep_if(is_open and not is_queued, self._with_agent, message)
+            _keep_if(is_queued and may_steer, self._steering, message)
 
     def _find_archived(self, message_id: str) -> Progress | None:
         if not self._archive.exists() or not self._archive.stat().st_size:
@@ -147,3 +210,10 @@ class Inbox:
                 return None
         with Reader(self._archive, Progress) as reader:
             return next((line.record for line in reader.forwards(start + 1)), None)
+
+
+def _keep_if(belongs: bool, group: dict[str, Message], message: Message) -> None:
+    if belongs:
+        group[message.id] = message
+    else:
+        group.pop(message.id, None)

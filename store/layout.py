@@ -27,6 +27,8 @@ class Layout:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root).absolute()
         self.sessions = self.root / "sessions"
+        # All unfinished uploads are in one place, so that a boot can clear them away.
+        self.uploading = self.sessions / ".uploading"
 
     def session_ids(self) -> list[str]:
         return [name for name in disk.list_names(self.sessions) if is_id(name)]
@@ -48,6 +50,15 @@ class Layout:
 
     def inbox(self, session_id: str) -> Path:
         return self.session(session_id) / "inbox.jsonl"
+
+    def settled(self, session_id: str) -> Path:
+        return self.session(session_id) / "settled.jsonl"
+
+    def seal(self, session_id: str) -> Path:
+        return self.session(session_id) / "seal.json"
+
+    def outlines(self, session_id: str) -> Path:
+        return self.session(session_id) / "outlines"
 
     def raw(self, session_id: str) -> Path:
         return self.session(session_id) / "raw.jsonl"

@@ -14,15 +14,19 @@ import uuid
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from longwatch import parsers
 from longwatch.parsers import AgentEvent
 
-from . import catalog, disk, history
+from . import catalog, disk, history, reconciling
 from .catalog import AgentRecord, Meta
+from .errors import CorruptError
 from .inbox import OPEN_STATUSES, Inbox, Message, Progress
 from .layout import Layout
 from .records import ConversationTurn, InflightEntry, Outcome, new_id
 from .repairs import Repair, RepairReporter
+from .seal import Extent, Seal, break_seal, find_losses, measure, read_seal, write_seal
 from .store import Store, View
 
 # One would do after a crash. A copy of a live session can lag by a few more.
@@ -36,32 +40,44 @@ class Ledger(Store):
         self, layout: Layout, session_id: str, *, record_raw: bool, on_repair: RepairReporter
     ) -> None:
         super().__init__(layout, session_id, record_raw=record_raw, on_repair=on_repair)
-        self.meta = catalog.read_meta(layout, session_id)
-        self.agents = catalog.read_agents(layout, session_id)
+        self._watched = [p(session_id) for p in (layout.meta, layout.agents, layout.settled)]
+        self._unfinished = layout.unfinished_mark(session_id)
+        self._read_catalog()
         self.inbox = Inbox(layout, session_id, on_repair)
         self.finished: list[ConversationTurn] = []  # since the daemon last cleared it
         self.has_appended = False
-        self._stored_position = -1
+        self.stored_position = -1  # All of the attached spool up to here is stored.
         self._marked = False
+        self._settled = Extent()  # What `settled.jsonl` is known to hold.
+        self._seal: Seal | None = None
 
     def open(self) -> None:
         """Take the session. A turn that was left open stays open: its agent may be alive."""
+        layout, session_id = self.layout, self.session_id
         self._resume()
         self._is_open = True
+        seal = self._seal = read_seal(layout, session_id)
+        losses = find_losses(layout, session_id, seal) if seal else []
         self.inbox.load()
-        latest = islice(history.backwards(self.layout, self.session_id), TURNS_TO_CATCH_UP)
-        doubt = self.layout.inbox_doubt_mark(self.session_id)
-        everything = history.forwards(self.layout, self.session_id)
-        for line in everything if doubt.exists() else reversed(list(latest)):
-            if self._note_in_inbox(line.record):
-                fault = f"the inbox did not know of turn {line.record.id}"
-                self._report(Repair(self.session_id, fault, "brought it up to date"))
+        if seal and (seal.conversation_size >= self._view.end or not self._origin):
+            self._origin = seal.origin
+        for path, fault in losses:
+            self._report(Repair(session_id, f"{path.name} {fault}", "went on with what is left"))
+        lost, mark = {loss.path for loss in losses}, layout.inbox_doubt_mark(session_id)
+        if layout.inbox(session_id) in lost or mark.exists():
+            self._reconcile(is_damaged=True)
+        elif layout.settled(session_id) in lost or (not seal and self._may_have_lost_records()):
+            self._reconcile(is_damaged=False)
+        else:
+            self._catch_up()
         for key, progress in list(self.inbox.progress.items()):
             if progress.status in OPEN_STATUSES and key not in self.inbox.open:
                 self.inbox.add(Progress(key, "interrupted"))
                 fault = f"the inbox has lost the text of message {key}"
-                self._report(Repair(self.session_id, fault, "marked it interrupted"))
-        doubt.unlink(missing_ok=True)
+                self._report(Repair(session_id, fault, "marked it interrupted"))
+        self._settled = measure(layout.settled(session_id))
+        self._update_seal()
+        mark.unlink(missing_ok=True)
         if self.inbox.open or self._view.turn:
             self.mark_unfinished()
 
@@ -86,14 +102,117 @@ class Ledger(Store):
 
     def mark_unfinished(self) -> None:
         if not self._marked:
-            path = self.layout.unfinished_mark(self.session_id)
-            path.touch(disk.FILE_MODE)
-            disk.sync_directory(path.parent)
+            self._unfinished.touch(disk.FILE_MODE)
+            disk.sync_directory(self._unfinished.parent)
             self._marked = True
 
     def mark_finished(self) -> None:
         self._marked = False
-        self.layout.unfinished_mark(self.session_id).unlink(missing_ok=True)
+        self._unfinished.unlink(missing_ok=True)
+
+    # Files that another program changed
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether `mend` has something to look at. It is quick, and any thread may ask."""
+        writers = (self._conversation, self.inbox, self._inflight)
+        return (
+            any(writer and writer.is_displaced for writer in writers)
+            or self._signatures != [*map(disk.signature, self._watched)]
+            or (self._marked and not self._unfinished.exists())
+        )
+
+    def mend(self) -> None:
+        """Take up what a person may edit, and write again from memory what is ours alone."""
+        self._read_catalog()
+        self._conversation.follow()
+        self._view = View(self._conversation.size, self._view.turn)
+        self._mend_inflight()
+        self._mend_inbox()
+        self._update_seal()
+        if self._marked and not self._unfinished.exists():
+            self._marked = False
+            self.mark_unfinished()
+
+    def _read_catalog(self) -> None:
+        self._signatures = [*map(disk.signature, self._watched)]
+        self.meta = catalog.read_meta(self.layout, self.session_id)
+        if not (path := self.layout.agents(self.session_id)).exists():
+            raise CorruptError(path, None, "the file is missing")
+        self.agents = catalog.read_agents(self.layout, self.session_id)
+
+    def _mend_inbox(self) -> None:
+        path = self.layout.settled(self.session_id)
+        if measure(path, self._settled.size) != self._settled:
+            fault = "settled.jsonl was changed by another program"
+            self._report(Repair(self.session_id, fault, "checked it against the conversation"))
+            self._reconcile(is_damaged=False)
+            self._settled = measure(path)
+        if self.inbox.is_displaced:
+            action, path = "wrote it again from memory", self.layout.inbox(self.session_id)
+            if path.exists() and measure(path) != self.inbox.extent:
+                action += f", and kept the other as {self._keep_copy(path)}"
+            self._compact_inbox()
+            self._report(Repair(self.session_id, "inbox.jsonl was changed while in use", action))
+
+    # Keeping the inbox in step with the conversation
+
+    def _latest_turns(self) -> list[ConversationTurn]:
+        lines = islice(history.skim(self.layout, self.session_id), TURNS_TO_CATCH_UP)
+        return [line.record for line in lines][::-1]
+
+    def _catch_up(self) -> None:
+        for turn in self._latest_turns():
+            if changes := self._progress_after(turn):
+                self.inbox.add(*changes)
+                fault = f"the inbox did not know of turn {turn.id}"
+                self._report(Repair(self.session_id, fault, "brought it up to date"))
+
+    def _may_have_lost_records(self) -> bool:
+        """With no seal, only the conversation can show it."""
+        asked = (turn.message_ids for turn in self._latest_turns() if turn.role != "assistant")
+        return bool(self.inbox.open) or not all(self.inbox.find(k) for ids in asked for k in ids)
+
+    def _reconcile(self, *, is_damaged: bool) -> None:
+        """Check the inbox against the whole conversation, and distrust its queue if need be."""
+        inbox = self.inbox
+        turns = (line.record for line in history.forwards(self.layout, self.session_id))
+        changes = reconciling.missing_records(
+            turns, inbox.all_progress(), inbox.open, self.meta.active_agent
+        )
+        changed = {record.id for record in changes}
+        # A crash leaves the inbox behind by one turn. More than that shows that it lost lines.
+        missed = {r.turn_id for r in changes if isinstance(r, Progress) and r.id in inbox.open}
+        in_doubt = [
+            replace(inbox.progress[message.id], doubted=True)
+            for message in inbox.with_status("queued", "sent")
+            if (is_damaged or len(missed) > 1) and message.id not in changed
+        ]
+        inbox.add(*in_doubt, *changes)
+        if changes:
+            fault = f"the inbox did not know what became of {_name_some(changed)}"
+            self._report(Repair(self.session_id, fault, "brought it up to date"))
+        if in_doubt:
+            fault = f"the inbox cannot show whether {_name_some({p.id for p in in_doubt})} began"
+            self._report(Repair(self.session_id, fault, "ending that as interrupted, unsent"))
+
+    def _add_to_inbox(self, *records: Message | Progress) -> None:
+        if self.inbox.is_displaced:
+            self._mend_inbox()
+        self.inbox.add(*records)
+        self._update_seal()
+
+    def _compact_inbox(self) -> None:
+        self._seal = None
+        break_seal(self.layout, self.session_id)
+        self.inbox.compact()
+        self._settled = measure(self.layout.settled(self.session_id))
+
+    def _update_seal(self) -> None:
+        seal = Seal(self.inbox.extent, self._settled, self._conversation.size, self._origin)
+        if seal != self._seal:
+            write_seal(self.layout, self.session_id, seal)
+            self._seal = seal
 
     # The session itself
 
@@ -113,7 +232,7 @@ class Ledger(Store):
 
     def announce(self, notice: str, text: str, turn_id: str | None = None) -> None:
         """Add a system turn of our own. With a `turn_id`, repeating it at once adds nothing."""
-        last = next(history.backwards(self.layout, self.session_id), None)
+        last = next(history.skim(self.layout, self.session_id), None)
         if not (last and last.record.id == turn_id):
             self._append(
                 ConversationTurn(
@@ -131,19 +250,20 @@ class Ledger(Store):
     def accept(self, message: Message) -> Progress:
         """The caller has made sure, with `inbox.find`, that its id is new."""
         self.mark_unfinished()
-        self.inbox.compact_if_due()
-        self.inbox.add(message)
+        if self.inbox.is_due_for_compaction:
+            self._compact_inbox()
+        self._add_to_inbox(message)
         return self.inbox.progress[message.id]
 
     def note_sending(self, message: Message) -> str:
         """Call this before writing to the agent. It returns the id to send the message under."""
         token, steering = str(uuid.uuid4()), self._view.turn is not None
-        self.inbox.add(Progress(message.id, "sent", token, self._run, steered=steering))
+        self._add_to_inbox(Progress(message.id, "sent", token, self._run, steered=steering))
         return token
 
     def requeue(self, message: Message) -> None:
-        steered = self.inbox.progress[message.id].steered
-        self.inbox.add(Progress(message.id, "queued", steered=steered))
+        before = self.inbox.progress[message.id]
+        self._add_to_inbox(replace(before, status="queued", token="", run=""))
 
     def cancel(self, message: Message) -> None:
         self._record(message, "cancelled")
@@ -160,8 +280,10 @@ class Ledger(Store):
             self.agent_name, self.provider = agent.name, agent.provider
         if taken or self._view.turn:
             cut_off = status == "interrupted" or self._view.turn is not None
-            ids = [message.id for message in taken]
-            self._commit(status, error, kind=kind, cut_off=cut_off, message_ids=ids)
+            self._commit(status, error, kind=kind, cut_off=cut_off)
+
+    def _taken_ids(self) -> list[str]:
+        return [message.id for message in self.inbox.with_status("running")]
 
     # An agent's output
 
@@ -169,8 +291,8 @@ class Ledger(Store):
         """Say whose output comes next. An empty `run` is nobody's."""
         self._run, self.agent_name, self.provider = run, agent, provider
         self._cli_session_id = cli_session_id or ""
-        origin, turn = self._last_answer and self._last_answer.origin, self._view.turn
-        self._stored_position = max(
+        origin, turn = self._origin, self._view.turn
+        self.stored_position = max(
             origin.position if origin and origin.run == run else -1,
             turn.position if turn and turn.start.run == run else -1,
         )
@@ -182,7 +304,7 @@ class Ledger(Store):
             not turn
             or not texts
             or len(texts) < len(events)
-            or events[0][0] <= self._stored_position
+            or events[0][0] <= self.stored_position
         ):
             return False
         text, position = "".join(texts), events[-1][0]
@@ -193,8 +315,8 @@ class Ledger(Store):
 
     def ingest(self, events: Iterable[Positioned]) -> None:
         batch: list[Positioned] = []
-        for position, event in _merge_text(events, after=self._stored_position):
-            is_new = position > self._stored_position
+        for position, event in _merge_text(events, after=self.stored_position):
+            is_new = position > self.stored_position
             match event:
                 case parsers.SessionStart(cli_session_id) if is_new:
                     self._name_conversation(cli_session_id)
@@ -204,14 +326,15 @@ class Ledger(Store):
                 case parsers.MessageRefused(token, reason):
                     self._write(_drain(batch))
                     self._refused(token, reason)
-                case _ if not is_new or isinstance(event, parsers.Unknown):
-                    pass
                 case parsers.MessageTaken(token):
                     if message := self.inbox.by_token(token):
                         if self.inbox.progress[message.id].status == "sent":
                             self._write(_drain(batch))
                             self._record(message)
-                        batch.append((position, parsers.MessageTaken(message.id)))
+                        if is_new:
+                            batch.append((position, parsers.MessageTaken(message.id)))
+                case _ if not is_new or isinstance(event, parsers.Unknown):
+                    pass
                 case parsers.AgentError(kind="start" | "conversation_lost"):
                     pass  # not a turn; the daemon starts another process
                 case parsers.Done() | parsers.AgentError():
@@ -261,20 +384,23 @@ class Ledger(Store):
         self.has_appended = True
         if self._last_answer and turn.role == "assistant":
             self.finished.append(self._last_answer)
-        self._note_in_inbox(turn)
+        if changes := self._progress_after(turn):
+            self._add_to_inbox(*changes)
+        self._update_seal()
 
-    def _note_in_inbox(self, turn: ConversationTurn) -> bool:
-        changed = False
-        for message_id in turn.message_ids:
-            before = self.inbox.progress.get(message_id)
-            if not before or before.status not in OPEN_STATUSES:
-                continue
-            if turn.status:
-                self.inbox.add(Progress(message_id, turn.status, turn_id=turn.id))
-            elif before.status != "running":
-                self.inbox.add(Progress(message_id, "running", before.token, before.run))
-            changed = changed or self.inbox.progress[message_id] != before
-        return changed
+    def _progress_after(self, turn: ConversationTurn) -> list[Progress]:
+        known = (self.inbox.progress.get(key) for key in turn.message_ids)
+        unsettled = (before for before in known if before and before.status in OPEN_STATUSES)
+        return [
+            after
+            for before in unsettled
+            if (after := reconciling.progress_after(turn, before)) != before
+        ]
+
+
+def _name_some(ids: set[str]) -> str:
+    more = f" and {len(ids) - 5} more" if len(ids) > 5 else ""
+    return f"message{'s' * (len(ids) > 1)} {', '.join(sorted(ids)[:5])}{more}"
 
 
 def _drain(batch: list[Positioned]) -> list[Positioned]:

@@ -9,11 +9,17 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from longwatch.parsers import Usage
 
 from .records import InflightEntry, TurnEvent
+
+EVENT_OVERHEAD = 256  # About what an event takes besides its texts, in memory and in a line.
+
+
+def weight_of(event: TurnEvent) -> int:
+    return EVENT_OVERHEAD + len(event.text) + len(event.tool_input)
 
 
 class TurnStart(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -32,6 +38,7 @@ class OpenTurn:
         self.message_ids: list[str] = []
         self.usage: Usage | None = None
         self.position = -1
+        self.size = 0  # in characters, of the text and the trace
         self.running_tools: dict[str, TurnEvent] = {}
         self.requests: dict[str, TurnEvent] = {}  # for approval, until the agent stops waiting
         self.decisions: dict[str, TurnEvent] = {}
@@ -46,7 +53,7 @@ class OpenTurn:
                 if entry.position is not None:
                     self.position = entry.position
                 if entry.type == "text_delta":
-                    self._text.write(entry.text)
+                    self.size += self._text.write(entry.text)
                 elif entry.type == "usage":
                     self.usage = entry.usage
                 elif entry.type == "message_taken":
@@ -63,18 +70,43 @@ class OpenTurn:
     def steps(self) -> int:
         return len(self._events)
 
-    def since(self, events: int = 0, chars: int = 0) -> tuple[list[TurnEvent], int, str]:
+    def since(
+        self, events: int = 0, chars: int = 0, room: int | None = None
+    ) -> tuple[list[TurnEvent], int, str]:
         """Copies of the events after the first `events`, and the text that goes with them.
 
-        The text starts at the returned offset: `chars`, or earlier if some was withdrawn.
+        The text starts at the returned offset: `chars`, or earlier if some was withdrawn. With
+        `room`, only a first part of about that many characters is returned.
         """
         with self._mutex:
-            later, start = self._events[events:], min(chars, self._text.tell())
-            if later:
-                later = [replace(event) for event in later]
-                start = min(start, *(event.text_offset for event in later))
+            start, end = min(chars, self._text.tell()), self._text.tell()
+            stop, weight, later = end if room is None else min(end, start + room), 0, []
+            for index in range(events, len(self._events)):
+                event = self._events[index]
+                if event.text_offset > stop:
+                    break
+                if room is not None and weight > room:
+                    stop = event.text_offset
+                    break
+                later.append(replace(event))
+                start, weight = min(start, event.text_offset), weight + weight_of(event)
             self._text.seek(start)
-            return later, start, self._text.read()
+            text = self._text.read(max(0, stop - start))
+            self._text.seek(end)
+            return later, start, text
+
+    def entries(self) -> list[InflightEntry]:
+        """Entries that would make this turn again."""
+        events, _, text = self.since()
+        entries = [InflightEntry(type="message_taken", message_id=key) for key in self.message_ids]
+        written = 0
+        for event in events:
+            entries.append(InflightEntry(type="text_delta", text=text[written : event.text_offset]))
+            entries.append(InflightEntry(**asdict(event)))
+            written = event.text_offset
+        entries.append(InflightEntry(type="text_delta", text=text[written:]))
+        entries.append(InflightEntry(type="usage", usage=self.usage, position=self.position))
+        return entries
 
     def undecided(self) -> list[TurnEvent]:
         with self._mutex:
@@ -86,6 +118,7 @@ class OpenTurn:
             self._withdraw(entry.text_offset)
         event.text_offset = self._text.tell()
         self._events.append(event)
+        self.size += weight_of(event)
         match event.type:
             case "tool_use":
                 self.running_tools[event.tool_use_id] = event

@@ -19,6 +19,11 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
+def as_moment(time: datetime) -> datetime:
+    """A library user's clock may give times with no zone. Stored times are in UTC."""
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
 def new_id() -> str:
     return os.urandom(8).hex()
 

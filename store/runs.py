@@ -1,5 +1,6 @@
 """`runs/<run>/`: one agent process's identity, and how far its output is stored."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from .layout import Layout, is_id
 from .records import Moment
 
 RUN_VERSION = 1
+STDERR_KEEP_BYTES = 64 * 1024
 
 
 class _Versioned(Struct):
@@ -31,6 +33,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     place: str  # a copy of the run's directory has another, and so leaves the process alone
     process: ProcessId | None = None  # None until it is spawned
     checkpoint: Checkpoint = Checkpoint()
+    inodes: tuple[int, int] | None = None  # of the stdin and stdout that the process was given
 
 
 class RunDirectory:
@@ -52,6 +55,23 @@ class RunDirectory:
         """Within one boot, this survives a move and no copy has it."""
         status = self.path.stat()
         return f"{status.st_dev}:{status.st_ino}"
+
+    def inodes(self) -> tuple[int, int]:
+        """Of the files that are now named stdin and stdout, with 0 for one that is missing."""
+        stdin, stdout = (
+            found[0] if (found := disk.signature(p)) else 0 for p in (self.stdin, self.stdout)
+        )
+        return stdin, stdout
+
+    def trim_stderr(self) -> None:
+        """Keep only its end. The agent appends to it, and so goes on after what is kept."""
+        with contextlib.suppress(OSError):
+            if self.stderr.stat().st_size > 2 * STDERR_KEEP_BYTES:
+                with self.stderr.open("r+b", buffering=0) as file:
+                    file.seek(-STDERR_KEEP_BYTES, os.SEEK_END)
+                    tail = file.read(STDERR_KEEP_BYTES)
+                    file.truncate(0)
+                    os.pwrite(file.fileno(), tail, 0)
 
     def read(self) -> RunRecord | None:
         """None if a crash came before the record, and so before any process."""
@@ -75,7 +95,8 @@ class RunDirectory:
         disk.write_json(self.record, record)
 
     def remove(self) -> None:
-        disk.remove_tree(self.path)
+        with contextlib.suppress(FileNotFoundError):
+            disk.remove_tree(self.path)
 
 
 def list_runs(layout: Layout, session_id: str) -> list[RunDirectory]:

@@ -10,6 +10,7 @@ A turn is committed in three steps, and a crash between any two is harmless:
 import contextlib
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 import msgspec
@@ -17,10 +18,11 @@ import msgspec
 from longwatch import parsers
 from longwatch.parsers import AgentEvent
 
-from . import blobs, catalog, disk, history
+from . import blobs, catalog, disk, history, outlines
 from .errors import AlreadyExistsError
 from .inflight import entry_for, read_leftover
 from .jsonl import Writer
+from .jsonl.reader import Line
 from .layout import Layout
 from .open_turn import OpenTurn, TurnStart
 from .raw import RawMirror
@@ -77,6 +79,7 @@ class Store:
         self._is_open = False
         self._view = View(0, None)
         self._last_answer: ConversationTurn | None = None
+        self._origin: Origin | None = None  # How far the stored answers go into a spool.
         self._run = ""  # these two are stamped on turns, as the agent and provider are
         self._cli_session_id = ""
 
@@ -139,6 +142,7 @@ class Store:
 
     def sync(self) -> None:
         """Make the open turn safe against a power cut, as it already is against a crash."""
+        self._mend_inflight()
         if self._inflight:
             self._inflight.flush()
 
@@ -177,15 +181,15 @@ class Store:
         # Its lock stands for the whole session.
         self._conversation.open(create=True, meta=self._header_meta())
         self._last_answer = history.last_answer(layout, session_id)
+        self._origin = self._last_answer.origin if self._last_answer else None
         self._view = View(self._conversation.size, None)
 
         path = layout.inflight(session_id)
         if not (leftover := read_leftover(path, salvage=True)):
             return False
+        disk.sweep(layout.blobs(session_id))  # The last writer may have died in a commit.
         if leftover.report.skipped:
-            disk.make_directory(layout.removed(session_id))
-            kept = layout.removed(session_id) / f"inflight-{blobs.name_for(path.read_bytes())}"
-            disk.replace_file(kept, path.read_bytes())
+            kept = self._keep_copy(path)
             lines = ", ".join(str(damage.line) for damage in leftover.report.skipped[:10])
             fault = f"inflight.jsonl is damaged at line {lines}"
             self._report(Repair(session_id, fault, f"skipped that, and kept a copy as {kept}"))
@@ -206,14 +210,30 @@ class Store:
         self._report(Repair(session_id, fault, "removed it"))
         return False
 
+    def _keep_copy(self, path: Path) -> Path:
+        data, directory = path.read_bytes(), self.layout.removed(self.session_id)
+        disk.make_directory(directory)
+        disk.replace_file(kept := directory / f"{path.stem}-{blobs.name_for(data)}", data)
+        return kept
+
     def _header_meta(self) -> dict[str, str]:
         return {}
+
+    def _taken_ids(self) -> list[str]:
+        """Messages that the open turn answers, whether or not its own entries say so."""
+        return []
 
     # The open turn
 
     def _inflight_writer(self) -> Writer:
         path = self.layout.inflight(self.session_id)
         return Writer(path, owner=self.session_id, sync="flush", lock=False, report=self._report)
+
+    def _mend_inflight(self) -> None:
+        if self._inflight and self._view.turn and self._inflight.is_displaced:
+            self._inflight.rewrite(self._view.turn.entries())
+            fault = "inflight.jsonl was changed by another program"
+            self._report(Repair(self.session_id, fault, "wrote it again from memory"))
 
     def _close_inflight(self) -> None:
         writer, self._inflight = self._inflight, None
@@ -303,7 +323,6 @@ class Store:
         kind: str = "",
         cut_off: bool = False,
         position: int | None = None,
-        message_ids: Sequence[str] = (),
     ) -> ConversationTurn:
         turn = self._view.turn or self._new_turn()
         start, (events, _, text) = turn.start, turn.since()
@@ -315,8 +334,7 @@ class Store:
         if turn.usage:
             total = total + turn.usage if total else turn.usage
         position = turn.position if position is None else position
-        before = self._last_answer.origin if self._last_answer else None
-        if before and before.run == start.run:
+        if (before := self._origin) and before.run == start.run:
             position = max(position, before.position)  # a turn may have nothing from the spool
         finished = ConversationTurn(
             id=start.turn_id,
@@ -329,7 +347,7 @@ class Store:
             status=status,
             error=error,
             error_kind=kind,
-            message_ids=list(dict.fromkeys([*turn.message_ids, *message_ids])),
+            message_ids=list(dict.fromkeys([*turn.message_ids, *self._taken_ids()])),
             events=events,
             usage=turn.usage,
             session_usage=total,
@@ -341,13 +359,17 @@ class Store:
         self._append(finished)
         if self._inflight:
             self._close_inflight()
-            os.unlink(self.layout.inflight(self.session_id))
+            self.layout.inflight(self.session_id).unlink(missing_ok=True)
         return finished
 
     def _append(self, turn: ConversationTurn) -> None:
         stored = blobs.shorten(turn, self.layout.blobs(self.session_id))
+        start = self._conversation.size
         self._conversation.append(stored)
+        line = Line(start, self._conversation.size, stored)
+        outlines.keep_if_long(self.layout.outlines(self.session_id), line)
         if turn.role == "assistant":
+            self._origin = turn.origin
             self._last_answer = msgspec.structs.replace(stored, text="", events=[])
             self._view = View(self._conversation.size, None)
         else:

@@ -31,9 +31,10 @@ class Upload:
         disk.make_directory(directory)
         self.size = 0
         self._path = directory / stored_name
-        url = f"/v1/sessions/{session_id}/uploads/{stored_name}"
+        url = upload_url(session_id, stored_name)
         self._attachment = Attachment(label, stored_name, url, str(self._path), mime)
-        self._temporary = disk.temporary_name(self._path)
+        layout.uploading.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
+        self._temporary = disk.temporary_name(layout.uploading / stored_name)
         self._fd = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, disk.FILE_MODE)
 
     def write(self, data: bytes) -> None:
@@ -42,14 +43,20 @@ class Upload:
 
     def finish(self) -> Attachment:
         disk.sync_descriptor(self._fd)
-        os.rename(self._temporary, self._path)
         attachment = replace(self._attachment, size=self.size)
+        # The record goes first, so that a crash cannot leave a large file that nothing names.
         disk.write_json(self._path.with_name(f".{self._path.name}.json"), attachment)
+        os.rename(self._temporary, self._path)
+        disk.sync_directory(self._path.parent)
         return attachment
 
     def close(self) -> None:
         os.close(self._fd)
         self._temporary.unlink(missing_ok=True)
+
+
+def upload_url(session_id: str, stored_name: str) -> str:
+    return f"/v1/sessions/{session_id}/uploads/{stored_name}"
 
 
 def clean_mime(claimed: str, name: str) -> str:
@@ -64,4 +71,9 @@ def find_upload(layout: Layout, session_id: str, stored_name: str) -> Attachment
     if not is_id(stored_name) or not (record := path.with_name(f".{path.name}.json")).exists():
         raise NotFoundError(f"session {session_id} has no upload {stored_name[:140]!r}")
     # The state directory may have moved since.
-    return replace(disk.read_json(record, Attachment), abs_path=str(path))
+    found = replace(disk.read_json(record, Attachment), stored_name=stored_name, abs_path=str(path))
+    if not path.is_file():
+        raise NotFoundError(f"the upload {stored_name} of session {session_id} has been deleted")
+    if (size := path.stat().st_size) < found.size:
+        raise NotFoundError(f"the upload {stored_name} has only {size} of its {found.size} bytes")
+    return replace(found, mime=clean_mime(found.mime, stored_name))

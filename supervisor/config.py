@@ -85,6 +85,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     message_size: Size = Size(1024 * 1024)
     upload_size: Size = Size(50 * 1024 * 1024)
     memory: Size | None = None
+    turn_size: Size = Size(128 * 1024 * 1024)
     turn_time: Duration = Duration(math.inf)
     session_tokens: Positive | None = None
     session_cost_usd: Annotated[float, Meta(gt=0)] | None = None

@@ -20,9 +20,11 @@ from .logs import configure_logging
 from .notify import keep_reporting, notify
 from .processes import platform
 from .render.renderer import Renderer
+from .sessions.patrol import PATROL_SECONDS, Patrol
 from .sessions.registry import Registry
 from .sessions.service import Service
 from .tenancy import Tenancy
+from .text import plural
 from .web.listener import Listener
 
 SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
@@ -84,6 +86,9 @@ class Daemon:
                 await self._tcp.open_if_wanted()
                 server = Server(app, platform.peer_pid)
                 nursery.start_soon(server.serve, listening)
+                patrol = Patrol(registry)
+                nursery.start_soon(_keep_running, patrol.run)
+                nursery.start_soon(self._watch_state_directory)
                 nursery.start_soon(_keep_running, service.upkeep.run)
                 nursery.start_soon(_keep_running, service.searching.run)
                 if self.config.slack:
@@ -101,7 +106,11 @@ class Daemon:
                 else:
                     notify("STOPPING=1")
                 with trio.move_on_after(CLOSE_SECONDS):
+                    if ending == "shutdown":
+                        registry.context.accepting = False
+                        await patrol.find_strays()
                     await registry.close(end_agents=ending == "shutdown")
+                    await patrol.look()
                 await self._tcp.close(for_good=ending == "shutdown")
                 await server.close()
                 # From here a signal waits for the next daemon, which unblocks it when it can obey.
@@ -120,6 +129,13 @@ class Daemon:
                 self._ended.set()
             elif not self.ending:
                 nursery.start_soon(self._restart_or_log)
+
+    async def _watch_state_directory(self) -> None:
+        """Without it no client can reach us, and the next command would start a second daemon."""
+        while os.path.lexists(self.config.state_dir):
+            await trio.sleep(PATROL_SECONDS)
+        log.error("the state directory is gone", state_dir=self.config.state_dir)
+        self.shut_down()
 
     async def _restart_or_log(self) -> None:
         try:
@@ -140,7 +156,8 @@ async def _keep_running(chore: Callable[[], Awaitable[None]]) -> None:
 
 def _status_line(service: Service) -> str:
     now = service.activity()
-    return f"{now.agents} agents, {now.running} running, {now.waiting} waiting, {now.queued} queued"
+    agents = plural(now.agents, "agent")
+    return f"{agents}, {now.running} running, {now.waiting} waiting, {now.queued} queued"
 
 
 def serve(config: Config, log_file: str | None) -> None:

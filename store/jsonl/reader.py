@@ -101,6 +101,9 @@ class Reader(Generic[T]):
     def starts_line(self, offset: int) -> bool:
         return offset == 0 or (0 < offset <= self.end and self._read(offset - 1, offset) == b"\n")
 
+    def has_at(self, offset: int, data: bytes) -> bool:
+        return self._read(offset, offset + len(data)) == data
+
     def _decoded(self, data: bytes, offset: int, number: int | None) -> Iterator[Line[T]]:
         if data.isspace():
             return

@@ -2,6 +2,8 @@
 
 A failed sync is final. The kernel may drop the pages that it could not write and report success
 next time, so we cut the file back to what was synced before, and never sync those bytes again.
+
+A line counts only if it is in the file that has our name, so the name is checked around each sync.
 """
 
 import contextlib
@@ -17,7 +19,8 @@ import msgspec
 from .. import disk
 from ..errors import AlreadyExistsError, LockedError, NotFoundError, StoreError
 from ..repairs import Repair, RepairReporter
-from .header import new_header
+from . import displaced
+from .header import Header, new_header
 from .reader import Reader
 
 SyncPolicy = Literal["append", "flush"]
@@ -46,6 +49,8 @@ class Writer:
         self._wants_lock = lock
         self._lock: filelock.BaseFileLock | None = None
         self._fd: int | None = None
+        self._inode = 0
+        self._header: Header | None = None
         self._synced_size = 0
         self._failure: OSError | None = None
 
@@ -59,18 +64,28 @@ class Writer:
     def has_unsynced(self) -> bool:
         return self.size > self._synced_size
 
+    @property
+    def is_displaced(self) -> bool:
+        """Whether another program has removed, replaced, cut or added to the open file."""
+        if self._fd is None or self._failure:
+            return False
+        found = disk.signature(self.path)
+        return not found or found[:2] != (self._inode, self.size)
+
     def create(self, meta: dict[str, Any] | None = None) -> None:
-        header = _encode_lines([new_header(self._owner, meta)])
+        header = new_header(self._owner, meta)
+        line = _encode_lines([header])
         if self.path.exists():
             raise AlreadyExistsError(f"{self.path} already exists")
         self._take_lock()
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
+        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL
         try:
             self._fd = os.open(self.path, flags, disk.FILE_MODE)
         except FileExistsError:
             raise AlreadyExistsError(f"{self.path} already exists") from None
         try:
-            self._write(header, sync=True)
+            self._inode, self._header = os.fstat(self._fd).st_ino, header
+            self._write(line, sync=True)
             disk.sync_directory(self.path.parent)
         except OSError:
             self._close()
@@ -90,16 +105,17 @@ class Writer:
         self._take_lock()
         with Reader(self.path, object) as reader:  # refuses a newer format before any change
             torn = reader.report.torn_bytes
-        self._fd = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        self._fd = os.open(self.path, os.O_RDWR | os.O_APPEND)
         self.size = self._synced_size = reader.end
         try:
+            self._inode = os.fstat(self._fd).st_ino
+            self._header = reader.header or new_header(self._owner, meta)
             if torn:
                 os.ftruncate(self._fd, reader.end)
                 fault = f"{self.path.name} ended in a torn line"
                 self._report(Repair(self._owner, fault, "removed the torn line", torn))
             # The last writer may have died before its sync. We are about to rely on its lines.
-            header = b"" if reader.header else _encode_lines([new_header(self._owner, meta)])
-            self._write(header, sync=True)
+            self._write(b"" if reader.header else _encode_lines([self._header]), sync=True)
             disk.sync_directory(self.path.parent)
         except OSError:
             self._close()
@@ -111,22 +127,38 @@ class Writer:
         if data.count(b"\n") != len(records):  # only a `msgspec.Raw` can do this
             raise ValueError("a record must be one line")
         self.open()
-        if data:
-            self._write(data, sync=self._sync == "append")
+        if data and self._sync == "append":
+            self.follow()
+            self._write(data, sync=True)
+            self._confirm()
+        elif data:
+            self._write(data, sync=False)
 
     def flush(self) -> None:
         if self.has_unsynced or self._failure:
             self._write(b"", sync=True)
+            self._confirm()
+
+    def follow(self) -> bool:
+        """Go on in the file that now has our name. False if it may lack some of our lines."""
+        if self._fd is None or not self.is_displaced:
+            return True
+        finding = displaced.reconcile(self.path, self._fd, self.size)
+        if finding:
+            fault = f"{self.path.name} {finding.fault} while it was in use"
+            self._report(Repair(self._owner, fault, finding.action))
+        self._close()
+        self.open(meta=self._header.meta if self._header else None)
+        return not finding or finding.has_our_lines
 
     def rewrite(self, records: Iterable[object]) -> None:
         """Replace all records at once. A crash leaves the old ones or the new."""
         self.open()
-        with Reader(self.path, object) as reader:
-            header = reader.header
         try:
-            disk.replace_file(self.path, _encode_lines([header, *records]))
+            disk.replace_file(self.path, _encode_lines([self._header, *records]))
         finally:
             self._close()  # the name may now be another file's
+        self.open()
 
     def delete(self) -> None:
         if not self.path.exists():
@@ -160,6 +192,11 @@ class Writer:
             raise StoreError(f"this writer has released {self.path}")
         if self._wants_lock and not self._lock:
             self._lock = take_lock(self.path)
+
+    def _confirm(self) -> None:
+        if not self.follow():
+            reason = "another program changed the file while it was being written"
+            raise OSError(errno.ESTALE, reason, str(self.path))
 
     def _write(self, data: bytes, *, sync: bool) -> None:
         if self._failure:

@@ -47,7 +47,7 @@ def send(client: Client, session: str, message_id: str, **message: object) -> Js
     def attempt() -> Json:
         nonlocal attempts
         attempts += 1
-        return client.post(path, id=message_id, source="cli", **message)
+        return client.post(f"{path}?compare=true", id=message_id, source="cli", **message)
 
     # A daemon that has not been restarted since an upgrade gives neither of these fields.
     receipt = {"replayed": False, "text_differs": False} | retrying(client, attempt)

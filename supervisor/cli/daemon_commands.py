@@ -187,7 +187,8 @@ def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> 
         print_json(msgspec.to_builtins(findings))
     left = sum(not finding.repaired for finding in findings)
     advice = "; --repair mends what it can" if left and not repair else ""
-    note(f"{len(layout.session_ids())} sessions, {len(findings)} faults, {left} left{advice}")
+    sessions, faults = plural(len(layout.session_ids()), "session"), plural(len(findings), "fault")
+    note(f"{sessions}, {faults}, {left} left{advice}")
     sys.exit(1 if left else 0)
 
 

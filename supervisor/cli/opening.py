@@ -70,7 +70,7 @@ def remove_if_unused(client: Client, opened: Opened) -> bool:
     with contextlib.suppress(LongwatchError):  # The caller has a more useful error to report.
         now = client.get(path)
         if all(now[key] == opened.snapshot[key] for key in _SIGNS_OF_USE):
-            client.call("DELETE", path)
+            client.call("DELETE", path, if_unused="true")  # A message may arrive meanwhile.
             return True
     return False
 

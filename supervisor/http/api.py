@@ -127,14 +127,17 @@ class Api:
         return await self._service.get_session(id)
 
     @route("DELETE", SESSION, 204)
-    async def remove_session(self, id: str, force: bool = False) -> None:
+    async def remove_session(self, id: str, force: bool = False, if_unused: bool = False) -> None:
         """End the agent and remove the session. Work in its worktree goes only with `force`."""
-        await self._service.remove_session(id, force=force)
+        await self._service.remove_session(id, force=force, if_unused=if_unused)
 
     @route("POST", SESSION + "/messages", 202)
-    async def send_message(self, id: str, body: views.NewMessage) -> views.Receipt:
+    async def send_message(
+        self, id: str, body: views.NewMessage, compare: bool = False
+    ) -> views.Receipt:
         """Accept a message. It is on disk by the answer, and a repeated id changes nothing."""
-        return await self._service.send(id, body)
+        receipt = await self._service.send(id, body)
+        return receipt if compare else views.Receipt(receipt.id, receipt.status, receipt.turn_id)
 
     @route("GET", SESSION + "/messages/{message:path}")
     async def get_message(self, id: str, message: str) -> views.Receipt:

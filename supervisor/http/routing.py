@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ..errors import BadRequestError, TooLargeError
+from .parcels import MEMORY_BYTES, LargeResponse
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -85,7 +86,9 @@ class Operations(list[Operation]):
 
 
 def json_response(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")
+    if len(data := msgspec.json.encode(value)) > MEMORY_BYTES:
+        return LargeResponse(data, status, "application/json")
+    return Response(data, status, media_type="application/json")
 
 
 def problem_response(status: int, code: str, detail: str) -> Response:

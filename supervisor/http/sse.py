@@ -11,7 +11,8 @@ from starlette.types import Receive, Scope, Send
 
 from ..errors import LongwatchError
 from ..sessions.feed import Item
-from ..sessions.follower import Push
+from ..sessions.follower import Pack, Push
+from .parcels import Parcel, deliver, pack
 
 HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -24,14 +25,17 @@ _encode = msgspec.json.Encoder().encode
 
 
 class EventStream(Response):
-    def __init__(self, follow: Callable[[Push | None], AsyncGenerator[list[Item]]]) -> None:
+    def __init__(
+        self, follow: Callable[[Pack[Parcel], Push | None], AsyncGenerator[Parcel]]
+    ) -> None:
         self._follow = follow
         self._unsent = b""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._stream: trio.SocketStream = scope["state"]["stream"]
         is_chunked = scope["http_version"] == "1.1" and scope["method"] == "GET"
-        async with contextlib.aclosing(self._follow(self._push if is_chunked else None)) as batches:
+        batches = self._follow(_pack, self._push if is_chunked else None)
+        async with contextlib.aclosing(batches):
             first = await anext(batches)  # a refusal comes here, before the headers
             await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
             async with trio.open_nursery() as nursery:
@@ -43,17 +47,15 @@ class EventStream(Response):
                 ):
                     async for batch in batches:
                         await self._send(send, batch)
-                    await self._send(send, [])
+                    await self._send(send, _pack([]))
                 await send({"type": "http.response.body"})
                 nursery.cancel_scope.cancel()
 
-    async def _send(self, send: Send, batch: list[Item]) -> None:
+    async def _send(self, send: Send, batch: Parcel) -> None:
         if unsent := self._unsent:
             self._unsent = b""
             await self._stream.send_all(unsent)
-        await send(
-            {"type": "http.response.body", "body": _frames(batch) or b":\n\n", "more_body": True}
-        )
+        await deliver(batch, send, self._stream)
 
     def _push(self, batch: list[Item]) -> bool:
         """An HTTP chunk, straight to the socket. This is called only while no send is under way."""
@@ -64,6 +66,10 @@ class EventStream(Response):
         except OSError:
             return False
         return not self._unsent
+
+
+def _pack(batch: list[Item]) -> Parcel:
+    return pack(_frames(batch) or b":\n\n")
 
 
 def _frames(batch: list[Item]) -> bytes:

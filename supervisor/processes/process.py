@@ -14,18 +14,23 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from longwatch.parsers import Checkpoint
+from longwatch.store import disk
+from longwatch.store.errors import StoreError
 from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..errors import CannotStartError
 from . import family, platform
 from .stdin import Stdin
+from .strays import DIRECTORY
 
 READ_BYTES = 256 * 1024
 FIRST_READ_BYTES = 8 * 1024  # malloc maps and unmaps a large buffer, which costs more than a delta
+MAX_LINES_PER_READ = 4096  # Each line costs time, during which no other session is served.
 # What an agent can still write once the disk is full. When this cannot be renewed, it is paused.
 RESERVE_BYTES = 1024 * 1024
-STDERR_KEEP_BYTES = 64 * 1024
 STDERR_TAIL_BYTES = 2000
+# A file that is cut while its writer goes on has zeros from the cut to the next line.
+_GAP = b'\0{"'
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -38,9 +43,16 @@ class AgentProcess:
         # After a reboot, or in a copy of the state directory, there is no process that is ours,
         # and the spool may lack its end.
         self.is_ours = is_ours(run, record)
+        self.has_more = False  # The last read may have left something.
         self._child: subprocess.Popen[bytes] | None = None
         self._reserved = 0
+        self._inodes = record.inodes or run.inodes()
+        self._is_its_spool = self._inodes[1] == run.inodes()[1]
+        self._record_signature = disk.signature(run.record)
         self._spool = os.open(run.stdout, os.O_RDWR | os.O_CREAT, 0o600)
+        # A checkpoint is at the start of a line, though what came before may have been given back.
+        before = os.pread(self._spool, 1, self.offset - 1) if self.offset else b"\n"
+        self._has_gap = before not in (b"\n", b"\0")
 
     def spawn(self, argv: Sequence[str], environment: Mapping[str, str]) -> None:
         """The record is on disk already, so a crash here leaves a process that can be found."""
@@ -48,7 +60,8 @@ class AgentProcess:
         cwd = self.record.options.cwd
         with (
             self.run.stdin.open("r+b", buffering=0) as stdin,
-            self.run.stdout.open("ab") as stdout,
+            # It does not append, so that a cut leaves a gap which shows that output was lost.
+            self.run.stdout.open("r+b") as stdout,
             self.run.stderr.open("ab") as stderr,
         ):
             try:
@@ -58,7 +71,7 @@ class AgentProcess:
                     stdout=stdout,
                     stderr=stderr,
                     cwd=cwd,
-                    env={**environment, family.MARKER: self.run.id},
+                    env={**environment, family.MARKER: self.run.id, DIRECTORY: str(self.run.path)},
                     start_new_session=True,
                 )
             except OSError as error:
@@ -81,8 +94,38 @@ class AgentProcess:
         data = os.pread(self._spool, FIRST_READ_BYTES, self.offset)
         if (got := len(data)) == FIRST_READ_BYTES:
             data += os.pread(self._spool, READ_BYTES - got, self.offset + got)
+        self.has_more = len(data) == READ_BYTES
+        if len(data) > FIRST_READ_BYTES and data.count(b"\n") > MAX_LINES_PER_READ:
+            data, self.has_more = data[: _end_of_lines(data)], True
+        if b"\0" in data:
+            self._has_gap |= _GAP in data + os.pread(self._spool, 2, self.offset + len(data))
         self.offset += len(data)
         return data
+
+    def lost_output(self, stored_position: int) -> bool:
+        """Whether some of what the agent wrote can no longer be read."""
+        if self._has_gap or self.spool_size < max(self.offset, stored_position):
+            return True
+        return self.is_ours and not self._is_its_spool
+
+    @property
+    def displaced(self) -> list[str]:
+        """The names of those of its two files that another program has removed or replaced."""
+        pairs = zip(("stdin", "stdout"), self._inodes, self.run.inodes(), strict=True)
+        return [name for name, given, now in pairs if given != now or not now]
+
+    @property
+    def record_is_disturbed(self) -> bool:
+        return disk.signature(self.run.record) != self._record_signature
+
+    def mend_record(self) -> bool:
+        """Write `run.json` again if it is not what we know. True if that was needed."""
+        self._record_signature = disk.signature(self.run.record)
+        with contextlib.suppress(StoreError):
+            if self.run.read() == self.record or not self.run.path.is_dir():
+                return False
+        self.run.write(self.record)
+        return True
 
     @property
     def reserve_is_low(self) -> bool:
@@ -100,9 +143,10 @@ class AgentProcess:
         self.record = record
         platform.give_back(self._spool, checkpoint.offset)
 
-    def trim_stderr(self) -> None:
-        with contextlib.suppress(OSError), self.run.stderr.open("r+b") as file:
-            platform.give_back(file.fileno(), file.seek(0, os.SEEK_END) - STDERR_KEEP_BYTES)
+    def cut_spool(self, size: int) -> None:
+        """Free the reserve, and all after `size`. This is only for an agent that has ended."""
+        if self.is_ours:
+            os.ftruncate(self._spool, min(size, self.spool_size))
 
     def pause(self) -> None:
         """The whole group, since the CLI may be the child of a wrapper."""
@@ -115,7 +159,10 @@ class AgentProcess:
 
     def end(self) -> int:
         """End it and all its descendants. It blocks, and returns how many of those there were."""
-        strays = family.end_family(self.run.id, self.record.process) if self.is_ours else 0
+        if self.is_ours:
+            strays = family.end_family(self.run.id, self.record.process)
+        else:
+            strays = end_run(self.run, self.record)
         self.stdin.discard()
         return strays
 
@@ -152,5 +199,17 @@ class AgentProcess:
         return None
 
 
+def _end_of_lines(data: bytes) -> int:
+    return len(data) - len(data.split(b"\n", MAX_LINES_PER_READ)[-1])
+
+
 def is_ours(run: RunDirectory, record: RunRecord) -> bool:
     return record.boot == platform.boot_id() and record.place == run.place()
+
+
+def end_run(run: RunDirectory, record: RunRecord | None) -> int:
+    """End a run's processes, if they are ours. It returns how many there were besides the agent."""
+    if record and is_ours(run, record):
+        return family.end_family(run.id, record.process)
+    # Whatever its record says, a process that writes to this very spool belongs to this run.
+    return family.end_family(run.id, None) if family.is_writing_to(run.id, run.stdout) else 0

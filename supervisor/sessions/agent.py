@@ -5,6 +5,7 @@ What is wanted (a decision, a stop) is in the ledger, and what the agent knows i
 one that it adopted, so recovery is the everyday path.
 """
 
+import math
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -24,8 +25,9 @@ from longwatch.store.open_turn import OpenTurn
 from longwatch.store.records import new_id, utc_now
 
 from ..config import Provider
-from ..processes.process import READ_BYTES, AgentProcess
+from ..processes.process import AgentProcess
 from ..processes.resources import Sample
+from ..text import plural
 from ..units import Size
 from . import approvals, briefing, budget, launch
 from .context import Alarm, Context
@@ -34,6 +36,10 @@ from .watchdog import Watchdog
 STOP_GRACE_SECONDS = 2.0  # then the process is ended, so that a stop takes under 5 s in all
 STDIN_RETRY_SECONDS = 0.01
 CHECKPOINT_BYTES = 1024 * 1024
+DRAIN_SECONDS = 1.5  # This is how long we read on in the output of an agent that we ended.
+PROBE_SECONDS = 2.0  # This is how long a probe may hold up messages, if none depends on its answer.
+MAX_JUNK_LINES = 100_000
+_START_FAILURES = ("start", "conversation_lost")
 
 
 class Ending(NamedTuple):
@@ -41,6 +47,7 @@ class Ending(NamedTuple):
 
     reason: str = ""
     is_fault: bool = True
+    is_failure: bool = False  # Its messages count as failed, and are not sent again.
 
 
 class Agent:
@@ -71,6 +78,12 @@ class Agent:
         self._answered: set[str] = set()
         self._stopping: tuple[OpenTurn, float] | None = None
         self._awaited_probe: str | None = None
+        self._probe_deadline = math.inf
+        # Silence proves that a message never began only if we know that we would have heard of it.
+        self._is_heard = False
+        self._delivered_at = 0  # The spool's offset when it was last given a message.
+        # What it wrote before we came, or before it ended, is read before anything is decided.
+        self._backlog_end = process.spool_size
         self._asked_at: datetime | None = None  # of the message whose first text is awaited
         self._unwatch = None
         if record.process and not self.exited:
@@ -88,11 +101,16 @@ class Agent:
     @property
     def busy(self) -> bool:
         ledger = self._ledger
-        return bool(self.parser.in_turn or ledger.view.turn or ledger.inbox.with_status("sent"))
+        is_in_turn = self.parser.in_turn or ledger.view.turn
+        return bool(is_in_turn or self.is_behind or ledger.inbox.with_status("sent"))
+
+    @property
+    def is_behind(self) -> bool:
+        return self.process.offset < self._backlog_end
 
     @property
     def can_take_message(self) -> bool:
-        return self.parser.ready and not self._awaited_probe
+        return self.parser.ready and not self._awaited_probe and not self.is_behind
 
     @property
     def is_outdated(self) -> bool:
@@ -111,11 +129,14 @@ class Agent:
         return bool(limit and self.sample.memory_bytes > limit)
 
     def greet(self) -> None:
+        self._is_heard, self._backlog_end = True, 0
         self._send(self.parser.handshake())
 
     def probe(self) -> None:
         """No message is sent until it has answered, and so shown which ones it has."""
         self._awaited_probe = new_id()
+        is_needed = self._is_heard or self._ledger.inbox.with_status("sent")
+        self._probe_deadline = math.inf if is_needed else trio.current_time() + PROBE_SECONDS
         self._send(self.parser.probe(self._awaited_probe))
 
     async def deliver(self, message: Message) -> None:
@@ -129,19 +150,20 @@ class Agent:
             return self.parser.prompt(replace(prompt, id=ledger.note_sending(message)))
 
         self._asked_at = self._asked_at if ledger.view.turn else message.at
+        self._delivered_at = self.process.offset
         self._send(await to_thread.run_sync(prepare))
 
     # Its output
 
     def stream_text(self) -> bool:
         """The common case, with no task or thread. False if there is more for `tend` to do."""
-        if self._unstored or self._mirrored:
+        if self._unstored or self._mirrored or self.is_behind:
             return False
         data = self._read()
         if self._ledger.ingest_text(self._unstored):
             self._unstored = []
-            return len(data) < READ_BYTES and not self.process.reserve_is_low
-        return not data
+            return not self.process.has_more and not self.process.reserve_is_low
+        return not data and self.process.spool_size >= self.process.offset
 
     async def read_some(self) -> None:
         """One batch: one read and one write. Text alone needs no sync, and so no thread."""
@@ -153,39 +175,70 @@ class Agent:
         if events and not self._ledger.ingest_text(events):
             await to_thread.run_sync(self._ledger.ingest, events)
 
-    async def catch_up(self) -> None:
-        size = self.process.spool_size
+    async def catch_up(self, seconds: float = math.inf) -> None:
+        size, deadline = self.process.spool_size, trio.current_time() + seconds
         while self.process.offset < size or self._unstored:
+            before = self.process.offset
             await self.read_some()
             await trio.lowlevel.checkpoint()
+            if self.process.offset == before or trio.current_time() > deadline or self.breakdown():
+                break
 
     def _read(self) -> bytes:
         if data := self.process.read():
-            self._watchdog.heard()
+            before = self.parser.useful_end
             self._unstored += self.parser.feed_positioned(data)
+            if self.parser.useful_end > before:
+                self._watchdog.heard()
             if self._asked_at and any(type(event) is TextDelta for _, event in self._unstored):
                 waited, self._asked_at = utc_now() - self._asked_at, None
                 self._context.metrics.first_text.observe(waited.total_seconds())
-            if len(data) == READ_BYTES:
+            if self.process.has_more:
                 self._alarm.ring()
         return data
+
+    def breakdown(self) -> Ending | None:
+        """Why its output is not to be read any further."""
+        process, ledger, limit = self.process, self._ledger, self._context.config.limits.turn_size
+        if process.lost_output(ledger.stored_position):
+            return Ending("the file that takes the agent's output was cut or replaced")
+        if self.parser.junk_lines > MAX_JUNK_LINES and process.offset > ledger.stored_position:
+            reason = f"the agent wrote more than {MAX_JUNK_LINES:,} lines that are not JSON"
+            return Ending(reason, is_failure=True)
+        if (turn := ledger.view.turn) and turn.size > limit:
+            return Ending(
+                f"too large: the turn is over {limit} (limits.turn_size)", is_failure=True
+            )
+        return None
 
     # Our wishes
 
     async def tend(self) -> Ending | None:
+        await self.read_some()
+        if self.is_behind and not self.breakdown():
+            self._alarm.ring()
+            stop = (turn := self._ledger.view.turn) and turn.stop
+            return Ending(stop.text, is_fault=False) if stop else None
         if self.exited:
             return Ending()
-        await self.read_some()
         parser, ledger = self.parser, self._ledger
         if parser.fatal:
             return Ending(parser.fatal.message)
+        ending = self.breakdown()
+        if not ending and "stdin" in self.process.displaced:
+            ending = Ending("the pipe that takes the agent's input was removed or replaced")
+        if ending:
+            self._report(ending.reason, "ended the agent")
+            return ending
         if self.process.reserve_is_low:
             await to_thread.run_sync(self.process.keep_reserve)
         while parser.refusals:
             self._send(parser.refusals.pop(0))
         if self._awaited_probe and parser.last_probe == self._awaited_probe:
-            self._awaited_probe = None
+            self._awaited_probe, self._is_heard = None, True
             await self._requeue_undelivered()
+        elif self._awaited_probe and self._alarm.passed(self._probe_deadline):
+            self._awaited_probe = None
         if turn := ledger.view.turn:
             await self._settle_approvals(turn)
         ending = await self._enforce_limits() or await self._watch(ledger.view.turn)
@@ -211,10 +264,12 @@ class Agent:
     def _send(self, data: bytes) -> None:
         self.process.stdin.send(data)
         self._watchdog.heard()
+        self._watchdog.wait_anew()
         self._alarm.ring()
 
     def _on_exit(self) -> None:
         self.exited = True
+        self._backlog_end = self.process.spool_size
         self._alarm.ring()
 
     async def _requeue_undelivered(self) -> None:
@@ -276,8 +331,14 @@ class Agent:
                 reason = f"stalled: the agent was silent for {self.provider.stall_timeout}"
                 await self.request_stop(reason, by="watchdog", is_error=True)
                 self._report("the agent stalled", "stopping its turn")
-        elif (self.busy or not self.can_take_message) and watchdog.start_is_overdue():
-            return Ending(f"the agent did not respond within {self.provider.start_timeout}")
+        elif self.busy or not self.can_take_message:
+            if not watchdog.start_is_overdue():
+                return None
+            # What it printed after it got a message may have been work on that message.
+            has_printed = self.busy and self.process.offset > self._delivered_at
+            reason = f"the agent did not respond within {self.provider.start_timeout}"
+            return Ending(reason, is_failure=has_printed)
+        watchdog.wait_anew()
         return None
 
     async def _checkpoint_if_due(self) -> None:
@@ -293,36 +354,51 @@ class Agent:
         If it failed before it began a turn, that failure is returned. Each step can be repeated
         after a crash, since the run's directory goes last.
         """
-        process, ledger = self.process, self._ledger
+        process = self.process
         strays = await to_thread.run_sync(process.end)
-        await self.catch_up()
+        # A full disk must not keep us from storing the turn, so the spool's spare room goes first.
+        await to_thread.run_sync(process.cut_spool, process.spool_size)
+        await self.catch_up(DRAIN_SECONDS if ending.reason else math.inf)
+        breakdown, unread = self.breakdown(), process.spool_size - process.offset
+        if unread > 0 and not breakdown:
+            self._report(f"the ended agent left {Size(unread)} of output unread", "dropped that")
+        await to_thread.run_sync(process.cut_spool, self.parser.useful_end)
+        if breakdown and not ending.reason:
+            ending = breakdown
+        is_whole = process.is_ours and not breakdown and unread <= 0 and not ending.is_failure
+        never_began = self.parser.fatal and self.parser.fatal.kind in _START_FAILURES
+        has_proof = is_whole and bool(self._is_heard or never_began)
         how, reason = process.reap(), ending.reason
         if not reason:
             reason = f"the agent {how}" + (f": {tail}" if (tail := process.stderr_tail()) else "")
             if strays:
-                self._report(f"the agent {how} and left {strays} processes", "ended them")
-        was_in_turn = bool(ledger.view.turn or ledger.inbox.with_status("running"))
-        await to_thread.run_sync(self._settle, reason, ending.is_fault, how)
-        if ending.is_fault and not was_in_turn:
+                self._report(f"the agent {how} and left {plural(strays, 'process')}", "ended that")
+        had_turn = await to_thread.run_sync(
+            self._settle, ending._replace(reason=reason), how, has_proof
+        )
+        if ending.is_fault and not had_turn and not breakdown:
             return self.parser.fatal or AgentError(reason, "start")
         return None
 
-    def _settle(self, reason: str, is_fault: bool, how: str) -> None:
+    def _settle(self, ending: Ending, how: str, has_proof: bool) -> bool:
+        """True if it ended a turn. With `has_proof`, what it did not acknowledge never began."""
         process, ledger = self.process, self._ledger
         unbegun = ledger.inbox.with_status("sent")
-        if process.is_ours:
-            # Both CLIs acknowledge a message before they act on it, and we have the whole spool.
-            while unbegun:
-                ledger.requeue(unbegun.pop())
-        if unbegun or ledger.view.turn or ledger.inbox.with_status("running"):
-            ledger.fail(unbegun, "interrupted", reason)
-            if is_fault and ledger.last_answer:
+        while unbegun and has_proof:
+            ledger.requeue(unbegun.pop())
+        had_turn = bool(unbegun or ledger.view.turn or ledger.inbox.with_status("running"))
+        if had_turn:
+            ledger.fail(unbegun, "failed" if ending.is_failure else "interrupted", ending.reason)
+            for message in unbegun:
+                self._report(f"message {message.id} may have begun", "did not send it again")
+            if ending.is_fault and ledger.last_answer:
                 action = f"recovered what it had said as truncated turn {ledger.last_answer.id}"
                 self._report(f"the agent {how} in the middle of a turn", action)
         if self.parser.fatal and self.parser.fatal.kind == "conversation_lost":
             self._forget_conversation()
         process.run.remove()
         ledger.attach("", "", "", None)
+        return had_turn
 
     def _forget_conversation(self) -> None:
         record, ledger = self.process.record, self._ledger

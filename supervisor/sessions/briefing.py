@@ -51,7 +51,7 @@ def compose_prompt(layout: Layout, session_id: str, message: Message, briefing: 
 def brief(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> str:
     parts: list[str] = []
     room, limit = MAX_BRIEFING_CHARS, MAX_TURN_CHARS
-    for line in history.backwards(layout, session_id):
+    for line in history.skim(layout, session_id):
         turn = line.record
         if turn.role == "assistant":
             is_own = turn.agent == agent and turn.cli_session_id == cli_session_id != ""

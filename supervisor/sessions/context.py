@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import structlog
 import trio
 
 from longwatch.parsers import Usage
 from longwatch.store import Layout
+from longwatch.store.catalog import ProcessId
 from longwatch.store.repairs import RepairReporter
+from longwatch.store.runs import RunDirectory
 
 from ..config import Config
 from ..metrics import Metrics
@@ -28,7 +31,14 @@ class Context:
     metrics: Metrics
     usage: Usage = field(default_factory=Usage)  # of the turns that finished since this boot
     watchers: list[Callable[[str], None]] = field(default_factory=list)
+    # The runs whose processes may be alive, kept so that they can be ended if their files go.
+    runs: dict[Path, ProcessId | None] = field(default_factory=dict)
     accepting: bool = False  # whether messages may be started: not during boot or shutdown
+
+    def free_space(self) -> None:
+        """Drop what agents wrote to stderr, but for its end. It blocks."""
+        for path in list(self.runs):
+            RunDirectory(path).trim_stderr()
 
     def announce(self, session_id: str) -> None:
         for watcher in self.watchers:

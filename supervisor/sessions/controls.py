@@ -1,5 +1,7 @@
 """What a person can do to a session beyond sending it messages."""
 
+import contextlib
+
 from msgspec.structs import replace
 from trio import to_thread
 
@@ -9,7 +11,7 @@ from longwatch.store.layout import is_id
 from longwatch.store.records import utc_now
 
 from ..config import explain_unknown
-from ..errors import BadRequestError, CannotStartError, ConflictError, LongwatchError
+from ..errors import BadRequestError, CannotStartError, ConflictError, DiskError, LongwatchError
 from ..processes import family
 from . import launch, views
 from .agent import Ending
@@ -31,8 +33,8 @@ async def stop(context: Context, session: Session, request: views.StopRequest) -
             result.cancelled.append(message.id)
             result.stopped = True
 
-    try:
-        with session.held():
+    with session.held():
+        try:
             async with session.operation() as worker:
                 agent, inbox = worker.agent, worker.ledger.inbox
                 if agent:
@@ -40,8 +42,7 @@ async def stop(context: Context, session: Session, request: views.StopRequest) -
                 if agent and (worker.ledger.view.turn or agent.parser.in_turn):
                     await agent.request_stop(reason, by=request.by)
                     result.stopped = True
-                elif inbox.open:
-                    first = next(iter(inbox.open.values()))
+                elif first := inbox.first():
                     if inbox.progress[first.id].status != "queued":
                         # It has the message and has not begun, so there is no turn to interrupt.
                         await worker.end_agent(Ending(reason, is_fault=False))
@@ -50,14 +51,23 @@ async def stop(context: Context, session: Session, request: views.StopRequest) -
                 turn = worker.ledger.view.turn
             while turn and session.view and session.view.turn is turn and session.worker is worker:
                 await session.changed.wait()
-            async with session.operation() as worker:
-                if request.all:
-                    await cancel(worker, worker.ledger.inbox.with_status("queued"))
-    except LongwatchError:
-        # Nothing can be written down, but the work can still be made to stop.
-        if not session.closed:
+            async with session.operation():
+                pass  # This raises if the session failed while we waited.
+        except LongwatchError as error:
+            if session.closed:
+                raise
+            # Nothing can be written down, but the work can still be made to stop.
+            session.ending = Ending(reason, is_fault=False)
             await to_thread.run_sync(end_processes, context.layout, session.id)
-        raise
+            if not isinstance(error, DiskError):
+                raise
+            result.stopped = True
+            with contextlib.suppress(DiskError):
+                async with session.operation():
+                    pass  # The room that the agent held may now be enough to store its turn.
+        if request.all:
+            async with session.operation() as worker:
+                await cancel(worker, worker.ledger.inbox.with_status("queued"))
     return result
 
 

@@ -14,11 +14,12 @@ from msgspec import Struct
 from longwatch.store import ConversationTurn, Layout, TurnEvent, history
 from longwatch.store.jsonl.reader import Line
 from longwatch.store.open_turn import OpenTurn
+from longwatch.store.records import as_moment
 
 from ..errors import BadRequestError
 
 BATCH_BYTES = 256 * 1024
-DELTA_CHARS = 64 * 1024
+BATCH_CHARS = DELTA_CHARS = 64 * 1024
 
 
 class Cursor(NamedTuple):
@@ -60,7 +61,7 @@ Item = tuple[Cursor, StreamEvent]
 
 def from_open_turn(turn: OpenTurn, cursor: Cursor) -> list[Item]:
     offset, count, chars = cursor
-    events, start, text = turn.since(count, chars)
+    events, start, text = turn.since(count, chars, BATCH_CHARS)
     if not events and 0 < len(text) <= DELTA_CHARS:  # by far the commonest case
         return [(Cursor(offset, count, chars + len(text)), Text(text))]
     return list(_unfold(cursor, events, start, text))
@@ -90,14 +91,15 @@ def next_turn(
 ) -> tuple[ConversationTurn, str] | None:
     """It blocks. If a repair has moved the lines, the time of the last turn finds the place."""
     try:
-        last = next(history.backwards(layout, session_id, offset), None)
+        last = next(history.skim(layout, session_id, offset), None)
         is_in_place = offset <= end and last_ts in (None, last and last.record.ts)
     except history.BadOffsetError:
         is_in_place = False
     lines: Iterator[Line[ConversationTurn]]
     lines = history.forwards(layout, session_id, offset if is_in_place else 0, end)
     if not is_in_place:
-        lines = (n for n in lines if (n.record.ts > last_ts if last_ts else n.end > offset))
+        since = last_ts and as_moment(last_ts)
+        lines = (n for n in lines if (as_moment(n.record.ts) > since if since else n.end > offset))
     line = next(lines, None)
     return line and (history.whole(layout, session_id, line.record), str(line.end))
 

@@ -1,51 +1,71 @@
 """One client's place in a session's events."""
 
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import trio
 from trio import to_thread
 
-from longwatch.store import Layout
 from longwatch.store.open_turn import OpenTurn
 
 from . import feed
+from .context import Context
 from .session import Session
 
 KEEPALIVE_SECONDS = 15.0
 
 # Takes events without waiting. After a False it has them still, but can take no more for now.
 Push = Callable[[list[feed.Item]], bool]
+T = TypeVar("T")
+# Turns events into what is sent. It runs where they are read, so that large ones are soon let go.
+Pack = Callable[[list[feed.Item]], T]
 
 
-class Follower:
+class Follower(Generic[T]):
     def __init__(
-        self, layout: Layout, session: Session, cursor: feed.Cursor, push: Push | None
+        self,
+        context: Context,
+        session: Session,
+        cursor: feed.Cursor,
+        pack: Pack[T],
+        push: Push | None,
     ) -> None:
-        self._layout, self._session, self._cursor, self._push = layout, session, cursor, push
+        self._context, self._session, self._cursor = context, session, cursor
+        self._pack, self._push = pack, push
 
-    async def take(self) -> list[feed.Item]:
+    async def take(self) -> T | None:
         """What lies after the cursor. If that is nothing, this has not waited."""
         session = self._session
-        items: list[feed.Item] = []
-        while not items and session.view and self._cursor.offset < (end := session.view.end):
-            items = await to_thread.run_sync(
-                feed.from_history, self._layout, session.id, self._cursor, end
-            )
-            self._cursor = self._cursor if items else self._cursor._replace(offset=end)
-        if not items and session.view and session.view.turn:
-            items = feed.from_open_turn(session.view.turn, self._cursor)
-        self._cursor = items[-1][0] if items else self._cursor
-        return items
+        while session.view and self._cursor.offset < (end := session.view.end):
+            limiter = session.reading
+            if batch := await to_thread.run_sync(self._from_history, end, limiter=limiter):
+                return batch
+        if session.view and session.view.turn:
+            return self._advance(feed.from_open_turn(session.view.turn, self._cursor))
+        return None
 
-    async def wait(self) -> list[feed.Item] | None:
-        """The next batch, which is empty after a quiet spell. None when the session has closed."""
+    async def wait(self) -> T | None:
+        """The next batch, which is empty after a quiet spell. None when the stream must end."""
         session, due = self._session, trio.current_time() + KEEPALIVE_SECONDS
-        while not (items := await self.take()):
-            if session.closed:
+        while not (batch := await self.take()):
+            # The cursor is past the end if another program has cut the conversation.
+            if session.closed or (session.view and session.view.end < self._cursor.offset):
                 return None
             if not await self._doze(session.view and session.view.turn, due):
-                break
-        return items
+                return self._pack([])
+        return batch
+
+    def _from_history(self, end: int) -> T | None:
+        items = feed.from_history(self._context.layout, self._session.id, self._cursor, end)
+        if not items:
+            self._cursor = self._cursor._replace(offset=end)
+        return self._advance(items)
+
+    def _advance(self, items: list[feed.Item]) -> T | None:
+        if not items:
+            return None
+        self._cursor = items[-1][0]
+        return self._pack(items)
 
     async def _doze(self, turn: OpenTurn | None, due: float) -> bool:
         """Until the session changes, pushing its text meanwhile. False if a send is due."""
@@ -59,6 +79,9 @@ class Follower:
             elif not scope.cancel_called and (items := feed.from_open_turn(turn, self._cursor)):
                 self._cursor = items[-1][0]
                 if not self._push(items):
+                    scope.cancel()
+                elif (self._cursor.events, self._cursor.chars) != (turn.steps, turn.length):
+                    has_text = True  # One batch did not hold it all.
                     scope.cancel()
 
         session.followers.append(on_text)

@@ -78,6 +78,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
         started_at=utc_now(),
         boot=platform.boot_id(),
         place=run.place(),
+        inodes=run.inodes(),
     )
     run.write(record)
     process = AgentProcess(run, record)

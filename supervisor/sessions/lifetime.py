@@ -7,10 +7,12 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import catalog, disk
+from longwatch.store import Layout, catalog, disk, history
 from longwatch.store.errors import StoreError
+from longwatch.store.inbox import Inbox
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
+from longwatch.store.repairs import log_repair
 
 from ..config import Project, explain_unknown
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
@@ -22,7 +24,7 @@ from .session import end_processes
 
 async def create(registry: Registry, request: views.NewSession) -> str:
     context, layout = registry.context, registry.context.layout
-    session_id = new_id()[:12] if request.id is None else check_id(request.id)
+    session_id = _new_session_id() if request.id is None else check_id(request.id)
     project = _project(registry, request)
     provider = request.provider or project.provider or context.config.default_provider
     agent = controls.new_agent(context, provider, provider, request.cli_session_id or "")
@@ -52,7 +54,12 @@ async def create(registry: Registry, request: views.NewSession) -> str:
 
 
 async def remove(
-    registry: Registry, session_id: str, *, force: bool, if_idle: bool = False
+    registry: Registry,
+    session_id: str,
+    *,
+    force: bool,
+    if_idle: bool = False,
+    if_unused: bool = False,
 ) -> None:
     """This works on a damaged session too."""
     layout = registry.context.layout
@@ -69,13 +76,15 @@ async def remove(
     if if_idle and is_in_use:
         raise ConflictError(f"session {session_id} is in use")
     with registry.use(session_id) as session, session.held(), trio.CancelScope(shield=True):
-        if not if_idle:
+        if not if_idle and not if_unused:
             with contextlib.suppress(LongwatchError):
                 async with session.operation() as worker:
                     await worker.end_agent(Ending("the session was removed", is_fault=False))
         async with session.lock:
             if session.closed:
                 raise session.closed.with_traceback(None)
+            if if_unused and await to_thread.run_sync(_has_messages, layout, session_id):
+                raise ConflictError(f"session {session_id} has been used")
             await session.drop_worker()
             await to_thread.run_sync(end_processes, layout, session_id)
             await check_worktree()  # and again, now that the agent can add no more
@@ -85,9 +94,21 @@ async def remove(
             session.close(MissingError(f"session {session_id} was removed"))
 
 
+def _new_session_id() -> str:
+    """It is never all digits, which commands would take for a chosen name such as a date."""
+    while (candidate := new_id()[:12]).isdigit():
+        pass
+    return candidate
+
+
+def _has_messages(layout: Layout, session_id: str) -> bool:
+    inbox = Inbox(layout, session_id, log_repair).read()
+    return bool(inbox.progress or history.last_answer(layout, session_id))
+
+
 def _directory(given: str) -> str:
     if "\0" in given:
-        raise BadRequestError(f"the directory {given[:1000]!r} has a NUL in its name")
+        raise BadRequestError(f"the directory {given[:1000]!r} does not exist: no name has a NUL")
     try:
         path = os.path.expanduser(given or os.getcwd())
     except FileNotFoundError:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import structlog
@@ -22,6 +22,7 @@ from .pool import Pool
 from .session import Session, end_processes
 
 MAX_REPAIRS_SHOWN = 1000
+BOOT_PATIENCE_SECONDS = 2.0
 
 log = structlog.get_logger()
 
@@ -45,28 +46,36 @@ class Registry:
         """Recover every session first, so that adopted agents are counted before any new one."""
         layout = self.context.layout
         try:
-            await to_thread.run_sync(disk.sweep, layout.sessions)
+            for directory in (layout.sessions, layout.uploading):
+                await to_thread.run_sync(disk.sweep, directory)
         except OSError as error:
             log.warning("cannot clear away leftovers", error=str(error))
-
-        async def recover(session_id: str) -> None:
-            with self.use(session_id) as session, contextlib.suppress(LongwatchError):
-                async with session.operation():
-                    pass
-
-        async with trio.open_nursery() as nursery:
-            for session_id in await to_thread.run_sync(layout.unfinished_session_ids):
-                nursery.start_soon(recover, session_id)
+        recoveries = []
+        for session_id in await to_thread.run_sync(layout.unfinished_session_ids):
+            recoveries.append(trio.Event())
+            self.context.nursery.start_soon(self.recover, session_id, recoveries[-1].set)
+        for recovery in recoveries:
+            # One agent with much output to go through must not keep the others waiting.
+            with trio.move_on_after(BOOT_PATIENCE_SECONDS) as waiting:
+                await recovery.wait()
+            if waiting.cancelled_caught:
+                break
         self.context.accepting = True
         firsts = {
-            session.id: next(iter(worker.ledger.inbox.open.values())).at
+            session.id: first.at
             for session in self.sessions.values()
-            if (worker := session.worker) and worker.ledger.inbox.open
+            if session.worker and (first := session.worker.ledger.inbox.first())
         }
         for session_id in sorted(firsts, key=firsts.__getitem__):
             self.context.pool.acquire(session_id)  # the line forms again as it was
         for session in self.sessions.values():
             session.alarm.ring()
+
+    async def recover(self, session_id: str, done: Callable[[], None] = lambda: None) -> None:
+        with contextlib.suppress(LongwatchError), self.use(session_id) as session:
+            async with session.operation():
+                pass
+        done()
 
     def check_open(self) -> None:
         if self._closing:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from datetime import datetime
+from functools import partial
 from importlib.metadata import version
 
 from msgspec.structs import asdict, replace
@@ -26,8 +27,9 @@ from ..errors import (
     TooLargeError,
 )
 from ..processes import family
+from ..text import plural
 from . import approvals, controls, feed, lifetime, summaries, views
-from .follower import Follower, Push
+from .follower import Follower, Pack, Push, T
 from .registry import Registry
 from .roster import Roster
 from .searching import Searching
@@ -74,7 +76,7 @@ class Service:
             agents=len(agents),
             running=states["running"],
             waiting=states["waiting"],
-            queued=sum(len(worker.ledger.inbox.with_status("queued")) for worker in workers),
+            queued=sum(worker.ledger.inbox.queue_length for worker in workers),
             memory_bytes=sum(agent.sample.memory_bytes for agent in agents),
             cpu_percent=round(sum(agent.cpu_percent for agent in agents), 1),
         )
@@ -172,9 +174,11 @@ class Service:
                 summaries.add_live_state(summary, session, self._context.pool)
                 return summaries.full_view(summary, worker.ledger)
 
-    async def remove_session(self, session_id: str, *, force: bool = False) -> None:
+    async def remove_session(
+        self, session_id: str, *, force: bool = False, if_unused: bool = False
+    ) -> None:
         with self._session(session_id), _explained():
-            await lifetime.remove(self._registry, session_id, force=force)
+            await lifetime.remove(self._registry, session_id, force=force, if_unused=if_unused)
 
     async def change(self, session_id: str, change: views.SessionChange) -> views.SessionView:
         async with self._worker(session_id) as worker:
@@ -227,7 +231,11 @@ class Service:
                 text=request.text,
                 attachments=attachments,
             )
-            return summaries.receipt(await to_thread.run_sync(ledger.accept, message))
+            return replace(
+                summaries.receipt(await to_thread.run_sync(ledger.accept, message)),
+                replayed=False,
+                text_differs=False,
+            )
 
     async def get_message(self, session_id: str, message_id: str) -> views.Receipt:
         async with self._worker(session_id) as worker:
@@ -270,7 +278,10 @@ class Service:
             end = (await session.current_view()).end
             with _explained():
                 return await to_thread.run_sync(
-                    summaries.turn_page, self._layout, session_id, end, limit, after, order
+                    partial(
+                        summaries.turn_page, self._layout, session_id, end, limit, after, order
+                    ),
+                    limiter=session.reading,
                 )
 
     async def turn_after(
@@ -285,8 +296,8 @@ class Service:
                 )
 
     async def follow(
-        self, session_id: str, after: str | None, push: Push | None = None
-    ) -> AsyncGenerator[list[feed.Item]]:
+        self, session_id: str, after: str | None, pack: Pack[T], push: Push | None = None
+    ) -> AsyncGenerator[T]:
         """Batches of events. The first comes at once, and an empty one says that all is well.
 
         With no `after` it starts at the beginning of the open turn.
@@ -296,8 +307,8 @@ class Service:
             cursor = feed.Cursor.parse(after) if after else feed.Cursor(view.end)
             if cursor.offset > view.end:
                 raise BadRequestError(f"the cursor {cursor} is past the end of this session")
-            follower = Follower(self._layout, session, cursor, push)
-            batch: list[feed.Item] | None = await follower.take()
+            follower = Follower(self._context, session, cursor, pack, push)
+            batch: T | None = await follower.take() or pack([])
             while batch is not None:
                 yield batch
                 batch = await follower.wait()
@@ -344,7 +355,9 @@ class Service:
         if len(worker.ledger.inbox.open) >= pool.max_queue:
             raise BusyError(f"this session's queue is full (pool.max_queue is {pool.max_queue})")
         if not worker.has_work and waiting >= pool.max_waiting:
-            raise BusyError(f"{waiting} sessions already wait for an agent (pool.max_waiting)")
+            raise BusyError(
+                f"the line is full, with {plural(waiting, 'session')} (pool.max_waiting)"
+            )
 
 
 async def _find_message(worker: Worker, message_id: str) -> views.Receipt:

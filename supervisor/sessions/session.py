@@ -16,8 +16,8 @@ from longwatch.store.runs import list_runs
 from longwatch.store.store import View
 
 from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
-from ..processes import family
-from ..processes.process import is_ours
+from ..processes.process import end_run
+from .agent import Ending
 from .context import Alarm, Context
 from .worker import Worker
 
@@ -39,7 +39,10 @@ class Session:
         self.changed = trio.Event()  # set, and replaced, after every step
         self.followers: list[Callable[[], None]] = []  # called when only text was added
         self.lock = trio.Lock()
+        # A turn is read whole, so many readers of a large one take it in turns.
+        self.reading = trio.CapacityLimiter(1)
         self.closed: LongwatchError | None = None  # why it is no longer there to be used
+        self.ending = Ending()  # Why its agent was ended, if that could not be written down.
         self._context = context
         self._holds = 0
         self._mishap: Exception | None = None
@@ -88,7 +91,7 @@ class Session:
             self.alarm.ring()
 
     async def current_view(self) -> View:
-        if self.view:
+        if self.view and not (self.worker and self.worker.is_disturbed):
             return self.view
         async with self.operation() as worker:
             return worker.ledger.view
@@ -116,6 +119,8 @@ class Session:
                 if mishap := self._mishap:
                     self._mishap = None
                     raise mishap
+                if self.worker and self.worker.is_disturbed:
+                    await to_thread.run_sync(self.worker.mend)
                 yield self.worker or await self._open()
             except LongwatchError:
                 raise
@@ -150,7 +155,8 @@ class Session:
             )
         )
         self.worker = Worker(context, ledger, self.alarm, self._on_output)
-        await self.worker.recover()
+        await self.worker.recover(self.ending)
+        self.ending = Ending()
         return self.worker
 
     async def _set_aside(self, error: Exception) -> LongwatchError:
@@ -159,6 +165,8 @@ class Session:
             with contextlib.suppress(OSError):
                 agent.process.pause()  # what it cannot write now would be lost for good
         await self.drop_worker()
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            await to_thread.run_sync(self._context.free_space)
         if agent:
             self._context.pool.set_idle(self.id, False)
         else:
@@ -234,5 +242,4 @@ def end_processes(layout: Layout, session_id: str) -> None:
             record = run.read()
         except store_errors.StoreError:
             record = None
-        if is_ours(run, record) if record else family.is_writing_to(run.id, run.stdout):
-            family.end_family(run.id, record.process if record else None)
+        end_run(run, record)

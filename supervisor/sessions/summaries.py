@@ -10,6 +10,7 @@ from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
+from longwatch.store.records import as_moment
 
 from ..errors import BadRequestError
 from ..text import one_line
@@ -52,7 +53,7 @@ def stored_summary(
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
         if wanted.project not in (None, meta.project):
             return None
-        summary.created_at = summary.last_active = meta.created_at
+        summary.created_at = summary.last_active = as_moment(meta.created_at)
         for agent in catalog.read_agents(layout, session_id):
             if agent.name == meta.active_agent:
                 summary.provider = agent.provider
@@ -64,15 +65,15 @@ def stored_summary(
         summary.title = meta.title or summary.title
         if wanted.source not in (None, summary.source):
             return None
-        for line in islice(history.backwards(layout, session_id), 1):
-            summary.last_active, summary.last_status = line.record.ts, line.record.status
+        for line in islice(history.skim(layout, session_id), 1):
+            summary.last_active, summary.last_status = as_moment(line.record.ts), line.record.status
         if answer := history.last_answer(layout, session_id):
             summary.usage = answer.session_usage
             summary.last_status = answer.status
             summary.last_error = answer.error[:ERROR_CHARS] or None
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
-    except NotFoundError:
+    except (NotFoundError, NotADirectoryError):
         return None
     except (StoreError, OSError) as error:
         summary.error = str(explain(error))
@@ -86,7 +87,7 @@ def add_live_state(summary: views.SessionSummary, session: Session, pool: Pool) 
         process = worker.agent.process.record.process if worker.agent else None
         summary.pid = process.pid if process else None
         summary.state = state_of(worker.ledger)
-        summary.queued = len(worker.ledger.inbox.with_status("queued"))
+        summary.queued = worker.ledger.inbox.queue_length
         summary.handed_off = worker.ledger.meta.handed_to is not None
         summary.place, summary.blocked = pool.place(session.id), worker.blocked
         if worker.agent and worker.agent.sample.memory_bytes:

@@ -32,7 +32,6 @@ class Upkeep:
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._trim_now_and_then)
             if self._config.limits.memory:
                 nursery.start_soon(self._measure_now_and_then)
             if self._config.retention < math.inf:
@@ -60,15 +59,6 @@ class Upkeep:
             if trio.current_time() > due or any(a.idle_since is None for a in self._agents()):
                 await self.measure()
                 due = trio.current_time() + IDLE_SECONDS
-
-    async def _trim_now_and_then(self) -> None:
-        def trim(agents: list[Agent]) -> None:
-            for agent in agents:
-                agent.process.trim_stderr()
-
-        while True:
-            await to_thread.run_sync(trim, self._agents())
-            await trio.sleep(IDLE_SECONDS)
 
     async def _expire_now_and_then(self) -> None:
         layout, retention = self._registry.context.layout, self._config.retention

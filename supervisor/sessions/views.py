@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from longwatch.parsers import Question, Usage
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
@@ -95,8 +95,9 @@ class Receipt(Struct):
     id: str
     status: MessageStatus
     turn_id: str | None = None
-    replayed: bool = False  # the id was known already, so nothing was added
-    text_differs: bool = False  # and the message that has the id has another text
+    # These two are given only on request, so that a retry gets the same answer as a look.
+    replayed: bool | UnsetType = UNSET  # The id was known already, so nothing was added.
+    text_differs: bool | UnsetType = UNSET  # The message that has the id has another text.
 
 
 class QueuedMessage(Struct):

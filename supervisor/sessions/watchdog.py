@@ -6,7 +6,7 @@ import trio
 
 from longwatch.store import TurnEvent
 from longwatch.store.open_turn import OpenTurn
-from longwatch.store.records import utc_now
+from longwatch.store.records import as_moment, utc_now
 
 from ..config import Provider
 from .context import Alarm
@@ -16,8 +16,9 @@ class Watchdog:
     def __init__(self, provider: Provider, alarm: Alarm) -> None:
         self._provider = provider
         self._alarm = alarm
-        self._turn: OpenTurn | None = None
+        self._turn_id = ""
         self._starts: dict[str, float] = {}  # of that turn and its approvals, on trio's clock
+        self._waiting_since: float | None = None
         self.heard()
 
     def heard(self) -> None:
@@ -25,8 +26,14 @@ class Watchdog:
         self._silent_since = trio.current_time()
         self._probed = False
 
+    def wait_anew(self) -> None:
+        """The agent has begun a turn, or has been given something new to respond to."""
+        self._waiting_since = None
+
     def start_is_overdue(self) -> bool:
-        return self._alarm.passed(self._silent_since + self._provider.start_timeout)
+        """Output does not put this off, or an agent that only prints would never be given up on."""
+        self._waiting_since = self._waiting_since or trio.current_time()
+        return self._alarm.passed(self._waiting_since + self._provider.start_timeout)
 
     def wants_probe(self) -> bool:
         """For a turn in a tool call, a background task or an approval.
@@ -50,8 +57,9 @@ class Watchdog:
 
     def _start_of(self, turn: OpenTurn, key: str, stored: datetime) -> float:
         """A stored time outlasts a restart. It is read once, so setting the clock does no harm."""
-        if turn is not self._turn:
-            self._turn, self._starts = turn, {}
+        if turn.start.turn_id != self._turn_id:
+            self._turn_id, self._starts = turn.start.turn_id, {}
         if key not in self._starts:
-            self._starts[key] = trio.current_time() - max(0.0, (utc_now() - stored).total_seconds())
+            age = (utc_now() - as_moment(stored)).total_seconds()
+            self._starts[key] = trio.current_time() - max(0.0, age)
         return self._starts[key]

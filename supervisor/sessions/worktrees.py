@@ -8,6 +8,7 @@ from longwatch.store.catalog import Worktree
 
 from ..errors import BadRequestError, ConflictError
 from ..processes.environment import agent_environment
+from ..text import plural
 
 GIT_SECONDS = 300
 
@@ -38,14 +39,14 @@ def check_disposable(path: Path, worktree: Worktree) -> None:
         return
     advice = "or remove the session with --force"
     if changes := _git(str(path), "status", "--porcelain", "--untracked-files=normal"):
-        count = len(changes.splitlines())
-        raise ConflictError(f"{path} has {count} uncommitted change(s); commit them, {advice}")
+        count = plural(len(changes.splitlines()), "uncommitted change")
+        raise ConflictError(f"{path} has {count}; commit them, {advice}")
     tips = ["HEAD", f"refs/heads/{worktree.branch}"] if _has_branch(worktree) else ["HEAD"]
     # Not other sessions' branches: they come and go.
     elsewhere = ("--exclude=longwatch/*", "--branches", "--remotes", "--tags")
-    if count := int(_git(str(path), "rev-list", "--count", *tips, "--not", *elsewhere)):
+    if commits := int(_git(str(path), "rev-list", "--count", *tips, "--not", *elsewhere)):
         raise ConflictError(
-            f"{worktree.branch} has {count} unmerged commit(s); merge them, {advice}"
+            f"{worktree.branch} has {plural(commits, 'unmerged commit')}; merge them, {advice}"
         )
 
 

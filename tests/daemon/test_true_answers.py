@@ -32,7 +32,7 @@ def test_a_repeated_id_is_called_a_replay_and_another_text_is_named(site, later)
     session = site.start().session()
 
     def send(text):
-        receipt = session.post("messages", id="job", text=text)
+        receipt = session.post("messages?compare=true", id="job", text=text)
         return receipt["replayed"], receipt["text_differs"]
 
     text = f"gate {site.work}/go"
@@ -100,3 +100,12 @@ def test_a_run_of_a_newer_format_is_refused_and_its_agent_left_alone(site):
     assert "version 9" in site.cli("fsck", "--repair", ok=False).stdout
     assert "version 9" in Session(site.start(), session.id).try_post("messages", text="hi").text
     assert pid in site.commands()
+
+
+def test_a_session_that_got_a_message_is_not_removed_as_unused(site):
+    used, unused = site.start().session(), site.session()
+    message = used.send(f"gate {site.work}/go")
+    statuses = [site.http.delete(f"{s.path}?if_unused=true").status_code for s in (used, unused)]
+    (site.work / "go").touch()
+    assert statuses == [409, 204] and used.answer(message)["status"] == "answered"
+    assert "1 session, 0 faults" in site.cli("fsck").stderr

@@ -1,6 +1,7 @@
 """A program on a pty, and the screen that a person would see."""
 
 import contextlib
+import signal
 
 import pexpect
 import pyte
@@ -17,7 +18,13 @@ class Terminal:
         self._stream = pyte.ByteStream(self._screen)
         environment = site.env | {"TERM": "xterm-256color"} | environment
         self.child = pexpect.spawn(
-            LONGWATCH, list(arguments), env=environment, cwd=site.work, dimensions=(60, 100)
+            LONGWATCH,
+            list(arguments),
+            env=environment,
+            cwd=site.work,
+            dimensions=(60, 100),
+            # A test run that a shell put in the background ignores SIGINT, and would pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self.child.delaybeforesend = None
         self._screen.write_process_input = self.child.send  # it answers queries, as terminals do

@@ -1,0 +1,59 @@
+"""`outlines/`: a short form of each very long line of the conversation.
+
+A listing needs only how the last turn ended, and must not pay for its whole trace. An outline is a
+cache: one that is missing or does not fit is passed over, and made again.
+"""
+
+import contextlib
+import os
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from . import disk
+from .jsonl.reader import Line, Reader
+from .records import ConversationTurn
+
+LONG_LINE_BYTES = 256 * 1024
+EVENTS_OF_EACH_TYPE = 10
+EVENT_CHARS = 1000
+
+_Outline = tuple[
+    int, ConversationTurn
+]  # Where the line starts. The file's name says where it ends.
+
+
+def read(directory: Path, reader: Reader[ConversationTurn]) -> Line[ConversationTurn] | None:
+    """The outline of the last line that the reader can see."""
+    try:
+        with open(f"{directory}/{reader.end}.json", "rb") as file:
+            start, turn = msgspec.json.decode(file.read(), type=_Outline)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    beginning = b'\n{"id":' + msgspec.json.encode(turn.id)
+    fits = 0 < start < reader.end and reader.has_at(start - 1, beginning)
+    return Line(start, reader.end, turn) if fits else None
+
+
+def keep_if_long(directory: Path, line: Line[ConversationTurn]) -> None:
+    if line.end - line.start <= LONG_LINE_BYTES:
+        return
+    with contextlib.suppress(OSError):
+        # A look by root must not leave files that the daemon cannot remove.
+        if directory.parent.stat().st_uid == os.geteuid():
+            directory.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
+            (path := directory / f"{line.end}.json").touch(disk.FILE_MODE)
+            path.write_bytes(msgspec.json.encode((line.start, _abridge(line.record))))
+
+
+def _abridge(turn: ConversationTurn) -> ConversationTurn:
+    seen: Counter[str] = Counter()
+    kept = []
+    for event in reversed(turn.events):
+        seen[event.type] += 1
+        if seen[event.type] <= EVENTS_OF_EACH_TYPE:
+            text, tool_input = event.text[:EVENT_CHARS], event.tool_input[:EVENT_CHARS]
+            kept.append(replace(event, text=text, tool_input=tool_input, scope="", blobs={}))
+    return replace(turn, events=kept[::-1])
