@@ -3,13 +3,14 @@
 import logging
 import sys
 
-from . import footprint, streaming
+from . import footprint, neighbours, streaming
 
 ALL = [
     streaming.throughput,
     streaming.parser_and_store,
     streaming.delay,
     streaming.first_text,
+    neighbours.bad_neighbours,
     footprint.agents,
     footprint.many_sessions,
     footprint.long_session,

@@ -105,7 +105,7 @@ def test_stop_and_shutdown_end_the_agent_on_a_full_disk(site):
             session.until_text("1 2")
         fill(point)
         eventually(lambda: len(site.get("/status")["faults"]) == 2)
-        stopped.try_post("interrupt")
+        assert stopped.post("interrupt")["stopped"]
         assert len(site.processes()) == 2
         site.shut_down()
         assert not site.processes()
@@ -114,6 +114,24 @@ def test_stop_and_shutdown_end_the_agent_on_a_full_disk(site):
         for session in (stopped, other):
             (turn,) = session.turns("assistant")
             assert turn["truncated"] and turn["text"].startswith("1 2")
+
+
+@pytest.mark.parametrize("prompt", ["complain 40", "huge 40"])
+def test_an_agent_that_fills_the_disk_does_not_block_the_cure(site, prompt):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=32m", "tmpfs") as point:
+        site.configure(state_dir=str(point / "state")).start()
+        hog, other = site.session(), site.session()
+        other.ask("before")
+        message = hog.send(prompt)
+        if prompt.startswith("huge"):
+            eventually(lambda: site.logs("session failed") or site.logs("agent ended"))
+            hog.post("interrupt")
+        eventually(lambda: site.http.get(hog.path).json().get("last_status"))
+        eventually(lambda: shutil.disk_usage(point).free > 20 * 2**20)
+        eventually(lambda: other.try_post("messages", id="after", text="after").is_success)
+        assert other.answer("after")["status"] == "answered"
+        expected = "interrupted" if prompt.startswith("huge") else "answered"
+        assert hog.answer(message)["status"] == expected
 
 
 @pytest.mark.parametrize("name", ["inbox.jsonl", "conversation.jsonl", "inflight.jsonl"])

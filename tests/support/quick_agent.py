@@ -8,6 +8,11 @@ The last line of a prompt picks the reply:
     length         the length of the prompt
     raw HEX        these bytes on stdout, then "ok"
     huge MB        one line of that size
+    junk MB        "start", that much of "y\\n", then "ok"
+    chatter MB     "start", that much of "{}\\n", then wait to be stopped
+    prose MB       an answer of that size
+    tools N        N tool calls, each with a result of 19 kB, then "done"
+    complain MB    that much on stderr, or what fits, then "ok"
     die CODE       "last words", a line on stderr, and exit
     deaf           "going deaf", then ignore stdin and SIGTERM
     unknown        a request of an unknown kind; the reply is the subtype of the answer
@@ -15,6 +20,7 @@ The last line of a prompt picks the reply:
     eat MB         "eating", then hold that much memory in a child
 """
 
+import contextlib
 import json
 import os
 import queue
@@ -82,6 +88,27 @@ def reply(prompt):
     elif word == "huge":
         yield "start"
         write(b"x" * (int(rest) << 20) + b"\n")
+    elif word in ("junk", "chatter"):
+        yield "start"
+        for _ in range(int(rest)):
+            write(b"y\n" * 2**19 if word == "junk" else b"{}\n" * 349_525)
+        while word == "chatter" and not INTERRUPTED.wait(1):
+            pass
+        yield "ok"
+    elif word == "prose":
+        yield from ["word " * 2000] * (100 * int(rest))
+    elif word == "tools":
+        for number in range(int(rest)):
+            call = {"type": "tool_use", "id": f"t{number}", "name": "Read", "input": {}}
+            result = {"type": "tool_result", "tool_use_id": f"t{number}", "content": "x" * 19_000}
+            emit(type="assistant", message={"content": [call]})
+            emit(type="user", message={"content": [result]})
+        yield "done"
+    elif word == "complain":
+        with contextlib.suppress(OSError):
+            for _ in range(int(rest)):
+                os.write(2, b"x" * 2**20)
+        yield "ok"
     elif word == "die":
         yield "last words"
         os.write(2, b"\x1b[31mout of cheese\x1b[0m\n")

@@ -1,0 +1,218 @@
+"""Other programs cut, replace and remove a session's files. Each case has one right result."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from longwatch.parsers import Done, TextDelta
+from longwatch.store import Layout, Store, load_turns
+from longwatch.store.jsonl import Storage
+from tests.support.site import Session, eventually, is_alive
+
+
+def only(session, pattern):
+    (path,) = session.directory.glob(pattern)
+    return path
+
+
+def replace(path, data):
+    path.with_name("new").write_bytes(data)
+    path.with_name("new").replace(path)
+
+
+@pytest.mark.parametrize("file", ["inbox.jsonl", "runs/*/run.json"])
+def test_a_time_with_no_zone_sets_only_its_session_aside_and_fsck_mends_it(site, file):
+    damaged, healthy = site.start().session(), site.session()
+    for session in (damaged, healthy):
+        session.send(f"gate {site.work}/go")
+        session.until_text("before")
+    site.kill()
+    path = only(damaged, file)
+    path.write_bytes(path.read_bytes().replace(b'Z",\n', b'0",\n').replace(b'Z","a', b'0","a'))
+    site.start()
+    (site.work / "go").touch()
+    assert healthy.ask("hi")["status"] == "answered"
+    assert damaged.try_post("messages", text="hi").json()["code"] == "damaged"
+    assert "timezone" in site.cli("fsck", "--repair").stdout
+    assert damaged.ask("hi")["status"] == "answered" and len(site.prompts_run(damaged)) == 2
+
+
+@pytest.mark.parametrize("has_seal", [True, False])
+def test_an_inbox_that_is_cut_in_half_runs_nothing_again(site, has_seal):
+    session, keys = site.start().session(), [f"m{number}" for number in range(12)]
+    session.send(f"gate {site.work}/go")
+    for key in keys:
+        session.send(key, id=key)
+    (site.work / "go").touch()
+    session.answer(keys[-1])
+    site.shut_down()
+    path = session.directory / "inbox.jsonl"
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:9]))
+    if has_seal:
+        assert "records may be lost" in site.cli("fsck", ok=False).stdout
+    else:
+        (session.directory / "seal.json").unlink()
+    site.start()
+    assert {session.post("messages", id=key, text=key)["status"] for key in keys} == {"answered"}
+    session.ask("new")
+    assert site.prompts_run(session)[1:] == [*keys, "new"]
+    assert any("the inbox did not know" in repair for repair in site.repairs())
+    site.cli("fsck")
+
+
+def test_a_message_whose_start_the_inbox_lost_ends_interrupted(site):
+    script = 'read prompt; echo "$prompt" >> got; sleep 600'
+    session = site.provider("quick", command=["sh", "-c", script]).start().session()
+    message = session.send("do it once")
+    eventually(lambda: (site.work / "got").exists())
+    site.kill()
+    path = session.directory / "inbox.jsonl"
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+    turn = Session(site.start(), session.id).answer(message)
+    assert turn["status"] == "interrupted" and "inbox was damaged" in turn["error"]
+    assert (site.work / "got").read_text().count("do it once") == 1
+
+
+@pytest.mark.parametrize("daemon", ["up", "down"])
+@pytest.mark.parametrize("keep", [0, -1])
+def test_an_idle_agent_whose_spool_was_cut_is_replaced_before_the_next_message(site, daemon, keep):
+    session = site.start().session()
+    session.ask("one")
+    old, spool = session.get()["pid"], only(session, "runs/*/stdout")
+    if daemon == "down":
+        site.kill()
+    os.truncate(spool, keep and spool.stat().st_size + keep)
+    if daemon == "down":
+        site.start()
+    assert session.ask("two")["text"] == "You said: two" and not is_alive(old)
+    assert site.prompts_run(session) == ["one", "two"]
+    assert any("was cut or replaced" in repair for repair in site.repairs())
+
+
+@pytest.mark.parametrize("change", ["copy", "older copy", "edited copy", "deletion"])
+def test_a_conversation_that_is_replaced_under_the_daemon_loses_no_turn(site, change):
+    session = site.start().session()
+    session.ask("a secret")
+    older = (path := session.directory / "conversation.jsonl").read_bytes()
+    session.ask("two")
+    copies = {"copy": path.read_bytes(), "older copy": older}
+    copies["edited copy"] = copies["copy"].replace(b"a secret", b"[redacted]")
+    path.unlink() if change == "deletion" else replace(path, copies[change])
+    session.ask("three")
+    assert any("conversation.jsonl was" in repair for repair in site.repairs())
+    site.crash_and_start()
+    first = "[redacted]" if change == "edited copy" else "a secret"
+    assert [turn["text"] for turn in session.turns("user")] == [first, "two", "three"]
+
+
+def test_the_library_also_writes_to_the_file_that_has_the_name(tmp_path):
+    repairs, layout = [], Layout(tmp_path)
+    with Store(layout, "s", on_repair=repairs.append) as store:
+        store.append_user_turn("user", "test", "one")
+        store.apply(TextDelta("two"))
+        subprocess.run(["sed", "-i", "s/one/uno/", layout.conversation("s")], check=True)
+        layout.inflight("s").unlink()
+        store.apply(Done())
+    assert [turn.text for turn in load_turns(layout, "s")] == ["uno", "two"]
+    with Storage(tmp_path, sync="flush", on_repair=repairs.append) as storage:
+        storage.create("log")
+        replace(storage.path("log"), storage.path("log").read_bytes())
+        storage.append("log", 1, 2)
+        storage.flush("log")
+        assert storage.load("log").records == [1, 2]
+    assert [repair.session for repair in repairs] == ["s", "log"]
+
+
+@pytest.mark.parametrize("file", ["inflight.jsonl", "inbox.jsonl", "runs/*/run.json"])
+def test_what_is_ours_alone_is_written_again_and_the_turn_outlives_a_crash(site, file):
+    session = site.start().session()
+    message, queued = session.send(f"gate {site.work}/go"), session.send("queued")
+    pid = session.until_text("before")["pid"]
+    os.truncate(only(session, file), 30)
+    eventually(lambda: any("again from memory" in repair for repair in site.repairs()))
+    site.crash_and_start()
+    (site.work / "go").touch()
+    assert session.answer(message)["text"] == "before after" and session.get()["pid"] == pid
+    assert session.answer(queued)["status"] == "answered"
+
+
+@pytest.mark.parametrize("daemon", ["up", "down"])
+@pytest.mark.parametrize("what", ["", "runs"])
+def test_an_agent_whose_directory_was_removed_is_ended(site, daemon, what):
+    session = site.start().session()
+    session.send("count 9000 20")
+    pid = session.until_text("1 2")["pid"]
+    if daemon == "down":
+        site.kill()
+    shutil.rmtree(session.directory / what)
+    if daemon == "down":
+        site.start()
+    eventually(lambda: not is_alive(pid))
+    eventually(lambda: any("ended the agent" in repair for repair in site.repairs()))
+    assert session.directory.exists() == bool(what)
+
+
+def test_an_agent_that_was_moved_with_its_state_directory_is_left_for_the_daemon_there(site):
+    session = site.start().session()
+    session.ask("one")
+    pid, old = session.get()["pid"], site.state
+    site.kill()
+    old.rename(site.root / "moved")
+    site.start().shut_down()
+    site.configure(state_dir=str(site.root / "moved")).start()
+    assert session.get()["pid"] == pid
+
+
+def test_a_daemon_whose_state_directory_is_removed_ends_with_its_agents(site):
+    site.start().session().ask("one")
+    site.state.rename(site.root / "doomed")
+    shutil.rmtree(site.root / "doomed")
+    assert site.daemon.wait(20) == 0 and site.logs("the state directory is gone")
+    assert not site.processes()
+
+
+def test_an_unknown_provider_type_is_damage_and_leaks_nothing(site):
+    session = site.start().session()
+    session.ask("one")
+    site.kill()
+    path = only(session, "runs/*/run.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"provider": "novel/quick"}))
+    daemon = psutil.Process(site.start().daemon.pid)
+    assert {site.http.get(session.path).json()["code"] for _ in range(20)} == {"damaged"}
+    eventually(lambda: not [file for file in daemon.open_files() if session.id in file.path])
+    site.cli("fsck", "--repair")
+    assert session.ask("two")["status"] == "answered" and len(site.processes()) == 2
+
+
+def test_a_kill_in_the_middle_of_an_upload_leaves_nothing(site):
+    session = site.start().session()
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(site.state / "daemon.sock"))
+        head = f"POST /v1{session.path}/uploads?name=a HTTP/1.1\r\nHost: x\r\n"
+        client.sendall(f"{head}Content-Length: 9999\r\n\r\nhalf".encode())
+        eventually(lambda: list(site.state.rglob("*.tmp")))
+        site.crash_and_start()
+    assert not list(site.state.rglob("*.tmp"))
+
+    site.shut_down()
+    (session.directory / "uploads/.0123456789abcdef.tmp").write_text("as an older daemon left it")
+    assert "cut short" in site.cli("fsck", "--repair").stdout
+    assert not list(site.state.rglob("*.tmp"))
+
+
+def test_a_long_text_or_an_upload_that_was_cut_does_not_pass_for_whole(site):
+    session = site.start().session()
+    upload = site.http.post(f"{session.path}/uploads?name=a.txt", content=b"12345").json()
+    session.ask("prose 1")
+    for path in (only(session, "blobs/*"), only(session, "uploads/*.txt")):
+        os.truncate(path, 3)
+    assert session.turns()[-1]["truncated"] and "cut here" in session.turns()[-1]["text"]
+    assert (
+        "only 3 of its 5 bytes" in session.try_post("messages", text="", attachments=[upload]).text
+    )
+    assert len(json.loads(site.cli("fsck", "--json", ok=False).stdout)) == 2
