@@ -49,6 +49,7 @@ async def _take(thread: Thread, message: Incoming) -> None:
     if command == "steer":
         await _prompt(thread, message, words, "steer")
     elif command:
+        argument = words if command == "answer" else argument
         if said := await commands.obey(thread, message, command, argument):
             thread.reply(f"reply-{message.ts}", said)
     elif not (words or message.files or thread.record.needs_context):

@@ -1,6 +1,6 @@
 """Each error that Slack documents for a method that we call has the effect of its class.
 
-`make test` tries one error of each class for each method, and `make torture` tries them all.
+`make test` tries a seeded sample for each method, and `make torture` tries them all.
 """
 
 import itertools
@@ -67,7 +67,8 @@ class Trial:
 
 def connecting(trial):
     site, slack = trial.site, trial.slack
-    site.shut_down()
+    if site.daemon:
+        site.shut_down()
     eventually(lambda: not slack.links)
     trial.fail()
     site.start()
@@ -171,6 +172,13 @@ def naming(trial):
     trial.fail(lambda call: call["user"] == f"U{trial.channel}")
     assert trial.is_answered(trial.mention(f"ask <@U{trial.channel}>"), f"ask @U{trial.channel}")
 
+    def is_looked_up_again():  # no message waits for a name, so this takes until a limit is over
+        trial.texts(trial.mention(f"ask <@U{trial.channel}>"), 1)
+        return trial.slack.called(trial.method).count({"user": f"U{trial.channel}"}) > 1
+
+    if trial.reach is PASSING:
+        eventually(is_looked_up_again)
+
 
 def listing_channels(trial):
     thread = trial.mention("one")
@@ -242,6 +250,13 @@ SCENES = {
     "files.getUploadURLExternal": uploading,
     "files.completeUploadExternal": uploading,
 }
+SHARING_A_DAEMON = [
+    ["auth.test", "apps.connections.open"],
+    ["chat.delete", "chat.postEphemeral", "users.info", "agents.sessions.setStatus"],
+    ["reactions.add", "chat.postMessage", "chat.update", "files.getUploadURLExternal"],
+    ["conversations.history", "files.info"],
+    ["users.conversations", "conversations.replies", "files.completeUploadExternal"],
+]
 ALWAYS = {
     "auth.test": ["team_added_to_org", "org_login_required"],
     "chat.postMessage": ["rate_limited", "invalid_blocks"],
@@ -256,29 +271,38 @@ def codes_of(method):
 def one_of_each_class(method):
     chooser, always = random.Random(method), ALWAYS.get(method, [])
     left = [reach for reach in Reach if reach not in {reach_of(method, code) for code in always}]
+    if SCENES[method] is connecting:  # each costs a start, and only these two differ there
+        left = [reach for reach in left if reach in (PASSING, FATAL)]
     classes = ([c for c in codes_of(method) if reach_of(method, c) is reach] for reach in left)
     return always + [chooser.choice(codes) for codes in classes]
 
 
 def batches():
+    for methods in SHARING_A_DAEMON:
+        trials = [(method, code) for method in methods for code in one_of_each_class(method)]
+        yield pytest.param(trials, id="+".join(methods))
     for method in METHODS:
-        yield pytest.param(method, one_of_each_class(method), id=method)
-        codes = codes_of(method)
-        for first in range(0, len(codes), CODES_FOR_ONE_DAEMON):
-            batch = codes[first : first + CODES_FOR_ONE_DAEMON]
-            marks = [pytest.mark.torture, pytest.mark.timeout(600)]
-            yield pytest.param(method, batch, id=f"{method}-{first}", marks=marks)
+        trials = [(method, code) for code in codes_of(method)]
+        for first in range(0, len(trials), CODES_FOR_ONE_DAEMON):
+            batch = trials[first : first + CODES_FOR_ONE_DAEMON]
+            yield pytest.param(batch, id=f"{method}-{first}", marks=pytest.mark.torture)
 
 
-@pytest.mark.parametrize(("method", "codes"), [*batches()])
-def test_an_error_reaches_as_far_as_its_class_says(site, slack, method, codes):
-    slack.connect()
-    for code in codes:
+def test_every_method_is_tried():
+    assert sorted(itertools.chain(*SHARING_A_DAEMON)) == sorted(SCENES) == sorted(METHODS)
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("trials", [*batches()])
+def test_an_error_reaches_as_far_as_its_class_says(site, slack, trials):
+    for method, code in trials:
+        if not site.daemon and SCENES[method] is not connecting:
+            slack.connect()
         print(method, code)  # shown if it fails
         trial = Trial(site, slack, method, code)
         SCENES[method](trial)
         assert trial.fault.hits
-        trial.fault.lift()
+        slack.faults.clear()
         slack.left.update(slack.messages)  # so that catching up does not slow with each trial
 
 

@@ -103,6 +103,16 @@ def test_several_questions_are_answered_by_ticks_and_words_through_a_kill(site, 
     assert len(site.prompts_run(session_of(site, thread))) == 1
 
 
+def test_a_forward_is_part_of_the_answer_that_it_comes_with(site, slack):
+    thread = slack.connect().mention(asking(COLOUR, SIZE))
+    slack.card(thread)
+    for words in ("red", "!answer as Ann says"):
+        slack.say(words, thread, attachments=[{"is_share": True, "text": "go big"}])
+    colour, size = heard(slack, thread).values()
+    assert colour.startswith("Red\n") and size.startswith("as Ann says\n")
+    assert colour.endswith("> go big") and size.endswith("> go big")
+
+
 def test_words_never_decide_a_tools_approval(site, slack):
     thread = slack.connect().mention('use Bash {"command": "deploy"}')
     card, typed = slack.card(thread), ["Allow", "1", "no need to"]

@@ -73,8 +73,8 @@ def test_an_unknown_error_that_refuses_everything_loses_nothing(site, slack):
 @pytest.mark.parametrize(
     ("moment", "method"),
     [
-        ("after", "files.getUploadURLExternal"),
-        ("before", "files.completeUploadExternal"),
+        pytest.param("after", "files.getUploadURLExternal", marks=pytest.mark.torture),
+        pytest.param("before", "files.completeUploadExternal", marks=pytest.mark.torture),
         ("after", "files.completeUploadExternal"),
     ],
 )
