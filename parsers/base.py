@@ -44,6 +44,17 @@ class Checkpoint(Struct, frozen=True):
     model: str = ""
 
 
+class Capabilities(Struct, frozen=True, kw_only=True):
+    """What a CLI can do. Whatever it lacks is refused by name, and never imitated."""
+
+    acknowledges: bool = False  # It says that it has begun a message before it acts on it.
+    steers: bool = False  # A message can join the turn that is running.
+    resumes: bool = False  # A new process can go on with an earlier conversation.
+    forks: bool = False  # It can copy a conversation.
+    changes_model: bool = False  # The model can be changed while the process runs.
+    changes_mode: bool = False  # So can the permission mode.
+
+
 class PendingApproval(NamedTuple):
     event: ApprovalRequest
     request: Json  # as the CLI sent it; the answer quotes parts of it
@@ -52,6 +63,7 @@ class PendingApproval(NamedTuple):
 class Parser(ABC):
     """One agent process's side of the conversation. Subclass it to add a CLI."""
 
+    capabilities: ClassVar[Capabilities] = Capabilities()
     environment: ClassVar[Mapping[str, str]] = {}
 
     def __init__(
@@ -149,6 +161,12 @@ class Parser(ABC):
         return None
 
     # Commands
+
+    def data_to_send(self) -> bytes:
+        """What the parser itself wants written to the CLI. Each byte is returned once."""
+        data = b"".join(self.refusals)
+        self.refusals.clear()
+        return data
 
     @property
     @abstractmethod

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import msgspec
 
 from . import wire
-from .base import Parser, short_id
+from .base import Capabilities, Parser, short_id
 from .commands import Decision, NotSupportedError, Prompt
 from .events import (
     AgentError,
@@ -56,6 +56,7 @@ _decode_delta = msgspec.json.Decoder(_DeltaLine).decode
 
 
 class ClaudeParser(Parser):
+    capabilities = Capabilities(acknowledges=True, steers=True, resumes=True)
     environment: ClassVar[Mapping[str, str]] = {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
 
     _response_id = ""  # the model response being streamed

@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from . import wire
-from .base import Parser, short_id
+from .base import Capabilities, Parser, short_id
 from .commands import Decision, Prompt
 from .events import (
     AgentError,
@@ -76,6 +76,7 @@ _decode_delta = msgspec.json.Decoder(_DeltaLine).decode
 
 
 class CodexParser(Parser):
+    capabilities = Capabilities(acknowledges=True, steers=True, resumes=True)
     _turn_id = ""
 
     @cached_property

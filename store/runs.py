@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from longwatch.parsers import PARSERS, Checkpoint, Options
 
@@ -30,7 +30,9 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     settings: str  # a digest of the provider's settings, to notice when they change
     started_at: Moment
     boot: str
-    place: str  # a copy of the run's directory has another, and so leaves the process alone
+    # The device and inode of this directory. They differ in a backup, so a daemon started there
+    # never signals the original's agent.
+    directory_id: str = field(name="place")
     process: ProcessId | None = None  # None until it is spawned
     checkpoint: Checkpoint = Checkpoint()
     inodes: tuple[int, int] | None = None  # of the stdin and stdout that the process was given
@@ -51,8 +53,8 @@ class RunDirectory:
         self.stdout.touch(disk.FILE_MODE)
         self.stderr.touch(disk.FILE_MODE)
 
-    def place(self) -> str:
-        """Within one boot, this survives a move and no copy has it."""
+    def directory_id(self) -> str:
+        """Within one boot this survives a move, and no copy of the directory has it."""
         status = self.path.stat()
         return f"{status.st_dev}:{status.st_ino}"
 

@@ -20,8 +20,8 @@ from longwatch.store.layout import is_id
 
 from .errors import ConfigError
 from .locations import ConfigFile, read_config_file, socket_path
+from .quantities import Duration, Size
 from .secrets import CREDENTIAL
-from .units import Duration, Size
 
 Positive = Annotated[int, Meta(ge=1)]
 Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]  # fit for a command line or an environment
@@ -98,7 +98,7 @@ class HttpSettings(Struct, frozen=True, kw_only=True):
     hosts: tuple[str, ...] = ()
 
 
-class SlackPlace(Struct, frozen=True, kw_only=True):
+class SlackTarget(Struct, frozen=True, kw_only=True):
     """Where and with what a thread's session works."""
 
     cwd: Word = ""
@@ -106,19 +106,19 @@ class SlackPlace(Struct, frozen=True, kw_only=True):
     provider: str = ""
 
 
-class SlackSettings(SlackPlace, frozen=True, kw_only=True):
+class SlackSettings(SlackTarget, frozen=True, kw_only=True):
     allow_users: tuple[str, ...] = ()
     api_url: str = "https://slack.com/api/"
     bot_token_file: Word = ""
     app_token_file: Word = ""
     catch_up_interval: Duration = Duration(300)
-    channels: dict[str, SlackPlace] = field(default_factory=dict)
+    channels: dict[str, SlackTarget] = field(default_factory=dict)
 
-    def place_for(self, channel: str) -> SlackPlace:
-        own = self.channels.get(channel, SlackPlace())
+    def target_for(self, channel: str) -> SlackTarget:
+        own = self.channels.get(channel, SlackTarget())
         where = own if own.cwd or own.project else self
         provider = own.provider or ("" if own.project else self.provider)
-        return SlackPlace(cwd=where.cwd, project=where.project, provider=provider)
+        return SlackTarget(cwd=where.cwd, project=where.project, provider=provider)
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -143,7 +143,7 @@ class Config(Settings, frozen=True, kw_only=True):
     path: Path | None = None
 
 
-Place = TypeVar("Place", bound=SlackPlace)
+Target = TypeVar("Target", bound=SlackTarget)
 
 HOST = r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]"
 DEMO = Provider(
@@ -243,14 +243,14 @@ def _complete_project(
 
 
 def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) -> SlackSettings:
-    def complete(place: Place, key: str) -> Place:
-        if place.cwd and place.project:
+    def complete(target: Target, key: str) -> Target:
+        if target.cwd and target.project:
             raise ConfigError(f"{key}: expected a cwd or a project, not both")
-        if place.project:
-            _expect_one_of(place.project, settings.projects, f"{key}.project")
-        if place.provider:
-            _expect_one_of(place.provider, settings.providers, f"{key}.provider")
-        return replace(place, cwd=place.cwd and str(file.resolve(place.cwd)))
+        if target.project:
+            _expect_one_of(target.project, settings.projects, f"{key}.project")
+        if target.provider:
+            _expect_one_of(target.provider, settings.providers, f"{key}.provider")
+        return replace(target, cwd=target.cwd and str(file.resolve(target.cwd)))
 
     for user in slack.allow_users:
         if not re.fullmatch(r"[UW][A-Z0-9_]+", user):
@@ -262,7 +262,9 @@ def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) 
         raise ConfigError(f"slack.api_url: expected an http or https URL, got {slack.api_url!r}")
     return replace(
         complete(slack, "slack"),
-        channels={k: complete(place, f"slack.channels.{k}") for k, place in slack.channels.items()},
+        channels={
+            k: complete(target, f"slack.channels.{k}") for k, target in slack.channels.items()
+        },
         bot_token_file=_locate_secret(slack.bot_token_file, file),
         app_token_file=_locate_secret(slack.app_token_file, file),
     )

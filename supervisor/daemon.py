@@ -12,6 +12,7 @@ import structlog
 import trio
 
 from .config import Config
+from .daemon_lock import DaemonLock
 from .errors import ConfigError, UnavailableError
 from .http.app import make_app
 from .http.server import Server
@@ -20,10 +21,9 @@ from .logs import configure_logging
 from .notify import keep_reporting, notify
 from .processes import platform
 from .render.renderer import Renderer
+from .service.service import Service
 from .sessions.patrol import PATROL_SECONDS, Patrol
 from .sessions.registry import Registry
-from .sessions.service import Service
-from .tenancy import Tenancy
 from .text import plural
 from .web.listener import Listener
 
@@ -90,7 +90,7 @@ class Daemon:
                 nursery.start_soon(_keep_running, patrol.run)
                 nursery.start_soon(self._watch_state_directory)
                 nursery.start_soon(_keep_running, service.upkeep.run)
-                nursery.start_soon(_keep_running, service.searching.run)
+                nursery.start_soon(_keep_running, service.history_search.run)
                 if self.config.slack:
                     from .slack.connector import run_slack  # its HTTP client is slow to load
 
@@ -161,16 +161,16 @@ def _status_line(service: Service) -> str:
 
 
 def serve(config: Config, log_file: str | None) -> None:
-    tenancy = Tenancy(Path(config.state_dir))
-    listening = tenancy.take()
+    lock = DaemonLock(Path(config.state_dir))
+    listening = lock.take()
     configure_logging(config.log_level, log_file)
     platform.raise_descriptor_limit()
     platform.give_back_large_blocks()
     daemon = Daemon(config)
     trio.run(daemon.run, listening)
     if daemon.ending == "restart":
-        tenancy.pass_on(listening)
+        lock.pass_on(listening)
         argv = own_command(config.path, "serve", *(["--log-file", log_file] if log_file else []))
         os.execv(argv[0], argv)
     if daemon.ending == "shutdown":
-        tenancy.leave()  # otherwise the dead socket shows that agents may be about
+        lock.leave()  # otherwise the dead socket shows that agents may be about

@@ -9,7 +9,7 @@ ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SUMMARY_FIELDS = ("command", "file_path", "path", "pattern", "query", "url", "description", "tool")
 
 
-def inert(text: str) -> str:
+def show_controls(text: str) -> str:
     """One character at a time, so it holds for a sequence that is split between two deltas."""
     return ACTIVE.sub(_picture, text)
 
@@ -20,7 +20,7 @@ def _picture(match: re.Match[str]) -> str:
 
 
 def one_line(text: str, limit: int = 100) -> str:
-    line = inert(" ".join(text[: limit * 4].split()))
+    line = show_controls(" ".join(text[: limit * 4].split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import BadRequestError, LongwatchError, MissingError
-from ..text import inert
+from ..text import show_controls
 from . import deciding, keyboard, opening
 from .client import ApiError, Client, Json, session_path
 from .inputs import typed_text
@@ -166,7 +166,7 @@ def _put_to_person(client: Client, session: str, approval_id: str) -> None:
         try:
             decision = dialogue.take(line)
         except LongwatchError as error:
-            print(inert(str(error)), file=sys.stderr)
+            print(show_controls(str(error)), file=sys.stderr)
     try:
         retrying(client, lambda: deciding.decide(client, session, approval_id, **decision))
     except ApiError as error:

@@ -38,10 +38,12 @@ def _start(client: Client, deadline: float) -> None:
     import subprocess
     import tempfile
 
-    from . import units
+    from . import systemd_units
 
-    if units.serves(client.config_file.state_dir):
-        units.systemctl("start", units.UNIT)  # one of our own would lock the service out
+    if systemd_units.serves(client.config_file.state_dir):
+        systemd_units.systemctl(
+            "start", systemd_units.UNIT
+        )  # one of our own would lock the service out
         note("started the service")
         return
     log = client.config_file.state_dir / "daemon.log"

@@ -13,7 +13,7 @@ import sys
 import threading
 
 from ..errors import BadRequestError, LongwatchError
-from ..text import inert, one_line, plural, unfold
+from ..text import one_line, plural, show_controls, unfold
 from . import asking, deciding, markdown, opening
 from .chat_prompt import ChatPrompt
 from .client import Client, Json, session_path
@@ -228,4 +228,4 @@ class Chat:
             self._prompt.print(markdown.render(block) + ("\n" if block.endswith("\n\n") else ""))
 
     def _say(self, text: str) -> None:
-        self._prompt.print(styled(inert(text), "2", sys.stdout))
+        self._prompt.print(styled(show_controls(text), "2", sys.stdout))

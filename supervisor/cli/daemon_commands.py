@@ -11,8 +11,8 @@ from typing import Any, cast
 import click
 
 from ..errors import LongwatchError
-from ..text import inert, plural
-from ..units import Size
+from ..quantities import Size
+from ..text import plural, show_controls
 from . import listing
 from .autostart import ALREADY_RUNNING, ensure_daemon
 from .client import Client, NotRunningError
@@ -49,7 +49,7 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
     with _quick_imports():
         from .. import daemon
     from ..config import load_config
-    from ..tenancy import DaemonRunningError
+    from ..daemon_lock import DaemonRunningError
 
     config = load_config(client.config_name)
     if check:
@@ -98,7 +98,7 @@ def status(client: Client, as_json: bool) -> None:
         lines += [f"failed:   {plural(failed, 'recent session')}; see `longwatch ls --failed`"]
     for name, (state, *faults) in report["connectors"].items():
         lines += [f"{name + ':':10}{state}", *(f"  {fault}" for fault in faults)]
-    print(inert("\n".join(lines)))
+    print(show_controls("\n".join(lines)))
 
 
 @click.command()
@@ -170,7 +170,7 @@ def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> 
     from longwatch.store.fsck import check
 
     from ..config import load_config
-    from ..tenancy import is_held
+    from ..daemon_lock import is_held
 
     layout = Layout(directory or load_config(client.config_name).state_dir)
     if not layout.root.is_dir():
@@ -181,7 +181,9 @@ def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> 
         if not as_json:
             verdict = "; ".join(filter(None, ("repaired" * finding.repaired, finding.note)))
             print(
-                inert(f"{finding.session or '-'}: {finding.fault}" + (verdict and f" [{verdict}]"))
+                show_controls(
+                    f"{finding.session or '-'}: {finding.fault}" + (verdict and f" [{verdict}]")
+                )
             )
     if as_json:
         print_json(msgspec.to_builtins(findings))

@@ -5,7 +5,7 @@ import os
 from itertools import zip_longest
 
 from ..errors import BadRequestError
-from ..text import inert
+from ..text import show_controls
 from .client import Client, Json, session_path
 
 # A request is shown only after this long without a key, so that it lands in nobody's sentence.
@@ -28,7 +28,7 @@ def describe(approval: Json) -> str:
     """The whole of what is asked. Nothing is cut, since this is what a person agrees to."""
     if not approval["questions"]:
         lines = [f"{approval['tool_name']} needs approval:", *approval["detail"].split("\n")]
-        return inert("\n    ".join(lines))
+        return show_controls("\n    ".join(lines))
     return "\n".join(map(describe_question, approval["questions"]))
 
 
@@ -38,7 +38,7 @@ def describe_question(question: Json) -> str:
         f"    {number}. {label}" + (f": {description}" if description else "")
         for number, (label, description) in enumerate(described, 1)
     )
-    return inert("\n".join([question["text"], *options]))
+    return show_controls("\n".join([question["text"], *options]))
 
 
 def how_to_decide(session: str, approval: Json) -> str:

@@ -19,7 +19,7 @@ from ..config import Config, Provider, load_config
 from ..errors import ConfigError, LongwatchError
 from ..processes import resources
 from ..secrets import CREDENTIAL, read_secret
-from . import service_environment, units
+from . import service_environment, systemd_units
 from .client import Client, Json
 
 VERSION_SECONDS = 20
@@ -42,15 +42,15 @@ def examine(client: Client) -> Iterator[Check]:
     if running := _environment_of(status):
         environment, whose = running, "the running daemon's"
     is_service = False
-    if units.serves(Path(config.state_dir)):
+    if systemd_units.serves(Path(config.state_dir)):
         try:
-            if is_service := not (status and running) or status["pid"] == units.main_pid():
-                environment, whose = running or units.environment(), "the service's"
+            if is_service := not (status and running) or status["pid"] == systemd_units.main_pid():
+                environment, whose = running or systemd_units.environment(), "the service's"
         except LongwatchError as error:
             yield Check(
                 "service", "failed", str(error), "log in as this user, or use `machinectl shell`"
             )
-        if not units.lingers():
+        if not systemd_units.lingers():
             remedy = "run `loginctl enable-linger`"
             yield Check("service", "warning", "it stops when you log out", remedy)
     yield Check("environment", "ok", f"{whose}; PATH is {environment.get('PATH', 'not set')}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from ..errors import LongwatchError
-from ..text import ACTIVE, inert
+from ..text import ACTIVE, show_controls
 from .terminal import print_json
 
 
@@ -33,13 +33,13 @@ def reported(as_json: bool) -> Iterator[None]:
             code = "usage" if isinstance(error, click.UsageError) else LongwatchError.code
             print_failure(code, error.format_message())
         if isinstance(error, click.UsageError) and ACTIVE.search(error.format_message()):
-            raise click.UsageError(inert(error.format_message()), error.ctx) from None
+            raise click.UsageError(show_controls(error.format_message()), error.ctx) from None
         raise
     except (LongwatchError, OSError) as raised:
         failure = _explain(raised) if isinstance(raised, OSError) else raised
         if as_json:
             print_failure(failure.code, str(failure))
-        raise click.ClickException(inert(str(failure))) from None
+        raise click.ClickException(show_controls(str(failure))) from None
 
 
 def _explain(error: OSError) -> LongwatchError:

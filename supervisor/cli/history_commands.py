@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ..errors import LongwatchError, MissingError
-from ..text import inert, plural
+from ..text import plural, show_controls
 from .client import Client, Json, session_path
 from .group import Command, as_text, exact_option, json_option, session_argument
 from .inputs import typed_text, working_directory
@@ -86,9 +86,11 @@ def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: An
         print_json(page["hits"])
     for hit in () if as_json else page["hits"]:
         facts = (hit["role"], hit["project"], hit["provider"], age(hit["ts"]))
-        print(styled(hit["session"], "1", sys.stdout), inert(" · ".join(filter(None, facts))))
+        print(
+            styled(hit["session"], "1", sys.stdout), show_controls(" · ".join(filter(None, facts)))
+        )
         edges = [0, *(edge for mark in hit["marks"] for edge in mark), None]
-        pieces = [inert(hit["snippet"][start:end]) for start, end in pairwise(edges)]
+        pieces = [show_controls(hit["snippet"][start:end]) for start, end in pairwise(edges)]
         pieces[1::2] = [styled(piece, "1;33", sys.stdout) for piece in pieces[1::2]]
         print("    " + "".join(pieces))
     if page["next"]:
@@ -130,7 +132,7 @@ def usage(client: Client, /, by: str, as_json: bool, as_csv: bool, **query: Any)
 
 def _as_cell(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + inert(text) if text.lstrip()[:1] in tuple("=+-@") else inert(text)
+    return "'" + show_controls(text) if text.lstrip()[:1] in tuple("=+-@") else show_controls(text)
 
 
 def _cost(row: Json) -> str:
@@ -209,7 +211,9 @@ def import_wick(client: Client, directory: Path, cwd: str, dry_run: bool, as_jso
         outcomes.append(outcome)
         if not as_json:
             count = f", {plural(outcome.turns, 'turn')}" if outcome.turns else ""
-            print(inert("\n    ".join([f"{name}: {outcome.result}{count}", *outcome.notes])))
+            print(
+                show_controls("\n    ".join([f"{name}: {outcome.result}{count}", *outcome.notes]))
+            )
     if as_json:
         print_json(msgspec.to_builtins(outcomes))
     sys.exit(any(outcome.result in ("failed", "id taken") for outcome in outcomes))

@@ -3,8 +3,8 @@
 import os
 import sys
 
+from ..quantities import Size
 from ..text import one_line
-from ..units import Size
 from .client import Json
 from .terminal import LONGEST_CELL, age, styled, table_lines, terminal_columns, usage_text
 

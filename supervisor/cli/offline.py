@@ -9,18 +9,21 @@ from longwatch.store import Layout, history
 from longwatch.store.errors import StoreError
 
 from ..errors import DamagedError
-from ..sessions import summaries, views
-from ..sessions.roster import Roster
+from ..service import schemas, summaries
+from ..service.listing_cache import ListingCache
 from ..sessions.session import explain
 from .client import Json
 from .naming import Caution, choose_session
 
 
 def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> Json:
-    roster, wanted = Roster(Layout(state_dir)), msgspec.convert(filters, views.SessionFilter)
-    ids = roster.ids() if wanted.state in (None, "idle") else []
+    listing, wanted = (
+        ListingCache(Layout(state_dir)),
+        msgspec.convert(filters, schemas.SessionFilter),
+    )
+    ids = listing.ids() if wanted.state in (None, "idle") else []
     page: Json = msgspec.to_builtins(
-        summaries.session_page(roster, ids, wanted, limit, after, "recent")
+        summaries.session_page(listing, ids, wanted, limit, after, "recent")
     )
     return page
 

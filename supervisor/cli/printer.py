@@ -2,7 +2,7 @@
 
 import sys
 
-from ..text import inert
+from ..text import show_controls
 from .client import Json
 from .terminal import note, prose, styled, trace_line
 
@@ -48,6 +48,6 @@ def quoted(turn: Json) -> str:
     """A user or system turn."""
     mark = "> " if turn["role"] == "user" else "* "
     lines = prose(turn["text"]).splitlines()
-    lines += [inert(f"[attached: {item['name']}]") for item in turn.get("attachments", ())]
+    lines += [show_controls(f"[attached: {item['name']}]") for item in turn.get("attachments", ())]
     lines += ["[cancelled]"] if turn.get("status") == "cancelled" else []
     return "\n".join(mark + line for line in lines)

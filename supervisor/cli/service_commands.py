@@ -11,7 +11,7 @@ import click
 from ..checks import Check
 from ..errors import LongwatchError
 from ..locations import own_command
-from ..text import inert
+from ..text import show_controls
 from .client import Client
 from .group import json_option
 from .terminal import note, print_json
@@ -34,31 +34,34 @@ def install(client: Client, no_start: bool) -> None:
     Run it again after changing those, or moving longwatch, a CLI or node. Running turns go on.
     """
     from ..config import load_config
-    from . import service_environment, units
+    from . import service_environment, systemd_units
 
     config = load_config(client.config_name)
     environment = service_environment.from_shell(config)
     command, state_dir = own_command(config.path), client.config_file.state_dir
-    texts = {name: units.render(name, command, environment, state_dir) for name in units.UNITS}
+    texts = {
+        name: systemd_units.render(name, command, environment, state_dir)
+        for name in systemd_units.UNITS
+    }
     try:
-        before = units.written_variables()
-        units.unit_path().parent.mkdir(parents=True, exist_ok=True)
+        before = systemd_units.written_variables()
+        systemd_units.unit_path().parent.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():
-            units.unit_path(name).write_text(text, "utf-8")
-            note(f"wrote {units.unit_path(name)}")
+            systemd_units.unit_path(name).write_text(text, "utf-8")
+            note(f"wrote {systemd_units.unit_path(name)}")
     except OSError as error:
         raise LongwatchError(f"cannot write {error.filename}: {error.strerror}") from None
     for line in service_environment.account(config, environment, before):
         note(line)
     if not no_start:
-        units.systemctl("daemon-reload")
-        units.systemctl("enable", units.UNIT)
-        _make_room(client, units.main_pid())
-        units.systemctl("restart", units.UNIT)
+        systemd_units.systemctl("daemon-reload")
+        systemd_units.systemctl("enable", systemd_units.UNIT)
+        _make_room(client, systemd_units.main_pid())
+        systemd_units.systemctl("restart", systemd_units.UNIT)
         note("the service is running; its log: journalctl --user -u longwatch")
     if config.slack and not (config.slack.bot_token_file and config.slack.app_token_file):
         note("The service gets no tokens from your shell: name their files under [slack].")
-    if not units.lingers():
+    if not systemd_units.lingers():
         note(LINGER_ADVICE)
 
 
@@ -74,15 +77,15 @@ def _make_room(client: Client, service_pid: int) -> None:
 @service.command()
 def uninstall() -> None:
     """Stop the service and its agents, and remove the units. Sessions are kept."""
-    from . import units
+    from . import systemd_units
 
-    if not units.unit_path().exists():
+    if not systemd_units.unit_path().exists():
         raise LongwatchError("the service is not installed")
-    units.systemctl("disable", "--now", units.UNIT)
-    units.systemctl("stop", *units.UNITS[1:])
-    for name in units.UNITS:
-        units.unit_path(name).unlink(missing_ok=True)
-    units.systemctl("daemon-reload")
+    systemd_units.systemctl("disable", "--now", systemd_units.UNIT)
+    systemd_units.systemctl("stop", *systemd_units.UNITS[1:])
+    for name in systemd_units.UNITS:
+        systemd_units.unit_path(name).unlink(missing_ok=True)
+    systemd_units.systemctl("daemon-reload")
     note("removed the service")
 
 
@@ -90,12 +93,12 @@ def uninstall() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Show the service's state. The exit status is 0 if it is running."""
-    from . import units
+    from . import systemd_units
 
-    if not units.unit_path().exists():
+    if not systemd_units.unit_path().exists():
         raise LongwatchError("the service is not installed; run `longwatch service install`")
     wanted = "ActiveState,UnitFileState,MainPID,StatusText,NRestarts"
-    shown = units.systemctl("show", f"--property={wanted}", units.UNIT)
+    shown = systemd_units.systemctl("show", f"--property={wanted}", systemd_units.UNIT)
     facts = dict(line.partition("=")[::2] for line in shown.splitlines())
     report = {
         "state": facts["ActiveState"],
@@ -103,12 +106,16 @@ def status(as_json: bool) -> None:
         "pid": int(facts["MainPID"]) or None,
         "status": facts["StatusText"],
         "restarts": int(facts["NRestarts"]),
-        "lingering": units.lingers(),
+        "lingering": systemd_units.lingers(),
     }
     if as_json:
         print_json(report)
     else:
-        print("\n".join(f"{name + ':':11}{inert(str(value))}" for name, value in report.items()))
+        print(
+            "\n".join(
+                f"{name + ':':11}{show_controls(str(value))}" for name, value in report.items()
+            )
+        )
         if not report["lingering"]:
             note(LINGER_ADVICE)
     sys.exit(report["state"] != "active")
@@ -163,7 +170,7 @@ def _report(checks: list[Check], as_json: bool) -> None:
         print_json([found._asdict() for found in checks])
     for found in () if as_json else checks:
         remedy = f"\n{'':9}remedy: {found.remedy}" if found.remedy else ""
-        print(inert(f"{found.result:9}{found.name}: {found.detail}{remedy}"))
+        print(show_controls(f"{found.result:9}{found.name}: {found.detail}{remedy}"))
     sys.exit(any(found.result == "failed" for found in checks))
 
 

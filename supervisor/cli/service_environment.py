@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from ..checks import Check
 from ..config import Config, find_command
 from ..processes.environment import is_proxy, login_variables
-from . import units
+from . import systemd_units
 
 HOW_TO_SUPPLY = (
     "put each value in a file and name it in the provider's env_files, or add an EnvironmentFile= "
@@ -23,7 +23,7 @@ def from_shell(config: Config) -> dict[str, str]:
     return {"PATH": ":".join(path)} | {
         name: os.environ[name]
         for name, kind in login_variables(os.environ).items()
-        if kind == "setting" and units.can_hold(os.environ[name])
+        if kind == "setting" and systemd_units.can_hold(os.environ[name])
     }
 
 

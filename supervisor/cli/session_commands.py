@@ -8,7 +8,7 @@ from itertools import islice
 import click
 
 from ..errors import LongwatchError
-from ..text import inert, one_line, unfold
+from ..text import one_line, show_controls, unfold
 from . import deciding, listing
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
@@ -155,7 +155,7 @@ def _print_turn(turn: Json) -> None:
 
 
 def _print_dim(line: str) -> None:
-    print(styled(inert(line), "2", sys.stdout))
+    print(styled(show_controls(line), "2", sys.stdout))
 
 
 @click.command()
@@ -269,7 +269,7 @@ def title(client: Client, session: str, words: tuple[str, ...]) -> None:
     if not words and has_unread_stdin():
         note("warning: stdin was not read; a title is given as arguments")
     body = json.dumps({"title": typed_text(" ".join(words))}).encode()
-    print(inert(client.call("PATCH", session_path(session), body)["title"]))
+    print(show_controls(client.call("PATCH", session_path(session), body)["title"]))
 
 
 COMMANDS = (ls, show, title, rm, agent, reset, handoff, adopt)

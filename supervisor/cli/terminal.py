@@ -1,4 +1,4 @@
-"""Plain output. Everything from an agent or a file passes through `inert` on its way out."""
+"""Plain output. Everything from an agent or a file passes through `show_controls` first."""
 
 import json
 import os
@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import IO, Any
 
-from ..text import ACTIVE, inert, one_line, plural, tool_summary
+from ..text import ACTIVE, one_line, plural, show_controls, tool_summary
 
 LONGEST_CELL = 300
 
 
 def prose(text: str) -> str:
     """For an answer, where a carriage return is only part of a line ending."""
-    return inert(text.replace("\r", ""))
+    return show_controls(text.replace("\r", ""))
 
 
 def styled(text: str, code: str, stream: IO[str]) -> str:
@@ -24,7 +24,7 @@ def styled(text: str, code: str, stream: IO[str]) -> str:
 
 def note(text: str) -> None:
     """Progress, which goes to stderr."""
-    print(styled(inert(text), "2", sys.stderr), file=sys.stderr, flush=True)
+    print(styled(show_controls(text), "2", sys.stderr), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -70,7 +70,7 @@ def ending(turn: dict[str, Any]) -> str | None:
     """How a turn went wrong, if it did."""
     if turn.get("status") in (None, "answered"):
         return None
-    return inert(turn["status"] + (f": {turn['error']}" if turn.get("error") else ""))
+    return show_controls(turn["status"] + (f": {turn['error']}" if turn.get("error") else ""))
 
 
 def usage_text(usage: dict[str, Any] | None) -> str:

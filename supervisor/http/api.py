@@ -13,16 +13,16 @@ from longwatch.store.search.queries import Filters, Grouping
 
 from ..errors import ForbiddenError, TooLargeError
 from ..render.renderer import Renderer
-from ..sessions import views
-from ..sessions.service import Service
-from ..sessions.summaries import SessionOrder, TurnOrder
+from ..service import schemas
+from ..service.service import Service
+from ..service.summaries import SessionOrder, TurnOrder
 from . import openapi
 from .routing import Operations, json_response, limited_body
 from .sse import EventStream
 
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 SESSION = "/v1/sessions/{id}"
-INERT = {
+SANDBOXED = {
     "Content-Security-Policy": "sandbox; default-src 'none'",
     "X-Content-Type-Options": "nosniff",
 }
@@ -44,12 +44,12 @@ class Api:
         self._renderer = renderer
 
     @route("GET", "/v1/status")
-    async def status(self) -> views.Status:
+    async def status(self) -> schemas.Status:
         """The daemon's version, its counts, and the repairs of this boot."""
         return await self._service.status()
 
     @route("GET", "/v1/ready")
-    async def ready(self) -> views.Ready:
+    async def ready(self) -> schemas.Ready:
         """Succeeds if the daemon takes work. It touches no file."""
         return self._service.ready()
 
@@ -74,55 +74,55 @@ class Api:
         self._lifecycle.shut_down()
 
     @route("POST", "/v1/web", 201)
-    async def open_console(self, request: Request) -> views.Link:
+    async def open_console(self, request: Request) -> schemas.Link:
         """Open TCP, and make a link that signs one browser in. Only on the unix socket."""
         _require_unix_socket(request)
         if await self._service.is_an_agents(await _caller(request)):
             raise ForbiddenError("an agent's own process cannot sign in to the console")
-        return views.Link(await self._lifecycle.open_console())
+        return schemas.Link(await self._lifecycle.open_console())
 
     @route("POST", "/v1/render")
-    async def render(self, body: views.RenderRequest) -> views.Rendered:
+    async def render(self, body: schemas.RenderRequest) -> schemas.Rendered:
         """Markdown as HTML that can run no script and fetches nothing."""
-        if sum(map(len, body.texts)) > (limit := views.MAX_RENDERED_CHARS):
+        if sum(map(len, body.texts)) > (limit := schemas.MAX_RENDERED_CHARS):
             raise TooLargeError(f"the texts have more than {limit:,} characters in all")
-        return views.Rendered([await self._renderer.to_html(text) for text in body.texts])
+        return schemas.Rendered([await self._renderer.to_html(text) for text in body.texts])
 
     @route("POST", "/v1/sessions", 201)
-    async def create_session(self, body: views.NewSession) -> views.SessionView:
+    async def create_session(self, body: schemas.NewSession) -> schemas.SessionView:
         """Make a session. No agent starts until it has a message."""
         return await self._service.create_session(body)
 
     @route("GET", "/v1/sessions")
     async def list_sessions(
         self,
-        filters: views.SessionFilter,
+        filters: schemas.SessionFilter,
         limit: Limit = 100,
         after: str | None = None,
         order: SessionOrder = "id",
-    ) -> views.SessionPage:
+    ) -> schemas.SessionPage:
         """A page of sessions."""
         return await self._service.list_sessions(filters, limit, after, order)
 
     @route("GET", "/v1/search")
     async def search(
         self, q: str, filters: Filters, limit: Limit = 20, after: str | None = None
-    ) -> views.HitPage:
+    ) -> schemas.HitPage:
         """The turns that have all the words, newest first."""
-        return await self._service.searching.search(q, filters, limit, after)
+        return await self._service.history_search.search(q, filters, limit, after)
 
     @route("GET", "/v1/usage")
-    async def usage(self, filters: Filters, by: Grouping = "day") -> views.UsageReport:
+    async def usage(self, filters: Filters, by: Grouping = "day") -> schemas.UsageReport:
         """Tokens and cost."""
-        return await self._service.searching.usage(by, filters)
+        return await self._service.history_search.usage(by, filters)
 
     @route("PATCH", SESSION)
-    async def change_session(self, id: str, body: views.SessionChange) -> views.SessionView:
+    async def change_session(self, id: str, body: schemas.SessionChange) -> schemas.SessionView:
         """Set the title."""
         return await self._service.change(id, body)
 
     @route("GET", SESSION)
-    async def get_session(self, id: str) -> views.SessionView:
+    async def get_session(self, id: str) -> schemas.SessionView:
         """A snapshot, with the cursor at which the event stream goes on from it."""
         return await self._service.get_session(id)
 
@@ -133,26 +133,26 @@ class Api:
 
     @route("POST", SESSION + "/messages", 202)
     async def send_message(
-        self, id: str, body: views.NewMessage, compare: bool = False
-    ) -> views.Receipt:
+        self, id: str, body: schemas.NewMessage, compare: bool = False
+    ) -> schemas.Receipt:
         """Accept a message. It is on disk by the answer, and a repeated id changes nothing."""
         receipt = await self._service.send(id, body)
-        return receipt if compare else views.Receipt(receipt.id, receipt.status, receipt.turn_id)
+        return receipt if compare else schemas.Receipt(receipt.id, receipt.status, receipt.turn_id)
 
     @route("GET", SESSION + "/messages/{message:path}")
-    async def get_message(self, id: str, message: str) -> views.Receipt:
+    async def get_message(self, id: str, message: str) -> schemas.Receipt:
         """What became of a message."""
         return await self._service.get_message(id, message)
 
     @route("DELETE", SESSION + "/messages/{message:path}")
-    async def cancel_message(self, id: str, message: str) -> views.Receipt:
+    async def cancel_message(self, id: str, message: str) -> schemas.Receipt:
         """Cancel a message that is still queued."""
         return await self._service.cancel_message(id, message)
 
     @route("GET", SESSION + "/turns")
     async def list_turns(
         self, id: str, limit: Limit = 100, after: str | None = None, order: TurnOrder = "oldest"
-    ) -> views.TurnPage:
+    ) -> schemas.TurnPage:
         """A page of finished turns, with their whole texts."""
         return await self._service.turns(id, limit, after, order)
 
@@ -164,31 +164,31 @@ class Api:
 
     @route("POST", SESSION + "/approvals/{approval}")
     async def decide(
-        self, request: Request, id: str, approval: str, body: views.NewDecision
-    ) -> views.SessionView:
+        self, request: Request, id: str, approval: str, body: schemas.NewDecision
+    ) -> schemas.SessionView:
         """Allow, deny or answer. The first decision wins."""
         await self._service.decide(id, approval, body, await _caller(request))
         return await self._service.get_session(id)
 
     @route("POST", SESSION + "/interrupt")
-    async def interrupt(self, id: str, body: views.StopRequest) -> views.Stopped:
+    async def interrupt(self, id: str, body: schemas.StopRequest) -> schemas.Stopped:
         """End the turn and keep the conversation. It answers when the turn is stored."""
         return await self._service.stop(id, body)
 
     @route("POST", SESSION + "/agent")
-    async def choose_agent(self, id: str, body: views.AgentChoice) -> views.SessionView:
+    async def choose_agent(self, id: str, body: schemas.AgentChoice) -> schemas.SessionView:
         """Choose the agent that gets new messages, adding it if it is new."""
         return await self._service.choose_agent(id, body)
 
     @route("POST", SESSION + "/reset")
-    async def reset(self, id: str) -> views.SessionView:
+    async def reset(self, id: str) -> schemas.SessionView:
         """Make the agents forget the conversation. The stored turns stay."""
         return await self._service.reset(id)
 
     @route("POST", SESSION + "/handoff")
     async def hand_off(
-        self, request: Request, id: str, body: views.HandoffRequest
-    ) -> views.Handoff:
+        self, request: Request, id: str, body: schemas.HandoffRequest
+    ) -> schemas.Handoff:
         """End our agent, and hold the queue while process `pid` lives. Only on the unix socket."""
         _require_unix_socket(request)  # the answer holds the provider's secrets
         return await self._service.hand_off(id, body)
@@ -209,7 +209,10 @@ class Api:
         """An uploaded file."""
         attachment = await self._service.find_upload(id, stored_name)
         return FileResponse(
-            attachment.abs_path, headers=INERT, media_type=attachment.mime, filename=attachment.name
+            attachment.abs_path,
+            headers=SANDBOXED,
+            media_type=attachment.mime,
+            filename=attachment.name,
         )
 
 

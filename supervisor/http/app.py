@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from ..errors import LongwatchError
 from ..render.renderer import Renderer
-from ..sessions.service import Service
+from ..service.service import Service
 from .api import Api, Lifecycle, operations
 from .routing import problem_response
 

@@ -10,8 +10,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..errors import LongwatchError
-from ..sessions.feed import Item
-from ..sessions.follower import Pack, Push
+from ..service.feed import Item
+from ..service.follower import Pack, Push
 from .parcels import Parcel, deliver, pack
 
 HEADERS = [

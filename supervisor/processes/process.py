@@ -19,7 +19,7 @@ from longwatch.store.errors import StoreError
 from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..errors import CannotStartError
-from . import family, platform
+from . import platform, tree
 from .stdin import Stdin
 from .strays import DIRECTORY
 
@@ -71,12 +71,12 @@ class AgentProcess:
                     stdout=stdout,
                     stderr=stderr,
                     cwd=cwd,
-                    env={**environment, family.MARKER: self.run.id, DIRECTORY: str(self.run.path)},
+                    env={**environment, tree.MARKER: self.run.id, DIRECTORY: str(self.run.path)},
                     start_new_session=True,
                 )
             except OSError as error:
                 raise CannotStartError(f"cannot run {argv[0]} in {cwd}: {error.strerror}") from None
-        self.record = replace(self.record, process=family.identify(self._child.pid))
+        self.record = replace(self.record, process=tree.identify(self._child.pid))
         self.run.write(self.record)
 
     def close(self) -> None:
@@ -84,7 +84,7 @@ class AgentProcess:
 
     @property
     def alive(self) -> bool:
-        return self.is_ours and family.is_alive(self.record.process)
+        return self.is_ours and tree.is_alive(self.record.process)
 
     @property
     def spool_size(self) -> int:
@@ -151,16 +151,16 @@ class AgentProcess:
     def pause(self) -> None:
         """The whole group, since the CLI may be the child of a wrapper."""
         if self.is_ours:
-            family.send_signal(self.record.process, signal.SIGSTOP, group=True)
+            tree.send_signal(self.record.process, signal.SIGSTOP, group=True)
 
     def resume(self) -> None:
         if self.is_ours:
-            family.send_signal(self.record.process, signal.SIGCONT, group=True)
+            tree.send_signal(self.record.process, signal.SIGCONT, group=True)
 
     def end(self) -> int:
         """End it and all its descendants. It blocks, and returns how many of those there were."""
         if self.is_ours:
-            strays = family.end_family(self.run.id, self.record.process)
+            strays = tree.end_tree(self.run.id, self.record.process)
         else:
             strays = end_run(self.run, self.record)
         self.stdin.discard()
@@ -204,12 +204,12 @@ def _end_of_lines(data: bytes) -> int:
 
 
 def is_ours(run: RunDirectory, record: RunRecord) -> bool:
-    return record.boot == platform.boot_id() and record.place == run.place()
+    return record.boot == platform.boot_id() and record.directory_id == run.directory_id()
 
 
 def end_run(run: RunDirectory, record: RunRecord | None) -> int:
     """End a run's processes, if they are ours. It returns how many there were besides the agent."""
     if record and is_ours(run, record):
-        return family.end_family(run.id, record.process)
+        return tree.end_tree(run.id, record.process)
     # Whatever its record says, a process that writes to this very spool belongs to this run.
-    return family.end_family(run.id, None) if family.is_writing_to(run.id, run.stdout) else 0
+    return tree.end_tree(run.id, None) if tree.is_writing_to(run.id, run.stdout) else 0

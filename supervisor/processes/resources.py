@@ -10,8 +10,8 @@ import psutil
 from longwatch.store.catalog import ProcessId
 
 from ..config import Limits
-from ..units import Size
-from . import family
+from ..quantities import Size
+from . import tree
 
 DEFAULT_FREE_DISK_BYTES = 100 * 1024 * 1024
 DEFAULT_FREE_DISK_SHARE = 0.05  # if that is less, so that a small disk can be used at all
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 def measure(agents: dict[str, ProcessId | None]) -> dict[str, Sample]:
     """By run. It blocks, for one pass over the process table."""
     samples: dict[str, Sample] = {}
-    for run, members in family.families(agents).items():
+    for run, members in tree.members_of(agents).items():
         memory, cpu = 0, 0.0
         for member in members:
             with contextlib.suppress(psutil.Error):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from longwatch.store.disk import FILE_MODE
 
-from .family import MARKER
+from .tree import MARKER
 
 
 class Stdin:

@@ -7,7 +7,7 @@ from datetime import datetime
 from html import escape
 from typing import Any
 
-from ..text import code_block, inert, tool_summary, unfold
+from ..text import code_block, show_controls, tool_summary, unfold
 from .markup import highlighting_css, is_harmless, to_html
 
 Json = dict[str, Any]
@@ -88,12 +88,12 @@ def _heading(turn: Json) -> str:
 def _parts(turn: Json) -> Iterator[tuple[str, str, str]]:
     """Each with its kind, a label and a body, in their true order."""
     for event in unfold(turn):
-        text, kind = inert(event.get("text", "").replace("\r\n", "\n")), event["type"]
+        text, kind = show_controls(event.get("text", "").replace("\r\n", "\n")), event["type"]
         if kind == "text_delta" and text.strip():
             yield "answer" if turn["role"] == "assistant" else "text", "", text.strip("\n")
         elif kind == "tool_use":
             given = event.get("tool_input", "")
-            yield "step", tool_summary(event.get("tool_name", ""), given), inert(given)
+            yield "step", tool_summary(event.get("tool_name", ""), given), show_controls(given)
         elif kind == "tool_result":
             yield "step", "Failed" if event.get("is_error") else "Result", text
         elif kind in ("thinking", "warning"):
@@ -101,9 +101,13 @@ def _parts(turn: Json) -> Iterator[tuple[str, str, str]]:
         elif kind == "approval_decision":
             yield "step", f"Decision by {event.get('by')}: {event.get('decision')}", text
     for attachment in turn.get("attachments", ()):
-        yield "step", f"Attached: {inert(attachment['name'])}", ""
+        yield "step", f"Attached: {show_controls(attachment['name'])}", ""
     if turn.get("status") not in (None, "answered"):
-        yield "ending", "", inert(": ".join(filter(None, (turn["status"], turn.get("error")))))
+        yield (
+            "ending",
+            "",
+            show_controls(": ".join(filter(None, (turn["status"], turn.get("error"))))),
+        )
 
 
 FORMATS = {"markdown": as_markdown, "json": as_json, "html": as_html}

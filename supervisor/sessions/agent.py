@@ -27,9 +27,9 @@ from longwatch.store.records import new_id, utc_now
 from ..config import Provider
 from ..processes.process import AgentProcess
 from ..processes.resources import Sample
+from ..quantities import Size
 from ..text import plural
-from ..units import Size
-from . import approvals, briefing, budget, launch
+from . import approvals, budget, launch, prompts
 from .context import Alarm, Context
 from .watchdog import Watchdog
 
@@ -87,7 +87,7 @@ class Agent:
         self._asked_at: datetime | None = None  # of the message whose first text is awaited
         self._unwatch = None
         if record.process and not self.exited:
-            self._unwatch = context.watcher.watch(
+            self._unwatch = context.monitor.watch(
                 process.run.stdout, record.process, on_output, self._on_exit
             )
         ledger.attach(process.run.id, self.name, record.provider, self.parser.conversation_id)
@@ -145,8 +145,8 @@ class Agent:
 
         def prepare() -> bytes:
             where = ledger.layout, ledger.session_id
-            context = "" if ledger.view.turn else briefing.brief(*where, self.name, conversation)
-            prompt = briefing.compose_prompt(*where, message, context)
+            context = "" if ledger.view.turn else prompts.brief(*where, self.name, conversation)
+            prompt = prompts.compose_prompt(*where, message, context)
             return self.parser.prompt(replace(prompt, id=ledger.note_sending(message)))
 
         self._asked_at = self._asked_at if ledger.view.turn else message.at

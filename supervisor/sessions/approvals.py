@@ -10,7 +10,7 @@ from longwatch.store.ledger import Ledger
 
 from ..config import Provider
 from ..errors import BadRequestError, ConflictError, MissingError
-from .views import NewDecision
+from ..service.schemas import NewDecision
 
 
 def automatic_decision(

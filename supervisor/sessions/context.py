@@ -16,7 +16,7 @@ from longwatch.store.runs import RunDirectory
 
 from ..config import Config
 from ..metrics import Metrics
-from ..processes.watcher import Watcher
+from ..processes.monitor import AgentMonitor
 from .pool import Pool
 
 
@@ -25,7 +25,7 @@ class Context:
     config: Config
     layout: Layout
     nursery: trio.Nursery
-    watcher: Watcher
+    monitor: AgentMonitor
     pool: Pool
     report: RepairReporter
     metrics: Metrics

@@ -12,8 +12,9 @@ from longwatch.store.records import utc_now
 
 from ..config import explain_unknown
 from ..errors import BadRequestError, CannotStartError, ConflictError, DiskError, LongwatchError
-from ..processes import family
-from . import launch, views
+from ..processes import tree
+from ..service import schemas
+from . import launch
 from .agent import Ending
 from .context import Context
 from .session import Session, end_processes
@@ -22,9 +23,9 @@ from .worker import Worker
 MAX_AGENTS_PER_SESSION = 32
 
 
-async def stop(context: Context, session: Session, request: views.StopRequest) -> views.Stopped:
+async def stop(context: Context, session: Session, request: schemas.StopRequest) -> schemas.Stopped:
     """End the running turn. With none, cancel the message that is next."""
-    result = views.Stopped(stopped=False, cancelled=[])
+    result = schemas.Stopped(stopped=False, cancelled=[])
     reason = f"stopped by {request.by}"
 
     async def cancel(worker: Worker, messages: list[Message]) -> None:
@@ -71,7 +72,7 @@ async def stop(context: Context, session: Session, request: views.StopRequest) -
     return result
 
 
-async def choose_agent(context: Context, worker: Worker, choice: views.AgentChoice) -> None:
+async def choose_agent(context: Context, worker: Worker, choice: schemas.AgentChoice) -> None:
     """Messages that were accepted before still go to the agent that they were meant for."""
     ledger = worker.ledger
     known = ledger.agent(choice.name)
@@ -104,13 +105,13 @@ async def reset(worker: Worker) -> None:
     await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, grants=()))
 
 
-async def hand_off(context: Context, worker: Worker, pid: int) -> views.Handoff:
+async def hand_off(context: Context, worker: Worker, pid: int) -> schemas.Handoff:
     """Give the conversation to a process that is about to become the CLI's own screen."""
     ledger = worker.ledger
     agent = ledger.agent(ledger.meta.active_agent)
     if not agent or not agent.cli_session_id:
         raise ConflictError(f"session {worker.id} has no conversation yet; send it a message first")
-    if not (holder := family.identify(pid)):
+    if not (holder := tree.identify(pid)):
         raise BadRequestError(f"there is no process {pid}")
     handoff = await to_thread.run_sync(launch.interactive, context.config, ledger)
     await _end_idle_agent(worker, "the conversation was handed off")

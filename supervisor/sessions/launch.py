@@ -18,8 +18,8 @@ from ..processes import platform
 from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess
 from ..secrets import read_secret
-from . import worktrees
-from .views import Handoff
+from ..service.schemas import Handoff
+from ..workspaces import worktrees
 
 _FIRST_OPTIONS = (
     *("cwd", "resume", "model", "permission_mode", "sandbox"),
@@ -77,7 +77,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
         settings=digest(provider),
         started_at=utc_now(),
         boot=platform.boot_id(),
-        place=run.place(),
+        directory_id=run.directory_id(),
         inodes=run.inodes(),
     )
     run.write(record)

@@ -16,13 +16,15 @@ from longwatch.store.repairs import log_repair
 
 from ..config import Project, explain_unknown
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
-from . import controls, views, worktrees
+from ..service import schemas
+from ..workspaces import worktrees
+from . import controls
 from .agent import Ending
 from .registry import Registry
 from .session import end_processes
 
 
-async def create(registry: Registry, request: views.NewSession) -> str:
+async def create(registry: Registry, request: schemas.NewSession) -> str:
     context, layout = registry.context, registry.context.layout
     session_id = _new_session_id() if request.id is None else check_id(request.id)
     project = _project(registry, request)
@@ -129,7 +131,7 @@ def _directory(given: str) -> str:
     return path
 
 
-def _project(registry: Registry, request: views.NewSession) -> Project:
+def _project(registry: Registry, request: schemas.NewSession) -> Project:
     projects = registry.context.config.projects
     if request.project is None:
         return Project()

@@ -9,7 +9,7 @@ from trio import to_thread
 from longwatch.store import Repair
 from longwatch.store.catalog import ProcessId
 
-from ..processes import family, strays
+from ..processes import strays, tree
 from .registry import Registry
 from .session import Session
 
@@ -59,8 +59,8 @@ class Patrol:
 
     async def _end(self, run: Path) -> None:
         agent = self._context.runs.get(run)
-        was_alive = family.is_alive(agent)
-        if await to_thread.run_sync(family.end_family, run.name, agent) or was_alive:
+        was_alive = tree.is_alive(agent)
+        if await to_thread.run_sync(tree.end_tree, run.name, agent) or was_alive:
             fault = f"the directory of a running agent, {run}, was removed"
             self._context.report(Repair(_session_of(run), fault, "ended the agent"))
         self._context.runs.pop(run, None)

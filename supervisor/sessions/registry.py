@@ -15,7 +15,7 @@ from longwatch.store.repairs import log_repair
 from ..config import Config
 from ..errors import LongwatchError, UnavailableError
 from ..metrics import Metrics
-from ..processes.watcher import Watcher
+from ..processes.monitor import AgentMonitor
 from .agent import Ending
 from .context import Context
 from .pool import Pool
@@ -35,7 +35,7 @@ class Registry:
             config,
             Layout(Path(config.state_dir)),
             nursery,
-            Watcher(nursery),
+            AgentMonitor(nursery),
             Pool(config.pool.max_agents, self._wake),
             self._report,
             Metrics(),

@@ -20,7 +20,7 @@ from longwatch.store.runs import list_runs
 from longwatch.store.store import CRASH_REASON
 
 from ..errors import CannotStartError
-from ..processes import family, resources
+from ..processes import resources, tree
 from ..processes.process import AgentProcess, end_run
 from . import budget, launch
 from .agent import Agent, Ending
@@ -279,7 +279,7 @@ class Worker:
 
     async def _check_handoff(self) -> None:
         meta = self.ledger.meta
-        if meta.handed_to and family.is_alive(meta.handed_to):
+        if meta.handed_to and tree.is_alive(meta.handed_to):
             self._alarm.ring_in(HANDOFF_POLL_SECONDS)
         elif meta.handed_to:
             await to_thread.run_sync(self.ledger.save_meta, replace(meta, handed_to=None))

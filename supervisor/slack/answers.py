@@ -3,7 +3,7 @@
 import contextlib
 
 from ..errors import ConflictError, MissingError
-from ..sessions import views
+from ..service import schemas
 from ..text import one_line
 from . import choices, text
 from .errors import RefusedError
@@ -40,7 +40,9 @@ async def take_reply(thread: Thread, message: Incoming, typed: str, quoted: str 
     return True
 
 
-async def _question_above(thread: Thread, message: Incoming) -> tuple[views.Approval, Card] | None:
+async def _question_above(
+    thread: Thread, message: Incoming
+) -> tuple[schemas.Approval, Card] | None:
     record = thread.record
     if record.posting.startswith("card:"):  # the person may have seen it before we know that it is
         with contextlib.suppress(RefusedError):
@@ -52,7 +54,7 @@ async def _question_above(thread: Thread, message: Incoming) -> tuple[views.Appr
     return None
 
 
-async def waiting(thread: Thread) -> list[views.Approval]:
+async def waiting(thread: Thread) -> list[schemas.Approval]:
     """The open approvals that the thread shows."""
     if not thread.record.cards:
         return []
@@ -64,7 +66,7 @@ async def waiting(thread: Thread) -> list[views.Approval]:
 
 
 async def give(
-    thread: Thread, approval: views.Approval, given: dict[str, str], user: str, by: str
+    thread: Thread, approval: schemas.Approval, given: dict[str, str], user: str, by: str
 ) -> None:
     """The agent hears of the answers when each of its questions has one."""
     card = thread.record.cards.get(approval.id)
@@ -75,5 +77,5 @@ async def give(
         noted = "; ".join(f"{one_line(key)} {one_line(answers[key])}" for key in given)
         thread.whisper(user, text.escape(f"Noted: {noted}\nNext: {one_line(left[0], 300)}"))
     else:
-        decision = views.NewDecision(decision="allow", answers=answers, by=by)
+        decision = schemas.NewDecision(decision="allow", answers=answers, by=by)
         await thread.workspace.service.decide(thread.session, approval.id, decision, None)

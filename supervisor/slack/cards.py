@@ -9,8 +9,8 @@ from longwatch.parsers import Question
 from longwatch.parsers.wire import as_object, as_objects, as_text
 from longwatch.store import TurnEvent
 
-from ..sessions.views import Approval
-from ..text import code_block, inert
+from ..service.schemas import Approval
+from ..text import code_block, show_controls
 from . import text
 from .web import Json
 
@@ -42,7 +42,7 @@ def is_long(approval: Approval) -> bool:
 
 
 def in_full(approval: Approval) -> str:
-    return code_block(inert(_wording(approval)))
+    return code_block(show_controls(_wording(approval)))
 
 
 def asking(thread_ts: str, approval: Approval, *, is_shown_above: bool) -> Json:
@@ -162,14 +162,14 @@ def _button(label: str, action_id: str, click: Click, style: str = "") -> Json:
 
 
 def _is_long(detail: str) -> bool:
-    return len(text.defuse(inert(detail))) > MAX_DETAIL_CHARS
+    return len(text.defuse(show_controls(detail))) > MAX_DETAIL_CHARS
 
 
 def _detail(detail: str) -> Json:
     """As rich text, in which nothing is markup, so that it is exactly what would run."""
     if _is_long(detail):
         return _section(_SHOWN_ABOVE)
-    content = [{"type": "text", "text": text.defuse(inert(detail)) or " "}]
+    content = [{"type": "text", "text": text.defuse(show_controls(detail)) or " "}]
     return {
         "type": "rich_text",
         "elements": [{"type": "rich_text_preformatted", "elements": content}],
@@ -181,6 +181,6 @@ def _section(words: str) -> Json:
 
 
 def _plain(words: str, limit: int) -> Json:
-    words = text.defuse(inert(words)).strip() or "…"
+    words = text.defuse(show_controls(words)).strip() or "…"
     shown = words if len(words) <= limit else words[: limit - 1] + "…"
     return {"type": "plain_text", "text": shown, "emoji": False}

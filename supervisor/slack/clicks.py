@@ -1,7 +1,7 @@
 """Carries out a click on one of a card's buttons."""
 
 from ..errors import ConflictError, LongwatchError, MissingError
-from ..sessions import views
+from ..service import schemas
 from . import answers, cards, text
 from .cards import Click
 from .thread import Thread
@@ -22,7 +22,7 @@ async def obey(thread: Thread, click: Click, user: str, state: Json) -> None:
 async def _decide(thread: Thread, click: Click, user: str, state: Json) -> None:
     service, by = thread.workspace.service, await thread.workspace.signature(user)
     if click.question is None:
-        decision = views.NewDecision(decision=click.decision, by=by)
+        decision = schemas.NewDecision(decision=click.decision, by=by)
         await service.decide(thread.session, click.approval, decision, None)
         return
     session = await service.get_session(thread.session)

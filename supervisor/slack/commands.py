@@ -6,7 +6,7 @@ from datetime import datetime
 from longwatch.store.records import utc_now
 
 from ..errors import ConflictError
-from ..sessions import views
+from ..service import schemas
 from . import answers
 from .records import Incoming, when
 from .thread import Thread
@@ -47,12 +47,12 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         everything = argument.lower() == "all"
         if not everything and await _was_stopped(thread, message):
             return ""
-        result = await service.stop(name, views.StopRequest(all=everything, by=by))
+        result = await service.stop(name, schemas.StopRequest(all=everything, by=by))
         if result.cancelled:
             return f"Cancelled {len(result.cancelled)} queued message(s)."
         return "" if result.stopped else "Nothing is running."
     if command == "new":
-        await service.stop(name, views.StopRequest(all=True, by=by))
+        await service.stop(name, schemas.StopRequest(all=True, by=by))
         await service.reset(name)
         return "The conversation starts afresh."
     if command == "answer":
@@ -62,7 +62,7 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
             raise ConflictError("no question was waiting when this was written")
         return ""
     if command == "agent" and argument:
-        session = await service.choose_agent(name, views.AgentChoice(name=argument))
+        session = await service.choose_agent(name, schemas.AgentChoice(name=argument))
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
     session = await service.get_session(name)
     usage = session.usage and f"{session.usage.input_tokens + session.usage.output_tokens:,} tokens"

@@ -15,7 +15,7 @@ from longwatch.store.repairs import log_repair
 
 from ..config import SlackSettings
 from ..errors import ConfigError
-from ..sessions.service import Service
+from ..service.service import Service
 from . import clicks, content, incoming, loading
 from .cards import Click
 from .catch_up import CatchUp

@@ -4,7 +4,7 @@ from longwatch.parsers.wire import Json, as_object, as_text
 from longwatch.store.inbox import Mode
 
 from ..errors import BadRequestError, DiskError, LongwatchError, UnavailableError
-from ..sessions import views
+from ..service import schemas
 from ..text import code_block, one_line
 from . import answers, commands, content, files, rebuilding, text
 from .errors import RefusedError
@@ -81,7 +81,7 @@ async def _prompt(thread: Thread, message: Incoming, typed: str, mode: Mode) -> 
         thread.reply(f"file-{message.ts}-{number}", f"⚠️ {problem}")
         notes.append(f"[longwatch] {problem}")
     await thread.file.save()  # what is said of a file must not be lost with a crash
-    prompt = views.NewMessage(
+    prompt = schemas.NewMessage(
         id=thread.message_id(message.ts),
         text=typed or ("" if attachments else "(no text)"),
         source="slack",
@@ -97,15 +97,15 @@ async def _prompt(thread: Thread, message: Incoming, typed: str, mode: Mode) -> 
 async def _fetch_files(thread: Thread, message: Incoming) -> tuple[list[str], list[str]]:
     """The stored names of those that could be had, and what is wrong with the others."""
     stored, problems = [], []
-    for file in message.files[: views.MAX_ATTACHMENTS]:
+    for file in message.files[: schemas.MAX_ATTACHMENTS]:
         try:
             file = await files.complete(thread, file)
             stored.append(await files.fetch(thread, file))
         except BadRequestError as error:
             name = one_line(file.name or file.id or "unnamed")
             problems.append(f"The file {name!r} could not be fetched: {error}")
-    if (extra := len(message.files) - views.MAX_ATTACHMENTS) > 0:
-        problems.append(f"Only {views.MAX_ATTACHMENTS} files are taken, so {extra} are left out.")
+    if (extra := len(message.files) - schemas.MAX_ATTACHMENTS) > 0:
+        problems.append(f"Only {schemas.MAX_ATTACHMENTS} files are taken, so {extra} are left out.")
     return stored, problems
 
 

@@ -8,7 +8,7 @@ from longwatch.store import ConversationTurn, TurnEvent
 from longwatch.store.records import utc_now
 
 from ..errors import MissingError
-from ..sessions.views import Approval, SessionView
+from ..service.schemas import Approval, SessionView
 from ..text import code_block, tool_summary
 from . import cards, rebuilding, text, texts
 from .errors import NoSpareError, Reach, RefusedError

@@ -31,18 +31,18 @@ async def deliver(thread: Thread, key: str, markdown: str) -> bool:
 class _Text:
     def __init__(self, thread: Thread, key: str, markdown: str) -> None:
         self._thread, self._key, self._original = thread, key, markdown
-        self._inert = text.defuse(markdown).rstrip()
+        self._defused = text.defuse(markdown).rstrip()
 
     @property
     def _sent(self) -> int:
         return self._thread.record.sent.get(self._key, 0)
 
     async def deliver(self) -> bool:
-        is_long = len(self._inert) > LONG_CHARS
+        is_long = len(self._defused) > LONG_CHARS
         first_two = (self._file, self._markdown) if is_long else (self._markdown, self._file)
         reason = "it is too long"
         for form in (*first_two, self._plain):
-            if self._sent >= len(self._inert):
+            if self._sent >= len(self._defused):
                 break
             try:
                 await form()
@@ -52,7 +52,7 @@ class _Text:
                         raise
                     reason = f"Slack refused it with {error.code}"
                 log.warning("slack refused a text", session=self._thread.session, error=str(error))
-        if self._sent < len(self._inert):
+        if self._sent < len(self._defused):
             # If this is refused too, the text was not the cause, and it is kept for later.
             what = "The rest of this text" if self._sent else "A text"
             notice = (
@@ -68,8 +68,8 @@ class _Text:
         await self._in_pieces(PLAIN_PIECE_BYTES, is_plain=True)
 
     async def _in_pieces(self, budget: int, *, is_plain: bool) -> None:
-        while self._sent < min(len(self._inert), MAX_POSTED_CHARS):
-            piece, end = text.piece(self._inert, self._sent, budget)
+        while self._sent < min(len(self._defused), MAX_POSTED_CHARS):
+            piece, end = text.piece(self._defused, self._sent, budget)
             try:
                 if not piece.strip():
                     self._thread.record.sent[self._key] = end
@@ -87,11 +87,11 @@ class _Text:
         start = text.offset_before_defusing(self._original, self._sent)
         rest, end = text.piece(self._original, start, MAX_FILE_BYTES)
         what = "The rest of this text" if start else "This text"
-        why = "is long" if len(self._inert) > LONG_CHARS else "was refused as a message"
+        why = "is long" if len(self._defused) > LONG_CHARS else "was refused as a message"
         is_whole = end == len(self._original)
         cut = "" if is_whole else f" Its end is left for: longwatch show {self._thread.session}"
         comment = f"{what} {why}, so it is in a file.{cut}"
-        sent = len(self._inert) if is_whole else GIVEN_UP
+        sent = len(self._defused) if is_whole else GIVEN_UP
         await self._thread.share(self._key, sent, rest.encode(), comment)
 
     async def _post(self, end: int, **content: object) -> None:

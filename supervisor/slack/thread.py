@@ -11,8 +11,8 @@ from longwatch.parsers.wire import as_count, as_object, as_objects, as_text
 
 from ..config import SlackSettings
 from ..errors import MissingError
-from ..sessions import views
-from ..sessions.service import Service
+from ..service import schemas
+from ..service.service import Service
 from . import text
 from .cosmetics import Cosmetics
 from .errors import NoSpareError, OutageError, RefusedError
@@ -109,12 +109,12 @@ class Thread:
             # One of this name may have been removed, and its offsets mean nothing in the next.
             record.cursor, record.cursor_ts, record.cards = "0", None, {}
             await self.file.save()
-            place = self.workspace.settings.place_for(record.channel)
-            request = views.NewSession(
+            target = self.workspace.settings.target_for(record.channel)
+            request = schemas.NewSession(
                 id=self.session,
-                project=place.project or None,
-                provider=place.provider or None,
-                cwd=place.cwd or None,
+                project=target.project or None,
+                provider=target.provider or None,
+                cwd=target.cwd or None,
             )
             await service.create_session(request)
 

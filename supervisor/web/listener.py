@@ -16,7 +16,7 @@ from longwatch.store import disk
 from ..config import split_address
 from ..errors import ConfigError, DiskError
 from ..http.server import Server
-from ..sessions.service import Service
+from ..service.service import Service
 from .access import Access, load_token
 from .guard import Guard
 

@@ -8,7 +8,7 @@ import pytest
 from longwatch.supervisor import config as schema
 from longwatch.supervisor.config import load_config
 from longwatch.supervisor.errors import ConfigError
-from longwatch.supervisor.units import Duration, Size
+from longwatch.supervisor.quantities import Duration, Size
 
 PROJECT = Path(__file__).parents[2]
 EXAMPLE = (PROJECT / "config.example.toml").read_text()

@@ -20,7 +20,7 @@ from longwatch.store import (
 )
 from longwatch.store.inbox import Inbox, Message
 from longwatch.store.records import utc_now
-from longwatch.supervisor.sessions import feed
+from longwatch.supervisor.service import feed
 
 TEXTS = st.text(min_size=1, max_size=8) | st.sampled_from(["\r\n", "😀" * 9000])
 

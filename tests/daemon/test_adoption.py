@@ -49,7 +49,7 @@ def test_killed_mid_text(site, cli):
 
 def test_a_quiet_stream_gets_keepalives_while_spools_are_polled(site):
     impatient = (
-        "from longwatch.supervisor.sessions import follower; follower.KEEPALIVE_SECONDS = .2\n"
+        "from longwatch.supervisor.service import follower; follower.KEEPALIVE_SECONDS = .2\n"
     )
     session = site.start((*PORTABLE[:2], impatient + PORTABLE[2])).session()
     session.ask("hi")

@@ -3,7 +3,7 @@
 import shutil
 
 from longwatch.store import Layout, Store
-from longwatch.supervisor.sessions.roster import RECHECKED
+from longwatch.supervisor.service.listing_cache import RECHECKED
 from tests.support.site import Session
 
 

@@ -15,8 +15,8 @@ from longwatch.store.search.index import BATCH_SECONDS, Index, is_damage
 from longwatch.store.search.words import BadQueryError
 
 from ..errors import BadRequestError, DiskError
-from . import views
-from .context import Context
+from ..sessions.context import Context
+from . import schemas
 
 SETTLE_SECONDS = 2.0  # changes are gathered for this long, and a boot is left in peace
 # Indexing competes with the streams for the GIL. When nobody waits for it, it works in sips.
@@ -28,7 +28,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 
-class Searching:
+class Search:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._index = Index(context.layout)
@@ -54,20 +54,22 @@ class Searching:
 
     async def search(
         self, query: str, filters: queries.Filters, limit: int, after: str | None
-    ) -> views.HitPage:
+    ) -> schemas.HitPage:
         (hits, following), progress = await self._ask(
             partial(queries.search, self._index, query, filters, limit, after)
         )
-        return views.HitPage(hits, following, progress)
+        return schemas.HitPage(hits, following, progress)
 
-    async def usage(self, by: queries.Grouping, filters: queries.Filters) -> views.UsageReport:
-        return views.UsageReport(*await self._ask(partial(queries.usage, self._index, by, filters)))
+    async def usage(self, by: queries.Grouping, filters: queries.Filters) -> schemas.UsageReport:
+        return schemas.UsageReport(
+            *await self._ask(partial(queries.usage, self._index, by, filters))
+        )
 
     def _note(self, session_id: str) -> None:
         self._changed.add(session_id)
         self._wanted.set()
 
-    async def _ask(self, question: Callable[[], T]) -> tuple[T, views.Indexing | None]:
+    async def _ask(self, question: Callable[[], T]) -> tuple[T, schemas.Indexing | None]:
         deadline = trio.current_time() + PATIENCE_SECONDS
         while True:
             left = await self._advance(scan=True)
@@ -77,7 +79,7 @@ class Searching:
                 self._wanted.set()
             try:
                 if answer := await self._use(question):
-                    return answer[0], views.Indexing(
+                    return answer[0], schemas.Indexing(
                         self._total - left, self._total
                     ) if left else None
             except BadQueryError as error:

@@ -30,7 +30,7 @@ def is_held(state_dir: Path) -> bool:
     return True
 
 
-class Tenancy:
+class DaemonLock:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
         self._pid_file = state_dir / "daemon.pid"

@@ -1,9 +1,9 @@
-"""Who is an agent's, and how to end them all.
+"""An agent's process tree: which processes are in it, and how to end them all.
 
-Tools leave the agent's process group and may outlive their parents, so the family is found by a
+Tools leave the agent's process group and may outlive their parents, so the tree is found by a
 marker in the environment, plus every descendant of a process that has it. macOS hides the
 environment of its own programs, such as /bin/sh. An orphan among those is found only while the
-leader of its process session is in the family.
+leader of its process session is in the tree.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def send_signal(process: ProcessId | None, number: int, *, group: bool = False) 
             (os.killpg if group else os.kill)(process.pid, number)
 
 
-def families(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]]:
+def members_of(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]]:
     """The live processes of each run, from one pass over the process table."""
     children: defaultdict[int, list[int]] = defaultdict(list)
     identities: dict[int, ProcessId] = {}
@@ -70,16 +70,16 @@ def families(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]]:
     return found
 
 
-def end_family(run: str, agent: ProcessId | None) -> int:
+def end_tree(run: str, agent: ProcessId | None) -> int:
     """Ask, wait, then kill. It blocks, and returns how many besides the agent there were."""
-    seen = set(families({run: agent})[run])  # now, while the tree still hangs together
+    seen = set(members_of({run: agent})[run])  # now, while the tree still hangs together
     if agent:
         _ask_to_end([agent], AGENT_GRACE_SECONDS)
     _ask_to_end([member for member in seen if member != agent], STRAY_GRACE_SECONDS)
     deadline, empty_passes = time.monotonic() + KILL_SECONDS, 0
     # Two passes, since a process in the middle of `exec` shows no environment.
     while empty_passes < 2 and time.monotonic() < deadline:
-        seen.update(families({run: agent})[run])
+        seen.update(members_of({run: agent})[run])
         living = [member for member in seen if is_alive(member)]
         for member in living:
             send_signal(member, signal.SIGKILL)
@@ -90,7 +90,7 @@ def end_family(run: str, agent: ProcessId | None) -> int:
 
 def is_writing_to(run: str, spool: Path) -> bool:
     """For a run that has lost its record. The agent of a copy's original has another spool."""
-    for member in families({run: None})[run]:
+    for member in members_of({run: None})[run]:
         with contextlib.suppress(psutil.Error, OSError):
             if any(spool.samefile(file.path) for file in psutil.Process(member.pid).open_files()):
                 return True

@@ -8,9 +8,9 @@ from trio import to_thread
 
 from longwatch.store.open_turn import OpenTurn
 
+from ..sessions.context import Context
+from ..sessions.session import Session
 from . import feed
-from .context import Context
-from .session import Session
 
 KEEPALIVE_SECONDS = 15.0
 

@@ -26,16 +26,17 @@ from ..errors import (
     MissingError,
     TooLargeError,
 )
-from ..processes import family
+from ..processes import tree
+from ..sessions import approvals, controls, lifetime
+from ..sessions.registry import Registry
+from ..sessions.session import Session, explain
+from ..sessions.upkeep import Upkeep
+from ..sessions.worker import Worker
 from ..text import plural
-from . import approvals, controls, feed, lifetime, summaries, views
+from . import feed, schemas, summaries
 from .follower import Follower, Pack, Push, T
-from .registry import Registry
-from .roster import Roster
-from .searching import Searching
-from .session import Session, explain
-from .upkeep import Upkeep
-from .worker import Worker
+from .listing_cache import ListingCache
+from .search import Search
 
 
 @contextlib.contextmanager
@@ -56,23 +57,23 @@ class Service:
         self._registry = registry
         self._context = registry.context
         self._layout = registry.context.layout
-        self._roster = Roster(self._layout)
-        self._context.watchers.append(self._roster.note)
+        self._listing = ListingCache(self._layout)
+        self._context.watchers.append(self._listing.note)
         self.connectors: dict[str, Callable[[], list[str]]] = {}
-        self.searching = Searching(registry.context)
+        self.history_search = Search(registry.context)
         self.upkeep = Upkeep(registry)
         self._version = version("longwatch")
         self._instance, self._started_at = new_id(), utc_now()
 
-    def ready(self) -> views.Ready:
+    def ready(self) -> schemas.Ready:
         self._registry.check_open()
-        return views.Ready(self._instance)
+        return schemas.Ready(self._instance)
 
-    def activity(self) -> views.Activity:
+    def activity(self) -> schemas.Activity:
         workers = [s.worker for s in self._registry.sessions.values() if s.worker]
         states = Counter(summaries.state_of(worker.ledger) for worker in workers)
         agents = [worker.agent for worker in workers if worker.agent]
-        return views.Activity(
+        return schemas.Activity(
             agents=len(agents),
             running=states["running"],
             waiting=states["waiting"],
@@ -81,12 +82,12 @@ class Service:
             cpu_percent=round(sum(agent.cpu_percent for agent in agents), 1),
         )
 
-    async def status(self) -> views.Status:
+    async def status(self) -> schemas.Status:
         with _explained():
-            stored = len(await to_thread.run_sync(self._roster.ids))
+            stored = len(await to_thread.run_sync(self._listing.ids))
         await self.upkeep.measure()
         sessions = self._registry.sessions.values()
-        return views.Status(
+        return schemas.Status(
             version=self._version,
             pid=os.getpid(),
             instance=self._instance,
@@ -97,7 +98,7 @@ class Service:
             providers=list(self.config.providers),
             projects=list(self.config.projects),
             max_agents=self.config.pool.max_agents,
-            counts=views.Counts(sessions=stored, **asdict(self.activity())),
+            counts=schemas.Counts(sessions=stored, **asdict(self.activity())),
             usage=self._context.usage,
             repairs=list(self._registry.repairs.copy()),
             faults={session.id: str(session.fault) for session in sessions if session.fault},
@@ -134,26 +135,26 @@ class Service:
             return self._layout.conversation(session_id).stat().st_size
         return 0 if self._layout.session(session_id).is_dir() else None
 
-    async def create_session(self, request: views.NewSession) -> views.SessionView:
+    async def create_session(self, request: schemas.NewSession) -> schemas.SessionView:
         with _explained():
             session_id = await lifetime.create(self._registry, request)
         return await self.get_session(session_id)
 
     async def list_sessions(
         self,
-        wanted: views.SessionFilter,
+        wanted: schemas.SessionFilter,
         limit: int,
         after: str | None,
         order: summaries.SessionOrder,
-    ) -> views.SessionPage:
+    ) -> schemas.SessionPage:
         sessions = self._registry.sessions.values()
         states = {s.id: summaries.state_of(s.worker.ledger) for s in sessions if s.worker}
 
-        def read() -> views.SessionPage:
+        def read() -> schemas.SessionPage:
             # Only a session that is in memory can be other than idle.
-            ids = self._roster.ids() if wanted.state in (None, "idle") else [*states]
+            ids = self._listing.ids() if wanted.state in (None, "idle") else [*states]
             ids = [key for key in ids if wanted.state in (None, states.get(key, "idle"))]
-            return summaries.session_page(self._roster, ids, wanted, limit, after, order)
+            return summaries.session_page(self._listing, ids, wanted, limit, after, order)
 
         with _explained():
             page = await to_thread.run_sync(read)
@@ -163,7 +164,7 @@ class Service:
                 summaries.add_live_state(summary, session, self._context.pool)
         return page
 
-    async def get_session(self, session_id: str) -> views.SessionView:
+    async def get_session(self, session_id: str) -> schemas.SessionView:
         with self._session(session_id) as session:
             async with session.operation() as worker:
                 summary = await to_thread.run_sync(
@@ -180,29 +181,31 @@ class Service:
         with self._session(session_id), _explained():
             await lifetime.remove(self._registry, session_id, force=force, if_unused=if_unused)
 
-    async def change(self, session_id: str, change: views.SessionChange) -> views.SessionView:
+    async def change(self, session_id: str, change: schemas.SessionChange) -> schemas.SessionView:
         async with self._worker(session_id) as worker:
             meta = replace(worker.ledger.meta, title=" ".join(change.title.split()))
             await to_thread.run_sync(worker.ledger.save_meta, meta)
         return await self.get_session(session_id)
 
-    async def choose_agent(self, session_id: str, choice: views.AgentChoice) -> views.SessionView:
+    async def choose_agent(
+        self, session_id: str, choice: schemas.AgentChoice
+    ) -> schemas.SessionView:
         async with self._worker(session_id) as worker:
             await controls.choose_agent(self._context, worker, choice)
         return await self.get_session(session_id)
 
-    async def reset(self, session_id: str) -> views.SessionView:
+    async def reset(self, session_id: str) -> schemas.SessionView:
         async with self._worker(session_id) as worker:
             await controls.reset(worker)
         return await self.get_session(session_id)
 
-    async def hand_off(self, session_id: str, request: views.HandoffRequest) -> views.Handoff:
+    async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:
         async with self._worker(session_id) as worker:
             return await controls.hand_off(self._context, worker, request.pid)
 
     # Messages and turns
 
-    async def send(self, session_id: str, request: views.NewMessage) -> views.Receipt:
+    async def send(self, session_id: str, request: schemas.NewMessage) -> schemas.Receipt:
         """The message is synced before this returns."""
         limit = self.config.limits.message_size
         if (size := len(request.text.encode())) > limit:
@@ -237,11 +240,11 @@ class Service:
                 text_differs=False,
             )
 
-    async def get_message(self, session_id: str, message_id: str) -> views.Receipt:
+    async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         async with self._worker(session_id) as worker:
             return await _find_message(worker, message_id)
 
-    async def cancel_message(self, session_id: str, message_id: str) -> views.Receipt:
+    async def cancel_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         async with self._worker(session_id) as worker:
             ledger, status = worker.ledger, (await _find_message(worker, message_id)).status
             if status == "queued":
@@ -250,17 +253,17 @@ class Service:
                 raise ConflictError(f"only a queued message can be cancelled; this one is {status}")
             return await _find_message(worker, message_id)
 
-    async def stop(self, session_id: str, request: views.StopRequest) -> views.Stopped:
+    async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
         with self._session(session_id) as session:
             return await controls.stop(self._context, session, request)
 
     async def is_an_agents(self, pid: int | None) -> bool:
         workers = [session.worker for session in self._registry.sessions.values()]
         runs = {worker.agent.process.run.id for worker in workers if worker and worker.agent}
-        return pid is not None and await to_thread.run_sync(family.belongs_to, pid, runs)
+        return pid is not None and await to_thread.run_sync(tree.belongs_to, pid, runs)
 
     async def decide(
-        self, session_id: str, approval_id: str, decision: views.NewDecision, caller: int | None
+        self, session_id: str, approval_id: str, decision: schemas.NewDecision, caller: int | None
     ) -> None:
         """`caller` is the pid of the process that asks, if it is on this host."""
         if await self.is_an_agents(caller):
@@ -272,7 +275,7 @@ class Service:
 
     async def turns(
         self, session_id: str, limit: int, after: str | None, order: summaries.TurnOrder
-    ) -> views.TurnPage:
+    ) -> schemas.TurnPage:
         with self._session(session_id) as session:
             # Past this end a line may be written and not yet synced.
             end = (await session.current_view()).end
@@ -360,7 +363,7 @@ class Service:
             )
 
 
-async def _find_message(worker: Worker, message_id: str) -> views.Receipt:
+async def _find_message(worker: Worker, message_id: str) -> schemas.Receipt:
     if progress := await to_thread.run_sync(worker.ledger.inbox.find, message_id):
         return summaries.receipt(progress)
     raise MissingError(f"session {worker.id} has no message {message_id[:200]!r}")

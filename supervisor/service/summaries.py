@@ -13,23 +13,23 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import as_moment
 
 from ..errors import BadRequestError
+from ..sessions.pool import Pool
+from ..sessions.session import Session, explain
 from ..text import one_line
-from . import feed, views
-from .pool import Pool
-from .roster import Roster
-from .session import Session, explain
+from . import feed, schemas
+from .listing_cache import ListingCache
 
 TITLE_CHARS = 80
 QUEUED_TEXT_CHARS = 1000
 ERROR_CHARS = 2000
 MAX_PAGE_CHARS = 8 * 1024 * 1024
 
-ANY = views.SessionFilter()
+ANY = schemas.SessionFilter()
 SessionOrder = Literal["id", "recent"]
 TurnOrder = Literal["oldest", "newest"]
 
 
-def state_of(ledger: Ledger) -> views.State:
+def state_of(ledger: Ledger) -> schemas.State:
     turn = ledger.view.turn
     if turn and turn.undecided():
         return "waiting"
@@ -38,16 +38,16 @@ def state_of(ledger: Ledger) -> views.State:
     return "queued" if ledger.inbox.open else "idle"
 
 
-def receipt(progress: Progress) -> views.Receipt:
+def receipt(progress: Progress) -> schemas.Receipt:
     status = "running" if progress.status == "sent" else progress.status
-    return views.Receipt(progress.id, status, progress.turn_id or None)
+    return schemas.Receipt(progress.id, status, progress.turn_id or None)
 
 
 def stored_summary(
-    layout: Layout, session_id: str, wanted: views.SessionFilter = ANY
-) -> views.SessionSummary | None:
+    layout: Layout, session_id: str, wanted: schemas.SessionFilter = ANY
+) -> schemas.SessionSummary | None:
     """What the files say, at a cost that does not grow with the history. It blocks."""
-    summary = views.SessionSummary(id=session_id)
+    summary = schemas.SessionSummary(id=session_id)
     try:
         meta = catalog.read_meta(layout, session_id)
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
@@ -80,7 +80,7 @@ def stored_summary(
     return summary
 
 
-def add_live_state(summary: views.SessionSummary, session: Session, pool: Pool) -> None:
+def add_live_state(summary: schemas.SessionSummary, session: Session, pool: Pool) -> None:
     if session.fault:
         summary.error = str(session.fault)
     if worker := session.worker:
@@ -95,43 +95,43 @@ def add_live_state(summary: views.SessionSummary, session: Session, pool: Pool) 
             summary.cpu_percent = worker.agent.cpu_percent
 
 
-def full_view(summary: views.SessionSummary, ledger: Ledger) -> views.SessionView:
+def full_view(summary: schemas.SessionSummary, ledger: Ledger) -> schemas.SessionView:
     end, turn = ledger.view
     events, _, text = turn.since() if turn else ([], 0, "")
-    return views.SessionView(
+    return schemas.SessionView(
         **msgspec.structs.asdict(summary),
         partial_text=text,
         events=events,
         approvals=[
-            views.Approval(
+            schemas.Approval(
                 asked.approval_id, asked.at, asked.tool_name, asked.text, asked.questions
             )
             for asked in (turn.undecided() if turn else ())
         ],
         queue=[*map(_waiting, ledger.inbox.with_status("queued"))],
         sent=[*map(_waiting, ledger.inbox.with_status("sent"))],
-        agents=[views.AgentView(a.name, a.provider, a.cli_session_id) for a in ledger.agents],
+        agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in ledger.agents],
         cursor=str(feed.Cursor(end, len(events), len(text))),
     )
 
 
-def _waiting(message: Message) -> views.QueuedMessage:
+def _waiting(message: Message) -> schemas.QueuedMessage:
     text = message.text[:QUEUED_TEXT_CHARS]
-    return views.QueuedMessage(message.id, message.at, message.source, message.mode, text)
+    return schemas.QueuedMessage(message.id, message.at, message.source, message.mode, text)
 
 
 def session_page(
-    roster: Roster,
+    listing: ListingCache,
     ids: list[str],
-    wanted: views.SessionFilter,
+    wanted: schemas.SessionFilter,
     limit: int,
     after: str | None,
     order: SessionOrder,
-) -> views.SessionPage:
+) -> schemas.SessionPage:
     """It blocks. Only the sessions that it must look at to fill the page are read."""
     ids = [name for name in ids if name.startswith(wanted.prefix)]
-    keys = roster.recency_keys(ids) if order == "recent" else {name: name for name in ids}
-    page, last = views.SessionPage([], None), None
+    keys = listing.recency_keys(ids) if order == "recent" else {name: name for name in ids}
+    page, last = schemas.SessionPage([], None), None
     remaining = [key for key in keys if after is None or key > after]
     heapq.heapify(remaining)  # a page needs only the first few in order
     while remaining:
@@ -139,7 +139,7 @@ def session_page(
         if len(page.sessions) == limit:
             page.next = last
             break
-        if summary := stored_summary(roster.layout, keys[key], wanted):
+        if summary := stored_summary(listing.layout, keys[key], wanted):
             page.sessions.append(summary)
             last = key
     return page
@@ -152,7 +152,7 @@ def turn_page(
     limit: int,
     after: str | None,
     order: TurnOrder,
-) -> views.TurnPage:
+) -> schemas.TurnPage:
     """It blocks. `after` and `next` are offsets in the file, so any page costs the same."""
     catalog.read_meta(layout, session_id)
     if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
@@ -161,7 +161,7 @@ def turn_page(
         lines = history.forwards(layout, session_id, int(after or 0), end)
     else:
         lines = history.backwards(layout, session_id, int(after) if after else end)
-    page, weight = views.TurnPage([], None), 0
+    page, weight = schemas.TurnPage([], None), 0
     for line in lines:
         if len(page.turns) == limit or weight > MAX_PAGE_CHARS:
             page.next = str(line.start if order == "oldest" else line.end)

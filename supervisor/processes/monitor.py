@@ -8,7 +8,7 @@ import trio
 
 from longwatch.store.catalog import ProcessId
 
-from . import family, platform
+from . import platform, tree
 
 POLL_SECONDS = 0.02
 # When this many agents have written at once, the next writes are gathered for a moment. A turn of
@@ -16,7 +16,7 @@ POLL_SECONDS = 0.02
 CROWD, GATHER_SECONDS = 3, 0.001
 
 
-class Watcher:
+class AgentMonitor:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._inotify = platform.Inotify.open()
@@ -72,7 +72,7 @@ class Watcher:
 
 def _may_be_alive(process: ProcessId) -> bool:
     try:
-        return family.is_alive(process)
+        return tree.is_alive(process)
     except OSError:  # out of descriptors, say; this task belongs to no session, and must not fail
         return True
 

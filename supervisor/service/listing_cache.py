@@ -12,7 +12,7 @@ RECHECKED = 500  # in rotation, at each listing: another program may write witho
 CLOCK_TICK_NS = 50_000_000  # two changes this close may leave a directory the same mtime
 
 
-class Roster:
+class ListingCache:
     """All but `note` may block, and may be called from any thread."""
 
     def __init__(self, layout: Layout) -> None:

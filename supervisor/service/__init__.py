@@ -1,0 +1,1 @@
+"""What transports may use: operations, schemas, event streams, subscriptions and search."""

@@ -1,0 +1,1 @@
+"""The git repositories that sessions work in."""
