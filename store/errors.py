@@ -15,6 +15,10 @@ class NotFoundError(StoreError, LookupError):
     pass
 
 
+class RemovedError(NotFoundError):
+    """The session's directory was removed while it was open, and another may have its name."""
+
+
 class AlreadyExistsError(StoreError):
     pass
 

@@ -26,6 +26,7 @@ from .seal import Extent, Seal, break_seal, find_losses, read_seal, write_seal
 from .store import recover_inflight
 from .uploads import upload_url
 
+LOCK_SECONDS = 1.0  # A daemon takes the lock for a moment when it retries a damaged session.
 LOGS: dict[str, type[Any]] = {
     "conversation.jsonl": ConversationTurn,
     "inbox.jsonl": InboxRecord,
@@ -33,6 +34,7 @@ LOGS: dict[str, type[Any]] = {
     "inflight.jsonl": InflightEntry,
     "raw.jsonl": object,
 }
+_LOSS_NOTE = "nothing is brought back now; the daemon rebuilds the inbox from the conversation"
 
 
 class Finding(msgspec.Struct):
@@ -45,6 +47,7 @@ class Finding(msgspec.Struct):
 class Fault(NamedTuple):
     description: str
     mend: Callable[[], object] | None = None
+    note: str = ""  # This says what the repair does, where that is not plain.
 
 
 def check(layout: Layout, *, repair: bool, daemon_is_running: bool) -> Iterator[Finding]:
@@ -68,7 +71,9 @@ def _attempt(session_id: str, fault: Fault, repair: bool) -> Finding:
         try:
             kept = fault.mend()
             finding.repaired = True
-            finding.note = f"the removed bytes are in {kept}" if isinstance(kept, Path) else ""
+            finding.note = (
+                f"the removed bytes are in {kept}" if isinstance(kept, Path) else fault.note
+            )
         except LockedError:
             finding.note = "the daemon is using this session; shut it down first"
         except (StoreError, OSError) as error:
@@ -95,7 +100,9 @@ class _Session:
                 is_named = True
                 yield fault
             if path in lost and not is_named:
-                yield Fault(f"{path} {lost[path]}", self._locked(partial(self._unseal, path)))
+                yield Fault(
+                    f"{path} {lost[path]}", self._locked(partial(self._unseal, path)), _LOSS_NOTE
+                )
         try:
             if not self._layout.agents(self._id).exists():
                 raise CorruptError(self._layout.agents(self._id), None, "the file is missing")
@@ -190,7 +197,7 @@ class _Session:
 
     def _locked(self, mend: Callable[[], Path | None]) -> Callable[[], Path | None]:
         def locked() -> Path | None:
-            lock = take_lock(self._layout.conversation(self._id))
+            lock = take_lock(self._layout.conversation(self._id), LOCK_SECONDS)
             try:
                 return mend()
             finally:

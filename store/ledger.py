@@ -21,7 +21,7 @@ from longwatch.parsers import AgentEvent
 
 from . import catalog, disk, history, reconciling
 from .catalog import AgentRecord, Meta
-from .errors import CorruptError
+from .errors import CorruptError, RemovedError
 from .inbox import OPEN_STATUSES, Inbox, Message, Progress
 from .layout import Layout
 from .records import ConversationTurn, InflightEntry, Outcome, new_id
@@ -42,6 +42,7 @@ class Ledger(Store):
         super().__init__(layout, session_id, record_raw=record_raw, on_repair=on_repair)
         self._watched = [p(session_id) for p in (layout.meta, layout.agents, layout.settled)]
         self._unfinished = layout.unfinished_mark(session_id)
+        self._inode = self._directory_inode()
         self._read_catalog()
         self.inbox = Inbox(layout, session_id, on_repair)
         self.finished: list[ConversationTurn] = []  # since the daemon last cleared it
@@ -61,8 +62,6 @@ class Ledger(Store):
         self.inbox.load()
         if seal and (seal.conversation_size >= self._view.end or not self._origin):
             self._origin = seal.origin
-        for path, fault in losses:
-            self._report(Repair(session_id, f"{path.name} {fault}", "went on with what is left"))
         lost, mark = {loss.path for loss in losses}, layout.inbox_doubt_mark(session_id)
         if layout.inbox(session_id) in lost or mark.exists():
             self._reconcile(is_damaged=True)
@@ -75,6 +74,8 @@ class Ledger(Store):
                 self.inbox.add(Progress(key, "interrupted"))
                 fault = f"the inbox has lost the text of message {key}"
                 self._report(Repair(session_id, fault, "marked it interrupted"))
+        for path, fault in losses:
+            self._report(Repair(session_id, f"{path.name} {fault}", "went on with what is left"))
         self._settled = measure(layout.settled(session_id))
         self._update_seal()
         mark.unlink(missing_ok=True)
@@ -100,6 +101,16 @@ class Ledger(Store):
     def has_unsynced(self) -> bool:
         return bool(self._inflight and self._inflight.has_unsynced)
 
+    @property
+    def has_open_turn(self) -> bool:
+        """A turn is open from the moment that an agent takes up a message, or says anything."""
+        return bool(self.view.turn or self.inbox.with_status("running"))
+
+    @property
+    def is_in_flight(self) -> bool:
+        """Whether a turn is open, or an agent has a message that it has not begun."""
+        return self.has_open_turn or bool(self.inbox.with_status("sent"))
+
     def mark_unfinished(self) -> None:
         if not self._marked:
             self._unfinished.touch(disk.FILE_MODE)
@@ -124,6 +135,8 @@ class Ledger(Store):
 
     def mend(self) -> None:
         """Take up what a person may edit, and write again from memory what is ours alone."""
+        if self._directory_inode() != self._inode:
+            raise RemovedError(f"session {self.session_id} was removed")
         self._read_catalog()
         self._conversation.follow()
         self._view = View(self._conversation.size, self._view.turn)
@@ -134,6 +147,10 @@ class Ledger(Store):
             self._marked = False
             self.mark_unfinished()
 
+    def _directory_inode(self) -> int | None:
+        found = disk.signature(self.layout.session(self.session_id))
+        return found[0] if found else None
+
     def _read_catalog(self) -> None:
         self._signatures = [*map(disk.signature, self._watched)]
         self.meta = catalog.read_meta(self.layout, self.session_id)
@@ -142,18 +159,23 @@ class Ledger(Store):
         self.agents = catalog.read_agents(self.layout, self.session_id)
 
     def _mend_inbox(self) -> None:
-        path = self.layout.settled(self.session_id)
-        if measure(path, self._settled.size) != self._settled:
+        inbox, settled = self.layout.inbox(self.session_id), self.layout.settled(self.session_id)
+        has_lost_outcomes = measure(settled, self._settled.size) != self._settled
+        # This comes first, since a write would otherwise go on in whatever file has the name.
+        if self.inbox.is_displaced:
+            action = "wrote it again from memory"
+            if inbox.exists() and measure(inbox) != self.inbox.extent:
+                action += f", and kept the other as {self._keep_copy(inbox)}"
+            if has_lost_outcomes:  # The seal is about to go, and with it the sign of that loss.
+                self.layout.inbox_doubt_mark(self.session_id).touch(disk.FILE_MODE)
+            self._compact_inbox()
+            self._report(Repair(self.session_id, "inbox.jsonl was changed while in use", action))
+        if has_lost_outcomes:
             fault = "settled.jsonl was changed by another program"
             self._report(Repair(self.session_id, fault, "checked it against the conversation"))
             self._reconcile(is_damaged=False)
-            self._settled = measure(path)
-        if self.inbox.is_displaced:
-            action, path = "wrote it again from memory", self.layout.inbox(self.session_id)
-            if path.exists() and measure(path) != self.inbox.extent:
-                action += f", and kept the other as {self._keep_copy(path)}"
-            self._compact_inbox()
-            self._report(Repair(self.session_id, "inbox.jsonl was changed while in use", action))
+            self._settled = measure(settled)
+            self.layout.inbox_doubt_mark(self.session_id).unlink(missing_ok=True)
 
     # Keeping the inbox in step with the conversation
 

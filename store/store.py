@@ -152,6 +152,7 @@ class Store:
             for held in (self._conversation, self._inflight, self._raw):
                 if held:
                     stack.callback(held.release)
+            self._mend_inflight()
 
     # Opening, and what a crash left
 

@@ -141,6 +141,7 @@ class Config(Settings, frozen=True, kw_only=True):
     """The settings with every default filled in and every path absolute."""
 
     path: Path | None = None
+    digest: str = ""
 
 
 Target = TypeVar("Target", bound=SlackTarget)
@@ -176,7 +177,7 @@ def load_config(named: str | None) -> Config:
     settings = replace(
         settings, state_dir=str(file.state_dir), default_provider=default, slack=slack
     )
-    return Config(**msgspec.structs.asdict(settings), path=file.path)
+    return Config(**msgspec.structs.asdict(settings), path=file.path, digest=file.digest)
 
 
 def explain_unknown(config: Config, kind: Literal["project", "provider"], name: str) -> str:

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -21,9 +22,9 @@ from .logs import configure_logging
 from .notify import keep_reporting, notify
 from .processes import platform
 from .render.renderer import Renderer
+from .service.retention import expire_sessions
 from .service.service import Service
-from .sessions.patrol import PATROL_SECONDS, Patrol
-from .sessions.registry import Registry
+from .sessions.registry import PATROL_SECONDS, Registry
 from .text import plural
 from .web.listener import Listener
 
@@ -39,6 +40,7 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.ending: Literal["restart", "leave", "shutdown"] | None = None
+        self._directory = os.stat(config.state_dir)
         self._ended = trio.Event()
         self._tcp: Listener  # from the boot on
 
@@ -86,10 +88,10 @@ class Daemon:
                 await self._tcp.open_if_wanted()
                 server = Server(app, platform.peer_pid)
                 nursery.start_soon(server.serve, listening)
-                patrol = Patrol(registry)
-                nursery.start_soon(_keep_running, patrol.run)
+                nursery.start_soon(_keep_running, registry.patrol)
+                nursery.start_soon(_keep_running, registry.enforce_memory_limit)
                 nursery.start_soon(self._watch_state_directory)
-                nursery.start_soon(_keep_running, service.upkeep.run)
+                nursery.start_soon(_keep_running, partial(expire_sessions, registry))
                 nursery.start_soon(_keep_running, service.history_search.run)
                 if self.config.slack:
                     from .slack.connector import run_slack  # its HTTP client is slow to load
@@ -99,6 +101,10 @@ class Daemon:
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 
                 await self._ended.wait()
+                if self._has_lost_its_directory():
+                    # Whatever is at that path now may be another daemon's, and is left alone.
+                    log.error("the state directory is gone", state_dir=self.config.state_dir)
+                    self.ending = "leave"
                 log.info(self.ending)
                 ending = self.ending
                 if ending == "restart":
@@ -106,11 +112,7 @@ class Daemon:
                 else:
                     notify("STOPPING=1")
                 with trio.move_on_after(CLOSE_SECONDS):
-                    if ending == "shutdown":
-                        registry.context.accepting = False
-                        await patrol.find_strays()
                     await registry.close(end_agents=ending == "shutdown")
-                    await patrol.look()
                 await self._tcp.close(for_good=ending == "shutdown")
                 await server.close()
                 # From here a signal waits for the next daemon, which unblocks it when it can obey.
@@ -132,10 +134,15 @@ class Daemon:
 
     async def _watch_state_directory(self) -> None:
         """Without it no client can reach us, and the next command would start a second daemon."""
-        while os.path.lexists(self.config.state_dir):
+        while not self._has_lost_its_directory():
             await trio.sleep(PATROL_SECONDS)
-        log.error("the state directory is gone", state_dir=self.config.state_dir)
-        self.shut_down()
+        self._ended.set()
+
+    def _has_lost_its_directory(self) -> bool:
+        try:
+            return not os.path.samestat(self._directory, os.stat(self.config.state_dir))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
 
     async def _restart_or_log(self) -> None:
         try:
@@ -144,11 +151,11 @@ class Daemon:
             log.error("restart refused", error=str(error))
 
 
-async def _keep_running(chore: Callable[[], Awaitable[None]]) -> None:
+async def _keep_running(work: Callable[[], Awaitable[None]]) -> None:
     """A bug in housekeeping must not take the sessions down, and again at every boot."""
     while True:
         try:
-            await chore()
+            return await work()
         except Exception:
             log.error("background work failed", exc_info=True)
         await trio.sleep(RERUN_SECONDS)

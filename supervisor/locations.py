@@ -6,6 +6,7 @@ Every client command needs this much, so it uses only the standard library, whic
 import os
 import sys
 import tomllib
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,11 @@ class ConfigFile(NamedTuple):
         """A path in the file is relative to the file."""
         base = self.path.parent if self.path else Path.cwd()
         return Path(os.path.normpath(base / os.path.expanduser(value)))
+
+    @property
+    def digest(self) -> str:
+        """It changes with the settings, and not with comments or layout."""
+        return f"{zlib.crc32(repr(self.table).encode()):08x}"
 
     @property
     def state_dir(self) -> Path:

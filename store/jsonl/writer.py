@@ -236,11 +236,11 @@ class Writer:
             os.close(fd)
 
 
-def take_lock(guarded: Path) -> filelock.BaseFileLock:
+def take_lock(guarded: Path, patience: float = 0) -> filelock.BaseFileLock:
     path = guarded.with_name(f".{guarded.stem}.lock")
     # A new object for each holder: filelock lets the same object in twice.
     lock = filelock.FileLock(
-        path, mode=disk.FILE_MODE, blocking=False, thread_local=False, fallback_to_soft=False
+        path, mode=disk.FILE_MODE, timeout=patience, thread_local=False, fallback_to_soft=False
     )
     try:
         lock.acquire()

@@ -124,7 +124,10 @@ def find_turn(client: Client, session: str, turn_id: str) -> Json:
     for turn in client.pages(session_path(session, "turns"), "turns", order="newest"):
         if turn["id"] == turn_id:
             return turn
-    raise MissingError(f"session {session} no longer has turn {turn_id}")
+    raise MissingError(
+        f"the message has ended, but its turn {turn_id} was cut from session {session}; "
+        "use another id to run it again"
+    )
 
 
 def call_off(client: Client, session: str, message_id: str) -> None:

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from ..errors import LongwatchError
 from ..locations import own_command
-from .client import ApiError, Client, DisconnectedError
+from .client import STALE_CONFIG, ApiError, Client, DisconnectedError
 from .terminal import note
 
 START_SECONDS = 60
 ALREADY_RUNNING = 3  # the exit status of a `serve` that lost the race for the lock
 
 
-def ensure_daemon(client: Client) -> None:
+def ensure_daemon(client: Client, *, check_config: bool = True) -> None:
     deadline = time.monotonic() + START_SECONDS
-    while not _answers(client):
+    while not _answers(client, check_config):
         if time.monotonic() > deadline:
             raise LongwatchError(f"no daemon came up within {START_SECONDS} s")
         if not client.is_running():
@@ -23,14 +23,16 @@ def ensure_daemon(client: Client) -> None:
         time.sleep(0.02)
 
 
-def _answers(client: Client) -> bool:
+def _answers(client: Client, check_config: bool) -> bool:
     """A daemon that is on its way out still has its socket."""
     try:
-        client.get("/v1/ready")
+        ready = client.get("/v1/ready")
     except DisconnectedError:
         return False
     except ApiError as error:
         return error.status != 503
+    if check_config and client.has_stale_config(ready):
+        note(STALE_CONFIG)
     return True
 
 
@@ -41,9 +43,8 @@ def _start(client: Client, deadline: float) -> None:
     from . import systemd_units
 
     if systemd_units.serves(client.config_file.state_dir):
-        systemd_units.systemctl(
-            "start", systemd_units.UNIT
-        )  # one of our own would lock the service out
+        # A daemon of our own would lock the service out.
+        systemd_units.systemctl("start", systemd_units.UNIT)
         note("started the service")
         return
     log = client.config_file.state_dir / "daemon.log"

@@ -18,6 +18,7 @@ Json = dict[str, Any]
 
 TIMEOUT_SECONDS = 120  # a stream that is alive says so every 15
 FIRST_MATCHES = 6
+STALE_CONFIG = "the config has changed since the daemon read it; `longwatch restart` loads it"
 
 
 class ApiError(LongwatchError):
@@ -75,6 +76,10 @@ class Client:
             except (NotRunningError, OSError):
                 return False
         return True
+
+    def has_stale_config(self, ready: Json) -> bool:
+        """Whether the config file differs from what the daemon read. `ready` is its answer."""
+        return ready.get("config_digest") not in (None, self.config_file.digest)
 
     def get(self, path: str, **query: object) -> Json:
         return self.call("GET", path, None, **query)

@@ -15,7 +15,7 @@ from ..quantities import Size
 from ..text import plural, show_controls
 from . import listing
 from .autostart import ALREADY_RUNNING, ensure_daemon
-from .client import Client, NotRunningError
+from .client import STALE_CONFIG, Client, NotRunningError
 from .group import json_option
 from .reconnect import retrying
 from .terminal import age, note, print_json, usage_text
@@ -74,6 +74,8 @@ def status(client: Client, as_json: bool) -> None:
 
         load_config(client.config_name)  # a mistake in it may be why
         raise
+    if client.has_stale_config(client.get("/v1/ready")):
+        note(STALE_CONFIG)
     if as_json:
         print_json(report)
         return

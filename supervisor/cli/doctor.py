@@ -35,6 +35,9 @@ def examine(client: Client) -> Iterator[Check]:
     yield from _state_directory(config)
     status = client.get("/v1/status") if client.is_running() else None
     yield Check("daemon", "ok", f"running, pid {status['pid']}" if status else "not running")
+    if status and client.has_stale_config(client.get("/v1/ready")):
+        fault = "the daemon runs on an older config than the one checked here"
+        yield Check("daemon's config", "warning", fault, "run `longwatch restart`")
     for session, fault in status["faults"].items() if status else ():
         yield Check(f"session {session}", "failed", fault, "run `longwatch fsck`")
 

@@ -11,7 +11,7 @@ from longwatch.store.errors import StoreError
 from ..errors import DamagedError
 from ..service import schemas, summaries
 from ..service.listing_cache import ListingCache
-from ..sessions.session import explain
+from ..sessions.faults import explain
 from .client import Json
 from .naming import Caution, choose_session
 

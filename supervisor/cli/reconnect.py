@@ -34,7 +34,7 @@ class _Outage:
             self._mentioned = True
         has_crashed = self._client.socket.exists()  # a shutdown removes it
         if waited > REVIVE_AFTER_SECONDS and has_crashed and self._patience < math.inf:
-            ensure_daemon(self._client)
+            ensure_daemon(self._client, check_config=False)
         time.sleep(min(0.05 + waited / 10, 1))
 
 

@@ -17,6 +17,8 @@ CROWD, GATHER_SECONDS = 3, 0.001
 
 
 class AgentMonitor:
+    """Owns the one inotify descriptor that follows all spools. Other systems poll."""
+
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._inotify = platform.Inotify.open()

@@ -14,9 +14,9 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from longwatch.parsers import Checkpoint
-from longwatch.store import disk
+from longwatch.store import Layout, disk
 from longwatch.store.errors import StoreError
-from longwatch.store.runs import RunDirectory, RunRecord
+from longwatch.store.runs import RunDirectory, RunRecord, list_runs
 
 from ..errors import CannotStartError
 from . import platform, tree
@@ -213,3 +213,13 @@ def end_run(run: RunDirectory, record: RunRecord | None) -> int:
         return tree.end_tree(run.id, record.process)
     # Whatever its record says, a process that writes to this very spool belongs to this run.
     return tree.end_tree(run.id, None) if tree.is_writing_to(run.id, run.stdout) else 0
+
+
+def end_runs(layout: Layout, session_id: str) -> None:
+    """End a session's agent from its run's files alone, for when the rest cannot be used."""
+    for run in list_runs(layout, session_id):
+        try:
+            record = run.read()
+        except StoreError:
+            record = None
+        end_run(run, record)

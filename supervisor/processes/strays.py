@@ -20,12 +20,14 @@ def find_runs(sessions: Path) -> list[RunDirectory]:
             path = Path(process.environ().get(DIRECTORY, ""))
             if path.parents[2:3] == (sessions,) and process.pid != os.getpid():
                 found.add(path)
-                if not path.exists() and _writes_elsewhere(process, path.name):
+                if not path.exists() and _lives_elsewhere(process, path):
                     moved.add(path)
     return [RunDirectory(path) for path in sorted(found - moved)]
 
 
-def _writes_elsewhere(process: psutil.Process, run: str) -> bool:
-    """A run that was moved with its session is left to the daemon of its new place."""
+def _lives_elsewhere(process: psutil.Process, run: Path) -> bool:
+    """A run that was moved, or that is in a container with the same paths, is another daemon's."""
+    if os.path.exists(f"/proc/{process.pid}/root{run}"):
+        return True
     spools = (Path(file.path) for file in process.open_files())
-    return any(spool.parts[-2:] == (run, "stdout") and spool.exists() for spool in spools)
+    return any(spool.parts[-2:] == (run.name, "stdout") and spool.exists() for spool in spools)

@@ -11,14 +11,12 @@ from longwatch.store.inbox import Mode
 from longwatch.store.records import Outcome
 from longwatch.store.search.queries import Hit, UsageRow
 
+from ..sessions.launch import Handoff as Handoff
+from ..sessions.states import State
+
 MAX_ATTACHMENTS = 20
 MAX_RENDERED_CHARS = 200_000  # in one request
 
-# idle:    no turn, and no message waiting
-# queued:  a message waits for a free slot, for its agent to start, or for a handoff to end
-# running: the agent has a message, or is in a turn of its own
-# waiting: the turn waits for a person's approval or answer
-State = Literal["idle", "queued", "running", "waiting"]
 MessageStatus = Literal["queued", "running"] | Outcome
 Label = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 Note = Annotated[str, Meta(max_length=10_000)]
@@ -83,12 +81,6 @@ class Rendered(Struct):
 
 class Link(Struct):
     url: str
-
-
-class Handoff(Struct):
-    argv: list[str]
-    cwd: str
-    env: dict[str, str]
 
 
 class Receipt(Struct):
@@ -200,6 +192,7 @@ class Stopped(Struct):
 
 class Ready(Struct):
     instance: str  # new at each restart, which keeps the pid
+    config_digest: str  # A client compares this with the file's, to learn that it has changed.
 
 
 class Activity(Struct):

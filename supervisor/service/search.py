@@ -9,13 +9,13 @@ import structlog
 import trio
 from trio import to_thread
 
-from longwatch.store import Repair
+from longwatch.store import Layout, Repair
 from longwatch.store.search import queries
 from longwatch.store.search.index import BATCH_SECONDS, Index, is_damage
 from longwatch.store.search.words import BadQueryError
 
 from ..errors import BadRequestError, DiskError
-from ..sessions.context import Context
+from ..sessions.news import News
 from . import schemas
 
 SETTLE_SECONDS = 2.0  # changes are gathered for this long, and a boot is left in peace
@@ -29,14 +29,14 @@ log = structlog.get_logger()
 
 
 class Search:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._index = Index(context.layout)
+    def __init__(self, layout: Layout, news: News) -> None:
+        self._news = news
+        self._index = Index(layout)
         self._lock = trio.Lock()
         self._changed: set[str] = set()
         self._wanted = trio.Event()
         self._total = 0  # of the sessions in the present stretch of catching up
-        context.watchers.append(self._note)
+        news.listen(self._note)
 
     async def run(self) -> None:
         while True:
@@ -114,7 +114,7 @@ class Search:
                         raise
                     await to_thread.run_sync(self._index.discard)
                     fault = f"the search index is damaged: {error}"
-                    self._context.report(Repair("", fault, "building it again"))
+                    self._news.repaired(Repair("", fault, "building it again"))
                     return None
             except (sqlite3.Error, OSError) as error:
                 await to_thread.run_sync(self._index.close)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
@@ -18,23 +18,15 @@ from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.uploads import Upload, find_upload
 
-from ..errors import (
-    BadRequestError,
-    BusyError,
-    ConflictError,
-    ForbiddenError,
-    MissingError,
-    TooLargeError,
-)
+from ..errors import BadRequestError, ConflictError, ForbiddenError, MissingError, TooLargeError
 from ..processes import tree
-from ..sessions import approvals, controls, lifetime
+from ..sessions.approvals import Verdict
+from ..sessions.faults import explain
+from ..sessions.news import Listener
 from ..sessions.registry import Registry
-from ..sessions.session import Session, explain
-from ..sessions.upkeep import Upkeep
-from ..sessions.worker import Worker
-from ..text import plural
-from . import feed, schemas, summaries
-from .follower import Follower, Pack, Push, T
+from ..sessions.session import Session
+from . import creation, feed, schemas, summaries
+from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .search import Search
 
@@ -52,41 +44,39 @@ def _explained() -> Iterator[None]:
 
 
 class Service:
+    """Owns the search index and the listing cache, and turns requests into sessions' operations."""
+
     def __init__(self, registry: Registry) -> None:
-        self.config = registry.context.config
-        self._registry = registry
-        self._context = registry.context
-        self._layout = registry.context.layout
-        self._listing = ListingCache(self._layout)
-        self._context.watchers.append(self._listing.note)
+        self.config = registry.config
         self.connectors: dict[str, Callable[[], list[str]]] = {}
-        self.history_search = Search(registry.context)
-        self.upkeep = Upkeep(registry)
+        self.history_search = Search(registry.layout, registry.news)
+        self._registry, self._layout, self._news = registry, registry.layout, registry.news
+        self._listing = ListingCache(self._layout)
+        self._news.listen(self._listing.note)
         self._version = version("longwatch")
         self._instance, self._started_at = new_id(), utc_now()
 
     def ready(self) -> schemas.Ready:
         self._registry.check_open()
-        return schemas.Ready(self._instance)
+        return schemas.Ready(self._instance, self.config.digest)
 
     def activity(self) -> schemas.Activity:
-        workers = [s.worker for s in self._registry.sessions.values() if s.worker]
-        states = Counter(summaries.state_of(worker.ledger) for worker in workers)
-        agents = [worker.agent for worker in workers if worker.agent]
+        live = self._registry.snapshots().values()
+        states = Counter(snapshot.state for snapshot in live)
         return schemas.Activity(
-            agents=len(agents),
+            agents=sum(1 for snapshot in live if snapshot.pid),
             running=states["running"],
             waiting=states["waiting"],
-            queued=sum(worker.ledger.inbox.queue_length for worker in workers),
-            memory_bytes=sum(agent.sample.memory_bytes for agent in agents),
-            cpu_percent=round(sum(agent.cpu_percent for agent in agents), 1),
+            queued=sum(snapshot.queued for snapshot in live),
+            memory_bytes=sum(snapshot.memory_bytes for snapshot in live),
+            cpu_percent=round(sum(snapshot.cpu_percent for snapshot in live), 1),
         )
 
     async def status(self) -> schemas.Status:
         with _explained():
             stored = len(await to_thread.run_sync(self._listing.ids))
-        await self.upkeep.measure()
-        sessions = self._registry.sessions.values()
+        await self._registry.retry_damaged()
+        await self._registry.agents.measure()
         return schemas.Status(
             version=self._version,
             pid=os.getpid(),
@@ -99,35 +89,33 @@ class Service:
             projects=list(self.config.projects),
             max_agents=self.config.pool.max_agents,
             counts=schemas.Counts(sessions=stored, **asdict(self.activity())),
-            usage=self._context.usage,
-            repairs=list(self._registry.repairs.copy()),
-            faults={session.id: str(session.fault) for session in sessions if session.fault},
+            usage=self._news.usage,
+            repairs=list(self._news.repairs.copy()),
+            faults=self._faults(),
             connectors={name: describe() for name, describe in self.connectors.items()},
         )
 
     async def metrics(self) -> bytes:
-        await self.upkeep.measure()
-        metrics, activity = self._context.metrics, self.activity()
+        await self._registry.agents.measure()
+        metrics, activity = self._news.metrics, self.activity()
         metrics.queue_depth.set(activity.queued)
         metrics.agents.set(activity.agents)
         metrics.agent_memory.set(activity.memory_bytes)
         metrics.waiting.set(activity.waiting)
-        metrics.faulty.set(sum(1 for session in self._registry.sessions.values() if session.fault))
+        metrics.faulty.set(len(self._faults()))
         return metrics.render()
 
-    @contextlib.contextmanager
-    def watching(self, watcher: Callable[[str], None]) -> Iterator[None]:
+    def watching(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
         """It is called with a session's id when anything but the open turn's text has changed."""
-        self._context.watchers.append(watcher)
-        try:
-            yield
-        finally:
-            self._context.watchers.remove(watcher)
+        return self._news.listening(listener)
+
+    def _faults(self) -> dict[str, str]:
+        return {key: live.fault for key, live in self._registry.snapshots().items() if live.fault}
 
     # Sessions
 
     def is_active(self, session_id: str) -> bool:
-        return session_id in self._registry.sessions
+        return self._registry.is_active(session_id)
 
     def end_of_history(self, session_id: str) -> int | None:
         """A quick look, from any thread. None if there is no such session."""
@@ -137,7 +125,7 @@ class Service:
 
     async def create_session(self, request: schemas.NewSession) -> schemas.SessionView:
         with _explained():
-            session_id = await lifetime.create(self._registry, request)
+            session_id = await creation.create(self._registry, request)
         return await self.get_session(session_id)
 
     async def list_sessions(
@@ -147,8 +135,7 @@ class Service:
         after: str | None,
         order: summaries.SessionOrder,
     ) -> schemas.SessionPage:
-        sessions = self._registry.sessions.values()
-        states = {s.id: summaries.state_of(s.worker.ledger) for s in sessions if s.worker}
+        states = {key: live.state for key, live in self._registry.snapshots().items()}
 
         def read() -> schemas.SessionPage:
             # Only a session that is in memory can be other than idle.
@@ -158,50 +145,53 @@ class Service:
 
         with _explained():
             page = await to_thread.run_sync(read)
-        await self.upkeep.measure()
+        await self._registry.agents.measure()
+        live = self._registry.snapshots()
         for summary in page.sessions:
-            if session := self._registry.sessions.get(summary.id):
-                summaries.add_live_state(summary, session, self._context.pool)
+            if summary.id in live:
+                summaries.add_live_state(summary, live[summary.id])
         return page
 
     async def get_session(self, session_id: str) -> schemas.SessionView:
         with self._session(session_id) as session:
-            async with session.operation() as worker:
+            async with session.standing_still() as contents:
                 summary = await to_thread.run_sync(
                     summaries.stored_summary, self._layout, session_id
                 )
                 if not summary:
                     raise MissingError(f"there is no session {session_id}")
-                summaries.add_live_state(summary, session, self._context.pool)
-                return summaries.full_view(summary, worker.ledger)
+                summaries.add_live_state(summary, session.snapshot())
+                return summaries.full_view(summary, contents)
 
     async def remove_session(
         self, session_id: str, *, force: bool = False, if_unused: bool = False
     ) -> None:
-        with self._session(session_id), _explained():
-            await lifetime.remove(self._registry, session_id, force=force, if_unused=if_unused)
+        refuse = partial(creation.refuse_if_used, self._layout, session_id) if if_unused else None
+        with self._session(session_id) as session, _explained():
+            await session.remove(force=force, refuse=refuse)
 
     async def change(self, session_id: str, change: schemas.SessionChange) -> schemas.SessionView:
-        async with self._worker(session_id) as worker:
-            meta = replace(worker.ledger.meta, title=" ".join(change.title.split()))
-            await to_thread.run_sync(worker.ledger.save_meta, meta)
+        with self._session(session_id) as session:
+            await session.set_title(" ".join(change.title.split()))
         return await self.get_session(session_id)
 
     async def choose_agent(
         self, session_id: str, choice: schemas.AgentChoice
     ) -> schemas.SessionView:
-        async with self._worker(session_id) as worker:
-            await controls.choose_agent(self._context, worker, choice)
+        with self._session(session_id) as session:
+            await session.choose_agent(choice.name, choice.provider)
         return await self.get_session(session_id)
 
     async def reset(self, session_id: str) -> schemas.SessionView:
-        async with self._worker(session_id) as worker:
-            await controls.reset(worker)
+        with self._session(session_id) as session:
+            await session.reset()
         return await self.get_session(session_id)
 
     async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:
-        async with self._worker(session_id) as worker:
-            return await controls.hand_off(self._context, worker, request.pid)
+        with self._session(session_id) as session:
+            if not (holder := tree.identify(request.pid)):
+                raise BadRequestError(f"there is no process {request.pid}")
+            return await session.hand_off(holder)
 
     # Messages and turns
 
@@ -216,51 +206,39 @@ class Service:
             item if isinstance(item, str) else item.stored_name for item in request.attachments
         ]
         attachments = tuple([await self.find_upload(session_id, name) for name in names])
-        async with self._worker(session_id) as worker:
-            ledger = worker.ledger
-            if request.id and (known := await to_thread.run_sync(ledger.inbox.find, request.id)):
-                differs = ledger.inbox.has_other_text(known, request.text)
-                return replace(summaries.receipt(known), replayed=True, text_differs=differs)
-            self._check_room(worker)
-            message = Message(
-                id=request.id or new_id(),
-                at=utc_now(),
-                agent=ledger.meta.active_agent,
-                role=request.role,
-                source=request.source,
-                author=request.author or "",
-                context=request.context,
-                mode=request.mode,
-                text=request.text,
-                attachments=attachments,
-            )
-            return replace(
-                summaries.receipt(await to_thread.run_sync(ledger.accept, message)),
-                replayed=False,
-                text_differs=False,
-            )
+        message = Message(
+            id=request.id or new_id(),
+            at=utc_now(),
+            agent="",
+            role=request.role,
+            source=request.source,
+            author=request.author or "",
+            context=request.context,
+            mode=request.mode,
+            text=request.text,
+            attachments=attachments,
+        )
+        with self._session(session_id) as session:
+            progress, replayed, differs = await session.accept(message, id_is_new=not request.id)
+        return replace(summaries.receipt(progress), replayed=replayed, text_differs=differs)
 
     async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
-        async with self._worker(session_id) as worker:
-            return await _find_message(worker, message_id)
+        with self._session(session_id) as session:
+            return summaries.receipt(await session.find(message_id))
 
     async def cancel_message(self, session_id: str, message_id: str) -> schemas.Receipt:
-        async with self._worker(session_id) as worker:
-            ledger, status = worker.ledger, (await _find_message(worker, message_id)).status
-            if status == "queued":
-                await to_thread.run_sync(ledger.cancel, ledger.inbox.open[message_id])
-            elif status != "cancelled":
-                raise ConflictError(f"only a queued message can be cancelled; this one is {status}")
-            return await _find_message(worker, message_id)
+        with self._session(session_id) as session:
+            receipt = summaries.receipt(await session.cancel(message_id))
+        if (status := receipt.status) != "cancelled":
+            raise ConflictError(f"only a queued message can be cancelled; this one is {status}")
+        return receipt
 
     async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
         with self._session(session_id) as session:
-            return await controls.stop(self._context, session, request)
+            return schemas.Stopped(*await session.stop(request.by, everything=request.all))
 
     async def is_an_agents(self, pid: int | None) -> bool:
-        workers = [session.worker for session in self._registry.sessions.values()]
-        runs = {worker.agent.process.run.id for worker in workers if worker and worker.agent}
-        return pid is not None and await to_thread.run_sync(tree.belongs_to, pid, runs)
+        return pid is not None and await self._registry.agents.include(pid)
 
     async def decide(
         self, session_id: str, approval_id: str, decision: schemas.NewDecision, caller: int | None
@@ -268,10 +246,8 @@ class Service:
         """`caller` is the pid of the process that asks, if it is on this host."""
         if await self.is_an_agents(caller):
             raise ForbiddenError("an agent's own process cannot decide an approval")
-        async with self._worker(session_id) as worker:
-            await to_thread.run_sync(
-                approvals.record_decision, worker.ledger, approval_id, decision
-            )
+        with self._session(session_id) as session:
+            await session.decide(approval_id, Verdict(**asdict(decision)))
 
     async def turns(
         self, session_id: str, limit: int, after: str | None, order: summaries.TurnOrder
@@ -298,9 +274,7 @@ class Service:
                     feed.next_turn, self._layout, session_id, int(cursor), last_ts, end
                 )
 
-    async def follow(
-        self, session_id: str, after: str | None, pack: Pack[T], push: Push | None = None
-    ) -> AsyncGenerator[T]:
+    async def follow(self, session_id: str, after: str | None, pack: Pack[T]) -> AsyncGenerator[T]:
         """Batches of events. The first comes at once, and an empty one says that all is well.
 
         With no `after` it starts at the beginning of the open turn.
@@ -310,7 +284,7 @@ class Service:
             cursor = feed.Cursor.parse(after) if after else feed.Cursor(view.end)
             if cursor.offset > view.end:
                 raise BadRequestError(f"the cursor {cursor} is past the end of this session")
-            follower = Follower(self._context, session, cursor, pack, push)
+            follower = Follower(self._layout, session, cursor, pack)
             batch: T | None = await follower.take() or pack([])
             while batch is not None:
                 yield batch
@@ -339,31 +313,7 @@ class Service:
     def _session(self, session_id: str) -> Iterator[Session]:
         with _explained():
             check_id(session_id)
-        if (
-            session_id not in self._registry.sessions
-            and not self._layout.session(session_id).is_dir()
-        ):
+        if not self.is_active(session_id) and not self._layout.session(session_id).is_dir():
             raise MissingError(f"there is no session {session_id}")
         with self._registry.use(session_id) as session:
             yield session
-
-    @contextlib.asynccontextmanager
-    async def _worker(self, session_id: str) -> AsyncIterator[Worker]:
-        with self._session(session_id) as session:
-            async with session.operation() as worker:
-                yield worker
-
-    def _check_room(self, worker: Worker) -> None:
-        pool, waiting = self.config.pool, self._context.pool.waiting
-        if len(worker.ledger.inbox.open) >= pool.max_queue:
-            raise BusyError(f"this session's queue is full (pool.max_queue is {pool.max_queue})")
-        if not worker.has_work and waiting >= pool.max_waiting:
-            raise BusyError(
-                f"the line is full, with {plural(waiting, 'session')} (pool.max_waiting)"
-            )
-
-
-async def _find_message(worker: Worker, message_id: str) -> schemas.Receipt:
-    if progress := await to_thread.run_sync(worker.ledger.inbox.find, message_id):
-        return summaries.receipt(progress)
-    raise MissingError(f"session {worker.id} has no message {message_id[:200]!r}")

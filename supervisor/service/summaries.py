@@ -9,12 +9,11 @@ import msgspec
 from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
-from longwatch.store.ledger import Ledger
 from longwatch.store.records import as_moment
 
 from ..errors import BadRequestError
-from ..sessions.pool import Pool
-from ..sessions.session import Session, explain
+from ..sessions.faults import explain
+from ..sessions.session import Contents, SessionSnapshot
 from ..text import one_line
 from . import feed, schemas
 from .listing_cache import ListingCache
@@ -27,15 +26,6 @@ MAX_PAGE_CHARS = 8 * 1024 * 1024
 ANY = schemas.SessionFilter()
 SessionOrder = Literal["id", "recent"]
 TurnOrder = Literal["oldest", "newest"]
-
-
-def state_of(ledger: Ledger) -> schemas.State:
-    turn = ledger.view.turn
-    if turn and turn.undecided():
-        return "waiting"
-    if turn or ledger.inbox.with_status("sent", "running"):
-        return "running"
-    return "queued" if ledger.inbox.open else "idle"
 
 
 def receipt(progress: Progress) -> schemas.Receipt:
@@ -80,23 +70,16 @@ def stored_summary(
     return summary
 
 
-def add_live_state(summary: schemas.SessionSummary, session: Session, pool: Pool) -> None:
-    if session.fault:
-        summary.error = str(session.fault)
-    if worker := session.worker:
-        process = worker.agent.process.record.process if worker.agent else None
-        summary.pid = process.pid if process else None
-        summary.state = state_of(worker.ledger)
-        summary.queued = worker.ledger.inbox.queue_length
-        summary.handed_off = worker.ledger.meta.handed_to is not None
-        summary.place, summary.blocked = pool.place(session.id), worker.blocked
-        if worker.agent and worker.agent.sample.memory_bytes:
-            summary.memory_bytes = worker.agent.sample.memory_bytes
-            summary.cpu_percent = worker.agent.cpu_percent
+def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:
+    summary.error = live.fault or summary.error
+    summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
+    summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
+    if live.memory_bytes:
+        summary.memory_bytes, summary.cpu_percent = live.memory_bytes, live.cpu_percent
 
 
-def full_view(summary: schemas.SessionSummary, ledger: Ledger) -> schemas.SessionView:
-    end, turn = ledger.view
+def full_view(summary: schemas.SessionSummary, contents: Contents) -> schemas.SessionView:
+    end, turn = contents.view
     events, _, text = turn.since() if turn else ([], 0, "")
     return schemas.SessionView(
         **msgspec.structs.asdict(summary),
@@ -108,9 +91,9 @@ def full_view(summary: schemas.SessionSummary, ledger: Ledger) -> schemas.Sessio
             )
             for asked in (turn.undecided() if turn else ())
         ],
-        queue=[*map(_waiting, ledger.inbox.with_status("queued"))],
-        sent=[*map(_waiting, ledger.inbox.with_status("sent"))],
-        agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in ledger.agents],
+        queue=[*map(_waiting, contents.queue)],
+        sent=[*map(_waiting, contents.sent)],
+        agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in contents.agents],
         cursor=str(feed.Cursor(end, len(events), len(text))),
     )
 

@@ -1,1 +1,1 @@
-"""Sessions: one task each, between the inbox, an agent and the store."""
+"""The runtime: one task for each active session. `states.py` says how a session behaves."""

@@ -1,6 +1,7 @@
 """Who decides an approval, and how a decision is written down."""
 
 import hashlib
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,27 +11,32 @@ from longwatch.store.ledger import Ledger
 
 from ..config import Provider
 from ..errors import BadRequestError, ConflictError, MissingError
-from ..service.schemas import NewDecision
 
 
-def automatic_decision(
-    request: TurnEvent, provider: Provider, grants: tuple[str, ...], *, overdue: bool
-) -> NewDecision | None:
+class Verdict(NamedTuple):
+    decision: Literal["allow", "allow_session", "deny"]
+    by: str
+    reason: str | None = None
+    answers: dict[str, str] | None = None
+
+
+def by_rule(request: TurnEvent, provider: Provider, grants: tuple[str, ...]) -> Verdict | None:
     """None if it is for a person to decide."""
     if provider.approvals != "ask" and request.questions:
-        reason = "Nobody is here to answer questions. Use your own judgement."
-        return NewDecision(decision="deny", reason=reason, by="config")
+        return Verdict(
+            "deny", "config", "Nobody is here to answer questions. Use your own judgement."
+        )
     if provider.approvals == "deny":
-        reason = "longwatch is set to deny every request for approval."
-        return NewDecision(decision="deny", reason=reason, by="config")
+        return Verdict("deny", "config", "longwatch is set to deny every request for approval.")
     if provider.approvals == "allow":
-        return NewDecision(decision="allow", by="config")
+        return Verdict("allow", "config")
     if request.scope and grant_for(request) in grants:
-        return NewDecision(decision="allow", by="session grant")
-    if overdue:
-        reason = f"Nobody answered within {provider.approval_timeout}."
-        return NewDecision(decision="deny", reason=reason, by="timeout")
+        return Verdict("allow", "session grant")
     return None
+
+
+def by_timeout(provider: Provider) -> Verdict:
+    return Verdict("deny", "timeout", f"Nobody answered within {provider.approval_timeout}.")
 
 
 def grant_for(request: TurnEvent) -> str:
@@ -38,7 +44,7 @@ def grant_for(request: TurnEvent) -> str:
     return hashlib.sha256(request.scope.encode()).hexdigest()[:32]
 
 
-def record_decision(ledger: Ledger, approval_id: str, decision: NewDecision) -> None:
+def record(ledger: Ledger, approval_id: str, verdict: Verdict) -> None:
     """The first decision wins. It is synced before the agent hears of it. This blocks."""
     turn = ledger.view.turn
     earlier = (
@@ -48,22 +54,22 @@ def record_decision(ledger: Ledger, approval_id: str, decision: NewDecision) -> 
         raise ConflictError(f"{earlier.by} has already decided this: {earlier.decision}")
     if not turn or not (request := turn.requests.get(approval_id)):
         raise MissingError(f"session {ledger.session_id} has no open approval {approval_id[:60]}")
-    answers = decision.answers or {}
+    answers = verdict.answers or {}
     asked = [question.text for question in request.questions]
-    if decision.decision != "deny" and (set(answers) != set(asked) or not all(answers.values())):
+    if verdict.decision != "deny" and (set(answers) != set(asked) or not all(answers.values())):
         wanted = f"an answer to each of {asked}" if asked else "no answers"
         raise BadRequestError(f"this approval takes {wanted}")
-    if decision.decision == "allow_session" and request.scope:
+    if verdict.decision == "allow_session" and request.scope:
         grants = tuple(dict.fromkeys([*ledger.meta.grants, grant_for(request)]))
         ledger.save_meta(replace(ledger.meta, grants=grants))
     ledger.note(
         InflightEntry(
             type="approval_decision",
             approval_id=approval_id,
-            decision=decision.decision,
-            text=decision.reason or "",
+            decision=verdict.decision,
+            text=verdict.reason or "",
             answers=answers,
-            by=decision.by,
+            by=verdict.by,
         )
     )
 

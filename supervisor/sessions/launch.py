@@ -3,22 +3,23 @@
 import hashlib
 import os
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from longwatch.parsers import PARSERS, Options
 from longwatch.store import disk
 from longwatch.store.catalog import AgentRecord
+from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.runs import RUN_VERSION, RunDirectory, RunRecord
 
-from ..config import Config, Provider, find_command
+from ..config import Config, Provider, explain_unknown, find_command
 from ..errors import BadRequestError, CannotStartError, ConfigError
 from ..processes import platform
 from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess
 from ..secrets import read_secret
-from ..service.schemas import Handoff
 from ..workspaces import worktrees
 
 _FIRST_OPTIONS = (
@@ -27,8 +28,19 @@ _FIRST_OPTIONS = (
 )
 
 
-def stamp(config: Config, name: str) -> str:
-    return f"{config.providers[name].type}/{name}"
+class Handoff(Struct):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+
+
+def new_agent(config: Config, name: str, provider: str, conversation: str = "") -> AgentRecord:
+    if provider not in config.providers:
+        raise BadRequestError(explain_unknown(config, "provider", provider))
+    if not is_id(name):
+        raise BadRequestError(f"{name[:140]!r} is not a valid name for an agent")
+    stamp = f"{config.providers[provider].type}/{provider}"
+    return AgentRecord(name=name, provider=stamp, cli_session_id=conversation, created_at=utc_now())
 
 
 def provider_of(config: Config, provider_stamp: str, project_name: str) -> Provider | None:

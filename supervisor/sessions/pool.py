@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from itertools import islice
+from typing import Literal
 
 
 class Pool:
+    """Owns the slots for agents, and the line of sessions that wait for one."""
+
     def __init__(self, size: int, wake: Callable[[str], None]) -> None:
+        self.is_open = False  # No message may start during a boot or a shutdown.
         self._size = size
         self._wake = wake
         self._holders: set[str] = set()
@@ -25,12 +29,11 @@ class Pool:
         number = list(self._waiting).index(session) + 1 - soon_free
         return number if number > 0 else None
 
-    def acquire(self, session: str) -> bool:
-        """If not now, the session is in line, and is woken when it has a slot."""
+    def acquire(self, session: str) -> None:
+        """Put the session in line. It is woken when it has a slot."""
         if session not in self._holders and session not in self._waiting:
             self._waiting[session] = None
             self._hand_out()
-        return session in self._holders
 
     def occupy(self, session: str) -> None:
         """For an agent that is there already, whether or not there is room."""
@@ -52,8 +55,10 @@ class Pool:
             del self._idle[session]
             self._hand_out()  # it may have been the one that was asked to leave
 
-    def wants_back(self, session: str) -> bool:
-        return session in self._asked_to_leave()
+    def slot_of(self, session: str) -> Literal["none", "awaited", "held", "wanted back"]:
+        if session in self._holders:
+            return "wanted back" if session in self._asked_to_leave() else "held"
+        return "awaited" if session in self._waiting else "none"
 
     def _asked_to_leave(self) -> list[str]:
         shortfall = len(self._holders) + len(self._waiting) - self._size

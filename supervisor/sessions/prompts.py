@@ -13,7 +13,7 @@ from longwatch.parsers import Image, Prompt
 from longwatch.store import Attachment, ConversationTurn, Layout, history
 from longwatch.store.inbox import Message
 
-MAX_BRIEFING_CHARS = 48_000
+MAX_RECAP_CHARS = 48_000
 MAX_TURN_CHARS = 8_000
 MAX_OWN_TURN_CHARS = 2_000  # of a turn that the agent itself was cut off in
 MAX_TOOL_CALLS = 10
@@ -30,9 +30,9 @@ HEADING = (
 )
 
 
-def compose_prompt(layout: Layout, session_id: str, message: Message, briefing: str) -> Prompt:
+def compose_prompt(layout: Layout, session_id: str, message: Message, missed: str) -> Prompt:
     """The prompt for a message, as yet without its id."""
-    notes, images = [briefing] if briefing else [], []
+    notes, images = [missed] if missed else [], []
     notes += [message.context] if message.context else []
     for attachment in message.attachments:
         # The state directory may have moved since the message was accepted.
@@ -48,9 +48,9 @@ def compose_prompt(layout: Layout, session_id: str, message: Message, briefing: 
     return Prompt("", message.text, "\n".join(notes), tuple(images))
 
 
-def brief(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> str:
+def recap(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> str:
     parts: list[str] = []
-    room, limit = MAX_BRIEFING_CHARS, MAX_TURN_CHARS
+    room, limit = MAX_RECAP_CHARS, MAX_TURN_CHARS
     for line in history.skim(layout, session_id):
         turn = line.record
         if turn.role == "assistant":

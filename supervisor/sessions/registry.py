@@ -1,81 +1,46 @@
 """The sessions that are in memory: those with work, a fault, or a client."""
 
 import contextlib
-from collections import deque
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 
 import structlog
 import trio
 from trio import to_thread
 
-from longwatch.store import Layout, Repair, disk
-from longwatch.store.repairs import log_repair
+from longwatch.store import Layout, disk
 
 from ..config import Config
 from ..errors import LongwatchError, UnavailableError
-from ..metrics import Metrics
-from ..processes.monitor import AgentMonitor
-from .agent import Ending
-from .context import Context
+from .live_agents import LiveAgents
+from .news import News
 from .pool import Pool
-from .session import Session, end_processes
+from .session import Session, SessionSnapshot
+from .states import Phase
 
-MAX_REPAIRS_SHOWN = 1000
 BOOT_PATIENCE_SECONDS = 2.0
+PATROL_SECONDS = 2.0
+MEASURE_BUSY_SECONDS, MEASURE_IDLE_SECONDS = 1.0, 30.0
 
 log = structlog.get_logger()
 
 
 class Registry:
+    """Owns the active sessions and their tasks, and the pool, agents and news that they share."""
+
     def __init__(self, config: Config, nursery: trio.Nursery) -> None:
-        self.sessions: dict[str, Session] = {}
-        self.repairs: deque[Repair] = deque(maxlen=MAX_REPAIRS_SHOWN)
-        self.context = Context(
-            config,
-            Layout(Path(config.state_dir)),
-            nursery,
-            AgentMonitor(nursery),
-            Pool(config.pool.max_agents, self._wake),
-            self._report,
-            Metrics(),
-        )
+        self.config, self.layout, self.news = config, Layout(config.state_dir), News()
+        self.agents = LiveAgents(self.layout, self.news, nursery)
+        self._nursery = nursery
+        self._pool = Pool(config.pool.max_agents, self._wake)
+        self._sessions: dict[str, Session] = {}
         self._closing: UnavailableError | None = None
 
-    async def boot(self) -> None:
-        """Recover every session first, so that adopted agents are counted before any new one."""
-        layout = self.context.layout
-        try:
-            for directory in (layout.sessions, layout.uploading):
-                await to_thread.run_sync(disk.sweep, directory)
-        except OSError as error:
-            log.warning("cannot clear away leftovers", error=str(error))
-        recoveries = []
-        for session_id in await to_thread.run_sync(layout.unfinished_session_ids):
-            recoveries.append(trio.Event())
-            self.context.nursery.start_soon(self.recover, session_id, recoveries[-1].set)
-        for recovery in recoveries:
-            # One agent with much output to go through must not keep the others waiting.
-            with trio.move_on_after(BOOT_PATIENCE_SECONDS) as waiting:
-                await recovery.wait()
-            if waiting.cancelled_caught:
-                break
-        self.context.accepting = True
-        firsts = {
-            session.id: first.at
-            for session in self.sessions.values()
-            if session.worker and (first := session.worker.ledger.inbox.first())
-        }
-        for session_id in sorted(firsts, key=firsts.__getitem__):
-            self.context.pool.acquire(session_id)  # the line forms again as it was
-        for session in self.sessions.values():
-            session.alarm.ring()
+    def is_active(self, session_id: str) -> bool:
+        return session_id in self._sessions
 
-    async def recover(self, session_id: str, done: Callable[[], None] = lambda: None) -> None:
-        with contextlib.suppress(LongwatchError), self.use(session_id) as session:
-            async with session.operation():
-                pass
-        done()
+    def snapshots(self) -> dict[str, SessionSnapshot]:
+        return {key: session.snapshot() for key, session in self._sessions.items()}
 
     def check_open(self) -> None:
         if self._closing:
@@ -84,55 +49,97 @@ class Registry:
     @contextlib.contextmanager
     def use(self, session_id: str) -> Iterator[Session]:
         self.check_open()
-        session = self.sessions.get(session_id)
+        session = self._sessions.get(session_id)
         if not session or session.closed:
-            session = self.sessions[session_id] = Session(self.context, session_id)
-            self.context.nursery.start_soon(session.run, lambda: self._forget(session))
-        session.users += 1
-        try:
+            session = self._sessions[session_id] = Session(
+                session_id, self.config, self._pool, self.agents, self.news, self._nursery
+            )
+            self._nursery.start_soon(session.run, lambda: self._forget(session))
+        with session.in_use():
             yield session
-        finally:
-            session.users -= 1
-            session.alarm.ring()
+
+    async def boot(self) -> None:
+        """Recover every session first, so that adopted agents are counted before any new one."""
+        try:
+            for directory in (self.layout.sessions, self.layout.uploading):
+                await to_thread.run_sync(disk.sweep, directory)
+        except OSError as error:
+            log.warning("cannot clear away leftovers", error=str(error))
+        await self._recover(await to_thread.run_sync(self.layout.unfinished_session_ids))
+        self._pool.is_open = True
+        line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]
+        for _, session_id in sorted(line):
+            self._pool.acquire(session_id)  # The line forms again as it was.
+        for session in self._sessions.values():
+            session.wake()
 
     async def close(self, *, end_agents: bool) -> None:
         """With `end_agents`, open turns are stored as truncated. Queues are kept either way."""
+        self._pool.is_open = False
+        if end_agents:
+            await self._recover(await self.agents.find_strays())
         what = "shutting down" if end_agents else "restarting"
         closing = self._closing = UnavailableError(f"the daemon is {what}")
-        self.context.accepting = False
-
-        async def close_one(session: Session) -> None:
-            if end_agents:
-                await self._end_agent(session)
-            async with session.lock:
-                await session.drop_worker()
-                session.close(closing)
-
         # Ending an agent is mostly waiting, so all of them can be ended at once.
-        to_thread.current_default_thread_limiter().total_tokens += len(self.sessions)
+        to_thread.current_default_thread_limiter().total_tokens += len(self._sessions)
         async with trio.open_nursery() as nursery:
-            for session in list(self.sessions.values()):
-                nursery.start_soon(close_one, session)
+            for session in list(self._sessions.values()):
+                nursery.start_soon(partial(session.leave, closing, end_agent=end_agents))
+        await self.agents.end_homeless()
 
-    async def _end_agent(self, session: Session) -> None:
-        try:
-            async with session.operation() as worker:
-                await worker.end_agent(Ending("the daemon was shut down", is_fault=False))
-                if not worker.has_work:
-                    await to_thread.run_sync(worker.ledger.mark_finished)
-        except LongwatchError:
-            with contextlib.suppress(OSError):
-                await to_thread.run_sync(end_processes, self.context.layout, session.id)
+    async def patrol(self) -> None:
+        """Look now and then for what other programs did to the files of running sessions."""
+        await self._recover(await self.agents.find_strays())
+        while True:
+            await self.agents.free_space()
+            if sessions := list(self._sessions.values()):
+                for session in await to_thread.run_sync(_disturbed, sessions):
+                    session.wake()
+            await self.agents.end_homeless()
+            await trio.sleep(PATROL_SECONDS)
+
+    async def retry_damaged(self) -> None:
+        """They may have been repaired since their last try, which can be a minute ago."""
+        await self._recover([key for key, session in self._sessions.items() if session.is_damaged])
+
+    async def enforce_memory_limit(self) -> None:
+        """With no limit, agents are measured only when someone looks, so idling costs nothing."""
+        due, limit = 0.0, self.config.limits.memory
+        while limit:
+            await trio.sleep(MEASURE_BUSY_SECONDS)
+            phases = {snapshot.phase for snapshot in self.snapshots().values()}
+            if trio.current_time() > due or phases - {Phase.ABSENT, Phase.IDLE}:
+                await self.agents.measure()
+                due = trio.current_time() + MEASURE_IDLE_SECONDS
+            for session_id, snapshot in self.snapshots().items():
+                if snapshot.memory_bytes > limit:
+                    self._wake(session_id)
+
+    async def _recover(self, session_ids: list[str]) -> None:
+        """One session that is slow to open goes on by itself, and keeps nobody waiting."""
+
+        async def recover(session_id: str, done: trio.Event) -> None:
+            with contextlib.suppress(LongwatchError), self.use(session_id) as session:
+                await session.open()
+            done.set()
+
+        recoveries = {session_id: trio.Event() for session_id in session_ids}
+        for session_id, done in recoveries.items():
+            self._nursery.start_soon(recover, session_id, done)
+        for done in recoveries.values():
+            with trio.move_on_after(BOOT_PATIENCE_SECONDS) as waiting:
+                await done.wait()
+            if waiting.cancelled_caught:
+                break
 
     def _forget(self, session: Session) -> None:
-        if self.sessions.get(session.id) is session:
-            del self.sessions[session.id]
+        if self._sessions.get(session.id) is session:
+            del self._sessions[session.id]
 
     def _wake(self, session_id: str) -> None:
-        if session := self.sessions.get(session_id):
-            session.alarm.ring()
+        if session := self._sessions.get(session_id):
+            session.wake()
 
-    def _report(self, repair: Repair) -> None:
-        self.repairs.append(repair)  # from any thread
-        self.context.metrics.repairs.inc()
-        log_repair(repair)
+
+def _disturbed(sessions: list[Session]) -> list[Session]:
+    return [session for session in sessions if session.is_disturbed]

@@ -1,127 +1,472 @@
-"""The edge of one session: its task, its lock, and the one place where its faults are caught."""
+"""One session: its task, what can be done to it, and the one place where its faults are caught."""
 
 import contextlib
 import errno
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import datetime
+from typing import NamedTuple
 
 import structlog
 import trio
+from msgspec import Struct
+from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Layout, Repair
-from longwatch.store import errors as store_errors
+from longwatch.store import Layout, Repair, catalog, disk
+from longwatch.store.catalog import AgentRecord, ProcessId
+from longwatch.store.errors import RemovedError, StoreError
+from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
-from longwatch.store.runs import list_runs
 from longwatch.store.store import View
 
-from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
-from ..processes.process import end_run
-from .agent import Ending
-from .context import Alarm, Context
-from .worker import Worker
+from ..config import Config
+from ..errors import (
+    BadRequestError,
+    BusyError,
+    CannotStartError,
+    ConflictError,
+    DamagedError,
+    DiskError,
+    LongwatchError,
+    MissingError,
+    UnavailableError,
+)
+from ..processes.process import end_runs
+from ..text import plural
+from ..workspaces import worktrees
+from . import approvals, launch, states
+from .alarm import Alarm
+from .faults import explain
+from .live_agents import LiveAgents
+from .news import News
+from .pool import Pool
+from .reconciler import Reconciler
+from .states import NEVER, NOW, End, Phase
+from .syncer import Syncer
+from .text_path import TextPath
 
-FIRST_RETRY_SECONDS = 0.1
-LONGEST_RETRY_SECONDS = 2.0
-LONGEST_RETRY_WHEN_DAMAGED_SECONDS = 60.0
+MAX_AGENTS_PER_SESSION = 32
 
 log = structlog.get_logger()
 
 
+class SessionSnapshot(Struct, frozen=True, kw_only=True):
+    """What is true of a session at one moment, beyond what its files say."""
+
+    state: states.State = "idle"
+    phase: Phase = Phase.ABSENT
+    fault: str | None = None  # This is why it is set aside.
+    pid: int | None = None
+    memory_bytes: int = 0
+    cpu_percent: float = 0.0
+    queued: int = 0
+    waiting_since: datetime | None = None  # This is when its oldest open message was accepted.
+    place: int | None = None
+    blocked: str | None = None
+    handed_off: bool = False
+
+
+class Contents(NamedTuple):
+    view: View
+    queue: list[Message]
+    sent: list[Message]
+    agents: list[AgentRecord]
+
+
+class Acceptance(NamedTuple):
+    progress: Progress
+    replayed: bool = False
+    text_differs: bool = False
+
+
 class Session:
-    def __init__(self, context: Context, session_id: str) -> None:
+    """Owns one session's lock, files and agent. Others get operations and a snapshot.
+
+    An operation writes down what is wanted, and the session's task then makes it so. Any fault
+    closes the files and sets the session aside. It is opened again from disk, as at boot.
+    """
+
+    def __init__(
+        self,
+        session_id: str,
+        config: Config,
+        pool: Pool,
+        agents: LiveAgents,
+        news: News,
+        nursery: trio.Nursery,
+    ) -> None:
         self.id = session_id
-        self.users = 0  # requests and streams, which keep it in memory
-        self.alarm = Alarm()
-        self.worker: Worker | None = None
-        self.view: View | None = None  # what clients may be shown
-        self.fault: LongwatchError | None = None
-        self.changed = trio.Event()  # set, and replaced, after every step
-        self.followers: list[Callable[[], None]] = []  # called when only text was added
-        self.lock = trio.Lock()
+        self.view: View | None = None  # This is all that clients may be shown.
+        self.closed: LongwatchError | None = None  # This is why it can no longer be used.
         # A turn is read whole, so many readers of a large one take it in turns.
         self.reading = trio.CapacityLimiter(1)
-        self.closed: LongwatchError | None = None  # why it is no longer there to be used
-        self.ending = Ending()  # Why its agent was ended, if that could not be written down.
-        self._context = context
-        self._holds = 0
-        self._mishap: Exception | None = None
-        self._outline: object = None  # of what watchers know
-        self._retry_seconds = 0.0
-        self._retry_at = 0.0
+        self._config, self._pool, self._agents, self._news = config, pool, agents, news
+        self._layout = Layout(config.state_dir)
+        self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), trio.Event()
+        self._open: tuple[Ledger, Reconciler] | None = None
+        self._users = self._holds = 0
+        self._fault: LongwatchError | None = None
+        self._deferred: Exception | None = None  # It was met outside the task, which raises it.
+        self._retry_delay, self._retry_at = 0.0, NOW
+        self._unrecorded_end: End | None = None
+        self._announced: object = None  # The last state told to listeners, to suppress repeats.
+        self._syncer = Syncer(nursery, self._layout.inflight(session_id), self._defer)
+        self._text_path = TextPath(
+            is_free=lambda: not (self._lock.locked() or self._deferred),
+            on_text=self._show_progress,
+            on_other=self._defer,
+        )
 
-    async def run(self, leave: Callable[[], None]) -> None:
-        """Work until there is neither work nor a user, then call `leave`."""
-        while not self.closed:
-            if self.worker or self.alarm.passed(self._retry_at):
-                with contextlib.suppress(LongwatchError):
-                    async with self._guarded() as worker:
-                        await worker.step(held=self._holds > 0)
-                        self._recovered()
-                        if not worker.has_work and not self.users:
-                            await to_thread.run_sync(worker.ledger.mark_finished)
-                            await self.drop_worker()
-                            self._retry_at = 0.0
-            is_gone = isinstance(self.fault, MissingError)
-            if not self.users and not self.worker and (not self.fault or is_gone):
-                break
-            await self.alarm.wait()
-        if not self.closed:
-            self._context.pool.release(self.id)
-        leave()
+    # Looking
+
+    def snapshot(self) -> SessionSnapshot:
+        is_mended = self._open and isinstance(self._fault, DamagedError)
+        fault = str(self._fault) if self._fault and not is_mended else None
+        if not self._open:
+            return SessionSnapshot(fault=fault)
+        ledger, reconciler = self._open
+        turn, first, footprint = ledger.view.turn, ledger.inbox.first(), reconciler.footprint
+        return SessionSnapshot(
+            state=states.state_of(
+                awaits_person=bool(turn and turn.undecided()),
+                is_in_flight=ledger.is_in_flight,
+                has_queue=bool(first),
+            ),
+            phase=reconciler.phase,
+            fault=fault,
+            pid=reconciler.pid,
+            memory_bytes=footprint.sample.memory_bytes if footprint else 0,
+            cpu_percent=footprint.cpu_percent if footprint else 0.0,
+            queued=ledger.inbox.queue_length,
+            waiting_since=first.at if first else None,
+            place=self._pool.place(self.id),
+            blocked=reconciler.blocked,
+            handed_off=ledger.meta.handed_to is not None,
+        )
 
     @contextlib.asynccontextmanager
-    async def operation(self) -> AsyncIterator[Worker]:
-        """Sole use of the worker. It is not cut short, and every wait within it has a bound."""
+    async def standing_still(self) -> AsyncIterator[Contents]:
+        """Nothing is written meanwhile, so the files and a snapshot agree with the contents."""
+        async with self._operation() as (ledger, _):
+            queue, sent = ledger.inbox.with_status("queued"), ledger.inbox.with_status("sent")
+            yield Contents(ledger.view, queue, sent, ledger.agents)
+
+    async def current_view(self) -> View:
+        if self.view and not self.is_disturbed:
+            return self.view
+        async with self._operation() as (ledger, _):
+            return ledger.view
+
+    async def changed(self) -> None:
+        """Wait for the next step, or for more text."""
+        await self._changed.wait()
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether another program may have changed one of its files. Any thread may ask."""
         try:
-            with trio.CancelScope(shield=True):
-                async with self._guarded() as worker:
-                    yield worker
-        finally:
-            self.alarm.ring()
+            return bool((opened := self._open) and opened[1].is_disturbed)
+        except OSError:
+            return True
+
+    # Messages
+
+    async def accept(self, message: Message, *, id_is_new: bool) -> Acceptance:
+        """The message goes to the active agent, and is synced before this returns."""
+        settings, waiting = self._config.pool, self._pool.waiting
+        async with self._operation() as (ledger, _):
+            inbox = ledger.inbox
+            if not id_is_new and (known := await to_thread.run_sync(inbox.find, message.id)):
+                return Acceptance(known, True, inbox.has_other_text(known, message.text))
+            if len(inbox.open) >= (limit := settings.max_queue):
+                raise BusyError(f"this session's queue is full (pool.max_queue is {limit})")
+            if not self._has_work and waiting >= settings.max_waiting:
+                line = plural(waiting, "session")
+                raise BusyError(f"the line for an agent is full, with {line} (pool.max_waiting)")
+            message = replace(message, agent=ledger.meta.active_agent)
+            return Acceptance(await to_thread.run_sync(ledger.accept, message))
+
+    async def find(self, message_id: str) -> Progress:
+        async with self._operation() as (ledger, _):
+            if progress := await to_thread.run_sync(ledger.inbox.find, message_id):
+                return progress
+        raise MissingError(f"session {self.id} has no message {message_id[:200]!r}")
+
+    async def cancel(self, message_id: str) -> Progress:
+        """Cancel a message if it is still queued, and say what has become of it."""
+        async with self._operation() as (ledger, _):
+            message = ledger.inbox.open.get(message_id)
+            if message and ledger.inbox.progress[message_id].status == "queued":
+                await to_thread.run_sync(ledger.cancel, message)
+        return await self.find(message_id)
+
+    async def decide(self, approval_id: str, verdict: approvals.Verdict) -> None:
+        async with self._operation() as (ledger, _):
+            await to_thread.run_sync(approvals.record, ledger, approval_id, verdict)
+
+    async def stop(self, by: str, *, everything: bool) -> tuple[bool, list[str]]:
+        """End the running turn, or else the next message. It returns what was stopped.
+
+        That is whether there was anything, and the ids of the messages that were cancelled.
+        """
+        end, cancelled = End(f"stopped by {by}", is_fault=False), list[str]()
+        with self._held():
+            try:
+                stopped = await self._stop_first(end, by, cancelled)
+            except LongwatchError as error:
+                if self.closed:
+                    raise
+                # Nothing can be written down, but the work can still be made to stop.
+                self._unrecorded_end = end
+                await to_thread.run_sync(end_runs, self._layout, self.id)
+                if not isinstance(error, DiskError):
+                    raise
+                stopped = True
+                with contextlib.suppress(DiskError):
+                    await self.open()  # The room that the agent held may be enough for its turn.
+            if everything:
+                async with self._operation() as (ledger, _):
+                    for message in ledger.inbox.with_status("queued"):
+                        await to_thread.run_sync(ledger.cancel, message)
+                        cancelled.append(message.id)
+        return stopped or bool(cancelled), cancelled
+
+    async def _stop_first(self, end: End, by: str, cancelled: list[str]) -> bool:
+        async with self._operation() as (ledger, reconciler):
+            await reconciler.step(is_held=True)
+            is_busy = reconciler.phase in (Phase.WORKING, Phase.STOPPING) or ledger.view.turn
+            if is_busy:
+                await reconciler.stop_turn(end.reason, by=by)
+            elif first := ledger.inbox.first():
+                if ledger.inbox.progress[first.id].status != "queued":
+                    # The agent has the message and has not begun, so there is no turn to interrupt.
+                    await reconciler.end_agent(end)
+                if first.id in ledger.inbox.open:
+                    await to_thread.run_sync(ledger.cancel, first)
+                    cancelled.append(first.id)
+                return True
+            turn, opened = ledger.view.turn, self._open
+        while turn and self.view and self.view.turn is turn and self._open is opened:
+            await self.changed()
+        await self.open()  # This raises if the session failed while we waited.
+        return bool(is_busy)
+
+    # Its settings and its conversation
+
+    async def set_title(self, title: str) -> None:
+        async with self._operation() as (ledger, _):
+            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, title=title))
+
+    async def choose_agent(self, name: str, provider: str | None) -> None:
+        """Messages that were accepted before still go to the agent that they were meant for."""
+        async with self._operation() as (ledger, _):
+            known = ledger.agent(name)
+            if known and provider not in (None, known.provider.partition("/")[2]):
+                raise ConflictError(f"agent {name} already has the provider {known.provider}")
+            if not known:
+                if len(ledger.agents) >= (limit := MAX_AGENTS_PER_SESSION):
+                    raise BadRequestError(f"a session can have at most {limit} agents")
+                newcomer = launch.new_agent(self._config, name, provider or name)
+                await to_thread.run_sync(ledger.save_agents, [*ledger.agents, newcomer])
+            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, active_agent=name))
+
+    async def reset(self) -> None:
+        """Every agent forgets the conversation, and the session its grants. The turns stay."""
+        async with self._operation() as (ledger, reconciler):
+            await self._end_idle_agent(ledger, reconciler, "the conversation was reset")
+            text = "The conversation starts afresh here."
+            await to_thread.run_sync(ledger.announce, "reset", text)
+            forgetful = [replace(agent, cli_session_id="") for agent in ledger.agents]
+            await to_thread.run_sync(ledger.save_agents, forgetful)
+            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, grants=()))
+
+    async def hand_off(self, holder: ProcessId) -> launch.Handoff:
+        """Give the conversation to a process that is about to become the CLI's own screen."""
+        async with self._operation() as (ledger, reconciler):
+            agent = ledger.agent(ledger.meta.active_agent)
+            if not agent or not agent.cli_session_id:
+                advice = "send it a message first"
+                raise ConflictError(f"session {self.id} has no conversation yet; {advice}")
+            handoff = await to_thread.run_sync(launch.interactive, self._config, ledger)
+            await self._end_idle_agent(ledger, reconciler, "the conversation was handed off")
+            await to_thread.run_sync(ledger.mark_unfinished)
+            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, handed_to=holder))
+            text = (
+                "The conversation went to the CLI's own screen. "
+                "What was said there is not stored here."
+            )
+            await to_thread.run_sync(ledger.announce, "handoff", text)
+            return handoff
+
+    async def make_worktree(self, worktree: catalog.Worktree) -> None:
+        async with self._lock:  # No message may start before its directory is there.
+            await to_thread.run_sync(worktrees.ensure, self._layout.worktree(self.id), worktree)
+
+    async def check_conversation(self) -> None:
+        """Have the CLI open the conversation that is being adopted, so a wrong id fails now."""
+        with self._held():
+            async with self._operation() as (ledger, reconciler):
+                await reconciler.spawn(ledger.meta.active_agent)
+                await reconciler.step(is_held=True)
+            has_probed, opened = False, self._open
+            while self._open is opened and reconciler.phase is not Phase.ABSENT:
+                if reconciler.phase not in (*states.AWAITED, Phase.EXITED):
+                    if has_probed:
+                        return
+                    async with self._operation():
+                        reconciler.probe()
+                        await reconciler.step(is_held=True)
+                    has_probed = True
+                else:
+                    await self.changed()
+        cause = reconciler.start_failure or self._fault
+        raise CannotStartError(f"cannot open that conversation: {cause}")
+
+    async def _end_idle_agent(self, ledger: Ledger, reconciler: Reconciler, reason: str) -> None:
+        if holder := ledger.meta.handed_to:
+            raise ConflictError(f"session {self.id} is open in the CLI, in process {holder.pid}")
+        is_busy = reconciler.phase in (Phase.REPLAYING, Phase.WORKING, Phase.STOPPING)
+        if is_busy or ledger.inbox.open or ledger.is_in_flight:
+            raise ConflictError(f"session {self.id} is busy; wait for it, or stop it first")
+        await reconciler.end_agent(End(reason, is_fault=False))
+
+    # Its end
+
+    async def remove(self, *, force: bool, refuse: Callable[[], None] | None = None) -> None:
+        """This works on a damaged session too.
+
+        `refuse` is asked last, under the lock, and may raise. With it, no agent is disturbed first.
+        """
+        layout, worktree, path = self._layout, None, self._layout.worktree(self.id)
+        with contextlib.suppress(StoreError):
+            worktree = (await to_thread.run_sync(catalog.read_meta, layout, self.id)).worktree
+
+        async def check_worktree() -> None:
+            if worktree and not force:
+                await to_thread.run_sync(worktrees.check_disposable, path, worktree)
+
+        await check_worktree()  # It comes first, so that a refusal disturbs nothing.
+        with self._held(), trio.CancelScope(shield=True):
+            if not refuse:
+                with contextlib.suppress(LongwatchError):
+                    async with self._operation() as (_, reconciler):
+                        await reconciler.end_agent(End("the session was removed", is_fault=False))
+            async with self._lock:
+                self._check_usable()
+                if refuse:
+                    await to_thread.run_sync(refuse)
+                await self._close_files()
+                await to_thread.run_sync(end_runs, layout, self.id)
+                await check_worktree()  # The agent can add no more now.
+                if worktree:
+                    await to_thread.run_sync(worktrees.remove, path, worktree)
+                await to_thread.run_sync(disk.remove_tree, layout.session(self.id))
+                self._close_as_removed()
+
+    async def leave(self, reason: LongwatchError, *, end_agent: bool) -> None:
+        """The daemon is going. With `end_agent`, an open turn is stored as truncated."""
+        if end_agent:
+            try:
+                async with self._operation() as (ledger, reconciler):
+                    await reconciler.end_agent(End("the daemon was shut down", is_fault=False))
+                    if not self._has_work:
+                        await to_thread.run_sync(ledger.mark_finished)
+            except LongwatchError:
+                with contextlib.suppress(OSError):
+                    await to_thread.run_sync(end_runs, self._layout, self.id)
+        async with self._lock:
+            await self._close_files()
+            self._close(reason)
+
+    # Its task
+
+    async def run(self, on_done: Callable[[], None]) -> None:
+        """Work until there is neither work nor a user, and then call `on_done`."""
+        while not self.closed:
+            deadline = NEVER
+            if self._open or trio.current_time() >= self._retry_at:
+                with contextlib.suppress(LongwatchError):
+                    deadline = await self._step()
+            if self.closed or not (self._users or self._open or self._fault):
+                break
+            await self._alarm.wait(self._retry_at if self._fault and not self._open else deadline)
+        if not self.closed:
+            self._pool.release(self.id)
+        on_done()
+
+    async def open(self) -> None:
+        """Open its files, and recover whatever was in flight."""
+        async with self._operation():
+            pass
+
+    @property
+    def is_damaged(self) -> bool:
+        return not self._open and isinstance(self._fault, DamagedError)
+
+    def wake(self) -> None:
+        self._alarm.ring()
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
+        """A request or a stream keeps it in memory."""
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            self.wake()
+
+    @property
+    def _has_work(self) -> bool:
+        if not self._open:
+            return False
+        ledger, reconciler = self._open
+        has_agent = reconciler.phase is not Phase.ABSENT
+        return bool(has_agent or ledger.inbox.open or ledger.view.turn or ledger.meta.handed_to)
+
+    async def _step(self) -> float:
+        async with self._guarded() as (ledger, reconciler):
+            deadline = await reconciler.step(is_held=self._holds > 0)
+            if self._fault:
+                log.info("session works again", session=self.id)
+                self._fault, self._retry_delay, self._retry_at = None, 0.0, NOW
+            if not self._has_work and not self._users and deadline == NEVER:
+                await to_thread.run_sync(ledger.mark_finished)
+                await self._close_files()
+            return deadline
+
+    @contextlib.contextmanager
+    def _held(self) -> Iterator[None]:
         """No message is started meanwhile."""
         self._holds += 1
         try:
             yield
         finally:
             self._holds -= 1
-            self.alarm.ring()
-
-    async def current_view(self) -> View:
-        if self.view and not (self.worker and self.worker.is_disturbed):
-            return self.view
-        async with self.operation() as worker:
-            return worker.ledger.view
-
-    async def drop_worker(self) -> None:
-        worker, self.worker = self.worker, None
-        if worker:
-            with contextlib.suppress(OSError):  # whatever was not synced is still in the spool
-                await worker.close()
-
-    def close(self, reason: LongwatchError) -> None:
-        self.closed = reason
-        self._context.pool.release(self.id)
-        self.alarm.ring()
-        self._publish()
-        if isinstance(reason, MissingError):
-            self._context.announce(self.id)
+            self.wake()
 
     @contextlib.asynccontextmanager
-    async def _guarded(self) -> AsyncIterator[Worker]:
-        async with self.lock:
-            if self.closed:
-                raise self.closed.with_traceback(None)
+    async def _operation(self) -> AsyncIterator[tuple[Ledger, Reconciler]]:
+        """It is shielded, so that no write is cut short. Every wait within it has a bound."""
+        try:
+            with trio.CancelScope(shield=True):
+                async with self._guarded() as opened:
+                    yield opened
+        finally:
+            self.wake()
+
+    @contextlib.asynccontextmanager
+    async def _guarded(self) -> AsyncIterator[tuple[Ledger, Reconciler]]:
+        async with self._lock:
+            self._check_usable()
             try:
-                if mishap := self._mishap:
-                    self._mishap = None
-                    raise mishap
-                if self.worker and self.worker.is_disturbed:
-                    await to_thread.run_sync(self.worker.mend)
-                yield self.worker or await self._open()
+                if deferred := self._deferred:
+                    self._deferred = None
+                    raise deferred
+                if self._open and self.is_disturbed:
+                    await to_thread.run_sync(self._open[1].mend)
+                yield self._open or await self._open_files()
             except LongwatchError:
                 raise
             except Exception as error:
@@ -129,117 +474,101 @@ class Session:
             finally:
                 self._publish()
 
-    def _on_output(self) -> None:
-        """Plain text goes from the spool to the clients right here. A task would cost far more."""
-        try:
-            if (
-                self.worker
-                and not (self.lock.locked() or self._mishap)
-                and self.worker.stream_text()
-            ):
-                for follower in self.followers:
-                    follower()
-                return
-        except Exception as error:  # the caller serves all sessions, so this waits for our task
-            self._mishap = error
-        self.alarm.ring()
+    def _check_usable(self) -> None:
+        if self.closed:
+            raise self.closed.with_traceback(None)
 
-    async def _open(self) -> Worker:
-        context = self._context
+    async def _open_files(self) -> tuple[Ledger, Reconciler]:
+        config, news = self._config, self._news
         ledger = await to_thread.run_sync(
             lambda: Ledger(
-                context.layout,
-                self.id,
-                record_raw=context.config.record_raw,
-                on_repair=context.report,
+                self._layout, self.id, record_raw=config.record_raw, on_repair=news.repaired
             )
         )
-        self.worker = Worker(context, ledger, self.alarm, self._on_output)
-        await self.worker.recover(self.ending)
-        self.ending = Ending()
-        return self.worker
+        reconciler = Reconciler(
+            config, self._pool, self._agents, news, ledger, self._text_path, self.wake
+        )
+        self._open = ledger, reconciler
+        await to_thread.run_sync(ledger.open)
+        await reconciler.recover(self._unrecorded_end)
+        self._unrecorded_end = None
+        return ledger, reconciler
+
+    async def _close_files(self, *, pause_agent: bool = False) -> None:
+        opened, self._open = self._open, None
+        if opened:
+            ledger, reconciler = opened
+            with contextlib.suppress(OSError):
+                reconciler.close(pause=pause_agent)
+            # Whatever was not synced is still in the spool.
+            with contextlib.suppress(OSError, StoreError):
+                await to_thread.run_sync(ledger.close)
+
+    def _close(self, reason: LongwatchError) -> None:
+        self.closed, self._fault = reason, None
+        self._pool.release(self.id)
+        self.wake()
+        self._publish()
+
+    def _close_as_removed(self) -> LongwatchError:
+        self._close(reason := MissingError(f"session {self.id} was removed"))
+        self._news.changed(self.id)
+        return reason
+
+    # Its faults
+
+    def _defer(self, error: Exception | None) -> None:
+        self._deferred = self._deferred or error
+        self.wake()
 
     async def _set_aside(self, error: Exception) -> LongwatchError:
-        agent = self.worker.agent if self.worker else None
-        if agent and isinstance(error, OSError):
-            with contextlib.suppress(OSError):
-                agent.process.pause()  # what it cannot write now would be lost for good
-        await self.drop_worker()
+        last = self.snapshot()
+        # What the agent cannot write now would be lost for good, so a disk's fault pauses it.
+        await self._close_files(pause_agent=isinstance(error, OSError))
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            await to_thread.run_sync(self._context.free_space)
-        if agent:
-            self._context.pool.set_idle(self.id, False)
+            await self._agents.free_space()
+        if last.pid:
+            self._pool.set_idle(self.id, False)
         else:
-            self._context.pool.release(self.id)
+            self._pool.release(self.id)
         fault = explain(error)
-        if isinstance(fault, MissingError) and os.path.isdir(self._context.layout.session(self.id)):
-            fault = DamagedError(str(fault))  # only a part of it is missing
-        if str(fault) != str(self.fault) and not isinstance(fault, MissingError):
-            is_bug = not isinstance(error, OSError | store_errors.StoreError)
+        if isinstance(error, RemovedError) or not os.path.isdir(self._layout.session(self.id)):
+            if last.state != "idle" or self._fault:
+                queue = f", with {plural(last.queued, 'queued message')}" if last.queued else ""
+                self._news.repaired(
+                    Repair(self.id, "its directory was removed", f"forgot it{queue}")
+                )
+            return self._close_as_removed()
+        if isinstance(fault, MissingError):
+            fault = DamagedError(str(fault))  # Only a part of it is missing.
+        if str(fault) != str(self._fault):
+            is_bug = not isinstance(error, OSError | StoreError)
             log.error("session failed", session=self.id, error=str(fault), exc_info=is_bug)
-            self._context.report(Repair(self.id, str(fault), "set the session aside, to retry"))
-        self.fault = fault
+            self._news.repaired(Repair(self.id, str(fault), "set the session aside, to retry"))
         is_passing = isinstance(fault, DiskError | UnavailableError)
-        longest = LONGEST_RETRY_SECONDS if is_passing else LONGEST_RETRY_WHEN_DAMAGED_SECONDS
-        self._retry_seconds = min(longest, self._retry_seconds * 2 or FIRST_RETRY_SECONDS)
-        self._retry_at = trio.current_time() + self._retry_seconds
-        self.alarm.passed(self._retry_at)
+        self._retry_delay = states.retry_delay(self._retry_delay, is_passing=is_passing)
+        self._fault, self._retry_at = fault, trio.current_time() + self._retry_delay
         return fault
 
-    def _recovered(self) -> None:
-        if self.fault:
-            log.info("session works again", session=self.id)
-            self.fault, self._retry_seconds = None, 0.0
+    # Telling others
 
     def _publish(self) -> None:
-        if self.worker:
-            ledger = self.worker.ledger
-            self.view = ledger.view
-            # Merely being opened is no news, or a watcher that looks would wake itself for ever.
-            is_news = self._outline is not None or self.worker.has_work or ledger.has_appended
-            for turn in ledger.finished:
-                log.info("turn stored", session=self.id, turn=turn.id, status=turn.status)
-                self._context.metrics.turns.labels(turn.status).inc()
-                if turn.usage:
-                    self._context.usage += turn.usage
+        if self._open:
+            ledger, _ = self._open
+            end, turn = self.view = ledger.view
+            for finished in ledger.finished:
+                self._news.turn_stored(self.id, finished)
             ledger.finished.clear()
-            end, open_turn = ledger.view
-            self._tell_watchers(
-                (end, open_turn and open_turn.steps, len(ledger.inbox.open)), is_news
-            )
-        changed, self.changed = self.changed, trio.Event()
+            # Merely being opened is no news, or a listener that looks would wake itself for ever.
+            is_news = self._announced is not None or self._has_work or ledger.has_appended
+            if (now := (end, turn and turn.steps, len(ledger.inbox.open))) != self._announced:
+                self._announced = now
+                if is_news:
+                    self._news.changed(self.id)
+        self._show_progress()
+
+    def _show_progress(self) -> None:
+        if self._open and self._open[0].has_unsynced:
+            self._syncer.note_write()
+        changed, self._changed = self._changed, trio.Event()
         changed.set()
-
-    def _tell_watchers(self, outline: object, is_news: bool) -> None:
-        if outline != self._outline:
-            self._outline = outline
-            if is_news:
-                self._context.announce(self.id)
-
-
-def explain(error: Exception) -> LongwatchError:
-    """An error of the store or the disk, as a client should hear of it."""
-    match error:
-        case store_errors.NotFoundError():
-            return MissingError(str(error))
-        case store_errors.CorruptError():
-            return DamagedError(f"{error}; `longwatch fsck --repair` can mend it")
-        case store_errors.NewerFormatError():
-            return DamagedError(str(error))
-        case store_errors.LockedError():
-            return UnavailableError(str(error))
-        case OSError(errno=errno.EMFILE | errno.ENFILE | errno.ENOMEM | errno.EAGAIN):
-            return UnavailableError(f"the host is short of resources: {error}")
-        case OSError():
-            return DiskError(f"cannot use the state directory: {error}")
-    return LongwatchError(f"a bug in longwatch: {type(error).__name__}; the log has the details")
-
-
-def end_processes(layout: Layout, session_id: str) -> None:
-    """End a session's agent from its run's files alone, for when the rest cannot be used."""
-    for run in list_runs(layout, session_id):
-        try:
-            record = run.read()
-        except store_errors.StoreError:
-            record = None
-        end_run(run, record)

@@ -1,6 +1,7 @@
 """Syncs an open turn's text behind its session's back, so that a slow disk delays no stream."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 import trio
@@ -8,15 +9,14 @@ from trio import to_thread
 
 from longwatch.store import disk
 
-from .context import Alarm
-
-SYNC_SECONDS = 0.7  # a power cut may cost the last second of an open turn
+SYNC_SECONDS = 0.7  # A power cut may cost the last second of an open turn.
 
 
 class Syncer:
-    def __init__(self, nursery: trio.Nursery, path: Path, alarm: Alarm) -> None:
-        self.failure: OSError | None = None  # for the session's task to raise
-        self._nursery, self._path, self._alarm = nursery, path, alarm
+    def __init__(
+        self, nursery: trio.Nursery, path: Path, on_failure: Callable[[OSError], None]
+    ) -> None:
+        self._nursery, self._path, self._on_failure = nursery, path, on_failure
         self._due: float | None = None
         self._is_running = False
 
@@ -28,14 +28,13 @@ class Syncer:
                 self._nursery.start_soon(self._run)
 
     async def _run(self) -> None:
-        try:
-            while self._due is not None:
-                await trio.sleep_until(self._due)
-                self._due = None
-                # Through a descriptor of its own, so that the writer still hears of any error.
-                with contextlib.suppress(FileNotFoundError):  # the turn has been stored
+        while self._due is not None:
+            await trio.sleep_until(self._due)
+            self._due = None
+            try:
+                # It uses a descriptor of its own, so that the writer still hears of any error.
+                with contextlib.suppress(FileNotFoundError):  # The turn has been stored.
                     await to_thread.run_sync(disk.sync_file, self._path)
-        except OSError as error:
-            self.failure = error
-            self._alarm.ring()
+            except OSError as error:
+                self._on_failure(error)
         self._is_running = False

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -12,7 +13,7 @@ import pytest
 from longwatch.parsers import Done, TextDelta
 from longwatch.store import Layout, Store, load_turns
 from longwatch.store.jsonl import Storage
-from tests.support.site import Session, eventually, is_alive
+from tests.support.site import Session, counted, eventually, is_alive
 
 
 def only(session, pattern):
@@ -216,3 +217,67 @@ def test_a_long_text_or_an_upload_that_was_cut_does_not_pass_for_whole(site):
         "only 3 of its 5 bytes" in session.try_post("messages", text="", attachments=[upload]).text
     )
     assert len(json.loads(site.cli("fsck", "--json", ok=False).stdout)) == 2
+
+
+@pytest.mark.parametrize("is_made_again", [False, True])
+def test_those_who_wait_for_a_removed_session_are_told_and_it_is_forgotten(site, is_made_again):
+    session = site.start().session(id="s")
+    asking = site.spawn("ask", "-s", "s", "gate never")
+    session.until_text("before")
+    session.send("queued")
+    session.directory.rename(site.root / "doomed")
+    shutil.rmtree(site.root / "doomed")
+    if is_made_again:
+        assert site.session(id="s").ask("fresh")["text"] == "You said: fresh"
+    assert asking.wait(20) != 0
+    assert "its directory was removed; forgot it, with 1 queued message" in site.repairs()
+    assert not site.get("/status")["faults"]
+    eventually(lambda: len(site.processes()) == 1 + is_made_again)
+
+
+def test_a_daemon_leaves_a_new_state_directory_at_its_path_to_the_new_daemon(site):
+    old = site.start().daemon
+    site.session(id="s").ask("one")
+    old.send_signal(signal.SIGSTOP)
+    shutil.rmtree(site.state)
+    session = site.start().session(id="s")
+    message = session.send(f"gate {site.work}/go")
+    session.until_text("before")
+    old.terminate()
+    old.send_signal(signal.SIGCONT)
+    assert old.wait(20) == 0
+    (site.work / "go").touch()
+    assert session.answer(message)["text"] == "before after" and len(site.processes()) == 2
+
+
+@pytest.mark.parametrize("also", ["meta.json", "a restart"])
+def test_an_open_turn_that_is_cut_while_text_streams_never_stops_the_daemon(site, also):
+    session = site.start().session()
+    message = session.send("count 400 5")
+    session.until_text("1 2")
+    os.truncate(inflight := session.directory / "inflight.jsonl", 0)
+    eventually(lambda: not inflight.exists() or inflight.stat().st_size)
+    if also == "meta.json":
+        os.truncate(session.directory / also, 0)
+        eventually(lambda: site.get("/status")["faults"])
+        site.cli("fsck", "--repair")
+        assert not site.get("/status")["faults"]
+    else:
+        site.cli("restart")
+    assert session.answer(message)["text"] == counted(400)
+
+
+def test_a_queue_survives_the_cutting_of_both_of_the_inboxs_files(site):
+    session = site.start().session()
+    session.send(f"gate {site.work}/go")
+    for _ in range(5):  # So much text moves these outcomes to settled.jsonl.
+        site.http.delete(f"{session.path}/messages/{session.send('x' * 2**20)}")
+    queued = session.send("queued")
+    site.daemon.send_signal(signal.SIGSTOP)
+    for name in ("inbox.jsonl", "settled.jsonl"):
+        os.truncate(session.directory / name, 10)
+    site.daemon.send_signal(signal.SIGCONT)
+    session.get()
+    site.crash_and_start()
+    (site.work / "go").touch()
+    assert session.answer(queued)["status"] == "answered"

@@ -55,6 +55,13 @@ def test_an_agent_that_prints_and_never_acknowledges_is_given_up_on_once(site, l
     assert len(site.logs("agent started")) == 1
 
 
+def test_an_agent_that_floods_before_it_is_ready_is_given_up_on(site):
+    site.provider("codex", command=["sh", "-c", "seq 200000; sleep 600"]).start()
+    turn = site.session("codex").ask("hi")
+    assert turn["status"] == "failed" and "100,000 lines" in turn["error"]
+    assert len(site.logs("agent started")) == 3
+
+
 def cpu_for_a_look(site, session, times=20):
     before = cpu_seconds(site)
     for _ in range(times):

@@ -60,7 +60,7 @@ def test_a_turn_lives_through_restart_reload_and_crash_and_stop_leaves_nothing(s
     until_restarted(manager, "1")
     assert len({*instances, site.get("/ready")["instance"]}) == 4 and session.get()["pid"] == pid
     report = json.loads(manager.longwatch("service", "status", "--json").stdout)
-    assert report["enabled"] and report["status"] == "1 agents, 1 running, 0 waiting, 0 queued"
+    assert report["enabled"] and report["status"] == "1 agent, 1 running, 0 waiting, 0 queued"
     (site.work / "go").touch()
     assert "went" in session.answer(message)["text"]
 

@@ -109,3 +109,16 @@ def test_a_session_that_got_a_message_is_not_removed_as_unused(site):
     (site.work / "go").touch()
     assert statuses == [409, 204] and used.answer(message)["status"] == "answered"
     assert "1 session, 0 faults" in site.cli("fsck").stderr
+
+
+def test_commands_say_that_the_config_has_changed_until_it_is_loaded(site):
+    site.start()
+    site.config.write_text(site.config.read_text() + "# only a comment\n")
+    assert "restart" not in site.cli("ask", "hi").stderr
+    site.provider("quick", approvals="deny")
+    assert all(
+        "longwatch restart" in site.cli(*words).stderr for words in (["ask", "hi"], ["status"])
+    )
+    assert "older config" in site.spawn("doctor").communicate()[0].decode()
+    site.cli("restart")
+    assert "restart" not in site.cli("ask", "hi").stderr

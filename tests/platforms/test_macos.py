@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.needs import need
-from tests.support.site import LONGWATCH, eventually, is_alive
+from tests.support.site import LONGWATCH, QUICK, eventually, is_alive
 
 LONGER_THAN_A_PIPE = "x" * 300_000 + "\nlength"
 
@@ -98,6 +98,8 @@ def test_setting_the_clock_loses_no_agent(site, macos):
 
 
 def test_after_a_reboot_no_process_is_taken_for_an_agent(site, macos):
+    unmarked = ["env", "-u", "LONGWATCH_RUN", "-u", "LONGWATCH_RUN_DIRECTORY", *QUICK]
+    site.provider("quick", command=unmarked)
     session = site.start().session()
     message = session.send("gate never")
     pid = session.until_text("before")["pid"]

@@ -39,10 +39,15 @@ class Terminal:
 
     def sees(self, text, times=1):
         try:
-            eventually(lambda: self.screen.count(text) >= times, repr(text))
+            eventually(lambda: self._count(text) >= times, repr(text))
         finally:
             print(self.screen, end="\n-----\n")
         return self
+
+    def _count(self, text):
+        """A word that the screen's edge has cut in two is still there."""
+        whole = self.screen.count(text)
+        return max(whole, "".join(self._screen.display).count(text))
 
     def type(self, keys):
         self.child.send(keys)

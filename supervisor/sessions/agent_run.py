@@ -1,0 +1,342 @@
+"""One agent process in conversation: its output goes to the ledger, and our wishes go to it."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.parsers import PARSERS, AgentError, TextDelta
+from longwatch.parsers.lines import LineSplitter
+from longwatch.store import Repair
+from longwatch.store.catalog import with_cli_session_id
+from longwatch.store.inbox import Message
+from longwatch.store.ledger import Ledger, Positioned
+from longwatch.store.records import new_id, utc_now
+
+from ..config import Config, Provider
+from ..processes.process import AgentProcess
+from ..quantities import Size
+from ..text import plural
+from . import approvals, launch, limits, prompts
+from .news import News
+from .states import AgentFacts, End
+
+CHECKPOINT_BYTES = 1024 * 1024
+DRAIN_SECONDS = 1.5  # This is how long we read on in the output of an agent that we ended.
+_LOST_INPUT = "the pipe that takes the agent's input was removed or replaced"
+_START_FAILURES = ("start", "conversation_lost")
+
+
+class AgentRun:
+    """Owns one process and its parser. It does what it is told, and decides nothing."""
+
+    def __init__(
+        self,
+        config: Config,
+        news: News,
+        ledger: Ledger,
+        process: AgentProcess,
+        origin: Literal["spawned", "found"],
+    ) -> None:
+        record = process.record
+        kind = record.provider.partition("/")[0]
+        settings = launch.provider_of(config, record.provider, ledger.meta.project)
+        self.name = record.agent
+        self.provider = settings or Provider(type=kind)
+        self.directory: Path = process.run.path
+        self.pid = record.process.pid if record.process else None
+        self._config, self._news, self._ledger, self._process = config, news, ledger, process
+        self._origin: Literal["spawned", "found"] = origin
+        self._parser = PARSERS[kind](record.options, checkpoint=record.checkpoint)
+        self._is_outdated = record.settings != launch.digest(self.provider)
+        self._has_exited = not process.alive
+        self._mirrored = LineSplitter(process.offset) if config.record_raw else None
+        self._unstored: list[Positioned] = []
+        self._answered: set[str] = set()
+        self._probe: tuple[str, float] | None = None  # These are its id and its time.
+        self._late_probe: str | None = None  # We stopped waiting for its answer.
+        self._silent_since, self._was_pinged = trio.current_time(), False
+        self._delivered_at = 0  # This was the spool's offset when it was last given a message.
+        self._asked_at: datetime | None = None  # The first text of that message is still awaited.
+        self._backlog_end = process.spool_size if origin == "found" or self._has_exited else 0
+        # Silence proves that a message never began only if we know that we would have heard of it.
+        self._is_heard = origin == "spawned"
+        ledger.attach(process.run.id, self.name, record.provider, self._parser.conversation_id)
+        if origin == "spawned":
+            self._send(self._parser.handshake())
+
+    def close(self) -> None:
+        """Let go of it. The process lives on."""
+        self._process.close()
+
+    def note_exit(self) -> None:
+        self._has_exited, self._backlog_end = True, self._process.spool_size
+
+    # What can be known of it
+
+    def facts(self, memory_bytes: int) -> AgentFacts:
+        parser, process, probe = self._parser, self._process, self._probe
+        has_unsaved = process.offset - process.record.checkpoint.offset > CHECKPOINT_BYTES
+        displaced = [] if self._has_exited else process.displaced
+        return AgentFacts(
+            origin=self._origin,
+            has_exited=self._has_exited,
+            is_behind=self._is_behind,
+            is_ready=parser.ready,
+            is_in_turn=parser.in_turn or bool(parser.approvals),
+            has_background_tasks=bool(parser.background_tasks),
+            is_outdated=self._is_outdated,
+            has_lost_its_spool="stdout" in displaced,
+            has_printed=process.offset > self._delivered_at,
+            is_due_a_checkpoint=has_unsaved and parser.checkpoint() is not None,
+            silent_since=self._silent_since,
+            was_pinged=self._was_pinged,
+            probed_at=probe[1] if probe else None,
+            has_answered_probe=bool(probe and parser.last_probe == probe[0]),
+            fatal_error=parser.fatal.message if parser.fatal else "",
+            damage=self._lost_output() or (_LOST_INPUT if "stdin" in displaced else ""),
+            flood=self._flood(),
+            excess_memory=limits.excess_memory(self._config.limits, memory_bytes),
+        )
+
+    @property
+    def has_more(self) -> bool:
+        """Whether `read` should be called again at once."""
+        return self._process.has_more or self._is_behind
+
+    @property
+    def can_be_steered(self) -> bool:
+        parser = self._parser
+        return parser.capabilities.steers and parser.in_turn and parser.ready and not self._probe
+
+    @property
+    def unanswered(self) -> list[str]:
+        """The ids of the approvals that it waits for, and has been sent no decision on."""
+        self._answered &= self._parser.approvals.keys()
+        return [key for key in self._parser.approvals if key not in self._answered]
+
+    @property
+    def awaits_any(self) -> bool:
+        return bool(self._parser.approvals)
+
+    @property
+    def _is_behind(self) -> bool:
+        return self._process.offset < self._backlog_end
+
+    def _lost_output(self) -> str:
+        is_lost = self._process.lost_output(max(self._ledger.stored_position, self._backlog_end))
+        return "the file that takes the agent's output was cut or replaced" if is_lost else ""
+
+    def _flood(self) -> str:
+        # Junk that comes before what is stored was put up with once, and is being replayed.
+        is_new = self._process.offset > self._ledger.stored_position
+        junk_lines = self._parser.junk_lines if is_new else 0
+        return limits.flood(self._config.limits, self._ledger.view.turn, junk_lines)
+
+    # Its files
+
+    @property
+    def is_disturbed(self) -> bool:
+        return self._process.record_is_disturbed
+
+    def mend(self) -> None:
+        """It blocks."""
+        if self._process.mend_record():
+            self._report("run.json was changed while in use", "wrote it again from memory")
+
+    async def checkpoint(self) -> None:
+        if checkpoint := self._parser.checkpoint():
+            await to_thread.run_sync(self._process.save_checkpoint, checkpoint)
+
+    def pause(self) -> None:
+        self._process.pause()
+
+    async def resume(self) -> None:
+        """It may have been paused for a full disk."""
+        await to_thread.run_sync(self._process.keep_reserve)
+        self._process.resume()
+
+    # Its output
+
+    async def read(self) -> None:
+        """Read and store one batch, and renew the room that it has on a full disk."""
+        await self._read_batch()
+        if self._process.reserve_is_low and not (self._has_exited or self._is_behind):
+            await to_thread.run_sync(self._process.keep_reserve)
+
+    def store_without_waiting(self) -> bool:
+        """Read a batch, and store it if that needs no sync. False if `read` has more to do."""
+        process = self._process
+        if self._unstored or self._mirrored or self._is_behind:
+            return False
+        if not self._parse():
+            return process.spool_size >= process.offset
+        if not self._ledger.ingest_text(self._unstored):
+            return False
+        self._unstored = []
+        return not (process.has_more or process.reserve_is_low)
+
+    async def catch_up(self, seconds: float) -> None:
+        process = self._process
+        size, deadline = process.spool_size, trio.current_time() + seconds
+        while (before := process.offset) < size or self._unstored:
+            await self._read_batch()
+            await trio.lowlevel.checkpoint()
+            is_stuck = process.offset == before or self._lost_output() or self._flood()
+            if is_stuck or trio.current_time() > deadline:
+                break
+
+    async def _read_batch(self) -> None:
+        data = self._parse()
+        if self._mirrored and data:
+            lines = [(at, line) for at, line in self._mirrored.feed(data) if line]
+            await to_thread.run_sync(self._ledger.mirror, lines)
+        events, self._unstored = self._unstored, []
+        if events and not self._ledger.ingest_text(events):
+            await to_thread.run_sync(self._ledger.ingest, events)
+
+    def _parse(self) -> bytes:
+        if data := self._process.read():
+            before = self._parser.useful_end
+            self._unstored += self._parser.feed_positioned(data)
+            if self._parser.useful_end > before:
+                self._silent_since, self._was_pinged = trio.current_time(), False
+            if self._late_probe and self._late_probe == self._parser.last_probe:
+                self._is_heard = True
+            if self._asked_at and any(type(event) is TextDelta for _, event in self._unstored):
+                waited, self._asked_at = utc_now() - self._asked_at, None
+                self._news.metrics.first_text.observe(waited.total_seconds())
+        return data
+
+    # Our wishes
+
+    async def deliver(self, message: Message) -> None:
+        ledger = self._ledger
+        conversation = self._parser.conversation_id or self._process.record.options.resume or ""
+
+        def prepare() -> bytes:
+            where = ledger.layout, ledger.session_id
+            missed = "" if ledger.view.turn else prompts.recap(*where, self.name, conversation)
+            prompt = prompts.compose_prompt(*where, message, missed)
+            return self._parser.prompt(replace(prompt, id=ledger.note_sending(message)))
+
+        self._asked_at = self._asked_at if ledger.view.turn else message.at
+        self._delivered_at = self._process.offset
+        self._send(await to_thread.run_sync(prepare))
+
+    def send_decisions(self) -> None:
+        turn = self._ledger.view.turn
+        for approval_id in self.unanswered:
+            if turn and (stored := turn.decisions.get(approval_id)):
+                self._answered.add(approval_id)
+                self._send(self._parser.answer(approval_id, approvals.for_agent(stored)))
+
+    def interrupt(self) -> None:
+        self._send(self._parser.interrupt())
+
+    def ping(self) -> None:
+        self._send(self._parser.probe(self._probe[0] if self._probe else "alive"))
+        self._was_pinged = True
+
+    def probe(self) -> None:
+        """Its answer shows which messages it holds, and whether its spool was cut meanwhile."""
+        self._probe = new_id(), trio.current_time()
+        self._send(self._parser.probe(self._probe[0]))
+
+    def forget_probe(self) -> None:
+        self._late_probe, self._probe = self._probe[0] if self._probe else None, None
+
+    async def settle_probe(self) -> None:
+        ledger, self._probe, self._is_heard = self._ledger, None, True
+        for message in ledger.inbox.with_status("sent"):
+            has_it = ledger.inbox.progress[message.id].token in self._parser.received
+            if not has_it and self._parser.capabilities.acknowledges:
+                await to_thread.run_sync(ledger.requeue, message)
+                self._report(f"message {message.id} had not reached the agent", "sending it again")
+
+    async def flush(self) -> bool:
+        """Write what it has room for. True if this should be called again soon."""
+        stdin = self._process.stdin
+        if not self._has_exited and not self._is_behind:
+            self._send(self._parser.data_to_send())
+        if stdin.needs_helper:
+            await to_thread.run_sync(stdin.flush)
+        else:
+            stdin.flush()
+        return stdin.busy
+
+    def _send(self, data: bytes) -> None:
+        if data:
+            self._process.stdin.send(data)
+            self._silent_since, self._was_pinged = trio.current_time(), False
+
+    # Its end
+
+    async def free_reserve(self) -> None:
+        """A full disk must not keep us from storing the last turn of an agent that has ended."""
+        await to_thread.run_sync(self._process.cut_spool, self._process.spool_size)
+
+    async def finish(self, end: End) -> AgentError | None:
+        """End the process, store all that it said, and settle the messages that it held.
+
+        If it failed before it began a turn, that failure is returned. Each step can be repeated
+        after a crash, since the run's directory goes last.
+        """
+        process, parser = self._process, self._parser
+        strays = await to_thread.run_sync(process.end)
+        await self.free_reserve()
+        await self.catch_up(DRAIN_SECONDS)
+        breakdown, unread = (
+            self._lost_output() or self._flood(),
+            process.spool_size - process.offset,
+        )
+        if unread > 0 and not breakdown:
+            self._report(f"the ended agent left {Size(unread)} of output unread", "dropped that")
+        await to_thread.run_sync(process.cut_spool, parser.useful_end)
+        how = process.reap()
+        if not end.reason:
+            cause = breakdown or process.stderr_tail()
+            end = replace(end, reason=f"the agent {how}" + (cause and f": {cause}"))
+            if strays:
+                self._report(f"the agent {how} and left {plural(strays, 'process')}", "ended that")
+        is_whole = process.is_ours and not (breakdown or unread > 0 or end.is_failure)
+        never_started = parser.fatal and parser.fatal.kind in _START_FAILURES
+        would_have_said = self._is_heard and parser.capabilities.acknowledges
+        has_proof = is_whole and bool(never_started or would_have_said)
+        had_turn = await to_thread.run_sync(self._settle, end, how, has_proof)
+        if end.is_fault and not had_turn:
+            return parser.fatal or AgentError(end.reason, "start")
+        return None
+
+    def _settle(self, end: End, how: str, has_proof: bool) -> bool:
+        """True if it ended a turn. With `has_proof`, what was not acknowledged never began."""
+        ledger, fatal = self._ledger, self._parser.fatal
+        unbegun = ledger.inbox.with_status("sent")
+        while unbegun and has_proof:
+            ledger.requeue(unbegun.pop())
+        if had_turn := ledger.is_in_flight:
+            ledger.fail(unbegun, "failed" if end.is_failure else "interrupted", end.reason)
+            for message in unbegun:
+                self._report(f"message {message.id} may have begun", "did not send it again")
+            if end.is_fault and ledger.last_answer:
+                action = f"recovered what it had said as truncated turn {ledger.last_answer.id}"
+                self._report(f"the agent {how} in the middle of a turn", action)
+        if fatal and fatal.kind == "conversation_lost":
+            self._forget_conversation()
+        self._process.run.remove()
+        ledger.attach("", "", "", None)
+        return had_turn
+
+    def _forget_conversation(self) -> None:
+        record, ledger = self._process.record, self._ledger
+        fault = f"{record.provider} no longer has conversation {record.options.resume}"
+        action = "going on in a new one, seeded from the stored transcript"
+        ledger.announce("conversation_lost", f"{fault}; {action}.", turn_id=self.directory.name)
+        ledger.save_agents(with_cli_session_id(ledger.agents, self.name, ""))
+        self._report(fault, action)
+
+    def _report(self, fault: str, action: str) -> None:
+        self._news.repaired(Repair(self._ledger.session_id, fault, action))

@@ -1,0 +1,25 @@
+"""Puts an error of the store or the disk into the words that a client should hear."""
+
+import errno
+
+from longwatch.store import errors as store_errors
+
+from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
+
+
+def explain(error: Exception) -> LongwatchError:
+    """An error of the store or the disk, as a client should hear of it."""
+    match error:
+        case store_errors.NotFoundError():
+            return MissingError(str(error))
+        case store_errors.CorruptError():
+            return DamagedError(f"{error}; `longwatch fsck --repair` can mend it")
+        case store_errors.NewerFormatError():
+            return DamagedError(str(error))
+        case store_errors.LockedError():
+            return UnavailableError(str(error))
+        case OSError(errno=errno.EMFILE | errno.ENFILE | errno.ENOMEM | errno.EAGAIN):
+            return UnavailableError(f"the host is short of resources: {error}")
+        case OSError():
+            return DiskError(f"cannot use the state directory: {error}")
+    return LongwatchError(f"a bug in longwatch: {type(error).__name__}; the log has the details")

@@ -1,0 +1,37 @@
+"""Compares what a session uses with its limits. A breach is given as the reason to show."""
+
+from longwatch.parsers import Usage
+from longwatch.store.ledger import Ledger
+from longwatch.store.open_turn import OpenTurn
+
+from ..config import Limits
+from ..quantities import Size
+
+MAX_JUNK_LINES = 100_000
+
+
+def overspent(limits: Limits, ledger: Ledger) -> str:
+    if not limits.session_tokens and not limits.session_cost_usd:
+        return ""
+    before, turn = ledger.last_answer, ledger.view.turn
+    used = ((before and before.session_usage) or Usage()) + ((turn and turn.usage) or Usage())
+    tokens = used.input_tokens + used.output_tokens + used.cache_write_tokens
+    if limits.session_tokens and tokens >= limits.session_tokens:
+        return f"over budget: the session has used {tokens:,} tokens (limits.session_tokens)"
+    if limits.session_cost_usd and (used.cost_usd or 0) >= limits.session_cost_usd:
+        return f"over budget: the session has cost ${used.cost_usd:.4f} (limits.session_cost_usd)"
+    return ""
+
+
+def excess_memory(limits: Limits, used: int) -> str:
+    if limits.memory and used > limits.memory:
+        return f"out of memory: the agent's processes used {Size(used)}, over limits.memory"
+    return ""
+
+
+def flood(limits: Limits, turn: OpenTurn | None, junk_lines: int) -> str:
+    if junk_lines > MAX_JUNK_LINES:
+        return f"the agent wrote more than {MAX_JUNK_LINES:,} lines that are not JSON"
+    if turn and turn.size > limits.turn_size:
+        return f"too large: the turn is over {limits.turn_size} (limits.turn_size)"
+    return ""

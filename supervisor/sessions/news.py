@@ -1,0 +1,60 @@
+"""Where sessions tell the rest of the daemon what has happened."""
+
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import structlog
+
+from longwatch.parsers import Usage
+from longwatch.store import ConversationTurn, Repair
+from longwatch.store.repairs import log_repair
+
+from ..metrics import Metrics
+
+MAX_REPAIRS_SHOWN = 1000
+
+Listener = Callable[[str], None]
+
+log = structlog.get_logger()
+
+
+class News:
+    """Owns the metrics, the repairs and usage of this boot, and the list of who listens."""
+
+    def __init__(self) -> None:
+        self.metrics = Metrics()
+        self.repairs: deque[Repair] = deque(maxlen=MAX_REPAIRS_SHOWN)
+        self.usage = Usage()
+        self._listeners: list[Listener] = []
+
+    def listen(self, listener: Listener) -> None:
+        """It is called with a session's id when anything but the open turn's text has changed."""
+        self._listeners.append(listener)
+
+    @contextlib.contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        self.listen(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    def changed(self, session_id: str) -> None:
+        for listener in self._listeners:
+            try:
+                listener(session_id)
+            except Exception:  # A transport's fault must not reach the session.
+                log.error("a listener failed", exc_info=True)
+
+    def repaired(self, repair: Repair) -> None:
+        """Any thread may call this."""
+        self.repairs.append(repair)
+        self.metrics.repairs.inc()
+        log_repair(repair)
+
+    def turn_stored(self, session_id: str, turn: ConversationTurn) -> None:
+        log.info("turn stored", session=session_id, turn=turn.id, status=turn.status)
+        self.metrics.turns.labels(turn.status).inc()
+        if turn.usage:
+            self.usage += turn.usage

@@ -1,0 +1,360 @@
+"""Brings a session's agent into line with its files, by doing what `states.decide` says."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Literal
+
+import structlog
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import InflightEntry, Repair, TurnEvent, disk
+from longwatch.store.ledger import Ledger
+from longwatch.store.records import as_moment, utc_now
+from longwatch.store.runs import list_runs
+from longwatch.store.store import CRASH_REASON
+
+from ..config import Config
+from ..errors import CannotStartError
+from ..processes import resources, tree
+from ..processes.process import AgentProcess, end_run
+from . import approvals, launch, limits, states
+from .agent_run import AgentRun
+from .live_agents import Footprint, LiveAgents
+from .news import News
+from .pool import Pool
+from .states import NEVER, NOW, Action, Do, End, FailTurn, Phase, Refuse, Report
+from .text_path import TextPath
+
+CATCH_UP_SECONDS = 1.0  # A longer backlog is left to the steps, between which a stop can come.
+STDIN_RETRY_SECONDS = 0.01
+DECISIONS_PER_STEP = 32  # After so many, whoever waits for the session's lock gets a turn.
+
+log = structlog.get_logger()
+
+
+class Reconciler:
+    """Owns the phase and the agent's run, for as long as the session's files are open.
+
+    It keeps nothing that is not on disk or cheap to lose. On any fault the session drops it and
+    makes another, by the same path as at boot. The caller holds the session's lock.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        pool: Pool,
+        agents: LiveAgents,
+        news: News,
+        ledger: Ledger,
+        text_path: TextPath,
+        wake: Callable[[], None],
+    ) -> None:
+        self.phase = Phase.ABSENT
+        self.blocked: str | None = None  # This is why no agent may start just now.
+        self.start_failure = ""  # This is why the last agent could not start.
+        self._config, self._pool, self._agents, self._news = config, pool, agents, news
+        self._id, self._ledger, self._text_path = ledger.session_id, ledger, text_path
+        self._wake = wake
+        self._since = trio.current_time()
+        self._run: AgentRun | None = None
+        self._unwatch: Callable[[], None] | None = None
+        self._failed_starts = "", 0  # These are a message's id, and how often it has had one.
+        self._failed_at = self._shortage_seen_at = self._handoff_checked_at = NOW
+        self._times: dict[datetime, float] = {}
+
+    @property
+    def pid(self) -> int | None:
+        return self._run.pid if self._run else None
+
+    @property
+    def footprint(self) -> Footprint | None:
+        return self._agents.footprint(self._run.directory) if self._run else None
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether another program may have changed one of the files. Any thread may ask."""
+        return self._ledger.is_disturbed or bool((run := self._run) and run.is_disturbed)
+
+    def mend(self) -> None:
+        """It blocks."""
+        self._ledger.mend()
+        if self._run:
+            self._run.mend()
+
+    # Coming and going
+
+    async def recover(self, end: End | None) -> None:
+        """Take up the agent that was left, or store what it had said and clear up.
+
+        `end` is how we ended that agent, if we did so when nothing could be written down.
+        """
+        ledger = self._ledger
+        await to_thread.run_sync(disk.sweep, ledger.layout.runs(self._id))
+        for directory in list_runs(ledger.layout, self._id):
+            # There should be at most one, since a run is removed before the next is made.
+            await self.end_agent(End("another agent took its place"))
+            if not (record := await to_thread.run_sync(directory.read)):
+                # Normally there is no process yet. After fsck took out a damaged record, there is.
+                if await to_thread.run_sync(end_run, directory, None):
+                    self._report("an agent's run had no record", "ended the agent")
+                await to_thread.run_sync(directory.remove)
+                continue
+            run = self._take(process := AgentProcess(directory, record), "found")
+            if not process.alive:
+                await run.free_reserve()
+                if end:
+                    await self.end_agent(end)
+                    continue
+            await run.catch_up(CATCH_UP_SECONDS)
+        if not self._run and ledger.is_in_flight:
+            unbegun = ledger.inbox.with_status("sent")
+            await to_thread.run_sync(ledger.fail, unbegun, "interrupted", CRASH_REASON)
+            self._report("a turn was in flight and has no agent", "recovered it as truncated")
+        await self._advance(is_held=True)
+
+    def close(self, *, pause: bool = False) -> None:
+        """Let go of the agent, which lives on."""
+        run, self._run = self._run, None
+        unwatch, self._unwatch = self._unwatch, None
+        if unwatch:
+            unwatch()
+        if run:
+            try:
+                if pause:
+                    run.pause()
+            finally:
+                run.close()
+
+    async def spawn(self, agent_name: str) -> None:
+        process = await to_thread.run_sync(launch.launch, self._config, self._ledger, agent_name)
+        run = self._take(process, "spawned")
+        log.info("agent started", session=self._id, provider=process.record.provider, pid=run.pid)
+
+    async def end_agent(self, end: End) -> None:
+        if not (run := self._run):
+            return
+        failure, was_watched = await run.finish(end), self._unwatch is not None
+        self.close()
+        if was_watched:
+            self._agents.forget(run.directory)
+        self._enter(Phase.ABSENT)
+        log.info("agent ended", session=self._id, run=run.directory.name)
+        self.start_failure = failure.message if failure else ""
+        first = self._ledger.inbox.first("queued")
+        if first and failure and failure.kind != "conversation_lost":
+            attempt = self._failed_starts_of(first.id) + 1
+            self._failed_starts, self._failed_at = (first.id, attempt), trio.current_time()
+            log.warning("agent failed to start", session=self._id, attempt=attempt)
+
+    def probe(self) -> None:
+        if self._run:
+            self._run.probe()
+
+    async def stop_turn(self, reason: str, *, by: str, is_failure: bool = False) -> None:
+        """Write down the wish. The next step acts on it, under this daemon or the next."""
+        turn = self._ledger.view.turn
+        if not (turn and turn.stop):
+            entry = InflightEntry(type="stop", text=reason, by=by, is_error=is_failure)
+            await to_thread.run_sync(self._ledger.note, entry)
+
+    def _take(self, process: AgentProcess, origin: Literal["spawned", "found"]) -> AgentRun:
+        def on_exit() -> None:
+            run.note_exit()
+            self._wake()
+
+        try:
+            run = self._run = AgentRun(self._config, self._news, self._ledger, process, origin)
+        except BaseException:
+            process.close()
+            raise
+        self._pool.occupy(self._id)
+        if process.alive:
+            on_output = partial(self._text_path.on_output, run)
+            self._unwatch = self._agents.watch(process, on_output, on_exit)
+        else:
+            run.note_exit()
+        return run
+
+    # Steps
+
+    async def step(self, *, is_held: bool) -> float:
+        """Read what the agent wrote, and do all that is due. It returns when to step again."""
+        if self._run:
+            await self._run.read()
+        return await self._advance(is_held=is_held)
+
+    async def _advance(self, *, is_held: bool) -> float:
+        for _ in range(DECISIONS_PER_STEP):
+            decision = states.decide(self._snapshot(is_held), trio.current_time())
+            if not decision.cause:
+                break
+            self._enter(decision.phase)
+            for action in decision.actions:
+                await self._perform(action)
+        if not (run := self._run):
+            return decision.deadline
+        retry = trio.current_time() + STDIN_RETRY_SECONDS if await run.flush() else NEVER
+        return NOW if run.has_more else min(decision.deadline, retry)
+
+    def _enter(self, phase: Phase) -> None:
+        if phase is not self.phase:
+            self.phase, self._since, self._times = phase, trio.current_time(), {}
+
+    async def _perform(self, action: Action) -> None:
+        ledger, first = self._ledger, self._ledger.inbox.first("queued")
+        match action:
+            case End():
+                await self.end_agent(action)
+            case FailTurn(reason, by):
+                await self.stop_turn(reason, by=by, is_failure=True)
+            case Refuse(reason, status):
+                assert first
+                kind = "start" if status == "failed" else ""
+                await to_thread.run_sync(ledger.fail, [first], status, reason, kind)
+            case Report(reason, remedy):
+                self._report(reason, remedy)
+            case Do.ASK_FOR_SLOT:
+                self._pool.acquire(self._id)
+            case Do.RELEASE_SLOT:
+                self._pool.release(self._id)
+                self.blocked = None
+            case Do.SPAWN:
+                assert first
+                await self._spawn_if_there_is_room(first.agent)
+            case Do.CLOSE_TURN:
+                await to_thread.run_sync(ledger.fail, [], "interrupted", CRASH_REASON)
+            case Do.CHECK_HANDOFF:
+                self._handoff_checked_at = trio.current_time()
+                if not tree.is_alive(ledger.meta.handed_to):
+                    await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, handed_to=None))
+            case _:
+                assert self._run
+                await self._perform_with(self._run, action)
+
+    async def _perform_with(self, run: AgentRun, action: Do) -> None:
+        ledger = self._ledger
+        match action:
+            case Do.ADOPT:
+                await run.resume()
+                run.probe()
+                self._report(f"agent process {run.pid} had no daemon", "adopted it")
+                self._news.metrics.adoptions.inc()
+            case Do.SETTLE_PROBE:
+                await run.settle_probe()
+            case Do.FORGET_PROBE:
+                run.forget_probe()
+            case Do.DELIVER if first := ledger.inbox.first("queued"):
+                await run.deliver(first)
+            case Do.STEER:
+                await run.deliver(next(m for m in ledger.inbox.steering() if m.agent == run.name))
+            case Do.DECIDE_BY_RULE:
+                for request in self._undecided(run):
+                    if verdict := approvals.by_rule(request, run.provider, ledger.meta.grants):
+                        await self._record(request, verdict)
+            case Do.DENY_OLDEST:
+                await self._record(self._undecided(run)[0], approvals.by_timeout(run.provider))
+            case Do.SEND_DECISIONS:
+                run.send_decisions()
+            case Do.PING:
+                run.ping()
+            case Do.INTERRUPT:
+                run.interrupt()
+            case Do.CHECKPOINT:
+                await run.checkpoint()
+            case _:
+                raise AssertionError(f"{action} cannot be done in phase {self.phase}")
+
+    async def _spawn_if_there_is_room(self, agent_name: str) -> None:
+        shortage = resources.shortage(self._config.limits, self._config.state_dir)
+        if shortage and not self.blocked:
+            log.warning("agent held back", session=self._id, reason=shortage)
+        self.blocked, self._shortage_seen_at = shortage, trio.current_time() if shortage else NOW
+        if not shortage:
+            try:
+                await self.spawn(agent_name)
+            except CannotStartError as error:
+                await self._perform(Refuse(str(error)))
+
+    async def _record(self, request: TurnEvent, verdict: approvals.Verdict) -> None:
+        await to_thread.run_sync(approvals.record, self._ledger, request.approval_id, verdict)
+
+    # Snapshots
+
+    def _snapshot(self, is_held: bool) -> states.Snapshot:
+        config, ledger, run, footprint = self._config, self._ledger, self._run, self.footprint
+        queue = self._queue_facts()
+        self._pool.set_idle(self._id, self.phase is Phase.IDLE and not (queue.has_next or is_held))
+        snapshot = states.Snapshot(
+            phase=self.phase,
+            since=self._since,
+            queue=queue,
+            is_held=is_held,
+            pool_is_open=self._pool.is_open,
+            slot=self._pool.slot_of(self._id),
+            overspent=limits.overspent(config.limits, ledger),
+            shortage_seen_at=self._shortage_seen_at,
+            handoff_checked_at=self._handoff_checked_at if ledger.meta.handed_to else None,
+        )
+        if not run:
+            return snapshot
+        timeouts = states.Timeouts(
+            start=run.provider.start_timeout,
+            stall=run.provider.stall_timeout,
+            approval=run.provider.approval_timeout,
+            turn=config.limits.turn_time,
+            idle=config.pool.idle_timeout,
+        )
+        agent = run.facts(footprint.sample.memory_bytes if footprint else 0)
+        return replace(snapshot, timeouts=timeouts, agent=agent, turn=self._turn_facts(run))
+
+    def _queue_facts(self) -> states.QueueFacts:
+        inbox, run = self._ledger.inbox, self._run
+        first = inbox.first("queued")
+        steering = inbox.steering() if run and run.can_be_steered and self._ledger.view.turn else []
+        return states.QueueFacts(
+            has_unbegun=bool(inbox.with_status("sent")),
+            has_steering=any(run and message.agent == run.name for message in steering),
+            has_next=bool(first),
+            is_doubted=bool(first and inbox.progress[first.id].doubted),
+            is_for_another_agent=bool(first and run and run.name != first.agent),
+            failed_starts=self._failed_starts_of(first.id) if first else 0,
+            last_failure=self.start_failure,
+            failed_at=self._failed_at,
+        )
+
+    def _turn_facts(self, run: AgentRun) -> states.TurnFacts:
+        if not (turn := self._ledger.view.turn):
+            return states.TurnFacts(is_open=self._ledger.has_open_turn)
+        undecided, grants = self._undecided(run), self._ledger.meta.grants
+        return states.TurnFacts(
+            is_open=True,
+            started_at=self._monotonic(turn.start.started_at),
+            stop_reason=turn.stop.text if turn.stop else None,
+            is_excused=bool(turn.running_tools) or run.awaits_any,
+            undecided_since=self._monotonic(undecided[0].at) if undecided else NEVER,
+            can_be_decided_by_rule=any(
+                approvals.by_rule(request, run.provider, grants) for request in undecided
+            ),
+            has_unsent_decision=any(key in turn.decisions for key in run.unanswered),
+        )
+
+    def _undecided(self, run: AgentRun) -> list[TurnEvent]:
+        turn = self._ledger.view.turn
+        return turn.undecided() if turn and run.awaits_any else []
+
+    def _failed_starts_of(self, message_id: str) -> int:
+        return self._failed_starts[1] if self._failed_starts[0] == message_id else 0
+
+    def _monotonic(self, stored: datetime | None) -> float:
+        """A stored time outlasts a restart. It is read once, so setting the clock does no harm."""
+        stored = stored or datetime.max
+        if stored not in self._times:
+            age = (utc_now() - as_moment(stored)).total_seconds()
+            self._times[stored] = trio.current_time() - max(0.0, age)
+        return self._times[stored]
+
+    def _report(self, fault: str, action: str) -> None:
+        self._news.repaired(Repair(self._id, fault, action))
