@@ -11,7 +11,7 @@ from importlib.metadata import version
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
-from longwatch.store import Attachment, ConversationTurn, history
+from longwatch.store import Attachment, ConversationTurn, Repair, history
 from longwatch.store import errors as store_errors
 from longwatch.store.inbox import Message
 from longwatch.store.layout import check_id
@@ -108,6 +108,10 @@ class Service:
     def watching(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
         """It is called with a session's id when anything but the open turn's text has changed."""
         return self._news.listening(listener)
+
+    def report(self, repair: Repair) -> None:
+        """A transport has repaired something of its own. Any thread may call this."""
+        self._news.repaired(repair)
 
     def _faults(self) -> dict[str, str]:
         return {key: live.fault for key, live in self._registry.snapshots().items() if live.fault}

@@ -7,6 +7,7 @@ from longwatch.store.records import utc_now
 
 from ..errors import ConflictError
 from ..service import schemas
+from ..text import plural
 from . import answers
 from .records import Incoming, when
 from .thread import Thread
@@ -49,7 +50,7 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
             return ""
         result = await service.stop(name, schemas.StopRequest(all=everything, by=by))
         if result.cancelled:
-            return f"Cancelled {len(result.cancelled)} queued message(s)."
+            return f"Cancelled {plural(len(result.cancelled), 'queued message')}."
         return "" if result.stopped else "Nothing is running."
     if command == "new":
         await service.stop(name, schemas.StopRequest(all=True, by=by))

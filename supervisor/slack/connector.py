@@ -11,17 +11,17 @@ from trio import to_thread
 
 from longwatch.parsers.wire import as_object
 from longwatch.store import Repair
-from longwatch.store.repairs import log_repair
 
 from ..config import SlackSettings
 from ..errors import ConfigError
+from ..service.retrying import RetriedTask
 from ..service.service import Service
+from ..service.subscription import Subscription
 from . import clicks, content, incoming, loading
 from .cards import Click
 from .catch_up import CatchUp
-from .chores import Chore
-from .cosmetics import Cosmetics
 from .errors import OutageError, Reach, RefusedError
+from .indicators import Indicators
 from .link import Link
 from .outgoing import Outgoing
 from .record_files import NewerRecordError, Saver
@@ -66,9 +66,9 @@ async def run_slack(service: Service, settings: SlackSettings) -> None:
             async with open_web(settings) as web:
                 me = await web.call("auth.test")
                 async with trio.open_nursery() as nursery:
-                    cosmetics = Cosmetics(web, nursery)
+                    indicators = Indicators(web, nursery)
                     workspace = Workspace(
-                        service, settings, web, cosmetics, me["team_id"], me["user_id"]
+                        service, settings, web, indicators, me["team_id"], me["user_id"]
                     )
                     refusal = await Connector(workspace, nursery).run()
                     nursery.cancel_scope.cancel()
@@ -91,8 +91,8 @@ class Connector:
         self._workspace, self._service, self._nursery = workspace, workspace.service, nursery
         self._directory = Path(workspace.service.config.state_dir, "slack", workspace.team)
         self._threads: dict[str, Thread] = {}
-        self._intake: dict[str, Chore] = {}
-        self._delivery: dict[str, Chore] = {}
+        self._intake: dict[str, RetriedTask] = {}
+        self._delivery: dict[str, Subscription] = {}
         self._started = f"{time.time():.6f}"
         self._marks = Watermarks(version=VERSION, since=self._started)
         self._too_new: dict[str, str] = {}
@@ -120,7 +120,7 @@ class Connector:
             await fetch.run()
             return workspace.settings.catch_up_interval
 
-        catching_up = Chore(self._nursery, "catch-up", catch_up)
+        catching_up = RetriedTask(self._nursery, "slack", "catch-up", catch_up)
         link = Link(workspace.web, self._handle, catching_up.request)
         self._service.connectors["slack"] = lambda: [link.state, *self._faults(catching_up, fetch)]
         with self._service.watching(self._nudge):
@@ -159,22 +159,26 @@ class Connector:
     def _add(self, record: ThreadRecord) -> Thread:
         name = record.session
         thread = self._threads[name] = Thread(self._workspace, self._directory, record, self._nudge)
-        self._intake[name] = Chore(self._nursery, name, partial(incoming.take_pending, thread))
-        self._delivery[name] = Chore(self._nursery, name, Outgoing(thread).run)
+        self._intake[name] = RetriedTask(
+            self._nursery, "slack", name, partial(incoming.take_pending, thread)
+        )
+        self._delivery[name] = Subscription(
+            self._nursery, "slack", self._service, name, record, Outgoing(thread)
+        )
         return thread
 
     def _nudge(self, session: str) -> None:
-        if chore := self._delivery.get(session):
-            chore.request()
+        if task := self._delivery.get(session):
+            task.request()
 
     def _report(self, repair: Repair) -> None:
         self._repairs.append(repair)
-        log_repair(repair)
+        self._service.report(repair)
 
-    def _faults(self, catching_up: Chore, fetch: CatchUp) -> list[str]:
-        chores = [("catch-up", catching_up), *self._intake.items(), *self._delivery.items()]
+    def _faults(self, catching_up: RetriedTask, fetch: CatchUp) -> list[str]:
+        tasks = [("catch-up", catching_up), *self._intake.items(), *self._delivery.items()]
         return [
-            *(f"{session}: {chore.fault}" for session, chore in chores if chore.fault),
+            *(f"{session}: {task.fault}" for session, task in tasks if task.fault),
             *(f"catch-up in {channel}: {why}" for channel, why in fetch.refusals.items()),
             *(f"{session}: {why}" for session, why in self._too_new.items()),
             *(f"{repair.session}: {repair.fault}; {repair.action}" for repair in self._repairs),
@@ -211,7 +215,7 @@ class Connector:
         ):
             return
         is_for_us = workspace.is_addressed(channel, content.own_words(event))
-        whisper = partial(workspace.cosmetics.whisper, channel, message.thread_ts or None)
+        whisper = partial(workspace.indicators.whisper, channel, message.thread_ts or None)
         if message.user not in workspace.settings.allow_users:
             if is_for_us and is_live:
                 log.warning("slack user not allowed", user=message.user, channel=channel)
@@ -257,7 +261,7 @@ class Connector:
         record.joined = min(record.joined, message.ts, key=when)
         if message.ts not in record.handled and all(m.ts != message.ts for m in record.pending):
             record.pending.append(message)
-            workspace.cosmetics.react(channel, message.ts, "eyes")
+            workspace.indicators.react(channel, message.ts, "eyes")
         self._marks.channels.setdefault(channel, min(self._marks.since, message.ts, key=when))
         try:
             await thread.file.save()  # for a repeat too: the first copy's save may be under way
@@ -271,7 +275,7 @@ class Connector:
             click = msgspec.json.decode(payload["actions"][0].get("value", ""), type=Click)
         except msgspec.DecodeError:
             return  # a tick, which counts only when it is submitted
-        whisper = partial(workspace.cosmetics.whisper, channel, click.thread_ts, user)
+        whisper = partial(workspace.indicators.whisper, channel, click.thread_ts, user)
         session = session_for(channel, click.thread_ts)
         if user not in workspace.settings.allow_users:
             log.warning("slack user not allowed", user=user, channel=channel)

@@ -4,6 +4,8 @@ from enum import Enum
 
 from longwatch.parsers.wire import Json
 
+from ..service.retrying import TargetError, TargetRefusedError
+
 
 class Reach(Enum):
     PASSING = "passing"  # the same call will work later
@@ -150,7 +152,7 @@ def reach_of(method: str, code: str) -> Reach:
     return next((codes[code] for codes in lists if code in codes), Reach.MESSAGE)
 
 
-class RefusedError(Exception):
+class RefusedError(TargetRefusedError):
     """Slack did not do it, and would not if asked again."""
 
     def __init__(self, method: str, answer: Json) -> None:
@@ -160,7 +162,7 @@ class RefusedError(Exception):
         super().__init__(f"{method}: {self.code}{needed}")
 
 
-class OutageError(Exception):
+class OutageError(TargetError):
     """Slack cannot be reached or has a passing fault, and whether it did it is unknown."""
 
 

@@ -7,7 +7,6 @@ import trio
 from longwatch.store import ConversationTurn, TurnEvent
 from longwatch.store.records import utc_now
 
-from ..errors import MissingError
 from ..service.schemas import Approval, SessionView
 from ..text import code_block, tool_summary
 from . import cards, rebuilding, text, texts
@@ -25,6 +24,8 @@ _REACTIONS = {"answered": "white_check_mark", "failed": "x", "interrupted": "bla
 
 
 class Outgoing:
+    """One thread as the subscriber to its session. It owns the progress message and status."""
+
     def __init__(self, thread: Thread) -> None:
         self._thread, self._record = thread, thread.record
         self._service, self._web = thread.workspace.service, thread.workspace.web
@@ -32,8 +33,7 @@ class Outgoing:
         self._busy_since: float | None = None
         self._progress, self._progress_at = "", 0.0
 
-    async def run(self) -> float | None:
-        """Do what is due. If time alone will make more due, return in how many seconds."""
+    async def prepare(self) -> None:
         thread, record = self._thread, self._record
         await rebuilding.ensure_whole(thread)
         await thread.settle()
@@ -41,36 +41,31 @@ class Outgoing:
             await texts.deliver(thread, key, record.notes[key])
             del record.notes[key]
             record.sent.pop(key, None)
-        try:
-            await self._deliver_turns()
-            session = await self._service.get_session(thread.session)
-        except MissingError:
-            await thread.file.save()
-            return None
+
+    async def deliver(self, turn: ConversationTurn) -> None:
+        thread, record = self._thread, self._record
+        if markdown := _as_markdown(turn):
+            await texts.deliver(thread, turn.id, markdown)
+        # Nothing waits from here until the cursor has moved, so no save can hold only one change.
+        record.sent.pop(turn.id, None)
+        indicators = thread.workspace.indicators
+        if turn.status in _REACTIONS and not indicators.has_status(record.channel, record.ts):
+            for message_id in filter(self._is_from_slack, turn.message_ids):
+                ts = message_id.rpartition(":")[2]
+                indicators.react(record.channel, ts, _REACTIONS[turn.status])
+
+    async def show(self, session: SessionView) -> float | None:
         try:
             await self._update_cards(session)
             with contextlib.suppress(NoSpareError):
                 await self._update_progress(session)
         finally:
             self._update_status(session)
-        await thread.file.save()
-        return None if session.state == "idle" and not record.progress_ts else PROGRESS_SECONDS
+        is_done = session.state == "idle" and not self._record.progress_ts
+        return None if is_done else PROGRESS_SECONDS
 
-    async def _deliver_turns(self) -> None:
-        thread, record = self._thread, self._record
-        while found := await self._service.turn_after(
-            thread.session, record.cursor, record.cursor_ts
-        ):
-            turn, cursor = found
-            if markdown := _as_markdown(turn):
-                await texts.deliver(thread, turn.id, markdown)
-            record.cursor, record.cursor_ts = cursor, turn.ts
-            record.sent.pop(turn.id, None)
-            cosmetics = thread.workspace.cosmetics
-            if turn.status in _REACTIONS and not cosmetics.has_status(record.channel, record.ts):
-                for message_id in filter(self._is_from_slack, turn.message_ids):
-                    ts = message_id.rpartition(":")[2]
-                    cosmetics.react(record.channel, ts, _REACTIONS[turn.status])
+    async def save(self) -> None:
+        await self._thread.file.save()
 
     def _is_from_slack(self, message_id: str) -> bool:
         return message_id.startswith(f"{self._thread.workspace.team}:{self._record.channel}:")
@@ -154,7 +149,7 @@ class Outgoing:
     def _update_status(self, session: SessionView) -> None:
         status, now = _STATUSES.get(session.state, "processing"), trio.current_time()
         if status != self._status[0] or now - self._status[1] > STATUS_SECONDS:
-            self._thread.workspace.cosmetics.set_status(
+            self._thread.workspace.indicators.set_status(
                 self._record.channel, self._record.ts, status
             )
             self._status = status, now

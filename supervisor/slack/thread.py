@@ -14,8 +14,8 @@ from ..errors import MissingError
 from ..service import schemas
 from ..service.service import Service
 from . import text
-from .cosmetics import Cosmetics
 from .errors import NoSpareError, OutageError, RefusedError
+from .indicators import Indicators
 from .record_files import Saver
 from .records import Card, ThreadRecord
 from .scheduler import Priority
@@ -47,7 +47,7 @@ class Workspace:
     service: Service
     settings: SlackSettings
     web: Web
-    cosmetics: Cosmetics
+    indicators: Indicators
     team: str
     bot_user: str
     names: dict[str, str] = field(default_factory=dict)
@@ -124,7 +124,7 @@ class Thread:
         self._nudge(self.session)
 
     def whisper(self, user: str, escaped: str) -> None:
-        self.workspace.cosmetics.whisper(self.record.channel, self.record.ts, user, escaped)
+        self.workspace.indicators.whisper(self.record.channel, self.record.ts, user, escaped)
 
     async def post(
         self,

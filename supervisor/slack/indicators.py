@@ -15,7 +15,9 @@ SET_STATUS = "agents.sessions.setStatus"
 log = structlog.get_logger()
 
 
-class Cosmetics:
+class Indicators:
+    """Owns the reactions, statuses and private hints that wait to be sent."""
+
     def __init__(self, web: Web, nursery: trio.Nursery) -> None:
         self._web, self._nursery = web, nursery
         self._waiting: dict[str, dict[object, Json]] = {}

@@ -6,7 +6,6 @@ import structlog
 import trio
 
 from ..errors import LongwatchError
-from .errors import OutageError, RefusedError
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
@@ -16,14 +15,30 @@ LONGEST_REFUSED_RETRY_SECONDS = 3600.0
 log = structlog.get_logger()
 
 
-class Chore:
-    """It has a task only while there is something to do. `work` may ask to be run again later."""
+class TargetError(Exception):
+    """Whatever we deliver to, such as Slack, cannot be reached or has a passing fault."""
+
+
+class TargetRefusedError(TargetError):
+    """The target said no, and would say so again until someone acts."""
+
+
+class RetriedTask:
+    """Owns the retries of one piece of work, and its last fault.
+
+    It has a task only while there is something to do. `work` may ask to be run again later.
+    """
 
     def __init__(
-        self, nursery: trio.Nursery, name: str, work: Callable[[], Awaitable[float | None]]
+        self,
+        nursery: trio.Nursery,
+        transport: str,
+        name: str,
+        work: Callable[[], Awaitable[float | None]],
     ) -> None:
         self.fault: str | None = None
         self._nursery, self._name, self._work = nursery, name, work
+        self._transport = transport
         self._wanted: trio.Event | None = None
 
     def request(self) -> None:
@@ -40,11 +55,11 @@ class Chore:
                 again = await self._work()
                 self.fault, backoff = None, FIRST_RETRY_SECONDS
                 refused_backoff = FIRST_REFUSED_RETRY_SECONDS
-            except Exception as error:  # the edge of one thread: no other may feel this
+            except Exception as error:  # No other work may feel this.
                 self._note(error)
                 await trio.sleep(min(backoff, 2))
                 again, backoff = backoff, min(2 * backoff, LONGEST_RETRY_SECONDS)
-                if isinstance(error, RefusedError):
+                if isinstance(error, TargetRefusedError):
                     again = refused_backoff
                     refused_backoff = min(2 * refused_backoff, LONGEST_REFUSED_RETRY_SECONDS)
             if again is None and not wanted.is_set():
@@ -54,8 +69,10 @@ class Chore:
                 await wanted.wait()
 
     def _note(self, error: Exception) -> None:
-        is_bug = not isinstance(error, RefusedError | OutageError | LongwatchError | OSError)
+        is_bug = not isinstance(error, TargetError | LongwatchError | OSError)
         fault = f"a bug in longwatch: {type(error).__name__}" if is_bug else str(error)
         if fault != self.fault:
-            log.error("slack work failed", what=self._name, error=fault, exc_info=is_bug)
+            log.error(
+                f"{self._transport} work failed", what=self._name, error=fault, exc_info=is_bug
+            )
         self.fault = fault
