@@ -1,8 +1,4 @@
-"""`inbox.jsonl`: accepted messages, and what became of them.
-
-    queued -> sent -> running -> answered | failed | interrupted
-      |  ^------'                (back when it is certain that the agent never began it)
-      '-> cancelled
+"""`inbox.jsonl`: accepted messages, and what became of them. `statuses` says what can.
 
 Each change is synced before it counts. Settled messages move to `settled.jsonl` in batches, without
 their text, so opening an inbox costs the same however old the session is.
@@ -22,16 +18,15 @@ from msgspec.structs import replace
 from .errors import NotFoundError
 from .jsonl import Reader, Writer
 from .layout import Layout
-from .records import Attachment, Moment, Outcome
+from .records import Attachment, Moment
 from .repairs import RepairReporter
 from .seal import Extent, measure
+from .statuses import OPEN_STATUSES, TRANSITIONS, ImpossibleTransitionError, Status
 
 MAX_SETTLED_MESSAGES = 256
 MAX_SETTLED_BYTES = 4 * 1024 * 1024
 
 Mode = Literal["queue", "steer"]
-Status = Literal["queued", "sent", "running"] | Outcome
-OPEN_STATUSES = ("queued", "sent", "running")
 
 
 class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="message"):
@@ -99,7 +94,21 @@ class Inbox:
     def close(self) -> None:
         self._writer.release()
 
-    def add(self, *records: Message | Progress) -> None:
+    def check(self, record: Message | Progress) -> None:
+        """Raise unless the record is a new message, or a change that the table allows."""
+        before = self.status_of(record.id)
+        if isinstance(record, Message):
+            if before:
+                raise ImpossibleTransitionError(record.id, before, "accepted again")
+        elif (before, record.status) not in TRANSITIONS:
+            raise ImpossibleTransitionError(record.id, before, record.status)
+
+    def add(self, record: Message | Progress) -> None:
+        self.check(record)
+        self.add_unchecked(record)
+
+    def add_unchecked(self, *records: Message | Progress) -> None:
+        """This is for repairs, and for what the conversation already says."""
         lines = [msgspec.json.encode(record) for record in records]
         self._writer.append(*map(msgspec.Raw, lines))
         for record, line in zip(records, lines, strict=True):
@@ -110,6 +119,11 @@ class Inbox:
     def queue_length(self) -> int:
         with self._mutex:
             return len(self.open) - len(self._with_agent)
+
+    def status_of(self, message_id: str) -> Status | None:
+        """It is None for a message that is unknown or archived."""
+        progress = self.progress.get(message_id)
+        return progress.status if progress else None
 
     def first(self, *statuses: Status) -> Message | None:
         """The oldest open message, or the oldest that has one of these statuses."""

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from .inbox import OPEN_STATUSES, Message, Progress, digest_of
+from .inbox import Message, Progress, digest_of
 from .records import ConversationTurn, as_moment
+from .statuses import OPEN_STATUSES
 
 
 def progress_after(turn: ConversationTurn, before: Progress) -> Progress:

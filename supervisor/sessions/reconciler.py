@@ -14,7 +14,7 @@ from longwatch.store import InflightEntry, Repair, TurnEvent, disk
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import as_moment, utc_now
 from longwatch.store.runs import list_runs
-from longwatch.store.store import CRASH_REASON
+from longwatch.store.turn_log import CRASH_REASON
 
 from ..config import Config
 from ..errors import CannotStartError

@@ -18,7 +18,7 @@ from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
-from longwatch.store.store import View
+from longwatch.store.turn_log import View
 
 from ..config import Config
 from ..errors import (

@@ -98,7 +98,7 @@ class StoreMachine(RuleBasedStateMachine):
 
     @rule(at_most=st.integers(1, 6))
     def client_reads(self, at_most):
-        end, turn = history.end_offset(self.layout, "s"), self.store._view.turn
+        end, turn = history.end_offset(self.layout, "s"), self.store._log.view.turn
         if self.cursor.offset < end:
             items = feed.from_history(self.layout, "s", self.cursor, end)
         else:
