@@ -6,12 +6,15 @@ SYNC := $(UV) sync --quiet --frozen --inexact --python $(INTERPRETER)
 PROMPT ?= Say hello, and tell me in one sentence what you can do.
 export PROMPT
 
-# What runs on other versions of Python and of the libraries. It needs no real agent.
-QUICK_TESTS := -q -n 2 -p no:cacheprovider tests/library tests/platforms/test_versions.py \
+# This cross-section needs neither a real agent nor a browser. It also runs on other versions of
+# Python and of the libraries.
+QUICK_TESTS := -q -n 2 --dist worksteal -p no:cacheprovider tests/library \
+	tests/crashes/test_store_model.py tests/platforms/test_versions.py \
+	tests/daemon/test_listing.py tests/daemon/test_true_answers.py \
 	tests/releases/test_state.py tests/releases/test_surface.py \
 	--deselect tests/releases/test_surface.py::test_routes_metrics_and_events
 
-.PHONY: run test test-newest test-lowest torture bench lint
+.PHONY: run test test-quick test-newest test-lowest torture bench lint
 
 run: $(UV)
 	@$(SYNC)
@@ -21,6 +24,10 @@ run: $(UV)
 test: $(UV)
 	$(SYNC) --group test
 	.venv/bin/pytest -q -n 4 --dist worksteal
+
+test-quick: $(UV)
+	$(SYNC) --group quick-test
+	.venv/bin/pytest $(QUICK_TESTS)
 
 # NEWEST_PYTHON=/path/to/python chooses the interpreter.
 test-newest: $(UV)
