@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import structlog
 from msgspec import Struct
 
 
@@ -17,6 +16,8 @@ RepairReporter = Callable[[Repair], None]
 
 
 def log_repair(repair: Repair) -> None:
+    import structlog  # It is slow to load, and most commands that read the store repair nothing.
+
     extra = {} if repair.dropped_bytes is None else {"dropped_bytes": repair.dropped_bytes}
     structlog.get_logger().warning(
         "repair", session=repair.session, fault=repair.fault, action=repair.action, **extra
