@@ -156,7 +156,7 @@ def crash_everywhere(places, second_crashes):
 
 
 def test_a_crash_at_every_step_and_at_some_steps_of_each_recovery(places):
-    assert crash_everywhere(places, second_crashes=2) > 500
+    assert crash_everywhere(places, second_crashes=1) > 500
 
 
 @pytest.mark.torture

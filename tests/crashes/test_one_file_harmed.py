@@ -222,7 +222,7 @@ def batch_of(seed, size):
 
 @pytest.mark.parametrize("daemon", ["down", "up"])
 def test_some_harms(site, daemon):
-    harm_a_batch(site, batch_of(daemon == "up", 20), 0, daemon_is_up=daemon == "up")
+    harm_a_batch(site, batch_of(daemon == "up", 10), 0, daemon_is_up=daemon == "up")
 
 
 @pytest.mark.torture

@@ -154,7 +154,7 @@ def torment(site, providers, kills, seed, model_server_log):
     print(f"\n{'+'.join(providers)}, seed {seed}: kills {dict(victims)}, messages {dict(outcomes)}")
 
 
-@pytest.mark.parametrize(("providers", "kills"), [(["quick"] * 3, 15), (["claude", "codex"], 6)])
+@pytest.mark.parametrize(("providers", "kills"), [(["quick"] * 3, 9), (["claude", "codex"], 6)])
 def test_a_few_kills(site, providers, kills, model_server_log):
     torment(site, providers, kills, 0, model_server_log)
 

@@ -43,29 +43,35 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_fsck_names_a_fault_and_mends_it_keeping_the_bytes(site, fault):
-    name, spoil, description = FAULTS[fault]
-    session = site.start().session()
-    for number in range(10):
-        session.ask(f"number {number}")
-    before = session.get()
+def test_fsck_names_a_fault_and_mends_it_keeping_the_bytes(site):
+    """Each fault has a session and runs of fsck of its own. Only the daemons are shared."""
+    site.start()
+    sessions, before = {fault: site.session() for fault in FAULTS}, {}
+    for fault, session in sessions.items():
+        for number in range(10):
+            session.ask(f"number {number}")
+        before[fault] = session.get()
     site.cli("fsck")
     site.shut_down()
-    spoil(path := session.directory / name)
-    spoilt = path.read_bytes()
 
-    report = site.cli("fsck", ok=False).stdout
-    assert session.id in report and description in report and path.read_bytes() == spoilt
-    (finding,) = json.loads(site.cli("fsck", "--repair", "--json").stdout)
-    assert finding["repaired"] and b"spoilt" in kept_bytes(session)
+    for fault, session in sessions.items():
+        name, spoil, description = FAULTS[fault]
+        spoil(path := session.directory / name)
+        spoilt = path.read_bytes()
+        report = site.cli("fsck", ok=False).stdout
+        assert session.id in report and description in report, fault
+        assert path.read_bytes() == spoilt, fault
+        (finding,) = json.loads(site.cli("fsck", "--repair", "--json").stdout)
+        assert finding["repaired"] and b"spoilt" in kept_bytes(session), fault
     assert site.cli("fsck").stdout == ""
 
     site.start()
-    assert session.ask("again")["text"] == "You said: again"
-    assert {session.status(turn["message_ids"][0]) for turn in session.turns()} == {"answered"}
-    assert len(site.prompts_run(session)) == len(session.turns("assistant")) == 11
-    assert [session.get()[key] for key in ("cwd", "agents")] == [before["cwd"], before["agents"]]
+    for fault, session in sessions.items():
+        assert session.ask("again")["text"] == "You said: again", fault
+        statuses = {session.status(turn["message_ids"][0]) for turn in session.turns()}
+        assert statuses == {"answered"}, fault
+        assert len(site.prompts_run(session)) == len(session.turns("assistant")) == 11, fault
+        assert all(session.get()[key] == before[fault][key] for key in ("cwd", "agents")), fault
 
 
 def test_fsck_names_what_it_cannot_mend(site):

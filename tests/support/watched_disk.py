@@ -13,7 +13,6 @@ whatever later syncs report, as on Linux.
 import contextlib
 import os
 import stat
-from pathlib import Path
 from unittest import mock
 
 STEPS = ("write", "fsync", "ftruncate", "rename", "replace", "unlink", "mkdir")
@@ -31,7 +30,7 @@ class WatchedDisk(contextlib.ExitStack):
         self.root, self.steps = root, []
         self._on_image, self._fail_step, self._error = on_image, fail_step, error
         self._real = {name: getattr(os, name) for name in STEPS}
-        self._synced, self._lost, self._held = {}, {}, {}
+        self._synced, self._lost, self._held, self._directories = {}, {}, {}, set()
         for path in [root, *root.rglob("*")]:
             self._sync(self._hold(path))
 
@@ -41,7 +40,7 @@ class WatchedDisk(contextlib.ExitStack):
         return super().__enter__()
 
     def image(self, kind):
-        return tuple(self._walk(self._hold(self.root), Path(), kind))
+        return tuple(self._walk(self._hold(self.root), "", kind))
 
     def take_images(self, kinds=("kill", "power", "reordered")):
         for kind in kinds if self._on_image else ():
@@ -71,21 +70,23 @@ class WatchedDisk(contextlib.ExitStack):
 
         return step
 
-    def _hold(self, path):
+    def _hold(self, path, directory=None):
         """Keeping each file open keeps its inode from being used again."""
-        inode = os.stat(path).st_ino
-        if inode not in self._held:
-            self._held[inode] = os.open(path, os.O_RDONLY)
+        status = os.stat(path, dir_fd=directory)
+        if (inode := status.st_ino) not in self._held:
+            if stat.S_ISDIR(status.st_mode):
+                self._directories.add(inode)
+            self._held[inode] = os.open(path, os.O_RDONLY, dir_fd=directory)
             self.callback(os.close, self._held[inode])
         return inode
 
     def _is_directory(self, inode):
-        return stat.S_ISDIR(os.fstat(self._held[inode]).st_mode)
+        return inode in self._directories
 
     def _current(self, inode):
         fd = self._held[inode]
         if self._is_directory(inode):
-            return {name: self._hold(f"/dev/fd/{fd}/{name}") for name in sorted(os.listdir(fd))}
+            return {name: self._hold(name, fd) for name in sorted(os.listdir(fd))}
         return os.pread(fd, os.fstat(fd).st_size, 0)
 
     def _sync(self, inode):
@@ -98,8 +99,8 @@ class WatchedDisk(contextlib.ExitStack):
         names = self._synced.get(directory, {}) if kind == "power" else self._current(directory)
         for name, inode in names.items():
             if self._is_directory(inode):
-                yield str(where / name), None
-                yield from self._walk(inode, where / name, kind)
+                yield where + name, None
+                yield from self._walk(inode, f"{where}{name}/", kind)
             else:
                 content = self._current(inode) if kind == "kill" else self._synced.get(inode, b"")
-                yield str(where / name), content
+                yield where + name, content
