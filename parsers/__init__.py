@@ -1,10 +1,10 @@
 """Turns each CLI's output into `AgentEvent`s, and our commands into its input. No I/O."""
 
-from .base import Checkpoint as Checkpoint
-from .base import Parser as Parser
+from .base import Capabilities, Checkpoint, Parser, Variables
 from .claude import ClaudeParser
 from .codex import CodexParser
 from .commands import Decision, Image, NotSupportedError, Options, Prompt
+from .descriptions import Description
 from .events import (
     AgentError,
     AgentEvent,
@@ -26,8 +26,7 @@ from .events import (
     Usage,
 )
 from .lines import MAX_LINE_BYTES
-
-PARSERS: dict[str, type[Parser]] = {"claude": ClaudeParser, "codex": CodexParser}
+from .registry import PARSERS as PARSERS
 
 __all__ = [
     "MAX_LINE_BYTES",
@@ -36,16 +35,20 @@ __all__ = [
     "AgentWarning",
     "ApprovalClosed",
     "ApprovalRequest",
+    "Capabilities",
+    "Checkpoint",
     "ClaudeParser",
     "CodexParser",
     "ConversationCleared",
     "Decision",
+    "Description",
     "Done",
     "Image",
     "MessageRefused",
     "MessageTaken",
     "NotSupportedError",
     "Options",
+    "Parser",
     "Prompt",
     "Question",
     "SessionStart",
@@ -56,4 +59,5 @@ __all__ = [
     "ToolUse",
     "Unknown",
     "Usage",
+    "Variables",
 ]

@@ -8,12 +8,14 @@ old daemon knew, and can go on talking to the same process.
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from . import wire
 from .commands import Decision, Options, Prompt
+from .descriptions import Description, Kind, guess, searchable_fields
 from .events import (
     AgentError,
     AgentEvent,
@@ -25,6 +27,7 @@ from .events import (
     SessionStart,
     TextDelta,
     TextWithdrawn,
+    ToolUse,
     Unknown,
     Usage,
 )
@@ -40,8 +43,18 @@ class Checkpoint(Struct, frozen=True):
     offset: int = 0
     conversation_id: str | None = None
     background_tasks: int = 0
-    tokens_counted: int = 0
-    model: str = ""
+    state: dict[str, Any] = field(default_factory=dict)  # Only its own parser reads this JSON.
+
+    def __hash__(self) -> int:
+        return hash((self.offset, self.conversation_id, self.background_tasks))
+
+    if not TYPE_CHECKING:  # A type checker should still refuse a misspelt field.
+
+        def __getattr__(self, name: str) -> Any:
+            """Parts of the state were fields once, and programs may read them as such."""
+            if name != "state" and name in self.state:
+                return self.state[name]
+            raise AttributeError(name)
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -55,6 +68,14 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     changes_mode: bool = False  # So can the permission mode.
 
 
+class Variables(Struct, frozen=True, kw_only=True):
+    """The environment variables that a CLI reads. They decide what a service gets from a shell."""
+
+    settings: tuple[str, ...] = ()  # These hold no secret. A name may have a `*` in it.
+    prefixes: tuple[str, ...] = ()  # Any other name that starts so might hold a secret.
+    private: tuple[str, ...] = ()  # No agent inherits these from the daemon.
+
+
 class PendingApproval(NamedTuple):
     event: ApprovalRequest
     request: Json  # as the CLI sent it; the answer quotes parts of it
@@ -64,7 +85,10 @@ class Parser(ABC):
     """One agent process's side of the conversation. Subclass it to add a CLI."""
 
     capabilities: ClassVar[Capabilities] = Capabilities()
-    environment: ClassVar[Mapping[str, str]] = {}
+    environment: ClassVar[Mapping[str, str]] = {}  # Its process is started with these.
+    variables: ClassVar[Variables] = Variables()
+    version_arguments: ClassVar[tuple[str, ...]] = ("--version",)
+    tool_kinds: ClassVar[Mapping[str, Kind]] = {}  # The keys are the names of its tools.
 
     def __init__(
         self,
@@ -86,8 +110,6 @@ class Parser(ABC):
         self.junk_lines = 0  # Lines that hold no JSON object, since the last turn ended.
 
         self._lines = LineSplitter(checkpoint.offset, max_line_bytes)
-        self._tokens_counted = checkpoint.tokens_counted
-        self._model = checkpoint.model
         self._events: list[AgentEvent] = []
         self._taken: set[str] = set()
         self._usage = Usage()
@@ -96,6 +118,7 @@ class Parser(ABC):
         self._block_start = 0
         self._skipping_turn = False
         self._junk_start: int | None = None  # Where the junk begins that the output ends with.
+        self._restore_state(checkpoint.state)
 
     # Output
 
@@ -135,12 +158,15 @@ class Parser(ABC):
         if self.in_turn or self.approvals or self.received or self.fatal or self._lines.mid_line:
             return None
         return Checkpoint(
-            self._lines.offset,
-            self.conversation_id,
-            self.background_tasks,
-            self._tokens_counted,
-            self._model,
+            self._lines.offset, self.conversation_id, self.background_tasks, self._save_state()
         )
+
+    def _save_state(self) -> Json:
+        """What a subclass must remember from one turn to the next."""
+        return {}
+
+    def _restore_state(self, state: Json) -> None:  # noqa: B027
+        """Sets a subclass up from what `_save_state` gave. For a new process, that is empty."""
 
     def _read_line(self, offset: int, line: bytes) -> None:
         if (message := wire.decode(line)) is not None:
@@ -159,6 +185,26 @@ class Parser(ABC):
     def _next_delta(self, line: bytes) -> str | None:
         """A shortcut for the commonest line: its text, if it only adds to the block under way."""
         return None
+
+    # Descriptions. Stored turns are described when they are read, so these use no state.
+
+    @classmethod
+    def describe_tool(cls, name: str, fields: Json) -> Description:
+        """`fields` is the call's input. A model wrote it, so any field may have any type."""
+        guessed = guess(fields)
+        return replace(guessed, kind=cls.tool_kinds.get(name, guessed.kind))
+
+    @classmethod
+    def describe_approval(cls, name: str, detail: str, scope: str) -> Description:
+        """For an `ApprovalRequest` that has no description, from its other fields."""
+        if (fields := wire.decode_text(detail)) is not None:
+            return cls.describe_tool(name, fields)
+        return Description(kind=cls.tool_kinds.get(name, "other"), subject=detail)
+
+    @classmethod
+    def search_text(cls, name: str, fields: Json) -> str:
+        """The words by which a call is found. The contents of a file are not among them."""
+        return cls.describe_tool(name, fields).subject or " ".join(searchable_fields(fields))
 
     # Commands
 
@@ -260,8 +306,15 @@ class Parser(ABC):
             self._usage = turn_total
             self._emit(turn_total)
 
+    def _use_tool(self, tool_use_id: str, name: str, tool_input: object) -> None:
+        description = self.describe_tool(name, wire.as_object(tool_input))
+        self._emit(ToolUse(tool_use_id, name, wire.to_json(tool_input), description))
+
     def _open_approval(self, event: ApprovalRequest, request: Json) -> None:
         if event.approval_id not in self.approvals:
+            if not event.description:
+                description = self.describe_approval(event.tool_name, event.detail, event.scope)
+                event = replace(event, description=description)
             self.approvals[event.approval_id] = PendingApproval(event, request)
             self._emit(event)
 

@@ -5,10 +5,19 @@ from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from . import wire
-from .base import Capabilities, Parser, short_id
+from .base import Capabilities, Parser, Variables, short_id
 from .commands import Decision, NotSupportedError, Prompt
+from .descriptions import (
+    OUTSIDE_SANDBOX,
+    Description,
+    Kind,
+    diff_header,
+    diff_hunk,
+    searchable_fields,
+)
 from .events import (
     AgentError,
     AgentWarning,
@@ -18,7 +27,6 @@ from .events import (
     Question,
     Thinking,
     ToolResult,
-    ToolUse,
     Usage,
 )
 from .questions import read_question
@@ -35,6 +43,46 @@ PROTOCOL_ARGUMENTS = (
 )
 PROBE = "probe:"
 LOGIN_REMEDY = "Run `claude` and use /login, or set ANTHROPIC_API_KEY in the provider's env."
+UNSANDBOXED = "\n(outside the sandbox)"
+EVERYWHERE = "\n(every occurrence)"
+
+TOOL_KINDS: dict[str, Kind] = {
+    "Bash": "run",
+    "Edit": "edit",
+    "Write": "edit",
+    "Read": "read",
+    "WebFetch": "read",
+    "Glob": "search",
+    "Grep": "search",
+    "WebSearch": "search",
+    "NotebookEdit": "edit",
+    "EnterPlanMode": "plan",
+    "ExitPlanMode": "plan",
+    "TodoWrite": "plan",
+    "AskUserQuestion": "question",
+}
+VARIABLES = Variables(
+    settings=(
+        # Where things are
+        *("CLAUDE_CONFIG_DIR", "ANTHROPIC_CONFIG_DIR"),
+        # The network
+        *("CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"),
+        # Which API and model
+        *("CLAUDE_CODE_USE_*", "CLAUDE_CODE_SKIP_*", "CLAUDE_CODE_DISABLE_*"),
+        *("CLAUDE_CODE_ENABLE_*", "CLAUDE_CODE_MAX_*", "CLAUDE_CODE_*MODEL"),
+        *("ANTHROPIC_*MODEL", "ANTHROPIC_*BASE_URL"),
+        *("ANTHROPIC_PROFILE", "ANTHROPIC_ORGANIZATION_ID", "ANTHROPIC_*WORKSPACE_ID"),
+        *("ANTHROPIC_IDENTITY_TOKEN_FILE", "ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_*REGION*"),
+        *("API_TIMEOUT_MS", "MAX_THINKING_TOKENS", "DISABLE_PROMPT_CACHING*"),
+        *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"),
+        # Which cloud account
+        *("ANTHROPIC_VERTEX_PROJECT_ID", "ANTHROPIC_GOOGLE_CLOUD_PROJECT"),
+        *("VERTEX_REGION_*", "CLOUD_ML_REGION"),
+    ),
+    prefixes=("ANTHROPIC_", "CLAUDE_"),
+    # A claude sets this in its shell. A daemon started there would make its own feel nested.
+    private=("CLAUDECODE",),
+)
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -56,7 +104,16 @@ _decode_delta = msgspec.json.Decoder(_DeltaLine).decode
 
 
 class ClaudeParser(Parser):
-    capabilities = Capabilities(acknowledges=True, steers=True, resumes=True)
+    capabilities = Capabilities(
+        acknowledges=True,  # It sends `command_lifecycle` lines.
+        steers=True,
+        resumes=True,
+        forks=True,  # It has `--fork-session`.
+        changes_model=True,  # It takes the control request `set_model`.
+        changes_mode=True,  # It takes the control request `set_permission_mode`.
+    )
+    variables = VARIABLES
+    tool_kinds = TOOL_KINDS
     environment: ClassVar[Mapping[str, str]] = {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
 
     _response_id = ""  # the model response being streamed
@@ -139,9 +196,8 @@ class ClaudeParser(Parser):
                 case "thinking" if as_text(block.get("thinking")):
                     self._emit(Thinking(block["thinking"]))
                 case "tool_use":
-                    tool_input = wire.to_json(block.get("input", {}))
                     name = as_text(block.get("name"))
-                    self._emit(ToolUse(as_text(block.get("id")), name, tool_input))
+                    self._use_tool(as_text(block.get("id")), name, block.get("input", {}))
 
     def _read_user(self, message: Json) -> None:
         if not self.in_turn:
@@ -213,17 +269,65 @@ class ClaudeParser(Parser):
             self._emit(AgentWarning(error))
             return
         tool, tool_input = as_text(request.get("tool_name")), as_object(request.get("input"))
-        detail, subject = _describe(tool, tool_input)
+        detail, covered = _detail_and_scope(tool, tool_input)
         questions = _questions(tool_input) if tool == "AskUserQuestion" else ()
+        description = self.describe_tool(tool, tool_input)
+        if path := as_text(request.get("blocked_path")):
+            risks = (*description.risks, f"It touches {path}, for which it has no permission yet.")
+            description = replace(description, risks=risks)
         event = ApprovalRequest(
             approval_id=short_id(request_id),
             tool_name=tool,
             detail="\n".join(question.text for question in questions) or detail,
-            scope="" if questions else f"{tool} {subject}",
+            scope="" if questions else f"{tool} {covered}",
             tool_use_id=as_text(request.get("tool_use_id")),
             questions=questions,
+            description=description,
         )
         self._open_approval(event, message)
+
+    # Descriptions
+
+    @classmethod
+    def describe_tool(cls, name: str, fields: Json) -> Description:
+        plain = super().describe_tool(name, fields)
+        match name, fields:
+            case "Bash", {"dangerouslyDisableSandbox": True}:
+                return replace(plain, risks=(OUTSIDE_SANDBOX,))
+            case "AskUserQuestion", _:
+                first = next((question.text for question in _questions(fields)), "")
+                return replace(plain, label="Question", subject=first)
+            case _, {"file_path": str(path), "new_string": str(new)}:
+                # A passage may end in the middle of a line, which says nothing of the file's end.
+                old, new = (_ended(text) for text in (as_text(fields.get("old_string")), new))
+                risks = ("It replaces every occurrence.",) if fields.get("replace_all") else ()
+                return _edit(path, old, new, risks)
+            case _, {"file_path": str(path), "content": str(content)}:
+                return _edit(path, "", content, ("It replaces the file, if there is one.",))
+        return plain
+
+    @classmethod
+    def describe_approval(cls, name: str, detail: str, scope: str) -> Description:
+        """It works back from what `_detail_and_scope` made of the input."""
+        covered = scope.removeprefix(f"{name} ")
+        header = _diff(covered, "", "")
+        if name == "Bash":
+            command = detail if covered == detail else detail.removesuffix(UNSANDBOXED)
+            fields = {"command": command, "dangerouslyDisableSandbox": command != detail}
+        elif name in ("Edit", "Write") and detail.startswith(header):
+            lines = detail.removeprefix(header).split("\n")
+            old, new = ("".join(f"{n[1:]}\n" for n in lines if n[:1] == mark) for mark in "-+")
+            fields = {"file_path": covered, "replace_all": detail.endswith(EVERYWHERE)}
+            fields |= {"old_string": old, "new_string": new} if name == "Edit" else {"content": new}
+        elif name == "AskUserQuestion":
+            fields = {}
+        else:
+            return super().describe_approval(name, detail, scope)
+        return cls.describe_tool(name, fields)
+
+    @classmethod
+    def search_text(cls, name: str, fields: Json) -> str:
+        return " ".join(searchable_fields(fields))
 
     # Commands
 
@@ -322,17 +426,26 @@ def _turn_usage(result: Json) -> Usage:
     return total
 
 
-def _describe(tool: str, tool_input: Json) -> tuple[str, str]:
+def _edit(path: str, old: str, new: str, risks: tuple[str, ...]) -> Description:
+    diff = diff_header(path, path) + diff_hunk(old, new)
+    return Description(kind="edit", subject=path, diff=diff, is_excerpt=True, risks=risks)
+
+
+def _ended(text: str) -> str:
+    return text and text.removesuffix("\n") + "\n"
+
+
+def _detail_and_scope(tool: str, tool_input: Json) -> tuple[str, str]:
     """What to show of a request, and what "allow for the session" then covers."""
     match tool, tool_input:
         case "Bash", {"command": str(command), "dangerouslyDisableSandbox": True}:
-            return f"{command}\n(outside the sandbox)", f"unsandboxed {command}"
+            return command + UNSANDBOXED, f"unsandboxed {command}"
         case "Bash", {"command": str(command)}:
             return command, command
         case "Write", {"file_path": str(path), "content": str(content)}:
             return _diff(path, "", content), path
         case "Edit", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
-            everywhere = "\n(every occurrence)" if tool_input.get("replace_all") else ""
+            everywhere = EVERYWHERE if tool_input.get("replace_all") else ""
             return _diff(path, old, new) + everywhere, path
     whole = wire.to_json(tool_input)
     return whole, whole

@@ -4,14 +4,16 @@ Our request ids say what they are for (`start:<message id>`), so a reply can be 
 without any memory of the request.
 """
 
-from functools import cached_property
+import re
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from . import wire
-from .base import Capabilities, Parser, short_id
+from .base import Capabilities, Parser, Variables, short_id
 from .commands import Decision, Prompt
+from .descriptions import NO_FILE, Description, Kind, diff_header, diff_hunk, searchable_fields
 from .events import (
     AgentError,
     AgentWarning,
@@ -20,7 +22,6 @@ from .events import (
     Question,
     Thinking,
     ToolResult,
-    ToolUse,
     Usage,
 )
 from .questions import read_question
@@ -41,6 +42,20 @@ TOOL_INPUTS = {
     "webSearch": ("query",),
     "imageView": ("path",),
 }
+TOOL_KINDS: dict[str, Kind] = {
+    "commandExecution": "run",
+    "fileChange": "edit",
+    "webSearch": "search",
+    "imageView": "read",
+    "requestUserInput": "question",
+}
+VARIABLES = Variables(
+    settings=(
+        *("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_CA_CERTIFICATE"),
+        *("OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT", "AZURE_OPENAI_ENDPOINT"),
+    ),
+    prefixes=("OPENAI_", "CODEX_"),
+)
 # Of our own threads, and of no use to a supervisor.
 IGNORED = frozenset(
     {
@@ -76,13 +91,26 @@ _decode_delta = msgspec.json.Decoder(_DeltaLine).decode
 
 
 class CodexParser(Parser):
-    capabilities = Capabilities(acknowledges=True, steers=True, resumes=True)
-    _turn_id = ""
+    capabilities = Capabilities(
+        acknowledges=True,  # It replies to `turn/start`.
+        steers=True,
+        resumes=True,
+        forks=True,  # It has `thread/fork`.
+        changes_model=True,  # `turn/start` takes a `model`.
+        changes_mode=True,  # `turn/start` takes an `approvalPolicy`.
+    )
+    variables = VARIABLES
+    tool_kinds = TOOL_KINDS
 
-    @cached_property
-    def _tools(self) -> dict[str, Json]:
-        """Tool calls that have started, by id. A request for approval only points at one."""
-        return {}
+    def _restore_state(self, state: Json) -> None:
+        self._tokens_counted = as_count(state.get("tokens_counted"))
+        self._model = as_text(state.get("model"))
+        self._turn_id = ""
+        # These calls have started, by id. A request for approval only points at one.
+        self._tools: dict[str, Json] = {}
+
+    def _save_state(self) -> Json:
+        return {"tokens_counted": self._tokens_counted, "model": self._model}
 
     # Output
 
@@ -206,8 +234,7 @@ class CodexParser(Parser):
             self._keep_text()  # a steering message cuts the one before short, for good
         elif kind in TOOL_INPUTS:
             self._tools[item_id] = item
-            tool_input = {name: item.get(name) for name in TOOL_INPUTS[kind]}
-            self._emit(ToolUse(item_id, kind, wire.to_json(tool_input)))
+            self._use_tool(item_id, kind, {name: item.get(name) for name in TOOL_INPUTS[kind]})
 
     def _complete_item(self, item: Json) -> None:
         kind, item_id = as_text(item.get("type")), as_text(item.get("id"))
@@ -242,18 +269,23 @@ class CodexParser(Parser):
             tool = "commandExecution"
             detail = as_text(params.get("command")) or wire.to_json(params)
             scope = f"{tool} {detail} in {as_text(params.get('cwd'))}"
+            description = self.describe_tool(tool, params)
         elif method == FILE_APPROVAL:
             tool = "fileChange"
             changes = as_objects(self._tools.get(item_id, {}).get("changes"))
-            detail = "\n".join(map(_describe_change, changes)) or wire.to_json(params)
+            detail = "\n".join(map(_change_detail, changes)) or wire.to_json(params)
             paths = [as_text(change.get("path")) for change in changes]
             scope = f"{tool} {wire.to_json(paths)}" if paths else ""
+            description = self.describe_tool(tool, {"changes": changes})
         elif method == PERMISSIONS_APPROVAL:
             tool, detail = "permissions", wire.to_json(params.get("permissions"))
             scope = f"{tool} {detail}"
+            description = self.describe_approval(tool, detail, scope)
         elif method == QUESTIONS:
             questions = tuple(map(_question, as_objects(params.get("questions"))))
             tool, detail, scope = "requestUserInput", "\n".join(q.text for q in questions), ""
+            subject = questions[0].text if questions else ""
+            description = Description(kind="question", subject=subject)
         else:
             error = {"code": METHOD_NOT_FOUND, "message": f"longwatch does not support {method}"}
             self.refusals.append(wire.encode({"id": message["id"], "error": error}))
@@ -261,8 +293,47 @@ class CodexParser(Parser):
             return
         # Its ids start at 0 in every process, so alone they would let a stale answer through.
         approval_id = short_id(message["id"], item_id, params.get("turnId"))
-        event = ApprovalRequest(approval_id, tool, detail, scope, item_id, questions)
+        description = replace(description, risks=(*description.risks, *_request_risks(params)))
+        event = ApprovalRequest(approval_id, tool, detail, scope, item_id, questions, description)
         self._open_approval(event, message)
+
+    # Descriptions
+
+    @classmethod
+    def describe_tool(cls, name: str, fields: Json) -> Description:
+        plain = super().describe_tool(name, fields)
+        if name == "commandExecution":
+            return replace(plain, label="Shell", directory=as_text(fields.get("cwd")))
+        if name == "fileChange":
+            changes = as_objects(fields.get("changes"))
+            return Description(
+                kind="edit",
+                label="Edit",
+                subject=" ".join(as_texts([change.get("path") for change in changes])),
+                diff="".join(map(_change_diff, changes)),
+                risks=tuple(filter(None, map(_change_risk, changes))),
+            )
+        return plain
+
+    @classmethod
+    def describe_approval(cls, name: str, detail: str, scope: str) -> Description:
+        """It works back from the detail and the scope that `_read_request` made."""
+        if name == "commandExecution":
+            cwd = scope.partition(f"{name} {detail} in ")[2]
+            return cls.describe_tool(name, {"command": detail, "cwd": cwd})
+        if name == "fileChange":
+            listed = wire.decode_text(f'{{"paths": {scope.removeprefix(name)}}}') or {}
+            changes = _changes_in(detail, as_texts(listed.get("paths")))
+            return cls.describe_tool(name, {"changes": changes})
+        if name == "permissions":
+            risk = "It widens the sandbox for the rest of the turn."
+            return Description(kind="other", subject=detail, risks=(risk,))
+        return super().describe_approval(name, detail, scope)
+
+    @classmethod
+    def search_text(cls, name: str, fields: Json) -> str:
+        paths = as_texts([change.get("path") for change in as_objects(fields.get("changes"))])
+        return " ".join([*searchable_fields(fields), *paths])
 
     # Commands
 
@@ -382,7 +453,55 @@ def _tool_output(item: Json) -> str:
     )
 
 
-def _describe_change(change: Json) -> str:
+def _request_risks(params: Json) -> list[str]:
+    risks = []
+    if reason := as_text(params.get("reason")):
+        risks.append(f"codex gives this reason for asking: {reason}")
+    if wider := params.get("additionalPermissions"):
+        risks.append(f"It gets more than the sandbox allows: {wire.to_json(wider)}")
+    if host := as_text(as_object(params.get("networkApprovalContext")).get("host")):
+        risks.append(f"It connects to {host}.")
+    if root := as_text(params.get("grantRoot")):
+        risks.append(f"It asks to write anywhere under {root}.")
+    return risks
+
+
+def _change_diff(change: Json) -> str:
+    """codex gives hunks only for an update. For a new or a deleted file it gives the contents."""
+    kind, path = as_object(change.get("kind")), as_text(change.get("path"))
+    text = as_text(change.get("diff"))
+    if kind.get("type") == "add":
+        return diff_header(NO_FILE, path) + diff_hunk("", text)
+    if kind.get("type") == "delete":
+        return diff_header(path, NO_FILE) + diff_hunk(text, "")
+    target = as_text(kind.get("move_path"))
+    hunks = text.removesuffix(f"\n\nMoved to: {target}")
+    return diff_header(path, target or path) + (hunks and hunks.removesuffix("\n") + "\n")
+
+
+def _change_risk(change: Json) -> str:
+    kind, path = as_object(change.get("kind")), as_text(change.get("path"))
+    if target := as_text(kind.get("move_path")):
+        return f"It moves {path} to {target}."
+    return f"It deletes {path}." if kind.get("type") == "delete" else ""
+
+
+def _changes_in(detail: str, paths: list[str]) -> list[Json]:
+    """The changes whose `_change_detail`s were joined into `detail`."""
+    text, headings = f"\n{detail}", list[re.Match[str]]()
+    for path in paths:
+        pattern = re.compile(rf"\n(add|delete|update) {re.escape(path)}(?: -> (.*))?\n")
+        if not (heading := pattern.search(text, headings[-1].end() if headings else 0)):
+            return []
+        headings.append(heading)
+    ends = [*(heading.start() for heading in headings[1:]), len(text)]
+    return [
+        {"path": path, "kind": {"type": at[1], "move_path": at[2]}, "diff": text[at.end() : end]}
+        for path, at, end in zip(paths, headings, ends, strict=False)
+    ]
+
+
+def _change_detail(change: Json) -> str:
     kind = as_object(change.get("kind"))
     moved = f" -> {target}" if (target := kind.get("move_path")) else ""
     heading = f"{as_text(kind.get('type'))} {as_text(change.get('path'))}{moved}"

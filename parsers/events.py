@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .descriptions import ComparedWithoutDescription, Description
+
 
 class _Event(Struct, frozen=True, tag_field="type"):
     pass
@@ -49,10 +51,11 @@ class Thinking(_Event, frozen=True, tag="thinking"):
     text: str
 
 
-class ToolUse(_Event, frozen=True, tag="tool_use"):
+class ToolUse(ComparedWithoutDescription, _Event, frozen=True, tag="tool_use"):
     tool_use_id: str
     tool_name: str
     tool_input: str  # JSON
+    description: Description | None = None  # A parser always gives one.
 
 
 class ToolResult(_Event, frozen=True, tag="tool_result"):
@@ -68,7 +71,7 @@ class Question(Struct, frozen=True):
     descriptions: tuple[str, ...] = ()  # one for each option, or none at all
 
 
-class ApprovalRequest(_Event, frozen=True, tag="approval_request"):
+class ApprovalRequest(ComparedWithoutDescription, _Event, frozen=True, tag="approval_request"):
     """The agent waits for permission, or for answers if there are `questions`."""
 
     approval_id: str
@@ -77,6 +80,7 @@ class ApprovalRequest(_Event, frozen=True, tag="approval_request"):
     scope: str = ""  # requests with the same scope are covered by one "allow for the session"
     tool_use_id: str = ""
     questions: tuple[Question, ...] = ()
+    description: Description | None = None  # A parser always gives one.
 
 
 class ApprovalClosed(_Event, frozen=True, tag="approval_closed"):
@@ -93,6 +97,16 @@ class Usage(_Event, frozen=True, tag="usage"):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost_usd: float | None = None  # None where the CLI reports none
+
+    @property
+    def total_tokens(self) -> int:
+        """The figure that is shown wherever there is room for only one."""
+        return self.budget_tokens + self.cache_read_tokens
+
+    @property
+    def budget_tokens(self) -> int:
+        """What counts against a limit. Cache reads do not, as every response repeats them."""
+        return self.input_tokens + self.output_tokens + self.cache_write_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]

@@ -33,6 +33,10 @@ def decode(line: bytes) -> Json | None:
         return None
 
 
+def decode_text(text: str) -> Json | None:
+    return decode(text.encode(errors="replace"))
+
+
 def encode(*messages: Json) -> bytes:
     return b"".join(msgspec.json.encode(message) + b"\n" for message in messages)
 

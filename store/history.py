@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 
 from . import blobs, outlines
+from .described import describe_turn
 from .errors import NotFoundError
 from .jsonl.reader import Line, Reader
 from .layout import Layout
@@ -14,9 +15,9 @@ class BadOffsetError(ValueError):
 
 
 def load_turns(layout: Layout, session_id: str) -> Iterator[ConversationTurn]:
-    """Every finished turn, oldest first, with its whole texts."""
+    """Every finished turn, oldest first, with its whole texts and its descriptions."""
     for line in forwards(layout, session_id):
-        yield whole(layout, session_id, line.record)
+        yield describe_turn(whole(layout, session_id, line.record))
 
 
 def whole(layout: Layout, session_id: str, turn: ConversationTurn) -> ConversationTurn:

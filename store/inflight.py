@@ -8,6 +8,8 @@ import msgspec
 
 from longwatch import parsers
 
+from .blobs import MAX_ASSISTANT_TURN_BYTES
+from .described import describe_event
 from .errors import CorruptError, NotFoundError
 from .jsonl import LoadReport, Reader
 from .layout import Layout
@@ -24,7 +26,10 @@ class Leftover(NamedTuple):
 def load_inflight(layout: Layout, session_id: str) -> list[InflightEntry]:
     """The entries of the open turn, in order. Between turns there are none."""
     leftover = read_leftover(layout.inflight(session_id), salvage=False)
-    return leftover.entries if leftover else []
+    if not leftover:
+        return []
+    provider = leftover.start.provider if leftover.start else ""
+    return [describe_event(entry, provider) for entry in leftover.entries]
 
 
 def read_leftover(path: Path, *, salvage: bool) -> Leftover | None:
@@ -55,7 +60,7 @@ def entry_for(event: parsers.AgentEvent, at: datetime, length: int) -> InflightE
             return InflightEntry(
                 type="tool_result", at=at, tool_use_id=call, text=text, is_error=is_error
             )
-        case parsers.ApprovalRequest():
+        case parsers.ApprovalRequest(description=description):
             return InflightEntry(
                 type="approval_request",
                 at=at,
@@ -65,6 +70,7 @@ def entry_for(event: parsers.AgentEvent, at: datetime, length: int) -> InflightE
                 text=event.detail,
                 scope=event.scope,
                 questions=event.questions,
+                description=description and description.within(MAX_ASSISTANT_TURN_BYTES),
             )
         case parsers.ApprovalClosed(approval_id):
             return InflightEntry(type="approval_closed", at=at, approval_id=approval_id)

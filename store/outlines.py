@@ -55,5 +55,6 @@ def _abridge(turn: ConversationTurn) -> ConversationTurn:
         seen[event.type] += 1
         if seen[event.type] <= EVENTS_OF_EACH_TYPE:
             text, tool_input = event.text[:EVENT_CHARS], event.tool_input[:EVENT_CHARS]
-            kept.append(replace(event, text=text, tool_input=tool_input, scope="", blobs={}))
+            short = replace(event, text=text, tool_input=tool_input)
+            kept.append(replace(short, scope="", blobs={}, description=None))
     return replace(turn, events=kept[::-1])

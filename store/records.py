@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from longwatch.parsers import Question, Usage
+from longwatch.parsers import Description, Question, Usage
+from longwatch.parsers.descriptions import ComparedWithoutDescription
 
 Clock = Callable[[], datetime]
 Moment = Annotated[datetime, Meta(tz=True)]  # A time with no zone cannot be compared with others.
@@ -37,7 +38,7 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     size: int = 0
 
 
-class TurnEvent(Struct, kw_only=True, omit_defaults=True):
+class TurnEvent(ComparedWithoutDescription, Struct, kw_only=True, omit_defaults=True):
     """One step in a turn's trace."""
 
     type: str
@@ -56,6 +57,7 @@ class TurnEvent(Struct, kw_only=True, omit_defaults=True):
     answers: dict[str, str] = {}
     by: str = ""
     blobs: dict[str, str] = {}  # by field, where the whole of a value that was cut is
+    description: Description | None = None  # The module `described` says when there is one.
 
 
 class InflightEntry(TurnEvent, kw_only=True, omit_defaults=True):

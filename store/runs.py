@@ -3,8 +3,10 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from longwatch.parsers import PARSERS, Checkpoint, Options
 
@@ -20,6 +22,10 @@ STDERR_KEEP_BYTES = 64 * 1024
 
 class _Versioned(Struct):
     version: int = 0
+
+
+class _RawCheckpoint(Struct):
+    checkpoint: dict[str, Any] = {}
 
 
 class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -81,8 +87,12 @@ class RunDirectory:
             if (version := disk.read_json(self.record, _Versioned).version) > RUN_VERSION:
                 raise NewerFormatError(self.record, version, RUN_VERSION)
             record = disk.read_json(self.record, RunRecord)
+            written = disk.read_json(self.record, _RawCheckpoint).checkpoint
         except FileNotFoundError:
             return None
+        # Older daemons wrote a parser's own state among the fields that all parsers share.
+        if own := {key: written[key] for key in written.keys() - Checkpoint.__struct_fields__}:
+            record = replace(record, checkpoint=replace(record.checkpoint, state=own))
         if record.provider.partition("/")[0] not in PARSERS:
             raise CorruptError(
                 self.record, None, f"no provider has the type of {record.provider!r}"

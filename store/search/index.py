@@ -13,14 +13,13 @@ import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
-import msgspec
 import structlog
 from msgspec.structs import astuple
 
 from longwatch.parsers import Usage
-from longwatch.parsers.wire import as_objects, as_texts
 
 from .. import catalog, disk, history
+from ..described import searchable
 from ..errors import NotFoundError, StoreError
 from ..jsonl.reader import Line, Reader
 from ..layout import Layout
@@ -41,7 +40,6 @@ CREATE INDEX turns_of_session ON turns (session);
 CREATE VIRTUAL TABLE words USING fts5 (text, tags, columnsize = 0, tokenize = "{TOKENIZER}");
 PRAGMA user_version = {VERSION};
 """
-_NOT_SEARCHED = ("content", "old_string", "new_string", "cwd")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 log = structlog.get_logger()
@@ -53,22 +51,6 @@ def row_id(moment: datetime) -> int:
 
 def tag(kind: str, value: str) -> str:
     return hashlib.sha256(f"{kind} {value}".encode(errors="replace")).hexdigest()[:16]
-
-
-def searchable(turn: ConversationTurn) -> str:
-    calls = (event.tool_input for event in turn.events if event.type == "tool_use")
-    return "\n".join([turn.text, *map(_command, calls)])
-
-
-def _command(tool_input: str) -> str:
-    """A call's command, paths and patterns, but not the contents of a file that it writes."""
-    try:
-        fields = msgspec.json.decode(tool_input, type=dict[str, object])
-    except (msgspec.DecodeError, RecursionError):
-        return tool_input
-    changes = as_objects(fields.get("changes"))
-    values = [fields[key] for key in fields if key not in _NOT_SEARCHED]
-    return " ".join(as_texts([*values, *(change.get("path") for change in changes)]))
 
 
 def is_damage(error: sqlite3.Error) -> bool:

@@ -6,11 +6,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from longwatch.parsers import Usage
+
 from .. import history
+from ..described import searchable
 from ..errors import StoreError
 from ..records import Role
 from . import words
-from .index import Index, row_id, searchable, tag
+from .index import Index, row_id, tag
 from .words import BadQueryError
 
 Grouping = Literal["day", "project", "provider", "session"]
@@ -59,6 +62,11 @@ class UsageRow(Struct):
     cache_write_tokens: int
     cost_usd: float | None  # of the turns that have one; None if none has
     unpriced_turns: int
+    total_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        cached = self.cache_read_tokens, self.cache_write_tokens
+        self.total_tokens = Usage(self.input_tokens, self.output_tokens, *cached).total_tokens
 
 
 def parse_moment(text: str, *, end_of_day: bool = False) -> datetime:

@@ -14,6 +14,8 @@ from typing import Literal
 
 import psutil
 
+from longwatch.parsers import PARSERS
+
 from ..checks import Check
 from ..config import Config, Provider, load_config
 from ..errors import ConfigError, LongwatchError
@@ -93,16 +95,18 @@ def _provider(name: str, provider: Provider, environment: dict[str, str], option
         "run `longwatch service install` again, or restart the daemon, from a shell that has it"
     )
     if name == "demo" and provider.command[-1].endswith("demo_agent.py"):
-        return Check(title, "warning", "only the demo agent can answer", "install claude or codex")
+        remedy = f"install {' or '.join(PARSERS)}"
+        return Check(title, "warning", "only the demo agent can answer", remedy)
     if not (program := shutil.which(provider.command[0], path=environment.get("PATH", ""))):
         remedy = f"install it, or set providers.{name}.command to its full path"
         if shutil.which(provider.command[0]):
             remedy = new_path
         result: Literal["warning", "failed"] = "warning" if optional else "failed"
         return Check(title, result, f"{provider.command[0]} is not on that PATH", remedy)
+    asking = PARSERS[provider.type].version_arguments
     try:
         run = subprocess.run(
-            [program, *provider.command[1:], "--version"],
+            [program, *provider.command[1:], *asking],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -113,7 +117,8 @@ def _provider(name: str, provider: Provider, environment: dict[str, str], option
         return Check(title, "failed", f"{program} does not run: {error}", "install it again")
     if run.returncode:
         remedy = f"it needs node; {new_path}" if "node" in run.stderr else "install it again"
-        return Check(title, "failed", f"{program} --version: {run.stderr.strip()[-500:]}", remedy)
+        detail = f"{program} {' '.join(asking)}: {run.stderr.strip()[-500:]}"
+        return Check(title, "failed", detail, remedy)
     return Check(title, "ok", f"{run.stdout.strip()[:100]} at {program}")
 
 

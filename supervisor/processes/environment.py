@@ -1,4 +1,4 @@
-"""All that longwatch knows of environment variables by name.
+"""Sorts environment variables by name. Each parser adds the names that only its CLI reads.
 
 Some are the daemon's or systemd's, and are kept from agents. Others decide where an agent logs in
 and how it gets there. A service does not inherit those from a shell, so they must be passed on.
@@ -9,6 +9,8 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Literal
+
+from longwatch.parsers import PARSERS
 
 # setting: known to hold no secret, so it may be written and shown
 # secret:  its value is never written or shown
@@ -29,41 +31,28 @@ _PRIVATE = frozenset(
         "SYSTEMD_EXEC_PID",
         "STATE_DIRECTORY",
         "RUNTIME_DIRECTORY",
-        # Set by a claude in whose shell the daemon was started; another claude then feels nested.
-        "CLAUDECODE",
     }
 )
 
 _SETTINGS = (
     # Where things are
     *("XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"),
-    *("CLAUDE_CONFIG_DIR", "ANTHROPIC_CONFIG_DIR", "CODEX_HOME", "CODEX_SQLITE_HOME"),
     # The network
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
     *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
     *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CODEX_CA_CERTIFICATE"),
-    *("CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("SSH_AUTH_SOCK", "GNUPGHOME"),
-    # Which API and model
-    *("CLAUDE_CODE_USE_*", "CLAUDE_CODE_SKIP_*", "CLAUDE_CODE_DISABLE_*", "CLAUDE_CODE_ENABLE_*"),
-    *("CLAUDE_CODE_MAX_*", "CLAUDE_CODE_*MODEL", "ANTHROPIC_*MODEL", "ANTHROPIC_*BASE_URL"),
-    *("ANTHROPIC_PROFILE", "ANTHROPIC_ORGANIZATION_ID", "ANTHROPIC_*WORKSPACE_ID"),
-    *("ANTHROPIC_IDENTITY_TOKEN_FILE", "ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_*REGION*"),
-    *("API_TIMEOUT_MS", "MAX_THINKING_TOKENS", "DISABLE_PROMPT_CACHING*", "DISABLE_TELEMETRY"),
-    *("DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"),
-    *("OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"),
     # Which cloud account
     *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE"),
     *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_ENDPOINT_URL*", "AWS_ROLE_*"),
     *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SDK_LOAD_CONFIG"),
-    *("ANTHROPIC_VERTEX_PROJECT_ID", "ANTHROPIC_GOOGLE_CLOUD_PROJECT", "VERTEX_REGION_*"),
-    *("CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*PROJECT"),
+    *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*PROJECT"),
     *("GOOGLE_CLOUD_LOCATION", "GCLOUD_PROJECT", "CLOUDSDK_CONFIG"),
-    *("AZURE_CONFIG_DIR", "AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_OPENAI_ENDPOINT"),
+    *("AZURE_CONFIG_DIR", "AZURE_TENANT_ID", "AZURE_CLIENT_ID"),
 )
 _FAMILIES = (
-    *("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_"),
+    *("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_"),
     *("NODE_OPTIONS", "NODE_TLS_", "GIT_SSH"),
 )
 # A shell's prompt may set a *_SESSION_KEY, which is no secret and differs in every terminal.
@@ -94,15 +83,19 @@ def is_proxy(name: str) -> bool:
 def _kind(name: str, value: str) -> Kind | None:
     if _is_private(name) or not value or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         return None
-    if _SECRET_NAME.search(name) and name not in _SETTINGS:  # some name the file that holds one
+    declared = [parser.variables for parser in PARSERS.values()]
+    settings = [*_SETTINGS, *(pattern for own in declared for pattern in own.settings)]
+    families = (*_FAMILIES, *(prefix for own in declared for prefix in own.prefixes))
+    if _SECRET_NAME.search(name) and name not in settings:  # some name the file that holds one
         return "secret"
-    if any(fnmatchcase(name, pattern) for pattern in _SETTINGS):
+    if any(fnmatchcase(name, pattern) for pattern in settings):
         # An address can carry a password before its host, or a key in its query.
         is_address = _ADDRESS_NAME.search(name) or "://" in value
         is_inline_file = "\n" in value or value.lstrip().startswith(("{", "-----"))
         return "secret" if is_inline_file or (is_address and {*"@?"} & {*value}) else "setting"
-    return "unknown" if name.startswith(_FAMILIES) else None
+    return "unknown" if name.startswith(families) else None
 
 
 def _is_private(name: str) -> bool:
-    return name in _PRIVATE or name.startswith(_PRIVATE_PREFIXES)
+    is_an_agents = any(name in parser.variables.private for parser in PARSERS.values())
+    return is_an_agents or name in _PRIVATE or name.startswith(_PRIVATE_PREFIXES)

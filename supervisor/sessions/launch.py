@@ -144,7 +144,9 @@ def _prepare(
     if not (program := find_command(provider)):
         raise CannotStartError(missing_command(agent.provider.partition("/")[2], provider))
     uploads = str(ledger.layout.uploads(ledger.session_id))
-    options = provider.options(cwd=cwd, resume=agent.cli_session_id or None, uploads=uploads)
+    # An agent that cannot resume starts afresh, and is then told what it missed.
+    resume = agent.cli_session_id if PARSERS[provider.type].capabilities.resumes else ""
+    options = provider.options(cwd=cwd, resume=resume or None, uploads=uploads)
     return agent, provider, [program, *provider.command[1:]], options
 
 
