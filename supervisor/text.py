@@ -1,12 +1,10 @@
-"""Text from an agent, made fit to be shown. It uses only the standard library."""
+"""Text from an agent, made fit to be shown. At the top it imports only the standard library."""
 
-import json
 import re
 from typing import Any
 
 # Control characters other than newline and tab, and those that reorder what is shown.
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SUMMARY_FIELDS = ("command", "file_path", "path", "pattern", "query", "url", "description", "tool")
 
 
 def show_controls(text: str) -> str:
@@ -30,33 +28,24 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
-def tool_subject(tool_input: str) -> str:
-    """What a tool call is about: its command, its file, or else all of its input."""
-    try:
-        fields = json.loads(tool_input)
-        paths = " ".join(change["path"] for change in fields.get("changes", ()))
-        return paths or next(str(fields[name]) for name in _SUMMARY_FIELDS if fields.get(name))
-    except (ValueError, AttributeError, TypeError, KeyError, StopIteration, RecursionError):
-        return tool_input
+def tool_summary(call: dict[str, Any]) -> str:
+    """One line for a `tool_use` event, from the API's JSON."""
+    name, given = call.get("tool_name", ""), call.get("tool_input", "")
+    description = call.get("description") or _describe(name, given)
+    # A question is nothing without its options, and only the input has those.
+    subject = "" if description["kind"] == "question" else description.get("subject")
+    return one_line(f"{name} {subject or given}")
 
 
-def tool_summary(tool_name: str, tool_input: str) -> str:
-    return one_line(f"{tool_name} {tool_subject(tool_input)}")
+def _describe(name: str, given: str) -> dict[str, Any]:
+    """A daemon that has not been restarted since an upgrade sends no descriptions."""
+    from longwatch.parsers import wire
+    from longwatch.parsers.registry import describer
+
+    description = describer("", name).describe_tool(name, wire.decode_text(given) or {})
+    return {"kind": description.kind, "subject": description.subject}
 
 
 def code_block(text: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}\n{text}\n{fence}"
-
-
-def unfold(turn: dict[str, Any]) -> list[dict[str, Any]]:
-    """A finished answer as the events that made it."""
-    events: list[dict[str, Any]] = []
-    shown = 0
-    for event in turn.get("events", ()):
-        if (offset := event.get("text_offset", 0)) > shown:
-            events.append({"type": "text_delta", "text": turn["text"][shown:offset]})
-            shown = offset
-        if event["type"] != "text_withdrawn":
-            events.append(event)
-    return [*events, {"type": "text_delta", "text": turn["text"][shown:]}]

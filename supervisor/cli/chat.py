@@ -13,7 +13,8 @@ import sys
 import threading
 
 from ..errors import BadRequestError, LongwatchError
-from ..text import one_line, plural, show_controls, unfold
+from ..text import one_line, plural, show_controls
+from ..turn_facts import replay
 from . import asking, deciding, markdown, opening
 from .chat_prompt import ChatPrompt
 from .client import Client, Json, session_path
@@ -167,7 +168,7 @@ class Chat:
         page = self._client.get(path, order="newest", limit=TURNS_RECALLED, after=end)
         for turn in reversed(page["turns"]):
             if turn["role"] == "assistant":
-                for event in unfold(turn):
+                for event in replay(turn):
                     self._print(event)
             self._print(
                 {"type": "turn" if turn["role"] == "assistant" else "message", "turn": turn}
@@ -218,9 +219,7 @@ class Chat:
             self._say(line)
         elif kind == "message":
             self._prompt.print("\n" + styled(quoted(event["turn"]), "1", sys.stdout))
-        elif kind == "turn" and (
-            closing := ending(event["turn"]) or usage_text(event["turn"].get("usage"))
-        ):
+        elif kind == "turn" and (closing := ending(event["turn"]) or usage_text(event["turn"])):
             self._say(f"[{closing}]")
 
     def _print_blocks(self, blocks: list[str]) -> None:

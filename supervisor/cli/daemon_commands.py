@@ -88,7 +88,7 @@ def status(client: Client, as_json: bool) -> None:
         f"agents:   {counts['agents']} of {report['max_agents']}, "
         f"using {counts['cpu_percent']:.0f}% CPU and {Size(counts['memory_bytes'])}",
         f"queued:   {plural(counts['queued'], 'message')}",
-        f"usage:    {usage_text(report['usage'])} since it started",
+        f"usage:    {usage_text(report)} since it started",
         f"repairs:  {len(report['repairs']) or 'none'}",
     ]
     shown = report["repairs"][-REPAIRS_SHOWN:]

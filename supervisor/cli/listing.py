@@ -65,7 +65,7 @@ def _cells(session: Json) -> dict[str, str]:
         str(session["queued"] or ""),
         "" if session["cpu_percent"] is None else f"{session['cpu_percent']:.0f}%",
         str(Size(session["memory_bytes"])) if session["memory_bytes"] else "",
-        usage_text(session["usage"]),
+        usage_text(session),
         age(session["last_active"]),
         session["title"],
     )

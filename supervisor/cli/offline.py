@@ -9,7 +9,7 @@ from longwatch.store import Layout, history
 from longwatch.store.errors import StoreError
 
 from ..errors import DamagedError
-from ..service import schemas, summaries
+from ..service import schemas, showing, summaries
 from ..service.listing_cache import ListingCache
 from ..sessions.faults import explain
 from .client import Json
@@ -45,6 +45,7 @@ def turns(state_dir: Path, name: str, *, newest_first: bool) -> Iterator[Json]:
     layout = Layout(state_dir)
     try:
         for line in (history.backwards if newest_first else history.forwards)(layout, name):
-            yield msgspec.json.decode(msgspec.json.encode(history.whole(layout, name, line.record)))
+            turn = showing.shown_turn(layout, name, line.record)
+            yield msgspec.json.decode(msgspec.json.encode(turn))
     except (StoreError, OSError) as error:
         raise explain(error) from None

@@ -8,7 +8,8 @@ from itertools import islice
 import click
 
 from ..errors import LongwatchError
-from ..text import one_line, show_controls, unfold
+from ..text import one_line, show_controls
+from ..turn_facts import replay
 from . import deciding, listing
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
@@ -120,7 +121,7 @@ def show(
         snapshot["provider"],
         snapshot["project"],
         snapshot["cwd"],
-        usage_text(snapshot["usage"]),
+        usage_text(snapshot),
     )
     _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
     if problem := listing.problem(snapshot):
@@ -143,7 +144,7 @@ def _print_turn(turn: Json) -> None:
         print()
         printer.message(turn)
         return
-    for event in unfold(turn):
+    for event in replay(turn):
         if event["type"] == "text_delta":
             printer.text(event["text"])
         elif line := trace_line(event):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import IO, Any
 
+from .. import turn_facts
 from ..text import ACTIVE, one_line, plural, show_controls, tool_summary
 
 LONGEST_CELL = 300
@@ -54,7 +55,7 @@ def trace_line(event: dict[str, Any]) -> str | None:
     """One line for an event of the trace, if it is worth one."""
     match event["type"]:
         case "tool_use":
-            return "• " + tool_summary(event.get("tool_name", ""), event.get("tool_input", ""))
+            return "• " + tool_summary(event)
         case "tool_result" if event.get("is_error"):
             return one_line(f"  failed: {event.get('text', '')}")
         case "warning":
@@ -68,15 +69,21 @@ def trace_line(event: dict[str, Any]) -> str | None:
 
 def ending(turn: dict[str, Any]) -> str | None:
     """How a turn went wrong, if it did."""
-    if turn.get("status") in (None, "answered"):
-        return None
-    return show_controls(turn["status"] + (f": {turn['error']}" if turn.get("error") else ""))
+    ended = turn_facts.ending(turn.get("status"), turn.get("error", ""))
+    return show_controls(ended.line) if ended else None
 
 
-def usage_text(usage: dict[str, Any] | None) -> str:
-    if not usage:
+def usage_text(report: dict[str, Any]) -> str:
+    """Of a turn, a session or the daemon's status."""
+    if not (usage := report.get("usage")):
         return ""
-    tokens = sum(count for name, count in usage.items() if name.endswith("_tokens"))
+    if (tokens := report.get("total_tokens")) is None:
+        # A daemon that has not been restarted since an upgrade gives no total.
+        import msgspec
+
+        from longwatch.parsers import Usage
+
+        tokens = msgspec.convert(usage, Usage).total_tokens
     cost = usage["cost_usd"]
     return plural(tokens, "token") + ("" if cost is None else f", ${cost:.{4 if cost < 1 else 2}f}")
 

@@ -7,7 +7,8 @@ from datetime import datetime
 from html import escape
 from typing import Any
 
-from ..text import code_block, show_controls, tool_summary, unfold
+from ..text import code_block, show_controls, tool_summary
+from ..turn_facts import ending, replay
 from .markup import highlighting_css, is_harmless, to_html
 
 Json = dict[str, Any]
@@ -87,13 +88,12 @@ def _heading(turn: Json) -> str:
 
 def _parts(turn: Json) -> Iterator[tuple[str, str, str]]:
     """Each with its kind, a label and a body, in their true order."""
-    for event in unfold(turn):
+    for event in replay(turn):
         text, kind = show_controls(event.get("text", "").replace("\r\n", "\n")), event["type"]
         if kind == "text_delta" and text.strip():
             yield "answer" if turn["role"] == "assistant" else "text", "", text.strip("\n")
         elif kind == "tool_use":
-            given = event.get("tool_input", "")
-            yield "step", tool_summary(event.get("tool_name", ""), given), show_controls(given)
+            yield "step", tool_summary(event), show_controls(event.get("tool_input", ""))
         elif kind == "tool_result":
             yield "step", "Failed" if event.get("is_error") else "Result", text
         elif kind in ("thinking", "warning"):
@@ -102,12 +102,8 @@ def _parts(turn: Json) -> Iterator[tuple[str, str, str]]:
             yield "step", f"Decision by {event.get('by')}: {event.get('decision')}", text
     for attachment in turn.get("attachments", ()):
         yield "step", f"Attached: {show_controls(attachment['name'])}", ""
-    if turn.get("status") not in (None, "answered"):
-        yield (
-            "ending",
-            "",
-            show_controls(": ".join(filter(None, (turn["status"], turn.get("error"))))),
-        )
+    if ended := ending(turn.get("status"), turn.get("error", "")):
+        yield "ending", "", show_controls(ended.line)
 
 
 FORMATS = {"markdown": as_markdown, "json": as_json, "html": as_html}

@@ -5,18 +5,22 @@ or from the finished ones. So a slow client costs nothing, and a restart changes
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from longwatch.store import ConversationTurn, Layout, TurnEvent, history
+from longwatch.store.described import describe_event
 from longwatch.store.jsonl.reader import Line
 from longwatch.store.open_turn import OpenTurn
 from longwatch.store.records import as_moment
 
 from ..errors import BadRequestError
+from ..turn_facts import in_order
+from .schemas import Turn
+from .showing import shown_turn
 
 BATCH_BYTES = 256 * 1024
 BATCH_CHARS = DELTA_CHARS = 64 * 1024
@@ -46,13 +50,13 @@ class Text(Struct, tag="text_delta"):
 class MessageStored(Struct, tag="message"):
     """A user or system turn entered the conversation."""
 
-    turn: ConversationTurn
+    turn: Turn
 
 
 class TurnStored(Struct, tag="turn"):
     """Closes the answer whose events came before."""
 
-    turn: ConversationTurn
+    turn: Turn
 
 
 StreamEvent = Text | TurnEvent | MessageStored | TurnStored
@@ -64,7 +68,8 @@ def from_open_turn(turn: OpenTurn, cursor: Cursor) -> list[Item]:
     events, start, text = turn.since(count, chars, BATCH_CHARS)
     if not events and 0 < len(text) <= DELTA_CHARS:  # by far the commonest case
         return [(Cursor(offset, count, chars + len(text)), Text(text))]
-    return list(_unfold(cursor, events, start, text))
+    described = [describe_event(event, turn.start.provider) for event in events]
+    return list(_with_cursors(cursor, described, start, text))
 
 
 def from_history(layout: Layout, session_id: str, cursor: Cursor, end: int) -> list[Item]:
@@ -72,9 +77,9 @@ def from_history(layout: Layout, session_id: str, cursor: Cursor, end: int) -> l
     items: list[Item] = []
     weight = 0
     for line in history.forwards(layout, session_id, cursor.offset, end):
-        turn = history.whole(layout, session_id, line.record)
+        turn = shown_turn(layout, session_id, line.record)
         if turn.role == "assistant":
-            items += _unfold(cursor, turn.events[cursor.events :], 0, turn.text)
+            items += _with_cursors(cursor, turn.events[cursor.events :], 0, turn.text)
             cursor = Cursor(line.end)
             items.append((cursor, TurnStored(turn)))
         else:
@@ -105,19 +110,21 @@ def next_turn(
 
 
 def weigh(turn: ConversationTurn) -> int:
-    return len(turn.text) + sum(len(event.text) + len(event.tool_input) for event in turn.events)
+    descriptions = (event.description for event in turn.events if event.description)
+    traced = sum(len(event.text) + len(event.tool_input) for event in turn.events)
+    return len(turn.text) + traced + sum(len(d.subject) + len(d.diff) for d in descriptions)
 
 
-def _unfold(cursor: Cursor, events: Iterable[TurnEvent], start: int, text: str) -> Iterator[Item]:
-    """Text and trace events in their true order. `text` is the answer from offset `start` on."""
+def _with_cursors(cursor: Cursor, events: list[TurnEvent], start: int, text: str) -> Iterator[Item]:
+    """Each piece of text and each event, with the cursor after it. `text` begins at `start`."""
     offset, count, chars = cursor
-    for event in [*events, None]:
-        until = event.text_offset if event else start + len(text)
-        while piece := text[chars - start : min(until, chars + DELTA_CHARS) - start]:
-            chars += len(piece)
-            yield Cursor(offset, count, chars), Text(piece)
-        if event:
-            count += 1
+    for part in in_order(((e.type, e.text_offset) for e in events), chars, start + len(text)):
+        if isinstance(part, tuple):
+            for first in range(*part, DELTA_CHARS):
+                chars = min(first + DELTA_CHARS, part[1])
+                yield Cursor(offset, count, chars), Text(text[first - start : chars - start])
+        else:
+            event, count = events[part], count + 1
             if event.type == "text_withdrawn":
-                chars = min(chars, until)
+                chars = min(chars, event.text_offset)
             yield Cursor(offset, count, chars), event

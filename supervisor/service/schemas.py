@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from longwatch.parsers import Question, Usage
+from longwatch.parsers import Description, Question, Usage
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
 from longwatch.store.inbox import Mode
 from longwatch.store.records import Outcome
@@ -20,6 +20,7 @@ MAX_RENDERED_CHARS = 200_000  # in one request
 MessageStatus = Literal["queued", "running"] | Outcome
 Label = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 Note = Annotated[str, Meta(max_length=10_000)]
+Part = tuple[int, int] | int  # A span of the text in code points, or the index of an event.
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -106,6 +107,7 @@ class Approval(Struct):
     tool_name: str
     detail: str
     questions: tuple[Question, ...]
+    description: Description | None = None
 
 
 class AgentView(Struct):
@@ -130,6 +132,7 @@ class SessionSummary(Struct, kw_only=True):
     place: int | None = None  # in the line for a free slot, from 1
     blocked: str | None = None  # why its agent may not start yet
     usage: Usage | None = None
+    total_tokens: int | None = None
     memory_bytes: int | None = None
     cpu_percent: float | None = None
     handed_off: bool = False
@@ -141,6 +144,7 @@ class SessionSummary(Struct, kw_only=True):
 class SessionView(SessionSummary, kw_only=True):
     partial_text: str
     events: list[TurnEvent]
+    parts: list[Part]
     approvals: list[Approval]
     queue: list[QueuedMessage]
     sent: list[QueuedMessage]  # with the agent, which has yet to take them up
@@ -162,8 +166,16 @@ class SessionPage(Struct):
     next: str | None
 
 
+class Turn(ConversationTurn, kw_only=True, omit_defaults=True):
+    """A stored turn, with its whole texts and with what follows from its fields."""
+
+    parts: list[Part] = []  # noqa: RUF012
+    ending: str = ""  # How it went wrong, in a few words for a person.
+    total_tokens: int | None = None
+
+
 class TurnPage(Struct):
-    turns: list[ConversationTurn]
+    turns: list[Turn]
     next: str | None
 
 
@@ -221,6 +233,10 @@ class Status(Struct, kw_only=True):
     max_agents: int
     counts: Counts
     usage: Usage  # since this boot
+    total_tokens: int = 0
     repairs: list[Repair]  # the latest of this boot
     faults: dict[str, str]  # by session
     connectors: dict[str, list[str]]  # each one's state, and then its faults
+
+    def __post_init__(self) -> None:
+        self.total_tokens = self.usage.total_tokens

@@ -165,7 +165,7 @@ class Service:
                 if not summary:
                     raise MissingError(f"there is no session {session_id}")
                 summaries.add_live_state(summary, session.snapshot())
-                return summaries.full_view(summary, contents)
+                return await to_thread.run_sync(summaries.full_view, summary, contents)
 
     async def remove_session(
         self, session_id: str, *, force: bool = False, if_unused: bool = False

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from longwatch.store import Layout, catalog, history
+from longwatch.store.described import describe_event
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.records import as_moment
@@ -15,7 +16,7 @@ from ..errors import BadRequestError
 from ..sessions.faults import explain
 from ..sessions.session import Contents, SessionSnapshot
 from ..text import one_line
-from . import feed, schemas
+from . import feed, schemas, showing
 from .listing_cache import ListingCache
 
 TITLE_CHARS = 80
@@ -59,6 +60,7 @@ def stored_summary(
             summary.last_active, summary.last_status = as_moment(line.record.ts), line.record.status
         if answer := history.last_answer(layout, session_id):
             summary.usage = answer.session_usage
+            summary.total_tokens = summary.usage.total_tokens if summary.usage else None
             summary.last_status = answer.status
             summary.last_error = answer.error[:ERROR_CHARS] or None
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
@@ -79,17 +81,19 @@ def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> No
 
 
 def full_view(summary: schemas.SessionSummary, contents: Contents) -> schemas.SessionView:
+    """It blocks, since a long trace takes a while to describe."""
     end, turn = contents.view
     events, _, text = turn.since() if turn else ([], 0, "")
+    provider = turn.start.provider if turn else ""
+    waiting = [describe_event(asked, provider) for asked in (turn.undecided() if turn else ())]
     return schemas.SessionView(
         **msgspec.structs.asdict(summary),
         partial_text=text,
-        events=events,
+        events=[describe_event(event, provider) for event in events],
+        parts=showing.parts(events, text),
         approvals=[
-            schemas.Approval(
-                asked.approval_id, asked.at, asked.tool_name, asked.text, asked.questions
-            )
-            for asked in (turn.undecided() if turn else ())
+            schemas.Approval(a.approval_id, a.at, a.tool_name, a.text, a.questions, a.description)
+            for a in waiting
         ],
         queue=[*map(_waiting, contents.queue)],
         sent=[*map(_waiting, contents.sent)],
@@ -149,6 +153,6 @@ def turn_page(
         if len(page.turns) == limit or weight > MAX_PAGE_CHARS:
             page.next = str(line.start if order == "oldest" else line.end)
             break
-        page.turns.append(history.whole(layout, session_id, line.record))
+        page.turns.append(showing.shown_turn(layout, session_id, line.record))
         weight += feed.weigh(page.turns[-1])
     return page

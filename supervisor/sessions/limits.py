@@ -15,7 +15,7 @@ def overspent(limits: Limits, ledger: Ledger) -> str:
         return ""
     before, turn = ledger.last_answer, ledger.view.turn
     used = ((before and before.session_usage) or Usage()) + ((turn and turn.usage) or Usage())
-    tokens = used.input_tokens + used.output_tokens + used.cache_write_tokens
+    tokens = used.budget_tokens
     if limits.session_tokens and tokens >= limits.session_tokens:
         return f"over budget: the session has used {tokens:,} tokens (limits.session_tokens)"
     if limits.session_cost_usd and (used.cost_usd or 0) >= limits.session_cost_usd:

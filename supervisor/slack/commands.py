@@ -66,7 +66,7 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         session = await service.choose_agent(name, schemas.AgentChoice(name=argument))
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
     session = await service.get_session(name)
-    usage = session.usage and f"{session.usage.input_tokens + session.usage.output_tokens:,} tokens"
+    usage = session.usage and f"{session.usage.total_tokens:,} tokens"
     cost = session.usage and session.usage.cost_usd and f"${session.usage.cost_usd:.2f}"
     facts = [f"**{session.state}**", f"agent `{session.agent}`", f"{session.queued} queued"]
     facts += [fact for fact in (usage, cost, session.blocked) if fact]

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import msgspec
 import trio
 
 from longwatch.store import ConversationTurn, TurnEvent
@@ -9,6 +10,7 @@ from longwatch.store.records import utc_now
 
 from ..service.schemas import Approval, SessionView
 from ..text import code_block, tool_summary
+from ..turn_facts import ending
 from . import cards, rebuilding, text, texts
 from .errors import NoSpareError, Reach, RefusedError
 from .scheduler import Priority
@@ -164,14 +166,9 @@ def _as_markdown(turn: ConversationTurn) -> str:
     if turn.role != "assistant":
         return f"_{turn.text}_" if turn.notice in ("conversation_lost", "handoff") else ""
     parts = [] if turn.message_ids else ["_Unprompted: the agent added this by itself._"]
-    if turn.status == "failed":
-        parts += ["⚠️ **This turn failed.**", code_block(turn.error)]
-    elif turn.status != "answered":
-        kept = " What it had said was recovered, and follows." if turn.text else ""
-        parts += [
-            f"⏹️ **This turn was interrupted.**{kept}",
-            code_block(turn.error or "stopped"),
-        ]
+    if ended := ending(turn.status or "interrupted", turn.error, has_text=bool(turn.text)):
+        sign = "⚠️" if turn.status == "failed" else "⏹️"
+        parts += [f"{sign} **{ended.sentence}** {ended.remark}".rstrip(), code_block(ended.reason)]
     elif not turn.text.strip():
         return "_Done, with nothing to say._" if turn.message_ids else ""
     return "\n\n".join([*parts, turn.text])
@@ -188,9 +185,7 @@ def _progress_line(session: SessionView) -> str:
     if calls:
         minutes = (utc_now() - (calls[0].at or utc_now())).total_seconds() // 60
         parts += [f"{minutes:.0f} min"] if minutes >= 1 else []
-        parts.append(
-            f"step {len(calls)}: {tool_summary(calls[-1].tool_name, calls[-1].tool_input)}"
-        )
+        parts.append(f"step {len(calls)}: {tool_summary(msgspec.to_builtins(calls[-1]))}")
     if session.partial_text:
         parts.append(f"{len(session.partial_text.split())} words so far")
     return " · ".join([*parts, *([f"{session.queued} more queued"] if session.queued else [])])

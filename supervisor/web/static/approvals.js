@@ -26,8 +26,8 @@ export function approvalCard(sessionId, approval, onDecided) {
   }
   const reason = h("input", { placeholder: "Reason, if you deny it", "aria-label": "Reason" });
   return card(
-    h("h2", {}, `${toolName(approval.tool_name)} needs your approval`),
-    code(approval.detail, ["Edit", "Write", "fileChange"].includes(approval.tool_name)),
+    h("h2", {}, `${toolName(approval)} needs your approval`),
+    code(approval.detail, approval.description.kind === "edit"),
     h(
       ".actions",
       {},

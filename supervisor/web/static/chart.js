@@ -2,9 +2,10 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { count, dollars, facts, tokens } from "./format.js";
+import { count, dollars, facts } from "./format.js";
 
 const DAYS = 14;
+const tokens = (row) => row.total_tokens;
 
 export async function usageChart() {
   const { rows } = await get("/v1/usage", { by: "day", since: `${DAYS - 1}d` });

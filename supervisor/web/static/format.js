@@ -15,13 +15,10 @@ export function state(session) {
   return [session.state, STATES[session.state] + (session.place ? ` #${session.place}` : "")];
 }
 
-export function tokens(usage) {
-  return usage.input_tokens + usage.output_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
-}
-
-export function cost(usage) {
+// Of a turn or a session.
+export function cost({ usage, total_tokens: tokens }) {
   if (!usage) return "";
-  return usage.cost_usd == null ? `${count(tokens(usage))} tokens` : dollars(usage.cost_usd);
+  return usage.cost_usd == null ? `${count(tokens)} tokens` : dollars(usage.cost_usd);
 }
 
 export function age(ts) {

@@ -52,7 +52,7 @@ function describe(session) {
     title: session.title || session.id,
     state: state(session),
     detail: session.error || session.blocked || facts(session.project, providerName(session.provider), session.source),
-    cost: cost(session.usage),
+    cost: cost(session),
     age: age(session.last_active),
   };
 }

@@ -18,7 +18,7 @@ export async function showSession(view, id, at, leaving, setTitle) {
   ]);
   function describe(session) {
     const where = session.project || session.cwd;
-    const detail = facts(session.error, session.blocked, where, providerName(session.provider), cost(session.usage));
+    const detail = facts(session.error, session.blocked, where, providerName(session.provider), cost(session));
     drawHeading({ title: session.title || id, badge: state(session), detail });
     if (!signal.aborted) setTitle(session.title || id);
   }
@@ -85,7 +85,7 @@ export async function showSession(view, id, at, leaving, setTitle) {
     if (event.turn || event.approval_id) refresh();
   }
 
-  if (snapshot.partial_text || snapshot.events.length) open(snapshot.partial_text, snapshot.events);
+  if (snapshot.partial_text || snapshot.events.length) open(snapshot.partial_text, snapshot.events, snapshot.parts);
   update(snapshot);
   if (!navigator.maxTouchPoints) writing.focus();
   follow(id, snapshot.cursor, signal, onEvent, refresh);

@@ -3,13 +3,11 @@
 import { h } from "./dom.js";
 import { duration, exact } from "./format.js";
 
-const SUBJECTS = ["command", "file_path", "path", "pattern", "query", "url", "description", "tool"];
-const NAMES = { commandExecution: "Shell", fileChange: "Edit", AskUserQuestion: "Question" };
+const FILE_HEADER = /(?<=^|\n)--- ([^\n]*)\n\+\+\+ ([^\n]*)\n/g;
+const WHOLE_FILE_HUNK = /^@@ (-0,0 \S+|\S+ \+0,0) @@$/;
 
-// A tool's input can be any JSON, and String() throws on some of it.
-const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value) ?? "");
-
-export const toolName = (name) => NAMES[name] ?? name ?? "Tool";
+// It takes a call or an approval.
+export const toolName = (step) => step.description?.label ?? step.tool_name ?? "Tool";
 
 export function code(text, isDiff) {
   if (!isDiff) return h("pre", { tabindex: 0 }, exact(text));
@@ -31,15 +29,12 @@ export function thinking(event) {
 }
 
 export function toolCall(call) {
-  const input = parse(call.tool_input);
-  const paths = Array.isArray(input.changes) && input.changes.map((change) => asText(change?.path)).join(" ");
-  const named = SUBJECTS.map((name) => input[name]).find(Boolean) || input.questions?.[0]?.question;
-  const subject = asText(named || paths || call.tool_input || "");
+  const subject = call.description.subject ?? call.tool_input ?? "";
   const timing = h("span.timing", {}, "pending");
   let result;
-  const summary = [h("b", {}, toolName(call.tool_name)), h("code", {}, exact(subject.slice(0, 300))), timing];
+  const summary = [h("b", {}, toolName(call)), h("code", {}, exact(subject.slice(0, 300))), timing];
   const { element, refresh } = folded("tool", summary, () => [
-    describe(input, call.tool_input),
+    whatItDoes(call),
     result && code(result.text || "(no output)"),
   ]);
 
@@ -53,24 +48,28 @@ export function toolCall(call) {
   return { element, finish };
 }
 
-function parse(json) {
-  try {
-    return Object(JSON.parse(json));
-  } catch {
-    return {};
-  }
+function whatItDoes({ description, tool_input: input = "" }) {
+  const { kind, subject, diff, is_excerpt: isExcerpt, is_cut: isCut } = description;
+  if (diff) return code((isExcerpt ? oldThenNew : byFile)(diff).join("\n"), true);
+  return code(kind === "run" && subject && !isCut ? subject : indented(input));
 }
 
-function describe(input, raw = "") {
-  const marked = (mark, text) => (text ? asText(text).replace(/\n$/, "").replace(/^/gm, mark) : "");
-  if (input.file_path && (input.new_string ?? input.content) !== undefined) {
-    const lines = [marked("-", input.old_string), marked("+", input.new_string ?? input.content)];
-    return code(lines.filter(Boolean).join("\n"), true);
+// An excerpt's line numbers are not those of its file, so only its two passages are shown.
+function oldThenNew(diff) {
+  const lines = diff.split("\n").slice(3);
+  const passage = (mark) => lines.filter((line) => [mark, " "].includes(line[0])).map((line) => mark + line.slice(1));
+  return [...passage("-"), ...passage("+")];
+}
+
+function byFile(diff) {
+  const named = diff.replace(FILE_HEADER, (_, from, to) => `+++ ${from === "/dev/null" ? to : from}\n`);
+  return named.split("\n").slice(0, -1).filter((line) => line[0] !== "\\" && !WHOLE_FILE_HUNK.test(line));
+}
+
+function indented(json) {
+  try {
+    return JSON.stringify(JSON.parse(json), null, 2);
+  } catch {
+    return json;
   }
-  if (Array.isArray(input.changes)) {
-    const diff = ({ kind, diff }) => (kind?.type === "update" ? asText(diff) : marked(kind?.type === "add" ? "+" : "-", diff));
-    return code(input.changes.map((change) => `+++ ${asText(change?.path)}\n${diff(change ?? {})}`).join("\n"), true);
-  }
-  if (typeof input.command === "string") return code(input.command);
-  return code(Object.keys(input).length ? JSON.stringify(input, null, 2) : raw);
 }

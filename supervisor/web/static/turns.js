@@ -16,17 +16,14 @@ export class Answer {
   #open = null;
   #calls = new Map();
 
-  // Offsets count code points, which is not how JavaScript indexes a string.
-  constructor(text = "", events = []) {
-    const chars = events.length ? Array.from(text) : [text];
-    let shown = 0;
-    for (const event of events) {
-      const offset = event.text_offset ?? 0;
-      this.#addText(chars.slice(shown, offset).join(""));
-      shown = offset;
-      if (event.type !== "text_withdrawn") this.add(event);
+  // A part is an event's index or a span of the text. Spans count code points, unlike JavaScript.
+  constructor(text = "", events = [], parts = []) {
+    if (!events.length) this.#addText(text);
+    const chars = events.length ? Array.from(text) : [];
+    for (const part of parts) {
+      if (Array.isArray(part)) this.#addText(chars.slice(...part).join(""));
+      else this.add(events[part]);
     }
-    this.#addText(chars.slice(shown).join(""));
   }
 
   add(event) {
@@ -51,12 +48,9 @@ export class Answer {
   finish(turn) {
     this.#calls.forEach((call) => call.finish(null));
     this.element.classList.remove("live");
-    const isStopped = turn.events?.some((event) => event.type === "stop");
-    const cut = isStopped ? "Interrupted" : "Interrupted, and recovered up to here";
-    const mark = { failed: "Failed", interrupted: cut }[turn.status];
-    if (mark) this.element.append(h(`.ending.${turn.status}`, {}, h("b", {}, mark), h("span.plain", {}, turn.error)));
+    if (turn.ending) this.element.append(h(`.ending.${turn.status}`, {}, h("b", {}, turn.ending), h("span.plain", {}, turn.error)));
     const unprompted = turn.origin && !turn.message_ids && "unprompted";
-    const about = facts(providerName(turn.provider), unprompted, clock(turn.ts), cost(turn.usage));
+    const about = facts(providerName(turn.provider), unprompted, clock(turn.ts), cost(turn));
     this.element.append(h("footer.dim", {}, about));
     return this.element;
   }
@@ -87,7 +81,7 @@ export class Answer {
 }
 
 export function storedTurn(sessionId, turn) {
-  if (turn.role === "assistant") return new Answer(turn.text, turn.events).finish(turn);
+  if (turn.role === "assistant") return new Answer(turn.text, turn.events, turn.parts).finish(turn);
   if (turn.notice) return h("p.turn.notice.dim", {}, turn.text);
   const files = (turn.attachments ?? []).map((file) => attachment(sessionId, file));
   const who = turn.role === "system" ? "system" : turn.author || turn.source;

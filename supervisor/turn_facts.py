@@ -1,0 +1,61 @@
+"""What every screen says of a turn: the order of its parts, and how it ended.
+
+The command line imports this at every start, so it uses only the standard library.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+Span = tuple[int, int]  # The start and the end of a piece of the answer, in code points.
+
+
+def in_order(events: Iterable[tuple[str, int]], shown: int, length: int) -> Iterator[Span | int]:
+    """Pieces of an answer and the indexes of its events, in the order in which they happened.
+
+    Each event is given as its type and its `text_offset`. Of the answer's `length` code points,
+    the reader has the first `shown` already.
+    """
+    for index, (kind, offset) in enumerate(events):
+        if (until := min(offset, length)) > shown:
+            yield shown, until
+            shown = until
+        yield index
+        if kind == "text_withdrawn":
+            shown = min(shown, offset)
+    if length > shown:
+        yield shown, length
+
+
+def replay(turn: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An answer, from the API's JSON, as the events that made it. Withdrawals are left out."""
+    text, events = turn["text"], turn.get("events", ())
+    for part in in_order(((e["type"], e.get("text_offset", 0)) for e in events), 0, len(text)):
+        if isinstance(part, tuple):
+            yield {"type": "text_delta", "text": text[part[0] : part[1]]}
+        elif events[part]["type"] != "text_withdrawn":
+            yield events[part]
+
+
+class Ending(NamedTuple):
+    """How a turn went wrong, in words for each amount of room."""
+
+    line: str  # For a terminal and an export. It includes the reason.
+    label: str  # For the console, which puts the reason beside it.
+    sentence: str  # For Slack, which follows it with the `remark` and the `reason`.
+    remark: str
+    reason: str
+
+
+def ending(
+    status: str | None, error: str, *, has_text: bool = False, was_stopped: bool = False
+) -> Ending | None:
+    """None for a turn that was answered, or that has no status."""
+    if status is None or status == "answered":
+        return None
+    line, label = f"{status}: {error}" if error else status, status.capitalize()
+    if status == "failed":
+        return Ending(line, label, "This turn failed.", "", error)
+    if status == "interrupted" and not was_stopped:
+        label += ", and recovered up to here"
+    remark = "What it had said was recovered, and follows." if has_text else ""
+    return Ending(line, label, f"This turn was {status}.", remark, error or "stopped")
