@@ -1,0 +1,50 @@
+"""One module and one line of registration are enough for a new agent."""
+
+import sys
+from pathlib import Path
+
+from tests.support import morse
+from tests.support.site import trace
+
+WITH_MORSE = (
+    sys.executable,
+    "-c",
+    f"import sys; sys.path.append({str(Path(morse.__file__).parent)!r}); import morse\n"
+    "from longwatch.parsers import PARSERS; PARSERS['morse'] = morse.MorseParser\n"
+    "from longwatch.supervisor.cli import main; main()",
+)
+DESCRIPTION = {
+    "kind": "edit",
+    "subject": "lessons.txt",
+    "directory": "/school",
+    "diff": "--- /dev/null\n+++ lessons.txt\n@@ -0,0 +1,1 @@\n+zebra\n",
+    "risks": ["Dust."],
+}
+
+
+def test_its_turn_is_described_stored_found_and_exported(site):
+    site.env["MORSE_NESTED"] = "1"
+    site.provider("morse", command=[sys.executable, morse.__file__]).start(WITH_MORSE)
+    session = site.session("morse")
+    message = session.send("Write it down")
+    assert session.approval()["description"] == DESCRIPTION
+    site.kill()
+    site.start(WITH_MORSE)
+    assert [call["description"] for call in trace(session.get(), "tool_use")] == [DESCRIPTION]
+    session.decide(session.approval())
+
+    turn = session.answer(message)
+    assert (turn["status"], turn["text"]) == ("answered", "Before.\n\nAfter.")
+    described = trace(turn, "tool_use", "approval_request")
+    assert [event["description"] for event in described] == [DESCRIPTION, DESCRIPTION]
+    assert turn["parts"] == [[0, 7], *range(len(turn["events"])), [7, 15]]
+    assert trace(turn, "tool_result")[0]["text"] == "nested: False"
+    assert session.turns("assistant") == [turn]
+    assert [hit["turn_id"] for hit in site.get("/search", q="lessons.txt")["hits"]] == [turn["id"]]
+    assert site.get("/search", q="zebra")["hits"] == []
+
+    exported = site.cli("export", session.id).stdout  # This client has never heard of the agent.
+    assert exported.index("Before.") < exported.index("**scribble lessons.txt**")
+    assert exported.index("**scribble lessons.txt**") < exported.index("After.")
+    site.shut_down()
+    assert "• scribble lessons.txt\n" in site.cli("show", session.id, command=WITH_MORSE).stdout

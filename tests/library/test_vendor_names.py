@@ -1,0 +1,58 @@
+"""Only parsers/ may know a CLI's tool names, input fields, flags and variables."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from longwatch.parsers import PARSERS, Options, codex
+
+PROJECT = Path(__file__).parents[2]
+# The first reads another program's format. The second is itself an agent, which imitates a CLI.
+EXEMPT = ("store/wick/", "supervisor/demo_agent.py")
+INPUT_FIELDS = ("file_path", "old_string", "new_string", "replace_all", "move_path")
+
+
+def vendor_pattern():
+    words, fragments = {*INPUT_FIELDS, *codex.TOOL_INPUTS}, set()
+    for parser in PARSERS.values():
+        own = parser.variables
+        words |= {*parser.tool_kinds, *parser.environment, *own.private}
+        fragments |= {*own.prefixes, *(name.partition("*")[0] for name in own.settings)}
+        options = Options(resume="r", permission_mode="m", system_prompt="s", uploads="u")
+        flags = (word.partition("=")[0] for word in parser(options).arguments())
+        words |= {flag for flag in flags if "-" in flag.lstrip("-")}  # Short ones are everyone's.
+    # "Read" and "Edit" are also English, so they count only as a whole string or a key.
+    english = "|".join(word for word in words if word.istitle())
+    others = "|".join(re.escape(word) for word in words if not word.istitle())
+    return re.compile(
+        rf"""["'`]({english})["'`]|\b({english}):|(?<!\w)({others})\b|\b({"|".join(fragments)})"""
+    )
+
+
+def test_no_other_folder_names_them():
+    pattern = vendor_pattern()
+    files = [
+        path
+        for folder in ("store", "supervisor", "systemd")
+        for path in (PROJECT / folder).rglob("*.*")
+        if path.suffix in (".py", ".js", ".html", ".css", ".service")
+        and not str(path.relative_to(PROJECT)).startswith(EXEMPT)
+    ]
+    found = [(path.name, m[0]) for path in files for m in pattern.finditer(path.read_text())]
+    assert len(files) > 100 and found == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'name == "Bash"',
+        "{ fileChange: 1 }",
+        "input.file_path",
+        'environ["CODEX_HOME"]',
+        "ANTHROPIC_API_KEY",
+        '"--permission-mode"',
+    ],
+)
+def test_a_leak_is_noticed(line):
+    assert vendor_pattern().search(line)
