@@ -1,9 +1,13 @@
 """What is typed into the console arrives once and whole, and its page gets over what goes wrong."""
 
+import json
+
 from playwright.sync_api import expect
 
+from longwatch.parsers import Done, TextDelta, ToolUse
+from longwatch.store import Layout, Store
 from tests.crashes.test_real_disks import fill, mounted
-from tests.support.site import counted, eventually
+from tests.support.site import Session, counted, eventually
 from tests.web.test_console import answers, press, say, visit
 
 FILE = {"name": "a.txt", "mimeType": "text/plain", "buffer": b"some words"}
@@ -87,6 +91,28 @@ def test_a_first_message_that_is_refused_is_kept_in_its_session(site, page):
     expect(box(page)).to_have_value("x" * 2000)
     say(page, "count 2")
     expect(answers(page)).to_contain_text("1 2")
+
+
+def test_stored_edits_are_drawn_between_the_texts_around_them(site, page):
+    edit = {"file_path": "a", "old_string": "same\nold", "new_string": "same\nnew"}
+    changes = [
+        {"path": "b", "kind": {"type": "add"}, "diff": "hello"},
+        {"path": "c", "kind": {"type": "delete"}, "diff": "bye\n"},
+        {"path": "d", "kind": {"type": "update"}, "diff": "@@ -1 +1 @@\n-y\n+z\n"},
+    ]
+    with Store(Layout(site.state), "edits", agent_name="main") as store:
+        store.apply(TextDelta("First 😀"))
+        store.apply(ToolUse("1", "Edit", json.dumps(edit)))
+        store.apply(ToolUse("2", "fileChange", json.dumps({"changes": changes})))
+        store.apply(TextDelta("Last"))
+        store.apply(Done())
+    visit(page, site.start(), Session(site, "edits"))
+    expect(page.locator(".parts > *")).to_contain_text(["First 😀", "Edita", "Editb c d", "Last"])
+    for summary in page.locator(".tool summary").all():
+        summary.click()
+    expect(page.locator(".diff")).to_have_text(
+        ["-same -old +same +new", "+++ b +hello +++ c -bye +++ d @@ -1 +1 @@ -y +z"]
+    )
 
 
 def test_an_odd_tool_input_is_drawn_and_a_steer_shows_until_it_is_taken_up(site, page):
