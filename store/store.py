@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from longwatch.parsers import AgentEvent
 
+from .described import describe_event
 from .layout import Layout
 from .records import Attachment, Clock, ConversationTurn, TurnEvent, new_id, utc_now
 from .repairs import Repair, RepairReporter, log_repair
@@ -82,7 +83,7 @@ class Store:
 
     def in_flight_events(self) -> list[TurnEvent]:
         turn = self._log.view.turn
-        return turn.since()[0] if turn else []
+        return [describe_event(e, turn.start.provider) for e in turn.since()[0]] if turn else []
 
     def sync(self) -> None:
         """Make the open turn safe against a power cut, as it already is against a crash."""

@@ -102,6 +102,7 @@ def test_an_approval_that_was_stored_with_no_description_gets_the_same(tmp_path,
     with Store(layout, "s", agent_name="main", provider=provider) as store:
         store.apply(replace(asked, description=None))
         assert load_inflight(layout, "s")[0].description == asked.description
+        assert store.in_flight_events()[0].description == asked.description
         store.apply(Done())
     assert next(load_turns(layout, "s")).events[0].description == asked.description
 
