@@ -170,8 +170,8 @@ class Reconciler:
         except BaseException:
             process.close()
             raise
-        self._pool.occupy(self._id)
         if process.alive:
+            self._pool.occupy(self._id)
             on_output = partial(self._text_path.on_output, run)
             self._unwatch = self._agents.watch(process, on_output, on_exit)
         else:
