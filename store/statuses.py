@@ -23,7 +23,6 @@ TRANSITIONS: dict[tuple[Status, Status], str] = {
     ("running", "answered"): "Its turn came to its end.",
     ("running", "failed"): "Its turn ended in an error or at a limit, or could not begin.",
     ("running", "interrupted"): "Its turn was stopped or cut off, or may have begun unseen.",
-    ("running", "cancelled"): "A repair found it unanswered with no agent, and someone stopped it.",
 }
 
 

@@ -141,7 +141,6 @@ class Config(Settings, frozen=True, kw_only=True):
     """The settings with every default filled in and every path absolute."""
 
     path: Path | None = None
-    digest: str = ""
 
 
 Target = TypeVar("Target", bound=SlackTarget)
@@ -177,7 +176,7 @@ def load_config(named: str | None) -> Config:
     settings = replace(
         settings, state_dir=str(file.state_dir), default_provider=default, slack=slack
     )
-    return Config(**msgspec.structs.asdict(settings), path=file.path, digest=file.digest)
+    return Config(**msgspec.structs.asdict(settings), path=file.path)
 
 
 def explain_unknown(config: Config, kind: Literal["project", "provider"], name: str) -> str:

@@ -1,4 +1,5 @@
 import json
+import signal
 import threading
 
 import pytest
@@ -9,6 +10,9 @@ from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A run that a shell put in the background ignores SIGINT, and its commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

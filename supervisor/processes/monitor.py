@@ -43,10 +43,12 @@ class AgentMonitor:
             with scope:
                 if watch is not None:
                     await _wait_for_exit(process)
-                while _may_be_alive(process):
+                # A watch can be ended after its wait is over, and its files are then closed.
+                while not scope.cancel_called and _may_be_alive(process):
                     on_output()
                     await trio.sleep(POLL_SECONDS)
-                on_exit()
+                if not scope.cancel_called:
+                    on_exit()
 
         def unwatch() -> None:
             scope.cancel()

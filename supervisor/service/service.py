@@ -18,7 +18,15 @@ from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.uploads import Upload, find_upload
 
-from ..errors import BadRequestError, ConflictError, ForbiddenError, MissingError, TooLargeError
+from ..errors import (
+    BadRequestError,
+    ConfigError,
+    ConflictError,
+    ForbiddenError,
+    MissingError,
+    TooLargeError,
+)
+from ..locations import read_config_file
 from ..processes import tree
 from ..sessions.approvals import Verdict
 from ..sessions.faults import explain
@@ -53,12 +61,15 @@ class Service:
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self._listing = ListingCache(self._layout)
         self._news.listen(self._listing.note)
+        self._config_digest = ""
+        with contextlib.suppress(ConfigError):
+            self._config_digest = read_config_file(str(self.config.path or "")).digest
         self._version = version("longwatch")
         self._instance, self._started_at = new_id(), utc_now()
 
     def ready(self) -> schemas.Ready:
         self._registry.check_open()
-        return schemas.Ready(self._instance, self.config.digest)
+        return schemas.Ready(self._instance, self._config_digest)
 
     def activity(self) -> schemas.Activity:
         live = self._registry.snapshots().values()

@@ -275,6 +275,11 @@ class AgentRun:
 
     # Its end
 
+    async def kill(self) -> None:
+        """End the process, and store nothing. This is for when its files are no longer there."""
+        await to_thread.run_sync(self._process.end)
+        self._process.reap()
+
     async def free_reserve(self) -> None:
         """A full disk must not keep us from storing the last turn of an agent that has ended."""
         await to_thread.run_sync(self._process.cut_spool, self._process.spool_size)

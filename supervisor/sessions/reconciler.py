@@ -149,6 +149,12 @@ class Reconciler:
             self._failed_starts, self._failed_at = (first.id, attempt), trio.current_time()
             log.warning("agent failed to start", session=self._id, attempt=attempt)
 
+    async def kill_agent(self) -> None:
+        if run := self._run:
+            await run.kill()
+            self._agents.forget(run.directory)
+            self._report("the directory of a running agent was removed", "ended the agent")
+
     def probe(self) -> None:
         if self._run:
             self._run.probe()
@@ -299,7 +305,7 @@ class Reconciler:
             handoff_checked_at=self._handoff_checked_at if ledger.meta.handed_to else None,
         )
         if not run:
-            return snapshot
+            return replace(snapshot, turn=states.TurnFacts(is_open=ledger.has_open_turn))
         timeouts = states.Timeouts(
             start=run.provider.start_timeout,
             stall=run.provider.stall_timeout,

@@ -80,6 +80,18 @@ class Acceptance(NamedTuple):
     text_differs: bool = False
 
 
+class Stopped(NamedTuple):
+    stopped: bool  # It is false if there was nothing to stop.
+    cancelled: list[str]
+
+
+class _Open(NamedTuple):
+    """What a session has only while its files are open."""
+
+    ledger: Ledger
+    reconciler: Reconciler
+
+
 class Session:
     """Owns one session's lock, files and agent. Others get operations and a snapshot.
 
@@ -104,7 +116,7 @@ class Session:
         self._config, self._pool, self._agents, self._news = config, pool, agents, news
         self._layout = Layout(config.state_dir)
         self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), trio.Event()
-        self._open: tuple[Ledger, Reconciler] | None = None
+        self._open: _Open | None = None
         self._users = self._holds = 0
         self._fault: LongwatchError | None = None
         self._deferred: Exception | None = None  # It was met outside the task, which raises it.
@@ -166,7 +178,7 @@ class Session:
     def is_disturbed(self) -> bool:
         """Whether another program may have changed one of its files. Any thread may ask."""
         try:
-            return bool((opened := self._open) and opened[1].is_disturbed)
+            return bool((opened := self._open) and opened.reconciler.is_disturbed)
         except OSError:
             return True
 
@@ -205,52 +217,52 @@ class Session:
         async with self._operation() as (ledger, _):
             await to_thread.run_sync(approvals.record, ledger, approval_id, verdict)
 
-    async def stop(self, by: str, *, everything: bool) -> tuple[bool, list[str]]:
-        """End the running turn, or else the next message. It returns what was stopped.
-
-        That is whether there was anything, and the ids of the messages that were cancelled.
-        """
-        end, cancelled = End(f"stopped by {by}", is_fault=False), list[str]()
+    async def stop(self, by: str, *, everything: bool) -> Stopped:
+        """End the running turn, or else the next message. `everything` cancels the queue too."""
         with self._held():
             try:
-                stopped = await self._stop_first(end, by, cancelled)
+                result = await self._stop_first(by)
             except LongwatchError as error:
                 if self.closed:
                     raise
-                # Nothing can be written down, but the work can still be made to stop.
-                self._unrecorded_end = end
-                await to_thread.run_sync(end_runs, self._layout, self.id)
-                if not isinstance(error, DiskError):
-                    raise
-                stopped = True
-                with contextlib.suppress(DiskError):
-                    await self.open()  # The room that the agent held may be enough for its turn.
+                result = await self._stop_without_writing(by, error)
             if everything:
                 async with self._operation() as (ledger, _):
                     for message in ledger.inbox.with_status("queued"):
                         await to_thread.run_sync(ledger.cancel, message)
-                        cancelled.append(message.id)
-        return stopped or bool(cancelled), cancelled
+                        result.cancelled.append(message.id)
+        return Stopped(result.stopped or bool(result.cancelled), result.cancelled)
 
-    async def _stop_first(self, end: End, by: str, cancelled: list[str]) -> bool:
-        async with self._operation() as (ledger, reconciler):
+    async def _stop_first(self, by: str) -> Stopped:
+        async with self._operation() as opened:
+            ledger, reconciler = opened
             await reconciler.step(is_held=True)
-            is_busy = reconciler.phase in (Phase.WORKING, Phase.STOPPING) or ledger.view.turn
-            if is_busy:
-                await reconciler.stop_turn(end.reason, by=by)
+            if reconciler.phase in (Phase.WORKING, Phase.STOPPING) or ledger.has_open_turn:
+                await reconciler.stop_turn(_stopped_by(by).reason, by=by)
             elif first := ledger.inbox.first():
-                if ledger.inbox.progress[first.id].status != "queued":
+                if ledger.is_in_flight:
                     # The agent has the message and has not begun, so there is no turn to interrupt.
-                    await reconciler.end_agent(end)
-                if first.id in ledger.inbox.open:
-                    await to_thread.run_sync(ledger.cancel, first)
-                    cancelled.append(first.id)
-                return True
-            turn, opened = ledger.view.turn, self._open
-        while turn and self.view and self.view.turn is turn and self._open is opened:
+                    await reconciler.end_agent(_stopped_by(by))
+                if first.id not in ledger.inbox.open:
+                    return Stopped(True, [])
+                await to_thread.run_sync(ledger.cancel, first)
+                return Stopped(True, [first.id])
+            else:
+                return Stopped(False, [])
+            turn = ledger.view.turn
+        while self.view and self.view.turn is turn and self._open is opened:
             await self.changed()
         await self.open()  # This raises if the session failed while we waited.
-        return bool(is_busy)
+        return Stopped(True, [])
+
+    async def _stop_without_writing(self, by: str, error: LongwatchError) -> Stopped:
+        self._unrecorded_end = _stopped_by(by)
+        await to_thread.run_sync(end_runs, self._layout, self.id)
+        if not isinstance(error, DiskError):
+            raise error
+        with contextlib.suppress(DiskError):
+            await self.open()  # The room that the agent held may be enough to store its turn.
+        return Stopped(True, [])
 
     # Its settings and its conversation
 
@@ -306,22 +318,20 @@ class Session:
     async def check_conversation(self) -> None:
         """Have the CLI open the conversation that is being adopted, so a wrong id fails now."""
         with self._held():
-            async with self._operation() as (ledger, reconciler):
-                await reconciler.spawn(ledger.meta.active_agent)
-                await reconciler.step(is_held=True)
-            has_probed, opened = False, self._open
-            while self._open is opened and reconciler.phase is not Phase.ABSENT:
-                if reconciler.phase not in (*states.AWAITED, Phase.EXITED):
-                    if has_probed:
-                        return
-                    async with self._operation():
-                        reconciler.probe()
-                        await reconciler.step(is_held=True)
-                    has_probed = True
-                else:
-                    await self.changed()
-        cause = reconciler.start_failure or self._fault
-        raise CannotStartError(f"cannot open that conversation: {cause}")
+            async with self._operation() as opened:
+                await opened.reconciler.spawn(opened.ledger.meta.active_agent)
+            await self._await_response(opened)
+            opened.reconciler.probe()
+            await self._await_response(opened)
+
+    async def _await_response(self, opened: _Open) -> None:
+        async with self._operation() as (_, reconciler):
+            await reconciler.step(is_held=True)
+        while self._open is opened and reconciler.phase in (*states.AWAITED, Phase.EXITED):
+            await self.changed()
+        if self._open is not opened or reconciler.phase is Phase.ABSENT:
+            cause = opened.reconciler.start_failure or self._fault
+            raise CannotStartError(f"cannot open that conversation: {cause}")
 
     async def _end_idle_agent(self, ledger: Ledger, reconciler: Reconciler, reason: str) -> None:
         if holder := ledger.meta.handed_to:
@@ -432,6 +442,7 @@ class Session:
                 log.info("session works again", session=self.id)
                 self._fault, self._retry_delay, self._retry_at = None, 0.0, NOW
             if not self._has_work and not self._users and deadline == NEVER:
+                self._publish()  # What this step stored can be told only while the files are open.
                 await to_thread.run_sync(ledger.mark_finished)
                 await self._close_files()
             return deadline
@@ -447,7 +458,7 @@ class Session:
             self.wake()
 
     @contextlib.asynccontextmanager
-    async def _operation(self) -> AsyncIterator[tuple[Ledger, Reconciler]]:
+    async def _operation(self) -> AsyncIterator[_Open]:
         """It is shielded, so that no write is cut short. Every wait within it has a bound."""
         try:
             with trio.CancelScope(shield=True):
@@ -457,7 +468,7 @@ class Session:
             self.wake()
 
     @contextlib.asynccontextmanager
-    async def _guarded(self) -> AsyncIterator[tuple[Ledger, Reconciler]]:
+    async def _guarded(self) -> AsyncIterator[_Open]:
         async with self._lock:
             self._check_usable()
             try:
@@ -465,7 +476,7 @@ class Session:
                     self._deferred = None
                     raise deferred
                 if self._open and self.is_disturbed:
-                    await to_thread.run_sync(self._open[1].mend)
+                    await to_thread.run_sync(self._open.reconciler.mend)
                 yield self._open or await self._open_files()
             except LongwatchError:
                 raise
@@ -478,7 +489,7 @@ class Session:
         if self.closed:
             raise self.closed.with_traceback(None)
 
-    async def _open_files(self) -> tuple[Ledger, Reconciler]:
+    async def _open_files(self) -> _Open:
         config, news = self._config, self._news
         ledger = await to_thread.run_sync(
             lambda: Ledger(
@@ -488,11 +499,11 @@ class Session:
         reconciler = Reconciler(
             config, self._pool, self._agents, news, ledger, self._text_path, self.wake
         )
-        self._open = ledger, reconciler
+        opened = self._open = _Open(ledger, reconciler)
         await to_thread.run_sync(ledger.open)
         await reconciler.recover(self._unrecorded_end)
         self._unrecorded_end = None
-        return ledger, reconciler
+        return opened
 
     async def _close_files(self, *, pause_agent: bool = False) -> None:
         opened, self._open = self._open, None
@@ -522,7 +533,10 @@ class Session:
         self.wake()
 
     async def _set_aside(self, error: Exception) -> LongwatchError:
-        last = self.snapshot()
+        last, exists = self.snapshot(), os.path.isdir(self._layout.session(self.id))
+        if self._open and (isinstance(error, RemovedError) or not exists):
+            with contextlib.suppress(OSError):
+                await self._open.reconciler.kill_agent()
         # What the agent cannot write now would be lost for good, so a disk's fault pauses it.
         await self._close_files(pause_agent=isinstance(error, OSError))
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -532,14 +546,16 @@ class Session:
         else:
             self._pool.release(self.id)
         fault = explain(error)
-        if isinstance(error, RemovedError) or not os.path.isdir(self._layout.session(self.id)):
+        if not exists:
             if last.state != "idle" or self._fault:
                 queue = f", with {plural(last.queued, 'queued message')}" if last.queued else ""
                 self._news.repaired(
                     Repair(self.id, "its directory was removed", f"forgot it{queue}")
                 )
             return self._close_as_removed()
-        if isinstance(fault, MissingError):
+        if isinstance(error, RemovedError):
+            fault = UnavailableError(f"the directory of session {self.id} was replaced")
+        elif isinstance(fault, MissingError):
             fault = DamagedError(str(fault))  # Only a part of it is missing.
         if str(fault) != str(self._fault):
             is_bug = not isinstance(error, OSError | StoreError)
@@ -568,7 +584,11 @@ class Session:
         self._show_progress()
 
     def _show_progress(self) -> None:
-        if self._open and self._open[0].has_unsynced:
+        if self._open and self._open.ledger.has_unsynced:
             self._syncer.note_write()
         changed, self._changed = self._changed, trio.Event()
         changed.set()
+
+
+def _stopped_by(name: str) -> End:
+    return End(f"stopped by {name}", is_fault=False)

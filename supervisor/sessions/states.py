@@ -292,8 +292,8 @@ TABLE: dict[str, Input] = {
         _in(FREE, to=STARTING)),
     "turn forsaken": _when(
         lambda s: s.turn.is_open and not (s.agent.is_behind or s.agent.is_in_turn),
-        _in(REPLAYING, Do.CLOSE_TURN,
-            Report("a turn was open that its agent is not in", "recovered it as truncated"))),
+        _in((ABSENT, REPLAYING), Do.CLOSE_TURN,
+            Report("a turn was open that no agent is in", "recovered it as truncated"))),
     "caught up": _when(lambda s: not s.agent.is_behind,
         _in(REPLAYING, Do.ADOPT, to=PROBING),
         _in(EXITED, End())),
@@ -369,7 +369,7 @@ TABLE: dict[str, Input] = {
     "message over budget": _when(lambda s: s.message_waits and s.overspent,
         _in((ABSENT, *FREE), Refuse("{s.overspent}"))),
     "agent unsuited": _when(lambda s: s.message_waits and s.queue.is_for_another_agent,
-        _in(FREE, End("another agent took over", is_fault=False))),
+        _in((STARTING, *FREE), End("another agent took over", is_fault=False))),
     "spool displaced": _when(lambda s: s.message_waits and s.agent.has_lost_its_spool,
         _in(FREE, Report(_LOST_SPOOL, "starting another agent"), End(_LOST_SPOOL, is_fault=False))),
     "agent outdated": _when(lambda s: s.message_waits and s.agent.is_outdated,
@@ -386,6 +386,8 @@ TABLE: dict[str, Input] = {
     # What is not needed is given up.
     "slot wanted back": _when(lambda s: s.slot == "wanted back" and not s.needs_agent,
         _in(IDLE, End("it was idle", is_fault=False))),
+    "start unneeded": _when(lambda s: not s.needs_agent,
+        _in(STARTING, End("its message was cancelled", is_fault=False))),
     "idle too long": _at(lambda s: NEVER if s.needs_agent else s.since + s.timeouts.idle,
         _in(IDLE, End("it was idle", is_fault=False))),
     "slot unneeded": _when(lambda s: s.slot != "none" and not s.needs_agent,

@@ -153,3 +153,19 @@ def test_running_out_of_descriptors_passes(site):
     assert "Too many open files" in eventually(lambda: site.logs("session failed"))[0]["error"]
     daemon.rlimit(psutil.RLIMIT_NOFILE, limits)
     assert session.answer(message)["status"] == "answered" and len(session.turns()) == 4
+
+
+def test_a_turn_that_ends_with_nobody_watching_is_still_announced(site):
+    session = site.start().session()
+    session.send(f"gate {site.work}/never")
+    os.kill(session.until_text("before")["pid"], signal.SIGKILL)
+    assert eventually(lambda: site.logs("turn stored"))[0]["status"] == "interrupted"
+
+
+def test_an_agent_that_hangs_in_its_start_goes_when_its_message_is_cancelled(site):
+    site.provider("codex", command=["sh", "-c", "sleep 600"]).configure(pool={"max_agents": 1})
+    hung = site.start().session("codex")
+    message = hung.send("hi")
+    hung.until(lambda snapshot: snapshot["pid"])
+    assert hung.post("interrupt")["cancelled"] == [message]
+    assert site.session().ask("hi")["status"] == "answered" and not sleepers(site)

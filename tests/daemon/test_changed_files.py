@@ -281,3 +281,17 @@ def test_a_queue_survives_the_cutting_of_both_of_the_inboxs_files(site):
     site.crash_and_start()
     (site.work / "go").touch()
     assert session.answer(queued)["status"] == "answered"
+
+
+def test_a_session_whose_directory_is_replaced_by_a_copy_goes_on_with_its_queue(site):
+    session = site.start().session()
+    running, queued = session.send("gate never"), session.send("queued")
+    pid = session.until_text("before")["pid"]
+    subprocess.run(["cp", "-a", session.directory, site.root / "copy"], check=True)
+    site.daemon.send_signal(signal.SIGSTOP)
+    session.directory.rename(site.root / "original")
+    (site.root / "copy").rename(session.directory)
+    site.daemon.send_signal(signal.SIGCONT)
+    eventually(lambda: site.prompts_run(session) == ["gate never", "queued"])
+    assert session.answer(queued)["status"] == "answered" and not is_alive(pid)
+    assert session.status(running) == "interrupted"

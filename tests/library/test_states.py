@@ -39,7 +39,7 @@ output_flood          .       End       End      End     End    End        End  
 CLI_gave_up           .       .         End      End     End    End        End        End     End      .
 over_memory           .       .         End      End     End    End        End        End     End      .
 not_ready             .       End       .        .       >STA   >STA       .          .       .        .
-turn_forsaken         .       Report    .        .       .      .          .          .       .        .
+turn_forsaken         Report  Report    .        .       .      .          .          .       .        .
 caught_up             .       ADOPT     .        .       .      .          .          .       .        End
 probe_answered        .       .         SETTLE   SETTLE  SETTLE SETTLE     SETTLE     SETTLE  SETTLE   .
 probe_overdue         .       .         FORGET   FORGET  FORGET FORGET     FORGET     FORGET  FORGET   .
@@ -69,7 +69,7 @@ handoff_unchecked     CHECK_H CHECK_H   CHECK_H  CHECK_H CHECK_H CHECK_H   CHECK
 starts_used_up        Refuse  .         .        .       .      .          .          .       .        .
 message_doubted       Refuse  .         .        .       Refuse Refuse     .          .       .        .
 message_over_budget   Refuse  .         .        .       Refuse Refuse     .          .       .        .
-agent_unsuited        .       .         .        .       End    End        .          .       .        .
+agent_unsuited        .       .         End      .       End    End        .          .       .        .
 spool_displaced       .       .         .        .       End    End        .          .       .        .
 agent_outdated        .       .         .        .       End    .          .          .       .        .
 slot_needed           ASK     .         .        .       .      .          .          .       .        .
@@ -77,6 +77,7 @@ message_waits         .       .         .        .       DELIVER DELIVER   .    
 time_to_spawn         SPAWN   .         .        .       .      .          .          .       .        .
 steering_waits        .       .         .        .       .      .          .          STEER   .        .
 slot_wanted_back      .       .         .        .       End    .          .          .       .        .
+start_unneeded        .       .         End      .       .      .          .          .       .        .
 idle_too_long         .       .         .        .       End    .          .          .       .        .
 slot_unneeded         RELEASE .         .        .       .      .          .          .       .        .
 """  # noqa: E501

@@ -18,14 +18,14 @@ MESSAGE = Message(id="m", at=utc_now(), agent="main", text="hello")
 ALLOWED = {
     "queued": {"sent", "running", "cancelled"},
     "sent": {"queued", "running"},
-    "running": {"answered", "failed", "interrupted", "cancelled"},
+    "running": {"answered", "failed", "interrupted"},
 }
 # Each operation has the statuses that it starts from, and the one that it ends in.
 OPERATIONS = {
     "accept": (lambda ledger: ledger.accept(MESSAGE), (), "queued"),
     "send": (lambda ledger: ledger.note_sending(MESSAGE), ("queued",), "sent"),
     "requeue": (lambda ledger: ledger.requeue(MESSAGE), ("sent",), "queued"),
-    "cancel": (lambda ledger: ledger.cancel(MESSAGE), ("queued", "running"), "cancelled"),
+    "cancel": (lambda ledger: ledger.cancel(MESSAGE), ("queued",), "cancelled"),
     "fail": (lambda ledger: ledger.fail([MESSAGE], "failed", "no"), OPEN_STATUSES, "failed"),
 }
 

@@ -1,7 +1,6 @@
 """A program on a pty, and the screen that a person would see."""
 
 import contextlib
-import signal
 
 import pexpect
 import pyte
@@ -23,8 +22,6 @@ class Terminal:
             env=environment,
             cwd=site.work,
             dimensions=(60, 100),
-            # A test run that a shell put in the background ignores SIGINT, and would pass that on.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self.child.delaybeforesend = None
         self._screen.write_process_input = self.child.send  # it answers queries, as terminals do
