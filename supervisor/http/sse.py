@@ -24,12 +24,16 @@ _encode = msgspec.json.Encoder().encode
 
 
 class EventStream(Response):
-    def __init__(self, follow: Callable[[Pack[Parcel]], AsyncGenerator[Parcel]]) -> None:
+    def __init__(
+        self, follow: Callable[[Pack[Parcel], trio.SocketStream | None], AsyncGenerator[Parcel]]
+    ) -> None:
         self._follow = follow
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         stream: trio.SocketStream = scope["state"]["stream"]
-        async with contextlib.aclosing(self._follow(_pack)) as batches:
+        is_chunked = scope["http_version"] == "1.1" and scope["method"] == "GET"
+        batches = self._follow(_pack, stream if is_chunked else None)
+        async with contextlib.aclosing(batches):
             first = await anext(batches)  # A refusal comes here, before the headers.
             await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
             async with trio.open_nursery() as nursery:

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import partial
 from importlib.metadata import version
 
+import trio
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
@@ -289,17 +290,24 @@ class Service:
                     feed.next_turn, self._layout, session_id, int(cursor), last_ts, end
                 )
 
-    async def follow(self, session_id: str, after: str | None, pack: Pack[T]) -> AsyncGenerator[T]:
+    async def follow(
+        self,
+        session_id: str,
+        after: str | None,
+        pack: Pack[T],
+        stream: trio.SocketStream | None = None,
+    ) -> AsyncGenerator[T]:
         """Batches of events. The first comes at once, and an empty one says that all is well.
 
-        With no `after` it starts at the beginning of the open turn.
+        With no `after` it starts at the beginning of the open turn. Given the `stream` of a chunked
+        HTTP response, plain text may be written straight to that, between batches.
         """
         with self._session(session_id) as session, _explained():
             view = await session.current_view()
             cursor = feed.Cursor.parse(after) if after else feed.Cursor(view.end)
             if cursor.offset > view.end:
                 raise BadRequestError(f"the cursor {cursor} is past the end of this session")
-            follower = Follower(self._layout, session, cursor, pack)
+            follower = Follower(self._layout, session, cursor, pack, stream)
             batch: T | None = await follower.take() or pack([])
             while batch is not None:
                 yield batch

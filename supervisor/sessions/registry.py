@@ -1,6 +1,7 @@
 """The sessions that are in memory: those with work, a fault, or a client."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -19,7 +20,7 @@ from .session import Session, SessionSnapshot
 from .states import Phase
 
 BOOT_PATIENCE_SECONDS = 2.0
-PATROL_SECONDS = 2.0
+PATROL_SECONDS, IDLE_PATROL_EVERY = 2.0, 15
 MEASURE_BUSY_SECONDS, MEASURE_IDLE_SECONDS = 1.0, 30.0
 
 log = structlog.get_logger()
@@ -90,9 +91,11 @@ class Registry:
     async def patrol(self) -> None:
         """Look now and then for what other programs did to the files of running sessions."""
         await self._recover(await self.agents.find_strays())
-        while True:
+        for number in itertools.count():
             await self.agents.free_space()
-            if sessions := list(self._sessions.values()):
+            # An idle session looks for itself before its next step, so it needs few visits.
+            visits_all = number % IDLE_PATROL_EVERY == 0
+            if sessions := [s for s in self._sessions.values() if visits_all or not s.is_idle]:
                 for session in await to_thread.run_sync(_disturbed, sessions):
                     session.wake()
             await self.agents.end_homeless()

@@ -124,9 +124,9 @@ class Session:
         self._unrecorded_end: End | None = None
         self._announced: object = None  # The last state told to listeners, to suppress repeats.
         self._syncer = Syncer(nursery, self._layout.inflight(session_id), self._defer)
-        self._text_path = TextPath(
+        self.text_path = TextPath(
             is_free=lambda: not (self._lock.locked() or self._deferred),
-            on_text=self._show_progress,
+            on_stored=self._sync_soon,
             on_other=self._defer,
         )
 
@@ -171,7 +171,7 @@ class Session:
             return ledger.view
 
     async def changed(self) -> None:
-        """Wait for the next step, or for more text."""
+        """Wait for the next step. Text that takes the short cut is no step."""
         await self._changed.wait()
 
     @property
@@ -411,6 +411,10 @@ class Session:
             pass
 
     @property
+    def is_idle(self) -> bool:
+        return bool(self._open and self._open.reconciler.phase is Phase.IDLE)
+
+    @property
     def is_damaged(self) -> bool:
         return not self._open and isinstance(self._fault, DamagedError)
 
@@ -497,7 +501,7 @@ class Session:
             )
         )
         reconciler = Reconciler(
-            config, self._pool, self._agents, news, ledger, self._text_path, self.wake
+            config, self._pool, self._agents, news, ledger, self.text_path, self.wake
         )
         opened = self._open = _Open(ledger, reconciler)
         await to_thread.run_sync(ledger.open)
@@ -581,13 +585,14 @@ class Session:
                 self._announced = now
                 if is_news:
                     self._news.changed(self.id)
-        self._show_progress()
-
-    def _show_progress(self) -> None:
-        if self._open and self._open.ledger.has_unsynced:
-            self._syncer.note_write()
+        self._sync_soon()
+        self.text_path.close_taps()
         changed, self._changed = self._changed, trio.Event()
         changed.set()
+
+    def _sync_soon(self) -> None:
+        if self._open and self._open.ledger.has_unsynced:
+            self._syncer.note_write()
 
 
 def _stopped_by(name: str) -> End:
