@@ -7,6 +7,7 @@ from tests.support import misbehaving
 from tests.support.misbehaving import bystander, run_to_its_end
 
 from . import rig
+from .footprint import indexed
 from .rig import new_site, report
 
 
@@ -56,5 +57,7 @@ def stalled_readers(site, session, scale):
     with contextlib.ExitStack() as stack, bystander(site) as cost:
         readers = misbehaving.stalled_readers(session, "/events?after=0", count)
         misbehaving.wait_until_stalled(stack.enter_context(readers))
+        # The search index reads the same long turn, and its memory is not the readers'.
+        indexed(site)
         each = max(0, misbehaving.megabytes(site) - cost.before) / count
     show(f"{count} stalled readers of 10 MB", cost, f"{each:.2f} MB each", "1 MB", each <= 1)

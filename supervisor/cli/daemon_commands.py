@@ -13,7 +13,6 @@ import click
 from ..errors import LongwatchError
 from ..quantities import Size
 from ..text import plural, show_controls
-from . import listing
 from .autostart import ALREADY_RUNNING, ensure_daemon
 from .client import STALE_CONFIG, Client, NotRunningError
 from .group import json_option
@@ -22,7 +21,6 @@ from .terminal import age, note, print_json, usage_text
 
 LEAVE_SECONDS = 60
 REPAIRS_SHOWN = 20
-RECENT_SESSIONS = 50
 
 
 @contextlib.contextmanager
@@ -94,9 +92,7 @@ def status(client: Client, as_json: bool) -> None:
     shown = report["repairs"][-REPAIRS_SHOWN:]
     lines += ["  {session}: {fault}; {action}".format(**repair) for repair in shown]
     lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
-    # Only the recent ones are read, so that a long history does not slow this command.
-    recent = client.get("/v1/sessions", order="recent", limit=RECENT_SESSIONS)["sessions"]
-    if failed := sum(map(listing.has_failed, recent)):
+    if failed := counts.get("failed"):
         lines += [f"failed:   {plural(failed, 'recent session')}; see `longwatch ls --failed`"]
     for name, (state, *faults) in report["connectors"].items():
         lines += [f"{name + ':':10}{state}", *(f"  {fault}" for fault in faults)]

@@ -218,6 +218,7 @@ class Activity(Struct):
 
 class Counts(Activity):
     sessions: int
+    failed: int  # Sessions whose last turn failed or was interrupted since this boot.
 
 
 class Status(Struct, kw_only=True):

@@ -100,7 +100,9 @@ class Service:
             providers=list(self.config.providers),
             projects=list(self.config.projects),
             max_agents=self.config.pool.max_agents,
-            counts=schemas.Counts(sessions=stored, **asdict(self.activity())),
+            counts=schemas.Counts(
+                sessions=stored, failed=len(self._news.failed), **asdict(self.activity())
+            ),
             usage=self._news.usage,
             repairs=list(self._news.repairs.copy()),
             faults=self._faults(),

@@ -26,6 +26,9 @@ class News:
         self.metrics = Metrics()
         self.repairs: deque[Repair] = deque(maxlen=MAX_REPAIRS_SHOWN)
         self.usage = Usage()
+        self.failed: set[str] = (
+            set()
+        )  # These sessions' last turns, in this boot, were not answered.
         self._listeners: list[Listener] = []
 
     def listen(self, listener: Listener) -> None:
@@ -47,6 +50,10 @@ class News:
             except Exception:  # A transport's fault must not reach the session.
                 log.error("a listener failed", exc_info=True)
 
+    def removed(self, session_id: str) -> None:
+        self.failed.discard(session_id)
+        self.changed(session_id)
+
     def repaired(self, repair: Repair) -> None:
         """Any thread may call this."""
         self.repairs.append(repair)
@@ -56,5 +63,6 @@ class News:
     def turn_stored(self, session_id: str, turn: ConversationTurn) -> None:
         log.info("turn stored", session=session_id, turn=turn.id, status=turn.status)
         self.metrics.turns.labels(turn.status).inc()
+        (self.failed.discard if turn.status == "answered" else self.failed.add)(session_id)
         if turn.usage:
             self.usage += turn.usage

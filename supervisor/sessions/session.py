@@ -527,7 +527,7 @@ class Session:
 
     def _close_as_removed(self) -> LongwatchError:
         self._close(reason := MissingError(f"session {self.id} was removed"))
-        self._news.changed(self.id)
+        self._news.removed(self.id)
         return reason
 
     # Its faults
