@@ -216,6 +216,13 @@ class AgentRun:
     async def deliver(self, message: Message) -> None:
         ledger = self._ledger
         conversation = self._parser.conversation_id or self._process.record.options.resume or ""
+        origin = ledger.last_answer.origin if ledger.last_answer else None
+        if not self._parser.capabilities.resumes and not (
+            origin and origin.run == self.directory.name
+        ):
+            conversation = (
+                ""  # This process knows no earlier turn, whatever it calls its conversation.
+            )
 
         def prepare() -> bytes:
             where = ledger.layout, ledger.session_id

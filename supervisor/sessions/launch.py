@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from longwatch.parsers import PARSERS, Options
+from longwatch.parsers import PARSERS, NotSupportedError, Options
 from longwatch.store import disk
 from longwatch.store.catalog import AgentRecord
 from longwatch.store.layout import is_id
@@ -71,6 +72,7 @@ def digest(provider: Provider) -> str:
 def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
     agent, provider, command, options = _prepare(config, ledger, agent_name)
     parser = PARSERS[provider.type](options)
+    argv = [*command, *_supported(parser.arguments)]
     # So that `longwatch` in the agent's shell finds this daemon, and knows where it is.
     ours = {"LONGWATCH_SESSION": ledger.session_id}
     if config.path:
@@ -95,7 +97,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
     run.write(record)
     process = AgentProcess(run, record)
     try:
-        process.spawn([*command, *parser.arguments()], environment)
+        process.spawn(argv, environment)
     except BaseException as error:
         process.end()
         process.reap()
@@ -109,8 +111,15 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
 def interactive(config: Config, ledger: Ledger) -> Handoff:
     """How to open the CLI's own screen on the active agent's conversation."""
     _, provider, command, options = _prepare(config, ledger, ledger.meta.active_agent)
-    arguments = PARSERS[provider.type](options).interactive_arguments()
+    arguments = _supported(PARSERS[provider.type](options).interactive_arguments)
     return Handoff([*command, *arguments], ledger.meta.cwd, _environment(provider))
+
+
+def _supported(arguments: Callable[[], list[str]]) -> list[str]:
+    try:
+        return arguments()
+    except NotSupportedError as error:
+        raise CannotStartError(f"not supported: {error}") from None
 
 
 def _environment(provider: Provider) -> dict[str, str]:

@@ -48,3 +48,15 @@ def test_its_turn_is_described_stored_found_and_exported(site):
     assert exported.index("**scribble lessons.txt**") < exported.index("After.")
     site.shut_down()
     assert "• scribble lessons.txt\n" in site.cli("show", session.id, command=WITH_MORSE).stdout
+
+
+def test_what_it_lacks_is_made_up_for_or_refused_by_name(site):
+    site.provider("morse", command=[sys.executable, morse.__file__]).start(WITH_MORSE)
+    session = site.session("morse")
+    assert [session.ask("echo")["text"].strip() for _ in range(2)] == ["echo", "echo"]
+    session.kill_agent()
+    assert (
+        "> echo" in session.ask("echo")["text"]
+    )  # It cannot resume, so it is told what it missed.
+    refusal = session.try_post("handoff", pid=site.daemon.pid)
+    assert refusal.status_code == 400 and "no screen" in refusal.json()["detail"]

@@ -1,11 +1,12 @@
 """Only parsers/ may know a CLI's tool names, input fields, flags and variables."""
 
+import contextlib
 import re
 from pathlib import Path
 
 import pytest
 
-from longwatch.parsers import PARSERS, Options, codex
+from longwatch.parsers import PARSERS, NotSupportedError, Options, codex
 
 PROJECT = Path(__file__).parents[2]
 # The first reads another program's format. The second is itself an agent, which imitates a CLI.
@@ -19,8 +20,10 @@ def vendor_pattern():
         own = parser.variables
         words |= {*parser.tool_kinds, *parser.environment, *own.private}
         fragments |= {*own.prefixes, *(name.partition("*")[0] for name in own.settings)}
-        options = Options(resume="r", permission_mode="m", system_prompt="s", uploads="u")
-        flags = (word.partition("=")[0] for word in parser(options).arguments())
+        flags = set()
+        for option in ("resume", "permission_mode", "system_prompt", "uploads"):
+            with contextlib.suppress(NotSupportedError):
+                flags |= {w.partition("=")[0] for w in parser(Options(**{option: "x"})).arguments()}
         words |= {flag for flag in flags if "-" in flag.lstrip("-")}  # Short ones are everyone's.
     # "Read" and "Edit" are also English, so they count only as a whole string or a key.
     english = "|".join(word for word in words if word.istitle())

@@ -13,6 +13,7 @@ from longwatch.parsers import (
     Capabilities,
     Description,
     Done,
+    NotSupportedError,
     Parser,
     ToolResult,
     Variables,
@@ -45,6 +46,7 @@ class MorseParser(Parser):
             case {"pong": str(probe_id)}:
                 self.last_probe = probe_id
             case {"over": True}:
+                self._close_approval("may")
                 self._end_turn(Done())
             case _:
                 return False
@@ -60,13 +62,13 @@ class MorseParser(Parser):
         return []
 
     def interactive_arguments(self):
-        return []
+        raise NotSupportedError("morse has no screen of its own")
 
     def handshake(self):
         return b""
 
     def prompt(self, prompt):
-        return wire.encode({"hear": prompt.id})
+        return wire.encode({"hear": prompt.id, "text": f"{prompt.context}\n{prompt.text}"})
 
     def interrupt(self):
         return b""
@@ -80,7 +82,9 @@ class MorseParser(Parser):
 
 def main():
     for request in map(json.loads, filter(str.strip, sys.stdin)):
-        if "hear" in request:
+        if request.get("text", "").endswith("\necho"):
+            lines = [{"heard": request["hear"]}, {"says": request["text"]}, {"over": True}]
+        elif "hear" in request:
             fields = {"slate": "lessons.txt", "chalk": "zebra\n", "room": "/school"}
             lines = [{"heard": request["hear"]}, {"says": "Before."}]
             lines.append({"does": "scribble", "with": fields})
