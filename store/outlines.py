@@ -20,9 +20,8 @@ LONG_LINE_BYTES = 256 * 1024
 EVENTS_OF_EACH_TYPE = 10
 EVENT_CHARS = 1000
 
-_Outline = tuple[
-    int, ConversationTurn
-]  # Where the line starts. The file's name says where it ends.
+# The number is where the line starts. The file's name says where it ends.
+_Outline = tuple[int, ConversationTurn]
 
 
 def read(directory: Path, reader: Reader[ConversationTurn]) -> Line[ConversationTurn] | None:

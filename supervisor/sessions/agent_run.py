@@ -61,7 +61,7 @@ class AgentRun:
         self._silent_since, self._was_pinged = trio.current_time(), False
         self._delivered_at = 0  # This was the spool's offset when it was last given a message.
         self._asked_at: datetime | None = None  # The first text of that message is still awaited.
-        self._backlog_end = process.spool_size if origin == "found" or self._has_exited else 0
+        self._backlog_end = process.spool_size if origin == "found" else 0
         # Silence proves that a message never began only if we know that we would have heard of it.
         self._is_heard = origin == "spawned"
         ledger.attach(process.run.id, self.name, record.provider, self._parser.conversation_id)
@@ -217,12 +217,10 @@ class AgentRun:
         ledger = self._ledger
         conversation = self._parser.conversation_id or self._process.record.options.resume or ""
         origin = ledger.last_answer.origin if ledger.last_answer else None
-        if not self._parser.capabilities.resumes and not (
-            origin and origin.run == self.directory.name
-        ):
-            conversation = (
-                ""  # This process knows no earlier turn, whatever it calls its conversation.
-            )
+        has_answered = origin and origin.run == self.directory.name
+        # A new process that cannot resume knows no earlier turn, whatever it calls itself.
+        if not (self._parser.capabilities.resumes or has_answered):
+            conversation = ""
 
         def prepare() -> bytes:
             where = ledger.layout, ledger.session_id
@@ -301,10 +299,8 @@ class AgentRun:
         strays = await to_thread.run_sync(process.end)
         await self.free_reserve()
         await self.catch_up(DRAIN_SECONDS)
-        breakdown, unread = (
-            self._lost_output() or self._flood(),
-            process.spool_size - process.offset,
-        )
+        breakdown = self._lost_output() or self._flood()
+        unread = process.spool_size - process.offset
         if unread > 0 and not breakdown:
             self._report(f"the ended agent left {Size(unread)} of output unread", "dropped that")
         await to_thread.run_sync(process.cut_spool, parser.useful_end)
