@@ -99,6 +99,14 @@ def signature(path: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def is_gone(path: Path) -> bool:
+    """A path that cannot be looked at, as on a failing disk, is not known to be gone."""
+    try:
+        return signature(path) is None
+    except OSError:
+        return False
+
+
 def write_json(path: Path, value: object) -> None:
     replace_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 

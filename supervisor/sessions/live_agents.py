@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 from trio import to_thread
 
-from longwatch.store import Layout, Repair
+from longwatch.store import Layout, Repair, disk
 from longwatch.store.catalog import ProcessId
 from longwatch.store.records import utc_now
 from longwatch.store.runs import RunDirectory
@@ -117,11 +117,7 @@ class LiveAgents:
 
 
 def _missing(runs: list[Path]) -> list[Path]:
-    missing = []
-    for run in runs:
-        with contextlib.suppress(OSError):
-            missing += [] if run.exists() else [run]
-    return missing
+    return [run for run in runs if disk.is_gone(run)]
 
 
 def _session_of(run: Path) -> str:

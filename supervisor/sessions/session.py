@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
@@ -537,7 +536,7 @@ class Session:
         self.wake()
 
     async def _set_aside(self, error: Exception) -> LongwatchError:
-        last, exists = self.snapshot(), os.path.isdir(self._layout.session(self.id))
+        last, exists = self.snapshot(), not disk.is_gone(self._layout.session(self.id))
         if self._open and (isinstance(error, RemovedError) or not exists):
             with contextlib.suppress(OSError):
                 await self._open.reconciler.kill_agent()

@@ -28,6 +28,7 @@ from longwatch.store import (
     load_turns,
     recover_inflight,
 )
+from longwatch.store.disk import is_gone
 from tests.support.watched_disk import WatchedDisk
 
 EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
@@ -194,3 +195,8 @@ def test_a_new_store_does_not_glue_its_text_to_a_leftover_turn(layout, store):
         ("old", True),
         ("new", False),
     ]
+
+
+def test_a_path_that_cannot_be_looked_at_is_not_taken_for_gone(tmp_path):
+    (loop := tmp_path / "loop").symlink_to(loop)
+    assert [*map(is_gone, (tmp_path, loop, tmp_path / "missing"))] == [False, False, True]
