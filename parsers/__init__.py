@@ -1,6 +1,6 @@
 """Turns each CLI's output into `AgentEvent`s, and our commands into its input. No I/O."""
 
-from .base import Capabilities, Checkpoint, Parser, Variables
+from .base import Checkpoint, Parser, Variables
 from .claude import ClaudeParser
 from .codex import CodexParser
 from .commands import Decision, Image, NotSupportedError, Options, Prompt
@@ -11,6 +11,7 @@ from .events import (
     AgentWarning,
     ApprovalClosed,
     ApprovalRequest,
+    ChoiceChanged,
     ConversationCleared,
     Done,
     MessageRefused,
@@ -26,6 +27,7 @@ from .events import (
     Usage,
 )
 from .lines import MAX_LINE_BYTES
+from .offers import Capabilities, Choice, Chosen, Offer, Work
 from .registry import PARSERS as PARSERS
 
 __all__ = [
@@ -37,6 +39,9 @@ __all__ = [
     "ApprovalRequest",
     "Capabilities",
     "Checkpoint",
+    "Choice",
+    "ChoiceChanged",
+    "Chosen",
     "ClaudeParser",
     "CodexParser",
     "ConversationCleared",
@@ -47,6 +52,7 @@ __all__ = [
     "MessageRefused",
     "MessageTaken",
     "NotSupportedError",
+    "Offer",
     "Options",
     "Parser",
     "Prompt",
@@ -60,4 +66,5 @@ __all__ = [
     "Unknown",
     "Usage",
     "Variables",
+    "Work",
 ]

@@ -14,13 +14,14 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from . import wire
-from .commands import Decision, Options, Prompt
-from .descriptions import Description, Kind, guess, searchable_fields
+from .commands import Decision, Options, Prompt, command_in
+from .descriptions import Description, FileEdit, Kind, guess, searchable_fields
 from .events import (
     AgentError,
     AgentEvent,
     ApprovalClosed,
     ApprovalRequest,
+    ChoiceChanged,
     Done,
     MessageRefused,
     MessageTaken,
@@ -32,6 +33,7 @@ from .events import (
     Usage,
 )
 from .lines import MAX_LINE_BYTES, LineSplitter
+from .offers import Capabilities, Chosen, Offer, Work
 from .wire import Json
 
 PARAGRAPH_BREAK = "\n\n"
@@ -44,6 +46,9 @@ class Checkpoint(Struct, frozen=True):
     conversation_id: str | None = None
     background_tasks: int = 0
     state: dict[str, Any] = field(default_factory=dict)  # Only its own parser reads this JSON.
+    work: dict[str, Work] = field(default_factory=dict)
+    offer: Offer | None = None
+    chosen: Chosen | None = None
 
     def __hash__(self) -> int:
         return hash((self.offset, self.conversation_id, self.background_tasks))
@@ -55,17 +60,6 @@ class Checkpoint(Struct, frozen=True):
             if name != "state" and name in self.state:
                 return self.state[name]
             raise AttributeError(name)
-
-
-class Capabilities(Struct, frozen=True, kw_only=True):
-    """What a CLI can do. Whatever it lacks is refused by name, and never imitated."""
-
-    acknowledges: bool = False  # It says that it has begun a message before it acts on it.
-    steers: bool = False  # A message can join the turn that is running.
-    resumes: bool = False  # A new process can go on with an earlier conversation.
-    forks: bool = False  # It can copy a conversation.
-    changes_model: bool = False  # The model can be changed while the process runs.
-    changes_mode: bool = False  # So can the permission mode.
 
 
 class Variables(Struct, frozen=True, kw_only=True):
@@ -84,7 +78,11 @@ class PendingApproval(NamedTuple):
 class Parser(ABC):
     """One agent process's side of the conversation. Subclass it to add a CLI."""
 
-    capabilities: ClassVar[Capabilities] = Capabilities()
+    capabilities: Capabilities = Capabilities()  # A process may turn out to have others.
+    offer: Offer = Offer()
+    command: ClassVar[tuple[str, ...]] = ()  # It is empty if each provider must give its own.
+    oldest_version: ClassVar[tuple[int, ...]] = ()  # An older CLI is refused by name.
+    heeds_unattended: ClassVar[bool] = False  # `Options.unattended` changes how it is started.
     environment: ClassVar[Mapping[str, str]] = {}  # Its process is started with these.
     variables: ClassVar[Variables] = Variables()
     version_arguments: ClassVar[tuple[str, ...]] = ("--version",)
@@ -100,7 +98,15 @@ class Parser(ABC):
         checkpoint = checkpoint or Checkpoint()
         self.options = options or Options()
         self.conversation_id = checkpoint.conversation_id
-        self.background_tasks = checkpoint.background_tasks
+        self.background_tasks = checkpoint.background_tasks  # This counts `work`.
+        unnamed = {f"unnamed {n}": Work("task") for n in range(checkpoint.background_tasks)}
+        self.work: Mapping[str, Work] = checkpoint.work or unnamed
+        self.offer = checkpoint.offer or self.known_offer()
+        self.capabilities = self.offer.capabilities
+        # This is what the process now runs with, in the words in which it was chosen.
+        self.chosen = checkpoint.chosen or self.options.chosen
+        self.model = ""  # This is the one that answers, as the CLI names it. Turns store it.
+        self.is_surveyed = False  # It has said all that `survey` asked.
         self.in_turn = False
         self.fatal: AgentError | None = None  # once set, the process is best ended
         self.approvals: dict[str, PendingApproval] = {}
@@ -109,6 +115,7 @@ class Parser(ABC):
         self.refusals: list[bytes] = []  # answers to requests we do not know; send, then clear
         self.junk_lines = 0  # Lines that hold no JSON object, since the last turn ended.
 
+        self._next_request = b""
         self._lines = LineSplitter(checkpoint.offset, max_line_bytes)
         self._events: list[AgentEvent] = []
         self._taken: set[str] = set()
@@ -119,6 +126,11 @@ class Parser(ABC):
         self._skipping_turn = False
         self._junk_start: int | None = None  # Where the junk begins that the output ends with.
         self._restore_state(checkpoint.state)
+
+    @classmethod
+    def known_offer(cls) -> Offer:
+        """What is known without asking the CLI."""
+        return replace(cls.offer, capabilities=cls.capabilities)
 
     # Output
 
@@ -158,7 +170,13 @@ class Parser(ABC):
         if self.in_turn or self.approvals or self.received or self.fatal or self._lines.mid_line:
             return None
         return Checkpoint(
-            self._lines.offset, self.conversation_id, self.background_tasks, self._save_state()
+            offset=self._lines.offset,
+            conversation_id=self.conversation_id,
+            background_tasks=self.background_tasks,
+            state=self._save_state(),
+            work=dict(self.work),
+            offer=None if self.offer == self.known_offer() else self.offer,
+            chosen=None if self.chosen == self.options.chosen else self.chosen,
         )
 
     def _save_state(self) -> Json:
@@ -206,13 +224,41 @@ class Parser(ABC):
         """The words by which a call is found. The contents of a file are not among them."""
         return cls.describe_tool(name, fields).subject or " ".join(searchable_fields(fields))
 
+    def file_edit(self, approval_id: str) -> FileEdit | None:
+        """The change that a request asks for, if only the file itself can give its true diff."""
+        return None
+
     # Commands
 
     def data_to_send(self) -> bytes:
         """What the parser itself wants written to the CLI. Each byte is returned once."""
-        data = b"".join(self.refusals)
+        data = b"".join(self.refusals) + self._next_request
         self.refusals.clear()
+        self._next_request = b""
         return data
+
+    def enforced_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Variables that its process gets last, given all that it would get otherwise."""
+        return {}
+
+    def survey(self) -> bytes | None:
+        """All that is sent to a process that is started only to fill in `offer`.
+
+        With None, there is nothing to ask. No model is called, and `is_surveyed` is set at the end.
+        """
+        return None
+
+    def change(self, wanted: Chosen) -> bytes:
+        """Asks an idle process for another model or mode. Its reply updates `chosen`.
+
+        A probe follows. If `chosen` is still not what is wanted when that is answered, the process
+        is replaced by a new one. So it is safe to send nothing.
+        """
+        return b""
+
+    def is_command(self, text: str) -> bool:
+        """Whether the CLI takes this for a command, so that no text may be added to it."""
+        return any(choice.id == command_in(text).name for choice in self.offer.commands)
 
     @property
     @abstractmethod
@@ -233,7 +279,10 @@ class Parser(ABC):
 
     @abstractmethod
     def prompt(self, prompt: Prompt) -> bytes:
-        """Starts a turn, or joins the running one."""
+        """Starts a turn, or joins the running one.
+
+        Raises `NotSupportedError` for a command that the CLI cannot carry out.
+        """
 
     @abstractmethod
     def interrupt(self) -> bytes:
@@ -257,6 +306,29 @@ class Parser(ABC):
         if conversation_id and conversation_id != self.conversation_id:
             self.conversation_id = conversation_id
             self._events.append(SessionStart(conversation_id))
+
+    def _learn(self, **facts: Any) -> None:
+        """Replaces fields of `offer`."""
+        self.offer = replace(self.offer, **facts)
+        self.capabilities = self.offer.capabilities
+
+    def _note_choice(self, **choices: str | None) -> None:
+        """Replaces fields of `chosen`. Within a turn, that is a change made inside the CLI."""
+        for setting, value in choices.items():
+            if value != getattr(self.chosen, setting):
+                self.chosen = replace(self.chosen, **{setting: value})
+                if self.in_turn and value:
+                    self._emit(ChoiceChanged(setting, value))
+
+    def _set_work(self, work: Mapping[str, Work]) -> None:
+        self.work, self.background_tasks = work, len(work)
+
+    def _request_next(self, data: bytes) -> None:
+        """The next step of an exchange. It replaces the last, so a replay repeats no step.
+
+        When the last step is answered, call this with nothing to send.
+        """
+        self._next_request = data
 
     def _take(self, message_id: str) -> None:
         if message_id and message_id not in self._taken:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from . import wire
-from .base import Capabilities, Parser, Variables, short_id
+from .base import Parser, Variables, short_id
 from .commands import Decision, NotSupportedError, Prompt
 from .descriptions import (
     OUTSIDE_SANDBOX,
@@ -29,6 +29,7 @@ from .events import (
     ToolResult,
     Usage,
 )
+from .offers import Capabilities
 from .questions import read_question
 from .wire import Json, as_count, as_object, as_objects, as_text, as_texts
 
@@ -112,6 +113,7 @@ class ClaudeParser(Parser):
         changes_model=True,  # It takes the control request `set_model`.
         changes_mode=True,  # It takes the control request `set_permission_mode`.
     )
+    command = ("claude",)
     variables = VARIABLES
     tool_kinds = TOOL_KINDS
     environment: ClassVar[Mapping[str, str]] = {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}

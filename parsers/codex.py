@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from . import wire
-from .base import Capabilities, Parser, Variables, short_id
+from .base import Parser, Variables, short_id
 from .commands import Decision, Prompt
 from .descriptions import NO_FILE, Description, Kind, diff_header, diff_hunk, searchable_fields
 from .events import (
@@ -24,6 +24,7 @@ from .events import (
     ToolResult,
     Usage,
 )
+from .offers import Capabilities
 from .questions import read_question
 from .wire import Json, as_count, as_object, as_objects, as_text, as_texts
 
@@ -99,6 +100,7 @@ class CodexParser(Parser):
         changes_model=True,  # `turn/start` takes a `model`.
         changes_mode=True,  # `turn/start` takes an `approvalPolicy`.
     )
+    command = ("codex",)
     variables = VARIABLES
     tool_kinds = TOOL_KINDS
 

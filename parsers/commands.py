@@ -1,6 +1,13 @@
 """What we tell an agent, in the same words for every CLI."""
 
+import re
+from typing import NamedTuple
+
 from msgspec import Struct, field
+
+from .offers import Chosen
+
+_COMMAND = re.compile(r"\s*/([A-Za-z][\w:.-]{0,99})(?:\s|\Z)")
 
 
 class NotSupportedError(ValueError):
@@ -18,6 +25,24 @@ class Options(Struct, frozen=True, kw_only=True):
     system_prompt: str | None = None
     uploads: str | None = None  # a directory that the agent may read without asking
     extra_args: tuple[str, ...] = ()
+    unattended: bool = False  # Every request would be allowed, so none needs to be made.
+    # What a new conversation starts with, for a CLI that resumes with an earlier choice instead.
+    defaults: Chosen | None = None
+
+    @property
+    def chosen(self) -> Chosen:
+        return Chosen(model=self.model, permission_mode=self.permission_mode)
+
+
+class Command(NamedTuple):
+    name: str = ""  # It has no slash, and is empty if the text is no command.
+    argument: str = ""
+
+
+def command_in(text: str) -> Command:
+    """The `/name` that a text starts with. A path such as `/usr/bin` is not one."""
+    match = _COMMAND.match(text)
+    return Command(match[1], text[match.end() :].strip()) if match else Command()
 
 
 class Image(Struct, frozen=True):

@@ -49,6 +49,15 @@ class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self if bounded == self else replace(bounded, is_cut=True)
 
 
+class FileEdit(Struct, frozen=True, kw_only=True):
+    """A change to a file whose present contents the CLI does not give."""
+
+    path: str
+    old: str | None = None  # This passage is replaced. With None, the whole file is.
+    new: str
+    everywhere: bool = False
+
+
 class ComparedWithoutDescription:
     """Leaves the field `description` out of a struct's `==` and hash.
 

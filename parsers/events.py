@@ -123,6 +123,13 @@ class ConversationCleared(_Event, frozen=True, tag="conversation_cleared"):
     """The user told the CLI itself to forget the conversation, as with `/clear`."""
 
 
+class ChoiceChanged(_Event, frozen=True, tag="choice_changed"):
+    """A setting was changed inside the CLI, as when an approved plan ends plan mode."""
+
+    setting: str  # "model" or "permission_mode"
+    value: str
+
+
 class AgentWarning(_Event, frozen=True, tag="warning"):
     message: str
 
@@ -160,6 +167,7 @@ AgentEvent = (
     | ApprovalClosed
     | Usage
     | ConversationCleared
+    | ChoiceChanged
     | AgentWarning
     | Done
     | AgentError

@@ -8,6 +8,8 @@ PARSERS: dict[str, type[Parser]] = {
     "claude": ClaudeParser,
     "codex": CodexParser,
 }
+# A provider of one of these names needs neither its type nor its command line written out.
+KNOWN_AGENTS: dict[str, tuple[str, tuple[str, ...]]] = {}
 
 
 def describer(provider: str, tool_name: str) -> type[Parser]:

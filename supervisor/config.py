@@ -16,6 +16,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from longwatch.parsers import PARSERS, NotSupportedError, Options
+from longwatch.parsers.registry import KNOWN_AGENTS
 from longwatch.store.layout import is_id
 
 from .errors import ConfigError
@@ -31,7 +32,7 @@ Approvals = Literal["ask", "allow", "deny"]
 
 
 class Provider(Struct, frozen=True, kw_only=True):
-    type: str = ""  # left out, it is the provider's name
+    type: str = ""  # left out, it follows from the provider's name
     command: tuple[Word, ...] = ()
     env: dict[str, Word] = field(default_factory=dict)
     env_files: dict[str, Word] = field(default_factory=dict)
@@ -45,13 +46,14 @@ class Provider(Struct, frozen=True, kw_only=True):
     system_prompt: Word | None = None
     extra_args: tuple[Word, ...] = ()
 
-    def options(self, **more: str | None) -> Options:
+    def options(self, **more: Any) -> Options:
         return Options(
             model=self.model,
             permission_mode=self.permission_mode,
             sandbox=self.sandbox,
             system_prompt=self.system_prompt,
             extra_args=self.extra_args,
+            unattended=self.approvals == "allow" and PARSERS[self.type].heeds_unattended,
             **more,
         )
 
@@ -157,7 +159,7 @@ def load_config(named: str | None) -> Config:
     socket_path(file.state_dir)
     try:
         settings: Settings = _convert(file.table, Settings, "")
-        written = settings.providers or {name: Provider() for name in PARSERS}
+        written = settings.providers or _default_providers()
         providers = {name: _complete(name, written[name], file) for name in written}
         installed = [name for name in providers if find_command(providers[name])]
         if not installed and not file.path:
@@ -215,8 +217,16 @@ def _check_http(http: HttpSettings) -> None:
             raise ConfigError(f"http.hosts: expected names with no scheme or port, got {host!r}")
 
 
+def _default_providers() -> dict[str, Provider]:
+    """The agents that have a parser of their own, and each other known one that is installed."""
+    installed = [name for name, (_, command) in KNOWN_AGENTS.items() if shutil.which(command[0])]
+    own = [name for name, parser in PARSERS.items() if parser.command]
+    return {name: Provider() for name in (*own, *installed)}
+
+
 def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:
-    key, kind = f"providers.{name}", provider.type or name
+    known_kind, known_command = KNOWN_AGENTS.get(name, (name, ()))
+    key, kind = f"providers.{name}", provider.type or known_kind
     if not is_id(name):
         raise ConfigError(f"{key}: expected a name of letters, digits, dots and dashes")
     _expect_one_of(kind, PARSERS, f"{key}.type")
@@ -224,7 +234,10 @@ def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:
         if not variable or "=" in variable or "\0" in variable:
             raise ConfigError(f"{key}.env: {variable!r} cannot be the name of a variable")
     _check_options(replace(provider, type=kind), key)
-    program, *arguments = provider.command or (kind,)
+    command = provider.command or (kind == known_kind and known_command) or PARSERS[kind].command
+    if not command:
+        raise ConfigError(f"{key}.command: expected the agent's whole command line, as a list")
+    program, *arguments = command
     if "/" in program:
         program = str(file.resolve(program))
     secrets = {name: _locate_secret(source, file) for name, source in provider.env_files.items()}

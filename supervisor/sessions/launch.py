@@ -78,6 +78,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
     if config.path:
         ours["LONGWATCH_CONFIG"] = str(config.path)
     environment = agent_environment(parser.environment, ours, _environment(provider))
+    environment |= parser.enforced_environment(environment)
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
