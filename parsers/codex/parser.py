@@ -10,11 +10,11 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from . import wire
-from .base import Parser, Variables, short_id
-from .commands import Decision, Prompt
-from .descriptions import NO_FILE, Description, Kind, diff_header, diff_hunk, searchable_fields
-from .events import (
+from .. import wire
+from ..base import Parser, Variables, short_id
+from ..commands import Decision, Prompt
+from ..descriptions import NO_FILE, Description, Kind, diff_header, diff_hunk, searchable_fields
+from ..events import (
     AgentError,
     AgentWarning,
     ApprovalRequest,
@@ -24,9 +24,17 @@ from .events import (
     ToolResult,
     Usage,
 )
-from .offers import Capabilities
-from .questions import read_question
-from .wire import Json, as_count, as_object, as_objects, as_text, as_texts
+from ..questions import read_question
+from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
+from .offer import (
+    ASK_FIRST,
+    CAPABILITIES,
+    OFFER,
+    PLAN_MODE,
+    default_model_in,
+    models_in,
+    version_in,
+)
 
 COMMAND_APPROVAL = "item/commandExecution/requestApproval"
 FILE_APPROVAL = "item/fileChange/requestApproval"
@@ -72,8 +80,6 @@ IGNORED = frozenset(
     }
 )
 LOGIN_REMEDY = "Run `codex login`, or set the model provider's API key in the provider's env."
-ASK_FIRST = "untrusted"  # the strictest policy: only known read-only commands run unasked
-PLAN_MODE = "plan"  # the only mode in which it asks questions
 METHOD_NOT_FOUND = -32601
 
 
@@ -92,14 +98,8 @@ _decode_delta = msgspec.json.Decoder(_DeltaLine).decode
 
 
 class CodexParser(Parser):
-    capabilities = Capabilities(
-        acknowledges=True,  # It replies to `turn/start`.
-        steers=True,
-        resumes=True,
-        forks=True,  # It has `thread/fork`.
-        changes_model=True,  # `turn/start` takes a `model`.
-        changes_mode=True,  # `turn/start` takes an `approvalPolicy`.
-    )
+    capabilities = CAPABILITIES
+    offer = OFFER
     command = ("codex",)
     variables = VARIABLES
     tool_kinds = TOOL_KINDS
@@ -190,6 +190,12 @@ class CodexParser(Parser):
             self._model = as_text(result.get("model")) or self._model
         if purpose == "probe":
             self.last_probe = subject
+        elif purpose == "initialize" and not error:
+            self._learn(version=version_in(result))
+        elif purpose == "models":
+            defaults = replace(self.offer.defaults, model=default_model_in(result) or None)
+            self._learn(models=models_in(result), defaults=defaults)
+            self.is_surveyed = True
         elif error and purpose in ("start", "steer"):
             self._refuse(subject, reason)
         elif error and not self.ready:
@@ -373,6 +379,14 @@ class CodexParser(Parser):
             _request("initialize", "initialize", client),
             {"method": "initialized"},
             _request("thread", "thread/resume" if options.resume else "thread/start", thread),
+        )
+
+    def survey(self) -> bytes:
+        client = {"clientInfo": {"name": "longwatch", "version": "1"}}
+        return wire.encode(
+            _request("initialize", "initialize", client),
+            {"method": "initialized"},
+            _request("models", "model/list", {}),
         )
 
     def prompt(self, prompt: Prompt) -> bytes:
