@@ -5,6 +5,11 @@ from typing import Any
 
 # Control characters other than newline and tab, and those that reorder what is shown.
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Those, and the marks that take up no room. Prose needs some of them, but a request must show them.
+_UNSEEN = re.compile(
+    f"{ACTIVE.pattern}|[\xad\u061c\u180e\u200b-\u200f\u2028\u2029\u2060-\u206f\ufeff\ufff9-\ufffb"
+    "\U000e0000-\U000e007f]"
+)
 
 
 def show_controls(text: str) -> str:
@@ -12,8 +17,20 @@ def show_controls(text: str) -> str:
     return ACTIVE.sub(_picture, text)
 
 
+def exact(text: str) -> str:
+    """For what a person approves: every character can be seen."""
+    return _UNSEEN.sub(_picture, text)
+
+
+def exact_line(text: str) -> str:
+    """For a field that must not start a line of its own."""
+    return exact(text).replace("\n", "\u240a")
+
+
 def _picture(match: re.Match[str]) -> str:
     code = ord(match[0])
+    if code > 0xFFFF:
+        return f"\\U{code:08x}"
     return chr(0x2400 + code) if code < 0x20 else f"\\u{code:04x}"
 
 
@@ -46,6 +63,6 @@ def _describe(name: str, given: str) -> dict[str, Any]:
     return {"kind": description.kind, "subject": description.subject}
 
 
-def code_block(text: str) -> str:
+def code_block(text: str, language: str = "") -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

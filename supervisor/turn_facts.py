@@ -36,6 +36,18 @@ def replay(turn: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield events[part]
 
 
+def choice_line(event: dict[str, Any]) -> str:
+    """For a `choice_changed` event."""
+    setting = event.get("tool_name", "").replace("_", " ")
+    return f"The {setting} is now {event.get('text') or 'the default'}."
+
+
+def made_by(turn: dict[str, Any]) -> str:
+    """The model and the CLI's version, as far as the turn has them."""
+    version = turn.get("cli_version")
+    return " · ".join(filter(None, (turn.get("model"), version and f"CLI {version}")))
+
+
 class Ending(NamedTuple):
     """How a turn went wrong, in words for each amount of room."""
 

@@ -2,10 +2,10 @@
 
 import getpass
 import os
-from itertools import zip_longest
+from typing import IO
 
 from ..errors import BadRequestError
-from ..text import show_controls
+from . import request_text
 from .client import Client, Json, session_path
 
 # A request is shown only after this long without a key, so that it lands in nobody's sentence.
@@ -24,28 +24,16 @@ def decide(client: Client, session: str, approval_id: str, **decision: object) -
     client.post(session_path(session, "approvals", approval_id), by=who(), **decision)
 
 
-def describe(approval: Json) -> str:
-    """The whole of what is asked. Nothing is cut, since this is what a person agrees to."""
-    if not approval["questions"]:
-        lines = [f"{approval['tool_name']} needs approval:", *approval["detail"].split("\n")]
-        return show_controls("\n    ".join(lines))
-    return "\n".join(map(describe_question, approval["questions"]))
+def describe(approval: Json, screen: IO[str] | None = None) -> str:
+    """The whole of what is asked. It has colours only if it is for a `screen` that takes them."""
+    return request_text.draw(approval, screen)
 
 
-def describe_question(question: Json) -> str:
-    described = zip_longest(question["options"], question.get("descriptions", ()))
-    options = (
-        f"    {number}. {label}" + (f": {description}" if description else "")
-        for number, (label, description) in enumerate(described, 1)
-    )
-    return show_controls("\n".join([question["text"], *options]))
-
-
-def how_to_decide(session: str, approval: Json) -> str:
+def how_to_decide(session: str, approval: Json, screen: IO[str] | None = None) -> str:
     answers = " --answer ANSWER" * len(approval["questions"])
     where = f"{session} {approval['id']}"
     advice = f"Run `longwatch approve {where}{answers}` or `longwatch deny {where}`."
-    return f"{describe(approval)}\n{advice}"
+    return f"{describe(approval, screen)}\n{advice}"
 
 
 def choose(question: Json, typed: str) -> str:
@@ -71,7 +59,8 @@ class Dialogue:
     def prompt(self) -> str:
         if question := self._question:
             several = "numbers" if question["multiple"] else "number"
-            return f"{describe_question(question)}\nYour answer ({several} or text): "
+            asked = describe(self.approval | {"questions": [question]})
+            return f"{asked}\nYour answer ({several} or text): "
         return "Allow? [y]es, [a]lways in this session, [n]o and a reason: "
 
     def take(self, line: str) -> Json | None:

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import shutil
+from collections import Counter
 
 from markdown_it import MarkdownIt
 from rich.console import Console
@@ -15,17 +16,28 @@ MAX_OPEN_BLOCK_CHARS = 8000  # redrawing costs time, so a longer block is printe
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 # With HTML on, rich would drop `<div>` and `List<int>` from the answer.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_UNDRAWN = re.compile(r"^[ \t]*(?:(?:`{3,}|~{3,})\w*$|\d+[.)] )|\x1b\[[\d;]*m", re.MULTILINE)
 
 
-def render(text: str) -> str:
+def render(text: str, margin: int = 0) -> str:
     markdown = Markdown("", hyperlinks=False, code_theme="ansi_dark")
     markdown.parsed = _PARSER.parse(text)
     output = io.StringIO()
     plain = bool(os.environ.get("NO_COLOR"))
-    width = shutil.get_terminal_size().columns - 1
+    width = shutil.get_terminal_size().columns - 1 - margin
     console = Console(file=output, width=width, color_system=None if plain else "standard")
     console.print(markdown)
     return "\n".join(line.rstrip(" ") for line in output.getvalue().split("\n")).strip("\n")
+
+
+def render_whole(text: str, margin: int) -> str:
+    """The text as it was written if drawing would lose any of it, as it does in a wide table."""
+
+    def letters(words: str) -> Counter[str]:
+        return Counter(filter(str.isalnum, _UNDRAWN.sub("", words)))
+
+    drawn = render(text, margin)
+    return text if letters(text) - letters(drawn) else drawn
 
 
 class Blocks:

@@ -18,9 +18,12 @@ def prose(text: str) -> str:
     return show_controls(text.replace("\r", ""))
 
 
+def has_colour(stream: IO[str]) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def styled(text: str, code: str, stream: IO[str]) -> str:
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not stream.isatty()
-    return text if plain else f"\x1b[{code}m{text}\x1b[0m"
+    return f"\x1b[{code}m{text}\x1b[0m" if has_colour(stream) else text
 
 
 def note(text: str) -> None:
@@ -60,6 +63,8 @@ def trace_line(event: dict[str, Any]) -> str | None:
             return one_line(f"  failed: {event.get('text', '')}")
         case "warning":
             return one_line(f"! {event.get('text', '')}", 200)
+        case "choice_changed":
+            return one_line(turn_facts.choice_line(event), 200)
         case "approval_decision" if event["by"] != "config" or event["decision"] == "deny":
             verdict = "denied" if event["decision"] == "deny" else "allowed"
             reason = f": {event['text']}" if event.get("text") else ""

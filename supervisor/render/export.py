@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
+from .. import request_facts
+from ..request_facts import Section
 from ..text import code_block, show_controls, tool_summary
-from ..turn_facts import ending, replay
+from ..turn_facts import choice_line, ending, made_by, replay
 from .markup import highlighting_css, is_harmless, to_html
 
 Json = dict[str, Any]
@@ -23,10 +25,24 @@ summary { cursor: pointer; }
 .user .text, .system .text, pre { background: #8882; border-radius: .5rem; padding: .6rem .8rem; }
 .text { white-space: pre-wrap; }
 pre { overflow-x: auto; font-size: .85rem; }
+details pre { white-space: pre-wrap; }
+.diff span { display: block; } .added { background: #2a43; } .removed { background: #d333; }
+.diff .header, .risk { font-weight: 600; }
 table { border-collapse: collapse; } td, th { border: 1px solid #8885; padding: .25rem .6rem; }
 .right { text-align: right; } .center { text-align: center; }
-.ending { border-left: 3px solid #d33; padding-left: .8rem; white-space: pre-wrap; }
+.ending, .risk { border-left: 3px solid #d33; padding-left: .8rem; white-space: pre-wrap; }
 """
+_CAPTIONS = {"directory": "Directory: ", "risk": "Risk: "}
+
+
+class Step(NamedTuple):
+    label: str
+    sections: list[Section]
+
+
+class Words(NamedTuple):
+    kind: str  # It is "answer", "text", "facts" or "ending".
+    text: str
 
 
 def as_json(session: Json, turns: Iterable[Json]) -> Iterator[str]:
@@ -37,19 +53,19 @@ def as_json(session: Json, turns: Iterable[Json]) -> Iterator[str]:
 
 
 def as_markdown(session: Json, turns: Iterable[Json]) -> Iterator[str]:
-    def literal(text: str) -> str:
-        return re.sub(r"([\\`*_<>\[\]&#|])", r"\\\1", " ".join(text.split()))
-
-    yield f"# {literal(session['title'] or session['id'])}\n\n{literal(_facts(session))}\n"
+    yield f"# {_literal(session['title'] or session['id'])}\n\n{_literal(_facts(session))}\n"
     for turn in turns:
-        yield f"\n## {literal(_heading(turn))}\n"
-        for kind, label, body in _parts(turn):
-            if kind == "step":
-                yield f"\n**{literal(label)}**\n" + (f"\n{code_block(body)}\n" if body else "")
-            elif kind == "ending":
-                yield f"\n**{literal(body)}**\n"
+        yield f"\n## {_literal(_heading(turn))}\n"
+        for part in _parts(turn):
+            if isinstance(part, Step):
+                yield f"\n**{_literal(part.label)}**\n"
+                yield from (f"\n{_section_markdown(section)}\n" for section in part.sections)
+            elif part.kind == "ending":
+                yield f"\n**{_literal(part.text)}**\n"
+            elif part.kind == "facts":
+                yield f"\n{_literal(part.text)}\n"
             else:
-                yield f"\n{body if is_harmless(body) else code_block(body)}\n"
+                yield f"\n{_harmless(part.text)}\n"
 
 
 def as_html(session: Json, turns: Iterable[Json]) -> Iterator[str]:
@@ -64,15 +80,47 @@ def as_html(session: Json, turns: Iterable[Json]) -> Iterator[str]:
     )
     for turn in turns:
         yield f'<article class="{escape(turn["role"])}"><header>{escape(_heading(turn))}</header>\n'
-        for kind, label, body in _parts(turn):
-            if kind == "answer":
-                yield to_html(body)
-            elif kind == "step":
-                content = f"<pre>{escape(body)}</pre>" if body else ""
-                yield f"<details><summary>{escape(label)}</summary>{content}</details>\n"
+        for part in _parts(turn):
+            if isinstance(part, Step):
+                content = "".join(map(_section_html, part.sections))
+                # A risk must be seen by someone who unfolds nothing.
+                state = " open" if any(section.kind == "risk" for section in part.sections) else ""
+                yield f"<details{state}><summary>{escape(part.label)}</summary>"
+                yield f"{content}</details>\n"
+            elif part.kind == "answer":
+                yield to_html(part.text)
             else:
-                yield f'<div class="{kind}">{escape(body)}</div>\n'
+                yield f'<div class="{part.kind}">{escape(part.text)}</div>\n'
         yield "</article>\n"
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"([\\`*_~<>\[\]&#|])", r"\\\1", " ".join(text.split()))
+
+
+def _harmless(markdown: str) -> str:
+    return markdown if is_harmless(markdown) else code_block(markdown)
+
+
+def _section_markdown(section: Section) -> str:
+    if section.kind == "markdown":
+        return _harmless(section.text)
+    if section.kind in ("code", "diff"):
+        return code_block(section.text, "diff" if section.kind == "diff" else "")
+    line = _literal(_CAPTIONS.get(section.kind, "") + section.text)
+    return f"> **{line}**" if section.kind == "risk" else line
+
+
+def _section_html(section: Section) -> str:
+    if section.kind == "markdown":
+        return to_html(section.text)
+    if section.kind == "code":
+        return f"<pre>{escape(section.text)}</pre>"
+    if section.kind == "diff":
+        lines = request_facts.diff_lines(section.text)
+        spans = "".join(f'<span class="{kind}">{escape(line)}\n</span>' for kind, line in lines)
+        return f'<pre class="diff">{spans}</pre>'
+    return f'<p class="{section.kind}">{_CAPTIONS.get(section.kind, "")}{escape(section.text)}</p>'
 
 
 def _facts(session: Json) -> str:
@@ -83,27 +131,36 @@ def _facts(session: Json) -> str:
 
 def _heading(turn: Json) -> str:
     speaker = turn.get("provider") or turn.get("author") or turn["role"].capitalize()
-    return f"{speaker} · {datetime.fromisoformat(turn['ts']).astimezone():%Y-%m-%d %H:%M %Z}"
+    when = f"{datetime.fromisoformat(turn['ts']).astimezone():%Y-%m-%d %H:%M %Z}"
+    return " · ".join(filter(None, (speaker, show_controls(made_by(turn)), when)))
 
 
-def _parts(turn: Json) -> Iterator[tuple[str, str, str]]:
-    """Each with its kind, a label and a body, in their true order."""
+def _parts(turn: Json) -> Iterator[Step | Words]:
+    """They come in their true order."""
     for event in replay(turn):
         text, kind = show_controls(event.get("text", "").replace("\r\n", "\n")), event["type"]
+        body = [Section("code", text)] if text else []
         if kind == "text_delta" and text.strip():
-            yield "answer" if turn["role"] == "assistant" else "text", "", text.strip("\n")
+            yield Words("answer" if turn["role"] == "assistant" else "text", text.strip("\n"))
         elif kind == "tool_use":
-            yield "step", tool_summary(event), show_controls(event.get("tool_input", ""))
+            yield Step(tool_summary(event), request_facts.sections(event))
+        elif kind == "approval_request":
+            questions = map(request_facts.question_lines, event.get("questions", ()))
+            asked = [Section("code", "\n".join(lines)) for lines in questions]
+            label = f"{request_facts.name(event)} asked for {'an answer' if asked else 'approval'}"
+            yield Step(label, asked + request_facts.sections(event))
         elif kind == "tool_result":
-            yield "step", "Failed" if event.get("is_error") else "Result", text
+            yield Step("Failed" if event.get("is_error") else "Result", body)
         elif kind in ("thinking", "warning"):
-            yield "step", kind.capitalize(), text
+            yield Step(kind.capitalize(), body)
         elif kind == "approval_decision":
-            yield "step", f"Decision by {event.get('by')}: {event.get('decision')}", text
+            yield Step(f"Decision by {event.get('by')}: {event.get('decision')}", body)
+        elif kind == "choice_changed":
+            yield Words("facts", show_controls(choice_line(event)))
     for attachment in turn.get("attachments", ()):
-        yield "step", f"Attached: {show_controls(attachment['name'])}", ""
+        yield Step(f"Attached: {show_controls(attachment['name'])}", [])
     if ended := ending(turn.get("status"), turn.get("error", "")):
-        yield "ending", "", show_controls(ended.line)
+        yield Words("ending", show_controls(ended.line))
 
 
 FORMATS = {"markdown": as_markdown, "json": as_json, "html": as_html}

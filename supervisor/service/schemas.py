@@ -11,6 +11,7 @@ from longwatch.store.inbox import Mode
 from longwatch.store.records import Outcome
 from longwatch.store.search.queries import Hit, UsageRow
 
+from ..request_facts import Section
 from ..sessions.launch import Handoff as Handoff
 from ..sessions.states import State
 
@@ -108,6 +109,7 @@ class Approval(Struct):
     detail: str
     questions: tuple[Question, ...]
     description: Description | None = None
+    sections: tuple[Section, ...] = ()  # What a screen shows of it, in order.
 
 
 class AgentView(Struct):

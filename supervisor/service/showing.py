@@ -1,12 +1,13 @@
 """Adds to what is stored the facts that a client would otherwise have to work out."""
 
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from longwatch.store import ConversationTurn, Layout, TurnEvent, history
 from longwatch.store.described import describe_turn
 
-from .. import turn_facts
-from .schemas import Part, Turn
+from .. import request_facts, turn_facts
+from .schemas import Approval, Part, Turn
 
 
 def shown_turn(layout: Layout, session_id: str, stored: ConversationTurn) -> Turn:
@@ -18,6 +19,19 @@ def shown_turn(layout: Layout, session_id: str, stored: ConversationTurn) -> Tur
     if ending := turn_facts.ending(turn.status, turn.error, was_stopped=was_stopped):
         turn.ending = ending.label
     return turn
+
+
+def shown_approval(asked: TurnEvent) -> Approval:
+    """From an `approval_request` event that has its description."""
+    return Approval(
+        id=asked.approval_id,
+        at=asked.at,
+        tool_name=asked.tool_name,
+        detail=asked.text,
+        questions=asked.questions,
+        description=asked.description,
+        sections=tuple(request_facts.sections(to_builtins(asked))),
+    )
 
 
 def parts(events: list[TurnEvent], text: str) -> list[Part]:

@@ -91,10 +91,7 @@ def full_view(summary: schemas.SessionSummary, contents: Contents) -> schemas.Se
         partial_text=text,
         events=[describe_event(event, provider) for event in events],
         parts=showing.parts(events, text),
-        approvals=[
-            schemas.Approval(a.approval_id, a.at, a.tool_name, a.text, a.questions, a.description)
-            for a in waiting
-        ],
+        approvals=[*map(showing.shown_approval, waiting)],
         queue=[*map(_waiting, contents.queue)],
         sent=[*map(_waiting, contents.sent)],
         agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in contents.agents],

@@ -1,5 +1,6 @@
 """The message that asks for an approval or an answer, and what its buttons mean."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -9,15 +10,20 @@ from longwatch.parsers import Question
 from longwatch.parsers.wire import as_object, as_objects, as_text
 from longwatch.store import TurnEvent
 
+from .. import request_facts
+from ..request_facts import Section
 from ..service.schemas import Approval
-from ..text import code_block, show_controls
+from ..service.showing import shown_approval
+from ..text import code_block, exact
 from . import text
 from .web import Json
 
 MAX_DETAIL_CHARS = 2800  # a longer command, diff or question is posted before its card
+MAX_NOTICE_CHARS = 2000  # of the directory and the risks, repeated under a long request
 MAX_QUESTIONS, MAX_OPTIONS = 10, 25  # that get buttons; a typed reply reaches them all
 MAX_CHECKBOXES = 10  # in one group
 _VERDICTS = {"allow": "Allowed", "allow_session": "Allowed for this session", "deny": "Denied"}
+_CAPTIONS = {"directory": "Directory: ", "risk": "⚠️ Risk: "}
 _SHOWN_ABOVE = "It is shown in full above."
 
 
@@ -38,11 +44,19 @@ def is_long(approval: Approval) -> bool:
     too_many = len(questions) > MAX_QUESTIONS or any(
         len(q.options) > MAX_OPTIONS for q in questions
     )
-    return too_many or _is_long(_wording(approval))
+    wording = [_wording(approval), *map(_worded, approval.sections)]
+    return too_many or len(text.defuse("\n".join(wording))) > MAX_DETAIL_CHARS
 
 
 def in_full(approval: Approval) -> str:
-    return code_block(show_controls(_wording(approval)))
+    """As Markdown. Only a plan is left for Slack to format."""
+    parts = [code_block(_wording(approval))] if approval.questions else []
+    for section in approval.sections:
+        if section.kind in ("markdown", "note"):
+            parts.append(section.text)
+        else:
+            parts.append(code_block(_worded(section), "diff" if section.kind == "diff" else ""))
+    return "\n\n".join(parts)
 
 
 def asking(thread_ts: str, approval: Approval, *, is_shown_above: bool) -> Json:
@@ -52,23 +66,26 @@ def asking(thread_ts: str, approval: Approval, *, is_shown_above: bool) -> Json:
         return _button(label, decision, Click(thread_ts, approval.id, decision), style)
 
     if not approval.questions:
-        title = f"{approval.tool_name} needs approval"
+        title = f"{request_facts.name(msgspec.to_builtins(approval))} needs approval"
         buttons = [
             decides("Allow", "allow", "primary"),
             decides("Allow for this session", "allow_session", ""),
             decides("Deny", "deny", "danger"),
         ]
-        detail = _section(_SHOWN_ABOVE) if is_shown_above else _detail(approval.detail)
-        blocks = [_section(title), detail, {"type": "actions", "elements": buttons}]
+        effect = _effect(approval, is_shown_above=is_shown_above)
+        blocks = [_section(title), *effect, {"type": "actions", "elements": buttons}]
         return {"text": text.escape(title[:200]), "blocks": blocks}
-    blocks = []
+    blocks = [_section(_SHOWN_ABOVE)] if is_shown_above else []
     for number, question in enumerate(approval.questions[:MAX_QUESTIONS]):
         wording = _question_wording(approval, number)
-        blocks.append(_section(wording.partition("\n")[0][:200] if is_shown_above else wording))
+        blocks.append(
+            _section(wording.partition("\n")[0], 200) if is_shown_above else _section(wording)
+        )
         click = Click(thread_ts, approval.id, "allow", number)
         if question.options:
             controls = (_checkboxes if question.multiple else _option_buttons)(question, click)
             blocks.append({"type": "actions", "block_id": _block_id(number), "elements": controls})
+    blocks += _notices(approval.sections, is_shown_above=is_shown_above)
     blocks.append({"type": "context", "elements": [_plain(_how_to_reply(approval), 200)]})
     blocks.append({"type": "actions", "elements": [decides("Don't answer", "deny", "")]})
     return {"text": "The agent has a question", "blocks": blocks}
@@ -82,7 +99,8 @@ def without_buttons(session: str, approval: Approval) -> Json:
         where = f"{session} {approval.id}"
         words = (
             "The agent needs approval, and Slack could not show the request with its buttons. "
-            f"Decide it in the console, or with: longwatch approve {where} (or longwatch deny)"
+            f"Read it in the console, or with: longwatch show {session}\n"
+            f"Decide it there, or with: longwatch approve {where} (or longwatch deny)"
         )
     return {"text": text.escape(words), "mrkdwn": False}
 
@@ -103,7 +121,10 @@ def decided(events: list[TurnEvent]) -> Json:
         answers = "; ".join(made.answers.values())
         what = f"Answered “{answers}”" if answers else _VERDICTS[made.decision or "deny"]
         verdict = f"{what} by {made.by}" + (f": {made.text}" if made.text else "")
-    shown = [_detail(request.text)] if request else []
+    shown = []
+    if request:
+        approval = shown_approval(request)
+        shown = _effect(approval, is_shown_above=is_long(approval))
     return {"text": text.escape(verdict[:500]), "blocks": [*shown, _section(verdict)]}
 
 
@@ -113,17 +134,12 @@ def _block_id(question: int) -> str:
 
 def _wording(approval: Approval) -> str:
     numbers = range(len(approval.questions))
-    return "\n\n".join(_question_wording(approval, n) for n in numbers) or approval.detail
+    return "\n\n".join(_question_wording(approval, n) for n in numbers)
 
 
 def _question_wording(approval: Approval, number: int) -> str:
-    question = approval.questions[number]
-    lines = [f"Q{number + 1}: {question.text}" if len(approval.questions) > 1 else question.text]
-    descriptions = dict(enumerate(question.descriptions, 1))
-    for index, label in enumerate(question.options, 1):
-        description = descriptions.get(index)
-        lines.append(f"{index}. {label}" + (f": {description}" if description else ""))
-    return "\n".join(lines)
+    lines = request_facts.question_lines(msgspec.to_builtins(approval.questions[number]))
+    return (f"Q{number + 1}: " if len(approval.questions) > 1 else "") + "\n".join(lines)
 
 
 def _how_to_reply(approval: Approval) -> str:
@@ -161,26 +177,54 @@ def _button(label: str, action_id: str, click: Click, style: str = "") -> Json:
     return shown | ({"style": style} if style else {})
 
 
-def _is_long(detail: str) -> bool:
-    return len(text.defuse(show_controls(detail))) > MAX_DETAIL_CHARS
+def _effect(approval: Approval, *, is_shown_above: bool) -> list[Json]:
+    notices = _notices(approval.sections, is_shown_above=is_shown_above)
+    if is_shown_above:
+        return [_section(_SHOWN_ABOVE), *notices]
+    asked = [_section(_wording(approval))] if approval.questions else []
+    body = [_block(section) for section in approval.sections if section.kind not in _CAPTIONS]
+    return [*asked, *body, *notices]
 
 
-def _detail(detail: str) -> Json:
-    """As rich text, in which nothing is markup, so that it is exactly what would run."""
-    if _is_long(detail):
-        return _section(_SHOWN_ABOVE)
-    content = [{"type": "text", "text": text.defuse(show_controls(detail)) or " "}]
-    return {
-        "type": "rich_text",
-        "elements": [{"type": "rich_text_preformatted", "elements": content}],
-    }
+def _notices(sections: Sequence[Section], *, is_shown_above: bool) -> list[Json]:
+    """The directory and the risks, which stay next to the buttons however long the rest is."""
+    notices = [section for section in sections if section.kind in _CAPTIONS]
+    if is_shown_above and sum(len(_worded(notice)) for notice in notices) > MAX_NOTICE_CHARS:
+        notices = [Section("risk", "Its directory and risks do not fit here. Read them above.")]
+    lines = [
+        {
+            "type": "rich_text_section",
+            "elements": [_text(_worded(notice)) | {"style": {"bold": notice.kind == "risk"}}],
+        }
+        for notice in notices
+    ]
+    return [{"type": "rich_text", "elements": lines}] if lines else []
 
 
-def _section(words: str) -> Json:
-    return {"type": "section", "text": _plain(words, MAX_DETAIL_CHARS)}
+def _worded(section: Section) -> str:
+    return _CAPTIONS.get(section.kind, "") + section.text
+
+
+def _block(section: Section) -> Json:
+    """Code goes as rich text, in which nothing is markup, so that it is exactly what would run."""
+    if section.kind == "note":
+        return _section(section.text)
+    if section.kind == "markdown":
+        return {"type": "markdown", "text": text.defuse(section.text)}
+    code = {"type": "rich_text_preformatted", "elements": [_text(section.text)]}
+    language = {"language": "diff"} if section.kind == "diff" else {}
+    return {"type": "rich_text", "elements": [code | language]}
+
+
+def _text(words: str) -> Json:
+    return {"type": "text", "text": text.defuse(words) or " "}
+
+
+def _section(words: str, limit: int = MAX_DETAIL_CHARS) -> Json:
+    return {"type": "section", "text": _plain(words, limit)}
 
 
 def _plain(words: str, limit: int) -> Json:
-    words = text.defuse(show_controls(words)).strip() or "…"
+    words = text.defuse(exact(words)).strip() or "…"
     shown = words if len(words) <= limit else words[: limit - 1] + "…"
     return {"type": "plain_text", "text": shown, "emoji": False}

@@ -111,8 +111,13 @@ def test_stored_edits_are_drawn_between_the_texts_around_them(site, page):
     for summary in page.locator(".tool summary").all():
         summary.click()
     expect(page.locator(".diff")).to_have_text(
-        ["-same -old +same +new", "+++ b +hello +++ c -bye +++ d @@ -1 +1 @@ -y +z"]
+        [
+            "--- a +++ a @@ -1,2 +1,2 @@ same -old +new",
+            "--- /dev/null +++ b @@ -0,0 +1,1 @@ +hello \\ No newline at end of file "
+            "--- c +++ /dev/null @@ -1,1 +0,0 @@ -bye --- d +++ d @@ -1 +1 @@ -y +z",
+        ]
     )
+    expect(page.locator(".step-body").first).to_contain_text("only an excerpt")
 
 
 def test_an_odd_tool_input_is_drawn_and_a_steer_shows_until_it_is_taken_up(site, page):

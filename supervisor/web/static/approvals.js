@@ -2,7 +2,8 @@
 
 import { call, sessionPath } from "./api.js";
 import { attempt, errorLine, h } from "./dom.js";
-import { code, toolName } from "./steps.js";
+import { section, visible } from "./sections.js";
+import { toolName } from "./steps.js";
 
 export function approvalCard(sessionId, approval, onDecided) {
   const error = errorLine();
@@ -14,6 +15,8 @@ export function approvalCard(sessionId, approval, onDecided) {
   const button = (selector, label, action) => h(selector, { type: "button", onclick: action }, label);
   const card = (...children) => h("section.approval", { "aria-label": "Waiting for you" }, children, error);
 
+  const sections = approval.sections.map(section);
+
   if (approval.questions.length) {
     const fields = approval.questions.map((question, index) => questionField(question, `${approval.id}-${index}`));
     function submit() {
@@ -22,12 +25,12 @@ export function approvalCard(sessionId, approval, onDecided) {
       else decide("allow", { answers: Object.fromEntries(answers) });
     }
     const buttons = [button("button.primary", "Answer", submit), button("button", "Don't answer", () => decide("deny"))];
-    return card(fields.map((field) => field.element), h(".actions", {}, buttons));
+    return card(fields.map((field) => field.element), sections, h(".actions", {}, buttons));
   }
   const reason = h("input", { placeholder: "Reason, if you deny it", "aria-label": "Reason" });
   return card(
     h("h2", {}, `${toolName(approval)} needs your approval`),
-    code(approval.detail, approval.description.kind === "edit"),
+    sections,
     h(
       ".actions",
       {},
@@ -42,10 +45,11 @@ export function approvalCard(sessionId, approval, onDecided) {
 function questionField(question, name) {
   const inputs = question.options.map((value) => h("input", { type: question.multiple ? "checkbox" : "radio", name, value }));
   const other = h("input", { placeholder: "Or in your own words", "aria-label": "Your own answer" });
-  const choices = inputs.map((input) => h("label.choice", {}, input, input.value));
+  const about = (index) => question.descriptions?.[index] && h("span.dim", {}, visible(question.descriptions[index]));
+  const choices = inputs.map((input, index) => h("label.choice", {}, input, h("span", {}, visible(input.value)), about(index)));
   const chosen = () => inputs.filter((input) => input.checked).map((input) => input.value).join(", ");
   return {
-    element: h("fieldset", {}, h("legend", {}, question.text), choices, other),
+    element: h("fieldset", {}, h("legend.plain", {}, visible(question.text)), choices, other),
     answer: () => [question.text, other.value.trim() || chosen()],
   };
 }

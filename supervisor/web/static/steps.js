@@ -2,19 +2,14 @@
 
 import { h } from "./dom.js";
 import { duration, exact } from "./format.js";
+import { code, onRequest, section, visible } from "./sections.js";
 
-const FILE_HEADER = /(?<=^|\n)--- ([^\n]*)\n\+\+\+ ([^\n]*)\n/g;
-const WHOLE_FILE_HUNK = /^@@ (-0,0 \S+|\S+ \+0,0) @@$/;
+const EXCERPT = "This is only an excerpt. Its line numbers are not those of the file.";
 
 // It takes a call or an approval.
-export const toolName = (step) => step.description?.label ?? step.tool_name ?? "Tool";
+export const toolName = (step) => visible(step.description?.label ?? step.tool_name ?? "Tool");
 
-export function code(text, isDiff) {
-  if (!isDiff) return h("pre", { tabindex: 0 }, exact(text));
-  const kind = (line) => (/^(\+\+\+|---|@@)/.test(line) ? "dim" : { "+": "added", "-": "removed" }[line[0]]);
-  const lines = exact(text).split("\n").map((line) => h(`span.${kind(line) ?? ""}`, {}, `${line}\n`));
-  return h("pre.diff", { tabindex: 0 }, lines);
-}
+const output = (text) => h("pre", { tabindex: 0 }, exact(text));
 
 // Its body is built when it is first opened, since most never are.
 function folded(kind, summary, build) {
@@ -32,10 +27,11 @@ export function toolCall(call) {
   const subject = call.description.subject ?? call.tool_input ?? "";
   const timing = h("span.timing", {}, "pending");
   let result;
-  const summary = [h("b", {}, toolName(call)), h("code", {}, exact(subject.slice(0, 300))), timing];
+  let { description } = call;
+  const summary = [h("b", {}, toolName(call)), h("code", {}, visible(subject.slice(0, 300))), timing];
   const { element, refresh } = folded("tool", summary, () => [
-    whatItDoes(call),
-    result && code(result.text || "(no output)"),
+    ...whatItDoes(description, call.tool_input ?? ""),
+    result && output(result.text || "(no output)"),
   ]);
 
   function finish(event) {
@@ -45,25 +41,27 @@ export function toolCall(call) {
     element.classList.toggle("is-error", Boolean(event?.is_error));
     refresh();
   }
-  return { element, finish };
+
+  // A request knows more than its call: what the file held, and all the risks.
+  function learnFrom(request) {
+    if (request.description.kind === description.kind) description = request.description;
+    refresh();
+  }
+  return { element, finish, learnFrom };
 }
 
-function whatItDoes({ description, tool_input: input = "" }) {
-  const { kind, subject, diff, is_excerpt: isExcerpt, is_cut: isCut } = description;
-  if (diff) return code((isExcerpt ? oldThenNew : byFile)(diff).join("\n"), true);
-  return code(kind === "run" && subject && !isCut ? subject : indented(input));
-}
-
-// An excerpt's line numbers are not those of its file, so only its two passages are shown.
-function oldThenNew(diff) {
-  const lines = diff.split("\n").slice(3);
-  const passage = (mark) => lines.filter((line) => [mark, " "].includes(line[0])).map((line) => mark + line.slice(1));
-  return [...passage("-"), ...passage("+")];
-}
-
-function byFile(diff) {
-  const named = diff.replace(FILE_HEADER, (_, from, to) => `+++ ${from === "/dev/null" ? to : from}\n`);
-  return named.split("\n").slice(0, -1).filter((line) => line[0] !== "\\" && !WHOLE_FILE_HUNK.test(line));
+function whatItDoes(description, input) {
+  const { kind, subject, diff, directory, risks = [], is_excerpt: isExcerpt, is_cut: isCut } = description;
+  const form = { run: "code", plan: "markdown" }[kind];
+  const body = diff ? { kind: "diff", text: diff.replace(/\n$/, "") } : form && subject && !isCut && { kind: form, text: subject };
+  const whole = () => code(indented(input));
+  return [
+    diff && isExcerpt && section({ kind: "note", text: EXCERPT }),
+    body ? section(body) : whole(),
+    directory && section({ kind: "directory", text: directory }),
+    ...risks.map((text) => section({ kind: "risk", text })),
+    body && onRequest("Show the whole input", whole),
+  ];
 }
 
 function indented(json) {

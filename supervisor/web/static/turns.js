@@ -2,12 +2,14 @@
 
 import { sessionPath } from "./api.js";
 import { h } from "./dom.js";
-import { clock, cost, facts, providerName } from "./format.js";
+import { clock, cost, exact, facts, providerName } from "./format.js";
 import { Prose } from "./markdown.js";
 import { thinking, toolCall } from "./steps.js";
 
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"]; // SVG is a document
 const DECISIONS = { allow: "Allowed", allow_session: "Allowed for the session", deny: "Denied" };
+
+const choiceLine = ({ tool_name: setting = "", text }) => `The ${setting.replaceAll("_", " ")} is now ${text || "the default"}.`;
 
 export class Answer {
   #parts = h(".parts");
@@ -31,6 +33,8 @@ export class Answer {
     else if (event.type === "text_withdrawn") this.#keepOnly(event.text_offset ?? 0);
     else if (event.type === "thinking") this.#addStep(thinking(event));
     else if (event.type === "warning") this.#addStep(h("p.aside", {}, event.text));
+    else if (event.type === "choice_changed") this.#addStep(h("p.aside", {}, exact(choiceLine(event))));
+    else if (event.type === "approval_request") this.#calls.get(event.tool_use_id)?.learnFrom(event);
     else if (event.type === "tool_use") {
       const call = toolCall(event);
       this.#calls.set(event.tool_use_id, call);
@@ -50,7 +54,8 @@ export class Answer {
     this.element.classList.remove("live");
     if (turn.ending) this.element.append(h(`.ending.${turn.status}`, {}, h("b", {}, turn.ending), h("span.plain", {}, turn.error)));
     const unprompted = turn.origin && !turn.message_ids && "unprompted";
-    const about = facts(providerName(turn.provider), unprompted, clock(turn.ts), cost(turn));
+    const version = turn.cli_version && `CLI ${turn.cli_version}`;
+    const about = facts(providerName(turn.provider), turn.model, version, unprompted, clock(turn.ts), cost(turn));
     this.element.append(h("footer.dim", {}, about));
     return this.element;
   }

@@ -1,0 +1,52 @@
+"""A request as lines for a terminal. What the agent wrote is indented, and our words are not."""
+
+from collections.abc import Iterator
+from typing import IO
+
+from .. import request_facts
+from ..request_facts import Section
+from .client import Json
+from .terminal import has_colour, styled
+
+INDENT = "    "
+_COLOURS = {"header": "1", "added": "32", "removed": "31", "context": ""}
+
+
+def draw(approval: Json, screen: IO[str] | None) -> str:
+    """Nothing is cut, since this is what a person agrees to. With no screen, it is plain text."""
+    if questions := approval["questions"]:
+        lines = [*map(_question, questions)]
+    else:
+        lines = [_painted(f"{request_facts.name(approval)} needs approval:", "1;33", screen)]
+    return "\n".join([*lines, *_section_lines(approval, screen)])
+
+
+def _question(question: Json) -> str:
+    return f"\n{INDENT}".join(request_facts.question_lines(question))
+
+
+def _section_lines(approval: Json, screen: IO[str] | None) -> Iterator[str]:
+    for section in request_facts.sections(approval):
+        if section.kind == "risk":
+            yield _painted(f"Risk: {section.text}", "1;31", screen)
+        elif section.kind == "directory":
+            yield f"Directory: {section.text}"
+        elif section.kind == "note":
+            yield section.text
+        else:
+            yield from (INDENT + line for line in _body(section, screen))
+
+
+def _body(section: Section, screen: IO[str] | None) -> list[str]:
+    if section.kind == "diff":
+        lines = request_facts.diff_lines(section.text)
+        return [_painted(line, _COLOURS[kind], screen) for kind, line in lines]
+    if section.kind == "markdown" and screen and has_colour(screen):
+        from . import markdown  # It takes long to import, and few requests are plans.
+
+        return markdown.render_whole(section.text, len(INDENT)).split("\n")
+    return section.text.split("\n")
+
+
+def _painted(text: str, code: str, screen: IO[str] | None) -> str:
+    return styled(text, code, screen) if screen and code else text

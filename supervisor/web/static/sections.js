@@ -1,0 +1,41 @@
+// The parts of a request or a tool call: code, a diff, a plan, a note, the directory and the risks.
+
+import { h } from "./dom.js";
+import { Prose } from "./markdown.js";
+
+const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u{e0000}-\u{e007f}]/gu;
+const HUNK = /^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@/;
+const MOST_COLOURED_LINES = 20_000; // A longer diff is shown whole, without colours.
+
+// Every character can be seen, even the marks that prose needs and that take up no room.
+export const visible = (text) => text.replace(UNSEEN, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
+
+export const code = (text) => h("pre", { tabindex: 0 }, visible(text));
+
+export function section({ kind, text }) {
+  if (kind === "diff") return diff(text);
+  if (kind === "markdown") return h(".plan", {}, new Prose(visible(text)).element, onRequest("Show the source", () => code(text)));
+  if (kind === "risk") return h("p.risk", {}, h("b", {}, "Risk: "), visible(text));
+  if (kind === "directory") return h("p.directory", {}, "Directory: ", h("code", {}, visible(text)));
+  return kind === "note" ? h("p.aside", {}, text) : code(text);
+}
+
+export function onRequest(label, build) {
+  const button = h("button.link.more", { type: "button", onclick: () => button.replaceWith(build()) }, label);
+  return button;
+}
+
+// It counts each hunk's lines, since a removed "-- comment" looks like a file's header.
+function diff(text) {
+  let remaining = 0;
+  function kind(line) {
+    const hunk = HUNK.exec(line);
+    if (hunk) remaining = Number(hunk[1] ?? 1) + Number(hunk[2] ?? 1);
+    if (hunk || (remaining <= 0 && /^(---|\+\+\+) /.test(line))) return "dim";
+    remaining -= { "+": 1, "-": 1, "\\": 0 }[line[0]] ?? 2;
+    return { "+": "added", "-": "removed" }[line[0]] ?? "";
+  }
+  const lines = visible(text).split("\n");
+  if (lines.length > MOST_COLOURED_LINES) return code(text);
+  return h("pre.diff", { tabindex: 0 }, lines.map((line) => h(`span.${kind(line)}`, {}, `${line}\n`)));
+}

@@ -1,0 +1,19 @@
+"""Every command that shows a request shows its whole effect."""
+
+import sys
+
+from tests.daemon.test_a_new_agent import WITH_MORSE
+from tests.support import morse
+from tests.support.terminal import Terminal
+
+
+def test_the_diff_the_directory_and_the_risks_are_shown(site):
+    site.provider("morse", command=[sys.executable, morse.__file__]).start(WITH_MORSE)
+    session = site.session("morse")
+    asking = Terminal(site, "ask", "-s", session.id, "Write it down").sees("Allow?")
+    others = [Terminal(site, command, session.id) for command in ("chat", "tail", "show")]
+    for terminal in (asking, *others):
+        terminal.sees("    +zebra").sees("Directory: /school").sees("Risk: Dust.")
+    assert asking.type("y\r").exit_status() == 0
+    for terminal in others:
+        terminal.child.close(force=True)
