@@ -1,5 +1,7 @@
 """What a tool call does, in the same words for every CLI, and the means to say it."""
 
+import difflib
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -12,7 +14,10 @@ Kind = Literal["run", "edit", "read", "search", "plan", "question", "other"]
 
 NO_FILE = "/dev/null"  # A diff has this in place of the path of a new or a deleted file.
 OUTSIDE_SANDBOX = "It runs outside the sandbox."
+MAY_REPLACE = "It replaces the file, if there is one."
 MAX_RISKS = 20
+MAX_COMPARED_LINES = 2000  # More changed lines than this are shown as one block.
+CONTEXT_LINES = 3
 MAX_NOTE_CHARS = 4096  # This bounds a label, a directory and each risk.
 
 # Tools of all kinds, those of MCP servers too, tend to use these names for their input.
@@ -120,6 +125,34 @@ def diff_hunk(old: str, new: str) -> str:
     ranges = [f"{min(1, len(lines))},{len(lines)}" for lines in (before, after)]
     body = "".join(mark + mark.join(lines) for mark, lines in marked if lines)
     return f"@@ -{ranges[0]} +{ranges[1]} @@\n{body}"
+
+
+def unified_diff(old_path: str, new_path: str, old: str, new: str) -> str:
+    """The diff of two whole files, with a few lines of context and their true line numbers."""
+    before, after = _whole_lines(old), _whole_lines(new)
+    head = _shared(before, after)
+    tail = _shared(before[head:][::-1], after[head:][::-1])
+    head, tail = (max(0, shared - CONTEXT_LINES) for shared in (head, tail))
+    before, after = before[head : len(before) - tail], after[head : len(after) - tail]
+    groups: Iterable[Sequence[tuple[str, int, int, int, int]]]
+    if max(len(before), len(after)) > MAX_COMPARED_LINES:
+        groups = [[("replace", 0, len(before), 0, len(after))]]
+    else:
+        groups = difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(CONTEXT_LINES)
+    lines = [diff_header(old_path, new_path)]
+    for group in groups:
+        (_, old_first, _, new_first, _), (_, _, old_last, _, new_last) = group[0], group[-1]
+        old_range = _range(head + old_first, old_last - old_first)
+        new_range = _range(head + new_first, new_last - new_first)
+        lines.append(f"@@ -{old_range} +{new_range} @@\n")
+        for change, old_start, old_end, new_start, new_end in group:
+            lines += [f"{' ' if change == 'equal' else '-'}{x}" for x in before[old_start:old_end]]
+            lines += [f"+{x}" for x in after[new_start:new_end] if change != "equal"]
+    return "".join(lines)
+
+
+def _range(lines_before: int, length: int) -> str:
+    return f"{lines_before + min(1, length)},{length}"
 
 
 def _whole_lines(text: str) -> list[str]:

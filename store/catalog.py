@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 from datetime import datetime
+from typing import Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +14,8 @@ from . import disk
 from .errors import AlreadyExistsError, CorruptError, NewerFormatError, NotFoundError
 from .jsonl.header import FORMAT_VERSION, Versioned
 from .layout import Layout
+
+Approvals = Literal["ask", "allow", "deny"]
 
 
 class ProcessId(Struct, frozen=True):
@@ -28,6 +31,15 @@ class Worktree(Struct, frozen=True):
     branch: str
 
 
+class AgentSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What was chosen for one agent of a session. These values mean nothing to another CLI."""
+
+    model: str | None = None
+    permission_mode: str | None = None
+    sandbox: str | None = None
+    mode_before_plan: str | None = None  # `/plan` sets it, to "" if no mode had been chosen.
+
+
 class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     created_at: datetime
@@ -39,6 +51,19 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     worktree: Worktree | None = None
     grants: tuple[str, ...] = ()  # the scopes that were allowed for the session
     handed_to: ProcessId | None = None  # the CLI's own screen, while it has the conversation
+    # These are the session's own settings, which come before the config's.
+    approvals: Approvals | None = None
+    env: dict[str, str] = {}
+    settings_by_agent: dict[str, AgentSettings] = {}
+    has_unknown_cost: bool = False  # The user was told that a limit cannot count all of it.
+
+    def settings_of(self, agent: str) -> AgentSettings:
+        return self.settings_by_agent.get(agent, AgentSettings())
+
+    def with_settings(self, agent: str, own: AgentSettings) -> Self:
+        merged = self.settings_by_agent | {agent: own}
+        chosen = {name: value for name, value in merged.items() if value != AgentSettings()}
+        return replace(self, settings_by_agent=chosen)
 
 
 class AgentRecord(Struct, frozen=True, kw_only=True):
@@ -46,6 +71,10 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     provider: str = ""  # "type/name"
     cli_session_id: str = ""
     created_at: datetime
+
+    @property
+    def provider_name(self) -> str:
+        return self.provider.partition("/")[2]
 
 
 def new_meta(created_at: datetime, cwd: str = "", active_agent: str = "") -> Meta:

@@ -9,6 +9,7 @@ import hashlib
 import mmap
 import threading
 from collections import OrderedDict
+from itertools import takewhile
 from typing import Literal, Self, cast
 
 import msgspec
@@ -71,7 +72,7 @@ class Inbox:
         self._archive = layout.settled(session_id)
         self._session_id = session_id
         self._report = report
-        self.open: OrderedDict[str, Message] = OrderedDict()  # in the order of acceptance
+        self.open: OrderedDict[str, Message] = OrderedDict()  # in the order in which they run
         self.progress: dict[str, Progress] = {}
         self.extent = Extent()  # of all that we know `inbox.jsonl` to hold
         self._with_agent: dict[str, Message] = {}  # Those that are sent or running.
@@ -126,7 +127,7 @@ class Inbox:
         return progress.status if progress else None
 
     def first(self, *statuses: Status) -> Message | None:
-        """The oldest open message, or the oldest that has one of these statuses."""
+        """The first open message, or the first that has one of these statuses."""
         with self._mutex:
             messages = self.open.values()
             return next(
@@ -206,10 +207,22 @@ class Inbox:
         is_queued = progress.status == "queued"
         may_steer = message.mode == "steer" and not (progress.steered or progress.doubted)
         with self._mutex:
+            begins_steering = progress.steered and not self.progress[key].steered
             self.progress[key] = progress
             _keep_if(is_open, self.open, message)
+            if is_open and begins_steering:
+                self._pass_the_queue(key)
             _keep_if(is_open and not is_queued, self._with_agent, message)
             _keep_if(is_queued and may_steer, self._steering, message)
+
+    def _pass_the_queue(self, key: str) -> None:
+        """A message that was sent to steer stays ahead of the queue, even if it is given back."""
+
+        def is_ahead(other: str) -> bool:
+            return other != key and (other in self._with_agent or self.progress[other].steered)
+
+        for name in reversed([*takewhile(is_ahead, self.open), key]):
+            self.open.move_to_end(name, last=False)
 
     def _find_archived(self, message_id: str) -> Progress | None:
         if not self._archive.exists() or not self._archive.stat().st_size:

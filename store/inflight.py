@@ -80,6 +80,8 @@ def entry_for(event: parsers.AgentEvent, at: datetime, length: int) -> InflightE
             return InflightEntry(type="usage", at=at, usage=event)
         case parsers.AgentWarning(message):
             return InflightEntry(type="warning", at=at, text=message)
+        case parsers.ChoiceChanged(setting, value):
+            return InflightEntry(type="choice_changed", at=at, tool_name=setting, text=value)
         case parsers.ConversationCleared():
             return InflightEntry(type="conversation_cleared", at=at)
     return None

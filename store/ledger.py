@@ -17,7 +17,15 @@ from .errors import CorruptError, RemovedError
 from .inbox import Inbox, Message, Progress
 from .inbox_keeper import InboxKeeper
 from .layout import Layout
-from .records import ConversationTurn, InflightEntry, Outcome, new_id, utc_now
+from .records import (
+    OWN_SOURCE,
+    ConversationTurn,
+    InflightEntry,
+    Outcome,
+    TurnEvent,
+    new_id,
+    utc_now,
+)
 from .repairs import RepairReporter
 from .turn_log import Hooks, TurnLog, View
 
@@ -48,6 +56,7 @@ class Ledger:
             on_agents_changed=self._on_agents_changed,
             on_taken=self._on_taken,
             on_refused=self._on_refused,
+            on_choice_changed=self._on_choice_changed,
             running_ids=lambda: [message.id for message in self.inbox.with_status("running")],
             retries_starts=True,
         )
@@ -168,7 +177,7 @@ class Ledger:
                     id=turn_id or new_id(),
                     ts=utc_now(),
                     role="system",
-                    source="longwatch",
+                    source=OWN_SOURCE,
                     text=text,
                     notice=notice,
                 )
@@ -183,9 +192,9 @@ class Ledger:
         self._keeper.add(message)
         return self.inbox.progress[message.id]
 
-    def note_sending(self, message: Message) -> str:
+    def note_sending(self, message: Message, token: str = "") -> str:
         """Call this before writing to the agent. It returns the id to send the message under."""
-        token, steering = str(uuid.uuid4()), self.view.turn is not None
+        token, steering = token or str(uuid.uuid4()), self.view.turn is not None
         self._keeper.add(Progress(message.id, "sent", token, self._log.run, steered=steering))
         return token
 
@@ -214,6 +223,36 @@ class Ledger:
             cut_off = status == "interrupted" or self.view.turn is not None
             self._log.commit(status, error, kind=kind, cut_off=cut_off)
 
+    def refuse(self, message: Message, reason: str) -> None:
+        """A queued message cannot be sent. If it was to steer, it waits its turn to be told so."""
+        if self.view.turn:
+            self.note_sending(message)
+            self.requeue(message)
+        else:
+            self.fail([message], "failed", reason)
+
+    def answer_ourselves(self, message: Message, text: str, *, clears: bool) -> None:
+        """End a queued message that is a command of ours. No turn is open."""
+        self._check(message, "running")
+        self._record(message)
+        before, now = self.last_answer, utc_now()
+        answer = ConversationTurn(
+            id=new_id(),
+            ts=now,
+            role="assistant",
+            agent=message.agent,
+            provider=agent.provider if (agent := self.agent(message.agent)) else "",
+            source=OWN_SOURCE,
+            text=text,
+            status="answered",
+            message_ids=[message.id],
+            events=[TurnEvent(type="conversation_cleared", at=now)] if clears else [],
+            session_usage=before.session_usage if before else None,
+            started_at=now,
+            origin=self._log.origin,
+        )
+        self._log.append(answer)
+
     def _check(self, message: Message, status: statuses.Status) -> None:
         self.inbox.check(Progress(message.id, status))
 
@@ -239,6 +278,9 @@ class Ledger:
     def attach(self, run: str, agent: str, provider: str, cli_session_id: str | None) -> None:
         self._log.attach(run, agent, provider, cli_session_id)
 
+    def stamp(self, model: str, cli_version: str) -> None:
+        self._log.model, self._log.cli_version = model, cli_version
+
     def ingest_text(self, events: list[Positioned]) -> bool:
         return self._log.ingest_text(events)
 
@@ -261,6 +303,14 @@ class Ledger:
 
     def _on_agents_changed(self, agents: list[AgentRecord]) -> None:
         self.agents = agents
+
+    def _on_choice_changed(self, setting: str, value: str) -> None:
+        own = self.meta.settings_of(agent := self._log.agent_name)
+        if setting == "model":
+            own = replace(own, model=value)
+        else:
+            own = replace(own, permission_mode=value, mode_before_plan=None)
+        self.save_meta(self.meta.with_settings(agent, own))
 
     def _on_taken(self, token: str) -> str | None:
         if not (message := self.inbox.by_token(token)):

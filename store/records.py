@@ -15,6 +15,8 @@ Moment = Annotated[datetime, Meta(tz=True)]  # A time with no zone cannot be com
 Role = Literal["user", "assistant", "system"]
 Outcome = Literal["answered", "failed", "cancelled", "interrupted"]
 
+OWN_SOURCE = "longwatch"  # This is the source of a turn that no person or agent wrote.
+
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
@@ -99,4 +101,6 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     text_blob: str = ""
     notice: str = ""  # on a system turn of longwatch's own, what it announces
     cli_session_id: str = ""
+    model: str = ""  # as the CLI named it
+    cli_version: str = ""
     origin: Origin | None = None

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from longwatch.parsers import PARSERS, Checkpoint, Options
 
 from . import disk
-from .catalog import ProcessId
+from .catalog import Approvals, ProcessId
 from .errors import CorruptError, NewerFormatError
 from .layout import Layout, is_id
 from .records import Moment
@@ -42,6 +42,8 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     process: ProcessId | None = None  # None until it is spawned
     checkpoint: Checkpoint = Checkpoint()
     inodes: tuple[int, int] | None = None  # of the stdin and stdout that the process was given
+    own_settings: str = ""  # a digest of the session's own settings when the process started
+    approvals: Approvals | None = None  # The session's choice, as it was when the turn began.
 
 
 class RunDirectory:

@@ -54,6 +54,7 @@ class Hooks(NamedTuple):
     # This gives the id of the message that was sent under a token, or None if there is none.
     on_taken: Callable[[str], str | None] = lambda token: token
     on_refused: Callable[[str, str], None] = lambda token, reason: None
+    on_choice_changed: Callable[[str, str], None] = lambda setting, value: None
     # These are the messages that the open turn answers, whether or not its own entries say so.
     running_ids: Callable[[], Iterable[str]] = tuple
     retries_starts: bool = False  # If the owner tries again, a failure to start is no turn.
@@ -80,7 +81,8 @@ class TurnLog:
         self.last_answer: ConversationTurn | None = None  # It has no text and no trace.
         self.origin: Origin | None = None  # The stored answers go this far into a spool.
         self.stored_position = -1  # All of the attached spool up to here is stored.
-        # These four say whose output comes next, and are stamped on its turns.
+        # These say whose output comes next, and are stamped on its turns.
+        self.model = self.cli_version = ""
         self.run = self.agent_name = self.provider = self._cli_session_id = ""
         self._hooks, self._now, self._report = hooks, now, on_repair
         self._conversation = Writer(
@@ -176,7 +178,7 @@ class TurnLog:
     def attach(self, run: str, agent: str, provider: str, cli_session_id: str | None) -> None:
         """Say whose output comes next. An empty `run` is nobody's."""
         self.run, self.agent_name, self.provider = run, agent, provider
-        self._cli_session_id = cli_session_id or ""
+        self._cli_session_id, self.model, self.cli_version = cli_session_id or "", "", ""
         origin, turn = self.origin, self.view.turn
         self.stored_position = max(
             origin.position if origin and origin.run == run else -1,
@@ -220,6 +222,10 @@ class TurnLog:
                         batch.append((position, parsers.MessageTaken(message_id)))
                 case _ if not is_new:
                     pass
+                case parsers.ChoiceChanged(setting, value):
+                    # The setting goes first. If a crash comes between, the replay sets it again.
+                    self._hooks.on_choice_changed(setting, value)
+                    batch.append((position, event))
                 case parsers.Unknown(line):
                     if self._raw and position is None:  # A spool's reader mirrors all its lines.
                         self.mirror([(None, line.encode())])
@@ -367,6 +373,8 @@ class TurnLog:
             started_at=start.started_at,
             cut_off=cut_off,
             cli_session_id=self._cli_session_id,
+            model=self.model,
+            cli_version=self.cli_version,
             origin=Origin(start.run, position) if start.run else None,
         )
         self.append(finished)

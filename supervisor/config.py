@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from longwatch.parsers import PARSERS, NotSupportedError, Options
 from longwatch.parsers.registry import KNOWN_AGENTS
+from longwatch.store.catalog import Approvals
 from longwatch.store.layout import is_id
 
 from .errors import ConfigError
@@ -26,9 +27,6 @@ from .secrets import CREDENTIAL
 
 Positive = Annotated[int, Meta(ge=1)]
 Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]  # fit for a command line or an environment
-
-
-Approvals = Literal["ask", "allow", "deny"]
 
 
 class Provider(Struct, frozen=True, kw_only=True):

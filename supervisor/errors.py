@@ -14,6 +14,12 @@ class BadRequestError(LongwatchError):
     code, status = "bad_request", 400
 
 
+class UnsupportedError(BadRequestError):
+    """The agent lacks what was asked for."""
+
+    code = "not_supported"
+
+
 class ForbiddenError(LongwatchError):
     code, status = "forbidden", 403
 

@@ -14,6 +14,7 @@ from longwatch.store.search.queries import Filters, Grouping
 from ..errors import ForbiddenError, TooLargeError
 from ..render.renderer import Renderer
 from ..service import schemas
+from ..service.loosening import Asker
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
 from . import openapi
@@ -88,10 +89,17 @@ class Api:
             raise TooLargeError(f"the texts have more than {limit:,} characters in all")
         return schemas.Rendered([await self._renderer.to_html(text) for text in body.texts])
 
+    @route("GET", "/v1/providers")
+    async def providers(self, refresh: bool = False) -> schemas.ProviderList:
+        """Each agent's version, models, modes and capabilities. A CLI is asked once a day."""
+        return await self._service.providers(refresh=refresh)
+
     @route("POST", "/v1/sessions", 201)
-    async def create_session(self, body: schemas.NewSession) -> schemas.SessionView:
+    async def create_session(
+        self, request: Request, body: schemas.NewSession
+    ) -> schemas.SessionView:
         """Make a session. No agent starts until it has a message."""
-        return await self._service.create_session(body)
+        return await self._service.create_session(body, _asker(request))
 
     @route("GET", "/v1/sessions")
     async def list_sessions(
@@ -117,9 +125,11 @@ class Api:
         return await self._service.history_search.usage(by, filters)
 
     @route("PATCH", SESSION)
-    async def change_session(self, id: str, body: schemas.SessionChange) -> schemas.SessionView:
-        """Set the title."""
-        return await self._service.change(id, body)
+    async def change_session(
+        self, request: Request, id: str, body: schemas.SessionChange
+    ) -> schemas.SessionView:
+        """Set the title, the directory or the settings. They hold from the next turn."""
+        return await self._service.change(id, body, _asker(request))
 
     @route("GET", SESSION)
     async def get_session(self, id: str) -> schemas.SessionView:
@@ -133,10 +143,10 @@ class Api:
 
     @route("POST", SESSION + "/messages", 202)
     async def send_message(
-        self, id: str, body: schemas.NewMessage, compare: bool = False
+        self, request: Request, id: str, body: schemas.NewMessage, compare: bool = False
     ) -> schemas.Receipt:
         """Accept a message. It is on disk by the answer, and a repeated id changes nothing."""
-        receipt = await self._service.send(id, body)
+        receipt = await self._service.send(id, body, _asker(request))
         return receipt if compare else schemas.Receipt(receipt.id, receipt.status, receipt.turn_id)
 
     @route("GET", SESSION + "/messages/{message:path}")
@@ -176,9 +186,11 @@ class Api:
         return await self._service.stop(id, body)
 
     @route("POST", SESSION + "/agent")
-    async def choose_agent(self, id: str, body: schemas.AgentChoice) -> schemas.SessionView:
+    async def choose_agent(
+        self, request: Request, id: str, body: schemas.AgentChoice
+    ) -> schemas.SessionView:
         """Choose the agent that gets new messages, adding it if it is new."""
-        return await self._service.choose_agent(id, body)
+        return await self._service.choose_agent(id, body, _asker(request))
 
     @route("POST", SESSION + "/reset")
     async def reset(self, id: str) -> schemas.SessionView:
@@ -214,6 +226,10 @@ class Api:
             media_type=attachment.mime,
             filename=attachment.name,
         )
+
+
+def _asker(request: Request) -> Asker:
+    return Asker(request.state.find_peer)
 
 
 async def _caller(request: Request) -> int | None:

@@ -10,6 +10,7 @@ import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from typing import IO
 
 from msgspec.structs import replace
 
@@ -136,11 +137,13 @@ class AgentProcess:
         platform.reserve(self._spool, size, RESERVE_BYTES)
         self._reserved = size + RESERVE_BYTES
 
-    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """Everything before it is stored and synced, so its disk space can go."""
-        record = replace(self.record, checkpoint=checkpoint)
+    def save_record(self, record: RunRecord) -> None:
         self.run.write(record)
         self.record = record
+
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Everything before it is stored and synced, so its disk space can go."""
+        self.save_record(replace(self.record, checkpoint=checkpoint))
         platform.give_back(self._spool, checkpoint.offset)
 
     def cut_spool(self, size: int) -> None:
@@ -181,8 +184,7 @@ class AgentProcess:
 
     def stderr_tail(self) -> str:
         with contextlib.suppress(OSError), self.run.stderr.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - STDERR_TAIL_BYTES))
-            return _COLOURS.sub("", file.read().decode(errors="replace")).strip()
+            return tail_of(file)
         return ""
 
     def _reap_inherited(self) -> int | None:
@@ -197,6 +199,11 @@ class AgentProcess:
                 pid, status = os.waitpid(process.pid, os.WNOHANG)
                 return os.waitstatus_to_exitcode(status) if pid else None
         return None
+
+
+def tail_of(stderr: IO[bytes]) -> str:
+    stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - STDERR_TAIL_BYTES))
+    return _COLOURS.sub("", stderr.read().decode(errors="replace")).strip()
 
 
 def _end_of_lines(data: bytes) -> int:

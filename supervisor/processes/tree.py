@@ -97,18 +97,19 @@ def is_writing_to(run: str, spool: Path) -> bool:
     return False
 
 
-def belongs_to(pid: int, runs: Collection[str]) -> bool:
-    """Whether the process or an ancestor has one of these markers. If it has gone, it may have."""
+def runs_behind(pid: int, runs: Collection[str]) -> set[str]:
+    """Those whose marker the process or an ancestor has. If it has gone, that may be any."""
     try:
         process = psutil.Process(pid)
         lineage = [process, *process.parents()]
     except psutil.Error:
-        return True
+        return set(runs)
+    found = set()
     for member in lineage:
         with contextlib.suppress(psutil.Error, OSError):
-            if member.environ().get(MARKER) in runs:
-                return True
-    return not is_alive(identify(pid))
+            if (run := member.environ().get(MARKER, "")) in runs:
+                found.add(run)
+    return found if found or is_alive(identify(pid)) else set(runs)
 
 
 def _ask_to_end(processes: Iterable[ProcessId], grace: float) -> None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Layout, catalog, history
+from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.inbox import Inbox
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
@@ -14,24 +15,35 @@ from longwatch.store.repairs import log_repair
 
 from ..config import Project, explain_unknown
 from ..errors import BadRequestError, ConflictError, LongwatchError
-from ..sessions import launch
+from ..sessions import launch, settings
 from ..sessions.registry import Registry
 from ..workspaces import worktrees
 from . import schemas
+from .configuring import as_change, check_offered
+from .directories import existing_directory
+from .loosening import Asker, restraint_on, standing
 
 
-async def create(registry: Registry, request: schemas.NewSession) -> str:
-    config, layout = registry.config, registry.layout
+async def create(
+    registry: Registry, request: schemas.NewSession, asker: Asker, usual: schemas.NewSession | None
+) -> str:
+    """A chat's session may be no looser than the `usual` one, which its config would give."""
+    layout = registry.layout
     session_id = _new_session_id() if request.id is None else check_id(request.id)
-    project = _project(registry, request)
-    provider = request.provider or project.provider or config.default_provider
-    agent = launch.new_agent(config, provider, provider, request.cli_session_id or "")
-    cwd = _directory(request.cwd or project.cwd)
+    meta, agent, project = _plan(registry, request)
+    cwd = existing_directory(request.cwd or project.cwd)
+    meta = replace(meta, cwd=cwd)
+    await check_offered(registry, meta, agent, as_change(request.settings), cwd)
+    if (restraint := await restraint_on(registry, asker)).who:
+        wanted = await to_thread.run_sync(standing, registry, meta, agent)
+        restraint.check_start(wanted, has_env=bool(meta.env))
+        if usual:
+            limit = await to_thread.run_sync(standing, registry, *_plan(registry, usual)[:2])
+            restraint.check_change(limit, wanted)
     worktree = None
     if project.worktree:
         worktree, cwd = await to_thread.run_sync(worktrees.plan, layout, session_id, cwd)
-    meta = catalog.new_meta(utc_now(), os.path.normpath(cwd), agent.name)
-    meta = replace(meta, project=request.project or "", worktree=worktree)
+        meta = replace(meta, cwd=os.path.normpath(cwd), worktree=worktree)
     if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
         raise ConflictError(f"that conversation already belongs to session {owner}")
 
@@ -52,6 +64,14 @@ async def create(registry: Registry, request: schemas.NewSession) -> str:
     return session_id
 
 
+def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentRecord, Project]:
+    config, project = registry.config, _project(registry, request)
+    provider = request.provider or project.provider or config.default_provider
+    agent = launch.new_agent(config, provider, provider, request.cli_session_id or "")
+    meta = replace(catalog.new_meta(utc_now(), "", agent.name), project=request.project or "")
+    return settings.apply(as_change(request.settings), meta, agent.name), agent, project
+
+
 def _new_session_id() -> str:
     """It is never all digits, which commands would take for a chosen name such as a date."""
     while (candidate := new_id()[:12]).isdigit():
@@ -65,29 +85,6 @@ def refuse_if_used(layout: Layout, session_id: str) -> None:
         layout, session_id
     ):
         raise ConflictError(f"session {session_id} has been used")
-
-
-def _directory(given: str) -> str:
-    if "\0" in given:
-        raise BadRequestError(f"the directory {given[:1000]!r} does not exist: no name has a NUL")
-    try:
-        path = os.path.expanduser(given or os.getcwd())
-    except FileNotFoundError:
-        raise BadRequestError(
-            "no cwd was given, and the directory in which the daemon started has been deleted; "
-            "give a cwd or a project"
-        ) from None
-    if not os.path.isabs(path):
-        raise BadRequestError(f"the directory {path[:1000]!r} is not an absolute path")
-    try:
-        os.stat(
-            f"{path}/."
-        )  # This also fails for a file, and for a directory that is closed to us.
-    except OSError as error:
-        is_missing = isinstance(error, FileNotFoundError)
-        problem = "does not exist" if is_missing else f"cannot be used: {error.strerror}"
-        raise BadRequestError(f"the directory {path[:1000]!r} {problem}") from None
-    return path
 
 
 def _project(registry: Registry, request: schemas.NewSession) -> Project:

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from longwatch.parsers import Description, Question, Usage
+from longwatch.parsers import Capabilities, Choice, Description, Question, Usage, Work
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
+from longwatch.store.catalog import Approvals
 from longwatch.store.inbox import Mode
 from longwatch.store.records import Outcome
 from longwatch.store.search.queries import Hit, UsageRow
@@ -28,12 +29,23 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
+class SettingsChange(Request, frozen=True, kw_only=True):
+    """What is left out stays. With null, the project's or the provider's value holds again."""
+
+    model: Label | UnsetType | None = UNSET
+    permission_mode: Label | UnsetType | None = UNSET
+    approvals: Approvals | UnsetType | None = UNSET
+    sandbox: Label | UnsetType | None = UNSET
+    env: dict[str, str | None] | UnsetType | None = UNSET  # It is merged, and null removes.
+
+
 class NewSession(Request, frozen=True, kw_only=True):
     id: str | None = None
     provider: str | None = None
     cwd: str | None = None
     project: str | None = None
     cli_session_id: Label | None = None  # a conversation that was begun in the CLI, to adopt
+    settings: SettingsChange = SettingsChange()
 
 
 class NewMessage(Request, frozen=True, kw_only=True):
@@ -56,7 +68,7 @@ class NewDecision(Request, frozen=True, kw_only=True):
 
 
 class StopRequest(Request, frozen=True, kw_only=True):
-    all: bool = False  # cancel the queue as well
+    all: bool = False  # cancel the queue, and end background work, as well
     by: Label = "api"
 
 
@@ -66,7 +78,10 @@ class AgentChoice(Request, frozen=True, kw_only=True):
 
 
 class SessionChange(Request, frozen=True, kw_only=True):
-    title: Annotated[str, Meta(max_length=200)]  # empty, it is the first prompt again
+    # An empty title is the first prompt again.
+    title: Annotated[str, Meta(max_length=200)] | UnsetType = UNSET
+    cwd: Annotated[str, Meta(min_length=1)] | UnsetType = UNSET
+    settings: SettingsChange = SettingsChange()
 
 
 class HandoffRequest(Request, frozen=True, kw_only=True):
@@ -118,6 +133,37 @@ class AgentView(Struct):
     cli_session_id: str
 
 
+class Settings(Struct, kw_only=True):
+    """What the active agent's next turn runs with. None is the CLI's own default."""
+
+    model: str | None = None
+    permission_mode: str | None = None
+    approvals: Approvals = "ask"
+    sandbox: str | None = None
+    env: tuple[str, ...] = ()  # the names of the session's own variables, and never their values
+
+
+class ProviderView(Struct, kw_only=True):
+    name: str
+    type: str
+    is_default: bool
+    installed: bool
+    error: str | None  # why the rest may be incomplete
+    checked_at: datetime | None  # when the CLI was asked
+    version: str | None
+    models: tuple[Choice, ...]
+    takes_any_model: bool  # The models are then only suggestions.
+    modes: tuple[Choice, ...]
+    plan_mode: str | None
+    sandboxes: tuple[Choice, ...]
+    commands: tuple[Choice, ...]
+    capabilities: Capabilities
+
+
+class ProviderList(Struct):
+    providers: list[ProviderView]
+
+
 class SessionSummary(Struct, kw_only=True):
     id: str
     state: State = "idle"
@@ -141,6 +187,7 @@ class SessionSummary(Struct, kw_only=True):
     error: str | None = None  # why the session cannot work at present
     last_status: Outcome | None = None  # how its last turn ended
     last_error: str | None = None
+    background: tuple[Work, ...] = ()  # what goes on between turns, and holds the agent
 
 
 class SessionView(SessionSummary, kw_only=True):
@@ -151,6 +198,8 @@ class SessionView(SessionSummary, kw_only=True):
     queue: list[QueuedMessage]
     sent: list[QueuedMessage]  # with the agent, which has yet to take them up
     agents: list[AgentView]
+    settings: Settings
+    capabilities: Capabilities  # of the active agent
     cursor: str
 
 
@@ -202,6 +251,7 @@ class UsageReport(Struct):
 class Stopped(Struct):
     stopped: bool  # False if there was nothing to stop
     cancelled: list[str]
+    ended: tuple[Work, ...] | UnsetType = UNSET  # the background work, if any was ended
 
 
 class Ready(Struct):

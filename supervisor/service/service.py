@@ -9,9 +9,11 @@ from functools import partial
 from importlib.metadata import version
 
 import trio
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
+from longwatch.parsers.commands import command_in
 from longwatch.store import Attachment, ConversationTurn, Repair, history
 from longwatch.store import errors as store_errors
 from longwatch.store.inbox import Message
@@ -34,10 +36,13 @@ from ..sessions.faults import explain
 from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from ..sessions.session import Session
-from . import creation, feed, schemas, summaries
+from . import configuring, creation, feed, schemas, summaries
 from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
+from .loosening import OWNER, Asker
 from .search import Search
+
+UNSTEERABLE = ("model", "plan", "clear", "compact")
 
 
 @contextlib.contextmanager
@@ -141,9 +146,18 @@ class Service:
             return self._layout.conversation(session_id).stat().st_size
         return 0 if self._layout.session(session_id).is_dir() else None
 
-    async def create_session(self, request: schemas.NewSession) -> schemas.SessionView:
+    async def providers(self, *, refresh: bool = False) -> schemas.ProviderList:
+        return await configuring.list_providers(self._registry, refresh=refresh)
+
+    async def create_session(
+        self,
+        request: schemas.NewSession,
+        asker: Asker = OWNER,
+        usual: schemas.NewSession | None = None,
+    ) -> schemas.SessionView:
+        """A chat gives the request that its config would make as `usual`, if this is another."""
         with _explained():
-            session_id = await creation.create(self._registry, request)
+            session_id = await creation.create(self._registry, request, asker, usual)
         return await self.get_session(session_id)
 
     async def list_sessions(
@@ -179,7 +193,9 @@ class Service:
                 if not summary:
                     raise MissingError(f"there is no session {session_id}")
                 summaries.add_live_state(summary, session.snapshot())
-                return await to_thread.run_sync(summaries.full_view, summary, contents)
+                return await to_thread.run_sync(
+                    summaries.full_view, self._registry, summary, contents
+                )
 
     async def remove_session(
         self, session_id: str, *, force: bool = False, if_unused: bool = False
@@ -188,16 +204,19 @@ class Service:
         with self._session(session_id) as session, _explained():
             await session.remove(force=force, refuse=refuse)
 
-    async def change(self, session_id: str, change: schemas.SessionChange) -> schemas.SessionView:
-        with self._session(session_id) as session:
-            await session.set_title(" ".join(change.title.split()))
+    async def change(
+        self, session_id: str, change: schemas.SessionChange, asker: Asker = OWNER
+    ) -> schemas.SessionView:
+        with self._session(session_id) as session, _explained():
+            await configuring.change_session(self._registry, session, change, asker)
         return await self.get_session(session_id)
 
     async def choose_agent(
-        self, session_id: str, choice: schemas.AgentChoice
+        self, session_id: str, choice: schemas.AgentChoice, asker: Asker = OWNER
     ) -> schemas.SessionView:
-        with self._session(session_id) as session:
-            await session.choose_agent(choice.name, choice.provider)
+        with self._session(session_id) as session, _explained():
+            check = await configuring.agent_check(self._registry, asker)
+            await session.choose_agent(choice.name, choice.provider, check)
         return await self.get_session(session_id)
 
     async def reset(self, session_id: str) -> schemas.SessionView:
@@ -213,7 +232,9 @@ class Service:
 
     # Messages and turns
 
-    async def send(self, session_id: str, request: schemas.NewMessage) -> schemas.Receipt:
+    async def send(
+        self, session_id: str, request: schemas.NewMessage, asker: Asker = OWNER
+    ) -> schemas.Receipt:
         """The message is synced before this returns."""
         limit = self.config.limits.message_size
         if (size := len(request.text.encode())) > limit:
@@ -224,6 +245,7 @@ class Service:
             item if isinstance(item, str) else item.stored_name for item in request.attachments
         ]
         attachments = tuple([await self.find_upload(session_id, name) for name in names])
+        is_command = command_in(request.text).name in UNSTEERABLE
         message = Message(
             id=request.id or new_id(),
             at=utc_now(),
@@ -232,13 +254,25 @@ class Service:
             source=request.source,
             author=request.author or "",
             context=request.context,
-            mode=request.mode,
+            mode="queue" if is_command else request.mode,  # A command cannot join a turn.
             text=request.text,
             attachments=attachments,
         )
         with self._session(session_id) as session:
+            if is_command or request.mode == "steer":
+                await self._check_unless_known(session, request, asker)
             progress, replayed, differs = await session.accept(message, id_is_new=not request.id)
         return replace(summaries.receipt(progress), replayed=replayed, text_differs=differs)
+
+    async def _check_unless_known(
+        self, session: Session, request: schemas.NewMessage, asker: Asker
+    ) -> None:
+        """A message that was accepted once is a replay, whatever has changed since."""
+        with contextlib.suppress(MissingError):
+            if request.id and await session.find(request.id):
+                return
+        with _explained():
+            await configuring.check_message(self._registry, session, request, asker)
 
     async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         with self._session(session_id) as session:
@@ -253,10 +287,11 @@ class Service:
 
     async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
         with self._session(session_id) as session:
-            return schemas.Stopped(*await session.stop(request.by, everything=request.all))
+            stopped, cancelled, ended = await session.stop(request.by, everything=request.all)
+        return schemas.Stopped(stopped, cancelled, ended or UNSET)
 
     async def is_an_agents(self, pid: int | None) -> bool:
-        return pid is not None and await self._registry.agents.include(pid)
+        return bool(await self._registry.agents.runs_behind(lambda: pid))
 
     async def decide(
         self, session_id: str, approval_id: str, decision: schemas.NewDecision, caller: int | None

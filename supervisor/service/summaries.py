@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from longwatch.parsers import Capabilities
 from longwatch.store import Layout, catalog, history
 from longwatch.store.described import describe_event
 from longwatch.store.errors import NotFoundError, StoreError
@@ -13,7 +14,9 @@ from longwatch.store.inbox import Message, Progress
 from longwatch.store.records import as_moment
 
 from ..errors import BadRequestError
+from ..sessions import settings
 from ..sessions.faults import explain
+from ..sessions.registry import Registry
 from ..sessions.session import Contents, SessionSnapshot
 from ..text import one_line
 from . import feed, schemas, showing
@@ -76,16 +79,20 @@ def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> No
     summary.error = live.fault or summary.error
     summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
     summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
+    summary.background = live.background
     if live.memory_bytes:
         summary.memory_bytes, summary.cpu_percent = live.memory_bytes, live.cpu_percent
 
 
-def full_view(summary: schemas.SessionSummary, contents: Contents) -> schemas.SessionView:
+def full_view(
+    registry: Registry, summary: schemas.SessionSummary, contents: Contents
+) -> schemas.SessionView:
     """It blocks, since a long trace takes a while to describe."""
     end, turn = contents.view
     events, _, text = turn.since() if turn else ([], 0, "")
     provider = turn.start.provider if turn else ""
     waiting = [describe_event(asked, provider) for asked in (turn.undecided() if turn else ())]
+    shown_settings, capabilities = _settings(registry, summary, contents.meta)
     return schemas.SessionView(
         **msgspec.structs.asdict(summary),
         partial_text=text,
@@ -95,8 +102,27 @@ def full_view(summary: schemas.SessionSummary, contents: Contents) -> schemas.Se
         queue=[*map(_waiting, contents.queue)],
         sent=[*map(_waiting, contents.sent)],
         agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in contents.agents],
+        settings=shown_settings,
+        capabilities=capabilities,
         cursor=str(feed.Cursor(end, len(events), len(text))),
     )
+
+
+def _settings(
+    registry: Registry, summary: schemas.SessionSummary, meta: catalog.Meta
+) -> tuple[schemas.Settings, Capabilities]:
+    names = tuple(sorted(meta.env))
+    if not (provider := settings.resolve(registry.config, meta, summary.agent, summary.provider)):
+        return schemas.Settings(env=names), Capabilities()
+    shown = schemas.Settings(
+        model=provider.model,
+        permission_mode=provider.permission_mode,
+        approvals=provider.approvals,
+        sandbox=provider.sandbox,
+        env=names,
+    )
+    known = registry.offers.known(summary.provider.partition("/")[2], provider)
+    return shown, known.offer.capabilities
 
 
 def _waiting(message: Message) -> schemas.QueuedMessage:

@@ -1,5 +1,6 @@
 """One agent process in conversation: its output goes to the ledger, and our wishes go to it."""
 
+import uuid
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -8,7 +9,14 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.parsers import PARSERS, AgentError, TextDelta
+from longwatch.parsers import (
+    PARSERS,
+    AgentError,
+    ApprovalRequest,
+    NotSupportedError,
+    TextDelta,
+    Work,
+)
 from longwatch.parsers.lines import LineSplitter
 from longwatch.store import Repair
 from longwatch.store.catalog import with_cli_session_id
@@ -20,9 +28,11 @@ from ..config import Config, Provider
 from ..processes.process import AgentProcess
 from ..quantities import Size
 from ..text import plural
-from . import approvals, launch, limits, prompts
+from ..work import describe_work
+from . import approvals, limits, prompts, true_diffs
 from .news import News
-from .states import AgentFacts, End
+from .run_settings import RunSettings
+from .states import NOW, AgentFacts, End
 
 CHECKPOINT_BYTES = 1024 * 1024
 DRAIN_SECONDS = 1.5  # This is how long we read on in the output of an agent that we ended.
@@ -43,15 +53,13 @@ class AgentRun:
     ) -> None:
         record = process.record
         kind = record.provider.partition("/")[0]
-        settings = launch.provider_of(config, record.provider, ledger.meta.project)
         self.name = record.agent
-        self.provider = settings or Provider(type=kind)
         self.directory: Path = process.run.path
         self.pid = record.process.pid if record.process else None
         self._config, self._news, self._ledger, self._process = config, news, ledger, process
         self._origin: Literal["spawned", "found"] = origin
         self._parser = PARSERS[kind](record.options, checkpoint=record.checkpoint)
-        self._is_outdated = record.settings != launch.digest(self.provider)
+        self.settings = RunSettings(config, ledger.meta, record, self._parser)
         self._has_exited = not process.alive
         self._mirrored = LineSplitter(process.offset) if config.record_raw else None
         self._unstored: list[Positioned] = []
@@ -59,6 +67,7 @@ class AgentRun:
         self._probe: tuple[str, float] | None = None  # These are its id and its time.
         self._late_probe: str | None = None  # We stopped waiting for its answer.
         self._silent_since, self._was_pinged = trio.current_time(), False
+        self._change_sent_at: float | None = None
         self._delivered_at = 0  # This was the spool's offset when it was last given a message.
         self._asked_at: datetime | None = None  # The first text of that message is still awaited.
         self._backlog_end = process.spool_size if origin == "found" else 0
@@ -88,7 +97,11 @@ class AgentRun:
             is_ready=parser.ready,
             is_in_turn=parser.in_turn or bool(parser.approvals),
             has_background_tasks=bool(parser.background_tasks),
-            is_outdated=self._is_outdated,
+            has_new_settings=self.settings.meta is not self._ledger.meta,
+            is_outdated=(is_outdated := self.settings.is_outdated),
+            is_outdated_by_session=is_outdated and self.settings.session_has_changed,
+            needs_change=self.settings.differs and not is_outdated,
+            change_sent_at=self._change_sent_at,
             has_lost_its_spool="stdout" in displaced,
             has_printed=process.offset > self._delivered_at,
             is_due_a_checkpoint=has_unsaved and parser.checkpoint() is not None,
@@ -101,6 +114,14 @@ class AgentRun:
             flood=self._flood(),
             excess_memory=limits.excess_memory(self._config.limits, memory_bytes),
         )
+
+    @property
+    def provider(self) -> Provider:
+        return self.settings.provider
+
+    @property
+    def work(self) -> tuple[Work, ...]:
+        return tuple(self._parser.work.values())
 
     @property
     def has_more(self) -> bool:
@@ -196,7 +217,17 @@ class AgentRun:
             await to_thread.run_sync(self._ledger.mirror, lines)
         events, self._unstored = self._unstored, []
         if events and not self._ledger.ingest_text(events):
-            await to_thread.run_sync(self._ledger.ingest, events)
+            await to_thread.run_sync(self._store, events)
+
+    def _store(self, events: list[Positioned]) -> None:
+        parser, ledger = self._parser, self._ledger
+        ledger.stamp(parser.model, parser.offer.version)
+        for index, (position, event) in enumerate(events):
+            if type(event) is not ApprovalRequest or position <= ledger.stored_position:
+                continue
+            if edit := parser.file_edit(event.approval_id):
+                events[index] = position, true_diffs.complete(event, edit, parser.options.cwd or "")
+        ledger.ingest(events)
 
     def _parse(self) -> bytes:
         if data := self._process.read():
@@ -224,13 +255,38 @@ class AgentRun:
 
         def prepare() -> bytes:
             where = ledger.layout, ledger.session_id
-            missed = "" if ledger.view.turn else prompts.recap(*where, self.name, conversation)
-            prompt = prompts.compose_prompt(*where, message, missed)
-            return self._parser.prompt(replace(prompt, id=ledger.note_sending(message)))
+            is_command = self._parser.is_command(message.text)
+            needs_recap = not (ledger.view.turn or is_command)
+            missed = prompts.recap(*where, self.name, conversation) if needs_recap else ""
+            prompt = prompts.compose_prompt(*where, message, missed, is_command=is_command)
+            token = str(uuid.uuid4())
+            try:
+                data = self._parser.prompt(replace(prompt, id=token))
+            except NotSupportedError as error:
+                ledger.refuse(message, f"not supported: {error}")
+                return b""
+            ledger.note_sending(message, token)
+            return data
 
+        self._change_sent_at = None
         self._asked_at = self._asked_at if ledger.view.turn else message.at
         self._delivered_at = self._process.offset
         self._send(await to_thread.run_sync(prepare))
+
+    async def take_settings(self) -> None:
+        """Call this between turns. The record keeps them for a daemon that comes in the next."""
+        meta, record = self._ledger.meta, self._process.record
+        if record.approvals != meta.approvals:
+            record = replace(record, approvals=meta.approvals)
+            await to_thread.run_sync(self._process.save_record, record)
+        self.settings = RunSettings(self._config, meta, record, self._parser)
+        self._change_sent_at = None
+
+    def change(self) -> None:
+        """With nothing to send, there is no reply to wait for."""
+        data = self._parser.change(self.settings.wanted)
+        self._change_sent_at = trio.current_time() if data else NOW
+        self._send(data)
 
     def send_decisions(self) -> None:
         turn = self._ledger.view.turn
@@ -322,6 +378,7 @@ class AgentRun:
     def _settle(self, end: End, how: str, has_proof: bool) -> bool:
         """True if it ended a turn. With `has_proof`, what was not acknowledged never began."""
         ledger, fatal = self._ledger, self._parser.fatal
+        ledger.stamp(self._parser.model, self._parser.offer.version)
         unbegun = ledger.inbox.with_status("sent")
         while unbegun and has_proof:
             ledger.requeue(unbegun.pop())
@@ -332,6 +389,9 @@ class AgentRun:
             if end.is_fault and ledger.last_answer:
                 action = f"recovered what it had said as truncated turn {ledger.last_answer.id}"
                 self._report(f"the agent {how} in the middle of a turn", action)
+        if work := [(item.kind, item.subject) for item in self.work]:
+            text = f"Background work was ended ({end.reason}): {describe_work(work)}"
+            ledger.announce("work_ended", text, turn_id=f"{self.directory.name}-work")
         if fatal and fatal.kind == "conversation_lost":
             self._forget_conversation()
         self._process.run.remove()

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from longwatch.parsers import PARSERS, NotSupportedError, Options
+from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.store import disk
 from longwatch.store.catalog import AgentRecord
 from longwatch.store.layout import is_id
@@ -22,6 +22,7 @@ from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess
 from ..secrets import read_secret
 from ..workspaces import worktrees
+from . import settings
 
 _FIRST_OPTIONS = (
     *("cwd", "resume", "model", "permission_mode", "sandbox"),
@@ -44,15 +45,6 @@ def new_agent(config: Config, name: str, provider: str, conversation: str = "") 
     return AgentRecord(name=name, provider=stamp, cli_session_id=conversation, created_at=utc_now())
 
 
-def provider_of(config: Config, provider_stamp: str, project_name: str) -> Provider | None:
-    kind, _, name = provider_stamp.partition("/")
-    provider = config.providers.get(name)
-    if not provider or provider.type != kind:
-        return None
-    project = config.projects.get(project_name)
-    return project.adjust(provider, is_its_own=project.provider == name) if project else provider
-
-
 def digest(provider: Provider) -> str:
     """Of the settings that are fixed when a process starts.
 
@@ -69,16 +61,15 @@ def digest(provider: Provider) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
-    agent, provider, command, options = _prepare(config, ledger, agent_name)
-    parser = PARSERS[provider.type](options)
-    argv = [*command, *_supported(parser.arguments)]
+def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) -> AgentProcess:
+    """`defaults` is what a new conversation of this CLI starts with, as far as that is known."""
+    agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
     # So that `longwatch` in the agent's shell finds this daemon, and knows where it is.
     ours = {"LONGWATCH_SESSION": ledger.session_id}
     if config.path:
         ours["LONGWATCH_CONFIG"] = str(config.path)
-    environment = agent_environment(parser.environment, ours, _environment(provider))
-    environment |= parser.enforced_environment(environment)
+    command, environment = outfit(agent.provider_name, provider, parser, ours)
+    argv = [*command, *_supported(parser.arguments)]
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
@@ -88,8 +79,10 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
         version=RUN_VERSION,
         agent=agent.name,
         provider=agent.provider,
-        options=options,
+        options=parser.options,
         settings=digest(provider),
+        own_settings=settings.own_digest(ledger.meta, agent.name),
+        approvals=ledger.meta.approvals,
         started_at=utc_now(),
         boot=platform.boot_id(),
         directory_id=run.directory_id(),
@@ -110,10 +103,33 @@ def launch(config: Config, ledger: Ledger, agent_name: str) -> AgentProcess:
 
 
 def interactive(config: Config, ledger: Ledger) -> Handoff:
-    """How to open the CLI's own screen on the active agent's conversation."""
-    _, provider, command, options = _prepare(config, ledger, ledger.meta.active_agent)
-    arguments = _supported(PARSERS[provider.type](options).interactive_arguments)
-    return Handoff([*command, *arguments], ledger.meta.cwd, _environment(provider))
+    """How to open the CLI's own screen on the active agent's conversation.
+
+    The session's own variables are left out, since their values never leave its files.
+    """
+    agent, provider, parser = _prepare(config, ledger, ledger.meta.active_agent, Chosen())
+    argv = [*_command(agent.provider_name, provider), *_supported(parser.interactive_arguments)]
+    shared = {k: v for k, v in _environment(provider).items() if k not in ledger.meta.env}
+    return Handoff(argv, ledger.meta.cwd, shared)
+
+
+def parser_for(provider: Provider, **options: object) -> Parser:
+    return PARSERS[provider.type](provider.options(**options))
+
+
+def outfit(
+    name: str, provider: Provider, parser: Parser, ours: Mapping[str, str] | None = None
+) -> tuple[list[str], dict[str, str]]:
+    """The command and the whole environment with which a provider's CLI is started."""
+    command = _command(name, provider)
+    environment = agent_environment(parser.environment, ours or {}, _environment(provider))
+    return command, environment | parser.enforced_environment(environment)
+
+
+def _command(name: str, provider: Provider) -> list[str]:
+    if not (program := find_command(provider)):
+        raise CannotStartError(missing_command(name, provider))
+    return [program, *provider.command[1:]]
 
 
 def _supported(arguments: Callable[[], list[str]]) -> list[str]:
@@ -131,12 +147,11 @@ def _environment(provider: Provider) -> dict[str, str]:
 
 
 def _prepare(
-    config: Config, ledger: Ledger, agent_name: str
-) -> tuple[AgentRecord, Provider, list[str], Options]:
+    config: Config, ledger: Ledger, agent_name: str, defaults: Chosen
+) -> tuple[AgentRecord, Provider, Parser]:
     if not (agent := ledger.agent(agent_name)):
         raise CannotStartError(f"this session has no agent {agent_name!r}; choose one for it")
-    if not (provider := provider_of(config, agent.provider, ledger.meta.project)):
-        raise CannotStartError(f"the provider {agent.provider} is no longer in the config")
+    provider = settings.require(config, ledger.meta, agent)
     try:
         cwd = ledger.meta.cwd or os.getcwd()
     except FileNotFoundError:
@@ -150,14 +165,15 @@ def _prepare(
         except BadRequestError as error:
             raise CannotStartError(str(error)) from None
     if not os.path.isdir(cwd):
-        raise CannotStartError(f"the session's directory {cwd} does not exist")
-    if not (program := find_command(provider)):
-        raise CannotStartError(missing_command(agent.provider.partition("/")[2], provider))
+        raise CannotStartError(
+            f"the session's directory {cwd} does not exist; "
+            f"if it was moved, run `longwatch set {ledger.session_id} --cwd DIRECTORY`"
+        )
     uploads = str(ledger.layout.uploads(ledger.session_id))
     # An agent that cannot resume starts afresh, and is then told what it missed.
     resume = agent.cli_session_id if PARSERS[provider.type].capabilities.resumes else ""
-    options = provider.options(cwd=cwd, resume=resume or None, uploads=uploads)
-    return agent, provider, [program, *provider.command[1:]], options
+    resuming = {"resume": resume, "defaults": defaults} if resume else {}
+    return agent, provider, parser_for(provider, cwd=cwd, uploads=uploads, **resuming)
 
 
 def missing_command(name: str, provider: Provider) -> str:

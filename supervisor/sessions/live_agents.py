@@ -80,9 +80,15 @@ class LiveAgents:
                 for run, footprint in wanted.items():
                     footprint.update(samples[run.name])
 
-    async def include(self, pid: int) -> bool:
-        """Whether the process is an agent, or descends from one."""
-        return await to_thread.run_sync(tree.belongs_to, pid, {run.name for run in self._processes})
+    async def runs_behind(
+        self, find_pid: Callable[[], int | None]
+    ) -> list[tuple[str, RunDirectory]]:
+        """The session and the run of each agent that a process is, or may descend from."""
+        runs = {run.name: run for run in self._processes}
+        if not runs or (pid := await to_thread.run_sync(find_pid)) is None:
+            return []
+        found = await to_thread.run_sync(tree.runs_behind, pid, runs)
+        return [(_session_of(runs[name]), RunDirectory(runs[name])) for name in found]
 
     async def free_space(self) -> None:
         """Drop what agents wrote to stderr, but for its end."""

@@ -5,13 +5,16 @@ the agent is given whatever came after the last turn that it finished in its pre
 """
 
 import json
+from itertools import chain, pairwise
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from longwatch.parsers import Image, Prompt
+from longwatch.parsers.commands import command_in
 from longwatch.store import Attachment, ConversationTurn, Layout, history
 from longwatch.store.inbox import Message
+from longwatch.store.records import OWN_SOURCE
 
 MAX_RECAP_CHARS = 48_000
 MAX_TURN_CHARS = 8_000
@@ -30,8 +33,10 @@ HEADING = (
 )
 
 
-def compose_prompt(layout: Layout, session_id: str, message: Message, missed: str) -> Prompt:
-    """The prompt for a message, as yet without its id."""
+def compose_prompt(
+    layout: Layout, session_id: str, message: Message, missed: str, *, is_command: bool = False
+) -> Prompt:
+    """The prompt for a message, as yet without its id. A command carries only what was given."""
     notes, images = [missed] if missed else [], []
     notes += [message.context] if message.context else []
     for attachment in message.attachments:
@@ -41,9 +46,9 @@ def compose_prompt(layout: Layout, session_id: str, message: Message, missed: st
         notes.append(f"[longwatch] {_describe(attachment)}")
         if image := _as_image(attachment):
             images.append(image)
-    if message.role == "system":
+    if message.role == "system" and not is_command:
         notes.append("[longwatch] The next message is an instruction from the operator.")
-    if message.author:
+    if message.author and not is_command:
         notes.append(f"[longwatch] The next message is from {message.author}.")
     return Prompt("", message.text, "\n".join(notes), tuple(images))
 
@@ -51,16 +56,24 @@ def compose_prompt(layout: Layout, session_id: str, message: Message, missed: st
 def recap(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> str:
     parts: list[str] = []
     room, limit = MAX_RECAP_CHARS, MAX_TURN_CHARS
-    for line in history.skim(layout, session_id):
-        turn = line.record
-        if turn.role == "assistant":
-            is_own = turn.agent == agent and turn.cli_session_id == cli_session_id != ""
-            if is_own and not turn.cut_off:
-                break
-            limit = MAX_OWN_TURN_CHARS if is_own else MAX_TURN_CHARS
+    known: set[str] = set()  # These messages need no telling.
+    turns = (line.record for line in history.skim(layout, session_id))
+    for turn, earlier in pairwise(chain(turns, [None])):
+        assert turn
         if turn.notice == "reset" or any(e.type == "conversation_cleared" for e in turn.events):
             break
-        if turn.notice or turn.status == "cancelled":
+        if turn.role == "assistant":
+            is_own = turn.agent == agent and turn.cli_session_id == cli_session_id != ""
+            # A command was given no recap, so what the agent missed before it is still owed.
+            was_command = earlier and earlier.role != "assistant" and command_in(earlier.text).name
+            if is_own and not turn.cut_off and not was_command:
+                break
+            if turn.source == OWN_SOURCE or (is_own and not turn.cut_off):
+                known.update(turn.message_ids)
+                continue
+            limit = MAX_OWN_TURN_CHARS if is_own else MAX_TURN_CHARS
+        is_known = known.intersection(turn.message_ids)
+        if turn.notice not in ("", "work_ended") or turn.status == "cancelled" or is_known:
             continue
         part = _quote(history.whole(layout, session_id, turn), agent, limit)
         if (room := room - len(part)) < 0:

@@ -10,20 +10,25 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
+from longwatch.parsers import Chosen, Work
+from longwatch.parsers.commands import Command
 from longwatch.store import InflightEntry, Repair, TurnEvent, disk
+from longwatch.store.catalog import with_cli_session_id
+from longwatch.store.inbox import Message
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import as_moment, utc_now
 from longwatch.store.runs import list_runs
 from longwatch.store.turn_log import CRASH_REASON
 
 from ..config import Config
-from ..errors import CannotStartError
+from ..errors import BadRequestError, CannotStartError
 from ..processes import resources, tree
 from ..processes.process import AgentProcess, end_run
-from . import approvals, launch, limits, states
+from . import approvals, launch, limits, own_commands, states
 from .agent_run import AgentRun
 from .live_agents import Footprint, LiveAgents
 from .news import News
+from .offer_cache import OfferCache
 from .pool import Pool
 from .states import NEVER, NOW, Action, Do, End, FailTurn, Phase, Refuse, Report
 from .text_path import TextPath
@@ -48,6 +53,7 @@ class Reconciler:
         pool: Pool,
         agents: LiveAgents,
         news: News,
+        offers: OfferCache,
         ledger: Ledger,
         text_path: TextPath,
         wake: Callable[[], None],
@@ -57,7 +63,7 @@ class Reconciler:
         self.start_failure = ""  # This is why the last agent could not start.
         self._config, self._pool, self._agents, self._news = config, pool, agents, news
         self._id, self._ledger, self._text_path = ledger.session_id, ledger, text_path
-        self._wake = wake
+        self._offers, self._wake = offers, wake
         self._since = trio.current_time()
         self._run: AgentRun | None = None
         self._unwatch: Callable[[], None] | None = None
@@ -68,6 +74,10 @@ class Reconciler:
     @property
     def pid(self) -> int | None:
         return self._run.pid if self._run else None
+
+    @property
+    def work(self) -> tuple[Work, ...]:
+        return self._run.work if self._run else ()
 
     @property
     def footprint(self) -> Footprint | None:
@@ -129,7 +139,12 @@ class Reconciler:
                 run.close()
 
     async def spawn(self, agent_name: str) -> None:
-        process = await to_thread.run_sync(launch.launch, self._config, self._ledger, agent_name)
+        def start() -> AgentProcess:
+            config, meta, agent = self._config, self._ledger.meta, self._ledger.agent(agent_name)
+            defaults = self._offers.of(config, meta, agent).offer.defaults if agent else Chosen()
+            return launch.launch(config, self._ledger, agent_name, defaults)
+
+        process = await to_thread.run_sync(start)
         run = self._take(process, "spawned")
         log.info("agent started", session=self._id, provider=process.record.provider, pid=run.pid)
 
@@ -230,6 +245,11 @@ class Reconciler:
             case Do.SPAWN:
                 assert first
                 await self._spawn_if_there_is_room(first.agent)
+            case Do.OBEY:
+                assert first
+                await self._obey(first)
+            case Do.TELL_OF_UNKNOWN_COST:
+                await to_thread.run_sync(limits.tell_of_unknown_cost, ledger)
             case Do.CLOSE_TURN:
                 await to_thread.run_sync(ledger.fail, [], "interrupted", CRASH_REASON)
             case Do.CHECK_HANDOFF:
@@ -264,6 +284,10 @@ class Reconciler:
                 await self._record(self._undecided(run)[0], approvals.by_timeout(run.provider))
             case Do.SEND_DECISIONS:
                 run.send_decisions()
+            case Do.TAKE_SETTINGS:
+                await run.take_settings()
+            case Do.CHANGE:
+                run.change()
             case Do.PING:
                 run.ping()
             case Do.INTERRUPT:
@@ -272,6 +296,30 @@ class Reconciler:
                 await run.checkpoint()
             case _:
                 raise AssertionError(f"{action} cannot be done in phase {self.phase}")
+
+    async def _obey(self, message: Message) -> None:
+        config, ledger = self._config, self._ledger
+        agent, command = ledger.agent(message.agent), self._own_command(message)
+        assert agent and command
+        try:
+            known = await to_thread.run_sync(self._offers.of, config, ledger.meta, agent)
+            meta, answer, clears = own_commands.carry_out(
+                command, config, ledger.meta, agent, known
+            )
+        except (BadRequestError, CannotStartError) as error:
+            await to_thread.run_sync(ledger.fail, [message], "failed", str(error))
+            return
+        if clears:
+            await self.end_agent(End("the conversation was cleared", is_fault=False))
+            forgetful = with_cli_session_id(ledger.agents, agent.name, "")
+            await to_thread.run_sync(ledger.save_agents, forgetful)
+        elif meta != ledger.meta:
+            await to_thread.run_sync(ledger.save_meta, meta)
+        await to_thread.run_sync(partial(ledger.answer_ourselves, message, answer, clears=clears))
+
+    def _own_command(self, message: Message) -> Command | None:
+        agent = self._ledger.agent(message.agent)
+        return own_commands.find(message.text, agent.provider) if agent else None
 
     async def _spawn_if_there_is_room(self, agent_name: str) -> None:
         shortage = resources.shortage(self._config.limits, self._config.state_dir)
@@ -301,6 +349,7 @@ class Reconciler:
             pool_is_open=self._pool.is_open,
             slot=self._pool.slot_of(self._id),
             overspent=limits.overspent(config.limits, ledger),
+            has_untold_cost=limits.has_untold_cost(config.limits, ledger),
             shortage_seen_at=self._shortage_seen_at,
             handoff_checked_at=self._handoff_checked_at if ledger.meta.handed_to else None,
         )
@@ -325,6 +374,7 @@ class Reconciler:
             has_steering=any(run and message.agent == run.name for message in steering),
             has_next=bool(first),
             is_doubted=bool(first and inbox.progress[first.id].doubted),
+            is_our_command=bool(first and self._own_command(first)),
             is_for_another_agent=bool(first and run and run.name != first.agent),
             failed_starts=self._failed_starts_of(first.id) if first else 0,
             last_failure=self.start_failure,

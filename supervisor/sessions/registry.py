@@ -15,6 +15,7 @@ from ..config import Config
 from ..errors import LongwatchError, UnavailableError
 from .live_agents import LiveAgents
 from .news import News
+from .offer_cache import OfferCache
 from .pool import Pool
 from .session import Session, SessionSnapshot
 from .states import Phase
@@ -32,6 +33,7 @@ class Registry:
     def __init__(self, config: Config, nursery: trio.Nursery) -> None:
         self.config, self.layout, self.news = config, Layout(config.state_dir), News()
         self.agents = LiveAgents(self.layout, self.news, nursery)
+        self.offers = OfferCache(self.layout.root)
         self._nursery = nursery
         self._pool = Pool(config.pool.max_agents, self._wake)
         self._sessions: dict[str, Session] = {}
@@ -53,7 +55,13 @@ class Registry:
         session = self._sessions.get(session_id)
         if not session or session.closed:
             session = self._sessions[session_id] = Session(
-                session_id, self.config, self._pool, self.agents, self.news, self._nursery
+                session_id,
+                self.config,
+                self._pool,
+                self.agents,
+                self.news,
+                self.offers,
+                self._nursery,
             )
             self._nursery.start_soon(session.run, lambda: self._forget(session))
         with session.in_use():

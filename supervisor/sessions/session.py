@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from trio import to_thread
 
+from longwatch.parsers import Work
 from longwatch.store import Layout, Repair, catalog, disk
 from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.errors import RemovedError, StoreError
@@ -39,6 +40,7 @@ from .alarm import Alarm
 from .faults import explain
 from .live_agents import LiveAgents
 from .news import News
+from .offer_cache import OfferCache
 from .pool import Pool
 from .reconciler import Reconciler
 from .states import NEVER, NOW, End, Phase
@@ -46,6 +48,9 @@ from .syncer import Syncer
 from .text_path import TextPath
 
 MAX_AGENTS_PER_SESSION = 32
+
+# It is given the session, its active agent and the one that is to follow, and may refuse.
+AgentCheck = Callable[[catalog.Meta, AgentRecord | None, AgentRecord], None]
 
 log = structlog.get_logger()
 
@@ -64,6 +69,7 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     place: int | None = None
     blocked: str | None = None
     handed_off: bool = False
+    background: tuple[Work, ...] = ()
 
 
 class Contents(NamedTuple):
@@ -71,6 +77,7 @@ class Contents(NamedTuple):
     queue: list[Message]
     sent: list[Message]
     agents: list[AgentRecord]
+    meta: catalog.Meta
 
 
 class Acceptance(NamedTuple):
@@ -82,6 +89,7 @@ class Acceptance(NamedTuple):
 class Stopped(NamedTuple):
     stopped: bool  # It is false if there was nothing to stop.
     cancelled: list[str]
+    ended: tuple[Work, ...] = ()
 
 
 class _Open(NamedTuple):
@@ -105,6 +113,7 @@ class Session:
         pool: Pool,
         agents: LiveAgents,
         news: News,
+        offers: OfferCache,
         nursery: trio.Nursery,
     ) -> None:
         self.id = session_id
@@ -113,7 +122,7 @@ class Session:
         # A turn is read whole, so many readers of a large one take it in turns.
         self.reading = trio.CapacityLimiter(1)
         self._config, self._pool, self._agents, self._news = config, pool, agents, news
-        self._layout = Layout(config.state_dir)
+        self._offers, self._layout = offers, Layout(config.state_dir)
         self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), trio.Event()
         self._open: _Open | None = None
         self._users = self._holds = 0
@@ -154,6 +163,7 @@ class Session:
             place=self._pool.place(self.id),
             blocked=reconciler.blocked,
             handed_off=ledger.meta.handed_to is not None,
+            background=reconciler.work,
         )
 
     @contextlib.asynccontextmanager
@@ -161,7 +171,7 @@ class Session:
         """Nothing is written meanwhile, so the files and a snapshot agree with the contents."""
         async with self._operation() as (ledger, _):
             queue, sent = ledger.inbox.with_status("queued"), ledger.inbox.with_status("sent")
-            yield Contents(ledger.view, queue, sent, ledger.agents)
+            yield Contents(ledger.view, queue, sent, ledger.agents, ledger.meta)
 
     async def current_view(self) -> View:
         if self.view and not self.is_disturbed:
@@ -217,7 +227,10 @@ class Session:
             await to_thread.run_sync(approvals.record, ledger, approval_id, verdict)
 
     async def stop(self, by: str, *, everything: bool) -> Stopped:
-        """End the running turn, or else the next message. `everything` cancels the queue too."""
+        """End the running turn, or else the next message.
+
+        `everything` also cancels the queue, and ends the agent if it has background work.
+        """
         with self._held():
             try:
                 result = await self._stop_first(by)
@@ -226,11 +239,14 @@ class Session:
                     raise
                 result = await self._stop_without_writing(by, error)
             if everything:
-                async with self._operation() as (ledger, _):
+                async with self._operation() as (ledger, reconciler):
                     for message in ledger.inbox.with_status("queued"):
                         await to_thread.run_sync(ledger.cancel, message)
                         result.cancelled.append(message.id)
-        return Stopped(result.stopped or bool(result.cancelled), result.cancelled)
+                    if work := reconciler.work:
+                        await reconciler.end_agent(_stopped_by(by))
+                        result = result._replace(ended=work)
+        return result._replace(stopped=any(result))
 
     async def _stop_first(self, by: str) -> Stopped:
         async with self._operation() as opened:
@@ -265,21 +281,31 @@ class Session:
 
     # Its settings and its conversation
 
-    async def set_title(self, title: str) -> None:
+    async def active_agent(self) -> tuple[catalog.Meta, AgentRecord]:
+        """An imported session may have none, and then gets one with no provider."""
         async with self._operation() as (ledger, _):
-            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, title=title))
+            meta = ledger.meta
+            nobody = AgentRecord(name=meta.active_agent, created_at=meta.created_at)
+            return meta, ledger.agent(meta.active_agent) or nobody
 
-    async def choose_agent(self, name: str, provider: str | None) -> None:
+    async def change(self, edit: Callable[[catalog.Meta], catalog.Meta]) -> None:
+        """`edit` may block, and may refuse. A turn that is under way keeps its settings."""
+        async with self._operation() as (ledger, _):
+            await to_thread.run_sync(lambda: ledger.save_meta(edit(ledger.meta)))
+
+    async def choose_agent(self, name: str, provider: str | None, check: AgentCheck) -> None:
         """Messages that were accepted before still go to the agent that they were meant for."""
         async with self._operation() as (ledger, _):
             known = ledger.agent(name)
-            if known and provider not in (None, known.provider.partition("/")[2]):
+            if known and provider not in (None, known.provider_name):
                 raise ConflictError(f"agent {name} already has the provider {known.provider}")
+            if not known and len(ledger.agents) >= (limit := MAX_AGENTS_PER_SESSION):
+                raise BadRequestError(f"a session can have at most {limit} agents")
+            chosen = known or launch.new_agent(self._config, name, provider or name)
+            meta = ledger.meta
+            await to_thread.run_sync(check, meta, ledger.agent(meta.active_agent), chosen)
             if not known:
-                if len(ledger.agents) >= (limit := MAX_AGENTS_PER_SESSION):
-                    raise BadRequestError(f"a session can have at most {limit} agents")
-                newcomer = launch.new_agent(self._config, name, provider or name)
-                await to_thread.run_sync(ledger.save_agents, [*ledger.agents, newcomer])
+                await to_thread.run_sync(ledger.save_agents, [*ledger.agents, chosen])
             await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, active_agent=name))
 
     async def reset(self) -> None:
@@ -500,7 +526,7 @@ class Session:
             )
         )
         reconciler = Reconciler(
-            config, self._pool, self._agents, news, ledger, self.text_path, self.wake
+            config, self._pool, self._agents, news, self._offers, ledger, self.text_path, self.wake
         )
         opened = self._open = _Open(ledger, reconciler)
         await to_thread.run_sync(ledger.open)

@@ -23,6 +23,7 @@ from msgspec.structs import replace
 
 STOP_GRACE_SECONDS = 2.0  # Then the process is ended, so that a stop takes under 5 s in all.
 PROBE_SECONDS = 2.0  # A probe holds up messages for this long, unless one depends on its answer.
+CHANGE_SECONDS = 5.0  # An agent that has not taken up a model or a mode by then is replaced.
 START_BACKOFF_SECONDS = (0.25, 1.0)  # After these, the next failure to start is the message's.
 SHORTAGE_POLL_SECONDS = 1.0
 HANDOFF_POLL_SECONDS = 0.25
@@ -64,7 +65,11 @@ class AgentFacts(Struct, frozen=True, kw_only=True):
     is_ready: bool = True  # Its handshake is done.
     is_in_turn: bool = False  # It says so itself.
     has_background_tasks: bool = False
-    is_outdated: bool = False  # The settings that it started with have changed.
+    has_new_settings: bool = False  # The session's files may have changed since it last looked.
+    is_outdated: bool = False  # A setting has changed that only a new process can take up.
+    is_outdated_by_session: bool = False  # It was the session's own, and not only the config's.
+    needs_change: bool = False  # It has another model or mode than is wanted, and can be told so.
+    change_sent_at: float | None = None
     has_lost_its_spool: bool = False  # We can still read it, but the next daemon could not.
     has_printed: bool = False  # It has written something since it was last given a message.
     is_due_a_checkpoint: bool = False
@@ -95,6 +100,7 @@ class QueueFacts(Struct, frozen=True, kw_only=True):
     # The rest are about the first queued message.
     has_next: bool = False
     is_doubted: bool = False
+    is_our_command: bool = False  # We answer it ourselves.
     is_for_another_agent: bool = False
     failed_starts: int = 0
     last_failure: str = ""
@@ -112,6 +118,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     pool_is_open: bool = True  # It is closed during a boot and a shutdown.
     slot: Literal["none", "awaited", "held", "wanted back"] = "none"
     overspent: str = ""
+    has_untold_cost: bool = False
     shortage_seen_at: float = NOW
     handoff_checked_at: float | None = None  # It is None unless the conversation is handed off.
 
@@ -143,6 +150,10 @@ class Do(Enum):
     SETTLE_PROBE = auto()  # Queue again whatever the agent did not get.
     FORGET_PROBE = auto()
     DELIVER = auto()
+    OBEY = auto()  # Answer the first queued message, which is a command of ours.
+    TAKE_SETTINGS = auto()
+    CHANGE = auto()  # Tell the agent which model and mode are wanted.
+    TELL_OF_UNKNOWN_COST = auto()
     STEER = auto()
     DECIDE_BY_RULE = auto()
     DENY_OLDEST = auto()
@@ -230,6 +241,15 @@ def _probe_end(s: Snapshot) -> float:
     if s.agent.probed_at is None or s.queue.has_unbegun or s.agent.origin == "spawned":
         return NEVER
     return s.agent.probed_at + PROBE_SECONDS
+
+
+def _is_changing(s: Snapshot) -> bool:
+    return s.agent.needs_change and s.agent.change_sent_at is not None
+
+
+def _change_end(s: Snapshot) -> float:
+    sent_at = s.agent.change_sent_at
+    return sent_at + CHANGE_SECONDS if s.agent.needs_change and sent_at is not None else NEVER
 
 
 def _spawn_time(s: Snapshot) -> float:
@@ -358,6 +378,14 @@ TABLE: dict[str, Input] = {
     "checkpoint due": _when(lambda s: s.agent.is_due_a_checkpoint,
         _in(FREE, Do.CHECKPOINT)),
 
+    # A turn keeps the settings that it began with, so they are taken up only between turns.
+    "cost unknown": _when(lambda s: s.has_untold_cost,
+        _in(FREE, Do.TELL_OF_UNKNOWN_COST)),
+    "change overdue": _at(_change_end,
+        _in(FREE, End("the agent did not take up the model or the mode"))),
+    "new settings": _when(lambda s: s.agent.has_new_settings and not _is_changing(s),
+        _in(FREE, Do.TAKE_SETTINGS)),
+
     # Messages are started, one at a time and in order.
     "handoff unchecked": _at(_handoff_check_time,
         _in(Phase, Do.CHECK_HANDOFF)),
@@ -366,6 +394,8 @@ TABLE: dict[str, Input] = {
             "could not start, in {s.queue.failed_starts} attempts: {s.queue.last_failure}"))),
     "message doubted": _when(lambda s: s.message_waits and s.queue.is_doubted,
         _in((ABSENT, *FREE), Refuse(_DOUBT, "interrupted"))),
+    "command waits": _when(lambda s: s.message_waits and s.queue.is_our_command,
+        _in((ABSENT, *FREE), Do.OBEY)),
     "message over budget": _when(lambda s: s.message_waits and s.overspent,
         _in((ABSENT, *FREE), Refuse("{s.overspent}"))),
     "agent unsuited": _when(lambda s: s.message_waits and s.queue.is_for_another_agent,
@@ -374,9 +404,15 @@ TABLE: dict[str, Input] = {
         _in(FREE, Report(_LOST_SPOOL, "starting another agent"), End(_LOST_SPOOL, is_fault=False))),
     "agent outdated": _when(lambda s: s.message_waits and s.agent.is_outdated,
         _in(IDLE, End("its settings changed", is_fault=False))),
+    # Background work outlasts a change to the config, but not what was asked of this session.
+    "outdated by session": _when(lambda s: s.message_waits and s.agent.is_outdated_by_session,
+        _in(BACKGROUND, End("its settings changed", is_fault=False))),
+    "change needed": _when(
+        lambda s: s.message_waits and s.agent.needs_change and not _is_changing(s),
+        _in(FREE, Do.CHANGE)),
     "slot needed": _when(lambda s: s.message_waits and s.slot == "none",
         _in(ABSENT, Do.ASK_FOR_SLOT)),
-    "message waits": _when(lambda s: s.message_waits,
+    "message waits": _when(lambda s: s.message_waits and not s.agent.needs_change,
         _in(FREE, Do.DELIVER, to=DELIVERING)),
     "time to spawn": _at(_spawn_time,
         _in(ABSENT, Do.SPAWN)),

@@ -1,0 +1,126 @@
+"""Remembers what each provider's CLI offers, so that it is not started each time someone asks."""
+
+import contextlib
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.parsers import PARSERS, Offer
+from longwatch.store import disk
+from longwatch.store.catalog import AgentRecord, Meta
+from longwatch.store.errors import StoreError
+from longwatch.store.records import Moment, utc_now
+
+from ..config import Config, Provider, find_command
+from . import launch, settings
+from .survey import survey
+
+MAX_ENTRIES = 64
+MAX_SURVEYS_AT_ONCE = 2
+GOOD_FOR = timedelta(days=1)
+DOUBTED_AFTER = timedelta(minutes=1)  # This is for a failure, or a list that lacks what is wanted.
+
+
+class KnownOffer(Struct, frozen=True, kw_only=True):
+    name: str  # of the provider
+    offer: Offer
+    asked_at: Moment | None = None  # It is None if the CLI has not been asked.
+    asked_in: str = ""  # A directory can add modes and models of its own.
+    error: str = ""
+
+    def check(self, change: settings.Change) -> None:
+        """What cannot be known is let through. The agent then refuses it when it starts."""
+        for setting, value in change.choices.items():
+            if (self.asked_at and not self.error) or not settings.needs_survey(setting, self.offer):
+                settings.check(setting, value, self.name, self.offer)
+
+    def is_younger_than(self, age: timedelta) -> bool:
+        return bool(self.asked_at and abs(utc_now() - self.asked_at) < age)
+
+
+class OfferCache:
+    """Owns `offers.json`. It is only a cache, so losing it or failing to write it does no harm."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / "offers.json"
+        self._entries: dict[str, KnownOffer] = {}
+        with contextlib.suppress(OSError, StoreError):
+            self._entries = disk.read_json(self._path, dict[str, KnownOffer])
+        self._asking: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        self._surveys = trio.CapacityLimiter(MAX_SURVEYS_AT_ONCE)
+        self._saving = trio.Lock()
+
+    def known(self, name: str, provider: Provider) -> KnownOffer:
+        """What is known now, however old. It blocks, and any thread may ask."""
+        return self._entries.get(_key(name, provider)) or KnownOffer(
+            name=name, offer=PARSERS[provider.type].known_offer()
+        )
+
+    def of(self, config: Config, meta: Meta, agent: AgentRecord) -> KnownOffer:
+        """As `known`, for one agent of a session."""
+        return self.known(agent.provider_name, settings.require(config, meta, agent))
+
+    async def get(
+        self,
+        name: str,
+        provider: Provider,
+        *,
+        cwd: str = "",
+        suffices: Callable[[Offer], object] = lambda offer: True,
+        refresh: bool = False,
+    ) -> KnownOffer:
+        """It asks the CLI if what is known is old, or does not suffice and may be out of date."""
+        async with self._asking[name]:
+            known = await to_thread.run_sync(self.known, name, provider)
+            is_good = not known.error and suffices(known.offer) and known.is_younger_than(GOOD_FOR)
+            is_recent = known.asked_in == cwd and known.is_younger_than(DOUBTED_AFTER)
+            if (is_good or is_recent) and not refresh:
+                return known
+            async with self._surveys:
+                offer, error = await survey(name, _plain(provider), cwd)
+            known = KnownOffer(
+                name=name, offer=offer, asked_at=utc_now(), asked_in=cwd, error=error
+            )
+            await self._keep(await to_thread.run_sync(_key, name, provider), known)
+            return known
+
+    async def check(self, name: str, provider: Provider, cwd: str, change: settings.Change) -> None:
+        """Refuse a value that the agent does not offer. Only some need the CLI to be asked."""
+        known = await to_thread.run_sync(self.known, name, provider)
+        choices = change.choices.items()
+        if unsure := [pair for pair in choices if settings.needs_survey(pair[0], known.offer)]:
+            known = await self.get(
+                name,
+                provider,
+                cwd=cwd,
+                suffices=lambda offer: all(settings.is_offered(*pair, offer) for pair in unsure),
+            )
+        known.check(change)
+
+    async def _keep(self, key: str, known: KnownOffer) -> None:
+        async with self._saving:
+            others = [entry for entry in self._entries.items() if entry[0] != key]
+            self._entries = dict([*others, (key, known)][-MAX_ENTRIES:])
+            # An error can quote what the CLI printed, which is not for the disk.
+            lasting = {key: entry for key, entry in self._entries.items() if not entry.error}
+            with contextlib.suppress(OSError):
+                await to_thread.run_sync(disk.write_json, self._path, lasting)
+
+
+def _plain(provider: Provider) -> Provider:
+    """The choices that are being checked must not keep the CLI from starting."""
+    return replace(provider, model=None, permission_mode=None, sandbox=None, approvals="ask")
+
+
+def _key(name: str, provider: Provider) -> str:
+    """It changes with the provider's settings, and when its program is updated."""
+    program = find_command(provider)
+    identity = name, launch.digest(_plain(provider)), program and disk.signature(Path(program))
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]

@@ -1,0 +1,42 @@
+"""Compares the settings that a session wants with those that its agent's process has."""
+
+from msgspec.structs import replace
+
+from longwatch.parsers import Parser
+from longwatch.store.catalog import Meta
+from longwatch.store.runs import RunRecord
+
+from ..config import Config, Provider
+from . import launch, settings
+
+
+class RunSettings:
+    """Owns the settings of one run, as they were taken from `meta`. It does no I/O."""
+
+    def __init__(self, config: Config, meta: Meta, record: RunRecord, parser: Parser) -> None:
+        # A turn that an earlier daemon began goes on under the approvals that it began with.
+        in_force = replace(meta, approvals=record.approvals)
+        self.meta = meta if meta.approvals == record.approvals else in_force
+        resolved = settings.resolve(config, in_force, record.agent, record.provider)
+        self.provider = resolved or Provider(type=record.provider.partition("/")[0])
+        self.wanted = self.provider.options().chosen
+        started = record.options
+        has_moved = meta.cwd not in ("", started.cwd)
+        own_settings = settings.own_digest(meta, record.agent)
+        self.session_has_changed = has_moved or own_settings != record.own_settings
+        fixed = replace(self.provider, model=started.model, permission_mode=started.permission_mode)
+        self._needs_new_process = has_moved or launch.digest(fixed) != record.settings
+        self._parser = parser
+
+    @property
+    def differs(self) -> bool:
+        """Whether the process has another model or mode than is wanted."""
+        return self.wanted != self._parser.chosen
+
+    @property
+    def is_outdated(self) -> bool:
+        """A new process that fails to take up what it was started with is a fault instead."""
+        parser = self._parser
+        if self._needs_new_process or not self.differs:
+            return self._needs_new_process
+        return self.wanted != parser.options.chosen and not parser.change(self.wanted)
