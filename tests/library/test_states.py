@@ -159,7 +159,7 @@ def test_every_pair_of_phase_and_input_has_the_expected_answer():
 
 def test_every_input_can_be_reached_and_no_deadline_is_dropped():
     causes = set()
-    for now in random_snapshots(20_000):
+    for now in random_snapshots(40_000):
         decision = decide(now, 100)
         causes.add(decision.cause)
         if decision.cause is None:
