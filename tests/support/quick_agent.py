@@ -18,6 +18,16 @@ The last line of a prompt picks the reply:
     unknown        a request of an unknown kind; the reply is the subtype of the answer
     use TOOL JSON  asks to use the tool with this input; the reply is the decision, as JSON
     eat MB         "eating", then hold that much memory in a child
+    work TEXT      starts a background command that is described as TEXT, and never ends
+    rest           ends all background work
+    mode MODE      changes its permission mode, as an approved plan does
+    chosen         its model and permission mode, as a JSON list
+    argv           its arguments, as a JSON list
+    env NAME       the value of the variable, or "unset"
+    cwd            its directory
+    /compact       compacts, as claude does
+
+It takes any model while it runs except "unswitchable", and any mode except "bypassPermissions".
 """
 
 import contextlib
@@ -34,7 +44,16 @@ import uuid
 OUTPUT = threading.Lock()
 PROMPTS, RESPONSES = queue.Queue(), queue.Queue()
 INTERRUPTED, DEAF = threading.Event(), threading.Event()
-SESSION = sys.argv[sys.argv.index("--resume") + 1] if "--resume" in sys.argv else str(uuid.uuid4())
+VERSION = "9.0.0"
+TASKS = []
+
+
+def flag(name, default):
+    return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else default
+
+
+SESSION = flag("--resume", str(uuid.uuid4()))
+CHOSEN = {"model": flag("--model", "default"), "mode": flag("--permission-mode", "default")}
 
 
 def write(data):
@@ -61,10 +80,32 @@ def listen():
         elif message["type"] == "control_response":
             RESPONSES.put(message["response"])
         else:
-            if message["request"]["subtype"] == "interrupt":
-                INTERRUPTED.set()
-            response = {"subtype": "success", "request_id": message["request_id"]}
+            result = control(message["request"])
+            outcome = {"subtype": "error"} if result is None else {"subtype": "success"}
+            response = {**outcome, "request_id": message["request_id"], "response": result}
             emit(type="control_response", response=response)
+
+
+def control(request):
+    """The reply, or None for a refusal."""
+    match request:
+        case {"subtype": "interrupt"}:
+            INTERRUPTED.set()
+        case {"subtype": "get_binary_version"}:
+            return {"version": VERSION}
+        case {"subtype": "initialize"}:
+            return {
+                "models": [{"value": name} for name in ("default", "large", "small")],
+                "commands": [{"name": name} for name in ("compact", "clear")],
+                "current_permission_mode": CHOSEN["mode"],
+            }
+        case {"model": "unswitchable"} | {"mode": "bypassPermissions"}:
+            return None
+        case {"subtype": "set_model", "model": model}:
+            CHOSEN["model"] = model
+        case {"subtype": "set_permission_mode", "mode": mode}:
+            CHOSEN["mode"] = mode
+    return {}
 
 
 def reply(prompt):
@@ -132,13 +173,32 @@ def reply(prompt):
         yield "eating"
         hold = f"import time; held = b'x' * ({rest} << 20); time.sleep(600)"
         subprocess.run([sys.executable, "-c", hold])
+    elif word in ("work", "rest"):
+        task = {"task_id": str(uuid.uuid4()), "task_type": "local_bash", "description": rest}
+        TASKS[:] = [*TASKS, task] if word == "work" else []
+        emit(type="system", subtype="background_tasks_changed", tasks=TASKS)
+        yield "ok"
+    elif word == "mode":
+        CHOSEN["mode"] = rest
+        emit(type="system", subtype="status", permissionMode=rest)
+        yield "ok"
+    elif word == "chosen":
+        yield json.dumps([CHOSEN["model"], CHOSEN["mode"]])
+    elif word == "argv":
+        yield json.dumps(sys.argv[1:])
+    elif word == "env":
+        yield os.environ.get(rest, "unset")
+    elif word == "cwd":
+        yield os.getcwd()
+    elif word == "/compact":
+        emit(type="system", subtype="compact_boundary", compact_metadata={"trigger": "manual"})
     else:
         yield f"You said: {prompt}"
 
 
 def main():
     if "--version" in sys.argv:
-        return print("quick 1")
+        return print(f"quick {VERSION}")
     threading.Thread(target=listen, daemon=True).start()
     while True:
         message = PROMPTS.get()
@@ -146,7 +206,10 @@ def main():
         prompt = content if isinstance(content, str) else content[-1]["text"]
         INTERRUPTED.clear()
         emit(type="command_lifecycle", command_uuid=message["uuid"], state="started")
-        emit(type="system", subtype="init", session_id=SESSION)
+        facts = {"model": CHOSEN["model"], "permissionMode": CHOSEN["mode"]}
+        emit(
+            type="system", subtype="init", session_id=SESSION, claude_code_version=VERSION, **facts
+        )
         with open(os.environ["QUICK_LOG"], "a") as log:
             log.write(json.dumps([os.environ["LONGWATCH_SESSION"], prompt[:200]]) + "\n")
         said = []

@@ -1,0 +1,103 @@
+"""What claude can do, and what can be chosen in it."""
+
+import re
+
+from ..offers import Capabilities, Choice, Chosen, Freedom, Offer
+from ..wire import Json, as_object, as_objects, as_text
+
+OLDEST_VERSION = (2, 1, 206)  # This is the first that sends `command_lifecycle` lines.
+DEFAULT = "default"  # It names both a permission mode and the model that the account gets.
+PLAN_MODE = "plan"
+MAX_CHOICES = 500
+MAX_DESCRIPTION_CHARS = 200
+
+CAPABILITIES = Capabilities(
+    acknowledges=True,
+    steers=True,
+    resumes=True,
+    forks=True,
+    changes_model=True,
+    changes_mode=True,
+    compacts=True,
+    clears=True,
+    takes_images=True,
+    hands_off=True,
+    reports_cost=True,
+)
+OFFER = Offer(
+    takes_any_model=True,  # It lists aliases, and takes a model's full name too.
+    modes=(
+        Choice(PLAN_MODE, "Plan", "It reads, asks questions and proposes a plan.", Freedom.READS),
+        Choice(DEFAULT, "Ask first", "It asks before it changes anything.", Freedom.ASKS),
+        Choice("manual", "Ask first", "This is another name for `default`.", Freedom.ASKS),
+        Choice("dontAsk", "Never ask", "What it would have to ask is denied.", Freedom.ASKS),
+        Choice("acceptEdits", "Accept edits", "It edits its directory unasked.", Freedom.EDITS),
+        Choice("auto", "Auto", "A model decides what must be asked.", Freedom.JUDGES),
+        Choice("bypassPermissions", "Bypass", "It does anything unasked.", Freedom.ANYTHING),
+    ),
+    lists_every_mode=True,
+    plan_mode=PLAN_MODE,
+    commands=(
+        Choice("compact", description="Summarise the conversation, to free its context."),
+        Choice("clear", description="Start a new conversation."),
+    ),
+    defaults=Chosen(permission_mode=DEFAULT),
+)
+
+
+def is_too_old(version: str) -> bool:
+    match = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version)
+    return bool(match and tuple(map(int, match.groups())) < OLDEST_VERSION)
+
+
+def models_in(greeting: Json) -> tuple[Choice, ...]:
+    """A greeting is the reply to `initialize`."""
+    return tuple(
+        Choice(name, as_text(model.get("displayName")), _description(model))
+        for model in as_objects(greeting.get("models"))[:MAX_CHOICES]
+        if (name := as_text(model.get("value")))
+    )
+
+
+def commands_in(listing: Json) -> tuple[Choice, ...]:
+    """A name that starts with an underscore is for claude's own use."""
+    return tuple(
+        Choice(name, description=_description(command))
+        for command in as_objects(listing.get("commands"))[:MAX_CHOICES]
+        if (name := as_text(command.get("name"))) and not name.startswith("_")
+    )
+
+
+def configured(settings: Json) -> Chosen:
+    """What the user's and the project's files choose, from the reply to `get_settings`."""
+    effective = as_object(settings.get("effective"))
+    mode = as_text(as_object(effective.get("permissions")).get("defaultMode"))
+    return Chosen(model=as_text(effective.get("model")) or None, permission_mode=mode or None)
+
+
+def defaults_in(greeting: Json, settings: Json) -> Chosen:
+    """What a process that was given no model and no mode has started with."""
+    in_files = configured(settings)
+    applied = as_text(as_object(settings.get("applied")).get("model"))
+    listed = (m for m in as_objects(greeting.get("models")) if m.get("value") == DEFAULT)
+    is_accounts = applied in ("", next(listed, {}).get("resolvedModel"))
+    mode = as_text(greeting.get("current_permission_mode"))
+    return Chosen(
+        model=in_files.model or (DEFAULT if is_accounts else applied),
+        permission_mode=mode or in_files.permission_mode or DEFAULT,
+    )
+
+
+def model_set_by(command: Json, output: str) -> str:
+    """The model that a command such as `/model X` has chosen. Only its output tells of success."""
+    arguments = as_text(command.get("args")).strip()
+    if not output.lower().startswith("set model to"):
+        return ""
+    if command.get("command") == "model":
+        return arguments
+    match = re.search(r"(?:^|\s)model=(\S+)", arguments)
+    return match[1] if match else ""
+
+
+def _description(choice: Json) -> str:
+    return as_text(choice.get("description"))[:MAX_DESCRIPTION_CHARS]
