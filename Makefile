@@ -1,8 +1,10 @@
-# Everything is set up inside the checkout: uv in .tools, the environment in .venv.
+# Everything is set up inside the checkout: uv and the agents from npm in .tools, the environment
+# in .venv.
 PYTHON ?= python3
 UV := .tools/bin/uv
 INTERPRETER := "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 SYNC := $(UV) sync --quiet --frozen --inexact --python $(INTERPRETER)
+AGENTS := .tools/agents
 PROMPT ?= Say hello, and tell me in one sentence what you can do.
 export PROMPT
 
@@ -21,7 +23,7 @@ run: $(UV)
 	@.venv/bin/longwatch ask "$$PROMPT"
 	@echo "The daemon is still running. Try .venv/bin/longwatch chat, ls or shutdown." >&2
 
-test: $(UV)
+test: $(UV) $(AGENTS)/installed
 	$(SYNC) --group test
 	.venv/bin/pytest -q -n 4 --dist worksteal
 
@@ -43,7 +45,7 @@ test-lowest: $(UV)
 	$(UV) pip install --quiet --python .tools/lowest --group quick-test
 	LONGWATCH_TEST_LOWEST=1 .tools/lowest/bin/pytest $(QUICK_TESTS)
 
-torture: $(UV)
+torture: $(UV) $(AGENTS)/installed
 	$(SYNC) --group test
 	.venv/bin/pytest -q -s -m torture
 
@@ -58,6 +60,14 @@ lint: $(UV)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# The ACP agents and the protocol's schema. Without npm, the tests that need them are skipped.
+$(AGENTS)/installed: tests/acp/npm/package.json tests/acp/npm/package-lock.json
+	@if command -v npm >/dev/null; then \
+		mkdir -p $(AGENTS) && cp $^ $(AGENTS) && cd $(AGENTS) && \
+		npm install --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error && \
+		touch installed; \
+	else echo "npm is not installed, so gemini and opencode are not tested." >&2; fi
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -1,5 +1,6 @@
 """Turns each CLI's output into `AgentEvent`s, and our commands into its input. No I/O."""
 
+from .acp import AcpParser
 from .base import Checkpoint, Parser, Variables
 from .claude import ClaudeParser
 from .codex import CodexParser
@@ -32,6 +33,7 @@ from .registry import PARSERS as PARSERS
 
 __all__ = [
     "MAX_LINE_BYTES",
+    "AcpParser",
     "AgentError",
     "AgentEvent",
     "AgentWarning",

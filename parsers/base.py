@@ -294,7 +294,15 @@ class Parser(ABC):
 
     @abstractmethod
     def probe(self, probe_id: str) -> bytes:
-        """A harmless request, answered only after every earlier prompt was acknowledged."""
+        """A harmless request, answered only after every earlier prompt was acknowledged.
+
+        It is empty if the CLI would not answer now.
+        """
+
+    @property
+    def probe_is_proof(self) -> bool:
+        """Whether the answer to a probe shows that an unacknowledged message never arrived."""
+        return self.capabilities.acknowledges
 
     # For subclasses
 

@@ -1,5 +1,6 @@
 """The parsers, by the `type` that a provider has in the config."""
 
+from .acp import AcpParser, agents
 from .base import Parser
 from .claude import ClaudeParser
 from .codex import CodexParser
@@ -7,9 +8,12 @@ from .codex import CodexParser
 PARSERS: dict[str, type[Parser]] = {
     "claude": ClaudeParser,
     "codex": CodexParser,
+    "acp": AcpParser,
 }
 # A provider of one of these names needs neither its type nor its command line written out.
-KNOWN_AGENTS: dict[str, tuple[str, tuple[str, ...]]] = {}
+KNOWN_AGENTS: dict[str, tuple[str, tuple[str, ...]]] = {
+    name: ("acp", command) for name, command in agents.COMMAND_LINES.items()
+}
 
 
 def describer(provider: str, tool_name: str) -> type[Parser]:

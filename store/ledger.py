@@ -284,7 +284,7 @@ class Ledger:
     def ingest_text(self, events: list[Positioned]) -> bool:
         return self._log.ingest_text(events)
 
-    def ingest(self, events: Iterable[Positioned]) -> None:
+    def ingest(self, events: Iterable[tuple[int | None, AgentEvent]]) -> None:
         self._log.ingest(events)
 
     def mirror(self, lines: Iterable[tuple[int | None, bytes]]) -> None:

@@ -13,6 +13,7 @@ from longwatch.parsers import (
     PARSERS,
     AgentError,
     ApprovalRequest,
+    MessageTaken,
     NotSupportedError,
     TextDelta,
     Work,
@@ -103,7 +104,7 @@ class AgentRun:
             needs_change=self.settings.differs and not is_outdated,
             change_sent_at=self._change_sent_at,
             has_lost_its_spool="stdout" in displaced,
-            has_printed=process.offset > self._delivered_at,
+            has_printed=parser.capabilities.acknowledges and process.offset > self._delivered_at,
             is_due_a_checkpoint=has_unsaved and parser.checkpoint() is not None,
             silent_since=self._silent_since,
             was_pinged=self._was_pinged,
@@ -227,6 +228,10 @@ class AgentRun:
                 continue
             if edit := parser.file_edit(event.approval_id):
                 events[index] = position, true_diffs.complete(event, edit, parser.options.cwd or "")
+        # An agent that cannot even be probed names its message only when the turn is over.
+        if parser.in_turn and not self._is_behind and not parser.probe(""):
+            for message in ledger.inbox.with_status("sent"):
+                ledger.ingest([(None, MessageTaken(ledger.inbox.progress[message.id].token))])
         ledger.ingest(events)
 
     def _parse(self) -> bytes:
@@ -299,13 +304,16 @@ class AgentRun:
         self._send(self._parser.interrupt())
 
     def ping(self) -> None:
-        self._send(self._parser.probe(self._probe[0] if self._probe else "alive"))
-        self._was_pinged = True
+        """An agent that cannot be asked is taken to be alive."""
+        data = self._parser.probe(self._probe[0] if self._probe else "alive")
+        self._send(data)
+        self._silent_since, self._was_pinged = trio.current_time(), bool(data)
 
     def probe(self) -> None:
         """Its answer shows which messages it holds, and whether its spool was cut meanwhile."""
-        self._probe = new_id(), trio.current_time()
-        self._send(self._parser.probe(self._probe[0]))
+        data = self._parser.probe(probe_id := new_id())
+        self._probe = (probe_id, trio.current_time()) if data else None
+        self._send(data)
 
     def forget_probe(self) -> None:
         self._late_probe, self._probe = self._probe[0] if self._probe else None, None
@@ -314,7 +322,7 @@ class AgentRun:
         ledger, self._probe, self._is_heard = self._ledger, None, True
         for message in ledger.inbox.with_status("sent"):
             has_it = ledger.inbox.progress[message.id].token in self._parser.received
-            if not has_it and self._parser.capabilities.acknowledges:
+            if not has_it and self._parser.probe_is_proof:
                 await to_thread.run_sync(ledger.requeue, message)
                 self._report(f"message {message.id} had not reached the agent", "sending it again")
 
@@ -371,7 +379,9 @@ class AgentRun:
         would_have_said = self._is_heard and parser.capabilities.acknowledges
         has_proof = is_whole and bool(never_started or would_have_said)
         had_turn = await to_thread.run_sync(self._settle, end, how, has_proof)
-        if end.is_fault and not had_turn:
+        if parser.fatal and parser.fatal.kind == "login":
+            await to_thread.run_sync(self._refuse_for_login, parser.fatal)
+        elif end.is_fault and not had_turn:
             return parser.fatal or AgentError(end.reason, "start")
         return None
 
@@ -397,6 +407,12 @@ class AgentRun:
         self._process.run.remove()
         ledger.attach("", "", "", None)
         return had_turn
+
+    def _refuse_for_login(self, error: AgentError) -> None:
+        """Another start would fail too. An agent that got as far as a turn has failed that."""
+        first = self._ledger.inbox.first("queued")
+        if first and first.agent == self.name and not self._parser.ready:
+            self._ledger.fail([first], "failed", error.message, error.kind)
 
     def _forget_conversation(self) -> None:
         record, ledger = self._process.record, self._ledger

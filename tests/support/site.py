@@ -21,6 +21,7 @@ import httpx2
 import psutil
 
 from tests.support import model_server
+from tests.support.needs import need
 
 PATIENCE = 40  # seconds; only a failing test waits this long
 LONGWATCH = str(Path(sys.executable).with_name("longwatch"))
@@ -36,6 +37,19 @@ def package_file(package, path):
 CLAUDE = package_file("claude_agent_sdk", "_bundled/claude")
 CODEX = package_file("codex_cli_bin", "bin/codex")
 QUICK = [sys.executable, "-IS", str(Path(__file__).with_name("quick_agent.py"))]
+SCRIPTED_ACP = [sys.executable, "-IS", str(Path(__file__).parents[1] / "acp/scripted_agent.py")]
+NODE_MODULES = Path(__file__).parents[2] / ".tools/agents/node_modules"  # `make test` fills it.
+
+
+def real_acp_command(name):
+    """The test is skipped if this agent is not installed."""
+    if name == "gemini":
+        node, program = shutil.which("node"), NODE_MODULES / ".bin/gemini"
+        need(node and program.exists(), "node, and the agents that `make test` then installs")
+        return [node, str(program.resolve()), "--acp"]
+    program = next(NODE_MODULES.glob("opencode-*/bin/opencode"), None)
+    need(program, "node, and the agents that `make test` then installs")
+    return [str(program), "acp"]
 
 
 def eventually(check, what="the condition"):
@@ -77,6 +91,7 @@ class Site:
     def __init__(self, model_url):
         self.root = Path(tempfile.mkdtemp(prefix="lw")).resolve()  # short, for the socket's sake
         self.home, self.work, self.bin = (self.root / name for name in ("home", "work", "bin"))
+        self.model_url = model_url
         self.config = self.root / "config.toml"
         self.log_file = self.root / "daemon.log"
         for directory in (self.home / ".codex", self.work, self.bin):
@@ -131,6 +146,20 @@ class Site:
 
     def provider(self, name, **settings):
         return self.configure(providers={name: settings})
+
+    def scripted_acp(self, *switches, name="acp", **settings):
+        """Adds a provider that runs tests/acp/scripted_agent.py."""
+        logs = {"QUICK_LOG": str(self.root / "quick.log"), "ACP_LOG": str(self.root / "acp.log")}
+        command = [*SCRIPTED_ACP, *switches]
+        return self.provider(name, type="acp", command=command, env=logs, **settings)
+
+    def real_acp(self, name, **settings):
+        """Adds the provider "gemini" or "opencode"."""
+        (self.home / ".gemini").mkdir(exist_ok=True)
+        (self.home / ".gemini/settings.json").write_text(model_server.cli_settings("gemini"))
+        env = model_server.cli_env(name, self.model_url)
+        self.provider(name, command=real_acp_command(name), env=env, start_timeout="3m")
+        return self.provider(name, **settings)
 
     # The daemon
 

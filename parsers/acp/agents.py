@@ -1,0 +1,47 @@
+"""What is known of particular agents beyond the protocol. Any other agent does without."""
+
+from typing import NamedTuple
+
+from ..base import Variables
+
+
+class Quirks(NamedTuple):
+    login: str = ""  # This tells a person how to log in.
+    compact: str = ""  # This command compacts, whether or not the agent lists it in time.
+    mode_notice: str = ""  # A chunk of text that starts so reports a new mode.
+
+
+# The keys are the names that the agents give themselves.
+QUIRKS = {
+    "gemini-cli": Quirks(
+        login="Run `gemini` and sign in, or set GEMINI_API_KEY in the provider's env.",
+        mode_notice="[MODE_UPDATE] ",
+    ),
+    "OpenCode": Quirks(login="Run `opencode auth login`.", compact="compact"),
+    "qwen-code": Quirks(
+        login="Run `qwen` and use /auth, or set OPENAI_API_KEY in the provider's env.",
+        compact="compress",
+    ),
+}
+COMMAND_LINES = {
+    "gemini": ("gemini", "--acp"),
+    "opencode": ("opencode", "acp"),
+    "qwen": ("qwen", "--acp"),
+}
+
+# qwen puts these around a turn that it starts by itself.
+OWN_TURN_START, OWN_TURN_END = "_qwencode/start_turn", "_qwencode/end_turn"
+# These are sent although we did not offer them, and the agent does well without.
+EXPECTED_REQUESTS = frozenset({"fs/write_text_file", "craft/drainMidTurnQueue", OWN_TURN_START})
+
+# Otherwise these two start a second process, which doubles their memory.
+ENVIRONMENT = {"GEMINI_CLI_NO_RELAUNCH": "1", "QWEN_CODE_NO_RELAUNCH": "1"}
+VARIABLES = Variables(
+    settings=(
+        *("GEMINI_MODEL", "GEMINI_CLI_HOME", "GEMINI_CLI_TRUST_WORKSPACE"),
+        *("GOOGLE_GEMINI_BASE_URL", "GOOGLE_GENAI_USE_*"),
+        *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_PERMISSION", "OPENCODE_DISABLE_*"),
+        *("QWEN_HOME", "OPENAI_MODEL"),
+    ),
+    prefixes=("GEMINI_", "OPENCODE_", "QWEN_", "DASHSCOPE_"),
+)

@@ -1,0 +1,499 @@
+"""The turns of an ACP session.
+
+A prompt is sent between two marks. The answer to the first shows that the agent has the message,
+even if it then reads nothing more until the turn is over. The answer to the second shows that it
+does read during a turn, and only such an agent is probed in it. An agent that answers no mark
+still works: its output opens the turn, and the prompt's reply names the message.
+
+A mark may be answered late. So one that is about a turn carries the number of prompts that were
+answered before it, and counts only while that number holds.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from .. import jsonrpc, wire
+from ..base import short_id
+from ..commands import Decision, NotSupportedError, Prompt, command_in
+from ..descriptions import Description, FileEdit
+from ..events import AgentError, AgentWarning, Done, Thinking, ToolResult
+from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
+from . import agents, messages, opencode, permissions, tool_calls, usage
+from .messages import block_text, mark, text_block
+from .selectors import MODE, MODEL, has, listed
+from .session import AcpSession
+from .tool_calls import ToolCall
+
+MAX_THOUGHT_CHARS = 64 * 1024  # A longer thought is stored in parts.
+# The end of a turn emits events for these, and a line has only as many positions as it has bytes.
+MAX_INCOMPLETE_CALLS = MAX_CLOSED_AT_END = 12
+
+CUT_SHORT = {
+    "max_tokens": "the answer was cut short at the model's limit of tokens",
+    "max_turn_requests": "the agent stopped at its limit of model requests for one turn",
+    "refusal": "the agent refused to go on, and leaves this message out of its conversation",
+}
+# The first is an echo or a replay. We keep our own title. We did not ask for the others.
+IGNORED_UPDATES = frozenset(
+    {
+        *("user_message_chunk", "session_info_update", "plan_update", "plan_removed"),
+        *("compaction_update", "compaction_summary_chunk"),
+        *("subagent_update", "session_message", "session_message_chunk"),
+    }
+)
+_TURN_UPDATES = frozenset(
+    {"agent_message_chunk", "agent_thought_chunk", "tool_call", "tool_call_update", "plan"}
+)
+_TURN_MARKS = ("before", "after", "stopping", "quiet")
+_NO_COMMAND = "[longwatch] The next message is not a command."
+_BAD_KEY = re.compile(r"\b401\b|unauthori[sz]ed|(invalid|incorrect) api.?key", re.IGNORECASE)
+
+
+class _Text(msgspec.Struct, gc=False):
+    type: Literal["text"]
+    text: str
+
+
+class _Chunk(msgspec.Struct, gc=False, rename="camel", forbid_unknown_fields=True):
+    session_update: Literal["agent_message_chunk"]
+    content: _Text
+    message_id: str | None = None
+
+
+class _ChunkParams(msgspec.Struct, gc=False, rename="camel"):
+    session_id: str
+    update: _Chunk
+
+
+class _ChunkLine(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    method: Literal["session/update"]
+    params: _ChunkParams
+    jsonrpc: str = ""
+
+
+_decode_chunk = msgspec.json.Decoder(_ChunkLine).decode
+
+
+class _Turn:
+    """What is forgotten when a turn ends."""
+
+    def __init__(self) -> None:
+        self.is_heard = False  # The agent answers marks during this turn.
+        self.is_stopping = False
+        self.will_be_ended = False  # The agent began it, and will say when it is over.
+        self.is_retrying = False  # The model's stream broke, and has not been finished since.
+        self.has_output = False
+        self.message_id = ""  # It names the agent's message that is being streamed.
+        self.thought: list[str] = []
+        self.thought_chars = 0
+        self.calls: dict[str, ToolCall] = {}
+        self.incomplete_calls: dict[str, ToolCall] = {}
+        self.finished_calls: set[str] = set()
+        self.serial = 0  # This counts plans and requests, to give each an id.
+
+
+class AcpParser(AcpSession):
+    heeds_unattended = True
+    environment = agents.ENVIRONMENT
+    variables = agents.VARIABLES
+
+    def _restore_state(self, state: Json) -> None:
+        super()._restore_state(state)
+        self._prompts_answered = as_count(state.get("prompts_answered"))
+        self._session_cost: float | None = state.get("session_cost")  # as last reported
+        self._cost_before_turn = self._session_cost
+        self._turn = _Turn()
+        self._marks_due: dict[str, bytes] = {}  # by purpose, so that a replay sends only the last
+
+    def _save_state(self) -> Json:
+        own = {"prompts_answered": self._prompts_answered, "session_cost": self._session_cost}
+        return super()._save_state() | own
+
+    # Output
+
+    def _next_delta(self, line: bytes) -> str | None:
+        try:
+            params = _decode_chunk(line).params
+        except wire.DECODE_ERRORS:
+            return None
+        turn, chunk = self._turn, params.update
+        if params.session_id != self.conversation_id or turn.thought or turn.calls:
+            return None
+        return chunk.content.text if (chunk.message_id or "") in ("", turn.message_id) else None
+
+    def _read(self, message: Json) -> bool:
+        method, params = as_text(message.get("method")), as_object(message.get("params"))
+        if not method:
+            is_known = "id" in message and self._read_reply(message)
+        elif "id" in message:
+            self._read_request(method, params, message)
+            is_known = True
+        else:
+            is_known = self._read_notification(method, params)
+        if self._is_aside and self._answers_marks and not self.approvals:
+            # Nothing in the protocol ends what the agent says unprompted, so a mark's answer does.
+            self._marks_due["quiet"] = mark("quiet", self._prompts_answered)
+        else:
+            self._marks_due.pop("quiet", None)
+        return is_known
+
+    @property
+    def _is_aside(self) -> bool:
+        """Whether a turn is open for which no end is known to be coming."""
+        return self.in_turn and not self._taken and not self._turn.will_be_ended
+
+    # Replies to our requests
+
+    def _read_reply(self, reply: Json) -> bool:
+        purpose, _, subject = as_text(reply["id"]).partition(":")
+        result = as_object(reply.get("result"))
+        error = None if reply.get("error") is None else as_object(reply["error"])
+        if purpose in ("initialize", "hello", "open", "apply", "settled"):
+            self._read_setup_reply(purpose, subject, result, error)
+            if purpose == "open" and subject == "new":
+                self._session_cost = self._cost_before_turn = 0.0
+        elif purpose in _TURN_MARKS:
+            number, _, message_id = subject.partition(":")
+            if number == str(self._prompts_answered):
+                self._read_turn_mark(purpose, message_id)
+        elif purpose == "prompt":
+            self._read_ending(subject, result, error)
+        elif purpose in ("decided", "explained"):
+            if purpose == "explained" and subject in self.approvals:
+                self._emit(AgentWarning(permissions.REASON_LOST))
+            self._close_approval(subject)
+        elif purpose == "change":
+            self._read_change_reply(subject, result, error)
+        elif purpose == "probe":
+            self._marks_due["probe"] = mark("probed", subject)
+        elif purpose == "probed":
+            self.last_probe = subject
+        else:
+            return False
+        return True
+
+    def _read_turn_mark(self, purpose: str, message_id: str) -> None:
+        if purpose in ("before", "after"):
+            self._take(message_id)
+            self._turn.is_heard |= purpose == "after"
+        elif purpose == "stopping":
+            self._turn.is_stopping = self.in_turn
+        elif self._is_aside and not self.approvals:
+            self._finish_turn(Done())
+
+    def _read_ending(self, subject: str, result: Json, error: Json | None) -> None:
+        message_id, _, command = subject.partition(":")
+        self._take(message_id)
+        self._prompts_answered += 1
+        if tokens := as_object(result.get("usage")):
+            self._report_usage(replace(usage.read_tokens(tokens), cost_usd=self._usage.cost_usd))
+        reason = as_text(result.get("stopReason"))
+        # Some agents report a stopped turn as finished, or as failed.
+        if reason == "cancelled" or self._turn.is_stopping:
+            self._finish_turn(Done(interrupted=True))
+        elif error is not None:
+            self._finish_turn(failure := self._failure(error))
+            if failure.kind == "login":
+                self.fatal = failure  # Only a new process would notice a login.
+        elif reason in CUT_SHORT:
+            self._finish_turn(AgentError(CUT_SHORT[reason]))
+        elif self._turn.is_retrying and not as_count(tokens.get("totalTokens", 1)):
+            self._finish_turn(AgentError("the model's answer broke off, also when tried again"))
+        elif command and not self._turn.has_output:
+            self._finish_silent_command(command)
+        else:
+            if reason != "end_turn":
+                self._emit(AgentWarning(f"The turn ended for an unknown reason: {reason!r:.100}"))
+            self._finish_turn(Done())
+
+    def _failure(self, error: Json) -> AgentError:
+        reason = messages.error_text(error)
+        # With no login opencode has no models, and fails without saying why.
+        has_no_model = self._selectors[MODEL].config_id and not self.offer.models
+        is_refused = error.get("code") in (messages.AUTH_REQUIRED, 401) or _BAD_KEY.search(reason)
+        return self._login_error(reason) if is_refused or has_no_model else AgentError(reason)
+
+    def _finish_silent_command(self, command: str) -> None:
+        if self._has_command(command):
+            self._stream_text(f"/{command} is done.")
+            self._finish_turn(Done())
+        else:
+            self._finish_turn(AgentError(self._lacks(command)))
+
+    def _finish_turn(self, ending: Done | AgentError) -> None:
+        self._store_thought()
+        for call in list(self._turn.incomplete_calls.values()):
+            self._announce(call)
+        if self._turn.is_heard:  # Then these are known to have had no answer.
+            self.refusals += self._cancellations()
+        for approval_id in list(self.approvals)[:MAX_CLOSED_AT_END]:
+            self._close_approval(approval_id)
+        self.approvals.clear()
+        self._turn, self._cost_before_turn = _Turn(), self._session_cost
+        self._end_turn(ending)
+
+    # Notifications
+
+    def _read_notification(self, method: str, params: Json) -> bool:
+        if method == "session/update":
+            is_ours = self.conversation_id in (None, params.get("sessionId", self.conversation_id))
+            return self._read_update(as_object(params.get("update"))) if is_ours else True
+        if method == "$/cancel_request":
+            self._withdraw_request(params.get("requestId"))
+        elif method == agents.OWN_TURN_END:
+            if self.in_turn and not self._taken:
+                self._finish_turn(Done(interrupted=params.get("reason") == "cancelled"))
+        else:
+            return False
+        return True
+
+    def _read_update(self, update: Json) -> bool:
+        match kind := as_text(update.get("sessionUpdate")):
+            case _ if kind in _TURN_UPDATES and not self.ready:
+                pass  # This is the history of a session that is being loaded.
+            case "agent_message_chunk":
+                self._read_text(update)
+            case "agent_thought_chunk":
+                self._read_thought(block_text(as_object(update.get("content"))))
+            case "tool_call" | "tool_call_update":
+                self._read_call(update, is_first=kind == "tool_call")
+            case "plan":
+                self._read_plan(as_objects(update.get("entries")))
+            case "usage_update":
+                self._read_cost(usage.read_cost(update))
+            case "available_commands_update":
+                self._read_commands(update)
+            case "current_mode_update":
+                self._note_current(MODE, as_text(update.get("currentModeId")))
+            case "config_option_update":
+                self._read_selectors(update)
+            case "notice":
+                words = as_texts([update.get("title"), update.get("description")])
+                self._emit(AgentWarning(": ".join(words)))
+            case _:
+                return kind in IGNORED_UPDATES
+        return True
+
+    def _note_output(self) -> None:
+        self.in_turn = self._turn.has_output = True
+
+    def _read_text(self, update: Json) -> None:
+        turn, meta = self._turn, as_object(update.get("_meta"))
+        text = block_text(as_object(update.get("content")))
+        if tokens := as_object(meta.get("usage")):  # qwen reports each request to the model so.
+            self._report_usage(self._usage + usage.read_tokens(tokens))
+        if not text or self._read_mode_notice(text):
+            return
+        self._store_thought()
+        if meta.get("reset") is True:
+            turn.is_retrying = True
+            self._withdraw_text()
+        message_id = as_text(update.get("messageId")) or turn.message_id
+        if message_id != turn.message_id or meta.get("qwenDiscreteMessage"):
+            turn.message_id = message_id
+            self._keep_text()
+        self._note_output()
+        self._stream_text(text)
+
+    def _read_mode_notice(self, text: str) -> bool:
+        """A model could write the same words, so they count only while no model is speaking."""
+        prefix = self._quirks.mode_notice
+        if not (prefix and text.startswith(prefix)):
+            return False
+        mode = text.removeprefix(prefix)
+        if has(self.offer.modes, mode) and (self._turn.calls or not self.in_turn):
+            self._note_current(MODE, mode)
+        return mode == self._selectors[MODE].current
+
+    def _read_thought(self, text: str) -> None:
+        if text:
+            self._note_output()
+            self._turn.thought.append(text)
+            self._turn.thought_chars += len(text)
+            if self._turn.thought_chars > MAX_THOUGHT_CHARS:
+                self._store_thought()
+
+    def _store_thought(self) -> None:
+        if self._turn.thought:
+            self._emit(Thinking("".join(self._turn.thought)))
+            self._turn.thought, self._turn.thought_chars = [], 0
+
+    def _read_cost(self, total: float | None) -> None:
+        """After a resume the earlier total is unknown, and so is the cost of the first turn."""
+        self._turn.is_retrying = False  # gemini reports usage when a stream is finished.
+        if total is None:
+            return
+        self._session_cost = total
+        self._learn(capabilities=replace(self.capabilities, reports_cost=True))
+        if self._cost_before_turn is None:
+            self._cost_before_turn = None if self.in_turn else total
+        else:
+            cost = round(max(0.0, total - self._cost_before_turn), 10)
+            self._report_usage(replace(self._usage, cost_usd=cost))
+
+    # Tool calls
+
+    def _begin_step(self) -> None:
+        self._note_output()
+        self._store_thought()
+        self._keep_text()
+
+    def _call(self, piece: Json) -> ToolCall:
+        call_id, calls = as_text(piece.get("toolCallId")), self._turn.calls
+        if call_id not in calls:
+            self._begin_step()
+            calls[call_id] = ToolCall(call_id)
+        return calls[call_id]
+
+    def _read_call(self, piece: Json, *, is_first: bool) -> None:
+        turn, call_id = self._turn, as_text(piece.get("toolCallId"))
+        if not is_first and call_id not in turn.calls:
+            is_straggler = not self.in_turn and (self._answers_marks or not piece.get("title"))
+            if is_straggler or call_id in turn.finished_calls:
+                return
+        call = self._call(piece)
+        call.update(piece)
+        if call.is_announced or not call.is_incomplete:
+            self._announce(call)
+        else:
+            turn.incomplete_calls[call.id] = call
+            if len(turn.incomplete_calls) > MAX_INCOMPLETE_CALLS:
+                self._announce(next(iter(turn.incomplete_calls.values())))
+        if call.is_finished:
+            for approval_id, pending in list(self.approvals.items()):
+                if pending.event.tool_use_id == call.id:
+                    self._close_approval(approval_id)
+            del turn.calls[call.id]
+            turn.finished_calls.add(call.id)
+            self._emit(ToolResult(call.id, call.output, call.has_failed))
+
+    def _announce(self, call: ToolCall) -> None:
+        if not call.is_announced:
+            call.is_announced = True
+            self._turn.incomplete_calls.pop(call.id, None)
+            self._use_tool(call.id, call.name, call.fields())
+
+    def _read_plan(self, entries: list[Json]) -> None:
+        if entries:
+            self._begin_step()
+            call_id = f"plan-{self._next_id()}"
+            self._use_tool(call_id, tool_calls.PLAN, tool_calls.plan_fields(entries))
+            self._emit(ToolResult(call_id, ""))
+
+    def _next_id(self, *parts: object) -> str:
+        self._turn.serial += 1
+        return short_id(sorted(self._taken), self._prompts_answered, self._turn.serial, *parts)
+
+    # The agent's requests
+
+    def _read_request(self, method: str, params: Json, request: Json) -> None:
+        if method != "session/request_permission":
+            self.refusals.append(messages.line(jsonrpc.unsupported(request["id"], method)))
+            if method == agents.OWN_TURN_START and self.ready:
+                self.in_turn = self._turn.will_be_ended = True
+            elif method not in agents.EXPECTED_REQUESTS:
+                self._emit(AgentWarning(f"longwatch does not support {method:.100}"))
+        elif self._turn.is_stopping or not self.ready:
+            self.refusals.append(messages.permission_reply(request["id"]))
+        else:
+            piece = as_object(params.get("toolCall"))
+            call = self._call(piece)
+            call.update_from_request(piece)
+            self._announce(call)
+            # Its ids start again in every process, so alone they would let a stale answer through.
+            approval_id = self._next_id(request)
+            can_warn = self._answers_marks
+            event = permissions.approval_for(approval_id, call, params, can_warn_later=can_warn)
+            self._open_approval(event, request)
+
+    def _withdraw_request(self, request_id: object) -> None:
+        for approval_id, pending in list(self.approvals.items()):
+            if pending.request["id"] == request_id:
+                error = {"code": messages.REQUEST_CANCELLED, "message": "Request cancelled"}
+                self.refusals.append(messages.line({"id": request_id, "error": error}))
+                self._close_approval(approval_id)
+
+    def _cancellations(self) -> list[bytes]:
+        return [messages.permission_reply(p.request["id"]) for p in self.approvals.values()]
+
+    # Descriptions
+
+    @classmethod
+    def describe_tool(cls, name: str, fields: Json) -> Description:
+        return tool_calls.describe(fields)
+
+    def file_edit(self, approval_id: str) -> FileEdit | None:
+        pending = self.approvals.get(approval_id)
+        return permissions.file_edit(as_object(pending.request.get("params"))) if pending else None
+
+    # Commands
+
+    def data_to_send(self) -> bytes:
+        marks, self._marks_due = self._marks_due, {}
+        return super().data_to_send() + b"".join(marks.values())
+
+    def enforced_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Every agent gets these, since a wrapper may hide which one it is."""
+        return opencode.safe_environment(environment, must_ask=not self.options.unattended)
+
+    def is_command(self, text: str) -> bool:
+        name = command_in(text).name
+        return self._has_command(name) or (name == "compact" and self.capabilities.compacts)
+
+    def _has_command(self, name: str) -> bool:
+        return bool(name) and (has(self.offer.commands, name) or name == self._compact_command)
+
+    def _lacks(self, command: str) -> str:
+        return f"{self._name} has no command /{command}; it offers {listed(self.offer.commands)}"
+
+    def prompt(self, prompt: Prompt) -> bytes:
+        name, argument = command_in(prompt.text)
+        text, context = prompt.text, prompt.context
+        if name == "compact" and self._compact_command:
+            name = self._compact_command
+            text = f"/{name} {argument}".rstrip()
+        # An agent may list its commands late. Then the end of the turn shows if it had this one.
+        is_certain = self._has_listed_commands or name == "compact"
+        if name and is_certain and not self._has_command(name):
+            raise NotSupportedError(self._lacks(name))
+        if not name and not context and text.lstrip().startswith("/"):
+            context = _NO_COMMAND  # opencode would drop a message that starts with a path.
+        # Some agents join the blocks with nothing in between, and a command must come first.
+        gap = "\n\n" if context else ""
+        texts = (text, gap + context) if name else (context + gap, text)
+        blocks = [text_block(part) for part in texts if part]
+        if self.capabilities.takes_images:
+            blocks += map(messages.image_block, prompt.images)
+        params = {"sessionId": self.conversation_id, "prompt": blocks}
+        subject = f"{self._prompts_answered}:{prompt.id}"
+        request = messages.request(f"prompt:{prompt.id}:{name}", "session/prompt", params)
+        return mark("before", subject) + request + mark("after", subject)
+
+    def interrupt(self) -> bytes:
+        cancel = jsonrpc.notification("session/cancel", {"sessionId": self.conversation_id})
+        note = mark("stopping", self._prompts_answered) if self._answers_marks else b""
+        return b"".join([note, messages.line(cancel), *self._cancellations()])
+
+    def answer(self, approval_id: str, decision: Decision) -> bytes:
+        request = self.approvals[approval_id].request
+        option = permissions.option_for(as_object(request.get("params")), allow=decision.allow)
+        reply = messages.permission_reply(request["id"], option.get("optionId"))
+        if not self._answers_marks:
+            return reply
+        # The mark goes first, so that it is answered before a denial ends the turn.
+        has_reason = decision.reason and not decision.allow
+        return mark("explained" if has_reason else "decided", approval_id) + reply
+
+    def probe(self, probe_id: str) -> bytes:
+        """An agent may answer out of order what it reads together, so a second mark follows."""
+        is_listening = self._turn.is_heard if self._taken else self._answers_marks
+        return mark("probe", probe_id) if is_listening else b""
+
+    @property
+    def probe_is_proof(self) -> bool:
+        """The mark before a prompt would have been answered long before the probe's second."""
+        return self._answers_marks and not self.in_turn

@@ -1,0 +1,169 @@
+"""Tool calls. ACP tells of one in pieces, and we store one event with all that describes it."""
+
+import shlex
+
+from .. import wire
+from ..descriptions import NO_FILE, Description, Kind, guess, unified_diff
+from ..wire import Json, as_object, as_objects, as_text, as_texts
+from .messages import block_text
+
+PLAN = "plan"  # An update of the agent's plan is stored as a call with this name and kind.
+KINDS: dict[str, tuple[Kind, str]] = {  # These are our kind and label for each of the protocol's.
+    "execute": ("run", "Shell"),
+    "edit": ("edit", "Edit"),
+    "delete": ("edit", "Delete"),
+    "move": ("edit", "Move"),
+    "read": ("read", "Read"),
+    "search": ("search", "Search"),
+    "fetch": ("read", "Fetch"),
+    "think": ("other", "Think"),
+    "switch_mode": ("other", "Switch mode"),
+    PLAN: ("plan", "Plan"),
+}
+_FIELDS = ("title", "name", "kind", "status", "content", "locations", "rawInput", "rawOutput")
+_DIRECTORY_FIELDS = ("cwd", "workdir", "directory", "dir_path")
+_CHECKBOXES = {"completed": "[x]", "in_progress": "[~]"}
+
+
+class ToolCall:
+    """One call, as far as it is known."""
+
+    def __init__(self, call_id: str) -> None:
+        self.id = call_id
+        self.is_announced = False  # Its `ToolUse` was emitted.
+        self._known: Json = {}
+
+    def update(self, piece: Json) -> None:
+        self._known |= {key: piece[key] for key in _FIELDS if piece.get(key) is not None}
+        if name := as_text(as_object(piece.get("_meta")).get("toolName")):
+            self._known.setdefault("name", name)
+
+    def update_from_request(self, piece: Json) -> None:
+        """A request for permission may repeat only a part of the call, so it erases nothing."""
+        piece = {key: value for key, value in piece.items() if value and key != "status"}
+        if isinstance(piece.get("rawInput"), dict):
+            piece["rawInput"] = self._input | piece["rawInput"]
+        self.update(piece)
+
+    @property
+    def kind(self) -> str:
+        return as_text(self._known.get("kind")) or "other"
+
+    @property
+    def name(self) -> str:
+        return as_text(self._known.get("name")) or self.kind
+
+    @property
+    def is_finished(self) -> bool:
+        return self._known.get("status") in ("completed", "failed")
+
+    @property
+    def has_failed(self) -> bool:
+        exit_code = as_object(as_object(self._known.get("rawOutput")).get("metadata")).get("exit")
+        return self._known.get("status") == "failed" or bool(wire.as_count(exit_code))
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether a later piece is likely to bring its input or its diff."""
+        if self.is_finished or self.changes:
+            return False
+        is_blank = self._known.get("rawInput") is not None and self._input.keys() <= {"cwd"}
+        return self.kind == "edit" or (is_blank and self._known.get("status") != "in_progress")
+
+    @property
+    def changes(self) -> list[Json]:
+        return [part for part in self._content if part.get("type") == "diff"]
+
+    @property
+    def text(self) -> str:
+        blocks = (part.get("content") for part in self._content if part.get("type") == "content")
+        return "\n".join(block_text(as_object(block)) for block in blocks)
+
+    @property
+    def output(self) -> str:
+        raw = self._known.get("rawOutput")
+        if self.text or self.changes or raw is None:
+            return self.text
+        return raw if isinstance(raw, str) else wire.to_json(raw)
+
+    def fields(self) -> Json:
+        """What is stored as its input. `describe` needs nothing else."""
+        places = self.changes or as_objects(self._known.get("locations"))
+        paths = list(dict.fromkeys(as_texts([place.get("path") for place in places])))
+        changes, given = self.changes, self._input
+        if not changes and self.kind == "edit" and len(paths) == 1:
+            changes = _changes_in_input(paths[0], given)
+        fields = {
+            "kind": self.kind,
+            "title": as_text(self._known.get("title")),
+            "input": self._known.get("rawInput"),
+            "paths": paths,
+            "diff": "".join(map(_diff, changes)),
+            "is_excerpt": any(_is_excerpt(change, given) for change in changes),
+        }
+        return {key: value for key, value in fields.items() if value}
+
+    @property
+    def _input(self) -> Json:
+        return as_object(self._known.get("rawInput"))
+
+    @property
+    def _content(self) -> list[Json]:
+        return as_objects(self._known.get("content"))
+
+
+def plan_fields(entries: list[Json]) -> Json:
+    steps = (
+        f"- {_CHECKBOXES.get(as_text(entry.get('status')), '[ ]')} {as_text(entry.get('content'))}"
+        for entry in entries
+    )
+    return {"kind": PLAN, "title": "\n".join(steps)}
+
+
+def describe(fields: Json) -> Description:
+    title, given = as_text(fields.get("title")), as_object(fields.get("input"))
+    paths, diff = " ".join(as_texts(fields.get("paths"))), as_text(fields.get("diff"))
+    own_kind = as_text(fields.get("kind"))
+    kind, label = KINDS.get(own_kind, ("other", ""))
+    if todos := as_objects(given.get("todos")):
+        return describe(plan_fields(todos))
+    if kind == "run":
+        subject = command_of(given) or title
+    elif kind == "other":
+        label, subject = (title, wire.to_json(given)) if given else (label, title)
+    elif kind == "search" or own_kind == "fetch":
+        subject = as_text(given.get("pattern")) or guess(given).subject or title
+    else:
+        subject = paths or title
+    directories = as_texts([given.get(name) for name in _DIRECTORY_FIELDS])
+    return Description(
+        kind="edit" if diff and kind == "other" else kind,
+        label=label,
+        subject=subject,
+        directory=directories[0] if directories and kind == "run" else "",
+        diff=diff,
+        is_excerpt=fields.get("is_excerpt") is True,
+        risks=(f"It deletes {subject}.",) if own_kind == "delete" else (),
+    )
+
+
+def command_of(given: Json) -> str:
+    """The command in a tool's input. It may be a list of words."""
+    words = as_texts(given.get("command"))
+    return shlex.join(words) if words else as_text(given.get("command"))
+
+
+def _changes_in_input(path: str, given: Json) -> list[Json]:
+    """opencode gives no diff for a file that it writes unasked."""
+    content = given.get("content")
+    return [{"path": path, "newText": content}] if isinstance(content, str) else []
+
+
+def _is_excerpt(change: Json, given: Json) -> bool:
+    """The protocol wants whole files, but opencode reports an edit with only its passage."""
+    return "oldString" in given and change.get("oldText") == given["oldString"]
+
+
+def _diff(change: Json) -> str:
+    path, old = as_text(change.get("path")), as_text(change.get("oldText"))
+    return unified_diff(path if old else NO_FILE, path, old, as_text(change.get("newText")))
