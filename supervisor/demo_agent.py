@@ -17,8 +17,9 @@ def main() -> None:
     for line in filter(str.strip, sys.stdin):
         request = json.loads(line)
         if request["type"] == "control_request":
+            # It has no model and no tools, so it can agree to any choice.
             response = {"subtype": "success", "request_id": request["request_id"]}
-            emit(type="control_response", response=response)
+            emit(type="control_response", response={**response, "response": {"version": "demo"}})
             continue
         content = request["message"]["content"]
         prompt = content if isinstance(content, str) else content[-1].get("text", "")

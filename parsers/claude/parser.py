@@ -384,9 +384,9 @@ class ClaudeParser(ClaudeSettings):
         return " ".join(searchable_fields(fields))
 
     def file_edit(self, approval_id: str) -> FileEdit | None:
-        asked = (
-            self.approvals[approval_id].request["request"] if approval_id in self.approvals else {}
-        )
+        if not (pending := self.approvals.get(approval_id)):
+            return None
+        asked = pending.request["request"]
         return tools.file_edit(as_text(asked.get("tool_name")), as_object(asked.get("input")))
 
     # Commands
@@ -438,9 +438,8 @@ class ClaudeParser(ClaudeSettings):
 
     def probe(self, probe_id: str) -> bytes:
         # The answer proves nothing of a version that is too old, so that is learnt first.
-        return (b"" if self.offer.version else ASK_VERSION) + request(
-            PROBE + probe_id, "mcp_status"
-        )
+        first = b"" if self.offer.version else ASK_VERSION
+        return first + request(PROBE + probe_id, "mcp_status")
 
 
 def _blocks(message: Json) -> list[Json]:

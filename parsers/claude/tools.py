@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from .. import wire
 from ..descriptions import (
+    MAY_REPLACE,
     OUTSIDE_SANDBOX,
     Description,
     FileEdit,
@@ -46,7 +47,7 @@ def describe(name: str, fields: Json) -> Description:
         case _, {"command": str()} if name in COMMAND_TOOLS:
             return replace(plain, risks=_command_risks(name, fields))
         case "Write", {"file_path": str(path), "content": str(content)}:
-            return _edit(path, diff_hunk("", content), "It replaces the file, if there is one.")
+            return _edit(path, diff_hunk("", content), MAY_REPLACE)
         case (("Edit" | "MultiEdit"), {"file_path": str(path)}) if passages := passages_in(fields):
             # A passage may end in the middle of a line, which says nothing of the file's end.
             hunks = "".join(diff_hunk(_ended(p.old or ""), _ended(p.new)) for p in passages)
