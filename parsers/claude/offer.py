@@ -2,6 +2,7 @@
 
 import re
 
+from ..commands import Options
 from ..offers import Capabilities, Choice, Chosen, Freedom, Offer
 from ..wire import Json, as_object, as_objects, as_text
 
@@ -68,23 +69,32 @@ def commands_in(listing: Json) -> tuple[Choice, ...]:
     )
 
 
-def configured(settings: Json) -> Chosen:
-    """What the user's and the project's files choose, from the reply to `get_settings`."""
-    effective = as_object(settings.get("effective"))
-    mode = as_text(as_object(effective.get("permissions")).get("defaultMode"))
-    return Chosen(model=as_text(effective.get("model")) or None, permission_mode=mode or None)
-
-
 def defaults_in(greeting: Json, settings: Json) -> Chosen:
     """What a process that was given no model and no mode has started with."""
-    in_files = configured(settings)
-    applied = as_text(as_object(settings.get("applied")).get("model"))
-    listed = (m for m in as_objects(greeting.get("models")) if m.get("value") == DEFAULT)
-    is_accounts = applied in ("", next(listed, {}).get("resolvedModel"))
-    mode = as_text(greeting.get("current_permission_mode"))
+    model, applied = _configured_model(settings), _applied_model(settings)
+    is_overridden = applied not in ("", _resolved(model, greeting))  # A flag or a variable did it.
     return Chosen(
-        model=in_files.model or (DEFAULT if is_accounts else applied),
-        permission_mode=mode or in_files.permission_mode or DEFAULT,
+        model=applied if is_overridden else model,
+        permission_mode=as_text(greeting.get("current_permission_mode"))
+        or _configured_mode(settings),
+    )
+
+
+def resets(options: Options, greeting: Json, settings: Json) -> Chosen:
+    """What a resumed process must be told, to be where a new conversation would start.
+
+    A flag or a variable outranks what was resumed, and only a survey can tell that there is one.
+    """
+    defaults = options.defaults or Chosen()
+    model, applied = _configured_model(settings), _applied_model(settings)
+    has_default = applied in ("", defaults.model, _resolved(model, greeting))
+    keeps_model = options.model or has_default or not defaults.model
+    is_planning = greeting.get("current_permission_mode") == PLAN_MODE
+    has_flag = any(word.startswith("--permission-mode") for word in options.extra_args)
+    keeps_mode = options.permission_mode or has_flag or defaults.permission_mode == PLAN_MODE
+    return Chosen(
+        model=None if keeps_model else model,
+        permission_mode=_configured_mode(settings) if is_planning and not keeps_mode else None,
     )
 
 
@@ -101,3 +111,22 @@ def model_set_by(command: Json, output: str) -> str:
 
 def _description(choice: Json) -> str:
     return as_text(choice.get("description"))[:MAX_DESCRIPTION_CHARS]
+
+
+def _configured_model(settings: Json) -> str:
+    """`settings` is the reply to `get_settings`, which merges the user's and the project's."""
+    return as_text(as_object(settings.get("effective")).get("model")) or DEFAULT
+
+
+def _configured_mode(settings: Json) -> str:
+    permissions = as_object(as_object(settings.get("effective")).get("permissions"))
+    return as_text(permissions.get("defaultMode")) or DEFAULT
+
+
+def _applied_model(settings: Json) -> str:
+    return as_text(as_object(settings.get("applied")).get("model"))
+
+
+def _resolved(model: str, greeting: Json) -> str:
+    listed = (m for m in as_objects(greeting.get("models")) if m.get("value") == model)
+    return as_text(next(listed, {}).get("resolvedModel")) or model

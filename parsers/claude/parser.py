@@ -74,6 +74,7 @@ class _Turn:
 
     def __init__(self) -> None:
         self.is_asked_for = False  # A message of ours started it, and no task or timer.
+        self.has_init = False
         self.response_id = ""  # This is the model's response that is being streamed.
         self.response_usage = Usage()
         self.paragraphs: list[_Paragraph] = []
@@ -174,6 +175,8 @@ class ClaudeParser(ClaudeSettings):
         if model and model != _NO_MODEL:
             self.model = model
         blocks = _blocks(message)
+        if model == _NO_MODEL and wire.content_text(blocks) == "(no content)":
+            return True  # Older versions say this for a command that has no output.
         self.in_turn |= bool(blocks)
         if as_object(message.get("local_command_outcome")).get("kind") == "unavailable_headless":
             self._turn.refusal = wire.content_text(blocks)
@@ -251,7 +254,7 @@ class ClaudeParser(ClaudeSettings):
         match name:
             case "system/init":  # on every turn, also one that nobody asked for
                 self._read_init(message)
-            case "system/status":
+            case "system/status" if self._turn.has_init:  # An earlier one may be out of date.
                 self._note_mode(as_text(message.get("permissionMode")))
             case "system/api_retry":
                 self._withdraw_text()
@@ -272,7 +275,7 @@ class ClaudeParser(ClaudeSettings):
                 self._end_turn(AgentError("claude went idle without finishing the turn"))
 
     def _read_init(self, init: Json) -> None:
-        self.in_turn = True
+        self.in_turn = self._turn.has_init = True
         self._name_conversation(as_text(init.get("session_id")))
         self._read_facts(init)
         held, self._held_notices = self._held_notices, []

@@ -10,15 +10,14 @@ from . import usage, work
 from .control import request
 from .offer import (
     CAPABILITIES,
-    DEFAULT,
     OFFER,
     OLDEST_VERSION,
     PLAN_MODE,
     commands_in,
-    configured,
     defaults_in,
     is_too_old,
     models_in,
+    resets,
 )
 
 ASK_VERSION = request("version", "get_binary_version")
@@ -28,9 +27,9 @@ ASK_WORK = request("work", "initialize")  # It may be repeated, and nothing else
 class ClaudeSettings(Parser):
     """Owns `offer`, `chosen` and the exchanges that keep them true. `ClaudeParser` adds turns.
 
-    A resumed claude goes back to its last model unless one is configured, and to plan mode if it
-    was in that. Flags cannot undo this, since they would also override the project's settings.
-    So such a process is asked what is configured, and is put right before its first prompt.
+    A resumed claude goes back to its last model, and to plan mode if it was in that. Flags cannot
+    undo this, since they would also override the project's settings. So such a process is asked
+    what is configured, and is put right before its first prompt.
     """
 
     capabilities = CAPABILITIES
@@ -74,12 +73,15 @@ class ClaudeSettings(Parser):
         return request("survey version", "get_binary_version") + request("survey", "initialize")
 
     def change(self, wanted: Chosen) -> bytes:
-        """Only a new process can find the model that the user's settings choose."""
+        """It is all or nothing. Only a new process finds a default that this one never had."""
         data = b""
-        if wanted.model and wanted.model != self.chosen.model:
+        if wanted.model != self.chosen.model:
+            if not wanted.model:
+                return b""
             data += request(f"model:{wanted.model}", "set_model", model=wanted.model)
-        mode = wanted.permission_mode or self._own_mode
-        if mode and wanted.permission_mode != self.chosen.permission_mode:
+        if wanted.permission_mode != self.chosen.permission_mode:
+            if not (mode := wanted.permission_mode or self._own_mode):
+                return b""
             request_id = f"mode:{wanted.permission_mode or ''}"
             data += request(request_id, "set_permission_mode", mode=mode)
         return data
@@ -133,14 +135,11 @@ class ClaudeSettings(Parser):
             self._learn(defaults=defaults_in(self._greeting, settings))
 
     def _resets(self, settings: Json) -> bytes:
-        options, in_files = self.options, configured(settings)
-        defaults, data = options.defaults or Chosen(), b""
-        if defaults.model == DEFAULT and not (options.model or in_files.model):
-            data += request("reset model", "set_model", model=DEFAULT)
-        is_planning = self._greeting.get("current_permission_mode") == PLAN_MODE
-        if is_planning and not options.permission_mode and defaults.permission_mode != PLAN_MODE:
-            mode = in_files.permission_mode or defaults.permission_mode or DEFAULT
-            data += request("reset mode", "set_permission_mode", mode=mode)
+        wanted, data = resets(self.options, self._greeting, settings), b""
+        if wanted.model:
+            data += request("reset model", "set_model", model=wanted.model)
+        if wanted.permission_mode:
+            data += request("reset mode", "set_permission_mode", mode=wanted.permission_mode)
         return data
 
     def _read_facts(self, init: Json) -> None:

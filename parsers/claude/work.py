@@ -15,6 +15,7 @@ MAX_SUBJECT_CHARS = 200
 
 _ONCE, _RECURRING = "timer once ", "timer recurring "
 _WAKEUP = _ONCE + "wakeup"  # There is at most one, and the call that sets it is told no id.
+_DURABLE = " durable"  # Such a timer is kept in a file, but fires only while a process runs.
 _TASK_KINDS = {
     "local_bash": "command",
     "local_agent": "sub-agent",
@@ -42,12 +43,12 @@ def with_tasks(work: Mapping[str, Work], tasks: object) -> dict[str, Work]:
 
 
 def with_listed_timers(work: Mapping[str, Work], greeting: Json) -> Mapping[str, Work]:
-    """The reply to `initialize` lists them all, except in older versions."""
+    """The reply to `initialize` lists all but the durable ones. In older versions it lists none."""
     listed = as_object(greeting.get("work_in_flight")).get("session_cron_list")
     if not isinstance(listed, list):
         return work
-    replaced = timers_of(work)
-    return {key: item for key, item in work.items() if key not in replaced} | {
+    replaced = (key for key in timers_of(work) if not key.endswith(_DURABLE))
+    return _without(work, *replaced) | {
         _WAKEUP if timer.get("loop") else _key(timer): _timer(timer)
         for timer in as_objects(listed)[:MAX_LISTED]
     }
@@ -58,18 +59,21 @@ def after_call(work: Mapping[str, Work], call: Json, outcome: Json) -> Mapping[s
     fields = as_object(call.get("input"))
     if call.get("name") == "CronDelete":
         ended = [sort + as_text(fields.get("id")) for sort in (_ONCE, _RECURRING)]
+        ended += [key + _DURABLE for key in ended]
         return _without(work, *ended, _WAKEUP if outcome.get("endedLoopWakeup") else "")
     if call.get("name") == "ScheduleWakeup":
         is_set = not fields.get("stop") and outcome.get("scheduledFor") != 0
         return {**work, _WAKEUP: _timer(fields)} if is_set else _without(work, _WAKEUP)
     if len(timers_of(work)) >= MAX_LISTED:
         return work
-    return {**work, _key({"recurring": True} | fields | outcome): _timer(fields)}
+    key = _key({"recurring": True} | fields | outcome)
+    return {**work, key + (_DURABLE if outcome.get("durable") else ""): _timer(fields)}
 
 
 def after_firing(work: Mapping[str, Work]) -> Mapping[str, Work]:
     """claude does not say which timer fired. Until it lists them, the oldest stands for it."""
-    return _without(work, next((key for key in work if key.startswith(_ONCE)), ""))
+    once = (key for key in work if key.startswith(_ONCE))
+    return _without(work, min(once, key=lambda key: key.endswith(_DURABLE), default=""))
 
 
 def _without(work: Mapping[str, Work], *keys: str) -> dict[str, Work]:

@@ -56,6 +56,16 @@ BOTH = {
 EXPECTED = {f"{cli}/{name}": turns for cli in PARSERS for name, turns in BOTH.items()} | {
     "claude/background-task": [RESULT, NOTED],
     "claude/subagent": [RESULT, NOTED],
+    "claude/timers": [RESULT, RESULT, ("done", "tick"), ("done", "woke")],
+    "claude/model-fallback": [("provider", "")],
+    "claude/commands": [
+        ("done", "one"),
+        ("done", "Set model to `Haiku 5.5` for this session only"),
+        ("done", "The conversation was compacted."),
+        ("provider", ""),
+    ],
+    "claude/version-2.1.176": [("provider", ""), ("done", "hi")],
+    "claude/version-2.1.222": [("done", text) for text in ("one", "two", "", "three")],
     "claude/duplicate-uuid": [("done", "once")],
     "claude/mid-turn-text": [("done", "1 2 3 4"), ("done", "third")],
     "claude/mid-turn-tool": [("done", "second")],
