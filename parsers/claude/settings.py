@@ -171,4 +171,4 @@ class ClaudeSettings(Parser):
                 f"claude {version} is too old: it does not say which messages it has begun. "
                 f"Run `claude update` to get {oldest} or later."
             )
-            self._fail_process(AgentError(error))
+            self.fatal = AgentError(error)  # No turn is ours to end, so this is no event.

@@ -3,7 +3,6 @@
 import pytest
 
 from longwatch.parsers import (
-    AgentError,
     Checkpoint,
     ChoiceChanged,
     Chosen,
@@ -131,8 +130,8 @@ def test_a_running_cost_that_was_resumed_is_not_counted_again():
 def test_a_version_that_acknowledges_nothing_is_refused_before_its_silence_counts():
     (process,), found = recorded("claude/version-2.1.176"), ClaudeParser()
     parser = ClaudeParser()
-    (error,) = only(AgentError, feed(parser, *process["stdout"]))
-    assert "2.1.176 is too old" in error.message and "2.1.206" in error.message
+    feed(parser, *process["stdout"])
+    assert "2.1.176 is too old" in parser.fatal.message and "2.1.206" in parser.fatal.message
     converse(found, found.probe("p"), get_binary_version={"version": "2.1.205"})
     for old in (parser, found):
         # The runtime sends a message again after a failure to start, so this must not be one.

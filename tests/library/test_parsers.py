@@ -64,7 +64,7 @@ EXPECTED = {f"{cli}/{name}": turns for cli in PARSERS for name, turns in BOTH.it
         ("done", "The conversation was compacted."),
         ("provider", ""),
     ],
-    "claude/version-2.1.176": [("provider", ""), ("done", "hi")],
+    "claude/version-2.1.176": [("done", "hi")],
     "claude/version-2.1.222": [("done", text) for text in ("one", "two", "", "three")],
     "claude/duplicate-uuid": [("done", "once")],
     "claude/mid-turn-text": [("done", "1 2 3 4"), ("done", "third")],
