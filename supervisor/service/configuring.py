@@ -1,5 +1,7 @@
 """Checks a change to a session's settings, whether a request or a command makes it."""
 
+from typing import get_args
+
 import trio
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
@@ -7,7 +9,7 @@ from trio import to_thread
 
 from longwatch.parsers import PARSERS
 from longwatch.parsers.commands import Command
-from longwatch.store.catalog import AgentRecord, Meta
+from longwatch.store.catalog import AgentRecord, Approvals, Meta
 
 from ..config import find_command
 from ..errors import BadRequestError, ConflictError, UnsupportedError
@@ -20,6 +22,9 @@ from .loosening import ASKING, Asker, Restraint, restraint_on, standing
 
 
 def as_change(given: schemas.SettingsChange) -> settings.Change:
+    if given.approvals and given.approvals not in (known := get_args(Approvals)):
+        choices = ", ".join(known)
+        raise BadRequestError(f"approvals cannot be {given.approvals!r}; the choices are {choices}")
     return settings.Change(**asdict(given))
 
 

@@ -34,7 +34,7 @@ class SettingsChange(Request, frozen=True, kw_only=True):
 
     model: Label | UnsetType | None = UNSET
     permission_mode: Label | UnsetType | None = UNSET
-    approvals: Approvals | UnsetType | None = UNSET
+    approvals: Label | UnsetType | None = UNSET  # ask, allow or deny
     sandbox: Label | UnsetType | None = UNSET
     env: dict[str, str | None] | UnsetType | None = UNSET  # It is merged, and null removes.
 

@@ -1,0 +1,85 @@
+"""An agent's own process cannot use longwatch to get more freedom."""
+
+import json
+import sys
+
+from tests.settings.asking import choose
+
+CLIENT = """
+import http.client, json, socket, sys
+for method, path, body in json.load(sys.stdin):
+    client = http.client.HTTPConnection("localhost")
+    client.sock = socket.socket(socket.AF_UNIX)
+    client.sock.connect(sys.argv[1])
+    client.request(method, "/v1" + path, json.dumps(body))
+    response = client.getresponse()
+    print(response.status, json.load(response).get("detail", ""))
+"""
+
+
+def as_its_agent(session, *requests):
+    """The requests come from a process with the agent's environment, as its tools have."""
+    site = session.site
+    (agent,) = (process for process in site.processes() if process.pid == session.get()["pid"])
+    command = (sys.executable, "-IS", "-c", CLIENT)
+    done = site.cli(
+        site.state / "daemon.sock",
+        command=command,
+        env=agent.environ(),
+        input=json.dumps(requests).encode(),
+    )
+    return done.stdout.splitlines()
+
+
+def statuses(lines):
+    return [int(line[:3]) for line in lines]
+
+
+def test_it_can_tighten_any_session_and_loosen_none(site):
+    site.provider("free", type="claude", command=["true"], approvals="allow").start()
+    own = site.session(settings={"permission_mode": "plan"})
+    other = site.session("codex", settings={"sandbox": "workspace-write"})
+    own.ask("hello")
+    before = [own.get()["settings"], other.get()["settings"]]
+    refused = as_its_agent(
+        own,
+        ("PATCH", own.path, {"settings": {"approvals": "allow"}}),
+        ("PATCH", own.path, {"settings": {"permission_mode": None}}),
+        ("PATCH", own.path, {"settings": {"approvals": "deny", "permission_mode": "auto"}}),
+        ("PATCH", own.path, {"settings": {"env": {"NODE_OPTIONS": "--require=x"}}}),
+        ("PATCH", own.path, {"cwd": "/"}),
+        ("POST", f"{own.path}/messages", {"text": "/plan off"}),
+        ("POST", f"{own.path}/agent", {"name": "free"}),
+        ("POST", f"{own.path}/agent", {"name": "twin", "provider": "quick"}),
+        ("PATCH", other.path, {"settings": {"sandbox": None}}),
+        ("PATCH", other.path, {"settings": {"permission_mode": "never"}}),
+    )
+    assert statuses(refused) == [403] * 10
+    assert refused[0].endswith(
+        "cannot loosen a session's settings: approvals allow is looser than ask"
+    )
+    assert [own.get()["settings"], other.get()["settings"]] == before
+    assert len(own.get()["agents"]) == 1
+
+    allowed = as_its_agent(
+        own,
+        ("PATCH", other.path, {"settings": {"sandbox": "read-only", "approvals": "deny"}}),
+        ("PATCH", own.path, {"title": "mine", "settings": {"model": "small"}}),
+        ("POST", f"{other.path}/messages", {"text": "/plan"}),
+    )
+    assert statuses(allowed) == [200, 200, 202]
+
+
+def test_it_starts_no_session_that_is_looser_than_its_own(site):
+    own = site.start().session(settings={"approvals": "deny"})
+    own.ask("hello")
+
+    def starting(*each):
+        bodies = ({"cwd": str(site.work), "settings": settings} for settings in each)
+        return statuses(as_its_agent(own, *(("POST", "/sessions", body) for body in bodies)))
+
+    deny = {"approvals": "deny"}
+    edits, env = {"permission_mode": "acceptEdits"}, {"env": {"A": "1"}}
+    assert starting({}, deny | edits, deny | env, deny) == [403, 403, 403, 201]
+    choose(own, approvals="allow")
+    assert starting({"approvals": "allow"}, env, edits) == [201, 201, 403]
