@@ -31,7 +31,7 @@ def as_change(given: schemas.SettingsChange) -> settings.Change:
 async def check_offered(
     registry: Registry, meta: Meta, agent: AgentRecord, change: settings.Change, cwd: str
 ) -> None:
-    if change.choices:
+    if change.choices or change.takes_back_a_choice:
         provider = settings.require(registry.config, meta, agent)
         await registry.offers.check(agent.provider_name, provider, cwd, change)
 
@@ -104,7 +104,9 @@ async def _check_command(
         known = await offers.get(name, provider, cwd=meta.cwd)
     elif command.name == "model":
         await offers.check(name, provider, meta.cwd, own_commands.model_change(command.argument))
-    elif command.name == "plan" and not known.offer.lists_every_mode:
+    elif command == own_commands.LEAVE_PLAN or (
+        command.name == "plan" and not known.offer.lists_every_mode
+    ):
         known = await offers.get(name, provider, cwd=meta.cwd, suffices=lambda o: o.plan_mode)
     after = own_commands.carry_out(command, config, meta, agent, known).meta
     if command == own_commands.LEAVE_PLAN:

@@ -33,7 +33,8 @@ async def create(
     meta, agent, project = _plan(registry, request)
     cwd = existing_directory(request.cwd or project.cwd)
     meta = replace(meta, cwd=cwd)
-    await check_offered(registry, meta, agent, as_change(request.settings), cwd)
+    if (change := as_change(request.settings)).choices:
+        await check_offered(registry, meta, agent, change, cwd)
     if (restraint := await restraint_on(registry, asker)).who:
         wanted = await to_thread.run_sync(standing, registry, meta, agent)
         restraint.check_start(wanted, has_env=bool(meta.env))

@@ -95,7 +95,9 @@ class OfferCache:
         """Refuse a value that the agent does not offer. Only some need the CLI to be asked."""
         known = await to_thread.run_sync(self.known, name, provider)
         choices = change.choices.items()
-        if unsure := [pair for pair in choices if settings.needs_survey(pair[0], known.offer)]:
+        unsure = [pair for pair in choices if settings.needs_survey(pair[0], known.offer)]
+        # A CLI resumes with the last choice, so taking one back needs its defaults.
+        if unsure or change.takes_back_a_choice:
             known = await self.get(
                 name,
                 provider,

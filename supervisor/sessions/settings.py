@@ -37,6 +37,10 @@ class Change(Struct, frozen=True, kw_only=True):
         """The values that the agent must offer."""
         return {name: value for name in AGENT_SETTINGS if (value := getattr(self, name))}
 
+    @property
+    def takes_back_a_choice(self) -> bool:
+        return self.model is None or self.permission_mode is None
+
 
 def resolve(config: Config, meta: Meta, agent: str, provider_stamp: str) -> Provider | None:
     """It is None if the provider, given as "type/name", is no longer in the config."""

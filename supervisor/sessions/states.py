@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 STOP_GRACE_SECONDS = 2.0  # Then the process is ended, so that a stop takes under 5 s in all.
 PROBE_SECONDS = 2.0  # A probe holds up messages for this long, unless one depends on its answer.
-CHANGE_SECONDS = 5.0  # An agent that has not taken up a model or a mode by then is replaced.
+CHANGE_SECONDS = 3.0  # An agent that has not taken up a model or a mode by then is replaced.
 START_BACKOFF_SECONDS = (0.25, 1.0)  # After these, the next failure to start is the message's.
 SHORTAGE_POLL_SECONDS = 1.0
 HANDOFF_POLL_SECONDS = 0.25
