@@ -1,35 +1,65 @@
 """The commands that a thread can give. One that is repeated or late must not hit later work."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 
 from longwatch.store.records import utc_now
 
 from ..errors import ConflictError
 from ..service import schemas
-from ..text import plural
+from ..text import code_block, one_line, plural
+from ..work import describe_work
 from . import answers
 from .records import Incoming, when
-from .thread import Thread
+from .thread import FROM_SLACK, Thread
 
 TURNS_SEARCHED = 20
 HELP = """\
-Reply in this thread to talk to the agent. These commands pass the queue:
+Reply in this thread to talk to the agent. These commands act at once:
 
-- `!stop` ends the running turn, and `!stop all` cancels the queue too
-- `!steer TEXT` puts a message into the running turn
+- `!stop` ends the running turn, and `!stop all` ends the queue and background work too
+- `!steer TEXT` puts a message into the running turn, if the agent can be steered
 - `!answer TEXT` answers the agent's question, as a plain reply does
-- `!status` shows what it is doing
-- `!agent NAME` switches to another agent, such as codex
-- `!new` starts the conversation afresh
-- `!help` shows this"""
-_COMMAND = re.compile(r"!(stop|steer|answer|status|agent|new|help)(?:\s+|\Z)", re.IGNORECASE)
+- `!status` shows what it is doing, with its model and mode
+- `!agent NAME` switches to another agent, of those that `!status` lists
+- `!project NAME [TEXT]` starts a new thread in another project, and `!project` lists them
+- `!new` stops everything, and starts the conversation afresh
+- `!help` shows this
+
+These wait their turn in the queue:
+
+- `!model` lists the models, `!model NAME` chooses one, and `!model reset` undoes that
+- `!plan` enters plan mode, and `!plan off` leaves it
+- `!compact` has the agent shorten what it remembers
+- `!clear` starts this agent's conversation afresh"""
+QUEUED = ("model", "plan", "compact", "clear")  # Each is sent as the message `/NAME`.
+AT_ONCE = ("stop", "steer", "answer", "status", "agent", "project", "new", "help")
+_UNSAFE_WHEN_LATE = ("stop", "new", "answer", "model", "plan", "clear")
+# Slack keeps a message that starts with a slash for itself, but not one that starts with a mention.
+_COMMAND = re.compile(
+    rf"(?:!({'|'.join(AT_ONCE)})|[!/]({'|'.join(QUEUED)}))(?:\s+|\Z)", re.IGNORECASE
+)
+_NAMED_WITH_A_SLASH = re.compile(rf"(?<![^`])/(?=(?:{'|'.join(QUEUED)})[ `])")
 
 
 def parse(typed: str) -> tuple[str, str] | None:
     """The command's name and its argument, if it is one."""
     found = _COMMAND.match(typed)
-    return found and (found[1].lower(), typed[found.end() :])
+    return found and ((found[1] or found[2]).lower(), typed[found.end() :])
+
+
+def as_typed_in_slack(own_words: str) -> str:
+    """Where longwatch's own answer or refusal names `/plan`, Slack's users need `!plan`."""
+    return _NAMED_WITH_A_SLASH.sub("!", own_words)
+
+
+def refuse_if_late(thread: Thread, message: Incoming, command: str) -> None:
+    is_late = any(when(ts) > when(message.ts) for ts in thread.record.handled)
+    if is_late and command in _UNSAFE_WHEN_LATE:
+        raise ConflictError(
+            f"!{command} arrived after later messages; send it again if you mean it"
+        )
 
 
 async def obey(thread: Thread, message: Incoming, command: str, argument: str) -> str:
@@ -37,21 +67,13 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
     service, name = thread.workspace.service, thread.session
     if command == "help":
         return HELP
-    is_late = any(when(ts) > when(message.ts) for ts in thread.record.handled)
-    if is_late and command in ("stop", "new", "answer"):
-        raise ConflictError(
-            f"!{command} arrived after later messages; send it again if you mean it"
-        )
+    refuse_if_late(thread, message, command)
     await thread.ensure_session()
     by = await thread.workspace.signature(message.user)
     if command == "stop":
-        everything = argument.lower() == "all"
-        if not everything and await _was_stopped(thread, message):
-            return ""
-        result = await service.stop(name, schemas.StopRequest(all=everything, by=by))
-        if result.cancelled:
-            return f"Cancelled {plural(len(result.cancelled), 'queued message')}."
-        return "" if result.stopped else "Nothing is running."
+        return await _stop(
+            thread, message, schemas.StopRequest(all=argument.lower() == "all", by=by)
+        )
     if command == "new":
         await service.stop(name, schemas.StopRequest(all=True, by=by))
         await service.reset(name)
@@ -63,15 +85,48 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
             raise ConflictError("no question was waiting when this was written")
         return ""
     if command == "agent" and argument:
-        session = await service.choose_agent(name, schemas.AgentChoice(name=argument))
+        session = await service.choose_agent(name, schemas.AgentChoice(name=argument), FROM_SLACK)
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
-    session = await service.get_session(name)
+    return _status(await service.get_session(name), service.config.providers)
+
+
+async def _stop(thread: Thread, message: Incoming, request: schemas.StopRequest) -> str:
+    """Background work that this ends is named by a system turn, which no crash can lose."""
+    service = thread.workspace.service
+    if not request.all and await _was_stopped(thread, message):
+        return ""
+    result = await service.stop(thread.session, request)
+    if result.cancelled:
+        return f"Cancelled {plural(len(result.cancelled), 'queued message')}."
+    if result.stopped:
+        return ""
+    work = _background(await service.get_session(thread.session))
+    return f"No turn is running. {work}" if work else "Nothing is running."
+
+
+def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     usage = session.usage and f"{session.usage.total_tokens:,} tokens"
     cost = session.usage and session.usage.cost_usd and f"${session.usage.cost_usd:.2f}"
     facts = [f"**{session.state}**", f"agent `{session.agent}`", f"{session.queued} queued"]
     facts += [fact for fact in (usage, cost, session.blocked) if fact]
-    known = ", ".join(f"`{provider}`" for provider in service.config.providers)
-    return f"{' · '.join(facts)}\n\nSession `{name}`, in `{session.cwd}`. Providers: {known}."
+    settings = session.settings
+    chosen = [f"Model {_setting(settings.model)}", f"mode {_setting(settings.permission_mode)}"]
+    chosen.append(f"approvals {_setting(settings.approvals)}")
+    chosen += [f"sandbox {_setting(settings.sandbox)}"] if settings.sandbox else []
+    known = ", ".join(f"`{provider}`" for provider in providers)
+    where = f"Session `{session.id}`, in `{session.cwd}`. Providers: {known}."
+    parts = [" · ".join(facts), " · ".join(chosen), _background(session), where]
+    return "\n\n".join(filter(None, parts))
+
+
+def _setting(value: str | None) -> str:
+    """An agent can report any name, so a backtick in it must not end the code span."""
+    return "`{}`".format(one_line(value or "default").replace("`", "'"))
+
+
+def _background(session: schemas.SessionView) -> str:
+    named = describe_work([(work.kind, work.subject) for work in session.background])
+    return named and f"Background work goes on, and `!stop all` ends it:\n{code_block(named)}"
 
 
 async def _first_aim(thread: Thread, message: Incoming, target: str) -> str:

@@ -11,7 +11,7 @@ from longwatch.store.records import utc_now
 from ..service.schemas import Approval, SessionView
 from ..text import code_block, tool_summary
 from ..turn_facts import ending
-from . import cards, rebuilding, text, texts
+from . import cards, commands, rebuilding, text, texts
 from .errors import NoSpareError, Reach, RefusedError
 from .scheduler import Priority
 from .thread import Thread
@@ -21,6 +21,7 @@ QUIET_SECONDS = 2.0  # an answer that comes sooner gets no progress message
 PROGRESS_SECONDS = 3.0
 STATUS_SECONDS = 1800  # Slack drops it after an hour
 TURNS_SEARCHED = 20
+_NOTICES = ("conversation_lost", "handoff", "unknown_cost")
 _STATUSES = {"idle": "active", "waiting": "suspended"}
 _REACTIONS = {"answered": "white_check_mark", "failed": "x", "interrupted": "black_square_for_stop"}
 
@@ -163,15 +164,18 @@ class Outgoing:
 
 
 def _as_markdown(turn: ConversationTurn) -> str:
+    if turn.notice == "work_ended":
+        return code_block(turn.text)  # It quotes the agent's commands.
     if turn.role != "assistant":
-        return f"_{turn.text}_" if turn.notice in ("conversation_lost", "handoff") else ""
+        return f"_{turn.text}_" if turn.notice in _NOTICES else ""
     parts = [] if turn.message_ids else ["_Unprompted: the agent added this by itself._"]
     if ended := ending(turn.status or "interrupted", turn.error, has_text=bool(turn.text)):
         sign = "⚠️" if turn.status == "failed" else "⏹️"
         parts += [f"{sign} **{ended.sentence}** {ended.remark}".rstrip(), code_block(ended.reason)]
     elif not turn.text.strip():
         return "_Done, with nothing to say._" if turn.message_ids else ""
-    return "\n\n".join([*parts, turn.text])
+    is_ours = turn.source == "longwatch"
+    return "\n\n".join([*parts, commands.as_typed_in_slack(turn.text) if is_ours else turn.text])
 
 
 def _progress_line(session: SessionView) -> str:

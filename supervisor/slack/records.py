@@ -91,6 +91,7 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     pending: list[Incoming] = []  # acknowledged to Slack, and not yet in the session's inbox
     handled: list[str] = []  # the latest, so that a command is not obeyed twice
     aim: tuple[str, str] | None = None  # the last command or answer: its `ts`, and its target
+    project: str = ""  # `!project` chose it, and it holds even if the session is removed.
     needs_context: bool = False  # we were first mentioned partway down
     lost_at: str = ""  # when the earlier record was found lost, until this one is rebuilt
     closed_to: str = ""  # the rebuilding has dealt with every message up to here

@@ -12,6 +12,7 @@ from longwatch.parsers.wire import as_count, as_object, as_objects, as_text
 from ..config import SlackSettings
 from ..errors import MissingError
 from ..service import schemas
+from ..service.loosening import Asker
 from ..service.service import Service
 from . import text
 from .errors import NoSpareError, OutageError, RefusedError
@@ -25,6 +26,7 @@ SETTLE_SECONDS = 1.0  # for a post whose reply was lost to show in the thread
 FILE_SETTLE_SECONDS = 4.0  # more for a file, which Slack shares after it has replied
 NAME_SECONDS = 2.0
 EVENT_TYPE = "longwatch_delivery"
+FROM_SLACK = Asker(chat="Slack")  # Every call that could loosen a session's settings passes this.
 _FILE_NAME = re.compile(r"longwatch-(.+)\.md")
 
 
@@ -103,20 +105,27 @@ class Thread:
             return False
         return True
 
+    @property
+    def has_session(self) -> bool:
+        return self.workspace.service.end_of_history(self.session) is not None
+
     async def ensure_session(self) -> None:
         service, record = self.workspace.service, self.record
-        if service.end_of_history(self.session) is None:
-            # One of this name may have been removed, and its offsets mean nothing in the next.
-            record.cursor, record.cursor_ts, record.cards = "0", None, {}
-            await self.file.save()
-            target = self.workspace.settings.target_for(record.channel)
-            request = schemas.NewSession(
-                id=self.session,
-                project=target.project or None,
-                provider=target.provider or None,
-                cwd=target.cwd or None,
-            )
-            await service.create_session(request)
+        if self.has_session:
+            return
+        # One of this name may have been removed, and its offsets mean nothing in the next.
+        record.cursor, record.cursor_ts, record.cards = "0", None, {}
+        await self.file.save()
+        target = self.workspace.settings.target_for(record.channel)
+        request = usual = schemas.NewSession(
+            id=self.session,
+            project=target.project or None,
+            provider=target.provider or None,
+            cwd=target.cwd or None,
+        )
+        if record.project:
+            request = schemas.NewSession(id=self.session, project=record.project)
+        await service.create_session(request, FROM_SLACK, usual)
 
     def reply(self, delivery: str, markdown: str) -> None:
         """Say something of our own. It is kept from the next save, and posted in its turn."""
