@@ -107,9 +107,9 @@ export function composer(sessionId, dropArea, onChange) {
   return {
     element: h(".composer", {}, files, text, picker, h(".actions", {}, attachButton, stop, steer, submit), error),
     focus: () => text.focus({ preventScroll: true }),
-    setState(state) {
+    setState({ state, capabilities }) {
       stop.hidden = state === "idle";
-      steer.hidden = state === "idle" || state === "queued";
+      steer.hidden = !capabilities.steers || state === "idle" || state === "queued";
       submit.textContent = state === "idle" ? "Send" : "Queue";
     },
   };

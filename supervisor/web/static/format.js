@@ -12,8 +12,11 @@ export const clock = (ts) => new Date(ts).toLocaleString([], { dateStyle: "mediu
 export function state(session) {
   if (session.error) return ["failed", "Faulty"];
   if (session.handed_off) return ["queued", "Handed off"];
+  if (session.state === "idle" && session.background.length) return ["running", "Background work"];
   return [session.state, STATES[session.state] + (session.place ? ` #${session.place}` : "")];
 }
+
+export const work = ({ kind, subject }) => exact(subject ? `${kind}: ${subject}` : kind);
 
 // Of a turn or a session.
 export function cost({ usage, total_tokens: tokens }) {

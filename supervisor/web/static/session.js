@@ -2,9 +2,10 @@
 
 import { call, follow, get, patiently, poll, sessionPath } from "./api.js";
 import { approvalCard } from "./approvals.js";
+import { backgroundWork } from "./background.js";
 import { composer } from "./composer.js";
 import { attempt, empty, errorLine, fill, h, redrawer } from "./dom.js";
-import { cost, facts, providerName, state } from "./format.js";
+import { cost, exact, facts, providerName, state } from "./format.js";
 import { Transcript } from "./transcript.js";
 import { Answer, storedTurn } from "./turns.js";
 
@@ -18,7 +19,9 @@ export async function showSession(view, id, at, leaving, setTitle) {
   ]);
   function describe(session) {
     const where = session.project || session.cwd;
-    const detail = facts(session.error, session.blocked, where, providerName(session.provider), cost(session));
+    const { model, permission_mode: mode } = session.settings;
+    const chosen = exact(facts(model ?? "default model", `${mode ?? "default"} mode`));
+    const detail = facts(session.error, session.blocked, providerName(session.provider), chosen, cost(session), where);
     drawHeading({ title: session.title || id, badge: state(session), detail });
     if (!signal.aborted) setTitle(session.title || id);
   }
@@ -29,7 +32,9 @@ export async function showSession(view, id, at, leaving, setTitle) {
   const [live, approvals, queue, error, trouble] = [h("div"), h("div"), h("div"), errorLine(), errorLine()];
   const writing = composer(id, view, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
   fill(transcript.below, live, approvals, queue, error, trouble);
-  fill(view, h(".session", {}, heading, transcript.element, h(".column", {}, writing.element)));
+  const background = h(".column.background");
+  const drawBackground = backgroundWork(background, id, error, refresh);
+  fill(view, h(".session", {}, heading, background, transcript.element, h(".column", {}, writing.element)));
 
   const cards = new Map();
   const cancel = (key) => attempt(error, () => call("DELETE", sessionPath(id, "messages", key)));
@@ -43,7 +48,8 @@ export async function showSession(view, id, at, leaving, setTitle) {
 
   function update(session) {
     describe(session);
-    writing.setState(session.state);
+    writing.setState(session);
+    drawBackground(session.background);
     trouble.textContent = "";
     drawQueue([session.sent, session.queue]);
     // Cards are kept as they are, since someone may be typing in one.
