@@ -139,6 +139,14 @@ def test_background_work_is_shown_and_ended_and_an_unknown_cost_is_told(site, sl
     assert len(slack.answers(thread)) == 6
 
 
+def test_what_an_agent_lacks_is_refused_by_name_or_with_the_choices(site, slack):
+    site.scripted_acp(name="plain").configure(slack={"provider": "plain"})
+    thread = slack.connect().mention("!model huge")
+    assert "plain has no model 'huge'; the choices are small, large" in slack.answers(thread, 1)[0]
+    assert "plain cannot be steered" in talker(slack, thread)("!steer left")
+    assert session_of(site, thread).turns() == []
+
+
 def test_the_help_has_every_command_and_no_vendor():
     for name in (*commands.QUEUED, *commands.AT_ONCE):
         assert f"- `!{name}" in commands.HELP

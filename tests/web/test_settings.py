@@ -28,6 +28,18 @@ def test_commands_change_the_header_and_a_refused_one_is_kept(site, page):
     assert [post.post_data_json["text"] for post in posts] == ["/plan the move", "/plan off"]
 
 
+def test_an_agent_is_offered_only_what_it_can_do(site, page):
+    session = site.scripted_acp().start().session("acp")
+    visit(page, site, session)
+    page.get_by_label("Message", exact=True).fill("/model huge")
+    page.keyboard.press("Enter")
+    expect(page.locator(".composer .error")).to_contain_text("the choices are small, large")
+    say(page, "gate /never")
+    expect(page.locator(".live")).to_contain_text("before")
+    expect(page.locator(".session-heading .badge")).to_have_text("Running")
+    expect(page.locator(".composer button:visible")).to_have_text(["Attach", "Stop", "Queue"])
+
+
 def test_background_work_is_shown_and_can_be_ended(site, page):
     session = site.start().session()
     session.ask(f"work {HOSTILE}")
