@@ -181,6 +181,7 @@ def load_config(named: str | None) -> Config:
 
 def explain_unknown(config: Config, kind: Literal["project", "provider"], name: str) -> str:
     """Why a running daemon does not know a name. The file may have changed since it was read."""
+    written = None
     with contextlib.suppress(ConfigError):
         written = read_config_file(str(config.path or "")).table.get(f"{kind}s")
         if isinstance(written, dict) and name in written:
@@ -190,7 +191,25 @@ def explain_unknown(config: Config, kind: Literal["project", "provider"], name: 
             )
     known = ", ".join(config.projects if kind == "project" else config.providers) or "none"
     having = "the config has" if kind == "project" else "there are"
-    return f"no {kind} is named {name[:140]!r}; {having} {known}"
+    unknown = f"no {kind} is named {name[:140]!r}; {having} {known}"
+    if kind == "project" or not (program := known_programs().get(name)):
+        return unknown
+    if written:
+        return (
+            f"{unknown}. A config that lists providers gets no others, so add "
+            f"`[providers.{name}]` to {config.path} and run `longwatch restart`"
+        )
+    return (
+        f"{unknown}. The daemon did not find {program} on its PATH when it started. Install it and "
+        "run `longwatch restart`; if only your shell's PATH has it, run `longwatch shutdown` "
+        "between turns, and start the daemon or install the service from that shell"
+    )
+
+
+def known_programs() -> dict[str, str]:
+    """The program of each provider that needs nothing but its name."""
+    own = {name: parser.command[0] for name, parser in PARSERS.items() if parser.command}
+    return own | {name: command[0] for name, (_, command) in KNOWN_AGENTS.items()}
 
 
 def find_command(provider: Provider) -> str | None:

@@ -6,12 +6,20 @@ needs more imports it when it runs.
 
 import gc
 
-from . import daemon_commands, history_commands, service_commands, session_commands, turn_commands
+from . import (
+    daemon_commands,
+    history_commands,
+    service_commands,
+    session_commands,
+    settings_commands,
+    turn_commands,
+)
 from .group import main
 
 for _module in (
     turn_commands,
     session_commands,
+    settings_commands,
     history_commands,
     daemon_commands,
     service_commands,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import BadRequestError, LongwatchError, MissingError
 from ..text import show_controls
-from . import deciding, keyboard, opening
+from . import deciding, keyboard, listing
 from .client import ApiError, Client, Json, session_path
 from .inputs import typed_text
 from .printer import Printer
@@ -16,14 +16,6 @@ from .reconnect import follow, retrying
 from .terminal import note
 
 POLL_SECONDS = 0.5
-
-
-def open_session(
-    client: Client, name: str | None, provider: str | None, cwd: str | None, project: str | None
-) -> Json:
-    """The named session, made if need be, or a new one."""
-    opened = opening.find_or_make(client, name, provider, cwd, project)
-    return opening.with_provider(client, opened.snapshot, provider)
 
 
 def upload(client: Client, session: str, files: Sequence[str]) -> list[str]:
@@ -43,11 +35,13 @@ def upload(client: Client, session: str, files: Sequence[str]) -> list[str]:
 def send(client: Client, session: str, message_id: str, **message: object) -> Json:
     """With its id fixed here, it can be sent again until the daemon has it."""
     path, attempts = session_path(session, "messages"), 0
+    is_command = str(message["text"]).lstrip().startswith("/")  # It may have to be checked.
+    sender = client.patient() if is_command else client
 
     def attempt() -> Json:
         nonlocal attempts
         attempts += 1
-        return client.post(f"{path}?compare=true", id=message_id, source="cli", **message)
+        return sender.post(f"{path}?compare=true", id=message_id, source="cli", **message)
 
     # A daemon that has not been restarted since an upgrade gives neither of these fields.
     receipt = {"replayed": False, "text_differs": False} | retrying(client, attempt)
@@ -138,6 +132,15 @@ def call_off(client: Client, session: str, message_id: str) -> None:
     with contextlib.suppress(ApiError):
         if client.get(path)["status"] == "running":
             client.post(session_path(session, "interrupt"), by=deciding.who())
+
+
+def work_left(client: Client, session: str) -> str:
+    """What a stop has left running, and how to end it. It may be empty."""
+    try:
+        work = listing.background(client.get(session_path(session)))
+    except LongwatchError:  # A session can be stopped though it cannot be read.
+        return ""
+    return work and f"background work goes on: {work}\n`longwatch stop {session} --all` ends it"
 
 
 def _put_to_person(client: Client, session: str, approval_id: str) -> None:

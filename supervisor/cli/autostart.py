@@ -2,41 +2,52 @@
 
 import os
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import LongwatchError
 from ..locations import own_command
-from .client import STALE_CONFIG, ApiError, Client, DisconnectedError
+from .client import STALE_CONFIG, ApiError, Client, DisconnectedError, Json
 from .terminal import note
 
 START_SECONDS = 60
 ALREADY_RUNNING = 3  # the exit status of a `serve` that lost the race for the lock
+# The daemon itself needs these to start, and to find its files and the agents.
+_NEEDED = ("PATH", "HOME", "LANG", "TMPDIR")
+_NEEDED_PREFIXES = ("XDG_", "LC_", "LD_", "PYTHON", "LONGWATCH_", "SLACK_")
 
 
-def ensure_daemon(client: Client, *, check_config: bool = True) -> None:
+def ensure_daemon(
+    client: Client, *, check_config: bool = True, withheld: Collection[str] = ()
+) -> Json:
+    """Returns what the daemon says of itself.
+
+    `withheld` names variables that are for one session. A daemon that starts now does not get them.
+    """
     deadline = time.monotonic() + START_SECONDS
-    while not _answers(client, check_config):
+    while (ready := _ready(client, check_config)) is None:
         if time.monotonic() > deadline:
             raise LongwatchError(f"no daemon came up within {START_SECONDS} s")
         if not client.is_running():
-            _start(client, deadline)
+            _start(client, deadline, withheld)
         time.sleep(0.02)
+    return ready
 
 
-def _answers(client: Client, check_config: bool) -> bool:
+def _ready(client: Client, check_config: bool) -> Json | None:
     """A daemon that is on its way out still has its socket."""
     try:
         ready = client.get("/v1/ready")
     except DisconnectedError:
-        return False
+        return None
     except ApiError as error:
-        return error.status != 503
+        return None if error.status == 503 else {}
     if check_config and client.has_stale_config(ready):
         note(STALE_CONFIG)
-    return True
+    return ready
 
 
-def _start(client: Client, deadline: float) -> None:
+def _start(client: Client, deadline: float, withheld: Collection[str]) -> None:
     import subprocess
     import tempfile
 
@@ -45,11 +56,13 @@ def _start(client: Client, deadline: float) -> None:
     if systemd_units.serves(client.config_file.state_dir):
         # A daemon of our own would lock the service out.
         systemd_units.systemctl("start", systemd_units.UNIT)
-        note("started the service")
+        note("started the service; agents get its environment, and not this shell's")
         return
     log = client.config_file.state_dir / "daemon.log"
+    left_out = {k for k in withheld if k not in _NEEDED and not k.startswith(_NEEDED_PREFIXES)}
     # Started from an agent's shell, the daemon must not pass for one of that agent's strays.
-    environment = {k: v for k, v in os.environ.items() if k != "LONGWATCH_RUN"}
+    environment = {k: v for k, v in os.environ.items() if k not in {*left_out, "LONGWATCH_RUN"}}
+    exceptions = ", ".join(sorted(left_out & os.environ.keys()))
     with tempfile.TemporaryFile() as errors:
         daemon = subprocess.Popen(
             own_command(client.config_file.path, "serve", "--log-file", str(log)),
@@ -63,6 +76,10 @@ def _start(client: Client, deadline: float) -> None:
         while daemon.poll() is None and time.monotonic() < deadline:
             if client.is_running():
                 note(f"started the daemon; its log is {log}")
+                note(
+                    "every agent that it starts gets this shell's environment"
+                    f"{exceptions and f', less {exceptions}'}; for one job only, use --env"
+                )
                 return
             time.sleep(0.01)
         if daemon.returncode not in (None, ALREADY_RUNNING):

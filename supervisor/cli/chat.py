@@ -12,26 +12,19 @@ import shutil
 import sys
 import threading
 
-from ..errors import BadRequestError, LongwatchError
+from ..errors import BadRequestError, LongwatchError, UnsupportedError
 from ..text import one_line, plural, show_controls
 from ..turn_facts import replay
 from . import asking, deciding, markdown, opening
+from .chat_commands import COMMON, HELP, OWN, Completer
 from .chat_prompt import ChatPrompt
-from .client import Client, Json, session_path
+from .client import ApiError, Client, Json, session_path
 from .inputs import typed_text
 from .printer import quoted
 from .reconnect import follow, retrying
 from .terminal import ending, styled, trace_line, usage_text
 
 TURNS_RECALLED = 6
-HELP = """\
-Enter sends; during a turn, the message is queued. Alt-Enter starts a new line.
-Ctrl-C stops the turn. Ctrl-D leaves, and the turn goes on.
-/steer TEXT   put a message into the running turn
-/attach FILE  attach a file to the next message
-/agent NAME   switch to another agent, such as codex
-/reset        make the agents forget the conversation
-Any other /command goes to the agent."""
 
 
 class Chat:
@@ -45,7 +38,14 @@ class Chat:
         self._in_turn = snapshot["state"] != "idle"
         self._attachments: list[str] = []
         self._gone: LongwatchError | None = None
-        self._prompt = ChatPrompt(client.config_file.state_dir / "chat-history", self._progress)
+        self._latest = snapshot  # This follows the session's agent and settings.
+        self._stopping: threading.Thread | None = None
+        self._prompt = ChatPrompt(
+            client.config_file.state_dir / "chat-history",
+            self._progress,
+            Completer(client, lambda: self._latest),
+            self._stop_in_background,
+        )
 
     def run(self) -> None:
         snapshot = self._snapshot
@@ -66,6 +66,8 @@ class Chat:
             self._take_leave()
 
     def _take_leave(self) -> None:
+        if self._stopping:
+            self._stopping.join()
         if self._prompt.draft:
             self._say(f"This draft was not sent: {self._prompt.draft}")
         if self._attachments:
@@ -89,16 +91,29 @@ class Chat:
         room = max(1, shutil.get_terminal_size().lines - 8)
         growing = self._blocks.open
         lines = markdown.render(growing).split("\n")[-room:] if growing.strip() else []
-        if self._is_busy and not self._prompt.has_requests:
-            lines.append(styled("working… Ctrl-C stops", "2", sys.stdout))
+        if not self._prompt.has_requests:
+            lines.append(styled(self._status(), "2", sys.stdout))
         return lines
+
+    def _status(self) -> str:
+        # A daemon that has not been restarted since an upgrade gives no settings.
+        chosen = self._latest.get("settings", {})
+        facts = (
+            "working… Esc stops" * self._is_busy,
+            self._latest["agent"],
+            chosen.get("model") or "default model",
+            (mode := chosen.get("permission_mode")) and f"{mode} mode",
+            "background work" * bool(self._latest.get("background")),
+        )
+        return one_line(" · ".join(filter(None, facts)), 200)
 
     # What the person types
 
     def _obey(self, line: str, dialogue: deciding.Dialogue | None) -> None:
         """`dialogue` is the request that was on the screen while the line was typed."""
         line = typed_text(line, "that line")
-        command, _, rest = line.strip().partition(" ")
+        command = next(iter(line.split()), "")
+        rest = line.strip().removeprefix(command).lstrip()
         if command == "/help":
             self._say(HELP)
         elif command in ("/quit", "/exit"):
@@ -106,8 +121,7 @@ class Chat:
         elif command == "/attach":
             self._attach(rest)
         elif command == "/agent":
-            switched = self._client.post(session_path(self._id, "agent"), name=rest.strip())
-            self._say(f"now talking to {switched['agent']} ({switched['provider']})")
+            self._choose_agent(rest)
         elif command == "/reset":
             if rest:
                 raise BadRequestError(
@@ -116,7 +130,9 @@ class Chat:
             self._client.post(session_path(self._id, "reset"))
         elif command == "/steer":
             self._send(rest, "steer")
-        elif dialogue:
+        elif command.startswith("/") and command[1:] in OWN:
+            self._send(line.lstrip()[1:], "queue")
+        elif dialogue and command not in COMMON:
             self._answer(dialogue, line)
         elif command:
             self._send(line, "queue")
@@ -126,6 +142,15 @@ class Chat:
             client, approval_id = self._client, dialogue.approval["id"]
             retrying(client, lambda: deciding.decide(client, self._id, approval_id, **decision))
             self._prompt.withdraw(approval_id)
+
+    def _choose_agent(self, name: str) -> None:
+        if name:
+            self._latest = now = self._client.post(session_path(self._id, "agent"), name=name)
+            self._say(f"now talking to {now['agent']} ({now['provider']})")
+            return
+        self._latest = now = self._client.get(session_path(self._id))
+        names = ", ".join(agent["name"] for agent in now["agents"])
+        self._say(f"This session has {names}, and talks to {now['agent']}. /agent NAME switches.")
 
     def _attach(self, typed: str) -> None:
         try:
@@ -147,10 +172,17 @@ class Chat:
                 mode=mode,
                 attachments=self._attachments,
             )
-        except BaseException:
+        except BaseException as error:
             self._unanswered.discard(message_id)
             self._was_refused = True
-            raise
+            if not isinstance(error, ApiError):
+                raise
+            self._say(str(error))
+            if error.code == UnsupportedError.code and mode == "steer" and self._prompt.offer(text):
+                self._say("It was not sent. Enter queues it.")
+            elif text:
+                self._say("It was not sent. The Up key brings it back.")
+            return
         self._attachments = []
         if was_busy and mode == "queue":
             self._say(f"queued: {one_line(text)}")
@@ -159,7 +191,21 @@ class Chat:
         with contextlib.suppress(KeyboardInterrupt):
             path = session_path(self._id, "interrupt")
             if not self._client.post(path, by=deciding.who())["stopped"]:
-                self._say("Nothing is running. Ctrl-D leaves.")
+                left = asking.work_left(self._client, self._id)
+                self._say(left or "Nothing is running. Ctrl-D leaves.")
+
+    def _stop_in_background(self) -> None:
+        """Typing goes on meanwhile. A second press must not reach the next message."""
+
+        def stop() -> None:
+            try:
+                self._stop()
+            except LongwatchError as error:
+                self._say(str(error))
+
+        if self._is_busy and not (self._stopping and self._stopping.is_alive()):
+            self._stopping = threading.Thread(target=stop, daemon=True)
+            self._stopping.start()
 
     # What the session does
 
@@ -180,6 +226,9 @@ class Chat:
             for event in follow(self._client, self._id, start_of_turn, patience=math.inf):
                 self._print(event)
                 self._track(event)
+                if event["type"] in ("message", "turn", "choice_changed"):
+                    with contextlib.suppress(LongwatchError):  # The stream reports an outage.
+                        self._latest = self._client.get(session_path(self._id))
                 self._prompt.refresh()
         except LongwatchError as error:
             self._gone = error

@@ -7,6 +7,7 @@ that were pressed while it was on the screen, and by no others. The draft comes 
 
 import asyncio
 import contextlib
+import os
 import sys
 import time
 from collections import deque
@@ -16,29 +17,43 @@ from pathlib import Path
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.application import Application, get_app, in_terminal
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.history import FileHistory
-from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.utils import is_dumb_terminal
 
 from ..text import one_line
 from . import deciding, keyboard
+from .chat_commands import Completer
 from .deciding import Dialogue
 from .terminal import styled
 
 REDRAW_SECONDS = 0.05
+# Arrow keys and Alt-combinations also start with Esc, so it counts only if nothing follows it for
+# these two times together.
+SEQUENCE_SECONDS = 0.05
+COMBINATION_SECONDS = 0.4
+CANDIDATES_SHOWN = 100
 
 
 class ChatPrompt:
     """Owns the terminal, the draft and the waiting requests.
 
-    `open` and `read` are for the main thread. The other methods may be called from any thread.
+    `open`, `read` and `offer` are for the main thread. The others may be called from any thread.
     """
 
-    def __init__(self, history: Path, progress: Callable[[], list[str]]) -> None:
-        """`progress` gives the lines that are redrawn above the cursor."""
-        self._progress = progress
+    def __init__(
+        self,
+        history: Path,
+        progress: Callable[[], list[str]],
+        completer: Completer,
+        on_escape: Callable[[], None],
+    ) -> None:
+        """`progress` gives the lines that are redrawn above the cursor. No callback may block."""
+        self._progress, self._completer, self._on_escape = progress, completer, on_escape
+        self._offered = Document()  # The next line starts with this.
         self._screen = sys.stdout
         self._unprinted: deque[str] = deque()
         self._requests: dict[str, Dialogue] = {}  # By approval id, oldest first.
@@ -52,6 +67,8 @@ class ChatPrompt:
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
         # An Enter that comes just before a request may be meant for it, so it sends no draft.
         keys.add("enter", filter=Condition(lambda: self._is_about_to_ask))(self._note_key)
+        keys.add("escape", filter=~is_searching)(self._escape)
+        keys.add("tab", filter=~is_searching)(self._complete)
         self._session: PromptSession[str] = PromptSession(
             self._above_cursor,
             history=FileHistory(history),
@@ -60,6 +77,9 @@ class ChatPrompt:
             reserve_space_for_menu=0,
         )
         self._session.app.min_redraw_interval = REDRAW_SECONDS
+        self._session.app.ttimeoutlen = SEQUENCE_SECONDS
+        self._session.app.timeoutlen = COMBINATION_SECONDS
+        self._session.default_buffer.on_text_changed += self._notice_command
         self._session.default_buffer.on_text_changed += self._note_key
         self._session.default_buffer.on_cursor_position_changed += self._note_key
 
@@ -83,10 +103,20 @@ class ChatPrompt:
     def read(self) -> tuple[str, Dialogue | None]:
         """A line, and the request that it answers. Ctrl-C and Ctrl-D raise, as `input` does."""
         self._flush()
-        draft = self._take_draft() if self._is_shown_withdrawn else Document()
+        draft = self._take_draft() if self._is_shown_withdrawn else self._offered
+        self._offered = Document()
         line = asyncio.run(self._read_line(draft))
         self._note_key()
         return line, self._shown
+
+    def offer(self, text: str) -> bool:
+        """Start the next line with this text, unless other keys would be mixed with it."""
+        keys = get_typeahead(self._session.app.input)
+        store_typeahead(self._session.app.input, keys)
+        if keys or keyboard.has_input(0) or self._shown:
+            return False
+        self._offered = Document(text)
+        return True
 
     def print(self, text: str) -> None:
         self._unprinted.append(text)
@@ -200,6 +230,33 @@ class ChatPrompt:
             remark = "Your draft is put aside, and will come back."
         lines = self._progress() + ([styled(remark, "2", self._screen)] if remark else [])
         return ANSI("\n".join([*lines, self._shown.prompt if self._shown else "> "]))
+
+    def _escape(self, event: KeyPressEvent) -> None:
+        if len(event.app.key_processor.key_buffer) == 1:  # Otherwise it began an unbound key.
+            self._on_escape()
+
+    def _notice_command(self, _: object) -> None:
+        if self._session.default_buffer.text == "/":
+            self._completer.prepare()
+
+    def _complete(self, event: KeyPressEvent) -> None:
+        """The choices are printed. A menu would give Enter and Esc a second meaning."""
+        typed = event.current_buffer.document.text_before_cursor
+        if not typed.startswith("/"):
+            return
+        self._completer.prepare()
+        found = [word for word in self._completer.candidates(typed) if word.isprintable()]
+        shared = os.path.commonprefix(found) + " " * (len(found) == 1)  # noqa: RUF071
+        if addition := shared[len(typed.rpartition(" ")[2]) :]:
+            event.current_buffer.insert_text(addition)
+            return
+        listed = found[:CANDIDATES_SHOWN]
+        if len(found) > len(listed):
+            listed.append(f"and {len(found) - len(listed):,} more")
+        if self._completer.is_incomplete:
+            listed.append("(the agents are still being asked for more)")
+        if listed:
+            self.print(styled("  ".join(listed), "2", self._screen))
 
     def _note_key(self, _: object = None) -> None:
         self._last_key = time.monotonic()

@@ -1,9 +1,12 @@
 """Talks to the daemon over its unix socket."""
 
 import contextlib
+import copy
 import http.client
 import json
+import select
 import socket
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +16,13 @@ from urllib.parse import quote, urlencode
 from ..errors import BadRequestError, LongwatchError
 from ..locations import ConfigFile, read_config_file, socket_path
 from .naming import Caution, choose_session
+from .terminal import note
 
 Json = dict[str, Any]
 
 TIMEOUT_SECONDS = 120  # a stream that is alive says so every 15
+SLOW_SECONDS = 1.5
+SLOW_ANSWER = "asking what the agents offer; the first time, that can take a minute"
 FIRST_MATCHES = 6
 STALE_CONFIG = "the config has changed since the daemon read it; `longwatch restart` loads it"
 
@@ -60,6 +66,16 @@ class Client:
     def __init__(self, config_name: str | None) -> None:
         self.config_name = config_name
         self.exact = False  # With --exact, no name is short for another.
+        self._is_patient = self._explains_delay = False
+
+    def patient(self, *, is_quiet: bool = False) -> "Client":
+        """For a request that may make the daemon start CLIs and ask them.
+
+        The config decides how long that may take, so it waits for as long as the daemon is alive.
+        """
+        patient = copy.copy(self)
+        patient._is_patient, patient._explains_delay = True, not is_quiet and sys.stderr.isatty()
+        return patient
 
     @cached_property
     def config_file(self) -> ConfigFile:
@@ -85,9 +101,15 @@ class Client:
         return self.call("GET", path, None, **query)
 
     def post(self, path: str, **fields: object) -> Json:
+        return self._send("POST", path, fields)
+
+    def patch(self, path: str, **fields: object) -> Json:
+        return self._send("PATCH", path, fields)
+
+    def _send(self, method: str, path: str, fields: Json) -> Json:
         body = {name: value for name, value in fields.items() if value is not None}
         try:
-            return self.call("POST", path, json.dumps(body, ensure_ascii=False).encode())
+            return self.call(method, path, json.dumps(body, ensure_ascii=False).encode())
         except UnicodeEncodeError:
             raise BadRequestError("an argument is not valid UTF-8") from None
 
@@ -146,12 +168,20 @@ class Client:
                 # A daemon that refuses a large body does so before it has read it all.
                 with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                     connection.request(method, target, body)
+                if self._is_patient:
+                    self._await_answer(connection)
                 with connection.getresponse() as response:
                     if response.status >= 400:
                         raise ApiError(response.status, json.loads(response.read() or "{}"))
                     yield response
             except (OSError, http.client.HTTPException) as error:
                 raise DisconnectedError(f"lost the connection to the daemon: {error}") from None
+
+    def _await_answer(self, connection: _Connection) -> None:
+        if not select.select([connection.sock], [], [], SLOW_SECONDS)[0] and self._explains_delay:
+            note(SLOW_ANSWER)
+        while not select.select([connection.sock], [], [], TIMEOUT_SECONDS)[0]:
+            Client(self.config_name).get("/v1/ready")
 
 
 def session_path(session: str, *parts: str) -> str:

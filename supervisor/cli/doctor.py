@@ -1,30 +1,19 @@
-"""`longwatch doctor`: each check with its remedy.
+"""`longwatch doctor`: each check with its remedy."""
 
-It runs a CLI only for its version. Asking one about its login can lose a token that it refreshes.
-"""
-
-import contextlib
 import os
 import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
-
-import psutil
-
-from longwatch.parsers import PARSERS
 
 from ..checks import Check
-from ..config import Config, Provider, load_config
+from ..config import Config, load_config
 from ..errors import ConfigError, LongwatchError
 from ..processes import resources
 from ..secrets import CREDENTIAL, read_secret
-from . import service_environment, systemd_units
-from .client import Client, Json
-
-VERSION_SECONDS = 20
+from . import agent_checks, logins, service_environment, systemd_units
+from .client import Client
 
 
 def examine(client: Client) -> Iterator[Check]:
@@ -44,7 +33,7 @@ def examine(client: Client) -> Iterator[Check]:
         yield Check(f"session {session}", "failed", fault, "run `longwatch fsck`")
 
     environment, whose = dict(os.environ), "this shell's"
-    if running := _environment_of(status):
+    if running := logins.environment_of(status["pid"]) if status else None:
         environment, whose = running, "the running daemon's"
     is_service = False
     if systemd_units.serves(Path(config.state_dir)):
@@ -60,19 +49,10 @@ def examine(client: Client) -> Iterator[Check]:
             yield Check("service", "warning", "it stops when you log out", remedy)
     yield Check("environment", "ok", f"{whose}; PATH is {environment.get('PATH', 'not set')}")
     yield from service_environment.compare(config, environment, whose, is_service=is_service)
-    for name, provider in config.providers.items():
-        is_optional = (
-            name != config.default_provider and "providers" not in client.config_file.table
-        )
-        yield _provider(name, provider, environment, is_optional)
+    are_listed = bool(client.config_file.table.get("providers"))
+    yield from agent_checks.examine(config, environment, are_listed=are_listed)
     yield from _secrets(config)
     yield from _projects(config, environment)
-
-
-def _environment_of(status: Json | None) -> dict[str, str] | None:
-    with contextlib.suppress(psutil.Error):
-        return psutil.Process(status["pid"]).environ() if status else None
-    return None
 
 
 def _state_directory(config: Config) -> Iterator[Check]:
@@ -87,39 +67,6 @@ def _state_directory(config: Config) -> Iterator[Check]:
         yield Check(name, "warning", f"{path} is open to other users", f"run `chmod 700 {path}`")
     else:
         yield Check(name, "ok", str(path) + ("" if nearest == path else " (not made yet)"))
-
-
-def _provider(name: str, provider: Provider, environment: dict[str, str], optional: bool) -> Check:
-    title, environment = f"provider {name}", environment | provider.env
-    new_path = (
-        "run `longwatch service install` again, or restart the daemon, from a shell that has it"
-    )
-    if name == "demo" and provider.command[-1].endswith("demo_agent.py"):
-        remedy = f"install {' or '.join(PARSERS)}"
-        return Check(title, "warning", "only the demo agent can answer", remedy)
-    if not (program := shutil.which(provider.command[0], path=environment.get("PATH", ""))):
-        remedy = f"install it, or set providers.{name}.command to its full path"
-        if shutil.which(provider.command[0]):
-            remedy = new_path
-        result: Literal["warning", "failed"] = "warning" if optional else "failed"
-        return Check(title, result, f"{provider.command[0]} is not on that PATH", remedy)
-    asking = PARSERS[provider.type].version_arguments
-    try:
-        run = subprocess.run(
-            [program, *provider.command[1:], *asking],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            env=environment,
-            timeout=VERSION_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return Check(title, "failed", f"{program} does not run: {error}", "install it again")
-    if run.returncode:
-        remedy = f"it needs node; {new_path}" if "node" in run.stderr else "install it again"
-        detail = f"{program} {' '.join(asking)}: {run.stderr.strip()[-500:]}"
-        return Check(title, "failed", detail, remedy)
-    return Check(title, "ok", f"{run.stdout.strip()[:100]} at {program}")
 
 
 def _secrets(config: Config) -> Iterator[Check]:

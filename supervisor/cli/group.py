@@ -40,7 +40,7 @@ class _Group(click.Group):
 @click.version_option(package_name="longwatch", message="longwatch %(version)s")
 @click.pass_context
 def main(ctx: click.Context, config: str | None) -> None:
-    """Run claude and codex in the background, and never lose a message or a turn.
+    """Run coding agents in the background, and never lose a message or a turn.
 
     Start with: longwatch ask "your question"
     """
@@ -94,7 +94,10 @@ def session_option(command: Command) -> Command:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 provider_option = click.option(
-    "--provider", metavar="NAME", callback=warn_if_empty, help="As named in the config."
+    "--provider",
+    metavar="NAME",
+    callback=warn_if_empty,
+    help="An agent that `longwatch providers` lists.",
 )
 project_option = click.option(
     "-p", "--project", metavar="NAME", callback=warn_if_empty, help="As named in the config."

@@ -2,9 +2,11 @@
 
 import os
 import sys
+from collections.abc import Sequence
 
 from ..quantities import Size
 from ..text import one_line
+from ..work import describe_work
 from .client import Json
 from .terminal import LONGEST_CELL, age, styled, table_lines, terminal_columns, usage_text
 
@@ -22,7 +24,18 @@ def state_text(session: Json) -> str:
         return "faulty"
     if session["handed_off"]:
         return "handed off"
+    if session["state"] == "idle" and background(session):
+        return "background"
     return str(session["state"]) + (f" #{session['place']}" if session["place"] else "")
+
+
+def work_text(work: Sequence[Json]) -> str:
+    return describe_work([(item["kind"], item["subject"]) for item in work])
+
+
+def background(session: Json) -> str:
+    # A daemon that has not been restarted since an upgrade gives no such list.
+    return work_text(session.get("background", ()))
 
 
 def has_failed(session: Json) -> bool:
@@ -37,22 +50,23 @@ def problem(session: Json) -> str:
 
 
 def print_sessions(sessions: list[Json]) -> None:
-    """A terminal gets a problem below its row, where there is room. A pipe gets it in the row."""
-    rows, problems = [*map(_cells, sessions)], [*map(problem, sessions)]
+    """A terminal gets a problem or background work below its row. A pipe gets them in the row."""
+    rows = [*map(_cells, sessions)]
     columns = list(HEADING)
     if room := terminal_columns():
         for row in rows:
             row["WHERE"] = _shortened(row["WHERE"])
         columns = _columns_that_fit(rows, room)
-    elif any(problems):
-        columns.append("PROBLEM")
-        rows = [row | {"PROBLEM": text} for row, text in zip(rows, problems, strict=True)]
+    else:
+        columns += [name for name in ("PROBLEM", "BACKGROUND") if any(row[name] for row in rows)]
     heading, *lines = table_lines(columns, [[row[name] for name in columns] for row in rows])
     print(styled(heading, "1", sys.stdout))
-    for line, text in zip(lines, problems, strict=True):
+    for line, row in zip(lines, rows, strict=True):
         print(line)
-        if room and text:
-            print(styled(f"  {text}", "33", sys.stdout))
+        if room and row["PROBLEM"]:
+            print(styled(f"  {row['PROBLEM']}", "33", sys.stdout))
+        if room and row["BACKGROUND"]:
+            print(styled(f"  {one_line(row['BACKGROUND'], LONGEST_CELL)}", "2", sys.stdout))
 
 
 def _cells(session: Json) -> dict[str, str]:
@@ -69,7 +83,8 @@ def _cells(session: Json) -> dict[str, str]:
         age(session["last_active"]),
         session["title"],
     )
-    return dict(zip(HEADING, cells, strict=True))
+    remarks = {"PROBLEM": problem(session), "BACKGROUND": background(session)}
+    return dict(zip(HEADING, cells, strict=True)) | remarks
 
 
 def _shortened(directory: str) -> str:

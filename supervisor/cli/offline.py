@@ -5,12 +5,14 @@ from pathlib import Path
 
 import msgspec
 
-from longwatch.store import Layout, history
+from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import StoreError
 
-from ..errors import DamagedError
+from ..config import load_config
+from ..errors import ConfigError, DamagedError
 from ..service import schemas, showing, summaries
 from ..service.listing_cache import ListingCache
+from ..sessions import settings
 from ..sessions.faults import explain
 from .client import Json
 from .naming import Caution, choose_session
@@ -39,6 +41,17 @@ def session(state_dir: Path, prefix: str, caution: Caution = Caution.LOOKING) ->
     if not summary:
         raise DamagedError(f"session {name} lacks some of its files; `longwatch fsck` names them")
     return summary
+
+
+def settings_of(config_name: str | None, summary: Json) -> Json:
+    """The field that a snapshot would have, or nothing if it cannot be worked out."""
+    try:
+        config = load_config(config_name)
+        meta = catalog.read_meta(Layout(config.state_dir), summary["id"])
+    except (ConfigError, StoreError, OSError):
+        return {}
+    provider = settings.resolve(config, meta, summary["agent"], summary["provider"])
+    return {"settings": msgspec.to_builtins(summaries.shown_settings(meta, provider))}
 
 
 def turns(state_dir: Path, name: str, *, newest_first: bool) -> Iterator[Json]:

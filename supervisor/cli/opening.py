@@ -5,6 +5,7 @@ import os
 from typing import NamedTuple
 
 from ..errors import BadRequestError, ConflictError, LongwatchError
+from . import settings
 from .client import ApiError, Client, Json, session_path
 from .inputs import working_directory
 from .naming import Caution, NoSuchSessionError, listed
@@ -32,9 +33,10 @@ def find_or_make(
     provider: str | None,
     cwd: str | None,
     project: str | None,
+    wanted: Json,
     caution: Caution = Caution.STRICT,
 ) -> Opened:
-    """The named session, made if need be, or a new one. `provider` is only for a new one."""
+    """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
     if name is not None:
         try:
@@ -43,7 +45,14 @@ def find_or_make(
             longer = error.longer
     where = working_directory(cwd) if cwd or not project else None
     try:
-        made = client.post("/v1/sessions", id=name, provider=provider, cwd=where, project=project)
+        made = (client.patient() if wanted else client).post(
+            "/v1/sessions",
+            id=name,
+            provider=provider,
+            cwd=where,
+            project=project,
+            settings=wanted or None,
+        )
     except ApiError as error:
         if not name or error.code != ConflictError.code or name not in client.session_ids(name, 1):
             raise
@@ -53,13 +62,26 @@ def find_or_make(
     return Opened(made, is_new=True)
 
 
-def with_provider(client: Client, snapshot: Json, provider: str | None) -> Json:
-    """The session, switched to an agent of that provider if its own has another."""
-    if not provider or provider == snapshot["provider"].partition("/")[2]:
-        return snapshot
-    switched = client.post(session_path(snapshot["id"], "agent"), name=provider, provider=provider)
-    note(f"session {snapshot['id']} now talks to {provider}, and no longer to {snapshot['agent']}")
-    return switched
+def adjusted(client: Client, opened: Opened, provider: str | None, wanted: Json) -> Json:
+    """The session, with an agent of that provider and then with those settings."""
+    before = after = opened.snapshot
+    if opened.is_new:
+        return before
+    switch = session_path(before["id"], "agent")
+    if is_switched := provider not in (None, before["provider"].partition("/")[2]):
+        after = client.post(switch, name=provider, provider=provider)
+    try:
+        after = settings.change(client, after, wanted) if wanted else after
+    except (LongwatchError, KeyboardInterrupt):
+        if is_switched:
+            try:
+                client.post(switch, name=before["agent"])
+            except LongwatchError:
+                note(f"warning: session {before['id']} could not be switched back from {provider}")
+        raise
+    if is_switched:
+        note(f"session {before['id']} now talks to {provider}, and no longer to {before['agent']}")
+    return after
 
 
 def remove_if_unused(client: Client, opened: Opened) -> bool:
@@ -79,7 +101,10 @@ def _existing(client: Client, name: str, cwd: str | None, project: str | None) -
     snapshot = client.get(session_path(name))
     directory = cwd and working_directory(cwd)
     if directory and os.path.realpath(directory) != os.path.realpath(snapshot["cwd"]):
-        raise BadRequestError(f"session {name} works in {snapshot['cwd']}, not in {directory}")
+        raise BadRequestError(
+            f"session {name} works in {snapshot['cwd']}, not in {directory}; "
+            f"if it was moved, run `longwatch set {name} --cwd DIRECTORY`"
+        )
     if project and project != snapshot["project"]:
         raise BadRequestError(f"session {name} is not of the project {project}")
     return Opened(snapshot, is_new=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ..checks import Check
 from ..config import Config, find_command
-from ..processes.environment import is_proxy, login_variables
+from ..processes.environment import agent_variables, is_proxy, login_differences, login_variables
 from . import systemd_units
 
 HOW_TO_SUPPLY = (
@@ -52,25 +52,22 @@ def compare(
     config: Config, theirs: Mapping[str, str], whose: str, *, is_service: bool
 ) -> Iterator[Check]:
     """A warning for each variable with which an agent would log in otherwise than in this shell."""
-    here, there = login_variables(os.environ), login_variables(theirs)
-    for name in sorted(here.keys() | there.keys()):
+    differences = login_differences(os.environ, theirs, agent_variables(), is_service=is_service)
+    for name, kind in differences.items():
         ours, other = os.environ.get(name, ""), theirs.get(name, "")
-        kinds = {here.get(name), there.get(name)} - {None}
-        if ours == other or "unknown" in kinds or _is_configured(config, name):
+        if _is_configured(config, name):
             continue
-        if "secret" not in kinds:
+        if kind != "secret":
             detail = f"this shell's is {_shown(ours)}, and {whose} is {_shown(other)}"
         elif ours and other:
             detail = f"this shell's and {whose} have different values"
         elif ours:
             detail = f"it is set in this shell's environment, and not in {whose}"
-        elif is_service:
-            continue  # someone gave it to the service on purpose
         else:
             detail = f"it is set in {whose} environment, and not in this shell's"
         if not is_service:
             remedy = "run `longwatch shutdown` between turns, and start the daemon from this shell"
-        elif "secret" in kinds:
+        elif kind == "secret":
             remedy = HOW_TO_SUPPLY
         elif ours:
             remedy = "run `longwatch service install` again"

@@ -1,16 +1,15 @@
 """Commands about sessions as a whole."""
 
-import json
 import os
 import sys
 from itertools import islice
 
 import click
 
-from ..errors import LongwatchError
+from ..errors import LongwatchError, UnsupportedError
 from ..text import one_line, show_controls
 from ..turn_facts import replay
-from . import deciding, listing
+from . import deciding, listing, settings
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
@@ -107,6 +106,7 @@ def show(
         snapshot = offline.session(
             client.config_file.state_dir, session, client.caution(Caution.LOOKING)
         )
+        snapshot |= offline.settings_of(client.config_name, snapshot)
         newest = offline.turns(client.config_file.state_dir, snapshot["id"], newest_first=True)
     newest = islice((turn for turn in newest if role in (None, turn["role"])), skip, None)
     turns = list(islice(newest, last))[::-1]
@@ -124,6 +124,11 @@ def show(
         usage_text(snapshot),
     )
     _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
+    if "settings" in snapshot:
+        described = settings.described(snapshot["settings"]).items()
+        _print_dim(" · ".join(f"{name}: {value}" for name, value in described if value))
+    if work := listing.background(snapshot):
+        _print_dim(f"background work: {work}")
     if problem := listing.problem(snapshot):
         _print_dim(problem)
     for turn in turns:
@@ -223,13 +228,31 @@ def handoff(client: Client, session: str) -> None:
     """
     ensure_daemon(client)
     session = client.resolve(session, Caution.CHANGING)
+    snapshot = client.get(session_path(session))
+    if not snapshot.get("capabilities", {}).get("hands_off", True):
+        raise UnsupportedError(
+            f"not supported: {snapshot['provider'].partition('/')[2]} cannot hand off a "
+            f"conversation to a screen of its own; use `longwatch chat {session}`"
+        )
+    variables = _own_variables(client, session)
     # This process becomes the CLI, so the daemon can tell from our pid when that has ended.
     plan = client.post(session_path(session, "handoff"), pid=os.getpid())
     try:
         os.chdir(plan["cwd"])
-        os.execve(plan["argv"][0], plan["argv"], os.environ | plan["env"])
+        os.execve(plan["argv"][0], plan["argv"], os.environ | plan["env"] | variables)
     except OSError as error:
         raise LongwatchError(f"cannot run {plan['argv'][0]}: {error.strerror}") from None
+
+
+def _own_variables(client: Client, session: str) -> dict[str, str]:
+    """The API never gives their values, so they are read from the session's files."""
+    from longwatch.store import Layout, catalog
+    from longwatch.store.errors import StoreError
+
+    try:
+        return catalog.read_meta(Layout(client.config_file.state_dir), session).env
+    except StoreError as error:
+        raise LongwatchError(str(error)) from None
 
 
 @click.command()
@@ -269,8 +292,8 @@ def title(client: Client, session: str, words: tuple[str, ...]) -> None:
     session = client.resolve(session, Caution.CHANGING)
     if not words and has_unread_stdin():
         note("warning: stdin was not read; a title is given as arguments")
-    body = json.dumps({"title": typed_text(" ".join(words))}).encode()
-    print(show_controls(client.call("PATCH", session_path(session), body)["title"]))
+    changed = client.patch(session_path(session), title=typed_text(" ".join(words)))
+    print(show_controls(changed["title"]))
 
 
 COMMANDS = (ls, show, title, rm, agent, reset, handoff, adopt)

@@ -8,8 +8,7 @@ import click
 
 from ..errors import BadRequestError, LongwatchError, MissingError
 from ..text import plural
-from . import asking, deciding, opening
-from .autostart import ensure_daemon
+from . import asking, deciding, listing, logins, opening, settings
 from .client import Client, Json, session_path
 from .failures import print_failure
 from .group import (
@@ -37,6 +36,7 @@ INTERRUPTED = 130
 @provider_option
 @cwd_option
 @project_option
+@settings.options
 @click.option(
     "-a",
     "--attach",
@@ -61,6 +61,7 @@ def ask(
     provider: str | None,
     cwd: str | None,
     project: str | None,
+    wanted: Json,
     attach: tuple[str, ...],
     steer: bool,
     message_id: str | None,
@@ -74,12 +75,12 @@ def ask(
     prompt = read_prompt(text, attach)
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
-    ensure_daemon(client)
+    ready = settings.ensure_daemon_for(client, wanted)
     if session is None and message_id:
-        wanted = opening.session_for_message(message_id)
-        opened = opening.find_or_make(client, wanted, provider, cwd, project, Caution.EXACT)
+        own = opening.session_for_message(message_id)
+        opened = opening.find_or_make(client, own, provider, cwd, project, wanted, Caution.EXACT)
     else:
-        opened = opening.find_or_make(client, session, provider, cwd, project)
+        opened = opening.find_or_make(client, session, provider, cwd, project, wanted)
     snapshot, name = opened.snapshot, opened.snapshot["id"]
     earlier = asking.earlier_receipt(client, name, message_id) if message_id else None
     message_id, printer = message_id or os.urandom(8).hex(), Printer()
@@ -89,7 +90,7 @@ def ask(
                 receipt = asking.replay(client, name, earlier, prompt)
             else:
                 attachments = asking.upload(client, name, attach)
-                snapshot = opening.with_provider(client, snapshot, provider)
+                snapshot = opening.adjusted(client, opened, provider, wanted)
                 mode = "steer" if steer else "queue"
                 receipt = asking.send(
                     client, name, message_id, text=prompt, mode=mode, attachments=attachments
@@ -101,6 +102,10 @@ def ask(
             note(f"session {name}")
         if receipt["replayed"]:
             asking.explain_replay(receipt)
+        else:
+            logins.warn_of_differences(client, ready, snapshot)
+        if earlier and wanted:
+            note("a replay changes no settings")
         if detach:
             print_json({"session": name, **receipt}) if as_json else print(name)
             return
@@ -139,6 +144,7 @@ def ask(
 @provider_option
 @cwd_option
 @project_option
+@settings.options
 @click.pass_obj
 def chat(
     client: Client,
@@ -147,17 +153,19 @@ def chat(
     provider: str | None,
     cwd: str | None,
     project: str | None,
+    wanted: Json,
 ) -> None:
-    """Talk with an agent. Ctrl-C stops the turn; Ctrl-D leaves it running."""
+    """Talk with an agent. Esc stops the turn; Ctrl-D leaves it running."""
     if None not in (named, session) and named != session:
         raise click.UsageError(f"give one session, not both {named!r} and {session!r}")
     if not (os.isatty(0) and os.isatty(1)):
         raise BadRequestError("chat needs a terminal; in a script, use `longwatch ask`")
     from .chat import Chat
 
-    ensure_daemon(client)
-    opened = opening.find_or_make(client, named or session, provider, cwd, project)
-    snapshot = opening.with_provider(client, opened.snapshot, provider)
+    ready = settings.ensure_daemon_for(client, wanted)
+    opened = opening.find_or_make(client, named or session, provider, cwd, project, wanted)
+    snapshot = opening.adjusted(client, opened, provider, wanted)
+    logins.warn_of_differences(client, ready, snapshot)
     Chat(client, snapshot, is_new=opened.is_new).run()
 
 
@@ -193,7 +201,9 @@ def tail(client: Client, session: str, as_json: bool) -> None:
 
 @click.command()
 @session_argument
-@click.option("--all", "everything", is_flag=True, help="Cancel the queued messages too.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also cancel the queue, and end background work."
+)
 @click.option("--message", metavar="ID", help="Only cancel this queued message.")
 @click.pass_obj
 def stop(client: Client, session: str, everything: bool, message: str | None) -> None:
@@ -209,7 +219,13 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
         return
     result = client.post(session_path(session, "interrupt"), all=everything, by=deciding.who())
     cancelled = f"; cancelled {', '.join(result['cancelled'])}" if result["cancelled"] else ""
-    note(f"stopped{cancelled}" if result["stopped"] else "nothing was running")
+    if ended := listing.work_text(result.get("ended", ())):
+        note(f"stopped{cancelled}; ended the background work: {ended}")
+    elif left := asking.work_left(client, session):
+        note(f"stopped{cancelled}" if result["stopped"] else "no turn was running")
+        note(left)
+    else:
+        note(f"stopped{cancelled}" if result["stopped"] else "nothing was running")
 
 
 @click.command()

@@ -4,13 +4,12 @@ Some are the daemon's or systemd's, and are kept from agents. Others decide wher
 and how it gets there. A service does not inherit those from a shell, so they must be passed on.
 """
 
+import functools
 import os
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Literal
-
-from longwatch.parsers import PARSERS
+from typing import Literal, TypedDict
 
 # setting: known to hold no secret, so it may be written and shown
 # secret:  its value is never written or shown
@@ -62,8 +61,28 @@ _SECRET_NAME = re.compile(
 _ADDRESS_NAME = re.compile(r"PROXY|URL|ENDPOINT", re.IGNORECASE)
 
 
+class AgentVariables(TypedDict):
+    """The names that the parsers declare, all together. `Variables` describes the three lists."""
+
+    settings: list[str]
+    prefixes: list[str]
+    private: list[str]
+
+
+@functools.cache
+def agent_variables() -> AgentVariables:
+    from longwatch.parsers import PARSERS  # A quick command gets the result from the daemon.
+
+    declared = [parser.variables for parser in PARSERS.values()]
+    return AgentVariables(
+        settings=[pattern for own in declared for pattern in own.settings],
+        prefixes=[prefix for own in declared for prefix in own.prefixes],
+        private=[name for own in declared for name in own.private],
+    )
+
+
 def agent_environment(*additions: Mapping[str, str]) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if not _is_private(name)}
+    environment = {k: v for k, v in os.environ.items() if not _is_private(k, agent_variables())}
     for addition in additions:
         environment.update(addition)
     return environment
@@ -71,8 +90,28 @@ def agent_environment(*additions: Mapping[str, str]) -> dict[str, str]:
 
 def login_variables(environment: Mapping[str, str]) -> dict[str, Kind]:
     """Those that bear on how an agent logs in or reaches the network, sorted by name."""
-    kinds = {name: _kind(name, environment[name]) for name in sorted(environment)}
+    kinds = {
+        name: _kind(name, environment[name], agent_variables()) for name in sorted(environment)
+    }
     return {name: kind for name, kind in kinds.items() if kind}
+
+
+def login_differences(
+    shell: Mapping[str, str],
+    daemon: Mapping[str, str],
+    declared: AgentVariables,
+    *,
+    is_service: bool,
+) -> dict[str, Kind]:
+    """The login variables in which the two differ, sorted by name. A kind holds for both values."""
+    differences: dict[str, Kind] = {}
+    for name in sorted({name for name, _ in shell.items() ^ daemon.items()}):
+        kinds = {_kind(name, side.get(name, ""), declared) for side in (shell, daemon)} - {None}
+        # A secret that only the service has was given to it on purpose.
+        is_meant = is_service and "secret" in kinds and not shell.get(name)
+        if kinds and "unknown" not in kinds and not is_meant:
+            differences[name] = "secret" if "secret" in kinds else "setting"
+    return differences
 
 
 def is_proxy(name: str) -> bool:
@@ -80,15 +119,13 @@ def is_proxy(name: str) -> bool:
     return name.upper().endswith("_PROXY")
 
 
-def _kind(name: str, value: str) -> Kind | None:
-    if _is_private(name) or not value or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+def _kind(name: str, value: str, declared: AgentVariables) -> Kind | None:
+    if _is_private(name, declared) or not value or not re.fullmatch(r"(?a)(?!\d)\w+", name):
         return None
-    declared = [parser.variables for parser in PARSERS.values()]
-    settings = [*_SETTINGS, *(pattern for own in declared for pattern in own.settings)]
-    families = (*_FAMILIES, *(prefix for own in declared for prefix in own.prefixes))
+    settings, families = [*_SETTINGS, *declared["settings"]], (*_FAMILIES, *declared["prefixes"])
     if _SECRET_NAME.search(name) and name not in settings:  # some name the file that holds one
         return "secret"
-    if any(fnmatchcase(name, pattern) for pattern in settings):
+    if name in settings or any("*" in item and fnmatchcase(name, item) for item in settings):
         # An address can carry a password before its host, or a key in its query.
         is_address = _ADDRESS_NAME.search(name) or "://" in value
         is_inline_file = "\n" in value or value.lstrip().startswith(("{", "-----"))
@@ -96,6 +133,5 @@ def _kind(name: str, value: str) -> Kind | None:
     return "unknown" if name.startswith(families) else None
 
 
-def _is_private(name: str) -> bool:
-    is_an_agents = any(name in parser.variables.private for parser in PARSERS.values())
-    return is_an_agents or name in _PRIVATE or name.startswith(_PRIVATE_PREFIXES)
+def _is_private(name: str, declared: AgentVariables) -> bool:
+    return name in declared["private"] or name in _PRIVATE or name.startswith(_PRIVATE_PREFIXES)

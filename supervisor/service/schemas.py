@@ -12,6 +12,7 @@ from longwatch.store.inbox import Mode
 from longwatch.store.records import Outcome
 from longwatch.store.search.queries import Hit, UsageRow
 
+from ..processes.environment import AgentVariables
 from ..request_facts import Section
 from ..sessions.launch import Handoff as Handoff
 from ..sessions.states import State
@@ -257,6 +258,8 @@ class Stopped(Struct):
 class Ready(Struct):
     instance: str  # new at each restart, which keeps the pid
     config_digest: str  # A client compares this with the file's, to learn that it has changed.
+    pid: int
+    variables: AgentVariables  # These are patterns of names. They say nothing of what is set.
 
 
 class Activity(Struct):

@@ -31,6 +31,7 @@ from ..errors import (
 )
 from ..locations import read_config_file
 from ..processes import tree
+from ..processes.environment import agent_variables
 from ..sessions.approvals import Verdict
 from ..sessions.faults import explain
 from ..sessions.news import Listener
@@ -75,7 +76,7 @@ class Service:
 
     def ready(self) -> schemas.Ready:
         self._registry.check_open()
-        return schemas.Ready(self._instance, self._config_digest)
+        return schemas.Ready(self._instance, self._config_digest, os.getpid(), agent_variables())
 
     def activity(self) -> schemas.Activity:
         live = self._registry.snapshots().values()

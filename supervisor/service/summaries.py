@@ -13,6 +13,7 @@ from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.records import as_moment
 
+from ..config import Provider
 from ..errors import BadRequestError
 from ..sessions import settings
 from ..sessions.faults import explain
@@ -92,7 +93,7 @@ def full_view(
     events, _, text = turn.since() if turn else ([], 0, "")
     provider = turn.start.provider if turn else ""
     waiting = [describe_event(asked, provider) for asked in (turn.undecided() if turn else ())]
-    shown_settings, capabilities = _settings(registry, summary, contents.meta)
+    chosen, capabilities = _settings(registry, summary, contents.meta)
     return schemas.SessionView(
         **msgspec.structs.asdict(summary),
         partial_text=text,
@@ -102,7 +103,7 @@ def full_view(
         queue=[*map(_waiting, contents.queue)],
         sent=[*map(_waiting, contents.sent)],
         agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in contents.agents],
-        settings=shown_settings,
+        settings=chosen,
         capabilities=capabilities,
         cursor=str(feed.Cursor(end, len(events), len(text))),
     )
@@ -111,18 +112,22 @@ def full_view(
 def _settings(
     registry: Registry, summary: schemas.SessionSummary, meta: catalog.Meta
 ) -> tuple[schemas.Settings, Capabilities]:
+    provider = settings.resolve(registry.config, meta, summary.agent, summary.provider)
+    known = provider and registry.offers.known(summary.provider.partition("/")[2], provider)
+    return shown_settings(meta, provider), known.offer.capabilities if known else Capabilities()
+
+
+def shown_settings(meta: catalog.Meta, provider: Provider | None) -> schemas.Settings:
     names = tuple(sorted(meta.env))
-    if not (provider := settings.resolve(registry.config, meta, summary.agent, summary.provider)):
-        return schemas.Settings(env=names), Capabilities()
-    shown = schemas.Settings(
+    if not provider:
+        return schemas.Settings(env=names)
+    return schemas.Settings(
         model=provider.model,
         permission_mode=provider.permission_mode,
         approvals=provider.approvals,
         sandbox=provider.sandbox,
         env=names,
     )
-    known = registry.offers.known(summary.provider.partition("/")[2], provider)
-    return shown, known.offer.capabilities
 
 
 def _waiting(message: Message) -> schemas.QueuedMessage:

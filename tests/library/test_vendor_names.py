@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from longwatch.parsers import PARSERS, NotSupportedError, Options, codex
+from longwatch.supervisor.cli import main
 
 PROJECT = Path(__file__).parents[2]
 # The first reads another program's format. The second is itself an agent, which imitates a CLI.
@@ -25,6 +26,7 @@ def vendor_pattern():
             with contextlib.suppress(NotSupportedError):
                 flags |= {w.partition("=")[0] for w in parser(Options(**{option: "x"})).arguments()}
         words |= {flag for flag in flags if "-" in flag.lstrip("-")}  # Short ones are everyone's.
+    words -= {flag for option in main.commands["set"].params for flag in option.opts}  # Also ours.
     # "Read" and "Edit" are also English, so they count only as a whole string or a key.
     english = "|".join(word for word in words if word.istitle())
     others = "|".join(re.escape(word) for word in words if not word.istitle())
@@ -54,7 +56,7 @@ def test_no_other_folder_names_them():
         "input.file_path",
         'environ["CODEX_HOME"]',
         "ANTHROPIC_API_KEY",
-        '"--permission-mode"',
+        '"--append-system-prompt"',
     ],
 )
 def test_a_leak_is_noticed(line):
