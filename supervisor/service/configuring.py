@@ -7,7 +7,6 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
-from longwatch.parsers import PARSERS
 from longwatch.parsers.commands import Command
 from longwatch.store.catalog import AgentRecord, Approvals, Meta
 
@@ -82,12 +81,13 @@ async def check_message(
 ) -> None:
     """Refuse now what could only fail when its turn comes."""
     meta, agent = await session.active_agent()
-    parser = PARSERS.get(agent.provider.partition("/")[0])
-    if request.mode == "steer" and parser and not parser.capabilities.steers:
-        raise UnsupportedError(
-            f"not supported: {agent.provider_name} cannot be steered; "
-            "queue the message, or stop the turn first"
-        )
+    if request.mode == "steer" and not own_commands.must_queue(request.text):
+        known = await to_thread.run_sync(registry.offers.of, registry.config, meta, agent)
+        if not known.offer.capabilities.steers:
+            raise UnsupportedError(
+                f"not supported: {agent.provider_name} cannot be steered; "
+                "queue the message, or stop the turn first"
+            )
     if command := own_commands.find(request.text, agent.provider):
         if request.attachments:
             raise BadRequestError(f"/{command.name} takes no attachments")

@@ -13,7 +13,6 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
-from longwatch.parsers.commands import command_in
 from longwatch.store import Attachment, ConversationTurn, Repair, history
 from longwatch.store import errors as store_errors
 from longwatch.store.inbox import Message
@@ -32,6 +31,7 @@ from ..errors import (
 from ..locations import read_config_file
 from ..processes import tree
 from ..processes.environment import agent_variables
+from ..sessions import own_commands
 from ..sessions.approvals import Verdict
 from ..sessions.faults import explain
 from ..sessions.news import Listener
@@ -42,8 +42,6 @@ from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
 from .search import Search
-
-UNSTEERABLE = ("model", "plan", "clear", "compact")
 
 
 @contextlib.contextmanager
@@ -246,7 +244,7 @@ class Service:
             item if isinstance(item, str) else item.stored_name for item in request.attachments
         ]
         attachments = tuple([await self.find_upload(session_id, name) for name in names])
-        is_command = command_in(request.text).name in UNSTEERABLE
+        is_command = own_commands.must_queue(request.text)
         message = Message(
             id=request.id or new_id(),
             at=utc_now(),
@@ -255,7 +253,7 @@ class Service:
             source=request.source,
             author=request.author or "",
             context=request.context,
-            mode="queue" if is_command else request.mode,  # A command cannot join a turn.
+            mode="queue" if is_command else request.mode,
             text=request.text,
             attachments=attachments,
         )

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from longwatch.parsers import Capabilities
-from longwatch.store import Layout, catalog, history
+from longwatch.store import ConversationTurn, Layout, catalog, history
 from longwatch.store.described import describe_event
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
@@ -15,7 +15,7 @@ from longwatch.store.records import as_moment
 
 from ..config import Provider
 from ..errors import BadRequestError
-from ..sessions import settings
+from ..sessions import own_commands, settings
 from ..sessions.faults import explain
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, SessionSnapshot
@@ -24,6 +24,7 @@ from . import feed, schemas, showing
 from .listing_cache import ListingCache
 
 TITLE_CHARS = 80
+TURNS_SEARCHED_FOR_TITLE = 9
 QUEUED_TEXT_CHARS = 1000
 ERROR_CHARS = 2000
 MAX_PAGE_CHARS = 8 * 1024 * 1024
@@ -54,8 +55,7 @@ def stored_summary(
                 summary.provider = agent.provider
         if wanted.provider not in (None, summary.provider, *summary.provider.split("/")):
             return None
-        start = (line.record for line in islice(history.forwards(layout, session_id), 3))
-        if first := next((turn for turn in start if turn.role == "user"), None):
+        if first := _first_prompt(layout, session_id, summary.provider):
             summary.title, summary.source = one_line(first.text, TITLE_CHARS), first.source
         summary.title = meta.title or summary.title
         if wanted.source not in (None, summary.source):
@@ -74,6 +74,17 @@ def stored_summary(
     except (StoreError, OSError) as error:
         summary.error = str(explain(error))
     return summary
+
+
+def _first_prompt(layout: Layout, session_id: str, provider: str) -> ConversationTurn | None:
+    """A command that only sets the session up stands for it until something better comes."""
+    first = None
+    for line in islice(history.forwards(layout, session_id), TURNS_SEARCHED_FOR_TITLE):
+        if line.record.role == "user":
+            if not own_commands.find(line.record.text, provider):
+                return line.record
+            first = first or line.record
+    return first
 
 
 def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:

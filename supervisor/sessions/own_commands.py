@@ -36,6 +36,11 @@ def find(text: str, provider_stamp: str) -> Command | None:
     return command if command.name in ("model", "plan") else None
 
 
+def must_queue(text: str) -> bool:
+    """These change the conversation itself, so none can join a turn."""
+    return command_in(text).name in ("model", "plan", "clear", "compact")
+
+
 def carry_out(
     command: Command, config: Config, meta: Meta, agent: AgentRecord, known: KnownOffer
 ) -> Result:

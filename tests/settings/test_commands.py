@@ -24,6 +24,7 @@ def test_a_command_waits_its_turn_needs_no_agent_and_runs_once(site):
         "Plan mode is off. The mode is `acceptEdits`.",
         '["small", "acceptEdits"]',
     ]
+    assert session.get()["title"].startswith("gate")
     session.send("/plan", id="first")
     assert chosen(session) == ["small", "acceptEdits"]
     assert not [prompt for prompt in site.prompts_run(session) if prompt.lstrip()[0] == "/"]
