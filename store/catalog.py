@@ -49,6 +49,8 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     imported_from: str = ""
     project: str = ""
     worktree: Worktree | None = None
+    parent: str = ""  # An agent of this session started it.
+    depth: int = 0  # It has this many ancestors.
     grants: tuple[str, ...] = ()  # the scopes that were allowed for the session
     handed_to: ProcessId | None = None  # the CLI's own screen, while it has the conversation
     # These are the session's own settings, which come before the config's.

@@ -70,6 +70,12 @@ def last_answer(layout: Layout, session_id: str) -> ConversationTurn | None:
     return next((turn for turn in turns if turn.role == "assistant"), None)
 
 
+def last_outcome(layout: Layout, session_id: str) -> Line[ConversationTurn] | None:
+    """The last answer or check, as `skim` gives it."""
+    lines = skim(layout, session_id)
+    return next((x for x in lines if x.record.role == "assistant" or x.record.check), None)
+
+
 def end_offset(layout: Layout, session_id: str) -> int:
     if reader := _open(layout, session_id):
         with reader:

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from .errors import NotFoundError
 from .jsonl import Reader, Writer
 from .layout import Layout
-from .records import Attachment, Moment
+from .records import Attachment, Moment, Until
 from .repairs import RepairReporter
 from .seal import Extent, measure
 from .statuses import OPEN_STATUSES, TRANSITIONS, ImpossibleTransitionError, Status
@@ -41,6 +41,11 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="messag
     mode: Mode = "queue"
     text: str
     attachments: tuple[Attachment, ...] = ()
+    until: Until | None = None
+
+    @property
+    def is_later_round(self) -> bool:
+        return self.until is not None and self.until.round > 1
 
 
 class Progress(Struct, frozen=True, omit_defaults=True, tag="progress"):
@@ -210,16 +215,17 @@ class Inbox:
             begins_steering = progress.steered and not self.progress[key].steered
             self.progress[key] = progress
             _keep_if(is_open, self.open, message)
-            if is_open and begins_steering:
+            if is_open and (begins_steering or (record is message and message.is_later_round)):
                 self._pass_the_queue(key)
             _keep_if(is_open and not is_queued, self._with_agent, message)
             _keep_if(is_queued and may_steer, self._steering, message)
 
     def _pass_the_queue(self, key: str) -> None:
-        """A message that was sent to steer stays ahead of the queue, even if it is given back."""
+        """A check's next round goes first. So does what was sent to steer, if it is given back."""
 
         def is_ahead(other: str) -> bool:
-            return other != key and (other in self._with_agent or self.progress[other].steered)
+            has_passed = self.progress[other].steered or self.open[other].is_later_round
+            return other != key and (other in self._with_agent or has_passed)
 
         for name in reversed([*takewhile(is_ahead, self.open), key]):
             self.open.move_to_end(name, last=False)

@@ -27,6 +27,7 @@ class Layout:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root).absolute()
         self.sessions = self.root / "sessions"
+        self.events = self.root / "events"
         # All unfinished uploads are in one place, so that a boot can clear them away.
         self.uploading = self.sessions / ".uploading"
 
@@ -71,6 +72,9 @@ class Layout:
 
     def runs(self, session_id: str) -> Path:
         return self.session(session_id) / "runs"
+
+    def checks(self, session_id: str) -> Path:
+        return self.session(session_id) / "checks"
 
     def worktree(self, session_id: str) -> Path:
         return self.root / "worktrees" / check_id(session_id)

@@ -4,25 +4,29 @@ After an `OSError` a ledger must be closed, and a new one opened on what the dis
 """
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 from msgspec.structs import replace
 
 from longwatch.parsers import AgentEvent
 
-from . import catalog, disk, history, statuses
+from . import catalog, disk, history, rounds, statuses
 from .catalog import AgentRecord, Meta
 from .errors import CorruptError, RemovedError
 from .inbox import Inbox, Message, Progress
 from .inbox_keeper import InboxKeeper
+from .journal import Journal, SessionEvent, event_for, key_of
+from .jsonl.reader import Line
 from .layout import Layout
 from .records import (
     OWN_SOURCE,
+    CheckResult,
     ConversationTurn,
     InflightEntry,
     Outcome,
     TurnEvent,
+    Until,
     new_id,
     utc_now,
 )
@@ -40,7 +44,13 @@ class Ledger:
     """
 
     def __init__(
-        self, layout: Layout, session_id: str, *, record_raw: bool, on_repair: RepairReporter
+        self,
+        layout: Layout,
+        session_id: str,
+        *,
+        record_raw: bool,
+        on_repair: RepairReporter,
+        journal: Journal | None = None,
     ) -> None:
         self.layout, self.session_id = layout, session_id
         self._watched = [p(session_id) for p in (layout.meta, layout.agents, layout.settled)]
@@ -50,6 +60,8 @@ class Ledger:
         self.inbox = Inbox(layout, session_id, on_repair)
         self.finished: list[ConversationTurn] = []  # The daemon clears it once it has told others.
         self.has_appended = False
+        self.unchecked: ConversationTurn | None = None  # This answer is owed its check.
+        self._journal = journal
         self._marked = False
         hooks = Hooks(
             on_stored=self._on_stored,
@@ -58,6 +70,7 @@ class Ledger:
             on_refused=self._on_refused,
             on_choice_changed=self._on_choice_changed,
             running_ids=lambda: [message.id for message in self.inbox.with_status("running")],
+            running_until=self._running_until,
             retries_starts=True,
         )
         self._log = TurnLog(
@@ -75,8 +88,24 @@ class Ledger:
         """Take the session. A turn that was left open stays open: its agent may be alive."""
         self._log.open({"cwd": self.meta.cwd})  # From this copy, fsck can rebuild meta.json.
         self._keeper.open()
-        if self.inbox.open or self.view.turn:
+        if self._unfinished.exists():
+            self._catch_up()
+        if self.inbox.open or self.view.turn or self.unchecked:
             self.mark_unfinished()
+
+    def _catch_up(self) -> None:
+        """Do what a crash may have left undone after the last answer or check."""
+        if self._journal and (last := history.last_outcome(self.layout, self.session_id)):
+            self._tell(last, self._journal.add_if_missing)
+        turns = (line.record for line in history.skim(self.layout, self.session_id))
+        # A turn that nobody asked for can come between an answer and its check.
+        turn = next((t for t in turns if t.check or (t.outcome and t.message_ids)), None)
+        if turn and turn.awaits_check:
+            self.unchecked = turn
+        elif turn and turn.check and turn.check.next_message_id:
+            message = rounds.next_message(turn)
+            if not self.inbox.find(message.id):
+                self.accept(message)
 
     def close(self) -> None:
         try:
@@ -253,6 +282,30 @@ class Ledger:
         )
         self._log.append(answer)
 
+    def end_check(self, result: CheckResult, ending: str, goes_on: bool) -> None:
+        """Store the check that `unchecked` is owed, and queue the next round if there is one."""
+        assert self.unchecked
+        self._log.append(turn := rounds.check_turn(self.unchecked, result, ending, goes_on))
+        if goes_on:
+            self.accept(rounds.next_message(turn))
+
+    def note_waiting(self, request: TurnEvent) -> None:
+        """Tell the journal that a request waits for a person. Telling it again adds nothing."""
+        turn, now = self.view.turn, utc_now()
+        if self._journal and turn:
+            event = SessionEvent(
+                type="waiting",
+                key=key_of(self.session_id, turn.start.run, request.approval_id),
+                at=now,
+                session=self.session_id,
+                project=self.meta.project,
+                provider=turn.start.provider,
+                turn_id=turn.start.turn_id,
+                seconds=round(max(0.0, (now - turn.start.started_at).total_seconds()), 3),
+                approval_id=request.approval_id,
+            )
+            self._journal.add_if_missing(event)
+
     def _check(self, message: Message, status: statuses.Status) -> None:
         self.inbox.check(Progress(message.id, status))
 
@@ -270,6 +323,7 @@ class Ledger:
                 status=status,
                 message_ids=[message.id],
                 attachments=list(message.attachments),
+                until=message.until,
             )
         )
 
@@ -295,11 +349,22 @@ class Ledger:
 
     # What the turn log tells us
 
-    def _on_stored(self, turn: ConversationTurn) -> None:
-        self.has_appended = True
+    def _on_stored(self, line: Line[ConversationTurn]) -> None:
+        turn, self.has_appended = line.record, True
         if self.last_answer and turn.role == "assistant":
             self.finished.append(self.last_answer)
+        if turn.check or turn.awaits_check:
+            self.unchecked = None if turn.check else self.last_answer
         self._keeper.follow(turn)
+        if self._journal:
+            self._tell(line, self._journal.add)
+
+    def _tell(self, line: Line[ConversationTurn], add: Callable[[SessionEvent], None]) -> None:
+        if event := event_for(self.session_id, self.meta.project, line.record, line.start):
+            add(event)
+
+    def _running_until(self) -> Until | None:
+        return next((m.until for m in self.inbox.with_status("running") if m.until), None)
 
     def _on_agents_changed(self, agents: list[AgentRecord]) -> None:
         self.agents = agents

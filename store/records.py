@@ -77,6 +77,25 @@ class Origin(Struct, frozen=True):
     position: int
 
 
+class Until(Struct, frozen=True, kw_only=True):
+    """A command that runs after each answer. While it fails, the agent is told to try again."""
+
+    command: str
+    rounds: int  # There are at most this many answers, each with its check.
+    timeout: float  # of one check, in seconds
+    first_message_id: str
+    since: Moment
+    round: int = 1
+    stop_reason: str = ""  # The turn was asked to stop, and was answered before it could.
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    outcome: Literal["passed", "failed", "timed_out", "stopped"]
+    exit_code: int | None = None
+    seconds: float = 0.0
+    next_message_id: str = ""  # It is empty if this is the last round.
+
+
 class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     id: str
     ts: datetime
@@ -104,3 +123,18 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     model: str = ""  # as the CLI named it
     cli_version: str = ""
     origin: Origin | None = None
+    until: Until | None = None  # It is on a message, on its answer, and on that answer's check.
+    check: CheckResult | None = None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How the work went, if this is an answer or a check."""
+        if not self.check:
+            return self.status if self.role == "assistant" else None
+        if self.check.outcome == "stopped":
+            return "interrupted"
+        return "answered" if self.check.outcome == "passed" else "failed"
+
+    @property
+    def awaits_check(self) -> bool:
+        return self.until is not None and self.status == "answered"

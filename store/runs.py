@@ -44,6 +44,9 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inodes: tuple[int, int] | None = None  # of the stdin and stdout that the process was given
     own_settings: str = ""  # a digest of the session's own settings when the process started
     approvals: Approvals | None = None  # The session's choice, as it was when the turn began.
+    checked_turn: str = (
+        ""  # If the process is a check, this is the id of the answer that it follows.
+    )
 
 
 class RunDirectory:
@@ -54,6 +57,7 @@ class RunDirectory:
         self.stdin = path / "stdin"
         self.stdout = path / "stdout"
         self.stderr = path / "stderr"
+        self.status = path / "status"  # Only a check writes this.
 
     def create(self) -> None:
         disk.make_directory(self.path)
@@ -114,5 +118,12 @@ class RunDirectory:
 
 
 def list_runs(layout: Layout, session_id: str) -> list[RunDirectory]:
-    runs = layout.runs(session_id)
-    return [RunDirectory(runs / name) for name in disk.list_names(runs) if is_id(name)]
+    return _listed(layout.runs(session_id))
+
+
+def list_checks(layout: Layout, session_id: str) -> list[RunDirectory]:
+    return _listed(layout.checks(session_id))
+
+
+def _listed(directory: Path) -> list[RunDirectory]:
+    return [RunDirectory(directory / name) for name in disk.list_names(directory) if is_id(name)]

@@ -29,7 +29,7 @@ from .jsonl.reader import Line
 from .layout import Layout
 from .open_turn import OpenTurn, TurnStart
 from .raw import RawMirror
-from .records import Clock, ConversationTurn, InflightEntry, Origin, Outcome, new_id
+from .records import Clock, ConversationTurn, InflightEntry, Origin, Outcome, Until, new_id
 from .repairs import Repair, RepairReporter
 
 # These mean nothing by themselves, so they do not open a turn.
@@ -49,7 +49,7 @@ class View(NamedTuple):
 class Hooks(NamedTuple):
     """What a turn log tells and asks its owner. The defaults suit an owner with no inbox."""
 
-    on_stored: Callable[[ConversationTurn], None] = lambda turn: None
+    on_stored: Callable[[Line[ConversationTurn]], None] = lambda line: None
     on_agents_changed: Callable[[list[catalog.AgentRecord]], None] = lambda agents: None
     # This gives the id of the message that was sent under a token, or None if there is none.
     on_taken: Callable[[str], str | None] = lambda token: token
@@ -57,6 +57,7 @@ class Hooks(NamedTuple):
     on_choice_changed: Callable[[str, str], None] = lambda setting, value: None
     # These are the messages that the open turn answers, whether or not its own entries say so.
     running_ids: Callable[[], Iterable[str]] = tuple
+    running_until: Callable[[], Until | None] = lambda: None
     retries_starts: bool = False  # If the owner tries again, a failure to start is no turn.
 
 
@@ -355,6 +356,9 @@ class TurnLog:
         position = turn.position if position is None else position
         if (before := self.origin) and before.run == start.run:
             position = max(position, before.position)  # A turn may have nothing from the spool.
+        until = self._hooks.running_until()
+        if until and turn.stop:
+            until = msgspec.structs.replace(until, stop_reason=turn.stop.text)
         finished = ConversationTurn(
             id=start.turn_id,
             ts=self._now(),
@@ -376,6 +380,7 @@ class TurnLog:
             model=self.model,
             cli_version=self.cli_version,
             origin=Origin(start.run, position) if start.run else None,
+            until=until,
         )
         self.append(finished)
         if self._inflight:
@@ -396,7 +401,7 @@ class TurnLog:
             self.view = View(self._conversation.size, None)
         else:
             self.view = View(self._conversation.size, self.view.turn)
-        self._hooks.on_stored(turn)
+        self._hooks.on_stored(line._replace(record=turn))
 
 
 def _merge_text(events: Iterable[_Event], after: int) -> list[_Event]:

@@ -36,6 +36,10 @@ class DamagedError(LongwatchError):
     code, status = "damaged", 409
 
 
+class GoneError(LongwatchError):
+    code, status = "gone", 410
+
+
 class TooLargeError(LongwatchError):
     code, status = "too_large", 413
 

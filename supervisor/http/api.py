@@ -19,7 +19,7 @@ from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
 from . import openapi
 from .routing import Operations, json_response, limited_body
-from .sse import EventStream
+from .sse import EventStream, all_events
 
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 SESSION = "/v1/sessions/{id}"
@@ -112,6 +112,17 @@ class Api:
         """A page of sessions."""
         return await self._service.list_sessions(filters, limit, after, order)
 
+    @route("GET", "/v1/events", produces="text/event-stream")
+    async def follow_all(self, request: Request, after: str | None = None) -> Response:
+        """The turns that end and the requests that wait, in all sessions, from now or an id."""
+        after = request.headers.get("last-event-id") or after
+        return EventStream(lambda *_: all_events(self._service, after))
+
+    @route("POST", "/v1/wait")
+    async def wait(self, request: Request, body: schemas.WaitRequest) -> schemas.Waited:
+        """Answers when the sessions are idle, or the time is up."""
+        return await self._service.wait(body, _asker(request))
+
     @route("GET", "/v1/search")
     async def search(
         self, q: str, filters: Filters, limit: Limit = 20, after: str | None = None
@@ -170,7 +181,7 @@ class Api:
     async def follow_events(self, request: Request, id: str, after: str | None = None) -> Response:
         """The events after `Last-Event-ID` or `after`, or else from the start of the open turn."""
         after = request.headers.get("last-event-id") or after
-        return EventStream(partial(self._service.follow, id, after))
+        return EventStream(partial(self._service.follow, id, after, asker=_asker(request)))
 
     @route("POST", SESSION + "/approvals/{approval}")
     async def decide(

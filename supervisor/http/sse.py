@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from ..errors import LongwatchError
 from ..service.feed import Item
 from ..service.follower import Pack
+from ..service.service import Service
 from .parcels import Parcel, deliver, pack
 
 HEADERS = [
@@ -20,6 +21,7 @@ HEADERS = [
     (b"x-accel-buffering", b"no"),  # for nginx
 ]
 
+_HEARTBEAT = b":\n\n"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -49,8 +51,23 @@ class EventStream(Response):
                 nursery.cancel_scope.cancel()
 
 
+async def all_events(service: Service, after: str | None) -> AsyncGenerator[Parcel]:
+    """A client that gave no id is first given one, so that it can resume before any event."""
+    start = after or service.last_event_id
+    greeting = b"" if after else _frame(start, {"type": "ready"})
+    async with contextlib.aclosing(service.follow_all(start)) as batches:
+        async for batch in batches:
+            frames = greeting + b"".join([_frame(str(at), event) for at, event in batch])
+            greeting = b""
+            yield pack(frames or _HEARTBEAT)
+
+
+def _frame(event_id: str, event: object) -> bytes:
+    return b"id: %b\ndata: %b\n\n" % (event_id.encode(), _encode(event))
+
+
 def _pack(batch: list[Item]) -> Parcel:
-    return pack(_frames(batch) or b":\n\n")
+    return pack(_frames(batch) or _HEARTBEAT)
 
 
 def _frames(batch: list[Item]) -> bytes:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from longwatch.parsers import Checkpoint
 from longwatch.store import Layout, disk
 from longwatch.store.errors import StoreError
-from longwatch.store.runs import RunDirectory, RunRecord, list_runs
+from longwatch.store.runs import RunDirectory, RunRecord, list_checks, list_runs
 
 from ..errors import CannotStartError
 from . import platform, tree
@@ -201,9 +201,9 @@ class AgentProcess:
         return None
 
 
-def tail_of(stderr: IO[bytes]) -> str:
-    stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - STDERR_TAIL_BYTES))
-    return _COLOURS.sub("", stderr.read().decode(errors="replace")).strip()
+def tail_of(output: IO[bytes], size: int = STDERR_TAIL_BYTES) -> str:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - size))
+    return _COLOURS.sub("", output.read(size).decode(errors="replace")).strip()
 
 
 def _end_of_lines(data: bytes) -> int:
@@ -223,8 +223,8 @@ def end_run(run: RunDirectory, record: RunRecord | None) -> int:
 
 
 def end_runs(layout: Layout, session_id: str) -> None:
-    """End a session's agent from its run's files alone, for when the rest cannot be used."""
-    for run in list_runs(layout, session_id):
+    """End a session's agent and check from their files alone, for when the rest cannot be used."""
+    for run in (*list_runs(layout, session_id), *list_checks(layout, session_id)):
         try:
             record = run.read()
         except StoreError:

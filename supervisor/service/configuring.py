@@ -88,9 +88,13 @@ async def check_message(
                 f"not supported: {agent.provider_name} cannot be steered; "
                 "queue the message, or stop the turn first"
             )
+    if request.until:
+        if request.mode == "steer":
+            raise BadRequestError("a message that steers a turn cannot have a check")
+        (await restraint_on(registry, asker)).check_command()
     if command := own_commands.find(request.text, agent.provider):
-        if request.attachments:
-            raise BadRequestError(f"/{command.name} takes no attachments")
+        if request.attachments or request.until:
+            raise BadRequestError(f"/{command.name} takes no attachments and no check")
         await _check_command(registry, command, meta, agent, asker)
 
 

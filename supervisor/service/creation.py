@@ -23,6 +23,8 @@ from .configuring import as_change, check_offered
 from .directories import existing_directory
 from .loosening import Asker, restraint_on, standing
 
+MAX_DEPTH = 5
+
 
 async def create(
     registry: Registry, request: schemas.NewSession, asker: Asker, usual: schemas.NewSession | None
@@ -41,6 +43,11 @@ async def create(
         if usual:
             limit = await to_thread.run_sync(standing, registry, *_plan(registry, usual)[:2])
             restraint.check_change(limit, wanted)
+    if parent := restraint.session:
+        depth = (await to_thread.run_sync(catalog.read_meta, layout, parent)).depth + 1
+        if depth > MAX_DEPTH:
+            restraint.forbid(f"start a session more than {MAX_DEPTH} levels below a person's")
+        meta = replace(meta, parent=parent, depth=depth)
     worktree = None
     if project.worktree:
         worktree, cwd = await to_thread.run_sync(worktrees.plan, layout, session_id, cwd)

@@ -81,6 +81,7 @@ class Restraint(NamedTuple):
 
     who: str = ""  # It is empty for the owner, whom nothing restrains.
     own: tuple[Standing, ...] = ()  # These are the standings of the agents that may be asking.
+    session: str = ""  # This is the asking agent's session, if it is known which one asks.
 
     def forbid(self, what: str) -> None:
         if self.who:
@@ -89,6 +90,11 @@ class Restraint(NamedTuple):
     def check_change(self, before: Standing, after: Standing) -> None:
         if self.who and (how := after.beyond(before)):
             self.forbid(f"loosen a session's settings: {how}")
+
+    def check_command(self) -> None:
+        """A check runs outside any sandbox, and nobody is asked."""
+        if self.who and (not self.own or any(UNBOUNDED.beyond(own) for own in self.own)):
+            self.forbid("have a command run as a check, unless it is allowed everything itself")
 
     def check_start(self, new: Standing, *, has_env: bool) -> None:
         for own in self.own:
@@ -115,4 +121,6 @@ async def restraint_on(registry: Registry, asker: Asker) -> Restraint:
             found.append(standing(registry, meta, agent))
         return tuple(found)
 
-    return Restraint("an agent's own process", await to_thread.run_sync(read))
+    sessions = {session_id for session_id, _ in runs}
+    own = await to_thread.run_sync(read)
+    return Restraint("an agent's own process", own, sessions.pop() if len(sessions) == 1 else "")

@@ -9,7 +9,7 @@ from longwatch.parsers import Capabilities, Choice, Description, Question, Usage
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
 from longwatch.store.catalog import Approvals
 from longwatch.store.inbox import Mode
-from longwatch.store.records import Outcome
+from longwatch.store.records import Outcome, Until
 from longwatch.store.search.queries import Hit, UsageRow
 
 from ..processes.environment import AgentVariables
@@ -49,6 +49,19 @@ class NewSession(Request, frozen=True, kw_only=True):
     settings: SettingsChange = SettingsChange()
 
 
+class NewUntil(Request, frozen=True, kw_only=True):
+    command: Annotated[str, Meta(max_length=10_000, pattern=r"\A\s*[^\s\x00][^\x00]*\Z")]
+    rounds: Annotated[int, Meta(ge=1, le=100)] = 5
+    timeout: Annotated[float, Meta(gt=0, le=7 * 86400)] = 1800.0  # of one check, in seconds
+
+
+class WaitRequest(Request, frozen=True, kw_only=True):
+    sessions: Annotated[tuple[str, ...], Meta(min_length=1, max_length=1000)]
+    any: bool = False  # One finished session is enough.
+    no_input: bool = False  # Answer as soon as one waits for a person.
+    timeout: Annotated[float, Meta(ge=0, le=60)] = 60.0  # A client that waits longer asks again.
+
+
 class NewMessage(Request, frozen=True, kw_only=True):
     text: str
     id: Label | None = None
@@ -59,6 +72,7 @@ class NewMessage(Request, frozen=True, kw_only=True):
     mode: Mode = "queue"
     # What an upload returned, or only its `stored_name`.
     attachments: Annotated[tuple[str | Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)] = ()
+    until: NewUntil | None = None
 
 
 class NewDecision(Request, frozen=True, kw_only=True):
@@ -189,6 +203,8 @@ class SessionSummary(Struct, kw_only=True):
     last_status: Outcome | None = None  # how its last turn ended
     last_error: str | None = None
     background: tuple[Work, ...] = ()  # what goes on between turns, and holds the agent
+    checking: Until | None = None  # the check that is running
+    parent: str = ""  # the session whose agent started this one
 
 
 class SessionView(SessionSummary, kw_only=True):
@@ -216,6 +232,11 @@ class SessionFilter(Struct, frozen=True, kw_only=True):
 class SessionPage(Struct):
     sessions: list[SessionSummary]
     next: str | None
+
+
+class Waited(Struct):
+    outcome: Literal["finished", "waiting", "timeout"]
+    sessions: list[SessionSummary]
 
 
 class Turn(ConversationTurn, kw_only=True, omit_defaults=True):

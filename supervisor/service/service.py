@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
@@ -17,7 +17,7 @@ from longwatch.store import Attachment, ConversationTurn, Repair, history
 from longwatch.store import errors as store_errors
 from longwatch.store.inbox import Message
 from longwatch.store.layout import check_id
-from longwatch.store.records import new_id, utc_now
+from longwatch.store.records import Until, new_id, utc_now
 from longwatch.store.uploads import Upload, find_upload
 
 from ..errors import (
@@ -36,8 +36,8 @@ from ..sessions.approvals import Verdict
 from ..sessions.faults import explain
 from ..sessions.news import Listener
 from ..sessions.registry import Registry
-from ..sessions.session import Session
-from . import configuring, creation, feed, schemas, summaries
+from ..sessions.session import Contents, Session
+from . import configuring, creation, feed, schemas, summaries, waiting
 from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
@@ -184,6 +184,20 @@ class Service:
         return page
 
     async def get_session(self, session_id: str) -> schemas.SessionView:
+        async with self._summarized(session_id) as (summary, contents):
+            return await to_thread.run_sync(summaries.full_view, self._registry, summary, contents)
+
+    async def get_summary(self, session_id: str) -> schemas.SessionSummary:
+        async with self._summarized(session_id) as (summary, _):
+            return summary
+
+    async def wait(self, request: schemas.WaitRequest, asker: Asker = OWNER) -> schemas.Waited:
+        return await waiting.wait(self._registry, request, asker, self.get_summary)
+
+    @contextlib.asynccontextmanager
+    async def _summarized(
+        self, session_id: str
+    ) -> AsyncIterator[tuple[schemas.SessionSummary, Contents]]:
         with self._session(session_id) as session:
             async with session.standing_still() as contents:
                 summary = await to_thread.run_sync(
@@ -192,9 +206,7 @@ class Service:
                 if not summary:
                     raise MissingError(f"there is no session {session_id}")
                 summaries.add_live_state(summary, session.snapshot())
-                return await to_thread.run_sync(
-                    summaries.full_view, self._registry, summary, contents
-                )
+                yield summary, contents
 
     async def remove_session(
         self, session_id: str, *, force: bool = False, if_unused: bool = False
@@ -257,8 +269,11 @@ class Service:
             text=request.text,
             attachments=attachments,
         )
+        if request.until:
+            until = Until(**asdict(request.until), first_message_id=message.id, since=message.at)
+            message = replace(message, until=until)
         with self._session(session_id) as session:
-            if is_command or request.mode == "steer":
+            if is_command or request.mode == "steer" or request.until:
                 await self._check_unless_known(session, request, asker)
             progress, replayed, differs = await session.accept(message, id_is_new=not request.id)
         return replace(summaries.receipt(progress), replayed=replayed, text_differs=differs)
@@ -332,6 +347,7 @@ class Service:
         after: str | None,
         pack: Pack[T],
         stream: trio.SocketStream | None = None,
+        asker: Asker = OWNER,
     ) -> AsyncGenerator[T]:
         """Batches of events. The first comes at once, and an empty one says that all is well.
 
@@ -345,9 +361,22 @@ class Service:
                 raise BadRequestError(f"the cursor {cursor} is past the end of this session")
             follower = Follower(self._layout, session, cursor, pack, stream)
             batch: T | None = await follower.take() or pack([])
-            while batch is not None:
-                yield batch
-                batch = await follower.wait()
+            # An agent that follows a session waits for it. One that has an agent needs no slot.
+            lender = OWNER if session.snapshot().pid else asker
+            async with waiting.lending(self._registry, lender, (session_id,)):
+                while batch is not None:
+                    yield batch
+                    batch = await follower.wait()
+
+    # The events of all sessions
+
+    @property
+    def last_event_id(self) -> str:
+        return str(self._news.journal.end)
+
+    def follow_all(self, after: str) -> AsyncGenerator[waiting.Events]:
+        """Raises `GoneError` at the first batch if `after` is too old. "0" is the oldest kept."""
+        return waiting.follow_all(self._registry, waiting.parse_position(after))
 
     # Attachments
 

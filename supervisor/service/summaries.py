@@ -47,6 +47,7 @@ def stored_summary(
     try:
         meta = catalog.read_meta(layout, session_id)
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
+        summary.parent = meta.parent
         if wanted.project not in (None, meta.project):
             return None
         summary.created_at = summary.last_active = as_moment(meta.created_at)
@@ -67,6 +68,12 @@ def stored_summary(
             summary.total_tokens = summary.usage.total_tokens if summary.usage else None
             summary.last_status = answer.status
             summary.last_error = answer.error[:ERROR_CHARS] or None
+            if answer.until and (last := history.last_outcome(layout, session_id)):
+                summary.last_status = last.record.outcome
+                if last.record.check and summary.last_status != "answered":
+                    summary.last_error = one_line(
+                        last.record.text.partition("\n\n")[0], ERROR_CHARS
+                    )
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
     except (NotFoundError, NotADirectoryError):
@@ -91,7 +98,7 @@ def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> No
     summary.error = live.fault or summary.error
     summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
     summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
-    summary.background = live.background
+    summary.background, summary.checking = live.background, live.checking
     if live.memory_bytes:
         summary.memory_bytes, summary.cpu_percent = live.memory_bytes, live.cpu_percent
 

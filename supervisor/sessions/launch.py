@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.store import disk
@@ -64,30 +65,51 @@ def digest(provider: Provider) -> str:
 def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) -> AgentProcess:
     """`defaults` is what a new conversation of this CLI starts with, as far as that is known."""
     agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
-    # So that `longwatch` in the agent's shell finds this daemon, and knows where it is.
-    ours = {"LONGWATCH_SESSION": ledger.session_id}
-    if config.path:
-        ours["LONGWATCH_CONFIG"] = str(config.path)
+    ours = own_variables(config, ledger)
     command, environment = outfit(agent.provider_name, provider, parser, ours)
     argv = [*command, *_supported(parser.arguments)]
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
-    run = RunDirectory(ledger.layout.runs(ledger.session_id) / new_id())
-    run.create()
-    record = RunRecord(
-        version=RUN_VERSION,
-        agent=agent.name,
-        provider=agent.provider,
-        options=parser.options,
+    run = new_run(ledger.layout.runs(ledger.session_id))
+    record = replace(
+        new_record(run, agent.name, agent.provider, parser.options),
         settings=digest(provider),
         own_settings=settings.own_digest(ledger.meta, agent.name),
         approvals=ledger.meta.approvals,
+    )
+    return start(run, record, argv, environment)
+
+
+def own_variables(config: Config, ledger: Ledger) -> dict[str, str]:
+    """With these, `longwatch` in an agent's shell finds this daemon, and knows where it is."""
+    ours = {"LONGWATCH_SESSION": ledger.session_id}
+    return ours | ({"LONGWATCH_CONFIG": str(config.path)} if config.path else {})
+
+
+def new_run(directory: Path) -> RunDirectory:
+    run = RunDirectory(directory / new_id())
+    run.create()
+    return run
+
+
+def new_record(run: RunDirectory, agent: str, provider: str, options: Options) -> RunRecord:
+    return RunRecord(
+        version=RUN_VERSION,
+        agent=agent,
+        provider=provider,
+        options=options,
+        settings="",
         started_at=utc_now(),
         boot=platform.boot_id(),
         directory_id=run.directory_id(),
         inodes=run.inodes(),
     )
+
+
+def start(
+    run: RunDirectory, record: RunRecord, argv: list[str], environment: Mapping[str, str]
+) -> AgentProcess:
     run.write(record)
     process = AgentProcess(run, record)
     try:

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 import structlog
+import trio
 
 from longwatch.parsers import Usage
-from longwatch.store import ConversationTurn, Repair
+from longwatch.store import ConversationTurn, Layout, Repair
+from longwatch.store.journal import Journal, Position
 from longwatch.store.repairs import log_repair
 
 from ..metrics import Metrics
@@ -20,15 +22,16 @@ log = structlog.get_logger()
 
 
 class News:
-    """Owns the metrics, the repairs and usage of this boot, and the list of who listens."""
+    """Owns the metrics, the repairs and usage of this boot, the journal, and who listens."""
 
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout) -> None:
+        self.journal = Journal(layout, self.repaired)
+        self._journal_end, self._journal_grew = self.journal.end, trio.Event()
         self.metrics = Metrics()
         self.repairs: deque[Repair] = deque(maxlen=MAX_REPAIRS_SHOWN)
         self.usage = Usage()
-        self.failed: set[str] = (
-            set()
-        )  # These sessions' last turns, in this boot, were not answered.
+        # These sessions' last turns, in this boot, were not answered.
+        self.failed: set[str] = set()
         self._listeners: list[Listener] = []
 
     def listen(self, listener: Listener) -> None:
@@ -49,6 +52,17 @@ class News:
                 listener(session_id)
             except Exception:  # A transport's fault must not reach the session.
                 log.error("a listener failed", exc_info=True)
+
+    def look_at_journal(self) -> None:
+        """Threads write it, so a session calls this afterwards to wake its readers."""
+        if self._journal_end != self.journal.end:
+            grew, self._journal_grew = self._journal_grew, trio.Event()
+            self._journal_end = self.journal.end
+            grew.set()
+
+    async def journal_passes(self, position: Position) -> None:
+        while self.journal.end == position:
+            await self._journal_grew.wait()
 
     def removed(self, session_id: str) -> None:
         self.failed.discard(session_id)

@@ -1,6 +1,12 @@
-"""At most so many agents. Sessions get a slot in the order in which they asked."""
+"""At most so many agents. Sessions get a slot in the order in which they asked.
 
-from collections.abc import Callable
+An agent that waits for another session would hold its slot for ever if the pool were full. So it
+can lend that slot, to one session at a time, and the two processes count as one.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Literal
 
@@ -16,6 +22,8 @@ class Pool:
         # Dicts, for their order.
         self._waiting: dict[str, None] = {}
         self._idle: dict[str, None] = {}
+        self._lenders: defaultdict[str, list[str]] = defaultdict(list)  # The keys are borrowers.
+        self._loans: dict[str, str] = {}  # The keys are lenders, and the values their borrowers.
 
     @property
     def waiting(self) -> int:
@@ -25,7 +33,7 @@ class Pool:
         """Its number among those that wait for a busy agent. An idle one makes room at once."""
         if session not in self._waiting:
             return None
-        soon_free = max(0, self._size - len(self._holders) + len(self._idle))
+        soon_free = max(0, self._room + len(self._idle))
         number = list(self._waiting).index(session) + 1 - soon_free
         return number if number > 0 else None
 
@@ -46,27 +54,65 @@ class Pool:
             self._holders.discard(session)
             self._waiting.pop(session, None)
             self._idle.pop(session, None)
+            self._end_loans(session)
             self._hand_out()
 
     def set_idle(self, session: str, idle: bool) -> None:
         if idle:
             self._idle.setdefault(session)
+            if self._end_loans(session):
+                self._hand_out()
         elif session in self._idle:
             del self._idle[session]
             self._hand_out()  # it may have been the one that was asked to leave
+
+    @contextlib.contextmanager
+    def lending(self, lender: str, borrower: str) -> Iterator[None]:
+        """Meanwhile the borrower may take the lender's slot. It keeps that until it is idle."""
+        self._lenders[borrower].append(lender)
+        try:
+            self._hand_out()
+            yield
+        finally:
+            self._lenders[borrower].remove(lender)
+            if not self._lenders[borrower]:
+                del self._lenders[borrower]
 
     def slot_of(self, session: str) -> Literal["none", "awaited", "held", "wanted back"]:
         if session in self._holders:
             return "wanted back" if session in self._asked_to_leave() else "held"
         return "awaited" if session in self._waiting else "none"
 
+    @property
+    def _room(self) -> int:
+        return self._size + len(self._loans) - len(self._holders)
+
+    def _end_loans(self, session: str) -> bool:
+        ended = [
+            lender for lender, borrower in self._loans.items() if session in (lender, borrower)
+        ]
+        for lender in ended:
+            del self._loans[lender]
+        return bool(ended)
+
+    def _lend(self) -> None:
+        for borrower in [key for key in self._lenders if key in self._waiting]:
+            for lender in self._lenders[borrower]:
+                is_at_work = lender in self._holders and lender not in self._idle
+                if is_at_work and lender not in self._loans:
+                    self._loans[lender] = borrower
+                    self.occupy(borrower)
+                    self._wake(borrower)
+                    break
+
     def _asked_to_leave(self) -> list[str]:
-        shortfall = len(self._holders) + len(self._waiting) - self._size
+        shortfall = len(self._waiting) - self._room
         return list(islice(self._idle, max(0, shortfall)))
 
     def _hand_out(self) -> None:
-        for session in list(islice(self._waiting, max(0, self._size - len(self._holders)))):
+        for session in list(islice(self._waiting, max(0, self._room))):
             self.occupy(session)
             self._wake(session)
+        self._lend()
         for session in self._asked_to_leave():
             self._wake(session)

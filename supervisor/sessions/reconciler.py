@@ -26,6 +26,7 @@ from ..processes import resources, tree
 from ..processes.process import AgentProcess, end_run
 from . import approvals, launch, limits, own_commands, states
 from .agent_run import AgentRun
+from .checker import Checker
 from .live_agents import Footprint, LiveAgents
 from .news import News
 from .offer_cache import OfferCache
@@ -70,6 +71,8 @@ class Reconciler:
         self._failed_starts = "", 0  # These are a message's id, and how often it has had one.
         self._failed_at = self._shortage_seen_at = self._handoff_checked_at = NOW
         self._times: dict[datetime, float] = {}
+        self._told: set[str] = set()  # The journal knows that these requests wait.
+        self.checker = Checker(config, agents, news, ledger, wake)
 
     @property
     def pid(self) -> int | None:
@@ -123,6 +126,7 @@ class Reconciler:
             unbegun = ledger.inbox.with_status("sent")
             await to_thread.run_sync(ledger.fail, unbegun, "interrupted", CRASH_REASON)
             self._report("a turn was in flight and has no agent", "recovered it as truncated")
+        await self.checker.recover()
         await self._advance(is_held=True)
 
     def close(self, *, pause: bool = False) -> None:
@@ -156,6 +160,7 @@ class Reconciler:
         if was_watched:
             self._agents.forget(run.directory)
         self._enter(Phase.ABSENT)
+        self._told = set()
         log.info("agent ended", session=self._id, run=run.directory.name)
         self.start_failure = failure.message if failure else ""
         first = self._ledger.inbox.first("queued")
@@ -165,6 +170,7 @@ class Reconciler:
             log.warning("agent failed to start", session=self._id, attempt=attempt)
 
     async def kill_agent(self) -> None:
+        await self.checker.discard()
         if run := self._run:
             await run.kill()
             self._agents.forget(run.directory)
@@ -250,6 +256,10 @@ class Reconciler:
                 await self._obey(first)
             case Do.TELL_OF_UNKNOWN_COST:
                 await to_thread.run_sync(limits.tell_of_unknown_cost, ledger)
+            case Do.START_CHECK:
+                await self.checker.start()
+            case Do.FINISH_CHECK:
+                await self.checker.finish()
             case Do.CLOSE_TURN:
                 await to_thread.run_sync(ledger.fail, [], "interrupted", CRASH_REASON)
             case Do.CHECK_HANDOFF:
@@ -280,6 +290,11 @@ class Reconciler:
                 for request in self._undecided(run):
                     if verdict := approvals.by_rule(request, run.provider, ledger.meta.grants):
                         await self._record(request, verdict)
+            case Do.TELL_OF_REQUESTS:
+                for request in (undecided := self._undecided(run)):
+                    if request.approval_id not in self._told:
+                        await to_thread.run_sync(ledger.note_waiting, request)
+                self._told = {request.approval_id for request in undecided}
             case Do.DENY_OLDEST:
                 await self._record(self._undecided(run)[0], approvals.by_timeout(run.provider))
             case Do.SEND_DECISIONS:
@@ -345,6 +360,7 @@ class Reconciler:
             phase=self.phase,
             since=self._since,
             queue=queue,
+            check=self.checker.facts(self._monotonic),
             is_held=is_held,
             pool_is_open=self._pool.is_open,
             slot=self._pool.slot_of(self._id),
@@ -394,6 +410,7 @@ class Reconciler:
             can_be_decided_by_rule=any(
                 approvals.by_rule(request, run.provider, grants) for request in undecided
             ),
+            has_untold_request=any(request.approval_id not in self._told for request in undecided),
             has_unsent_decision=any(key in turn.decisions for key in run.unanswered),
         )
 

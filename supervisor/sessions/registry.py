@@ -10,6 +10,7 @@ import trio
 from trio import to_thread
 
 from longwatch.store import Layout, disk
+from longwatch.store.errors import StoreError
 
 from ..config import Config
 from ..errors import LongwatchError, UnavailableError
@@ -31,7 +32,8 @@ class Registry:
     """Owns the active sessions and their tasks, and the pool, agents and news that they share."""
 
     def __init__(self, config: Config, nursery: trio.Nursery) -> None:
-        self.config, self.layout, self.news = config, Layout(config.state_dir), News()
+        self.config, self.layout = config, Layout(config.state_dir)
+        self.news = News(self.layout)
         self.agents = LiveAgents(self.layout, self.news, nursery)
         self.offers = OfferCache(self.layout.root)
         self._nursery = nursery
@@ -44,6 +46,9 @@ class Registry:
 
     def snapshots(self) -> dict[str, SessionSnapshot]:
         return {key: session.snapshot() for key, session in self._sessions.items()}
+
+    def lending(self, lender: str, borrower: str) -> contextlib.AbstractContextManager[None]:
+        return self._pool.lending(lender, borrower)
 
     def check_open(self) -> None:
         if self._closing:
@@ -74,6 +79,10 @@ class Registry:
                 await to_thread.run_sync(disk.sweep, directory)
         except OSError as error:
             log.warning("cannot clear away leftovers", error=str(error))
+        try:
+            await to_thread.run_sync(self.news.journal.open)
+        except (OSError, StoreError) as error:  # It is tried again with the first event.
+            log.warning("cannot open the journal of events", error=str(error))
         await self._recover(await to_thread.run_sync(self.layout.unfinished_session_ids))
         self._pool.is_open = True
         line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]

@@ -18,6 +18,7 @@ from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
+from longwatch.store.records import Until
 from longwatch.store.turn_log import View
 
 from ..config import Config
@@ -70,6 +71,7 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     blocked: str | None = None
     handed_off: bool = False
     background: tuple[Work, ...] = ()
+    checking: Until | None = None
 
 
 class Contents(NamedTuple):
@@ -125,6 +127,7 @@ class Session:
         self._offers, self._layout = offers, Layout(config.state_dir)
         self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), trio.Event()
         self._open: _Open | None = None
+        self._while_open = contextlib.ExitStack()
         self._users = self._holds = 0
         self._fault: LongwatchError | None = None
         self._deferred: Exception | None = None  # It was met outside the task, which raises it.
@@ -150,7 +153,7 @@ class Session:
         return SessionSnapshot(
             state=states.state_of(
                 awaits_person=bool(turn and turn.undecided()),
-                is_in_flight=ledger.is_in_flight,
+                is_in_flight=ledger.is_in_flight or bool(ledger.unchecked),
                 has_queue=bool(first),
             ),
             phase=reconciler.phase,
@@ -164,6 +167,7 @@ class Session:
             blocked=reconciler.blocked,
             handed_off=ledger.meta.handed_to is not None,
             background=reconciler.work,
+            checking=reconciler.checker.owed,
         )
 
     @contextlib.asynccontextmanager
@@ -252,8 +256,12 @@ class Session:
         async with self._operation() as opened:
             ledger, reconciler = opened
             await reconciler.step(is_held=True)
+            if was_checking := bool(ledger.unchecked):
+                await reconciler.checker.finish(_stopped_by(by).reason)
             if reconciler.phase in (Phase.WORKING, Phase.STOPPING) or ledger.has_open_turn:
                 await reconciler.stop_turn(_stopped_by(by).reason, by=by)
+            elif was_checking:
+                return Stopped(True, [])
             elif first := ledger.inbox.first():
                 if ledger.is_in_flight:
                     # The agent has the message and has not begun, so there is no turn to interrupt.
@@ -362,7 +370,7 @@ class Session:
         if holder := ledger.meta.handed_to:
             raise ConflictError(f"session {self.id} is open in the CLI, in process {holder.pid}")
         is_busy = reconciler.phase in (Phase.REPLAYING, Phase.WORKING, Phase.STOPPING)
-        if is_busy or ledger.inbox.open or ledger.is_in_flight:
+        if is_busy or ledger.inbox.open or ledger.is_in_flight or ledger.unchecked:
             raise ConflictError(f"session {self.id} is busy; wait for it, or stop it first")
         await reconciler.end_agent(End(reason, is_fault=False))
 
@@ -387,6 +395,7 @@ class Session:
                 with contextlib.suppress(LongwatchError):
                     async with self._operation() as (_, reconciler):
                         await reconciler.end_agent(End("the session was removed", is_fault=False))
+                        await reconciler.checker.discard()
             async with self._lock:
                 self._check_usable()
                 if refuse:
@@ -405,6 +414,7 @@ class Session:
             try:
                 async with self._operation() as (ledger, reconciler):
                     await reconciler.end_agent(End("the daemon was shut down", is_fault=False))
+                    await reconciler.checker.discard()
                     if not self._has_work:
                         await to_thread.run_sync(ledger.mark_finished)
             except LongwatchError:
@@ -462,7 +472,8 @@ class Session:
             return False
         ledger, reconciler = self._open
         has_agent = reconciler.phase is not Phase.ABSENT
-        return bool(has_agent or ledger.inbox.open or ledger.view.turn or ledger.meta.handed_to)
+        has_turn = ledger.inbox.open or ledger.view.turn or ledger.unchecked
+        return bool(has_agent or has_turn or ledger.meta.handed_to)
 
     async def _step(self) -> float:
         async with self._guarded() as (ledger, reconciler):
@@ -522,13 +533,19 @@ class Session:
         config, news = self._config, self._news
         ledger = await to_thread.run_sync(
             lambda: Ledger(
-                self._layout, self.id, record_raw=config.record_raw, on_repair=news.repaired
+                self._layout,
+                self.id,
+                record_raw=config.record_raw,
+                on_repair=news.repaired,
+                journal=news.journal,
             )
         )
         reconciler = Reconciler(
             config, self._pool, self._agents, news, self._offers, ledger, self.text_path, self.wake
         )
         opened = self._open = _Open(ledger, reconciler)
+        if ledger.meta.parent:
+            self._while_open.enter_context(self._pool.lending(ledger.meta.parent, self.id))
         await to_thread.run_sync(ledger.open)
         await reconciler.recover(self._unrecorded_end)
         self._unrecorded_end = None
@@ -538,6 +555,8 @@ class Session:
         opened, self._open = self._open, None
         if opened:
             ledger, reconciler = opened
+            self._while_open.close()
+            reconciler.checker.close()
             with contextlib.suppress(OSError):
                 reconciler.close(pause=pause_agent)
             # Whatever was not synced is still in the spool.
@@ -610,6 +629,7 @@ class Session:
                 self._announced = now
                 if is_news:
                     self._news.changed(self.id)
+        self._news.look_at_journal()
         self._sync_soon()
         self.text_path.close_taps()
         changed, self._changed = self._changed, trio.Event()

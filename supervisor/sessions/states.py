@@ -92,6 +92,7 @@ class TurnFacts(Struct, frozen=True, kw_only=True):
     undecided_since: float = NEVER  # This is when the oldest undecided request was made.
     can_be_decided_by_rule: bool = False
     has_unsent_decision: bool = False
+    has_untold_request: bool = False  # The journal has not been told that it waits for a person.
 
 
 class QueueFacts(Struct, frozen=True, kw_only=True):
@@ -107,6 +108,13 @@ class QueueFacts(Struct, frozen=True, kw_only=True):
     failed_at: float = NOW
 
 
+class CheckFacts(Struct, frozen=True, kw_only=True):
+    is_owed: bool = False  # The last answer is to be checked, and no result is stored.
+    has_run: bool = False
+    is_over: bool = False
+    deadline: float = NEVER
+
+
 class Snapshot(Struct, frozen=True, kw_only=True):
     phase: Phase = Phase.ABSENT
     since: float = 0.0  # This is when the phase began.
@@ -114,6 +122,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     agent: AgentFacts = AgentFacts()
     turn: TurnFacts = TurnFacts()
     queue: QueueFacts = QueueFacts()
+    check: CheckFacts = CheckFacts()
     is_held: bool = False  # An operation is under way, so no message starts and the agent stays.
     pool_is_open: bool = True  # It is closed during a boot and a shutdown.
     slot: Literal["none", "awaited", "held", "wanted back"] = "none"
@@ -127,8 +136,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return self.turn.is_open or self.agent.is_in_turn
 
     @property
-    def may_send(self) -> bool:
+    def may_start(self) -> bool:
         return self.pool_is_open and not self.is_held and self.handoff_checked_at is None
+
+    @property
+    def may_send(self) -> bool:
+        return self.may_start and not self.check.is_owed
 
     @property
     def message_waits(self) -> bool:
@@ -156,6 +169,7 @@ class Do(Enum):
     TELL_OF_UNKNOWN_COST = auto()
     STEER = auto()
     DECIDE_BY_RULE = auto()
+    TELL_OF_REQUESTS = auto()
     DENY_OLDEST = auto()
     SEND_DECISIONS = auto()
     PING = auto()
@@ -163,6 +177,8 @@ class Do(Enum):
     CLOSE_TURN = auto()  # Store the open turn as cut off.
     CHECKPOINT = auto()
     CHECK_HANDOFF = auto()
+    START_CHECK = auto()
+    FINISH_CHECK = auto()
 
 
 class End(Struct, frozen=True):
@@ -342,6 +358,8 @@ TABLE: dict[str, Input] = {
         _in(WORKING, Do.DECIDE_BY_RULE)),
     "approval overdue": _at(lambda s: s.turn.undecided_since + s.timeouts.approval,
         _in(WORKING, Do.DENY_OLDEST)),
+    "person needed": _when(lambda s: s.turn.has_untold_request,
+        _in(WORKING, Do.TELL_OF_REQUESTS)),
 
     # Every way of being stuck has a deadline.
     "over budget": _when(lambda s: s.overspent,
@@ -377,6 +395,12 @@ TABLE: dict[str, Input] = {
         _in(BACKGROUND, to=IDLE)),
     "checkpoint due": _when(lambda s: s.agent.is_due_a_checkpoint,
         _in(FREE, Do.CHECKPOINT)),
+
+    # An answer is checked before the next message starts, whatever its agent does meanwhile.
+    "check over": _at(lambda s: NOW if s.check.is_over else s.check.deadline,
+        _in(Phase, Do.FINISH_CHECK)),
+    "check owed": _when(lambda s: s.check.is_owed and not s.check.has_run and s.may_start,
+        _in((ABSENT, *FREE), Do.START_CHECK)),
 
     # A turn keeps the settings that it began with, so they are taken up only between turns.
     "cost unknown": _when(lambda s: s.has_untold_cost,
@@ -465,7 +489,7 @@ def retry_delay(last_delay: float, *, is_passing: bool) -> float:
 #
 # idle:    There is no turn, and no message waits.
 # queued:  A message waits for a free slot, for its agent to start, or for a handoff to end.
-# running: The agent has a message, or is in a turn of its own.
+# running: The agent has a message or is in a turn of its own, or its answer is being checked.
 # waiting: The turn waits for a person's approval or answer.
 State = Literal["idle", "queued", "running", "waiting"]
 

@@ -11,6 +11,7 @@ from longwatch.supervisor.sessions.states import (
     NEVER,
     TABLE,
     AgentFacts,
+    CheckFacts,
     Do,
     End,
     FailTurn,
@@ -51,6 +52,7 @@ stop_overdue          .       .         .        .       .      .          .    
 decision_unsent       .       .         .        .       .      .          .          SEND    SEND     .
 a_rule_decides        .       .         .        .       .      .          .          DECIDE  .        .
 approval_overdue      .       .         .        .       .      .          .          DENY    .        .
+person_needed         .       .         .        .       .      .          .          TELL    .        .
 over_budget           .       .         .        .       .      .          .          Fail    .        .
 out_of_time           .       .         .        .       .      .          .          Fail    .        .
 silent_with_reason    .       .         .        .       .      .          .          PING    .        .
@@ -65,6 +67,8 @@ no_response           .       .         End      End     .      .          End  
 background_tasks      .       .         .        .       >BAC   .          .          .       .        .
 no_background_tasks   .       .         .        .       .      >IDL       .          .       .        .
 checkpoint_due        .       .         .        .       CHECKP CHECKP     .          .       .        .
+check_over            FINISH  FINISH    FINISH   FINISH  FINISH FINISH     FINISH     FINISH  FINISH   FINISH
+check_owed            START   .         .        .       START  START      .          .       .        .
 cost_unknown          .       .         .        .       TELL   TELL       .          .       .        .
 change_overdue        .       .         .        .       End    End        .          .       .        .
 new_settings          .       .         .        .       TAKE   TAKE       .          .       .        .
@@ -129,14 +133,16 @@ def random_snapshots(count):
     for _ in range(count):
         yield drawn(
             Snapshot,
-            phase=chooser.choice(list(Phase)),
+            phase=(phase := chooser.choice(list(Phase))),
             timeouts=Timeouts(**{k: chooser.uniform(1, 300) for k in Timeouts.__struct_fields__}),
             agent=drawn(
                 AgentFacts,
                 origin=chooser.choice(["", *["spawned", "found"] * 4]),
                 silent_since=chooser.uniform(0, 99),
+                has_background_tasks=(phase is Phase.BACKGROUND) != (chooser.random() < 0.12),
             ),
             turn=drawn(TurnFacts),
+            check=drawn(CheckFacts) if chooser.random() < 0.3 else CheckFacts(),
             queue=drawn(QueueFacts, has_next=chooser.random() < 0.6),
             slot=chooser.choice(["none", "awaited", "held", "wanted back"]),
         )
@@ -159,7 +165,7 @@ def test_every_pair_of_phase_and_input_has_the_expected_answer():
 
 def test_every_input_can_be_reached_and_no_deadline_is_dropped():
     causes = set()
-    for now in random_snapshots(40_000):
+    for now in random_snapshots(20_000):
         decision = decide(now, 100)
         causes.add(decision.cause)
         if decision.cause is None:

@@ -1,0 +1,93 @@
+"""Waits for sessions to finish, and follows the events of all of them."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+
+import trio
+from trio import to_thread
+
+from longwatch.store.journal import ExpiredError, Position, SessionEvent
+
+from ..errors import BadRequestError, ConflictError, GoneError
+from ..sessions.registry import Registry
+from . import schemas
+from .loosening import OWNER, Asker
+
+EVENTS_AT_ONCE = 200
+HEARTBEAT_SECONDS = 15.0
+
+Events = list[tuple[Position, SessionEvent]]
+
+
+def parse_position(text: str) -> Position:
+    try:
+        return Position.parse(text)
+    except ValueError as error:
+        raise BadRequestError(str(error)) from None
+
+
+async def follow_all(registry: Registry, after: Position) -> AsyncGenerator[Events]:
+    """Batches of events. The first comes at once, and an empty one says that all is well."""
+    news = registry.news
+    while True:
+        registry.check_open()
+        end = news.journal.end
+        try:
+            events, after = await to_thread.run_sync(news.journal.read, after, EVENTS_AT_ONCE)
+        except ExpiredError as error:
+            raise GoneError(str(error)) from None
+        yield events
+        if len(events) < EVENTS_AT_ONCE:
+            with trio.move_on_after(HEARTBEAT_SECONDS):
+                await news.journal_passes(end)
+
+
+@contextlib.asynccontextmanager
+async def lending(
+    registry: Registry, asker: Asker, session_ids: tuple[str, ...]
+) -> AsyncGenerator[set[str]]:
+    """An agent that waits for sessions lends them its slot. This gives the agent's session."""
+    runs = [] if asker is OWNER else await registry.agents.runs_behind(asker.find_pid)
+    own = {session_id for session_id, _ in runs}
+    with contextlib.ExitStack() as stack:
+        for lender in own:
+            for borrower in session_ids:
+                stack.enter_context(registry.lending(lender, borrower))
+        yield own
+
+
+async def wait(
+    registry: Registry,
+    request: schemas.WaitRequest,
+    asker: Asker,
+    summarize: Callable[[str], Awaitable[schemas.SessionSummary]],
+) -> schemas.Waited:
+    """Each session is looked at once, and again only when it has changed."""
+    summaries = dict[str, schemas.SessionSummary]()
+    stale, changed = dict.fromkeys(request.sessions), trio.Event()
+    wanted, deadline = frozenset(stale), trio.current_time() + request.timeout
+
+    def note(session_id: str) -> None:
+        if session_id in wanted:
+            stale[session_id] = None
+            changed.set()
+
+    async with lending(registry, asker, tuple(stale)) as own:
+        if len(own) == 1 and own <= wanted:
+            raise ConflictError("an agent cannot wait for its own session, which waits for it")
+        with registry.news.listening(note):
+            while True:
+                changed = trio.Event()
+                for session_id in list(stale):
+                    del stale[session_id]
+                    summaries[session_id] = await summarize(session_id)
+                finished = [summary.state == "idle" for summary in summaries.values()]
+                needs_person = any(summary.state == "waiting" for summary in summaries.values())
+                if (any if request.any else all)(finished):
+                    return schemas.Waited("finished", [*summaries.values()])
+                if needs_person and request.no_input:
+                    return schemas.Waited("waiting", [*summaries.values()])
+                with trio.move_on_at(deadline):
+                    await changed.wait()
+                    continue
+                return schemas.Waited("timeout", [*summaries.values()])

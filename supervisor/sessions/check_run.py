@@ -1,0 +1,82 @@
+"""One run of the command that `--until` names. Like an agent, its process outlives the daemon."""
+
+import contextlib
+import os
+from typing import Self
+
+from msgspec.structs import replace
+
+from longwatch.parsers import Options
+from longwatch.store import ConversationTurn
+from longwatch.store.ledger import Ledger
+from longwatch.store.records import CheckResult, Until, utc_now
+from longwatch.store.runs import RunDirectory
+
+from ..config import Config
+from ..processes.environment import agent_environment
+from ..processes.process import AgentProcess, tail_of
+from ..quantities import Duration, Size
+from . import launch
+
+MAX_OUTPUT = Size(256 * 1024 * 1024)
+TAIL_BYTES = 8000
+SHELL = "/bin/sh"
+# Only a parent learns an exit status, so this small one writes it down for any daemon to read.
+_WRAPPER = f'{SHELL} -c "$1" </dev/null 2>&1; echo $? >"$2"'
+
+
+class CheckRun:
+    """Owns a check's process and its directory. Its methods block."""
+
+    def __init__(self, process: AgentProcess) -> None:
+        self.process = process
+        self.has_exited = not process.alive
+
+    @classmethod
+    def start(cls, config: Config, ledger: Ledger, answer: ConversationTurn) -> Self:
+        """It gets the session's variables, and none of a provider's."""
+        assert answer.until
+        run = launch.new_run(ledger.layout.checks(ledger.session_id))
+        record = launch.new_record(run, answer.agent, answer.provider, Options(cwd=ledger.meta.cwd))
+        argv = [SHELL, "-c", _WRAPPER, "check", answer.until.command, str(run.status)]
+        environment = agent_environment(launch.own_variables(config, ledger), ledger.meta.env)
+        return cls(launch.start(run, replace(record, checked_turn=answer.id), argv, environment))
+
+    @property
+    def exit_code(self) -> int | None:
+        with contextlib.suppress(OSError, ValueError):
+            return int(self.process.run.status.read_bytes())
+        return None
+
+    @property
+    def is_over(self) -> bool:
+        return self.has_exited or self.process.spool_size > MAX_OUTPUT
+
+    def finish(self, until: Until, stop_reason: str = "") -> tuple[CheckResult, str]:
+        """End all its processes. It returns the result, and how it ended with its last output."""
+        process, code, had_exited = self.process, self.exit_code, not self.process.alive
+        process.end()
+        how = process.reap()
+        seconds = round(max(0.0, (utc_now() - process.record.started_at).total_seconds()), 3)
+        result = CheckResult(outcome="failed", exit_code=code, seconds=seconds)
+        if stop_reason:
+            result, ending = replace(result, outcome="stopped"), f"was ended: {stop_reason}"
+        elif code == 0:
+            result, ending = replace(result, outcome="passed"), "passed"
+        elif code is not None:
+            ending = f"failed with exit status {code}"
+        elif process.spool_size > MAX_OUTPUT:
+            ending = f"was ended, since it wrote more than {MAX_OUTPUT}"
+        elif had_exited:
+            ending = how
+        else:
+            result = replace(result, outcome="timed_out")
+            ending = f"was ended after its time limit of {Duration(until.timeout)}"
+        return result, f"{ending}.\n\n{_last_output(process.run)}".strip()
+
+
+def _last_output(run: RunDirectory) -> str:
+    with contextlib.suppress(OSError), run.stdout.open("rb") as output:
+        is_cut = output.seek(0, os.SEEK_END) > TAIL_BYTES
+        return "[…] " * is_cut + tail_of(output, TAIL_BYTES).replace("\0", "")
+    return ""

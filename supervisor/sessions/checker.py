@@ -1,0 +1,134 @@
+"""Runs the check that a session's last answer is owed, and stores its result.
+
+The conversation alone says what is owed: an answer with `until` that no check's turn follows. A
+failed check's turn names the next round's message, so that is accepted once, whatever is killed.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from trio import to_thread
+
+from longwatch.store import Repair, disk
+from longwatch.store.errors import StoreError
+from longwatch.store.ledger import Ledger
+from longwatch.store.records import CheckResult, Until
+from longwatch.store.runs import RunDirectory, list_checks
+
+from ..config import Config
+from ..errors import CannotStartError
+from ..processes.process import AgentProcess, end_run
+from .check_run import CheckRun
+from .live_agents import LiveAgents
+from .news import News
+from .states import CheckFacts
+
+
+class Checker:
+    """Owns the run of one session's check. The caller holds the session's lock."""
+
+    def __init__(
+        self,
+        config: Config,
+        agents: LiveAgents,
+        news: News,
+        ledger: Ledger,
+        wake: Callable[[], None],
+    ) -> None:
+        self._config, self._agents, self._news, self._ledger = config, agents, news, ledger
+        self._wake = wake
+        self._run: CheckRun | None = None
+        self._unwatch: Callable[[], None] | None = None
+
+    @property
+    def owed(self) -> Until | None:
+        return answer.until if (answer := self._ledger.unchecked) else None
+
+    def facts(self, monotonic: Callable[[datetime], float]) -> CheckFacts:
+        if not (until := self.owed):
+            return CheckFacts()
+        if not (run := self._run):
+            return CheckFacts(is_owed=True)
+        deadline = monotonic(run.process.record.started_at) + until.timeout
+        return CheckFacts(is_owed=True, has_run=True, is_over=run.is_over, deadline=deadline)
+
+    async def recover(self) -> None:
+        ledger = self._ledger
+        await to_thread.run_sync(disk.sweep, ledger.layout.checks(ledger.session_id))
+        for directory in list_checks(ledger.layout, ledger.session_id):
+            if run := await to_thread.run_sync(self._take_up, directory):
+                self._watch(run)
+            else:
+                self._agents.forget(directory.path)
+
+    def _take_up(self, directory: RunDirectory) -> CheckRun | None:
+        try:
+            record = directory.read()
+        except StoreError:
+            record = None
+        answer = self._ledger.unchecked
+        if record and answer and record.checked_turn == answer.id and not self._run:
+            run = CheckRun(AgentProcess(directory, record))
+            if not run.has_exited or run.exit_code is not None:
+                return run
+            run.process.close()
+        end_run(directory, record)
+        directory.remove()
+        if answer:
+            fault = "a check was cut off before it had a result"
+            self._news.repaired(Repair(self._ledger.session_id, fault, "running it again"))
+        return None
+
+    async def start(self) -> None:
+        ledger = self._ledger
+        answer = ledger.unchecked
+        assert answer and answer.until
+        if reason := answer.until.stop_reason:
+            return await self.finish(reason)
+        try:
+            self._watch(await to_thread.run_sync(CheckRun.start, self._config, ledger, answer))
+        except CannotStartError as error:
+            result = CheckResult(outcome="failed")
+            await to_thread.run_sync(ledger.end_check, result, f"could not start: {error}", False)
+
+    async def finish(self, stop_reason: str = "") -> None:
+        until = self.owed
+        assert until
+        result, text = CheckResult(outcome="stopped"), f"was not run: {stop_reason}."
+        if run := self._run:
+            result, text = await to_thread.run_sync(run.finish, until, stop_reason)
+            # This frees its reserve, so that a full disk has room for the result.
+            await to_thread.run_sync(run.process.cut_spool, run.process.spool_size)
+        goes_on = result.outcome in ("failed", "timed_out") and until.round < until.rounds
+        await to_thread.run_sync(self._ledger.end_check, result, text, goes_on)
+        await self.discard()
+
+    async def discard(self) -> None:
+        """End the run with no result. A check that is still owed runs again later."""
+        if run := self._run:
+            await to_thread.run_sync(run.process.end)
+            run.process.reap()
+            self.close()
+            await to_thread.run_sync(run.process.run.remove)
+            self._agents.forget(run.process.run.path)
+
+    def close(self) -> None:
+        """Let go of the process, which lives on."""
+        run, unwatch, self._run, self._unwatch = self._run, self._unwatch, None, None
+        if unwatch:
+            unwatch()
+        if run:
+            run.process.close()
+
+    def _watch(self, run: CheckRun) -> None:
+        def on_output() -> None:
+            if run.is_over:
+                self._wake()
+
+        def on_exit() -> None:
+            run.has_exited = True
+            self._wake()
+
+        self._run = run
+        if not run.has_exited:
+            self._unwatch = self._agents.watch(run.process, on_output, on_exit)
