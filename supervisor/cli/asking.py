@@ -156,7 +156,7 @@ def _put_to_person(client: Client, session: str, approval_id: str) -> None:
     if typed_ahead := keyboard.discard_typing(deciding.PAUSE_SECONDS):
         print(file=sys.stderr)  # The terminal has echoed it.
     if not approval["questions"]:
-        print(deciding.describe(approval), file=sys.stderr, flush=True)
+        print(deciding.describe(approval, sys.stderr), file=sys.stderr, flush=True)
     if keyboard.discard_typing(0) or typed_ahead:
         note("what you typed before this request is no answer to it, and was discarded")
     dialogue, decision = deciding.Dialogue(approval), None

@@ -198,7 +198,7 @@ class ChatPrompt:
         if not _is_reading(app):
             return
         if not request.approval["questions"]:
-            self._unprinted.append(styled(deciding.describe(request.approval), "33", self._screen))
+            self._unprinted.append(deciding.describe(request.approval, self._screen))
             self._flush()
         with app.input.raw_mode():  # Keys that came while it was being printed go to the draft.
             app.key_processor.feed_multiple(app.input.read_keys())

@@ -12,12 +12,13 @@ INDENT = "    "
 _COLOURS = {"header": "1", "added": "32", "removed": "31", "context": ""}
 
 
-def draw(approval: Json, screen: IO[str] | None) -> str:
+def draw(approval: Json, screen: IO[str] | None, verdict: str = "") -> str:
     """Nothing is cut, since this is what a person agrees to. With no screen, it is plain text."""
-    if questions := approval["questions"]:
-        lines = [*map(_question, questions)]
-    else:
-        lines = [_painted(f"{request_facts.name(approval)} needs approval:", "1;33", screen)]
+    lines = [*map(_question, approval["questions"])]
+    if verdict or not lines:
+        name = request_facts.name(approval)
+        title = f"{verdict}: {name}" if verdict else f"{name} needs approval:"
+        lines.insert(0, _painted(title, "1;33", screen))
     return "\n".join([*lines, *_section_lines(approval, screen)])
 
 

@@ -8,7 +8,7 @@ import click
 
 from ..errors import LongwatchError, UnsupportedError
 from ..text import one_line, show_controls
-from ..turn_facts import replay
+from ..turn_facts import made_by, replay
 from . import deciding, listing, settings
 from .autostart import ensure_daemon
 from .client import Client, Json, session_path
@@ -138,7 +138,7 @@ def show(
             {"role": "assistant", "text": snapshot["partial_text"], "events": snapshot["events"]}
         )
     for approval in snapshot.get("approvals", ()):
-        print(deciding.how_to_decide(snapshot["id"], approval))
+        print(deciding.how_to_decide(snapshot["id"], approval, sys.stdout))
     for message in snapshot.get("queue", ()):
         _print_dim(f"queued {message['id']}: {one_line(message['text'])}")
 
@@ -158,6 +158,8 @@ def _print_turn(turn: Json) -> None:
     printer.end_line()
     if problem := ending(turn):
         _print_dim(f"[{problem}]")
+    if maker := made_by(turn):
+        _print_dim(f"[{maker}]")
 
 
 def _print_dim(line: str) -> None:

@@ -8,7 +8,7 @@ import click
 
 from ..errors import BadRequestError, LongwatchError, MissingError
 from ..text import plural
-from . import asking, deciding, listing, logins, opening, settings
+from . import asking, deciding, listing, logins, opening, request_text, settings
 from .client import Client, Json, session_path
 from .failures import print_failure
 from .group import (
@@ -189,10 +189,10 @@ def tail(client: Client, session: str, as_json: bool) -> None:
                 if problem := ending(event["turn"]):
                     note(problem)
             elif event["type"] == "approval_request":
-                asked = {"id": event["approval_id"], "detail": event.get("text", "")}
-                printer.aside(
-                    deciding.how_to_decide(snapshot["id"], {"questions": ()} | event | asked)
-                )
+                asked = {"questions": (), "id": event["approval_id"]} | event
+                printer.make_way()
+                advice = deciding.how_to_decide(snapshot["id"], asked, sys.stderr)
+                print(advice, file=sys.stderr, flush=True)
             else:
                 printer.show(event)
     except KeyboardInterrupt:
@@ -252,7 +252,7 @@ def approve(
         note("warning: --always is ignored, because a question is asked anew each time")
     decision = "allow_session" if always else "allow"
     deciding.decide(client, session, pending["id"], decision=decision, answers=answers)
-    note(f"{'answered' if questions else 'allowed'}: {pending['detail']}")
+    _say_decided("answered" if questions else "allowed", pending)
 
 
 @click.command()
@@ -265,7 +265,11 @@ def deny(client: Client, session: str, approval: str | None, reason: str | None)
     session = client.resolve(session, Caution.CHANGING)
     pending = _pending(client, session, approval)
     deciding.decide(client, session, pending["id"], decision="deny", reason=reason)
-    note(f"denied: {pending['detail']}")
+    _say_decided("denied", pending)
+
+
+def _say_decided(verdict: str, approval: Json) -> None:
+    print(request_text.draw(approval, sys.stderr, verdict), file=sys.stderr)
 
 
 def _pending(client: Client, session: str, prefix: str | None) -> Json:

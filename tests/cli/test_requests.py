@@ -1,5 +1,6 @@
 """Every command that shows a request shows its whole effect."""
 
+import re
 import sys
 
 from tests.daemon.test_a_new_agent import WITH_MORSE
@@ -14,6 +15,9 @@ def test_the_diff_the_directory_and_the_risks_are_shown(site):
     others = [Terminal(site, command, session.id) for command in ("chat", "tail", "show")]
     for terminal in (asking, *others):
         terminal.sees("    +zebra").sees("Directory: /school").sees("Risk: Dust.")
-    assert asking.type("y\r").exit_status() == 0
+        assert re.search(rb"\x1b\[(0;)?32m\+zebra", terminal.raw)
+    said = site.cli("approve", session.id).stderr
+    assert said.startswith("allowed: scribble\n") and said.endswith("Risk: Dust.\n")
+    assert asking.exit_status() == 0
     for terminal in others:
         terminal.child.close(force=True)
