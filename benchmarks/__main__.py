@@ -7,6 +7,7 @@ from . import footprint, neighbours, streaming
 
 ALL = [
     streaming.throughput,
+    streaming.acp_throughput,
     streaming.parser_and_store,
     streaming.delay,
     streaming.first_text,

@@ -1,4 +1,4 @@
-"""The load: an agent that speaks just enough of either protocol, with lines of recorded shape.
+"""The load: an agent that speaks just enough of each protocol, with lines of recorded shape.
 
 flood N           N deltas, as fast as they can be written
 tick N MS [FROM]  N deltas, MS apart, each holding the time at which it was written
@@ -19,6 +19,16 @@ CODEX_DELTA = (
     b'{"method":"item/agentMessage/delta","params":{"threadId":"ID","turnId":"ID","itemId":'
     b'"msg_51a2a5e1898e4cca","delta":"%b"},"emittedAtMs":1798211977584}\n'
 ).replace(b"ID", ID.encode())
+ACP_DELTA = (
+    b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"ID","update":{'
+    b'"sessionUpdate":"agent_message_chunk","messageId":"msg_2b0a50804001SCq1Cjdc5oSqkH",'
+    b'"content":{"type":"text","text":"%b"}}}}\n'
+).replace(b"ID", ID.encode())
+ACP_RESULTS = {
+    "initialize": {"protocolVersion": 1},
+    "session/new": {"sessionId": ID},
+    "session/prompt": {"stopReason": "end_turn"},
+}
 TURN = {"id": ID, "items": [], "status": "inProgress"}
 
 
@@ -68,7 +78,17 @@ def as_codex(request):
         )
 
 
+def as_acp(request):
+    if request["method"] == "session/prompt":
+        perform(request["params"]["prompt"][-1]["text"], ACP_DELTA)
+    if result := ACP_RESULTS.get(request["method"]):
+        emit(jsonrpc="2.0", id=request["id"], result=result)
+    elif "id" in request:
+        emit(jsonrpc="2.0", id=request["id"], error={"code": -32601, "message": "Method not found"})
+
+
 if __name__ == "__main__":
     for line in () if "-v" in sys.argv else sys.stdin:
         request = json.loads(line)
-        (as_codex if "method" in request else as_claude)(request)
+        speak = as_acp if "jsonrpc" in request else as_codex if "method" in request else as_claude
+        speak(request)

@@ -34,7 +34,7 @@ def new_site(**settings):
         site.agent.chmod(0o700)
         loads = {
             f"load-{kind}": {"type": kind, "command": [str(site.agent)]}
-            for kind in ("claude", "codex")
+            for kind in ("claude", "codex", "acp")
         }
         try:
             yield site.configure(providers=loads, pool={"max_agents": 1000}, **settings)

@@ -68,6 +68,20 @@ def throughput():
         )
 
 
+def acp_throughput():
+    """Turn about with claude's flood, so that both meet the same load on the machine."""
+    with new_site() as site:
+        site.start()
+        sessions = [site.session("load-acp"), site.session("load-claude")]
+        for session in sessions:
+            session.ask("warm")
+        rounds = [[flood(session, LINES) for session in sessions] for _ in range(7)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        rate = f"{LINES / ours:,.0f} lines/s, {theirs / ours:.2f}x"
+        beside = f"the claude flood: {LINES / theirs:,.0f}"
+        report("ACP flood", rate, beside, "0.5x", theirs / ours >= 0.5)
+
+
 def parser_and_store():
     data = (agent.CLAUDE_DELTA % b"word ") * LINES + b'{"type":"result"}\n'
     with new_site() as site:

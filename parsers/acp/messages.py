@@ -42,11 +42,11 @@ def initialize() -> bytes:
     return request("initialize:", "initialize", params)
 
 
-def permission_reply(request_id: object, option_id: object = None) -> bytes:
+def permission_reply(request_id: object, option_id: object = None, **more: object) -> bytes:
     """With no option, the request is cancelled."""
     selected = {"outcome": "selected", "optionId": option_id}
     outcome = {"outcome": "cancelled"} if option_id is None else selected
-    return line(jsonrpc.result(request_id, {"outcome": outcome}))
+    return line(jsonrpc.result(request_id, {"outcome": outcome, **more}))
 
 
 def text_block(text: str) -> Json:

@@ -1,4 +1,4 @@
-"""The turns of an ACP session.
+"""Prompts and their ends.
 
 A prompt is sent between two marks. The answer to the first shows that the agent has the message,
 even if it then reads nothing more until the turn is over. The answer to the second shows that it
@@ -11,26 +11,18 @@ answered before it, and counts only while that number holds.
 
 import re
 from collections.abc import Mapping
-from typing import Literal
 
-import msgspec
 from msgspec.structs import replace
 
-from .. import jsonrpc, wire
-from ..base import short_id
+from .. import jsonrpc
 from ..commands import Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import Description, FileEdit
-from ..events import AgentError, AgentWarning, Done, Thinking, ToolResult
+from ..events import AgentError, AgentWarning, Done
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 from . import agents, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
 from .selectors import MODE, MODEL, has, listed
-from .session import AcpSession
-from .tool_calls import ToolCall
-
-MAX_THOUGHT_CHARS = 64 * 1024  # A longer thought is stored in parts.
-# The end of a turn emits events for these, and a line has only as many positions as it has bytes.
-MAX_INCOMPLETE_CALLS = MAX_CLOSED_AT_END = 12
+from .turns import AcpTurns
 
 CUT_SHORT = {
     "max_tokens": "the answer was cut short at the model's limit of tokens",
@@ -53,77 +45,14 @@ _NO_COMMAND = "[longwatch] The next message is not a command."
 _BAD_KEY = re.compile(r"\b401\b|unauthori[sz]ed|(invalid|incorrect) api.?key", re.IGNORECASE)
 
 
-class _Text(msgspec.Struct, gc=False):
-    type: Literal["text"]
-    text: str
+class AcpParser(AcpTurns):
+    """Sorts the agent's lines, ties each turn to its message, and makes our commands."""
 
-
-class _Chunk(msgspec.Struct, gc=False, rename="camel", forbid_unknown_fields=True):
-    session_update: Literal["agent_message_chunk"]
-    content: _Text
-    message_id: str | None = None
-
-
-class _ChunkParams(msgspec.Struct, gc=False, rename="camel"):
-    session_id: str
-    update: _Chunk
-
-
-class _ChunkLine(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    method: Literal["session/update"]
-    params: _ChunkParams
-    jsonrpc: str = ""
-
-
-_decode_chunk = msgspec.json.Decoder(_ChunkLine).decode
-
-
-class _Turn:
-    """What is forgotten when a turn ends."""
-
-    def __init__(self) -> None:
-        self.is_heard = False  # The agent answers marks during this turn.
-        self.is_stopping = False
-        self.will_be_ended = False  # The agent began it, and will say when it is over.
-        self.is_retrying = False  # The model's stream broke, and has not been finished since.
-        self.has_output = False
-        self.message_id = ""  # It names the agent's message that is being streamed.
-        self.thought: list[str] = []
-        self.thought_chars = 0
-        self.calls: dict[str, ToolCall] = {}
-        self.incomplete_calls: dict[str, ToolCall] = {}
-        self.finished_calls: set[str] = set()
-        self.serial = 0  # This counts plans and requests, to give each an id.
-
-
-class AcpParser(AcpSession):
     heeds_unattended = True
     environment = agents.ENVIRONMENT
     variables = agents.VARIABLES
 
-    def _restore_state(self, state: Json) -> None:
-        super()._restore_state(state)
-        self._prompts_answered = as_count(state.get("prompts_answered"))
-        self._session_cost: float | None = state.get("session_cost")  # as last reported
-        self._cost_before_turn = self._session_cost
-        self._turn = _Turn()
-        self._marks_due: dict[str, bytes] = {}  # by purpose, so that a replay sends only the last
-
-    def _save_state(self) -> Json:
-        own = {"prompts_answered": self._prompts_answered, "session_cost": self._session_cost}
-        return super()._save_state() | own
-
     # Output
-
-    def _next_delta(self, line: bytes) -> str | None:
-        try:
-            params = _decode_chunk(line).params
-        except wire.DECODE_ERRORS:
-            return None
-        turn, chunk = self._turn, params.update
-        if params.session_id != self.conversation_id or turn.thought or turn.calls:
-            return None
-        return chunk.content.text if (chunk.message_id or "") in ("", turn.message_id) else None
 
     def _read(self, message: Json) -> bool:
         method, params = as_text(message.get("method")), as_object(message.get("params"))
@@ -166,6 +95,8 @@ class AcpParser(AcpSession):
             if purpose == "explained" and subject in self.approvals:
                 self._emit(AgentWarning(permissions.REASON_LOST))
             self._close_approval(subject)
+        elif purpose == "pause":
+            self._count_pause()
         elif purpose == "change":
             self._read_change_reply(subject, result, error)
         elif purpose == "probe":
@@ -224,18 +155,6 @@ class AcpParser(AcpSession):
         else:
             self._finish_turn(AgentError(self._lacks(command)))
 
-    def _finish_turn(self, ending: Done | AgentError) -> None:
-        self._store_thought()
-        for call in list(self._turn.incomplete_calls.values()):
-            self._announce(call)
-        if self._turn.is_heard:  # Then these are known to have had no answer.
-            self.refusals += self._cancellations()
-        for approval_id in list(self.approvals)[:MAX_CLOSED_AT_END]:
-            self._close_approval(approval_id)
-        self.approvals.clear()
-        self._turn, self._cost_before_turn = _Turn(), self._session_cost
-        self._end_turn(ending)
-
     # Notifications
 
     def _read_notification(self, method: str, params: Json) -> bool:
@@ -278,153 +197,11 @@ class AcpParser(AcpSession):
                 return kind in IGNORED_UPDATES
         return True
 
-    def _note_output(self) -> None:
-        self.in_turn = self._turn.has_output = True
-
-    def _read_text(self, update: Json) -> None:
-        turn, meta = self._turn, as_object(update.get("_meta"))
-        text = block_text(as_object(update.get("content")))
-        if tokens := as_object(meta.get("usage")):  # qwen reports each request to the model so.
-            self._report_usage(self._usage + usage.read_tokens(tokens))
-        if not text or self._read_mode_notice(text):
-            return
-        self._store_thought()
-        if meta.get("reset") is True:
-            turn.is_retrying = True
-            self._withdraw_text()
-        message_id = as_text(update.get("messageId")) or turn.message_id
-        if message_id != turn.message_id or meta.get("qwenDiscreteMessage"):
-            turn.message_id = message_id
-            self._keep_text()
-        self._note_output()
-        self._stream_text(text)
-
-    def _read_mode_notice(self, text: str) -> bool:
-        """A model could write the same words, so they count only while no model is speaking."""
-        prefix = self._quirks.mode_notice
-        if not (prefix and text.startswith(prefix)):
-            return False
-        mode = text.removeprefix(prefix)
-        if has(self.offer.modes, mode) and (self._turn.calls or not self.in_turn):
-            self._note_current(MODE, mode)
-        return mode == self._selectors[MODE].current
-
-    def _read_thought(self, text: str) -> None:
-        if text:
-            self._note_output()
-            self._turn.thought.append(text)
-            self._turn.thought_chars += len(text)
-            if self._turn.thought_chars > MAX_THOUGHT_CHARS:
-                self._store_thought()
-
-    def _store_thought(self) -> None:
-        if self._turn.thought:
-            self._emit(Thinking("".join(self._turn.thought)))
-            self._turn.thought, self._turn.thought_chars = [], 0
-
-    def _read_cost(self, total: float | None) -> None:
-        """After a resume the earlier total is unknown, and so is the cost of the first turn."""
-        self._turn.is_retrying = False  # gemini reports usage when a stream is finished.
-        if total is None:
-            return
-        self._session_cost = total
-        self._learn(capabilities=replace(self.capabilities, reports_cost=True))
-        if self._cost_before_turn is None:
-            self._cost_before_turn = None if self.in_turn else total
-        else:
-            cost = round(max(0.0, total - self._cost_before_turn), 10)
-            self._report_usage(replace(self._usage, cost_usd=cost))
-
-    # Tool calls
-
-    def _begin_step(self) -> None:
-        self._note_output()
-        self._store_thought()
-        self._keep_text()
-
-    def _call(self, piece: Json) -> ToolCall:
-        call_id, calls = as_text(piece.get("toolCallId")), self._turn.calls
-        if call_id not in calls:
-            self._begin_step()
-            calls[call_id] = ToolCall(call_id)
-        return calls[call_id]
-
-    def _read_call(self, piece: Json, *, is_first: bool) -> None:
-        turn, call_id = self._turn, as_text(piece.get("toolCallId"))
-        if not is_first and call_id not in turn.calls:
-            is_straggler = not self.in_turn and (self._answers_marks or not piece.get("title"))
-            if is_straggler or call_id in turn.finished_calls:
-                return
-        call = self._call(piece)
-        call.update(piece)
-        if call.is_announced or not call.is_incomplete:
-            self._announce(call)
-        else:
-            turn.incomplete_calls[call.id] = call
-            if len(turn.incomplete_calls) > MAX_INCOMPLETE_CALLS:
-                self._announce(next(iter(turn.incomplete_calls.values())))
-        if call.is_finished:
-            for approval_id, pending in list(self.approvals.items()):
-                if pending.event.tool_use_id == call.id:
-                    self._close_approval(approval_id)
-            del turn.calls[call.id]
-            turn.finished_calls.add(call.id)
-            self._emit(ToolResult(call.id, call.output, call.has_failed))
-
-    def _announce(self, call: ToolCall) -> None:
-        if not call.is_announced:
-            call.is_announced = True
-            self._turn.incomplete_calls.pop(call.id, None)
-            self._use_tool(call.id, call.name, call.fields())
-
-    def _read_plan(self, entries: list[Json]) -> None:
-        if entries:
-            self._begin_step()
-            call_id = f"plan-{self._next_id()}"
-            self._use_tool(call_id, tool_calls.PLAN, tool_calls.plan_fields(entries))
-            self._emit(ToolResult(call_id, ""))
-
-    def _next_id(self, *parts: object) -> str:
-        self._turn.serial += 1
-        return short_id(sorted(self._taken), self._prompts_answered, self._turn.serial, *parts)
-
-    # The agent's requests
-
-    def _read_request(self, method: str, params: Json, request: Json) -> None:
-        if method != "session/request_permission":
-            self.refusals.append(messages.line(jsonrpc.unsupported(request["id"], method)))
-            if method == agents.OWN_TURN_START and self.ready:
-                self.in_turn = self._turn.will_be_ended = True
-            elif method not in agents.EXPECTED_REQUESTS:
-                self._emit(AgentWarning(f"longwatch does not support {method:.100}"))
-        elif self._turn.is_stopping or not self.ready:
-            self.refusals.append(messages.permission_reply(request["id"]))
-        else:
-            piece = as_object(params.get("toolCall"))
-            call = self._call(piece)
-            call.update_from_request(piece)
-            self._announce(call)
-            # Its ids start again in every process, so alone they would let a stale answer through.
-            approval_id = self._next_id(request)
-            can_warn = self._answers_marks
-            event = permissions.approval_for(approval_id, call, params, can_warn_later=can_warn)
-            self._open_approval(event, request)
-
-    def _withdraw_request(self, request_id: object) -> None:
-        for approval_id, pending in list(self.approvals.items()):
-            if pending.request["id"] == request_id:
-                error = {"code": messages.REQUEST_CANCELLED, "message": "Request cancelled"}
-                self.refusals.append(messages.line({"id": request_id, "error": error}))
-                self._close_approval(approval_id)
-
-    def _cancellations(self) -> list[bytes]:
-        return [messages.permission_reply(p.request["id"]) for p in self.approvals.values()]
-
     # Descriptions
 
     @classmethod
     def describe_tool(cls, name: str, fields: Json) -> Description:
-        return tool_calls.describe(fields)
+        return tool_calls.describe(name, fields)
 
     def file_edit(self, approval_id: str) -> FileEdit | None:
         pending = self.approvals.get(approval_id)
@@ -463,11 +240,11 @@ class AcpParser(AcpSession):
         if not name and not context and text.lstrip().startswith("/"):
             context = _NO_COMMAND  # opencode would drop a message that starts with a path.
         # Some agents join the blocks with nothing in between, and a command must come first.
-        gap = "\n\n" if context else ""
-        texts = (text, gap + context) if name else (context + gap, text)
-        blocks = [text_block(part) for part in texts if part]
+        notes = [text_block(f"\n\n{context}" if name else f"{context}\n\n")] if context else []
         if self.capabilities.takes_images:
-            blocks += map(messages.image_block, prompt.images)
+            notes += map(messages.image_block, prompt.images)
+        said = [text_block(text)] if text else []
+        blocks = said + notes if name else notes + said
         params = {"sessionId": self.conversation_id, "prompt": blocks}
         subject = f"{self._prompts_answered}:{prompt.id}"
         request = messages.request(f"prompt:{prompt.id}:{name}", "session/prompt", params)
@@ -479,9 +256,7 @@ class AcpParser(AcpSession):
         return b"".join([note, messages.line(cancel), *self._cancellations()])
 
     def answer(self, approval_id: str, decision: Decision) -> bytes:
-        request = self.approvals[approval_id].request
-        option = permissions.option_for(as_object(request.get("params")), allow=decision.allow)
-        reply = messages.permission_reply(request["id"], option.get("optionId"))
+        reply = permissions.reply(self.approvals[approval_id], decision)
         if not self._answers_marks:
             return reply
         # The mark goes first, so that it is answered before a denial ends the turn.

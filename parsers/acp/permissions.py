@@ -3,10 +3,12 @@
 from msgspec.structs import replace
 
 from .. import wire
+from ..base import PendingApproval
+from ..commands import Decision
 from ..descriptions import Description, FileEdit
 from ..events import ApprovalRequest
 from ..wire import Json, as_object, as_objects, as_text
-from . import tool_calls
+from . import agents, messages, tool_calls
 from .tool_calls import ToolCall
 
 REASON_LOST = (
@@ -17,16 +19,25 @@ _REASON_WOULD_BE_LOST = "If you deny it, the agent is not told your reason."
 _PLAIN_INPUT = {"command", "description", "timeout", "cwd", "workdir", "directory", "dir_path"}
 
 
-def option_for(params: Json, *, allow: bool) -> Json:
-    """The option that does least, or nothing if the agent offers none for this decision."""
-    return next(iter(_options(params, "allow" if allow else "reject")), {})
+def reply(pending: PendingApproval, decision: Decision) -> bytes:
+    """It selects the option that does least, and cancels if there is none for this decision."""
+    request, questions = pending.request, pending.event.questions
+    options = _options(as_object(request.get("params")), "allow" if decision.allow else "reject")
+    option_id = options[0]["optionId"] if options else None
+    if not (questions and decision.allow):
+        return messages.permission_reply(request["id"], option_id)
+    answers = {str(n): decision.answers.get(one.text, "") for n, one in enumerate(questions)}
+    return messages.permission_reply(request["id"], option_id, answers=answers)
 
 
 def approval_for(
     approval_id: str, call: ToolCall, params: Json, *, can_warn_later: bool
 ) -> ApprovalRequest:
     fields = call.fields()
-    description, given = tool_calls.describe(fields), as_object(fields.get("input"))
+    description, given = tool_calls.describe(call.name, fields), as_object(fields.get("input"))
+    if questions := agents.questions_in(call.name, given):
+        asked = "\n".join(question.text for question in questions)
+        return ApprovalRequest(approval_id, call.name, asked, "", call.id, questions, description)
     plan = as_text(given.get("plan")) or call.text
     if call.kind == "switch_mode" and plan:
         description = Description(kind="plan", label=fields.get("title", ""), subject=plan)
@@ -86,7 +97,9 @@ def _unshown(description: Description, call: ToolCall, given: Json) -> list[str]
     if description.kind == "edit" and call.kind == "edit" and not description.diff:
         notes.append("The agent gives no diff for this change.")
     if description.kind == "other" and not (given or call.text):
-        notes.append("The agent does not say what the tool is given.")
+        notes.append(
+            "The agent gives only this title, which may not be all that the tool is given."
+        )
     return notes
 
 

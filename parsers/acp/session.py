@@ -36,6 +36,7 @@ class AcpSession(Parser):
         saved = as_object(state.get("selectors"))
         self._selectors = {setting: Selector(*saved.get(setting, ())) for setting in SETTINGS}
         self.model = self._selectors[MODEL].current
+        self._session_id = self.conversation_id or ""  # It is told only once the start succeeds.
         self._abilities: Json = {}  # These are the agent's own words, and serve only the start.
 
     def _save_state(self) -> Json:
@@ -124,11 +125,10 @@ class AcpSession(Parser):
         return messages.request(f"open:{way}", f"session/{way}", params)
 
     def _read_opened(self, result: Json, *, is_new: bool) -> None:
-        session_id = as_text(result.get("sessionId") if is_new else self.options.resume)
-        if not session_id:
+        self._session_id = as_text(result.get("sessionId") if is_new else self.options.resume)
+        if not self._session_id:
             self._give_up(f"{self._name} opened a session and gave it no id")
             return
-        self._name_conversation(session_id)
         self._read_selectors(result)
         if is_new:
             model = self._selectors[MODEL].current or None
@@ -161,7 +161,7 @@ class AcpSession(Parser):
             if not value or value == self._selectors[setting].current:
                 continue
             # Some agents list their choices only for a new session.
-            if has(choices, value) or (not choices and self.conversation_id == self.options.resume):
+            if has(choices, value) or (not choices and self._session_id == self.options.resume):
                 self._request_next(self._choose(f"apply:{setting}", setting, value))
             else:
                 lack = f"{self._name} has no {_NOUNS[setting]} {value!r}"
@@ -174,6 +174,7 @@ class AcpSession(Parser):
 
     def _become_ready(self) -> None:
         self._request_next(b"")
+        self._name_conversation(self._session_id)
         self._is_ready = self.is_surveyed = True
 
     def _fail_step(self, purpose: str, subject: str, error: Json) -> None:
@@ -209,7 +210,7 @@ class AcpSession(Parser):
 
     def _choose(self, request_id: str, setting: str, value: str) -> bytes:
         method, params = self._selectors[setting].request(setting, value)
-        return messages.request(request_id, method, {"sessionId": self.conversation_id, **params})
+        return messages.request(request_id, method, {"sessionId": self._session_id, **params})
 
     def _read_selectors(self, state: Json) -> None:
         for setting, (selector, choices) in selectors.read_selectors(state).items():
@@ -244,7 +245,9 @@ class AcpSession(Parser):
     def _read_commands(self, update: Json) -> None:
         self._has_listed_commands = True
         commands = selectors.read_choices(as_objects(update.get("availableCommands")), "name")
-        self._learn(commands=tuple(replace(c, id=c.id.lstrip("/"), name="") for c in commands))
+        # Some list each subcommand too.
+        named = (replace(c, id=c.id.lstrip("/"), name="") for c in commands if " " not in c.id)
+        self._learn(commands=tuple(named))
         self._learn_capabilities()
 
     def _learn_capabilities(self) -> None:

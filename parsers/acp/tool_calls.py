@@ -5,6 +5,7 @@ import shlex
 from .. import wire
 from ..descriptions import NO_FILE, Description, Kind, guess, unified_diff
 from ..wire import Json, as_object, as_objects, as_text, as_texts
+from . import agents
 from .messages import block_text
 
 PLAN = "plan"  # An update of the agent's plan is stored as a call with this name and kind.
@@ -65,10 +66,14 @@ class ToolCall:
     @property
     def is_incomplete(self) -> bool:
         """Whether a later piece is likely to bring its input or its diff."""
-        if self.is_finished or self.changes:
-            return False
-        is_blank = self._known.get("rawInput") is not None and self._input.keys() <= {"cwd"}
-        return self.kind == "edit" or (is_blank and self._known.get("status") != "in_progress")
+        return self.is_blank or (self.kind == "edit" and not (self.is_finished or self.changes))
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has not begun, and has an input that is yet to be filled in."""
+        given = self._known.get("rawInput")
+        is_empty = isinstance(given, dict) and given.keys() <= {"cwd"} and not self._content
+        return is_empty and self._known.get("status", "pending") == "pending"
 
     @property
     def changes(self) -> list[Json]:
@@ -120,22 +125,26 @@ def plan_fields(entries: list[Json]) -> Json:
     return {"kind": PLAN, "title": "\n".join(steps)}
 
 
-def describe(fields: Json) -> Description:
+def describe(name: str, fields: Json) -> Description:
     title, given = as_text(fields.get("title")), as_object(fields.get("input"))
     paths, diff = " ".join(as_texts(fields.get("paths"))), as_text(fields.get("diff"))
     own_kind = as_text(fields.get("kind"))
     kind, label = KINDS.get(own_kind, ("other", ""))
     if todos := as_objects(given.get("todos")):
-        return describe(plan_fields(todos))
+        return describe(PLAN, plan_fields(todos))
+    if questions := agents.questions_in(name, given):
+        return Description(kind="question", subject=questions[0].text)
     if kind == "run":
         subject = command_of(given) or title
     elif kind == "other":
-        label, subject = (title, wire.to_json(given)) if given else (label, title)
+        # A title is only a label where the tool has no name, since some titles are the input.
+        subject = wire.to_json(given) if given else title
+        label = "" if name != own_kind else title if given else label or "Tool"
     elif kind == "search" or own_kind == "fetch":
         subject = as_text(given.get("pattern")) or guess(given).subject or title
     else:
         subject = paths or title
-    directories = as_texts([given.get(name) for name in _DIRECTORY_FIELDS])
+    directories = as_texts([given.get(key) for key in _DIRECTORY_FIELDS])
     return Description(
         kind="edit" if diff and kind == "other" else kind,
         label=label,

@@ -251,6 +251,10 @@ class AgentRun:
 
     async def deliver(self, message: Message) -> None:
         ledger = self._ledger
+        # Its exit may be yet to be noticed, and nothing would prove that the message never began.
+        if not (self._parser.capabilities.acknowledges or self._process.alive):
+            self.note_exit()
+            return
         conversation = self._parser.conversation_id or self._process.record.options.resume or ""
         origin = ledger.last_answer.origin if ledger.last_answer else None
         has_answered = origin and origin.run == self.directory.name

@@ -18,6 +18,7 @@ from tests.support import model_server
 from tests.support.site import FINAL, counted, eventually
 
 WORDS = 12
+SCRIPTED, REAL_ACP = ["quick", "quick", "acp", "acp"], ["gemini", "opencode"]
 
 
 class Client:
@@ -42,7 +43,7 @@ class Client:
 
     @property
     def is_quick(self):
-        return self.session.id.startswith("quick")
+        return self.session.id.startswith(("quick", "acp"))
 
     def _send(self, key, padding):
         with contextlib.suppress(httpx2.TransportError):
@@ -87,17 +88,31 @@ def agent_pid(session):
     return None
 
 
+def history_reader(request):
+    if "contents" in request:
+        return model_server.gemini_history
+    if "messages" not in request:
+        return model_server.openai_history
+    is_chat = "stream_options" in request
+    return model_server.chat_history if is_chat else model_server.anthropic_history
+
+
 def asked_of_the_model(requests):
     for request in requests:
-        read = (
-            model_server.anthropic_history if "messages" in request else model_server.openai_history
-        )
+        read = history_reader(request)
+        if read is model_server.chat_history and not request.get("tools"):
+            continue  # opencode quotes the first prompt when it asks for a title.
         prompts = [entry.text for entry in read(request) if entry.kind == "user"]
         yield from re.findall(r"^<(.+?)>", prompts[-1], re.MULTILINE)[-1:]
 
 
 def torment(site, providers, kills, seed, model_server_log):
     chooser, enough, over = random.Random(seed), threading.Event(), threading.Event()
+    site.scripted_acp()
+    for name in set(providers) & set(REAL_ACP):
+        site.real_acp(name)
+    # The real ACP agents take seconds to start, and must get as far as turns between kills.
+    longest_gap = 6 if providers == REAL_ACP else 0.25 if "quick" in providers else 1.5
     site.start()
     clients = [Client(site.session(name, id=f"{name}{n}")) for n, name in enumerate(providers)]
     victims = Counter()
@@ -106,7 +121,7 @@ def torment(site, providers, kills, seed, model_server_log):
             senders = [pool.submit(client.keep_sending, enough) for client in clients]
             followers = [pool.submit(client.keep_following, over) for client in clients]
             while victims.total() < kills:
-                time.sleep(chooser.uniform(0, 0.25 if "quick" in providers else 1.5))
+                time.sleep(chooser.uniform(0, longest_gap))
                 victim, client = (
                     chooser.choice(["daemon", "agent", "both"]),
                     chooser.choice(clients),
@@ -154,7 +169,9 @@ def torment(site, providers, kills, seed, model_server_log):
     print(f"\n{'+'.join(providers)}, seed {seed}: kills {dict(victims)}, messages {dict(outcomes)}")
 
 
-@pytest.mark.parametrize(("providers", "kills"), [(["quick"] * 3, 9), (["claude", "codex"], 6)])
+@pytest.mark.parametrize(
+    ("providers", "kills"), [(SCRIPTED, 9), (["claude", "codex"], 6), (REAL_ACP, 3)]
+)
 def test_a_few_kills(site, providers, kills, model_server_log):
     torment(site, providers, kills, 0, model_server_log)
 
@@ -162,6 +179,8 @@ def test_a_few_kills(site, providers, kills, model_server_log):
 @pytest.mark.torture
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("seed", range(1, 5))
-@pytest.mark.parametrize(("providers", "kills"), [(["quick"] * 3, 220), (["claude", "codex"], 30)])
+@pytest.mark.parametrize(
+    ("providers", "kills"), [(SCRIPTED, 220), (["claude", "codex"], 30), (REAL_ACP, 30)]
+)
 def test_a_thousand_kills(site, providers, kills, seed, model_server_log):
     torment(site, providers, kills, seed, model_server_log)
