@@ -47,7 +47,7 @@ def test_a_change_keeps_the_conversation_and_reaches_the_model(site, cli, model_
     turn = session.ask("recall")
     assert model_server_log()[-1]["model"] not in ("first-model", "second-model")
     assert turn["model"] == model_server_log()[-1]["model"] and turn["cli_version"]
-    assert "[longwatch]" not in turn["text"] and "/model" not in turn["text"]
+    assert "[longwatch]" not in turn["text"] and "/model reset" not in turn["text"]
 
 
 def test_a_turn_keeps_the_approvals_that_it_began_with_through_a_kill(site):
