@@ -4,6 +4,8 @@ A CLI with a parser of its own is run only for its version, since asking one abo
 lose a token that it refreshes. Any other has no flag that we can count on, so it is greeted.
 """
 
+import contextlib
+import os
 import re
 import shutil
 import subprocess
@@ -57,17 +59,18 @@ def _provider(
 ) -> Iterator[Check]:
     title, parser = f"provider {name}", PARSERS[provider.type]
     severity: Severity = "failed" if is_needed else "warning"
-    provider = replace(provider, env={**environment, **provider.env})
+    whole = {**environment, **provider.env}
     if name == "demo" and provider.command[-1].endswith("demo_agent.py"):
         remedy = f"install one of {', '.join(known_programs())}"
         yield Check(title, "warning", "only the demo agent can answer", remedy)
         return
     try:
-        program = _find(name, provider, severity)
+        program = _find(name, provider, whole.get("PATH", ""), severity)
         if parser.command:
-            offer, said = parser.known_offer(), _ask_version(program, provider)
+            offer, said = parser.known_offer(), _ask_version(program, provider, whole)
         else:
-            offer = _greet(name, provider, severity)
+            with _as_our_environment(environment):
+                offer = _greet(name, provider, severity)
             said = offer.version or "an unknown version"
     except _UnusableError as error:
         yield Check(title, *error.args)
@@ -83,16 +86,16 @@ def _provider(
         yield Check(f"cost of {name}", "warning", detail, "set limits.session_tokens as well")
 
 
-def _find(name: str, provider: Provider, severity: Severity) -> str:
+def _find(name: str, provider: Provider, path: str, severity: Severity) -> str:
     command = provider.command[0]
-    if program := shutil.which(command, path=provider.env.get("PATH", "")):
+    if program := shutil.which(command, path=path):
         return program
     remedy = f"install it, or set providers.{name}.command to its full path"
     remedy = NEW_PATH if shutil.which(command) else remedy
     raise _UnusableError(severity, f"{command} is not on that PATH", remedy)
 
 
-def _ask_version(program: str, provider: Provider) -> str:
+def _ask_version(program: str, provider: Provider, environment: Mapping[str, str]) -> str:
     asking = PARSERS[provider.type].version_arguments
     try:
         run = subprocess.run(
@@ -100,7 +103,7 @@ def _ask_version(program: str, provider: Provider) -> str:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            env=provider.env,
+            env=environment,
             timeout=VERSION_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -111,6 +114,19 @@ def _ask_version(program: str, provider: Provider) -> str:
         detail = f"{program} {' '.join(asking)}: {run.stderr.strip()[-500:]}"
         raise _UnusableError("failed", detail, remedy)
     return run.stdout.strip()[:100]
+
+
+@contextlib.contextmanager
+def _as_our_environment(environment: Mapping[str, str]) -> Iterator[None]:
+    """An agent inherits ours, and a key that only this shell has must not log it in."""
+    ours = dict(os.environ)
+    try:
+        os.environ.clear()
+        os.environ.update(environment)
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(ours)
 
 
 def _greet(name: str, provider: Provider, severity: Severity) -> Offer:

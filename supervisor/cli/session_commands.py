@@ -278,7 +278,7 @@ def adopt(
     """
     ensure_daemon(client)
     directory = working_directory(cwd)
-    created = client.post(
+    created = client.patient(is_quiet=True).post(
         "/v1/sessions", id=session, provider=provider, cwd=directory, cli_session_id=conversation
     )
     print_json(created) if as_json else print(created["id"])

@@ -151,6 +151,7 @@ def _explained(choices: list[Json], mark: str) -> Iterator[str]:
     for text, choice in zip(ids, choices, strict=True):
         start = f"    {text:{width}}  "
         about = choice.get("description") or choice.get("name", "")
+        about = "" if about == choice["id"] else about
         yield (start + one_line(about, max(_columns() - len(start), 1))).rstrip()
 
 

@@ -1,7 +1,11 @@
 """The commands and keys of `longwatch chat`."""
 
+import threading
+
+from longwatch.supervisor.cli.chat_commands import Completer
+from longwatch.supervisor.cli.client import Client
 from tests.cli.test_typing_ahead import last_line_becomes
-from tests.support.site import Session, trace
+from tests.support.site import Session, eventually, trace
 from tests.support.terminal import UP, Terminal
 
 ESC, CLEAR_LINE = "\x1b", "\x05\x15"
@@ -21,6 +25,24 @@ def test_tab_completes_and_the_status_line_follows_the_settings(site):
     chat.type(CLEAR_LINE + "/agent q\t\r").sees("quick · default model")
     chat.type("//help\r").sees("You said:")
     assert Session(site, "s").turns("user")[-1]["text"] == "/help"
+
+
+def test_an_agents_commands_are_completed_once_they_are_known(monkeypatch):
+    commands = [{"id": name} for name in ("memory", "memory show", "help")]
+    has_answered = threading.Event()
+
+    def providers(*_):
+        has_answered.wait()
+        return {"providers": [{"name": "g", "commands": commands}]}
+
+    monkeypatch.setattr(Client, "get", providers)
+    completer = Completer(Client(None), lambda: {"provider": "acp/g"})
+    completer.prepare()
+    assert completer.candidates("/m") == ["/model"] and completer.is_incomplete
+    has_answered.set()
+    eventually(lambda: not completer.is_incomplete)
+    assert completer.candidates("/m") == ["/memory", "/model"]
+    assert completer.candidates("/memory ") == ["show"] and completer.candidates("//") == ["//help"]
 
 
 def test_only_a_lone_escape_stops_the_turn(site):

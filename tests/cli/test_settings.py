@@ -129,12 +129,16 @@ def test_doctor_checks_every_kind_of_agent(site):
     only(site, "quick").scripted_acp().scripted_acp("needs-login", name="out")
     site.provider("old", type="claude", command=["sh", "-c", "echo '2.0.99 (Claude Code)'"])
     site.configure(limits={"session_cost_usd": 5})
+    keyed = ["sh", "-c", '[ "$SHELLS_KEY" ] && exec "$@"', "-", *SCRIPTED_ACP]
+    site.scripted_acp(name="keyed").provider("keyed", command=keyed).start()
+    site.env["SHELLS_KEY"] = SECRET
     (site.bin / "qwen").symlink_to(site.bin / "cat")
     found = json.loads(site.cli("doctor", "--json", ok=False).stdout)
     checks = {check["name"]: f"{check['result']}: {check['detail']}" for check in found}
     assert checks["provider acp"].startswith("ok") and checks["provider quick"].startswith("ok")
     assert checks["provider out"].startswith("failed") and "logged in" in checks["provider out"]
     assert checks["provider old"].startswith("failed") and "2.0.99" in checks["provider old"]
+    assert checks["provider keyed"].startswith("failed")
     assert "leave it out" in checks["provider qwen"]
     assert [name for name in checks if name.startswith("cost of")] == ["cost of acp"]
 
