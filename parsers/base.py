@@ -256,6 +256,13 @@ class Parser(ABC):
         """
         return b""
 
+    def conclusion(self) -> bytes:
+        """Ends a turn that the CLI began and will not end itself. It is sent after a silence.
+
+        It is empty if no such turn is open.
+        """
+        return b""
+
     def is_command(self, text: str) -> bool:
         """Whether the CLI takes this for a command, so that no text may be added to it."""
         return any(choice.id == command_in(text).name for choice in self.offer.commands)

@@ -22,7 +22,7 @@ from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 from . import agents, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
 from .selectors import MODE, MODEL, has, listed
-from .turns import AcpTurns
+from .turns import MAX_CLOSED_AT_ONCE, AcpTurns
 
 CUT_SHORT = {
     "max_tokens": "the answer was cut short at the model's limit of tokens",
@@ -56,24 +56,17 @@ class AcpParser(AcpTurns):
 
     def _read(self, message: Json) -> bool:
         method, params = as_text(message.get("method")), as_object(message.get("params"))
+        if "id" not in message:
+            return self._read_notification(method, params)
         if not method:
-            is_known = "id" in message and self._read_reply(message)
-        elif "id" in message:
-            self._read_request(method, params, message)
-            is_known = True
-        else:
-            is_known = self._read_notification(method, params)
-        if self._is_aside and self._answers_marks and not self.approvals:
-            # Nothing in the protocol ends what the agent says unprompted, so a mark's answer does.
-            self._marks_due["quiet"] = mark("quiet", self._prompts_answered)
-        else:
-            self._marks_due.pop("quiet", None)
-        return is_known
+            return self._read_reply(message)
+        self._read_request(method, params, message)
+        return True
 
     @property
     def _is_aside(self) -> bool:
         """Whether a turn is open for which no end is known to be coming."""
-        return self.in_turn and not self._taken and not self._turn.will_be_ended
+        return self.in_turn and not (self._taken or self._turn.will_be_ended or self.approvals)
 
     # Replies to our requests
 
@@ -100,7 +93,7 @@ class AcpParser(AcpTurns):
         elif purpose == "change":
             self._read_change_reply(subject, result, error)
         elif purpose == "probe":
-            self._marks_due["probe"] = mark("probed", subject)
+            self._due["probe"] = mark("probed", subject)
         elif purpose == "probed":
             self.last_probe = subject
         else:
@@ -113,7 +106,12 @@ class AcpParser(AcpTurns):
             self._turn.is_heard |= purpose == "after"
         elif purpose == "stopping":
             self._turn.is_stopping = self.in_turn
-        elif self._is_aside and not self.approvals:
+            for approval_id, pending in list(self.approvals.items())[:MAX_CLOSED_AT_ONCE]:
+                self._cancel(pending.request)  # It crossed our stop on the way.
+                self._close_approval(approval_id)
+            if self._is_aside:
+                self._finish_turn(Done(interrupted=True))
+        elif self._is_aside:
             self._finish_turn(Done())
 
     def _read_ending(self, subject: str, result: Json, error: Json | None) -> None:
@@ -210,8 +208,8 @@ class AcpParser(AcpTurns):
     # Commands
 
     def data_to_send(self) -> bytes:
-        marks, self._marks_due = self._marks_due, {}
-        return super().data_to_send() + b"".join(marks.values())
+        due, self._due = self._due, {}
+        return super().data_to_send() + b"".join(due.values())
 
     def enforced_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Every agent gets these, since a wrapper may hide which one it is."""
@@ -252,8 +250,15 @@ class AcpParser(AcpTurns):
 
     def interrupt(self) -> bytes:
         cancel = jsonrpc.notification("session/cancel", {"sessionId": self.conversation_id})
-        note = mark("stopping", self._prompts_answered) if self._answers_marks else b""
-        return b"".join([note, messages.line(cancel), *self._cancellations()])
+        replies = [messages.permission_reply(p.request["id"]) for p in self.approvals.values()]
+        marks = [mark("decided", approval_id) for approval_id in self.approvals]
+        marks.append(mark("stopping", self._prompts_answered))
+        return b"".join([*(marks if self._answers_marks else ()), messages.line(cancel), *replies])
+
+    def conclusion(self) -> bytes:
+        """Nothing in the protocol ends what an agent says unprompted, so a mark's answer does."""
+        is_needed = self._is_aside and self._answers_marks
+        return mark("quiet", self._prompts_answered) if is_needed else b""
 
     def answer(self, approval_id: str, decision: Decision) -> bytes:
         reply = permissions.reply(self.approvals[approval_id], decision)

@@ -16,8 +16,8 @@ from .session import AcpSession
 from .tool_calls import ToolCall
 
 MAX_THOUGHT_CHARS = 64 * 1024  # A longer thought is stored in parts.
-# The end of a turn emits events for these, and a line has only as many positions as it has bytes.
-MAX_INCOMPLETE_CALLS = MAX_CLOSED_AT_END = 12
+# One line emits events for all of these, and a line has only as many positions as it has bytes.
+MAX_INCOMPLETE_CALLS = MAX_CLOSED_AT_ONCE = 12
 MAX_PAUSES = 50  # A request waits for its call's input while this many marks go back and forth.
 
 
@@ -75,7 +75,8 @@ class AcpTurns(AcpSession):
         self._session_cost: float | None = state.get("session_cost")  # as last reported
         self._cost_before_turn = self._session_cost
         self._turn = Turn()
-        self._marks_due: dict[str, bytes] = {}  # by purpose, so that a replay sends only the last
+        # These are to be sent. The keys say what for, so that a replay sends only the last of each.
+        self._due: dict[str, bytes] = {}
 
     def _save_state(self) -> Json:
         own = {"prompts_answered": self._prompts_answered, "session_cost": self._session_cost}
@@ -87,8 +88,9 @@ class AcpTurns(AcpSession):
         for call in list(self._turn.incomplete_calls.values()):
             self._announce(call)
         if self._turn.is_heard:  # Then these are known to have had no answer.
-            self.refusals += self._cancellations()
-        for approval_id in list(self.approvals)[:MAX_CLOSED_AT_END]:
+            for pending in self.approvals.values():
+                self._cancel(pending.request)
+        for approval_id in list(self.approvals)[:MAX_CLOSED_AT_ONCE]:
             self._close_approval(approval_id)
         self.approvals.clear()
         self._turn, self._cost_before_turn = Turn(), self._session_cost
@@ -221,14 +223,16 @@ class AcpTurns(AcpSession):
     # The agent's requests
 
     def _read_request(self, method: str, params: Json, request: Json) -> None:
+        # An id that is used again was answered. After a replay, that answer must not go out anew.
+        self._due.pop(repr(request["id"]), None)
         if method != "session/request_permission":
-            self.refusals.append(messages.line(jsonrpc.unsupported(request["id"], method)))
+            self._reply(request, messages.line(jsonrpc.unsupported(request["id"], method)))
             if method == agents.OWN_TURN_START and self.ready:
                 self.in_turn = self._turn.will_be_ended = True
             elif method not in agents.EXPECTED_REQUESTS:
                 self._emit(AgentWarning(f"longwatch does not support {method:.100}"))
         elif not self.ready:
-            self.refusals.append(messages.permission_reply(request["id"]))
+            self._cancel(request)
         else:
             self._ask_early_request()
             call = self._call(piece := as_object(params.get("toolCall")))
@@ -243,19 +247,19 @@ class AcpTurns(AcpSession):
     def _count_pause(self) -> None:
         self._turn.pauses += 1
         if self._turn.early_request and self._turn.pauses < MAX_PAUSES:
-            self._marks_due["pause"] = mark("pause")
+            self._due["pause"] = mark("pause")
         else:
             self._ask_early_request()
 
     def _ask_early_request(self) -> None:
         request, self._turn.early_request = self._turn.early_request, None
-        self._marks_due.pop("pause", None)
+        self._due.pop("pause", None)
         if request:
             self._ask(request)
 
     def _ask(self, request: Json) -> None:
         if self._turn.is_stopping:
-            self.refusals.append(messages.permission_reply(request["id"]))
+            self._cancel(request)
             return
         call, params = self._turn.calls[_call_id_in(request)], as_object(request.get("params"))
         self._announce(call)
@@ -269,11 +273,14 @@ class AcpTurns(AcpSession):
         for approval_id, pending in list(self.approvals.items()):
             if pending.request["id"] == request_id:
                 error = {"code": messages.REQUEST_CANCELLED, "message": "Request cancelled"}
-                self.refusals.append(messages.line({"id": request_id, "error": error}))
+                self._reply(pending.request, messages.line({"id": request_id, "error": error}))
                 self._close_approval(approval_id)
 
-    def _cancellations(self) -> list[bytes]:
-        return [messages.permission_reply(p.request["id"]) for p in self.approvals.values()]
+    def _cancel(self, request: Json) -> None:
+        self._reply(request, messages.permission_reply(request["id"]))
+
+    def _reply(self, request: Json, line: bytes) -> None:
+        self._due[repr(request["id"])] = line
 
 
 def _call_id_in(request: Json) -> str:

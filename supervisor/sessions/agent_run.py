@@ -97,6 +97,7 @@ class AgentRun:
             is_behind=self._is_behind,
             is_ready=parser.ready,
             is_in_turn=parser.in_turn or bool(parser.approvals),
+            needs_conclusion=bool(parser.conclusion()),
             has_background_tasks=bool(parser.background_tasks),
             has_new_settings=self.settings.meta is not self._ledger.meta,
             is_outdated=(is_outdated := self.settings.is_outdated),
@@ -312,6 +313,10 @@ class AgentRun:
         data = self._parser.probe(self._probe[0] if self._probe else "alive")
         self._send(data)
         self._silent_since, self._was_pinged = trio.current_time(), bool(data)
+
+    def conclude(self) -> None:
+        self._send(self._parser.conclusion())
+        self._was_pinged = True
 
     def probe(self) -> None:
         """Its answer shows which messages it holds, and whether its spool was cut meanwhile."""

@@ -305,6 +305,8 @@ class Reconciler:
                 run.change()
             case Do.PING:
                 run.ping()
+            case Do.CONCLUDE:
+                run.conclude()
             case Do.INTERRUPT:
                 run.interrupt()
             case Do.CHECKPOINT:

@@ -23,6 +23,7 @@ from msgspec.structs import replace
 
 STOP_GRACE_SECONDS = 2.0  # Then the process is ended, so that a stop takes under 5 s in all.
 PROBE_SECONDS = 2.0  # A probe holds up messages for this long, unless one depends on its answer.
+CONCLUDE_SECONDS = 2.0  # A turn that has no end of its own is over after this much silence.
 CHANGE_SECONDS = 3.0  # An agent that has not taken up a model or a mode by then is replaced.
 START_BACKOFF_SECONDS = (0.25, 1.0)  # After these, the next failure to start is the message's.
 SHORTAGE_POLL_SECONDS = 1.0
@@ -64,6 +65,7 @@ class AgentFacts(Struct, frozen=True, kw_only=True):
     is_behind: bool = False  # Some of what it wrote before we came, or before it ended, is unread.
     is_ready: bool = True  # Its handshake is done.
     is_in_turn: bool = False  # It says so itself.
+    needs_conclusion: bool = False  # It began its turn, and will not say when that is over.
     has_background_tasks: bool = False
     has_new_settings: bool = False  # The session's files may have changed since it last looked.
     is_outdated: bool = False  # A setting has changed that only a new process can take up.
@@ -173,6 +175,7 @@ class Do(Enum):
     DENY_OLDEST = auto()
     SEND_DECISIONS = auto()
     PING = auto()
+    CONCLUDE = auto()
     INTERRUPT = auto()
     CLOSE_TURN = auto()  # Store the open turn as cut off.
     CHECKPOINT = auto()
@@ -245,6 +248,11 @@ def _in(
 
 def _stall_time(s: Snapshot) -> float:
     return s.agent.silent_since + s.timeouts.stall
+
+
+def _conclusion_time(s: Snapshot) -> float:
+    is_due = s.agent.needs_conclusion and not s.agent.was_pinged
+    return s.agent.silent_since + CONCLUDE_SECONDS if is_due else NEVER
 
 
 def _ping_time(s: Snapshot) -> float:
@@ -367,6 +375,8 @@ TABLE: dict[str, Input] = {
     "out of time": _at(lambda s: s.turn.started_at + s.timeouts.turn,
         _in(WORKING, FailTurn(
             "out of time: the turn ran for {s.timeouts.turn} (limits.turn_time)", by="limits"))),
+    "fallen silent": _at(_conclusion_time,
+        _in(WORKING, Do.CONCLUDE)),
     "silent with reason": _at(_ping_time,
         _in(WORKING, Do.PING)),
     "stalled": _at(_stall_time,

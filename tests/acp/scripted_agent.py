@@ -268,12 +268,18 @@ class Agent:
             self.update("current_mode_update", currentModeId=rest)
         elif word == "aside":
             self.say("ok")
-            threading.Thread(target=lambda: wait_for(rest) and self.say("By the way.")).start()
+            threading.Thread(target=self.say_aside, args=(rest,), daemon=True).start()
         elif word == "die":
             os._exit(3)
         elif not prompt.startswith("/"):
             self.say(f"You said: {prompt}")
         return None
+
+    def say_aside(self, path):
+        wait_for(path)
+        for text in ("By", " the", " way."):
+            self.say(text)
+            CANCELLED.wait(0.1)
 
     def ask(self, kinds):
         request_id, self.requests = self.requests, self.requests + 1

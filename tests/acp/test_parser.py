@@ -236,6 +236,17 @@ def test_every_request_is_answered():
     assert events[-1] == Done(interrupted=True)
 
 
+def test_a_stop_answers_a_request_once_and_a_replay_does_not_answer_its_successor():
+    parser = started()
+    parser.feed(lines(*begin(), asks()))
+    *marks, cancel, reply = map(json.loads, parser.interrupt().splitlines())
+    assert (cancel["method"], reply["id"]) == ("session/cancel", 0)
+    parser.feed(lines(*(refused(mark["id"]) for mark in marks), end()))
+    assert sent(parser) == []
+    parser.feed(lines(*begin(1), asks(), end(1), *begin(2), asks()))
+    assert sent(parser) == [] and len(parser.approvals) == 1
+
+
 def test_a_request_waits_a_little_for_the_input_of_its_call():
     parser = started()
     blank = update("tool_call", toolCallId="c", title="send", rawInput={})

@@ -55,6 +55,7 @@ approval_overdue      .       .         .        .       .      .          .    
 person_needed         .       .         .        .       .      .          .          TELL    .        .
 over_budget           .       .         .        .       .      .          .          Fail    .        .
 out_of_time           .       .         .        .       .      .          .          Fail    .        .
+fallen_silent         .       .         .        .       .      .          .          CONCLU  .        .
 silent_with_reason    .       .         .        .       .      .          .          PING    .        .
 stalled               .       .         .        .       .      .          .          Report  .        .
 probe_pending         .       .         .        .       >PRO   >PRO       .          .       .        .

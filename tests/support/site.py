@@ -39,16 +39,19 @@ CODEX = package_file("codex_cli_bin", "bin/codex")
 QUICK = [sys.executable, "-IS", str(Path(__file__).with_name("quick_agent.py"))]
 SCRIPTED_ACP = [sys.executable, "-IS", str(Path(__file__).parents[1] / "acp/scripted_agent.py")]
 NODE_MODULES = Path(__file__).parents[2] / ".tools/agents/node_modules"  # `make test` fills it.
+NODE_CHECK = "process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)"
+NEEDS_NODE = "node 20 or later, and the agents that `make test` then installs"
 
 
 def real_acp_command(name):
     """The test is skipped if this agent is not installed."""
     if name == "gemini":
         node, program = shutil.which("node"), NODE_MODULES / ".bin/gemini"
-        need(node and program.exists(), "node, and the agents that `make test` then installs")
+        is_recent = node and subprocess.run([node, "-e", NODE_CHECK], env={}).returncode == 0
+        need(is_recent and program.exists(), NEEDS_NODE)
         return [node, str(program.resolve()), "--acp"]
     program = next(NODE_MODULES.glob("opencode-*/bin/opencode"), None)
-    need(program, "node, and the agents that `make test` then installs")
+    need(program, NEEDS_NODE)
     return [str(program), "acp"]
 
 
