@@ -55,12 +55,10 @@ class Completer:
     def _choices(self, before: list[str]) -> list[str]:
         session = self._session()
         offer = self._providers.get(session["provider"].partition("/")[2], {})
-        # An agent may list a command of several words, such as "memory show".
-        theirs = [f"/{command['id']}".split() for command in offer.get("commands", ())]
-        theirs = [[f"/{name}" if name in OWN else name, *rest] for name, *rest in theirs]
-        match words := [*filter(None, before)]:
+        match [*filter(None, before)]:
             case []:
-                return [*OWN, *COMMON, *(command[0] for command in theirs)]
+                theirs = [f"/{command['id']}" for command in offer.get("commands", ())]
+                return [*OWN, *COMMON, *(f"/{name}" if name in OWN else name for name in theirs)]
             case ["/model"]:
                 return ["reset", *(model["id"] for model in offer.get("models", ()))]
             case ["/plan"]:
@@ -68,7 +66,7 @@ class Completer:
             case ["/agent"]:
                 installed = [name for name, item in self._providers.items() if item["installed"]]
                 return [*installed, *(agent["name"] for agent in session["agents"])]
-        return [command[-1] for command in theirs if command[:-1] == words]
+        return []
 
     def _fetch(self) -> None:
         with contextlib.suppress(LongwatchError):  # Our own commands are still completed.

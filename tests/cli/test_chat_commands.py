@@ -28,7 +28,7 @@ def test_tab_completes_and_the_status_line_follows_the_settings(site):
 
 
 def test_an_agents_commands_are_completed_once_they_are_known(monkeypatch):
-    commands = [{"id": name} for name in ("memory", "memory show", "help")]
+    commands = [{"id": name} for name in ("memory", "help")]
     has_answered = threading.Event()
 
     def providers(*_):
@@ -42,7 +42,7 @@ def test_an_agents_commands_are_completed_once_they_are_known(monkeypatch):
     has_answered.set()
     eventually(lambda: not completer.is_incomplete)
     assert completer.candidates("/m") == ["/memory", "/model"]
-    assert completer.candidates("/memory ") == ["show"] and completer.candidates("//") == ["//help"]
+    assert completer.candidates("//") == ["//help"]
 
 
 def test_only_a_lone_escape_stops_the_turn(site):
