@@ -2,6 +2,7 @@
 
 import re
 
+from ..base import Variables
 from ..offers import Capabilities, Choice, Chosen, Freedom, Offer
 from ..wire import Json, as_objects, as_text
 
@@ -9,7 +10,16 @@ ASK_FIRST = "untrusted"  # This is the strictest approval policy.
 PLAN_MODE = "plan"  # codex keeps this apart from the approval policy, and we offer it as one.
 WORKSPACE_WRITE = "workspace-write"
 MAX_MODELS = 200
+# 0.136 lacks the request that serves as our probe, and its error can overtake an earlier message.
+OLDEST_VERSION = (0, 144, 4)
 
+VARIABLES = Variables(
+    settings=(
+        *("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_CA_CERTIFICATE"),
+        *("OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT", "AZURE_OPENAI_ENDPOINT"),
+    ),
+    prefixes=("OPENAI_", "CODEX_"),
+)
 CAPABILITIES = Capabilities(
     acknowledges=True,
     steers=True,
@@ -48,6 +58,15 @@ def version_in(greeting: Json) -> str:
     """The reply to `initialize` has it only within a user agent, as `client/0.167.0 (…)`."""
     match = re.match(r"[^/]*/(\d{1,9}\.\d{1,9}\.\S{1,40})", as_text(greeting.get("userAgent")))
     return match[1] if match else ""
+
+
+def objection_to(version: str) -> str:
+    """It is empty unless the version is too old. A build from source calls itself 0.0.0."""
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    if not any(numbers) or numbers >= OLDEST_VERSION:
+        return ""
+    oldest = ".".join(map(str, OLDEST_VERSION))
+    return f"codex {version} is too old: longwatch needs {oldest} or later. Update codex."
 
 
 def models_in(listing: Json) -> tuple[Choice, ...]:

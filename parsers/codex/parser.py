@@ -1,86 +1,49 @@
-"""Codex, as one `codex app-server` process that speaks JSON-RPC and holds one thread.
+"""The conversation with one `codex app-server` process.
 
 Our request ids say what they are for (`start:<message id>`), so a reply can be understood
 without any memory of the request.
 """
 
-import re
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from .. import wire
-from ..base import Parser, Variables, short_id
+from .. import jsonrpc, wire
+from ..base import Checkpoint, Parser, short_id
 from ..commands import Decision, Prompt
-from ..descriptions import NO_FILE, Description, Kind, diff_header, diff_hunk, searchable_fields
+from ..descriptions import Description, FileEdit, searchable_fields
 from ..events import (
     AgentError,
     AgentWarning,
     ApprovalRequest,
     Done,
-    Question,
     Thinking,
     ToolResult,
     Usage,
 )
-from ..questions import read_question
+from ..jsonrpc import request
+from ..offers import Chosen
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
+from . import approvals, fates, notices, settings, slash, tools
 from .offer import (
-    ASK_FIRST,
     CAPABILITIES,
     OFFER,
+    OLDEST_VERSION,
     PLAN_MODE,
+    VARIABLES,
     default_model_in,
     models_in,
+    objection_to,
     version_in,
 )
+from .work import LIST_COMMANDS, Background
 
-COMMAND_APPROVAL = "item/commandExecution/requestApproval"
-FILE_APPROVAL = "item/fileChange/requestApproval"
-PERMISSIONS_APPROVAL = "item/permissions/requestApproval"
-QUESTIONS = "item/tool/requestUserInput"
-
-# The types of item that are tool calls, and the fields that make up each one's input.
-TOOL_INPUTS = {
-    "commandExecution": ("command", "cwd"),
-    "fileChange": ("changes",),
-    "mcpToolCall": ("server", "tool", "arguments"),
-    "dynamicToolCall": ("tool", "arguments"),
-    "collabAgentToolCall": ("tool", "prompt"),
-    "webSearch": ("query",),
-    "imageView": ("path",),
-}
-TOOL_KINDS: dict[str, Kind] = {
-    "commandExecution": "run",
-    "fileChange": "edit",
-    "webSearch": "search",
-    "imageView": "read",
-    "requestUserInput": "question",
-}
-VARIABLES = Variables(
-    settings=(
-        *("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_CA_CERTIFICATE"),
-        *("OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT", "AZURE_OPENAI_ENDPOINT"),
-    ),
-    prefixes=("OPENAI_", "CODEX_"),
-)
-# Of our own threads, and of no use to a supervisor.
-IGNORED = frozenset(
-    {
-        "account/rateLimits/updated",
-        "item/commandExecution/outputDelta",  # misses the start; the finished item has it all
-        "item/reasoning/summaryPartAdded",
-        "item/reasoning/summaryTextDelta",
-        "item/reasoning/textDelta",
-        "remoteControl/status/changed",
-        "thread/started",
-        "thread/status/changed",
-        "turn/diff/updated",
-    }
-)
-LOGIN_REMEDY = "Run `codex login`, or set the model provider's API key in the provider's env."
-METHOD_NOT_FOUND = -32601
+COMPACTED = "The conversation was compacted."
+MAX_HELD_WARNINGS = 20
+MAX_RATE_LIMITS = 50
+_SCRIPT_TOOLS = ("exec", "wait")  # Newer models call all other tools from a script.
+_ESCALATION = "require_escalated"  # A model writes this in a call that is to leave the sandbox.
 
 
 class _DeltaParams(msgspec.Struct, gc=False, rename="camel"):
@@ -97,22 +60,65 @@ class _DeltaLine(msgspec.Struct, gc=False):
 _decode_delta = msgspec.json.Decoder(_DeltaLine).decode
 
 
+class _Turn:
+    """What is remembered only until the thread's turn ends."""
+
+    def __init__(self) -> None:
+        self.id = ""
+        self.id_to_interrupt = ""  # A review has one id for its items, and another for this.
+        self.command = ""  # It is "compact" or "review" if the turn carries one out.
+        self.shows_raw_calls = False
+        self.raw_calls: dict[str, str] = {}  # These are the model's unanswered calls, by id.
+        self.is_in_message = False
+        self.held_plan = ""  # A plan completes within the message that it belongs after.
+        self.notes = 0  # This counts the steps that have no item, to give each an id.
+
+
 class CodexParser(Parser):
     capabilities = CAPABILITIES
     offer = OFFER
     command = ("codex",)
+    oldest_version = OLDEST_VERSION
     variables = VARIABLES
-    tool_kinds = TOOL_KINDS
+    tool_kinds = tools.TOOL_KINDS
 
     def _restore_state(self, state: Json) -> None:
         self._tokens_counted = as_count(state.get("tokens_counted"))
-        self._model = as_text(state.get("model"))
-        self._turn_id = ""
-        # These calls have started, by id. A request for approval only points at one.
-        self._tools: dict[str, Json] = {}
+        self.model = self._thread_model = as_text(state.get("model"))
+        # It stays None for a process of release 0.1.0, which was not asked for its config.
+        self._defaults = msgspec.convert(state.get("defaults"), settings.Defaults | None)
+        self._owes_settings = bool(state.get("owes_settings"))
+        self._held_warnings = as_texts(state.get("held_warnings"))
+        self._limits_reached = dict(as_object(state.get("limits_reached")))
+        self._goal = as_object(state.get("goal"))
+        self._background = Background(self.work, state)
+        self._setup: dict[str, Json] | None = None  # It holds the replies of an open handshake.
+        self._turn = _Turn()
+        self._was_stopped = False
+        # These calls have started, by id, each with its thread. A request only points at one.
+        self._calls: dict[str, tuple[str, Json]] = {}
 
     def _save_state(self) -> Json:
-        return {"tokens_counted": self._tokens_counted, "model": self._model}
+        occasional = {
+            "owes_settings": self._owes_settings,
+            "held_warnings": list(self._held_warnings),
+            "limits_reached": dict(self._limits_reached),
+            "goal": self._goal,
+        }
+        state: Json = {"tokens_counted": self._tokens_counted, "model": self._thread_model}
+        if self._defaults is not None:
+            state["defaults"] = msgspec.to_builtins(self._defaults)
+        return state | {k: v for k, v in occasional.items() if v} | self._background.save()
+
+    def checkpoint(self) -> Checkpoint | None:
+        return None if self._setup is not None or self._calls else super().checkpoint()
+
+    @property
+    def may_be_working_unseen(self) -> bool:
+        """Whether a script may be waiting, of which a resumed thread gives no sign at all."""
+        has_scripts = any(model.id == self.model for model in self.offer.models)
+        is_blind = self.in_turn and not self._turn.shows_raw_calls
+        return has_scripts and is_blind and not self._turn.is_in_message
 
     # Output
 
@@ -121,65 +127,32 @@ class CodexParser(Parser):
             params = _decode_delta(line).params
         except wire.DECODE_ERRORS:
             return None
-        is_ours = params.thread_id == self.conversation_id and params.turn_id == self._turn_id
+        is_ours = params.thread_id == self.conversation_id and params.turn_id == self._turn.id
         return params.delta if is_ours else None
 
     def _read(self, message: Json) -> bool:
         method, params = as_text(message.get("method")), as_object(message.get("params"))
-        if "id" not in message:
-            return self._read_notification(method, params)
-        if method:
+        if "id" in message and method:
             self._read_request(method, params, message)
-        else:
+        elif "id" in message:
             self._read_reply(message)
+        elif method not in fates.NOTIFICATIONS:
+            return False
+        elif method not in fates.IGNORED:
+            self._read_notification(method, params)
+        self._set_work(dict(self._background.work))
+        if not self.work:
+            self._request_next(b"")
         return True
 
-    def _read_notification(self, method: str, params: Json) -> bool:
-        if method == "serverRequest/resolved":
-            for approval_id, pending in list(self.approvals.items()):
-                if pending.request["id"] == params.get("requestId"):
-                    self._close_approval(approval_id)
-            return True
-        if params.get("threadId") not in (None, self.conversation_id):
-            self._read_sub_agent(method, as_object(params.get("item")))
-            return True
-        if method == "thread/tokenUsage/updated":
-            self._count_tokens(as_object(params.get("tokenUsage")), params.get("turnId"))
-            return True
-        if params.get("turnId") not in (None, self._turn_id):
-            return True  # a straggler from a turn that is over
-        match method:
-            case "item/agentMessage/delta":
-                self._stream_text(as_text(params.get("delta")))
-            case "item/started":
-                self._start_item(as_object(params.get("item")))
-            case "item/completed":
-                self._complete_item(as_object(params.get("item")))
-            case "turn/started":
-                self._start_turn(as_object(params.get("turn")))
-            case "turn/completed":
-                self._complete_turn(as_object(params.get("turn")))
-            case "error" if params.get("willRetry"):
-                self._withdraw_text()
-                self._emit(AgentWarning(_error_text(as_object(params.get("error")))))
-            case "error":
-                pass  # `turn/completed` repeats it
-            case "warning" | "configWarning":
-                self._emit(AgentWarning(as_text(params.get("message") or params.get("summary"))))
-            case _:
-                return method in IGNORED
-        return True
+    def _warn(self, text: str) -> None:
+        """Only a turn can show a warning, so one that comes between turns waits for the next."""
+        if self.in_turn or self.approvals:
+            self._emit(AgentWarning(text))
+        elif len(self._held_warnings) < MAX_HELD_WARNINGS:
+            self._held_warnings.append(text)
 
-    def _read_sub_agent(self, method: str, item: Json) -> None:
-        """Another thread's output stays out of the turn, but its requests reach the user."""
-        if method == "turn/started":
-            self.background_tasks += 1
-        elif method == "turn/completed":
-            self.background_tasks = max(0, self.background_tasks - 1)
-        elif method == "item/started" and item.get("type") == "fileChange":
-            self._tools[as_text(item.get("id"))] = item
-        elif method == "item/completed":
-            self._tools.pop(as_text(item.get("id")), None)
+    # Replies
 
     def _read_reply(self, reply: Json) -> None:
         purpose, _, subject = as_text(reply["id"]).partition(":")
@@ -187,82 +160,277 @@ class CodexParser(Parser):
         reason = as_text(error.get("message"))
         if thread := as_object(result.get("thread")):
             self._name_conversation(as_text(thread.get("id")))
-            self._model = as_text(result.get("model")) or self._model
-        if purpose == "probe":
-            self.last_probe = subject
-        elif purpose == "initialize" and not error:
-            self._learn(version=version_in(result))
-        elif purpose == "models":
-            defaults = replace(self.offer.defaults, model=default_model_in(result) or None)
-            self._learn(models=models_in(result), defaults=defaults)
-            self.is_surveyed = True
-        elif error and purpose in ("start", "steer"):
-            self._refuse(subject, reason)
-        elif error and not self.ready:
-            lost = "no rollout found" in reason or "invalid thread id" in reason
-            self._fail_process(AgentError(reason, "conversation_lost" if lost else "start"))
-        elif purpose == "start":
-            self._start_turn(as_object(result.get("turn")))
-            self._take(subject)
-        elif purpose == "steer" and subject not in self._taken:
-            if self.in_turn:
-                self.received.add(subject)
-            else:
-                self._refuse(subject, "the turn ended first")
+            self._note_model(result)
+        match purpose:
+            case "probe":
+                self.last_probe = subject
+            case "start" | "steer" | "compact" | "review" if error:
+                self._refuse(subject, reason)
+            case "start" | "compact" | "review":
+                self._begin_message(purpose, subject, as_object(result.get("turn")))
+            case "steer" if subject not in self._taken:
+                if self.in_turn:
+                    self.received.add(subject)
+                else:
+                    self._refuse(subject, "the turn ended first")
+            case "change" if not error:
+                choices = wire.decode_text(subject) or {}
+                model, mode = (as_text(choices.get(k)) or None for k in ("model", "mode"))
+                self.chosen = Chosen(model=model, permission_mode=mode)
+            case "settings" if error:
+                self._warn(f"codex refused the session's settings: {reason}")
+            case "running" if not error:
+                self._background.keep_listed(subject, result)
+            case "last goal":
+                goal = as_object(result.get("goal"))
+                if goal and goal.get("status") != "complete":
+                    objective = as_text(goal.get("objective"))
+                    self._warn(f"The goal of an earlier codex process is dropped: {objective}")
+            case "drop goal":
+                pass
+            case "setup" if not error or subject in ("models", "requirements"):
+                self._read_setup(subject, result)
+            case "initialize" if not error:  # Release 0.1.0 asked so, and its process goes on.
+                self._learn(version=version_in(result))
+            case _ if error and not self.ready and not self.fatal:
+                self._fail_process(notices.start_error(reason))
 
-    def _start_turn(self, turn: Json) -> None:
-        self.in_turn = True
-        self._turn_id = as_text(turn.get("id"))
+    def _read_setup(self, step: str, result: Json) -> None:
+        """After the greeting, the replies come in any order."""
+        if step == "greeting":
+            self._setup = {}
+            self._learn(version=version_in(result))
+            if objection := objection_to(self.offer.version):
+                self._fail_process(AgentError(objection, "start"))
+        elif step == "models":
+            self._learn(models=models_in(result))
+        if (replies := self._setup) is None:
+            return
+        replies[step] = result
+        if not {"config", "requirements"} <= replies.keys():
+            return
+        defaults = settings.read_defaults(self.options, replies["config"], replies["requirements"])
+        if "thread" in replies and not (self.options.model or self.options.resume):
+            defaults.model = self._thread_model
+        defaults.model = defaults.model or default_model_in(replies.get("models", {}))
+        self._learn(defaults=replace(OFFER.defaults, model=defaults.model or None))
+        self.is_surveyed = "models" in replies
+        # The list of models may come over the network, so we wait for it only if we must.
+        if "thread" in replies and (self.options.model or defaults.model or self.is_surveyed):
+            self._setup, self._defaults, self._owes_settings = None, defaults, True
+
+    def _note_model(self, thread_settings: Json) -> None:
+        self.model = self._thread_model = as_text(thread_settings.get("model")) or self.model
+
+    def _begin_message(self, purpose: str, message_id: str, turn: Json) -> None:
+        if turn_id := as_text(turn.get("id")):
+            self._start_turn(turn_id)
+        self._take(message_id)
+        if purpose == "start":
+            self._owes_settings = False
+        else:
+            self._turn.command = purpose
+            self.capabilities = replace(self.capabilities, steers=False)
+        held, self._held_warnings = self._held_warnings, []
+        for text in held:
+            self._warn(text)
+
+    # Notifications
+
+    def _read_notification(self, method: str, params: Json) -> None:
+        thread = as_text(params.get("threadId")) or self.conversation_id or ""
+        item, turn = as_object(params.get("item")), as_object(params.get("turn"))
+        if method == "serverRequest/resolved":
+            for approval_id, pending in list(self.approvals.items()):
+                if pending.request["id"] == params.get("requestId"):
+                    self._close_approval(approval_id)
+        elif method == "item/fileChange/patchUpdated":
+            if call := self._calls.get(as_text(params.get("itemId"))):
+                call[1]["changes"] = params.get("changes")
+        elif self.conversation_id and thread != self.conversation_id:
+            self._read_sub_agent(method, thread, item, as_text(turn.get("id")))
+        elif method in ("item/started", "item/completed"):
+            is_current = params.get("turnId") in (None, self._turn.id)
+            self._read_item(item, is_complete=method == "item/completed", is_current=is_current)
+        elif method == "thread/tokenUsage/updated":
+            self._count_tokens(as_object(params.get("tokenUsage")), params.get("turnId"))
+        elif method in ("thread/goal/updated", "thread/goal/cleared"):
+            self._note_goal(as_object(params.get("goal")))
+        elif params.get("turnId") in (None, self._turn.id):  # Any other is of a turn that is over.
+            self._read_current(method, params, turn)
+
+    def _read_current(self, method: str, params: Json, turn: Json) -> None:
+        match method:
+            case "item/agentMessage/delta":
+                self._stream_text(as_text(params.get("delta")))
+            case "turn/started":
+                if self._turn.command != "review":
+                    self._start_turn(as_text(turn.get("id")))
+                self._turn.id_to_interrupt = as_text(turn.get("id"))
+            case "turn/completed":
+                self._complete_turn(turn)
+            case "turn/plan/updated":
+                self._note(tools.PLAN_UPDATE, {k: params.get(k) for k in ("explanation", "plan")})
+            case "rawResponseItem/completed":
+                self._read_raw_item(as_object(params.get("item")))
+            case "thread/settings/updated":
+                self._note_model(as_object(params.get("threadSettings")))
+            case "account/rateLimits/updated":
+                self._note_limits(as_object(params.get("rateLimits")))
+            case _ if text := notices.warning_in(method, params):
+                if method == "error":
+                    self._withdraw_text()
+                elif method == "model/rerouted":
+                    self.model = as_text(params.get("toModel")) or self.model
+                if method in ("warning", "configWarning"):  # Each new process repeats these.
+                    self._emit(AgentWarning(text))
+                else:
+                    self._warn(text)
+
+    def _read_sub_agent(self, method: str, thread: str, item: Json, turn_id: str) -> None:
+        """Another thread's output stays out of the turn, but its requests reach the user."""
+        item_id = as_text(item.get("id"))
+        if method == "turn/started":
+            self._background.start_sub_agent(thread, turn_id)
+            if self._was_stopped:
+                self._follow_up()
+        elif method in ("turn/completed", "thread/closed"):
+            self._background.end_sub_agent(thread)
+            self._close_calls(thread, turn_id)
+        elif method == "item/started" and as_text(item.get("type")) in tools.TOOL_INPUTS:
+            self._calls[item_id] = thread, item
+        elif method == "item/completed":
+            self._calls.pop(item_id, None)
+            self._background.remove(item_id)
+            self._background.name_sub_agents(item)
+
+    def _start_turn(self, turn_id: str) -> None:
+        if turn_id != self._turn.id:
+            self.model = self._thread_model  # The last turn may have been rerouted.
+        self.in_turn, self._was_stopped, self._turn.id = True, False, turn_id
+        self._request_next(wire.encode(*self._background.requests_to_list()))
 
     def _complete_turn(self, turn: Json) -> None:
         for message_id in sorted(self.received):
             self._refuse(message_id, "the turn ended first")
-        for approval_id, pending in list(self.approvals.items()):
-            if as_object(pending.request.get("params")).get("turnId") == self._turn_id:
-                self._close_approval(approval_id)
-        self._turn_id = ""
-        if not self.background_tasks:
-            self._tools.clear()
-        if turn.get("status") != "failed":
-            self._end_turn(Done(interrupted=turn.get("status") == "interrupted"))
-            return
-        self._withdraw_text()
-        error = as_object(turn.get("error"))
-        text = _error_text(error) or "codex gave no reason"
-        if _is_login_error(error):
-            self._end_turn(AgentError(f"codex is not logged in: {text}\n{LOGIN_REMEDY}", "login"))
+        self._release_plan()
+        self._was_stopped = turn.get("status") == "interrupted"
+        if self._turn.command == "compact" and turn.get("status") == "completed":
+            self._finish_text(COMPACTED)
+        for call_id in self._turn.raw_calls:
+            self._background.remove(f"script {call_id}")
+        self._close_calls(self.conversation_id or "", self._turn.id)
+        self._turn, self.capabilities = _Turn(), self.offer.capabilities
+        if turn.get("status") == "failed":
+            self._withdraw_text()
+            self._end_turn(notices.turn_error(as_object(turn.get("error"))))
         else:
-            self._end_turn(AgentError(text))
+            self._end_turn(Done(interrupted=self._was_stopped))
 
-    def _start_item(self, item: Json) -> None:
-        kind, item_id = as_text(item.get("type")), as_text(item.get("id"))
-        if kind == "userMessage":
-            self._take(as_text(item.get("clientId")))
-        elif kind == "agentMessage":
-            self._keep_text()  # a steering message cuts the one before short, for good
-        elif kind in TOOL_INPUTS:
-            self._tools[item_id] = item
-            self._use_tool(item_id, kind, {name: item.get(name) for name in TOOL_INPUTS[kind]})
+    def _close_calls(self, thread: str, turn_id: str) -> None:
+        """A thread's turn has ended, and with it all but its commands."""
+        for approval_id, pending in list(self.approvals.items()):
+            if as_object(pending.request.get("params")).get("turnId") == turn_id:
+                self._close_approval(approval_id)
+        for item_id, (owner, item) in list(self._calls.items()):
+            if owner == thread:
+                del self._calls[item_id]
+                if item["type"] == "commandExecution":
+                    self._background.leave_running(thread, item)
+        self._follow_up()
 
-    def _complete_item(self, item: Json) -> None:
+    def _follow_up(self) -> None:
+        """Asks which commands really run. After a stop, it also ends whatever started too late."""
+        stops = self._background.requests_to_stop() if self._was_stopped else []
+        self._request_next(wire.encode(*stops, *self._background.requests_to_list()))
+
+    def _read_item(self, item: Json, *, is_complete: bool, is_current: bool) -> None:
         kind, item_id = as_text(item.get("type")), as_text(item.get("id"))
-        if kind in ("agentMessage", "plan"):
-            self._finish_text(as_text(item.get("text")))
-        elif kind == "reasoning":
-            if text := "\n\n".join(as_texts(item.get("summary")) or as_texts(item.get("content"))):
-                self._emit(Thinking(text))
-        elif kind in TOOL_INPUTS:
-            if item_id not in self._tools:
-                self._start_item(item)
-            del self._tools[item_id]
-            failed = item.get("status") in ("failed", "declined")
-            self._emit(ToolResult(item_id, _tool_output(item), failed))
+        if fates.ITEMS.get(kind) == "ignored":
+            return
+        if kind not in fates.ITEMS:
+            if is_complete and is_current:
+                self._warn(f"codex took a step of a kind that longwatch does not know: {kind}")
+        elif kind in ("userMessage", "agentMessage", "plan", "reasoning"):
+            if is_current:
+                self._read_words(kind, item, is_complete=is_complete)
+        else:
+            self._background.name_sub_agents(item)
+            # A script from an earlier turn can start a call in this one.
+            is_new = is_current or (self.in_turn and not is_complete)
+            if is_new and item_id not in self._calls:
+                self._calls[item_id] = self.conversation_id or "", item
+                self._use_tool(item_id, kind, tools.input_of(item))
+            if is_complete:
+                self._background.remove(item_id)
+                if self._calls.pop(item_id, None):
+                    self._emit(ToolResult(item_id, tools.output_of(item), tools.has_failed(item)))
+
+    def _read_words(self, kind: str, item: Json, *, is_complete: bool) -> None:
+        match kind, is_complete:
+            case "userMessage", False:
+                self._take(as_text(item.get("clientId")))
+            case "agentMessage", False:
+                self._keep_text()  # A steering message cuts the one before short, for good.
+                self._turn.is_in_message = True
+            case "agentMessage", True:
+                self._finish_text(as_text(item.get("text")))
+                self._turn.is_in_message = False
+                self._release_plan()
+            case "plan", True:
+                self._release_plan()
+                self._turn.held_plan = as_text(item.get("text"))
+                if not self._turn.is_in_message:
+                    self._release_plan()
+            case "reasoning", True:
+                parts = as_texts(item.get("summary")) or as_texts(item.get("content"))
+                if text := "\n\n".join(parts):
+                    self._emit(Thinking(text))
+
+    def _release_plan(self) -> None:
+        if plan := self._turn.held_plan:
+            self._turn.held_plan = ""
+            self._keep_text()
+            self._finish_text(plan)
+
+    def _read_raw_item(self, item: Json) -> None:
+        self._turn.shows_raw_calls = self.in_turn
+        call_id = as_text(item.get("call_id"))
+        if item.get("type") in ("function_call", "custom_tool_call") and self.in_turn:
+            text = as_text(item.get("input") or item.get("arguments"))
+            self._turn.raw_calls[call_id] = text
+            if item.get("name") in _SCRIPT_TOOLS:
+                self._background.add(f"script {call_id}", "script", text)
+        elif not item.get("name"):  # A script's interim output has its name, and the last has none.
+            self._turn.raw_calls.pop(call_id, None)
+            self._background.remove(f"script {call_id}")
+
+    def _note(self, name: str, fields: Json) -> None:
+        if self.in_turn:
+            self._turn.notes += 1
+            note_id = f"{self._turn.id}-{self._turn.notes}"
+            self._use_tool(note_id, name, fields)
+            self._emit(ToolResult(note_id, ""))
+
+    def _note_goal(self, goal: Json) -> None:
+        self._background.note_goal(goal)
+        summary = {name: as_text(goal.get(name)) for name in ("objective", "status") if goal}
+        if summary != self._goal:  # It is sent again whenever the goal has used more tokens.
+            self._note(tools.GOAL_UPDATE, summary or self._goal | {"status": "ended"})
+            self._goal = summary
+
+    def _note_limits(self, limits: Json) -> None:
+        for name, (level, text) in notices.limit_warnings(limits).items():
+            if level > as_count(self._limits_reached.pop(name, 0)):
+                self._warn(text)
+            if level and len(self._limits_reached) < MAX_RATE_LIMITS:
+                self._limits_reached[name] = level
 
     def _count_tokens(self, usage: Json, turn_id: object) -> None:
         # The same report comes again after a retry or a resume; only the total shows that.
         total = as_count(as_object(usage.get("total")).get("totalTokens"))
         is_new, self._tokens_counted = total != self._tokens_counted, total
-        if is_new and turn_id == self._turn_id:
+        if is_new and turn_id == self._turn.id:
             last = as_object(usage.get("last"))
             read = as_count(last.get("cachedInputTokens"))
             written = as_count(last.get("cacheWriteInputTokens"))
@@ -270,73 +438,57 @@ class CodexParser(Parser):
             used = Usage(fresh, as_count(last.get("outputTokens")), read, written)
             self._report_usage(self._usage + used)
 
+    # Requests
+
     def _read_request(self, method: str, params: Json, message: Json) -> None:
-        item_id = as_text(params.get("itemId"))
-        questions: tuple[Question, ...] = ()
-        if method == COMMAND_APPROVAL:
-            tool = "commandExecution"
-            detail = as_text(params.get("command")) or wire.to_json(params)
-            scope = f"{tool} {detail} in {as_text(params.get('cwd'))}"
-            description = self.describe_tool(tool, params)
-        elif method == FILE_APPROVAL:
-            tool = "fileChange"
-            changes = as_objects(self._tools.get(item_id, {}).get("changes"))
-            detail = "\n".join(map(_change_detail, changes)) or wire.to_json(params)
-            paths = [as_text(change.get("path")) for change in changes]
-            scope = f"{tool} {wire.to_json(paths)}" if paths else ""
-            description = self.describe_tool(tool, {"changes": changes})
-        elif method == PERMISSIONS_APPROVAL:
-            tool, detail = "permissions", wire.to_json(params.get("permissions"))
-            scope = f"{tool} {detail}"
-            description = self.describe_approval(tool, detail, scope)
-        elif method == QUESTIONS:
-            questions = tuple(map(_question, as_objects(params.get("questions"))))
-            tool, detail, scope = "requestUserInput", "\n".join(q.text for q in questions), ""
-            subject = questions[0].text if questions else ""
-            description = Description(kind="question", subject=subject)
-        else:
-            error = {"code": METHOD_NOT_FOUND, "message": f"longwatch does not support {method}"}
-            self.refusals.append(wire.encode({"id": message["id"], "error": error}))
-            self._emit(AgentWarning(str(error["message"])))
-            return
         # Its ids start at 0 in every process, so alone they would let a stale answer through.
-        approval_id = short_id(message["id"], item_id, params.get("turnId"))
-        description = replace(description, risks=(*description.risks, *_request_risks(params)))
-        event = ApprovalRequest(approval_id, tool, detail, scope, item_id, questions, description)
-        self._open_approval(event, message)
+        approval_id = short_id(message["id"], as_text(params.get("itemId")), params.get("turnId"))
+        if fates.REQUESTS.get(method) != "asked":
+            refusal = jsonrpc.unsupported(message["id"], method)
+            self.refusals.append(wire.encode(refusal))
+            self._warn(refusal["error"]["message"])
+        elif event := self._approval(approval_id, method, params):
+            self._open_approval(event, message)
+        else:
+            declined = approvals.result_for(method, params, Decision(allow=False))
+            self.refusals.append(wire.encode(jsonrpc.result(message["id"], declined)))
+            self._warn(approvals.declined_elicitation(params))
+
+    def _approval(self, approval_id: str, method: str, params: Json) -> ApprovalRequest | None:
+        match method:
+            case approvals.COMMAND_APPROVAL:
+                may_escape = self.chosen.permission_mode == "on-request" or any(
+                    _ESCALATION in text for text in self._turn.raw_calls.values()
+                )
+                cwd = self.options.cwd or ""
+                return approvals.for_command(approval_id, params, cwd, may_escape=may_escape)
+            case approvals.FILE_APPROVAL:
+                return approvals.for_changes(approval_id, params, self._changes_of(params))
+            case approvals.PERMISSIONS_APPROVAL:
+                return approvals.for_permissions(approval_id, params)
+            case approvals.QUESTIONS:
+                return approvals.for_questions(approval_id, params)
+        calls = [item for _, item in self._calls.values()]
+        return approvals.for_elicitation(approval_id, params, calls)
+
+    def _changes_of(self, params: Json) -> list[Json]:
+        call = self._calls.get(as_text(params.get("itemId")))
+        return as_objects(call[1].get("changes")) if call else []
+
+    def file_edit(self, approval_id: str) -> FileEdit | None:
+        asked = self.approvals[approval_id].request if approval_id in self.approvals else {}
+        return approvals.new_file_in(self._changes_of(as_object(asked.get("params"))))
 
     # Descriptions
 
     @classmethod
     def describe_tool(cls, name: str, fields: Json) -> Description:
-        plain = super().describe_tool(name, fields)
-        if name == "commandExecution":
-            return replace(plain, label="Shell", directory=as_text(fields.get("cwd")))
-        if name == "fileChange":
-            changes = as_objects(fields.get("changes"))
-            return Description(
-                kind="edit",
-                label="Edit",
-                subject=" ".join(as_texts([change.get("path") for change in changes])),
-                diff="".join(map(_change_diff, changes)),
-                risks=tuple(filter(None, map(_change_risk, changes))),
-            )
-        return plain
+        return tools.describe(name, fields)
 
     @classmethod
     def describe_approval(cls, name: str, detail: str, scope: str) -> Description:
-        """It works back from the detail and the scope that `_read_request` made."""
-        if name == "commandExecution":
-            cwd = scope.partition(f"{name} {detail} in ")[2]
-            return cls.describe_tool(name, {"command": detail, "cwd": cwd})
-        if name == "fileChange":
-            listed = wire.decode_text(f'{{"paths": {scope.removeprefix(name)}}}') or {}
-            changes = _changes_in(detail, as_texts(listed.get("paths")))
-            return cls.describe_tool(name, {"changes": changes})
-        if name == "permissions":
-            risk = "It widens the sandbox for the rest of the turn."
-            return Description(kind="other", subject=detail, risks=(risk,))
-        return super().describe_approval(name, detail, scope)
+        described = approvals.describe_stored(name, detail, scope)
+        return described or super().describe_approval(name, detail, scope)
 
     @classmethod
     def search_text(cls, name: str, fields: Json) -> str:
@@ -347,7 +499,8 @@ class CodexParser(Parser):
 
     @property
     def ready(self) -> bool:
-        return self.conversation_id is not None
+        is_refused = self.fatal and self.fatal.kind == "start"
+        return self.conversation_id is not None and self._setup is None and not is_refused
 
     def arguments(self) -> list[str]:
         return ["app-server", *self.options.extra_args]
@@ -358,171 +511,94 @@ class CodexParser(Parser):
         words = [f"--{flag}={value}" for flag, value in flags.items() if value]
         return ["resume", *words, "--", options.resume or ""]
 
-    def handshake(self) -> bytes:
-        options, policy = self.options, self.options.permission_mode
-        # All of these are passed on resume too: the sandbox does not come back by itself.
-        settings = {
-            "cwd": options.cwd,
-            "model": options.model,
-            "approvalPolicy": policy if policy not in (None, PLAN_MODE) else ASK_FIRST,
-            "sandbox": options.sandbox,
-            "developerInstructions": options.system_prompt,
-        }
-        thread: Json = {name: value for name, value in settings.items() if value}
-        if options.resume:
-            thread |= {"threadId": options.resume, "excludeTurns": True}
+    def survey(self) -> bytes:
         client = {
             "clientInfo": {"name": "longwatch", "version": "1"},
-            "capabilities": {"experimentalApi": True},  # for ending a command on interrupt
+            "capabilities": {"experimentalApi": True},  # Background commands and modes need it.
         }
         return wire.encode(
-            _request("initialize", "initialize", client),
+            request("setup:greeting", "initialize", client),
             {"method": "initialized"},
-            _request("thread", "thread/resume" if options.resume else "thread/start", thread),
+            request("setup:config", "config/read", {"cwd": self.options.cwd}),
+            {"id": "setup:requirements", "method": "configRequirements/read"},
+            request("setup:models", "model/list", {}),
         )
 
-    def survey(self) -> bytes:
-        client = {"clientInfo": {"name": "longwatch", "version": "1"}}
-        return wire.encode(
-            _request("initialize", "initialize", client),
-            {"method": "initialized"},
-            _request("models", "model/list", {}),
+    def handshake(self) -> bytes:
+        opening, thread = settings.opening(self.options), {"threadId": self.options.resume}
+        if not self.options.resume:
+            return self.survey() + wire.encode(request("setup:thread", "thread/start", opening))
+        return self.survey() + wire.encode(
+            # A goal ends with its process. Left in place, it would start a turn at once, unasked.
+            request("last goal", "thread/goal/get", thread),
+            request("drop goal", "thread/goal/clear", thread),
+            request("setup:thread", "thread/resume", opening),
         )
+
+    def change(self, wanted: Chosen) -> bytes:
+        if self._defaults is None or not (model := wanted.model or self._defaults.model):
+            return b""
+        params = self._thread(**settings.model_and_mode(wanted, model, self._defaults))
+        choices = wire.to_json({"model": wanted.model, "mode": wanted.permission_mode})
+        return wire.encode(request(f"change:{choices}", "thread/settings/update", params))
+
+    def is_command(self, text: str) -> bool:
+        return slash.is_command(text)
 
     def prompt(self, prompt: Prompt) -> bytes:
+        owed = self._owed_settings()
+        if self.is_command(prompt.text):
+            name, method, params = slash.request_for(prompt, in_turn=self.in_turn)
+            update = request("settings", "thread/settings/update", self._thread(**owed))
+            command = request(f"{name}:{prompt.id}", method, self._thread(**params))
+            return wire.encode(update, command) if owed else wire.encode(command)
         items: list[Json] = [{"type": "text", "text": prompt.context}] if prompt.context else []
         items += [{"type": "localImage", "path": image.path} for image in prompt.images]
         items.append({"type": "text", "text": prompt.text})
         params = self._thread(input=items, clientUserMessageId=prompt.id)
         if not self.in_turn:
-            if self.options.permission_mode == PLAN_MODE:
-                params["collaborationMode"] = {"mode": "plan", "settings": {"model": self._model}}
-            return wire.encode(_request(f"start:{prompt.id}", "turn/start", params))
-        params["expectedTurnId"] = self._turn_id
-        return wire.encode(_request(f"steer:{prompt.id}", "turn/steer", params))
+            return wire.encode(request(f"start:{prompt.id}", "turn/start", params | owed))
+        params["expectedTurnId"] = self._turn.id
+        return wire.encode(request(f"steer:{prompt.id}", "turn/steer", params))
+
+    def _owed_settings(self) -> Json:
+        is_planning = self.chosen.permission_mode == PLAN_MODE
+        if self._defaults is None and is_planning:
+            return settings.model_and_mode(self.chosen, self._thread_model, settings.Defaults())
+        if self._defaults is None or not self._owes_settings:
+            return {}
+        if not (is_planning or self.options.resume):
+            return self._defaults.sandbox
+        model = self.chosen.model or self._defaults.model or self._thread_model
+        return self._defaults.sandbox | settings.model_and_mode(self.chosen, model, self._defaults)
 
     def interrupt(self) -> bytes:
+        # With an empty id, codex stops whatever is starting.
+        turn = self._turn
+        turn_id = turn.id_to_interrupt or ("" if turn.command else turn.id)
         return wire.encode(
-            _request("interrupt", "turn/interrupt", self._thread(turnId=self._turn_id)),
-            # An interrupt alone leaves the shell command running.
-            _request("clean", "thread/backgroundTerminals/clean", self._thread()),
+            request("drop goal", "thread/goal/clear", self._thread()),
+            request("interrupt", "turn/interrupt", self._thread(turnId=turn_id)),
+            *self._background.requests_to_stop(self.conversation_id or ""),
         )
 
     def answer(self, approval_id: str, decision: Decision) -> bytes:
-        request = self.approvals[approval_id].request
-        params = as_object(request.get("params"))
-        result: Json
-        if request["method"] == QUESTIONS:
-            chosen = {
-                as_text(question.get("id")): {"answers": [answer]}
-                for question in as_objects(params.get("questions"))
-                if (answer := decision.answers.get(_question(question).text))
-            }
-            result = {"answers": chosen}
-        elif request["method"] == PERMISSIONS_APPROVAL:
-            granted = params.get("permissions") if decision.allow else {}
-            result = {"permissions": granted, "scope": "turn"}
-        else:
-            result = {"decision": "accept" if decision.allow else "decline"}
-        reply = {"id": request["id"], "result": result}
+        asked = self.approvals[approval_id].request
+        params = as_object(asked.get("params"))
+        reply = jsonrpc.result(asked["id"], approvals.result_for(asked["method"], params, decision))
         if decision.allow or not decision.reason:
             return wire.encode(reply)
         # A refusal has no place for a reason, so that goes first, as a message into the turn.
         steer = {
             "threadId": params.get("threadId"),
-            "expectedTurnId": params.get("turnId"),
+            "expectedTurnId": params.get("turnId") or self._turn.id,
             "input": [{"type": "text", "text": f"[That request is denied] {decision.reason}"}],
         }
-        return wire.encode(_request("reason", "turn/steer", steer), reply)
+        return wire.encode(request("reason", "turn/steer", steer), reply)
 
     def probe(self, probe_id: str) -> bytes:
         # Only requests about the thread keep their order with `turn/start`; others overtake it.
-        method = "thread/backgroundTerminals/list"
-        return wire.encode(_request(f"probe:{probe_id}", method, self._thread()))
+        return wire.encode(request(f"probe:{probe_id}", LIST_COMMANDS, self._thread()))
 
     def _thread(self, **params: object) -> Json:
         return {"threadId": self.conversation_id, **params}
-
-
-def _request(request_id: str, method: str, params: Json) -> Json:
-    return {"id": request_id, "method": method, "params": params}
-
-
-def _error_text(error: Json) -> str:
-    parts = (as_text(error.get("message")), as_text(error.get("additionalDetails")))
-    return ": ".join(part for part in parts if part)
-
-
-def _is_login_error(error: Json) -> bool:
-    info = error.get("codexErrorInfo")
-    statuses = [as_object(cause).get("httpStatusCode") for cause in as_object(info).values()]
-    no_key = as_text(error.get("message")).startswith("Missing environment variable")
-    return info == "unauthorized" or 401 in statuses or no_key
-
-
-def _tool_output(item: Json) -> str:
-    return (
-        as_text(item.get("aggregatedOutput"))
-        or wire.content_text(as_object(item.get("result")).get("content"))
-        or as_text(as_object(item.get("error")).get("message"))
-        or ("declined" if item.get("status") == "declined" else "")
-    )
-
-
-def _request_risks(params: Json) -> list[str]:
-    risks = []
-    if reason := as_text(params.get("reason")):
-        risks.append(f"codex gives this reason for asking: {reason}")
-    if wider := params.get("additionalPermissions"):
-        risks.append(f"It gets more than the sandbox allows: {wire.to_json(wider)}")
-    if host := as_text(as_object(params.get("networkApprovalContext")).get("host")):
-        risks.append(f"It connects to {host}.")
-    if root := as_text(params.get("grantRoot")):
-        risks.append(f"It asks to write anywhere under {root}.")
-    return risks
-
-
-def _change_diff(change: Json) -> str:
-    """codex gives hunks only for an update. For a new or a deleted file it gives the contents."""
-    kind, path = as_object(change.get("kind")), as_text(change.get("path"))
-    text = as_text(change.get("diff"))
-    if kind.get("type") == "add":
-        return diff_header(NO_FILE, path) + diff_hunk("", text)
-    if kind.get("type") == "delete":
-        return diff_header(path, NO_FILE) + diff_hunk(text, "")
-    target = as_text(kind.get("move_path"))
-    hunks = text.removesuffix(f"\n\nMoved to: {target}")
-    return diff_header(path, target or path) + (hunks and hunks.removesuffix("\n") + "\n")
-
-
-def _change_risk(change: Json) -> str:
-    kind, path = as_object(change.get("kind")), as_text(change.get("path"))
-    if target := as_text(kind.get("move_path")):
-        return f"It moves {path} to {target}."
-    return f"It deletes {path}." if kind.get("type") == "delete" else ""
-
-
-def _changes_in(detail: str, paths: list[str]) -> list[Json]:
-    """The changes whose `_change_detail`s were joined into `detail`."""
-    text, headings = f"\n{detail}", list[re.Match[str]]()
-    for path in paths:
-        pattern = re.compile(rf"\n(add|delete|update) {re.escape(path)}(?: -> (.*))?\n")
-        if not (heading := pattern.search(text, headings[-1].end() if headings else 0)):
-            return []
-        headings.append(heading)
-    ends = [*(heading.start() for heading in headings[1:]), len(text)]
-    return [
-        {"path": path, "kind": {"type": at[1], "move_path": at[2]}, "diff": text[at.end() : end]}
-        for path, at, end in zip(paths, headings, ends, strict=False)
-    ]
-
-
-def _change_detail(change: Json) -> str:
-    kind = as_object(change.get("kind"))
-    moved = f" -> {target}" if (target := kind.get("move_path")) else ""
-    heading = f"{as_text(kind.get('type'))} {as_text(change.get('path'))}{moved}"
-    return f"{heading}\n{as_text(change.get('diff'))}"
-
-
-def _question(question: Json) -> Question:
-    return read_question(as_text(question.get("question")), question.get("options"))
