@@ -22,6 +22,7 @@ from longwatch.store.layout import is_id
 
 from .errors import ConfigError
 from .locations import ConfigFile, read_config_file, socket_path
+from .notify_settings import NotifySettings, complete_target
 from .quantities import Duration, Size
 from .secrets import CREDENTIAL
 
@@ -96,6 +97,12 @@ class Limits(Struct, frozen=True, kw_only=True):
 class HttpSettings(Struct, frozen=True, kw_only=True):
     listen: str = ""
     hosts: tuple[str, ...] = ()
+    public_url: str = ""
+
+    @property
+    def allowed_hosts(self) -> set[str]:
+        public = re.fullmatch(PUBLIC_URL, self.public_url)
+        return {*self.hosts, *([public[1]] if public else [])}
 
 
 class SlackTarget(Struct, frozen=True, kw_only=True):
@@ -135,6 +142,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     http: HttpSettings = HttpSettings()
     slack: SlackSettings | None = None
+    notify: dict[str, NotifySettings] = field(default_factory=dict)
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -146,6 +154,7 @@ class Config(Settings, frozen=True, kw_only=True):
 Target = TypeVar("Target", bound=SlackTarget)
 
 HOST = r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]"
+PUBLIC_URL = rf"https?://({HOST})(:[0-9]{{1,5}})?/?"
 DEMO = Provider(
     type="claude",
     command=(sys.executable, "-P", str(Path(__file__).with_name("demo_agent.py"))),
@@ -168,7 +177,11 @@ def load_config(named: str | None) -> Config:
             name: _complete_project(name, project, providers, default, file)
             for name, project in settings.projects.items()
         }
-        settings = replace(settings, providers=providers, projects=projects)
+        notify = {
+            name: complete_target(name, target, file, projects, bool(settings.slack))
+            for name, target in settings.notify.items()
+        }
+        settings = replace(settings, providers=providers, projects=projects, notify=notify)
         _check_http(settings.http)
         slack = settings.slack and _complete_slack(settings.slack, settings, file)
     except ConfigError as error:
@@ -229,6 +242,10 @@ def split_address(address: str) -> tuple[str, int]:
 def _check_http(http: HttpSettings) -> None:
     if http.listen:
         split_address(http.listen)
+    if http.public_url and not re.fullmatch(PUBLIC_URL, http.public_url):
+        raise ConfigError(
+            'http.public_url: expected an address with no path, like "https://watch.example.org"'
+        )
     for host in http.hosts:
         if not re.fullmatch(HOST, host):
             raise ConfigError(f"http.hosts: expected names with no scheme or port, got {host!r}")

@@ -82,7 +82,12 @@ class Daemon:
                 registry = Registry(self.config, nursery)
                 service = Service(registry)
                 nursery.start_soon(keep_reporting, lambda: _status_line(service))
-                await registry.boot()
+                notifier = None
+                if self.config.notify or Path(self.config.state_dir, "notify").exists():
+                    from .automation.notifications.notifier import Notifier
+
+                    notifier = Notifier(service, nursery)
+                await registry.boot(notifier.load if notifier else None)
                 app = make_app(service, self, Renderer(nursery))
                 self._tcp = Listener(service, app, nursery, platform.peer_pid)
                 await self._tcp.open_if_wanted()
@@ -97,6 +102,8 @@ class Daemon:
                     from .slack.connector import run_slack  # its HTTP client is slow to load
 
                     nursery.start_soon(run_slack, service, self.config.slack)
+                if notifier:
+                    nursery.start_soon(_keep_running, partial(notifier.run, None))
                 notify("READY=1", f"STATUS={_status_line(service)}")
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 

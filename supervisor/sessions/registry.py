@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 import structlog
@@ -72,7 +72,7 @@ class Registry:
         with session.in_use():
             yield session
 
-    async def boot(self) -> None:
+    async def boot(self, before_recovery: Callable[[], Awaitable[None]] | None = None) -> None:
         """Recover every session first, so that adopted agents are counted before any new one."""
         try:
             for directory in (self.layout.sessions, self.layout.uploading):
@@ -83,6 +83,8 @@ class Registry:
             await to_thread.run_sync(self.news.journal.open)
         except (OSError, StoreError) as error:  # It is tried again with the first event.
             log.warning("cannot open the journal of events", error=str(error))
+        if before_recovery:
+            await before_recovery()
         await self._recover(await to_thread.run_sync(self.layout.unfinished_session_ids))
         self._pool.is_open = True
         line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]

@@ -91,7 +91,8 @@ class Listener:
             )
         except (OSError, ValueError, TypeError) as error:
             raise ConfigError(f"cannot listen on {host}:{port}: {error}") from None
-        server = Server(Guard(self._api, access, {host, *self._settings.hosts}), self._peer_pid)
+        guard = Guard(self._api, access, {host, *self._settings.allowed_hosts})
+        server = Server(guard, self._peer_pid)
         self._nursery.start_soon(server.serve, listening)
         reachable = {"0.0.0.0": LOOPBACK, "[::]": "[::1]"}.get(host, host)
         address = f"{reachable}:{listening.getsockname()[1]}"

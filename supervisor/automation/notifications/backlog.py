@@ -1,0 +1,92 @@
+"""Finds the events that a target is owed."""
+
+import contextlib
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, Collection
+from dataclasses import dataclass, field
+
+from longwatch.store.journal import SessionEvent
+from longwatch.store.records import OWN_SOURCE
+
+from ...notify_settings import NotifySettings
+from ...service.service import Service
+from . import composing
+from .notices import MAX_LISTED_ENDED, outcome_of
+from .targets import Target
+
+
+def is_wanted(settings: NotifySettings, event: SessionEvent) -> bool:
+    if outcome_of(event) not in settings.on:
+        return False
+    if settings.projects and event.project not in settings.projects:
+        return False
+    if event.type == "waiting":  # However soon it comes, nothing goes on without the person.
+        return True
+    is_long_enough = event.seconds >= (settings.min_duration or 0)
+    return bool(event.final) and event.source != OWN_SOURCE and is_long_enough
+
+
+def _latest() -> deque[SessionEvent]:
+    return deque(maxlen=MAX_LISTED_ENDED)
+
+
+@dataclass
+class Backlog:
+    """Its size is bounded by the requests that are open, however many events it counts."""
+
+    end: str  # It covers the events up to this id.
+    first: tuple[str, SessionEvent] | None = None  # with its id
+    counts: Counter[str] = field(default_factory=Counter)  # by outcome
+    waiting: dict[tuple[str, str], SessionEvent] = field(default_factory=dict)
+    unanswered: deque[SessionEvent] = field(default_factory=_latest)
+    answered: deque[SessionEvent] = field(default_factory=_latest)
+
+    def add(self, event_id: str, event: SessionEvent) -> None:
+        self.first = self.first or (event_id, event)
+        if event.type == "waiting":
+            self.waiting[event.session, event.approval_id] = event
+            self.counts["waiting"] = len(self.waiting)
+        else:
+            self.counts[outcome_of(event)] += 1
+            (self.answered if event.status == "answered" else self.unanswered).append(event)
+
+
+async def read(
+    service: Service, settings: NotifySettings, target: Target, cursor: str, sent: Collection[str]
+) -> Backlog:
+    """For a program it stops at the first event, since a program gets no summary."""
+    backlog = Backlog(cursor)
+    requests: dict[str, Collection[str] | None] = {}  # The open ones, by session.
+
+    async def is_open(event: SessionEvent) -> bool:
+        # What was read for an earlier event may be from before this request was made.
+        if event.approval_id not in (requests.get(event.session) or ()):
+            requests[event.session] = await composing.open_requests(service, event.session)
+        return (known := requests[event.session]) is None or event.approval_id in known
+
+    async with contextlib.aclosing(_events_after(service, cursor)) as events:
+        async for backlog.end, event in events:
+            if not event or event.key in sent or not is_wanted(settings, event):
+                continue
+            if event.type == "waiting" and not await is_open(event):
+                continue
+            if not await target.shows_already(event):
+                backlog.add(backlog.end, event)
+                if not target.is_read_by_people:
+                    break
+    return backlog
+
+
+async def _events_after(
+    service: Service, cursor: str
+) -> AsyncGenerator[tuple[str, SessionEvent | None]]:
+    """The last id comes with no event. It keeps a quiet target's cursor from expiring."""
+    while True:
+        end = service.last_event_id
+        async with contextlib.aclosing(service.follow_all(cursor)) as batches:
+            batch = await anext(batches)
+        if not batch:
+            yield cursor if end == "0" else end, None
+            return
+        for position, event in batch:
+            yield (cursor := str(position)), event

@@ -1,0 +1,70 @@
+"""The targets that are child processes: a user's command, and Apprise."""
+
+import re
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from ...service.programs import Finished, Program
+from . import notices
+from .notices import Notice
+from .targets import NotTakenError, Target
+
+APPRISE = (sys.executable, "-P", str(Path(__file__).with_name("apprise_child.py")))
+# Apprise escapes markup, but chat services find mentions in plain text too.
+_MENTION = re.compile(r"(?<=<)(?=[@#!])|(?<=@)(?<![A-Za-z0-9]@)(?=\w)|(?<=@)(?=everyone|here)")
+_KINDS = {"answered": "success", "failed": "failure", "waiting": "warning"}
+
+
+class Command(Target):
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    async def send(self, notice: Notice) -> None:
+        status, output = await self._run(msgspec.json.encode(notice) + b"\n")
+        if status:
+            how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
+            raise NotTakenError(f"it {how}", may_be_the_notice=True, output=output)
+
+    async def recover(self, notice: Notice, since: datetime) -> bool:
+        await self._program.end_leftovers()
+        return False
+
+    async def _run(self, stdin: bytes) -> Finished:
+        try:
+            return await self._program.run(stdin)
+        except OSError as error:
+            raise NotTakenError(f"it cannot be started: {error.strerror}") from None
+
+
+class AppriseUrl(Command):
+    """The URL goes to the child on its stdin, where no other process can see it."""
+
+    is_read_by_people = True
+
+    def __init__(self, program: Program, url: str) -> None:
+        super().__init__(program)
+        self._url = url
+
+    async def send(self, notice: Notice) -> None:
+        await self._ask(
+            title=_defuse(notices.headline(notice)),
+            body=f"{_defuse(notices.body(notice))}\n{notice.link}".strip(),
+            notify_type=_KINDS.get(notice.outcome, "info"),
+        )
+
+    async def check_url(self) -> None:
+        """It sends nothing."""
+        await self._ask()
+
+    async def _ask(self, **message: str) -> None:
+        status, output = await self._run(msgspec.json.encode({"url": self._url, **message}))
+        if status:
+            why = output.rpartition("\n")[2] or f"Apprise ended with status {status}"
+            raise NotTakenError(why, may_be_the_notice=True)
+
+
+def _defuse(text: str) -> str:
+    return _MENTION.sub("\u200b", text)

@@ -1,0 +1,98 @@
+"""Makes the notice of an event, from what its session still has."""
+
+import contextlib
+from collections.abc import Iterator
+
+import trio
+from msgspec.structs import replace
+
+from longwatch.store import ConversationTurn
+from longwatch.store.journal import SessionEvent
+
+from ...config import Config
+from ...errors import LongwatchError, MissingError, UnavailableError
+from ...service.schemas import Approval
+from ...service.service import Service
+from ...text import one_line, show_controls
+from .notices import Notice, outcome_of
+
+EXCERPT_CHARS, DETAIL_CHARS = 500, 300
+PATIENCE_SECONDS = 5.0  # One session that is stuck must not hold up the others' notices.
+TURNS_BEFORE_CHECK = 3  # The answer that was checked is looked for among so many.
+
+_COPIED = frozenset(Notice.__struct_fields__) & frozenset(SessionEvent.__struct_fields__)
+
+
+def link_to(config: Config, session: str = "") -> str:
+    base = config.http.public_url.rstrip("/")
+    return base and (f"{base}/#/s/{session}" if session else f"{base}/")
+
+
+async def open_requests(service: Service, session: str) -> dict[str, Approval] | None:
+    """By id. It is None if that cannot be known, and a request then counts as open."""
+    if not service.is_active(session):
+        return {}
+    with _if_readable():
+        try:
+            return {item.id: item for item in (await service.get_session(session)).approvals}
+        except MissingError:
+            return {}
+    return None
+
+
+async def is_settled(service: Service, session: str, approval_id: str) -> bool:
+    requests = await open_requests(service, session)
+    return requests is not None and approval_id not in requests
+
+
+async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Notice:
+    """With `quotes` it has the agent's words. A session that is gone gets a notice all the same."""
+    notice = Notice(
+        **{name: getattr(event, name) for name in _COPIED},
+        outcome=outcome_of(event),
+        title=event.session,
+        link=link_to(service.config, event.session),
+    )
+    with _if_readable():
+        title = (await service.get_summary(event.session)).title
+        notice = replace(notice, title=one_line(title, 200) or event.session)
+        if quotes and event.type == "waiting":
+            requests = await open_requests(service, event.session) or {}
+            if request := requests.get(event.approval_id):
+                notice = replace(notice, detail=_request_line(request))
+        elif quotes:
+            found = await service.turn_after(event.session, str(event.offset), None)
+            if found and found[0].id == event.turn_id:
+                notice = await _with_turn(service, notice, found[0], event.offset)
+    return notice
+
+
+async def _with_turn(
+    service: Service, notice: Notice, turn: ConversationTurn, offset: int
+) -> Notice:
+    detail, answer = turn.error, turn.text
+    if turn.check:
+        before = await service.turns(notice.session, TURNS_BEFORE_CHECK, str(offset), "newest")
+        detail = turn.text.partition("\n\n")[0]
+        answer = next((earlier.text for earlier in before.turns if earlier.awaits_check), "")
+    start = show_controls(answer.lstrip()[: EXCERPT_CHARS + 1].replace("\r\n", "\n")).rstrip()
+    excerpt = start if len(start) <= EXCERPT_CHARS else start[: EXCERPT_CHARS - 1] + "…"
+    return replace(notice, detail=one_line(detail, DETAIL_CHARS), excerpt=excerpt)
+
+
+def _request_line(request: Approval) -> str:
+    if request.questions:
+        return one_line(request.questions[0].text, DETAIL_CHARS)
+    subject = request.description and request.description.subject
+    return one_line(f"{request.tool_name}: {subject or request.detail}", DETAIL_CHARS)
+
+
+@contextlib.contextmanager
+def _if_readable() -> Iterator[None]:
+    with trio.move_on_after(PATIENCE_SECONDS):
+        try:
+            yield
+        except UnavailableError:
+            raise
+        except LongwatchError:  # The session was removed, or is damaged.
+            pass

@@ -1,0 +1,243 @@
+"""Delivers to one target, at least once, along a stored cursor.
+
+A notice is stored as "in hand", then sent, and then the cursor moves. A program gets the notice in
+hand again until it takes it. For a person it is put back after a failure, since by then it may
+belong in a summary.
+"""
+
+from datetime import timedelta
+from pathlib import Path
+
+import trio
+from trio import to_thread
+
+from longwatch.store import Repair
+from longwatch.store.errors import CorruptError
+from longwatch.store.journal import SessionEvent, key_of
+from longwatch.store.records import utc_now
+
+from ...errors import GoneError, UnavailableError
+from ...notify_settings import NotifySettings
+from ...service.retrying import (
+    LONGEST_RETRY_SECONDS,
+    RetriedTask,
+    TargetError,
+    TargetRefusedError,
+)
+from ...service.service import Service
+from ...text import plural
+from . import backlog, composing, notices, records
+from .backlog import Backlog
+from .notices import Notice
+from .records import InHand, Record, SetAside
+from .targets import NotTakenError, Target, send_within
+
+LATE = timedelta(minutes=2)  # Notices that are this old make a backlog, as after a sleep.
+MAX_BURST = 10  # A person gets up to so many one by one.
+TRIES_BEFORE_REFUSAL_COUNTS = 3
+FAILURES_BEFORE_SLOWING = 30  # This is about a quarter of an hour.
+BLOCKING_FOR = timedelta(hours=1)  # After this, any failure may be the fault of the notice.
+MAX_ASIDE = 100
+FIRST_ASIDE_SECONDS, LONGEST_ASIDE_SECONDS = 2.0, 600.0
+KEEP_OVERTAKEN, KEEP_ASIDE = timedelta(hours=1), timedelta(days=7)
+
+
+class Courier:
+    """Owns one target's record and its retries."""
+
+    def __init__(self, service: Service, name: str, path: Path, nursery: trio.Nursery) -> None:
+        self._service, self._name, self._path = service, name, path
+        self._settings: NotifySettings = service.config.notify[name]
+        self._file = records.RecordFile(path)
+        self._record = Record(version=records.VERSION, cursor=service.last_event_id)
+        self._task = RetriedTask(nursery, "notify", name, self._work)
+        self._target: Target | None = None
+        self._is_behind = True  # What is found after a boot or a failure is a backlog.
+        self._failures, self._tried_at, self._not_before = 0, 0.0, 0.0
+        self._aside_due, self._aside_pause, self._aside_fault = 0.0, FIRST_ASIDE_SECONDS, ""
+
+    async def load(self) -> None:
+        """A new target starts at the journal's present end, which is stored at once."""
+        try:
+            self._record = await to_thread.run_sync(records.read, self._path)
+        except FileNotFoundError:
+            pass
+        except (CorruptError, OSError) as error:
+            self._note_gap("the record of what was sent is damaged", f"went on from now ({error})")
+        try:
+            await self._save()
+        except OSError as error:  # The first run tries again.
+            self._task.fault = str(error)
+
+    def start(self, target: Target) -> None:
+        self._target = target
+        self._task.request()
+
+    def wake(self) -> None:
+        """New events do not make a target that fails be tried much more often."""
+        has_rested = trio.current_time() - self._tried_at > LONGEST_RETRY_SECONDS
+        if self._target and (has_rested or not self._task.fault):
+            self._task.request()
+
+    def faults(self) -> list[str]:
+        found = [f"{self._task.fault}; trying again"] if self._task.fault else []
+        if aside := self._record.aside:
+            why = self._aside_fault and f" ({self._aside_fault})"
+            found.append(f"{plural(len(aside), 'refused notice')} will be tried again{why}")
+        return [f"{self._name} ({self._settings.label}): {fault}" for fault in found]
+
+    async def _work(self) -> float | None:
+        assert self._target
+        await trio.sleep_until(self._not_before)
+        self._tried_at = trio.current_time()
+        try:
+            await self._retry_aside(self._target)
+            await self._finish_in_hand(self._target)
+            while await self._send_next(self._target):
+                await self._retry_aside(self._target)
+        except UnavailableError:  # The daemon is leaving, and the next one goes on.
+            return LONGEST_RETRY_SECONDS
+        except TargetError as error:
+            self._failures, self._is_behind = self._failures + 1, True
+            if isinstance(error, NotTakenError):
+                self._not_before = trio.current_time() + error.retry_after
+            if self._failures > FAILURES_BEFORE_SLOWING:
+                raise TargetRefusedError(str(error)) from None
+            raise
+        self._failures, self._is_behind = 0, False
+        return max(0.0, self._aside_due - trio.current_time()) if self._record.aside else None
+
+    async def _finish_in_hand(self, target: Target) -> None:
+        if not (in_hand := self._record.in_hand):
+            return
+        if await target.recover(in_hand.notice, in_hand.since):
+            await self._put_down(in_hand)
+        elif target.is_read_by_people:
+            self._record.in_hand = None
+        elif await self._is_stale(in_hand.notice):
+            await self._put_down(in_hand)
+        else:
+            await self._deliver(target, in_hand)
+
+    async def _send_next(self, target: Target) -> bool:
+        """Returns whether there may be more."""
+        record = self._record
+        if record.gap:
+            await self._deliver(target, InHand(record.gap, utc_now()))
+            return True
+        try:
+            owed = await backlog.read(
+                self._service, self._settings, target, record.cursor, record.ahead
+            )
+        except GoneError:
+            self._note_gap("their events are no longer kept", "went on from the oldest kept")
+            record.cursor = "0"
+            return True
+        if not owed.first:
+            record.cursor, record.ahead = owed.end, []
+            await self._save()
+            return self._service.last_event_id not in (owed.end, "0")
+        cursor, event = owed.first
+        if not self._needs_summary(owed, event):
+            notice = await self._compose(event)
+        elif target.takes_decisions and owed.waiting:
+            notice, cursor = await self._compose(next(iter(owed.waiting.values()))), ""
+        else:
+            notice, cursor = await self._summarize(owed, event), owed.end
+        await self._deliver(target, InHand(notice, utc_now(), cursor))
+        return True
+
+    def _needs_summary(self, owed: Backlog, oldest: SessionEvent) -> bool:
+        is_outage = self._is_behind or utc_now() - oldest.at > LATE
+        return owed.counts.total() > (1 if is_outage else MAX_BURST)
+
+    async def _compose(self, event: SessionEvent) -> Notice:
+        return await composing.compose(self._service, event, quotes=self._settings.excerpt)
+
+    async def _summarize(self, owed: Backlog, oldest: SessionEvent) -> Notice:
+        waiting = [*owed.waiting.values()][: notices.MAX_LISTED_WAITING]
+        ended = [*reversed(owed.unanswered), *reversed(owed.answered)][: notices.MAX_LISTED_ENDED]
+        return notices.summary(
+            key_of(oldest.key, owed.end),
+            owed.counts,
+            [await composing.compose(self._service, event, quotes=False) for event in waiting],
+            [await composing.compose(self._service, event, quotes=False) for event in ended],
+            composing.link_to(self._service.config),
+        )
+
+    async def _deliver(self, target: Target, in_hand: InHand) -> None:
+        record = self._record
+        record.in_hand = in_hand
+        await self._save()
+        try:
+            await self._send(target, in_hand.notice)
+        except NotTakenError as error:
+            if not self._suspects_the_notice(error, in_hand):
+                raise
+            if target.is_read_by_people:
+                await self._send(target, notices.without_quotes(in_hand.notice))
+            else:
+                record.aside.append(SetAside(in_hand.notice, utc_now()))
+                self._aside_fault, self._aside_pause = str(error), FIRST_ASIDE_SECONDS
+                self._aside_due = trio.current_time() + FIRST_ASIDE_SECONDS
+        self._failures = 0
+        await self._put_down(in_hand)
+
+    def _suspects_the_notice(self, error: NotTakenError, in_hand: InHand) -> bool:
+        is_possible = error.may_be_the_notice or utc_now() - in_hand.since > BLOCKING_FOR
+        is_time = (self._failures + 1) % TRIES_BEFORE_REFUSAL_COUNTS == 0
+        return is_possible and is_time and len(self._record.aside) < MAX_ASIDE
+
+    async def _send(self, target: Target, notice: Notice) -> None:
+        await send_within(target, notice, self._settings.timeout)
+        for refused in self._record.aside:
+            refused.is_overtaken = True
+
+    async def _put_down(self, in_hand: InHand) -> None:
+        record = self._record
+        if in_hand.cursor:
+            record.cursor = in_hand.cursor
+        elif in_hand.notice.type == "gap":
+            record.gap = None
+        else:
+            record.ahead.append(in_hand.notice.key)
+        record.in_hand = None
+        await self._save()
+
+    async def _retry_aside(self, target: Target) -> None:
+        if not self._record.aside or trio.current_time() < self._aside_due:
+            return
+        for refused in list(self._record.aside):
+            notice = refused.notice
+            try:
+                if not await self._is_stale(notice):
+                    await self._send(target, notice)
+            except NotTakenError as error:
+                self._aside_fault = str(error)
+                kept_for = KEEP_OVERTAKEN if refused.is_overtaken else KEEP_ASIDE
+                if error.may_be_the_notice and utc_now() - refused.since < kept_for:
+                    continue
+                if not error.may_be_the_notice and utc_now() - refused.since < KEEP_ASIDE:
+                    # Each of the others may take as long to fail, so they wait, and then go first.
+                    self._record.aside.remove(refused)
+                    self._record.aside.append(refused)
+                    break
+                fault = f"notify.{self._name} kept refusing the notice {notice.key}: {error}"
+                self._service.report(Repair(notice.session or "notify", fault, "gave up on it"))
+            self._record.aside.remove(refused)
+            await self._save()
+        self._aside_pause = min(2 * self._aside_pause, LONGEST_ASIDE_SECONDS)
+        self._aside_due = trio.current_time() + self._aside_pause
+
+    async def _is_stale(self, notice: Notice) -> bool:
+        return notice.type == "waiting" and await composing.is_settled(
+            self._service, notice.session, notice.approval_id
+        )
+
+    def _note_gap(self, why: str, action: str) -> None:
+        self._record.gap = notices.gap(why, composing.link_to(self._service.config))
+        fault = f"notify.{self._name} may have missed notices, since {why}"
+        self._service.report(Repair("notify", fault, f"told the target so, and {action}"))
+
+    async def _save(self) -> None:
+        await self._file.save(self._record)

@@ -1,0 +1,114 @@
+"""What a target is told, and its words for a person."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from longwatch.store.journal import SessionEvent
+from longwatch.store.records import Moment, Outcome, new_id, utc_now
+
+from ...text import one_line, plural
+
+MAX_LISTED_WAITING, MAX_LISTED_ENDED = 10, 10  # in one summary
+TITLE_CHARS = 80
+
+_HEADINGS = {"waiting": "Waiting for you", "answered": "Answered", "failed": "Failed"}
+
+
+class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A program gets this as JSON. It begins with the fields of the event that it tells."""
+
+    type: Literal["turn_ended", "check_ended", "waiting", "summary", "gap", "test"]
+    key: str
+    at: Moment
+    session: str = ""
+    project: str = ""
+    provider: str = ""
+    turn_id: str = ""
+    message_ids: tuple[str, ...] = ()
+    status: Outcome | None = None
+    final: bool | None = None
+    seconds: float = 0.0
+    approval_id: str = ""
+    outcome: str = ""  # This is one of the words that `on` takes.
+    title: str = ""
+    detail: str = ""  # This is the request, the error or the check's result.
+    excerpt: str = ""
+    link: str = ""
+
+
+def outcome_of(event: SessionEvent) -> str:
+    return "interrupted" if event.status == "cancelled" else event.status or "waiting"
+
+
+def headline(notice: Notice) -> str:
+    """It is always one line, since some services put it in a header."""
+    if not notice.session:
+        return notice.title
+    heading = _HEADINGS.get(notice.outcome, "Interrupted")
+    return f"{heading}: {one_line(notice.title or notice.session, TITLE_CHARS)}"
+
+
+def body(notice: Notice) -> str:
+    """Plain text, without the link."""
+    facts = [notice.project, notice.session and f"session {notice.session}"]
+    facts += [_duration(notice.seconds)] if notice.seconds >= 1 else []
+    parts = [notice.detail, notice.excerpt, " · ".join(filter(None, facts))]
+    return "\n\n".join(filter(None, parts))
+
+
+def without_quotes(notice: Notice) -> Notice:
+    """For a target that may be refusing something that a person or an agent wrote."""
+    why = "The target did not take the full notice. See: longwatch ls"
+    return replace(notice, title="" if notice.session else notice.title, excerpt="", detail=why)
+
+
+def summary(
+    key: str, counts: Mapping[str, int], waiting: list[Notice], ended: list[Notice], link: str
+) -> Notice:
+    """`counts` is by outcome, and the lists are of those that there is room for."""
+    left = Counter(counts)
+    waits = left.pop("waiting", 0)
+    totals = [f"{waits:,} waiting for you"] if waits else []
+    totals += [f"{left[o]:,} {o}" for o in ("failed", "interrupted", "answered") if left[o]]
+    lines = [_line(notice) for notice in waiting]
+    if more := waits - len(waiting):
+        lines.append(f"…and {plural(more, 'more request')} waiting. See: longwatch ls")
+    lines += [_line(notice) for notice in ended]
+    if more := left.total() - len(ended):
+        lines.append(f"…and {plural(more, 'more turn')}. See: longwatch ls")
+    return Notice(
+        type="summary",
+        key=key,
+        at=utc_now(),
+        outcome="waiting" if waits else "failed" if left["failed"] else "answered",
+        title=f"longwatch: {', '.join(totals)}",
+        detail="\n".join(lines),
+        link=link,
+    )
+
+
+def gap(why: str, link: str) -> Notice:
+    detail = f"Some notices may never have reached you, since {why}. See: longwatch ls"
+    title = "longwatch: notices were missed"
+    return Notice(type="gap", key=new_id(), at=utc_now(), title=title, detail=detail, link=link)
+
+
+def trial(name: str, link: str) -> Notice:
+    title, detail = "longwatch: this is a test", f"The target notify.{name} works."
+    return Notice(type="test", key=new_id(), at=utc_now(), title=title, detail=detail, link=link)
+
+
+def _line(notice: Notice) -> str:
+    where = ", ".join(filter(None, (one_line(notice.project, 40), notice.session)))
+    return f"{headline(notice)} ({where})"
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,71 @@
+"""`notify/NAME.json`: how far one target has got."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from trio import to_thread
+
+from longwatch.store import disk
+from longwatch.store.errors import CorruptError
+from longwatch.store.journal import Position
+from longwatch.store.records import Moment
+
+from .notices import Notice
+
+VERSION = 1
+
+
+class InHand(Struct):
+    """It is stored before it is sent, so that a retry has the same body."""
+
+    notice: Notice
+    since: Moment
+    cursor: str = ""  # The cursor moves here when it has arrived, if it is the next in order.
+
+
+class SetAside(Struct):
+    """The target refused it. It is tried again now and then, while later ones go on."""
+
+    notice: Notice
+    since: Moment
+    is_overtaken: bool = False  # The target has taken another since, so it does work.
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    version: int
+    cursor: str  # The events up to this id are dealt with.
+    in_hand: InHand | None = None
+    ahead: list[str] = []  # These are the keys of later events that were sent out of turn.
+    aside: list[SetAside] = []
+    gap: Notice | None = None  # The target has yet to be told that it has missed something.
+
+
+def read(path: Path) -> Record:
+    """It blocks, and raises `CorruptError` or `OSError`."""
+    record = disk.read_json(path, Record)
+    try:
+        if record.version != VERSION:
+            raise ValueError(f"this longwatch reads only version {VERSION}")
+        Position.parse(record.cursor)
+        Position.parse((record.in_hand and record.in_hand.cursor) or "0")
+    except ValueError as error:
+        raise CorruptError(path, None, str(error)) from None
+    return record
+
+
+class RecordFile:
+    """Writes the record when it has changed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._saved = path, b""
+
+    async def save(self, record: Record) -> None:
+        if (data := msgspec.json.encode(record) + b"\n") != self._saved:
+            await to_thread.run_sync(self._write, data)
+            self._saved = data
+
+    def _write(self, data: bytes) -> None:
+        if not self._path.parent.is_dir():
+            disk.make_directory(self._path.parent)
+        disk.replace_file(self._path, data)

@@ -1,0 +1,107 @@
+"""A `[notify.NAME]` table of the config. No error here quotes a URL, since one can hold a key."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from longwatch.store.layout import is_id
+
+from .errors import ConfigError
+from .locations import ConfigFile
+from .quantities import Duration
+from .secrets import CREDENTIAL
+
+KINDS = ("url", "webhook", "command", "slack_channel")
+OUTCOMES = ("answered", "failed", "interrupted", "waiting")
+
+_Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
+
+
+class NotifySettings(Struct, frozen=True, kw_only=True):
+    url: _Word = ""
+    webhook: _Word = ""
+    command: tuple[_Word, ...] = ()
+    slack_channel: str = ""
+    secret_file: _Word = ""
+    on: tuple[str, ...] = OUTCOMES
+    projects: tuple[str, ...] = ()  # With none, every session counts.
+    min_duration: Duration | None = None
+    excerpt: bool = True
+    timeout: Duration = Duration(30)
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind))
+
+    @property
+    def label(self) -> str:
+        """What may be shown of the target."""
+        if self.url:
+            return f"url {self.url.partition(':')[0]}://…"
+        if self.webhook:
+            return f"webhook {urlsplit(self.webhook).netloc.rpartition('@')[2]}"
+        return f"command {self.command[0]}" if self.command else f"Slack {self.slack_channel}"
+
+
+def complete_target(
+    name: str, target: NotifySettings, file: ConfigFile, projects: Collection[str], has_slack: bool
+) -> NotifySettings:
+    key = f"notify.{name}"
+    if not is_id(name):
+        raise ConfigError(f"{key}: expected a name of letters, digits, dots and dashes")
+    if len(given := [kind for kind in KINDS if getattr(target, kind)]) != 1:
+        got = " and ".join(given) or "none"
+        raise ConfigError(f"{key}: expected exactly one of {', '.join(KINDS)}; got {got}")
+    target = replace(target, url=target.url.strip(), webhook=target.webhook.strip())
+    _check_address(key, given[0], target, has_slack)
+    _check_filters(key, target, projects)
+    if target.secret_file and not target.webhook:
+        raise ConfigError(f"{key}.secret_file: only a webhook is signed")
+    if target.secret_file and not target.secret_file.startswith(CREDENTIAL):
+        target = replace(target, secret_file=str(file.resolve(target.secret_file)))
+    if target.command and "/" in target.command[0]:
+        program, *arguments = target.command
+        target = replace(target, command=(str(file.resolve(program)), *arguments))
+    return target
+
+
+def _check_address(key: str, kind: str, target: NotifySettings, has_slack: bool) -> None:
+    if kind == "url" and not re.match(r"[A-Za-z0-9]{1,32}://", target.url):
+        raise ConfigError(f'{key}.url: expected an Apprise URL, like "ntfys://ntfy.sh/TOPIC"')
+    if kind == "webhook" and not _is_web_address(target.webhook):
+        raise ConfigError(f"{key}.webhook: expected an http or https URL")
+    if kind == "command" and not target.command[0]:
+        raise ConfigError(f"{key}.command: expected a program, and then its arguments")
+    if kind == "slack_channel":
+        if not re.fullmatch(r"[CDG][A-Z0-9_]{1,29}", channel := target.slack_channel):
+            raise ConfigError(
+                f'{key}.slack_channel: expected an id like "C012AB3CD", got {channel!r}'
+            )
+        if not has_slack:
+            raise ConfigError(f"{key}.slack_channel: it needs a [slack] table; see docs/slack.md")
+
+
+def _is_web_address(address: str) -> bool:
+    try:
+        parts = urlsplit(address)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_host and parts.scheme in ("http", "https") and address.isprintable()
+
+
+def _check_filters(key: str, target: NotifySettings, projects: Collection[str]) -> None:
+    if not target.on:
+        raise ConfigError(f"{key}.on: expected at least one of {', '.join(OUTCOMES)}")
+    for field, known in (("on", OUTCOMES), ("projects", projects)):
+        for value in getattr(target, field):
+            if value not in known:
+                expected = ", ".join(known) or "none"
+                raise ConfigError(f"{key}.{field}: expected any of {expected}; got {value!r}")
+    if target.timeout == math.inf:
+        raise ConfigError(f'{key}.timeout: expected a limit, such as "30s"')
