@@ -11,6 +11,7 @@ from ..wire import Json, as_objects, as_text
 class Quirks(NamedTuple):
     login: str = ""  # This tells a person how to log in.
     compact: str = ""  # This command compacts, whether or not the agent lists it in time.
+    hides_logout: bool = False  # With no login it opens a session, which lists no models.
     mode_notice: str = ""  # A chunk of text that starts so reports a new mode.
 
 
@@ -20,7 +21,7 @@ QUIRKS = {
         login="Run `gemini` and sign in, or set GEMINI_API_KEY in the provider's env.",
         mode_notice="[MODE_UPDATE] ",
     ),
-    "OpenCode": Quirks(login="Run `opencode auth login`.", compact="compact"),
+    "OpenCode": Quirks(login="Run `opencode auth login`.", compact="compact", hides_logout=True),
     "qwen-code": Quirks(
         login="Run `qwen` and use /auth, or set OPENAI_API_KEY in the provider's env.",
         compact="compress",

@@ -21,7 +21,7 @@ from ..events import AgentError, AgentWarning, Done
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 from . import agents, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
-from .selectors import MODE, MODEL, has, listed
+from .selectors import MODE, has, listed
 from .turns import MAX_CLOSED_AT_ONCE, AcpTurns
 
 CUT_SHORT = {
@@ -141,10 +141,8 @@ class AcpParser(AcpTurns):
 
     def _failure(self, error: Json) -> AgentError:
         reason = messages.error_text(error)
-        # With no login opencode has no models, and fails without saying why.
-        has_no_model = self._selectors[MODEL].config_id and not self.offer.models
         is_refused = error.get("code") in (messages.AUTH_REQUIRED, 401) or _BAD_KEY.search(reason)
-        return self._login_error(reason) if is_refused or has_no_model else AgentError(reason)
+        return self._login_error(reason) if is_refused else AgentError(reason)
 
     def _finish_silent_command(self, command: str) -> None:
         if self._has_command(command):

@@ -130,6 +130,9 @@ class AcpSession(Parser):
             self._give_up(f"{self._name} opened a session and gave it no id")
             return
         self._read_selectors(result)
+        if self._quirks.hides_logout and self._selectors[MODEL].config_id and not self.offer.models:
+            self._fail_login("it has no model")
+            return
         if is_new:
             model = self._selectors[MODEL].current or None
             self._learn(defaults=Chosen(model=model, permission_mode=self._default_mode()))
@@ -180,9 +183,7 @@ class AcpSession(Parser):
     def _fail_step(self, purpose: str, subject: str, error: Json) -> None:
         reason, code = error_text(error), error.get("code")
         if code == messages.AUTH_REQUIRED:
-            login = self._login_error(reason)
-            self._give_up(login.message)
-            self.fatal = login  # The event says that no turn began, and this that none will.
+            self._fail_login(reason)
         elif purpose == "apply":
             refusal = f"{self._name} refused the {_NOUNS[subject]} {self._first_value(subject)!r}"
             self._give_up(f"{refusal}: {reason}; it offers {listed(self._choices(subject))}")
@@ -198,6 +199,11 @@ class AcpSession(Parser):
     def _give_up(self, reason: str) -> None:
         self._request_next(b"")
         self._fail_process(AgentError(reason, "start"))
+
+    def _fail_login(self, reason: str) -> None:
+        error = self._login_error(reason)
+        self._give_up(error.message)
+        self.fatal = error  # The event says that no turn began, and this that none will.
 
     def _login_error(self, reason: str) -> AgentError:
         remedy = self._quirks.login or f"Log in with the agent's own command{self._login_hint}."
