@@ -12,6 +12,7 @@ from typing import Literal
 import structlog
 import trio
 
+from .automation.schedules.scheduler import Scheduler
 from .config import Config
 from .daemon_lock import DaemonLock
 from .errors import ConfigError, UnavailableError
@@ -22,6 +23,7 @@ from .logs import configure_logging
 from .notify import keep_reporting, notify
 from .processes import platform
 from .render.renderer import Renderer
+from .service.jobs import Jobs
 from .service.retention import expire_sessions
 from .service.service import Service
 from .sessions.registry import PATROL_SECONDS, Registry
@@ -88,7 +90,8 @@ class Daemon:
 
                     notifier = Notifier(service, nursery)
                 await registry.boot(notifier.load if notifier else None)
-                app = make_app(service, self, Renderer(nursery))
+                scheduler = Scheduler(service, Jobs(registry, service), nursery)
+                app = make_app(service, self, Renderer(nursery), scheduler)
                 self._tcp = Listener(service, app, nursery, platform.peer_pid)
                 await self._tcp.open_if_wanted()
                 server = Server(app, platform.peer_pid)
@@ -98,6 +101,7 @@ class Daemon:
                 nursery.start_soon(self._watch_state_directory)
                 nursery.start_soon(_keep_running, partial(expire_sessions, registry))
                 nursery.start_soon(_keep_running, service.history_search.run)
+                nursery.start_soon(_keep_running, scheduler.run)
                 if self.config.slack:
                     from .slack.connector import run_slack  # its HTTP client is slow to load
 

@@ -9,6 +9,7 @@ import gc
 from . import (
     daemon_commands,
     history_commands,
+    schedule_commands,
     service_commands,
     session_commands,
     settings_commands,
@@ -21,6 +22,7 @@ for _module in (
     session_commands,
     settings_commands,
     history_commands,
+    schedule_commands,
     daemon_commands,
     service_commands,
 ):

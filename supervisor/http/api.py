@@ -11,13 +11,14 @@ from trio import to_thread
 from longwatch.store import Attachment
 from longwatch.store.search.queries import Filters, Grouping
 
+from ..automation.schedules.scheduler import Scheduler
 from ..errors import ForbiddenError, TooLargeError
 from ..render.renderer import Renderer
 from ..service import schemas
 from ..service.loosening import Asker
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
-from . import openapi
+from . import openapi, schedule_routes
 from .routing import Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
@@ -28,7 +29,7 @@ SANDBOXED = {
     "X-Content-Type-Options": "nosniff",
 }
 
-operations = Operations()
+operations = Operations(schedule_routes.operations)
 route = operations.add
 
 
@@ -38,8 +39,11 @@ class Lifecycle(Protocol):
     async def open_console(self) -> str: ...
 
 
-class Api:
-    def __init__(self, service: Service, lifecycle: Lifecycle, renderer: Renderer) -> None:
+class Api(schedule_routes.ScheduleRoutes):
+    def __init__(
+        self, service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
+    ) -> None:
+        super().__init__(scheduler)
         self._service = service
         self._lifecycle = lifecycle
         self._renderer = renderer

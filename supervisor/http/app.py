@@ -7,6 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ..automation.schedules.scheduler import Scheduler
 from ..errors import LongwatchError
 from ..render.renderer import Renderer
 from ..service.service import Service
@@ -16,8 +17,10 @@ from .routing import problem_response
 log = structlog.get_logger()
 
 
-def make_app(service: Service, lifecycle: Lifecycle, renderer: Renderer) -> Starlette:
-    api, max_body = Api(service, lifecycle, renderer), service.config.limits.message_size
+def make_app(
+    service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
+) -> Starlette:
+    api, max_body = Api(service, lifecycle, renderer, scheduler), service.config.limits.message_size
     routes = [Route(op.path, op.endpoint(api, max_body), methods=[op.method]) for op in operations]
     handled = (LongwatchError, HTTPException, ClientDisconnect, Exception)
     return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _explain))

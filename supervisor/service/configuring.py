@@ -79,8 +79,13 @@ async def agent_check(registry: Registry, asker: Asker) -> AgentCheck:
 async def check_message(
     registry: Registry, session: Session, request: schemas.NewMessage, asker: Asker
 ) -> None:
+    await check_message_to(registry, *await session.active_agent(), request, asker)
+
+
+async def check_message_to(
+    registry: Registry, meta: Meta, agent: AgentRecord, request: schemas.NewMessage, asker: Asker
+) -> None:
     """Refuse now what could only fail when its turn comes."""
-    meta, agent = await session.active_agent()
     if request.mode == "steer" and not own_commands.must_queue(request.text):
         known = await to_thread.run_sync(registry.offers.of, registry.config, meta, agent)
         if not known.offer.capabilities.steers:

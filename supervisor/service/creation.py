@@ -21,7 +21,7 @@ from ..workspaces import worktrees
 from . import schemas
 from .configuring import as_change, check_offered
 from .directories import existing_directory
-from .loosening import Asker, restraint_on, standing
+from .loosening import Asker, Restraint, restraint_on, standing
 
 MAX_DEPTH = 5
 
@@ -32,17 +32,7 @@ async def create(
     """A chat's session may be no looser than the `usual` one, which its config would give."""
     layout = registry.layout
     session_id = _new_session_id() if request.id is None else check_id(request.id)
-    meta, agent, project = _plan(registry, request)
-    cwd = existing_directory(request.cwd or project.cwd)
-    meta = replace(meta, cwd=cwd)
-    if (change := as_change(request.settings)).choices:
-        await check_offered(registry, meta, agent, change, cwd)
-    if (restraint := await restraint_on(registry, asker)).who:
-        wanted = await to_thread.run_sync(standing, registry, meta, agent)
-        restraint.check_start(wanted, has_env=bool(meta.env))
-        if usual:
-            limit = await to_thread.run_sync(standing, registry, *_plan(registry, usual)[:2])
-            restraint.check_change(limit, wanted)
+    meta, agent, project, restraint = await check(registry, request, asker, usual)
     if parent := restraint.session:
         depth = (await to_thread.run_sync(catalog.read_meta, layout, parent)).depth + 1
         if depth > MAX_DEPTH:
@@ -50,7 +40,7 @@ async def create(
         meta = replace(meta, parent=parent, depth=depth)
     worktree = None
     if project.worktree:
-        worktree, cwd = await to_thread.run_sync(worktrees.plan, layout, session_id, cwd)
+        worktree, cwd = await to_thread.run_sync(worktrees.plan, layout, session_id, meta.cwd)
         meta = replace(meta, cwd=os.path.normpath(cwd), worktree=worktree)
     if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
         raise ConflictError(f"that conversation already belongs to session {owner}")
@@ -70,6 +60,27 @@ async def create(
             await session.remove(force=False)
             raise
     return session_id
+
+
+async def check(
+    registry: Registry,
+    request: schemas.NewSession,
+    asker: Asker,
+    usual: schemas.NewSession | None = None,
+) -> tuple[Meta, AgentRecord, Project, Restraint]:
+    """What the session would be. It makes nothing."""
+    meta, agent, project = _plan(registry, request)
+    cwd = existing_directory(request.cwd or project.cwd)
+    meta = replace(meta, cwd=cwd)
+    if (change := as_change(request.settings)).choices:
+        await check_offered(registry, meta, agent, change, cwd)
+    if (restraint := await restraint_on(registry, asker)).who:
+        wanted = await to_thread.run_sync(standing, registry, meta, agent)
+        restraint.check_start(wanted, has_env=bool(meta.env))
+        if usual:
+            limit = await to_thread.run_sync(standing, registry, *_plan(registry, usual)[:2])
+            restraint.check_change(limit, wanted)
+    return meta, agent, project, restraint
 
 
 def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentRecord, Project]:

@@ -27,6 +27,7 @@ class Asker(NamedTuple):
 
     find_pid: Callable[[], int | None] = lambda: None  # It blocks, so it is called only if needed.
     chat: str = ""  # This names the chat service that the request came through.
+    restraint: "Restraint | None" = None  # It was found earlier, for work that starts later.
 
 
 OWNER = Asker()
@@ -106,6 +107,8 @@ class Restraint(NamedTuple):
 
 
 async def restraint_on(registry: Registry, asker: Asker) -> Restraint:
+    if asker.restraint:
+        return asker.restraint
     if asker.chat:
         return Restraint(f"a message from {asker.chat}")
     if not (runs := await registry.agents.runs_behind(asker.find_pid)):

@@ -1,0 +1,1 @@
+"""Work that starts by itself at set times. docs/schedules.md is the manual."""

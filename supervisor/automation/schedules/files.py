@@ -1,0 +1,65 @@
+"""`schedules/`: one file for each schedule, replaced whole. Everything here blocks."""
+
+from pathlib import Path
+
+from longwatch.store import disk
+from longwatch.store.errors import CorruptError, NewerFormatError
+from longwatch.store.jsonl.header import Versioned
+from longwatch.store.layout import is_id
+
+from ...errors import BadRequestError, DamagedError, DiskError
+from ...zones import find_zone
+from .records import VERSION, Record
+
+SUFFIX = ".json"
+
+
+class Files:
+    def __init__(self, state_dir: str) -> None:
+        self._directory = Path(state_dir, "schedules")
+
+    def names(self) -> list[str]:
+        """It also clears away what a crash left half written, so it comes before any write."""
+        try:
+            disk.sweep(self._directory)
+            names = disk.list_names(self._directory)
+        except OSError as error:
+            raise DiskError(f"cannot read the schedules: {error}") from None
+        return [*filter(is_id, (n.removesuffix(SUFFIX) for n in names if n.endswith(SUFFIX)))]
+
+    def read(self, name: str) -> Record:
+        path = self._path(name)
+        try:
+            if (version := disk.read_json(path, Versioned).version) > VERSION:
+                raise NewerFormatError(path, version, VERSION)
+            record = disk.read_json(path, Record)
+            if record.name != name:
+                raise BadRequestError("it holds a schedule of another name")
+            record.through.astimezone(find_zone(record.timing.tz))
+            next(record.timing.times_after(record.through), None)
+        except (CorruptError, NewerFormatError) as error:
+            raise DamagedError(str(error)) from None
+        except (BadRequestError, OSError, OverflowError, ValueError) as error:
+            raise DamagedError(f"{path} cannot be used: {error}") from None
+        return record
+
+    def write(self, record: Record) -> None:
+        try:
+            if not self._directory.is_dir():
+                self._directory.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
+                disk.sync_directory(self._directory.parent)
+            disk.write_json(self._path(record.name), record)
+        except OSError as error:
+            raise DiskError(f"cannot store the schedule: {error}") from None
+
+    def remove(self, name: str) -> None:
+        try:
+            self._path(name).unlink()
+            disk.sync_directory(self._directory)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise DiskError(f"cannot remove the schedule: {error}") from None
+
+    def _path(self, name: str) -> Path:
+        return self._directory / f"{name}{SUFFIX}"

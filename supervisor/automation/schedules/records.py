@@ -1,0 +1,95 @@
+"""All that is stored of one schedule, and the ids that its runs get."""
+
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from longwatch.store.journal import key_of
+from longwatch.store.records import Moment
+
+from ...service.jobs import Job
+from ...service.loosening import Restraint
+from .schemas import Run, Totals
+from .timing import Timing
+
+VERSION = 1
+MAX_RUNS_KEPT = 30
+NAME_CHARS_IN_SESSION_ID = 40
+
+Span = tuple[Moment, Moment]  # It includes both ends.
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int
+    name: str
+    timing: Timing
+    job: Job
+    catch_up: bool = True
+    is_paused: bool = False
+    author: Restraint = Restraint()  # What an agent might do when it added this binds every run.
+    since: Moment  # It was added or resumed then, and owes nothing from before.
+    through: Moment  # The due times up to here have been dealt with.
+    spent: tuple[Span, ...] = ()  # These due times do not come again, if the clock goes back.
+    runs: tuple[Run, ...] = ()
+    totals: Totals = Totals()
+    # These are about the latest run that was attempted.
+    starter: Restraint = Restraint()  # An agent asked for it.
+    is_overdue: bool = False  # It is to be stopped, because its time is up.
+    is_failure_untold: bool = False  # It could not start, and no failed turn says so yet.
+
+    @property
+    def attempt(self) -> Run | None:
+        """The latest run that was attempted. Only this one can be open."""
+        return next((r for r in reversed(self.runs) if r.started_at), None)
+
+    @property
+    def open_run(self) -> Run | None:
+        return run if (run := self.attempt) and run.is_open else None
+
+    @property
+    def restraint(self) -> Restraint:
+        """What binds that run. It names no session, since the author's may be gone by then."""
+        return Restraint(self.author.who or self.starter.who, self.author.own + self.starter.own)
+
+    def with_run(self, run: Run) -> Self:
+        """The history is bounded, and a long run is not pushed out by what it made us skip."""
+        total = "runs" if run.started_at else run.status
+        totals = replace(self.totals, **{total: getattr(self.totals, total) + run.count})
+        runs, last = [*self.runs, run], self.runs[-1] if self.runs else None
+        if last and not (run.message_id or last.message_id) and last.status == run.status:
+            runs[-2:] = [replace(last, count=last.count + run.count)]
+        if len(runs) > MAX_RUNS_KEPT:
+            del runs[1 if runs[0] is self.attempt and not run.started_at else 0]
+        return replace(self, runs=tuple(runs), totals=totals)
+
+    def with_attempt(self, **changes: object) -> Self:
+        attempt = self.attempt
+        runs = (replace(run, **changes) if run is attempt else run for run in self.runs)
+        return replace(self, runs=tuple(runs))
+
+
+class RunIds(NamedTuple):
+    message: str
+    session: str  # This is for a run that has a session of its own.
+
+
+def ids_for_due(name: str, due: datetime) -> RunIds:
+    return _ids(name, f"{due.astimezone(UTC):%Y%m%dT%H%M%SZ}")
+
+
+def ids_for_request(name: str, request_id: str) -> RunIds:
+    return _ids(name, f"manual-{key_of(request_id)[:16]}")
+
+
+def session_of(name: str, message_id: str) -> str:
+    """It is fit for a git branch. The hash keeps apart names that are cut or changed to be so."""
+    stem = re.sub(r"\W", "-", name[:NAME_CHARS_IN_SESSION_ID])
+    return f"{stem}-{message_id.rpartition(':')[2]}-{key_of(name)[:8]}"
+
+
+def _ids(name: str, occasion: str) -> RunIds:
+    message_id = f"schedule:{name}:{occasion}"
+    return RunIds(message_id, session_of(name, message_id))

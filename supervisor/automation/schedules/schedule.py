@@ -1,0 +1,164 @@
+"""One schedule: it writes down what is due, and then makes the sessions agree with that."""
+
+import math
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import structlog
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from ...errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
+from ...quantities import Duration
+from ...service.jobs import MAX_CAUSE_CHARS, Jobs, Stage
+from ...service.loosening import Restraint
+from ...service.retrying import RetriedTask
+from ...text import one_line
+from . import planning
+from .files import Files
+from .records import Record, ids_for_request, session_of
+from .schemas import Run
+
+STOPPER = "the schedule's timeout"
+# After any other fault, a run is over. After these it is tried again, under the same ids.
+PASSING_FAULTS = (DiskError, UnavailableError)
+
+log = structlog.get_logger()
+
+
+class Shared(NamedTuple):
+    files: Files
+    jobs: Jobs
+    nursery: trio.Nursery
+    now: Callable[[], datetime]
+    starts: trio.CapacityLimiter  # Many schedules that are due at once leave threads for the rest.
+    on_change: Callable[["Schedule"], None]
+
+
+class Schedule:
+    """Owns one record and its file. Whoever changes the record holds `lock`."""
+
+    def __init__(self, record: Record, shared: Shared) -> None:
+        self.record, self.lock = record, trio.Lock()
+        self.wake_at = _wake_time(record)  # This is a time of the wall clock.
+        self.is_removed = False
+        self._shared = shared
+        self._task = RetriedTask(shared.nursery, "schedule", record.name, self._reconcile)
+
+    @property
+    def fault(self) -> str | None:
+        return self._task.fault
+
+    def wake(self) -> None:
+        self.wake_at = math.inf
+        self._task.request()
+
+    async def save(self, record: Record) -> None:
+        if record != self.record:
+            # A client that hangs up must not leave the file and the memory apart.
+            with trio.CancelScope(shield=True):
+                await to_thread.run_sync(self._shared.files.write, record)
+            self.record = record
+            self._shared.on_change(self)
+
+    async def run_now(self, request_id: str, starter: Restraint) -> Run:
+        ids = ids_for_request(self.record.name, request_id)
+
+        def find() -> Run | None:
+            return next((run for run in self.record.runs if run.message_id == ids.message), None)
+
+        try:
+            await self._settle()
+            if not find():
+                run = Run(due=(now := self._shared.now()), status="starting", trigger="manual")
+                await self.save(planning.begin(self.record, run, ids, now, starter))
+                await self._settle()
+        finally:
+            self.wake()
+        found = find()
+        assert found
+        return found
+
+    async def _reconcile(self) -> None:
+        async with self.lock:
+            if self.is_removed:
+                return
+            await self._settle()
+            before = self.record
+            await self.save(await to_thread.run_sync(planning.advance, before, self._shared.now()))
+            if self.record.totals != before.totals:
+                run = self.record.runs[-1]
+                log.info("schedule due", schedule=before.name, status=run.status, run=run.session)
+                await self._settle()
+            self.wake_at = _wake_time(self.record)
+            self._shared.on_change(self)
+
+    async def _settle(self) -> None:
+        """Take the latest run as far as it can go now."""
+        if (run := self.record.open_run) and run.status == "starting":
+            await self._start(run)
+        if run := self.record.open_run:
+            await self._follow(run)
+        if self.record.is_failure_untold and (run := self.record.attempt):
+            await self._tell_of_failure(run)
+
+    async def _start(self, run: Run) -> None:
+        record = self.record
+        try:
+            async with self._shared.starts:
+                await self._shared.jobs.start(
+                    record.job, record.restraint, run.session, run.message_id
+                )
+        except PASSING_FAULTS:
+            raise
+        except LongwatchError as error:
+            cause = one_line(f"could not start: {error}", MAX_CAUSE_CHARS)
+            log.error("scheduled run failed", schedule=record.name, error=cause)
+            session = f"{session_of(record.name, run.message_id)}-failed"
+            failed = record.with_attempt(status="failed", cause=cause, session=session)
+            await self.save(replace(failed, is_failure_untold=True))
+        else:
+            await self.save(record.with_attempt(status="running"))
+
+    async def _follow(self, run: Run) -> None:
+        stage = await self._look(run)
+        deadline = _deadline(self.record)
+        if stage.status in ("running", "waiting") and deadline and self._shared.now() >= deadline:
+            await self.save(replace(self.record, is_overdue=True))
+            await self._shared.jobs.stop(run.session, STOPPER)
+            stage = await self._look(run)
+        if self.record.is_overdue and stage.status in ("interrupted", "cancelled"):
+            limit = self.record.job.timeout
+            stage = stage._replace(cause=f"timed out after {Duration(limit)}" if limit else STOPPER)
+        await self.save(self.record.with_attempt(status=stage.status, cause=stage.cause))
+
+    async def _look(self, run: Run) -> Stage:
+        try:
+            return await self._shared.jobs.look(run.session, run.message_id)
+        except (MissingError, DamagedError) as error:
+            return Stage("interrupted", one_line(str(error), MAX_CAUSE_CHARS))
+
+    async def _tell_of_failure(self, run: Run) -> None:
+        jobs, record = self._shared.jobs, self.record
+        await jobs.remove_if_unused(session_of(record.name, run.message_id))
+        title = f"The schedule {record.name} could not start"
+        try:
+            await jobs.tell_of_failure(record.job, run.session, run.message_id, title, run.cause)
+        except DamagedError as error:  # That must not hold up the runs to come.
+            log.error("a failed run was not stored", schedule=record.name, error=str(error))
+        await self.save(replace(record, is_failure_untold=False))
+
+
+def _deadline(record: Record) -> datetime | None:
+    """A run in a session that others use has none, even if the job was replaced by one that has."""
+    run, limit = record.open_run, record.job.timeout
+    if run and run.started_at and limit and run.session == session_of(record.name, run.message_id):
+        return run.started_at + timedelta(seconds=limit)
+    return None
+
+
+def _wake_time(record: Record) -> float:
+    times = (next(planning.upcoming(record), None), _deadline(record))
+    return min((time.timestamp() for time in times if time), default=math.inf)

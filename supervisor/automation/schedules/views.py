@@ -1,0 +1,44 @@
+"""Describes a schedule to clients. The values of its variables never leave its file."""
+
+from itertools import islice
+
+from msgspec.structs import asdict
+
+from ...zones import find_zone
+from . import planning
+from .records import Record
+from .schemas import JobSettings, ScheduleView
+
+NEXT_TIMES = 3
+LISTED_TEXT_CHARS = 200
+
+
+def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) -> ScheduleView:
+    timing, job, zone = record.timing, record.job, find_zone(record.timing.tz)
+    times = tuple(due.astimezone(zone) for due in islice(planning.upcoming(record), NEXT_TIMES))
+    chosen = {name: value for name, value in asdict(job.settings).items() if value}
+    env = tuple(name for name, value in chosen.pop("env", {}).items() if value is not None)
+    noted = (run for run in reversed(record.runs) if run.status != "skipped")
+    return ScheduleView(
+        name=record.name,
+        state="paused" if record.is_paused else "active" if times or record.open_run else "done",
+        error=error,
+        cron=timing.cron,
+        every=timing.every,
+        at=timing.at.astimezone(zone) if timing.at and not timing.every else None,
+        tz=timing.tz,
+        catch_up=record.catch_up,
+        text=job.text if is_whole else job.text[:LISTED_TEXT_CHARS],
+        session=job.session,
+        provider=job.provider,
+        cwd=job.cwd,
+        project=job.project,
+        settings=JobSettings(**chosen, env=env),
+        until=job.until,
+        timeout=job.timeout,
+        added_by=record.author.session if record.author.who else None,
+        next=times,
+        last=record.open_run or next(noted, None),
+        totals=record.totals,
+        runs=record.runs if is_whole else (),
+    )

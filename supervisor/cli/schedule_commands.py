@@ -1,0 +1,241 @@
+"""`longwatch schedule`: work that starts by itself at set times."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable
+from urllib.parse import quote
+
+import click
+
+from ..errors import BadRequestError, LongwatchError
+from ..quantities import Duration
+from . import opening, schedule_text, settings
+from .autostart import ensure_daemon
+from .client import ApiError, Client, Json
+from .group import cwd_option, json_option, project_option, provider_option, session_option
+from .inputs import read_prompt, working_directory
+from .reconnect import retrying
+from .script_options import as_duration, check_options
+from .terminal import note, print_json
+
+LONGEST_INTERVAL = Duration(366 * 86400)
+LONGEST_TIMEOUT = Duration(30 * 86400)
+
+
+@click.group()
+def schedule() -> None:
+    """Run an agent at set times, such as every night.
+
+    Schedules run only while the daemon does. `longwatch service install` keeps it running.
+    """
+
+
+@schedule.command()
+@click.argument("name")
+@click.argument("text", nargs=-1)
+@click.option("--cron", metavar="EXPR", help='Five fields, such as "0 2 * * *", or @daily.')
+@click.option("--every", metavar="DURATION", callback=as_duration, help="Such as 30m or 6h.")
+@click.option("--at", metavar="TIME", help='Once, such as at 21:30 or "2031-05-17 21:30".')
+@click.option("--tz", metavar="ZONE", help="Such as Europe/Berlin. Default: your local zone.")
+@click.option(
+    "--catch-up/--no-catch-up",
+    default=True,
+    help="Whether one run makes up for those missed in sleep or downtime. Default: it does.",
+)
+@session_option
+@provider_option
+@cwd_option
+@project_option
+@settings.options
+@check_options
+@click.option(
+    "--timeout", metavar="DURATION", callback=as_duration, help="Stop a run after this long."
+)
+@click.option("-a", "--attach", multiple=True, hidden=True)
+@json_option
+@click.pass_obj
+def add(
+    client: Client,
+    name: str,
+    text: tuple[str, ...],
+    cron: str | None,
+    every: Duration | None,
+    at: str | None,
+    tz: str | None,
+    catch_up: bool,
+    session: str | None,
+    provider: str | None,
+    cwd: str | None,
+    project: str | None,
+    wanted: Json,
+    until: Json | None,
+    timeout: Duration | None,
+    attach: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Add a schedule, or replace the one of this NAME. A TEXT of - is read from stdin.
+
+    Each run has a new session, unless -s names one for all of them.
+    """
+    if attach:
+        raise click.UsageError(
+            "a schedule cannot keep --attach; name the file's path in the text, "
+            "and each run reads it as it is then"
+        )
+    if timeout and LONGEST_TIMEOUT < timeout < math.inf:
+        raise click.UsageError(f"--timeout may be at most {LONGEST_TIMEOUT}")
+    body = _timing(cron, every, at, tz)
+    if not (prompt := read_prompt(text, ())).strip():
+        raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
+    body |= {"text": prompt, "catch_up": catch_up, "until": until}
+    body["timeout"] = None if timeout == math.inf else timeout
+    path = _path(name)
+    settings.ensure_daemon_for(client, wanted)
+    if session is None:
+        where = working_directory(cwd) if cwd or not project else None
+        body |= {"provider": provider, "cwd": where, "project": project, "settings": wanted}
+        added = _put(client, path, body)
+    else:
+        opened = opening.find_or_make(client, session, provider, cwd, project, wanted)
+        body["session"] = opened.snapshot["id"]
+        try:
+            if not opened.is_new and (provider or wanted):
+                _put(client, path, body, dry_run="true")  # A refusal must change no session.
+                opening.adjusted(client, opened, provider, wanted)
+            added = _put(client, path, body)
+        except LongwatchError:
+            opening.remove_if_unused(client, opened)
+            raise
+    print_json(added) if as_json else schedule_text.print_next_times(added)
+    _warn_unless_service(client)
+
+
+@schedule.command()
+@click.argument("name", required=False)
+@json_option
+@click.pass_obj
+def ls(client: Client, name: str | None, as_json: bool) -> None:
+    """List the schedules, or show one with its recent runs."""
+    if name is not None:
+        found = _asking(lambda: client.get(_path(name)))
+        print_json(found) if as_json else schedule_text.print_schedule(found)
+        return
+    schedules = _asking(lambda: client.get("/v1/schedules"))["schedules"]
+    if as_json:
+        print_json(schedules)
+    elif schedules:
+        schedule_text.print_schedules(schedules)
+    else:
+        note("there are no schedules; `longwatch schedule add` makes one")
+
+
+@schedule.command()
+@click.argument("name")
+@click.option("--id", "run_id", help="The run's id. Sent again, it does not run again.")
+@json_option
+@click.pass_obj
+def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
+    """Start a run now, and print its session. The schedule's times stay as they are."""
+    if run_id == "":
+        raise click.UsageError("--id is empty")
+    path, run_id = f"{_path(name)}/run", run_id or os.urandom(8).hex()
+    ensure_daemon(client)
+    begun = _asking(lambda: retrying(client, lambda: client.patient().post(path, id=run_id)))
+    if as_json:
+        print_json(begun)
+    if begun["status"] not in ("running", "waiting", "answered"):
+        # It is shown and not raised, because with --json the run is the only document.
+        click.ClickException(schedule_text.outcome(begun)).show()
+        sys.exit(1)
+    if not as_json:
+        print(begun["session"])
+
+
+@schedule.command()
+@click.argument("name")
+@json_option
+@click.pass_obj
+def pause(client: Client, name: str, as_json: bool) -> None:
+    """Start no more runs until it is resumed."""
+    paused = _asking(lambda: client.post(f"{_path(name)}/pause"))
+    print_json(paused) if as_json else note(f"paused {name}")
+    _mention_open_run(paused)
+
+
+@schedule.command()
+@click.argument("name")
+@json_option
+@click.pass_obj
+def resume(client: Client, name: str, as_json: bool) -> None:
+    """Go on from now. No run is made for the time that it was paused."""
+    ensure_daemon(client)
+    resumed = _asking(lambda: client.patient().post(f"{_path(name)}/resume"))
+    print_json(resumed) if as_json else schedule_text.print_next_times(resumed)
+
+
+@schedule.command()
+@click.argument("name")
+@json_option
+@click.pass_obj
+def rm(client: Client, name: str, as_json: bool) -> None:
+    """Remove a schedule. The sessions of its runs stay."""
+    before = _asking(lambda: client.get(_path(name)))
+    client.call("DELETE", _path(name))
+    print_json({"removed": name}) if as_json else note(f"removed {name}")
+    _mention_open_run(before)
+
+
+def _timing(cron: str | None, every: Duration | None, at: str | None, tz: str | None) -> Json:
+    from ..zones import local_zone_name
+
+    if [cron, every, at].count(None) != 2:
+        raise click.UsageError("give exactly one of --cron, --every and --at")
+    for flag, value in (("--cron", cron), ("--at", at), ("--tz", tz)):
+        if value == "":
+            raise click.UsageError(f"{flag} is empty")
+    if every and (every > LONGEST_INTERVAL or every % 1):
+        raise click.UsageError(f"--every takes whole seconds, from 1s to {LONGEST_INTERVAL}")
+    # The daemon may have been started in another zone than this shell has.
+    return {"cron": cron, "every": every and int(every), "at": at, "tz": tz or local_zone_name()}
+
+
+def _path(name: str) -> str:
+    if not name.strip(".") or "/" in name:  # These would lead to another route.
+        raise BadRequestError(f"{name!r} is not a valid name for a schedule")
+    return f"/v1/schedules/{quote(name, '', errors='replace')}"
+
+
+def _put(client: Client, path: str, body: Json, **query: str) -> Json:
+    data = json.dumps({name: value for name, value in body.items() if value is not None}).encode()
+    return _asking(lambda: client.patient().call("PUT", path, data, **query))
+
+
+def _asking(request: Callable[[], Json]) -> Json:
+    try:
+        return request()
+    except ApiError as error:
+        if error.code != "no_route":
+            raise
+        raise LongwatchError(
+            "the running daemon is too old for schedules; run `longwatch restart`"
+        ) from None
+
+
+def _warn_unless_service(client: Client) -> None:
+    from . import systemd_units
+
+    if not systemd_units.serves(client.config_file.state_dir):
+        note(
+            "schedules run only while the daemon does; "
+            "`longwatch service install` keeps it running, also after a reboot"
+        )
+
+
+def _mention_open_run(found: Json) -> None:
+    if (last := found["last"]) and last["status"] in ("running", "waiting"):
+        note(f"a run goes on; `longwatch stop {last['session']}` ends it")
+
+
+COMMANDS = (schedule,)

@@ -1,0 +1,113 @@
+"""How schedules and their runs read in the terminal. Times are in each schedule's own zone."""
+
+import sys
+from datetime import datetime
+
+from ..quantities import Duration
+from ..text import one_line, show_controls
+from . import settings
+from .client import Json
+from .terminal import LONGEST_CELL, age, print_table, styled, table_lines, terminal_columns
+
+HEADING = ("NAME", "STATE", "WHEN", "NEXT", "LAST", "SKIPPED", "MISSED", "TEXT")
+
+
+def outcome(run: Json) -> str:
+    return one_line(": ".join(filter(None, (run["status"], run["cause"]))), 2 * LONGEST_CELL)
+
+
+def print_next_times(schedule: Json) -> None:
+    if not schedule["next"]:
+        print(f"{schedule['name']} has no more runs")
+        return
+    print(f"{schedule['name']} runs {_when(schedule)} ({schedule['tz']}), next at:")
+    print(*(f"  {_time(due, schedule)}" for due in schedule["next"]), sep="\n")
+
+
+def print_schedules(schedules: list[Json]) -> None:
+    """A terminal gets a problem below its row. A pipe gets it in the row."""
+    rows, problems = [*map(_cells, schedules)], [*map(_problem, schedules)]
+    if not terminal_columns() and any(problems):
+        rows = [[*row, problem] for row, problem in zip(rows, problems, strict=True)]
+        print_table([*HEADING, "PROBLEM"], rows)
+        return
+    heading, *lines = table_lines(HEADING, rows)
+    print(styled(heading, "1", sys.stdout))
+    for line, problem in zip(lines, problems, strict=True):
+        print(line)
+        if problem:
+            print(styled(f"  {problem}", "33", sys.stdout))
+
+
+def print_schedule(schedule: Json) -> None:
+    until, timeout = schedule["until"], schedule["timeout"]
+    facts = {
+        "name": schedule["name"],
+        "state": schedule["state"],
+        "problem": schedule["error"],
+        "when": _when(schedule),
+        "zone": schedule["tz"],
+        "catch-up": "" if schedule["catch_up"] else "off",
+        "next": ", ".join(_time(due, schedule) for due in schedule["next"]),
+        **{key: schedule[key] for key in ("session", "provider", "cwd", "project")},
+        **settings.described(schedule["settings"]),
+        "until": until and f"{until['command']} (rounds: {until['rounds']})",
+        "timeout": timeout and str(Duration(timeout)),
+        "added by": schedule["added_by"] and f"the agent of session {schedule['added_by']}",
+        "so far": ", ".join(f"{kind} {n:,}" for kind, n in schedule["totals"].items() if n),
+        "text": schedule["text"],
+    }
+    shown = {f"{label}:": value for label, value in facts.items() if value}
+    width = max(map(len, shown))
+    print(show_controls("\n".join(f"{label:{width}} {value}" for label, value in shown.items())))
+    if runs := schedule["runs"]:
+        print()
+        heading = ("DUE", "TRIGGER", "OUTCOME", "SESSION", "CAUSE")
+        print_table(heading, [_run_cells(run, schedule) for run in reversed(runs)])
+
+
+def _cells(schedule: Json) -> list[str]:
+    last, totals = schedule["last"], schedule["totals"]
+    return [
+        schedule["name"],
+        schedule["state"],
+        "once" if schedule["at"] else _when(schedule),
+        _time(schedule["next"][0], schedule) if schedule["next"] else "",
+        f"{last['status']}, {age(last['started_at'] or last['due'])}" if last else "",
+        str(totals["skipped"] or ""),
+        str(totals["missed"] or ""),
+        one_line(schedule["text"], 40),
+    ]
+
+
+def _run_cells(run: Json, schedule: Json) -> list[str]:
+    status = run["status"] + (f" {run['count']:,} times" if run["count"] > 1 else "")
+    trigger = run["trigger"].replace("_", "-")
+    return [_time(run["due"], schedule), trigger, status, run["session"], run["cause"]]
+
+
+def _problem(schedule: Json) -> str:
+    last = schedule["last"] or {"cause": "", "status": ""}
+    waits = last["status"] == "waiting" and f"session {last['session']} waits for a person"
+    return one_line(schedule["error"] or waits or last["cause"], LONGEST_CELL)
+
+
+def _when(schedule: Json) -> str:
+    if schedule["every"]:
+        return f"every {_interval(schedule['every'])}"
+    if schedule["at"]:
+        return f"once, at {_time(schedule['at'], schedule)}"
+    return f"cron {schedule['cron']}" if schedule["cron"] else ""
+
+
+def _interval(seconds: int) -> str:
+    """Unlike a `Duration`, it is never rounded."""
+    units = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+    return next(f"{seconds // length}{unit}" for unit, length in units if seconds % length == 0)
+
+
+def _time(timestamp: str, schedule: Json) -> str:
+    from ..zones import find_zone
+
+    time = datetime.fromisoformat(timestamp).astimezone(find_zone(schedule["tz"]))
+    return time.strftime("%a %Y-%m-%d %H:%M:%S %Z" if time.second else "%a %Y-%m-%d %H:%M %Z")

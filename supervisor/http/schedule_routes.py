@@ -1,0 +1,56 @@
+"""The routes under `/v1/schedules`."""
+
+from starlette.requests import Request
+
+from ..automation.schedules.scheduler import Scheduler
+from ..automation.schedules.schemas import NewSchedule, Run, RunRequest, ScheduleList, ScheduleView
+from ..service.loosening import Asker
+from .routing import Operations
+
+SCHEDULE = "/v1/schedules/{name}"
+
+operations = Operations()
+route = operations.add
+
+
+class ScheduleRoutes:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    @route("GET", "/v1/schedules")
+    async def list_schedules(self) -> ScheduleList:
+        """Every schedule, with its next times and its last run."""
+        return await self._scheduler.list_all()
+
+    @route("GET", SCHEDULE)
+    async def get_schedule(self, name: str) -> ScheduleView:
+        """A schedule, with its whole text and its recent runs."""
+        return await self._scheduler.get(name)
+
+    @route("PUT", SCHEDULE)
+    async def put_schedule(
+        self, request: Request, name: str, body: NewSchedule, dry_run: bool = False
+    ) -> ScheduleView:
+        """Add a schedule, or replace the one of that name. It is on disk by the answer."""
+        asker = Asker(request.state.find_peer)
+        return await self._scheduler.put(name, body, asker, dry_run=dry_run)
+
+    @route("DELETE", SCHEDULE, 204)
+    async def remove_schedule(self, request: Request, name: str) -> None:
+        """Remove a schedule. Its sessions stay, and a run that has begun goes on."""
+        await self._scheduler.remove(name, Asker(request.state.find_peer))
+
+    @route("POST", SCHEDULE + "/run", 202)
+    async def run_schedule(self, request: Request, name: str, body: RunRequest) -> Run:
+        """Start a run now, unless the last is still open. A repeated id starts nothing."""
+        return await self._scheduler.run_now(name, body, Asker(request.state.find_peer))
+
+    @route("POST", SCHEDULE + "/pause")
+    async def pause_schedule(self, request: Request, name: str) -> ScheduleView:
+        """Start no more runs until it is resumed."""
+        return await self._scheduler.pause(name, Asker(request.state.find_peer))
+
+    @route("POST", SCHEDULE + "/resume")
+    async def resume_schedule(self, request: Request, name: str) -> ScheduleView:
+        """Go on from now. No run is made for the time that it was paused."""
+        return await self._scheduler.resume(name, Asker(request.state.find_peer))

@@ -1,0 +1,189 @@
+"""A job is a message that is checked now and sent later, when whoever asked for it is gone."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import Layout, catalog, history
+from longwatch.store.errors import InvalidIdError, StoreError
+from longwatch.store.inbox import Message
+from longwatch.store.records import Outcome, new_id, utc_now
+
+from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError, TooLargeError
+from ..quantities import Size
+from ..sessions.faults import explain
+from ..sessions.refusals import store_refusal
+from ..sessions.registry import Registry
+from ..text import one_line
+from ..workspaces import worktrees
+from . import configuring, creation, schemas
+from .loosening import Asker, Restraint, restraint_on, standing
+from .service import Service
+
+MAX_TEXT_BYTES = Size(64 * 1024)
+MAX_CAUSE_CHARS = 500
+SOURCE = "schedule"
+
+
+class Job(schemas.Request, frozen=True, kw_only=True, omit_defaults=True):
+    text: str
+    session: schemas.Label | None = None  # Without one, each run has a new session.
+    provider: schemas.Label | None = None
+    cwd: str | None = None
+    project: schemas.Label | None = None
+    settings: schemas.SettingsChange = schemas.SettingsChange()
+    until: schemas.NewUntil | None = None
+    timeout: Annotated[float, Meta(gt=0, le=30 * 86400)] | None = None  # of a run, in seconds
+
+
+class Stage(NamedTuple):
+    """How far a message has come, with all the rounds of its check."""
+
+    status: Literal["running", "waiting"] | Outcome
+    cause: str = ""
+
+
+class Jobs:
+    """Checks, starts and follows jobs. It stores nothing of its own, so each step can be redone."""
+
+    def __init__(self, registry: Registry, service: Service) -> None:
+        self._registry, self._layout, self._service = registry, registry.layout, service
+
+    async def restraint_on(self, asker: Asker) -> Restraint:
+        with _explained():
+            return await restraint_on(self._registry, asker)
+
+    async def check(self, job: Job, restraint: Restraint) -> Job:
+        """Refuse what could not start now. It returns the job with its directory made definite."""
+        limit = min(MAX_TEXT_BYTES, self._registry.config.limits.message_size)
+        if (size := len(job.text.encode())) > limit:
+            raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
+        if not job.text.strip():
+            raise BadRequestError("the message is empty")
+        registry, asker = self._registry, Asker(restraint=restraint)
+        with _explained():
+            if job.session:
+                _refuse_what_needs_a_new_session(job)
+                meta, agent = await self._check_session(job.session, restraint)
+            else:
+                meta, agent, project, _ = await creation.check(registry, _new_session(job), asker)
+                if project.worktree:
+                    await to_thread.run_sync(worktrees.plan, self._layout, new_id(), meta.cwd)
+                job = job if job.project else replace(job, cwd=meta.cwd)
+            await configuring.check_message_to(registry, meta, agent, _new_message(job), asker)
+        return job
+
+    async def start(self, job: Job, restraint: Restraint, session_id: str, message_id: str) -> None:
+        """A message that was accepted once is left alone, whatever has changed since."""
+        service, asker = self._service, Asker(restraint=restraint)
+        with contextlib.suppress(MissingError):
+            await service.get_message(session_id, message_id)
+            return
+        if not job.session and service.end_of_history(session_id) is None:
+            await service.create_session(_new_session(job, session_id), asker)
+        with _explained():
+            meta, _ = await self._check_session(session_id, restraint)
+        if not job.session and meta.parent:
+            raise ConflictError(f"session {meta.parent} has taken the run's id, {session_id}")
+        await service.send(session_id, _new_message(job, message_id), asker)
+
+    async def look(self, session_id: str, message_id: str) -> Stage:
+        receipt = await self._service.get_message(session_id, message_id)
+        with self._registry.use(session_id) as session, _explained():
+            found = None
+            if receipt.status not in ("queued", "running"):
+                async with session.standing_still():
+                    found = await to_thread.run_sync(
+                        _outcome, self._layout, session_id, message_id, receipt.status
+                    )
+            is_waiting = session.snapshot().state == "waiting"
+            return found or Stage("waiting" if is_waiting else "running")
+
+    async def stop(self, session_id: str, by: str) -> None:
+        await self._service.stop(session_id, schemas.StopRequest(by=by))
+
+    async def remove_if_unused(self, session_id: str) -> None:
+        with contextlib.suppress(LongwatchError):
+            await self._service.remove_session(session_id, if_unused=True)
+
+    async def tell_of_failure(
+        self, job: Job, session_id: str, message_id: str, title: str, cause: str
+    ) -> None:
+        """Store it as a failed turn in a session of its own. Doing it again adds nothing."""
+        now, project = utc_now(), job.project or ""
+        if job.session:
+            with contextlib.suppress(LongwatchError):
+                project = (await self._service.get_summary(job.session)).project
+        meta = replace(catalog.new_meta(now, job.cwd or ""), title=title, project=project)
+        message = Message(id=message_id, at=now, agent="", source=SOURCE, text=job.text)
+        with _explained():
+            await store_refusal(self._registry, session_id, meta, message, cause)
+
+    async def _check_session(
+        self, session_id: str, restraint: Restraint
+    ) -> tuple[catalog.Meta, catalog.AgentRecord]:
+        if self._service.end_of_history(session_id) is None:
+            raise MissingError(f"there is no session {session_id}")
+        with self._registry.use(session_id) as session:
+            meta, agent = await session.active_agent()
+        if restraint.who:
+            found = await to_thread.run_sync(standing, self._registry, meta, agent)
+            restraint.check_start(found, has_env=False)
+        return meta, agent
+
+
+def _new_session(job: Job, session_id: str | None = None) -> schemas.NewSession:
+    return schemas.NewSession(
+        id=session_id,
+        provider=job.provider,
+        cwd=job.cwd,
+        project=job.project,
+        settings=job.settings,
+    )
+
+
+def _new_message(job: Job, message_id: str | None = None) -> schemas.NewMessage:
+    return schemas.NewMessage(id=message_id, text=job.text, source=SOURCE, until=job.until)
+
+
+def _refuse_what_needs_a_new_session(job: Job) -> None:
+    if _new_session(job) != schemas.NewSession():
+        raise BadRequestError(
+            "a session has its own provider, directory and settings; "
+            "change them there, and leave them out here"
+        )
+    if job.timeout:
+        raise BadRequestError(
+            "a timeout needs a new session for each run, since it could stop other work in a "
+            "shared one; limits.turn_time bounds the turns of any session"
+        )
+
+
+def _outcome(layout: Layout, session_id: str, message_id: str, status: Outcome) -> Stage | None:
+    """It is None while a check or a round is to come. The message's own turn has ended."""
+    for line in history.skim(layout, session_id):
+        turn = line.record
+        is_a_round = turn.until and turn.until.first_message_id == message_id
+        if not is_a_round and message_id not in turn.message_ids:
+            continue
+        if turn.awaits_check or (turn.check and turn.check.next_message_id):
+            return None
+        if not (outcome := turn.outcome or turn.status):
+            return None if is_a_round else Stage(status)
+        cause = turn.text.partition("\n\n")[0] if turn.check else turn.error
+        return Stage(outcome, "" if outcome == "answered" else one_line(cause, MAX_CAUSE_CHARS))
+    return Stage(status)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except InvalidIdError as error:
+        raise BadRequestError(str(error)) from None
+    except (StoreError, OSError) as error:
+        raise explain(error) from None

@@ -1,0 +1,37 @@
+"""Time zones by name. A name keeps its meaning through daylight saving, and an offset does not."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from .errors import BadRequestError
+
+LOCALTIME, TIMEZONE = "/etc/localtime", "/etc/timezone"
+
+
+def find_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError, ImportError, TypeError):
+        raise BadRequestError(
+            f"there is no time zone {name[:100]!r}; give a name such as Europe/Berlin or UTC"
+        ) from None
+
+
+def local_zone_name() -> str:
+    """The zone of this process, which `TZ` or else the system chooses."""
+    given = os.environ.get("TZ", LOCALTIME).removeprefix(":")
+    names = [given]
+    if os.path.isabs(given):
+        names = [os.path.realpath(given).rpartition("/zoneinfo")[2].partition("/")[2]]
+    if given == LOCALTIME:
+        with contextlib.suppress(OSError, ValueError):
+            names.append(Path(TIMEZONE).read_text().strip())
+    if not time.timezone and not time.daylight:
+        names.append("UTC")
+    for name in names:
+        with contextlib.suppress(BadRequestError):
+            return find_zone(name).key
+    raise BadRequestError("the local time zone has no name; give one, such as --tz Europe/Berlin")
