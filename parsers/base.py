@@ -165,6 +165,11 @@ class Parser(ABC):
         """The offset after which there is only junk, or a line that is not finished."""
         return self._lines.offset if self._junk_start is None else self._junk_start
 
+    @property
+    def may_be_working_unseen(self) -> bool:
+        """Whether a silence may be a tool call that the CLI does not show."""
+        return False
+
     def checkpoint(self) -> Checkpoint | None:
         """Where a new parser could take over, or None while something is under way."""
         if self.in_turn or self.approvals or self.received or self.fatal or self._lines.mid_line:

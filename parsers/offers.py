@@ -1,5 +1,6 @@
 """What a CLI can do, and what can be chosen in it."""
 
+import re
 from enum import IntEnum
 
 from msgspec import Struct
@@ -60,6 +61,12 @@ class Offer(Struct, frozen=True, kw_only=True):
     sandboxes: tuple[Choice, ...] = ()
     commands: tuple[Choice, ...] = ()  # Their ids have no slash.
     defaults: Chosen = Chosen()  # A new conversation starts with these.
+
+
+def is_older(version: str, oldest: tuple[int, ...]) -> bool:
+    """An unknown version is not, and nor is a build from source, which calls itself 0.0.0."""
+    numbers = tuple(map(int, re.findall(r"\d{1,9}", version)[: len(oldest)]))
+    return any(numbers) and (*numbers, *[0] * len(oldest)) < oldest
 
 
 class Work(Struct, frozen=True):

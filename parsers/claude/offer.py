@@ -46,11 +46,6 @@ OFFER = Offer(
 )
 
 
-def is_too_old(version: str) -> bool:
-    match = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version)
-    return bool(match and tuple(map(int, match.groups())) < OLDEST_VERSION)
-
-
 def models_in(greeting: Json) -> tuple[Choice, ...]:
     """A greeting is the reply to `initialize`."""
     return tuple(

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from .. import wire
+from .. import elicitation, wire
 from ..base import short_id
 from ..commands import Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import Description, FileEdit, searchable_fields
@@ -22,7 +22,7 @@ from ..events import (
     Usage,
 )
 from ..wire import Json, as_object, as_objects, as_text, as_texts
-from . import elicitation, notices, permissions, tools, usage, work
+from . import notices, permissions, tools, usage, work
 from .control import PROBE, request, response
 from .fates import FATES
 from .offer import commands_in, model_set_by

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ..base import Checkpoint, Parser
 from ..events import AgentError
-from ..offers import Chosen
+from ..offers import Chosen, is_older
 from ..wire import Json, as_text, as_texts
 from . import usage, work
 from .control import request
@@ -15,7 +15,6 @@ from .offer import (
     PLAN_MODE,
     commands_in,
     defaults_in,
-    is_too_old,
     models_in,
     resets,
 )
@@ -163,7 +162,7 @@ class ClaudeSettings(Parser):
         if not version or version == self.offer.version:
             return
         self._learn(version=version)
-        if is_too_old(version):
+        if is_older(version, self.oldest_version):
             # It may already be working on a message, so its silence must prove nothing.
             self._learn(capabilities=replace(self.capabilities, acknowledges=False, steers=False))
             oldest = ".".join(map(str, self.oldest_version))

@@ -5,9 +5,9 @@ import re
 from msgspec.structs import replace
 
 from .. import wire
-from ..claude.elicitation import answer_elicitation, read_elicitation
 from ..commands import Decision
 from ..descriptions import OUTSIDE_SANDBOX, Description, FileEdit
+from ..elicitation import answer_elicitation, read_elicitation
 from ..events import ApprovalRequest, Question
 from ..questions import read_question
 from ..wire import Json, as_object, as_objects, as_text, as_texts

@@ -3,7 +3,7 @@
 import re
 
 from ..base import Variables
-from ..offers import Capabilities, Choice, Chosen, Freedom, Offer
+from ..offers import Capabilities, Choice, Chosen, Freedom, Offer, is_older
 from ..wire import Json, as_objects, as_text
 
 ASK_FIRST = "untrusted"  # This is the strictest approval policy.
@@ -61,9 +61,8 @@ def version_in(greeting: Json) -> str:
 
 
 def objection_to(version: str) -> str:
-    """It is empty unless the version is too old. A build from source calls itself 0.0.0."""
-    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
-    if not any(numbers) or numbers >= OLDEST_VERSION:
+    """It is empty unless the version is too old."""
+    if not is_older(version, OLDEST_VERSION):
         return ""
     oldest = ".".join(map(str, OLDEST_VERSION))
     return f"codex {version} is too old: longwatch needs {oldest} or later. Update codex."

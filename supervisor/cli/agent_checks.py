@@ -6,7 +6,6 @@ lose a token that it refreshes. Any other has no flag that we can count on, so i
 
 import contextlib
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ import trio
 from msgspec.structs import replace
 
 from longwatch.parsers import PARSERS, Offer
+from longwatch.parsers.offers import is_older
 
 from ..checks import Check
 from ..config import Config, Provider, known_programs
@@ -75,7 +75,7 @@ def _provider(
     except _UnusableError as error:
         yield Check(title, *error.args)
         return
-    if _is_older(version := version_in(said), parser.oldest_version):
+    if is_older(version := version_in(said), parser.oldest_version):
         oldest = ".".join(map(str, parser.oldest_version))
         detail = f"{program} is version {version}, and longwatch needs {oldest} or later"
         yield Check(title, severity, detail, "update it")
@@ -144,8 +144,3 @@ def _greet(name: str, provider: Provider, severity: Severity) -> Offer:
     raise _UnusableError(
         severity, error, f"it needs node; {NEW_PATH}" if is_without_node else remedy
     )
-
-
-def _is_older(version: str, oldest: tuple[int, ...]) -> bool:
-    numbers = [int(part) for part in re.findall(r"\d{1,9}", version)[: len(oldest)]]
-    return bool(numbers) and (*numbers, *[0] * len(oldest)) < oldest

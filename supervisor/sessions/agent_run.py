@@ -146,6 +146,10 @@ class AgentRun:
         return bool(self._parser.approvals)
 
     @property
+    def may_be_silent(self) -> bool:
+        return self.awaits_any or self._parser.may_be_working_unseen
+
+    @property
     def _is_behind(self) -> bool:
         return self._process.offset < self._backlog_end
 

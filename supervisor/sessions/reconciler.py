@@ -407,7 +407,7 @@ class Reconciler:
             is_open=True,
             started_at=self._monotonic(turn.start.started_at),
             stop_reason=turn.stop.text if turn.stop else None,
-            is_excused=bool(turn.running_tools) or run.awaits_any,
+            is_excused=bool(turn.running_tools) or run.may_be_silent,
             undecided_since=self._monotonic(undecided[0].at) if undecided else NEVER,
             can_be_decided_by_rule=any(
                 approvals.by_rule(request, run.provider, grants) for request in undecided

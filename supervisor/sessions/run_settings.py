@@ -25,7 +25,9 @@ class RunSettings:
         own_settings = settings.own_digest(meta, record.agent)
         self.session_has_changed = has_moved or own_settings != record.own_settings
         fixed = replace(self.provider, model=started.model, permission_mode=started.permission_mode)
-        self._needs_new_process = has_moved or launch.digest(fixed) != record.settings
+        # Only the session's own choice is passed to a live process. A new config gets a new one.
+        compared = fixed if self.session_has_changed else self.provider
+        self._needs_new_process = has_moved or launch.digest(compared) != record.settings
         self._parser = parser
 
     @property

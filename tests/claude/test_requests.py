@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from longwatch.parsers import ClaudeParser, Decision
-from longwatch.parsers.claude.elicitation import LEAVE_OUT
 from longwatch.parsers.descriptions import OUTSIDE_SANDBOX, FileEdit
+from longwatch.parsers.elicitation import LEAVE_OUT
 from tests.claude.lines import asks, feed, request, sent, system
 
 TOUCH = {"command": "touch a"}

@@ -51,6 +51,18 @@ def test_every_name_in_the_schema_has_a_fate(tmp_path):
         assert len(names) > 10 and names - known.keys() == set()
 
 
+def test_only_a_resumed_thread_of_a_model_with_scripts_may_work_unseen():
+    def is_blind(model, *more):
+        parser = set_up(resume="T")
+        parser.feed(lines(notice("thread/settings/updated", threadSettings={"model": model})))
+        assert not parser.may_be_working_unseen
+        parser.feed(lines(BEGIN, *more))
+        return parser.may_be_working_unseen
+
+    raw = notice("rawResponseItem/completed", turnId="1", item={"type": "message"})
+    assert is_blind("usual") and not is_blind("usual", raw) and not is_blind("made up")
+
+
 def test_an_old_codex_is_refused_by_name():
     old = set_up(version="0.136.0")
     assert not old.ready and "codex 0.136.0 is too old" in old.fatal.message

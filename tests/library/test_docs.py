@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from longwatch.parsers.claude import fates as claude_fates
+from longwatch.parsers.codex import fates as codex_fates
 from longwatch.supervisor.cli import main
 from longwatch.supervisor.http.api import operations
 
@@ -37,3 +39,12 @@ def test_links_lead_somewhere():
                 assert anchor in [
                     re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
                 ]
+
+
+def test_the_page_of_fates_has_every_name_that_the_parsers_know():
+    page = (DOCS / "fates.md").read_text()
+    names = [
+        *claude_fates.FATES,
+        *(name for row in codex_fates.TABLE for name in row.names.split()),
+    ]
+    assert len(names) > 100 and [name for name in names if f"`{name}`" not in page] == []

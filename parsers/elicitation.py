@@ -4,10 +4,10 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..commands import Decision
-from ..descriptions import Description
-from ..events import ApprovalRequest, Question
-from ..wire import Json, as_object, as_objects, as_text, as_texts
+from .commands import Decision
+from .descriptions import Description
+from .events import ApprovalRequest, Question
+from .wire import Json, as_object, as_objects, as_text, as_texts
 
 TOOL_NAME = "elicitation"
 LEAVE_OUT = "Leave it out"  # Every question needs an answer, but a field may be optional.
