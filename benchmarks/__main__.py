@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from . import footprint, neighbours, streaming
+from . import footprint, neighbours, notifying, streaming
 
 ALL = [
     streaming.throughput,
@@ -11,6 +11,7 @@ ALL = [
     streaming.parser_and_store,
     streaming.delay,
     streaming.first_text,
+    notifying.webhook_delay,
     neighbours.bad_neighbours,
     footprint.agents,
     footprint.many_sessions,

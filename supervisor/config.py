@@ -22,7 +22,7 @@ from longwatch.store.layout import is_id
 
 from .errors import ConfigError
 from .locations import ConfigFile, read_config_file, socket_path
-from .notify_settings import NotifySettings, complete_target
+from .notify_settings import NotifySettings, complete_targets
 from .quantities import Duration, Size
 from .secrets import CREDENTIAL
 
@@ -177,10 +177,7 @@ def load_config(named: str | None) -> Config:
             name: _complete_project(name, project, providers, default, file)
             for name, project in settings.projects.items()
         }
-        notify = {
-            name: complete_target(name, target, file, projects, bool(settings.slack))
-            for name, target in settings.notify.items()
-        }
+        notify = complete_targets(settings.notify, file, projects, has_slack=bool(settings.slack))
         settings = replace(settings, providers=providers, projects=projects, notify=notify)
         _check_http(settings.http)
         slack = settings.slack and _complete_slack(settings.slack, settings, file)

@@ -13,6 +13,7 @@ import structlog
 import trio
 
 from .automation.schedules.scheduler import Scheduler
+from .checks import Check
 from .config import Config
 from .daemon_lock import DaemonLock
 from .errors import ConfigError, UnavailableError
@@ -76,6 +77,11 @@ class Daemon:
     async def open_console(self) -> str:
         return await self._tcp.new_link()
 
+    async def try_notify_targets(self, name: str | None) -> list[Check]:
+        from .notify_trials import try_targets
+
+        return await try_targets(self.config, name)
+
     async def run(self, listening: socket.socket) -> None:
         with trio.open_signal_receiver(*SIGNALS) as signals:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
@@ -102,12 +108,15 @@ class Daemon:
                 nursery.start_soon(_keep_running, partial(expire_sessions, registry))
                 nursery.start_soon(_keep_running, service.history_search.run)
                 nursery.start_soon(_keep_running, scheduler.run)
+                slack_targets = None
                 if self.config.slack:
+                    from .slack.announcing import Channels
                     from .slack.connector import run_slack  # its HTTP client is slow to load
 
-                    nursery.start_soon(run_slack, service, self.config.slack)
+                    slack_targets = (channels := Channels()).target
+                    nursery.start_soon(run_slack, service, self.config.slack, channels)
                 if notifier:
-                    nursery.start_soon(_keep_running, partial(notifier.run, None))
+                    nursery.start_soon(_keep_running, partial(notifier.run, slack_targets))
                 notify("READY=1", f"STATUS={_status_line(service)}")
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 

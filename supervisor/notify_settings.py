@@ -48,7 +48,22 @@ class NotifySettings(Struct, frozen=True, kw_only=True):
         return f"command {self.command[0]}" if self.command else f"Slack {self.slack_channel}"
 
 
-def complete_target(
+def complete_targets(
+    targets: dict[str, NotifySettings],
+    file: ConfigFile,
+    projects: Collection[str],
+    *,
+    has_slack: bool,
+) -> dict[str, NotifySettings]:
+    by_channel: dict[str, str] = {}
+    for name, target in targets.items():
+        if target.slack_channel and by_channel.setdefault(target.slack_channel, name) != name:
+            other = by_channel[target.slack_channel]
+            raise ConfigError(f"notify.{name}.slack_channel: notify.{other} has this channel too")
+    return {name: _complete(name, targets[name], file, projects, has_slack) for name in targets}
+
+
+def _complete(
     name: str, target: NotifySettings, file: ConfigFile, projects: Collection[str], has_slack: bool
 ) -> NotifySettings:
     key = f"notify.{name}"

@@ -9,6 +9,7 @@ import gc
 from . import (
     daemon_commands,
     history_commands,
+    notify_commands,
     schedule_commands,
     service_commands,
     session_commands,
@@ -23,6 +24,7 @@ for _module in (
     settings_commands,
     history_commands,
     schedule_commands,
+    notify_commands,
     daemon_commands,
     service_commands,
 ):

@@ -53,6 +53,11 @@ def examine(client: Client) -> Iterator[Check]:
     yield from agent_checks.examine(config, environment, are_listed=are_listed)
     yield from _secrets(config)
     yield from _projects(config, environment)
+    if config.notify:
+        from . import notify_checks
+
+        faults = status["connectors"].get("notify", [])[1:] if status else []
+        yield from notify_checks.examine(config, environment, faults)
 
 
 def _state_directory(config: Config) -> Iterator[Check]:

@@ -128,7 +128,7 @@ def doctor(client: Client, as_json: bool) -> None:
     """Check the config, the state directory and each CLI, as the daemon would find them."""
     from .doctor import examine
 
-    _report(list(examine(client)), as_json)
+    report_checks(list(examine(client)), as_json)
 
 
 @click.group()
@@ -162,10 +162,10 @@ def check(client: Client, as_json: bool) -> None:
     async def collect() -> list[Check]:
         return [found async for found in setup.check(settings)]
 
-    _report(trio.run(collect), as_json)
+    report_checks(trio.run(collect), as_json)
 
 
-def _report(checks: list[Check], as_json: bool) -> None:
+def report_checks(checks: list[Check], as_json: bool) -> None:
     if as_json:
         print_json([found._asdict() for found in checks])
     for found in () if as_json else checks:

@@ -12,6 +12,7 @@ from longwatch.store import Attachment
 from longwatch.store.search.queries import Filters, Grouping
 
 from ..automation.schedules.scheduler import Scheduler
+from ..checks import Check
 from ..errors import ForbiddenError, TooLargeError
 from ..render.renderer import Renderer
 from ..service import schemas
@@ -37,6 +38,7 @@ class Lifecycle(Protocol):
     async def restart(self) -> None: ...
     def shut_down(self) -> None: ...
     async def open_console(self) -> str: ...
+    async def try_notify_targets(self, name: str | None) -> list[Check]: ...
 
 
 class Api(schedule_routes.ScheduleRoutes):
@@ -85,6 +87,12 @@ class Api(schedule_routes.ScheduleRoutes):
         if await self._service.is_an_agents(await _caller(request)):
             raise ForbiddenError("an agent's own process cannot sign in to the console")
         return schemas.Link(await self._lifecycle.open_console())
+
+    @route("POST", "/v1/notify/test")
+    async def try_notify_targets(self, body: schemas.NotifyTest) -> schemas.NotifyResults:
+        """Send a test notice to each target of notifications, or to the one that is named."""
+        checks = await self._lifecycle.try_notify_targets(body.name)
+        return schemas.NotifyResults([schemas.NotifyResult(*check) for check in checks])
 
     @route("POST", "/v1/render")
     async def render(self, body: schemas.RenderRequest) -> schemas.Rendered:

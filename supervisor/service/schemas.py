@@ -107,6 +107,21 @@ class RenderRequest(Request, frozen=True, kw_only=True):
     texts: Annotated[tuple[str, ...], Meta(max_length=100)]
 
 
+class NotifyTest(Request, frozen=True, kw_only=True):
+    name: str | None = None
+
+
+class NotifyResult(Struct):
+    name: str
+    result: str  # ok or failed
+    detail: str
+    remedy: str
+
+
+class NotifyResults(Struct):
+    targets: list[NotifyResult]
+
+
 class Rendered(Struct):
     html: list[str]
 

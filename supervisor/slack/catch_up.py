@@ -87,6 +87,7 @@ class CatchUp:
                 await self._offer(channel, message)
 
         latest = {root["ts"]: root["latest_reply"] for root in roots if root.get("latest_reply")}
+        unanswered = {root["ts"] for root in roots} - latest.keys()
         refusals: list[RefusedError] = []
         for ts, reply in latest.items():
             if session_for(channel, ts) not in self._threads and when(reply) > when(mark):
@@ -96,8 +97,10 @@ class CatchUp:
             record = thread.record
             if record.ts in latest:
                 has_news = when(latest[record.ts]) > when(record.caught_up)
+            elif record.guest and record.ts in unanswered:  # Most notices never get a reply.
+                has_news = False
             else:
-                active = max(when(record.caught_up), when(record.last_post))
+                active = max(map(when, (record.caught_up, record.last_post, record.last_notice)))
                 newest = when(roots[-1]["ts"] if roots else mark)
                 has_news = newest - active < LIVE_THREAD_SECONDS
             if has_news:

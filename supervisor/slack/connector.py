@@ -18,6 +18,7 @@ from ..service.retrying import RetriedTask
 from ..service.service import Service
 from ..service.subscription import Subscription
 from . import clicks, content, incoming, loading
+from .announcing import Announcer, Channels
 from .cards import Click
 from .catch_up import CatchUp
 from .errors import OutageError, Reach, RefusedError
@@ -49,7 +50,7 @@ TOO_NEW = "A newer longwatch wrote this thread's record, so this one cannot serv
 log = structlog.get_logger()
 
 
-async def run_slack(service: Service, settings: SlackSettings) -> None:
+async def run_slack(service: Service, settings: SlackSettings, channels: Channels) -> None:
     """Whatever happens in here, the rest of the daemon goes on."""
 
     def report(state: str) -> None:
@@ -70,7 +71,10 @@ async def run_slack(service: Service, settings: SlackSettings) -> None:
                     workspace = Workspace(
                         service, settings, web, indicators, me["team_id"], me["user_id"]
                     )
-                    refusal = await Connector(workspace, nursery).run()
+                    try:
+                        refusal = await Connector(workspace, nursery).run(channels)
+                    finally:
+                        channels.disconnect()
                     nursery.cancel_scope.cancel()
             return report(refusal)
         except ConfigError as error:
@@ -93,12 +97,13 @@ class Connector:
         self._threads: dict[str, Thread] = {}
         self._intake: dict[str, RetriedTask] = {}
         self._delivery: dict[str, Subscription] = {}
+        self._by_session: dict[str, list[Subscription]] = {}  # A guest may have several threads.
         self._started = f"{time.time():.6f}"
         self._marks = Watermarks(version=VERSION, since=self._started)
         self._too_new: dict[str, str] = {}
         self._repairs: list[Repair] = []
 
-    async def run(self) -> str:
+    async def run(self, channels: Channels) -> str:
         """Returns why it cannot go on, if that ever happens."""
         workspace, path = self._workspace, self._directory / loading.MARKS_FILE
         changed: set[str] = set()
@@ -110,10 +115,13 @@ class Connector:
         for record, is_behind in records:
             self._add(record)
             if record.pending or record.lost_at:
-                self._intake[record.session].request()
+                self._intake[record.name].request()
             if is_behind or record.session in changed or self._service.is_active(record.session):
                 self._nudge(record.session)
         self._marks_file = Saver(path, self._marks)
+        self._announcer = Announcer(
+            workspace, self._threads, self._marks, self._marks_file, self._add
+        )
         fetch = CatchUp(workspace, self._threads, self._marks, self._marks_file, self._offer)
 
         async def catch_up() -> float:
@@ -125,6 +133,7 @@ class Connector:
         self._service.connectors["slack"] = lambda: [link.state, *self._faults(catching_up, fetch)]
         with self._service.watching(self._nudge):
             await self._marks_file.save()
+            channels.connect(self._announcer)
             await link.run()
         return link.state
 
@@ -142,7 +151,7 @@ class Connector:
             is_owing = record.notes or record.posting or record.cards or record.progress_ts
             is_owing = is_owing or record.lost_at
             if end is None and self._can_forget(record):
-                (self._directory / f"{record.session}.json").unlink()
+                (self._directory / f"{record.file_stem}.json").unlink()
             else:
                 found.append((record, bool(is_owing) or str(end or 0) != record.cursor))
         return found
@@ -157,18 +166,19 @@ class Connector:
         return self._marks.channels.get(channel, self._marks.since)
 
     def _add(self, record: ThreadRecord) -> Thread:
-        name = record.session
+        name = record.name
         thread = self._threads[name] = Thread(self._workspace, self._directory, record, self._nudge)
         self._intake[name] = RetriedTask(
             self._nursery, "slack", name, partial(incoming.take_pending, thread)
         )
         self._delivery[name] = Subscription(
-            self._nursery, "slack", self._service, name, record, Outgoing(thread)
+            self._nursery, "slack", self._service, record.session, record, Outgoing(thread)
         )
+        self._by_session.setdefault(record.session, []).append(self._delivery[name])
         return thread
 
     def _nudge(self, session: str) -> None:
-        if task := self._delivery.get(session):
+        for task in self._by_session.get(session, ()):
             task.request()
 
     def _report(self, repair: Repair) -> None:
@@ -225,22 +235,28 @@ class Connector:
             if is_live:
                 whisper(message.user, TOO_NEW)
             return
-        thread = self._threads.get(session) or self._replace_if_lost(channel, root)
+        is_under_our_post = event.get("parent_user_id") == workspace.bot_user
+        thread = await self._find(channel, root, may_have_guest=is_under_our_post)
         if not (is_for_us or (thread and when(message.ts) > when(thread.record.joined))):
             return
         thread = thread or self._join(channel, root, message)
         if when(message.ts) > when(thread.record.closed_to):
             await self._store(thread, message)
 
-    def _replace_if_lost(self, channel: str, root: str) -> Thread | None:
-        """A record is written before its session is made, so a session alone shows a loss."""
-        session = session_for(channel, root)
-        if self._service.end_of_history(session) is None:
-            return None
-        self._report(Repair(session, "its Slack record is missing", loading.REBUILT))
-        thread = self._add(stand_in(channel, root, self._started))
-        self._intake[session].request()
-        self._nudge(session)
+    async def _find(self, channel: str, root: str, *, may_have_guest: bool) -> Thread | None:
+        """A record is written before its session is made, so a session alone shows a loss.
+
+        So does a notice that began a thread.
+        """
+        name, guest = session_for(channel, root), ""
+        if name not in self._threads and may_have_guest:
+            guest = await self._announcer.guest_of(channel, root)
+        if name in self._threads or not (guest or self._service.end_of_history(name) is not None):
+            return self._threads.get(name)
+        self._report(Repair(guest or name, "its Slack record is missing", loading.REBUILT))
+        thread = self._add(stand_in(channel, root, self._started, guest))
+        self._intake[name].request()
+        thread.nudge()
         return thread
 
     def _join(self, channel: str, root: str, mention: Incoming) -> Thread:
@@ -267,7 +283,7 @@ class Connector:
             await thread.file.save()  # for a repeat too: the first copy's save may be under way
             await self._marks_file.save()
         finally:
-            self._intake[thread.session].request()
+            self._intake[record.name].request()
 
     async def _click(self, payload: Json) -> None:
         workspace, user, channel = self._workspace, payload["user"]["id"], payload["channel"]["id"]
@@ -283,7 +299,7 @@ class Connector:
         elif session in self._too_new:
             whisper(TOO_NEW)
         elif SESSION.fullmatch(session) and (
-            thread := self._threads.get(session) or self._replace_if_lost(channel, click.thread_ts)
+            thread := await self._find(channel, click.thread_ts, may_have_guest=True)
         ):
             # Its name may have to be looked up, and Slack wants the acknowledgement in 3 s.
             state = as_object(payload.get("state"))

@@ -102,7 +102,7 @@ class Link:
         task_status.started()  # with no wait until `handle` has seen it, so the order is kept
         try:
             await self._handle(envelope)
-        except OSError as error:
+        except (OSError, OutageError) as error:
             log.error("slack message not stored; Slack will send it again", error=str(error))
             return
         except Exception:

@@ -10,8 +10,8 @@ from ..errors import DamagedError
 from . import record_files
 from .record_files import NewerRecordError
 from .records import (
+    FILE_STEM,
     LIVE_THREAD_SECONDS,
-    SESSION,
     VERSION,
     ThreadRecord,
     Watermarks,
@@ -28,7 +28,7 @@ class Loaded:
     marks: Watermarks
     threads: list[ThreadRecord] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
-    too_new: dict[str, str] = field(default_factory=dict)  # why, by session
+    too_new: dict[str, str] = field(default_factory=dict)  # why, by thread
 
 
 def load(directory: Path, now: str) -> Loaded:
@@ -55,17 +55,19 @@ def load(directory: Path, now: str) -> Loaded:
 
 
 def _load_thread(path: Path, now: str, loaded: Loaded) -> None:
-    if not (named := SESSION.fullmatch(path.stem)):
+    if not (named := FILE_STEM.fullmatch(path.stem)):
         loaded.repairs.append(Repair(path.stem, f"{path} is named for no thread", "ignored it"))
         return
     try:
         loaded.threads.append(record_files.read(path, ThreadRecord))
     except NewerRecordError as error:
-        loaded.too_new[path.stem] = str(error)
+        loaded.too_new[named["name"]] = str(error)
     except (DamagedError, OSError) as error:
         record_files.set_aside(path)
-        loaded.threads.append(stand_in(named["channel"], named["ts"], now))
-        loaded.repairs.append(Repair(path.stem, str(error), f"set it aside; {REBUILT}"))
+        loaded.threads.append(stand_in(named["channel"], named["ts"], now, named["guest"] or ""))
+        loaded.repairs.append(
+            Repair(loaded.threads[-1].session, str(error), f"set it aside; {REBUILT}")
+        )
 
 
 def _last_activity(threads: list[ThreadRecord], now: str) -> str:

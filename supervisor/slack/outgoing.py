@@ -4,6 +4,7 @@ import contextlib
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from longwatch.store import ConversationTurn, TurnEvent
 from longwatch.store.records import utc_now
@@ -47,10 +48,14 @@ class Outgoing:
 
     async def deliver(self, turn: ConversationTurn) -> None:
         thread, record = self._thread, self._record
+        if not self._is_owed(turn):
+            return
         if markdown := _as_markdown(turn):
             await texts.deliver(thread, turn.id, markdown)
         # Nothing waits from here until the cursor has moved, so no save can hold only one change.
         record.sent.pop(turn.id, None)
+        if turn.status:
+            record.asked = [key for key in record.asked if key not in turn.message_ids]
         indicators = thread.workspace.indicators
         if turn.status in _REACTIONS and not indicators.has_status(record.channel, record.ts):
             for message_id in filter(self._is_from_slack, turn.message_ids):
@@ -58,6 +63,8 @@ class Outgoing:
                 indicators.react(record.channel, ts, _REACTIONS[turn.status])
 
     async def show(self, session: SessionView) -> float | None:
+        if self._record.guest:
+            session = await self._as_seen_from_here(session)
         try:
             await self._update_cards(session)
             with contextlib.suppress(NoSpareError):
@@ -69,6 +76,25 @@ class Outgoing:
 
     async def save(self) -> None:
         await self._thread.file.save()
+
+    def _is_owed(self, turn: ConversationTurn) -> bool:
+        """What a guest does for others reaches the thread only as a notice."""
+        record = self._record
+        if not record.guest:
+            return True
+        if turn.notice:
+            return bool(record.handled or record.pending)  # Someone here has taken part.
+        return any(message_id in record.asked for message_id in turn.message_ids)
+
+    async def _as_seen_from_here(self, session: SessionView) -> SessionView:
+        thread, record = self._thread, self._record
+        if await thread.has_work_under_way():
+            return session
+        known = {*record.announced, *record.cards}
+        approvals = [approval for approval in session.approvals if approval.id in known]
+        state = "queued" if await thread.has_work_under_way(or_queued=True) else "idle"
+        blocked = session.blocked or (None if session.state == "queued" else "behind other work")
+        return replace(session, state=state, approvals=approvals, blocked=blocked)
 
     def _is_from_slack(self, message_id: str) -> bool:
         return message_id.startswith(f"{self._thread.workspace.team}:{self._record.channel}:")
@@ -150,6 +176,8 @@ class Outgoing:
         self._progress, self._progress_at = line if record.progress_ts else "", now
 
     def _update_status(self, session: SessionView) -> None:
+        if self._record.guest and not self._record.handled:
+            return
         status, now = _STATUSES.get(session.state, "processing"), trio.current_time()
         if status != self._status[0] or now - self._status[1] > STATUS_SECONDS:
             self._thread.workspace.indicators.set_status(

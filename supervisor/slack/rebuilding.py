@@ -12,7 +12,7 @@ from . import commands, text
 from .errors import RefusedError
 from .records import GIVEN_UP, Card, Incoming, is_from_a_person, read_message, when
 from .scheduler import Priority
-from .thread import Thread, delivery_of, key_of_file
+from .thread import MAX_ASKED, Thread, delivery_of, key_of_file
 from .web import Json
 
 MAX_QUOTED = 10
@@ -100,9 +100,13 @@ async def _find_taken(thread: Thread, shown: list[Json], posts: list[Json]) -> N
     taken = [m.ts for m in said if await thread.is_in_inbox(m.ts)]
     for_us = [m.ts for m in said if workspace.is_addressed(record.channel, m.text)]
     record.joined = min([closed_to or record.joined, *taken, *for_us], key=when)
+    if record.guest:
+        record.joined = record.ts
+        # Those whose answers are posted lie before the cursor, and do no harm here.
+        record.asked = [thread.message_id(ts) for ts in taken][-MAX_ASKED:]
     said = [m for m in said if when(m.ts) >= when(record.joined) and m.ts not in taken]
 
-    lasting = [post for post in posts if not delivery_of(post)[0].startswith("progress")]
+    lasting = [p for p in posts if not delivery_of(p)[0].startswith(("progress", "notice"))]
     last_sign = max(["", *taken, *(post["ts"] for post in lasting)], key=when)
     missed: list[Incoming] = []
     in_doubt: list[Incoming] = []
@@ -113,7 +117,7 @@ async def _find_taken(thread: Thread, shown: list[Json], posts: list[Json]) -> N
             above and delivery_of(above[-1])[0].startswith("card:")
         )
         if when(message.ts) > when(last_sign):
-            (in_doubt if leaves_no_trace or not taken else missed).append(message)
+            (in_doubt if leaves_no_trace or not (taken or record.guest) else missed).append(message)
         elif taken and when(message.ts) > when(taken[0]) and not leaves_no_trace:
             in_doubt.append(message)
     record.closed_to, record.caught_up = closed_to, closed_to or record.caught_up

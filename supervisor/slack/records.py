@@ -14,6 +14,7 @@ VERSION = 1  # an optional field can be added without raising it
 TS = re.compile(r"[0-9]{1,12}\.[0-9]{1,9}")
 CHANNEL = re.compile(r"[A-Z0-9_]{2,30}")
 SESSION = re.compile(rf"slack-(?P<channel>{CHANNEL.pattern})-(?P<ts>{TS.pattern})")
+FILE_STEM = re.compile(rf"(?P<name>{SESSION.pattern})(@(?P<guest>[A-Za-z0-9][\w.-]*))?", re.ASCII)
 LIVE_THREAD_SECONDS = 14 * 86400
 GIVEN_UP = 2**53 - 1  # as an offset in `sent`: no more of this text will be posted
 _FROM_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
@@ -85,6 +86,7 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     version: int
     channel: str
     ts: str
+    guest: str = ""  # This is the session, if it was begun elsewhere and a notice began the thread.
     # In
     joined: str  # what was said before this was not said to us
     caught_up: str  # history has been read up to here
@@ -104,23 +106,36 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     notes: dict[str, str] = {}  # replies of our own that are to be posted, by delivery id
     cards: dict[str, Card] = {}
     progress_ts: str = ""
+    # For a guest
+    asked: list[str] = []  # the ids of the messages sent from here whose answers are still owed
+    announced: list[str] = []  # the latest requests that a notice has told of
+    last_notice: str = ""
 
     @property
-    def session(self) -> str:
+    def name(self) -> str:
         return session_for(self.channel, self.ts)
 
     @property
+    def session(self) -> str:
+        return self.guest or self.name
+
+    @property
+    def file_stem(self) -> str:
+        """It names a guest too, so that a damaged record can be rebuilt for the right session."""
+        return f"{self.name}@{self.guest}" if self.guest else self.name
+
+    @property
     def last_activity(self) -> str:
-        return max([self.joined, self.last_post, *self.handled], key=when)
+        return max([self.joined, self.last_post, self.last_notice, *self.handled], key=when)
 
     def check(self, file_stem: str) -> None:
         """Raises `ValueError` for a value that we cannot have written."""
         cards = self.cards.values()
         optional = [self.last_post, self.progress_ts, self.lost_at, self.closed_to]
-        optional += [card.last_reply for card in cards]
+        optional += [self.last_notice, *(card.last_reply for card in cards)]
         times = [self.joined, self.caught_up, *self.handled, *filter(None, optional)]
         _check(self.version, [*times, *(m.ts for m in self.pending), *(c.ts for c in cards)])
-        if self.session != file_stem:
+        if self.file_stem != file_stem:
             raise ValueError("it is the record of another thread")
         if not re.fullmatch("[0-9]{1,15}", self.cursor) or min([0, *self.sent.values()]) < 0:
             raise ValueError("an offset is not a whole number")
@@ -130,10 +145,10 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
             raise ValueError("a time has no zone")
 
 
-def stand_in(channel: str, ts: str, now: str) -> ThreadRecord:
+def stand_in(channel: str, ts: str, now: str, guest: str = "") -> ThreadRecord:
     """For a record that is lost. It takes new messages while it waits to be rebuilt."""
     return ThreadRecord(
-        version=VERSION, channel=channel, ts=ts, joined=now, caught_up=now, lost_at=now
+        version=VERSION, channel=channel, ts=ts, joined=now, caught_up=now, lost_at=now, guest=guest
     )
 
 
@@ -141,6 +156,7 @@ class Watermarks(Struct, kw_only=True):
     version: int
     since: str  # for a channel that is not listed
     channels: dict[str, str] = {}
+    opening: dict[str, str] = {}  # by channel, the notice whose thread may have no record yet
 
     def check(self, file_stem: str) -> None:
         _check(self.version, [self.since, *self.channels.values()])

@@ -1,5 +1,6 @@
 """One Slack thread: its record, and posting into it exactly once."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import trio
 from longwatch.parsers.wire import as_count, as_object, as_objects, as_text
 
 from ..config import SlackSettings
-from ..errors import MissingError
+from ..errors import ConflictError, MissingError
 from ..service import schemas
 from ..service.loosening import Asker
 from ..service.service import Service
@@ -25,6 +26,7 @@ from .web import Json, Web
 SETTLE_SECONDS = 1.0  # for a post whose reply was lost to show in the thread
 FILE_SETTLE_SECONDS = 4.0  # more for a file, which Slack shares after it has replied
 NAME_SECONDS = 2.0
+MAX_ASKED = 1000
 EVENT_TYPE = "longwatch_delivery"
 FROM_SLACK = Asker(chat="Slack")  # Every call that could loosen a session's settings passes this.
 _FILE_NAME = re.compile(r"longwatch-(.+)\.md")
@@ -90,7 +92,7 @@ class Thread:
     ) -> None:
         self.workspace, self.record = workspace, record
         self.session = record.session
-        self.file = Saver(directory / f"{self.session}.json", record)
+        self.file = Saver(directory / f"{record.file_stem}.json", record)
         self.deciding, self.rebuilding = trio.Lock(), trio.Lock()
         self._posting = trio.Lock()
         self._nudge = nudge
@@ -105,6 +107,22 @@ class Thread:
             return False
         return True
 
+    async def note_asked(self, ts: str) -> None:
+        """It comes before the message is sent, so that no crash can leave its answer unclaimed."""
+        record = self.record
+        if record.guest and self.message_id(ts) not in record.asked:
+            record.asked = [*record.asked, self.message_id(ts)][-MAX_ASKED:]
+            await self.file.save()
+
+    async def has_work_under_way(self, *, or_queued: bool = False) -> bool:
+        """Whether a guest is working on a message that was sent from this thread."""
+        for message_id in list(self.record.asked):
+            with contextlib.suppress(MissingError):
+                receipt = await self.workspace.service.get_message(self.session, message_id)
+                if receipt.status == "running" or (or_queued and receipt.status == "queued"):
+                    return True
+        return False
+
     @property
     def has_session(self) -> bool:
         return self.workspace.service.end_of_history(self.session) is not None
@@ -113,6 +131,9 @@ class Thread:
         service, record = self.workspace.service, self.record
         if self.has_session:
             return
+        if record.guest:
+            advice = "mention me outside this thread for a new one"
+            raise ConflictError(f"the session {record.guest} was removed; {advice}")
         # One of this name may have been removed, and its offsets mean nothing in the next.
         record.cursor, record.cursor_ts, record.cards = "0", None, {}
         await self.file.save()
@@ -130,6 +151,9 @@ class Thread:
     def reply(self, delivery: str, markdown: str) -> None:
         """Say something of our own. It is kept from the next save, and posted in its turn."""
         self.record.notes[delivery] = markdown
+        self.nudge()
+
+    def nudge(self) -> None:
         self._nudge(self.session)
 
     def whisper(self, user: str, escaped: str) -> None:

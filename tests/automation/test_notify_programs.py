@@ -10,17 +10,10 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from longwatch.store.records import utc_now
-from tests.support.receiver import Receiver
 from tests.support.site import PATIENCE, eventually, is_alive
 
 USE_BASH = 'use Bash {"command": "make"}'
 OLD, NEW, OTHER = (f"whsec_{base64.b64encode(bytes([n]) * 32).decode()}" for n in (1, 2, 3))
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
 
 
 def faults(site):
@@ -181,3 +174,14 @@ def test_a_command_gets_the_json_and_no_secret_and_leaves_no_process(site):
     assert notice["turn_id"] == turn["id"] and not any(map(is_alive, started(2)))
     assert (site.root / "word").read_text() == "$(id) *\n"
     assert "xoxb" not in (site.root / "variables").read_text()
+
+
+def test_an_agent_that_cannot_start_is_told_as_a_failure(site, receiver):
+    (program := site.root / "agent").write_text("#!/bin/sh\n")
+    program.chmod(0o700)
+    site.provider("gone", type="claude", command=[str(program)])
+    session = site.configure(notify={"hook": {"webhook": receiver.url}}).start().session("gone")
+    program.unlink()
+    session.send("hello")
+    (notice,) = receiver.notices(1)
+    assert notice["outcome"] == "failed" and str(program) in notice["detail"]

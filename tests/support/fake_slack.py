@@ -337,6 +337,8 @@ class FakeSlack(ThreadingHTTPServer):
         if thread_ts and self._find(channel, thread_ts).get("thread_ts", thread_ts) != thread_ts:
             self.violations.append("replied to a reply")
         fields = self._content(**content)
+        if content.get("reply_broadcast") == "true":
+            fields["subtype"] = "thread_broadcast"
         if metadata and re.fullmatch(r"[\w-]+", (metadata := json.loads(metadata))["event_type"]):
             fields["metadata"] = metadata
         message = self._store(channel, thread_ts, user=BOT, bot_id=BOT_ID, **fields)
@@ -444,7 +446,8 @@ class FakeSlack(ThreadingHTTPServer):
         )
         self.messages[channel].append(message)
         if thread:
-            self._find(channel, thread).update(thread_ts=thread, latest_reply=ts)
+            (root := self._find(channel, thread)).update(thread_ts=thread, latest_reply=ts)
+            message["parent_user_id"] = root.get("user")
         return message
 
     def _find(self, channel, ts):

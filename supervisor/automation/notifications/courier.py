@@ -30,7 +30,7 @@ from . import backlog, composing, notices, records
 from .backlog import Backlog
 from .notices import Notice
 from .records import InHand, Record, SetAside
-from .targets import NotTakenError, Target, send_within
+from .targets import NotTakenError, Target, recover_within, send_within
 
 LATE = timedelta(minutes=2)  # Notices that are this old make a backlog, as after a sleep.
 MAX_BURST = 10  # A person gets up to so many one by one.
@@ -91,6 +91,7 @@ class Courier:
         await trio.sleep_until(self._not_before)
         self._tried_at = trio.current_time()
         try:
+            await self._target.prepare()
             await self._retry_aside(self._target)
             await self._finish_in_hand(self._target)
             while await self._send_next(self._target):
@@ -110,7 +111,7 @@ class Courier:
     async def _finish_in_hand(self, target: Target) -> None:
         if not (in_hand := self._record.in_hand):
             return
-        if await target.recover(in_hand.notice, in_hand.since):
+        if await recover_within(target, in_hand.notice, in_hand.since, self._settings.timeout):
             await self._put_down(in_hand)
         elif target.is_read_by_people:
             self._record.in_hand = None

@@ -10,6 +10,8 @@ from ...quantities import Duration
 from ...service.retrying import TargetError
 from .notices import Notice
 
+RECOVERY_SECONDS = 60  # Looking for a notice may take many calls, so it gets this much longer.
+
 
 class NotTakenError(TargetError):
     """The target did not take a notice. The message is logged, so it quotes nothing."""
@@ -32,6 +34,9 @@ class Target:
     is_read_by_people = False  # Such a target gets a backlog as one summary.
     takes_decisions = False  # A request then needs a notice of its own, to be decided from.
 
+    async def prepare(self) -> None:
+        """Do now what would otherwise delay the first notice."""
+
     async def send(self, notice: Notice) -> None:
         """Raises `TargetError` unless the notice was taken."""
         raise NotImplementedError
@@ -49,3 +54,11 @@ async def send_within(target: Target, notice: Notice, timeout: Duration) -> None
     with trio.move_on_after(timeout):
         return await target.send(notice)
     raise NotTakenError(f"it did not finish within {timeout}")
+
+
+async def recover_within(
+    target: Target, notice: Notice, since: datetime, timeout: Duration
+) -> bool:
+    with trio.move_on_after(timeout + RECOVERY_SECONDS):
+        return await target.recover(notice, since)
+    raise NotTakenError("it could not be asked whether the last notice arrived")

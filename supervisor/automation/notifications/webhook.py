@@ -44,6 +44,13 @@ class Webhook(Target):
         self._agent = f"longwatch/{version('longwatch')}"
         self._client: httpx2.AsyncClient | None = None
 
+    async def prepare(self) -> None:
+        await self._ready_client()
+
+    async def _ready_client(self) -> httpx2.AsyncClient:
+        self._client = self._client or await to_thread.run_sync(self._new_client)
+        return self._client
+
     async def send(self, notice: Notice) -> None:
         body, now = msgspec.json.encode(notice), str(int(time.time()))
         headers = {
@@ -57,7 +64,7 @@ class Webhook(Target):
             keys = await to_thread.run_sync(read_keys, self._secret_file)
             digests = (base64.b64encode(hmac.digest(key, signed, "sha256")) for key in keys)
             headers["webhook-signature"] = " ".join(f"v1,{digest.decode()}" for digest in digests)
-        client = self._client = self._client or await to_thread.run_sync(self._new_client)
+        client = await self._ready_client()
         try:
             # The answer's body is never read, so its size does not matter.
             async with client.stream("POST", self._url, content=body, headers=headers) as answer:

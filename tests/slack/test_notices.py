@@ -1,0 +1,127 @@
+"""`slack_channel`: notices, and the threads that they begin for sessions from elsewhere."""
+
+import pytest
+
+from tests.slack.test_faults import once
+from tests.support.fake_slack import BOT, OUTSIDER
+from tests.support.site import PATIENCE, eventually
+
+USE_BASH = 'use Bash {"command": "make"}'
+
+
+@pytest.fixture
+def slack(slack, site):
+    site.configure(notify={"team": {"slack_channel": "C1"}})
+    slack.messages["C1"] = []
+    return slack
+
+
+def is_notice(method, arguments):
+    return method == "chat.postMessage" and '"notice:' in arguments["metadata"]
+
+
+def notices(slack, count=0):
+    def found():
+        with slack.lock:
+            ours = [m for m in slack.messages["C1"] if m["user"] == BOT]
+        return [m for m in ours if m["metadata"]["event_payload"]["id"].startswith("notice:")]
+
+    eventually(lambda: len(found()) >= count, f"{count} notices")
+    return found()
+
+
+def headlines(slack, count=0):
+    return [notice["text"].partition("\n")[0] for notice in notices(slack, count)]
+
+
+def test_a_session_from_a_terminal_is_approved_and_answered_in_its_thread(site, slack):
+    site.provider("trusting", **site.settings["providers"]["quick"], approvals="allow")
+    own = slack.connect().mention("in a thread of its own")
+    slack.answers(own, 1)
+    session = site.session()
+    site.http.patch(session.path, json={"title": "<!channel> job"})
+    session.send(USE_BASH)
+    thread = notices(slack, 1)[0]["ts"]
+    slack.click(card := slack.card(thread), "Allow", user=OUTSIDER)
+    slack.whispered("allowlist")
+    slack.say("not allowed", thread, user=OUTSIDER)
+    assert session.get()["approvals"]
+    slack.click(card, "Allow")
+    assert notices(slack, 2)[1]["thread_ts"] == thread
+
+    slack.say(USE_BASH, thread)
+    slack.click(slack.card(thread, 1), "Deny")
+    assert "deny" in slack.answers(thread, 1)[0]
+    session.ask("from the terminal")
+    assert "You said: from the terminal" in notices(slack, 3)[2]["text"]
+    outcomes = [line.partition(":")[0] for line in headlines(slack)]
+    assert outcomes == ["Waiting for you", "Answered", "Answered"]
+    assert len(slack.answers(thread)) == 1 and len(site.prompts_run(session)) == 3
+
+    slack.say("!agent trusting", thread)
+    assert "approvals allow is looser" in slack.answers(thread, 2)[1]
+    assert session.get()["agent"] == "quick"
+    assert site.http.delete(session.path).is_success
+    slack.say("anyone there?", thread)
+    assert "was removed" in slack.answers(thread, 3)[2]
+    assert len(site.get("/sessions")["sessions"]) == 1
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_kill_at_a_notice_repeats_nothing_and_loses_no_reply(site, slack, moment):
+    slack.connect()
+    session, replies = site.session(), []
+    for number in (1, 2):  # The first begins the thread, and the second is posted in it.
+        setattr(slack, moment, hook := once(site.kill, is_notice))
+        session.send(f"turn {number}")
+        assert hook.done.wait(PATIENCE)
+        if moment == "before":
+            slack.connect()
+        thread = notices(slack, number)[0]["ts"]
+        slack.mention(f"reply {number}", thread, deliver=moment == "before")
+        if moment == "after":
+            slack.connect()
+        replies.append(f"You said: reply {number}")
+        assert slack.answers(thread, number) == replies
+    session.ask("turn 3")
+    assert [notice["text"].split("\n")[1] for notice in notices(slack, 3)] == [
+        f"You said: turn {number}" for number in (1, 2, 3)
+    ]
+    assert len(site.get("/sessions")["sessions"]) == 1 and len(site.prompts_run(session)) == 5
+
+
+def test_an_outage_ends_in_one_summary_and_a_thread_for_what_still_waits(site, slack):
+    slack.connect().is_down = True
+    done, decided, asking = site.session(), site.session(), site.session()
+    done.ask("one")
+    eventually(lambda: site.get("/status")["connectors"]["notify"][1:])
+    message = decided.send(USE_BASH)
+    decided.decide(decided.approval())
+    decided.answer(message)
+    asking.send(USE_BASH)
+    asking.approval()
+    done.ask("two")
+    site.kill()
+    slack.is_down, slack.after = False, (hook := once(site.kill, is_notice))
+    site.launch()
+    assert hook.done.wait(PATIENCE)
+    slack.connect()
+    assert headlines(slack, 2) == [f"Waiting for you: {USE_BASH}", "longwatch: 3 answered"]
+    slack.click(slack.card(notices(slack)[0]["ts"]), "Allow")
+    assert headlines(slack, 3)[2:] == [f"Answered: {USE_BASH}"]
+    assert "Slack C1 took the notice" in site.cli("notify", "test").stdout
+
+
+@pytest.mark.parametrize("harm", ["damaged", "missing"])
+def test_a_lost_record_is_rebuilt_for_the_same_session(site, slack, harm):
+    slack.connect()
+    (session := site.session()).ask("begun elsewhere")
+    thread = notices(slack, 1)[0]["ts"]
+    slack.say("one", thread)
+    slack.answers(thread, 1)
+    site.kill()
+    (record,) = site.state.glob("slack/*/slack-*.json")
+    record.write_text("{") if harm == "damaged" else record.unlink()
+    slack.connect().say("two", thread)
+    assert slack.answers(thread, 2) == ["You said: one", "You said: two"]
+    assert len(site.prompts_run(session)) == 3 and len(notices(slack)) == 1
