@@ -27,7 +27,7 @@ class NotifySettings(Struct, frozen=True, kw_only=True):
     webhook: _Word = ""
     command: tuple[_Word, ...] = ()
     slack_channel: str = ""
-    secret_file: _Word = ""
+    secret_file: _Word | None = None
     on: tuple[str, ...] = OUTCOMES
     projects: tuple[str, ...] = ()  # With none, every session counts.
     min_duration: Duration | None = None
@@ -75,6 +75,8 @@ def _complete(
     target = replace(target, url=target.url.strip(), webhook=target.webhook.strip())
     _check_address(key, given[0], target, has_slack)
     _check_filters(key, target, projects)
+    if target.secret_file == "":
+        raise ConfigError(f"{key}.secret_file: expected a file; to sign nothing, leave the key out")
     if target.secret_file and not target.webhook:
         raise ConfigError(f"{key}.secret_file: only a webhook is signed")
     if target.secret_file and not target.secret_file.startswith(CREDENTIAL):

@@ -78,12 +78,12 @@ def test_a_burst_comes_one_by_one_as_text_and_a_refused_notice_in_brief(site, re
     session.ask("first")
     eventually(lambda: receiver.tried)
     assert not any("hunter2" in " ".join(argv) for argv in site.commands().values())
-    for text in ("<b>bold</b> @everyone <@U1> me@example.org", "third", "fourth"):
+    for text in ("<b>bold</b> @everyone <@U1> ![a](b) me@example.org", "third", "fourth"):
         session.ask(text)
     release.set()
     told = receiver.notices(4, "/hunter2")
     assert [notice["title"] for notice in told] == ["Answered: first"] * 4
-    for kept in ("&lt;b&gt;", "@\u200beveryone", "@\u200bU1", "me@example.org"):
+    for kept in ("&lt;\u200bb&gt;", "]\u200b(b)", "@\u200beveryone", "@\u200bU1", "me@example.org"):
         assert kept in told[1]["message"]
     session.ask("poison")
     assert receiver.notices(5, "/hunter2")[4]["title"] == f"Answered: {session.id}"
@@ -141,6 +141,7 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
         ('command = ["x"]\non = ["done"]', "any of answered, failed, interrupted, waiting"),
         ('command = ["x"]\nprojects = ["app"]', "notify.a.projects"),
         ('command = ["x"]\nsecret_file = "s"', "only a webhook is signed"),
+        ('webhook = "http://a"\nsecret_file = ""', "leave the key out"),
         ('command = ["x"]\ntimeout = "never"', "expected a limit"),
         ('slack_channel = "#general"', "expected an id"),
         ('slack_channel = "C1"', "needs a [slack] table"),

@@ -13,8 +13,16 @@ from .notices import Notice
 from .targets import NotTakenError, Target
 
 APPRISE = (sys.executable, "-P", str(Path(__file__).with_name("apprise_child.py")))
-# Apprise escapes markup, but chat services find mentions in plain text too.
-_MENTION = re.compile(r"(?<=<)(?=[@#!])|(?<=@)(?<![A-Za-z0-9]@)(?=\w)|(?<=@)(?=everyone|here)")
+# Apprise escapes markup only where it expects it. It passes titles as they are, and some chat
+# services find mentions and Markdown in plain text too.
+_LIVE = re.compile(
+    r"""
+      (?<=<)(?=[@\#!/A-Za-z])                                    # a tag, or Slack's markup
+    | (?<=@)(?<![A-Za-z0-9]@)(?=\w) | (?<=@)(?=everyone|here)    # a mention, but no mail address
+    | (?<=\])(?=[(:])                                            # a link or an image
+    """,
+    re.VERBOSE,
+)
 _KINDS = {"answered": "success", "failed": "failure", "waiting": "warning"}
 
 
@@ -67,4 +75,4 @@ class AppriseUrl(Command):
 
 
 def _defuse(text: str) -> str:
-    return _MENTION.sub("\u200b", text)
+    return _LIVE.sub("\u200b", text)

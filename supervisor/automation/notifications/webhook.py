@@ -39,7 +39,7 @@ def read_keys(source: str) -> list[bytes]:
 
 
 class Webhook(Target):
-    def __init__(self, url: str, secret_file: str) -> None:
+    def __init__(self, url: str, secret_file: str | None) -> None:
         self._url, self._secret_file = url, secret_file
         self._agent = f"longwatch/{version('longwatch')}"
         self._client: httpx2.AsyncClient | None = None
