@@ -7,6 +7,7 @@ needs more imports it when it runs.
 import gc
 
 from . import (
+    ask_command,
     daemon_commands,
     history_commands,
     notify_commands,
@@ -15,11 +16,14 @@ from . import (
     session_commands,
     settings_commands,
     turn_commands,
+    wait_command,
 )
 from .group import main
 
 for _module in (
+    ask_command,
     turn_commands,
+    wait_command,
     session_commands,
     settings_commands,
     history_commands,

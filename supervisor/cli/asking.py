@@ -1,19 +1,21 @@
 """Sends one message and follows it to its end."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .. import check_facts
+from ..client import operations
+from ..client.reconnect import read
+from ..client.work import Work
 from ..errors import BadRequestError, LongwatchError, MissingError
-from ..text import show_controls
+from ..text import one_line, show_controls
 from . import deciding, keyboard, listing
 from .client import ApiError, Client, Json, session_path
 from .inputs import typed_text
 from .printer import Printer
-from .reconnect import follow, retrying
-from .terminal import note
+from .terminal import note, prose
 
 POLL_SECONDS = 0.5
 
@@ -32,27 +34,9 @@ def upload(client: Client, session: str, files: Sequence[str]) -> list[str]:
     return stored
 
 
-def send(client: Client, session: str, message_id: str, **message: object) -> Json:
-    """With its id fixed here, it can be sent again until the daemon has it."""
-    path, attempts = session_path(session, "messages"), 0
-    is_command = str(message["text"]).lstrip().startswith("/")  # It may have to be checked.
-    sender = client.patient() if is_command else client
-
-    def attempt() -> Json:
-        nonlocal attempts
-        attempts += 1
-        return sender.post(f"{path}?compare=true", id=message_id, source="cli", **message)
-
-    # A daemon that has not been restarted since an upgrade gives neither of these fields.
-    receipt = {"replayed": False, "text_differs": False} | retrying(client, attempt)
-    if attempts > 1 and not receipt["text_differs"]:
-        receipt["replayed"] = False  # What the daemon knew may be our own first attempt.
-    return receipt
-
-
 def earlier_receipt(client: Client, session: str, message_id: str) -> Json | None:
     try:
-        return client.get(session_path(session, "messages", message_id))
+        return read(client, session_path(session, "messages", message_id))
     except ApiError as error:
         if error.status != MissingError.status:
             raise
@@ -61,7 +45,9 @@ def earlier_receipt(client: Client, session: str, message_id: str) -> Json | Non
 
 def replay(client: Client, session: str, earlier: Json, text: str) -> Json:
     """The receipt of a known id. Sending it again changes nothing, and compares the texts."""
-    receipt = send(client, session, earlier["id"], text=text) if text.strip() else earlier
+    receipt = earlier
+    if text.strip():
+        receipt = operations.send(client, session, earlier["id"], text=text)
     return {"text_differs": False} | receipt | {"replayed": True}
 
 
@@ -84,54 +70,44 @@ def explain_wait(client: Client, before: Json, *, steer: bool) -> None:
 
 
 def explain_delay(client: Client, session: str) -> None:
-    snapshot = retrying(client, lambda: client.get(session_path(session)))
+    snapshot = read(client, session_path(session))
     if snapshot["place"]:
         note(f"every agent is busy; number {snapshot['place']} in line")
     elif snapshot["blocked"]:
         note(f"waiting, because {snapshot['blocked']}")
 
 
-def wait_for_turn(
-    client: Client, session: Json, message_id: str, printer: Printer | None, *, is_taken: bool
-) -> Json:
-    """The turn that ends the message. Only that turn's events are printed."""
-    # A turn that took the message earlier may be waiting for an approval already.
-    cursor = session["cursor"].partition("-")[0] if is_taken else session["cursor"]
-    for event in follow(client, session["id"], cursor):
+def see_through(
+    client: Client, work: Work, events: Iterator[Json], printer: Printer | None, *, no_input: bool
+) -> None:
+    """Follow the work to its end. Without a printer, its answers are not printed."""
+    for event in events:
+        if event.get("is_stored"):
+            continue
         turn = event.get("turn", {})
-        is_ours = message_id in turn.get("message_ids", ())
-        if is_ours and turn.get("status"):
-            return dict(turn)
-        is_taken = is_taken or is_ours
-        if turn.get("notice"):
+        if turn.get("check"):
+            if event["is_ours"]:
+                print_check(turn)
+        elif turn.get("notice"):
             note(turn["text"])
-        elif is_taken and printer:
-            printer.show(event)
-        if is_taken and event["type"] == "approval_request":
-            if printer:
-                printer.make_way()
-            _put_to_person(client, session["id"], event["approval_id"])
-    raise AssertionError("the stream never ends")
+        elif event["is_ours"] and printer:
+            printer.end_line() if event["type"] == "turn" else printer.show(event)
+        if event["type"] == "turn" and event["is_ours"] and work.is_being_checked:
+            note(f"checking: {one_line(turn['until']['command'], 200)}")
+        elif event["type"] == "approval_request":
+            if no_input:
+                work.refuse_to_wait()
+            elif event["is_ours"]:
+                if printer:
+                    printer.make_way()
+                _put_to_person(client, work.session, event["approval_id"])
 
 
-def find_turn(client: Client, session: str, turn_id: str) -> Json:
-    for turn in client.pages(session_path(session, "turns"), "turns", order="newest"):
-        if turn["id"] == turn_id:
-            return turn
-    raise MissingError(
-        f"the message has ended, but its turn {turn_id} was cut from session {session}; "
-        "use another id to run it again"
-    )
-
-
-def call_off(client: Client, session: str, message_id: str) -> None:
-    """Cancel the message, or stop its turn. Someone else's turn is left alone."""
-    path = session_path(session, "messages", message_id)
-    with contextlib.suppress(ApiError):
-        client.call("DELETE", path)
-    with contextlib.suppress(ApiError):
-        if client.get(path)["status"] == "running":
-            client.post(session_path(session, "interrupt"), by=deciding.who())
+def print_check(turn: Json) -> None:
+    headline, output = check_facts.parts(turn)
+    if output:
+        print(prose(output), file=sys.stderr, flush=True)
+    note(headline)  # It comes last, where a person looks.
 
 
 def work_left(client: Client, session: str) -> str:
@@ -145,8 +121,7 @@ def work_left(client: Client, session: str) -> str:
 
 def _put_to_person(client: Client, session: str, approval_id: str) -> None:
     def pending() -> Json | None:
-        approvals = retrying(client, lambda: client.get(session_path(session)))["approvals"]
-        return next((item for item in approvals if item["id"] == approval_id), None)
+        return operations.waiting_request(client, session, approval_id)
 
     if not (approval := pending()):
         return  # the config decided
@@ -174,6 +149,6 @@ def _put_to_person(client: Client, session: str, approval_id: str) -> None:
         except LongwatchError as error:
             print(show_controls(str(error)), file=sys.stderr)
     try:
-        retrying(client, lambda: deciding.decide(client, session, approval_id, **decision))
+        operations.decide(client, session, approval_id, **decision)
     except ApiError as error:
         note(str(error))

@@ -5,13 +5,15 @@ events and prints above it, whoever sent the message.
 """
 
 import contextlib
-import math
 import os
 import shlex
 import shutil
 import sys
 import threading
 
+from .. import check_facts
+from ..client import operations
+from ..client.reconnect import follow
 from ..errors import BadRequestError, LongwatchError, UnsupportedError
 from ..text import one_line, plural, show_controls
 from ..turn_facts import replay
@@ -20,8 +22,7 @@ from .chat_commands import COMMON, HELP, OWN, Completer
 from .chat_prompt import ChatPrompt
 from .client import ApiError, Client, Json, session_path
 from .inputs import typed_text
-from .printer import quoted
-from .reconnect import follow, retrying
+from .printer import draw_message
 from .terminal import ending, styled, trace_line, usage_text
 
 TURNS_RECALLED = 6
@@ -99,7 +100,8 @@ class Chat:
         # A daemon that has not been restarted since an upgrade gives no settings.
         chosen = self._latest.get("settings", {})
         facts = (
-            "working… Esc stops" * self._is_busy,
+            f"{'checking' if self._latest.get('checking') else 'working'}… Esc stops"
+            * self._is_busy,
             self._latest["agent"],
             chosen.get("model") or "default model",
             (mode := chosen.get("permission_mode")) and f"{mode} mode",
@@ -139,8 +141,8 @@ class Chat:
 
     def _answer(self, dialogue: deciding.Dialogue, line: str) -> None:
         if decision := dialogue.take(line):
-            client, approval_id = self._client, dialogue.approval["id"]
-            retrying(client, lambda: deciding.decide(client, self._id, approval_id, **decision))
+            approval_id = dialogue.approval["id"]
+            operations.decide(self._client, self._id, approval_id, **decision)
             self._prompt.withdraw(approval_id)
 
     def _choose_agent(self, name: str) -> None:
@@ -164,7 +166,7 @@ class Chat:
         message_id, was_busy = os.urandom(8).hex(), self._is_busy
         self._unanswered.add(message_id)
         try:
-            asking.send(
+            operations.send(
                 self._client,
                 self._id,
                 message_id,
@@ -190,7 +192,7 @@ class Chat:
     def _stop(self) -> None:
         with contextlib.suppress(KeyboardInterrupt):
             path = session_path(self._id, "interrupt")
-            if not self._client.post(path, by=deciding.who())["stopped"]:
+            if not self._client.post(path, by=operations.who(self._client))["stopped"]:
                 left = asking.work_left(self._client, self._id)
                 self._say(left or "Nothing is running. Ctrl-D leaves.")
 
@@ -223,7 +225,7 @@ class Chat:
     def _follow(self) -> None:
         start_of_turn = self._snapshot["cursor"].partition("-")[0]
         try:
-            for event in follow(self._client, self._id, start_of_turn, patience=math.inf):
+            for event in follow(self._client, self._id, start_of_turn, is_onlooker=True):
                 self._print(event)
                 self._track(event)
                 if event["type"] in ("message", "turn", "choice_changed"):
@@ -239,8 +241,11 @@ class Chat:
             if turn.get("status"):
                 self._unanswered.difference_update(turn.get("message_ids", ()))
             if event["type"] == "turn":
-                self._in_turn = False
                 self._prompt.withdraw_all()
+            if event["type"] == "turn" or turn.get("check") or check_facts.is_later_round(turn):
+                self._in_turn = check_facts.goes_on(turn)
+                if not self._in_turn:
+                    self._prompt.ring()
             elif not turn.get("status") and not turn.get("notice"):
                 self._in_turn = True
             return
@@ -248,11 +253,11 @@ class Chat:
         if event["type"] in ("approval_decision", "approval_closed"):
             self._prompt.withdraw(event["approval_id"])
         elif event["type"] == "approval_request":
-            snapshot = retrying(self._client, lambda: self._client.get(session_path(self._id)))
-            for approval in snapshot["approvals"]:
-                if approval["id"] == event["approval_id"]:
-                    self._print_blocks(self._blocks.finish())
-                    self._prompt.ask(deciding.Dialogue(approval))
+            approval = operations.waiting_request(self._client, self._id, event["approval_id"])
+            if approval:
+                self._print_blocks(self._blocks.finish())
+                self._prompt.ask(deciding.Dialogue(approval))
+                self._prompt.ring()
 
     def _print(self, event: Json) -> None:
         kind = event["type"]
@@ -267,7 +272,8 @@ class Chat:
         if line:
             self._say(line)
         elif kind == "message":
-            self._prompt.print("\n" + styled(quoted(event["turn"]), "1", sys.stdout))
+            if drawn := draw_message(event["turn"]):
+                self._prompt.print("\n" + drawn)
         elif kind == "turn" and (closing := ending(event["turn"]) or usage_text(event["turn"])):
             self._say(f"[{closing}]")
 

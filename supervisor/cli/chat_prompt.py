@@ -122,6 +122,12 @@ class ChatPrompt:
         self._unprinted.append(text)
         self.refresh()
 
+    def ring(self) -> None:
+        """The bell moves no cursor, so it need not wait for a redraw."""
+        with contextlib.suppress(OSError):
+            if self._screen.isatty():
+                os.write(self._screen.fileno(), b"\a")
+
     def ask(self, dialogue: Dialogue) -> None:
         self._requests.setdefault(dialogue.approval["id"], dialogue)
         self.refresh()

@@ -10,13 +10,13 @@ from typing import Any, cast
 
 import click
 
+from ..client.autostart import ALREADY_RUNNING, ensure_daemon
+from ..client.reconnect import retrying
 from ..errors import LongwatchError
 from ..quantities import Size
 from ..text import plural, show_controls
-from .autostart import ALREADY_RUNNING, ensure_daemon
 from .client import STALE_CONFIG, Client, NotRunningError
 from .group import json_option
-from .reconnect import retrying
 from .terminal import age, note, print_json, usage_text
 
 LEAVE_SECONDS = 60

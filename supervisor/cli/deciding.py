@@ -1,27 +1,14 @@
 """Puts an approval or a question to the person at the terminal."""
 
-import getpass
-import os
 from typing import IO
 
 from ..errors import BadRequestError
 from . import request_text
-from .client import Client, Json, session_path
+from .client import Json
 
 # A request is shown only after this long without a key, so that it lands in nobody's sentence.
 PAUSE_SECONDS = 0.5
 NOT_AN_ANSWER = "That is not y, a or n, so nothing was decided and nothing was sent."
-
-
-def who() -> str:
-    try:
-        return f"{getpass.getuser()} (cli)"
-    except (KeyError, OSError):
-        return f"uid {os.getuid()} (cli)"
-
-
-def decide(client: Client, session: str, approval_id: str, **decision: object) -> None:
-    client.post(session_path(session, "approvals", approval_id), by=who(), **decision)
 
 
 def describe(approval: Json, screen: IO[str] | None = None) -> str:

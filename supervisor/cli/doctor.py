@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..checks import Check
+from ..client import systemd_units
 from ..config import Config, load_config
 from ..errors import ConfigError, LongwatchError
 from ..processes import resources
 from ..secrets import CREDENTIAL, read_secret
-from . import agent_checks, logins, service_environment, systemd_units
+from . import agent_checks, logins, service_environment
 from .client import Client
 
 

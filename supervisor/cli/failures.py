@@ -10,11 +10,13 @@ from ..errors import LongwatchError
 from ..text import ACTIVE, show_controls
 from .terminal import print_json
 
+NEEDS_PERSON, TIMED_OUT, INTERRUPTED = 3, 124, 130  # These are exit statuses.
 
-def print_failure(code: str, detail: str) -> None:
+
+def print_failure(code: str, detail: str, **more: object) -> None:
     """`error` holds the words, as it does in a turn that failed."""
     with contextlib.suppress(OSError):  # The failure may be that stdout cannot be written.
-        print_json({"error": detail, "code": code})
+        print_json({"error": detail, "code": code} | more)
 
 
 @contextlib.contextmanager

@@ -82,6 +82,13 @@ def session_argument(command: Command) -> Command:
     return click.argument("session", shell_complete=_complete_session)(exact_option(command))
 
 
+def sessions_argument(command: Command) -> Command:
+    several = click.argument(
+        "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=_complete_session
+    )
+    return several(exact_option(command))
+
+
 def session_option(command: Command) -> Command:
     return click.option(
         "-s",

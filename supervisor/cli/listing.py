@@ -14,7 +14,9 @@ HEADING = (
     *("ID", "STATE", "AGENT", "LAST", "WHERE", "QUEUE"),
     *("CPU", "MEMORY", "USAGE", "ACTIVE", "TITLE"),
 )
-DISPENSABLE = ("CPU", "MEMORY", "USAGE", "AGENT")  # On a narrow terminal, they go in this order.
+OCCASIONAL = ("PROBLEM", "BACKGROUND", "CHECK", "PARENT")  # A pipe gets those that have a value.
+# On a narrow terminal, they go in this order.
+DISPENSABLE = ("CPU", "MEMORY", "USAGE", "AGENT", "PARENT")
 SHORTEST_TITLE = 20
 LONGEST_DIRECTORY = 24  # This holds on a terminal only.
 
@@ -26,6 +28,8 @@ def state_text(session: Json) -> str:
         return "handed off"
     if session["state"] == "idle" and background(session):
         return "background"
+    if session["state"] == "running" and session.get("checking"):
+        return "checking"
     return str(session["state"]) + (f" #{session['place']}" if session["place"] else "")
 
 
@@ -36,6 +40,15 @@ def work_text(work: Sequence[Json]) -> str:
 def background(session: Json) -> str:
     # A daemon that has not been restarted since an upgrade gives no such list.
     return work_text(session.get("background", ()))
+
+
+def check_text(session: Json) -> str:
+    """The check that is running. It may be empty."""
+    if not (until := session.get("checking")):
+        return ""
+    return one_line(
+        f"check {until['round']} of {until['rounds']}: {until['command']}", LONGEST_CELL
+    )
 
 
 def has_failed(session: Json) -> bool:
@@ -50,7 +63,7 @@ def problem(session: Json) -> str:
 
 
 def print_sessions(sessions: list[Json]) -> None:
-    """A terminal gets a problem or background work below its row. A pipe gets them in the row."""
+    """A terminal gets a problem or ongoing work below its row. A pipe gets them in the row."""
     rows = [*map(_cells, sessions)]
     columns = list(HEADING)
     if room := terminal_columns():
@@ -58,15 +71,15 @@ def print_sessions(sessions: list[Json]) -> None:
             row["WHERE"] = _shortened(row["WHERE"])
         columns = _columns_that_fit(rows, room)
     else:
-        columns += [name for name in ("PROBLEM", "BACKGROUND") if any(row[name] for row in rows)]
+        columns += [name for name in OCCASIONAL if any(row[name] for row in rows)]
     heading, *lines = table_lines(columns, [[row[name] for name in columns] for row in rows])
     print(styled(heading, "1", sys.stdout))
     for line, row in zip(lines, rows, strict=True):
         print(line)
         if room and row["PROBLEM"]:
             print(styled(f"  {row['PROBLEM']}", "33", sys.stdout))
-        if room and row["BACKGROUND"]:
-            print(styled(f"  {one_line(row['BACKGROUND'], LONGEST_CELL)}", "2", sys.stdout))
+        for work in filter(None, (row["BACKGROUND"], row["CHECK"]) if room else ()):
+            print(styled(f"  {one_line(work, LONGEST_CELL)}", "2", sys.stdout))
 
 
 def _cells(session: Json) -> dict[str, str]:
@@ -83,8 +96,13 @@ def _cells(session: Json) -> dict[str, str]:
         age(session["last_active"]),
         session["title"],
     )
-    remarks = {"PROBLEM": problem(session), "BACKGROUND": background(session)}
-    return dict(zip(HEADING, cells, strict=True)) | remarks
+    remarks = (
+        problem(session),
+        background(session),
+        check_text(session),
+        session.get("parent", ""),
+    )
+    return dict(zip((*HEADING, *OCCASIONAL), (*cells, *remarks), strict=True))
 
 
 def _shortened(directory: str) -> str:
@@ -98,7 +116,7 @@ def _shortened(directory: str) -> str:
 def _columns_that_fit(rows: list[dict[str, str]], room: int) -> list[str]:
     widths = {
         name: 2 + max(len(name), *(len(row[name]) for row in rows))
-        for name in HEADING[:-1]
+        for name in (*HEADING[:-1], "PARENT")
         if any(row[name] for row in rows)
     }
     for name in DISPENSABLE:

@@ -62,3 +62,8 @@ def turns(state_dir: Path, name: str, *, newest_first: bool) -> Iterator[Json]:
             yield msgspec.json.decode(msgspec.json.encode(turn))
     except (StoreError, OSError) as error:
         raise explain(error) from None
+
+
+def is_unfinished(state_dir: Path, name: str) -> bool:
+    """Whether a daemon would have something to do for the session."""
+    return Layout(state_dir).unfinished_mark(name).exists()

@@ -4,6 +4,8 @@ import contextlib
 import os
 from typing import NamedTuple
 
+from ..client import operations
+from ..client.reconnect import read, retrying
 from ..errors import BadRequestError, ConflictError, LongwatchError
 from . import settings
 from .client import ApiError, Client, Json, session_path
@@ -40,14 +42,16 @@ def find_or_make(
     longer: list[str] = []
     if name is not None:
         try:
-            return _existing(client, client.resolve(name, caution), cwd, project)
+            return _existing(
+                client, retrying(client, lambda: client.resolve(name, caution)), cwd, project
+            )
         except NoSuchSessionError as error:
             longer = error.longer
     where = working_directory(cwd) if cwd or not project else None
     try:
-        made = (client.patient() if wanted else client).post(
-            "/v1/sessions",
-            id=name,
+        made = operations.create(
+            client,
+            name,
             provider=provider,
             cwd=where,
             project=project,
@@ -98,7 +102,7 @@ def remove_if_unused(client: Client, opened: Opened) -> bool:
 
 
 def _existing(client: Client, name: str, cwd: str | None, project: str | None) -> Opened:
-    snapshot = client.get(session_path(name))
+    snapshot = read(client, session_path(name))
     directory = cwd and working_directory(cwd)
     if directory and os.path.realpath(directory) != os.path.realpath(snapshot["cwd"]):
         raise BadRequestError(

@@ -2,6 +2,7 @@
 
 import sys
 
+from .. import check_facts
 from ..text import show_controls
 from .client import Json
 from .terminal import note, prose, styled, trace_line
@@ -41,11 +42,23 @@ class Printer:
 
     def message(self, turn: Json) -> None:
         self.end_line()
-        print(styled(quoted(turn), "1", sys.stdout), flush=True)
+        if drawn := draw_message(turn):
+            print(drawn, flush=True)
 
 
-def quoted(turn: Json) -> str:
-    """A user or system turn."""
+def draw_message(turn: Json) -> str:
+    """A user or system turn, for stdout. It is empty if the turn only repeats a check."""
+    if turn.get("check"):
+        headline, output = check_facts.parts(turn)
+        lines = [f"  {line}" for line in prose(output).splitlines()]
+        return "\n".join([styled(f"* {prose(headline)}", "1", sys.stdout), *lines])
+    if check_facts.is_later_round(turn):
+        remark = check_facts.round_remark(turn)
+        return remark and styled(f"* {remark}", "1", sys.stdout)
+    return styled(_quoted(turn), "1", sys.stdout)
+
+
+def _quoted(turn: Json) -> str:
     mark = "> " if turn["role"] == "user" else "* "
     lines = prose(turn["text"]).splitlines()
     lines += [show_controls(f"[attached: {item['name']}]") for item in turn.get("attachments", ())]

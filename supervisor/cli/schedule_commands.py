@@ -9,14 +9,14 @@ from urllib.parse import quote
 
 import click
 
+from ..client.autostart import ensure_daemon
+from ..client.reconnect import retrying
 from ..errors import BadRequestError, LongwatchError
 from ..quantities import Duration
 from . import opening, schedule_text, settings
-from .autostart import ensure_daemon
 from .client import ApiError, Client, Json
 from .group import cwd_option, json_option, project_option, provider_option, session_option
 from .inputs import read_prompt, working_directory
-from .reconnect import retrying
 from .script_options import as_duration, check_options
 from .terminal import note, print_json
 
@@ -224,7 +224,7 @@ def _asking(request: Callable[[], Json]) -> Json:
 
 
 def _warn_unless_service(client: Client) -> None:
-    from . import systemd_units
+    from ..client import systemd_units
 
     if not systemd_units.serves(client.config_file.state_dir):
         note(

@@ -33,8 +33,9 @@ def install(client: Client, no_start: bool) -> None:
 
     Run it again after changing those, or moving longwatch, a CLI or node. Running turns go on.
     """
+    from ..client import systemd_units
     from ..config import load_config
-    from . import service_environment, systemd_units
+    from . import service_environment
 
     config = load_config(client.config_name)
     environment = service_environment.from_shell(config)
@@ -77,7 +78,7 @@ def _make_room(client: Client, service_pid: int) -> None:
 @service.command()
 def uninstall() -> None:
     """Stop the service and its agents, and remove the units. Sessions are kept."""
-    from . import systemd_units
+    from ..client import systemd_units
 
     if not systemd_units.unit_path().exists():
         raise LongwatchError("the service is not installed")
@@ -93,7 +94,7 @@ def uninstall() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Show the service's state. The exit status is 0 if it is running."""
-    from . import systemd_units
+    from ..client import systemd_units
 
     if not systemd_units.unit_path().exists():
         raise LongwatchError("the service is not installed; run `longwatch service install`")

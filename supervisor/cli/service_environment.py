@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Iterator, Mapping
 
 from ..checks import Check
+from ..client import systemd_units
 from ..config import Config, find_command
 from ..processes.environment import agent_variables, is_proxy, login_differences, login_variables
-from . import systemd_units
 
 HOW_TO_SUPPLY = (
     "put each value in a file and name it in the provider's env_files, or add an EnvironmentFile= "

@@ -6,16 +6,16 @@ from itertools import islice
 
 import click
 
+from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError, UnsupportedError
 from ..text import one_line, show_controls
 from ..turn_facts import made_by, replay
 from . import deciding, listing, settings
-from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
 from .inputs import has_unread_stdin, typed_text, working_directory
 from .naming import Caution
-from .printer import Printer
+from .printer import Printer, draw_message
 from .terminal import ending, note, print_json, print_table, styled, trace_line, usage_text
 
 PAGE = 1000
@@ -121,6 +121,7 @@ def show(
         snapshot["provider"],
         snapshot["project"],
         snapshot["cwd"],
+        (parent := snapshot.get("parent")) and f"started by {parent}",
         usage_text(snapshot),
     )
     _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
@@ -137,6 +138,8 @@ def show(
         _print_turn(
             {"role": "assistant", "text": snapshot["partial_text"], "events": snapshot["events"]}
         )
+    if check := listing.check_text(snapshot):
+        _print_dim(check)
     for approval in snapshot.get("approvals", ()):
         print(deciding.how_to_decide(snapshot["id"], approval, sys.stdout))
     for message in snapshot.get("queue", ()):
@@ -146,8 +149,8 @@ def show(
 def _print_turn(turn: Json) -> None:
     printer = Printer()
     if turn["role"] != "assistant":
-        print()
-        printer.message(turn)
+        if drawn := draw_message(turn):
+            print(f"\n{drawn}")
         return
     for event in replay(turn):
         if event["type"] == "text_delta":

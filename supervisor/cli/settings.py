@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError
 from . import listing
-from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import warn_if_empty
 from .terminal import note

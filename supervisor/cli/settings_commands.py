@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from ..client.autostart import ensure_daemon
 from ..errors import MissingError
 from ..text import one_line, show_controls
 from . import settings
-from .autostart import ensure_daemon
 from .client import Client, Json, session_path
 from .group import json_option, session_argument, warn_if_empty
 from .inputs import working_directory

@@ -1,141 +1,28 @@
 """Commands that talk to an agent."""
 
-import math
 import os
 import sys
 
 import click
 
-from ..errors import BadRequestError, LongwatchError, MissingError
+from ..client import operations
+from ..client.reconnect import follow
+from ..errors import BadRequestError, MissingError
 from ..text import plural
 from . import asking, deciding, listing, logins, opening, request_text, settings
 from .client import Client, Json, session_path
-from .failures import print_failure
 from .group import (
     as_text,
     cwd_option,
-    json_option,
     project_option,
     provider_option,
     session_argument,
     session_option,
-    warn_if_empty,
 )
-from .inputs import read_prompt, typed_text
+from .inputs import typed_text
 from .naming import Caution
 from .printer import Printer
-from .reconnect import follow
 from .terminal import ending, note, print_json
-
-INTERRUPTED = 130
-
-
-@click.command()
-@click.argument("text", nargs=-1)
-@session_option
-@provider_option
-@cwd_option
-@project_option
-@settings.options
-@click.option(
-    "-a",
-    "--attach",
-    multiple=True,
-    type=click.Path(exists=True, dir_okay=False),
-    help="Attach a file. May be repeated.",
-)
-@click.option("--steer", is_flag=True, help="Put the message into the running turn.")
-@click.option(
-    "--id",
-    "message_id",
-    callback=warn_if_empty,
-    help="The message's id. Sent again, it does not run again, and its answer is replayed.",
-)
-@click.option("--detach", is_flag=True, help="Print the session's id, and do not wait.")
-@json_option
-@click.pass_obj
-def ask(
-    client: Client,
-    text: tuple[str, ...],
-    session: str | None,
-    provider: str | None,
-    cwd: str | None,
-    project: str | None,
-    wanted: Json,
-    attach: tuple[str, ...],
-    steer: bool,
-    message_id: str | None,
-    detach: bool,
-    as_json: bool,
-) -> None:
-    """Send a message and print the answer. A TEXT of - is read from stdin.
-
-    It starts the daemon if none is running. Ctrl-C stops the turn.
-    """
-    prompt = read_prompt(text, attach)
-    if not prompt.strip() and not attach:
-        raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
-    ready = settings.ensure_daemon_for(client, wanted)
-    if session is None and message_id:
-        own = opening.session_for_message(message_id)
-        opened = opening.find_or_make(client, own, provider, cwd, project, wanted, Caution.EXACT)
-    else:
-        opened = opening.find_or_make(client, session, provider, cwd, project, wanted)
-    snapshot, name = opened.snapshot, opened.snapshot["id"]
-    earlier = asking.earlier_receipt(client, name, message_id) if message_id else None
-    message_id, printer = message_id or os.urandom(8).hex(), Printer()
-    try:
-        try:
-            if earlier:
-                receipt = asking.replay(client, name, earlier, prompt)
-            else:
-                attachments = asking.upload(client, name, attach)
-                snapshot = opening.adjusted(client, opened, provider, wanted)
-                mode = "steer" if steer else "queue"
-                receipt = asking.send(
-                    client, name, message_id, text=prompt, mode=mode, attachments=attachments
-                )
-        except LongwatchError:
-            opening.remove_if_unused(client, opened)
-            raise
-        if session is None and not detach:
-            note(f"session {name}")
-        if receipt["replayed"]:
-            asking.explain_replay(receipt)
-        else:
-            logins.warn_of_differences(client, ready, snapshot)
-        if earlier and wanted:
-            note("a replay changes no settings")
-        if detach:
-            print_json({"session": name, **receipt}) if as_json else print(name)
-            return
-        if not receipt["replayed"]:
-            asking.explain_wait(client, snapshot, steer=steer)
-        if earlier and receipt["turn_id"]:
-            turn = asking.find_turn(client, name, receipt["turn_id"])
-        else:
-            live = None if as_json or earlier else printer
-            is_taken = bool(earlier) and receipt["status"] == "running"
-            turn = asking.wait_for_turn(client, snapshot, message_id, live, is_taken=is_taken)
-    except KeyboardInterrupt:
-        printer.end_line()
-        asking.call_off(client, name, message_id)
-        opening.remove_if_unused(client, opened)
-        if as_json:
-            print_failure("interrupted", "stopped with Ctrl-C")
-        note("stopped")
-        sys.exit(INTERRUPTED)
-    if as_json:
-        print_json(
-            {"session": name, **turn} | {k: receipt[k] for k in ("replayed", "text_differs")}
-        )
-    elif earlier and turn["role"] == "assistant":
-        printer.text(turn["text"])
-    printer.end_line()
-    if problem := ending(turn):
-        # It is shown and not raised, because with --json the turn is the only document.
-        click.ClickException(problem).show()
-        sys.exit(1)
 
 
 @click.command()
@@ -179,7 +66,7 @@ def tail(client: Client, session: str, as_json: bool) -> None:
     start_of_turn = snapshot["cursor"].partition("-")[0]
     note(f"following session {snapshot['id']}; Ctrl-C leaves it running")
     try:
-        for event in follow(client, snapshot["id"], start_of_turn, patience=math.inf):
+        for event in follow(client, snapshot["id"], start_of_turn, is_onlooker=True):
             if as_json:
                 print_json(event)
             elif event["type"] == "message":
@@ -217,7 +104,9 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
         client.call("DELETE", session_path(session, "messages", message))
         note(f"cancelled message {message}")
         return
-    result = client.post(session_path(session, "interrupt"), all=everything, by=deciding.who())
+    result = client.post(
+        session_path(session, "interrupt"), all=everything, by=operations.who(client)
+    )
     cancelled = f"; cancelled {', '.join(result['cancelled'])}" if result["cancelled"] else ""
     if ended := listing.work_text(result.get("ended", ())):
         note(f"stopped{cancelled}; ended the background work: {ended}")
@@ -251,7 +140,7 @@ def approve(
     if always and questions:
         note("warning: --always is ignored, because a question is asked anew each time")
     decision = "allow_session" if always else "allow"
-    deciding.decide(client, session, pending["id"], decision=decision, answers=answers)
+    operations.decide(client, session, pending["id"], decision=decision, answers=answers)
     _say_decided("answered" if questions else "allowed", pending)
 
 
@@ -264,7 +153,7 @@ def deny(client: Client, session: str, approval: str | None, reason: str | None)
     """Refuse what an agent asks to do. Its turn goes on."""
     session = client.resolve(session, Caution.CHANGING)
     pending = _pending(client, session, approval)
-    deciding.decide(client, session, pending["id"], decision="deny", reason=reason)
+    operations.decide(client, session, pending["id"], decision="deny", reason=reason)
     _say_decided("denied", pending)
 
 
@@ -290,4 +179,4 @@ def _pending(client: Client, session: str, prefix: str | None) -> Json:
     return matches[0]
 
 
-COMMANDS = (ask, chat, tail, stop, approve, deny)
+COMMANDS = (chat, tail, stop, approve, deny)

@@ -7,7 +7,7 @@ from datetime import datetime
 from html import escape
 from typing import Any, NamedTuple
 
-from .. import request_facts
+from .. import check_facts, request_facts
 from ..request_facts import Section
 from ..text import code_block, show_controls, tool_summary
 from ..turn_facts import choice_line, ending, made_by, replay
@@ -41,7 +41,7 @@ class Step(NamedTuple):
 
 
 class Words(NamedTuple):
-    kind: str  # It is "answer", "text", "facts" or "ending".
+    kind: str  # It is "answer", "text", "facts", "output" or "ending".
     text: str
 
 
@@ -54,7 +54,7 @@ def as_json(session: Json, turns: Iterable[Json]) -> Iterator[str]:
 
 def as_markdown(session: Json, turns: Iterable[Json]) -> Iterator[str]:
     yield f"# {_literal(session['title'] or session['id'])}\n\n{_literal(_facts(session))}\n"
-    for turn in turns:
+    for turn in filter(_is_drawn, turns):
         yield f"\n## {_literal(_heading(turn))}\n"
         for part in _parts(turn):
             if isinstance(part, Step):
@@ -62,6 +62,8 @@ def as_markdown(session: Json, turns: Iterable[Json]) -> Iterator[str]:
                 yield from (f"\n{_section_markdown(section)}\n" for section in part.sections)
             elif part.kind == "ending":
                 yield f"\n**{_literal(part.text)}**\n"
+            elif part.kind == "output":
+                yield f"\n{code_block(part.text)}\n"
             elif part.kind == "facts":
                 yield f"\n{_literal(part.text)}\n"
             else:
@@ -78,7 +80,7 @@ def as_html(session: Json, turns: Iterable[Json]) -> Iterator[str]:
         f"<title>{title}</title><style>{STYLE}{highlighting_css()}</style>\n"
         f'<h1>{title}</h1><p class="facts">{escape(_facts(session))}</p>\n'
     )
-    for turn in turns:
+    for turn in filter(_is_drawn, turns):
         yield f'<article class="{escape(turn["role"])}"><header>{escape(_heading(turn))}</header>\n'
         for part in _parts(turn):
             if isinstance(part, Step):
@@ -89,9 +91,15 @@ def as_html(session: Json, turns: Iterable[Json]) -> Iterator[str]:
                 yield f"{content}</details>\n"
             elif part.kind == "answer":
                 yield to_html(part.text)
+            elif part.kind == "output":
+                yield f"<pre>{escape(part.text)}</pre>\n"
             else:
                 yield f'<div class="{part.kind}">{escape(part.text)}</div>\n'
         yield "</article>\n"
+
+
+def _is_drawn(turn: Json) -> bool:
+    return not check_facts.is_later_round(turn) or bool(check_facts.round_remark(turn))
 
 
 def _literal(text: str) -> str:
@@ -124,19 +132,30 @@ def _section_html(section: Section) -> str:
 
 
 def _facts(session: Json) -> str:
-    return " · ".join(
-        filter(None, (f"Session {session['id']}", session["project"], session["provider"]))
-    )
+    parent = session.get("parent") and f"started by {session['parent']}"
+    facts = (f"Session {session['id']}", session["project"], session["provider"], parent)
+    return " · ".join(filter(None, facts))
 
 
 def _heading(turn: Json) -> str:
     speaker = turn.get("provider") or turn.get("author") or turn["role"].capitalize()
+    if turn.get("check") or check_facts.is_later_round(turn):
+        speaker = "Check"
     when = f"{datetime.fromisoformat(turn['ts']).astimezone():%Y-%m-%d %H:%M %Z}"
     return " · ".join(filter(None, (speaker, show_controls(made_by(turn)), when)))
 
 
 def _parts(turn: Json) -> Iterator[Step | Words]:
     """They come in their true order."""
+    if turn.get("check"):
+        headline, output = check_facts.parts(turn)
+        yield Words("facts", show_controls(headline))
+        if output:
+            yield Words("output", show_controls(output.replace("\r\n", "\n")))
+        return
+    if check_facts.is_later_round(turn):
+        yield Words("facts", check_facts.round_remark(turn))
+        return
     for event in replay(turn):
         text, kind = show_controls(event.get("text", "").replace("\r\n", "\n")), event["type"]
         body = [Section("code", text)] if text else []

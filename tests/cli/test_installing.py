@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[2]
-SOURCES = ("pyproject.toml", "README.md", "supervisor", "store", "parsers", "systemd")
+SOURCES = ("pyproject.toml", "README.md", "client", "supervisor", "store", "parsers", "systemd")
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -49,6 +49,8 @@ def test_it_runs_when_installed(site, source):
     del site.env["LONGWATCH_CONFIG"]
     assert "demo agent" in run(python, installed / "bin/longwatch", "ask", "hello")
     run(python, installed / "bin/longwatch", "restart")
-    assert len(list(installed.glob("longwatch/*/py.typed"))) == 3
+    program = "from longwatch.client import Client; print(Client().create('made').state)"
+    assert run(python, "-c", program) == "idle\n"
+    assert len(list(installed.glob("longwatch/*/py.typed"))) == 4
     console = "supervisor/web/static"
     assert set(os.listdir(installed / "longwatch" / console)) == set(os.listdir(PROJECT / console))

@@ -13,9 +13,9 @@ DOCS = PROJECT / "docs"
 EXAMPLES = re.findall(r"```python\n(.*?)```", (DOCS / "python-api.md").read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("number", range(3))
+@pytest.mark.parametrize("number", range(1, 4))  # The first needs a daemon; see tests/client.
 def test_the_python_examples_run(number, tmp_path, monkeypatch):
-    assert len(EXAMPLES) == 3
+    assert len(EXAMPLES) == 4
     monkeypatch.chdir(tmp_path)
     exec(EXAMPLES[number], {})
 

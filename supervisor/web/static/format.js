@@ -13,9 +13,11 @@ export function state(session) {
   if (session.error) return ["failed", "Faulty"];
   if (session.handed_off) return ["queued", "Handed off"];
   if (session.state === "idle" && session.background.length) return ["running", "Background work"];
+  if (session.state === "running" && session.checking) return ["running", `Check ${session.checking.round} of ${session.checking.rounds}`];
   return [session.state, STATES[session.state] + (session.place ? ` #${session.place}` : "")];
 }
 
+export const startedBy = ({ parent }) => parent && `started by ${parent}`;
 export const work = ({ kind, subject }) => exact(subject ? `${kind}: ${subject}` : kind);
 
 // Of a turn or a session.

@@ -3,7 +3,7 @@
 import { get, patiently, poll } from "./api.js";
 import { usageChart } from "./chart.js";
 import { empty, fill, h, redrawer } from "./dom.js";
-import { age, cost, facts, providerName, state, work } from "./format.js";
+import { age, cost, facts, providerName, startedBy, state, work } from "./format.js";
 import { newSessionForm } from "./new-session.js";
 import { searchBox } from "./search.js";
 
@@ -47,7 +47,7 @@ export async function showOverview(view, signal) {
 }
 
 function describe(session) {
-  const about = facts(session.project, providerName(session.provider), session.source, ...session.background.slice(0, 3).map(work));
+  const about = facts(session.project, providerName(session.provider), session.source, startedBy(session), ...session.background.slice(0, 3).map(work));
   return {
     id: session.id,
     title: session.title || session.id,

@@ -5,7 +5,7 @@ import { approvalCard } from "./approvals.js";
 import { backgroundWork } from "./background.js";
 import { composer } from "./composer.js";
 import { attempt, empty, errorLine, fill, h, redrawer } from "./dom.js";
-import { cost, exact, facts, providerName, state } from "./format.js";
+import { cost, exact, facts, providerName, startedBy, state } from "./format.js";
 import { Transcript } from "./transcript.js";
 import { Answer, storedTurn } from "./turns.js";
 
@@ -21,7 +21,7 @@ export async function showSession(view, id, at, leaving, setTitle) {
     const where = session.project || session.cwd;
     const { model, permission_mode: mode } = session.settings;
     const chosen = exact(facts(model ?? "default model", `${mode ?? "default"} mode`));
-    const detail = facts(session.error, session.blocked, providerName(session.provider), chosen, cost(session), where);
+    const detail = facts(session.error, session.blocked, providerName(session.provider), chosen, cost(session), where, startedBy(session));
     drawHeading({ title: session.title || id, badge: state(session), detail });
     if (!signal.aborted) setTitle(session.title || id);
   }

@@ -87,6 +87,9 @@ export class Answer {
 
 export function storedTurn(sessionId, turn) {
   if (turn.role === "assistant") return new Answer(turn.text, turn.events, turn.parts).finish(turn);
+  if (turn.check) return check(turn);
+  // A later round's message repeats the check before it.
+  if (turn.until?.round > 1) return h("p.turn.notice.dim", { hidden: !turn.status }, turn.status && `Round ${turn.until.round} was ${turn.status}.`);
   if (turn.notice) return h("p.turn.notice.dim", {}, turn.text);
   const files = (turn.attachments ?? []).map((file) => attachment(sessionId, file));
   const who = turn.role === "system" ? "system" : turn.author || turn.source;
@@ -95,6 +98,19 @@ export function storedTurn(sessionId, turn) {
     {},
     h(".bubble", {}, h(".plain", {}, turn.text), files.length && h(".files", {}, files)),
     h("footer.dim", {}, facts(turn.status, who, clock(turn.ts))),
+  );
+}
+
+// The text is a headline, a blank line and the output. The headline's command may have blank lines too.
+function check({ text, until, check: { outcome }, ts }) {
+  const end = text.indexOf("\n\n", text.indexOf(`\`${until.command}\``) + until.command.length);
+  const [headline, output] = end < 0 ? [text, ""] : [text.slice(0, end), text.slice(end + 2)];
+  return h(
+    `article.turn.check.${outcome}`,
+    {},
+    h("p.plain", {}, exact(headline)),
+    output && h("pre", { tabindex: 0 }, exact(output.replaceAll("\r\n", "\n"))),
+    h("footer.dim", {}, clock(ts)),
   );
 }
 

@@ -1,4 +1,4 @@
-"""Starts a daemon in the background when a command needs one."""
+"""Starts a daemon in the background when a client needs one."""
 
 import os
 import time
@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ..errors import LongwatchError
 from ..locations import own_command
-from .client import STALE_CONFIG, ApiError, Client, DisconnectedError, Json
-from .terminal import note
+from .transport import STALE_CONFIG, ApiError, DisconnectedError, Json, Transport
 
 START_SECONDS = 60
 ALREADY_RUNNING = 3  # the exit status of a `serve` that lost the race for the lock
@@ -18,7 +17,7 @@ _NEEDED_PREFIXES = ("XDG_", "LC_", "LD_", "PYTHON", "LONGWATCH_", "SLACK_")
 
 
 def ensure_daemon(
-    client: Client, *, check_config: bool = True, withheld: Collection[str] = ()
+    client: Transport, *, check_config: bool = True, withheld: Collection[str] = ()
 ) -> Json:
     """Returns what the daemon says of itself.
 
@@ -34,7 +33,7 @@ def ensure_daemon(
     return ready
 
 
-def _ready(client: Client, check_config: bool) -> Json | None:
+def _ready(client: Transport, check_config: bool) -> Json | None:
     """A daemon that is on its way out still has its socket."""
     try:
         ready = client.get("/v1/ready")
@@ -43,11 +42,11 @@ def _ready(client: Client, check_config: bool) -> Json | None:
     except ApiError as error:
         return None if error.status == 503 else {}
     if check_config and client.has_stale_config(ready):
-        note(STALE_CONFIG)
+        client.tell(STALE_CONFIG)
     return ready
 
 
-def _start(client: Client, deadline: float, withheld: Collection[str]) -> None:
+def _start(client: Transport, deadline: float, withheld: Collection[str]) -> None:
     import subprocess
     import tempfile
 
@@ -56,7 +55,7 @@ def _start(client: Client, deadline: float, withheld: Collection[str]) -> None:
     if systemd_units.serves(client.config_file.state_dir):
         # A daemon of our own would lock the service out.
         systemd_units.systemctl("start", systemd_units.UNIT)
-        note("started the service; agents get its environment, and not this shell's")
+        client.tell("started the service; agents get its environment, and not this shell's")
         return
     log = client.config_file.state_dir / "daemon.log"
     left_out = {k for k in withheld if k not in _NEEDED and not k.startswith(_NEEDED_PREFIXES)}
@@ -75,8 +74,8 @@ def _start(client: Client, deadline: float, withheld: Collection[str]) -> None:
         )
         while daemon.poll() is None and time.monotonic() < deadline:
             if client.is_running():
-                note(f"started the daemon; its log is {log}")
-                note(
+                client.tell(f"started the daemon; its log is {log}")
+                client.tell(
                     "every agent that it starts gets this shell's environment"
                     f"{exceptions and f', less {exceptions}'}; for one job only, use --env"
                 )

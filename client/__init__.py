@@ -1,0 +1,43 @@
+"""A typed, synchronous client of the daemon. The code is shared with the command line."""
+
+from longwatch.supervisor.client.results import (
+    Answer,
+    Approval,
+    Check,
+    Event,
+    Message,
+    Question,
+    Result,
+    Session,
+    SessionEvent,
+    Text,
+    TextWithdrawn,
+    ToolUse,
+    Until,
+)
+from longwatch.supervisor.client.transport import ApiError, DisconnectedError, TimedOutError
+from longwatch.supervisor.client.typed import Client
+from longwatch.supervisor.client.work import PersonNeededError
+from longwatch.supervisor.errors import LongwatchError
+
+__all__ = [
+    "Answer",
+    "ApiError",
+    "Approval",
+    "Check",
+    "Client",
+    "DisconnectedError",
+    "Event",
+    "LongwatchError",
+    "Message",
+    "PersonNeededError",
+    "Question",
+    "Result",
+    "Session",
+    "SessionEvent",
+    "Text",
+    "TextWithdrawn",
+    "TimedOutError",
+    "ToolUse",
+    "Until",
+]

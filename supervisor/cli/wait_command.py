@@ -1,0 +1,103 @@
+"""`longwatch wait`."""
+
+import math
+import sys
+import time
+from collections.abc import Sequence
+
+import click
+
+from ..client import operations
+from ..client.autostart import ensure_daemon
+from ..client.reconnect import retrying
+from ..client.transport import TimedOutError
+from ..quantities import Duration
+from . import deciding, listing
+from .client import Client, Json
+from .failures import NEEDS_PERSON, TIMED_OUT
+from .group import json_option, sessions_argument
+from .naming import Caution
+from .script_options import no_input_option, timeout_option
+from .terminal import note, print_json
+
+
+@click.command()
+@sessions_argument
+@click.option("--any", "any_one", is_flag=True, help="Wait only for the first, and print its id.")
+@timeout_option
+@no_input_option
+@json_option
+@click.pass_obj
+def wait(
+    client: Client,
+    sessions: tuple[str, ...],
+    any_one: bool,
+    timeout: Duration | None,
+    no_input: bool,
+    as_json: bool,
+) -> None:
+    """Wait until sessions have finished. It stops nothing.
+
+    The exit status is 0 if the last turn of each was answered, and its check passed.
+    """
+    until = time.monotonic() + (timeout or math.inf)
+    client = client.within(timeout and timeout + operations.ANSWER_SECONDS)
+    try:
+        waited = _finished_on_disk(client, sessions, any_one) or operations.wait(
+            client, _whole_ids(client, sessions), any_one=any_one, no_input=no_input, until=until
+        )
+    except TimedOutError:
+        waited = {"outcome": "timeout", "sessions": []}
+    finished = [session for session in waited["sessions"] if session["state"] == "idle"]
+    counted = finished[:1] if any_one else finished
+    if as_json:
+        print_json(waited | ({"session": counted[0]["id"]} if any_one and counted else {}))
+    elif any_one and counted:
+        print(counted[0]["id"])
+    failed = [session for session in counted if session["last_status"] != "answered"]
+    for session in failed:
+        how = session["last_status"] or "it has had no turn"
+        note(": ".join(filter(None, (f"session {session['id']}", how, listing.problem(session)))))
+    if waited["outcome"] == "timeout":
+        busy = [f"{s['id']} is {s['state']}" for s in waited["sessions"] if s["state"] != "idle"]
+        note(f"timed out after {timeout}; {', '.join(busy) or 'the daemon does not answer'}")
+        sys.exit(TIMED_OUT)
+    if waited["outcome"] == "waiting":
+        _say_who_waits(client.within(None), waited["sessions"])
+        sys.exit(NEEDS_PERSON)
+    sys.exit(1 if failed else 0)
+
+
+def _whole_ids(client: Client, typed: Sequence[str]) -> list[str]:
+    def resolve(name: str) -> str:
+        return retrying(client, lambda: client.resolve(name, Caution.CHANGING))
+
+    return [*map(resolve, dict.fromkeys(typed))]
+
+
+def _finished_on_disk(client: Client, typed: Sequence[str], any_one: bool) -> Json | None:
+    """With no daemon, finished work needs none. Other work cannot end without one."""
+    if client.is_running():
+        return None
+    from . import offline
+
+    state_dir, caution = client.config_file.state_dir, client.caution(Caution.CHANGING)
+    stored = [offline.session(state_dir, name, caution) for name in dict.fromkeys(typed)]
+    for session in stored:
+        if offline.is_unfinished(state_dir, session["id"]):
+            session["state"] = "queued"
+    if (any if any_one else all)(session["state"] == "idle" for session in stored):
+        return {"outcome": "finished", "sessions": stored}
+    if not client.has_crashed:  # After a crash, whoever runs the daemon gets time to restart it.
+        ensure_daemon(client)
+    return None
+
+
+def _say_who_waits(client: Client, sessions: list[Json]) -> None:
+    for name in (session["id"] for session in sessions if session["state"] == "waiting"):
+        note(f"session {name} waits for a person")
+        for approval in operations.waiting_requests(client, name):
+            print(deciding.how_to_decide(name, approval, sys.stderr), file=sys.stderr)
+
+
+COMMANDS = (wait,)

@@ -1,0 +1,130 @@
+"""Requests that change something, each made safe to repeat when the daemon goes away under it."""
+
+import contextlib
+import getpass
+import os
+import time
+from collections.abc import Sequence
+
+from ..errors import ConflictError, LongwatchError
+from .reconnect import await_daemon, counting_attempts, is_passing, read
+from .transport import ApiError, DisconnectedError, Json, Transport, session_path
+
+LONGEST_POLL_SECONDS = 60
+# After a time limit, the daemon gets this long to say how things stand.
+ANSWER_SECONDS = 1.0
+TOO_OLD = "the running daemon is too old for this; run `longwatch restart`"
+
+
+def who(client: Transport) -> str:
+    try:
+        return f"{getpass.getuser()} ({client.source})"
+    except (KeyError, OSError):
+        return f"uid {os.getuid()} ({client.source})"
+
+
+def new_message_id() -> str:
+    return os.urandom(8).hex()
+
+
+def create(client: Transport, name: str | None, **fields: object) -> Json:
+    """With its id fixed here, a second attempt cannot make a second session."""
+    session = _new_session_id() if name is None else name
+    maker = client.patient() if fields.get("settings") else client
+
+    def attempt(is_repeat: bool) -> Json:
+        try:
+            return maker.post("/v1/sessions", id=session, **fields)
+        except ApiError as error:
+            # A chosen name may be someone else's, with other settings, so the caller must look.
+            if is_repeat and name is None and error.code == ConflictError.code:
+                with contextlib.suppress(ApiError):
+                    return client.get(session_path(session))
+            raise
+
+    return counting_attempts(client, attempt)
+
+
+def _new_session_id() -> str:
+    """It is never all digits, which commands would take for a chosen name such as a date."""
+    while (candidate := os.urandom(6).hex()).isdigit():
+        pass
+    return candidate
+
+
+def send(client: Transport, session: str, message_id: str, **message: object) -> Json:
+    """With its id fixed here, it can be sent again until the daemon has it."""
+    path = f"{session_path(session, 'messages')}?compare=true"
+    is_command = str(message["text"]).lstrip().startswith("/")  # It may have to be checked.
+    sender = client.patient() if is_command else client
+
+    def attempt(is_repeat: bool) -> Json:
+        # A daemon that has not been restarted since an upgrade gives neither of these fields.
+        receipt = {"replayed": False, "text_differs": False} | sender.post(
+            path, id=message_id, source=client.source, **message
+        )
+        if is_repeat and not receipt["text_differs"]:
+            receipt["replayed"] = False  # What the daemon knew may be our own first attempt.
+        return receipt
+
+    try:
+        return counting_attempts(client, attempt)
+    except ApiError as error:
+        if "unknown field `until`" in str(error):
+            raise LongwatchError(TOO_OLD) from None
+        raise
+
+
+def waiting_requests(client: Transport, session: str) -> list[Json]:
+    """Those that need a person. A rule decides the others before a snapshot can show them."""
+    return list(read(client, session_path(session))["approvals"])
+
+
+def waiting_request(client: Transport, session: str, approval_id: str) -> Json | None:
+    return next((r for r in waiting_requests(client, session) if r["id"] == approval_id), None)
+
+
+def decide(client: Transport, session: str, approval_id: str, **verdict: object) -> None:
+    path, by = session_path(session, "approvals", approval_id), who(client)
+    as_ours = f"{by} has already decided this: {verdict['decision']}"
+
+    def attempt(is_repeat: bool) -> None:
+        try:
+            client.post(path, by=by, **verdict)
+        except ApiError as error:
+            if not (is_repeat and str(error) == as_ours):
+                raise
+
+    counting_attempts(client, attempt)
+
+
+def stop(client: Transport, session: str, *, everything: bool = False) -> Json:
+    """It is sent only once, since a second stop would end the next message."""
+    await_daemon(client)
+    return client.post(session_path(session, "interrupt"), all=everything, by=who(client))
+
+
+def wait(
+    client: Transport, sessions: Sequence[str], *, any_one: bool, no_input: bool, until: float
+) -> Json:
+    """The API's answer, at the latest at the monotonic time `until`.
+
+    If the daemon does not give it soon after that, this raises `TimedOutError`.
+    """
+    client = client.within(max(0, until - time.monotonic()) + ANSWER_SECONDS)
+    while True:
+        seconds = min(max(0, until - time.monotonic()), LONGEST_POLL_SECONDS)
+        try:
+            answer = client.post(
+                "/v1/wait", sessions=sessions, any=any_one, no_input=no_input, timeout=seconds
+            )
+        except (DisconnectedError, ApiError) as error:
+            if error.code == "no_route":
+                raise LongwatchError(TOO_OLD) from None
+            if not is_passing(error):
+                raise
+            time.sleep(0.05)
+            await_daemon(client)  # Each outage gets the whole patience, however long the wait is.
+            continue
+        if answer["outcome"] != "timeout" or time.monotonic() >= until:
+            return answer

@@ -1,0 +1,218 @@
+"""What `longwatch.client` takes and gives. Each is made from the API's JSON here, and only here."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from .. import check_facts
+from .transport import Json
+
+Status = Literal["answered", "failed", "interrupted", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Until:
+    """A shell command that runs after each answer. While it fails, the agent tries again."""
+
+    command: str
+    rounds: int | None = None  # With None, these two are the daemon's defaults.
+    timeout: float | None = None  # This is for one check, in seconds.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    """A session as it was at one moment."""
+
+    id: str
+    state: Literal["idle", "queued", "running", "waiting"]
+    title: str
+    provider: str
+    cwd: str
+    project: str
+    parent: str  # This is the session whose agent started it, or empty.
+    last_status: Status | None
+    last_error: str
+
+
+@dataclass(frozen=True)
+class Message:
+    """A message that the daemon has accepted. Another program may make one from the two ids."""
+
+    session: str
+    id: str
+    replayed: bool = False  # The id was known, so nothing new was sent.
+    text_differs: bool = False
+
+
+@dataclass(frozen=True)
+class Text:
+    """More of the answer."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class TextWithdrawn:
+    """The model's stream broke. Only the first `keep` characters of this answer hold."""
+
+    keep: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolUse:
+    tool_name: str
+    kind: str  # It is the same for every agent, such as "run" or "edit".
+    subject: str  # This is the command, the file or the plan.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    text: str
+    options: tuple[str, ...]
+    multiple: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """A request that waits for a person. If it has questions, it takes answers."""
+
+    session: str
+    id: str
+    tool_name: str
+    kind: str  # These two are as in `ToolUse`.
+    subject: str
+    detail: str
+    risks: tuple[str, ...]
+    questions: tuple[Question, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """One stored turn of the agent."""
+
+    turn_id: str
+    status: Status
+    text: str
+    error: str
+    total_tokens: int | None
+    cost_usd: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    round: int
+    outcome: Literal["passed", "failed", "timed_out", "stopped"]
+    exit_code: int | None
+    seconds: float
+    output: str  # This is only its end.
+
+
+Event = Text | TextWithdrawn | ToolUse | Approval | Answer | Check
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How a message ended, over all its rounds."""
+
+    status: Status  # It is "failed" if the last check failed.
+    error: str
+    answer: Answer | None  # These two are the last of their kind.
+    check: Check | None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "answered"
+
+    @property
+    def text(self) -> str:
+        return self.answer.text if self.answer else ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionEvent:
+    """Something that happened in any session."""
+
+    id: str  # The stream goes on after this.
+    key: str  # It follows from the fact that is told, so it is a good id for a reaction.
+    type: str
+    at: datetime
+    session: str
+    turn_id: str
+    status: Status | None
+    final: bool | None
+    approval_id: str
+
+
+def as_session(summary: Json) -> Session:
+    return Session(
+        **{key: summary[key] for key in ("id", "state", "title", "cwd", "project")},
+        provider=summary["provider"].partition("/")[2],
+        parent=summary.get("parent", ""),
+        last_status=summary.get("last_status"),
+        last_error=summary.get("last_error") or "",
+    )
+
+
+def _described(call: Json) -> Json:
+    description = call.get("description") or {}
+    return {"kind": description.get("kind", "other"), "subject": description.get("subject", "")}
+
+
+def as_approval(session: str, request: Json) -> Approval:
+    return Approval(
+        session=session,
+        **{key: request[key] for key in ("id", "tool_name", "detail")},
+        **_described(request),
+        risks=tuple((request.get("description") or {}).get("risks", ())),
+        questions=tuple(
+            Question(text=q["text"], options=tuple(q["options"]), multiple=q["multiple"])
+            for q in request["questions"]
+        ),
+    )
+
+
+def as_answer(turn: Json) -> Answer:
+    return Answer(
+        turn_id=turn["id"],
+        status=turn["status"],
+        text=turn["text"],
+        error=turn.get("error", ""),
+        total_tokens=turn.get("total_tokens"),
+        cost_usd=turn.get("usage", {}).get("cost_usd"),
+    )
+
+
+def as_check(turn: Json) -> Check:
+    return Check(
+        round=turn["until"]["round"],
+        **{key: turn["check"][key] for key in ("outcome", "exit_code", "seconds")},
+        output=check_facts.parts(turn)[1],
+    )
+
+
+def as_event(event: Json) -> Event | None:
+    """None for what the client leaves out. A request is made from a snapshot instead."""
+    match event["type"]:
+        case "text_delta":
+            return Text(event["text"])
+        case "text_withdrawn":
+            return TextWithdrawn(event.get("text_offset", 0))
+        case "tool_use":
+            return ToolUse(tool_name=event.get("tool_name", ""), **_described(event))
+        case "turn":
+            return as_answer(event["turn"])
+        case "message" if event["turn"].get("check"):
+            return as_check(event["turn"])
+    return None
+
+
+def as_session_event(event_id: str, event: Json) -> SessionEvent:
+    return SessionEvent(
+        id=event_id,
+        **{key: event[key] for key in ("key", "type", "session")},
+        at=datetime.fromisoformat(event["at"]),
+        turn_id=event.get("turn_id", ""),
+        status=event.get("status"),
+        final=event.get("final"),
+        approval_id=event.get("approval_id", ""),
+    )

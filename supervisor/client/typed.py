@@ -1,0 +1,193 @@
+"""The client that programs use. It puts types on what the command line does with JSON."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Literal, cast
+
+from ..errors import ConflictError
+from . import operations, results
+from .autostart import ensure_daemon
+from .reconnect import follow_stream, read
+from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
+from .transport import ApiError, TimedOutError, Transport, session_path
+from .work import PersonNeededError, Work, call_off
+
+ALL_EVENTS = "/v1/events"
+
+
+class Client:
+    """Talks to the daemon that a config names. Threads may share one, and it needs no closing.
+
+    Every method rides through a restart of the daemon. Ids are never abbreviated.
+    """
+
+    def __init__(
+        self, config: str | os.PathLike[str] | None = None, *, start_daemon: bool = True
+    ) -> None:
+        """Unless `start_daemon` is false, the first call starts a daemon if none is running."""
+        self._transport = Transport(None if config is None else os.fspath(config))
+        self._transport.starts_daemon = start_daemon
+        self._has_met_daemon = False
+
+    def _daemon(self, timeout: float | None = None, withheld: tuple[str, ...] = ()) -> Transport:
+        transport = self._transport.within(timeout)
+        if not self._has_met_daemon:
+            if transport.starts_daemon:
+                ensure_daemon(transport, withheld=withheld)
+            elif not transport.socket.exists():
+                transport.get("/v1/ready")  # There is no restart to wait for, so this raises.
+            self._has_met_daemon = True
+        return transport
+
+    def create(
+        self,
+        id: str | None = None,
+        *,
+        exist_ok: bool = False,
+        provider: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        project: str | None = None,
+        model: str | None = None,
+        permission_mode: str | None = None,
+        approvals: Literal["ask", "allow", "deny"] | None = None,
+        sandbox: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Session:
+        """Make a session, by default in this directory. `exist_ok` takes an old one as it is."""
+        settings = {
+            "model": model,
+            "permission_mode": permission_mode,
+            "approvals": approvals,
+            "sandbox": sandbox,
+            "env": dict(env) if env else None,
+        }
+        try:
+            made = operations.create(
+                self._daemon(withheld=tuple(env or ())),
+                id,
+                provider=provider,
+                cwd=os.path.abspath(cwd or ".") if cwd or not project else None,
+                project=project,
+                settings={name: value for name, value in settings.items() if value is not None},
+            )
+        except ApiError as error:
+            if id and exist_ok and error.code == ConflictError.code:
+                with contextlib.suppress(ApiError):
+                    return self.get(id)
+            raise
+        return results.as_session(made)
+
+    def get(self, session: str) -> Session:
+        return results.as_session(read(self._daemon(), session_path(session)))
+
+    def send(
+        self,
+        session: str,
+        text: str,
+        *,
+        id: str | None = None,
+        until: Until | str | None = None,
+        steer: bool = False,
+    ) -> Message:
+        """Returns once the message is on disk. A known `id` is not run again."""
+        check = Until(until) if isinstance(until, str) else until
+        receipt = operations.send(
+            self._daemon(),
+            session,
+            operations.new_message_id() if id is None else id,
+            text=text,
+            mode="steer" if steer else "queue",
+            until=check and {k: v for k, v in asdict(check).items() if v is not None},
+        )
+        return Message(session, receipt["id"], receipt["replayed"], receipt["text_differs"])
+
+    def stream(self, message: Message, *, timeout: float | None = None) -> Iterator[Event]:
+        """All that the message led to, from its start to the end of its last round."""
+        daemon, session = self._daemon(timeout), message.session
+        for event in Work(daemon, session, message.id).events():
+            if not event["is_ours"]:
+                continue
+            if event["type"] == "approval_request" and not event.get("is_stored"):
+                if request := operations.waiting_request(daemon, session, event["approval_id"]):
+                    yield results.as_approval(session, request)
+            elif typed := results.as_event(event):
+                yield typed
+
+    def result(
+        self, message: Message, *, timeout: float | None = None, no_input: bool = False
+    ) -> Result:
+        """Wait for the message's end. Neither a timeout nor `PersonNeededError` stops the work."""
+        work = Work(self._daemon(timeout), message.session, message.id)
+        for event in work.events():
+            if no_input and event["type"] == "approval_request" and not event.get("is_stored"):
+                work.refuse_to_wait()
+        status, error = work.ending
+        return Result(
+            status=cast(results.Status, status),
+            error=error,
+            answer=results.as_answer(work.answer) if work.answer else None,
+            check=results.as_check(work.check) if work.check else None,
+        )
+
+    def wait(
+        self,
+        *sessions: str,
+        any: bool = False,
+        timeout: float | None = None,
+        no_input: bool = False,
+    ) -> list[Session]:
+        """Wait until all are idle, or with `any` until one is. Returns those that are idle."""
+        until = time.monotonic() + (math.inf if timeout is None else timeout)
+        daemon = self._daemon(None if timeout is None else timeout + operations.ANSWER_SECONDS)
+        waited = operations.wait(daemon, sessions, any_one=any, no_input=no_input, until=until)
+        found = [*map(results.as_session, waited["sessions"])]
+        if waited["outcome"] == "timeout":
+            busy = ", ".join(f"{s.id} is {s.state}" for s in found if s.state != "idle")
+            raise TimedOutError(f"the time limit has passed, and {busy}")
+        if waited["outcome"] == "waiting":
+            raise PersonNeededError(next(s.id for s in found if s.state == "waiting"))
+        return [session for session in found if session.state == "idle"]
+
+    def events(
+        self, after: str | None = None, *, timeout: float | None = None
+    ) -> Iterator[SessionEvent]:
+        """What happens in all sessions, after the event with that id, or from this call on."""
+        daemon = self._daemon(timeout)
+        if after is None:
+            with contextlib.closing(follow_stream(daemon, ALL_EVENTS, None)) as greeting:
+                after, _ = next(greeting)
+        stream = follow_stream(daemon, ALL_EVENTS, after)
+        return (results.as_session_event(*item) for item in stream if "session" in item[1])
+
+    def approvals(self, session: str) -> list[Approval]:
+        """The requests that wait for a person."""
+        waiting = operations.waiting_requests(self._daemon(), session)
+        return [results.as_approval(session, request) for request in waiting]
+
+    def approve(self, approval: Approval, *, always: bool = False) -> None:
+        self._decide(approval, decision="allow_session" if always else "allow")
+
+    def deny(self, approval: Approval, reason: str | None = None) -> None:
+        self._decide(approval, decision="deny", reason=reason)
+
+    def answer(self, approval: Approval, *answers: str) -> None:
+        """Give one answer for each of its questions, in their order."""
+        if len(answers) != len(approval.questions):
+            raise ValueError(f"it has {len(approval.questions)} questions, not {len(answers)}")
+        asked = (question.text for question in approval.questions)
+        self._decide(approval, decision="allow", answers=dict(zip(asked, answers, strict=True)))
+
+    def _decide(self, approval: Approval, **verdict: object) -> None:
+        operations.decide(self._daemon(), approval.session, approval.id, **verdict)
+
+    def cancel(self, message: Message) -> bool:
+        """End this message's work, wherever it is. False if it only steered a turn that goes on."""
+        return call_off(self._daemon(), message.session, message.id, even_if_joined=False)
+
+    def stop(self, session: str, *, all: bool = False) -> bool:
+        """As `longwatch stop`. Returns whether there was anything to stop."""
+        return bool(operations.stop(self._daemon(), session, everything=all)["stopped"])

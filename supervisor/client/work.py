@@ -1,0 +1,184 @@
+"""Follows one message to its end: its answer, and with a check, every round."""
+
+import time
+from collections.abc import Iterator
+
+from .. import check_facts, turn_facts
+from ..errors import ConflictError, LongwatchError, MissingError
+from . import operations
+from .reconnect import follow, retrying
+from .transport import ApiError, Json, Transport, session_path
+
+TURNS_AT_ONCE = 20
+
+
+class PersonNeededError(LongwatchError):
+    """A request waits in `session`, and the caller chose not to wait for a person."""
+
+    code = "needs_input"
+
+    def __init__(self, session: str) -> None:
+        super().__init__(f"session {session} waits for a person")
+        self.session = session
+
+
+class Work:
+    """Owns how far one message has come. It learns that from its session's turns alone.
+
+    The events that it gives are the session's, each with `is_ours`. Those that were over before it
+    began to look also have `is_stored`.
+    """
+
+    def __init__(self, client: Transport, session: str, message_id: str) -> None:
+        self.session, self.message_id = session, message_id
+        self.turn: Json = {}  # This ended the latest round's message. It is usually an answer.
+        self.answer: Json = {}
+        self.check: Json = {}
+        self.is_over = self.is_being_checked = False
+        self._client = client
+        self._awaited = message_id  # This is the message of the present round.
+        self._is_taken = False
+
+    @property
+    def ending(self) -> tuple[str, str]:
+        """Its status and error. As in a session's summary, a check that fails is a failure."""
+        if self.turn["status"] != "answered" or not self.check:
+            return self.turn["status"], self.turn.get("error", "")
+        if (outcome := self.check["check"]["outcome"]) == "passed":
+            return "answered", ""
+        status = "interrupted" if outcome == "stopped" else "failed"
+        return status, check_facts.parts(self.check)[0]
+
+    def events_after(self, cursor: str) -> Iterator[Json]:
+        """For a message that was sent after the cursor was taken."""
+        for event in follow(self._client, self.session, cursor):
+            yield event | {"is_ours": self._take(event)}
+            if self.is_over:
+                return
+
+    def events(self) -> Iterator[Json]:
+        """From its start, whenever it was sent."""
+        offset, turns = retrying(self._client, self._look_back)
+        for turn in turns:
+            # A stored answer is ours from its first word, though its message was not read.
+            self._is_taken = self._is_taken or turn["role"] == "assistant"
+            for event in _events_of(turn):
+                yield event | {"is_ours": self._take(event), "is_stored": True}
+        if not self.is_over:
+            yield from self.events_after(offset)
+
+    def refuse_to_wait(self) -> None:
+        """Raise if a person is needed. Another message's request holds ours up as well."""
+        if operations.waiting_requests(self._client, self.session):
+            raise PersonNeededError(self.session)
+
+    def try_to_end(self, *, even_if_joined: bool) -> bool | None:
+        """One step of `call_off`. None says that it must be looked at again."""
+        client, session = self._client, self.session
+        for turn in self._look_back()[1]:
+            self._take({"turn": turn})
+        if self.is_over:
+            return True
+        is_joined = not even_if_joined and self._has_joined_a_turn()
+        # This look comes last, so that as little as possible can change before the stop.
+        if self.is_being_checked:
+            checking = client.get(session_path(session))["checking"] or {}
+            status = "running" if checking.get("first_message_id") == self.message_id else "over"
+        else:
+            status = self._receipt(self._awaited)["status"]
+        if status == "queued":
+            try:
+                client.call("DELETE", session_path(session, "messages", self._awaited))
+            except ApiError as error:
+                if error.code != ConflictError.code:  # With that, it has just begun.
+                    raise
+        elif status == "running" and is_joined:
+            return False
+        elif status == "running":
+            client.post(session_path(session, "interrupt"), by=operations.who(client))
+        return None
+
+    def _take(self, event: Json) -> bool:
+        if not (turn := event.get("turn")):
+            return self._is_taken
+        if turn.get("check") and self._is_in_our_loop(turn):
+            self.check, self._awaited = turn, turn["check"]["next_message_id"]
+            self.is_being_checked, self.is_over = False, not self._awaited
+        elif self._awaited not in turn.get("message_ids", ()):
+            return False
+        elif turn.get("status"):
+            self.turn, self._is_taken = turn, False
+            self.answer = turn if turn["role"] == "assistant" else self.answer
+            # A message that steers a turn has no part in that turn's check.
+            self.is_being_checked = self._is_in_our_loop(turn) and check_facts.goes_on(turn)
+            self.is_over = not self.is_being_checked
+        else:
+            self._is_taken = True
+        return True
+
+    def _is_in_our_loop(self, turn: Json) -> bool:
+        return bool(turn.get("until", {}).get("first_message_id") == self.message_id)
+
+    def _look_back(self) -> tuple[str, list[Json]]:
+        """Where the open turn begins, and our turns before that, oldest first."""
+        offset = self._start_of_open_turn()
+        if first_end := self._receipt(self.message_id)["turn_id"]:
+            offset = self._start_of_open_turn()  # It may have ended since the first look.
+        ours: list[Json] = []
+        for turn in self._turns_before(offset):
+            if not first_end and turn["role"] == "assistant":
+                break
+            if self.message_id in turn.get("message_ids", ()) or self._is_in_our_loop(turn):
+                ours.append(turn)
+            if turn["id"] == first_end:
+                return offset, ours[::-1]
+        if first_end:
+            raise MissingError(
+                f"the message has ended, but its turn {first_end} was cut from session "
+                f"{self.session}; use another id to run it again"
+            )
+        return offset, ours[::-1]
+
+    def _start_of_open_turn(self) -> str:
+        return str(self._client.get(session_path(self.session))["cursor"].partition("-")[0])
+
+    def _turns_before(self, offset: str | None) -> Iterator[Json]:
+        path = session_path(self.session, "turns")
+        return self._client.pages(path, "turns", offset, order="newest", limit=TURNS_AT_ONCE)
+
+    def _receipt(self, message_id: str) -> Json:
+        return self._client.get(session_path(self.session, "messages", message_id))
+
+    def _has_joined_a_turn(self) -> bool:
+        """Whether the open turn began with another message, which ours has steered."""
+        first = self._awaited
+        for turn in self._turns_before(None):
+            if turn["role"] == "assistant":
+                break
+            if turn.get("message_ids") and not turn.get("status"):
+                first = turn["message_ids"][0]
+        return first != self._awaited
+
+
+def call_off(client: Transport, session: str, message_id: str, *, even_if_joined: bool) -> bool:
+    """Cancel the message, stop its turn or end its check, and leave other messages alone.
+
+    A turn that it only steered is stopped only with `even_if_joined`. Returns False if that is why
+    the turn goes on.
+    """
+
+    def attempt() -> bool | None:
+        return Work(client, session, message_id).try_to_end(even_if_joined=even_if_joined)
+
+    # The work moves on while we look, so each attempt looks afresh, until it is seen to be over.
+    while (is_over := retrying(client, attempt)) is None:
+        time.sleep(client.time_left(0.01))
+    return is_over
+
+
+def _events_of(turn: Json) -> Iterator[Json]:
+    if turn["role"] != "assistant":
+        yield {"type": "message", "turn": turn}
+        return
+    yield from turn_facts.replay(turn)
+    yield {"type": "turn", "turn": turn}
