@@ -185,3 +185,16 @@ def test_an_agent_that_cannot_start_is_told_as_a_failure(site, receiver):
     session.send("hello")
     (notice,) = receiver.notices(1)
     assert notice["outcome"] == "failed" and str(program) in notice["detail"]
+
+
+def test_a_command_that_failed_for_a_while_gets_everything(site):
+    command = ["sh", "-c", "test -e up && cat >> notices"]
+    session = site.configure(notify={"run": {"command": command}}).start().session()
+    turns, told = [session.ask("one")], site.root / "notices"
+    eventually(lambda: "1 refused notice" in "".join(faults(site)))
+    (site.root / "up").touch()
+    turns.append(session.ask("two"))
+    eventually(lambda: told.exists() and told.read_text().count("\n") == 2)
+    lines = told.read_text().splitlines()
+    assert [json.loads(line)["turn_id"] for line in lines] == [turn["id"] for turn in turns]
+    eventually(lambda: not faults(site))

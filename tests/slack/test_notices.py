@@ -1,5 +1,8 @@
 """`slack_channel`: notices, and the threads that they begin for sessions from elsewhere."""
 
+import random
+import time
+
 import pytest
 
 from tests.slack.test_faults import once
@@ -7,6 +10,7 @@ from tests.support.fake_slack import BOT, OUTSIDER
 from tests.support.site import PATIENCE, eventually
 
 USE_BASH = 'use Bash {"command": "make"}'
+KILLS = 30
 
 
 @pytest.fixture
@@ -125,3 +129,25 @@ def test_a_lost_record_is_rebuilt_for_the_same_session(site, slack, harm):
     slack.connect().say("two", thread)
     assert slack.answers(thread, 2) == ["You said: one", "You said: two"]
     assert len(site.prompts_run(session)) == 3 and len(notices(slack)) == 1
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(900)
+def test_random_kills_lose_and_repeat_no_notice_and_no_reply(site, slack):
+    slack.connect()
+    chance, sessions = random.Random(1), [site.session() for _ in range(3)]
+    threads, replies = {}, {session.id: [] for session in sessions}
+    for number in range(KILLS):
+        session = sessions[number % len(sessions)]
+        session.send(f"turn {number}")
+        if thread := threads.get(session.id):
+            slack.say(f"reply {number}", thread)
+            replies[session.id].append(f"You said: reply {number}")
+        time.sleep(chance.uniform(0, 1) ** 3)
+        site.kill()
+        slack.connect()
+        threads.setdefault(session.id, notices(slack, number + 1)[-1]["ts"])
+    for key, thread in threads.items():
+        assert sorted(slack.answers(thread, len(replies[key]))) == sorted(replies[key])
+    told = [notice["text"].split("\n")[1] for notice in notices(slack)]
+    assert told == [f"You said: turn {number}" for number in range(KILLS)]

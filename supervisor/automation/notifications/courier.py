@@ -90,6 +90,8 @@ class Courier:
         assert self._target
         await trio.sleep_until(self._not_before)
         self._tried_at = trio.current_time()
+        if self._may_refuse_everything and not self._failures:
+            self._aside_due = 0.0  # If it is back, the earlier notices go first.
         try:
             await self._target.prepare()
             await self._retry_aside(self._target)
@@ -107,6 +109,10 @@ class Courier:
             raise
         self._failures, self._is_behind = 0, False
         return max(0.0, self._aside_due - trio.current_time()) if self._record.aside else None
+
+    @property
+    def _may_refuse_everything(self) -> bool:
+        return any(not refused.is_overtaken for refused in self._record.aside)
 
     async def _finish_in_hand(self, target: Target) -> None:
         if not (in_hand := self._record.in_hand):
@@ -191,6 +197,8 @@ class Courier:
 
     async def _send(self, target: Target, notice: Notice) -> None:
         await send_within(target, notice, self._settings.timeout)
+        if self._may_refuse_everything:
+            self._aside_due = 0.0
         for refused in self._record.aside:
             refused.is_overtaken = True
 
@@ -227,7 +235,8 @@ class Courier:
                 self._service.report(Repair(notice.session or "notify", fault, "gave up on it"))
             self._record.aside.remove(refused)
             await self._save()
-        self._aside_pause = min(2 * self._aside_pause, LONGEST_ASIDE_SECONDS)
+        longest = LONGEST_RETRY_SECONDS if self._may_refuse_everything else LONGEST_ASIDE_SECONDS
+        self._aside_pause = min(2 * self._aside_pause, longest)
         self._aside_due = trio.current_time() + self._aside_pause
 
     async def _is_stale(self, notice: Notice) -> bool:
