@@ -4,14 +4,19 @@ import contextlib
 import os
 import time
 from pathlib import Path
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from typing import TYPE_CHECKING
 
 from .errors import BadRequestError
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
 
 LOCALTIME, TIMEZONE = "/etc/localtime", "/etc/timezone"
 
 
-def find_zone(name: str) -> ZoneInfo:
+def find_zone(name: str) -> "ZoneInfo":
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError  # Only a schedule needs it loaded.
+
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError, ImportError, TypeError):

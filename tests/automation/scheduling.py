@@ -13,7 +13,7 @@ from pathlib import Path
 from longwatch.store.ledger import Ledger
 from longwatch.supervisor.automation.schedules import files, scheduler
 from longwatch.supervisor.cli import main
-from longwatch.supervisor.service.service import Service
+from longwatch.supervisor.sessions import refusals
 
 root = Path(sys.argv.pop(1))
 scheduler.LONGEST_SLEEP_SECONDS = 0.02
@@ -38,6 +38,8 @@ def stepping(original):
 
 files.Files.write = stepping(files.Files.write)
 Ledger.accept = stepping(Ledger.accept)
+Ledger._record = stepping(Ledger._record)
+refusals._write = stepping(refusals._write)
 main()
 """
 OPEN = ("starting", "running", "waiting")

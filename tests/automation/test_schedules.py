@@ -57,8 +57,8 @@ def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
     job = Schedule(start_at(site, NOON), cron=NIGHTLY, cwd=str(place))
     if not can_start:
         place.rmdir()
-    # Each step is just before or just after a write of the schedule or of the message.
-    steps = range(1, 6) if can_start else range(3, 8)
+    # Each step is just before or just after a write of the schedule, the message or its failure.
+    steps = range(1, 6) if can_start else (3, 4, 7, 9, 10)
     for number, step in enumerate(steps, 1):
         (site.root / "fuse").write_text(str(step))
         set_clock(site, due := f"2027-01-0{number + 1}T02:00")
@@ -67,7 +67,8 @@ def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
         run = job.ended(number)
         assert run["status"] == ("answered" if can_start else "failed")
         eventually(lambda run=run: site.http.get(f"/sessions/{run['session']}").is_success)
-        Session(site, run["session"]).answer(run["message_id"])
+        turn = Session(site, run["session"]).answer(run["message_id"])
+        assert (turn["status"], turn.get("error", "")) == (run["status"], run["cause"])
     sessions = [run["session"] for run in job.get()["runs"]]
     assert [event["session"] for _, event in told(site)] == sessions
     assert [session for session, _ in prompts(site)] == (sessions if can_start else [])
@@ -75,7 +76,7 @@ def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
 
 def test_a_run_lasts_through_its_approval_and_its_rounds_and_can_time_out(site):
     check = {"command": "touch began; while [ ! -e go ]; do sleep 0.01; done; false", "rounds": 2}
-    shared = start_at(site, NOON).session()
+    shared = start_at(site.configure(pool={"max_agents": 1}), NOON).session()
     asking = 'use Bash {"command": "make"}'
     job = Schedule(site, every=60, session=shared.id, text=asking, until=check)
     set_clock(site, "2027-01-01T12:01")
@@ -107,6 +108,14 @@ def test_a_run_lasts_through_its_approval_and_its_rounds_and_can_time_out(site):
     job.post("run")
     site.http.delete(job.session().path)
     assert job.ended(3)["status"] in ("interrupted", "cancelled")
+
+    shared.send(f"gate {site.root / 'never'}")
+    shared.until_text("before")
+    job.post("run")
+    set_clock(site, "2027-01-01T12:23")
+    assert (run := job.ended(4))["cause"].endswith("waited for an agent")
+    eventually(lambda: site.http.get(f"/sessions/{run['session']}").is_success)
+    assert job.session().answer(run["message_id"])["status"] == "failed"
 
 
 def test_a_run_that_cannot_start_is_a_failed_turn_and_is_in_ls_and_status(site):

@@ -114,13 +114,17 @@ class Schedule:
         except PASSING_FAULTS:
             raise
         except LongwatchError as error:
-            cause = one_line(f"could not start: {error}", MAX_CAUSE_CHARS)
-            log.error("scheduled run failed", schedule=record.name, error=cause)
-            session = f"{session_of(record.name, run.message_id)}-failed"
-            failed = record.with_attempt(status="failed", cause=cause, session=session)
-            await self.save(replace(failed, is_failure_untold=True))
+            await self._fail(run, str(error))
         else:
             await self.save(record.with_attempt(status="running"))
+
+    async def _fail(self, run: Run, reason: str) -> None:
+        """No turn has ended for this run, so nothing would tell a person unless we store one."""
+        name, cause = self.record.name, one_line(f"could not start: {reason}", MAX_CAUSE_CHARS)
+        log.error("scheduled run failed", schedule=name, error=cause)
+        session = f"{session_of(name, run.message_id)}-failed"
+        failed = self.record.with_attempt(status="failed", cause=cause, session=session)
+        await self.save(replace(failed, is_failure_untold=True))
 
     async def _follow(self, run: Run) -> None:
         stage = await self._look(run)
@@ -131,7 +135,10 @@ class Schedule:
             stage = await self._look(run)
         if self.record.is_overdue and stage.status in ("interrupted", "cancelled"):
             limit = self.record.job.timeout
-            stage = stage._replace(cause=f"timed out after {Duration(limit)}" if limit else STOPPER)
+            cause = "timed out" + (f" after {Duration(limit)}" if limit else "")
+            if stage.status == "cancelled":
+                return await self._fail(run, f"{cause}, while {run.session} waited for an agent")
+            stage = stage._replace(cause=cause)
         await self.save(self.record.with_attempt(status=stage.status, cause=stage.cause))
 
     async def _look(self, run: Run) -> Stage:
