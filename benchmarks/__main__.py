@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from . import footprint, neighbours, notifying, streaming
+from . import footprint, neighbours, notifying, schedules, streaming
 
 ALL = [
     streaming.throughput,
@@ -14,6 +14,7 @@ ALL = [
     notifying.webhook_delay,
     neighbours.bad_neighbours,
     footprint.agents,
+    schedules.idle_schedules,
     footprint.many_sessions,
     footprint.long_session,
     footprint.ten_times_the_sessions,
