@@ -20,8 +20,9 @@ def print_next_times(schedule: Json) -> None:
     if not schedule["next"]:
         print(f"{schedule['name']} has no more runs")
         return
-    print(f"{schedule['name']} runs {_when(schedule)} ({schedule['tz']}), next at:")
-    print(*(f"  {_time(due, schedule)}" for due in schedule["next"]), sep="\n")
+    heading = f"{schedule['name']} runs {_when(schedule)} ({schedule['tz']})"
+    times = "".join(f"\n  {_time(due, schedule)}" for due in schedule["next"])
+    print(heading if schedule["at"] else f"{heading}, next at:{times}")
 
 
 def print_schedules(schedules: list[Json]) -> None:

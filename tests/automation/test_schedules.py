@@ -113,7 +113,8 @@ def test_a_run_lasts_through_its_approval_and_its_rounds_and_can_time_out(site):
     shared.until_text("before")
     job.post("run")
     set_clock(site, "2027-01-01T12:23")
-    assert (run := job.ended(4))["cause"].endswith("waited for an agent")
+    run = job.ended(4)
+    assert run["cause"].endswith("waited for an agent")
     eventually(lambda: site.http.get(f"/sessions/{run['session']}").is_success)
     assert job.session().answer(run["message_id"])["status"] == "failed"
 
