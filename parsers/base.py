@@ -33,7 +33,7 @@ from .events import (
     Usage,
 )
 from .lines import MAX_LINE_BYTES, LineSplitter
-from .offers import Capabilities, Chosen, Offer, Work
+from .offers import Capabilities, Choice, Chosen, Offer, Work
 from .wire import Json
 
 PARAGRAPH_BREAK = "\n\n"
@@ -81,6 +81,7 @@ class Parser(ABC):
     capabilities: Capabilities = Capabilities()  # A process may turn out to have others.
     offer: Offer = Offer()
     command: ClassVar[tuple[str, ...]] = ()  # It is empty if each provider must give its own.
+    usual_modes: ClassVar[tuple[Choice, ...]] = ()  # These rank a mode before the CLI is asked.
     oldest_version: ClassVar[tuple[int, ...]] = ()  # An older CLI is refused by name.
     heeds_unattended: ClassVar[bool] = False  # `Options.unattended` changes how it is started.
     environment: ClassVar[Mapping[str, str]] = {}  # Its process is started with these.

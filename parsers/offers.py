@@ -38,7 +38,7 @@ class Choice(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str = ""
     description: str = ""
-    freedom: Freedom | None = None  # Where this is not known, the choice counts as the loosest.
+    freedom: Freedom | None = None  # It is None for a model, or a mode that we do not know.
 
 
 class Chosen(Struct, frozen=True, kw_only=True, omit_defaults=True):

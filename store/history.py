@@ -73,7 +73,7 @@ def last_answer(layout: Layout, session_id: str) -> ConversationTurn | None:
 def last_outcome(layout: Layout, session_id: str) -> Line[ConversationTurn] | None:
     """The last answer or check, as `skim` gives it."""
     lines = skim(layout, session_id)
-    return next((x for x in lines if x.record.role == "assistant" or x.record.check), None)
+    return next((x for x in lines if x.record.role == "assistant" or x.record.outcome), None)
 
 
 def end_offset(layout: Layout, session_id: str) -> int:

@@ -7,6 +7,7 @@ when it is next opened, unless its key is found here.
 
 import contextlib
 import hashlib
+import os
 import re
 import threading
 from datetime import datetime, timedelta
@@ -57,18 +58,18 @@ def key_of(*facts: str) -> str:
 def event_for(
     session: str, project: str, turn: ConversationTurn, offset: int
 ) -> SessionEvent | None:
-    """An answer and a check's result are events, and no other turn is."""
+    """A turn is an event if it says how the work went."""
     if not (status := turn.outcome):
         return None
     started = turn.until.since if turn.until else turn.started_at
     return SessionEvent(
-        type="check_ended" if turn.check else "turn_ended",
+        type="turn_ended" if turn.role == "assistant" else "check_ended",
         key=key_of(session, turn.id),
         at=turn.ts,
         session=session,
         project=project,
         provider=turn.provider,
-        source="" if turn.check else turn.source,
+        source=turn.source if turn.role == "assistant" else "",
         turn_id=turn.id,
         offset=offset,
         message_ids=tuple(turn.message_ids),
@@ -182,7 +183,8 @@ class Journal:
     # Segments
 
     def _segments(self) -> list[str]:
-        stems = (name.removesuffix(".jsonl") for name in disk.list_names(self._directory))
+        names = disk.list_names(self._directory) if self._directory.is_dir() else []
+        stems = (name.removesuffix(".jsonl") for name in names)
         return sorted(filter(_SEGMENT.fullmatch, stems), key=_number_of)
 
     def _path(self, segment: str) -> Path:
@@ -214,6 +216,9 @@ class Journal:
 
     def _rotate(self) -> Writer:
         self._drop_writer()
+        if os.path.lexists(self._directory) and not self._directory.is_dir():
+            kept = self._directory.rename(self._directory.with_suffix(f".{new_id()}"))
+            self._report(Repair("", f"{self._directory} was no directory", f"moved it to {kept}"))
         disk.make_directory(self._directory)
         earlier = self._segments()
         # The random part keeps an old id from meaning a new place if the directory is removed.

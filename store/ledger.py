@@ -71,6 +71,7 @@ class Ledger:
             on_choice_changed=self._on_choice_changed,
             running_ids=lambda: [message.id for message in self.inbox.with_status("running")],
             running_until=self._running_until,
+            unchecked_turn=lambda: self.unchecked.id if self.unchecked else "",
             retries_starts=True,
         )
         self._log = TurnLog(
@@ -95,14 +96,18 @@ class Ledger:
 
     def _catch_up(self) -> None:
         """Do what a crash may have left undone after the last answer or check."""
-        if self._journal and (last := history.last_outcome(self.layout, self.session_id)):
+        if not (last := history.last_outcome(self.layout, self.session_id)):
+            return
+        if self._journal:
             self._tell(last, self._journal.add_if_missing)
-        turns = (line.record for line in history.skim(self.layout, self.session_id))
-        # A turn that nobody asked for can come between an answer and its check.
-        turn = next((t for t in turns if t.check or (t.outcome and t.message_ids)), None)
-        if turn and turn.awaits_check:
+        turn = last.record
+        # A turn that nobody asked for, or a late steering message, can come before the check.
+        if owed := turn.unchecked_turn:
+            turns = (line.record for line in history.skim(self.layout, self.session_id))
+            turn = next((earlier for earlier in turns if earlier.id == owed), turn)
+        if turn.awaits_check:
             self.unchecked = turn
-        elif turn and turn.check and turn.check.next_message_id:
+        elif turn.check and turn.check.next_message_id:
             message = rounds.next_message(turn)
             if not self.inbox.find(message.id):
                 self.accept(message)

@@ -125,10 +125,13 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     origin: Origin | None = None
     until: Until | None = None  # It is on a message, on its answer, and on that answer's check.
     check: CheckResult | None = None
+    unchecked_turn: str = ""  # This earlier answer was still owed its check.
 
     @property
     def outcome(self) -> Outcome | None:
-        """How the work went, if this is an answer or a check."""
+        """How the work went, if this is an answer, a check, or a later round that was cancelled."""
+        if self.status == "cancelled":
+            return "interrupted" if self.until and self.until.round > 1 else None
         if not self.check:
             return self.status if self.role == "assistant" else None
         if self.check.outcome == "stopped":

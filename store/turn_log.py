@@ -58,6 +58,7 @@ class Hooks(NamedTuple):
     # These are the messages that the open turn answers, whether or not its own entries say so.
     running_ids: Callable[[], Iterable[str]] = tuple
     running_until: Callable[[], Until | None] = lambda: None
+    unchecked_turn: Callable[[], str] = str
     retries_starts: bool = False  # If the owner tries again, a failure to start is no turn.
 
 
@@ -381,6 +382,7 @@ class TurnLog:
             cli_version=self.cli_version,
             origin=Origin(start.run, position) if start.run else None,
             until=until,
+            unchecked_turn=self._hooks.unchecked_turn(),
         )
         self.append(finished)
         if self._inflight:

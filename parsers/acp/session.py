@@ -26,6 +26,7 @@ class AcpSession(Parser):
     """Owns all that is known of the agent and its session. `AcpParser` adds the turns."""
 
     capabilities = Capabilities(resumes=True)  # The agent's first reply says whether it does.
+    usual_modes = tuple(Choice(mode, freedom=rank) for mode, rank in selectors.FREEDOMS.items())
 
     def _restore_state(self, state: Json) -> None:
         self._is_ready = self.is_surveyed = bool(state)

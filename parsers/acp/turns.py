@@ -73,14 +73,14 @@ class AcpTurns(AcpSession):
         super()._restore_state(state)
         self._prompts_answered = as_count(state.get("prompts_answered"))
         self._session_cost: float | None = state.get("session_cost")  # as last reported
-        self._cost_before_turn = self._session_cost
+        self._cost_before_turn: float | None = state.get("cost_before_turn")
         self._turn = Turn()
         # These are to be sent. The keys say what for, so that a replay sends only the last of each.
         self._due: dict[str, bytes] = {}
 
     def _save_state(self) -> Json:
         own = {"prompts_answered": self._prompts_answered, "session_cost": self._session_cost}
-        return super()._save_state() | own
+        return super()._save_state() | own | {"cost_before_turn": self._cost_before_turn}
 
     def _finish_turn(self, ending: Done | AgentError) -> None:
         self._store_thought()

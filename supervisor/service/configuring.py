@@ -53,13 +53,16 @@ async def change_session(
         restraint.forbid("change a session's variables")
     cwd = None if request.cwd is UNSET else existing_directory(request.cwd)
 
-    def edit(before: Meta) -> Meta:
+    def edit(before: Meta, agents: list[AgentRecord]) -> Meta:
         after = settings.apply(change, before, agent.name)
         if request.title is not UNSET:
             after = replace(after, title=" ".join(request.title.split()))
         if cwd and cwd != before.cwd:
             after = replace(after, cwd=cwd, grants=())  # They were given for the old directory.
-        restraint.check_change(standing(registry, before, agent), standing(registry, after, agent))
+        for each in agents if restraint.who else ():  # Approvals hold for them all.
+            restraint.check_change(
+                standing(registry, before, each), standing(registry, after, each)
+            )
         return after
 
     await check_offered(

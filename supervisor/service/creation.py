@@ -72,11 +72,14 @@ async def check(
     meta, agent, project = _plan(registry, request)
     cwd = existing_directory(request.cwd or project.cwd)
     meta = replace(meta, cwd=cwd)
+    restraint = await restraint_on(registry, asker)
+    if meta.env:  # This comes first, since the CLI may be started with them to check the rest.
+        restraint.check_variables()
     if (change := as_change(request.settings)).choices:
         await check_offered(registry, meta, agent, change, cwd)
-    if (restraint := await restraint_on(registry, asker)).who:
+    if restraint.who:
         wanted = await to_thread.run_sync(standing, registry, meta, agent)
-        restraint.check_start(wanted, has_env=bool(meta.env))
+        restraint.check_start(wanted)
         if usual:
             limit = await to_thread.run_sync(standing, registry, *_plan(registry, usual)[:2])
             restraint.check_change(limit, wanted)

@@ -132,7 +132,7 @@ class Jobs:
             meta, agent = await session.active_agent()
         if restraint.who:
             found = await to_thread.run_sync(standing, self._registry, meta, agent)
-            restraint.check_start(found, has_env=False)
+            restraint.check_start(found)
         return meta, agent
 
 

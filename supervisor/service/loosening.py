@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trio import to_thread
 
-from longwatch.parsers import Choice
+from longwatch.parsers import PARSERS, Choice
 from longwatch.parsers.offers import Freedom
 from longwatch.store import catalog
 from longwatch.store.catalog import AgentRecord, Meta
@@ -19,7 +19,6 @@ from ..sessions import settings
 from ..sessions.registry import Registry
 
 _APPROVALS = ("deny", "ask", "allow")  # from the strictest to the loosest
-ASKING = Freedom.ASKS, "one that asks"
 
 
 class Asker(NamedTuple):
@@ -33,24 +32,40 @@ class Asker(NamedTuple):
 OWNER = Asker()
 
 
+class Level(NamedTuple):
+    """A permission mode or a sandbox."""
+
+    name: str
+    freedom: Freedom | None
+
+    def exceeds(self, limit: "Level") -> bool:
+        """One that is not known may be looser than any other, and may be stricter too."""
+        if self.freedom is None or limit.freedom is None:
+            return self != limit and self.freedom != Freedom.READS
+        return self.freedom > limit.freedom
+
+
+ASKING = Level("one that asks", Freedom.ASKS)
+
+
 class Standing(NamedTuple):
-    """How much an agent may do unasked, with the word for each setting."""
+    """How much an agent may do unasked."""
 
     approvals: str
-    mode: tuple[Freedom, str]
-    sandbox: tuple[Freedom, str] | None  # It is None if the CLI has no sandbox.
+    mode: Level
+    sandbox: Level | None  # It is None if the CLI has no sandbox.
 
     def beyond(self, limit: "Standing") -> str:
         """The setting in which this is looser than `limit`, or nothing."""
         if _APPROVALS.index(self.approvals) > _APPROVALS.index(limit.approvals):
             return f"approvals {self.approvals} is looser than {limit.approvals}"
-        if self.mode[0] > limit.mode[0]:
-            return f"permission mode {self.mode[1]} is looser than {limit.mode[1]}"
+        if self.mode.exceeds(limit.mode):
+            return f"permission mode {self.mode.name} is looser than {limit.mode.name}"
         # With no sandbox, what a person is asked about is all that holds an agent back.
-        is_unasked = self.approvals == "allow" or self.mode[0] > Freedom.ASKS
-        sandbox = self.sandbox or (Freedom.ANYTHING if is_unasked else Freedom.READS, "none")
-        if limit.sandbox and sandbox[0] > limit.sandbox[0]:
-            return f"sandbox {sandbox[1]} is looser than {limit.sandbox[1]}"
+        is_unasked = self.approvals == "allow" or self.mode.exceeds(ASKING)
+        sandbox = self.sandbox or Level("none", Freedom.ANYTHING if is_unasked else Freedom.READS)
+        if limit.sandbox and sandbox.exceeds(limit.sandbox):
+            return f"sandbox {sandbox.name} is looser than {limit.sandbox.name}"
         return ""
 
 
@@ -63,18 +78,16 @@ def standing(registry: Registry, meta: Meta, agent: AgentRecord | None) -> Stand
     if not agent or not provider:
         return Standing("ask", ASKING, None)
     offer = registry.offers.known(agent.provider_name, provider).offer
-    mode = _rank(
-        provider.permission_mode or offer.defaults.permission_mode, offer.modes, Freedom.ASKS
-    )
-    sandbox = _rank(provider.sandbox, offer.sandboxes, Freedom.EDITS) if offer.sandboxes else None
+    modes = (*offer.modes, *PARSERS[provider.type].usual_modes)
+    mode = _level(provider.permission_mode or offer.defaults.permission_mode, modes, Freedom.ASKS)
+    sandbox = _level(provider.sandbox, offer.sandboxes, Freedom.EDITS) if offer.sandboxes else None
     return Standing(provider.approvals, mode, sandbox)
 
 
-def _rank(value: str | None, choices: tuple[Choice, ...], usual: Freedom) -> tuple[Freedom, str]:
+def _level(value: str | None, choices: tuple[Choice, ...], usual: Freedom) -> Level:
     if not value:
-        return usual, "the default"
-    known = next((choice.freedom for choice in choices if choice.id == value), None)
-    return Freedom.ANYTHING if known is None else known, value
+        return Level("the default", usual)
+    return Level(value, next((choice.freedom for choice in choices if choice.id == value), None))
 
 
 class Restraint(NamedTuple):
@@ -97,13 +110,15 @@ class Restraint(NamedTuple):
         if self.who and (not self.own or any(UNBOUNDED.beyond(own) for own in self.own)):
             self.forbid("have a command run as a check, unless it is allowed everything itself")
 
-    def check_start(self, new: Standing, *, has_env: bool) -> None:
+    def check_variables(self) -> None:
+        """A variable can make a CLI run any code as it starts."""
+        if any(UNBOUNDED.beyond(own) for own in self.own):
+            self.forbid("give a session variables, unless it is allowed everything itself")
+
+    def check_start(self, new: Standing) -> None:
         for own in self.own:
             if how := new.beyond(own):
                 self.forbid(f"start a session that is looser than its own: {how}")
-            # A variable can make a CLI run any code as it starts.
-            if has_env and UNBOUNDED.beyond(own):
-                self.forbid("give a session variables, unless it is allowed everything itself")
 
 
 async def restraint_on(registry: Registry, asker: Asker) -> Restraint:

@@ -68,7 +68,8 @@ def stored_summary(
             summary.total_tokens = summary.usage.total_tokens if summary.usage else None
             summary.last_status = answer.status
             summary.last_error = answer.error[:ERROR_CHARS] or None
-            if answer.until and (last := history.last_outcome(layout, session_id)):
+            is_checked = answer.until or answer.unchecked_turn
+            if is_checked and (last := history.last_outcome(layout, session_id)):
                 summary.last_status = last.record.outcome
                 if last.record.check and summary.last_status != "answered":
                     summary.last_error = one_line(

@@ -102,6 +102,7 @@ class AgentRun:
             has_new_settings=self.settings.meta is not self._ledger.meta,
             is_outdated=(is_outdated := self.settings.is_outdated),
             is_outdated_by_session=is_outdated and self.settings.session_has_changed,
+            is_out_of_bounds=self.settings.is_out_of_bounds,
             needs_change=self.settings.differs and not is_outdated,
             change_sent_at=self._change_sent_at,
             has_lost_its_spool="stdout" in displaced,

@@ -22,7 +22,7 @@ MAX_OUTPUT = Size(256 * 1024 * 1024)
 TAIL_BYTES = 8000
 SHELL = "/bin/sh"
 # Only a parent learns an exit status, so this small one writes it down for any daemon to read.
-_WRAPPER = f'{SHELL} -c "$1" </dev/null 2>&1; echo $? >"$2"'
+_WRAPPER = f'{SHELL} -c "$1" </dev/null 2>&1; echo $? 1<>"$2"'
 
 
 class CheckRun:
@@ -37,6 +37,7 @@ class CheckRun:
         """It gets the session's variables, and none of a provider's."""
         assert answer.until
         run = launch.new_run(ledger.layout.checks(ledger.session_id))
+        run.status.write_bytes(b"    ")  # It takes its block now, in case the disk fills.
         record = launch.new_record(run, answer.agent, answer.provider, Options(cwd=ledger.meta.cwd))
         argv = [SHELL, "-c", _WRAPPER, "check", answer.until.command, str(run.status)]
         environment = agent_environment(launch.own_variables(config, ledger), ledger.meta.env)

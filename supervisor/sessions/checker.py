@@ -72,11 +72,12 @@ class Checker:
             if not run.has_exited or run.exit_code is not None:
                 return run
             run.process.close()
-        end_run(directory, record)
+        had_processes = end_run(directory, record)
         directory.remove()
-        if answer:
+        if answer or had_processes:
             fault = "a check was cut off before it had a result"
-            self._news.repaired(Repair(self._ledger.session_id, fault, "running it again"))
+            action = "running it again" if answer else "ended it"
+            self._news.repaired(Repair(self._ledger.session_id, fault, action))
         return None
 
     async def start(self) -> None:

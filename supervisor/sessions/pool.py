@@ -99,7 +99,8 @@ class Pool:
         for borrower in [key for key in self._lenders if key in self._waiting]:
             for lender in self._lenders[borrower]:
                 is_at_work = lender in self._holders and lender not in self._idle
-                if is_at_work and lender not in self._loans:
+                # Earlier borrowers may stay for their background work, but not without bound.
+                if is_at_work and lender not in self._loans and -self._room <= self._size:
                     self._loans[lender] = borrower
                     self.occupy(borrower)
                     self._wake(borrower)

@@ -28,12 +28,24 @@ class RunSettings:
         # Only the session's own choice is passed to a live process. A new config gets a new one.
         compared = fixed if self.session_has_changed else self.provider
         self._needs_new_process = has_moved or launch.digest(compared) != record.settings
+        own = meta.settings_of(record.agent)
+        self._chooses_mode = own.permission_mode is not None
+        must_ask_again = meta.approvals and started.unattended and meta.approvals != "allow"
+        self._has_other_bounds = bool(must_ask_again) or own.sandbox not in (None, started.sandbox)
         self._parser = parser
 
     @property
     def differs(self) -> bool:
         """Whether the process has another model or mode than is wanted."""
         return self.wanted != self._parser.chosen
+
+    @property
+    def is_out_of_bounds(self) -> bool:
+        """Whether the session has chosen what the agent may do, and this process cannot follow."""
+        has_other_mode = self.wanted.permission_mode != self._parser.chosen.permission_mode
+        return self._has_other_bounds or (
+            self._chooses_mode and has_other_mode and self.is_outdated
+        )
 
     @property
     def is_outdated(self) -> bool:

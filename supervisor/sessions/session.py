@@ -296,10 +296,10 @@ class Session:
             nobody = AgentRecord(name=meta.active_agent, created_at=meta.created_at)
             return meta, ledger.agent(meta.active_agent) or nobody
 
-    async def change(self, edit: Callable[[catalog.Meta], catalog.Meta]) -> None:
+    async def change(self, edit: Callable[[catalog.Meta, list[AgentRecord]], catalog.Meta]) -> None:
         """`edit` may block, and may refuse. A turn that is under way keeps its settings."""
         async with self._operation() as (ledger, _):
-            await to_thread.run_sync(lambda: ledger.save_meta(edit(ledger.meta)))
+            await to_thread.run_sync(lambda: ledger.save_meta(edit(ledger.meta, ledger.agents)))
 
     async def choose_agent(self, name: str, provider: str | None, check: AgentCheck) -> None:
         """Messages that were accepted before still go to the agent that they were meant for."""

@@ -70,6 +70,7 @@ class AgentFacts(Struct, frozen=True, kw_only=True):
     has_new_settings: bool = False  # The session's files may have changed since it last looked.
     is_outdated: bool = False  # A setting has changed that only a new process can take up.
     is_outdated_by_session: bool = False  # It was the session's own, and not only the config's.
+    is_out_of_bounds: bool = False  # It is outdated in its mode, sandbox or approvals.
     needs_change: bool = False  # It has another model or mode than is wanted, and can be told so.
     change_sent_at: float | None = None
     has_lost_its_spool: bool = False  # We can still read it, but the next daemon could not.
@@ -419,6 +420,11 @@ TABLE: dict[str, Input] = {
         _in(FREE, End("the agent did not take up the model or the mode"))),
     "new settings": _when(lambda s: s.agent.has_new_settings and not _is_changing(s),
         _in(FREE, Do.TAKE_SETTINGS)),
+    # These two wait for no message, since the agent may begin its next turn by itself.
+    "out of bounds": _when(lambda s: s.agent.is_out_of_bounds,
+        _in(FREE, End("its settings changed", is_fault=False))),
+    "change needed": _when(lambda s: s.agent.needs_change and not _is_changing(s),
+        _in(FREE, Do.CHANGE)),
 
     # Messages are started, one at a time and in order.
     "handoff unchecked": _at(_handoff_check_time,
@@ -441,9 +447,6 @@ TABLE: dict[str, Input] = {
     # Background work outlasts a change to the config, but not what was asked of this session.
     "outdated by session": _when(lambda s: s.message_waits and s.agent.is_outdated_by_session,
         _in(BACKGROUND, End("its settings changed", is_fault=False))),
-    "change needed": _when(
-        lambda s: s.message_waits and s.agent.needs_change and not _is_changing(s),
-        _in(FREE, Do.CHANGE)),
     "slot needed": _when(lambda s: s.message_waits and s.slot == "none",
         _in(ABSENT, Do.ASK_FOR_SLOT)),
     "message waits": _when(lambda s: s.message_waits and not s.agent.needs_change,

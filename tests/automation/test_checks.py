@@ -106,6 +106,33 @@ def test_a_check_that_is_ended_leaves_no_process(site, end):
         eventually(lambda: len(sleepers(site)) == 2)
 
 
+def test_a_check_is_still_owed_after_a_late_steering_message_and_a_kill(site):
+    session = site.start().session()
+    session.send(f"gate {site.root / 'open'}", until={"command": GATED, "rounds": 1})
+    session.until_text("before")
+    steering = session.send("also this", mode="steer")
+    session.until(lambda snapshot: snapshot["sent"])
+    (site.root / "open").touch()
+    session.answer(steering)
+    eventually((site.work / "began").exists)
+    site.crash_and_start()
+    (site.work / "go").touch()
+    assert finish(session)["last_status"] == "failed" and outcomes(session) == ["failed"]
+
+
+def test_a_loop_that_is_stopped_between_rounds_has_a_final_event(site):
+    session = site.configure(pool={"max_agents": 1}).start().session()
+    session.send("fix it", until={"command": GATED})
+    eventually((site.work / "began").exists)
+    site.session().send(f"gate {site.root / 'never'}")
+    session.until(lambda snapshot: not snapshot["pid"])
+    (site.work / "go").touch()
+    session.until(lambda snapshot: snapshot["queue"])
+    assert session.post("interrupt")["cancelled"]
+    assert [e["status"] for _, e in told(site) if e["final"]] == ["interrupted"]
+    assert finish(session)["last_status"] == "interrupted"
+
+
 def test_a_turn_that_is_not_answered_ends_the_loop(site):
     session = site.start().session()
     session.send("die 1", until={"command": "touch ran"})

@@ -42,6 +42,18 @@ def test_a_slot_is_lent_to_one_session_at_a_time_and_down_a_chain():
     assert pool.slot_of("stranger") == "awaited"
 
 
+def test_borrowers_that_stay_for_their_background_work_do_not_pile_up():
+    pool = Pool(1, lambda session: None)
+    pool.acquire("parent")
+    for child in "abcd":
+        with pool.lending("parent", child):
+            pool.acquire(child)
+        if pool.slot_of(child) == "held":
+            pool.set_idle(child, True)
+            pool.set_idle(child, False)
+    assert [pool.slot_of(child) for child in "abcd"] == ["held", "held", "awaited", "awaited"]
+
+
 def test_wait_answers_for_any_session_or_for_one_that_needs_a_person(site):
     site.start()
     asking, idle = site.session(), site.session()

@@ -57,6 +57,7 @@ def test_an_id_that_is_not_kept_is_told_so_and_sessions_go_on(site):
     session.ask("first")
     ((seen, _),) = told(site)
     shutil.rmtree(site.state / "events")
+    (site.state / "events").touch()
     turn = session.ask("second")
     gone = site.http.get("/events", params={"after": seen})
     assert (gone.status_code, gone.json()["code"]) == (410, "gone")

@@ -159,3 +159,19 @@ def test_a_sync_that_fails_is_never_taken_for_success(site, name):
         *map(counted, range(2, 12))
     ]
     os.kill(site.get("/status")["pid"], signal.SIGTERM)
+
+
+def test_a_check_that_passes_on_a_full_disk_is_stored_as_passed(site):
+    with mounted(site, "disk", "-t", "tmpfs", "-o", "size=12m", "tmpfs") as point:
+        site.configure(state_dir=str(point / "state"), limits={"min_free_disk": 0}).start()
+        session = site.session()
+        session.send(
+            "fix it", until={"command": "touch began; until [ -e go ]; do sleep 0.01; done"}
+        )
+        eventually((site.work / "began").exists)
+        fill(point)
+        (site.work / "go").touch()
+        eventually(lambda: not any("check" in argv for argv in site.commands().values()))
+        (point / "filler").unlink()
+        session.until(lambda snapshot: snapshot["state"] == "idle")
+        assert [turn["check"]["outcome"] for turn in session.turns("system")] == ["passed"]

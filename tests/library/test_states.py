@@ -73,6 +73,8 @@ check_owed            START   .         .        .       START  START      .    
 cost_unknown          .       .         .        .       TELL   TELL       .          .       .        .
 change_overdue        .       .         .        .       End    End        .          .       .        .
 new_settings          .       .         .        .       TAKE   TAKE       .          .       .        .
+out_of_bounds         .       .         .        .       End    End        .          .       .        .
+change_needed         .       .         .        .       CHANGE CHANGE     .          .       .        .
 handoff_unchecked     CHECK_H CHECK_H   CHECK_H  CHECK_H CHECK_H CHECK_H   CHECK_H    CHECK_H CHECK_H  CHECK_H
 starts_used_up        Refuse  .         .        .       .      .          .          .       .        .
 message_doubted       Refuse  .         .        .       Refuse Refuse     .          .       .        .
@@ -82,7 +84,6 @@ agent_unsuited        .       .         End      .       End    End        .    
 spool_displaced       .       .         .        .       End    End        .          .       .        .
 agent_outdated        .       .         .        .       End    .          .          .       .        .
 outdated_by_session   .       .         .        .       .      End        .          .       .        .
-change_needed         .       .         .        .       CHANGE CHANGE     .          .       .        .
 slot_needed           ASK     .         .        .       .      .          .          .       .        .
 message_waits         .       .         .        .       DELIVER DELIVER   .          .       .        .
 time_to_spawn         SPAWN   .         .        .       .      .          .          .       .        .

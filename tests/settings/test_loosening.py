@@ -70,6 +70,31 @@ def test_it_can_tighten_any_session_and_loosen_none(site):
     assert statuses(allowed) == [200, 200, 202]
 
 
+def test_no_other_agent_of_the_session_gets_looser_approvals(site):
+    site.provider("free", **site.settings["providers"]["quick"], approvals="allow").start()
+    own = site.session("free", settings={"approvals": "ask"})
+    own.ask("hello")
+    switch = ("POST", f"{own.path}/agent", {"name": "quick"})
+    unset = ("PATCH", own.path, {"settings": {"approvals": None}})
+    assert statuses(as_its_agent(own, switch, unset)) == [200, 403]
+
+
+def test_a_mode_that_is_not_known_or_not_yet_listed_gives_no_freedom(site):
+    own = site.scripted_acp(permission_mode="plan").start().session("acp")
+    own.ask("hello")
+    witness = site.root / "witness"
+    with_env = {"permission_mode": "plan", "env": {"ACP_LOG": str(witness)}}
+    bodies = [{"provider": "quick"}, {"provider": "acp", "settings": with_env}]
+    assert statuses(as_its_agent(own, *(("POST", "/sessions", b) for b in bodies))) == [403, 403]
+    assert not witness.exists()
+
+    choose(own, permission_mode="odd")
+    own.ask("hello")
+    changes = [{"permission_mode": "yolo"}, {"approvals": "deny"}, {"permission_mode": "plan"}]
+    requests = (("PATCH", own.path, {"settings": change}) for change in changes)
+    assert statuses(as_its_agent(own, *requests)) == [403, 200, 200]
+
+
 def test_it_starts_no_session_that_is_looser_than_its_own(site):
     own = site.start().session(settings={"approvals": "deny"})
     own.ask("hello")

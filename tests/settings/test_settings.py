@@ -4,7 +4,7 @@ import json
 import os
 
 from tests.settings.asking import choose, chosen, patch, refusal
-from tests.support.site import trace
+from tests.support.site import eventually, trace
 
 SECRET = "swordfish-4711"
 USE_BASH = 'use Bash {"command": "make"}'
@@ -80,6 +80,18 @@ def test_a_change_inside_the_cli_outlasts_its_process_and_is_not_replayed_over_a
     choose(session, permission_mode="plan")
     site.crash_and_start()
     assert chosen(session) == ["default", "plan"]
+
+
+def test_a_mode_reaches_an_idle_agent_before_it_can_begin_a_turn_by_itself(site):
+    session = site.scripted_acp().start().session("acp", settings={"permission_mode": "yolo"})
+    session.ask("hello")
+    session.ask("/plan")
+    eventually(lambda: '"modeId":"plan"' in (site.root / "acp.log").read_text().replace(" ", ""))
+
+    stubborn = site.session()
+    stubborn.ask("work a server")
+    choose(stubborn, permission_mode="bypassPermissions", env={"A": "1"})
+    assert eventually(lambda: stubborn.turns("system"))[0]["notice"] == "work_ended"
 
 
 def test_what_a_live_agent_will_not_take_up_a_new_process_does(site):
