@@ -140,6 +140,14 @@ class Inbox:
                 None,
             )
 
+    def work_on(self, message_id: str) -> Message | None:
+        """This message if it is open, or else the open round of its check."""
+        with self._mutex:
+            for message in self.open.values():
+                if message_id in (message.id, message.until and message.until.first_message_id):
+                    return message
+        return None
+
     def with_status(self, *statuses: Status) -> list[Message]:
         with self._mutex:
             among = self.open if "queued" in statuses else self._with_agent

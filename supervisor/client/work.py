@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 
 from .. import check_facts, turn_facts
-from ..errors import ConflictError, LongwatchError, MissingError
+from ..errors import LongwatchError, MissingError
 from . import operations
 from .reconnect import follow, retrying
-from .transport import ApiError, Json, Transport, session_path
+from .transport import Json, Transport, session_path
 
 TURNS_AT_ONCE = 20
 
@@ -79,23 +79,13 @@ class Work:
             self._take({"turn": turn})
         if self.is_over:
             return True
-        is_joined = not even_if_joined and self._has_joined_a_turn()
-        # This look comes last, so that as little as possible can change before the stop.
-        if self.is_being_checked:
-            checking = client.get(session_path(session))["checking"] or {}
-            status = "running" if checking.get("first_message_id") == self.message_id else "over"
-        else:
-            status = self._receipt(self._awaited)["status"]
-        if status == "queued":
-            try:
-                client.call("DELETE", session_path(session, "messages", self._awaited))
-            except ApiError as error:
-                if error.code != ConflictError.code:  # With that, it has just begun.
-                    raise
-        elif status == "running" and is_joined:
+        is_running = (
+            not self.is_being_checked and self._receipt(self._awaited)["status"] == "running"
+        )
+        if is_running and not even_if_joined and self._has_joined_a_turn():
             return False
-        elif status == "running":
-            client.post(session_path(session, "interrupt"), by=operations.who(client))
+        path = session_path(session, "interrupt")
+        client.post(path, by=operations.who(client), message_id=self.message_id)
         return None
 
     def _take(self, event: Json) -> bool:

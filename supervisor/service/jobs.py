@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Layout, catalog, history
+from longwatch.store import Layout, catalog, history, rounds
 from longwatch.store.errors import InvalidIdError, StoreError
 from longwatch.store.inbox import Message
 from longwatch.store.records import Outcome, new_id, utc_now
@@ -103,8 +103,8 @@ class Jobs:
             is_waiting = session.snapshot().state == "waiting"
             return found or Stage("waiting" if is_waiting else "running")
 
-    async def stop(self, session_id: str, by: str) -> None:
-        await self._service.stop(session_id, schemas.StopRequest(by=by))
+    async def stop(self, session_id: str, message_id: str, by: str) -> None:
+        await self._service.stop(session_id, schemas.StopRequest(by=by, message_id=message_id))
 
     async def remove_if_unused(self, session_id: str) -> None:
         with contextlib.suppress(LongwatchError):
@@ -156,11 +156,6 @@ def _refuse_what_needs_a_new_session(job: Job) -> None:
             "a session has its own provider, directory and settings; "
             "change them there, and leave them out here"
         )
-    if job.timeout:
-        raise BadRequestError(
-            "a timeout needs a new session for each run, since it could stop other work in a "
-            "shared one; limits.turn_time bounds the turns of any session"
-        )
 
 
 def _outcome(layout: Layout, session_id: str, message_id: str, status: Outcome) -> Stage | None:
@@ -174,7 +169,7 @@ def _outcome(layout: Layout, session_id: str, message_id: str, status: Outcome) 
             return None
         if not (outcome := turn.outcome or turn.status):
             return None if is_a_round else Stage(status)
-        cause = turn.text.partition("\n\n")[0] if turn.check else turn.error
+        cause = rounds.headline(turn) if turn.check else turn.error
         return Stage(outcome, "" if outcome == "answered" else one_line(cause, MAX_CAUSE_CHARS))
     return Stage(status)
 

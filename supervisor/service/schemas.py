@@ -84,6 +84,7 @@ class NewDecision(Request, frozen=True, kw_only=True):
 
 class StopRequest(Request, frozen=True, kw_only=True):
     all: bool = False  # cancel the queue, and end background work, as well
+    message_id: Label | None = None  # stop only the work on this message
     by: Label = "api"
 
 

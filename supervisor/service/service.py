@@ -300,8 +300,12 @@ class Service:
         return receipt
 
     async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
+        if request.all and request.message_id:
+            raise BadRequestError("give `all` or a `message_id`, not both")
         with self._session(session_id) as session:
-            stopped, cancelled, ended = await session.stop(request.by, everything=request.all)
+            stopped, cancelled, ended = await session.stop(
+                request.by, everything=request.all, only=request.message_id
+            )
         return schemas.Stopped(stopped, cancelled, ended or UNSET)
 
     async def is_an_agents(self, pid: int | None) -> bool:

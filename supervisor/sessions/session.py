@@ -230,16 +230,17 @@ class Session:
         async with self._operation() as (ledger, _):
             await to_thread.run_sync(approvals.record, ledger, approval_id, verdict)
 
-    async def stop(self, by: str, *, everything: bool) -> Stopped:
+    async def stop(self, by: str, *, everything: bool, only: str | None = None) -> Stopped:
         """End the running turn, or else the next message.
 
-        `everything` also cancels the queue, and ends the agent if it has background work.
+        `everything` also cancels the queue, and ends the agent if it has background work. With
+        `only`, nothing is stopped but the work on that message, in whichever round it is.
         """
         with self._held():
             try:
-                result = await self._stop_first(by)
+                result = await self._stop_first(by, only)
             except LongwatchError as error:
-                if self.closed:
+                if self.closed or only:  # Without its files, whose work it is cannot be told.
                     raise
                 result = await self._stop_without_writing(by, error)
             if everything:
@@ -252,18 +253,22 @@ class Session:
                         result = result._replace(ended=work)
         return result._replace(stopped=any(result))
 
-    async def _stop_first(self, by: str) -> Stopped:
+    async def _stop_first(self, by: str, only: str | None) -> Stopped:
         async with self._operation() as opened:
             ledger, reconciler = opened
             await reconciler.step(is_held=True)
-            if was_checking := bool(ledger.unchecked):
+            inbox, owed = ledger.inbox, reconciler.checker.owed
+            first = inbox.work_on(only) if only else inbox.first()
+            is_with_agent = first and inbox.status_of(first.id) != "queued"
+            is_in_turn = reconciler.phase in (Phase.WORKING, Phase.STOPPING) or ledger.has_open_turn
+            if was_checking := owed and only in (None, owed.first_message_id):
                 await reconciler.checker.finish(_stopped_by(by).reason)
-            if reconciler.phase in (Phase.WORKING, Phase.STOPPING) or ledger.has_open_turn:
+            if is_in_turn and (is_with_agent or not only):
                 await reconciler.stop_turn(_stopped_by(by).reason, by=by)
             elif was_checking:
                 return Stopped(True, [])
-            elif first := ledger.inbox.first():
-                if ledger.is_in_flight:
+            elif first:
+                if is_with_agent:
                     # The agent has the message and has not begun, so there is no turn to interrupt.
                     await reconciler.end_agent(_stopped_by(by))
                 if first.id not in ledger.inbox.open:

@@ -133,6 +133,21 @@ def test_a_loop_that_is_stopped_between_rounds_has_a_final_event(site):
     assert finish(session)["last_status"] == "interrupted"
 
 
+def test_a_stop_that_names_a_message_ends_no_other_work(site):
+    session = site.start().session()
+    over = session.ask("hello")["message_ids"][0]
+    checked = session.send(f"gate {site.root / 'open'}", until={"command": GATED})
+    first, second = session.send("say first"), session.send("say second")
+    session.until_text("before")
+    assert session.post("interrupt", message_id=over) == {"stopped": False, "cancelled": []}
+    assert session.post("interrupt", message_id=second)["cancelled"] == [second]
+    (site.root / "open").touch()
+    eventually((site.work / "began").exists)
+    assert not session.post("interrupt", message_id=over)["stopped"]
+    assert session.post("interrupt", message_id=checked) == {"stopped": True, "cancelled": []}
+    assert session.answer(first)["status"] == "answered" and outcomes(session) == ["stopped"]
+
+
 def test_a_turn_that_is_not_answered_ends_the_loop(site):
     session = site.start().session()
     session.send("die 1", until={"command": "touch ran"})

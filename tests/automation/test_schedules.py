@@ -201,7 +201,6 @@ def test_what_is_refused_when_it_is_added(site):
         ("new", {"session": "nobody"}, 404),
         ("new", {"session": "../x"}, 400),
         ("new", {"session": session.id, "settings": {"model": "small"}}, 400),
-        ("new", {"session": session.id, "timeout": 5}, 400),
     ):
         assert try_put(site, name, cron=NIGHTLY, **body).status_code == status, body
     assert [found["name"] for found in site.get("/schedules")["schedules"]] == ["job"]

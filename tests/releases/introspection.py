@@ -1,6 +1,6 @@
 """The Python names and the commands of whichever longwatch this interpreter has."""
 
-import importlib
+import importlib.util
 import inspect
 import json
 import sys
@@ -12,12 +12,13 @@ import msgspec
 
 from tests.releases.surface import leaves, merge, required_if
 
-PACKAGES = ("longwatch.parsers", "longwatch.store", "longwatch.supervisor")
+PACKAGES = ("longwatch.parsers", "longwatch.store", "longwatch.supervisor", "longwatch.client")
 PROTOCOLS = ("__enter__", "__exit__", "__iter__", "__len__", "__getitem__", "__call__")
 
 
 def python_names():
-    return {name: describe(importlib.import_module(name)) for name in PACKAGES}
+    present = filter(importlib.util.find_spec, PACKAGES)  # An earlier release has fewer.
+    return {name: describe(importlib.import_module(name)) for name in present}
 
 
 def describe(thing):

@@ -131,7 +131,7 @@ class Schedule:
         deadline = _deadline(self.record)
         if stage.status in ("running", "waiting") and deadline and self._shared.now() >= deadline:
             await self.save(replace(self.record, is_overdue=True))
-            await self._shared.jobs.stop(run.session, STOPPER)
+            await self._shared.jobs.stop(run.session, run.message_id, STOPPER)
             stage = await self._look(run)
         if self.record.is_overdue and stage.status in ("interrupted", "cancelled"):
             limit = self.record.job.timeout
@@ -159,9 +159,8 @@ class Schedule:
 
 
 def _deadline(record: Record) -> datetime | None:
-    """A run in a session that others use has none, even if the job was replaced by one that has."""
     run, limit = record.open_run, record.job.timeout
-    if run and run.started_at and limit and run.session == session_of(record.name, run.message_id):
+    if run and run.started_at and limit:
         return run.started_at + timedelta(seconds=limit)
     return None
 
