@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from .offers import Chosen
 
+CLEARED = "The conversation starts afresh."  # This answers `/clear`, whoever carries it out.
 _COMMAND = re.compile(r"\s*/([A-Za-z][\w:.-]{0,99})(?:\s|\Z)")
 
 

@@ -12,6 +12,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     acknowledges: bool = False  # Its output shows that it has a message before it acts on it.
     steers: bool = False  # A message can join the turn that is running.
     resumes: bool = False  # A new process can go on with an earlier conversation.
+    resumes_elsewhere: bool = False  # It can do so in another directory.
     forks: bool = False  # It can copy a conversation.
     changes_model: bool = False  # The model can be changed while the process runs.
     changes_mode: bool = False  # So can the permission mode.

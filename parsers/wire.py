@@ -45,6 +45,11 @@ def to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def to_sorted_json(value: object) -> str:
+    """It is the same for equal values, in whatever order their keys came."""
+    return msgspec.json.encode(value, order="sorted").decode()
+
+
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""
 

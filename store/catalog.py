@@ -57,6 +57,7 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     approvals: Approvals | None = None
     env: dict[str, str] = {}
     settings_by_agent: dict[str, AgentSettings] = {}
+    moved_agents: tuple[str, ...] = ()  # These have not started since `cwd` was changed.
     has_unknown_cost: bool = False  # The user was told that a limit cannot count all of it.
 
     def settings_of(self, agent: str) -> AgentSettings:

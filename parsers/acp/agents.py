@@ -13,6 +13,8 @@ class Quirks(NamedTuple):
     compact: str = ""  # This command compacts, whether or not the agent lists it in time.
     hides_logout: bool = False  # With no login it opens a session, which lists no models.
     mode_notice: str = ""  # A chunk of text that starts so reports a new mode.
+    mode_remedy: str = ""  # This may help if it refuses a mode that it lists.
+    reports_cost: bool = False  # Of any other, this is learnt only in a turn.
 
 
 # The keys are the names that the agents give themselves.
@@ -20,8 +22,11 @@ QUIRKS = {
     "gemini-cli": Quirks(
         login="Run `gemini` and sign in, or set GEMINI_API_KEY in the provider's env.",
         mode_notice="[MODE_UPDATE] ",
+        mode_remedy="To trust the folder, set GEMINI_CLI_TRUST_WORKSPACE=true in its env.",
     ),
-    "OpenCode": Quirks(login="Run `opencode auth login`.", compact="compact", hides_logout=True),
+    "OpenCode": Quirks(
+        login="Run `opencode auth login`.", compact="compact", hides_logout=True, reports_cost=True
+    ),
     "qwen-code": Quirks(
         login="Run `qwen` and use /auth, or set OPENAI_API_KEY in the provider's env.",
         compact="compress",

@@ -221,7 +221,8 @@ class AcpParser(AcpTurns):
         return bool(name) and (has(self.offer.commands, name) or name == self._compact_command)
 
     def _lacks(self, command: str) -> str:
-        return f"{self._name} has no command /{command}; it offers {listed(self.offer.commands)}"
+        lack = f"{self._name} has no command /{command}; it offers {listed(self.offer.commands)}"
+        return f"{lack}. To send that as text, put other words before it."
 
     def prompt(self, prompt: Prompt) -> bytes:
         name, argument = command_in(prompt.text)

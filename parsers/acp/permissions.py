@@ -123,5 +123,5 @@ def _scope(call: ToolCall, fields: Json) -> str:
     if call.kind == "execute" and tool_calls.command_of(as_object(given)):
         # A model words its description anew each time, and some agents put that into the title.
         effect = {key: value for key, value in as_object(given).items() if key != "description"}
-        return f"{call.name} {wire.to_json([effect, fields.get('paths')])}"
-    return f"{call.name} {wire.to_json([fields, call.text])}"
+        return f"{call.name} {wire.to_sorted_json([effect, fields.get('paths')])}"
+    return f"{call.name} {wire.to_sorted_json([fields, call.text])}"

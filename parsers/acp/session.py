@@ -100,7 +100,11 @@ class AcpSession(Parser):
         images = as_object(self._abilities.get("promptCapabilities")).get("image") is True
         self._learn(
             version=as_text(about.get("version"))[: selectors.MAX_NOTE_CHARS],
-            capabilities=Capabilities(resumes=loads or resumes, takes_images=images),
+            capabilities=Capabilities(
+                resumes=loads or resumes,
+                takes_images=images,
+                reports_cost=self._quirks.reports_cost,
+            ),
         )
         if (version := result.get("protocolVersion")) != messages.PROTOCOL_VERSION:
             self._give_up(f"{self._name} speaks version {version!r:.40} of ACP, and not version 1")
@@ -187,7 +191,9 @@ class AcpSession(Parser):
             self._fail_login(reason)
         elif purpose == "apply":
             refusal = f"{self._name} refused the {_NOUNS[subject]} {self._first_value(subject)!r}"
-            self._give_up(f"{refusal}: {reason}; it offers {listed(self._choices(subject))}")
+            others = tuple(c for c in self._choices(subject) if c.id != self._first_value(subject))
+            remedy = self._quirks.mode_remedy if subject == MODE else ""
+            self._give_up(f"{refusal}: {reason}\nThe others are {listed(others)}. {remedy}".strip())
         elif purpose != "open" or subject == "new":
             self._give_up(reason)
         elif subject == "resume" and code == jsonrpc.METHOD_NOT_FOUND:

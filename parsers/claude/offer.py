@@ -16,6 +16,7 @@ CAPABILITIES = Capabilities(
     acknowledges=True,
     steers=True,
     resumes=True,
+    resumes_elsewhere=True,
     forks=True,
     changes_model=True,
     changes_mode=True,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .. import elicitation, wire
 from ..base import short_id
-from ..commands import Decision, NotSupportedError, Prompt, command_in
+from ..commands import CLEARED, Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import Description, FileEdit, searchable_fields
 from ..events import (
     AgentError,
@@ -143,6 +143,7 @@ class ClaudeParser(ClaudeSettings):
                 self._read_response(as_object(message.get("response")))
             case "conversation_reset":
                 self._emit(ConversationCleared())
+                self._finish_text(CLEARED)
             case _:
                 self._read_news(name, message)
                 self._warn(notices.notice_in(name, message))

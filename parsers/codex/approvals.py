@@ -172,7 +172,7 @@ def _request(
 
 def _scope(tool: str, /, **effect: object) -> str:
     """The colon keeps it apart from the scope of a plain command or edit, which grants hold."""
-    return f"{tool}: {wire.to_json(effect)}"
+    return f"{tool}: {wire.to_sorted_json(effect)}"
 
 
 def _effects(params: Json) -> list[str]:

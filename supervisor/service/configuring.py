@@ -58,7 +58,8 @@ async def change_session(
         if request.title is not UNSET:
             after = replace(after, title=" ".join(request.title.split()))
         if cwd and cwd != before.cwd:
-            after = replace(after, cwd=cwd, grants=())  # They were given for the old directory.
+            # The grants were given for the old directory.
+            after = replace(after, cwd=cwd, grants=(), moved_agents=tuple(a.name for a in agents))
         for each in agents if restraint.who else ():  # Approvals hold for them all.
             restraint.check_change(
                 standing(registry, before, each), standing(registry, after, each)

@@ -374,6 +374,8 @@ class AgentRun:
         after a crash, since the run's directory goes last.
         """
         process, parser = self._process, self._parser
+        # A CLI that is asked to end may first report that it has no work.
+        work = () if self._is_behind else self.work
         strays = await to_thread.run_sync(process.end)
         await self.free_reserve()
         await self.catch_up(DRAIN_SECONDS)
@@ -392,14 +394,14 @@ class AgentRun:
         never_started = parser.fatal and parser.fatal.kind in _START_FAILURES
         would_have_said = self._is_heard and parser.capabilities.acknowledges
         has_proof = is_whole and bool(never_started or would_have_said)
-        had_turn = await to_thread.run_sync(self._settle, end, how, has_proof)
+        had_turn = await to_thread.run_sync(self._settle, end, how, has_proof, work or self.work)
         if parser.fatal and parser.fatal.kind == "login":
             await to_thread.run_sync(self._refuse_for_login, parser.fatal)
         elif end.is_fault and not had_turn:
             return parser.fatal or AgentError(end.reason, "start")
         return None
 
-    def _settle(self, end: End, how: str, has_proof: bool) -> bool:
+    def _settle(self, end: End, how: str, has_proof: bool, work: tuple[Work, ...]) -> bool:
         """True if it ended a turn. With `has_proof`, what was not acknowledged never began."""
         ledger, fatal = self._ledger, self._parser.fatal
         ledger.stamp(self._parser.model, self._parser.offer.version)
@@ -413,8 +415,8 @@ class AgentRun:
             if end.is_fault and ledger.last_answer:
                 action = f"recovered what it had said as truncated turn {ledger.last_answer.id}"
                 self._report(f"the agent {how} in the middle of a turn", action)
-        if work := [(item.kind, item.subject) for item in self.work]:
-            text = f"Background work was ended ({end.reason}): {describe_work(work)}"
+        if named := [(item.kind, item.subject) for item in work]:
+            text = f"Background work was ended ({end.reason}): {describe_work(named)}"
             ledger.announce("work_ended", text, turn_id=f"{self.directory.name}-work")
         if fatal and fatal.kind == "conversation_lost":
             self._forget_conversation()

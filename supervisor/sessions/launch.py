@@ -9,15 +9,22 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
+from longwatch.parsers.base import short_id
 from longwatch.store import disk
-from longwatch.store.catalog import AgentRecord
+from longwatch.store.catalog import AgentRecord, with_cli_session_id
 from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.runs import RUN_VERSION, RunDirectory, RunRecord
 
 from ..config import Config, Provider, explain_unknown, find_command
-from ..errors import BadRequestError, CannotStartError, ConfigError
+from ..errors import (
+    BadRequestError,
+    CannotStartError,
+    ConfigError,
+    LongwatchError,
+    UnsupportedError,
+)
 from ..processes import platform
 from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess
@@ -64,10 +71,12 @@ def digest(provider: Provider) -> str:
 
 def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) -> AgentProcess:
     """`defaults` is what a new conversation of this CLI starts with, as far as that is known."""
+    if agent_name in ledger.meta.moved_agents:
+        _follow_move(ledger, agent_name)
     agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
     ours = own_variables(config, ledger)
     command, environment = outfit(agent.provider_name, provider, parser, ours)
-    argv = [*command, *_supported(parser.arguments)]
+    argv = [*command, *_supported(parser.arguments, CannotStartError)]
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
@@ -79,6 +88,21 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
         approvals=ledger.meta.approvals,
     )
     return start(run, record, argv, environment)
+
+
+def _follow_move(ledger: Ledger, agent_name: str) -> None:
+    """A conversation that is bound to its directory would fail, or go on working in the old one."""
+    meta, agent = ledger.meta, ledger.agent(agent_name)
+    parser = PARSERS.get(agent.provider.partition("/")[0]) if agent else None
+    if agent and agent.cli_session_id and parser and not parser.capabilities.resumes_elsewhere:
+        text = (
+            f"{agent.provider_name} cannot take a conversation to another directory; "
+            "going on in a new one, seeded from the stored transcript."
+        )
+        ledger.announce("conversation_lost", text, turn_id=short_id(agent.cli_session_id, meta.cwd))
+        ledger.save_agents(with_cli_session_id(ledger.agents, agent_name, ""))
+    others = tuple(name for name in meta.moved_agents if name != agent_name)
+    ledger.save_meta(replace(meta, moved_agents=others))
 
 
 def own_variables(config: Config, ledger: Ledger) -> dict[str, str]:
@@ -130,7 +154,8 @@ def interactive(config: Config, ledger: Ledger) -> Handoff:
     The session's own variables are left out, since their values never leave its files.
     """
     agent, provider, parser = _prepare(config, ledger, ledger.meta.active_agent, Chosen())
-    argv = [*_command(agent.provider_name, provider), *_supported(parser.interactive_arguments)]
+    arguments = _supported(parser.interactive_arguments, UnsupportedError)
+    argv = [*_command(agent.provider_name, provider), *arguments]
     shared = {k: v for k, v in _environment(provider).items() if k not in ledger.meta.env}
     return Handoff(argv, ledger.meta.cwd, shared)
 
@@ -154,11 +179,11 @@ def _command(name: str, provider: Provider) -> list[str]:
     return [program, *provider.command[1:]]
 
 
-def _supported(arguments: Callable[[], list[str]]) -> list[str]:
+def _supported(arguments: Callable[[], list[str]], refusal: type[LongwatchError]) -> list[str]:
     try:
         return arguments()
     except NotSupportedError as error:
-        raise CannotStartError(f"not supported: {error}") from None
+        raise refusal(f"not supported: {error}") from None
 
 
 def _environment(provider: Provider) -> dict[str, str]:

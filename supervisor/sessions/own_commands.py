@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from longwatch.parsers import PARSERS
-from longwatch.parsers.commands import Command, command_in
+from longwatch.parsers.commands import CLEARED, Command, command_in
 from longwatch.store.catalog import AgentRecord, Meta
 
 from ..config import Config
@@ -51,7 +51,7 @@ def carry_out(
         return _plan(command.argument, config, meta, agent, known)
     if command.argument:
         raise BadRequestError("/clear takes nothing after it")
-    return Result(meta, "The conversation starts afresh.", clears=True)
+    return Result(meta, CLEARED, clears=True)
 
 
 def model_change(name: str) -> settings.Change:

@@ -289,6 +289,9 @@ def test_a_scope_differs_whenever_the_effect_does():
     assert len({request.description for request in requests}) == len(calls)
     reworded = request_for(kind="execute", rawInput={"command": "make", "description": "Build"})
     assert reworded.scope == requests[0].scope
+    given = {"command": "make", "cwd": "/"}
+    orders = (given, dict(reversed(given.items())))
+    assert len({request_for(kind="execute", rawInput=order).scope for order in orders}) == 1
 
 
 def test_a_file_that_is_said_to_be_new_is_looked_at():

@@ -44,7 +44,7 @@ def test_clear_just_after_a_stop_carries_nothing_into_the_new_conversation(site,
     session.send("count 1000 30")
     session.until_text("1 2 3")
     session.post("interrupt")
-    assert session.ask("/clear", author="Ada")["status"] == "answered"
+    assert session.ask("/clear", author="Ada")["text"] == "The conversation starts afresh."
     recalled = session.ask("recall")["text"]
     assert "count 1000" not in recalled and "Ada" not in recalled
 
@@ -77,6 +77,15 @@ def test_background_work_is_shown_and_only_stop_all_ends_it(site):
     (notice,) = session.turns("system")
     assert notice["text"] == "Background work was ended (stopped by Ada): command: sleep 9000"
     assert session.get()["background"] == []
+
+
+def test_work_that_claude_reports_as_over_when_it_is_ended_is_still_told_as_lost(site):
+    session = site.provider("claude", approvals="allow").start().session("claude")
+    session.ask("background sleep 9000")
+    assert session.post("interrupt", all=True)["ended"]
+    assert [turn["notice"] for turn in session.turns("system")] == ["work_ended"]
+    session.ask("say next")
+    assert "Background work was ended" in session.ask("recall")["text"]
 
 
 def test_a_steering_message_that_a_stop_gives_back_runs_before_the_queue(site):

@@ -147,6 +147,19 @@ def test_a_moved_directory_is_named_with_its_remedy_and_can_be_followed(site):
     assert session.approval()
 
 
+def test_an_acp_agent_follows_a_move_in_a_new_conversation_that_is_told_the_old(site):
+    session = site.scripted_acp().start().session("acp")
+    session.ask("the password is plum")
+    patch(session, cwd=str(site.home))
+    assert session.ask("hello")["status"] == "answered"
+    sent = [json.loads(line) for line in (site.root / "acp.log").read_text().splitlines()]
+    opened = [(m["method"], m["params"]["cwd"]) for m in sent if "cwd" in m.get("params", ())]
+    assert opened == [("session/new", str(site.work)), ("session/new", str(site.home))]
+    assert "plum" in repr([m for m in sent if m.get("method") == "session/prompt"][-1])
+    assert [turn["notice"] for turn in session.turns("system")] == ["conversation_lost"]
+    assert refusal(session.try_post("handoff", pid=os.getpid()))[0] == "not_supported"
+
+
 def test_a_bad_value_is_refused_with_the_choices_and_changes_nothing(site):
     session = site.start().session()
     code, detail = refusal(patch(session, title="x", settings={"permission_mode": "plna"}))
