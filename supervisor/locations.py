@@ -46,7 +46,8 @@ def config_home() -> Path:
 
 def read_config_file(named: str | None) -> ConfigFile:
     named = named or os.environ.get("LONGWATCH_CONFIG")
-    path = Path(named or config_home() / "longwatch/config.toml").expanduser().absolute()
+    default = (config_home() / "longwatch/config.toml").absolute()
+    path = Path(named or default).expanduser().absolute()
     try:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)
@@ -54,7 +55,8 @@ def read_config_file(named: str | None) -> ConfigFile:
             raise ConfigError(f"{path}: a config file may have at most {MAX_CONFIG_BYTES:,} bytes")
         return ConfigFile(path, tomllib.loads(data.decode("utf-8-sig")))
     except OSError as error:
-        if isinstance(error, FileNotFoundError) and not named:
+        # We name the default file ourselves, to a restarted daemon, to the service and to agents.
+        if isinstance(error, FileNotFoundError) and path == default:
             return ConfigFile(None, {})
         raise ConfigError(f"{path}: cannot read the config: {error.strerror}") from None
     except UnicodeDecodeError as error:

@@ -80,7 +80,8 @@ def _provider(
         detail = f"{program} is version {version}, and longwatch needs {oldest} or later"
         yield Check(title, severity, detail, "update it")
     else:
-        yield Check(title, "ok", f"{said} at {program}")
+        caveat = "; whether it is logged in was not checked" if parser.command else ""
+        yield Check(title, "ok", f"{said} at {program}{caveat}")
     if config.limits.session_cost_usd and not offer.capabilities.reports_cost:
         detail = f"limits.session_cost_usd cannot count {name}, which is not known to report a cost"
         yield Check(f"cost of {name}", "warning", detail, "set limits.session_tokens as well")

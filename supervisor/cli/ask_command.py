@@ -1,5 +1,6 @@
 """`longwatch ask`: one message, from the choice of its session to its exit status."""
 
+import shlex
 import sys
 from typing import NamedTuple, NoReturn
 
@@ -9,7 +10,7 @@ from .. import check_facts
 from ..client import operations
 from ..client.reconnect import await_daemon, revive
 from ..client.transport import TimedOutError
-from ..client.work import PersonNeededError, Work, call_off
+from ..client.work import CalledOff, PersonNeededError, Work, call_off, refuse_own_session
 from ..errors import LongwatchError, MissingError
 from ..quantities import Duration
 from . import asking, deciding, logins, opening, settings
@@ -91,6 +92,7 @@ def ask(
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
     client, printer, sent = client.within(timeout), Printer(), None
+    client.teller = printer.aside
     try:
         ready = settings.ensure_daemon_for(client, wanted)
         name, caution = session, Caution.STRICT
@@ -99,6 +101,8 @@ def ask(
         opened = opening.find_or_make(client, name, provider, cwd, project, wanted, caution)
         snapshot, name = opened.snapshot, str(opened.snapshot["id"])
         earlier = asking.earlier_receipt(client, name, message_id) if message_id else None
+        if not (detach or earlier):
+            refuse_own_session(client, name, "; nothing was sent, so use --detach")
         sent = _Sent(opened, message_id or operations.new_message_id())
         try:
             if earlier:
@@ -135,18 +139,21 @@ def ask(
         if not sent:
             raise
         printer.end_line()
-        outcome = sent.call_off(client, even_if_joined=True)
+        outcome = sent.call_off(client, is_timeout=False)
         if as_json:
             print_failure("interrupted", "stopped with Ctrl-C")
         note(outcome)
+        sent.mention_children(client, outcome)
         sys.exit(INTERRUPTED)
     except TimedOutError:
         printer.end_line()
-        outcome = sent.call_off(client, even_if_joined=False) if sent else "nothing was sent"
+        outcome = sent.call_off(client, is_timeout=True) if sent else "nothing was sent"
         problem = f"timed out after {timeout}; {outcome}"
         if as_json:
             print_failure(TimedOutError.code, problem, **(sent.names if sent else {}))
         note(problem)
+        if sent:
+            sent.mention_children(client, outcome)
         sys.exit(TIMED_OUT)
     except PersonNeededError as needed:
         assert sent
@@ -154,12 +161,11 @@ def ask(
         _leave_waiting(client.within(None), sent, needed, as_json)
     if as_json:
         replay = {key: receipt[key] for key in ("replayed", "text_differs")}
+        replay["check_differs"] = bool(_other_check(work, until))
         print_json({"session": name} | _document(work, until) | replay)
     elif earlier and work.answer:
         printer.text(work.answer["text"])
     printer.end_line()
-    if earlier and work.check and until and work.check["until"]["command"] != until["command"]:
-        note("warning: the check differs from the first, and was not run; give it another --id")
     if failure := ending(_ending(work, until)):
         # It is shown and not raised, because with --json the turn is the only document.
         click.ClickException(failure).show()
@@ -180,7 +186,7 @@ class _Sent(NamedTuple):
     def names(self) -> Json:
         return {"session": self.session, "message_id": self.message_id}
 
-    def call_off(self, client: Client, *, even_if_joined: bool) -> str:
+    def call_off(self, client: Client, *, is_timeout: bool) -> str:
         """End its work, and say how that went."""
         try:
             try:
@@ -190,8 +196,10 @@ class _Sent(NamedTuple):
                     raise
                 revive(client.within(CALL_OFF_SECONDS))  # The agent has outlived the daemon.
             client = client.within(CALL_OFF_SECONDS)
-            if not call_off(client, self.session, self.message_id, even_if_joined=even_if_joined):
-                return "the turn that it steered is someone else's, and goes on"
+            by = ("the time limit of " if is_timeout else "") + operations.who(client)
+            return call_off(
+                client, self.session, self.message_id, by=by, even_if_joined=not is_timeout
+            ).value
         except LongwatchError as error:
             if error.code == MissingError.code:
                 opening.remove_if_unused(client, self.opened)
@@ -201,25 +209,47 @@ class _Sent(NamedTuple):
                 f"the work may go on, since it could not be stopped: {why}; "
                 f"`longwatch stop {self.session}` ends it"
             )
-        return "stopped"
+
+    def mention_children(self, client: Client, outcome: str) -> None:
+        if outcome == CalledOff.STOPPED.value:
+            asking.mention_children(client.within(CONTACT_SECONDS), self.session)
 
 
 def _leave_waiting(
     client: Client, sent: _Sent, needed: PersonNeededError, as_json: bool
 ) -> NoReturn:
     approvals = operations.waiting_requests(client, sent.session)
+    receipt = asking.earlier_receipt(client, sent.session, sent.message_id)
+    is_queued = bool(receipt and receipt["status"] == "queued")
     if as_json:
-        print_failure(needed.code, str(needed), **sent.names, approvals=approvals)
+        print_failure(needed.code, str(needed), **sent.names, approvals=approvals, queued=is_queued)
     for approval in approvals:
         print(deciding.how_to_decide(sent.session, approval, sys.stderr), file=sys.stderr)
-    note(f"the turn waits for a person; after that, `longwatch wait {sent.session}` awaits its end")
+    wait = f"`longwatch wait {sent.session}`"
+    if is_queued:
+        cancel = f"longwatch stop {sent.session} --message {shlex.quote(sent.message_id)}"
+        note("another message's turn waits for a person; this one stays queued, and runs after it")
+        note(f"{wait} awaits both, and `{cancel}` cancels this one")
+    else:
+        note(f"the turn waits for a person; after that, {wait} awaits its end")
     sys.exit(NEEDS_PERSON)
+
+
+def _other_check(work: Work, until: Json | None) -> str:
+    """What a replayed message has in place of the check that is asked for now. It may be empty."""
+    if not until:
+        return ""
+    if not work.check:
+        return "no check" if work.turn["status"] == "answered" else ""
+    return "another check" if work.check["until"]["command"] != until["command"] else ""
 
 
 def _ending(work: Work, until: Json | None) -> Json:
     status, error = work.ending
-    if until and status == "answered" and not work.check:
-        status, error = "failed", "the message was first sent with no check; give it another --id"
+    if other := _other_check(work, until):
+        status = "failed"
+        error = f"the message was first sent with {other}, so this one was not run; "
+        error += "give it another --id"
     return {"status": status} | ({"error": error} if error else {})
 
 
@@ -227,7 +257,7 @@ def _document(work: Work, until: Json | None) -> Json:
     """The last answer, with the status of the work as a whole, and its last check."""
     answer = {key: value for key, value in (work.answer or work.turn).items() if key != "ending"}
     document = work.turn if not (until or work.check) else answer | _ending(work, until)
-    if not work.check:
+    if not work.check or _other_check(work, until):
         return document
     facts = {key: work.check["check"][key] for key in ("outcome", "exit_code", "seconds")}
     output = check_facts.parts(work.check)[1]

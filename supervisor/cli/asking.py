@@ -1,5 +1,6 @@
 """Sends one message and follows it to its end."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -89,7 +90,7 @@ def see_through(
             if event["is_ours"]:
                 print_check(turn)
         elif turn.get("notice"):
-            note(turn["text"])
+            client.tell(turn["text"])
         elif event["is_ours"] and printer:
             printer.end_line() if event["type"] == "turn" else printer.show(event)
         if event["type"] == "turn" and event["is_ours"] and work.is_being_checked:
@@ -117,6 +118,20 @@ def work_left(client: Client, session: str) -> str:
     except LongwatchError:  # A session can be stopped though it cannot be read.
         return ""
     return work and f"background work goes on: {work}\n`longwatch stop {session} --all` ends it"
+
+
+def mention_children(client: Client, session: str) -> None:
+    """A stop leaves alone the sessions that the stopped agent started."""
+    with contextlib.suppress(LongwatchError):  # The stop itself has worked.
+        busy = {
+            child["id"]
+            for state in ("queued", "running", "waiting")
+            for child in client.pages("/v1/sessions", "sessions", state=state, limit=1000)
+            if child.get("parent") == session
+        }
+        if busy:
+            names = ", ".join(sorted(busy))
+            note(f"sessions that it started go on: {names}; `longwatch stop` ends each")
 
 
 def _put_to_person(client: Client, session: str, approval_id: str) -> None:

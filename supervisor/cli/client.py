@@ -1,7 +1,9 @@
 """The way to the daemon, for a command: it talks to a person, and knows abbreviations."""
 
 import sys
+from collections.abc import Callable
 
+from ..client.autostart import ensure_daemon
 from ..client.transport import STALE_CONFIG as STALE_CONFIG
 from ..client.transport import ApiError as ApiError
 from ..client.transport import Json as Json
@@ -19,8 +21,11 @@ class Client(Transport):
     source = "cli"
     exact = False  # With --exact, no name is short for another.
 
+    # A command that prints an answer piece by piece replaces this, to end its line first.
+    teller: Callable[[str], None] = staticmethod(note)
+
     def tell(self, text: str) -> None:
-        note(text)
+        self.teller(text)
 
     def explain_slow_answer(self) -> None:
         if sys.stderr.isatty():
@@ -32,6 +37,17 @@ class Client(Transport):
 
     def caution(self, usual: Caution) -> Caution:
         return Caution.EXACT if self.exact else usual
+
+    def resolve_at_work(self, prefix: str) -> str:
+        """For a command that acts on a session's work, which may have outlived the daemon."""
+        if not self.is_running():
+            from . import offline
+
+            state_dir = self.config_file.state_dir
+            prefix = offline.resolve(state_dir, prefix, self.caution(Caution.CHANGING))
+            if offline.is_unfinished(state_dir, prefix):
+                ensure_daemon(self)
+        return self.resolve(prefix, Caution.CHANGING)
 
     def resolve(self, prefix: str, caution: Caution = Caution.LOOKING) -> str:
         # A whole id sorts before all that start with it, so the first few usually settle it.

@@ -47,13 +47,17 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
     with _quick_imports():
         from .. import daemon
     from ..config import load_config
-    from ..daemon_lock import DaemonRunningError
+    from ..daemon_lock import INHERITED, DaemonRunningError
 
     config = load_config(client.config_name)
     if check:
         print(config.state_dir)
         return
     try:
+        if client.is_an_agents and INHERITED not in os.environ:  # A restart is not a new daemon.
+            if not client.is_running():
+                raise client.not_running()
+            raise DaemonRunningError(f"another daemon is already running on {config.state_dir}")
         daemon.serve(config, log_file)
     except DaemonRunningError as error:
         click.ClickException(str(error)).show()

@@ -19,11 +19,17 @@ OCCASIONAL = ("PROBLEM", "BACKGROUND", "CHECK", "PARENT")  # A pipe gets those t
 DISPENSABLE = ("CPU", "MEMORY", "USAGE", "AGENT", "PARENT")
 SHORTEST_TITLE = 20
 LONGEST_DIRECTORY = 24  # This holds on a terminal only.
+UNFINISHED = (
+    "an unfinished session has work or an agent that the next daemon takes up; "
+    "`longwatch wait`, `approve`, `deny` or `stop` for it starts one"
+)
 
 
 def state_text(session: Json) -> str:
     if session["error"]:
         return "faulty"
+    if session.get("unfinished"):
+        return "unfinished"
     if session["handed_off"]:
         return "handed off"
     if session["state"] == "idle" and background(session):

@@ -27,7 +27,7 @@ def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> J
     page: Json = msgspec.to_builtins(
         summaries.session_page(listing, ids, wanted, limit, after, "recent")
     )
-    return page
+    return page | {"sessions": [_marked(state_dir, summary) for summary in page["sessions"]]}
 
 
 def resolve(state_dir: Path, prefix: str, caution: Caution) -> str:
@@ -40,7 +40,12 @@ def session(state_dir: Path, prefix: str, caution: Caution = Caution.LOOKING) ->
     summary: Json | None = msgspec.to_builtins(summaries.stored_summary(Layout(state_dir), name))
     if not summary:
         raise DamagedError(f"session {name} lacks some of its files; `longwatch fsck` names them")
-    return summary
+    return _marked(state_dir, summary)
+
+
+def _marked(state_dir: Path, summary: Json) -> Json:
+    """Only a daemon can tell what state its work is in, so `state` is left as idle."""
+    return summary | ({"unfinished": True} if is_unfinished(state_dir, summary["id"]) else {})
 
 
 def settings_of(config_name: str | None, summary: Json) -> Json:

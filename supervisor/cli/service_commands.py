@@ -37,6 +37,11 @@ def install(client: Client, no_start: bool) -> None:
     from ..config import load_config
     from . import service_environment
 
+    if client.is_an_agents:
+        raise LongwatchError(
+            "an agent's own process (LONGWATCH_RUN is set) cannot install the service, since every "
+            "session would get its paths and login settings; run this in your own shell"
+        )
     config = load_config(client.config_name)
     environment = service_environment.from_shell(config)
     command, state_dir = own_command(config.path), client.config_file.state_dir

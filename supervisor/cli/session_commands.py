@@ -66,6 +66,8 @@ def ls(
         page = offline.sessions(client.config_file.state_dir, filters, room, after)
         sessions, after = page["sessions"], page["next"]
         note("no daemon is running; this is what is stored")
+        if any(session.get("unfinished") for session in sessions):
+            note(listing.UNFINISHED)
     if as_json:
         print_json(sessions)
     elif sessions:
@@ -140,6 +142,8 @@ def show(
         )
     if check := listing.check_text(snapshot):
         _print_dim(check)
+    if snapshot.get("unfinished"):
+        _print_dim(f"no daemon is running; {listing.UNFINISHED}")
     for approval in snapshot.get("approvals", ()):
         print(deciding.how_to_decide(snapshot["id"], approval, sys.stdout))
     for message in snapshot.get("queue", ()):

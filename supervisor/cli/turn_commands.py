@@ -20,7 +20,6 @@ from .group import (
     session_option,
 )
 from .inputs import typed_text
-from .naming import Caution
 from .printer import Printer
 from .terminal import ending, note, print_json
 
@@ -63,6 +62,7 @@ def chat(
 def tail(client: Client, session: str, as_json: bool) -> None:
     """Follow a session live, from the start of its open turn."""
     snapshot, printer = client.get(session_path(client.resolve(session))), Printer()
+    client.teller = printer.aside
     start_of_turn = snapshot["cursor"].partition("-")[0]
     note(f"following session {snapshot['id']}; Ctrl-C leaves it running")
     try:
@@ -97,7 +97,7 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
     """Stop the running turn. Its text so far and the conversation are kept."""
     if message == "":
         raise click.UsageError("--message is empty; without it, the running turn is stopped")
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_at_work(session)
     if message:
         if everything:
             note("warning: --all is ignored, because of --message")
@@ -115,6 +115,7 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
         note(left)
     else:
         note(f"stopped{cancelled}" if result["stopped"] else "nothing was running")
+    asking.mention_children(client, session)
 
 
 @click.command()
@@ -127,7 +128,7 @@ def approve(
     client: Client, session: str, approval: str | None, always: bool, answer: tuple[str, ...]
 ) -> None:
     """Allow what an agent asks to do, or answer its questions."""
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_at_work(session)
     pending = _pending(client, session, approval)
     questions = pending["questions"]
     if len(answer) != len(questions):
@@ -151,7 +152,7 @@ def approve(
 @click.pass_obj
 def deny(client: Client, session: str, approval: str | None, reason: str | None) -> None:
     """Refuse what an agent asks to do. Its turn goes on."""
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_at_work(session)
     pending = _pending(client, session, approval)
     operations.decide(client, session, pending["id"], decision="deny", reason=reason)
     _say_decided("denied", pending)

@@ -84,7 +84,7 @@ def _finished_on_disk(client: Client, typed: Sequence[str], any_one: bool) -> Js
     state_dir, caution = client.config_file.state_dir, client.caution(Caution.CHANGING)
     stored = [offline.session(state_dir, name, caution) for name in dict.fromkeys(typed)]
     for session in stored:
-        if offline.is_unfinished(state_dir, session["id"]):
+        if session.get("unfinished"):
             session["state"] = "queued"
     if (any if any_one else all)(session["state"] == "idle" for session in stored):
         return {"outcome": "finished", "sessions": stored}

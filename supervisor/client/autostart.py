@@ -1,5 +1,6 @@
 """Starts a daemon in the background when a client needs one."""
 
+import math
 import os
 import time
 from collections.abc import Collection
@@ -10,10 +11,14 @@ from ..locations import own_command
 from .transport import STALE_CONFIG, ApiError, DisconnectedError, Json, Transport
 
 START_SECONDS = 60
+PATIENCE_SECONDS = 120.0  # A caller with no time limit waits this long for a daemon to come back.
+WAITING = "waiting for the daemon to come back; nothing that it accepted is lost"
 ALREADY_RUNNING = 3  # the exit status of a `serve` that lost the race for the lock
 # The daemon itself needs these to start, and to find its files and the agents.
 _NEEDED = ("PATH", "HOME", "LANG", "TMPDIR")
 _NEEDED_PREFIXES = ("XDG_", "LC_", "LD_", "PYTHON", "LONGWATCH_", "SLACK_")
+# Started by an agent of another daemon, ours must not pass for one of that agent's strays.
+_OF_A_RUN = ("LONGWATCH_RUN", "LONGWATCH_RUN_DIRECTORY", "LONGWATCH_SESSION")
 
 
 def ensure_daemon(
@@ -23,6 +28,8 @@ def ensure_daemon(
 
     `withheld` names variables that are for one session. A daemon that starts now does not get them.
     """
+    if not may_start(client):
+        return _await_return(client, check_config)
     deadline = time.monotonic() + START_SECONDS
     while (ready := _ready(client, check_config)) is None:
         if time.monotonic() > deadline:
@@ -30,6 +37,31 @@ def ensure_daemon(
         if not client.is_running():
             _start(client, deadline, withheld)
         time.sleep(0.02)
+    return ready
+
+
+def may_start(client: Transport) -> bool:
+    """An agent's environment must not become its daemon's. The service has one of its own."""
+    if not client.is_an_agents:
+        return True
+    from . import systemd_units
+
+    return systemd_units.serves(client.config_file.state_dir)
+
+
+def _await_return(client: Transport, check_config: bool) -> Json:
+    """A daemon that has crashed may be brought back by someone else. One that shut down is not."""
+    give_up = time.monotonic() + (PATIENCE_SECONDS if client.deadline == math.inf else math.inf)
+    has_told = False
+    while (ready := _ready(client, check_config)) is None:
+        if not client.socket.exists():
+            time.sleep(0.1)  # A daemon that starts replaces the socket.
+        if time.monotonic() > give_up or not client.socket.exists():
+            raise client.not_running()
+        if not has_told:
+            client.tell(f"{WAITING}; an agent's own process does not start one")
+            has_told = True
+        time.sleep(0.1)
     return ready
 
 
@@ -59,8 +91,7 @@ def _start(client: Transport, deadline: float, withheld: Collection[str]) -> Non
         return
     log = client.config_file.state_dir / "daemon.log"
     left_out = {k for k in withheld if k not in _NEEDED and not k.startswith(_NEEDED_PREFIXES)}
-    # Started from an agent's shell, the daemon must not pass for one of that agent's strays.
-    environment = {k: v for k, v in os.environ.items() if k not in {*left_out, "LONGWATCH_RUN"}}
+    environment = {k: v for k, v in os.environ.items() if k not in {*left_out, *_OF_A_RUN}}
     exceptions = ", ".join(sorted(left_out & os.environ.keys()))
     with tempfile.TemporaryFile() as errors:
         daemon = subprocess.Popen(

@@ -6,10 +6,9 @@ from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 from ..errors import LongwatchError, UnavailableError
-from .autostart import ensure_daemon
+from .autostart import PATIENCE_SECONDS, WAITING, ensure_daemon, may_start
 from .transport import ApiError, DisconnectedError, Json, Transport, session_path
 
-PATIENCE_SECONDS = 120.0
 MENTION_AFTER_SECONDS = 2
 # After a crash, whoever runs the daemon gets this long to bring it back before we do.
 REVIVE_AFTER_SECONDS = 15
@@ -35,7 +34,7 @@ class _Outage:
         if not is_passing(error) or (waited > PATIENCE_SECONDS and not has_own_limit):
             raise error
         if waited > MENTION_AFTER_SECONDS and not self._mentioned:
-            client.tell("waiting for the daemon to come back; nothing that it accepted is lost")
+            client.tell(WAITING)
             self._mentioned = True
         if waited > REVIVE_AFTER_SECONDS and not self._is_onlooker:
             revive(client)
@@ -44,7 +43,7 @@ class _Outage:
 
 def revive(client: Transport) -> None:
     """Start a daemon in place of one that crashed. One that was shut down stays so."""
-    if client.starts_daemon and client.has_crashed:
+    if client.starts_daemon and client.has_crashed and may_start(client):
         ensure_daemon(client, check_config=False)
 
 

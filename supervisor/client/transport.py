@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import errno
 import http.client
 import json
 import math
@@ -17,12 +18,17 @@ from urllib.parse import quote, urlencode
 
 from ..errors import BadRequestError, LongwatchError
 from ..locations import ConfigFile, read_config_file, socket_path
+from . import own_run
 
 Json = dict[str, Any]
 
 TIMEOUT_SECONDS = 120  # a stream that is alive says so every 15
 SLOW_SECONDS = 1.5
 STALE_CONFIG = "the config has changed since the daemon read it; `longwatch restart` loads it"
+AGENT_STARTS_NONE = (
+    "an agent's own process (LONGWATCH_RUN is set) does not start one, since every session would "
+    "get its environment; a person can, with `longwatch serve`"
+)
 
 
 class ApiError(LongwatchError):
@@ -92,6 +98,11 @@ class Transport:
     def socket(self) -> Path:
         return socket_path(self.config_file.state_dir)
 
+    @property
+    def is_an_agents(self) -> bool:
+        """Whether this process descends from an agent or a check of this very daemon."""
+        return own_run.belongs_to(self.config_file.state_dir)
+
     def is_running(self) -> bool:
         try:
             self._connect().close()
@@ -155,6 +166,11 @@ class Transport:
                 elif line.startswith(b"data: ") and line.endswith(b"\n"):
                     yield after, json.loads(line[6:])
 
+    def not_running(self) -> NotRunningError:
+        advice = "`longwatch ask` or `longwatch serve` starts one"
+        advice = AGENT_STARTS_NONE if self.is_an_agents else advice
+        return NotRunningError(f"no daemon is running on {self.socket.parent}; {advice}")
+
     def _connect(self) -> Socket:
         with contextlib.ExitStack() as on_failure:
             line = on_failure.enter_context(Socket(AF_UNIX))
@@ -165,12 +181,14 @@ class Transport:
                 except BlockingIOError:  # The daemon has more callers than it can accept at once.
                     time.sleep(0.01)
                 except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-                    raise NotRunningError(
-                        f"no daemon is running on {self.socket.parent}; "
-                        "`longwatch ask` or `longwatch serve` starts one"
+                    raise self.not_running() from None
+                except PermissionError as error:
+                    if error.errno == errno.EACCES:
+                        raise LongwatchError(f"{self.socket} belongs to another user") from None
+                    raise LongwatchError(
+                        f"a sandbox, such as codex's, forbids this process to connect to "
+                        f"{self.socket}; run the command outside it"
                     ) from None
-                except PermissionError:
-                    raise LongwatchError(f"{self.socket} belongs to another user") from None
                 else:
                     on_failure.pop_all()
                     return line

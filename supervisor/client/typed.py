@@ -14,9 +14,15 @@ from .autostart import ensure_daemon
 from .reconnect import follow_stream, read
 from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
 from .transport import ApiError, TimedOutError, Transport, session_path
-from .work import PersonNeededError, Work, call_off
+from .work import CalledOff, PersonNeededError, Work, call_off
 
 ALL_EVENTS = "/v1/events"
+
+
+def _id_of(session: Session | str) -> str:
+    if not isinstance(session, Session | str):
+        raise TypeError(f"expected a Session or its id, got {type(session).__name__}")
+    return session if isinstance(session, str) else session.id
 
 
 class Client:
@@ -81,12 +87,12 @@ class Client:
             raise
         return results.as_session(made)
 
-    def get(self, session: str) -> Session:
-        return results.as_session(read(self._daemon(), session_path(session)))
+    def get(self, session: Session | str) -> Session:
+        return results.as_session(read(self._daemon(), session_path(_id_of(session))))
 
     def send(
         self,
-        session: str,
+        session: Session | str,
         text: str,
         *,
         id: str | None = None,
@@ -94,6 +100,7 @@ class Client:
         steer: bool = False,
     ) -> Message:
         """Returns once the message is on disk. A known `id` is not run again."""
+        session = _id_of(session)
         check = Until(until) if isinstance(until, str) else until
         receipt = operations.send(
             self._daemon(),
@@ -135,15 +142,16 @@ class Client:
 
     def wait(
         self,
-        *sessions: str,
+        *sessions: Session | str,
         any: bool = False,
         timeout: float | None = None,
         no_input: bool = False,
     ) -> list[Session]:
         """Wait until all are idle, or with `any` until one is. Returns those that are idle."""
+        ids = [*map(_id_of, sessions)]
         until = time.monotonic() + (math.inf if timeout is None else timeout)
         daemon = self._daemon(None if timeout is None else timeout + operations.ANSWER_SECONDS)
-        waited = operations.wait(daemon, sessions, any_one=any, no_input=no_input, until=until)
+        waited = operations.wait(daemon, ids, any_one=any, no_input=no_input, until=until)
         found = [*map(results.as_session, waited["sessions"])]
         if waited["outcome"] == "timeout":
             busy = ", ".join(f"{s.id} is {s.state}" for s in found if s.state != "idle")
@@ -163,8 +171,9 @@ class Client:
         stream = follow_stream(daemon, ALL_EVENTS, after)
         return (results.as_session_event(*item) for item in stream if "session" in item[1])
 
-    def approvals(self, session: str) -> list[Approval]:
+    def approvals(self, session: Session | str) -> list[Approval]:
         """The requests that wait for a person."""
+        session = _id_of(session)
         waiting = operations.waiting_requests(self._daemon(), session)
         return [results.as_approval(session, request) for request in waiting]
 
@@ -185,9 +194,15 @@ class Client:
         operations.decide(self._daemon(), approval.session, approval.id, **verdict)
 
     def cancel(self, message: Message) -> bool:
-        """End this message's work, wherever it is. False if it only steered a turn that goes on."""
-        return call_off(self._daemon(), message.session, message.id, even_if_joined=False)
+        """End this message's work, wherever it is. Returns whether this call ended it.
 
-    def stop(self, session: str, *, all: bool = False) -> bool:
+        It does not if the work was over, or if the message only steered a turn, which goes on.
+        """
+        daemon = self._daemon()
+        by = operations.who(daemon)
+        outcome = call_off(daemon, message.session, message.id, by=by, even_if_joined=False)
+        return outcome in (CalledOff.STOPPED, CalledOff.CANCELLED)
+
+    def stop(self, session: Session | str, *, all: bool = False) -> bool:
         """As `longwatch stop`. Returns whether there was anything to stop."""
-        return bool(operations.stop(self._daemon(), session, everything=all)["stopped"])
+        return bool(operations.stop(self._daemon(), _id_of(session), everything=all)["stopped"])

@@ -1,11 +1,12 @@
 """Follows one message to its end: its answer, and with a check, every round."""
 
+import enum
 import time
 from collections.abc import Iterator
 
 from .. import check_facts, turn_facts
-from ..errors import LongwatchError, MissingError
-from . import operations
+from ..errors import ConflictError, LongwatchError, MissingError
+from . import operations, own_run
 from .reconnect import follow, retrying
 from .transport import Json, Transport, session_path
 
@@ -20,6 +21,20 @@ class PersonNeededError(LongwatchError):
     def __init__(self, session: str) -> None:
         super().__init__(f"session {session} waits for a person")
         self.session = session
+
+
+class CalledOff(enum.Enum):
+    """What came of calling a message off, in words for a person."""
+
+    STOPPED = "stopped"
+    CANCELLED = "the message had not begun, and was cancelled"
+    ALREADY_OVER = "the work had already ended"
+    GOES_ON = "the turn that it steered is someone else's, and goes on"
+
+
+def refuse_own_session(client: Transport, session: str, advice: str = "") -> None:
+    if session == own_run.session_in(client.config_file.state_dir):
+        raise ConflictError(f"an agent cannot wait for its own session, which waits for it{advice}")
 
 
 class Work:
@@ -51,6 +66,7 @@ class Work:
 
     def events_after(self, cursor: str) -> Iterator[Json]:
         """For a message that was sent after the cursor was taken."""
+        refuse_own_session(self._client, self.session)
         for event in follow(self._client, self.session, cursor):
             yield event | {"is_ours": self._take(event)}
             if self.is_over:
@@ -72,21 +88,17 @@ class Work:
         if operations.waiting_requests(self._client, self.session):
             raise PersonNeededError(self.session)
 
-    def try_to_end(self, *, even_if_joined: bool) -> bool | None:
-        """One step of `call_off`. None says that it must be looked at again."""
-        client, session = self._client, self.session
+    def catch_up(self) -> None:
+        """Take in what is stored, without waiting for more."""
         for turn in self._look_back()[1]:
             self._take({"turn": turn})
-        if self.is_over:
-            return True
+
+    def is_steering(self) -> bool:
+        """Whether it is part of a running turn that another message began."""
         is_running = (
             not self.is_being_checked and self._receipt(self._awaited)["status"] == "running"
         )
-        if is_running and not even_if_joined and self._has_joined_a_turn():
-            return False
-        path = session_path(session, "interrupt")
-        client.post(path, by=operations.who(client), message_id=self.message_id)
-        return None
+        return is_running and self._has_joined_a_turn()
 
     def _take(self, event: Json) -> bool:
         if not (turn := event.get("turn")):
@@ -150,20 +162,33 @@ class Work:
         return first != self._awaited
 
 
-def call_off(client: Transport, session: str, message_id: str, *, even_if_joined: bool) -> bool:
+def call_off(
+    client: Transport, session: str, message_id: str, *, by: str, even_if_joined: bool
+) -> CalledOff:
     """Cancel the message, stop its turn or end its check, and leave other messages alone.
 
-    A turn that it only steered is stopped only with `even_if_joined`. Returns False if that is why
-    the turn goes on.
+    A turn that it only steered is stopped only with `even_if_joined`.
     """
+    has_asked = False
 
-    def attempt() -> bool | None:
-        return Work(client, session, message_id).try_to_end(even_if_joined=even_if_joined)
+    def attempt() -> CalledOff | None:
+        nonlocal has_asked
+        work = Work(client, session, message_id)
+        work.catch_up()
+        if work.is_over:
+            if not has_asked or work.ending[0] not in ("interrupted", "cancelled"):
+                return CalledOff.ALREADY_OVER
+            return CalledOff.STOPPED if work.answer else CalledOff.CANCELLED
+        if not even_if_joined and work.is_steering():
+            return CalledOff.GOES_ON
+        has_asked = True  # The request may have its effect though its answer is lost.
+        client.post(session_path(session, "interrupt"), by=by, message_id=message_id)
+        return None
 
     # The work moves on while we look, so each attempt looks afresh, until it is seen to be over.
-    while (is_over := retrying(client, attempt)) is None:
+    while (outcome := retrying(client, attempt)) is None:
         time.sleep(client.time_left(0.01))
-    return is_over
+    return outcome
 
 
 def _events_of(turn: Json) -> Iterator[Json]:

@@ -41,6 +41,9 @@ def test_every_round_is_followed_and_a_replay_gives_the_final_outcome(site):
     turn = json.loads(site.cli(*asked, "--json").stdout)
     assert (turn["status"], turn["replayed"], turn["check"]["round"]) == ("answered", True, 3)
     assert (turn["check"]["outcome"], turn["check"]["output"]) == ("passed", "run 3")
+    other = ("ask", "-s", "s", "--id", "m", "--until", "false", "--json", "fix it")
+    turn = json.loads(site.cli(*other, ok=False).stdout)
+    assert (turn["status"], turn["check_differs"], "check" in turn) == ("failed", True, False)
     assert len(site.prompts_run(Session(site, "s"))) == 3
 
     site.cli("ask", "-s", "s", "--id", "unchecked", "hello")
@@ -115,7 +118,9 @@ def test_no_input_leaves_the_turn_waiting_and_ignores_what_a_rule_decides(site):
     status, out, _ = run(site, *asked, "--json")
     (request,) = json.loads(out)["approvals"]
     assert (status, json.loads(out)["code"]) == (3, "needs_input")
-    assert run(site, "ask", "-s", "s", "--no-input", "behind it")[0] == 3
+    assert json.loads(out)["queued"] is False and "stays queued" not in err
+    status, _, err = run(site, "ask", "-s", "s", "--no-input", "behind it")
+    assert status == 3 and "this one stays queued" in err
     status, _, err = run(site, "wait", "s", "--no-input")
     assert status == 3 and request["id"] in err
     site.cli("approve", "s", request["id"])
@@ -130,6 +135,7 @@ def test_a_timeout_ends_only_its_own_work(site):
     status, out, _ = run(site, "ask", "-s", "s", "--timeout", "1.5", "--json", "queued")
     assert (status, json.loads(out)["code"]) == (124, "timeout")
     assert session.status(json.loads(out)["message_id"]) == "cancelled"
+    assert json.loads(out)["error"].endswith("was cancelled")
     status, _, err = run(site, "ask", "-s", "s", "--timeout", "1500ms", "--steer", "steering")
     assert status == 124 and "someone else's" in err
     assert run(site, "wait", "s", "--timeout", "0.1")[0] == 124
@@ -138,6 +144,7 @@ def test_a_timeout_ends_only_its_own_work(site):
 
     assert run(site, "ask", "-s", "s", "--timeout", "2", "gate never")[:2] == (124, "before\n")
     assert session.get()["last_status"] == "interrupted"
+    assert session.get()["last_error"].startswith("stopped by the time limit of ")
     assert run(site, "ask", "-s", "s", "--timeout", "2", "--until", "sleep 905", "x")[0] == 124
     assert outcomes(session) == ["stopped"] and not sleepers(site)
 
@@ -155,6 +162,46 @@ def test_a_timeout_holds_without_the_daemon(site, daemon):
         assert "`longwatch stop s` ends it" in err
     else:
         assert session.get()["last_status"] == "interrupted"
+
+
+def test_an_agent_never_starts_its_own_daemon_nor_waits_for_itself(site):
+    lead = site.start().session(id="lead", settings={"env": {"OWN": "secret"}})
+    asking = Terminal(site, "ask", "-s", "lead", "gate never").sees("before")
+    as_agent = {"env": psutil.Process(lead.get()["pid"]).environ()}
+    assert "its own session" in site.cli("ask", "-s", "lead", "hi", ok=False, **as_agent).stderr
+    assert not lead.get()["queue"]
+    site.cli("ask", "-s", "child", "--detach", "gate never", **as_agent)
+    assert site.cli("serve", ok=False, **as_agent).returncode == 3
+    asking.child.kill(signal.SIGSTOP)  # Or it would bring the daemon back, on a slow machine.
+    site.kill()
+    waiting = site.spawn("ask", "-s", "other", "env OWN", **as_agent)
+    assert b"does not start one" in waiting.stderr.readline()
+    for command in (["serve"], ["service", "install", "--no-start"]):
+        assert "LONGWATCH_RUN is set" in site.cli(*command, ok=False, **as_agent).stderr
+    asking.child.kill(signal.SIGCONT)
+    assert "before\nwaiting for the daemon" in asking.sees("waiting for the daemon").screen
+    site.start()
+    assert ended(waiting)[:2] == (0, "unset\n")
+    site.cli("ask", "-s", "lead", "--detach", "--steer", "hi", **as_agent)
+    assert "sessions that it started go on: child;" in site.cli("stop", "lead").stderr
+
+    site.shut_down()
+    assert "LONGWATCH_RUN is set" in site.cli("ask", "hi", ok=False, **as_agent).stderr
+    site.configure(state_dir=str(site.root / "trial"))
+    assert "started the daemon" in site.cli("ask", "-s", "lead", "hi", **as_agent).stderr
+
+
+def test_a_request_can_be_decided_after_a_crash(site):
+    site.start().session(id="done")
+    assert run(site, "ask", "-s", "s", "--no-input", NEEDS_APPROVAL)[0] == 3
+    site.kill()
+    listed = json.loads(site.cli("ls", "--json").stdout)
+    assert {row["id"]: row.get("unfinished") for row in listed} == {"s": True, "done": None}
+    shown = site.cli("show", "s").stdout
+    assert "session s · unfinished" in shown and "the next daemon takes up" in shown
+    assert "no daemon is running" in site.cli("stop", "done", ok=False).stderr
+    assert "started the daemon" in site.cli("approve", "s").stderr
+    assert site.post("/wait", sessions=["s"])["sessions"][0]["last_status"] == "answered"
 
 
 def test_wait_rides_through_a_kill_and_needs_no_daemon_for_finished_work(site):

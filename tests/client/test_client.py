@@ -1,9 +1,12 @@
 """`longwatch.client`, as a user's program sees it."""
 
+import errno
 import json
 import re
+import socket
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -48,7 +51,7 @@ def test_neither_the_client_nor_a_command_loads_the_daemon(site):
 def test_a_stream_is_whole_through_a_kill_and_afterwards(site, client):
     session = client.create("s", cwd=site.work, model="small", env={"OWN": "mine"})
     assert (session.provider, site.get("/sessions/s")["settings"]["model"]) == ("quick", "small")
-    assert client.result(client.send("s", "env OWN")).text == "mine"
+    assert client.result(client.send(session, "env OWN")).text == "mine"
     assert next(client.stream(client.send("s", "tools 1"))).kind == "read"
     message = client.send("s", "gate go", id="m", until=Until(THIRD_TIME, rounds=3))
     client.send("s", "not ours")
@@ -107,7 +110,7 @@ def test_time_limits_stop_nothing_and_cancel_takes_only_its_own(site, client):
         client.wait(busy, idle, timeout=0)
     assert [session.id for session in client.wait(busy, idle, any=True)] == [idle]
     Session(site, busy).until_text("before")
-    assert client.cancel(queued) and client.cancel(queued)
+    assert client.cancel(queued) and not client.cancel(queued)
     assert (client.result(queued).status, client.get(busy).state) == ("cancelled", "running")
     assert client.stop(busy, all=True)
     assert [client.result(m).status for m in (running, last)] == ["interrupted", "cancelled"]
@@ -132,7 +135,7 @@ def test_a_request_whose_answer_is_lost_has_its_effect_once(site, client, monkey
     assert len(site.prompts_run(Session(site, name))) == 1
 
 
-def test_errors_say_what_is_wrong(site):
+def test_errors_say_what_is_wrong(site, monkeypatch):
     client = Client(site.config, start_daemon=False)
     with pytest.raises(api.DisconnectedError, match="no daemon is running"):
         client.get("s")
@@ -142,3 +145,9 @@ def test_errors_say_what_is_wrong(site):
         with pytest.raises(api.ApiError) as raised:
             call("s")
         assert raised.value.code == code
+    with pytest.raises(TypeError, match="a Session or its id"):
+        client.get(Message("s", "m"))
+    for number, cause in ((errno.EPERM, "a sandbox"), (errno.EACCES, "another user")):
+        with monkeypatch.context() as patch, pytest.raises(api.LongwatchError, match=cause):
+            patch.setattr(socket.socket, "connect", Mock(side_effect=OSError(number, "refused")))
+            client.get("s")

@@ -199,6 +199,7 @@ def test_a_secret_comes_from_a_file_and_shows_nowhere(site):
 def test_doctor_gives_versions_and_a_remedy_with_each_failure(site):
     del site.settings["providers"]["quick"]
     healthy = site.configure(default_provider="claude").cli("doctor").stdout
+    assert healthy.count("whether it is logged in was not checked") >= 2
     assert "2.1.358" in healthy and "0.167.0" in healthy and not site.state.exists()
 
     (script := site.work / "needs-node").write_text(f"#!{shutil.which('env')} node\n")

@@ -111,6 +111,16 @@ def test_a_session_that_got_a_message_is_not_removed_as_unused(site):
     assert "1 session, 0 faults" in site.cli("fsck").stderr
 
 
+def test_a_restart_goes_back_to_the_defaults_once_the_default_config_is_deleted(site):
+    del site.env["LONGWATCH_CONFIG"]
+    (default := site.home / ".config/longwatch/config.toml").parent.mkdir(parents=True)
+    default.write_text("[pool]\nmax_agents = 1\n")
+    site.configure(state_dir=str(site.home / ".local/state/longwatch")).start()
+    default.unlink()
+    site.cli("restart")
+    assert site.get("/status")["config"] is None
+
+
 def test_commands_say_that_the_config_has_changed_until_it_is_loaded(site):
     site.start()
     site.config.write_text(site.config.read_text() + "# only a comment\n")
