@@ -253,4 +253,6 @@ def _number_of(segment: str) -> int:
 
 
 def _expired(position: Position) -> str:
-    return f"the events after {position} are no longer kept; they are for {KEPT_FOR.days} days"
+    return (
+        f"{position} is the id of no event that is kept; events are kept for {KEPT_FOR.days} days"
+    )

@@ -66,13 +66,16 @@ def stored_summary(
         if answer := history.last_answer(layout, session_id):
             summary.usage = answer.session_usage
             summary.total_tokens = summary.usage.total_tokens if summary.usage else None
-            summary.last_status = answer.status
+            was_cancelled, summary.last_status = summary.last_status == "cancelled", answer.status
             summary.last_error = answer.error[:ERROR_CHARS] or None
             is_checked = answer.until or answer.unchecked_turn
             if is_checked and (last := history.last_outcome(layout, session_id)):
                 summary.last_status = last.record.outcome
                 if last.record.check and summary.last_status != "answered":
                     summary.last_error = one_line(rounds.headline(last.record), ERROR_CHARS)
+            # Work that never ran must not pass for a success, and nor may it hide a failure.
+            if was_cancelled and summary.last_status == "answered":
+                summary.last_status = "cancelled"
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
     except (NotFoundError, NotADirectoryError):

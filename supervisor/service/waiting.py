@@ -8,13 +8,14 @@ from trio import to_thread
 
 from longwatch.store.journal import ExpiredError, Position, SessionEvent
 
-from ..errors import BadRequestError, ConflictError, GoneError
+from ..errors import BadRequestError, ConflictError, DiskError, GoneError
 from ..sessions.registry import Registry
 from . import schemas
 from .loosening import OWNER, Asker
 
 EVENTS_AT_ONCE = 200
 HEARTBEAT_SECONDS = 15.0
+RETRY_SECONDS = 1.0
 
 Events = list[tuple[Position, SessionEvent]]
 
@@ -80,14 +81,20 @@ async def wait(
                 changed = trio.Event()
                 for session_id in list(stale):
                     del stale[session_id]
-                    summaries[session_id] = await summarize(session_id)
+                    try:
+                        summaries[session_id] = await summarize(session_id)
+                    except DiskError as error:  # Its work goes on once the disk does.
+                        summaries[session_id] = schemas.SessionSummary(
+                            id=session_id, state="running", error=str(error)
+                        )
+                        stale[session_id] = None
                 finished = [summary.state == "idle" for summary in summaries.values()]
                 needs_person = any(summary.state == "waiting" for summary in summaries.values())
                 if (any if request.any else all)(finished):
                     return schemas.Waited("finished", [*summaries.values()])
                 if needs_person and request.no_input:
                     return schemas.Waited("waiting", [*summaries.values()])
-                with trio.move_on_at(deadline):
+                if (left := deadline - trio.current_time()) <= 0:
+                    return schemas.Waited("timeout", [*summaries.values()])
+                with trio.move_on_after(min(left, RETRY_SECONDS) if stale else left):
                     await changed.wait()
-                    continue
-                return schemas.Waited("timeout", [*summaries.values()])

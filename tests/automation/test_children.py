@@ -54,6 +54,16 @@ def test_borrowers_that_stay_for_their_background_work_do_not_pile_up():
     assert [pool.slot_of(child) for child in "abcd"] == ["held", "held", "awaited", "awaited"]
 
 
+def test_a_message_that_never_ran_does_not_pass_for_the_answer_before_it(site):
+    session = site.configure(pool={"max_agents": 1}).start().session()
+    session.ask("hello")
+    site.session().send(f"gate {site.root / 'never'}")
+    session.until(lambda snapshot: not snapshot["pid"])
+    site.http.delete(f"{session.path}/messages/{session.send('more')}")
+    site.cli("wait", session.id, ok=False)
+    assert session.get()["last_status"] == "cancelled"
+
+
 def test_wait_answers_for_any_session_or_for_one_that_needs_a_person(site):
     site.start()
     asking, idle = site.session(), site.session()

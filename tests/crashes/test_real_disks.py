@@ -86,6 +86,7 @@ def test_on_a_full_disk_messages_are_refused_and_work_goes_on_when_there_is_room
         writer = psutil.Process(pid).children()[0] if provider == "quick" else psutil.Process(pid)
         eventually(lambda: writer.status() == psutil.STATUS_STOPPED)
         assert "No space left" in eventually(lambda: site.get("/status")["faults"])[session.id]
+        assert site.post("/wait", sessions=[session.id], timeout=0)["outcome"] == "timeout"
         site.crash_and_start()
 
         (point / "filler").unlink()
@@ -173,5 +174,5 @@ def test_a_check_that_passes_on_a_full_disk_is_stored_as_passed(site):
         (site.work / "go").touch()
         eventually(lambda: not any("check" in argv for argv in site.commands().values()))
         (point / "filler").unlink()
-        session.until(lambda snapshot: snapshot["state"] == "idle")
+        assert site.post("/wait", sessions=[session.id])["outcome"] == "finished"
         assert [turn["check"]["outcome"] for turn in session.turns("system")] == ["passed"]
