@@ -26,8 +26,10 @@ def ensure_daemon(
 ) -> Json:
     """Returns what the daemon says of itself.
 
-    `withheld` names variables that are for one session. A daemon that starts now does not get them.
+    `withheld` names variables that are for one session. No daemon that this client starts,
+    now or after a crash, gets them.
     """
+    client.withheld.update(withheld)
     if not may_start(client):
         return _await_return(client, check_config)
     deadline = time.monotonic() + START_SECONDS
@@ -35,7 +37,7 @@ def ensure_daemon(
         if time.monotonic() > deadline:
             raise LongwatchError(f"no daemon came up within {START_SECONDS} s")
         if not client.is_running():
-            _start(client, deadline, withheld)
+            _start(client, deadline)
         time.sleep(0.02)
     return ready
 
@@ -78,7 +80,7 @@ def _ready(client: Transport, check_config: bool) -> Json | None:
     return ready
 
 
-def _start(client: Transport, deadline: float, withheld: Collection[str]) -> None:
+def _start(client: Transport, deadline: float) -> None:
     import subprocess
     import tempfile
 
@@ -90,7 +92,9 @@ def _start(client: Transport, deadline: float, withheld: Collection[str]) -> Non
         client.tell("started the service; agents get its environment, and not this shell's")
         return
     log = client.config_file.state_dir / "daemon.log"
-    left_out = {k for k in withheld if k not in _NEEDED and not k.startswith(_NEEDED_PREFIXES)}
+    left_out = {
+        k for k in client.withheld if k not in _NEEDED and not k.startswith(_NEEDED_PREFIXES)
+    }
     environment = {k: v for k, v in os.environ.items() if k not in {*left_out, *_OF_A_RUN}}
     exceptions = ", ".join(sorted(left_out & os.environ.keys()))
     with tempfile.TemporaryFile() as errors:

@@ -62,6 +62,8 @@ class Transport:
         self.config_name = config_name
         self.starts_daemon = True
         self.deadline = math.inf  # This is on the monotonic clock.
+        # No daemon that we start gets these variables of a session. Copies share the set.
+        self.withheld: set[str] = set()
         self._is_patient = self._explains_delay = False
 
     def tell(self, text: str) -> None:

@@ -152,7 +152,8 @@ def test_a_timeout_ends_only_its_own_work(site):
 @pytest.mark.parametrize("daemon", ["frozen", "killed"])
 def test_a_timeout_holds_without_the_daemon(site, daemon):
     session = site.start().session(id="s")
-    asking = site.spawn("ask", "-s", "s", "--timeout", "4", "gate never")
+    arguments = ("-s", "s", "--env", "OWN", "--timeout", "4", "gate never")
+    asking = site.spawn("ask", *arguments, env=site.env | {"OWN": "secret"})
     session.until_text("before")
     psutil.Process(site.daemon.pid).suspend() if daemon == "frozen" else site.kill()
     waiting = site.spawn("wait", "s", "--timeout", "1")
@@ -162,6 +163,7 @@ def test_a_timeout_holds_without_the_daemon(site, daemon):
         assert "`longwatch stop s` ends it" in err
     else:
         assert session.get()["last_status"] == "interrupted"
+        assert site.session().ask("env OWN")["text"] == "unset"
 
 
 def test_an_agent_never_starts_its_own_daemon_nor_waits_for_itself(site):
