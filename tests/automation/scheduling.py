@@ -23,7 +23,7 @@ scheduler.Scheduler.__init__.__defaults__ = (
 
 def step():
     if (fuse := root / "fuse").exists():
-        fuse.write_text(str(left := int(fuse.read_text()) - 1))
+        os.truncate(fuse, left := fuse.stat().st_size - 1)
         if not left:
             fuse.unlink()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -100,3 +100,9 @@ def prompts(site):
     """What the quick agent has begun in all sessions, as pairs of a session and a prompt."""
     path = site.root / "quick.log"
     return [*map(json.loads, path.read_text().splitlines())] if path.exists() else []
+
+
+def light_fuse(site, steps):
+    """Its length is the count. It appears whole, since the daemon may be in a step just now."""
+    (site.root / "unlit").write_bytes(b"-" * steps)
+    (site.root / "unlit").rename(site.root / "fuse")

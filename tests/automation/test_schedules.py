@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.automation.scheduling import Schedule, prompts, set_clock, start_at, try_put
+from tests.automation.scheduling import Schedule, light_fuse, prompts, set_clock, start_at, try_put
 from tests.automation.stream import told
 from tests.settings.test_loosening import CLIENT
 from tests.support.site import PATIENCE, Session, eventually
@@ -60,7 +60,7 @@ def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
     # Each step is just before or just after a write of the schedule, the message or its failure.
     steps = range(1, 6) if can_start else (3, 4, 7, 9, 10)
     for number, step in enumerate(steps, 1):
-        (site.root / "fuse").write_text(str(step))
+        light_fuse(site, step)
         set_clock(site, due := f"2027-01-0{number + 1}T02:00")
         assert site.daemon.wait(PATIENCE) == -9
         start_at(site, due)

@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+from tests.support.needs import chiefly
 from tests.support.site import CLAUDE, Session, eventually
 
 
+@chiefly("codex")
 def test_ask_starts_the_daemon_and_the_other_commands_see_its_work(site, cli):
     asked = site.cli("ask", "--provider", cli, "say", "Hello", "there")
     assert asked.stdout == "Hello there\n" and "started the daemon" in asked.stderr

@@ -13,7 +13,7 @@ PROJECT = Path(__file__).parents[2]
 SOURCES = ("pyproject.toml", "README.md", "client", "supervisor", "store", "parsers", "systemd")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.torture)])
 def test_it_runs_when_installed(site, source):
     def run(*command, cwd=site.root):
         environment = site.env | {"PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}

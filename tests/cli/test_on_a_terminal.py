@@ -4,12 +4,14 @@ import re
 import psutil
 
 from longwatch.supervisor.cli.markdown import Blocks, render
+from tests.support.needs import chiefly
 from tests.support.site import CLAUDE, CODEX, Session, eventually
 from tests.support.terminal import CTRL_C, CTRL_D, UP, Terminal
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b1m\rgone"
 
 
+@chiefly("claude")
 def test_a_chat_from_start_to_end(site, cli):
     chat = Terminal(site, "chat", "talk", "--provider", cli).sees("/help").sees(">")
     chat.type("say Some **bold** and List<int>\r").sees("Some bold and List<int>").sees(
@@ -37,6 +39,7 @@ def test_chat_asks_questions_and_rides_through_a_crash(site):
     chat.type("2\r").sees('"Which colour?"="Blue"')
 
 
+@chiefly("codex")
 def test_ask_prompts_for_an_approval_and_ctrl_c_stops_the_turn(site, cli):
     asking = Terminal(site, "ask", "-s", "s", "--provider", cli, "run touch made.txt")
     asking.sees("Allow?").type("n not today\r").sees("denied by").sees("not today", 2)

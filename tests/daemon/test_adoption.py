@@ -9,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from tests.support.needs import chiefly
 from tests.support.site import LONGWATCH, Session, Site, counted, eventually, is_alive, trace
 
 WAIT_FOR_GO = "run while [ ! -e go ]; do sleep 0.05; done; echo went"
@@ -96,6 +97,7 @@ def test_a_turn_that_finished_with_no_daemon_is_stored_whole(site, cli, agent_di
 
 
 @pytest.mark.parametrize("how", ["command", "SIGHUP"])
+@chiefly("codex")
 def test_restart_loads_the_new_config_and_the_turn_goes_on(site, cli, how):
     session = site.start().session(cli)
     message = session.send("count 100 30")
@@ -122,6 +124,7 @@ def test_a_bad_config_is_refused_and_the_old_daemon_runs_on(site):
     assert session.ask("hi")["text"] == "You said: hi" and site.get("/ready") == instance
 
 
+@chiefly("claude")
 def test_a_restart_from_inside_a_turn_happens_once(site, cli):
     session = site.provider(cli, approvals="allow").start().session(cli)
     message = session.send(f"run {LONGWATCH} restart")

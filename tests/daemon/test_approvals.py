@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.needs import chiefly
 from tests.support.site import LONGWATCH, trace
 
 TOUCH = "run touch made.txt"
@@ -88,6 +89,7 @@ def test_a_question_is_answered(site, cli):
     assert "Blue" in session.answer(message)["text"]
 
 
+@chiefly("claude")
 def test_an_agents_own_process_cannot_decide(site, cli):
     waiting = site.provider(cli, approvals="ask").start().session(cli)
     waiting.send(TOUCH)
@@ -99,6 +101,7 @@ def test_an_agents_own_process_cannot_decide(site, cli):
     assert waiting.get()["approvals"] == [approval]
 
 
+@chiefly("codex")
 def test_in_a_pipe_ask_prints_only_the_answer_and_says_how_to_approve(site, cli):
     asking = site.start().spawn("ask", "-s", "piped", "--provider", cli, TOUCH)
     advice = next(line for line in asking.stderr if b"longwatch approve" in line).decode()

@@ -12,6 +12,7 @@ import httpx2
 import psutil
 import pytest
 
+from tests.support.needs import chiefly
 from tests.support.site import counted, eventually
 
 
@@ -73,6 +74,7 @@ def test_a_line_longer_than_the_pipe_arrives_whole_though_the_daemon_dies(site):
     assert session.answer(message)["text"] == str(len(text)) and session.get()["pid"] == pid
 
 
+@chiefly("claude")
 def test_the_stream_resumes_from_any_id_with_no_gap_or_repeat(site, cli):
     session = site.provider(cli, approvals="allow").start().session(cli)
     seen = []
@@ -119,6 +121,7 @@ def test_a_snapshots_cursor_joins_the_stream_exactly(site):
         assert text == counted(3000)
 
 
+@chiefly("codex")
 def test_ask_and_tail_print_every_character_once_through_crashes(site, cli):
     session = site.start().session(cli)
     tail = site.spawn("tail", session.id)

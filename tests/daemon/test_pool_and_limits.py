@@ -7,6 +7,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.needs import chiefly
 from tests.support.site import Session, eventually, is_alive
 
 
@@ -96,6 +97,7 @@ def test_a_child_that_eats_memory_fails_one_turn_and_names_the_cause(site):
     assert bystander.answer(bystander.message)["status"] == "answered"
 
 
+@chiefly("claude")
 def test_a_turn_that_runs_out_of_time_keeps_its_text(site, cli):
     session = site.configure(limits={"turn_time": "3s"}).start().session(cli)
     turn = session.ask("count 1000 30")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import need
+from tests.support.needs import chiefly, need
 from tests.support.site import LONGWATCH, Session, eventually, trace
 from tests.support.user_manager import user_manager
 
@@ -44,6 +44,7 @@ def until_restarted(manager, times):
     eventually(lambda: (manager.show("NRestarts"), manager.show("SubState")) == (times, "running"))
 
 
+@chiefly("claude")
 def test_a_turn_lives_through_restart_reload_and_crash_and_stop_leaves_nothing(site, manager, cli):
     site.provider(cli, approvals="allow")
     drop_in(site, "RestartSec=100ms")

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.needs import need
+from tests.support.needs import chiefly, need
 from tests.support.site import LONGWATCH, QUICK, eventually, is_alive
 
 LONGER_THAN_A_PIPE = "x" * 300_000 + "\nlength"
@@ -50,6 +50,7 @@ def send_to_a_frozen_agent(site, session):
     return agent, helper, message
 
 
+@chiefly("codex")
 def test_messages_and_decisions_reach_an_agent(site, macos, cli):
     session = site.start().session(cli)
     message = session.send("Longer than PIPE_BUF. " * 50 + "\nrun touch made.txt")

@@ -9,6 +9,7 @@ import pytest
 from longwatch.supervisor.slack import text
 from tests.daemon.test_agents import PIXEL
 from tests.support.fake_slack import BOT, OTHER_MEMBER, OUTSIDER, FakeSlack
+from tests.support.needs import chiefly
 from tests.support.site import Session, eventually
 
 
@@ -20,6 +21,7 @@ def escaped(typed):
     return typed.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+@chiefly("claude")
 def test_mention_approval_and_answer(site, slack, cli, model_server_log):
     site.configure(slack={"provider": cli})
     thread = slack.connect().mention("run touch made.txt &amp;&amp; echo done")

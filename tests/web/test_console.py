@@ -4,10 +4,12 @@ import base64
 import json
 import re
 
+import psutil
 from playwright.sync_api import expect
 
 from longwatch.parsers import Done, TextDelta
 from longwatch.store import Layout, Store
+from tests.support.needs import chiefly
 from tests.support.site import Session, counted, trace
 
 PIXEL = base64.b64decode(
@@ -54,6 +56,7 @@ def test_without_a_link_the_page_says_what_to_do(site, page, address):
     expect(page.locator("main")).to_contain_text("there is no session nobody")
 
 
+@chiefly("claude")
 def test_a_new_session_streams_through_a_refresh_a_restart_and_a_crash(site, page, cli):
     visit(page, site.start())
     page.get_by_label("First message").fill("count 400 20")
@@ -64,13 +67,14 @@ def test_a_new_session_streams_through_a_refresh_a_restart_and_a_crash(site, pag
     page.get_by_label("Directory").fill(str(site.work))
     press(page, "Start")
     expect(page.locator(".live")).to_contain_text("1 2 3")
+    # The answer must not end before the crash, however slow the machine. Adoption lets it go on.
+    psutil.Process(site.get("/sessions")["sessions"][0]["pid"]).suspend()
     page.reload()
     expect(page.locator(".live")).to_contain_text("1 2 3")
-    site.cli("restart")
     site.kill()
     expect(page.get_by_text("Reconnecting")).to_be_visible()
     expect(page.locator(".live")).to_be_visible()
-    site.start()
+    site.start().cli("restart")
     expect(answers(page).locator(".prose")).to_have_text(counted(400))
     expect(page.get_by_text("Reconnecting")).to_be_hidden()
     expect(page.locator(".turn")).to_have_count(2)
@@ -110,6 +114,7 @@ def test_a_hidden_tab_gives_up_its_stream_and_catches_up_when_shown(site, page):
     expect(answers(page).locator(".prose")).to_have_text(["before after", "1 2"])
 
 
+@chiefly("codex")
 def test_an_approval_comes_first_and_is_decided_by_keyboard(site, page, cli):
     session = site.start().session(cli)
     message, _ = session.send("run touch made.txt"), session.approval()
