@@ -24,7 +24,7 @@ class Duration(float):
             parts = re.findall(_PART, text)
             if seconds := sum(float(count) * _SECONDS[unit] for count, unit in parts):
                 return cls(seconds)
-        raise ValueError('expected a duration above zero such as "90s", "10m", "2h" or "never"')
+        raise ValueError('expected a duration above zero such as "90s", "2h", "7d" or "never"')
 
     def __str__(self) -> str:
         unit = next((unit for unit in "dhm" if self % _SECONDS[unit] == 0), "s")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
 
 LOCALTIME, TIMEZONE = "/etc/localtime", "/etc/timezone"
+_ZERO_OFFSET = re.compile(r"[A-Za-z]{3,}[+-]?0[0:]*")  # such as UTC0
 
 
 def find_zone(name: str) -> "ZoneInfo":
@@ -34,9 +36,14 @@ def local_zone_name() -> str:
     if given == LOCALTIME:
         with contextlib.suppress(OSError, ValueError):
             names.append(Path(TIMEZONE).read_text().strip())
-    if not time.timezone and not time.daylight:
+    # The C library takes whatever it cannot make sense of for UTC.
+    is_sound = given in ("", LOCALTIME) or os.path.isfile(given) or _ZERO_OFFSET.fullmatch(given)
+    if is_sound and not time.timezone and not time.daylight:
         names.append("UTC")
     for name in names:
         with contextlib.suppress(BadRequestError):
             return find_zone(name).key
-    raise BadRequestError("the local time zone has no name; give one, such as --tz Europe/Berlin")
+    fault = "the local time zone has no name"
+    if given != LOCALTIME:
+        fault = f"TZ={given[:100]!r} names no time zone"
+    raise BadRequestError(f"{fault}; give one, such as --tz Europe/Berlin")

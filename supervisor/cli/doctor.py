@@ -13,7 +13,7 @@ from ..config import Config, load_config
 from ..errors import ConfigError, LongwatchError
 from ..processes import resources
 from ..secrets import CREDENTIAL, read_secret
-from . import agent_checks, logins, service_environment
+from . import agent_checks, logins, service_environment, stored_schedules
 from .client import Client
 
 
@@ -54,6 +54,7 @@ def examine(client: Client) -> Iterator[Check]:
     yield from agent_checks.examine(config, environment, are_listed=are_listed)
     yield from _secrets(config)
     yield from _projects(config, environment)
+    yield from stored_schedules.examine(config)
     if config.notify:
         from . import notify_checks
 

@@ -1,5 +1,6 @@
 """`longwatch schedule`: work that starts by itself at set times."""
 
+import contextlib
 import json
 import math
 import os
@@ -11,7 +12,7 @@ import click
 
 from ..client.autostart import ensure_daemon
 from ..client.reconnect import retrying
-from ..errors import BadRequestError, LongwatchError
+from ..errors import BadRequestError, LongwatchError, MissingError
 from ..quantities import Duration
 from . import opening, schedule_text, settings
 from .client import ApiError, Client, Json
@@ -22,6 +23,19 @@ from .terminal import note, print_json
 
 LONGEST_INTERVAL = Duration(366 * 86400)
 LONGEST_TIMEOUT = Duration(30 * 86400)
+
+
+def _as_interval(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    with contextlib.suppress(click.BadParameter):
+        if (every := as_duration(context, option, value)) and (
+            every <= LONGEST_INTERVAL and not every % 1
+        ):
+            return int(every)
+    raise click.BadParameter(
+        f"expected whole seconds from 1s to {LONGEST_INTERVAL}, such as 90s, 30m, 6h or 7d"
+    )
 
 
 @click.group()
@@ -36,7 +50,7 @@ def schedule() -> None:
 @click.argument("name")
 @click.argument("text", nargs=-1)
 @click.option("--cron", metavar="EXPR", help='Five fields, such as "0 2 * * *", or @daily.')
-@click.option("--every", metavar="DURATION", callback=as_duration, help="Such as 30m or 6h.")
+@click.option("--every", metavar="DURATION", callback=_as_interval, help="Such as 30m, 6h or 7d.")
 @click.option("--at", metavar="TIME", help='Once, such as at 21:30 or "2031-05-17 21:30".')
 @click.option("--tz", metavar="ZONE", help="Such as Europe/Berlin. Default: your local zone.")
 @click.option(
@@ -61,7 +75,7 @@ def add(
     name: str,
     text: tuple[str, ...],
     cron: str | None,
-    every: Duration | None,
+    every: int | None,
     at: str | None,
     tz: str | None,
     catch_up: bool,
@@ -93,6 +107,7 @@ def add(
     body["timeout"] = None if timeout == math.inf else timeout
     path = _path(name)
     settings.ensure_daemon_for(client, wanted)
+    before = _find(client, path)
     if session is None:
         where = working_directory(cwd) if cwd or not project else None
         body |= {"provider": provider, "cwd": where, "project": project, "settings": wanted}
@@ -108,7 +123,9 @@ def add(
         except LongwatchError:
             opening.remove_if_unused(client, opened)
             raise
-    print_json(added) if as_json else schedule_text.print_next_times(added)
+    if before:
+        note(schedule_text.replaced(before))
+    print_json(added) if as_json else schedule_text.print_added(added)
     _warn_unless_service(client)
 
 
@@ -118,11 +135,11 @@ def add(
 @click.pass_obj
 def ls(client: Client, name: str | None, as_json: bool) -> None:
     """List the schedules, or show one with its recent runs."""
+    found = _listing(client, name)
     if name is not None:
-        found = _asking(lambda: client.get(_path(name)))
         print_json(found) if as_json else schedule_text.print_schedule(found)
         return
-    schedules = _asking(lambda: client.get("/v1/schedules"))["schedules"]
+    schedules = found["schedules"]
     if as_json:
         print_json(schedules)
     elif schedules:
@@ -140,9 +157,14 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
     """Start a run now, and print its session. The schedule's times stay as they are."""
     if run_id == "":
         raise click.UsageError("--id is empty")
-    path, run_id = f"{_path(name)}/run", run_id or os.urandom(8).hex()
+    path, body = f"{_path(name)}/run", json.dumps({"id": run_id or os.urandom(8).hex()}).encode()
     ensure_daemon(client)
-    begun = _asking(lambda: retrying(client, lambda: client.patient().post(path, id=run_id)))
+    begun = _asking(
+        lambda: retrying(client, lambda: client.patient().call("POST", path, body, compare="true"))
+    )
+    begun["replayed"] &= bool(run_id)  # With an id of our own, it is only our retry.
+    if begun["replayed"]:
+        note("this id was used before, so nothing was started; this is the earlier run")
     if as_json:
         print_json(begun)
     if begun["status"] not in ("running", "waiting", "answered"):
@@ -187,7 +209,7 @@ def rm(client: Client, name: str, as_json: bool) -> None:
     _mention_open_run(before)
 
 
-def _timing(cron: str | None, every: Duration | None, at: str | None, tz: str | None) -> Json:
+def _timing(cron: str | None, every: int | None, at: str | None, tz: str | None) -> Json:
     from ..zones import local_zone_name
 
     if [cron, every, at].count(None) != 2:
@@ -195,16 +217,36 @@ def _timing(cron: str | None, every: Duration | None, at: str | None, tz: str | 
     for flag, value in (("--cron", cron), ("--at", at), ("--tz", tz)):
         if value == "":
             raise click.UsageError(f"{flag} is empty")
-    if every and (every > LONGEST_INTERVAL or every % 1):
-        raise click.UsageError(f"--every takes whole seconds, from 1s to {LONGEST_INTERVAL}")
     # The daemon may have been started in another zone than this shell has.
-    return {"cron": cron, "every": every and int(every), "at": at, "tz": tz or local_zone_name()}
+    return {"cron": cron, "every": every, "at": at, "tz": tz or local_zone_name()}
 
 
 def _path(name: str) -> str:
     if not name.strip(".") or "/" in name:  # These would lead to another route.
         raise BadRequestError(f"{name!r} is not a valid name for a schedule")
     return f"/v1/schedules/{quote(name, '', errors='replace')}"
+
+
+def _find(client: Client, path: str) -> Json | None:
+    try:
+        return _asking(lambda: client.patient().get(path))
+    except ApiError as error:
+        if error.code != MissingError.code:
+            raise
+        return None
+
+
+def _listing(client: Client, name: str | None) -> Json:
+    if client.is_running():
+        return _asking(lambda: client.get("/v1/schedules" if name is None else _path(name)))
+    from ..config import load_config
+    from . import stored_schedules
+
+    config = load_config(client.config_name)
+    note("no daemon is running, so no run starts; this is what is stored")
+    if name is None:
+        return {"schedules": stored_schedules.list_all(config)}
+    return stored_schedules.get(config, name)
 
 
 def _put(client: Client, path: str, body: Json, **query: str) -> Json:

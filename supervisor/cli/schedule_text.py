@@ -1,6 +1,7 @@
 """How schedules and their runs read in the terminal. Times are in each schedule's own zone."""
 
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 
 from ..quantities import Duration
@@ -21,13 +22,27 @@ def print_next_times(schedule: Json) -> None:
         print(f"{schedule['name']} has no more runs")
         return
     heading = f"{schedule['name']} runs {_when(schedule)} ({schedule['tz']})"
-    times = "".join(f"\n  {_time(due, schedule)}" for due in schedule["next"])
+    times = "".join(f"\n  {time}" for time in _next_times(schedule))
     print(heading if schedule["at"] else f"{heading}, next at:{times}")
+
+
+def print_added(schedule: Json) -> None:
+    """The text is shown, since with NAME forgotten its first word has become the name."""
+    print_next_times(schedule)
+    print(f"its text: {one_line(schedule['text'], LONGEST_CELL)}")
+
+
+def replaced(old: Json) -> str:
+    if old["state"] == "damaged":
+        return f"replaced {old['name']}, which was damaged"
+    state, text = "paused, and " * (old["state"] == "paused"), one_line(old["text"], LONGEST_CELL)
+    return f"replaced {old['name']}, which was {state}set to run {_when(old)} ({old['tz']}): {text}"
 
 
 def print_schedules(schedules: list[Json]) -> None:
     """A terminal gets a problem below its row. A pipe gets it in the row."""
-    rows, problems = [*map(_cells, schedules)], [*map(_problem, schedules)]
+    form = _form(due for schedule in schedules for due in schedule["next"][:1])
+    rows, problems = [_cells(each, form) for each in schedules], [*map(_problem, schedules)]
     if not terminal_columns() and any(problems):
         rows = [[*row, problem] for row, problem in zip(rows, problems, strict=True)]
         print_table([*HEADING, "PROBLEM"], rows)
@@ -49,7 +64,7 @@ def print_schedule(schedule: Json) -> None:
         "when": _when(schedule),
         "zone": schedule["tz"],
         "catch-up": "" if schedule["catch_up"] else "off",
-        "next": ", ".join(_time(due, schedule) for due in schedule["next"]),
+        "next": ", ".join(_next_times(schedule)),
         **{key: schedule[key] for key in ("session", "provider", "cwd", "project")},
         **settings.described(schedule["settings"]),
         "until": until and f"{until['command']} (rounds: {until['rounds']})",
@@ -64,16 +79,17 @@ def print_schedule(schedule: Json) -> None:
     if runs := schedule["runs"]:
         print()
         heading = ("DUE", "TRIGGER", "OUTCOME", "SESSION", "CAUSE")
-        print_table(heading, [_run_cells(run, schedule) for run in reversed(runs)])
+        form = _form(run["due"] for run in runs)
+        print_table(heading, [_run_cells(run, schedule, form) for run in reversed(runs)])
 
 
-def _cells(schedule: Json) -> list[str]:
+def _cells(schedule: Json, form: str) -> list[str]:
     last, totals = schedule["last"], schedule["totals"]
     return [
         schedule["name"],
         schedule["state"],
         "once" if schedule["at"] else _when(schedule),
-        _time(schedule["next"][0], schedule) if schedule["next"] else "",
+        _time(schedule["next"][0], schedule, form) if schedule["next"] else "",
         f"{last['status']}, {age(last['started_at'] or last['due'])}" if last else "",
         str(totals["skipped"] or ""),
         str(totals["missed"] or ""),
@@ -81,10 +97,10 @@ def _cells(schedule: Json) -> list[str]:
     ]
 
 
-def _run_cells(run: Json, schedule: Json) -> list[str]:
+def _run_cells(run: Json, schedule: Json, form: str) -> list[str]:
     status = run["status"] + (f" {run['count']:,} times" if run["count"] > 1 else "")
     trigger = run["trigger"].replace("_", "-")
-    return [_time(run["due"], schedule), trigger, status, run["session"], run["cause"]]
+    return [_time(run["due"], schedule, form), trigger, status, run["session"], run["cause"]]
 
 
 def _problem(schedule: Json) -> str:
@@ -97,7 +113,7 @@ def _when(schedule: Json) -> str:
     if schedule["every"]:
         return f"every {_interval(schedule['every'])}"
     if schedule["at"]:
-        return f"once, at {_time(schedule['at'], schedule)}"
+        return f"once, at {_time(schedule['at'], schedule, _form([schedule['at']]))}"
     return f"cron {schedule['cron']}" if schedule["cron"] else ""
 
 
@@ -107,8 +123,18 @@ def _interval(seconds: int) -> str:
     return next(f"{seconds // length}{unit}" for unit, length in units if seconds % length == 0)
 
 
-def _time(timestamp: str, schedule: Json) -> str:
+def _next_times(schedule: Json) -> list[str]:
+    return [_time(due, schedule, _form(schedule["next"])) for due in schedule["next"]]
+
+
+def _form(timestamps: Iterable[str]) -> str:
+    """The times of one list all have seconds, or none has."""
+    has_seconds = any(datetime.fromisoformat(timestamp).second for timestamp in timestamps)
+    return "%a %Y-%m-%d %H:%M:%S %Z" if has_seconds else "%a %Y-%m-%d %H:%M %Z"
+
+
+def _time(timestamp: str, schedule: Json, form: str) -> str:
     from ..zones import find_zone
 
     time = datetime.fromisoformat(timestamp).astimezone(find_zone(schedule["tz"]))
-    return time.strftime("%a %Y-%m-%d %H:%M:%S %Z" if time.second else "%a %Y-%m-%d %H:%M %Z")
+    return time.strftime(form)

@@ -1,5 +1,7 @@
 """The routes under `/v1/schedules`."""
 
+from msgspec import UNSET
+from msgspec.structs import replace
 from starlette.requests import Request
 
 from ..automation.schedules.scheduler import Scheduler
@@ -41,9 +43,12 @@ class ScheduleRoutes:
         await self._scheduler.remove(name, Asker(request.state.find_peer))
 
     @route("POST", SCHEDULE + "/run", 202)
-    async def run_schedule(self, request: Request, name: str, body: RunRequest) -> Run:
+    async def run_schedule(
+        self, request: Request, name: str, body: RunRequest, compare: bool = False
+    ) -> Run:
         """Start a run now, unless the last is still open. A repeated id starts nothing."""
-        return await self._scheduler.run_now(name, body, Asker(request.state.find_peer))
+        run = await self._scheduler.run_now(name, body, Asker(request.state.find_peer))
+        return run if compare else replace(run, replayed=UNSET)
 
     @route("POST", SCHEDULE + "/pause")
     async def pause_schedule(self, request: Request, name: str) -> ScheduleView:

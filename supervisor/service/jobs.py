@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
@@ -77,19 +78,43 @@ class Jobs:
             await configuring.check_message_to(registry, meta, agent, _new_message(job), asker)
         return job
 
-    async def start(self, job: Job, restraint: Restraint, session_id: str, message_id: str) -> None:
+    async def session_created_at(self, job: Job) -> datetime | None:
+        """This tells the job's session from a later one of the same name."""
+        if not job.session:
+            return None
+        with _explained():
+            return (await self._check_session(job.session, Restraint()))[0].created_at
+
+    async def is_accepted(self, session_id: str, message_id: str) -> bool:
+        with contextlib.suppress(MissingError):
+            await self._service.get_message(session_id, message_id)
+            return True
+        return False
+
+    async def start(
+        self,
+        job: Job,
+        restraint: Restraint,
+        session_id: str,
+        message_id: str,
+        session_created_at: datetime | None,
+    ) -> None:
         """A message that was accepted once is left alone, whatever has changed since."""
         service, asker = self._service, Asker(restraint=restraint)
-        with contextlib.suppress(MissingError):
-            await service.get_message(session_id, message_id)
-            return
-        if not job.session and service.end_of_history(session_id) is None:
-            await service.create_session(_new_session(job, session_id), asker)
-        with _explained():
-            meta, _ = await self._check_session(session_id, restraint)
-        if not job.session and meta.parent:
-            raise ConflictError(f"session {meta.parent} has taken the run's id, {session_id}")
-        await service.send(session_id, _new_message(job, message_id), asker)
+        if not await self.is_accepted(session_id, message_id):
+            if not job.session and service.end_of_history(session_id) is None:
+                await service.create_session(_new_session(job, session_id), asker)
+            with _explained():
+                meta, _ = await self._check_session(session_id, restraint)
+            if not job.session and meta.parent:
+                raise ConflictError(f"session {meta.parent} has taken the run's id, {session_id}")
+            if session_created_at not in (None, meta.created_at):
+                raise ConflictError(
+                    f"session {session_id} was removed and made again, in {meta.cwd}; "
+                    "if you made it, add the schedule again"
+                )
+        if (await service.send(session_id, _new_message(job, message_id), asker)).text_differs:
+            raise ConflictError(f"another text was sent to {session_id} under this run's id")
 
     async def look(self, session_id: str, message_id: str) -> Stage:
         receipt = await self._service.get_message(session_id, message_id)

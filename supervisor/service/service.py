@@ -37,7 +37,7 @@ from ..sessions.faults import explain
 from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
-from . import configuring, creation, feed, schemas, summaries, waiting
+from . import configuring, creation, feed, run_ids, schemas, summaries, waiting
 from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
@@ -156,6 +156,7 @@ class Service:
     ) -> schemas.SessionView:
         """A chat gives the request that its config would make as `usual`, if this is another."""
         with _explained():
+            await run_ids.check(self._registry, asker, run_ids.SESSION_ID, request.id)
             session_id = await creation.create(self._registry, request, asker, usual)
         return await self.get_session(session_id)
 
@@ -252,6 +253,8 @@ class Service:
             raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
         if not request.text.strip() and not request.attachments:
             raise BadRequestError("the message is empty")
+        with _explained():
+            await run_ids.check(self._registry, asker, run_ids.MESSAGE_ID, request.id)
         names = [
             item if isinstance(item, str) else item.stored_name for item in request.attachments
         ]

@@ -15,6 +15,7 @@ from longwatch.supervisor.automation.schedules.records import Record
 from longwatch.supervisor.automation.schedules.schemas import NewSchedule
 from longwatch.supervisor.automation.schedules.timing import timing_of
 from longwatch.supervisor.errors import BadRequestError
+from longwatch.supervisor.service import run_ids
 from longwatch.supervisor.service.jobs import Job
 
 MINUTE = timedelta(minutes=1)
@@ -161,9 +162,11 @@ def test_a_single_time(at, expected):
         ({"cron": "61 * * * *"}, "bad minute"),
         ({"cron": "* * * * * *"}, "five fields"),
         ({"cron": " "}, "five fields"),
-        ({"cron": "@reboot"}, "five fields"),
+        ({"cron": "@reboot"}, "known are @hourly"),
         ({"cron": "0 0 * * 1#2/2"}, "bad"),
-        ({"cron": "0 0 30 2 *"}, "bad day"),
+        ({"cron": "0 0 30 2 *"}, "never due"),
+        ({"cron": "0 0 32 2 *"}, "bad day"),
+        ({"cron": "0 0 30 13 *"}, "bad month"),
         ({"cron": "0 0 */31 2 mon#2"}, "never due"),
         ({"at": "2027-01-01 11:59"}, "in the past"),
         ({"at": "25:00"}, "not a time"),
@@ -186,7 +189,8 @@ def test_names_that_look_alike_give_different_ids():
     ids += [records.ids_for_request(name, key) for name in names for key in ("1", "2" * 200)]
     assert len({i.session for i in ids}) == len({i.message for i in ids}) == len(ids)
     assert all(is_id(f"{i.session}-failed") and "." not in i.session for i in ids)
-    assert all(len(i.message) <= 200 for i in ids)
+    assert all(len(i.message) <= 200 and run_ids.MESSAGE_ID.fullmatch(i.message) for i in ids)
+    assert all(run_ids.SESSION_ID.fullmatch(i.session) for i in ids)
 
 
 def test_the_local_zone_is_found_by_name(monkeypatch, tmp_path):
@@ -196,6 +200,13 @@ def test_the_local_zone_is_found_by_name(monkeypatch, tmp_path):
     assert zones.local_zone_name() == "Asia/Tokyo"
     monkeypatch.setenv("TZ", ":America/Lima")
     assert zones.local_zone_name() == "America/Lima"
+    monkeypatch.setattr(zones.time, "timezone", 0)
+    monkeypatch.setattr(zones.time, "daylight", 0)
+    monkeypatch.setenv("TZ", "UTC0")
+    assert zones.local_zone_name() == "UTC"
+    monkeypatch.setenv("TZ", "Nope/x")
+    with pytest.raises(BadRequestError, match="Nope/x"):
+        zones.local_zone_name()
     monkeypatch.setenv("TZ", "XST-3")
     monkeypatch.setattr(zones.time, "timezone", -10800)
     with pytest.raises(BadRequestError, match="--tz"):

@@ -3,9 +3,11 @@
 import json
 import shutil
 import sys
+from datetime import datetime
 
 import pytest
 
+from longwatch.supervisor.automation.schedules.records import MAX_RUNS_KEPT, ids_for_due
 from tests.automation.scheduling import Schedule, light_fuse, prompts, set_clock, start_at, try_put
 from tests.automation.stream import told
 from tests.settings.test_loosening import CLIENT
@@ -48,13 +50,33 @@ def test_each_due_time_runs_once_through_sleep_downtime_and_a_clock_set_back(sit
     job.put(at="2027-01-02 02:00")
     set_clock(site, "2027-01-02T02:00")
     assert job.ended(1)["session"] == first["session"] and job.get()["state"] == "done"
+    site.http.delete(job.path)
+    set_clock(site, NOON)
+    job.put(at="2027-01-02 02:00", text="other")
+    set_clock(site, "2027-01-02T02:00")
+    assert "another text" in job.ended(1)["cause"]
     assert len(prompts(site)) == len({session for session, _ in prompts(site)}) == 4
+
+    # The id of a request belongs to one schedule, and outlasts its history.
+    asked = job.post("run", id="x")
+    job.ended(2)
+    site.http.delete(job.path)
+    job.put(cron="@yearly", text=f"gate {site.root / 'go'}")
+    again = job.post("run", id="x")
+    assert again["session"] != asked["session"]
+    for _ in range(MAX_RUNS_KEPT):
+        job.post("run")
+    (site.root / "go").touch()
+    job.ended(1)
+    job.post("run")
+    assert again["session"] not in [run["session"] for run in job.get()["runs"]]
+    assert job.post("run?compare=true", id="x")["replayed"] and job.get()["totals"]["runs"] == 2
 
 
 @pytest.mark.parametrize("can_start", [True, False])
 def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
     (place := site.work / "place").mkdir()
-    job = Schedule(start_at(site, NOON), cron=NIGHTLY, cwd=str(place))
+    job = Schedule(start_at(site, NOON), cron=NIGHTLY, cwd=str(place), timeout=3600)
     if not can_start:
         place.rmdir()
     # Each step is just before or just after a write of the schedule, the message or its failure.
@@ -63,7 +85,8 @@ def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
         light_fuse(site, step)
         set_clock(site, due := f"2027-01-0{number + 1}T02:00")
         assert site.daemon.wait(PATIENCE) == -9
-        start_at(site, due)
+        # The timeout does not count the time before the message is accepted.
+        start_at(site, due.replace("T02", "T08") if step in (2, 3) else due)
         run = job.ended(number)
         assert run["status"] == ("answered" if can_start else "failed")
         eventually(lambda run=run: site.http.get(f"/sessions/{run['session']}").is_success)
@@ -83,6 +106,7 @@ def test_a_run_lasts_through_its_approval_and_its_rounds_and_can_time_out(site):
     job.until(lambda found: found["last"] and found["last"]["status"] == "waiting")
     set_clock(site, "2027-01-01T12:02")
     job.until(lambda found: found["totals"]["skipped"] == 1)
+    assert f"{shared.id} waits for a person" in site.get("/status")["connectors"]["schedule"][1]
     shared.decide(shared.approval())
     eventually((site.work / "began").exists)
     site.kill()
@@ -145,6 +169,9 @@ def test_a_run_that_cannot_start_is_a_failed_turn_and_is_in_ls_and_status(site):
         assert events[run["session"]].get("project") == ("app" if job.name == "c" else None)
         assert causes[job] in run["cause"] == job.session().get()["last_error"]
         assert run["cause"] in listed and run["cause"] in status
+    checks = json.loads(site.cli("doctor", "--json", ok=False).stdout)
+    failed = {check["name"] for check in checks if check["result"] == "failed"}
+    assert {name for name in failed if "schedule" in name} == {f"schedule {n}" for n in "abd"}
     assert "could not start" in site.cli("schedule", "run", "a", ok=False).stderr
     place.mkdir()
     site.post("/schedules/a/run")
@@ -166,6 +193,9 @@ def test_damaged_files_and_a_disk_that_fails_stop_nothing_else(site):
         path = directory / f"{name}.json"
         path.write_text(path.read_text().replace(old, new))
     shutil.copy(directory / "good.json", directory / "copy.json")
+    assert site.cli("schedule", "ls").stdout.count(" damaged ") >= 4
+    assert "schedule cut" in site.cli("doctor", ok=False).stdout
+    assert not site.processes()
     start_at(site, "2027-01-02T02:00")
     good.ended(1)
     states = {found["name"]: found["state"] for found in site.get("/schedules")["schedules"]}
@@ -229,7 +259,11 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
     Schedule(site, "checked", cron="@yearly", until={"command": "true"})
     Schedule(site, "plain", cron="@yearly").post("pause")
     job = {"text": "by the agent", "cron": NIGHTLY, "tz": "UTC"}
+    ids = ids_for_due("checked", datetime.fromisoformat("2028-01-01T00:00Z"))
     refused = [
+        ("POST", "/sessions", {"id": ids.session, "cwd": str(site.work)}),
+        ("POST", "/sessions", {"id": f"{ids.session}-failed", "cwd": str(site.work)}),
+        ("POST", f"{target.path}/messages", {"id": ids.message, "text": "nothing"}),
         ("PUT", "/schedules/new", job | {"settings": {"approvals": "allow"}}),
         ("PUT", "/schedules/new", job | {"settings": {"env": {"A": "b"}}}),
         ("PUT", "/schedules/new", job | {"until": {"command": "true"}}),
@@ -250,6 +284,14 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
         ("POST", "/schedules/plain/run", {}),
     ) == [200] * 6 + [204, 202]
     assert site.get("/schedules/new")["added_by"] == own.id
+
+    ci = site.session(id="ci")
+    checked = Schedule(site, "ci", cron="@yearly", session="ci", until={"command": "true"})
+    remade = ("POST", "/sessions", {"id": "ci", "cwd": str(site.root)})
+    assert as_its_agent(own, ("DELETE", ci.path, {}), remade) == [204, 201]
+    assert "made again" in checked.post("run")["cause"] and not ci.turns()
+    checked.put(cron="@yearly", session="ci")
+    assert checked.post("run")["status"] != "failed"
 
     site.http.patch(own.path, json={"settings": {"approvals": "ask"}})
     site.http.patch(target.path, json={"settings": {"approvals": "allow"}})
@@ -272,23 +314,27 @@ def test_from_the_terminal_on_the_real_clock(site):
     added = schedule("add", "night", "--cron", NIGHTLY, "--env", "KEY=s3cret", "env KEY", env=tokyo)
     assert added.stdout.count("02:00 JST") == 3 and "service install" in added.stderr
     session = Session(site, schedule("run", "night", "--id", "once").stdout.strip())
-    assert json.loads(schedule("run", "night", "--id", "once", "--json").stdout)["due"]
+    assert json.loads(schedule("run", "night", "--id", "once", "--json").stdout)["replayed"]
     site.post("/wait", sessions=[session.id])
     assert [turn["text"] for turn in session.turns()] == ["env KEY", "s3cret"]
     shown = schedule("ls", "night").stdout + schedule("ls", "--json").stdout
     assert "Asia/Tokyo" in shown and session.id in shown and "KEY" in shown
     assert "s3cret" not in shown + site.log_file.read_text()
 
-    schedule("add", "often", "--every", "1s", "-s", "diary", "--model", "small", "chosen")
+    assert "its text: env KEY" in added.stdout and "replaced" not in added.stderr
+    Schedule(site, "often", cron="@yearly", tz="America/Lima")
+    added = schedule("add", "often", "--every", "1s", "-s", "diary", "--model", "small", "chosen")
+    assert "replaced often" in added.stderr and "America/Lima" in added.stderr
     diary = Session(site, "diary")
     assert "small" in eventually(lambda: diary.turns("assistant")[1:])[0]["text"]
     assert json.loads(schedule("pause", "often", "--json").stdout)["state"] == "paused"
     assert "every 1s" in schedule("resume", "often").stdout
     schedule("rm", "often")
     for arguments, reason in (
-        (("--cron", "0 0 30 2 *", "-s", "diary", "--model", "large"), "bad cron"),
+        (("--cron", "0 0 30 2 *", "-s", "diary", "--model", "large"), "never due"),
         (("--at", "2020-01-01", "-s", "unwanted"), "in the past"),
         (("--every", "1.5s"), "whole seconds"),
+        (("--every", "1w"), "6h or 7d"),
         (("--every", "1h", "-a", "file"), "--attach"),
     ):
         assert reason in schedule("add", "bad", *arguments, "hello", ok=False).stderr

@@ -18,14 +18,24 @@ class Files:
     def __init__(self, state_dir: str) -> None:
         self._directory = Path(state_dir, "schedules")
 
-    def names(self) -> list[str]:
-        """It also clears away what a crash left half written, so it comes before any write."""
+    def read_all(self, *, sweep: bool = False) -> dict[str, Record | str]:
+        """By name, each record or why it cannot be used.
+
+        `sweep` clears away what a crash left half written, so nothing may be writing then.
+        """
         try:
-            disk.sweep(self._directory)
+            if sweep:
+                disk.sweep(self._directory)
             names = disk.list_names(self._directory)
         except OSError as error:
             raise DiskError(f"cannot read the schedules: {error}") from None
-        return [*filter(is_id, (n.removesuffix(SUFFIX) for n in names if n.endswith(SUFFIX)))]
+        found: dict[str, Record | str] = {}
+        for name in filter(is_id, (n.removesuffix(SUFFIX) for n in names if n.endswith(SUFFIX))):
+            try:
+                found[name] = self.read(name)
+            except DamagedError as error:
+                found[name] = str(error)
+        return found
 
     def read(self, name: str) -> Record:
         path = self._path(name)

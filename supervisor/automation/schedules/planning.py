@@ -78,6 +78,7 @@ def replacing(old: Record, new: Record) -> Record:
     """The history carries over. So does the place in time, if the times are the same."""
     new = replace(
         new,
+        identity=old.identity,
         runs=old.runs,
         totals=old.totals,
         starter=old.starter,

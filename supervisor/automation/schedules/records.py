@@ -27,6 +27,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     timing: Timing
     job: Job
+    session_created_at: datetime | None = None  # A later session of the job's name gets no runs.
+    identity: str = ""  # Replacing the schedule keeps this, and one added after `rm` has another.
     catch_up: bool = True
     is_paused: bool = False
     author: Restraint = Restraint()  # What an agent might do when it added this binds every run.
@@ -72,6 +74,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class RunIds(NamedTuple):
+    """Their forms are kept from agents by `service/run_ids.py`."""
+
     message: str
     session: str  # This is for a run that has a session of its own.
 
@@ -80,8 +84,8 @@ def ids_for_due(name: str, due: datetime) -> RunIds:
     return _ids(name, f"{due.astimezone(UTC):%Y%m%dT%H%M%SZ}")
 
 
-def ids_for_request(name: str, request_id: str) -> RunIds:
-    return _ids(name, f"manual-{key_of(request_id)[:16]}")
+def ids_for_request(name: str, request_id: str, identity: str = "") -> RunIds:
+    return _ids(name, f"manual-{key_of(identity, request_id)[:16]}")
 
 
 def session_of(name: str, message_id: str) -> str:

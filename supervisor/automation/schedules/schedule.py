@@ -1,5 +1,6 @@
 """One schedule: it writes down what is due, and then makes the sessions agree with that."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -18,10 +19,11 @@ from ...service.retrying import RetriedTask
 from ...text import one_line
 from . import planning
 from .files import Files
-from .records import Record, ids_for_request, session_of
+from .records import Record, RunIds, ids_for_request, session_of
 from .schemas import Run
 
 STOPPER = "the schedule's timeout"
+PROMPT_START = timedelta(seconds=1)  # A start that was put off for longer has its time noted anew.
 # After any other fault, a run is over. After these it is tried again, under the same ids.
 PASSING_FAULTS = (DiskError, UnavailableError)
 
@@ -64,22 +66,31 @@ class Schedule:
             self._shared.on_change(self)
 
     async def run_now(self, request_id: str, starter: Restraint) -> Run:
-        ids = ids_for_request(self.record.name, request_id)
+        ids = ids_for_request(self.record.name, request_id, self.record.identity)
 
         def find() -> Run | None:
             return next((run for run in self.record.runs if run.message_id == ids.message), None)
 
         try:
             await self._settle()
-            if not find():
-                run = Run(due=(now := self._shared.now()), status="starting", trigger="manual")
-                await self.save(planning.begin(self.record, run, ids, now, starter))
-                await self._settle()
+            run = Run(due=(now := self._shared.now()), status="starting", trigger="manual")
+            if earlier := find() or await self._recall(run, ids):
+                return replace(earlier, replayed=True)
+            await self.save(planning.begin(self.record, run, ids, now, starter))
+            await self._settle()
         finally:
             self.wake()
         found = find()
         assert found
-        return found
+        return replace(found, replayed=False)
+
+    async def _recall(self, run: Run, ids: RunIds) -> Run | None:
+        """A run that has left the history is still known to its session."""
+        run = replace(run, session=self.record.job.session or ids.session, message_id=ids.message)
+        with contextlib.suppress(DamagedError):  # Starting the run records that as a failure.
+            if await self._shared.jobs.is_accepted(run.session, run.message_id):
+                return replace(run, **(await self._look(run))._asdict())
+        return None
 
     async def _reconcile(self) -> None:
         async with self.lock:
@@ -105,18 +116,22 @@ class Schedule:
             await self._tell_of_failure(run)
 
     async def _start(self, run: Run) -> None:
-        record = self.record
+        record, jobs, now = self.record, self._shared.jobs, self._shared.now
+        ids = run.session, run.message_id
         try:
             async with self._shared.starts:
-                await self._shared.jobs.start(
-                    record.job, record.restraint, run.session, run.message_id
-                )
+                is_new = not await jobs.is_accepted(*ids)
+                if is_new and run.started_at and now() - run.started_at > PROMPT_START:
+                    # A kill just after the message is accepted must not leave the old time.
+                    await self.save(record.with_attempt(started_at=now()))
+                await jobs.start(record.job, record.restraint, *ids, record.session_created_at)
         except PASSING_FAULTS:
             raise
         except LongwatchError as error:
             await self._fail(run, str(error))
         else:
-            await self.save(record.with_attempt(status="running"))
+            started_at = now() if is_new else run.started_at  # The timeout counts from this.
+            await self.save(record.with_attempt(status="running", started_at=started_at))
 
     async def _fail(self, run: Run, reason: str) -> None:
         """No turn has ended for this run, so nothing would tell a person unless we store one."""

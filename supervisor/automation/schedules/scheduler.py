@@ -26,7 +26,7 @@ from .records import VERSION, Record
 from .schedule import Schedule, Shared
 from .schemas import NewSchedule, Run, RunRequest, ScheduleList, ScheduleView
 from .timing import timing_of
-from .views import view_of
+from .views import damaged_view, view_of
 
 MAX_SCHEDULES = 2000
 MAX_STARTS_AT_ONCE = 8
@@ -76,13 +76,13 @@ class Scheduler:
         await self._load()
         known = [(schedule.record, schedule.fault) for schedule in self._schedules.values()]
         views = await to_thread.run_sync(lambda: [view_of(*k, is_whole=False) for k in known])
-        views += map(self._damaged_view, self._damaged)
+        views += (damaged_view(*damaged) for damaged in self._damaged.items())
         return ScheduleList(sorted(views, key=lambda view: view.name))
 
     async def get(self, name: str) -> ScheduleView:
         await self._load()
         if name in self._damaged:
-            return self._damaged_view(name)
+            return damaged_view(name, self._damaged[name])
         return view_of((schedule := self._find(name)).record, schedule.fault)
 
     async def put(
@@ -99,6 +99,8 @@ class Scheduler:
             name=name,
             timing=timing,
             job=await self._jobs.check(job, restraint),
+            session_created_at=await self._jobs.session_created_at(job),
+            identity=new_id(),
             catch_up=request.catch_up,
             author=restraint,
             since=now,
@@ -190,21 +192,11 @@ class Scheduler:
     async def _load(self) -> None:
         if self._is_loaded:
             return
-
-        def read() -> dict[str, Record | str]:
-            found: dict[str, Record | str] = {}
-            for name in self._files.names():
-                try:
-                    found[name] = self._files.read(name)
-                except DamagedError as error:
-                    found[name] = str(error)
-            return found
-
         async with self._names_lock:
             if self._is_loaded:
                 return
             try:
-                found = await to_thread.run_sync(read)
+                found = await to_thread.run_sync(lambda: self._files.read_all(sweep=True))
             except Exception:
                 self._service.connectors[STATUS_NAME] = self._status
                 raise
@@ -274,6 +266,8 @@ class Scheduler:
             run = schedule.record.attempt
             if schedule.fault:
                 faults[name] = schedule.fault
+            elif run and run.status == "waiting":
+                faults[name] = f"session {run.session} waits for a person; later runs are skipped"
             elif run and run.status in ("failed", "interrupted"):
                 faults[name] = f"its last run: {run.status}: {run.cause}"
         counts = f"{paused.total() + len(self._damaged):,} in all, {paused[True]:,} paused"
@@ -281,9 +275,6 @@ class Scheduler:
         if (more := len(lines) - MAX_FAULTS_SHOWN) > 0:
             lines[MAX_FAULTS_SHOWN:] = [f"and {more:,} more; see `longwatch schedule ls`"]
         return [f"{counts}, {len(self._running):,} running", *lines]
-
-    def _damaged_view(self, name: str) -> ScheduleView:
-        return ScheduleView(name=name, state="damaged", error=self._damaged[name])
 
 
 def _check_owner(record: Record, restraint: Restraint, verb: str) -> None:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from longwatch.store.records import Moment, Outcome
 
@@ -39,6 +39,7 @@ class Run(Struct, frozen=True, kw_only=True):
     message_id: str = ""
     started_at: Moment | None = None
     cause: str = ""  # why it was not answered
+    replayed: bool | UnsetType = UNSET  # The id was known already. It is given only on request.
 
     @property
     def is_open(self) -> bool:

@@ -78,9 +78,18 @@ def _cron_times(expression: str, zone: tzinfo, after: datetime) -> Iterator[date
 
     fields = _SHORTHANDS.get(expression.lower(), expression)
     try:
+        if fields.startswith("@"):
+            raise CronSimError(f"the names that are known are {', '.join(_SHORTHANDS)}")
         if len(fields.split()) != 5:
             raise CronSimError("it needs five fields: minute, hour, day, month and weekday")
-        times = CronSim(fields, after.astimezone(zone))
+        try:
+            times = CronSim(fields, after.astimezone(zone))
+        except CronSimError:
+            # The library calls a day bad if its months lack it. If each is sound, it is never due.
+            minute, hour, day, month, weekday = fields.split()
+            CronSim(f"{minute} {hour} {day} * {weekday}", after)
+            CronSim(f"* * * {month} *", after)
+            return
     except (CronSimError, TypeError, AssertionError) as error:
         reason = str(error).lower() if isinstance(error, CronSimError) else "a bad step"
         raise BadRequestError(f"bad cron expression {expression!r}: {reason}") from None

@@ -42,3 +42,7 @@ def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) 
         totals=record.totals,
         runs=record.runs if is_whole else (),
     )
+
+
+def damaged_view(name: str, error: str) -> ScheduleView:
+    return ScheduleView(name=name, state="damaged", error=error)
