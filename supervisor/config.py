@@ -22,7 +22,7 @@ from longwatch.store.layout import is_id
 
 from .errors import ConfigError
 from .locations import ConfigFile, read_config_file, socket_path
-from .notify_settings import NotifySettings, complete_targets
+from .notify_settings import NotifySettings, check_named, complete_targets
 from .quantities import Duration, Size
 from .secrets import CREDENTIAL
 
@@ -165,6 +165,7 @@ def load_config(named: str | None) -> Config:
     file = read_config_file(named)
     socket_path(file.state_dir)
     try:
+        check_named(file.table.get("notify"))
         settings: Settings = _convert(file.table, Settings, "")
         written = settings.providers or _default_providers()
         providers = {name: _complete(name, written[name], file) for name in written}

@@ -125,6 +125,8 @@ class Daemon:
                     # Whatever is at that path now may be another daemon's, and is left alone.
                     log.error("the state directory is gone", state_dir=self.config.state_dir)
                     self.ending = "leave"
+                elif notifier and self.ending != "shutdown":
+                    await notifier.finish_in_hand()
                 log.info(self.ending)
                 ending = self.ending
                 if ending == "restart":
@@ -133,6 +135,8 @@ class Daemon:
                     notify("STOPPING=1")
                 with trio.move_on_after(CLOSE_SECONDS):
                     await registry.close(end_agents=ending == "shutdown")
+                if notifier and ending == "shutdown":
+                    await notifier.drain()
                 await self._tcp.close(for_good=ending == "shutdown")
                 await server.close()
                 # From here a signal waits for the next daemon, which unblocks it when it can obey.

@@ -48,6 +48,16 @@ class NotifySettings(Struct, frozen=True, kw_only=True):
         return f"command {self.command[0]}" if self.command else f"Slack {self.slack_channel}"
 
 
+def check_named(table: object) -> None:
+    """`table` is `[notify]` as it was written."""
+    for key, value in table.items() if isinstance(table, dict) else ():
+        if key in NotifySettings.__struct_fields__ and not isinstance(value, dict):
+            raise ConfigError(
+                f"notify.{key}: each target needs a name, so put this under [notify.NAME], "
+                "such as [notify.phone]"
+            )
+
+
 def complete_targets(
     targets: dict[str, NotifySettings],
     file: ConfigFile,
@@ -118,7 +128,8 @@ def _check_filters(key: str, target: NotifySettings, projects: Collection[str]) 
     for field, known in (("on", OUTCOMES), ("projects", projects)):
         for value in getattr(target, field):
             if value not in known:
-                expected = ", ".join(known) or "none"
-                raise ConfigError(f"{key}.{field}: expected any of {expected}; got {value!r}")
+                expected = f"expected any of {', '.join(known)}"
+                fault = expected if known else "the config has no [projects.NAME] table"
+                raise ConfigError(f"{key}.{field}: {fault}; got {value!r}")
     if target.timeout == math.inf:
         raise ConfigError(f'{key}.timeout: expected a limit, such as "30s"')

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, cast
 
 import click
@@ -13,6 +14,7 @@ import click
 from ..client.autostart import ALREADY_RUNNING, ensure_daemon
 from ..client.reconnect import retrying
 from ..errors import LongwatchError
+from ..locations import UNSENT_NOTICES
 from ..quantities import Size
 from ..text import plural, show_controls
 from .client import STALE_CONFIG, Client, NotRunningError
@@ -157,6 +159,9 @@ def shutdown(client: Client) -> None:
             raise LongwatchError(f"the daemon has not shut down after {LEAVE_SECONDS} s")
         time.sleep(0.02)
     note("shut down")
+    with contextlib.suppress(OSError, LongwatchError):
+        for line in Path(client.config_file.state_dir, UNSENT_NOTICES).read_text().splitlines():
+            note(line)
 
 
 @click.command()

@@ -21,8 +21,9 @@ def examine(config: Config, environment: Mapping[str, str], faults: list[str]) -
     for name, settings in config.notify.items():
         title, remedy = f"notify {name}", f"run `longwatch notify test {name}`"
         found = [*_examine_target(config, name, environment.get("PATH", os.defpath))]
-        own = (fault for fault in faults if fault.startswith(f"{name} ("))
-        found += [Check(title, "failed", fault.partition("): ")[2], remedy) for fault in own]
+        own = [fault.partition("): ")[2] for fault in faults if fault.startswith(f"{name} (")]
+        if own and all(check.result != "failed" for check in found):  # Otherwise that is the cause.
+            found = [Check(title, "failed", "; ".join(own), remedy), *found]
         yield from found or [Check(title, "ok", settings.label)]
     if config.http.public_url and not config.http.listen:
         detail = "notices link to the console, which listens only after `longwatch web`"

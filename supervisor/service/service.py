@@ -42,6 +42,7 @@ from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
 from .search import Search
+from .stored import Stored
 
 
 @contextlib.contextmanager
@@ -63,6 +64,7 @@ class Service:
         self.config = registry.config
         self.connectors: dict[str, Callable[[], list[str]]] = {}
         self.history_search = Search(registry.layout, registry.news)
+        self.stored = Stored(registry.layout, registry.news.journal)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self._listing = ListingCache(self._layout)
         self._news.listen(self._listing.note)

@@ -10,34 +10,40 @@ from datetime import datetime
 
 import trio
 
-from longwatch.parsers.wire import as_object, as_text
 from longwatch.store.journal import SessionEvent
 from longwatch.store.layout import is_id
 
 from ..automation.notifications import notices
 from ..automation.notifications.notices import Notice
 from ..automation.notifications.targets import NotTakenError, Target
-from ..errors import DamagedError, MissingError
+from ..errors import LongwatchError
 from . import text
 from .catch_up import CLOCK_SLACK_SECONDS
 from .errors import Reach, RefusedError
 from .record_files import Saver
 from .records import VERSION, ThreadRecord, Watermarks, session_for, when
 from .scheduler import Priority
-from .thread import EVENT_TYPE, SETTLE_SECONDS, Thread, Workspace, delivery_of
+from .thread import EVENT_TYPE, SETTLE_SECONDS, Thread, Workspace, delivery_of, guest_named_by
 from .web import Json, Web
 
 MAX_ANNOUNCED = 200
 CONNECT_SECONDS = 20
 INVITATION = "Reply in this thread to talk to the agent."
 _ROOT_IS_GONE = ("thread_not_found", "message_not_found", "cannot_reply_to_message")
+_TAKES_NO_REPLY = (
+    *_ROOT_IS_GONE,
+    "restricted_action_thread_locked",
+    "restricted_action_non_threadable_channel",
+)
 
 
-async def post_notice(web: Web, channel: str, notice: Notice, thread_ts: str = "") -> str:
+async def post_notice(
+    web: Web, channel: str, notice: Notice, thread_ts: str = "", created_at: str = ""
+) -> str:
     """Returns its `ts`. One in a thread shows in the channel too, or only followers would hear."""
     is_root = bool(notice.session) and not thread_ts
     parts = [notices.headline(notice), notices.body(notice), notice.link, INVITATION * is_root]
-    payload = {"id": f"notice:{notice.key}", "session": notice.session}
+    payload = {"id": f"notice:{notice.key}", "session": notice.session, "created_at": created_at}
     posted = await web.call(
         "chat.postMessage",
         channel=channel,
@@ -70,23 +76,24 @@ class Announcer:
         if (own := self._threads.get(event.session)) and not own.record.guest:
             return True
         if event.type == "waiting":
-            thread = self._thread_of(channel, event.session)
+            thread = self._thread_of(channel, event)
             return bool(thread and await thread.has_work_under_way())
         asked_here = f"{self._workspace.team}:{channel}:"
         return any(message_id.startswith(asked_here) for message_id in event.message_ids)
 
     async def send(self, channel: str, notice: Notice) -> None:
-        if thread := self._thread_of(channel, notice.session):
+        if thread := self._thread_of(channel, notice):
             try:
                 ts = await post_notice(self._web, channel, notice, thread.record.ts)
                 return await self._posted(thread, notice, ts)
             except RefusedError as error:
-                if error.code not in _ROOT_IS_GONE:
+                if error.code not in _TAKES_NO_REPLY:
                     raise
         if notice.session:
             self._marks.opening[channel] = f"notice:{notice.key}"
             await self._marks_file.save()
-        await self._began(channel, notice, await post_notice(self._web, channel, notice))
+        ts = await post_notice(self._web, channel, notice, created_at=self._created_at(notice))
+        await self._began(channel, notice, ts)
 
     async def recover(self, channel: str, notice: Notice, since: datetime) -> bool:
         """Slack has no other way to tell whether a post arrived than to look for it."""
@@ -105,7 +112,7 @@ class Announcer:
             return next((p["ts"] for p in ours if delivery_of(p)[0] == f"notice:{notice.key}"), "")
 
         await trio.sleep(SETTLE_SECONDS)
-        if thread := self._thread_of(channel, notice.session):
+        if thread := self._thread_of(channel, notice):
             try:
                 if ts := await find("conversations.replies", ts=thread.record.ts):
                     await self._posted(thread, notice, ts)
@@ -128,32 +135,56 @@ class Announcer:
                 "conversations.replies", channel=channel, ts=ts, limit=1, include_all_metadata=True
             )
             root = next(iter(page.get("messages", ())), {})
-        payload = as_object(as_object(root.get("metadata")).get("event_payload"))
-        guest = as_text(payload.get("session"))
+        guest, created_at = guest_named_by(root)
         if root.get("user") != self._workspace.bot_user or not is_id(guest):
             return ""
         if self._marks.opening.get(channel) == delivery_of(root)[0]:
-            await self._open(channel, ts, guest)
+            await self._open(channel, ts, guest, created_at)
         return guest
 
-    def _thread_of(self, channel: str, session: str) -> Thread | None:
-        """The newest, since one whose first message was deleted is followed by another."""
-        own = (t for t in self._threads.values() if session and t.record.guest == session)
-        here = (thread for thread in own if thread.record.channel == channel)
-        return max(here, key=lambda thread: when(thread.record.ts), default=None)
+    def _created_at(self, about: Notice | SessionEvent) -> str:
+        """It is empty if the session is gone, even if a later one has its name."""
+        with contextlib.suppress(LongwatchError):  # A damaged one gets its notice all the same.
+            created_at = (
+                self._workspace.service.stored.created_at(about.session) if about.session else None
+            )
+            if created_at and created_at <= about.at:
+                return created_at.isoformat()
+        return ""
+
+    def _thread_of(self, channel: str, about: Notice | SessionEvent) -> Thread | None:
+        """The newest, since one that takes no more replies is followed by another."""
+        created_at = self._created_at(about)
+
+        def serves_it(record: ThreadRecord) -> bool:
+            if not about.session or (record.channel, record.guest) != (channel, about.session):
+                return False
+            if created_at:
+                return record.guest_created_at == created_at
+            return record.guest_created_at <= about.at.isoformat()  # Both are in UTC.
+
+        own = (thread for thread in self._threads.values() if serves_it(thread.record))
+        return max(own, key=lambda thread: when(thread.record.ts), default=None)
 
     async def _began(self, channel: str, notice: Notice, ts: str) -> None:
         if notice.session:
-            await self._posted(await self._open(channel, ts, notice.session), notice, ts)
+            thread = await self._open(channel, ts, notice.session, self._created_at(notice))
+            await self._posted(thread, notice, ts)
 
-    async def _open(self, channel: str, ts: str, session: str) -> Thread:
+    async def _open(self, channel: str, ts: str, session: str, created_at: str) -> Thread:
         service = self._workspace.service
         record = ThreadRecord(
-            version=VERSION, channel=channel, ts=ts, joined=ts, caught_up=ts, guest=session
+            version=VERSION,
+            channel=channel,
+            ts=ts,
+            joined=ts,
+            caught_up=ts,
+            guest=session,
+            guest_created_at=created_at,
         )
-        with contextlib.suppress(MissingError, DamagedError):  # Its past is not owed here.
-            for last in (await service.turns(session, 1, None, "newest")).turns:
-                record.cursor, record.cursor_ts = str(service.end_of_history(session) or 0), last.ts
+        end = service.end_of_history(session) or 0
+        for last in await service.stored.turns_before(session, end, 1):  # Its past is not owed.
+            record.cursor, record.cursor_ts = str(end), last.ts
         return self._threads.get(session_for(channel, ts)) or self._add(record)
 
     async def _posted(self, thread: Thread, notice: Notice, ts: str) -> None:

@@ -56,7 +56,7 @@ async def _question_above(
 
 async def waiting(thread: Thread) -> list[schemas.Approval]:
     """The open approvals that the thread shows."""
-    if not thread.record.cards:
+    if not (thread.record.cards and thread.has_session):
         return []
     try:
         session = await thread.workspace.service.get_session(thread.session)

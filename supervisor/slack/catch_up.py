@@ -3,12 +3,13 @@
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from decimal import Decimal
 
 import structlog
 
 from .errors import Reach, RefusedError
 from .record_files import Saver
-from .records import LIVE_THREAD_SECONDS, Watermarks, session_for, when
+from .records import LIVE_THREAD_SECONDS, ThreadRecord, Watermarks, session_for, when
 from .scheduler import Priority
 from .thread import Thread, Workspace
 from .web import Json
@@ -18,6 +19,12 @@ CLOCK_SLACK_SECONDS = 60  # our clock may be ahead of Slack's
 Offer = Callable[[str, Json], Awaitable[None]]
 
 log = structlog.get_logger()
+
+
+def _is_live(record: ThreadRecord, newest: str) -> bool:
+    """`newest` is the channel's last message."""
+    active = max(map(when, (record.caught_up, record.last_post, record.last_notice)))
+    return when(newest) - active < LIVE_THREAD_SECONDS
 
 
 class CatchUp:
@@ -73,14 +80,18 @@ class CatchUp:
         pages = self._web.pages(
             "conversations.history", "messages", Priority.BACKGROUND, channel=channel
         )
-        new_mark = mark
+        new_mark, extra_pages = mark, 0
         async for page in pages:
             if not roots:  # later pages are read later, and may show replies newer than it does
                 stamps = (message.get("latest_reply") or message["ts"] for message in page)
                 new_mark = max([mark, *stamps], key=when)
             roots += page
-            if page and min(when(message["ts"]) for message in page) <= when(mark):
-                break
+            if page and (oldest := min(when(message["ts"]) for message in page)) <= when(mark):
+                # One more page shows which of many notices have replies, and each that is not
+                # shown costs a call. So we read on while that can still be the cheaper way.
+                if extra_pages >= self._notices_before(channel, oldest, roots[0]["ts"]):
+                    break
+                extra_pages += 1
         roots.sort(key=lambda message: when(message["ts"]))
         for message in roots:
             if when(message["ts"]) > when(mark):
@@ -100,9 +111,7 @@ class CatchUp:
             elif record.guest and record.ts in unanswered:  # Most notices never get a reply.
                 has_news = False
             else:
-                active = max(map(when, (record.caught_up, record.last_post, record.last_notice)))
-                newest = when(roots[-1]["ts"] if roots else mark)
-                has_news = newest - active < LIVE_THREAD_SECONDS
+                has_news = _is_live(record, roots[-1]["ts"] if roots else mark)
             if has_news:
                 record.caught_up = await self._read_thread(
                     channel, record.ts, record.caught_up, refusals
@@ -112,6 +121,12 @@ class CatchUp:
             raise refusals[0]
         self._marks.channels[channel] = new_mark
         await self._file.save()
+
+    def _notices_before(self, channel: str, oldest: Decimal, newest: str) -> int:
+        """How many threads that a notice began before `oldest` may still get replies."""
+        records = (thread.record for thread in self._threads.values())
+        guests = (record for record in records if record.guest and record.channel == channel)
+        return sum(when(record.ts) < oldest and _is_live(record, newest) for record in guests)
 
     async def _read_thread(
         self, channel: str, ts: str, mark: str, refusals: list[RefusedError]

@@ -2,7 +2,8 @@
 
 from ..errors import ConflictError, LongwatchError, MissingError
 from ..service import schemas
-from . import answers, cards, text
+from ..service.retrying import TargetError
+from . import answers, cards, rebuilding, text
 from .cards import Click
 from .thread import Thread
 from .web import Json
@@ -15,12 +16,16 @@ async def obey(thread: Thread, click: Click, user: str, state: Json) -> None:
             await _decide(thread, click, user, state)
     except (ConflictError, MissingError, LookupError):
         thread.whisper(user, "That was already decided, or is no longer needed.")
-    except (LongwatchError, OSError) as error:
+    except (LongwatchError, TargetError, OSError) as error:
         thread.whisper(user, text.escape(f"That was not done: {error}"))
 
 
 async def _decide(thread: Thread, click: Click, user: str, state: Json) -> None:
     service, by = thread.workspace.service, await thread.workspace.signature(user)
+    if thread.record.guest and not thread.record.guest_created_at:
+        await rebuilding.ensure_whole(thread)
+    if not thread.has_session:
+        raise MissingError(f"the session {thread.session} was removed")
     if click.question is None:
         decision = schemas.NewDecision(decision=click.decision, by=by)
         await service.decide(thread.session, click.approval, decision, None)

@@ -24,6 +24,7 @@ STATUS_SECONDS = 1800  # Slack drops it after an hour
 TURNS_SEARCHED = 20
 _NOTICES = ("conversation_lost", "handoff", "unknown_cost")
 _STATUSES = {"idle": "active", "waiting": "suspended"}
+_VERDICTS = {"passed": "✅ **The check passed.**", "stopped": "⏹️ **The check was stopped.**"}
 _REACTIONS = {"answered": "white_check_mark", "failed": "x", "interrupted": "black_square_for_stop"}
 
 
@@ -64,6 +65,8 @@ class Outgoing:
 
     async def show(self, session: SessionView) -> float | None:
         if self._record.guest:
+            if not self._thread.has_session:
+                return None
             session = await self._as_seen_from_here(session)
         try:
             await self._update_cards(session)
@@ -82,6 +85,8 @@ class Outgoing:
         record = self._record
         if not record.guest:
             return True
+        if not self._thread.has_session:
+            return False
         if turn.notice:
             return bool(record.handled or record.pending)  # Someone here has taken part.
         return any(message_id in record.asked for message_id in turn.message_ids)
@@ -194,6 +199,8 @@ class Outgoing:
 def _as_markdown(turn: ConversationTurn) -> str:
     if turn.notice == "work_ended":
         return code_block(turn.text)  # It quotes the agent's commands.
+    if turn.role != "assistant" and turn.outcome:
+        return _check_result(turn)
     if turn.role != "assistant":
         return f"_{turn.text}_" if turn.notice in _NOTICES else ""
     parts = [] if turn.message_ids else ["_Unprompted: the agent added this by itself._"]
@@ -204,6 +211,16 @@ def _as_markdown(turn: ConversationTurn) -> str:
         return "_Done, with nothing to say._" if turn.message_ids else ""
     is_ours = turn.source == "longwatch"
     return "\n\n".join([*parts, commands.as_typed_in_slack(turn.text) if is_ours else turn.text])
+
+
+def _check_result(turn: ConversationTurn) -> str:
+    """Only the last round says how the work went. Its first paragraph quotes the command."""
+    if not turn.check:
+        return "⏹️ **The work was stopped before its check passed.**"
+    if turn.check.next_message_id:
+        return ""
+    verdict = _VERDICTS.get(turn.check.outcome, "⚠️ **The last check failed.**")
+    return "\n\n".join([verdict, code_block(turn.text.partition("\n\n")[0])])
 
 
 def _progress_line(session: SessionView) -> str:

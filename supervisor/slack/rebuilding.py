@@ -12,7 +12,7 @@ from . import commands, text
 from .errors import RefusedError
 from .records import GIVEN_UP, Card, Incoming, is_from_a_person, read_message, when
 from .scheduler import Priority
-from .thread import MAX_ASKED, Thread, delivery_of, key_of_file
+from .thread import MAX_ASKED, Thread, delivery_of, guest_named_by, key_of_file
 from .web import Json
 
 MAX_QUOTED = 10
@@ -42,6 +42,8 @@ async def ensure_whole(thread: Thread) -> None:
         else:
             shown.sort(key=lambda message: when(message["ts"]))
             posts = [m for m in shown if m.get("user") == thread.workspace.bot_user]
+            if record.guest and posts and posts[0]["ts"] == record.ts:
+                _, record.guest_created_at = guest_named_by(posts[0])
             await _find_delivered(thread, posts)
             await _find_taken(thread, shown, posts)
         record.lost_at = ""

@@ -87,6 +87,7 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     channel: str
     ts: str
     guest: str = ""  # This is the session, if it was begun elsewhere and a notice began the thread.
+    guest_created_at: str = ""  # This tells the guest from a later session of its name.
     # In
     joined: str  # what was said before this was not said to us
     caught_up: str  # history has been read up to here

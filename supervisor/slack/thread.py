@@ -38,6 +38,12 @@ def delivery_of(post: Json) -> tuple[str, int]:
     return as_text(payload.get("id")), as_count(payload.get("end"))
 
 
+def guest_named_by(root: Json) -> tuple[str, str]:
+    """The session that a notice is about, and when that was created."""
+    payload = as_object(as_object(root.get("metadata")).get("event_payload"))
+    return as_text(payload.get("session")), as_text(payload.get("created_at"))
+
+
 def key_of_file(file: Json) -> str:
     """A file can carry no metadata, so its name says which text it holds."""
     named = _FILE_NAME.fullmatch(as_text(file.get("name")))
@@ -125,7 +131,12 @@ class Thread:
 
     @property
     def has_session(self) -> bool:
-        return self.workspace.service.end_of_history(self.session) is not None
+        """Anyone can give a removed guest's name to a new session, which is not this thread's."""
+        service, record = self.workspace.service, self.record
+        if not record.guest:
+            return service.end_of_history(self.session) is not None
+        created_at = service.stored.created_at(record.guest)
+        return created_at is not None and created_at.isoformat() == record.guest_created_at
 
     async def ensure_session(self) -> None:
         service, record = self.workspace.service, self.record

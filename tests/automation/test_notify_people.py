@@ -58,6 +58,7 @@ def test_ntfy_gets_one_summary_after_its_outage_and_then_each_notice(site):
     (summary,) = published(1)
     assert summary["title"] == "longwatch: 1 waiting for you, 12 answered"
     assert summary["message"].startswith(f"Waiting for you: {USE_BASH} (asking)\n")
+    assert "\nAnswered: turn 0 (busy), 10 turns\n" in summary["message"]
     assert "and 2 more turns" in summary["message"]
     site.http.patch(busy.path, json={"title": "Größe ✓"})
     busy.ask("naïve")
@@ -91,8 +92,8 @@ def test_a_burst_comes_one_by_one_as_text_and_a_refused_notice_in_brief(site, re
 
 def test_a_summary_is_bounded_and_begins_with_what_waits():
     def some(outcome):
-        facts = {"session": "s" * 128, "project": "p" * 999, "title": "t\n" * 999}
-        return [Notice(type="waiting", key="k", at=utc_now(), outcome=outcome, **facts)] * 10
+        facts = {"type": "waiting", "project": "p" * 999, "title": "t\n" * 999, "outcome": outcome}
+        return [Notice(key="k", at=utc_now(), session=str(n) * 128, **facts) for n in range(10)]
 
     counts = {"answered": 400_000, "waiting": 11, "failed": 1}
     summary = notices.summary("k", counts, some("waiting"), some("answered"), "")
@@ -109,6 +110,7 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
         "good": {"webhook": receiver.url},
         "unsigned": {"webhook": receiver.url, "secret_file": "secret"},
         "typo": {"url": "nfty://hunter2"},
+        "plain": {"url": f"{receiver.url}/hunter2"},
         "absent": {"command": ["notify-sned"]},
         "broken": {"command": ["sh", "-c", "echo no display >&2; exit 3"]},
     }
@@ -119,13 +121,16 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
     found = {check["name"]: check["detail"] for check in json.loads(output)}
     assert [notice["type"] for notice in receiver.notices()] == ["test", "test"]
     assert "must be whsec_" in found["unsigned"] and "cannot use this URL" in found["typo"]
+    assert "use `webhook`" in found["plain"]
     assert "cannot be started" in found["absent"] and "status 3: no display" in found["broken"]
     assert "the config has good, " in site.cli("notify", "test", "god", ok=False).stderr
 
+    site.session().ask("hello")
+    eventually(lambda: len({fault.split()[0] for fault in faults(site)}) == 5)
     site.settings["providers"] = {"quick": site.settings["providers"]["quick"]}
     report = site.configure().cli("doctor", "--json", ok=False).stdout
     failed = [check["name"] for check in json.loads(report) if check["result"] == "failed"]
-    assert failed[-3:] == ["notify unsigned", "notify typo", "notify absent"]
+    assert [name for name in failed if "notify" in name] == [f"notify {n}" for n in [*targets][1:]]
     assert "hunter2" not in output + report
 
 
@@ -139,7 +144,8 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
         ('webhook = "http://host:hunter2/"', "expected an http or https URL"),
         ('command = "say done"', "expected `array`"),
         ('command = ["x"]\non = ["done"]', "any of answered, failed, interrupted, waiting"),
-        ('command = ["x"]\nprojects = ["app"]', "notify.a.projects"),
+        ('command = ["x"]\nprojects = ["app"]', "notify.a.projects: the config has no [projects"),
+        ('[notify]\nurl = "a://hunter2"', "put this under [notify.NAME]"),
         ('command = ["x"]\nsecret_file = "s"', "only a webhook is signed"),
         ('webhook = "http://a"\nsecret_file = ""', "leave the key out"),
         ('command = ["x"]\ntimeout = "never"', "expected a limit"),

@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import signal
 import threading
 from datetime import timedelta
 
@@ -100,7 +101,10 @@ def test_a_dead_target_holds_up_nothing_and_gets_all_that_still_matters(site, re
     receiver.notices(4)
     assert site.http.delete(removed.path).is_success
     assert "dead" in fault and "HTTP 503" in fault and fault in site.cli("status").stdout
-    site.kill()
+    left = site.cli("shutdown").stderr
+    assert "notify.dead: 3 notices left for the next start (it answered HTTP 503)" in left
+    assert "notify.live" not in left
+    site.daemon.wait(PATIENCE)
     receiver.answer = lambda post: 200
     site.start()
     assert [n["turn_id"] for n in receiver.notices(3, "/hunter2")] == [t["id"] for t in turns]
@@ -117,10 +121,10 @@ def test_a_refused_notice_is_set_aside_and_given_up_aloud(site, receiver):
     assert [n["title"] for n in receiver.notices(1)] == ["fine"]
     eventually(lambda: "1 refused notice" in "".join(faults(site)))
     path = site.state / "notify/hook.json"
-    eventually(lambda: json.loads(path.read_text())["aside"][0]["is_overtaken"])
+    eventually(lambda: json.loads(path.read_text())["aside"][0].get("overtaken_at"))
     site.kill()
     record = json.loads(path.read_text())
-    record["aside"][0]["since"] = (utc_now() - timedelta(hours=2)).isoformat()
+    record["aside"][0]["overtaken_at"] = (utc_now() - timedelta(hours=2)).isoformat()
     path.write_text(json.dumps(record))
     site.start()
     (repair,) = eventually(lambda: [r for r in site.repairs() if "notify.hook" in r])
@@ -175,6 +179,16 @@ def test_a_command_gets_the_json_and_no_secret_and_leaves_no_process(site):
     assert (site.root / "word").read_text() == "$(id) *\n"
     assert "xoxb" not in (site.root / "variables").read_text()
 
+    (site.root / "hang").touch()
+    count = len(started(2))
+    site.session().ask("for a target that is then renamed")
+    started(count + 1)
+    site.kill()
+    site.settings["notify"] = {"renamed": site.settings["notify"]["run"]}
+    site.configure().start()
+    assert not any(map(is_alive, started(count + 1)))
+    assert any("notify.run is no longer in the config" in repair for repair in site.repairs())
+
 
 def test_an_agent_that_cannot_start_is_told_as_a_failure(site, receiver):
     (program := site.root / "agent").write_text("#!/bin/sh\n")
@@ -187,14 +201,43 @@ def test_an_agent_that_cannot_start_is_told_as_a_failure(site, receiver):
     assert notice["outcome"] == "failed" and str(program) in notice["detail"]
 
 
-def test_a_command_that_failed_for_a_while_gets_everything(site):
-    command = ["sh", "-c", "test -e up && cat >> notices"]
-    session = site.configure(notify={"run": {"command": command}}).start().session()
-    turns, told = [session.ask("one")], site.root / "notices"
-    eventually(lambda: "1 refused notice" in "".join(faults(site)))
+def test_a_command_that_failed_for_hours_gets_everything_though_it_fails_once_more(site):
+    script = "test -e up || exit 7; test -e notices && mkdir hiccup && exit 22; cat >> notices"
+    run = {"command": ["sh", "-c", script]}
+    session = site.configure(notify={"run": run}).start().session()
+    turns, told = [session.ask("one"), session.ask("two")], site.root / "notices"
+    path = site.state / "notify/run.json"
+    eventually(lambda: len(json.loads(path.read_text()).get("aside", ())) == 2)
+    assert "2 refused notices" in "".join(faults(site))
+    site.kill()
+    record = json.loads(path.read_text())
+    for aside in record["aside"]:
+        aside["since"] = (utc_now() - timedelta(hours=2)).isoformat()
+    path.write_text(json.dumps(record))
     (site.root / "up").touch()
-    turns.append(session.ask("two"))
-    eventually(lambda: told.exists() and told.read_text().count("\n") == 2)
-    lines = told.read_text().splitlines()
-    assert [json.loads(line)["turn_id"] for line in lines] == [turn["id"] for turn in turns]
+    site.configure(notify={"run": run | {"excerpt": False}}).start()
+    turns.append(session.ask("three"))
+    eventually(lambda: told.exists() and told.read_text().count("\n") == 3)
+    ids = [json.loads(line)["turn_id"] for line in told.read_text().splitlines()]
+    assert ids[0] == turns[0]["id"] and set(ids) == {turn["id"] for turn in turns}
+    assert (site.root / "hiccup").exists() and "You said" not in told.read_text()
     eventually(lambda: not faults(site))
+
+
+def test_leaving_repeats_no_notice_and_a_shutdown_sends_the_last_ones(site):
+    command = ["sh", "-c", "cat >> notices; sleep 0.4"]
+    session = site.configure(notify={"run": {"command": command}}).start().session()
+    told = site.root / "notices"
+    session.ask("one")
+    eventually(told.exists)
+    site.daemon.send_signal(signal.SIGUSR2)  # It leaves as it does for a restart.
+    site.daemon.wait(PATIENCE)
+    site.start()
+    session.ask("two")
+    session.send(f"gate {site.root}/never")
+    session.until_text("before")
+    site.shut_down()
+    notices = [json.loads(line) for line in told.read_text().splitlines()]
+    assert [n["excerpt"] for n in notices] == ["You said: one", "You said: two", "before"]
+    assert notices[-1]["outcome"] == "interrupted" and not site.logs("notices not sent")
+    assert "in_hand" not in (site.state / "notify/run.json").read_text()

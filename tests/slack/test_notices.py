@@ -7,7 +7,7 @@ import pytest
 
 from tests.slack.test_faults import once
 from tests.support.fake_slack import BOT, OUTSIDER
-from tests.support.site import PATIENCE, eventually
+from tests.support.site import PATIENCE, Session, eventually
 
 USE_BASH = 'use Bash {"command": "make"}'
 KILLS = 30
@@ -42,6 +42,8 @@ def test_a_session_from_a_terminal_is_approved_and_answered_in_its_thread(site, 
     site.provider("trusting", **site.settings["providers"]["quick"], approvals="allow")
     own = slack.connect().mention("in a thread of its own")
     slack.answers(own, 1)
+    Session(site, f"slack-C1-{own}").send("fix it", until={"command": "false", "rounds": 2})
+    assert "The last check failed" in slack.answers(own, 4)[3]
     session = site.session()
     site.http.patch(session.path, json={"title": "<!channel> job"})
     session.send(USE_BASH)
@@ -69,6 +71,38 @@ def test_a_session_from_a_terminal_is_approved_and_answered_in_its_thread(site, 
     slack.say("anyone there?", thread)
     assert "was removed" in slack.answers(thread, 3)[2]
     assert len(site.get("/sessions")["sessions"]) == 1
+
+    namesake = site.session(id=session.id)
+    namesake.send(USE_BASH)
+    assert notices(slack, 4)[3].get("thread_ts") != thread
+    slack.say("!stop", thread)
+    assert "was removed" in slack.answers(thread, 4)[3]
+    slack.click(card, "Allow")
+    slack.whispered("no longer needed")
+    assert namesake.get()["approvals"]
+
+
+def test_old_threads_cost_no_call_and_a_locked_one_is_replaced(site, slack):
+    slack.connect()
+    (session := site.session()).ask("one")
+    locked = notices(slack, 1)[0]["ts"]
+    is_there = lambda arguments: arguments.get("thread_ts") == locked  # noqa: E731
+    slack.fail("chat.postMessage", "restricted_action_thread_locked", matches=is_there)
+    session.send(f"gate {site.root}/never")
+    session.until_text("before")
+    site.shut_down()
+    assert headlines(slack) == ["Answered: one", "Interrupted: one"]
+
+    slack.say("missed", thread := notices(slack)[1]["ts"], deliver=False)
+    for _ in range(210):
+        slack.say("chatter", deliver=False)
+    (marks,) = site.state.glob("slack/*/channels.json")
+    slack.connect()
+    assert slack.answers(thread, 1) == ["You said: missed"]
+    last = slack.say("chatter", deliver=False)
+    slack.drop_links()
+    eventually(lambda: last in marks.read_text())
+    assert locked not in [call["ts"] for call in slack.called("conversations.replies")]
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])

@@ -18,6 +18,8 @@ def send(url: str, message: dict[str, str]) -> str:
 
     logging.getLogger("apprise").addHandler(logging.StreamHandler(logged := io.StringIO()))
     service = apprise.Apprise.instantiate(url)
+    if not service and url.lower().startswith(("http://", "https://")):
+        return "Apprise knows no such service; to post JSON to this address, use `webhook`"
     if not service:
         return "Apprise cannot use this URL; it is mistyped, or its service needs another package"
     if not service.enabled:

@@ -11,11 +11,12 @@ from longwatch.store.records import OWN_SOURCE
 from ...notify_settings import NotifySettings
 from ...service.service import Service
 from . import composing
-from .notices import MAX_LISTED_ENDED, outcome_of
+from .notices import MAX_LISTED_ENDED, Notice, outcome_of
 from .targets import Target
 
 
-def is_wanted(settings: NotifySettings, event: SessionEvent) -> bool:
+def is_wanted(settings: NotifySettings, event: SessionEvent | Notice) -> bool:
+    """A stored notice is asked about again, since the config may have changed."""
     if outcome_of(event) not in settings.on:
         return False
     if settings.projects and event.project not in settings.projects:
@@ -23,7 +24,8 @@ def is_wanted(settings: NotifySettings, event: SessionEvent) -> bool:
     if event.type == "waiting":  # However soon it comes, nothing goes on without the person.
         return True
     is_long_enough = event.seconds >= (settings.min_duration or 0)
-    return bool(event.final) and event.source != OWN_SOURCE and is_long_enough
+    is_own = isinstance(event, SessionEvent) and event.source == OWN_SOURCE
+    return bool(event.final) and not is_own and is_long_enough
 
 
 def _latest() -> deque[SessionEvent]:
@@ -52,9 +54,15 @@ class Backlog:
 
 
 async def read(
-    service: Service, settings: NotifySettings, target: Target, cursor: str, sent: Collection[str]
+    service: Service,
+    settings: NotifySettings,
+    target: Target,
+    cursor: str,
+    sent: Collection[str],
+    *,
+    whole: bool,
 ) -> Backlog:
-    """For a program it stops at the first event, since a program gets no summary."""
+    """Without `whole` it stops at the first event that is owed."""
     backlog = Backlog(cursor)
     requests: dict[str, Collection[str] | None] = {}  # The open ones, by session.
 
@@ -72,7 +80,7 @@ async def read(
                 continue
             if not await target.shows_already(event):
                 backlog.add(backlog.end, event)
-                if not target.is_read_by_people:
+                if not whole:
                     break
     return backlog
 
@@ -83,9 +91,7 @@ async def _events_after(
     """The last id comes with no event. It keeps a quiet target's cursor from expiring."""
     while True:
         end = service.last_event_id
-        async with contextlib.aclosing(service.follow_all(cursor)) as batches:
-            batch = await anext(batches)
-        if not batch:
+        if not (batch := await service.stored.events_after(cursor)):
             yield cursor if end == "0" else end, None
             return
         for position, event in batch:

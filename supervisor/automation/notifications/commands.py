@@ -2,7 +2,6 @@
 
 import re
 import sys
-from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -35,10 +34,6 @@ class Command(Target):
         if status:
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
             raise NotTakenError(f"it {how}", may_be_the_notice=True, output=output)
-
-    async def recover(self, notice: Notice, since: datetime) -> bool:
-        await self._program.end_leftovers()
-        return False
 
     async def _run(self, stdin: bytes) -> Finished:
         try:

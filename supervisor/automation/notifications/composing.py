@@ -54,16 +54,18 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
         link=link_to(service.config, event.session),
     )
     with _if_readable():
-        title = (await service.get_summary(event.session)).title
-        notice = replace(notice, title=one_line(title, 200) or event.session)
+        summary = await service.stored.summary(event.session)
+        if not summary or (summary.created_at or event.at) > event.at:
+            return notice  # It was removed, and another session may have its name.
+        notice = replace(notice, title=one_line(summary.title, 200) or event.session)
         if quotes and event.type == "waiting":
             requests = await open_requests(service, event.session) or {}
             if request := requests.get(event.approval_id):
                 notice = replace(notice, detail=_request_line(request))
         elif quotes:
-            found = await service.turn_after(event.session, str(event.offset), None)
-            if found and found[0].id == event.turn_id:
-                notice = await _with_turn(service, notice, found[0], event.offset)
+            turn = await service.stored.turn_at(event.session, event.offset)
+            if turn and turn.id == event.turn_id:
+                notice = await _with_turn(service, notice, turn, event.offset)
     return notice
 
 
@@ -72,9 +74,9 @@ async def _with_turn(
 ) -> Notice:
     detail, answer = turn.error, turn.text
     if turn.check:
-        before = await service.turns(notice.session, TURNS_BEFORE_CHECK, str(offset), "newest")
+        before = await service.stored.turns_before(notice.session, offset, TURNS_BEFORE_CHECK)
         detail = turn.text.partition("\n\n")[0]
-        answer = next((earlier.text for earlier in before.turns if earlier.awaits_check), "")
+        answer = next((earlier.text for earlier in before if earlier.awaits_check), "")
     start = show_controls(answer.lstrip()[: EXCERPT_CHARS + 1].replace("\r\n", "\n")).rstrip()
     excerpt = start if len(start) <= EXCERPT_CHARS else start[: EXCERPT_CHARS - 1] + "…"
     return replace(notice, detail=one_line(detail, DETAIL_CHARS), excerpt=excerpt)

@@ -5,10 +5,13 @@ hand again until it takes it. For a person it is put back after a failure, since
 belong in a summary.
 """
 
+import contextlib
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Repair
@@ -16,7 +19,7 @@ from longwatch.store.errors import CorruptError
 from longwatch.store.journal import SessionEvent, key_of
 from longwatch.store.records import utc_now
 
-from ...errors import GoneError, UnavailableError
+from ...errors import GoneError, LongwatchError, UnavailableError
 from ...notify_settings import NotifySettings
 from ...service.retrying import (
     LONGEST_RETRY_SECONDS,
@@ -40,6 +43,9 @@ BLOCKING_FOR = timedelta(hours=1)  # After this, any failure may be the fault of
 MAX_ASIDE = 100
 FIRST_ASIDE_SECONDS, LONGEST_ASIDE_SECONDS = 2.0, 600.0
 KEEP_OVERTAKEN, KEEP_ASIDE = timedelta(hours=1), timedelta(days=7)
+BACKLOG_PAUSE_SECONDS = 0.2  # A target that has just come back may have a rate limit.
+# When the daemon leaves. With the time for ending agents, this is within systemd's limit.
+DRAIN_SECONDS, DRAIN_FAILING_SECONDS, COUNT_SECONDS, POLL_SECONDS = 8.0, 2.0, 0.5, 0.02
 
 
 class Courier:
@@ -55,6 +61,8 @@ class Courier:
         self._is_behind = True  # What is found after a boot or a failure is a backlog.
         self._failures, self._tried_at, self._not_before = 0, 0.0, 0.0
         self._aside_due, self._aside_pause, self._aside_fault = 0.0, FIRST_ASIDE_SECONDS, ""
+        self._working: trio.CancelScope | None = None
+        self._is_held = False  # The daemon is leaving, so no further notice is begun.
 
     async def load(self) -> None:
         """A new target starts at the journal's present end, which is stored at once."""
@@ -64,6 +72,10 @@ class Courier:
             pass
         except (CorruptError, OSError) as error:
             self._note_gap("the record of what was sent is damaged", f"went on from now ({error})")
+        if not self._settings.excerpt:  # They may have been stored under another config.
+            for stored in (self._record.in_hand, *self._record.aside):
+                if stored and stored.notice.session:
+                    stored.notice = replace(stored.notice, excerpt="", detail="")
         try:
             await self._save()
         except OSError as error:  # The first run tries again.
@@ -86,9 +98,67 @@ class Courier:
             found.append(f"{plural(len(aside), 'refused notice')} will be tried again{why}")
         return [f"{self._name} ({self._settings.label}): {fault}" for fault in found]
 
+    async def finish_in_hand(self) -> None:
+        """The next daemon sends the rest, and would send this again if it were cut short."""
+        self._is_held = True
+        await self._stop_when(lambda: not self._working)
+
+    async def drain(self) -> str:
+        """Send all that is owed, for a limited time. It returns a sentence on what is left."""
+        if not self._target:
+            return ""
+
+        def is_done() -> bool:
+            has_more = self._record.gap or self._record.cursor != self._service.last_event_id
+            if has_more and not self._working:
+                self.wake()
+            return not (has_more or self._working)
+
+        self._is_held = False
+        self._task.request()
+        await self._stop_when(is_done)
+        why = self._task.fault or self._aside_fault or "the time for sending ran out"
+        if (count := await self._count_owed(self._target)) == 0:
+            return ""
+        left = plural(count, "notice") if count else "any notices"
+        return f"notify.{self._name}: {left} left for the next start ({why})"
+
+    async def _stop_when(self, is_done: Callable[[], bool]) -> None:
+        began = trio.current_time()
+        while not is_done():
+            is_failing = self._task.fault or self._may_refuse_everything
+            if trio.current_time() - began > (
+                DRAIN_FAILING_SECONDS if is_failing else DRAIN_SECONDS
+            ):
+                break
+            await trio.sleep(POLL_SECONDS)
+        self._is_held = True
+        if self._working:
+            self._working.cancel()
+
+    async def _count_owed(self, target: Target) -> int | None:
+        """It is None if that cannot be found out quickly."""
+        record = self._record
+        with trio.move_on_after(COUNT_SECONDS):
+            with contextlib.suppress(LongwatchError, TargetError, OSError):
+                count = len(record.aside) + bool(record.gap)
+                if record.cursor != self._service.last_event_id:
+                    count += (await self._read_backlog(target, whole=True)).counts.total()
+                return count
+        return None
+
     async def _work(self) -> float | None:
-        assert self._target
         await trio.sleep_until(self._not_before)
+        if not self._is_held:
+            try:
+                with trio.CancelScope() as self._working:
+                    return await self._send_all()
+            finally:
+                self._working = None
+        return None
+
+    async def _send_all(self) -> float | None:
+        assert self._target
         self._tried_at = trio.current_time()
         if self._may_refuse_everything and not self._failures:
             self._aside_due = 0.0  # If it is back, the earlier notices go first.
@@ -96,7 +166,7 @@ class Courier:
             await self._target.prepare()
             await self._retry_aside(self._target)
             await self._finish_in_hand(self._target)
-            while await self._send_next(self._target):
+            while not self._is_held and await self._send_next(self._target):
                 await self._retry_aside(self._target)
         except UnavailableError:  # The daemon is leaving, and the next one goes on.
             return LONGEST_RETRY_SECONDS
@@ -112,7 +182,7 @@ class Courier:
 
     @property
     def _may_refuse_everything(self) -> bool:
-        return any(not refused.is_overtaken for refused in self._record.aside)
+        return any(not refused.overtaken_at for refused in self._record.aside)
 
     async def _finish_in_hand(self, target: Target) -> None:
         if not (in_hand := self._record.in_hand):
@@ -133,9 +203,7 @@ class Courier:
             await self._deliver(target, InHand(record.gap, utc_now()))
             return True
         try:
-            owed = await backlog.read(
-                self._service, self._settings, target, record.cursor, record.ahead
-            )
+            owed = await self._read_backlog(target, whole=target.is_read_by_people)
         except GoneError:
             self._note_gap("their events are no longer kept", "went on from the oldest kept")
             record.cursor = "0"
@@ -152,7 +220,13 @@ class Courier:
         else:
             notice, cursor = await self._summarize(owed, event), owed.end
         await self._deliver(target, InHand(notice, utc_now(), cursor))
+        if not target.is_read_by_people and utc_now() - event.at > LATE:
+            await trio.sleep(BACKLOG_PAUSE_SECONDS)
         return True
+
+    async def _read_backlog(self, target: Target, *, whole: bool) -> Backlog:
+        cursor, ahead = self._record.cursor, self._record.ahead
+        return await backlog.read(self._service, self._settings, target, cursor, ahead, whole=whole)
 
     def _needs_summary(self, owed: Backlog, oldest: SessionEvent) -> bool:
         is_outage = self._is_behind or utc_now() - oldest.at > LATE
@@ -200,7 +274,7 @@ class Courier:
         if self._may_refuse_everything:
             self._aside_due = 0.0
         for refused in self._record.aside:
-            refused.is_overtaken = True
+            refused.overtaken_at = refused.overtaken_at or utc_now()
 
     async def _put_down(self, in_hand: InHand) -> None:
         record = self._record
@@ -216,17 +290,23 @@ class Courier:
     async def _retry_aside(self, target: Target) -> None:
         if not self._record.aside or trio.current_time() < self._aside_due:
             return
-        for refused in list(self._record.aside):
+        asked_pause = 0.0
+        for number, refused in enumerate(list(self._record.aside)):
+            await trio.sleep(BACKLOG_PAUSE_SECONDS if number else 0)
+            if self._is_held:
+                return
             notice = refused.notice
             try:
                 if not await self._is_stale(notice):
                     await self._send(target, notice)
             except NotTakenError as error:
                 self._aside_fault = str(error)
-                kept_for = KEEP_OVERTAKEN if refused.is_overtaken else KEEP_ASIDE
-                if error.may_be_the_notice and utc_now() - refused.since < kept_for:
+                asked_pause = error.retry_after
+                kept_for = KEEP_OVERTAKEN if refused.overtaken_at else KEEP_ASIDE
+                age = utc_now() - (refused.overtaken_at or refused.since)
+                if error.may_be_the_notice and age < kept_for:
                     continue
-                if not error.may_be_the_notice and utc_now() - refused.since < KEEP_ASIDE:
+                if not error.may_be_the_notice and age < KEEP_ASIDE:
                     # Each of the others may take as long to fail, so they wait, and then go first.
                     self._record.aside.remove(refused)
                     self._record.aside.append(refused)
@@ -237,9 +317,11 @@ class Courier:
             await self._save()
         longest = LONGEST_RETRY_SECONDS if self._may_refuse_everything else LONGEST_ASIDE_SECONDS
         self._aside_pause = min(2 * self._aside_pause, longest)
-        self._aside_due = trio.current_time() + self._aside_pause
+        self._aside_due = trio.current_time() + max(self._aside_pause, asked_pause)
 
     async def _is_stale(self, notice: Notice) -> bool:
+        if notice.session and not backlog.is_wanted(self._settings, notice):
+            return True
         return notice.type == "waiting" and await composing.is_settled(
             self._service, notice.session, notice.approval_id
         )

@@ -40,7 +40,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     link: str = ""
 
 
-def outcome_of(event: SessionEvent) -> str:
+def outcome_of(event: SessionEvent | Notice) -> str:
     return "interrupted" if event.status == "cancelled" else event.status or "waiting"
 
 
@@ -74,10 +74,10 @@ def summary(
     waits = left.pop("waiting", 0)
     totals = [f"{waits:,} waiting for you"] if waits else []
     totals += [f"{left[o]:,} {o}" for o in ("failed", "interrupted", "answered") if left[o]]
-    lines = [_line(notice) for notice in waiting]
+    lines = _lines(waiting, "request")
     if more := waits - len(waiting):
         lines.append(f"…and {plural(more, 'more request')} waiting. See: longwatch ls")
-    lines += [_line(notice) for notice in ended]
+    lines += _lines(ended, "turn")
     if more := left.total() - len(ended):
         lines.append(f"…and {plural(more, 'more turn')}. See: longwatch ls")
     return Notice(
@@ -100,6 +100,12 @@ def gap(why: str, link: str) -> Notice:
 def trial(name: str, link: str) -> Notice:
     title, detail = "longwatch: this is a test", f"The target notify.{name} works."
     return Notice(type="test", key=new_id(), at=utc_now(), title=title, detail=detail, link=link)
+
+
+def _lines(listed: list[Notice], noun: str) -> list[str]:
+    """A line names a session, so several of its turns share one."""
+    counts = Counter(map(_line, listed))
+    return [f"{line}, {plural(n, noun)}" if n > 1 else line for line, n in counts.items()]
 
 
 def _line(notice: Notice) -> str:

@@ -8,13 +8,16 @@ import structlog
 import trio
 from trio import to_thread
 
-from longwatch.store import disk
+from longwatch.store import Repair, disk
+from longwatch.store.errors import CorruptError
 
 from ...config import Config
 from ...errors import GoneError, UnavailableError
+from ...locations import UNSENT_NOTICES
 from ...service.programs import Program
 from ...service.service import Service
 from ...text import plural
+from . import records
 from .commands import APPRISE, AppriseUrl, Command
 from .courier import Courier
 from .targets import Target
@@ -36,10 +39,13 @@ def make_target(config: Config, name: str, slack: SlackTargets | None, purpose: 
         from .webhook import Webhook  # Its HTTP client is slow to load.
 
         return Webhook(settings.webhook, settings.secret_file)
-    identity = f"{config.state_dir}\0{name}\0{purpose}"
-    directory = str(config.path.parent) if config.path else "/"
-    program = Program(settings.command or APPRISE, identity, directory)
+    program = _program(config, name, settings.command or APPRISE, purpose)
     return AppriseUrl(program, settings.url) if settings.url else Command(program)
+
+
+def _program(config: Config, name: str, argv: tuple[str, ...], purpose: str = "") -> Program:
+    directory = str(config.path.parent) if config.path else "/"
+    return Program(argv, f"{config.state_dir}\0{name}\0{purpose}", directory)
 
 
 class Notifier:
@@ -48,12 +54,13 @@ class Notifier:
     def __init__(self, service: Service, nursery: trio.Nursery) -> None:
         self._service, self._nursery = service, nursery
         self._directory = Path(service.config.state_dir, DIRECTORY)
+        self._unsent = Path(service.config.state_dir, UNSENT_NOTICES)
         self._couriers: dict[str, Courier] = {}
 
     async def load(self) -> None:
         """It comes before sessions are recovered, so that a new target hears of their turns too."""
         with contextlib.suppress(OSError):
-            await to_thread.run_sync(self._forget_removed_targets)
+            await self._tidy_up()
         for name in self._service.config.notify:
             path = self._directory / f"{name}.json"
             self._couriers[name] = Courier(self._service, name, path, self._nursery)
@@ -70,6 +77,29 @@ class Notifier:
                     await self._wake_couriers()
                 await trio.sleep(1)
 
+    async def finish_in_hand(self) -> None:
+        """It comes before a restart closes the sessions."""
+        async with trio.open_nursery() as nursery:
+            for courier in self._couriers.values():
+                nursery.start_soon(courier.finish_in_hand)
+
+    async def drain(self) -> None:
+        """It comes after a shutdown has ended the open turns, so that those are told too."""
+        left: list[str] = []
+
+        async def drain_one(courier: Courier) -> None:
+            if sentence := await courier.drain():
+                log.warning("notices not sent", left=sentence)
+                left.append(f"{sentence}\n")
+
+        async with trio.open_nursery() as nursery:
+            for courier in self._couriers.values():
+                nursery.start_soon(drain_one, courier)
+        if left:
+            with contextlib.suppress(OSError):
+                text = "".join(sorted(left)).encode(errors="replace")
+                await to_thread.run_sync(disk.replace_file, self._unsent, text)
+
     async def _wake_couriers(self) -> None:
         seen = None
         batches = self._service.follow_all(self._service.last_event_id)
@@ -85,12 +115,31 @@ class Notifier:
         state = plural(len(faults), "target") + (f", {failing} failing" if failing else "")
         return [state, *(fault for own in faults for fault in own)]
 
-    def _forget_removed_targets(self) -> None:
-        """One that is added again is new, and is not sent what happened meanwhile."""
-        disk.sweep(self._directory)
-        for path in self._directory.glob("*.json"):
-            if path.stem not in self._service.config.notify:
-                log.info("notify target forgotten", name=path.stem)
-                path.unlink()
-        if not self._service.config.notify:
-            self._directory.rmdir()
+    async def _tidy_up(self) -> None:
+        """A removed target that is added again is new, and is not sent what happened meanwhile."""
+        config, directory = self._service.config, trio.Path(self._directory)
+        await to_thread.run_sync(disk.sweep, self._directory)
+        await trio.Path(self._unsent).unlink(missing_ok=True)
+        for path in await directory.glob("*.json"):
+            name, record = path.stem, None
+            with contextlib.suppress(CorruptError, OSError):
+                record = await to_thread.run_sync(records.read, Path(path))
+            if not record or record.in_hand or record.aside:  # A kill may have left it running.
+                await _program(config, name, ()).end_leftovers()
+            if name in config.notify:
+                continue
+            if not record or await self._is_behind(record):
+                fault = f"notify.{name} is no longer in the config, and had not caught up"
+                self._service.report(Repair("notify", fault, "dropped the notices left for it"))
+            log.info("notify target forgotten", name=name)
+            await path.unlink()
+        if not config.notify:
+            await directory.rmdir()
+
+    async def _is_behind(self, record: records.Record) -> bool:
+        if record.in_hand or record.aside or record.gap:
+            return True
+        try:
+            return bool(await self._service.stored.events_after(record.cursor))
+        except GoneError:
+            return True

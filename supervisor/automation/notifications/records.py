@@ -29,7 +29,7 @@ class SetAside(Struct):
 
     notice: Notice
     since: Moment
-    is_overtaken: bool = False  # The target has taken another since, so it does work.
+    overtaken_at: Moment | None = None  # The target then took another, so it does work.
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
