@@ -12,7 +12,7 @@ from .record_files import Saver
 from .records import LIVE_THREAD_SECONDS, ThreadRecord, Watermarks, session_for, when
 from .scheduler import Priority
 from .thread import Thread, Workspace
-from .web import Json
+from .web import PAGE, Json
 
 CLOCK_SLACK_SECONDS = 60  # our clock may be ahead of Slack's
 
@@ -80,23 +80,22 @@ class CatchUp:
         pages = self._web.pages(
             "conversations.history", "messages", Priority.BACKGROUND, channel=channel
         )
-        new_mark, extra_pages = mark, 0
+        new_mark = mark
         async for page in pages:
             if not roots:  # later pages are read later, and may show replies newer than it does
                 stamps = (message.get("latest_reply") or message["ts"] for message in page)
                 new_mark = max([mark, *stamps], key=when)
             roots += page
-            if page and (oldest := min(when(message["ts"]) for message in page)) <= when(mark):
-                # One more page shows which of many notices have replies, and each that is not
-                # shown costs a call. So we read on while that can still be the cheaper way.
-                if extra_pages >= self._notices_before(channel, oldest, roots[0]["ts"]):
-                    break
-                extra_pages += 1
+            if page and min(when(message["ts"]) for message in page) <= when(mark):
+                break
         roots.sort(key=lambda message: when(message["ts"]))
         for message in roots:
             if when(message["ts"]) > when(mark):
                 await self._offer(channel, message)
 
+        newest = roots[-1]["ts"] if roots else mark
+        if roots:
+            roots += await self._notices_before(channel, roots[0]["ts"], newest)
         latest = {root["ts"]: root["latest_reply"] for root in roots if root.get("latest_reply")}
         unanswered = {root["ts"] for root in roots} - latest.keys()
         refusals: list[RefusedError] = []
@@ -111,7 +110,7 @@ class CatchUp:
             elif record.guest and record.ts in unanswered:  # Most notices never get a reply.
                 has_news = False
             else:
-                has_news = _is_live(record, roots[-1]["ts"] if roots else mark)
+                has_news = _is_live(record, newest)
             if has_news:
                 record.caught_up = await self._read_thread(
                     channel, record.ts, record.caught_up, refusals
@@ -122,11 +121,27 @@ class CatchUp:
         self._marks.channels[channel] = new_mark
         await self._file.save()
 
-    def _notices_before(self, channel: str, oldest: Decimal, newest: str) -> int:
-        """How many threads that a notice began before `oldest` may still get replies."""
+    async def _notices_before(self, channel: str, oldest: str, newest: str) -> list[Json]:
+        """The first messages of guests' older threads, which say when each last had a reply.
+
+        One call shows all that are on a page, and the pages between notices are skipped.
+        """
         records = (thread.record for thread in self._threads.values())
         guests = (record for record in records if record.guest and record.channel == channel)
-        return sum(when(record.ts) < oldest and _is_live(record, newest) for record in guests)
+        wanted = {r.ts for r in guests if when(r.ts) < when(oldest) and _is_live(r, newest)}
+        found: list[Json] = []
+        while wanted:
+            start = max(wanted, key=when)
+            page = await self._web.call(
+                "conversations.history",
+                Priority.BACKGROUND,
+                channel=channel,
+                latest=str(when(start) + Decimal("0.000001")),
+                limit=PAGE,
+            )
+            found += (shown := [m for m in page.get("messages", ()) if m["ts"] in wanted])
+            wanted -= {start, *(message["ts"] for message in shown)}
+        return found
 
     async def _read_thread(
         self, channel: str, ts: str, mark: str, refusals: list[RefusedError]

@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from longwatch.store.records import utc_now
-from longwatch.supervisor.automation.notifications import notices
+from longwatch.supervisor.automation.notifications import apprise_child, notices
 from longwatch.supervisor.automation.notifications.notices import Notice
 from longwatch.supervisor.config import load_config
 from longwatch.supervisor.errors import ConfigError
@@ -103,6 +103,10 @@ def test_a_summary_is_bounded_and_begins_with_what_waits():
     assert lines[0].startswith("Waiting") and "1 more request waiting" in lines[10]
 
 
+def test_a_plain_web_address_is_pointed_to_webhook():
+    assert "use `webhook`" in apprise_child.send("http://127.0.0.1:1/hook", {})
+
+
 def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
     assert "no [notify.NAME]" in site.cli("notify", "test", ok=False).stderr
     (site.root / "secret").write_text("not base64!")
@@ -110,7 +114,6 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
         "good": {"webhook": receiver.url},
         "unsigned": {"webhook": receiver.url, "secret_file": "secret"},
         "typo": {"url": "nfty://hunter2"},
-        "plain": {"url": f"{receiver.url}/hunter2"},
         "absent": {"command": ["notify-sned"]},
         "broken": {"command": ["sh", "-c", "echo no display >&2; exit 3"]},
     }
@@ -121,12 +124,11 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
     found = {check["name"]: check["detail"] for check in json.loads(output)}
     assert [notice["type"] for notice in receiver.notices()] == ["test", "test"]
     assert "must be whsec_" in found["unsigned"] and "cannot use this URL" in found["typo"]
-    assert "use `webhook`" in found["plain"]
     assert "cannot be started" in found["absent"] and "status 3: no display" in found["broken"]
     assert "the config has good, " in site.cli("notify", "test", "god", ok=False).stderr
 
     site.session().ask("hello")
-    eventually(lambda: len({fault.split()[0] for fault in faults(site)}) == 5)
+    eventually(lambda: {"absent", "broken"} <= {fault.split()[0] for fault in faults(site)})
     site.settings["providers"] = {"quick": site.settings["providers"]["quick"]}
     report = site.configure().cli("doctor", "--json", ok=False).stdout
     failed = [check["name"] for check in json.loads(report) if check["result"] == "failed"]

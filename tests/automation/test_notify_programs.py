@@ -202,17 +202,23 @@ def test_an_agent_that_cannot_start_is_told_as_a_failure(site, receiver):
 
 
 def test_a_command_that_failed_for_hours_gets_everything_though_it_fails_once_more(site):
-    script = "test -e up || exit 7; test -e notices && mkdir hiccup && exit 22; cat >> notices"
+    script = """
+        test -e up || exit 7
+        if test -e notices && ! test -e hiccup; then echo > hiccup; exit 22; fi
+        cat >> notices
+    """
     run = {"command": ["sh", "-c", script]}
     session = site.configure(notify={"run": run}).start().session()
-    turns, told = [session.ask("one"), session.ask("two")], site.root / "notices"
+    turns, told = [session.ask("one")], site.root / "notices"
     path = site.state / "notify/run.json"
-    eventually(lambda: len(json.loads(path.read_text()).get("aside", ())) == 2)
-    assert "2 refused notices" in "".join(faults(site))
+    eventually(lambda: json.loads(path.read_text()).get("aside"))
+    assert "1 refused notice" in "".join(faults(site))
     site.kill()
     record = json.loads(path.read_text())
-    for aside in record["aside"]:
-        aside["since"] = (utc_now() - timedelta(hours=2)).isoformat()
+    (aside,) = record["aside"]
+    aside["since"] = (utc_now() - timedelta(hours=2)).isoformat()
+    turns.append({"id": "second"})
+    record["aside"].append(aside | {"notice": aside["notice"] | {"turn_id": "second"}})
     path.write_text(json.dumps(record))
     (site.root / "up").touch()
     site.configure(notify={"run": run | {"excerpt": False}}).start()

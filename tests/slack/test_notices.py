@@ -4,7 +4,10 @@ import random
 import time
 
 import pytest
+import trio
 
+from longwatch.supervisor.slack import loading
+from longwatch.supervisor.slack.record_files import Saver
 from tests.slack.test_faults import once
 from tests.support.fake_slack import BOT, OUTSIDER
 from tests.support.site import PATIENCE, Session, eventually
@@ -94,14 +97,14 @@ def test_old_threads_cost_no_call_and_a_locked_one_is_replaced(site, slack):
     assert headlines(slack) == ["Answered: one", "Interrupted: one"]
 
     slack.say("missed", thread := notices(slack)[1]["ts"], deliver=False)
-    for _ in range(210):
+    for _ in range(10):
         slack.say("chatter", deliver=False)
     (marks,) = site.state.glob("slack/*/channels.json")
-    slack.connect()
-    assert slack.answers(thread, 1) == ["You said: missed"]
     last = slack.say("chatter", deliver=False)
-    slack.drop_links()
-    eventually(lambda: last in marks.read_text())
+    stored = loading.load(marks.parent, last).marks  # Both notices are now pages before the mark.
+    stored.channels["C1"] = last
+    trio.run(Saver(marks, stored).save)
+    assert slack.connect().answers(thread, 1) == ["You said: missed"]
     assert locked not in [call["ts"] for call in slack.called("conversations.replies")]
 
 
