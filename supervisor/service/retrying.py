@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 import trio
 
-from ..errors import LongwatchError
+from ..errors import LongwatchError, UnavailableError
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
@@ -71,7 +71,8 @@ class RetriedTask:
     def _note(self, error: Exception) -> None:
         is_bug = not isinstance(error, TargetError | LongwatchError | OSError)
         fault = f"a bug in longwatch: {type(error).__name__}" if is_bug else str(error)
-        if fault != self.fault:
+        # Work that meets a daemon on its way out has not failed, since the next one goes on.
+        if fault != self.fault and not isinstance(error, UnavailableError):
             log.error(
                 f"{self._transport} work failed", what=self._name, error=fault, exc_info=is_bug
             )
