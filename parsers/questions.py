@@ -1,4 +1,4 @@
-"""A question's options, which both CLIs send in the same shape."""
+"""A question's options, which the CLIs send in the same shape."""
 
 from .events import Question
 from .wire import as_objects, as_text

@@ -1,4 +1,4 @@
-"""JSON lines as both CLIs speak them, and forgiving access to their fields.
+"""JSON lines as the CLIs speak them, and forgiving access to their fields.
 
 A CLI update may change the type of any field. The accessors give an empty value then, so that
 the rest of the line, which may end a turn, still counts.

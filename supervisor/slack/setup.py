@@ -42,7 +42,7 @@ _PROXY_ADVICE = "and check HTTPS_PROXY and NO_PROXY"
 
 
 def manifest(name: str, *, as_agent: bool) -> Json:
-    description = "Runs claude and codex from threads."
+    description = "Runs coding agents from threads."
     features: Json = {
         "bot_user": {"display_name": name, "always_online": True},
         "app_home": {"messages_tab_enabled": True, "messages_tab_read_only_enabled": False},

@@ -65,7 +65,9 @@ EXPECTED = {f"{cli}/{name}": turns for cli in PARSERS for name, turns in BOTH.it
         ("provider", ""),
     ],
     "claude/version-2.1.176": [("done", "hi")],
-    "claude/version-2.1.222": [("done", text) for text in ("one", "two", "", "three")],
+    "claude/version-2.1.222": [
+        ("done", text) for text in ("one", "two", "The conversation starts afresh.", "three")
+    ],
     "claude/duplicate-uuid": [("done", "once")],
     "claude/mid-turn-text": [("done", "1 2 3 4"), ("done", "third")],
     "claude/mid-turn-tool": [("done", "second")],
