@@ -28,13 +28,6 @@ def check_turn(
     )
 
 
-def headline(turn: ConversationTurn) -> str:
-    """A check's text without the command's output. The command may have blank lines of its own."""
-    assert turn.until
-    start, command, rest = turn.text.partition(f"`{turn.until.command}`")
-    return start + command + rest.partition("\n\n")[0]
-
-
 def next_message(turn: ConversationTurn) -> Message:
     """It follows from the check's turn alone, so a crash between the two loses nothing."""
     assert turn.until and turn.check

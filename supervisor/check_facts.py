@@ -7,7 +7,11 @@ Json = dict[str, Any]
 
 def parts(turn: Json) -> tuple[str, str]:
     """A check's headline, and the end of its command's output."""
-    text, command = turn["text"], turn["until"]["command"]
+    return split(turn["text"], turn["until"]["command"])
+
+
+def split(text: str, command: str) -> tuple[str, str]:
+    """As `parts`, from a check's text and its command."""
     # The headline quotes the command, which may have blank lines of its own.
     end = text.find("\n\n", text.find(f"`{command}`") + len(command))
     return (text, "") if end < 0 else (text[:end], text[end + 2 :])

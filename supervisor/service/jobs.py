@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Layout, catalog, history, rounds
+from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import InvalidIdError, StoreError
 from longwatch.store.inbox import Message
 from longwatch.store.records import Outcome, new_id, utc_now
@@ -21,7 +21,7 @@ from ..sessions.refusals import store_refusal
 from ..sessions.registry import Registry
 from ..text import one_line
 from ..workspaces import worktrees
-from . import configuring, creation, schemas
+from . import configuring, creation, schemas, showing
 from .loosening import Asker, Restraint, restraint_on, standing
 from .service import Service
 
@@ -194,7 +194,7 @@ def _outcome(layout: Layout, session_id: str, message_id: str, status: Outcome) 
             return None
         if not (outcome := turn.outcome or turn.status):
             return None if is_a_round else Stage(status)
-        cause = rounds.headline(turn) if turn.check else turn.error
+        cause = showing.check_headline(turn) if turn.check else turn.error
         return Stage(outcome, "" if outcome == "answered" else one_line(cause, MAX_CAUSE_CHARS))
     return Stage(status)
 

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 from longwatch.store import ConversationTurn, Layout, TurnEvent, history
 from longwatch.store.described import describe_turn
 
-from .. import request_facts, turn_facts
+from .. import check_facts, request_facts, turn_facts
 from .schemas import Approval, Part, Turn
 
 
@@ -32,6 +32,11 @@ def shown_approval(asked: TurnEvent) -> Approval:
         description=asked.description,
         sections=tuple(request_facts.sections(to_builtins(asked))),
     )
+
+
+def check_headline(turn: ConversationTurn) -> str:
+    assert turn.until
+    return check_facts.split(turn.text, turn.until.command)[0]
 
 
 def parts(events: list[TurnEvent], text: str) -> list[Part]:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from longwatch.parsers import Capabilities
-from longwatch.store import ConversationTurn, Layout, catalog, history, rounds
+from longwatch.store import ConversationTurn, Layout, catalog, history
 from longwatch.store.described import describe_event
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
@@ -72,7 +72,7 @@ def stored_summary(
             if is_checked and (last := history.last_outcome(layout, session_id)):
                 summary.last_status = last.record.outcome
                 if last.record.check and summary.last_status != "answered":
-                    summary.last_error = one_line(rounds.headline(last.record), ERROR_CHARS)
+                    summary.last_error = one_line(showing.check_headline(last.record), ERROR_CHARS)
             # Work that never ran must not pass for a success, and nor may it hide a failure.
             if was_cancelled and summary.last_status == "answered":
                 summary.last_status = "cancelled"

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from longwatch.parsers import (
     AcpParser,
-    AgentError,
     AgentWarning,
     ApprovalClosed,
     ApprovalRequest,
@@ -22,7 +21,6 @@ from longwatch.parsers import (
     MessageTaken,
     Options,
     TextDelta,
-    TextWithdrawn,
     Thinking,
     ToolResult,
     ToolUse,
@@ -31,6 +29,7 @@ from longwatch.parsers import (
 )
 from longwatch.parsers.acp import opencode, usage
 from longwatch.parsers.descriptions import FileEdit
+from tests.library.test_parsers import turns_of
 
 RECORDINGS = Path(__file__).with_name("recordings")
 NAMES = sorted(path.stem for path in RECORDINGS.glob("*.jsonl"))
@@ -78,21 +77,6 @@ def only(events, *kinds):
     return [event for event in events if isinstance(event, kinds)]
 
 
-def turns(events):
-    """Each turn's ending and its text."""
-    found, text = [], ""
-    for event in events:
-        match event:
-            case TextDelta():
-                text += event.text
-            case TextWithdrawn():
-                text = text[: -event.chars]
-            case Done() | AgentError():
-                ending = "stopped" if event == Done(True) else getattr(event, "kind", "done")
-                found, text = [*found, (ending, text)], ""
-    return found
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_any_cut_and_any_checkpoint_give_the_same_events(name):
     for options, output in recorded(name):
@@ -113,7 +97,9 @@ def test_any_cut_and_any_checkpoint_give_the_same_events(name):
 @pytest.mark.parametrize("agent", ["gemini", "opencode", "qwen"])
 def test_recorded_tools_are_described(agent):
     events = events_of(f"{agent}-tools")
-    assert turns(events)[0] == ("done", "Thought done.") and not only(events, Unknown, AgentWarning)
+    assert turns_of(events)[0] == ("done", "Thought done.") and not only(
+        events, Unknown, AgentWarning
+    )
     assert only(events, Thinking)[0].text.endswith("Let me think.")
     assert only(events, Usage)[-1].output_tokens in (10, 20)
     write, change, command = (event.description for event in only(events, ApprovalRequest))
@@ -136,19 +122,19 @@ def test_recorded_logins_stops_and_loads(agent):
     [(options, output)] = recorded(f"{agent}-not-logged-in")
     (parser := AcpParser(options)).feed(lines(*output))
     assert parser.fatal.kind == "login" and f"Run `{agent}" in parser.fatal.message
-    assert "stopped" in dict(turns(events_of(f"{agent}-cancel")))
+    assert "interrupted" in dict(turns_of(events_of(f"{agent}-cancel")))
     options, output = recorded(f"{agent}-killed-then-loaded")[-1]
     _, first, *_ = AcpParser(options).feed(lines(*output))
     assert options.resume and isinstance(first, MessageTaken)  # The history came in between.
 
 
 def test_a_broken_stream_is_not_repeated_or_taken_for_an_answer():
-    assert turns(events_of("gemini-killed-then-loaded"))[-1] == ("provider", "This gets cut")
+    assert turns_of(events_of("gemini-killed-then-loaded"))[-1] == ("provider", "This gets cut")
 
 
 def test_a_turn_that_the_agent_begins_has_no_message():
     events = events_of("qwen-background")
-    assert [ending for ending, _ in turns(events)] == ["done", "done"]
+    assert [ending for ending, _ in turns_of(events)] == ["done", "done"]
     assert len(only(events, MessageTaken)) == 1
 
 
@@ -324,7 +310,7 @@ def test_another_sessions_words_stay_out_and_a_new_message_starts_a_paragraph():
     link = update("agent_message_chunk", content={"type": "resource_link", "uri": "file:///a"})
     said = chunk("a", messageId="1"), other, chunk("b", messageId="1"), chunk("c", messageId="2")
     events = started().feed(lines(*begin(), *said, link, end()))
-    assert turns(events) == [("done", "ab\n\nc[resource_link: file:///a]")]
+    assert turns_of(events) == [("done", "ab\n\nc[resource_link: file:///a]")]
 
 
 @pytest.mark.parametrize(
