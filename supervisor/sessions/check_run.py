@@ -56,6 +56,7 @@ class CheckRun:
     def finish(self, until: Until, stop_reason: str = "") -> tuple[CheckResult, str]:
         """End all its processes. It returns the result, and how it ended with its last output."""
         process, code, had_exited = self.process, self.exit_code, not self.process.alive
+        output = _last_output(process.run)  # What a shell says as we end it is not the check's.
         process.end()
         how = process.reap()
         seconds = round(max(0.0, (utc_now() - process.record.started_at).total_seconds()), 3)
@@ -73,7 +74,7 @@ class CheckRun:
         else:
             result = replace(result, outcome="timed_out")
             ending = f"was ended after its time limit of {Duration(until.timeout)}"
-        return result, f"{ending}.\n\n{_last_output(process.run)}".strip()
+        return result, f"{ending}.\n\n{output}".strip()
 
 
 def _last_output(run: RunDirectory) -> str:
