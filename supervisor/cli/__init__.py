@@ -15,6 +15,7 @@ from . import (
     service_commands,
     session_commands,
     settings_commands,
+    tidy_commands,
     turn_commands,
     wait_command,
 )
@@ -25,6 +26,7 @@ for _module in (
     turn_commands,
     wait_command,
     session_commands,
+    tidy_commands,
     settings_commands,
     history_commands,
     schedule_commands,

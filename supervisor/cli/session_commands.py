@@ -175,20 +175,6 @@ def _print_dim(line: str) -> None:
 
 @click.command()
 @session_argument
-@click.option(
-    "--force", is_flag=True, help="Discard uncommitted and unmerged work in its worktree."
-)
-@click.pass_obj
-def rm(client: Client, session: str, force: bool) -> None:
-    """End a session's agent, and delete the session."""
-    ensure_daemon(client)
-    session = client.resolve(session, Caution.STRICT)
-    client.call("DELETE", session_path(session), force=int(force))
-    note(f"removed session {session}")
-
-
-@click.command()
-@session_argument
 @click.argument("name", required=False)
 @provider_option
 @json_option
@@ -305,4 +291,4 @@ def title(client: Client, session: str, words: tuple[str, ...]) -> None:
     print(show_controls(changed["title"]))
 
 
-COMMANDS = (ls, show, title, rm, agent, reset, handoff, adopt)
+COMMANDS = (ls, show, title, agent, reset, handoff, adopt)
