@@ -1,6 +1,6 @@
 """Reads finished turns. It takes no lock, so it works beside a running daemon."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from . import blobs, outlines
 from .described import describe_turn
@@ -81,6 +81,24 @@ def end_offset(layout: Layout, session_id: str) -> int:
         with reader:
             return reader.end
     return 0
+
+
+def is_work(turn: ConversationTurn) -> bool:
+    """Whether `usage` counts it."""
+    return turn.role == "assistant" and bool(turn.usage or turn.text or turn.events)
+
+
+def with_providers(
+    lines: Iterable[Line[ConversationTurn]], active: str
+) -> Iterator[tuple[Line[ConversationTurn], str]]:
+    """A prompt counts under the provider that answered it, or else the one that is about to."""
+    waiting: list[Line[ConversationTurn]] = []
+    for line in lines:
+        waiting.append(line)
+        if line.record.provider or len(waiting) > 100:
+            yield from ((held, line.record.provider or active) for held in waiting)
+            waiting = []
+    yield from ((held, active) for held in waiting)
 
 
 def _stop_at(reader: Reader[ConversationTurn], session_id: str, end: int | None) -> None:

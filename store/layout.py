@@ -28,6 +28,7 @@ class Layout:
         self.root = Path(root).absolute()
         self.sessions = self.root / "sessions"
         self.events = self.root / "events"
+        self.spent = self.root / "spent.jsonl"
         # All unfinished uploads are in one place, so that a boot can clear them away.
         self.uploading = self.sessions / ".uploading"
 

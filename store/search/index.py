@@ -10,7 +10,6 @@ import os
 import random
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 import structlog
@@ -21,7 +20,7 @@ from longwatch.parsers import Usage
 from .. import catalog, disk, history
 from ..described import searchable
 from ..errors import NotFoundError, StoreError
-from ..jsonl.reader import Line, Reader
+from ..jsonl.reader import Reader
 from ..layout import Layout
 from ..records import ConversationTurn
 from .words import TOKENIZER, for_index
@@ -166,7 +165,7 @@ class Index:
                 offset, source = 0, ""
             active = next((a.provider for a in agents if a.name == meta.active_agent), "")
             size = stamp[1]
-            for line, provider in _with_providers(reader.forwards(offset), active):
+            for line, provider in history.with_providers(reader.forwards(offset), active):
                 turn = line.record
                 source = turn.source if turn.role == "user" else source
                 with contextlib.suppress(StoreError):
@@ -194,7 +193,7 @@ class Index:
         at, step, used = row_id(turn.ts), 1, turn.usage or Usage()
         while self.db.execute("SELECT 1 FROM turns WHERE at = ?", [at]).fetchone():
             at, step = at + random.randint(1, step), step * 2  # many turns may share one time
-        is_work = turn.role == "assistant" and bool(turn.usage or turn.text or turn.events)
+        is_work = history.is_work(turn)
         row = (at, session, offset, turn.id, provider, source, is_work, *astuple(used))
         self.db.execute(f"INSERT INTO turns VALUES ({', '.join('?' * len(row))})", row)
         tags = [tag("session", session), tag("project", project), tag("source", source)]
@@ -211,16 +210,3 @@ class Index:
             "DELETE FROM sessions WHERE id = ?",
         ):
             self.db.execute(statement, [session_id])
-
-
-def _with_providers(
-    lines: Iterable[Line[ConversationTurn]], active: str
-) -> Iterator[tuple[Line[ConversationTurn], str]]:
-    """A prompt counts under the provider that answered it, or else the one that is about to."""
-    waiting: list[Line[ConversationTurn]] = []
-    for line in lines:
-        waiting.append(line)
-        if line.record.provider or len(waiting) > 100:
-            yield from ((held, line.record.provider or active) for held in waiting)
-            waiting = []
-    yield from ((held, active) for held in waiting)

@@ -14,6 +14,7 @@ from ..errors import StoreError
 from ..records import Role
 from . import words
 from .index import Index, row_id, tag
+from .removed import counted_turns
 from .words import BadQueryError
 
 Grouping = Literal["day", "project", "provider", "session"]
@@ -124,11 +125,11 @@ def usage(index: Index, by: Grouping, filters: Filters) -> list[UsageRow]:
     rows = index.db.execute(
         f"""SELECT {_KEYS[by]} AS key, count(*), sum(input), sum(output), sum(cache_read),
                sum(cache_write), round(sum(cost), 6), count(*) - count(cost)
-        FROM turns JOIN sessions ON id = session
-        WHERE is_work AND at >= :since AND at < :until
+        FROM ({counted_turns(index)})
+        WHERE at >= :since AND at < :until
           AND (:session IS NULL OR session = :session)
           AND (:project IS NULL OR project = :project)
-          AND (:source IS NULL OR turns.source = :source)
+          AND (:source IS NULL OR source = :source)
           AND (:provider IS NULL OR instr('/' || provider || '/', '/' || :provider || '/'))
         GROUP BY key ORDER BY key""",
         given | {"since": since, "until": until},

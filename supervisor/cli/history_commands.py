@@ -51,8 +51,6 @@ def _session_filter(client: Client, name: str) -> str:
 
 def _ask_index(client: Client, route: str, **query: Any) -> Json:
     """The answer from the whole history. While the index is being built, a bar shows how far."""
-    if query["session"]:
-        query["session"] = _session_filter(client, query["session"])
 
     def ask() -> Json:
         if client.is_running():
@@ -81,6 +79,8 @@ def _ask_index(client: Client, route: str, **query: Any) -> Json:
 @click.pass_obj
 def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: Any) -> None:
     """Find turns that have all the WORDS, in a prompt, an answer or a command. Newest first."""
+    if query["session"]:
+        query["session"] = _session_filter(client, query["session"])
     page = _ask_index(client, "/v1/search", q=typed_text(" ".join(words)), **query)
     if as_json:
         print_json(page["hits"])
@@ -109,7 +109,7 @@ def usage(client: Client, /, by: str, as_json: bool, as_csv: bool, **query: Any)
     """Report tokens and cost."""
     if as_json and as_csv:
         note("warning: --csv is ignored, because of --json")
-    rows = _ask_index(client, "/v1/usage", by=by, **query)["rows"]
+    rows = _usage_rows(client, by=by, **query)
     if as_json:
         print_json(rows)
     elif as_csv:
@@ -128,6 +128,16 @@ def usage(client: Client, /, by: str, as_json: bool, as_csv: bool, **query: Any)
         print_table(
             heading, [(r["key"] or "-", *(f"{r[k]:,}" for k in COUNTS), _cost(r)) for r in rows]
         )
+
+
+def _usage_rows(client: Client, /, session: str | None, **query: Any) -> list[Json]:
+    def rows(**query: Any) -> list[Json]:
+        return list(_ask_index(client, "/v1/usage", **query)["rows"])
+
+    # A removed session still has figures, so its name is neither missing nor short for another.
+    if session and not rows(by="session", session=typed_text(session)):
+        session = _session_filter(client, session)
+    return rows(session=session, **query)
 
 
 def _as_cell(text: str) -> str:

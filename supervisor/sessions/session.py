@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.parsers import Work
-from longwatch.store import Layout, Repair, catalog, disk
+from longwatch.store import Layout, Repair, catalog, disk, spent
 from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.inbox import Message, Progress
@@ -410,7 +410,7 @@ class Session:
                 await check_worktree()  # The agent can add no more now.
                 if worktree:
                     await to_thread.run_sync(worktrees.remove, path, worktree)
-                await to_thread.run_sync(disk.remove_tree, layout.session(self.id))
+                await to_thread.run_sync(spent.remove_session, layout, self.id, self._news.repaired)
                 self._close_as_removed()
 
     async def leave(self, reason: LongwatchError, *, end_agent: bool) -> None:

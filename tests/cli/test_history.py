@@ -114,7 +114,7 @@ def test_the_index_follows_new_turns_crashes_removal_and_damage(site):
     site.session(id="s").ask("plums, and more words than there were before " * 50)
     assert not found(site, "apples") and found(site, "plums") == ["s", "s"]
     site.cli("rm", "s")
-    assert not found(site, "plums") and site.get("/usage")["rows"] == []
+    assert not found(site, "plums") and site.get("/usage")["rows"][0]["turns"] == 3
 
 
 @pytest.mark.parametrize("daemon", [True, False])
