@@ -29,6 +29,14 @@ class ProcessId(Struct, frozen=True):
 class Worktree(Struct, frozen=True):
     repository: str
     branch: str
+    base: str = ""  # This is a full ref, or is empty if the branch began at a bare commit.
+    base_commit: str = ""  # The first release recorded neither of these.
+    stage: Literal["", "checkout", "setup"] = ""  # This is still to be done before a turn.
+
+    @property
+    def base_name(self) -> str:
+        """As a person would type it."""
+        return self.base.split("/", 2)[-1] or self.base_commit[:12]
 
 
 class AgentSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,6 +57,8 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     imported_from: str = ""
     project: str = ""
     worktree: Worktree | None = None
+    archived: bool = False
+    forked_from: str = ""
     parent: str = ""  # An agent of this session started it.
     depth: int = 0  # It has this many ancestors.
     grants: tuple[str, ...] = ()  # the scopes that were allowed for the session

@@ -80,6 +80,16 @@ class Layout:
     def worktree(self, session_id: str) -> Path:
         return self.root / "worktrees" / check_id(session_id)
 
+    def workspace(self, session_id: str) -> Path:
+        return self.session(session_id) / "files" / "workspace.json"
+
+    def turn_files(self, session_id: str, number: int) -> Path:
+        return self.session(session_id) / "files" / f"turn-{number}.json"
+
+    def index_cache(self, session_id: str) -> Path:
+        """Copies of the worktree's git index, which may be deleted at any time."""
+        return self.session(session_id) / "index-cache"
+
     def removed(self, session_id: str) -> Path:
         """Bytes that a repair took out of a file."""
         return self.session(session_id) / "removed"

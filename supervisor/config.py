@@ -61,6 +61,10 @@ class Project(Struct, frozen=True, kw_only=True):
     cwd: Word = ""
     provider: str = ""
     worktree: bool = False
+    base: str = ""
+    copy: tuple[Word, ...] = ()
+    setup: str = ""
+    setup_timeout: Duration = Duration(1800)
     # These replace the provider's own.
     approvals: Approvals | None = None
     model: Word | None = None

@@ -1,13 +1,12 @@
 """Checks a request for a new session, and makes it."""
 
 import contextlib
-import os
 
 from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Layout, catalog, history
-from longwatch.store.catalog import AgentRecord, Meta
+from longwatch.store.catalog import AgentRecord, Meta, Worktree
 from longwatch.store.inbox import Inbox
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
@@ -39,9 +38,9 @@ async def create(
             restraint.forbid(f"start a session more than {MAX_DEPTH} levels below a person's")
         meta = replace(meta, parent=parent, depth=depth)
     worktree = None
-    if project.worktree:
-        worktree, cwd = await to_thread.run_sync(worktrees.plan, layout, session_id, meta.cwd)
-        meta = replace(meta, cwd=os.path.normpath(cwd), worktree=worktree)
+    if planned := await plan_worktree(layout, session_id, request, project, meta.cwd):
+        worktree, cwd = planned
+        meta = replace(meta, cwd=cwd, worktree=worktree)
     if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
         raise ConflictError(f"that conversation already belongs to session {owner}")
 
@@ -53,7 +52,7 @@ async def create(
     with registry.use(session_id) as session:
         try:
             if worktree:
-                await session.make_worktree(worktree)
+                await session.make_worktree()
             if agent.cli_session_id:
                 await session.check_conversation()
         except LongwatchError:
@@ -84,6 +83,18 @@ async def check(
             limit = await to_thread.run_sync(standing, registry, *_plan(registry, usual)[:2])
             restraint.check_change(limit, wanted)
     return meta, agent, project, restraint
+
+
+async def plan_worktree(
+    layout: Layout, session_id: str, request: schemas.NewSession, project: Project, cwd: str
+) -> tuple[Worktree, str] | None:
+    """Its worktree and its directory there, if it is to have one. Naming a base asks for one."""
+    if request.worktree is False and request.base:
+        raise BadRequestError("a base is where a worktree starts, so it needs a worktree")
+    if request.worktree is False or not (request.worktree or request.base or project.worktree):
+        return None
+    base = request.base or project.base
+    return await to_thread.run_sync(worktrees.plan, layout, session_id, cwd, base)
 
 
 def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentRecord, Project]:

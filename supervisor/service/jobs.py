@@ -1,7 +1,6 @@
 """A job is a message that is checked now and sent later, when whoever asked for it is gone."""
 
 import contextlib
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
@@ -10,18 +9,16 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Layout, catalog, history
-from longwatch.store.errors import InvalidIdError, StoreError
 from longwatch.store.inbox import Message
 from longwatch.store.records import Outcome, new_id, utc_now
 
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError, TooLargeError
 from ..quantities import Size
-from ..sessions.faults import explain
 from ..sessions.refusals import store_refusal
 from ..sessions.registry import Registry
 from ..text import one_line
-from ..workspaces import worktrees
 from . import configuring, creation, schemas, showing
+from .access import explained
 from .loosening import Asker, Restraint, restraint_on, standing
 from .service import Service
 
@@ -55,7 +52,7 @@ class Jobs:
         self._registry, self._layout, self._service = registry, registry.layout, service
 
     async def restraint_on(self, asker: Asker) -> Restraint:
-        with _explained():
+        with explained():
             return await restraint_on(self._registry, asker)
 
     async def check(self, job: Job, restraint: Restraint) -> Job:
@@ -66,14 +63,14 @@ class Jobs:
         if not job.text.strip():
             raise BadRequestError("the message is empty")
         registry, asker = self._registry, Asker(restraint=restraint)
-        with _explained():
+        with explained():
             if job.session:
                 _refuse_what_needs_a_new_session(job)
                 meta, agent = await self._check_session(job.session, restraint)
             else:
-                meta, agent, project, _ = await creation.check(registry, _new_session(job), asker)
-                if project.worktree:
-                    await to_thread.run_sync(worktrees.plan, self._layout, new_id(), meta.cwd)
+                request = _new_session(job)
+                meta, agent, project, _ = await creation.check(registry, request, asker)
+                await creation.plan_worktree(self._layout, new_id(), request, project, meta.cwd)
                 job = job if job.project else replace(job, cwd=meta.cwd)
             await configuring.check_message_to(registry, meta, agent, _new_message(job), asker)
         return job
@@ -82,7 +79,7 @@ class Jobs:
         """This tells the job's session from a later one of the same name."""
         if not job.session:
             return None
-        with _explained():
+        with explained():
             return (await self._check_session(job.session, Restraint()))[0].created_at
 
     async def is_accepted(self, session_id: str, message_id: str) -> bool:
@@ -104,7 +101,7 @@ class Jobs:
         if not await self.is_accepted(session_id, message_id):
             if not job.session and service.end_of_history(session_id) is None:
                 await service.create_session(_new_session(job, session_id), asker)
-            with _explained():
+            with explained():
                 meta, _ = await self._check_session(session_id, restraint)
             if not job.session and meta.parent:
                 raise ConflictError(f"session {meta.parent} has taken the run's id, {session_id}")
@@ -118,7 +115,7 @@ class Jobs:
 
     async def look(self, session_id: str, message_id: str) -> Stage:
         receipt = await self._service.get_message(session_id, message_id)
-        with self._registry.use(session_id) as session, _explained():
+        with self._registry.use(session_id) as session, explained():
             found = None
             if receipt.status not in ("queued", "running"):
                 async with session.standing_still():
@@ -145,7 +142,7 @@ class Jobs:
                 project = (await self._service.get_summary(job.session)).project
         meta = replace(catalog.new_meta(now, job.cwd or ""), title=title, project=project)
         message = Message(id=message_id, at=now, agent="", source=SOURCE, text=job.text)
-        with _explained():
+        with explained():
             await store_refusal(self._registry, session_id, meta, message, cause)
 
     async def _check_session(
@@ -197,13 +194,3 @@ def _outcome(layout: Layout, session_id: str, message_id: str, status: Outcome) 
         cause = showing.check_headline(turn) if turn.check else turn.error
         return Stage(outcome, "" if outcome == "answered" else one_line(cause, MAX_CAUSE_CHARS))
     return Stage(status)
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except InvalidIdError as error:
-        raise BadRequestError(str(error)) from None
-    except (StoreError, OSError) as error:
-        raise explain(error) from None

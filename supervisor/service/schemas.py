@@ -11,6 +11,7 @@ from longwatch.store.catalog import Approvals
 from longwatch.store.inbox import Mode
 from longwatch.store.records import Outcome, Until
 from longwatch.store.search.queries import Hit, UsageRow
+from longwatch.store.snapshots import Changes
 
 from ..processes.environment import AgentVariables
 from ..request_facts import Section
@@ -46,6 +47,8 @@ class NewSession(Request, frozen=True, kw_only=True):
     cwd: str | None = None
     project: str | None = None
     cli_session_id: Label | None = None  # a conversation that was begun in the CLI, to adopt
+    worktree: bool | None = None  # Left out, the project decides.
+    base: Label | None = None  # This is where the worktree starts, and naming it asks for one.
     settings: SettingsChange = SettingsChange()
 
 
@@ -221,6 +224,11 @@ class SessionSummary(Struct, kw_only=True):
     background: tuple[Work, ...] = ()  # what goes on between turns, and holds the agent
     checking: Until | None = None  # the check that is running
     parent: str = ""  # the session whose agent started this one
+    branch: str = ""  # It is empty if the session has no worktree.
+    base: str = ""  # This is the branch, tag or commit that it started from.
+    changes: Changes | None = None  # These are against the base, as of the last snapshot.
+    archived: bool = False
+    forked_from: str = ""
 
 
 class SessionView(SessionSummary, kw_only=True):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
@@ -13,10 +13,8 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
-from longwatch.store import Attachment, ConversationTurn, Repair, history
-from longwatch.store import errors as store_errors
+from longwatch.store import Attachment, ConversationTurn, Repair
 from longwatch.store.inbox import Message
-from longwatch.store.layout import check_id
 from longwatch.store.records import Until, new_id, utc_now
 from longwatch.store.uploads import Upload, find_upload
 
@@ -33,28 +31,16 @@ from ..processes import tree
 from ..processes.environment import agent_variables
 from ..sessions import own_commands
 from ..sessions.approvals import Verdict
-from ..sessions.faults import explain
 from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
 from . import configuring, creation, feed, run_ids, schemas, summaries, waiting
+from .access import explained, using
 from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
 from .search import Search
 from .stored import Stored
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (store_errors.InvalidIdError, history.BadOffsetError) as error:
-        raise BadRequestError(str(error)) from None
-    except store_errors.AlreadyExistsError as error:
-        raise ConflictError(str(error)) from None
-    except (store_errors.StoreError, OSError) as error:
-        raise explain(error) from None
 
 
 class Service:
@@ -91,7 +77,7 @@ class Service:
         )
 
     async def status(self) -> schemas.Status:
-        with _explained():
+        with explained():
             stored = len(await to_thread.run_sync(self._listing.ids))
         await self._registry.retry_damaged()
         await self._registry.agents.measure()
@@ -157,7 +143,7 @@ class Service:
         usual: schemas.NewSession | None = None,
     ) -> schemas.SessionView:
         """A chat gives the request that its config would make as `usual`, if this is another."""
-        with _explained():
+        with explained():
             await run_ids.check(self._registry, asker, run_ids.SESSION_ID, request.id)
             session_id = await creation.create(self._registry, request, asker, usual)
         return await self.get_session(session_id)
@@ -177,7 +163,7 @@ class Service:
             ids = [key for key in ids if wanted.state in (None, states.get(key, "idle"))]
             return summaries.session_page(self._listing, ids, wanted, limit, after, order)
 
-        with _explained():
+        with explained():
             page = await to_thread.run_sync(read)
         await self._registry.agents.measure()
         live = self._registry.snapshots()
@@ -201,7 +187,7 @@ class Service:
     async def _summarized(
         self, session_id: str
     ) -> AsyncIterator[tuple[schemas.SessionSummary, Contents]]:
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             async with session.standing_still() as contents:
                 summary = await to_thread.run_sync(
                     summaries.stored_summary, self._layout, session_id
@@ -215,31 +201,31 @@ class Service:
         self, session_id: str, *, force: bool = False, if_unused: bool = False
     ) -> None:
         refuse = partial(creation.refuse_if_used, self._layout, session_id) if if_unused else None
-        with self._session(session_id) as session, _explained():
+        with using(self._registry, session_id) as session, explained():
             await session.remove(force=force, refuse=refuse)
 
     async def change(
         self, session_id: str, change: schemas.SessionChange, asker: Asker = OWNER
     ) -> schemas.SessionView:
-        with self._session(session_id) as session, _explained():
+        with using(self._registry, session_id) as session, explained():
             await configuring.change_session(self._registry, session, change, asker)
         return await self.get_session(session_id)
 
     async def choose_agent(
         self, session_id: str, choice: schemas.AgentChoice, asker: Asker = OWNER
     ) -> schemas.SessionView:
-        with self._session(session_id) as session, _explained():
+        with using(self._registry, session_id) as session, explained():
             check = await configuring.agent_check(self._registry, asker)
             await session.choose_agent(choice.name, choice.provider, check)
         return await self.get_session(session_id)
 
     async def reset(self, session_id: str) -> schemas.SessionView:
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             await session.reset()
         return await self.get_session(session_id)
 
     async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             if not (holder := tree.identify(request.pid)):
                 raise BadRequestError(f"there is no process {request.pid}")
             return await session.hand_off(holder)
@@ -255,7 +241,7 @@ class Service:
             raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
         if not request.text.strip() and not request.attachments:
             raise BadRequestError("the message is empty")
-        with _explained():
+        with explained():
             await run_ids.check(self._registry, asker, run_ids.MESSAGE_ID, request.id)
         names = [
             item if isinstance(item, str) else item.stored_name for item in request.attachments
@@ -277,7 +263,7 @@ class Service:
         if request.until:
             until = Until(**asdict(request.until), first_message_id=message.id, since=message.at)
             message = replace(message, until=until)
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             if is_command or request.mode == "steer" or request.until:
                 await self._check_unless_known(session, request, asker)
             progress, replayed, differs = await session.accept(message, id_is_new=not request.id)
@@ -290,15 +276,15 @@ class Service:
         with contextlib.suppress(MissingError):
             if request.id and await session.find(request.id):
                 return
-        with _explained():
+        with explained():
             await configuring.check_message(self._registry, session, request, asker)
 
     async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             return summaries.receipt(await session.find(message_id))
 
     async def cancel_message(self, session_id: str, message_id: str) -> schemas.Receipt:
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             receipt = summaries.receipt(await session.cancel(message_id))
         if (status := receipt.status) != "cancelled":
             raise ConflictError(f"only a queued message can be cancelled; this one is {status}")
@@ -307,7 +293,7 @@ class Service:
     async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
         if request.all and request.message_id:
             raise BadRequestError("give `all` or a `message_id`, not both")
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             stopped, cancelled, ended = await session.stop(
                 request.by, everything=request.all, only=request.message_id
             )
@@ -322,16 +308,16 @@ class Service:
         """`caller` is the pid of the process that asks, if it is on this host."""
         if await self.is_an_agents(caller):
             raise ForbiddenError("an agent's own process cannot decide an approval")
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             await session.decide(approval_id, Verdict(**asdict(decision)))
 
     async def turns(
         self, session_id: str, limit: int, after: str | None, order: summaries.TurnOrder
     ) -> schemas.TurnPage:
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             # Past this end a line may be written and not yet synced.
             end = (await session.current_view()).end
-            with _explained():
+            with explained():
                 return await to_thread.run_sync(
                     partial(
                         summaries.turn_page, self._layout, session_id, end, limit, after, order
@@ -343,9 +329,9 @@ class Service:
         self, session_id: str, cursor: str, last_ts: datetime | None
     ) -> tuple[ConversationTurn, str] | None:
         """The next finished turn, and the cursor after it."""
-        with self._session(session_id) as session:
+        with using(self._registry, session_id) as session:
             end = (await session.current_view()).end
-            with _explained():
+            with explained():
                 return await to_thread.run_sync(
                     feed.next_turn, self._layout, session_id, int(cursor), last_ts, end
                 )
@@ -363,7 +349,7 @@ class Service:
         With no `after` it starts at the beginning of the open turn. Given the `stream` of a chunked
         HTTP response, plain text may be written straight to that, between batches.
         """
-        with self._session(session_id) as session, _explained():
+        with using(self._registry, session_id) as session, explained():
             view = await session.current_view()
             cursor = feed.Cursor.parse(after) if after else feed.Cursor(view.end)
             if cursor.offset > view.end:
@@ -393,7 +379,7 @@ class Service:
         self, session_id: str, name: str, mime: str, chunks: AsyncIterable[bytes]
     ) -> Attachment:
         limit = self.config.limits.upload_size
-        with _explained():
+        with explained():
             upload = await to_thread.run_sync(Upload, self._layout, session_id, name, mime)
             with contextlib.closing(upload):
                 async for chunk in chunks:
@@ -403,14 +389,5 @@ class Service:
                 return await to_thread.run_sync(upload.finish)
 
     async def find_upload(self, session_id: str, stored_name: str) -> Attachment:
-        with _explained():
+        with explained():
             return await to_thread.run_sync(find_upload, self._layout, session_id, stored_name)
-
-    @contextlib.contextmanager
-    def _session(self, session_id: str) -> Iterator[Session]:
-        with _explained():
-            check_id(session_id)
-        if not self.is_active(session_id) and not self._layout.session(session_id).is_dir():
-            raise MissingError(f"there is no session {session_id}")
-        with self._registry.use(session_id) as session:
-            yield session

@@ -12,6 +12,7 @@ from longwatch.store.described import describe_event
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.records import as_moment
+from longwatch.store.snapshots import read_workspace
 
 from ..config import Provider
 from ..errors import BadRequestError
@@ -47,9 +48,13 @@ def stored_summary(
     try:
         meta = catalog.read_meta(layout, session_id)
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
-        summary.parent = meta.parent
+        summary.parent, summary.forked_from = meta.parent, meta.forked_from
+        summary.archived = meta.archived
         if wanted.project not in (None, meta.project):
             return None
+        if meta.worktree:
+            summary.branch, summary.base = meta.worktree.branch, meta.worktree.base_name
+            summary.changes = read_workspace(layout, session_id).changes
         summary.created_at = summary.last_active = as_moment(meta.created_at)
         for agent in catalog.read_agents(layout, session_id):
             if agent.name == meta.active_agent:

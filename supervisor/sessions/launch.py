@@ -206,10 +206,10 @@ def _prepare(
             "this session has no directory of its own, and the daemon's has been deleted; "
             "shut the daemon down, and start it in another"
         ) from None
-    if ledger.meta.worktree and not os.path.isdir(cwd):
+    if ledger.meta.worktree and worktrees.is_missing(ledger.layout.worktree(ledger.session_id)):
         try:
-            worktrees.ensure(ledger.layout.worktree(ledger.session_id), ledger.meta.worktree)
-        except BadRequestError as error:
+            worktrees.check_out(ledger.layout, ledger.session_id, ledger.meta.worktree)
+        except LongwatchError as error:
             raise CannotStartError(str(error)) from None
     if not os.path.isdir(cwd):
         raise CannotStartError(

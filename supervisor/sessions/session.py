@@ -35,7 +35,7 @@ from ..errors import (
 )
 from ..processes.process import end_runs
 from ..text import plural
-from ..workspaces import worktrees
+from ..workspaces import removal, worktrees
 from . import approvals, launch, states
 from .alarm import Alarm
 from .faults import explain
@@ -349,9 +349,13 @@ class Session:
             await to_thread.run_sync(ledger.announce, "handoff", text)
             return handoff
 
-    async def make_worktree(self, worktree: catalog.Worktree) -> None:
-        async with self._lock:  # No message may start before its directory is there.
-            await to_thread.run_sync(worktrees.ensure, self._layout.worktree(self.id), worktree)
+    async def make_worktree(self) -> None:
+        async with self._operation() as (ledger, _):
+            worktree = ledger.meta.worktree
+            assert worktree
+            await to_thread.run_sync(worktrees.check_out, self._layout, self.id, worktree)
+            made = replace(ledger.meta, worktree=replace(worktree, stage=""), archived=False)
+            await to_thread.run_sync(ledger.save_meta, made)
 
     async def check_conversation(self) -> None:
         """Have the CLI open the conversation that is being adopted, so a wrong id fails now."""
@@ -392,7 +396,7 @@ class Session:
 
         async def check_worktree() -> None:
             if worktree and not force:
-                await to_thread.run_sync(worktrees.check_disposable, path, worktree)
+                await to_thread.run_sync(removal.check_disposable, path, worktree)
 
         await check_worktree()  # It comes first, so that a refusal disturbs nothing.
         with self._held(), trio.CancelScope(shield=True):
@@ -409,7 +413,7 @@ class Session:
                 await to_thread.run_sync(end_runs, layout, self.id)
                 await check_worktree()  # The agent can add no more now.
                 if worktree:
-                    await to_thread.run_sync(worktrees.remove, path, worktree)
+                    await to_thread.run_sync(removal.remove, path, worktree)
                 await to_thread.run_sync(spent.remove_session, layout, self.id, self._news.repaired)
                 self._close_as_removed()
 

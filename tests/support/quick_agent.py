@@ -25,6 +25,7 @@ The last line of a prompt picks the reply:
     argv           its arguments, as a JSON list
     env NAME       the value of the variable, or "unset"
     cwd            its directory
+    sh COMMAND     runs it in a shell; the reply is its output, or "done"
     /compact       compacts, as claude does
 
 It takes any model while it runs except "unswitchable", and any mode except "bypassPermissions".
@@ -188,6 +189,9 @@ def reply(prompt):
         yield json.dumps(sys.argv[1:])
     elif word == "env":
         yield os.environ.get(rest, "unset")
+    elif word == "sh":
+        ran = subprocess.run(rest, shell=True, stdin=subprocess.DEVNULL, capture_output=True)
+        yield (ran.stdout + ran.stderr).decode(errors="replace") or "done"
     elif word == "cwd":
         yield os.getcwd()
     elif word == "/compact":

@@ -1,0 +1,35 @@
+"""How every part of the service reaches a session, and words the store's errors."""
+
+import contextlib
+from collections.abc import Iterator
+
+from longwatch.store import errors as store_errors
+from longwatch.store import history
+from longwatch.store.layout import check_id
+
+from ..errors import BadRequestError, ConflictError, MissingError
+from ..sessions.faults import explain
+from ..sessions.registry import Registry
+from ..sessions.session import Session
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (store_errors.InvalidIdError, history.BadOffsetError) as error:
+        raise BadRequestError(str(error)) from None
+    except store_errors.AlreadyExistsError as error:
+        raise ConflictError(str(error)) from None
+    except (store_errors.StoreError, OSError) as error:
+        raise explain(error) from None
+
+
+@contextlib.contextmanager
+def using(registry: Registry, session_id: str) -> Iterator[Session]:
+    with explained():
+        check_id(session_id)
+    if not registry.is_active(session_id) and not registry.layout.session(session_id).is_dir():
+        raise MissingError(f"there is no session {session_id}")
+    with registry.use(session_id) as session:
+        yield session

@@ -1,0 +1,110 @@
+"""Runs the `git` program. Everything here blocks."""
+
+import builtins
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
+from typing import Self
+
+from ..errors import ConflictError
+from ..processes.environment import agent_environment
+
+GIT_SECONDS = 300
+
+# A daemon that was started from a hook or an alias would otherwise work on that repository.
+_UNWANTED = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE"),
+    *("GIT_EXTERNAL_DIFF", "GIT_DIFF_OPTS", "GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS"),
+    *("GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
+)
+# Looking never writes an index, and nothing waits for a terminal.
+_FIXED = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+
+
+class GitError(ConflictError):
+    pass
+
+
+class Git:
+    """git in one directory. The repository's hooks get the environment that an agent would."""
+
+    def __init__(
+        self,
+        directory: str | Path,
+        variables: Mapping[str, str] | None = None,
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        self.directory = Path(directory)
+        self.variables, self.settings = {**(variables or {})}, {**(settings or {})}
+
+    @classmethod
+    def in_worktree(cls, path: Path) -> Self:
+        """If its `.git` is gone, git fails, and does not find a repository further up."""
+        return cls(path, {"GIT_CEILING_DIRECTORIES": str(path.parent.resolve())})
+
+    def with_variables(self, **variables: str) -> Self:
+        return type(self)(self.directory, self.variables | variables, self.settings)
+
+    def with_settings(self, settings: Mapping[str, str]) -> Self:
+        return type(self)(self.directory, self.variables, self.settings | {**settings})
+
+    def command(self, *arguments: str) -> list[str]:
+        settings = (part for pair in self.settings.items() for part in ("-c", "=".join(pair)))
+        return ["git", "-C", str(self.directory), *settings, *arguments]
+
+    def environment(self) -> dict[str, str]:
+        inherited = {k: v for k, v in agent_environment().items() if k not in _UNWANTED}
+        return inherited | _FIXED | self.variables
+
+    def attempt(
+        self, *arguments: str, input: bytes = b"", seconds: float = GIT_SECONDS
+    ) -> subprocess.CompletedProcess[bytes]:
+        """It raises only if git cannot be run or takes too long."""
+        try:
+            return subprocess.run(
+                self.command(*arguments),
+                input=input,
+                capture_output=True,
+                env=self.environment(),
+                timeout=seconds,
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {arguments[0]} took more than {seconds:g} s") from None
+        except OSError as error:
+            raise GitError(f"cannot run git: {error.strerror}") from None
+
+    def succeeds(self, *arguments: str) -> bool:
+        return self.attempt(*arguments).returncode == 0
+
+    def text(self, *arguments: str, input: bytes = b"") -> str:
+        return os.fsdecode(self.bytes(*arguments, input=input)).removesuffix("\n")
+
+    def resolve(self, *names: str) -> list[str]:
+        """The object that each name stands for, or "" if there is none. It runs git once."""
+        asked = os.fsencode("".join(f"{name}\n" for name in names))
+        lines = self.text("cat-file", "--batch-check=%(objectname)", input=asked).split("\n")
+        return ["" if " " in line else line for line in lines]
+
+    def bytes(self, *arguments: str, input: builtins.bytes = b"") -> builtins.bytes:
+        result = self.attempt(*arguments, input=input)
+        if result.returncode:
+            cause = result.stderr.decode(errors="replace").strip()[-2000:]
+            raise GitError(f"git {arguments[0]} failed in {shown(self.directory)}: {cause}")
+        return result.stdout
+
+
+def joined(paths: Iterable[str]) -> bytes:
+    """Paths as `-z --stdin` takes them."""
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def fields(output: bytes) -> list[str]:
+    """What git wrote with `-z`."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def shown(path: str | PurePath) -> str:
+    """A file's name can be any bytes, but JSON holds only text."""
+    return os.fsencode(path).decode(errors="backslashreplace")

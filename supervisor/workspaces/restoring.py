@@ -1,0 +1,108 @@
+"""Puts a snapshot's files back into a checkout, and leaves its index and branch alone.
+
+Everything here blocks.
+"""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Collection
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from longwatch.store.snapshots import Snapshot
+
+from .git import Git, fields, joined, shown
+from .snapshots import PRIVATELY
+
+_SUBMODULE = "160000"
+
+
+class _Difference(NamedTuple):
+    path: str
+    status: str  # It is A if the path is to be added, and D if it is to be deleted.
+    is_submodule: bool
+
+
+def obstacles(git: Git, current: Snapshot, wanted: Snapshot) -> tuple[str, ...]:
+    """The paths that must stay as they are, since what is there now is in no snapshot."""
+    differences = _differences(git, current.tree, wanted.tree)
+    doomed = {d.path for d in differences if d.status == "D" and not d.is_submodule}
+    left_out = {path.removesuffix("/") for path in (*current.left_out, *wanted.left_out)}
+    return tuple(
+        shown(path)
+        for path, status, is_submodule in differences
+        if is_submodule
+        or left_out.intersection([shown(path), *map(shown, PurePath(path).parents)])
+        or (status == "A" and _is_occupied(git.directory, path, doomed))
+    )
+
+
+def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> None:
+    """Go from one tree to the other. If it is cut off, the same call finishes it."""
+    spared = set(kept)
+    differences = [d for d in _differences(git, current, wanted) if shown(d.path) not in spared]
+    rules = [d for d in differences if PurePath(d.path).name == ".gitignore"]
+    others = [d for d in differences if PurePath(d.path).name != ".gitignore"]
+    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
+        private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
+        private.bytes("read-tree", wanted)
+        # The rules come first, so that a file that is ignored once more is not deleted.
+        _delete(git.directory, _to_delete(git.directory, rules))
+        _write(private, [d for d in rules if _has_real_parents(git.directory, d.path)])
+        doomed = _to_delete(git.directory, others)
+        _delete(git.directory, doomed - _ignored(private, doomed))
+        _write(private, differences)
+
+
+def _differences(git: Git, current: str, wanted: str) -> list[_Difference]:
+    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
+    parts = fields(git.bytes("diff-tree", *options, current, wanted))
+    return [
+        _Difference(path, summary[-1], _SUBMODULE in summary[1:].split()[:2])
+        for summary, path in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def _is_occupied(top: Path, path: str, doomed: set[str]) -> bool:
+    """Whether writing a new file there would destroy one that is not about to be deleted."""
+    for parent in reversed(PurePath(path).parents[:-1]):
+        if not _is_directory(top / parent):
+            return os.path.lexists(top / parent) and str(parent) not in doomed
+    if not _is_directory(top / path):
+        return os.path.lexists(top / path)
+    inside = (entry for entry in (top / path).rglob("*") if not _is_directory(entry))
+    return any(str(entry.relative_to(top)) not in doomed for entry in inside)
+
+
+def _is_directory(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _has_real_parents(top: Path, path: str) -> bool:
+    return all(_is_directory(top / parent) for parent in PurePath(path).parents[:-1])
+
+
+def _to_delete(top: Path, differences: list[_Difference]) -> set[str]:
+    """On a second attempt a link may stand where a directory was, and it must not be followed."""
+    paths = (d.path for d in differences if d.status == "D")
+    return {p for p in paths if _has_real_parents(top, p) and not _is_directory(top / p)}
+
+
+def _ignored(git: Git, paths: set[str]) -> set[str]:
+    asked = joined(f"./{path}" for path in paths)  # A leading colon would be taken for magic.
+    found = git.attempt("check-ignore", "--no-index", "-z", "--stdin", input=asked).stdout
+    return {path.removeprefix("./") for path in fields(found)}
+
+
+def _delete(top: Path, paths: set[str]) -> None:
+    for path in paths:
+        (top / path).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # It stops at the first directory that is not empty.
+            for parent in PurePath(path).parents[:-1]:
+                (top / parent).rmdir()
+
+
+def _write(private: Git, differences: list[_Difference]) -> None:
+    if paths := [d.path for d in differences if d.status != "D"]:
+        private.bytes("checkout-index", "--force", "-z", "--stdin", input=joined(paths))

@@ -1,0 +1,146 @@
+"""Records a directory's files as a git tree, and leaves its index, branch and stash alone.
+
+Everything here blocks, and any number of threads may do it at once.
+"""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from longwatch.store import Layout, disk
+from longwatch.store.catalog import Worktree
+from longwatch.store.snapshots import Changes, Snapshot
+
+from ..quantities import Size
+from .bases import head_and_branch_point
+from .git import Git, GitError, fields, joined, shown
+
+REFS = "refs/longwatch"
+MAX_FILE_SIZE = Size(100 * 1024 * 1024)
+MAX_TOTAL_SIZE = Size(1024 * 1024 * 1024)  # This counts only the files that are not committed.
+MAX_FILES = 100_000
+# With these, `diff-tree` gives the same result whatever the user has configured.
+DIFF_OPTIONS = (
+    *("-r", "--find-renames", "-l1000", "--diff-algorithm=myers"),
+    *("--no-ext-diff", "--no-textconv", "--ignore-submodules=none"),
+)
+PRIVATELY = {
+    "core.hooksPath": os.devnull,
+    "core.splitIndex": "false",
+    "core.safecrlf": "false",
+    # A record must not outlast a power cut that its objects do not.
+    "core.fsync": "committed",
+    "core.fsyncMethod": "batch",
+}
+
+
+def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
+    git = Git.in_worktree(layout.worktree(session_id))
+    tree, left_out = capture(git, layout.index_cache(session_id))
+    head, base = head_and_branch_point(git, worktree)
+    snapshot = Snapshot(tree=tree, head=head, base=base, left_out=left_out)
+    pin(git, session_id, snapshot)
+    return snapshot
+
+
+def pin(git: Git, session_id: str, snapshot: Snapshot) -> None:
+    """Keep it from `git gc`. A ref to a tree shows in no log and no list of branches."""
+    ref = f"{REFS}/{session_id}/{snapshot.tree}"
+    git.with_settings(PRIVATELY).bytes("update-ref", ref, snapshot.tree)
+
+
+def count(git: Git, old: str, new: str) -> Changes:
+    if old == new:
+        return Changes()
+    lines = git.bytes("diff-tree", *DIFF_OPTIONS, "--numstat", old, new).splitlines()
+    # A binary file has dashes for its counts.
+    counts = [[int(n) if n.isdigit() else 0 for n in line.split(b"\t")[:2]] for line in lines]
+    return Changes(len(counts), sum(n for n, _ in counts), sum(n for _, n in counts))
+
+
+def capture(git: Git, cache: Path | None) -> tuple[str, tuple[str, ...]]:
+    """The tree of all files that are not ignored, and the paths that could not go into it.
+
+    `git` is at the top of its checkout. A `cache` saves reading unchanged files again.
+    """
+    index = git.directory / git.text("rev-parse", "--git-path", "index")
+    if cache:
+        cache.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
+    with tempfile.TemporaryDirectory(disk.TEMPORARY_SUFFIX, ".", cache) as scratch:
+        copy = Path(scratch, "index")
+        private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=str(copy))
+        status = _status(private, index, copy, cache)
+        gone, present, left_out = _sort(git.directory, status)
+        if gone:
+            private.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(gone))
+        if present:
+            adding = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            private.bytes(*adding, input=joined(present))
+        return private.text("write-tree"), tuple(map(shown, left_out))
+
+
+def _status(private: Git, index: Path, copy: Path, cache: Path | None) -> list[str]:
+    """`git status` on a copy of the index.
+
+    git reads every file that is as new as the index, which after a checkout is most of them. It
+    notes the result in the copy, so that copy is kept for as long as the real index stays the same.
+    """
+    name = hashlib.sha256(repr(disk.signature(index)).encode()).hexdigest()[:16]
+    for source in (cache / name, index) if cache else (index,):
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy2(source, copy)  # Its time tells git which files it must read.
+            break
+    seeded = disk.signature(copy)
+    listing = private.with_variables(GIT_OPTIONAL_LOCKS="1").attempt(
+        *("status", "--porcelain", "-z", "--untracked-files=all"),
+        *("--no-renames", "--ignore-submodules=dirty", "--no-ahead-behind"),
+    )
+    if listing.returncode:
+        if cache and (cache / name).exists():  # A power cut may have left it half written.
+            (cache / name).unlink(missing_ok=True)
+            return _status(private, index, copy, None)
+        cause = listing.stderr.decode(errors="replace").strip()
+        raise GitError(f"git status failed in {shown(private.directory)}: {cause}")
+    if cache and disk.signature(copy) != seeded:
+        os.replace(shutil.copy2(copy, copy.with_name("kept")), cache / name)
+        for other in disk.list_names(cache):
+            if other != name and not other.startswith("."):
+                (cache / other).unlink(missing_ok=True)
+    return fields(listing.stdout)
+
+
+def _sort(top: Path, status: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The paths that differ from the index: those that are gone, there, and to be left out."""
+    gone, present, left_out, total = [], [], [], 0
+    for entry in status:
+        state, path = entry[:2], entry[3:]
+        if state[1] == " ":
+            continue
+        is_conflict = "U" in state or state == "DD"
+        try:
+            found = None if state[1] == "D" and not is_conflict else os.lstat(f"{top}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            found = None
+        if not found:
+            gone.append(path)
+        elif path.endswith("/") or not _can_be_recorded(f"{top}/{path}", found):
+            left_out.append(path)
+        else:
+            present.append(path)
+            total += found.st_size
+    if len(present) > MAX_FILES or total > MAX_TOTAL_SIZE:
+        raise GitError(
+            f"{shown(top)} has {len(present):,} uncommitted files of {total:,} bytes, over the "
+            f"limit of {MAX_FILES:,} files or {MAX_TOTAL_SIZE}; add what is built to .gitignore"
+        )
+    return gone, present, left_out
+
+
+def _can_be_recorded(path: str, found: os.stat_result) -> bool:
+    if stat.S_ISREG(found.st_mode):
+        return found.st_size <= MAX_FILE_SIZE and os.access(path, os.R_OK)
+    return stat.S_ISLNK(found.st_mode) or stat.S_ISDIR(found.st_mode)  # A directory is a submodule.
