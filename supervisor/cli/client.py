@@ -32,7 +32,7 @@ class Client(Transport):
             note(SLOW_ANSWER)
 
     def session_ids(self, prefix: str, limit: int) -> list[str]:
-        page = self.get("/v1/sessions", prefix=prefix, limit=limit)
+        page = self.get("/v1/sessions", prefix=prefix, limit=limit, include_archived=True)
         return [session["id"] for session in page["sessions"]]
 
     def caution(self, usual: Caution) -> Caution:
@@ -53,6 +53,8 @@ class Client(Transport):
         # A whole id sorts before all that start with it, so the first few usually settle it.
         matches = self.session_ids(prefix, FIRST_MATCHES)
         if prefix and len(matches) == FIRST_MATCHES and prefix not in matches:
-            every = self.pages("/v1/sessions", "sessions", prefix=prefix, limit=1000)
+            every = self.pages(
+                "/v1/sessions", "sessions", prefix=prefix, limit=1000, include_archived=True
+            )
             matches = [session["id"] for session in every]
         return choose_session(prefix, matches, self.caution(caution))

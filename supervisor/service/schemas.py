@@ -251,6 +251,8 @@ class SessionFilter(Struct, frozen=True, kw_only=True):
     provider: str | None = None
     source: str | None = None
     failed: bool = False  # only those whose last turn failed or was interrupted, or that are faulty
+    archived: bool = False  # Only the archived ones are wanted, which are otherwise left out.
+    include_archived: bool = False
 
 
 class SessionPage(Struct):

@@ -30,7 +30,7 @@ QUEUED_TEXT_CHARS = 1000
 ERROR_CHARS = 2000
 MAX_PAGE_CHARS = 8 * 1024 * 1024
 
-ANY = schemas.SessionFilter()
+ANY = schemas.SessionFilter(include_archived=True)
 SessionOrder = Literal["id", "recent"]
 TurnOrder = Literal["oldest", "newest"]
 
@@ -50,7 +50,7 @@ def stored_summary(
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
         summary.parent, summary.forked_from = meta.parent, meta.forked_from
         summary.archived = meta.archived
-        if wanted.project not in (None, meta.project):
+        if wanted.project not in (None, meta.project) or not _is_shown(summary, wanted):
             return None
         if meta.worktree:
             summary.branch, summary.base = meta.worktree.branch, meta.worktree.base_name
@@ -87,7 +87,11 @@ def stored_summary(
         return None
     except (StoreError, OSError) as error:
         summary.error = str(explain(error))
-    return summary
+    return summary if _is_shown(summary, wanted) else None
+
+
+def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) -> bool:
+    return summary.archived if wanted.archived else wanted.include_archived or not summary.archived
 
 
 def _first_prompt(layout: Layout, session_id: str, provider: str) -> ConversationTurn | None:
