@@ -9,6 +9,7 @@ import gc
 from . import (
     ask_command,
     daemon_commands,
+    diff_commands,
     history_commands,
     notify_commands,
     schedule_commands,
@@ -26,6 +27,7 @@ for _module in (
     turn_commands,
     wait_command,
     session_commands,
+    diff_commands,
     tidy_commands,
     settings_commands,
     history_commands,

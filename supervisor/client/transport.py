@@ -24,6 +24,7 @@ Json = dict[str, Any]
 
 TIMEOUT_SECONDS = 120  # a stream that is alive says so every 15
 SLOW_SECONDS = 1.5
+BLOCK_BYTES = 256 * 1024
 STALE_CONFIG = "the config has changed since the daemon read it; `longwatch restart` loads it"
 AGENT_STARTS_NONE = (
     "an agent's own process (LONGWATCH_RUN is set) does not start one, since every session would "
@@ -121,7 +122,7 @@ class Transport:
         """Whether the config file differs from what the daemon read. `ready` is its answer."""
         return ready.get("config_digest") not in (None, self.config_file.digest)
 
-    def get(self, path: str, **query: object) -> Json:
+    def get(self, path: str, /, **query: object) -> Json:
         return self.call("GET", path, None, **query)
 
     def post(self, path: str, **fields: object) -> Json:
@@ -138,11 +139,20 @@ class Transport:
             raise BadRequestError("an argument is not valid UTF-8") from None
 
     def call(
-        self, method: str, path: str, body: bytes | IO[bytes] | None = None, **query: object
+        self, method: str, path: str, body: bytes | IO[bytes] | None = None, /, **query: object
     ) -> Json:
         with self._request(method, path, body, query) as (response, _):
             answer: Json = json.loads(response.read() or "{}")
             return answer
+
+    def download(self, path: str, into: IO[bytes], /, **query: object) -> http.client.HTTPMessage:
+        """Writes the answer's body to a file, and returns its headers."""
+        with self._request("GET", path, None, query) as (response, _):
+            while piece := response.read(BLOCK_BYTES):
+                into.write(piece)
+            if response.length:  # A read of a given size does not notice that the body was cut.
+                raise http.client.IncompleteRead(b"", response.length)
+            return response.headers
 
     def pages(
         self, path: str, key: str, after: str | None = None, **query: object
@@ -200,8 +210,8 @@ class Transport:
         self, method: str, path: str, body: bytes | IO[bytes] | None, query: Json
     ) -> Iterator[tuple[http.client.HTTPResponse, Socket]]:
         given = {name: value for name, value in query.items() if value is not None}
-        target = f"{path}?{urlencode(given, errors='replace')}" if given else path
-        connection = http.client.HTTPConnection("localhost", blocksize=256 * 1024)
+        target = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
+        connection = http.client.HTTPConnection("localhost", blocksize=BLOCK_BYTES)
         with contextlib.closing(connection):
             try:
                 connection.sock = line = self._connect()

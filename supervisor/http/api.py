@@ -1,9 +1,8 @@
 """The routes. docs/http-api.md is their manual."""
 
 from functools import partial
-from typing import Annotated, Protocol
+from typing import Protocol
 
-from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from trio import to_thread
@@ -19,18 +18,11 @@ from ..service import schemas
 from ..service.loosening import Asker
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
-from . import openapi, schedule_routes
-from .routing import Operations, json_response, limited_body
+from . import change_routes, openapi, schedule_routes
+from .routing import SANDBOXED, SESSION, Limit, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
-Limit = Annotated[int, Meta(ge=1, le=1000)]
-SESSION = "/v1/sessions/{id}"
-SANDBOXED = {
-    "Content-Security-Policy": "sandbox; default-src 'none'",
-    "X-Content-Type-Options": "nosniff",
-}
-
-operations = Operations(schedule_routes.operations)
+operations = Operations([*schedule_routes.operations, *change_routes.operations])
 route = operations.add
 
 
@@ -41,7 +33,7 @@ class Lifecycle(Protocol):
     async def try_notify_targets(self, name: str | None) -> list[Check]: ...
 
 
-class Api(schedule_routes.ScheduleRoutes):
+class Api(schedule_routes.ScheduleRoutes, change_routes.ChangeRoutes):
     def __init__(
         self, service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
     ) -> None:

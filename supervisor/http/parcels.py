@@ -51,9 +51,15 @@ async def deliver(parcel: Parcel, send: Send, stream: trio.SocketStream) -> None
 
 
 class LargeResponse(Response):
-    def __init__(self, data: bytes, status: int, media_type: str) -> None:
-        super().__init__(None, status, {"content-length": str(len(data))}, media_type)
-        self._parcel = pack(data)
+    """Given a file, it sends all of it and then closes it."""
+
+    def __init__(self, data: Parcel, status: int, media_type: str) -> None:
+        if isinstance(data, bytes):
+            size, self._parcel = len(data), pack(data)
+        else:
+            size, self._parcel = data.seek(0, io.SEEK_END), data
+            data.seek(0)
+        super().__init__(None, status, {"content-length": str(size)}, media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = {"status": self.status_code, "headers": self.raw_headers}

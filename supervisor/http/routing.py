@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 from starlette.requests import Request
@@ -15,6 +15,12 @@ from ..errors import BadRequestError, TooLargeError
 from .parcels import MEMORY_BYTES, LargeResponse
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+SESSION = "/v1/sessions/{id}"
+SANDBOXED = {
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 class Problem(msgspec.Struct):
@@ -123,6 +129,8 @@ async def _argument(parameter: inspect.Parameter, request: Request, max_body: in
             return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
         if name == "filters":
             return _filters(request, kind)
+        if kind == tuple[str, ...]:  # The parameter may be repeated.
+            return tuple(request.query_params.getlist(name))
         if name in request.query_params:
             value = request.query_params[name]
             return (

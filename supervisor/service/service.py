@@ -36,6 +36,7 @@ from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
 from . import configuring, creation, feed, run_ids, schemas, summaries, waiting
 from .access import explained, using
+from .changes import FileChanges
 from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
@@ -50,6 +51,7 @@ class Service:
         self.config = registry.config
         self.connectors: dict[str, Callable[[], list[str]]] = {}
         self.history_search = Search(registry.layout, registry.news)
+        self.changes = FileChanges(registry)
         self.stored = Stored(registry.layout, registry.news.journal)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self._listing = ListingCache(self._layout)

@@ -105,6 +105,6 @@ def fields(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
-def shown(path: str | PurePath) -> str:
+def shown(path: str | bytes | PurePath) -> str:
     """A file's name can be any bytes, but JSON holds only text."""
     return os.fsencode(path).decode(errors="backslashreplace")

@@ -16,22 +16,20 @@ from longwatch.store.catalog import Worktree
 from longwatch.store.snapshots import Changes, Snapshot
 
 from ..quantities import Size
+from . import diffs
 from .bases import head_and_branch_point
 from .git import Git, GitError, fields, joined, shown
+from .scratch import beside
 
 REFS = "refs/longwatch"
 MAX_FILE_SIZE = Size(100 * 1024 * 1024)
 MAX_TOTAL_SIZE = Size(1024 * 1024 * 1024)  # This counts only the files that are not committed.
 MAX_FILES = 100_000
-# With these, `diff-tree` gives the same result whatever the user has configured.
-DIFF_OPTIONS = (
-    *("-r", "--find-renames", "-l1000", "--diff-algorithm=myers"),
-    *("--no-ext-diff", "--no-textconv", "--ignore-submodules=none"),
-)
 PRIVATELY = {
     "core.hooksPath": os.devnull,
     "core.splitIndex": "false",
     "core.safecrlf": "false",
+    "diff.orderFile": os.devnull,  # `git status` fails if the user's is not in this checkout.
     # A record must not outlast a power cut that its objects do not.
     "core.fsync": "committed",
     "core.fsyncMethod": "batch",
@@ -56,16 +54,15 @@ def pin(git: Git, session_id: str, snapshot: Snapshot) -> None:
 def count(git: Git, old: str, new: str) -> Changes:
     if old == new:
         return Changes()
-    lines = git.bytes("diff-tree", *DIFF_OPTIONS, "--numstat", old, new).splitlines()
-    # A binary file has dashes for its counts.
-    counts = [[int(n) if n.isdigit() else 0 for n in line.split(b"\t")[:2]] for line in lines]
-    return Changes(len(counts), sum(n for n, _ in counts), sum(n for _, n in counts))
+    with beside(git) as scratch:
+        return diffs.count(scratch, diffs.Trees(old, new))
 
 
-def capture(git: Git, cache: Path | None) -> tuple[str, tuple[str, ...]]:
+def capture(git: Git, cache: Path | None, inside: str = "") -> tuple[str, tuple[str, ...]]:
     """The tree of all files that are not ignored, and the paths that could not go into it.
 
-    `git` is at the top of its checkout. A `cache` saves reading unchanged files again.
+    `git` is at the top of its checkout. A `cache` saves reading unchanged files again. Given the
+    directory `inside`, the files outside it are taken from the index.
     """
     index = git.directory / git.text("rev-parse", "--git-path", "index")
     if cache:
@@ -73,7 +70,7 @@ def capture(git: Git, cache: Path | None) -> tuple[str, tuple[str, ...]]:
     with tempfile.TemporaryDirectory(disk.TEMPORARY_SUFFIX, ".", cache) as scratch:
         copy = Path(scratch, "index")
         private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=str(copy))
-        status = _status(private, index, copy, cache)
+        status = _status(private, index, copy, cache, inside)
         gone, present, left_out = _sort(git.directory, status)
         if gone:
             private.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(gone))
@@ -83,7 +80,7 @@ def capture(git: Git, cache: Path | None) -> tuple[str, tuple[str, ...]]:
         return private.text("write-tree"), tuple(map(shown, left_out))
 
 
-def _status(private: Git, index: Path, copy: Path, cache: Path | None) -> list[str]:
+def _status(private: Git, index: Path, copy: Path, cache: Path | None, inside: str) -> list[str]:
     """`git status` on a copy of the index.
 
     git reads every file that is as new as the index, which after a checkout is most of them. It
@@ -98,11 +95,12 @@ def _status(private: Git, index: Path, copy: Path, cache: Path | None) -> list[s
     listing = private.with_variables(GIT_OPTIONAL_LOCKS="1").attempt(
         *("status", "--porcelain", "-z", "--untracked-files=all"),
         *("--no-renames", "--ignore-submodules=dirty", "--no-ahead-behind"),
+        *(("--", f":(literal){inside}") if inside else ()),
     )
     if listing.returncode:
         if cache and (cache / name).exists():  # A power cut may have left it half written.
             (cache / name).unlink(missing_ok=True)
-            return _status(private, index, copy, None)
+            return _status(private, index, copy, None, inside)
         cause = listing.stderr.decode(errors="replace").strip()
         raise GitError(f"git status failed in {shown(private.directory)}: {cause}")
     if cache and disk.signature(copy) != seeded:

@@ -215,7 +215,7 @@ class Site:
         assert (process.returncode == 0) == ok, (process.returncode, out, err)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
-    def get(self, path, **params):
+    def get(self, path, /, **params):
         response = self.http.get(path, params=params)
         assert response.is_success, response.text
         return response.json()

@@ -1,0 +1,139 @@
+"""Which two states of a session's files a diff is between. Everything here blocks."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from longwatch.store import Layout
+from longwatch.store.catalog import Meta, Worktree
+from longwatch.store.snapshots import read_turn, read_workspace
+
+from ..errors import ConflictError, MissingError
+from ..text import exact_line, plural
+from . import snapshots, worktrees
+from .diffs import Trees, narrow
+from .git import Git, GitError, fields, shown
+from .scratch import Scratch, beside
+
+NAMES_IN_A_NOTE = 5
+
+
+@dataclass
+class Comparison:
+    """Two trees, the repository that has both, and what a reader should know about them."""
+
+    scratch: Scratch
+    trees: Trees
+    notes: list[str] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def of_session(layout: Layout, session_id: str, meta: Meta) -> Iterator[Comparison]:
+    """The files as they are now, against the base. It is safe while a turn runs."""
+    path = layout.worktree(session_id)
+    if not meta.worktree:
+        with _of_directory(meta.cwd) as comparison:
+            yield comparison
+    elif meta.worktree.stage == "checkout" or meta.archived or not worktrees.is_ours(path):
+        with beside(Git(meta.worktree.repository)) as scratch:
+            yield _as_last_seen(scratch, layout, session_id, meta, meta.worktree)
+    else:
+        with beside(git := Git.in_worktree(path)) as scratch:
+            yield _as_it_is(scratch, git, worktrees.branch_point(git, meta.worktree))
+
+
+@contextlib.contextmanager
+def of_turn(layout: Layout, session_id: str, meta: Meta, number: int) -> Iterator[Comparison]:
+    if not meta.worktree:
+        raise ConflictError(
+            f"session {session_id} has no worktree, so the files of its turns are not recorded"
+        )
+    turn = read_turn(layout, session_id, number)
+    if not turn and number > (count := read_workspace(layout, session_id).turns):
+        recorded = f"only {plural(count, 'turn')}" if count else "no turn"
+        raise MissingError(
+            f"there is no turn {number}; session {session_id} has {recorded} on record"
+        )
+    if not (turn and turn.before and turn.after):
+        cause = f": {turn.error}" if turn and turn.error else ""
+        raise ConflictError(f"the files of turn {number} were not recorded{cause}")
+    with beside(Git(meta.worktree.repository)) as scratch:
+        trees = Trees(turn.before.tree, turn.after.tree)
+        yield Comparison(scratch, trees, _note_left_out(turn.after.left_out))
+
+
+@contextlib.contextmanager
+def _of_directory(directory: str) -> Iterator[Comparison]:
+    if not os.path.isdir(directory):
+        raise ConflictError(f"the session's directory {shown(directory)} does not exist")
+    try:
+        git = Git(Git(directory).text("rev-parse", "--show-toplevel"))
+    except GitError as error:
+        raise ConflictError(f"a diff needs a git repository, but {error}") from None
+    inside = Git(directory).text("rev-parse", "--show-prefix")
+    with beside(git) as scratch:
+        (head,) = git.resolve("HEAD")
+        comparison = _as_it_is(scratch, git, head or scratch.tree_of([]), inside)
+        if inside:
+            comparison.trees = narrow(scratch, comparison.trees, [shown(inside.rstrip("/"))])
+        if inside and Git(directory).succeeds("check-ignore", "--quiet", "."):
+            comparison.notes.append("git ignores this directory, so its new files are not shown")
+        comparison.notes.insert(
+            0,
+            f"this session has no worktree, so these are the uncommitted changes in "
+            f"{exact_line(shown(directory))}; they may not all be the agent's",
+        )
+        yield comparison
+
+
+def _as_it_is(scratch: Scratch, git: Git, base: str, inside: str = "") -> Comparison:
+    tree, left_out = snapshots.capture(scratch.collecting(), None, inside)
+    notes = _note_left_out(left_out)
+    if changed := _changed_submodules(git, inside):
+        notes.append(f"uncommitted changes inside submodules are not shown: {_listed(changed)}")
+    return Comparison(scratch, Trees(base, tree), notes)
+
+
+def _as_last_seen(
+    scratch: Scratch, layout: Layout, session_id: str, meta: Meta, worktree: Worktree
+) -> Comparison:
+    if meta.archived:
+        cause = "the session is archived"
+    elif worktree.stage == "checkout":
+        cause = "the worktree has not been made yet"
+    else:
+        cause = "the worktree is missing"
+    if latest := read_workspace(layout, session_id).latest:
+        note = f"{cause}, so these are its files as they were last recorded"
+        trees = Trees(latest.base, latest.tree)
+        return Comparison(scratch, trees, [note, *_note_left_out(latest.left_out)])
+    git = Git(worktree.repository)
+    names = (f"refs/heads/{worktree.branch}", worktree.base or "-", worktree.base_commit or "HEAD")
+    tip, *bases = git.resolve(*names)
+    if not tip:
+        return Comparison(scratch, Trees(empty := scratch.tree_of([]), empty), [cause])
+    trees = Trees(git.text("merge-base", tip, *filter(None, bases)), tip)
+    return Comparison(scratch, trees, [f"{cause}, so this is only what its branch has"])
+
+
+def _changed_submodules(git: Git, inside: str) -> list[str]:
+    if not (git.directory / ".gitmodules").exists():
+        return []
+    options = ("--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=none", "-unormal")
+    private = git.with_settings(snapshots.PRIVATELY)
+    status = private.bytes("status", *options, "--", f":(literal){inside or '.'}")
+    entries = (entry.split(" ", 8) for entry in fields(status) if entry.startswith("1 "))
+    # A submodule's state is S, and then flags for a new commit, for edits and for new files.
+    return [shown(entry[8]) for entry in entries if entry[2][2:] != ".."]
+
+
+def _note_left_out(paths: Sequence[str]) -> list[str]:
+    reason = f"unreadable, over {snapshots.MAX_FILE_SIZE}, or a repository of its own"
+    return [f"not shown, since each is {reason}: {_listed(paths)}"] if paths else []
+
+
+def _listed(paths: Sequence[str]) -> str:
+    others = len(paths) - NAMES_IN_A_NOTE
+    names = ", ".join(map(exact_line, paths[:NAMES_IN_A_NOTE]))
+    return f"{names} and {others:,} more" if others > 0 else names
