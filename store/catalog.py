@@ -16,6 +16,7 @@ from .jsonl.header import FORMAT_VERSION, Versioned
 from .layout import Layout
 
 Approvals = Literal["ask", "allow", "deny"]
+Stage = Literal["", "checkout", "setup"]
 
 
 class ProcessId(Struct, frozen=True):
@@ -31,7 +32,7 @@ class Worktree(Struct, frozen=True):
     branch: str
     base: str = ""  # This is a full ref, or is empty if the branch began at a bare commit.
     base_commit: str = ""  # The first release recorded neither of these.
-    stage: Literal["", "checkout", "setup"] = ""  # This is still to be done before a turn.
+    stage: Stage = ""  # This is still to be done before a turn.
 
     @property
     def base_name(self) -> str:

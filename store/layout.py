@@ -77,6 +77,9 @@ class Layout:
     def checks(self, session_id: str) -> Path:
         return self.session(session_id) / "checks"
 
+    def setups(self, session_id: str) -> Path:
+        return self.session(session_id) / "setup"
+
     def worktree(self, session_id: str) -> Path:
         return self.root / "worktrees" / check_id(session_id)
 

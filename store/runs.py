@@ -44,9 +44,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inodes: tuple[int, int] | None = None  # of the stdin and stdout that the process was given
     own_settings: str = ""  # a digest of the session's own settings when the process started
     approvals: Approvals | None = None  # The session's choice, as it was when the turn began.
-    checked_turn: str = (
-        ""  # If the process is a check, this is the id of the answer that it follows.
-    )
+    checked_turn: str = ""  # For a check, this is the id of the answer that it follows.
 
 
 class RunDirectory:
@@ -123,6 +121,10 @@ def list_runs(layout: Layout, session_id: str) -> list[RunDirectory]:
 
 def list_checks(layout: Layout, session_id: str) -> list[RunDirectory]:
     return _listed(layout.checks(session_id))
+
+
+def list_setups(layout: Layout, session_id: str) -> list[RunDirectory]:
+    return _listed(layout.setups(session_id))
 
 
 def _listed(directory: Path) -> list[RunDirectory]:

@@ -61,9 +61,9 @@ class Project(Struct, frozen=True, kw_only=True):
     cwd: Word = ""
     provider: str = ""
     worktree: bool = False
-    base: str = ""
+    base: Word = ""
     copy: tuple[Word, ...] = ()
-    setup: str = ""
+    setup: Word = ""
     setup_timeout: Duration = Duration(1800)
     # These replace the provider's own.
     approvals: Approvals | None = None
@@ -287,6 +287,13 @@ def _complete_project(
     if not project.cwd:
         raise ConfigError(f"{key}.cwd: expected the project's directory")
     _expect_one_of(provider, providers, f"{key}.provider")
+    for pattern in project.copy:
+        parts = Path(pattern).parts
+        is_malformed = any("**" in part and part != "**" for part in parts)
+        if not parts or is_malformed or pattern.startswith(("/", "~")) or {"..", ".git"} & {*parts}:
+            raise ConfigError(
+                f"{key}.copy: expected paths or patterns within the project, got {pattern!r}"
+            )
     _check_options(project.adjust(providers[provider], is_its_own=True), key)
     return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
 

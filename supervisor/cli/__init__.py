@@ -18,6 +18,7 @@ from . import (
     settings_commands,
     tidy_commands,
     turn_commands,
+    undo_command,
     wait_command,
 )
 from .group import main
@@ -28,6 +29,7 @@ for _module in (
     wait_command,
     session_commands,
     diff_commands,
+    undo_command,
     tidy_commands,
     settings_commands,
     history_commands,

@@ -212,6 +212,11 @@ class Api(schedule_routes.ScheduleRoutes, change_routes.ChangeRoutes):
         """Make the agents forget the conversation. The stored turns stay."""
         return await self._service.reset(id)
 
+    @route("POST", SESSION + "/undo")
+    async def undo(self, id: str, body: schemas.UndoRequest) -> schemas.Undone:
+        """Put a worktree's files back as they were. The agent is told with its next message."""
+        return await self._service.undo(id, body)
+
     @route("POST", SESSION + "/handoff")
     async def hand_off(
         self, request: Request, id: str, body: schemas.HandoffRequest

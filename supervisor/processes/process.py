@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from longwatch.parsers import Checkpoint
 from longwatch.store import Layout, disk
 from longwatch.store.errors import StoreError
-from longwatch.store.runs import RunDirectory, RunRecord, list_checks, list_runs
+from longwatch.store.runs import RunDirectory, RunRecord, list_checks, list_runs, list_setups
 
 from ..errors import CannotStartError
 from . import platform, tree
@@ -223,10 +223,14 @@ def end_run(run: RunDirectory, record: RunRecord | None) -> int:
 
 
 def end_runs(layout: Layout, session_id: str) -> None:
-    """End a session's agent and check from their files alone, for when the rest cannot be used."""
-    for run in (*list_runs(layout, session_id), *list_checks(layout, session_id)):
-        try:
-            record = run.read()
-        except StoreError:
-            record = None
-        end_run(run, record)
+    """End a session's processes from their files alone, for when the rest cannot be used."""
+    for listing in (list_runs, list_checks, list_setups):
+        for run in listing(layout, session_id):
+            end_run(run, readable_record(run))
+
+
+def readable_record(run: RunDirectory) -> RunRecord | None:
+    try:
+        return run.read()
+    except StoreError:
+        return None

@@ -103,6 +103,12 @@ class SessionChange(Request, frozen=True, kw_only=True):
     settings: SettingsChange = SettingsChange()
 
 
+class UndoRequest(Request, frozen=True, kw_only=True):
+    to: Annotated[int, Meta(ge=0)] | None = None  # Left out, it is before the last turn.
+    redo: bool = False  # Take back the last undo.
+    id: Label | None = None  # Repeating the last undo's id changes nothing.
+
+
 class HandoffRequest(Request, frozen=True, kw_only=True):
     pid: Annotated[int, Meta(ge=1, lt=2**31)]  # has the conversation for as long as it lives
 
@@ -300,6 +306,12 @@ class Stopped(Struct):
     stopped: bool  # False if there was nothing to stop
     cancelled: list[str]
     ended: tuple[Work, ...] | UnsetType = UNSET  # the background work, if any was ended
+
+
+class Undone(Struct):
+    summary: str  # This says what happened, for a person.
+    changes: Changes  # It has no files if there was nothing to undo.
+    kept: tuple[str, ...]  # These differ, but are ignored, too large or submodules, and so stay.
 
 
 class Ready(Struct):

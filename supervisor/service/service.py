@@ -226,6 +226,16 @@ class Service:
             await session.reset()
         return await self.get_session(session_id)
 
+    async def undo(self, session_id: str, request: schemas.UndoRequest) -> schemas.Undone:
+        if request.redo and request.to is not None:
+            raise BadRequestError("give `to` or `redo`, not both")
+        with using(self._registry, session_id) as session, explained():
+            undo = await session.undo(request.to, redo=request.redo, request_id=request.id or "")
+        summary = f"put the files back as they were {undo.moment}: {undo.changes}"
+        if not undo.changes.files:
+            summary = f"nothing to undo: the files are already as they were {undo.moment}"
+        return schemas.Undone(summary, undo.changes, undo.kept)
+
     async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:
         with using(self._registry, session_id) as session:
             if not (holder := tree.identify(request.pid)):

@@ -1,7 +1,9 @@
-"""One run of the command that `--until` names. Like an agent, its process outlives the daemon."""
+"""One run of a check, or of a project's setup. Like an agent, its process outlives the daemon."""
 
 import contextlib
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Self
 
 from msgspec.structs import replace
@@ -9,14 +11,15 @@ from msgspec.structs import replace
 from longwatch.parsers import Options
 from longwatch.store import ConversationTurn
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import CheckResult, Until, utc_now
-from longwatch.store.runs import RunDirectory
+from longwatch.store.records import CheckResult, utc_now
+from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..config import Config
 from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess, tail_of
 from ..quantities import Duration, Size
 from . import launch
+from .live_agents import LiveAgents
 
 MAX_OUTPUT = Size(256 * 1024 * 1024)
 TAIL_BYTES = 8000
@@ -33,15 +36,49 @@ class CheckRun:
         self.has_exited = not process.alive
 
     @classmethod
-    def start(cls, config: Config, ledger: Ledger, answer: ConversationTurn) -> Self:
+    def of_command(
+        cls,
+        config: Config,
+        ledger: Ledger,
+        runs: Path,
+        command: str,
+        answer: ConversationTurn | None = None,
+    ) -> Self:
         """It gets the session's variables, and none of a provider's."""
-        assert answer.until
-        run = launch.new_run(ledger.layout.checks(ledger.session_id))
+        run = launch.new_run(runs)
         run.status.write_bytes(b"    ")  # It takes its block now, in case the disk fills.
-        record = launch.new_record(run, answer.agent, answer.provider, Options(cwd=ledger.meta.cwd))
-        argv = [SHELL, "-c", _WRAPPER, "check", answer.until.command, str(run.status)]
+        if answer:
+            agent, provider = answer.agent, answer.provider
+        else:
+            agent = ledger.meta.active_agent
+            provider = active.provider if (active := ledger.agent(agent)) else ""
+        record = launch.new_record(run, agent, provider, Options(cwd=ledger.meta.cwd))
+        record = replace(record, checked_turn=answer.id if answer else "")
+        argv = [SHELL, "-c", _WRAPPER, "check", command, str(run.status)]
         environment = agent_environment(launch.own_variables(config, ledger), ledger.meta.env)
-        return cls(launch.start(run, replace(record, checked_turn=answer.id), argv, environment))
+        return cls(launch.start(run, record, argv, environment))
+
+    @classmethod
+    def found(cls, directory: RunDirectory, record: RunRecord) -> Self | None:
+        """It is None if the run was cut off before it had a result."""
+        run = cls(AgentProcess(directory, record))
+        if not run.has_exited or run.exit_code is not None:
+            return run
+        run.process.close()
+        return None
+
+    def watch(self, agents: LiveAgents, wake: Callable[[], None]) -> Callable[[], None]:
+        """Call `wake` once it is over, unless the returned function was called first."""
+
+        def on_output() -> None:
+            if self.is_over:
+                wake()
+
+        def on_exit() -> None:
+            self.has_exited = True
+            wake()
+
+        return (lambda: None) if self.has_exited else agents.watch(self.process, on_output, on_exit)
 
     @property
     def exit_code(self) -> int | None:
@@ -53,7 +90,7 @@ class CheckRun:
     def is_over(self) -> bool:
         return self.has_exited or self.process.spool_size > MAX_OUTPUT
 
-    def finish(self, until: Until, stop_reason: str = "") -> tuple[CheckResult, str]:
+    def finish(self, timeout: float, stop_reason: str = "") -> tuple[CheckResult, str]:
         """End all its processes. It returns the result, and how it ended with its last output."""
         process, code, had_exited = self.process, self.exit_code, not self.process.alive
         output = _last_output(process.run)  # What a shell says as we end it is not the check's.
@@ -73,7 +110,7 @@ class CheckRun:
             ending = how
         else:
             result = replace(result, outcome="timed_out")
-            ending = f"was ended after its time limit of {Duration(until.timeout)}"
+            ending = f"was ended after its time limit of {Duration(timeout)}"
         return result, f"{ending}.\n\n{output}".strip()
 
 

@@ -10,14 +10,13 @@ from datetime import datetime
 from trio import to_thread
 
 from longwatch.store import Repair, disk
-from longwatch.store.errors import StoreError
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import CheckResult, Until
 from longwatch.store.runs import RunDirectory, list_checks
 
 from ..config import Config
 from ..errors import CannotStartError
-from ..processes.process import AgentProcess, end_run
+from ..processes.process import end_run, readable_record
 from .check_run import CheckRun
 from .live_agents import LiveAgents
 from .news import News
@@ -62,16 +61,10 @@ class Checker:
                 self._agents.forget(directory.path)
 
     def _take_up(self, directory: RunDirectory) -> CheckRun | None:
-        try:
-            record = directory.read()
-        except StoreError:
-            record = None
-        answer = self._ledger.unchecked
-        if record and answer and record.checked_turn == answer.id and not self._run:
-            run = CheckRun(AgentProcess(directory, record))
-            if not run.has_exited or run.exit_code is not None:
-                return run
-            run.process.close()
+        record, answer = readable_record(directory), self._ledger.unchecked
+        is_owed = record and answer and record.checked_turn == answer.id and not self._run
+        if record and is_owed and (run := CheckRun.found(directory, record)):
+            return run
         had_processes = end_run(directory, record)
         directory.remove()
         if answer or had_processes:
@@ -87,7 +80,12 @@ class Checker:
         if reason := answer.until.stop_reason:
             return await self.finish(reason)
         try:
-            self._watch(await to_thread.run_sync(CheckRun.start, self._config, ledger, answer))
+            runs, command = ledger.layout.checks(ledger.session_id), answer.until.command
+            self._watch(
+                await to_thread.run_sync(
+                    CheckRun.of_command, self._config, ledger, runs, command, answer
+                )
+            )
         except CannotStartError as error:
             result = CheckResult(outcome="failed")
             await to_thread.run_sync(ledger.end_check, result, f"could not start: {error}", False)
@@ -97,7 +95,7 @@ class Checker:
         assert until
         result, text = CheckResult(outcome="stopped"), f"was not run: {stop_reason}."
         if run := self._run:
-            result, text = await to_thread.run_sync(run.finish, until, stop_reason)
+            result, text = await to_thread.run_sync(run.finish, until.timeout, stop_reason)
             # This frees its reserve, so that a full disk has room for the result.
             await to_thread.run_sync(run.process.cut_spool, run.process.spool_size)
         goes_on = result.outcome in ("failed", "timed_out") and until.round < until.rounds
@@ -122,14 +120,4 @@ class Checker:
             run.process.close()
 
     def _watch(self, run: CheckRun) -> None:
-        def on_output() -> None:
-            if run.is_over:
-                self._wake()
-
-        def on_exit() -> None:
-            run.has_exited = True
-            self._wake()
-
-        self._run = run
-        if not run.has_exited:
-            self._unwatch = self._agents.watch(run.process, on_output, on_exit)
+        self._run, self._unwatch = run, run.watch(self._agents, self._wake)

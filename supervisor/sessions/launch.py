@@ -29,7 +29,6 @@ from ..processes import platform
 from ..processes.environment import agent_environment
 from ..processes.process import AgentProcess
 from ..secrets import read_secret
-from ..workspaces import worktrees
 from . import settings
 
 _FIRST_OPTIONS = (
@@ -206,11 +205,6 @@ def _prepare(
             "this session has no directory of its own, and the daemon's has been deleted; "
             "shut the daemon down, and start it in another"
         ) from None
-    if ledger.meta.worktree and worktrees.is_missing(ledger.layout.worktree(ledger.session_id)):
-        try:
-            worktrees.check_out(ledger.layout, ledger.session_id, ledger.meta.worktree)
-        except LongwatchError as error:
-            raise CannotStartError(str(error)) from None
     if not os.path.isdir(cwd):
         raise CannotStartError(
             f"the session's directory {cwd} does not exist; "

@@ -21,6 +21,7 @@ MAX_TURN_CHARS = 8_000
 MAX_OWN_TURN_CHARS = 2_000  # of a turn that the agent itself was cut off in
 MAX_TOOL_CALLS = 10
 MAX_IMAGE_BYTES = 3_750_000  # the model APIs take 5 MB, after base64
+TOLD_NOTICES = ("", "work_ended", "undo", "landed", "worktree")
 _IMAGE_SIGNATURES = {
     b"\x89PNG\r\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -73,7 +74,7 @@ def recap(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> s
                 continue
             limit = MAX_OWN_TURN_CHARS if is_own else MAX_TURN_CHARS
         is_known = known.intersection(turn.message_ids)
-        if turn.notice not in ("", "work_ended") or turn.status == "cancelled" or is_known:
+        if turn.notice not in TOLD_NOTICES or turn.status == "cancelled" or is_known:
             continue
         part = _quote(history.whole(layout, session_id, turn), agent, limit)
         if (room := room - len(part)) < 0:

@@ -33,6 +33,7 @@ from .offer_cache import OfferCache
 from .pool import Pool
 from .states import NEVER, NOW, Action, Do, End, FailTurn, Phase, Refuse, Report
 from .text_path import TextPath
+from .worktree_keeper import WorktreeKeeper
 
 CATCH_UP_SECONDS = 1.0  # A longer backlog is left to the steps, between which a stop can come.
 STDIN_RETRY_SECONDS = 0.01
@@ -57,6 +58,7 @@ class Reconciler:
         offers: OfferCache,
         ledger: Ledger,
         text_path: TextPath,
+        worktree: WorktreeKeeper,
         wake: Callable[[], None],
     ) -> None:
         self.phase = Phase.ABSENT
@@ -64,7 +66,7 @@ class Reconciler:
         self.start_failure = ""  # This is why the last agent could not start.
         self._config, self._pool, self._agents, self._news = config, pool, agents, news
         self._id, self._ledger, self._text_path = ledger.session_id, ledger, text_path
-        self._offers, self._wake = offers, wake
+        self._offers, self._worktree, self._wake = offers, worktree, wake
         self._since = trio.current_time()
         self._run: AgentRun | None = None
         self._unwatch: Callable[[], None] | None = None
@@ -127,6 +129,7 @@ class Reconciler:
             await to_thread.run_sync(ledger.fail, unbegun, "interrupted", CRASH_REASON)
             self._report("a turn was in flight and has no agent", "recovered it as truncated")
         await self.checker.recover()
+        await self._worktree.recover(ledger)
         await self._advance(is_held=True)
 
     def close(self, *, pause: bool = False) -> None:
@@ -260,6 +263,10 @@ class Reconciler:
                 await self.checker.start()
             case Do.FINISH_CHECK:
                 await self.checker.finish()
+            case Do.RECORD_FILES:
+                self._worktree.start_catching_up()
+            case Do.PREPARE_WORKTREE:
+                self._worktree.start_preparing()
             case Do.CLOSE_TURN:
                 await to_thread.run_sync(ledger.fail, [], "interrupted", CRASH_REASON)
             case Do.CHECK_HANDOFF:
@@ -283,6 +290,7 @@ class Reconciler:
             case Do.FORGET_PROBE:
                 run.forget_probe()
             case Do.DELIVER if first := ledger.inbox.first("queued"):
+                self._worktree.note_delivery(ledger)
                 await run.deliver(first)
             case Do.STEER:
                 await run.deliver(next(m for m in ledger.inbox.steering() if m.agent == run.name))
@@ -363,6 +371,7 @@ class Reconciler:
             since=self._since,
             queue=queue,
             check=self.checker.facts(self._monotonic),
+            worktree=self._worktree.facts(ledger, message_waits=queue.has_next),
             is_held=is_held,
             pool_is_open=self._pool.is_open,
             slot=self._pool.slot_of(self._id),

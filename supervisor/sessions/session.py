@@ -19,6 +19,7 @@ from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import Until
+from longwatch.store.snapshots import Undo, Workspace
 from longwatch.store.turn_log import View
 
 from ..config import Config
@@ -35,7 +36,7 @@ from ..errors import (
 )
 from ..processes.process import end_runs
 from ..text import plural
-from ..workspaces import removal, worktrees
+from ..workspaces import removal
 from . import approvals, launch, states
 from .alarm import Alarm
 from .faults import explain
@@ -47,6 +48,7 @@ from .reconciler import Reconciler
 from .states import NEVER, NOW, End, Phase
 from .syncer import Syncer
 from .text_path import TextPath
+from .worktree_keeper import WorktreeKeeper
 
 MAX_AGENTS_PER_SESSION = 32
 
@@ -140,6 +142,9 @@ class Session:
             on_stored=self._sync_soon,
             on_other=self._defer,
         )
+        self._worktree = WorktreeKeeper(
+            session_id, config, agents, news, nursery, self._writing, self._defer
+        )
 
     # Looking
 
@@ -164,7 +169,7 @@ class Session:
             queued=ledger.inbox.queue_length,
             waiting_since=first.at if first else None,
             place=self._pool.place(self.id),
-            blocked=reconciler.blocked,
+            blocked=reconciler.blocked or self._worktree.activity,
             handed_off=ledger.meta.handed_to is not None,
             background=reconciler.work,
             checking=reconciler.checker.owed,
@@ -349,14 +354,6 @@ class Session:
             await to_thread.run_sync(ledger.announce, "handoff", text)
             return handoff
 
-    async def make_worktree(self) -> None:
-        async with self._operation() as (ledger, _):
-            worktree = ledger.meta.worktree
-            assert worktree
-            await to_thread.run_sync(worktrees.check_out, self._layout, self.id, worktree)
-            made = replace(ledger.meta, worktree=replace(worktree, stage=""), archived=False)
-            await to_thread.run_sync(ledger.save_meta, made)
-
     async def check_conversation(self) -> None:
         """Have the CLI open the conversation that is being adopted, so a wrong id fails now."""
         with self._held():
@@ -376,12 +373,67 @@ class Session:
             raise CannotStartError(f"cannot open that conversation: {cause}")
 
     async def _end_idle_agent(self, ledger: Ledger, reconciler: Reconciler, reason: str) -> None:
+        self._check_idle(ledger, reconciler)
+        await reconciler.end_agent(End(reason, is_fault=False))
+
+    def _check_idle(self, ledger: Ledger, reconciler: Reconciler) -> None:
         if holder := ledger.meta.handed_to:
             raise ConflictError(f"session {self.id} is open in the CLI, in process {holder.pid}")
         is_busy = reconciler.phase in (Phase.REPLAYING, Phase.WORKING, Phase.STOPPING)
         if is_busy or ledger.inbox.open or ledger.is_in_flight or ledger.unchecked:
             raise ConflictError(f"session {self.id} is busy; wait for it, or stop it first")
-        await reconciler.end_agent(End(reason, is_fault=False))
+
+    # Its worktree
+
+    async def settled(self) -> None:
+        """Wait until the files of the last finished turn are recorded."""
+        await self.open()
+        while self._open and self._worktree.is_behind(self._open.ledger):
+            await self.changed()
+
+    @contextlib.asynccontextmanager
+    async def holding_files(self, *, must_exist: bool = True) -> AsyncIterator[catalog.Meta]:
+        """Lets in one operation on the worktree at a time, and starts no message meanwhile."""
+        async with self._operation() as (ledger, reconciler):
+            if not ledger.meta.worktree:
+                raise ConflictError(
+                    f"session {self.id} has no worktree; `ask --worktree` starts one that has"
+                )
+            self._check_idle(ledger, reconciler)  # A refusal need not wait for a long setup.
+        async with self._worktree.holding():
+            async with self._operation() as (ledger, reconciler):
+                self._check_idle(ledger, reconciler)
+                meta = ledger.meta
+            with trio.CancelScope(shield=True):  # Each run of git has a time limit.
+                await self._worktree.catch_up()
+            if must_exist:
+                self._worktree.check_present(meta)
+            yield meta
+
+    async def record_files(self) -> Workspace:
+        async with self._worktree.holding():
+            return await self._worktree.record()
+
+    async def make_worktree(self) -> None:
+        """Make its worktree, unless that is there."""
+        async with self._worktree.holding():
+            with trio.CancelScope(shield=True):
+                await self._worktree.check_out()
+
+    async def undo(self, to: int | None, *, redo: bool, request_id: str) -> Undo:
+        async with self.holding_files():
+            with trio.CancelScope(shield=True):
+                undo = await self._worktree.undo(to, redo=redo, request_id=request_id)
+        return undo
+
+    async def end_idle_agent(self, reason: str) -> None:
+        async with self._operation() as opened:
+            await self._end_idle_agent(*opened, reason)
+
+    async def announce(self, notice: str, text: str, turn_id: str | None = None) -> None:
+        """Add a system turn. With a `turn_id`, repeating it at once adds nothing."""
+        async with self._writing() as ledger:
+            await to_thread.run_sync(ledger.announce, notice, text, turn_id)
 
     # Its end
 
@@ -405,7 +457,7 @@ class Session:
                     async with self._operation() as (_, reconciler):
                         await reconciler.end_agent(End("the session was removed", is_fault=False))
                         await reconciler.checker.discard()
-            async with self._lock:
+            async with self._worktree.excluded(), self._lock:
                 self._check_usable()
                 if refuse:
                     await to_thread.run_sync(refuse)
@@ -421,15 +473,18 @@ class Session:
         """The daemon is going. With `end_agent`, an open turn is stored as truncated."""
         if end_agent:
             try:
-                async with self._operation() as (ledger, reconciler):
+                async with self._operation() as (_, reconciler):
                     await reconciler.end_agent(End("the daemon was shut down", is_fault=False))
                     await reconciler.checker.discard()
-                    if not self._has_work:
-                        await to_thread.run_sync(ledger.mark_finished)
             except LongwatchError:
                 with contextlib.suppress(OSError):
                     await to_thread.run_sync(end_runs, self._layout, self.id)
+        if self._open and self._open.ledger.meta.worktree:
+            await self._worktree.leave(end_setup=end_agent)
         async with self._lock:
+            if end_agent and self._open and not self._has_work:
+                with contextlib.suppress(OSError):
+                    await to_thread.run_sync(self._open.ledger.mark_finished)
             await self._close_files()
             self._close(reason)
 
@@ -482,7 +537,8 @@ class Session:
         ledger, reconciler = self._open
         has_agent = reconciler.phase is not Phase.ABSENT
         has_turn = ledger.inbox.open or ledger.view.turn or ledger.unchecked
-        return bool(has_agent or has_turn or ledger.meta.handed_to)
+        has_chore = self._worktree.is_busy or self._worktree.is_behind(ledger)
+        return bool(has_agent or has_turn or has_chore or ledger.meta.handed_to)
 
     async def _step(self) -> float:
         async with self._guarded() as (ledger, reconciler):
@@ -515,6 +571,11 @@ class Session:
                     yield opened
         finally:
             self.wake()
+
+    @contextlib.asynccontextmanager
+    async def _writing(self) -> AsyncIterator[Ledger]:
+        async with self._operation() as (ledger, _):
+            yield ledger
 
     @contextlib.asynccontextmanager
     async def _guarded(self) -> AsyncIterator[_Open]:
@@ -550,7 +611,15 @@ class Session:
             )
         )
         reconciler = Reconciler(
-            config, self._pool, self._agents, news, self._offers, ledger, self.text_path, self.wake
+            config,
+            self._pool,
+            self._agents,
+            news,
+            self._offers,
+            ledger,
+            self.text_path,
+            self._worktree,
+            self.wake,
         )
         opened = self._open = _Open(ledger, reconciler)
         if ledger.meta.parent:

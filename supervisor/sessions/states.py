@@ -118,6 +118,12 @@ class CheckFacts(Struct, frozen=True, kw_only=True):
     deadline: float = NEVER
 
 
+class WorktreeFacts(Struct, frozen=True, kw_only=True):
+    is_busy: bool = False  # A chore or an operation is at work on it.
+    is_behind: bool = False  # The last turn's files are not recorded, or an undo was cut off.
+    is_unready: bool = False  # It must be made or set up before the next turn.
+
+
 class Snapshot(Struct, frozen=True, kw_only=True):
     phase: Phase = Phase.ABSENT
     since: float = 0.0  # This is when the phase began.
@@ -126,6 +132,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     turn: TurnFacts = TurnFacts()
     queue: QueueFacts = QueueFacts()
     check: CheckFacts = CheckFacts()
+    worktree: WorktreeFacts = WorktreeFacts()
     is_held: bool = False  # An operation is under way, so no message starts and the agent stays.
     pool_is_open: bool = True  # It is closed during a boot and a shutdown.
     slot: Literal["none", "awaited", "held", "wanted back"] = "none"
@@ -140,7 +147,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     @property
     def may_start(self) -> bool:
-        return self.pool_is_open and not self.is_held and self.handoff_checked_at is None
+        is_waiting = self.is_held or self.worktree.is_busy or self.worktree.is_behind
+        return self.pool_is_open and not is_waiting and self.handoff_checked_at is None
 
     @property
     def may_send(self) -> bool:
@@ -183,6 +191,8 @@ class Do(Enum):
     CHECK_HANDOFF = auto()
     START_CHECK = auto()
     FINISH_CHECK = auto()
+    RECORD_FILES = auto()
+    PREPARE_WORKTREE = auto()
 
 
 class End(Struct, frozen=True):
@@ -282,6 +292,11 @@ def _spawn_time(s: Snapshot) -> float:
         return NEVER
     backoff = (0.0, *START_BACKOFF_SECONDS)[min(s.queue.failed_starts, len(START_BACKOFF_SECONDS))]
     return max(s.queue.failed_at + backoff, s.shortage_seen_at + SHORTAGE_POLL_SECONDS)
+
+
+def _must_prepare(s: Snapshot) -> bool:
+    has_slot = bool(s.agent.origin) or s.slot == "held"
+    return s.message_waits and s.worktree.is_unready and has_slot
 
 
 def _handoff_check_time(s: Snapshot) -> float:
@@ -407,6 +422,10 @@ TABLE: dict[str, Input] = {
     "checkpoint due": _when(lambda s: s.agent.is_due_a_checkpoint,
         _in(FREE, Do.CHECKPOINT)),
 
+    # A turn's files are recorded before a check or the next turn can change them.
+    "files unrecorded": _when(lambda s: s.worktree.is_behind and not s.worktree.is_busy,
+        _in((ABSENT, *ATTENDED), Do.RECORD_FILES)),
+
     # An answer is checked before the next message starts, whatever its agent does meanwhile.
     "check over": _at(lambda s: NOW if s.check.is_over else s.check.deadline,
         _in(Phase, Do.FINISH_CHECK)),
@@ -449,6 +468,10 @@ TABLE: dict[str, Input] = {
         _in(BACKGROUND, End("its settings changed", is_fault=False))),
     "slot needed": _when(lambda s: s.message_waits and s.slot == "none",
         _in(ABSENT, Do.ASK_FOR_SLOT)),
+    # A setup can be as heavy as an agent, so it too needs a slot.
+    "worktree unready": _when(_must_prepare,
+        _in(ABSENT, Do.PREPARE_WORKTREE),
+        _in((STARTING, *FREE), End("its worktree is made again", is_fault=False))),
     "message waits": _when(lambda s: s.message_waits and not s.agent.needs_change,
         _in(FREE, Do.DELIVER, to=DELIVERING)),
     "time to spawn": _at(_spawn_time,

@@ -51,7 +51,7 @@ def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> 
         _delete(git.directory, _to_delete(git.directory, rules))
         _write(private, [d for d in rules if _has_real_parents(git.directory, d.path)])
         doomed = _to_delete(git.directory, others)
-        _delete(git.directory, doomed - _ignored(private, doomed))
+        _delete(git.directory, doomed - ignored(private, doomed, even_if_tracked=True))
         _write(private, differences)
 
 
@@ -89,9 +89,10 @@ def _to_delete(top: Path, differences: list[_Difference]) -> set[str]:
     return {p for p in paths if _has_real_parents(top, p) and not _is_directory(top / p)}
 
 
-def _ignored(git: Git, paths: set[str]) -> set[str]:
+def ignored(git: Git, paths: set[str], *, even_if_tracked: bool) -> set[str]:
     asked = joined(f"./{path}" for path in paths)  # A leading colon would be taken for magic.
-    found = git.attempt("check-ignore", "--no-index", "-z", "--stdin", input=asked).stdout
+    options = ["--no-index"] if even_if_tracked else []
+    found = git.attempt("check-ignore", *options, "-z", "--stdin", input=asked).stdout
     return {path.removeprefix("./") for path in fields(found)}
 
 

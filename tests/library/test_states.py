@@ -21,6 +21,7 @@ from longwatch.supervisor.sessions.states import (
     Snapshot,
     Timeouts,
     TurnFacts,
+    WorktreeFacts,
     decide,
 )
 
@@ -68,6 +69,7 @@ no_response           .       .         End      End     .      .          End  
 background_tasks      .       .         .        .       >BAC   .          .          .       .        .
 no_background_tasks   .       .         .        .       .      >IDL       .          .       .        .
 checkpoint_due        .       .         .        .       CHECKP CHECKP     .          .       .        .
+files_unrecorded      RECORD  .         RECORD   RECORD  RECORD RECORD     RECORD     RECORD  RECORD   .
 check_over            FINISH  FINISH    FINISH   FINISH  FINISH FINISH     FINISH     FINISH  FINISH   FINISH
 check_owed            START   .         .        .       START  START      .          .       .        .
 cost_unknown          .       .         .        .       TELL   TELL       .          .       .        .
@@ -85,6 +87,7 @@ spool_displaced       .       .         .        .       End    End        .    
 agent_outdated        .       .         .        .       End    .          .          .       .        .
 outdated_by_session   .       .         .        .       .      End        .          .       .        .
 slot_needed           ASK     .         .        .       .      .          .          .       .        .
+worktree_unready      PREPARE .         End      .       End    End        .          .       .        .
 message_waits         .       .         .        .       DELIVER DELIVER   .          .       .        .
 time_to_spawn         SPAWN   .         .        .       .      .          .          .       .        .
 steering_waits        .       .         .        .       .      .          .          STEER   .        .
@@ -144,6 +147,7 @@ def random_snapshots(count):
                 has_background_tasks=(phase is Phase.BACKGROUND) != (chooser.random() < 0.12),
             ),
             turn=drawn(TurnFacts),
+            worktree=drawn(WorktreeFacts) if chooser.random() < 0.3 else WorktreeFacts(),
             check=drawn(CheckFacts) if chooser.random() < 0.3 else CheckFacts(),
             queue=drawn(QueueFacts, has_next=chooser.random() < 0.6),
             slot=chooser.choice(["none", "awaited", "held", "wanted back"]),
@@ -197,6 +201,8 @@ def test_no_message_is_sent_while_held_closed_handed_off_or_in_doubt():
         actions = set(decide(now, 100).actions)
         if now.is_held or not now.pool_is_open or now.handoff_checked_at is not None:
             assert not actions & {Do.DELIVER, Do.STEER, Do.SPAWN}
+        if now.worktree != WorktreeFacts():
+            assert not actions & {Do.DELIVER, Do.SPAWN}
         if now.queue.is_doubted or now.queue.has_unbegun or now.agent.probed_at is not None:
             assert Do.DELIVER not in actions
 

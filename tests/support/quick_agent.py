@@ -25,6 +25,7 @@ The last line of a prompt picks the reply:
     argv           its arguments, as a JSON list
     env NAME       the value of the variable, or "unset"
     cwd            its directory
+    context        what it was given before the prompt, or "nothing"
     sh COMMAND     runs it in a shell; the reply is its output, or "done"
     /compact       compacts, as claude does
 
@@ -217,7 +218,9 @@ def main():
         with open(os.environ["QUICK_LOG"], "a") as log:
             log.write(json.dumps([os.environ["LONGWATCH_SESSION"], prompt[:200]]) + "\n")
         said = []
-        for text in reply(prompt):
+        blocks = [] if isinstance(content, str) else content[:-1]
+        context = "".join(block.get("text", "") for block in blocks) or "nothing"
+        for text in [context] if prompt == "context" else reply(prompt):
             if INTERRUPTED.is_set():
                 break
             said.append(text)

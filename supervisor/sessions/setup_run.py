@@ -1,0 +1,60 @@
+"""Runs a project's `setup` in a new worktree. Like a check's, its process outlives the daemon."""
+
+import os
+from collections.abc import Callable
+
+import trio
+from trio import to_thread
+
+from longwatch.store import Layout, disk
+from longwatch.store.records import CheckResult, utc_now
+from longwatch.store.runs import list_setups
+
+from ..processes.process import end_run, readable_record
+from .alarm import Alarm
+from .check_run import CheckRun
+from .live_agents import LiveAgents
+
+
+def find(layout: Layout, session_id: str) -> CheckRun | None:
+    """The run that an earlier daemon left, if it goes on or has a result. It blocks."""
+    disk.sweep(layout.setups(session_id))
+    for directory in list_setups(layout, session_id):
+        if (record := readable_record(directory)) and (run := CheckRun.found(directory, record)):
+            return run
+    return None
+
+
+def clear(layout: Layout, session_id: str) -> None:
+    """End and remove every run. It blocks."""
+    for directory in list_setups(layout, session_id):
+        end_run(directory, readable_record(directory))
+        directory.remove()
+
+
+async def await_end(
+    run: CheckRun, agents: LiveAgents, timeout: float, alarm: Alarm, is_wanted: Callable[[], bool]
+) -> tuple[CheckResult, str]:
+    """`alarm` is rung when `is_wanted` may have changed. If cancelled, the process lives on."""
+    age = (utc_now() - run.process.record.started_at).total_seconds()
+    deadline = trio.current_time() + timeout - max(0.0, age)
+    unwatch = run.watch(agents, alarm.ring)
+    try:
+        while not run.is_over and is_wanted() and trio.current_time() < deadline:
+            await alarm.wait(deadline)
+        reason = "" if run.is_over or is_wanted() else "no message waits for it"
+        result = await to_thread.run_sync(run.finish, timeout, reason)
+        await to_thread.run_sync(_keep_output, run)
+        agents.forget(run.process.run.path)
+        return result
+    finally:
+        unwatch()
+        run.process.close()
+
+
+def _keep_output(run: CheckRun) -> None:
+    directory = run.process.run
+    run.process.cut_spool(run.process.spool_size)  # This frees its reserve.
+    with directory.stdout.open("rb") as output:
+        blocks = disk.read_blocks(output.fileno(), os.fstat(output.fileno()).st_size)
+        disk.replace_file(directory.path.parent.with_suffix(".log"), blocks)

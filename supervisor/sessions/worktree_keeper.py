@@ -1,0 +1,362 @@
+"""All of a session's work on its worktree: making it, recording its files, and putting them back.
+
+git can be slow, so none of this holds the session's lock. It has a lock of its own, which is
+always taken first. While that is held or a chore is owed, the session starts no message or check.
+"""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import Layout, Repair
+from longwatch.store.catalog import Meta, Stage, Worktree
+from longwatch.store.errors import StoreError
+from longwatch.store.ledger import Ledger
+from longwatch.store.snapshots import Undo, Workspace, read_workspace, write_workspace
+
+from ..config import Config, Project
+from ..errors import ConflictError, LongwatchError
+from ..workspaces import copying, recording, undoing, worktrees
+from . import setup_run
+from .alarm import Alarm
+from .check_run import CheckRun
+from .faults import explain
+from .live_agents import LiveAgents
+from .news import News
+from .states import WorktreeFacts
+
+LEAVING_SECONDS = 3.0  # What is not recorded by then is left to the next daemon.
+SETUP_CHARS_SHOWN = 500  # A setup that passed shows this much of its output's end.
+_FAILURES = (LongwatchError, StoreError, OSError)
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+class WorktreeKeeper:
+    """Owns the lock on one session's worktree, and the chores that run in the background."""
+
+    def __init__(
+        self,
+        session_id: str,
+        config: Config,
+        agents: LiveAgents,
+        news: News,
+        nursery: trio.Nursery,
+        writing: Callable[[], AbstractAsyncContextManager[Ledger]],
+        wake: Callable[[Exception | None], None],
+    ) -> None:
+        """`writing` takes the session's lock. `wake` is given any error that is a bug of ours."""
+        self.activity: str | None = None  # This is what a message is waiting for.
+        self._id, self._config, self._layout = session_id, config, Layout(config.state_dir)
+        self._agents, self._news, self._nursery = agents, news, nursery
+        self._writing, self._wake = writing, wake
+        self._lock = trio.Lock()
+        self._chore: trio.CancelScope | None = None
+        self._recorded_turn, self._has_open_undo = "", False
+        self._message_waits, self._setup_alarm = False, Alarm()
+        self._exclusions, self._has_left = 0, False
+
+    async def recover(self, ledger: Ledger) -> None:
+        if ledger.meta.worktree and not self.is_busy:
+            workspace = await to_thread.run_sync(read_workspace, self._layout, self._id)
+            self._recorded_turn = workspace.turn_id
+            self._has_open_undo = bool(workspace.undo and not workspace.undo.is_done)
+
+    # For the reconciler, which holds the session's lock
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._chore or self._lock.locked())
+
+    def is_behind(self, ledger: Ledger) -> bool:
+        last = ledger.last_answer
+        is_unrecorded = last is not None and last.id != self._recorded_turn
+        return bool(ledger.meta.worktree) and (is_unrecorded or self._has_open_undo)
+
+    def facts(self, ledger: Ledger, *, message_waits: bool) -> WorktreeFacts:
+        if not (worktree := ledger.meta.worktree):
+            return WorktreeFacts()
+        self._message_waits = message_waits
+        if not message_waits:
+            self._setup_alarm.ring()
+        return WorktreeFacts(
+            is_busy=self.is_busy or self._has_left,
+            is_behind=self.is_behind(ledger),
+            is_unready=message_waits and bool(worktree.stage or self._is_absent(ledger.meta)),
+        )
+
+    def start_catching_up(self) -> None:
+        self._start(self.catch_up)
+
+    def start_preparing(self) -> None:
+        self._start(self._prepare)
+
+    def note_delivery(self, ledger: Ledger) -> None:
+        """A turn is about to begin. It does not wait for the look at the files."""
+        where, worktree, now = (self._layout, self._id), ledger.meta.worktree, time.time_ns()
+        if worktree and not self.is_busy:
+            self._start(partial(_in_thread, recording.record_edits_before, *where, worktree, now))
+
+    def _start(self, chore: Callable[[], Awaitable[None]]) -> None:
+        scope = self._chore = trio.CancelScope()
+
+        async def run() -> None:
+            bug = None
+            try:
+                with scope:
+                    async with self._lock:
+                        await chore()
+            except _FAILURES as error:  # What is still owed is on disk, and is tried again.
+                log.warning("work on a worktree failed", session=self._id, error=str(error))
+            except Exception as error:
+                bug = error
+            self._chore = self.activity = None
+            self._wake(bug)
+
+        self._nursery.start_soon(run)
+
+    # For operations
+
+    @contextlib.asynccontextmanager
+    async def holding(self) -> AsyncIterator[None]:
+        """A task that holds it already may enter again."""
+        if self._lock.statistics().owner is trio.lowlevel.current_task():
+            yield
+            return
+        try:
+            async with self._lock:
+                yield
+        finally:
+            self._wake(None)
+
+    @contextlib.asynccontextmanager
+    async def excluded(self) -> AsyncIterator[None]:
+        """As `holding`, but a setup is ended and not waited for."""
+        self._exclusions += 1
+        self._setup_alarm.ring()
+        try:
+            async with self.holding():
+                yield
+        finally:
+            self._exclusions -= 1
+
+    async def leave(self, *, end_setup: bool) -> None:
+        """The daemon is going. The last turn's files are recorded if that is quick."""
+        self._has_left = True
+        if self._chore and self.activity:
+            self._chore.cancel()
+        with contextlib.suppress(*_FAILURES), trio.move_on_after(LEAVING_SECONDS):
+            async with self._lock:
+                await self.catch_up()
+        if self._chore:
+            self._chore.cancel()
+        if end_setup:
+            with contextlib.suppress(OSError):
+                await to_thread.run_sync(setup_run.clear, self._layout, self._id)
+
+    def check_present(self, meta: Meta) -> None:
+        if self._is_absent(meta):
+            what = "is archived" if meta.archived else "has lost its worktree"
+            advice = f"`longwatch unarchive {self._id}` brings it back as it was last recorded"
+            raise ConflictError(f"session {self._id} {what}; {advice}")
+
+    # The rest is called with the lock held.
+
+    async def catch_up(self) -> None:
+        async with self._writing() as ledger:
+            meta, end, last = ledger.meta, ledger.view.end, ledger.last_answer
+        if self._has_open_undo:
+            await self._resume_undo()
+        if not meta.worktree or not last or last.id == self._recorded_turn:
+            return
+        try:
+            cause = await _in_thread(recording.record_turns, self._layout, self._id, meta, end)
+        except (StoreError, OSError) as error:
+            cause = str(explain(error))
+        self._recorded_turn = last.id  # A failure must not hold up the next message.
+        if cause:
+            fault = f"the files of a turn could not be recorded: {cause}"
+            self._news.repaired(Repair(self._id, fault, "went on without a snapshot"))
+        self._news.changed(self._id)
+
+    async def record(self) -> Workspace:
+        _, worktree = await self._meta()
+        workspace = await to_thread.run_sync(recording.record, self._layout, self._id, worktree)
+        self._news.changed(self._id)
+        return workspace
+
+    async def undo(self, to: int | None, *, redo: bool, request_id: str) -> Undo:
+        workspace = await self.record()
+        if request_id and workspace.undo and workspace.undo.request_id == request_id:
+            return workspace.undo
+        planning = partial(undoing.plan, self._layout, self._id, workspace, to, redo=redo)
+        undo = replace(await to_thread.run_sync(planning), request_id=request_id)
+        if undo.replaced == undo.restored:
+            return undo
+        async with self._writing() as ledger:
+            await to_thread.run_sync(ledger.mark_unfinished)
+        await to_thread.run_sync(self._save_undo, undo)
+        self._has_open_undo = True
+        if failure := await self._finish_undo(undo):
+            raise ConflictError(failure)
+        return undo
+
+    async def _resume_undo(self) -> None:
+        if undo := (await to_thread.run_sync(read_workspace, self._layout, self._id)).undo:
+            with contextlib.suppress(*_FAILURES):  # This keeps what was edited meanwhile.
+                await self.record()
+            failure = await self._finish_undo(undo)
+            self._news.repaired(Repair(self._id, "an undo was cut off", failure or "finished it"))
+        self._has_open_undo = False
+
+    async def _finish_undo(self, undo: Undo) -> str:
+        """It returns what went wrong, if anything did."""
+        failure = ""
+        try:
+            await _in_thread(undoing.carry_out, self._layout, self._id, undo)
+            await self.record()
+        except _FAILURES as error:
+            failure = (
+                f"an undo failed, and may have changed some files: {_worded(error)}; "
+                f"mend that, and run it again or take it back with `undo {self._id} --redo`"
+            )
+        text = failure[:1].upper() + failure[1:] or undoing.account(undo)
+        async with self._writing() as ledger:
+            await to_thread.run_sync(ledger.announce, "undo", text, undo.id)
+            await to_thread.run_sync(self._save_undo, replace(undo, is_done=True))
+        self._has_open_undo = False
+        return failure
+
+    def _save_undo(self, undo: Undo) -> None:
+        workspace = read_workspace(self._layout, self._id)
+        write_workspace(self._layout, self._id, replace(workspace, undo=undo))
+
+    async def check_out(self) -> None:
+        """Make the worktree, unless it is there."""
+        meta, worktree = await self._meta()
+        if not self._is_absent(meta):
+            return
+        await self._enter("checkout")  # From here on, what is in the directory is only half made.
+        await to_thread.run_sync(setup_run.clear, self._layout, self._id)
+        is_whole = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)
+        if worktree.stage != "checkout" or not is_whole:
+            async with self._writing() as ledger:
+                await to_thread.run_sync(ledger.announce, "worktree", _remade(is_whole))
+        with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.
+            await self.record()
+        project = self._project(meta)
+        await self._enter("setup" if project.copy or project.setup else "")
+
+    async def _prepare(self) -> None:
+        """Get the worktree ready for the first message that waits, or else fail that message."""
+        try:
+            self.activity = "its worktree is being made"
+            await self.check_out()
+            meta, worktree = await self._meta()
+            if worktree.stage == "setup":
+                await self._set_up(meta, self._project(meta))
+        except _FAILURES as error:
+            async with self._writing() as ledger:
+                if first := ledger.inbox.first("queued"):
+                    await to_thread.run_sync(
+                        ledger.fail, [first], "failed", _worded(error), "start"
+                    )
+
+    async def _set_up(self, meta: Meta, project: Project) -> None:
+        where, notes, turn_id = (self._layout, self._id), list[str](), None
+        self.activity = "its worktree is being set up"
+        self._news.changed(self._id)
+        if not (run := await to_thread.run_sync(setup_run.find, *where)):
+            await to_thread.run_sync(setup_run.clear, *where)
+            places = Path(project.cwd), Path(meta.cwd)
+            unmatched = await _in_thread(copying.copy_ignored, *places, project.copy)
+            notes += [f"Nothing in {project.cwd} matches `{p}`, to copy." for p in unmatched]
+            run = await self._start_setup(project.setup) if project.setup else None
+        if run:
+            turn_id = f"setup-{run.process.run.id}"
+            if not (note := await self._follow_setup(run, project)):
+                return
+            notes.append(note)
+        if notes:
+            async with self._writing() as ledger:
+                await to_thread.run_sync(ledger.announce, "setup", "\n".join(notes), turn_id)
+        await self._enter("")
+        await to_thread.run_sync(setup_run.clear, *where)
+
+    async def _start_setup(self, command: str) -> CheckRun:
+        async with self._writing() as ledger:
+            runs = self._layout.setups(self._id)
+            return await to_thread.run_sync(
+                CheckRun.of_command, self._config, ledger, runs, command
+            )
+
+    async def _follow_setup(self, run: CheckRun, project: Project) -> str:
+        """It returns what to say of a setup that passed, and nothing if it was stopped."""
+        result, text = await setup_run.await_end(
+            run,
+            self._agents,
+            project.setup_timeout,
+            self._setup_alarm,
+            lambda: self._message_waits and not self._exclusions,
+        )
+        with contextlib.suppress(ConflictError):  # What it made is no part of the first turn.
+            await self.record()
+        ending, _, output = text.partition("\n\n")
+        kept = self._layout.setups(self._id).with_suffix(".log")
+        said = f"setup, `{project.setup}`, {ending} Its whole output is in {kept}."
+        if result.outcome == "passed":
+            shown = "[…] " * (len(output) > SETUP_CHARS_SHOWN) + output[-SETUP_CHARS_SHOWN:]
+            return f"The {said}\n\n{shown}".strip()
+        await to_thread.run_sync(setup_run.clear, self._layout, self._id)
+        if result.outcome == "stopped":
+            return ""
+        raise ConflictError(f"the {said}\n\n{output}".strip())
+
+    async def _meta(self) -> tuple[Meta, Worktree]:
+        async with self._writing() as ledger:
+            if not (worktree := ledger.meta.worktree):
+                raise ConflictError(f"session {self._id} has no worktree")
+            return ledger.meta, worktree
+
+    async def _enter(self, stage: Stage) -> None:
+        async with self._writing() as ledger:
+            assert ledger.meta.worktree
+            worktree = replace(ledger.meta.worktree, stage=stage)
+            archived = ledger.meta.archived and stage == "checkout"
+            if (meta := replace(ledger.meta, worktree=worktree, archived=archived)) != ledger.meta:
+                await to_thread.run_sync(ledger.save_meta, meta)
+
+    def _project(self, meta: Meta) -> Project:
+        return self._config.projects.get(meta.project, Project())
+
+    def _is_absent(self, meta: Meta) -> bool:
+        is_unmade = meta.archived or (meta.worktree and meta.worktree.stage == "checkout")
+        return bool(is_unmade) or worktrees.is_missing(self._layout.worktree(self._id))
+
+
+async def _in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """Only a daemon that is leaving cancels these, and it need not wait for git."""
+    return await to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+
+
+def _worded(error: Exception) -> str:
+    return str(error if isinstance(error, LongwatchError) else explain(error))
+
+
+def _remade(is_whole: bool) -> str:
+    if is_whole:
+        return "The worktree was made again, with its files as last recorded, but no ignored ones."
+    return (
+        "The worktree was made again from its branch. That has newer commits than the last "
+        "snapshot, so the uncommitted changes of the snapshot were not put back."
+    )

@@ -1,0 +1,72 @@
+"""Works out what an undo would do, and does it. Everything here blocks."""
+
+from msgspec.structs import replace
+
+from longwatch.store import Layout
+from longwatch.store.records import new_id
+from longwatch.store.snapshots import Changes, Snapshot, Undo, Workspace, read_turn
+
+from ..errors import BadRequestError, ConflictError
+from ..text import plural
+from . import restoring, snapshots
+from .git import Git
+
+MAX_PATHS_TOLD = 20
+
+
+def plan(
+    layout: Layout, session_id: str, workspace: Workspace, to: int | None, *, redo: bool
+) -> Undo:
+    """`workspace.latest` must be the files as they are now."""
+    git, now = Git.in_worktree(layout.worktree(session_id)), workspace.latest
+    assert now
+    if not redo:
+        wanted, moment = _of_turn(layout, session_id, workspace.turns, to)
+    elif workspace.undo:
+        wanted, moment = workspace.undo.replaced, "before the last undo"
+    else:
+        raise ConflictError(f"session {session_id} has had no undo to take back")
+    if wanted.tree == now.tree:
+        return Undo(id="", replaced=now, restored=now, moment=moment, changes=Changes())
+    if wanted.base != now.base:
+        # The old files on the new base would be a change that reverts all that the base gained.
+        turn = workspace.turns - 1 if to is None else to
+        raise ConflictError(
+            f"the branch has been landed or has taken in more of its base, so the files from "
+            f"{moment} no longer fit it"
+            + ("" if redo else f"; `longwatch fork {session_id} NEW --at {turn}` has them")
+        )
+    undo = Undo(id=new_id(), replaced=now, restored=wanted, moment=moment, changes=Changes())
+    changes = snapshots.count(git, now.tree, wanted.tree)
+    return replace(undo, changes=changes, kept=restoring.obstacles(git, now, wanted))
+
+
+def carry_out(layout: Layout, session_id: str, undo: Undo) -> None:
+    git = Git.in_worktree(layout.worktree(session_id))
+    restoring.restore(git, undo.replaced.tree, undo.restored.tree, undo.kept)
+
+
+def account(undo: Undo) -> str:
+    """What the conversation, and so the agent, is told."""
+    text = (
+        f"The user put the files back as they were {undo.moment} ({undo.changes}). Commits and "
+        "ignored files were not changed. Read a file again before relying on it. "
+        f"What was replaced is in git, as the tree {undo.replaced.tree[:12]}."
+    )
+    if undo.kept:
+        more = ", and others" if len(undo.kept) > MAX_PATHS_TOLD else ""
+        text += f" These were left as they are: {', '.join(undo.kept[:MAX_PATHS_TOLD])}{more}."
+    return text
+
+
+def _of_turn(layout: Layout, session_id: str, turns: int, to: int | None) -> tuple[Snapshot, str]:
+    if not turns:
+        raise ConflictError(f"session {session_id} has had no turn yet")
+    if to is not None and to > turns:
+        raise BadRequestError(f"session {session_id} has {plural(turns, 'turn')}, not {to}")
+    number, side = (to, "after") if to else (turns if to is None else 1, "before")
+    turn = read_turn(layout, session_id, number)
+    if snapshot := turn and (turn.after if to else turn.before):
+        return snapshot, f"{side} turn {number}"
+    cause = f": {turn.error}" if turn and turn.error else ""
+    raise ConflictError(f"the files from {side} turn {number} were not recorded{cause}")

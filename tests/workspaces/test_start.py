@@ -1,0 +1,102 @@
+import pytest
+
+from tests.support.site import eventually
+
+
+@pytest.fixture
+def project(site, git):
+    def start(**settings):
+        site.configure(projects={"app": {"cwd": "work", "worktree": True, **settings}})
+        return site.start().session(project="app", cwd=None, id="s")
+
+    return start
+
+
+def gated(site):
+    """A setup that counts its runs, and waits for the file `go`."""
+    return f"echo run >>{site.root}/runs; until test -e {site.root}/go; do sleep .01; done; echo ok"
+
+
+def test_a_base_is_recorded_and_a_bad_one_leaves_nothing(site, git):
+    first = git("rev-parse", "HEAD").strip()
+    git("branch", "release"), git("tag", "v1"), git("update-ref", "refs/remotes/origin/far", "HEAD")
+    git("commit", "-qm", "second", "--allow-empty"), git("tag", "release")
+    for name in ("empty", "plain", "work/untracked"):
+        (site.root / name).mkdir()
+    git("init", "-q", cwd=site.root / "empty")
+    site.start()
+    shown = {"release": "release", "v1": "v1", "origin/far": "origin/far", "main~": first[:12]}
+    for base, name in shown.items():
+        summary = site.session(base=base).get()
+        assert (summary["base"], git("rev-parse", summary["branch"]).strip()) == (name, first)
+    refused = {
+        "no branch, tag or commit 'mian'": {"base": "mian"},
+        "did you mean origin/far": {"base": "far"},
+        "not a valid name": {"base": "--all"},
+        "needs a worktree": {"base": "main", "worktree": False},
+        "no commits yet": {"cwd": str(site.root / "empty")},
+        "needs a git repository": {"cwd": str(site.root / "plain")},
+        "untracked/ is not committed": {"cwd": str(site.work / "untracked")},
+    }
+    for cause, body in refused.items():
+        response = site.http.post(
+            "/sessions", json={"cwd": str(site.work), "worktree": True} | body
+        )
+        assert response.status_code == 400 and cause in response.text, response.text
+    assert len(site.get("/sessions")["sessions"]) == len(git("branch").splitlines()) - 2 == 4
+
+
+def test_setup_runs_once_through_a_kill_and_is_no_part_of_the_first_turn(site, project):
+    (site.work / ".env").write_text("secret")
+    session = project(
+        copy=[".env", "file", "*.pem"], setup=f"cp() {{ cat .env >$1; }}; cp made; {gated(site)}"
+    )
+    message = session.send("sh cat made; touch work")
+    eventually((site.root / "runs").exists)
+    assert session.get()["blocked"] == "its worktree is being set up"
+    site.crash_and_start()
+    (site.root / "go").touch()
+    assert session.answer(message)["text"] == "secret"
+    assert session.post("undo")["changes"]["files"] == 1
+    session.ask("hello")
+    assert (site.root / "runs").read_text() == "run\n"
+    assert session.turns("system")[0]["text"].endswith("\n\nok")
+    assert (session.directory / "setup.log").read_text() == "ok\n"
+
+
+def test_a_failed_setup_fails_the_message_with_its_output_and_runs_again(site, project):
+    session = project(setup=f"test -e {site.root}/go || {{ echo no such package >&2; exit 3; }}")
+    failed = site.cli("ask", "-s", "s", "hello", ok=False).stderr
+    assert "exit status 3" in failed and "no such package" in failed
+    assert site.prompts_run(session) == []
+    (site.root / "go").touch()
+    assert session.ask("hello")["status"] == "answered"
+
+
+@pytest.mark.parametrize("how", ["stop", "rm", "shutdown", "timeout"])
+def test_a_setup_that_hangs_can_be_ended(site, project, how):
+    session = project(setup=gated(site), setup_timeout="1s" if how == "timeout" else "1h")
+    message = session.send("hello")
+    eventually((site.root / "runs").exists)
+    if how == "timeout":
+        assert "time limit of 1s" in session.answer(message)["error"]
+    else:
+        site.cli(how, *["s"] * (how != "shutdown"))
+    eventually(lambda: not any("/runs;" in " ".join(argv) for argv in site.commands().values()))
+    (site.root / "go").touch()
+    if how == "shutdown":
+        site.daemon.wait()
+        assert site.start() and session.answer(message)["status"] == "answered"
+
+
+def test_a_file_that_would_be_landed_is_not_copied(site, project):
+    (site.work / "token").write_text("secret")
+    answer = project(copy=["token"]).ask("hello")
+    assert answer["status"] == "failed" and "git does not ignore" in answer["error"]
+    assert not (site.state / "worktrees/s/token").exists()
+
+
+@pytest.mark.parametrize("pattern", ["../secret", "/etc/passwd", ".", "a**", ".git/config"])
+def test_a_pattern_outside_the_project_is_refused(site, pattern):
+    site.configure(projects={"app": {"cwd": "work", "copy": [pattern]}})
+    assert "projects.app.copy" in site.cli("serve", ok=False).stderr
