@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from . import footprint, neighbours, notifying, schedules, streaming
+from . import footprint, neighbours, notifying, schedules, snapshots, streaming
 
 ALL = [
     streaming.throughput,
@@ -13,6 +13,7 @@ ALL = [
     streaming.first_text,
     notifying.webhook_delay,
     neighbours.bad_neighbours,
+    snapshots.large_repository,
     footprint.agents,
     schedules.idle_schedules,
     footprint.many_sessions,
