@@ -25,15 +25,21 @@ REFS = "refs/longwatch"
 MAX_FILE_SIZE = Size(100 * 1024 * 1024)
 MAX_TOTAL_SIZE = Size(1024 * 1024 * 1024)  # This counts only the files that are not committed.
 MAX_FILES = 100_000
+ATTEMPTS = 5
 PRIVATELY = {
     "core.hooksPath": os.devnull,
     "core.splitIndex": "false",
+    "index.skipHash": "true",  # From git 2.40 on, this makes writing a large index quicker.
     "core.safecrlf": "false",
     "diff.orderFile": os.devnull,  # `git status` fails if the user's is not in this checkout.
     # A record must not outlast a power cut that its objects do not.
     "core.fsync": "committed",
     "core.fsyncMethod": "batch",
 }
+
+
+class _UnreadError(GitError):
+    """git could not read a file, and a second attempt may succeed."""
 
 
 def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
@@ -65,6 +71,14 @@ def capture(git: Git, cache: Path | None, inside: str = "") -> tuple[str, tuple[
     `git` is at the top of its checkout. A `cache` saves reading unchanged files again. Given the
     directory `inside`, the files outside it are taken from the index.
     """
+    # git fails, or even crashes, if a file is cut short or deleted while it reads it.
+    for _ in range(ATTEMPTS - 1):
+        with contextlib.suppress(_UnreadError):
+            return _capture(git, cache, inside)
+    return _capture(git, cache, inside)
+
+
+def _capture(git: Git, cache: Path | None, inside: str) -> tuple[str, tuple[str, ...]]:
     index = git.directory / git.text("rev-parse", "--git-path", "index")
     if cache:
         cache.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
@@ -73,11 +87,19 @@ def capture(git: Git, cache: Path | None, inside: str = "") -> tuple[str, tuple[
         private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=str(copy))
         status = _status(private, index, copy, cache, inside)
         gone, present, left_out = _sort(git.directory, status)
+        if inside:  # No tree can be written while there is a conflict, even one further up.
+            unmerged = fields(private.bytes("ls-files", "--unmerged", "-z"))
+            gone += [entry.partition("\t")[2] for entry in unmerged]
         if gone:
             private.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(gone))
         if present:
             adding = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-            private.bytes(*adding, input=joined(present))
+            if (result := private.attempt(*adding, input=joined(present))).returncode:
+                cause = result.stderr.decode(errors="replace").strip()[-2000:]
+                raise _UnreadError(
+                    f"git could not read the files in {shown(git.directory)}: "
+                    f"{cause or 'one of them keeps changing'}"
+                )
         return private.text("write-tree"), tuple(map(shown, left_out))
 
 

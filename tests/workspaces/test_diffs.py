@@ -271,3 +271,26 @@ def test_a_git_that_fails_or_hangs_is_an_error(repository, monkeypatch):
         monkeypatch.setattr(scratch, "SECONDS", 0.05)
         with pytest.raises(GitError, match="took more than"):
             place.run("hash-object", str(fifo))
+
+
+def test_a_file_that_git_fails_to_read_is_tried_again(repository, home):
+    repository.commit({".gitattributes": b"unsteady filter=once\n"})
+    repository.write({"unsteady": b"1\n"})
+    repository.git.text("config", "filter.once.required", "true")
+    repository.git.text("config", "filter.once.clean", "! mkdir ~/failed && cat")
+    assert [*repository.files()] == ["unsteady"] and (home / "failed").exists()
+    repository.git.text("config", "filter.once.clean", "false")
+    with pytest.raises(GitError, match="unsteady: clean filter 'once' failed"):
+        repository.files()
+
+
+def test_a_directory_is_captured_while_a_merge_has_conflicts(repository):
+    git, names = repository.git, ("outside", "sub/inside")
+    repository.commit({})
+    git.text("branch", "other")
+    repository.commit(dict.fromkeys(names, b"theirs\n"))
+    git.text("checkout", "-q", "other")
+    repository.commit(dict.fromkeys(names, b"ours\n"))
+    assert not git.succeeds("merge", "-")
+    tree, _ = snapshots.capture(git, None, "sub/")
+    assert git.text("cat-file", "blob", f"{tree}:sub/inside").startswith("<<<<<<<")
