@@ -63,7 +63,7 @@ class FileChanges:
             described = [_described(file, has_patch=not stat) for file in files]
             return ChangeSet(
                 branch=meta.worktree.branch if meta.worktree else None,
-                base=_base_of(meta),
+                base=meta.worktree.base_name or None if meta.worktree else None,
                 turn=turn,
                 totals=diffs.totals(files),
                 notes=_notes(found, len(files), sum(file.is_cut for file in described), paths),
@@ -155,12 +155,6 @@ def _checked(path: str) -> str:
     if normal.partition("/")[0] in ("", ".."):
         raise BadRequestError(f"{path[:200]!r} is not a path from the top of the repository")
     return normal
-
-
-def _base_of(meta: Meta) -> str | None:
-    if not meta.worktree:
-        return None
-    return meta.worktree.base.split("/", 2)[-1] or meta.worktree.base_commit or None
 
 
 def _notes(found: Comparison, size: int, cut: int, paths: Sequence[str]) -> list[str]:

@@ -58,9 +58,11 @@ def of_turn(layout: Layout, session_id: str, meta: Meta, number: int) -> Iterato
     if not (turn and turn.before and turn.after):
         cause = f": {turn.error}" if turn and turn.error else ""
         raise ConflictError(f"the files of turn {number} were not recorded{cause}")
+    notes = _note_left_out(turn.after.left_out)
+    if turn.before.base != turn.after.base:
+        notes.append("in this turn the branch took in commits of its base, which are shown too")
     with beside(Git(meta.worktree.repository)) as scratch:
-        trees = Trees(turn.before.tree, turn.after.tree)
-        yield Comparison(scratch, trees, _note_left_out(turn.after.left_out))
+        yield Comparison(scratch, Trees(turn.before.tree, turn.after.tree), notes)
 
 
 @contextlib.contextmanager
