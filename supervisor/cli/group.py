@@ -47,7 +47,7 @@ def main(ctx: click.Context, config: str | None) -> None:
     ctx.obj = Client(config)
 
 
-def _complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+def complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
     with contextlib.suppress(LongwatchError):
         return Client(ctx.find_root().params.get("config")).session_ids(typed, 200)
     return []
@@ -79,12 +79,12 @@ exact_option = click.option(
 
 
 def session_argument(command: Command) -> Command:
-    return click.argument("session", shell_complete=_complete_session)(exact_option(command))
+    return click.argument("session", shell_complete=complete_session)(exact_option(command))
 
 
 def sessions_argument(command: Command) -> Command:
     several = click.argument(
-        "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=_complete_session
+        "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_session
     )
     return several(exact_option(command))
 
@@ -94,7 +94,7 @@ def session_option(command: Command) -> Command:
         "-s",
         "--session",
         metavar="SESSION",
-        shell_complete=_complete_session,
+        shell_complete=complete_session,
         help="Go on with this session, or make it. It may be abbreviated.",
     )(exact_option(command))
 

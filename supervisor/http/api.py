@@ -18,11 +18,13 @@ from ..service import schemas
 from ..service.loosening import Asker
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
-from . import change_routes, openapi, schedule_routes
+from . import change_routes, openapi, schedule_routes, tidy_routes
 from .routing import SANDBOXED, SESSION, Limit, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
-operations = Operations([*schedule_routes.operations, *change_routes.operations])
+operations = Operations(
+    [*schedule_routes.operations, *change_routes.operations, *tidy_routes.operations]
+)
 route = operations.add
 
 
@@ -33,7 +35,7 @@ class Lifecycle(Protocol):
     async def try_notify_targets(self, name: str | None) -> list[Check]: ...
 
 
-class Api(schedule_routes.ScheduleRoutes, change_routes.ChangeRoutes):
+class Api(schedule_routes.ScheduleRoutes, change_routes.ChangeRoutes, tidy_routes.TidyRoutes):
     def __init__(
         self, service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
     ) -> None:

@@ -1,4 +1,4 @@
-"""Removes the sessions that were unused for longer than `retention`."""
+"""Removes the sessions that were unused for longer than `retention`, unless they are archived."""
 
 import contextlib
 import math
@@ -9,7 +9,8 @@ import structlog
 import trio
 from trio import to_thread
 
-from longwatch.store import Layout
+from longwatch.store import Layout, catalog
+from longwatch.store.errors import StoreError
 
 from ..errors import ConflictError, LongwatchError
 from ..sessions.registry import Registry
@@ -48,6 +49,15 @@ def _refuse_if_used(layout: Layout, session_id: str, retention: float) -> None:
 
 
 def _has_expired(layout: Layout, session_id: str, retention: float) -> bool:
+    if not is_untouched(layout, session_id, retention):
+        return False
+    try:  # Whoever archives a session means to keep it.
+        return not catalog.read_meta(layout, session_id).archived
+    except (StoreError, OSError):
+        return True
+
+
+def is_untouched(layout: Layout, session_id: str, seconds: float) -> bool:
     paths = (layout.conversation(session_id), layout.inbox(session_id), layout.meta(session_id))
     changed = max((path.stat().st_mtime for path in paths if path.exists()), default=math.inf)
-    return time.time() - changed > retention
+    return time.time() - changed > seconds

@@ -42,6 +42,7 @@ from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
 from .search import Search
 from .stored import Stored
+from .tidying import Tidying
 
 
 class Service:
@@ -53,6 +54,7 @@ class Service:
         self.history_search = Search(registry.layout, registry.news)
         self.changes = FileChanges(registry)
         self.stored = Stored(registry.layout, registry.news.journal)
+        self.tidying = Tidying(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self._listing = ListingCache(self._layout)
         self._news.listen(self._listing.note)

@@ -214,6 +214,8 @@ class Session:
             if not self._has_work and waiting >= settings.max_waiting:
                 line = plural(waiting, "session")
                 raise BusyError(f"the line for an agent is full, with {line} (pool.max_waiting)")
+            if ledger.meta.archived and not ledger.meta.worktree:  # A worktree is remade first.
+                await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, archived=False))
             message = replace(message, agent=ledger.meta.active_agent)
             return Acceptance(await to_thread.run_sync(ledger.accept, message))
 
@@ -437,20 +439,24 @@ class Session:
 
     # Its end
 
-    async def remove(self, *, force: bool, refuse: Callable[[], None] | None = None) -> None:
-        """This works on a damaged session too.
+    async def hide(self, reason: str) -> None:
+        """Archive a session that has no worktree. No message can come between the two steps."""
+        async with self._operation() as (ledger, reconciler):
+            await self._end_idle_agent(ledger, reconciler, reason)
+            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, archived=True))
+        self._news.changed(self.id)
+
+    async def check_removable(self, *, force: bool) -> catalog.Worktree | None:
+        """Raise if a removal would be refused. It returns the worktree that would go too."""
+        return await to_thread.run_sync(removal.plan, self._layout, self.id, force)
+
+    async def remove(self, *, force: bool, refuse: Callable[[], None] | None = None) -> str:
+        """This works on a damaged session too. It says what it left in the repository, if anything.
 
         `refuse` is asked last, under the lock, and may raise. With it, no agent is disturbed first.
         """
-        layout, worktree, path = self._layout, None, self._layout.worktree(self.id)
-        with contextlib.suppress(StoreError):
-            worktree = (await to_thread.run_sync(catalog.read_meta, layout, self.id)).worktree
-
-        async def check_worktree() -> None:
-            if worktree and not force:
-                await to_thread.run_sync(removal.check_disposable, path, worktree)
-
-        await check_worktree()  # It comes first, so that a refusal disturbs nothing.
+        layout, remark = self._layout, ""
+        await self.check_removable(force=force)  # It comes first, so a refusal disturbs nothing.
         with self._held(), trio.CancelScope(shield=True):
             if not refuse:
                 with contextlib.suppress(LongwatchError):
@@ -463,11 +469,12 @@ class Session:
                     await to_thread.run_sync(refuse)
                 await self._close_files()
                 await to_thread.run_sync(end_runs, layout, self.id)
-                await check_worktree()  # The agent can add no more now.
-                if worktree:
-                    await to_thread.run_sync(removal.remove, path, worktree)
+                # The agent can add no more now.
+                if worktree := await self.check_removable(force=force):
+                    remark = await to_thread.run_sync(removal.remove, layout, self.id, worktree)
                 await to_thread.run_sync(spent.remove_session, layout, self.id, self._news.repaired)
                 self._close_as_removed()
+        return remark
 
     async def leave(self, reason: LongwatchError, *, end_agent: bool) -> None:
         """The daemon is going. With `end_agent`, an open turn is stored as truncated."""

@@ -1,0 +1,148 @@
+"""The work that would be lost with a worktree's directory, or with its whole session.
+
+Each function gives the first loss that it finds, in words, or "". Everything here blocks.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from longwatch.store.catalog import Worktree
+from longwatch.store.snapshots import Snapshot
+
+from ..text import plural
+from . import merged
+from .git import Git, fields, shown
+from .snapshots import MAX_FILE_SIZE, capture
+
+PATHS_SHOWN = 3
+_UNDER_WAY = {
+    "MERGE_HEAD": "a merge",
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+}
+_STATUS = ("status", "--porcelain", "-z", "--untracked-files=normal", "--no-renames")
+_SUBMODULE_MODE = "160000 "
+
+
+def of_directory(path: Path, worktree: Worktree, snapshot: Snapshot) -> str:
+    """What its branch and this snapshot of it could not bring back."""
+    git = Git.in_worktree(path)
+    if loss := _beyond_snapshots(git, snapshot.left_out):
+        return loss
+    (tip,) = git.resolve(f"refs/heads/{worktree.branch}")
+    if tip != snapshot.head:
+        follows = not tip or git.succeeds("merge-base", "--is-ancestor", tip, snapshot.head)
+        if not follows or not git.succeeds("symbolic-ref", "--quiet", "HEAD"):
+            return f"a checkout that has left the branch {worktree.branch}"
+    return ""
+
+
+def of_live_session(path: Path, worktree: Worktree) -> str:
+    git, left_out = Git.in_worktree(path), tuple[str, ...]()
+    head, committed = git.resolve("HEAD", "HEAD^{tree}")
+    tree = committed
+    # A clean worktree needs no object written, so it can be removed from a full disk.
+    if status := fields(git.bytes(*_STATUS, "--ignore-submodules=dirty")):
+        tree, left_out = capture(git, None)
+    if loss := _beyond_snapshots(git, left_out):
+        return loss
+    if tree == committed and (staged := [entry[3:] for entry in status if entry[0] not in " ?D"]):
+        return f"staged changes to {_listed(staged)}"
+    return of_recorded_session(worktree, Snapshot(tree=tree, head=head))
+
+
+def of_recorded_session(worktree: Worktree, last: Snapshot | None, checked_out: str = "") -> str:
+    """`checked_out` is the commit that git still lists for a directory that is gone."""
+    git = Git(worktree.repository)
+    names = (last and last.tree, last and last.head, f"refs/heads/{worktree.branch}", checked_out)
+    tree, head, *tips = git.resolve(*(name or "-" for name in names))
+    destinations, superseded = merged.destinations(git, worktree), ""
+    if last and tree and [tree] != git.resolve(f"{head or '-'}^{{tree}}"):
+        start = head or last.base or worktree.base_commit or "HEAD"
+        missing = _missing(git, start, tree, destinations)
+        if missing == []:
+            superseded = head  # The files have arrived, and its commits were steps towards them.
+        elif not _is_unchanged(git, start, tree, destinations):
+            return "uncommitted or unmerged changes" + (
+                f" to {_listed(missing)}" if missing else ""
+            )
+    for tip in {head, *tips} - {"", superseded}:
+        count = _count_own_commits(git, worktree, tip)
+        missing = _missing(git, tip, tip, destinations) if count else []
+        if missing != [] and not _has_caught_up(git, tip, destinations):
+            paths = f", with changes to {_listed(missing)}" if missing else ""
+            return f"{plural(count, 'unmerged commit')} of {worktree.branch}{paths}"
+    return ""
+
+
+def _missing(git: Git, head: str, tree: str, destinations: list[str]) -> list[str] | None:
+    """As `merged.missing_paths`, for the destination that has most of the work."""
+    least = None
+    for destination in destinations:
+        missing = merged.missing_paths(git, head, tree, destination)
+        if missing is not None and (least is None or len(missing) < len(least)):
+            least = missing
+        if least == []:
+            break
+    return least
+
+
+def _is_unchanged(git: Git, head: str, tree: str, destinations: list[str]) -> bool:
+    """Whether the files are those that the branch started from, as after an undo."""
+    points = (git.attempt("merge-base", head, end).stdout.decode().strip() for end in destinations)
+    return any(git.resolve(f"{point}^{{tree}}") == [tree] for point in points if point)
+
+
+def _has_caught_up(git: Git, tip: str, destinations: list[str]) -> bool:
+    """Whether the base was merged into the branch after a squash, and that left no difference."""
+    merges = git.text("rev-list", "--merges", "-1", tip, "--not", *destinations, "--")
+    return bool(merges) and _is_unchanged(git, tip, git.resolve(f"{tip}^{{tree}}")[0], destinations)
+
+
+def _count_own_commits(git: Git, worktree: Worktree, tip: str) -> int:
+    """Other sessions' branches keep no commit safe, since they come and go."""
+    elsewhere = ("--exclude=longwatch/*", "--branches", "--remotes", "--tags")
+    inherited = filter(None, git.resolve(worktree.base_commit or "-"))
+    return int(git.text("rev-list", "--count", tip, "--not", *elsewhere, *inherited, "--"))
+
+
+def _beyond_snapshots(git: Git, left_out: Sequence[str]) -> str:
+    state = Path(git.text("rev-parse", "--absolute-git-dir"))
+    for name, operation in _UNDER_WAY.items():
+        if (state / name).exists():
+            return f"{operation} in progress"
+    if nested := [path for path in left_out if path.endswith("/")]:
+        return f"the nested repository {_listed(nested)}"
+    if left_out:
+        return f"{_listed(left_out)}, which is over {MAX_FILE_SIZE} or cannot be read"
+    return _in_submodules(git)
+
+
+def _in_submodules(git: Git, prefix: str = "") -> str:
+    """A worktree has its own clone of each submodule, which goes with it."""
+    for entry in fields(git.bytes("ls-files", "--stage", "-z")):
+        facts, _, name = entry.partition("\t")
+        if not facts.startswith(_SUBMODULE_MODE):
+            continue
+        inner, path = Git.in_worktree(git.directory / name), shown(prefix + name)
+        if not (inner.directory / ".git").exists():
+            if inner.directory.is_dir() and any(inner.directory.iterdir()):
+                return f"files in the submodule {path}, which is not checked out"
+            continue
+        if (inner.directory / ".git").is_dir():
+            return f"the nested repository {path}"
+        own = ("rev-list", "-1", "--all", "--not", "--remotes", "--tags", "--")
+        committed = git.attempt("rev-parse", f"HEAD:{name}").stdout.decode(errors="replace")
+        has_moved = inner.resolve("HEAD") != committed.split()
+        if has_moved or inner.bytes(*_STATUS, "--ignore-submodules=none") or inner.bytes(*own):
+            return f"work in the submodule {path}"
+        if loss := _in_submodules(inner, f"{prefix}{name}/"):
+            return loss
+    return ""
+
+
+def _listed(paths: Sequence[str]) -> str:
+    more = len(paths) - PATHS_SHOWN
+    return ", ".join(map(shown, paths[:PATHS_SHOWN])) + (f" and {more:,} more" if more > 0 else "")

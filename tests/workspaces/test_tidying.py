@@ -1,0 +1,145 @@
+"""`archive`, `unarchive` and `rm`, through the daemon."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from longwatch.store import Layout, Store
+from tests.support.site import Session, eventually, is_alive
+
+
+def listed(site, **filters):
+    return [session["id"] for session in site.get("/sessions", **filters)["sessions"]]
+
+
+def with_work(site, name):
+    session = site.session(id=name, worktree=True)
+    session.ask("sh echo 1 >committed; git add .; git commit -qm one; echo 2 >file; touch new .env")
+    return session, Path(session.get()["cwd"])
+
+
+def test_an_archive_hides_and_frees_and_can_be_taken_back(site, git):
+    session, directory = with_work(site.start(), "task")
+    (directory / "by hand").write_text("3")
+    pid, status = session.get()["pid"], git("status", "--porcelain", cwd=directory)
+    site.session(id="plain").ask("needle")
+
+    said = site.cli("archive", "tas", "missing", "plain", ok=False).stderr
+    assert "ignored files are gone" in said and "there is no session missing" in said
+    assert not is_alive(pid) and not Session(site, "plain").get()["pid"]
+    assert os.listdir(directory.parent) == [] and "task" not in git("worktree", "list")
+    assert listed(site) == [] and listed(site, archived=True) == ["plain", "task"]
+    assert session.post("archive")["changed"] is False
+    assert "plain" in site.cli("search", "needle", "-s", "pla").stdout
+    assert len(site.get("/usage", by="session")["rows"]) == 2
+    assert "--force" in site.cli("rm", "task", ok=False).stderr
+
+    git("gc", "-q", "--prune=now")
+    assert str(directory) in site.cli("unarchive", "task", "plain").stderr
+    assert git("status", "--porcelain", cwd=directory) == status
+    assert (directory / "by hand").read_text() == "3" and not (directory / ".env").exists()
+    assert listed(site) == ["plain", "task"]
+    (directory / "later").touch()
+    assert session.post("unarchive")["changed"] is False and (directory / "later").exists()
+
+    shutil.rmtree(directory)
+    assert session.post("unarchive")["changed"] and (directory / "file").read_text() == "2\n"
+
+
+def test_a_message_brings_an_archived_session_back(site, git):
+    session, _ = with_work(site.start(), "task")
+    plain = site.session(id="plain")
+    session.post("archive"), plain.post("archive")
+    assert session.ask("sh cat file")["text"] == "2\n" and plain.ask("hi")["status"] == "answered"
+    assert listed(site) == ["plain", "task"]
+
+
+def test_an_archive_that_would_lose_something_disturbs_nothing(site, git):
+    session, directory = with_work(site.start(), "task")
+    git("clone", "-q", site.work, directory / "inner")
+    refusal = session.try_post("archive")
+    assert refusal.status_code == 409 and "nested repository inner" in refusal.text
+    assert is_alive(session.get()["pid"]) and listed(site) == ["task"]
+    for busy in (session, site.session(id="plain")):
+        busy.send("gate /never"), busy.until_text("before")
+        assert busy.try_post("archive", force=True).status_code == 409
+    session.post("interrupt")
+    assert session.post("archive", force=True)["session"]["archived"] and not directory.exists()
+
+
+@pytest.mark.parametrize("command", ["archive", "rm"])
+def test_a_kill_while_the_worktree_is_freed_loses_nothing_and_a_repeat_ends_it(site, git, command):
+    session, directory = with_work(site.start(), "task")
+    real, stopped = (site.bin / "git").resolve(), site.root / "stopped"
+    (site.bin / "git").unlink()
+    (site.bin / "git").write_text(
+        f'#!/bin/sh\ncase "$*" in *"worktree remove"*) [ -e {stopped} ] || '
+        f'{{ touch {stopped}; sleep 60; }};; esac\nexec {real} "$@"\n'
+    )
+    (site.bin / "git").chmod(0o755)
+    site.spawn(command, "task", "--force")
+    eventually(stopped.exists)
+    site.end_processes(), site.start()
+    site.cli(command, "task", "--force")
+    assert os.listdir(directory.parent) == [] and "task" not in git("worktree", "list")
+    assert site.get("/usage")["rows"][0]["turns"] == 1
+    if command == "archive":
+        session.post("unarchive")
+        assert (directory / "file").read_text() == "2\n" and (directory / "committed").exists()
+    else:
+        assert "longwatch" not in git("for-each-ref")
+
+
+def test_rm_goes_on_after_a_refusal_and_a_dry_run_changes_nothing(site, git):
+    with_work(site.start(), "dirty")
+    site.session(id="clean", worktree=True).ask("hi"), site.session(id="plain")
+    names = ("missing", "dirty", "clean", "cle", "plain")
+    trial = site.cli("rm", *names, "--dry-run", ok=False)
+    assert trial.stdout == "would remove session clean\nwould remove session plain\n"
+    assert len(listed(site)) == 3
+    results = json.loads(site.cli("rm", *names, "--json", ok=False).stdout)
+    assert [(r["id"], r["outcome"], r["code"]) for r in results] == [
+        ("missing", "refused", "not_found"),
+        ("dirty", "refused", "conflict"),
+        ("clean", "removed", ""),
+        ("plain", "removed", ""),
+    ]
+    assert listed(site) == ["dirty"] and "longwatch/clean" not in git("for-each-ref")
+    for arguments in ([], ["dirty", "--older-than", "1d"], ["--older-than", "30"]):
+        assert site.cli("rm", *arguments, ok=False).returncode == 2
+    for body in ({}, {"older_than": 0}, {"older_than": 1, "sessions": ["dirty"]}):
+        assert site.http.post("/remove", json=body).status_code == 400
+
+
+def test_a_sweep_takes_the_old_and_never_the_busy(site):
+    site.start().session(id="idle").ask("hi")
+    site.session(id="archived").post("archive")
+    site.session(id="background").ask("work build")
+    (running := site.session(id="running")).send("gate /never")
+    running.until_text("before")
+    assert "no session is older than 1h" in site.cli("rm", "--older-than", "1h").stderr
+    results = json.loads(site.cli("rm", "--older-than", "1ms", "--force", "--json").stdout)
+    assert {result["id"]: result["outcome"] for result in results} == {
+        "archived": "removed",
+        "idle": "removed",
+        "background": "in_use",
+        "running": "in_use",
+    }
+    assert running.get()["state"] == "running" and Session(site, "background").get()["background"]
+
+
+def test_retention_leaves_an_archived_session(site):
+    for name in ("archived", "expired"):
+        with Store(Layout(site.state), name) as store:
+            store.append_user_turn("user", "cli", "hi")
+    site.start().post("/sessions/archived/archive")
+    site.shut_down()
+    for path in site.state.glob("sessions/*/*"):
+        os.utime(path, (time.time() - 7200,) * 2)
+    site.configure(retention="1h").start()
+    eventually(lambda: site.logs("session expired"))
+    assert listed(site, include_archived=True) == ["archived"]
