@@ -58,6 +58,7 @@ def _has_expired(layout: Layout, session_id: str, retention: float) -> bool:
 
 
 def is_untouched(layout: Layout, session_id: str, seconds: float) -> bool:
-    paths = (layout.conversation(session_id), layout.inbox(session_id), layout.meta(session_id))
+    # The inbox is left out, since merely opening an imported session makes one.
+    paths = (layout.conversation(session_id), layout.meta(session_id))
     changed = max((path.stat().st_mtime for path in paths if path.exists()), default=math.inf)
     return time.time() - changed > seconds
