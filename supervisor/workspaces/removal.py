@@ -23,13 +23,19 @@ def owned_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree | No
 
     It is also None if the repository is gone, and the worktree's files are then left alone.
     """
-    if not (worktree := meta.worktree):
+    if not (worktree := meta.worktree) or _is_a_copy(layout, session_id, meta):
         return None
-    path = layout.worktree(session_id)
-    if not is_missing(path) and is_ours(path):
-        return worktree
-    is_at_home = Path(os.path.realpath(meta.cwd)).is_relative_to(os.path.realpath(path))
-    return worktree if is_at_home and _repository(worktree).succeeds("rev-parse") else None
+    return worktree if _repository(worktree).succeeds("rev-parse") else None
+
+
+def _is_a_copy(layout: Layout, session_id: str, meta: Meta) -> bool:
+    """Its directory names the state directory that made it, unless that one was moved."""
+    for place in Path(meta.cwd).parents:
+        original = Layout(place.parent)
+        if Path(meta.cwd).is_relative_to(original.worktree(session_id)):
+            with contextlib.suppress(FileNotFoundError):
+                return not original.session(session_id).samefile(layout.session(session_id))
+    return False
 
 
 def plan(layout: Layout, session_id: str, force: bool) -> Worktree | None:

@@ -172,6 +172,8 @@ def test_a_copy_of_the_state_owns_nothing_in_the_repository(site, task, is_archi
     (site.root / "link").symlink_to(site.state)
     assert removal.plan(Layout(site.root / "copy"), "s", True) is None
     assert removal.plan(Layout(site.root / "link"), "s", True) == task.worktree
+    site.state.rename(site.root / "moved")
+    assert removal.plan(Layout(site.root / "moved"), "s", True) == task.worktree
 
 
 def test_a_worktree_that_git_has_forgotten_is_not_taken_for_empty(site, task):
