@@ -10,7 +10,7 @@ from ..errors import ConflictError
 from ..service import schemas
 from ..text import code_block, one_line, plural
 from ..work import describe_work
-from . import answers
+from . import answers, patches
 from .records import Incoming, when
 from .thread import FROM_SLACK, Thread
 
@@ -22,6 +22,7 @@ Reply in this thread to talk to the agent. These commands act at once:
 - `!steer TEXT` puts a message into the running turn, if the agent can be steered
 - `!answer TEXT` answers the agent's question, as a plain reply does
 - `!status` shows what it is doing, with its model and mode
+- `!diff` uploads the patch of all that has changed, and `!diff N` that of turn N
 - `!agent NAME` switches to another agent, of those that `!status` lists
 - `!project NAME [TEXT]` starts a new thread in another project, and `!project` lists them
 - `!new` stops everything, and starts the conversation afresh
@@ -34,7 +35,7 @@ These wait their turn in the queue:
 - `!compact` has the agent shorten what it remembers
 - `!clear` starts this agent's conversation afresh"""
 QUEUED = ("model", "plan", "compact", "clear")  # Each is sent as the message `/NAME`.
-AT_ONCE = ("stop", "steer", "answer", "status", "agent", "project", "new", "help")
+AT_ONCE = ("stop", "steer", "answer", "status", "diff", "agent", "project", "new", "help")
 _UNSAFE_WHEN_LATE = ("stop", "new", "answer", "model", "plan", "clear")
 # Slack keeps a message that starts with a slash for itself, but not one that starts with a mention.
 _COMMAND = re.compile(
@@ -67,6 +68,9 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
     service, name = thread.workspace.service, thread.session
     if command == "help":
         return HELP
+    if command == "diff":
+        patches.request(thread, message, argument)
+        return ""
     refuse_if_late(thread, message, command)
     await thread.ensure_session()
     by = await thread.workspace.signature(message.user)

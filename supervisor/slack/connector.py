@@ -148,19 +148,19 @@ class Connector:
         found = []
         for record in loaded.threads:
             end = self._service.end_of_history(record.session)
-            is_owing = record.notes or record.posting or record.cards or record.progress_ts
-            is_owing = is_owing or record.lost_at
+            owed = (record.notes, record.diffs, record.posting, record.cards, record.progress_ts)
+            is_owing = any(owed) or bool(record.lost_at)
             if end is None and self._can_forget(record):
                 (self._directory / f"{record.file_stem}.json").unlink()
             else:
-                found.append((record, bool(is_owing) or str(end or 0) != record.cursor))
+                found.append((record, is_owing or str(end or 0) != record.cursor))
         return found
 
     def _can_forget(self, record: ThreadRecord) -> bool:
         """With no session, it still keeps old messages from running again, and expects replies."""
         active = when(record.last_activity)
         is_old = when(self._mark(record.channel)) - active > LIVE_THREAD_SECONDS
-        return is_old and not (record.pending or record.notes or record.lost_at)
+        return is_old and not (record.pending or record.notes or record.diffs or record.lost_at)
 
     def _mark(self, channel: str) -> str:
         return self._marks.channels.get(channel, self._marks.since)

@@ -12,7 +12,7 @@ from longwatch.store.records import utc_now
 from ..service.schemas import Approval, SessionView
 from ..text import code_block, tool_summary
 from ..turn_facts import ending
-from . import cards, commands, rebuilding, text, texts
+from . import cards, commands, patches, rebuilding, text, texts
 from .errors import NoSpareError, Reach, RefusedError
 from .scheduler import Priority
 from .thread import Thread
@@ -42,10 +42,11 @@ class Outgoing:
         thread, record = self._thread, self._record
         await rebuilding.ensure_whole(thread)
         await thread.settle()
+        await patches.deliver(thread)
         for key in list(record.notes):
             await texts.deliver(thread, key, record.notes[key])
             del record.notes[key]
-            record.sent.pop(key, None)
+            record.forget_text(key)
 
     async def deliver(self, turn: ConversationTurn) -> None:
         thread, record = self._thread, self._record
@@ -53,8 +54,13 @@ class Outgoing:
             return
         if markdown := _as_markdown(turn):
             await texts.deliver(thread, turn.id, markdown)
+        if turn.role == "assistant":
+            # The answer is out before this waits for the snapshot of its files.
+            changes = await self._service.changes.of_turn(thread.session, turn.id)
+            if changes and changes.files:
+                await texts.close_with(thread, turn.id, markdown, str(changes))
         # Nothing waits from here until the cursor has moved, so no save can hold only one change.
-        record.sent.pop(turn.id, None)
+        record.forget_text(turn.id)
         if turn.status:
             record.asked = [key for key in record.asked if key not in turn.message_ids]
         indicators = thread.workspace.indicators
@@ -114,7 +120,7 @@ class Outgoing:
             if card := record.cards.get(key):
                 await self._close(card.ts, content)
             record.cards.pop(key, None)
-            record.sent.pop(key, None)
+            record.forget_text(key)
 
     async def _ask(self, approval: Approval) -> None:
         """Buttons are offered only under the whole of what they decide."""

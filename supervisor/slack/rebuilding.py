@@ -5,12 +5,14 @@ A message runs only on proof that it never began. One that is in doubt is named 
 
 import contextlib
 
+from msgspec.structs import replace
+
 from longwatch.parsers.wire import as_objects
 
 from ..errors import MissingError
 from . import commands, text
 from .errors import RefusedError
-from .records import GIVEN_UP, Card, Incoming, is_from_a_person, read_message, when
+from .records import GIVEN_UP, Card, Incoming, closing_key, is_from_a_person, read_message, when
 from .scheduler import Priority
 from .thread import MAX_ASKED, Thread, delivery_of, guest_named_by, key_of_file
 from .web import Json
@@ -62,25 +64,29 @@ def _start_from_now(thread: Thread, reason: str) -> None:
 async def _find_delivered(thread: Thread, posts: list[Json]) -> None:
     """Every post of ours names what it delivered, in its metadata or as its file's name."""
     record, service = thread.record, thread.workspace.service
-    sent: dict[str, int] = {}
+    shown = replace(record, sent={}, last_pieces={})  # It gathers every text, and few are kept.
     for post in posts:
         delivery, end = delivery_of(post)
         kind, _, subject = delivery.partition(":")
         if kind == "text":
-            sent[subject.rpartition(":")[0]] = end
+            shown.note_piece(subject, post["ts"], end)
         elif kind == "card" and not _is_decided(post):
             record.cards[subject] = Card(post["ts"])
         elif kind == "progress":
             record.progress_ts = post["ts"]
-        sent |= {key_of_file(file): GIVEN_UP for file in as_objects(post.get("files"))}
+        for key in map(key_of_file, as_objects(post.get("files"))):
+            shown.forget_text(key)
+            shown.sent[key] = GIVEN_UP
         record.last_post = post["ts"]
     cursor, cursor_ts = "0", None
     with contextlib.suppress(MissingError):
         while found := await service.turn_after(thread.session, cursor, cursor_ts):
             turn, after = found
-            if turn.id in sent:  # delivery goes on from the last one, which may be partly posted
+            # Delivery goes on from the last one, which may be partly posted.
+            if keys := shown.sent.keys() & {turn.id, closing_key(turn.id)}:
                 record.cursor, record.cursor_ts = cursor, cursor_ts
-                record.sent = {turn.id: sent[turn.id]}
+                record.sent = {key: shown.sent[key] for key in keys}
+                record.last_pieces = {k: shown.last_pieces[k] for k in keys & {*shown.last_pieces}}
             cursor, cursor_ts = after, turn.ts
 
 

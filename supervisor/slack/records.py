@@ -82,6 +82,13 @@ class Card(Struct, omit_defaults=True):
     last_reply: str = ""  # the `ts` of the latest message that gave one of them
 
 
+class Piece(Struct, frozen=True):
+    """A post that holds a text from the offset `start` on."""
+
+    ts: str
+    start: int
+
+
 class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     version: int
     channel: str
@@ -102,9 +109,13 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     cursor: str = "0"  # the turns before this are delivered
     cursor_ts: datetime | None = None  # of the last of those, in case a repair moves the lines
     sent: dict[str, int] = {}  # how much of each text that is partly delivered
+    last_pieces: dict[str, Piece] = {}  # The latest post of each, to which a line may be added.
     posting: str = ""  # the delivery id of a post whose outcome is unknown
     last_post: str = ""
     notes: dict[str, str] = {}  # replies of our own that are to be posted, by delivery id
+    diffs: dict[
+        str, int | None
+    ] = {}  # The patches that are owed, each with its turn if it has one.
     cards: dict[str, Card] = {}
     progress_ts: str = ""
     # For a guest
@@ -129,11 +140,26 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     def last_activity(self) -> str:
         return max([self.joined, self.last_post, self.last_notice, *self.handled], key=when)
 
+    def note_piece(self, subject: str, ts: str, end: int) -> None:
+        """`subject` is a text's key and the offset at which this post begins, as in its id."""
+        key, _, start = subject.rpartition(":")
+        self.sent[key] = end
+        self.last_pieces.pop(key, None)
+        if end != GIVEN_UP and start.isdecimal():
+            self.last_pieces[key] = Piece(ts, int(start))
+
+    def forget_text(self, key: str) -> None:
+        """Its delivery is over, and so is that of its closing line."""
+        for each in (key, closing_key(key)):
+            self.sent.pop(each, None)
+            self.last_pieces.pop(each, None)
+
     def check(self, file_stem: str) -> None:
         """Raises `ValueError` for a value that we cannot have written."""
         cards = self.cards.values()
         optional = [self.last_post, self.progress_ts, self.lost_at, self.closed_to]
         optional += [self.last_notice, *(card.last_reply for card in cards)]
+        optional += [piece.ts for piece in self.last_pieces.values()]
         times = [self.joined, self.caught_up, *self.handled, *filter(None, optional)]
         _check(self.version, [*times, *(m.ts for m in self.pending), *(c.ts for c in cards)])
         if self.file_stem != file_stem:
@@ -169,6 +195,11 @@ def _check(version: int, times: list[str]) -> None:
     for ts in times:
         if not TS.fullmatch(ts):
             raise ValueError(f"{ts[:40]!r} is not a Slack time")
+
+
+def closing_key(key: str) -> str:
+    """For a line that ends a text, if it must be a post of its own."""
+    return f"{key}-closing"
 
 
 def session_for(channel: str, thread_ts: str) -> str:

@@ -20,7 +20,7 @@ SCOPES = {
     "im:history": "direct messages",
     "mpim:history": "group messages",
     "files:read": "attachments",
-    "files:write": "sending a long or refused answer as a file",
+    "files:write": "!diff, and sending a long or refused answer as a file",
     "reactions:write": "receipts",
     "users:read": "people's names",
     "assistant:write": "the working status and the Stop button",

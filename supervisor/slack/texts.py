@@ -8,7 +8,7 @@ import structlog
 
 from . import text
 from .errors import Reach, RefusedError
-from .records import GIVEN_UP
+from .records import GIVEN_UP, closing_key
 from .scheduler import Priority
 from .thread import Thread
 
@@ -24,8 +24,30 @@ log = structlog.get_logger()
 
 
 async def deliver(thread: Thread, key: str, markdown: str) -> bool:
-    """Returns whether the thread shows all of it. The caller then drops `key` from `sent`."""
+    """Returns whether the thread shows all of it. The caller then calls `forget_text`."""
     return await _Text(thread, key, markdown).deliver()
+
+
+async def close_with(thread: Thread, key: str, markdown: str, line: str) -> None:
+    """End a delivered text with a line. It is edited into the last post, which is safe to repeat.
+
+    If that post is a file, or Slack refuses the edit, the line is a post of its own.
+    """
+    record = thread.record
+    if (last := record.last_pieces.get(key)) and closing_key(key) not in record.sent:
+        rest, _ = text.piece(text.defuse(markdown).rstrip(), last.start, MAX_FILE_BYTES)
+        try:
+            await thread.workspace.web.call(
+                "chat.update",
+                channel=record.channel,
+                ts=last.ts,
+                parse="none",
+                markdown_text=f"{rest}\n\n{text.defuse(line)}",
+            )
+            return
+        except RefusedError as error:
+            log.warning("slack refused an edit", session=thread.session, error=str(error))
+    await deliver(thread, closing_key(key), line)
 
 
 class _Text:

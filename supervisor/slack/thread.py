@@ -194,9 +194,9 @@ class Thread:
             )
             await self._posted(delivery, posted["ts"], end)
 
-    async def share(self, key: str, end: int, data: bytes, comment: str) -> None:
+    async def share(self, key: str, end: int, data: bytes, comment: str, name: str = "") -> None:
         """Post the text `key`, up to the offset `end`, as a file. `settle` must have run."""
-        name = f"longwatch-{key}.md"
+        name = name or f"longwatch-{key}.md"
         file_id = await self.workspace.web.upload(name, data)
         delivery = f"file:{key}:{end}:{file_id}"
         async with self._posting:
@@ -263,9 +263,10 @@ class Thread:
         record = self.record
         kind, _, subject = delivery.partition(":")
         if kind == "text":
-            record.sent[subject.rpartition(":")[0]] = end
+            record.note_piece(subject, ts, end)
         elif kind == "file":
-            record.sent[subject.rsplit(":", 2)[0]] = end
+            record.sent[key := subject.rsplit(":", 2)[0]] = end
+            record.last_pieces.pop(key, None)
         elif kind == "card":
             record.cards[subject] = Card(ts)
         else:
