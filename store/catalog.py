@@ -33,6 +33,7 @@ class Worktree(Struct, frozen=True):
     base: str = ""  # This is a full ref, or is empty if the branch began at a bare commit.
     base_commit: str = ""  # The first release recorded neither of these.
     stage: Stage = ""  # This is still to be done before a turn.
+    base_as_given: str = ""  # A name such as HEAD~1 may mean another commit by now.
 
     @property
     def base_name(self) -> str:

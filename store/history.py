@@ -70,6 +70,11 @@ def last_answer(layout: Layout, session_id: str) -> ConversationTurn | None:
     return next((turn for turn in turns if turn.role == "assistant"), None)
 
 
+def count_answers(layout: Layout, session_id: str, end: int | None = None) -> int:
+    """Turn N is the Nth answer, so this is the number of the last one before the offset."""
+    return sum(line.record.role == "assistant" for line in forwards(layout, session_id, 0, end))
+
+
 def last_outcome(layout: Layout, session_id: str) -> Line[ConversationTurn] | None:
     """The last answer or check, as `skim` gives it."""
     lines = skim(layout, session_id)

@@ -8,6 +8,7 @@ import click
 
 from .. import check_facts
 from ..client import operations
+from ..client.placement import Placement
 from ..client.reconnect import await_daemon, revive
 from ..client.transport import TimedOutError
 from ..client.work import CalledOff, PersonNeededError, Work, call_off, refuse_own_session
@@ -29,6 +30,7 @@ from .naming import Caution
 from .printer import Printer
 from .script_options import check_options, no_input_option, timeout_option
 from .terminal import ending, note, print_json
+from .worktree_options import introduction, worktree_options
 
 # To call its work off, `ask` waits this long for a sign of life, and then this long for the end.
 CONTACT_SECONDS, CALL_OFF_SECONDS = 3, 20
@@ -40,6 +42,7 @@ CONTACT_SECONDS, CALL_OFF_SECONDS = 3, 20
 @provider_option
 @cwd_option
 @project_option
+@worktree_options
 @settings.options
 @click.option(
     "-a",
@@ -68,6 +71,7 @@ def ask(
     provider: str | None,
     cwd: str | None,
     project: str | None,
+    placement: Placement,
     wanted: Json,
     attach: tuple[str, ...],
     steer: bool,
@@ -98,7 +102,9 @@ def ask(
         name, caution = session, Caution.STRICT
         if session is None and message_id:
             name, caution = opening.session_for_message(message_id), Caution.EXACT
-        opened = opening.find_or_make(client, name, provider, cwd, project, wanted, caution)
+        opened = opening.find_or_make(
+            client, name, provider, cwd, project, wanted, placement, caution
+        )
         snapshot, name = opened.snapshot, str(opened.snapshot["id"])
         earlier = asking.earlier_receipt(client, name, message_id) if message_id else None
         if not (detach or earlier):
@@ -118,6 +124,8 @@ def ask(
             raise
         if session is None and not detach:
             note(f"session {name}")
+        for line in introduction(client, snapshot) if opened.is_new else ():
+            note(line)
         if receipt["replayed"]:
             asking.explain_replay(receipt)
         else:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from .printer import Printer
 from .terminal import note, prose
 
 POLL_SECONDS = 0.5
+FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.02, 0.25
 
 
 def upload(client: Client, session: str, files: Sequence[str]) -> list[str]:
@@ -65,17 +67,30 @@ def explain_wait(client: Client, before: Json, *, steer: bool) -> None:
     elif before["handed_off"]:
         note("queued until the CLI's own screen is closed")
     elif not before["pid"]:
-        explain_delay(client, before["id"])
+        for delay in delays(client, before["id"]):
+            note(delay)
     for approval in before["approvals"]:
         note(f"the running turn waits for you: {deciding.how_to_decide(before['id'], approval)}")
 
 
-def explain_delay(client: Client, session: str) -> None:
-    snapshot = read(client, session_path(session))
-    if snapshot["place"]:
-        note(f"every agent is busy; number {snapshot['place']} in line")
-    elif snapshot["blocked"]:
-        note(f"waiting, because {snapshot['blocked']}")
+def delays(client: Client, session: str) -> Iterator[str]:
+    """Each reason why the session's agent has not started, once.
+
+    No event tells of a worktree's setup, so a session that has a worktree is watched until then.
+    """
+    told: set[str | None] = {None}
+    earlier, pause = None, FIRST_LOOK_SECONDS
+    while not (now := read(client, session_path(session)))["place"]:
+        is_watched = now.get("branch") and now["state"] == "queued" and not now["pid"]
+        # A step that is over by the next look is not worth a line.
+        if (reason := now["blocked"]) not in told and (reason == earlier or not now.get("branch")):
+            told.add(reason)
+            yield f"waiting, because {reason}"
+        if not is_watched:
+            return
+        time.sleep(client.time_left(pause))
+        earlier, pause = reason, min(1.5 * pause, LONGEST_LOOK_SECONDS)
+    yield f"every agent is busy; number {now['place']} in line"
 
 
 def see_through(

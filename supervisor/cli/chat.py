@@ -51,7 +51,8 @@ class Chat:
     def run(self) -> None:
         snapshot = self._snapshot
         with self._prompt.open():
-            self._say(f"session {self._id} · {snapshot['provider']} · {snapshot['cwd']} · /help")
+            where = snapshot.get("branch") or snapshot["cwd"]
+            self._say(f"session {self._id} · {snapshot['provider']} · {where} · /help")
             self._recall()
             threading.Thread(target=self._follow, daemon=True).start()
             while not self._gone:
@@ -188,6 +189,13 @@ class Chat:
         self._attachments = []
         if was_busy and mode == "queue":
             self._say(f"queued: {one_line(text)}")
+        elif not was_busy and self._latest.get("branch"):
+            threading.Thread(target=self._explain_delays, daemon=True).start()
+
+    def _explain_delays(self) -> None:
+        with contextlib.suppress(LongwatchError):  # The stream reports an outage.
+            for delay in asking.delays(self._client, self._id):
+                self._say(delay)
 
     def _stop(self) -> None:
         with contextlib.suppress(KeyboardInterrupt):

@@ -5,19 +5,23 @@ import sys
 from collections.abc import Sequence
 
 from ..quantities import Size
-from ..text import one_line
+from ..text import one_line, plural
 from ..work import describe_work
 from .client import Json
 from .terminal import LONGEST_CELL, age, styled, table_lines, terminal_columns, usage_text
 
+PAGE = 1000
+SCREENFUL = 50
 HEADING = (
     *("ID", "STATE", "AGENT", "LAST", "WHERE", "QUEUE"),
     *("CPU", "MEMORY", "USAGE", "ACTIVE", "TITLE"),
 )
 OCCASIONAL = ("PROBLEM", "BACKGROUND", "CHECK", "PARENT")  # A pipe gets those that have a value.
+OF_WORKTREES = ("BRANCH", "CHANGES")  # So does it with these, and so does a terminal.
 # On a narrow terminal, they go in this order.
 DISPENSABLE = ("CPU", "MEMORY", "USAGE", "AGENT", "PARENT")
 SHORTEST_TITLE = 20
+SHORTEST_TITLE_BESIDE_A_BRANCH = 12
 LONGEST_DIRECTORY = 24  # This holds on a terminal only.
 UNFINISHED = (
     "an unfinished session has work or an agent that the next daemon takes up; "
@@ -30,6 +34,8 @@ def state_text(session: Json) -> str:
         return "faulty"
     if session.get("unfinished"):
         return "unfinished"
+    if session.get("archived") and session["state"] == "idle":
+        return "archived"
     if session["handed_off"]:
         return "handed off"
     if session["state"] == "idle" and background(session):
@@ -57,6 +63,26 @@ def check_text(session: Json) -> str:
     )
 
 
+def changes_text(changes: Json | None, *, is_short: bool = False) -> str:
+    """It is empty if no file has changed. Changes that are in no line are never shortened away."""
+    if not changes or not changes["files"]:
+        return ""
+    files = plural(changes["files"], "file")
+    lines = f"+{changes['added']:,} \N{MINUS SIGN}{changes['removed']:,}"
+    if is_short:
+        return lines if changes["added"] or changes["removed"] else files
+    return f"{files}, {lines}"
+
+
+def worktree_text(session: Json) -> str:
+    """It is empty for a session that has no worktree."""
+    if not (branch := session.get("branch")):
+        return ""
+    start = f" from {session['base']}" if session["base"] else ""
+    changes = session["changes"] and (changes_text(session["changes"]) or "no changes")
+    return " · ".join(filter(None, (f"branch {branch}{start}", session["repository"], changes)))
+
+
 def has_failed(session: Json) -> bool:
     # A daemon that has not been restarted since an upgrade gives no `last_status`.
     return session.get("last_status") in ("failed", "interrupted")
@@ -73,11 +99,15 @@ def print_sessions(sessions: list[Json]) -> None:
     rows = [*map(_cells, sessions)]
     columns = list(HEADING)
     if room := terminal_columns():
-        for row in rows:
-            row["WHERE"] = _shortened(row["WHERE"])
-        columns = _columns_that_fit(rows, room)
+        for row, session in zip(rows, sessions, strict=True):
+            # A worktree's own path is in the state directory, and tells a person nothing.
+            where = session["project"] or session.get("repository") or session["cwd"]
+            row["WHERE"], row["BRANCH"] = _shortened(where), _shortened(row["BRANCH"])
+            row["CHANGES"] = changes_text(session.get("changes"), is_short=True)
+        columns = _make_fit(rows, room)
     else:
-        columns += [name for name in OCCASIONAL if any(row[name] for row in rows)]
+        extra = (*OCCASIONAL, *OF_WORKTREES)
+        columns += [name for name in extra if any(row[name] for row in rows)]
     heading, *lines = table_lines(columns, [[row[name] for name in columns] for row in rows])
     print(styled(heading, "1", sys.stdout))
     for line, row in zip(lines, rows, strict=True):
@@ -107,8 +137,10 @@ def _cells(session: Json) -> dict[str, str]:
         background(session),
         check_text(session),
         session.get("parent", ""),
+        session.get("branch", ""),
+        changes_text(session.get("changes")),
     )
-    return dict(zip((*HEADING, *OCCASIONAL), (*cells, *remarks), strict=True))
+    return dict(zip((*HEADING, *OCCASIONAL, *OF_WORKTREES), (*cells, *remarks), strict=True))
 
 
 def _shortened(directory: str) -> str:
@@ -119,13 +151,23 @@ def _shortened(directory: str) -> str:
     return "…" + directory[1 - LONGEST_DIRECTORY :] if is_long else directory
 
 
-def _columns_that_fit(rows: list[dict[str, str]], room: int) -> list[str]:
-    widths = {
-        name: 2 + max(len(name), *(len(row[name]) for row in rows))
-        for name in (*HEADING[:-1], "PARENT")
-        if any(row[name] for row in rows)
-    }
+def _make_fit(rows: list[dict[str, str]], room: int) -> list[str]:
+    """The columns to show. With no room for both, a branch takes the place of its repository."""
+    split = HEADING.index("WHERE") + 1
+    every = (*HEADING[:split], *OF_WORKTREES, *HEADING[split:-1], "PARENT")
+    columns = [name for name in every if any(row[name] for row in rows)]
+
+    def room_for_title() -> int:
+        widths = (max(len(name), *(len(row[name]) for row in rows)) for name in columns)
+        return room - sum(2 + width for width in widths)
+
     for name in DISPENSABLE:
-        if sum(widths.values()) + SHORTEST_TITLE > room:
-            widths.pop(name, None)
-    return [*widths, "TITLE"]
+        if name in columns and room_for_title() < SHORTEST_TITLE:
+            columns.remove(name)
+    if "BRANCH" in columns and room_for_title() < SHORTEST_TITLE:
+        columns.remove("BRANCH")
+        for row in rows:
+            row["WHERE"] = row["BRANCH"] or row["WHERE"]
+        if "ACTIVE" in columns and room_for_title() < SHORTEST_TITLE_BESIDE_A_BRANCH:
+            columns.remove("ACTIVE")
+    return [*columns, "TITLE"]

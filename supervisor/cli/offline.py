@@ -69,6 +69,14 @@ def turns(state_dir: Path, name: str, *, newest_first: bool) -> Iterator[Json]:
         raise explain(error) from None
 
 
+def count_answers(state_dir: Path, name: str) -> int | None:
+    """None if they cannot be counted. The turns after the damage can still be shown."""
+    try:
+        return history.count_answers(Layout(state_dir), name)
+    except (StoreError, OSError):
+        return None
+
+
 def is_unfinished(state_dir: Path, name: str) -> bool:
     """Whether a daemon would have something to do for the session."""
     return Layout(state_dir).unfinished_mark(name).exists()

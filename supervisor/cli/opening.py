@@ -5,6 +5,7 @@ import os
 from typing import NamedTuple
 
 from ..client import operations
+from ..client.placement import Placement, origin_of, refuse_another
 from ..client.reconnect import read, retrying
 from ..errors import BadRequestError, ConflictError, LongwatchError
 from . import settings
@@ -36,15 +37,15 @@ def find_or_make(
     cwd: str | None,
     project: str | None,
     wanted: Json,
+    placement: Placement,
     caution: Caution = Caution.STRICT,
 ) -> Opened:
     """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
     if name is not None:
         try:
-            return _existing(
-                client, retrying(client, lambda: client.resolve(name, caution)), cwd, project
-            )
+            whole = retrying(client, lambda: client.resolve(name, caution))
+            return _existing(client, whole, cwd, project, placement)
         except NoSuchSessionError as error:
             longer = error.longer
     where = working_directory(cwd) if cwd or not project else None
@@ -56,11 +57,12 @@ def find_or_make(
             cwd=where,
             project=project,
             settings=wanted or None,
+            **placement._asdict(),
         )
     except ApiError as error:
         if not name or error.code != ConflictError.code or name not in client.session_ids(name, 1):
             raise
-        return _existing(client, name, cwd, project)  # Someone else made it meanwhile.
+        return _existing(client, name, cwd, project, placement)  # Someone else made it meanwhile.
     if longer:
         note(f"{name} is a new session; if you meant {listed(longer)}, type the whole id")
     return Opened(made, is_new=True)
@@ -101,14 +103,30 @@ def remove_if_unused(client: Client, opened: Opened) -> bool:
     return False
 
 
-def _existing(client: Client, name: str, cwd: str | None, project: str | None) -> Opened:
+def _existing(
+    client: Client, name: str, cwd: str | None, project: str | None, placement: Placement
+) -> Opened:
     snapshot = read(client, session_path(name))
+    refuse_another(client, snapshot, placement)
     directory = cwd and working_directory(cwd)
-    if directory and os.path.realpath(directory) != os.path.realpath(snapshot["cwd"]):
+    if directory and not _is_same(directory, snapshot["cwd"]):
+        _check_origin(client, snapshot, directory)
+    if project and project != snapshot["project"]:
+        raise BadRequestError(f"session {name} is not of the project {project}")
+    return Opened(snapshot, is_new=False)
+
+
+def _check_origin(client: Client, snapshot: Json, directory: str) -> None:
+    """The `--cwd` that made a worktree may be given again."""
+    name = snapshot["id"]
+    if not snapshot.get("branch"):
         raise BadRequestError(
             f"session {name} works in {snapshot['cwd']}, not in {directory}; "
             f"if it was moved, run `longwatch set {name} --cwd DIRECTORY`"
         )
-    if project and project != snapshot["project"]:
-        raise BadRequestError(f"session {name} is not of the project {project}")
-    return Opened(snapshot, is_new=False)
+    if not _is_same(directory, origin := origin_of(client, name)["directory"]):
+        raise BadRequestError(f"session {name} has a worktree of {origin}, not of {directory}")
+
+
+def _is_same(directory: str, other: str) -> bool:
+    return os.path.realpath(directory) == os.path.realpath(other)

@@ -11,6 +11,8 @@ from urllib.parse import quote
 import click
 
 from ..client.autostart import ensure_daemon
+from ..client.operations import explain_if_too_old
+from ..client.placement import Placement
 from ..client.reconnect import retrying
 from ..errors import BadRequestError, LongwatchError, MissingError
 from ..quantities import Duration
@@ -20,6 +22,7 @@ from .group import cwd_option, json_option, project_option, provider_option, ses
 from .inputs import read_prompt, working_directory
 from .script_options import as_duration, check_options
 from .terminal import note, print_json
+from .worktree_options import introduction, worktree_options
 
 LONGEST_INTERVAL = Duration(366 * 86400)
 LONGEST_TIMEOUT = Duration(30 * 86400)
@@ -62,6 +65,7 @@ def schedule() -> None:
 @provider_option
 @cwd_option
 @project_option
+@worktree_options
 @settings.options
 @check_options
 @click.option(
@@ -83,6 +87,7 @@ def add(
     provider: str | None,
     cwd: str | None,
     project: str | None,
+    placement: Placement,
     wanted: Json,
     until: Json | None,
     timeout: Duration | None,
@@ -111,9 +116,9 @@ def add(
     if session is None:
         where = working_directory(cwd) if cwd or not project else None
         body |= {"provider": provider, "cwd": where, "project": project, "settings": wanted}
-        added = _put(client, path, body)
+        added = _put(client, path, body | placement._asdict())
     else:
-        opened = opening.find_or_make(client, session, provider, cwd, project, wanted)
+        opened = opening.find_or_make(client, session, provider, cwd, project, wanted, placement)
         body["session"] = opened.snapshot["id"]
         try:
             if not opened.is_new and (provider or wanted):
@@ -123,6 +128,8 @@ def add(
         except LongwatchError:
             opening.remove_if_unused(client, opened)
             raise
+        for line in introduction(client, opened.snapshot) if opened.is_new else ():
+            note(line)
     if before:
         note(schedule_text.replaced(before))
     print_json(added) if as_json else schedule_text.print_added(added)
@@ -259,6 +266,7 @@ def _asking(request: Callable[[], Json]) -> Json:
         return request()
     except ApiError as error:
         if error.code != "no_route":
+            explain_if_too_old(error)
             raise
         raise LongwatchError(
             "the running daemon is too old for schedules; run `longwatch restart`"

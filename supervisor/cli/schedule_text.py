@@ -66,6 +66,9 @@ def print_schedule(schedule: Json) -> None:
         "catch-up": "" if schedule["catch_up"] else "off",
         "next": ", ".join(_next_times(schedule)),
         **{key: schedule[key] for key in ("session", "provider", "cwd", "project")},
+        # A daemon that has not been restarted since an upgrade gives neither of these.
+        "worktree": {True: "yes", False: "no", None: ""}[schedule.get("worktree")],
+        "base": schedule.get("base"),
         **settings.described(schedule["settings"]),
         "until": until and f"{until['command']} (rounds: {until['rounds']})",
         "timeout": timeout and str(Duration(timeout)),

@@ -2,24 +2,20 @@
 
 import os
 import sys
-from itertools import islice
 
 import click
 
 from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError, UnsupportedError
-from ..text import one_line, show_controls
-from ..turn_facts import made_by, replay
-from . import deciding, listing, settings
+from ..text import show_controls
+from . import listing
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
 from .inputs import has_unread_stdin, typed_text, working_directory
+from .listing import PAGE, SCREENFUL
 from .naming import Caution
-from .printer import Printer, draw_message
-from .terminal import ending, note, print_json, print_table, styled, trace_line, usage_text
-
-PAGE = 1000
-SCREENFUL = 50
+from .show_command import show
+from .terminal import note, print_json, print_table
 
 
 @click.command()
@@ -32,6 +28,7 @@ SCREENFUL = 50
     is_flag=True,
     help="Only those whose last turn failed or was cut off, or that are faulty.",
 )
+@click.option("--archived", is_flag=True, help="Only those that are archived, and else left out.")
 @click.option("-n", "--limit", type=click.IntRange(1), help="Default: 50, or all with --json.")
 @click.option("--after", metavar="NEXT", help="Go on from where an earlier list ended.")
 @json_option
@@ -54,10 +51,11 @@ def ls(
             sessions += page["sessions"]
             if not (after := page["next"]):
                 break
-        if filters["failed"] and any("last_status" not in session for session in sessions):
-            raise LongwatchError(
-                "the running daemon is too old for --failed; run `longwatch restart`"
-            )
+        for flag, field in (("failed", "last_status"), ("archived", "archived")):
+            if filters[flag] and any(field not in session for session in sessions):
+                raise LongwatchError(
+                    f"the running daemon is too old for --{flag}; run `longwatch restart`"
+                )
     else:
         from ..config import load_config
         from . import offline
@@ -72,105 +70,23 @@ def ls(
         print_json(sessions)
     elif sessions:
         listing.print_sessions(sessions)
+    elif any(filters.values()):
+        note("no such sessions")
+    elif _has_archived(client):
+        note("every session is archived; `longwatch ls --archived` lists them")
     else:
-        note(
-            "no such sessions" if any(filters.values()) else "no sessions yet; try `longwatch ask`"
-        )
+        note("no sessions yet; try `longwatch ask`")
     if after:
         note(f"there are more: add --after {after}")
 
 
-@click.command()
-@session_argument
-@click.option(
-    "-n", "--last", type=click.IntRange(0), help="Turns. Default: 50, or all with --json."
-)
-@click.option("--skip", type=click.IntRange(0), default=0, help="Leave out so many of the newest.")
-@click.option("--role", type=click.Choice(["user", "assistant", "system"]))
-@json_option
-@click.pass_obj
-def show(
-    client: Client, session: str, last: int | None, skip: int, role: str | None, as_json: bool
-) -> None:
-    """Print a session's conversation, and what it is doing now."""
-    last = SCREENFUL if last is None and not as_json else last
+def _has_archived(client: Client) -> bool:
     if client.is_running():
-        snapshot = client.get(session_path(client.resolve(session)))
-        # Up to the snapshot, or a turn that ends just now would be shown twice.
-        end = snapshot["cursor"].partition("-")[0]
-        path = session_path(snapshot["id"], "turns")
-        newest = client.pages(
-            path, "turns", end, order="newest", limit=min(skip + 1 + (last or PAGE), PAGE)
-        )
-    else:
-        from . import offline
+        return bool(client.get("/v1/sessions", archived=True, limit=1)["sessions"])
+    from . import offline
 
-        snapshot = offline.session(
-            client.config_file.state_dir, session, client.caution(Caution.LOOKING)
-        )
-        snapshot |= offline.settings_of(client.config_name, snapshot)
-        newest = offline.turns(client.config_file.state_dir, snapshot["id"], newest_first=True)
-    newest = islice((turn for turn in newest if role in (None, turn["role"])), skip, None)
-    turns = list(islice(newest, last))[::-1]
-    if next(newest, None):
-        note(f"there are earlier turns: add --skip {skip + len(turns)}")
-    if as_json:
-        print_json(snapshot | {"turns": turns})
-        return
-    facts = (
-        listing.state_text(snapshot),
-        f"last turn {snapshot['last_status']}" if listing.has_failed(snapshot) else "",
-        snapshot["provider"],
-        snapshot["project"],
-        snapshot["cwd"],
-        (parent := snapshot.get("parent")) and f"started by {parent}",
-        usage_text(snapshot),
-    )
-    _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
-    if "settings" in snapshot:
-        described = settings.described(snapshot["settings"]).items()
-        _print_dim(" · ".join(f"{name}: {value}" for name, value in described if value))
-    if work := listing.background(snapshot):
-        _print_dim(f"background work: {work}")
-    if problem := listing.problem(snapshot):
-        _print_dim(problem)
-    for turn in turns:
-        _print_turn(turn)
-    if snapshot.get("partial_text") or snapshot.get("events"):
-        _print_turn(
-            {"role": "assistant", "text": snapshot["partial_text"], "events": snapshot["events"]}
-        )
-    if check := listing.check_text(snapshot):
-        _print_dim(check)
-    if snapshot.get("unfinished"):
-        _print_dim(f"no daemon is running; {listing.UNFINISHED}")
-    for approval in snapshot.get("approvals", ()):
-        print(deciding.how_to_decide(snapshot["id"], approval, sys.stdout))
-    for message in snapshot.get("queue", ()):
-        _print_dim(f"queued {message['id']}: {one_line(message['text'])}")
-
-
-def _print_turn(turn: Json) -> None:
-    printer = Printer()
-    if turn["role"] != "assistant":
-        if drawn := draw_message(turn):
-            print(f"\n{drawn}")
-        return
-    for event in replay(turn):
-        if event["type"] == "text_delta":
-            printer.text(event["text"])
-        elif line := trace_line(event):
-            printer.end_line()
-            _print_dim(line)
-    printer.end_line()
-    if problem := ending(turn):
-        _print_dim(f"[{problem}]")
-    if maker := made_by(turn):
-        _print_dim(f"[{maker}]")
-
-
-def _print_dim(line: str) -> None:
-    print(styled(show_controls(line), "2", sys.stdout))
+    page = offline.sessions(client.config_file.state_dir, {"archived": True}, 1, None)
+    return bool(page["sessions"])
 
 
 @click.command()

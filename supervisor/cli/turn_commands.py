@@ -6,6 +6,7 @@ import sys
 import click
 
 from ..client import operations
+from ..client.placement import Placement
 from ..client.reconnect import follow
 from ..errors import BadRequestError, MissingError
 from ..text import plural
@@ -22,6 +23,7 @@ from .group import (
 from .inputs import typed_text
 from .printer import Printer
 from .terminal import ending, note, print_json
+from .worktree_options import introduction, worktree_options
 
 
 @click.command()
@@ -30,6 +32,7 @@ from .terminal import ending, note, print_json
 @provider_option
 @cwd_option
 @project_option
+@worktree_options
 @settings.options
 @click.pass_obj
 def chat(
@@ -39,6 +42,7 @@ def chat(
     provider: str | None,
     cwd: str | None,
     project: str | None,
+    placement: Placement,
     wanted: Json,
 ) -> None:
     """Talk with an agent. Esc stops the turn; Ctrl-D leaves it running."""
@@ -49,8 +53,12 @@ def chat(
     from .chat import Chat
 
     ready = settings.ensure_daemon_for(client, wanted)
-    opened = opening.find_or_make(client, named or session, provider, cwd, project, wanted)
+    opened = opening.find_or_make(
+        client, named or session, provider, cwd, project, wanted, placement
+    )
     snapshot = opening.adjusted(client, opened, provider, wanted)
+    for line in introduction(client, snapshot) if opened.is_new else ():
+        note(line)
     logins.warn_of_differences(client, ready, snapshot)
     Chat(client, snapshot, is_new=opened.is_new).run()
 

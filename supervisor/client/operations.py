@@ -27,10 +27,17 @@ def new_message_id() -> str:
     return os.urandom(8).hex()
 
 
+def explain_if_too_old(error: ApiError) -> None:
+    """We send only what our own version takes, so a daemon that does not know it is older."""
+    if error.code == "no_route" or "contains unknown field `" in str(error):
+        raise LongwatchError(TOO_OLD) from None
+
+
 def create(client: Transport, name: str | None, **fields: object) -> Json:
     """With its id fixed here, a second attempt cannot make a second session."""
     session = _new_session_id() if name is None else name
-    maker = client.patient() if fields.get("settings") else client
+    # Checking settings may start a CLI, and a large worktree takes a while to check out.
+    maker = client.patient(is_quiet=not fields.get("settings"))
 
     def attempt(is_repeat: bool) -> Json:
         try:
@@ -40,6 +47,7 @@ def create(client: Transport, name: str | None, **fields: object) -> Json:
             if is_repeat and name is None and error.code == ConflictError.code:
                 with contextlib.suppress(ApiError):
                     return client.get(session_path(session))
+            explain_if_too_old(error)
             raise
 
     return counting_attempts(client, attempt)
@@ -70,8 +78,7 @@ def send(client: Transport, session: str, message_id: str, **message: object) ->
     try:
         return counting_attempts(client, attempt)
     except ApiError as error:
-        if "unknown field `until`" in str(error):
-            raise LongwatchError(TOO_OLD) from None
+        explain_if_too_old(error)
         raise
 
 
@@ -119,8 +126,8 @@ def wait(
                 "/v1/wait", sessions=sessions, any=any_one, no_input=no_input, timeout=seconds
             )
         except (DisconnectedError, ApiError) as error:
-            if error.code == "no_route":
-                raise LongwatchError(TOO_OLD) from None
+            if isinstance(error, ApiError):
+                explain_if_too_old(error)
             if not is_passing(error):
                 raise
             time.sleep(0.05)

@@ -16,6 +16,7 @@ from ..errors import ForbiddenError, TooLargeError
 from ..render.renderer import Renderer
 from ..service import schemas
 from ..service.loosening import Asker
+from ..service.origins import WorktreeOrigin
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
 from . import change_routes, openapi, schedule_routes, tidy_routes
@@ -178,10 +179,20 @@ class Api(schedule_routes.ScheduleRoutes, change_routes.ChangeRoutes, tidy_route
 
     @route("GET", SESSION + "/turns")
     async def list_turns(
-        self, id: str, limit: Limit = 100, after: str | None = None, order: TurnOrder = "oldest"
+        self,
+        id: str,
+        limit: Limit = 100,
+        after: str | None = None,
+        order: TurnOrder = "oldest",
+        count: bool = False,
     ) -> schemas.TurnPage:
         """A page of finished turns, with their whole texts."""
-        return await self._service.turns(id, limit, after, order)
+        return await self._service.turns(id, limit, after, order, count)
+
+    @route("GET", SESSION + "/origin")
+    async def get_origin(self, id: str) -> WorktreeOrigin:
+        """Where the session's worktree came from."""
+        return await self._service.origins.describe(id)
 
     @route("GET", SESSION + "/events", produces="text/event-stream")
     async def follow_events(self, request: Request, id: str, after: str | None = None) -> Response:

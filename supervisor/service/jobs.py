@@ -33,6 +33,8 @@ class Job(schemas.Request, frozen=True, kw_only=True, omit_defaults=True):
     provider: schemas.Label | None = None
     cwd: str | None = None
     project: schemas.Label | None = None
+    worktree: bool | None = None
+    base: schemas.Label | None = None  # It is looked up anew for each run.
     settings: schemas.SettingsChange = schemas.SettingsChange()
     until: schemas.NewUntil | None = None
     timeout: Annotated[float, Meta(gt=0, le=30 * 86400)] | None = None  # of a run, in seconds
@@ -164,6 +166,8 @@ def _new_session(job: Job, session_id: str | None = None) -> schemas.NewSession:
         provider=job.provider,
         cwd=job.cwd,
         project=job.project,
+        worktree=job.worktree,
+        base=job.base,
         settings=job.settings,
     )
 
@@ -175,7 +179,7 @@ def _new_message(job: Job, message_id: str | None = None) -> schemas.NewMessage:
 def _refuse_what_needs_a_new_session(job: Job) -> None:
     if _new_session(job) != schemas.NewSession():
         raise BadRequestError(
-            "a session has its own provider, directory and settings; "
+            "a session has its own provider, directory, worktree and settings; "
             "change them there, and leave them out here"
         )
 

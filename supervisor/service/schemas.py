@@ -231,6 +231,7 @@ class SessionSummary(Struct, kw_only=True):
     checking: Until | None = None  # the check that is running
     parent: str = ""  # the session whose agent started this one
     branch: str = ""  # It is empty if the session has no worktree.
+    repository: str = ""  # This is the checkout that the worktree was made from.
     base: str = ""  # This is the branch, tag or commit that it started from.
     changes: Changes | None = None  # These are against the base, as of the last snapshot.
     archived: bool = False
@@ -282,6 +283,7 @@ class Turn(ConversationTurn, kw_only=True, omit_defaults=True):
 class TurnPage(Struct):
     turns: list[Turn]
     next: str | None
+    answers_before: int | UnsetType = UNSET  # So many answers lie before the page's `after`.
 
 
 class Indexing(Struct):

@@ -40,6 +40,7 @@ from .changes import FileChanges
 from .follower import Follower, Pack, T
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
+from .origins import Origins
 from .search import Search
 from .stored import Stored
 from .tidying import Tidying
@@ -53,6 +54,7 @@ class Service:
         self.connectors: dict[str, Callable[[], list[str]]] = {}
         self.history_search = Search(registry.layout, registry.news)
         self.changes = FileChanges(registry)
+        self.origins = Origins(registry)
         self.stored = Stored(registry.layout, registry.news.journal)
         self.tidying = Tidying(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
@@ -326,7 +328,12 @@ class Service:
             await session.decide(approval_id, Verdict(**asdict(decision)))
 
     async def turns(
-        self, session_id: str, limit: int, after: str | None, order: summaries.TurnOrder
+        self,
+        session_id: str,
+        limit: int,
+        after: str | None,
+        order: summaries.TurnOrder,
+        count: bool = False,
     ) -> schemas.TurnPage:
         with using(self._registry, session_id) as session:
             # Past this end a line may be written and not yet synced.
@@ -334,7 +341,14 @@ class Service:
             with explained():
                 return await to_thread.run_sync(
                     partial(
-                        summaries.turn_page, self._layout, session_id, end, limit, after, order
+                        summaries.turn_page,
+                        self._layout,
+                        session_id,
+                        end,
+                        limit,
+                        after,
+                        order,
+                        count,
                     ),
                     limiter=session.reading,
                 )

@@ -1,5 +1,6 @@
 """Describes sessions and their history to clients."""
 
+import contextlib
 import heapq
 from itertools import islice
 from typing import Literal
@@ -9,7 +10,7 @@ import msgspec
 from longwatch.parsers import Capabilities
 from longwatch.store import ConversationTurn, Layout, catalog, history
 from longwatch.store.described import describe_event
-from longwatch.store.errors import NotFoundError, StoreError
+from longwatch.store.errors import CorruptError, NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.records import as_moment
 from longwatch.store.snapshots import read_workspace
@@ -54,6 +55,7 @@ def stored_summary(
             return None
         if meta.worktree:
             summary.branch, summary.base = meta.worktree.branch, meta.worktree.base_name
+            summary.repository = meta.worktree.repository
             summary.changes = read_workspace(layout, session_id).changes
         summary.created_at = summary.last_active = as_moment(meta.created_at)
         for agent in catalog.read_agents(layout, session_id):
@@ -192,19 +194,23 @@ def session_page(
 def turn_page(
     layout: Layout,
     session_id: str,
-    end: int | None,
+    end: int,
     limit: int,
     after: str | None,
     order: TurnOrder,
+    count: bool = False,
 ) -> schemas.TurnPage:
-    """It blocks. `after` and `next` are offsets in the file, so any page costs the same."""
+    """It blocks. `after` and `next` are offsets in the file, so any page costs the same.
+
+    Only `count` reads all that lies before the page.
+    """
     catalog.read_meta(layout, session_id)
     if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
         raise BadRequestError(f"after={after[:60]!r} is not the `next` of a page of turns")
     if order == "oldest":
-        lines = history.forwards(layout, session_id, int(after or 0), end)
+        lines = history.forwards(layout, session_id, start := int(after or 0), end)
     else:
-        lines = history.backwards(layout, session_id, int(after) if after else end)
+        lines = history.backwards(layout, session_id, start := int(after) if after else end)
     page, weight = schemas.TurnPage([], None), 0
     for line in lines:
         if len(page.turns) == limit or weight > MAX_PAGE_CHARS:
@@ -212,4 +218,7 @@ def turn_page(
             break
         page.turns.append(showing.shown_turn(layout, session_id, line.record))
         weight += feed.weigh(page.turns[-1])
+    if count:
+        with contextlib.suppress(CorruptError):  # Damage far back must not hide this page.
+            page.answers_before = history.count_answers(layout, session_id, min(start, end))
     return page

@@ -32,7 +32,7 @@ def plan(layout: Layout, session_id: str, directory: str, base: str = "") -> tup
     if Path(top).is_relative_to(layout.worktree(session_id).parent.resolve()):
         # Another session's worktree may be removed first, so the repository's own is recorded.
         top = git.text("worktree", "list", "--porcelain").partition("\n")[0].partition(" ")[2]
-    worktree = Worktree(top, branch_of(session_id), ref, commit, "checkout")
+    worktree = Worktree(top, branch_of(session_id), ref, commit, "checkout", base or "HEAD")
     check_branch_is_free(layout, session_id, worktree)
     return worktree, os.path.normpath(layout.worktree(session_id) / inside)
 

@@ -33,6 +33,8 @@ def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) 
         provider=job.provider,
         cwd=job.cwd,
         project=job.project,
+        worktree=job.worktree,
+        base=job.base,
         settings=JobSettings(**chosen, env=env),
         until=job.until,
         timeout=job.timeout,

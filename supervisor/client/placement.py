@@ -1,0 +1,47 @@
+"""Whether a session is to work in a worktree, and whether one that exists does."""
+
+from typing import NamedTuple
+
+from ..errors import BadRequestError, LongwatchError
+from .operations import TOO_OLD
+from .reconnect import read
+from .transport import Json, Transport, session_path
+
+SHORTEST_COMMIT = 4  # This is git's own limit for an abbreviation.
+
+
+class Placement(NamedTuple):
+    """Its fields are the API's. With None, the project decides, and a base asks for a worktree."""
+
+    worktree: bool | None = None
+    base: str | None = None
+
+
+def origin_of(client: Transport, session: str) -> Json:
+    return read(client, session_path(session, "origin"))
+
+
+def refuse_another(client: Transport, summary: Json, wanted: Placement) -> None:
+    """A session stays where it was made, so asking for something else must not pass in silence."""
+    if wanted == Placement():
+        return
+    if "branch" not in summary:
+        raise LongwatchError(TOO_OLD)
+    name, advice = summary["id"], "that cannot be changed, so use a new session"
+    if not summary["branch"]:
+        if wanted.worktree or wanted.base is not None:
+            raise BadRequestError(
+                f"session {name} has no worktree, and works in {summary['cwd']}; {advice}"
+            )
+    elif wanted.worktree is False:
+        raise BadRequestError(f"session {name} has a worktree, on {summary['branch']}; {advice}")
+    elif wanted.base is not None and not _is_base(wanted.base, origin_of(client, name)):
+        base = summary["base"] or "a base that was not recorded"
+        raise BadRequestError(
+            f"session {name} started from {base}, not from {wanted.base}; {advice}"
+        )
+
+
+def _is_base(name: str, origin: Json) -> bool:
+    is_commit = len(name) >= SHORTEST_COMMIT and origin["base_commit"].startswith(name)
+    return is_commit or name in origin["base_names"]
