@@ -89,6 +89,13 @@ class Layout:
     def turn_files(self, session_id: str, number: int) -> Path:
         return self.session(session_id) / "files" / f"turn-{number}.json"
 
+    def landing_intent(self, session_id: str) -> Path:
+        """It is there only while a landing is under way."""
+        return self.session(session_id) / "landing.json"
+
+    def landings(self, session_id: str) -> Path:
+        return self.session(session_id) / "landed.json"
+
     def index_cache(self, session_id: str) -> Path:
         """Copies of the worktree's git index, which may be deleted at any time."""
         return self.session(session_id) / "index-cache"

@@ -108,6 +108,7 @@ class Daemon:
                 nursery.start_soon(_keep_running, partial(expire_sessions, registry))
                 nursery.start_soon(_keep_running, service.history_search.run)
                 nursery.start_soon(_keep_running, scheduler.run)
+                nursery.start_soon(_keep_running, service.lander.recover)
                 slack_targets = None
                 if self.config.slack:
                     from .slack.announcing import Channels

@@ -19,12 +19,17 @@ from ..service.loosening import Asker
 from ..service.origins import WorktreeOrigin
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
-from . import change_routes, openapi, schedule_routes, tidy_routes
+from . import change_routes, land_routes, openapi, schedule_routes, tidy_routes
 from .routing import SANDBOXED, SESSION, Limit, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
 operations = Operations(
-    [*schedule_routes.operations, *change_routes.operations, *tidy_routes.operations]
+    [
+        *schedule_routes.operations,
+        *change_routes.operations,
+        *land_routes.operations,
+        *tidy_routes.operations,
+    ]
 )
 route = operations.add
 
@@ -36,7 +41,12 @@ class Lifecycle(Protocol):
     async def try_notify_targets(self, name: str | None) -> list[Check]: ...
 
 
-class Api(schedule_routes.ScheduleRoutes, change_routes.ChangeRoutes, tidy_routes.TidyRoutes):
+class Api(
+    schedule_routes.ScheduleRoutes,
+    change_routes.ChangeRoutes,
+    land_routes.LandRoutes,
+    tidy_routes.TidyRoutes,
+):
     def __init__(
         self, service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
     ) -> None:

@@ -38,6 +38,7 @@ from . import configuring, creation, feed, run_ids, schemas, summaries, waiting
 from .access import explained, using
 from .changes import FileChanges
 from .follower import Follower, Pack, T
+from .landing import Lander
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
 from .origins import Origins
@@ -55,6 +56,7 @@ class Service:
         self.history_search = Search(registry.layout, registry.news)
         self.changes = FileChanges(registry)
         self.origins = Origins(registry)
+        self.lander = Lander(registry, self.send)
         self.stored = Stored(registry.layout, registry.news.journal)
         self.tidying = Tidying(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news

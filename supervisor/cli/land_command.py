@@ -1,0 +1,115 @@
+"""`longwatch land`: a session's work becomes a commit on its base, or a pull request."""
+
+import shlex
+import sys
+
+import click
+
+from ..client.autostart import ensure_daemon
+from ..client.reconnect import retrying
+from ..client.work import Work
+from ..text import exact_line, plural, show_controls
+from . import asking
+from .client import Client, Json, session_path
+from .diff_text import totals_text
+from .group import as_text, json_option, session_argument
+from .naming import Caution
+from .printer import Printer
+from .terminal import ending, note, print_json
+
+
+@click.command()
+@session_argument
+@click.option("-m", "--message", callback=as_text, help="Default: the session's title.")
+@click.option("--merge", is_flag=True, help="Keep the agent's commits, under a merge commit.")
+@click.option("--resolve", is_flag=True, help="If there is a conflict, have the agent resolve it.")
+@click.option("--pr", is_flag=True, help="Push the branch, and open a pull request with gh.")
+@click.option("--onto", metavar="BRANCH", help="Land on this branch, and not on the base.")
+@json_option
+@click.pass_obj
+def land(
+    client: Client,
+    session: str,
+    message: str | None,
+    merge: bool,
+    resolve: bool,
+    pr: bool,
+    onto: str | None,
+    as_json: bool,
+) -> None:
+    """Squash a session's work onto its base branch, with your git identity and hooks.
+
+    Nothing changes if there is a conflict, if a hook fails, or if your own uncommitted work is in
+    the way.
+    """
+    if onto == "":
+        raise click.UsageError("--onto is empty")
+    ensure_daemon(client)
+    session = client.resolve(session, Caution.STRICT)
+    request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
+    patient, path = client.patient(is_quiet=True), session_path(session, "land")
+    try:
+        result = retrying(client, lambda: patient.post(path, **request))
+    except KeyboardInterrupt:
+        note(f"the daemon goes on with it; `longwatch land {session}` tells how it ended")
+        raise
+    if as_json:
+        print_json(result)
+    if result["outcome"] == "conflict":
+        # It is shown and not raised, because with --json the result is the only document.
+        click.ClickException(_conflict(session, onto, result)).show()
+        sys.exit(1)
+    if result["outcome"] == "resolving":
+        _await_agent(client, session, result, None if as_json else Printer())
+    elif not as_json:
+        print(show_controls(_success(result)))
+
+
+def _success(result: Json) -> str:
+    branch = result["branch"]
+    if result["outcome"] == "nothing":
+        return f"nothing to land: the session has no change that {branch} lacks"
+    commit, counts = result["commit"][:12], totals_text(result["changes"])
+    if result["outcome"] == "pushed":
+        verb = "opened" if result["is_new_pull_request"] else "updated"
+        return f"{verb} {result['pull_request']} ({counts})"
+    if result["outcome"] == "already_landed":
+        return f"already landed on {branch} as {commit}; there is nothing new"
+    return f"landed on {branch} as {commit} ({counts})"
+
+
+def _conflict(session: str, onto: str | None, result: Json) -> str:
+    branch, count = result["branch"], plural(len(result["conflicts"]), "file")
+    command = f"longwatch land {session} --resolve" + (
+        f" --onto {shlex.quote(onto)}" if onto else ""
+    )
+    if result["has_markers"]:
+        problem = f"the conflict with {branch} is not yet resolved in {count}"
+        advice = f"edit them in `longwatch path {session}`, or ask the agent again with `{command}`"
+    else:
+        problem = f"the session conflicts with {branch} in {count}, so nothing has changed"
+        advice = f"`{command}` hands the conflict to the agent"
+    return show_controls(f"{problem}:\n{_listed(result)}\n{advice}")
+
+
+def _listed(result: Json) -> str:
+    return "\n".join(f"  {exact_line(path)}" for path in result["conflicts"])
+
+
+def _await_agent(client: Client, session: str, result: Json, printer: Printer | None) -> None:
+    note(f"asked the agent to resolve the conflict with {result['branch']} in:\n{_listed(result)}")
+    work = Work(client, session, result["message_id"])
+    try:
+        # A quick agent may have answered before we looked, and that answer is shown too.
+        events = (event | {"is_stored": False} for event in work.events())
+        asking.see_through(client, work, events, printer, no_input=False)
+    except KeyboardInterrupt:
+        note(f"\nthe agent goes on; `longwatch stop {session}` stops it")
+        raise
+    if failure := ending(work.turn):
+        click.ClickException(failure).show()
+        sys.exit(1)
+    note(f"not landed yet: look at `longwatch diff {session}`, then `longwatch land {session}`")
+
+
+COMMANDS = (land,)

@@ -1,0 +1,20 @@
+"""The route that lands a session's work."""
+
+from starlette.requests import Request
+
+from ..service.landing import Landed, LandRequest
+from ..service.loosening import Asker
+from ..service.service import Service
+from .routing import SESSION, Operations
+
+operations = Operations()
+route = operations.add
+
+
+class LandRoutes:
+    _service: Service
+
+    @route("POST", SESSION + "/land")
+    async def land(self, request: Request, id: str, body: LandRequest) -> Landed:
+        """Commit the session's work onto its base, or open a pull request. It lands only once."""
+        return await self._service.lander.land(id, body, Asker(request.state.find_peer))

@@ -1,0 +1,83 @@
+"""Makes commits as the user would: with their identity, signature and hooks. It all blocks.
+
+No branch moves here.
+"""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import ConflictError
+from .git import Git
+from .snapshots import PRIVATELY
+from .user_commands import UserCommands
+
+
+class Approved(NamedTuple):
+    """What the hooks let through. They may have changed both."""
+
+    tree: str
+    message: bytes
+
+
+def pass_hooks(
+    commands: UserCommands, git: Git, repository: Git, parent: str, tree: str, message: str
+) -> Approved:
+    """Run `git commit` in the session's worktree, with all that differs from `parent` staged.
+
+    There the hooks find the ignored files that they need, such as installed tools. The hooks are
+    those of the user's checkout, since a relative `core.hooksPath` is often not in a worktree.
+    """
+    hooks = repository.directory / repository.text("rev-parse", "--git-path", "hooks")
+    with _staged(git, parent, tree) as staged:
+        ended = commands.git(
+            staged.with_settings({"core.hooksPath": str(hooks)}),
+            *("commit", "--quiet", "--allow-empty", "--no-gpg-sign"),
+            *("--cleanup=whitespace", "--file=-"),
+            input=message.encode(),
+        )
+        if ended.status:
+            cause = ended.output or "a hook failed, and printed nothing"
+            raise ConflictError(f"git refused the commit, so nothing was landed:\n{cause}")
+        header, _, text = staged.bytes("cat-file", "commit", "HEAD").partition(b"\n\n")
+        return Approved(header.split()[1].decode(), text)
+
+
+def commit(commands: UserCommands, git: Git, tree: str, message: bytes, *parents: str) -> str:
+    signs = git.text("config", "--type=bool", "--default=false", "commit.gpgSign") == "true"
+    options = [*["--gpg-sign"] * signs, *(part for parent in parents for part in ("-p", parent))]
+    durable = git.with_settings(PRIVATELY)
+    ended = commands.git(durable, "commit-tree", *options, tree, input=message)
+    if ended.status:
+        raise ConflictError(f"git cannot make the commit, so nothing was landed:\n{ended.output}")
+    return ended.stdout
+
+
+@contextlib.contextmanager
+def _staged(git: Git, head: str, tree: str) -> Iterator[Git]:
+    """The same files under a HEAD and an index of their own, as gitrepository-layout(5) allows.
+
+    Those are kept inside the repository, so that the user's `includeIf "gitdir:"` still matches.
+    """
+    own, common = (
+        git.directory / path
+        for path in git.text("rev-parse", "--absolute-git-dir", "--git-common-dir").split("\n")
+    )
+    scratch = Path(own, "longwatch-landing")
+    shutil.rmtree(scratch, ignore_errors=True)  # A crash may have left it.
+    try:
+        (scratch / "reftable").mkdir(parents=True)  # Some repositories keep HEAD in there.
+        (scratch / "HEAD").write_text(f"{head}\n")
+        (scratch / "commondir").write_bytes(bytes(common) + b"\n")
+        for name in ("index", "config.worktree", *(p.name for p in own.glob("sharedindex.*"))):
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy2(own / name, scratch / name)
+        staged = git.with_variables(GIT_DIR=str(scratch), GIT_WORK_TREE=str(git.directory))
+        quietly = staged.with_settings(PRIVATELY)
+        quietly.bytes("update-ref", "--no-deref", "HEAD", head)
+        quietly.bytes("read-tree", "--reset", "-i", tree)
+        yield staged
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
