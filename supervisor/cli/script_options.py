@@ -9,6 +9,7 @@ import click
 
 from ..quantities import Duration
 from .inputs import typed_text
+from .terminal import note
 
 MAX_ROUNDS = 100
 LONGEST_CHECK = Duration(7 * 86400)
@@ -33,6 +34,17 @@ timeout_option = click.option(
 no_input_option = click.option(
     "--no-input", is_flag=True, help="Exit with status 3 as soon as a person is needed."
 )
+detach_option = click.option(
+    "--detach", is_flag=True, help="Print the session's id, and do not wait."
+)
+
+
+def check_detach(detach: bool, timeout: Duration | None, no_input: bool) -> None:
+    if detach and timeout:
+        raise click.UsageError("with --detach, nothing stays to keep a --timeout")
+    if detach and no_input:
+        note("warning: --no-input is ignored, because of --detach; `longwatch wait` takes it")
+
 
 _CHECK_OPTIONS = (
     click.option(

@@ -1,0 +1,216 @@
+"""Stays with a message that a command sends, until its work ends or is called off."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple, NoReturn
+
+import click
+
+from .. import check_facts
+from ..client import operations
+from ..client.reconnect import await_daemon, revive
+from ..client.transport import TimedOutError
+from ..client.work import CalledOff, PersonNeededError, Work, call_off, refuse_own_session
+from ..errors import LongwatchError, MissingError
+from ..quantities import Duration
+from . import asking, deciding, logins, opening
+from .client import Client, Json
+from .failures import INTERRUPTED, NEEDS_PERSON, TIMED_OUT, print_failure
+from .printer import Printer
+from .terminal import ending, note, print_json
+
+# To call work off, we wait this long for a sign of life, and then this long for the end.
+CONTACT_SECONDS, CALL_OFF_SECONDS = 3, 20
+
+
+class Sent(NamedTuple):
+    """A message that the daemon has, or may have."""
+
+    opened: opening.Opened
+    message_id: str
+
+    @property
+    def session(self) -> str:
+        return str(self.opened.snapshot["id"])
+
+    @property
+    def names(self) -> Json:
+        return {"session": self.session, "message_id": self.message_id}
+
+    def call_off(self, client: Client, *, is_timeout: bool) -> str:
+        """End its work, and say how that went."""
+        try:
+            try:
+                await_daemon(client.within(CONTACT_SECONDS))
+            except TimedOutError:
+                if not client.within(CONTACT_SECONDS).has_crashed:
+                    raise
+                revive(client.within(CALL_OFF_SECONDS))  # The agent has outlived the daemon.
+            client = client.within(CALL_OFF_SECONDS)
+            by = ("the time limit of " if is_timeout else "") + operations.who(client)
+            return call_off(
+                client, self.session, self.message_id, by=by, even_if_joined=not is_timeout
+            ).value
+        except LongwatchError as error:
+            if error.code == MissingError.code:
+                opening.remove_if_unused(client, self.opened)
+                return "stopped"
+            why = "the daemon does not answer" if isinstance(error, TimedOutError) else error
+            return (
+                f"the work may go on, since it could not be stopped: {why}; "
+                f"`longwatch stop {self.session}` ends it"
+            )
+
+    def mention_children(self, client: Client, outcome: str) -> None:
+        if outcome == CalledOff.STOPPED.value:
+            asking.mention_children(client.within(CONTACT_SECONDS), self.session)
+
+
+class Attendant:
+    """Owns what a command prints of one message, and its exit status."""
+
+    def __init__(self, client: Client, *, no_input: bool, detach: bool, as_json: bool) -> None:
+        self.client, self.printer = client, Printer()
+        self.sent: Sent | None = None  # The command sets this just before it sends.
+        self._no_input, self._detach, self._as_json = no_input, detach, as_json
+        client.teller = self.printer.aside
+
+    def earlier_receipt(self, session: str, message_id: str | None) -> Json | None:
+        """It refuses a new message that nobody could wait for."""
+        earlier = asking.earlier_receipt(self.client, session, message_id) if message_id else None
+        if not (self._detach or earlier):
+            refuse_own_session(self.client, session, "; nothing was sent, so use --detach")
+        return earlier
+
+    def see_to(
+        self,
+        ready: Json,
+        before: Json,
+        receipt: Json,
+        *,
+        is_earlier: bool,
+        wanted: Json,
+        steer: bool = False,
+        until: Json | None = None,
+    ) -> None:
+        """Follow the accepted message. `before` is its session's snapshot without it."""
+        client, session = self.client, before["id"]
+        if receipt["replayed"]:
+            asking.explain_replay(receipt)
+        else:
+            logins.warn_of_differences(client, ready, before)
+        if is_earlier and wanted:
+            note("a replay changes no settings")
+        if self._detach:
+            print_json({"session": session, **receipt}) if self._as_json else print(session)
+            return
+        work = Work(client, session, receipt["id"])
+        if self._no_input and not is_earlier and before["approvals"]:
+            work.refuse_to_wait()
+        if not receipt["replayed"]:
+            asking.explain_wait(client, before, steer=steer)
+        events = work.events() if is_earlier else work.events_after(before["cursor"])
+        live = None if self._as_json or is_earlier else self.printer
+        asking.see_through(client, work, events, live, no_input=self._no_input)
+        self.sent = None  # Nothing is left to call off.
+        self._conclude(work, receipt, until, is_earlier=is_earlier)
+
+    def _conclude(self, work: Work, receipt: Json, until: Json | None, *, is_earlier: bool) -> None:
+        if self._as_json:
+            replay = {key: receipt[key] for key in ("replayed", "text_differs")}
+            replay["check_differs"] = bool(_other_check(work, until))
+            print_json({"session": work.session} | _document(work, until) | replay)
+        elif is_earlier and work.answer:
+            self.printer.text(work.answer["text"])
+        self.printer.end_line()
+        if failure := ending(_ending(work, until)):
+            # It is shown and not raised, because with --json the turn is the only document.
+            click.ClickException(failure).show()
+            sys.exit(1)
+
+
+@contextlib.contextmanager
+def attending(
+    client: Client, timeout: Duration | None, *, no_input: bool, detach: bool, as_json: bool
+) -> Iterator[Attendant]:
+    """Within this, Ctrl-C and the time limit call off the attendant's message."""
+    client = client.within(timeout)
+    attendant = Attendant(client, no_input=no_input, detach=detach, as_json=as_json)
+    try:
+        yield attendant
+    except KeyboardInterrupt:
+        if not (sent := attendant.sent):
+            raise
+        attendant.printer.end_line()
+        outcome = sent.call_off(client, is_timeout=False)
+        if as_json:
+            print_failure("interrupted", "stopped with Ctrl-C")
+        note(outcome)
+        sent.mention_children(client, outcome)
+        sys.exit(INTERRUPTED)
+    except TimedOutError:
+        attendant.printer.end_line()
+        sent = attendant.sent
+        outcome = sent.call_off(client, is_timeout=True) if sent else "nothing was sent"
+        problem = f"timed out after {timeout}; {outcome}"
+        if as_json:
+            print_failure(TimedOutError.code, problem, **(sent.names if sent else {}))
+        note(problem)
+        if sent:
+            sent.mention_children(client, outcome)
+        sys.exit(TIMED_OUT)
+    except PersonNeededError as needed:
+        assert attendant.sent
+        attendant.printer.end_line()
+        _leave_waiting(client.within(None), attendant.sent, needed, as_json)
+
+
+def _leave_waiting(
+    client: Client, sent: Sent, needed: PersonNeededError, as_json: bool
+) -> NoReturn:
+    approvals = operations.waiting_requests(client, sent.session)
+    receipt = asking.earlier_receipt(client, sent.session, sent.message_id)
+    is_queued = bool(receipt and receipt["status"] == "queued")
+    if as_json:
+        print_failure(needed.code, str(needed), **sent.names, approvals=approvals, queued=is_queued)
+    for approval in approvals:
+        print(deciding.how_to_decide(sent.session, approval, sys.stderr), file=sys.stderr)
+    wait = f"`longwatch wait {sent.session}`"
+    if is_queued:
+        cancel = f"longwatch stop {sent.session} --message {shlex.quote(sent.message_id)}"
+        note("another message's turn waits for a person; this one stays queued, and runs after it")
+        note(f"{wait} awaits both, and `{cancel}` cancels this one")
+    else:
+        note(f"the turn waits for a person; after that, {wait} awaits its end")
+    sys.exit(NEEDS_PERSON)
+
+
+def _other_check(work: Work, until: Json | None) -> str:
+    """What a replayed message has in place of the check that is asked for now. It may be empty."""
+    if not until:
+        return ""
+    if not work.check:
+        return "no check" if work.turn["status"] == "answered" else ""
+    return "another check" if work.check["until"]["command"] != until["command"] else ""
+
+
+def _ending(work: Work, until: Json | None) -> Json:
+    status, error = work.ending
+    if other := _other_check(work, until):
+        status = "failed"
+        error = f"the message was first sent with {other}, so this one was not run; "
+        error += "give it another --id"
+    return {"status": status} | ({"error": error} if error else {})
+
+
+def _document(work: Work, until: Json | None) -> Json:
+    """The last answer, with the status of the work as a whole, and its last check."""
+    answer = {key: value for key, value in (work.answer or work.turn).items() if key != "ending"}
+    document = work.turn if not (until or work.check) else answer | _ending(work, until)
+    if not work.check or _other_check(work, until):
+        return document
+    facts = {key: work.check["check"][key] for key in ("outcome", "exit_code", "seconds")}
+    output = check_facts.parts(work.check)[1]
+    return document | {"check": facts | {"round": work.check["until"]["round"], "output": output}}
