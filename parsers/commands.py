@@ -8,6 +8,8 @@ from msgspec import Struct, field
 from .offers import Chosen
 
 CLEARED = "The conversation starts afresh."  # This answers `/clear`, whoever carries it out.
+# This is the fork point of a CLI that copies a conversation only as a whole, as it stands then.
+WHOLE_CONVERSATION = "whole"
 _COMMAND = re.compile(r"\s*/([A-Za-z][\w:.-]{0,99})(?:\s|\Z)")
 
 
@@ -29,6 +31,8 @@ class Options(Struct, frozen=True, kw_only=True):
     unattended: bool = False  # Every request would be allowed, so none needs to be made.
     # What a new conversation starts with, for a CLI that resumes with an earlier choice instead.
     defaults: Chosen | None = None
+    # With this `Done.fork_point`, `resume` is left as it is, and a copy up to there goes on.
+    fork_at: str | None = None
 
     @property
     def chosen(self) -> Chosen:

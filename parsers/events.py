@@ -134,8 +134,13 @@ class AgentWarning(_Event, frozen=True, tag="warning"):
     message: str
 
 
-class Done(_Event, frozen=True, tag="done"):
+class Done(ComparedWithoutDescription, _Event, frozen=True, tag="done"):
     interrupted: bool = False
+    fork_point: str = ""  # This names the turn's end for `Options.fork_at`, if the CLI can fork.
+
+    def _compared(self) -> tuple[object, ...]:
+        """Programs compare with `Done()`, so the fork point is left out as a description is."""
+        return (self.interrupted,)
 
 
 ErrorKind = Literal["provider", "login", "start", "conversation_lost", "line_too_long"]

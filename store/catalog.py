@@ -4,7 +4,9 @@ import contextlib
 import errno
 import os
 import shutil
+from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -81,11 +83,26 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self, settings_by_agent=chosen)
 
 
+class ForkSource(Struct, frozen=True, kw_only=True):
+    """Another session's CLI conversation, of which an agent's own is a copy, or is to be one."""
+
+    session: str
+    cli_session_id: str
+    turn_id: str  # The copy goes as far as this answer.
+    fork_point: str
+
+
 class AgentRecord(Struct, frozen=True, kw_only=True):
     name: str
     provider: str = ""  # "type/name"
     cli_session_id: str = ""
     created_at: datetime
+    fork: ForkSource | None = None
+
+    def with_conversation(self, cli_session_id: str) -> Self:
+        """Only its first conversation can be the copy of another."""
+        keeps_fork = cli_session_id and self.cli_session_id in ("", cli_session_id)
+        return replace(self, cli_session_id=cli_session_id, fork=self.fork if keeps_fork else None)
 
     @property
     def provider_name(self) -> str:
@@ -105,9 +122,29 @@ def create_session(layout: Layout, session_id: str, meta: Meta, agents: list[Age
     try:
         disk.write_json(staging / layout.meta(session_id).name, meta)
         disk.write_json(staging / layout.agents(session_id).name, agents)
-        os.rename(staging, directory)
-    except OSError as error:
+        _put_in_place(staging, layout, session_id)
+    finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def staged_session(
+    layout: Layout, session_id: str, meta: Meta, agents: list[AgentRecord]
+) -> Iterator[Layout]:
+    """A layout in which a new session can be filled. It appears whole at the end, or not at all."""
+    staging = Layout(disk.temporary_name(layout.session(session_id)))
+    try:
+        create_session(staging, session_id, meta, agents)
+        yield staging
+        _put_in_place(staging.session(session_id), layout, session_id)
+    finally:
+        shutil.rmtree(staging.root, ignore_errors=True)
+
+
+def _put_in_place(staging: Path, layout: Layout, session_id: str) -> None:
+    try:
+        os.rename(staging, layout.session(session_id))
+    except OSError as error:
         if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
             raise AlreadyExistsError(f"session {session_id} already exists") from None
         raise
@@ -155,7 +192,4 @@ def owner_of(layout: Layout, wanted: AgentRecord) -> str | None:
 def with_cli_session_id(
     agents: list[AgentRecord], name: str, cli_session_id: str
 ) -> list[AgentRecord]:
-    return [
-        replace(agent, cli_session_id=cli_session_id) if agent.name == name else agent
-        for agent in agents
-    ]
+    return [a.with_conversation(cli_session_id) if a.name == name else a for a in agents]

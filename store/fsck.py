@@ -274,7 +274,8 @@ class _Session:
                 agents[turn.agent] = catalog.AgentRecord(
                     name=turn.agent,
                     provider=turn.provider,
-                    cli_session_id=turn.cli_session_id,
+                    # A copied turn names the original's conversation, which is not ours to resume.
+                    cli_session_id="" if turn.copied_from else turn.cli_session_id,
                     created_at=turn.ts,
                 )
         return self._replace_json(self._layout.agents(self._id), list(agents.values()))

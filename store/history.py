@@ -89,8 +89,9 @@ def end_offset(layout: Layout, session_id: str) -> int:
 
 
 def is_work(turn: ConversationTurn) -> bool:
-    """Whether `usage` counts it."""
-    return turn.role == "assistant" and bool(turn.usage or turn.text or turn.events)
+    """Whether `usage` counts it. A turn that a fork inherited is counted where it ran."""
+    is_own_answer = turn.role == "assistant" and not turn.copied_from
+    return is_own_answer and bool(turn.usage or turn.text or turn.events)
 
 
 def with_providers(

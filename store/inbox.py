@@ -42,6 +42,7 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="messag
     text: str
     attachments: tuple[Attachment, ...] = ()
     until: Until | None = None
+    retry_of: str = ""
 
     @property
     def is_later_round(self) -> bool:

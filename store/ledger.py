@@ -96,7 +96,8 @@ class Ledger:
 
     def _catch_up(self) -> None:
         """Do what a crash may have left undone after the last answer or check."""
-        if not (last := history.last_outcome(self.layout, self.session_id)):
+        last = history.last_outcome(self.layout, self.session_id)
+        if not last or last.record.copied_from:
             return
         if self._journal:
             self._tell(last, self._journal.add_if_missing)
@@ -329,6 +330,7 @@ class Ledger:
                 message_ids=[message.id],
                 attachments=list(message.attachments),
                 until=message.until,
+                retry_of=message.retry_of,
             )
         )
 

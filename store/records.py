@@ -126,6 +126,9 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     until: Until | None = None  # It is on a message, on its answer, and on that answer's check.
     check: CheckResult | None = None
     unchecked_turn: str = ""  # This earlier answer was still owed its check.
+    fork_point: str = ""  # With this name, the CLI can copy its conversation up to here.
+    copied_from: str = ""  # A fork inherited the turn, which ran and is counted in this session.
+    retry_of: str = ""  # This message was sent again in place of that one.
 
     @property
     def outcome(self) -> Outcome | None:
@@ -140,4 +143,4 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def awaits_check(self) -> bool:
-        return self.until is not None and self.status == "answered"
+        return self.until is not None and self.status == "answered" and not self.copied_from

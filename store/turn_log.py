@@ -240,11 +240,11 @@ class TurnLog:
                     cut_off = kind == "line_too_long"
                     self.commit("failed", message, kind=kind, cut_off=cut_off, position=position)
                     has_finished = True
-                case parsers.Done(interrupted=cut_off):
+                case parsers.Done(interrupted=cut_off, fork_point=point):
                     self._write(batch)
                     if self.view.turn:
                         status: Outcome = "interrupted" if cut_off else "answered"
-                        self.commit(status, cut_off=cut_off, position=position)
+                        self.commit(status, cut_off=cut_off, position=position, fork_point=point)
                         has_finished = True
                 case _:
                     batch.append((position, event))
@@ -343,6 +343,7 @@ class TurnLog:
         kind: str = "",
         cut_off: bool = False,
         position: int | None = None,
+        fork_point: str = "",
     ) -> ConversationTurn:
         """Store the open turn, or an empty one if none is open."""
         turn = self.view.turn or self._new_turn()
@@ -383,6 +384,7 @@ class TurnLog:
             origin=Origin(start.run, position) if start.run else None,
             until=until,
             unchecked_turn=self._hooks.unchecked_turn(),
+            fork_point=fork_point,
         )
         self.append(finished)
         if self._inflight:

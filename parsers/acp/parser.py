@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from .. import jsonrpc
-from ..commands import Decision, NotSupportedError, Prompt, command_in
+from ..commands import WHOLE_CONVERSATION, Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import Description, FileEdit
 from ..events import AgentError, AgentWarning, Done
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
@@ -137,7 +137,8 @@ class AcpParser(AcpTurns):
         else:
             if reason != "end_turn":
                 self._emit(AgentWarning(f"The turn ended for an unknown reason: {reason!r:.100}"))
-            self._finish_turn(Done())
+            fork_point = WHOLE_CONVERSATION if self.capabilities.forks else ""
+            self._finish_turn(Done(fork_point=fork_point))
 
     def _failure(self, error: Json) -> AgentError:
         reason = messages.error_text(error)

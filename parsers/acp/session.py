@@ -1,8 +1,8 @@
 """How a session is opened and set up, and how its model and mode are changed later.
 
-Each step waits for the reply to the last: `initialize`, then a new, resumed or loaded session, then
-its model, then its mode, and then a mark. What the agent sends straight after opening a session,
-such as its commands, has come by the time that mark is answered.
+Each step waits for the reply to the last: `initialize`, then a new, resumed, loaded or forked
+session, then its model, then its mode, and then a mark. What the agent sends straight after opening
+a session, such as its commands, has come by the time that mark is answered.
 """
 
 from msgspec.structs import replace
@@ -83,7 +83,7 @@ class AcpSession(Parser):
         elif purpose == "initialize":
             self._read_introduction(result)
         elif purpose == "open":
-            self._read_opened(result, is_new=subject == "new")
+            self._read_opened(result, way=subject)
         elif purpose == "apply":
             if self._read_chosen(subject, self._first_value(subject) or "", result):
                 self._apply(SETTINGS[SETTINGS.index(subject) + 1 :])
@@ -102,6 +102,7 @@ class AcpSession(Parser):
             version=as_text(about.get("version"))[: selectors.MAX_NOTE_CHARS],
             capabilities=Capabilities(
                 resumes=loads or resumes,
+                forks=(loads or resumes) and self._can("fork"),
                 takes_images=images,
                 reports_cost=self._quirks.reports_cost,
             ),
@@ -110,8 +111,11 @@ class AcpSession(Parser):
             self._give_up(f"{self._name} speaks version {version!r:.40} of ACP, and not version 1")
         elif self.options.system_prompt and not self._can("systemPrompt"):
             self._give_up(f"not supported: {self._name} takes no system_prompt over ACP")
+        elif self.options.fork_at and not self.capabilities.forks:
+            self._fail_process(AgentError(f"{self._name} cannot fork", "conversation_lost"))
         else:
             way = "resume" if resumes else "load" if loads else "new"
+            way = "fork" if self.options.fork_at else way
             self._request_next(mark("hello") + self._open(way if self.options.resume else "new"))
 
     def _can(self, ability: str) -> bool:
@@ -129,8 +133,9 @@ class AcpSession(Parser):
             params["systemPrompt"] = {"mode": "append", "content": content}
         return messages.request(f"open:{way}", f"session/{way}", params)
 
-    def _read_opened(self, result: Json, *, is_new: bool) -> None:
-        self._session_id = as_text(result.get("sessionId") if is_new else self.options.resume)
+    def _read_opened(self, result: Json, *, way: str) -> None:
+        is_new, has_new_id = way == "new", way in ("new", "fork")
+        self._session_id = as_text(result.get("sessionId") if has_new_id else self.options.resume)
         if not self._session_id:
             self._give_up(f"{self._name} opened a session and gave it no id")
             return
@@ -169,7 +174,8 @@ class AcpSession(Parser):
             if not value or value == self._selectors[setting].current:
                 continue
             # Some agents list their choices only for a new session.
-            if has(choices, value) or (not choices and self._session_id == self.options.resume):
+            is_old = self.options.fork_at or self._session_id == self.options.resume
+            if has(choices, value) or (not choices and is_old):
                 self._request_next(self._choose(f"apply:{setting}", setting, value))
             else:
                 lack = f"{self._name} has no {_NOUNS[setting]} {value!r}"

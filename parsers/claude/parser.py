@@ -81,6 +81,7 @@ class _Turn:
         self.compaction: Json | None = None  # This is what its latest boundary said.
         self.timer_calls: dict[str, Json] = {}
         self.refusal = ""  # claude cannot carry out the command here.
+        self.fork_point = ""  # This is the model's last line, unless that still awaits a result.
 
 
 class ClaudeParser(ClaudeSettings):
@@ -176,6 +177,8 @@ class ClaudeParser(ClaudeSettings):
         if model and model != _NO_MODEL:
             self.model = model
         blocks = _blocks(message)
+        is_final = model != _NO_MODEL and all(block.get("type") == "text" for block in blocks)
+        self._turn.fork_point = as_text(message.get("uuid")) if is_final else ""
         if model == _NO_MODEL and wire.content_text(blocks) == "(no content)":
             return True  # Older versions say this for a command that has no output.
         self.in_turn |= bool(blocks)
@@ -317,6 +320,10 @@ class ClaudeParser(ClaudeSettings):
                 AgentError(text or str(reason), "conversation_lost" if lost else "start")
             )
             return
+        if self.options.fork_at and not self.conversation_id and result.get("is_error"):
+            # claude gives no reason of the kind above for a fork point that it cannot find.
+            self._fail_process(AgentError(text, "conversation_lost"))
+            return
         self.in_turn = True
         self._name_conversation(as_text(result.get("session_id")))
         if not self._skipping_turn:
@@ -332,7 +339,7 @@ class ClaudeParser(ClaudeSettings):
         elif not result.get("is_error"):
             if not self._turn_chars:
                 self._stream_text(text)
-            self._end_turn(Done())
+            self._end_turn(Done(fork_point=self._turn.fork_point))
         elif result.get("api_error") == "no_credential" or result.get("api_error_status") == 401:
             self._end_turn(AgentError(f"claude is not logged in: {text}\n{LOGIN_REMEDY}", "login"))
         else:
@@ -410,11 +417,13 @@ class ClaudeParser(ClaudeSettings):
             raise NotSupportedError("claude has no `sandbox` option; use `permission_mode`")
         flags = {
             "resume": options.resume,
+            "resume-session-at": options.fork_at,
             "model": options.model,
             "permission-mode": options.permission_mode,
             "append-system-prompt": options.system_prompt,
         }
-        return [word for flag, value in flags.items() if value for word in _flag(flag, value)]
+        words = [word for flag, value in flags.items() if value for word in _flag(flag, value)]
+        return [*words, "--fork-session"] if options.fork_at else words
 
     def prompt(self, prompt: Prompt) -> bytes:
         blocks: list[Json] = [{"type": "text", "text": prompt.context}] if prompt.context else []

@@ -192,6 +192,8 @@ class CodexParser(Parser):
                 self._read_setup(subject, result)
             case "initialize" if not error:  # Release 0.1.0 asked so, and its process goes on.
                 self._learn(version=version_in(result))
+            case "setup" if subject == "thread" and self.options.fork_at and not self.fatal:
+                self._fail_process(AgentError(reason, "conversation_lost"))
             case _ if error and not self.ready and not self.fatal:
                 self._fail_process(notices.start_error(reason))
 
@@ -320,12 +322,13 @@ class CodexParser(Parser):
         for call_id in self._turn.raw_calls:
             self._background.remove(f"script {call_id}")
         self._close_calls(self.conversation_id or "", self._turn.id)
+        fork_point = "" if self._was_stopped or self._turn.command == "review" else self._turn.id
         self._turn, self.capabilities = _Turn(), self.offer.capabilities
         if turn.get("status") == "failed":
             self._withdraw_text()
             self._end_turn(notices.turn_error(as_object(turn.get("error"))))
         else:
-            self._end_turn(Done(interrupted=self._was_stopped))
+            self._end_turn(Done(self._was_stopped, fork_point))
 
     def _close_calls(self, thread: str, turn_id: str) -> None:
         """A thread's turn has ended, and with it all but its commands."""
@@ -528,6 +531,8 @@ class CodexParser(Parser):
         opening, thread = settings.opening(self.options), {"threadId": self.options.resume}
         if not self.options.resume:
             return self.survey() + wire.encode(request("setup:thread", "thread/start", opening))
+        if self.options.fork_at:  # The copy has no goal, and the original must keep its own.
+            return self.survey() + wire.encode(request("setup:thread", "thread/fork", opening))
         return self.survey() + wire.encode(
             # A goal ends with its process. Left in place, it would start a turn at once, unasked.
             request("last goal", "thread/goal/get", thread),

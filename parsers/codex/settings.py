@@ -27,13 +27,14 @@ def approval_policy(mode: str | None) -> str:
 
 
 def opening(options: Options) -> Json:
-    """The parameters of `thread/start` or `thread/resume`."""
+    """The parameters of `thread/start`, `thread/resume` or `thread/fork`."""
     settings = {
         "cwd": options.cwd,
         "model": options.model,
         "approvalPolicy": approval_policy(options.permission_mode),
         "sandbox": options.sandbox,
         "developerInstructions": options.system_prompt,
+        "lastTurnId": options.fork_at,
     }
     chosen: Json = {name: value for name, value in settings.items() if value}
     if options.resume:

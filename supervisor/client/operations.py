@@ -4,7 +4,7 @@ import contextlib
 import getpass
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..errors import ConflictError, LongwatchError
 from .reconnect import await_daemon, counting_attempts, is_passing, read
@@ -79,6 +79,51 @@ def send(client: Transport, session: str, message_id: str, **message: object) ->
         return counting_attempts(client, attempt)
     except ApiError as error:
         explain_if_too_old(error)
+        raise
+
+
+def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
+    """A second attempt may find the fork that the first one made."""
+
+    def attempt(is_repeat: bool) -> Json:
+        try:
+            path = session_path(session, "fork")
+            return client.patient(is_quiet=True).post(path, id=new, **fields)
+        except ApiError as error:
+            if is_repeat and error.code == ConflictError.code:
+                with contextlib.suppress(ApiError):
+                    if (made := client.get(session_path(new)))["forked_from"] == session:
+                        return made
+            raise
+
+    return _on_a_new_route(client, attempt)
+
+
+def retry(
+    client: Transport,
+    session: str,
+    message_id: str | None,
+    failed_id: str | None,
+    *,
+    dry_run: bool = False,
+) -> Json:
+    """As `send`, for the message `failed_id`, or else the last one."""
+    path = session_path(session, "retry") + "?dry_run=true" * dry_run
+
+    def attempt(is_repeat: bool) -> Json:
+        fields = {"id": message_id, "message_id": failed_id, "source": client.source}
+        receipt = {"text_differs": False} | client.patient().post(path, **fields)
+        return receipt | {"replayed": False} if is_repeat else receipt
+
+    return _on_a_new_route(client, attempt)
+
+
+def _on_a_new_route(client: Transport, attempt: Callable[[bool], Json]) -> Json:
+    try:
+        return counting_attempts(client, attempt)
+    except ApiError as error:
+        if error.code == "no_route":
+            raise LongwatchError(TOO_OLD) from None
         raise
 
 

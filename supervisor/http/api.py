@@ -19,7 +19,7 @@ from ..service.loosening import Asker
 from ..service.origins import WorktreeOrigin
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
-from . import change_routes, land_routes, openapi, schedule_routes, tidy_routes
+from . import change_routes, fork_routes, land_routes, openapi, schedule_routes, tidy_routes
 from .routing import SANDBOXED, SESSION, Limit, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
@@ -28,6 +28,7 @@ operations = Operations(
         *schedule_routes.operations,
         *change_routes.operations,
         *land_routes.operations,
+        *fork_routes.operations,
         *tidy_routes.operations,
     ]
 )
@@ -45,6 +46,7 @@ class Api(
     schedule_routes.ScheduleRoutes,
     change_routes.ChangeRoutes,
     land_routes.LandRoutes,
+    fork_routes.ForkRoutes,
     tidy_routes.TidyRoutes,
 ):
     def __init__(

@@ -30,13 +30,9 @@ async def create(
 ) -> str:
     """A chat's session may be no looser than the `usual` one, which its config would give."""
     layout = registry.layout
-    session_id = _new_session_id() if request.id is None else check_id(request.id)
+    session_id = new_session_id() if request.id is None else check_id(request.id)
     meta, agent, project, restraint = await check(registry, request, asker, usual)
-    if parent := restraint.session:
-        depth = (await to_thread.run_sync(catalog.read_meta, layout, parent)).depth + 1
-        if depth > MAX_DEPTH:
-            restraint.forbid(f"start a session more than {MAX_DEPTH} levels below a person's")
-        meta = replace(meta, parent=parent, depth=depth)
+    meta = await with_parent(layout, meta, restraint)
     worktree = None
     if planned := await plan_worktree(layout, session_id, request, project, meta.cwd):
         worktree, cwd = planned
@@ -44,10 +40,7 @@ async def create(
     if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
         raise ConflictError(f"that conversation already belongs to session {owner}")
 
-    if registry.is_active(session_id):
-        # If another program removed a session of this name, that is noticed now and not later.
-        with contextlib.suppress(LongwatchError), registry.use(session_id) as earlier:
-            await earlier.open()
+    await notice_removal(registry, session_id)
     await to_thread.run_sync(catalog.create_session, layout, session_id, meta, [agent])
     with registry.use(session_id) as session:
         try:
@@ -59,6 +52,23 @@ async def create(
             await session.remove(force=False)
             raise
     return session_id
+
+
+async def with_parent(layout: Layout, meta: Meta, restraint: Restraint) -> Meta:
+    """A session that an agent starts is a child of the agent's own."""
+    if not (parent := restraint.session):
+        return meta
+    depth = (await to_thread.run_sync(catalog.read_meta, layout, parent)).depth + 1
+    if depth > MAX_DEPTH:
+        restraint.forbid(f"start a session more than {MAX_DEPTH} levels below a person's")
+    return replace(meta, parent=parent, depth=depth)
+
+
+async def notice_removal(registry: Registry, session_id: str) -> None:
+    """If another program removed a session of this name, that is noticed now and not later."""
+    if registry.is_active(session_id):
+        with contextlib.suppress(LongwatchError), registry.use(session_id) as earlier:
+            await earlier.open()
 
 
 async def check(
@@ -105,7 +115,7 @@ def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentR
     return settings.apply(as_change(request.settings), meta, agent.name), agent, project
 
 
-def _new_session_id() -> str:
+def new_session_id() -> str:
     """It is never all digits, which commands would take for a chosen name such as a date."""
     while (candidate := new_id()[:12]).isdigit():
         pass

@@ -52,6 +52,19 @@ class NewSession(Request, frozen=True, kw_only=True):
     settings: SettingsChange = SettingsChange()
 
 
+class NewFork(Request, frozen=True, kw_only=True):
+    id: str | None = None
+    at: Annotated[int, Meta(ge=0, lt=2**31)] | None = None  # This is the last turn to be copied.
+    provider: str | None = None
+    settings: SettingsChange = SettingsChange()  # These go over the original's.
+
+
+class RetryRequest(Request, frozen=True, kw_only=True):
+    id: Label | None = None  # This is for the new message.
+    message_id: Label | None = None  # Left out, it is the last message.
+    source: Label = "api"
+
+
 class NewUntil(Request, frozen=True, kw_only=True):
     command: Annotated[str, Meta(max_length=10_000, pattern=r"\A\s*[^\s\x00][^\x00]*\Z")]
     rounds: Annotated[int, Meta(ge=1, le=100)] = 5
@@ -147,6 +160,7 @@ class Receipt(Struct):
     # These two are given only on request, so that a retry gets the same answer as a look.
     replayed: bool | UnsetType = UNSET  # The id was known already, so nothing was added.
     text_differs: bool | UnsetType = UNSET  # The message that has the id has another text.
+    retried: str | UnsetType = UNSET  # A retry has sent this message again.
 
 
 class QueuedMessage(Struct):

@@ -38,10 +38,12 @@ from . import configuring, creation, feed, run_ids, schemas, summaries, waiting
 from .access import explained, using
 from .changes import FileChanges
 from .follower import Follower, Pack, T
+from .forks import Forks
 from .landing import Lander
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
 from .origins import Origins
+from .retries import Retries
 from .search import Search
 from .stored import Stored
 from .tidying import Tidying
@@ -57,6 +59,8 @@ class Service:
         self.changes = FileChanges(registry)
         self.origins = Origins(registry)
         self.lander = Lander(registry, self.send)
+        self.forks = Forks(registry, self.get_session)
+        self.retries = Retries(registry, self.send)
         self.stored = Stored(registry.layout, registry.news.journal)
         self.tidying = Tidying(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
@@ -251,7 +255,12 @@ class Service:
     # Messages and turns
 
     async def send(
-        self, session_id: str, request: schemas.NewMessage, asker: Asker = OWNER
+        self,
+        session_id: str,
+        request: schemas.NewMessage,
+        asker: Asker = OWNER,
+        *,
+        retry_of: str = "",
     ) -> schemas.Receipt:
         """The message is synced before this returns."""
         limit = self.config.limits.message_size
@@ -277,6 +286,7 @@ class Service:
             mode="queue" if is_command else request.mode,
             text=request.text,
             attachments=attachments,
+            retry_of=retry_of,
         )
         if request.until:
             until = Until(**asdict(request.until), first_message_id=message.id, since=message.at)

@@ -15,6 +15,7 @@ from longwatch.parsers import (
     ApprovalRequest,
     MessageTaken,
     NotSupportedError,
+    SessionStart,
     TextDelta,
     Work,
 )
@@ -28,9 +29,9 @@ from longwatch.store.records import new_id, utc_now
 from ..config import Config, Provider
 from ..processes.process import AgentProcess
 from ..quantities import Size
-from ..text import plural
+from ..text import one_line, plural
 from ..work import describe_work
-from . import approvals, limits, prompts, true_diffs
+from . import approvals, launch, limits, prompts, true_diffs
 from .news import News
 from .run_settings import RunSettings
 from .states import NOW, AgentFacts, End
@@ -229,6 +230,10 @@ class AgentRun:
     def _store(self, events: list[Positioned]) -> None:
         parser, ledger = self._parser, self._ledger
         ledger.stamp(parser.model, parser.offer.version)
+        is_named = any(type(event) is SessionStart for _, event in events)
+        if is_named and launch.has_stale_fork(ledger, self.name):
+            parser.fatal = AgentError("the original went on meanwhile", "conversation_lost")
+            return
         for index, (position, event) in enumerate(events):
             if type(event) is not ApprovalRequest or position <= ledger.stored_position:
                 continue
@@ -261,7 +266,10 @@ class AgentRun:
         if not (self._parser.capabilities.acknowledges or self._process.alive):
             self.note_exit()
             return
-        conversation = self._parser.conversation_id or self._process.record.options.resume or ""
+        options, agent = self._process.record.options, ledger.agent(self.name)
+        resumed = None if options.fork_at else options.resume
+        conversation = self._parser.conversation_id or resumed or ""
+        fork = agent.fork if agent else None
         origin = ledger.last_answer.origin if ledger.last_answer else None
         has_answered = origin and origin.run == self.directory.name
         # A new process that cannot resume knows no earlier turn, whatever it calls itself.
@@ -272,7 +280,7 @@ class AgentRun:
             where = ledger.layout, ledger.session_id
             is_command = self._parser.is_command(message.text)
             needs_recap = not (ledger.view.turn or is_command)
-            missed = prompts.recap(*where, self.name, conversation) if needs_recap else ""
+            missed = prompts.recap(*where, self.name, conversation, fork) if needs_recap else ""
             prompt = prompts.compose_prompt(*where, message, missed, is_command=is_command)
             token = str(uuid.uuid4())
             try:
@@ -419,7 +427,7 @@ class AgentRun:
             text = f"Background work was ended ({end.reason}): {describe_work(named)}"
             ledger.announce("work_ended", text, turn_id=f"{self.directory.name}-work")
         if fatal and fatal.kind == "conversation_lost":
-            self._forget_conversation()
+            self._forget_conversation(fatal)
         self._process.run.remove()
         ledger.attach("", "", "", None)
         return had_turn
@@ -430,9 +438,12 @@ class AgentRun:
         if first and first.agent == self.name and not self._parser.ready:
             self._ledger.fail([first], "failed", error.message, error.kind)
 
-    def _forget_conversation(self) -> None:
+    def _forget_conversation(self, error: AgentError) -> None:
         record, ledger = self._process.record, self._ledger
         fault = f"{record.provider} no longer has conversation {record.options.resume}"
+        if record.options.fork_at:
+            reason = one_line(error.message, 200)
+            fault = f"{record.provider} could not copy the original's conversation ({reason})"
         action = "going on in a new one, seeded from the stored transcript"
         ledger.announce("conversation_lost", f"{fault}; {action}.", turn_id=self.directory.name)
         ledger.save_agents(with_cli_session_id(ledger.agents, self.name, ""))

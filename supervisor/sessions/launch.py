@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.parsers.base import short_id
-from longwatch.store import disk
+from longwatch.store import disk, forking
 from longwatch.store.catalog import AgentRecord, with_cli_session_id
 from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
@@ -72,6 +72,8 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
     """`defaults` is what a new conversation of this CLI starts with, as far as that is known."""
     if agent_name in ledger.meta.moved_agents:
         _follow_move(ledger, agent_name)
+    if has_stale_fork(ledger, agent_name):
+        ledger.save_agents(with_cli_session_id(ledger.agents, agent_name, ""))
     agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
     ours = own_variables(config, ledger)
     command, environment = outfit(agent.provider_name, provider, parser, ours)
@@ -89,11 +91,19 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
     return start(run, record, argv, environment)
 
 
+def has_stale_fork(ledger: Ledger, agent_name: str) -> bool:
+    """Whether the copy that the CLI is yet to make could hold turns from after the fork."""
+    agent = ledger.agent(agent_name)
+    source = agent.fork if agent and not agent.cli_session_id else None
+    return bool(source and not forking.can_copy(ledger.layout, source))
+
+
 def _follow_move(ledger: Ledger, agent_name: str) -> None:
     """A conversation that is bound to its directory would fail, or go on working in the old one."""
     meta, agent = ledger.meta, ledger.agent(agent_name)
     parser = PARSERS.get(agent.provider.partition("/")[0]) if agent else None
-    if agent and agent.cli_session_id and parser and not parser.capabilities.resumes_elsewhere:
+    is_bound = parser and not parser.capabilities.resumes_elsewhere
+    if agent and (agent.cli_session_id or agent.fork) and is_bound:
         text = (
             f"{agent.provider_name} cannot take a conversation to another directory; "
             "going on in a new one, seeded from the stored transcript."
@@ -213,7 +223,10 @@ def _prepare(
     uploads = str(ledger.layout.uploads(ledger.session_id))
     # An agent that cannot resume starts afresh, and is then told what it missed.
     resume = agent.cli_session_id if PARSERS[provider.type].capabilities.resumes else ""
-    resuming = {"resume": resume, "defaults": defaults} if resume else {}
+    fork_at = None
+    if agent.fork and not agent.cli_session_id:
+        resume, fork_at = agent.fork.cli_session_id, agent.fork.fork_point
+    resuming = {"resume": resume, "fork_at": fork_at, "defaults": defaults} if resume else {}
     return agent, provider, parser_for(provider, cwd=cwd, uploads=uploads, **resuming)
 
 

@@ -30,7 +30,8 @@ def has_untold_cost(limits: Limits, ledger: Ledger) -> bool:
     turn = ledger.last_answer
     if not limits.session_cost_usd or ledger.meta.has_unknown_cost or not turn or turn.source:
         return False
-    return turn.status == "answered" and (not turn.usage or turn.usage.cost_usd is None)
+    is_own_answer = turn.status == "answered" and not turn.copied_from
+    return is_own_answer and (not turn.usage or turn.usage.cost_usd is None)
 
 
 def tell_of_unknown_cost(ledger: Ledger) -> None:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from longwatch.parsers import Image, Prompt
 from longwatch.parsers.commands import command_in
 from longwatch.store import Attachment, ConversationTurn, Layout, history
+from longwatch.store.catalog import ForkSource
 from longwatch.store.inbox import Message
 from longwatch.store.records import OWN_SOURCE
 
@@ -21,7 +22,7 @@ MAX_TURN_CHARS = 8_000
 MAX_OWN_TURN_CHARS = 2_000  # of a turn that the agent itself was cut off in
 MAX_TOOL_CALLS = 10
 MAX_IMAGE_BYTES = 3_750_000  # the model APIs take 5 MB, after base64
-TOLD_NOTICES = ("", "work_ended", "undo", "landed", "worktree")
+TOLD_NOTICES = ("", "work_ended", "undo", "landed", "worktree", "forked")
 _IMAGE_SIGNATURES = {
     b"\x89PNG\r\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -54,7 +55,10 @@ def compose_prompt(
     return Prompt("", message.text, "\n".join(notes), tuple(images))
 
 
-def recap(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> str:
+def recap(
+    layout: Layout, session_id: str, agent: str, cli_session_id: str, fork: ForkSource | None = None
+) -> str:
+    own = {cli_session_id} - {""}  # The agent's present conversation holds the turns of these.
     parts: list[str] = []
     room, limit = MAX_RECAP_CHARS, MAX_TURN_CHARS
     known: set[str] = set()  # These messages need no telling.
@@ -64,7 +68,9 @@ def recap(layout: Layout, session_id: str, agent: str, cli_session_id: str) -> s
         if turn.notice == "reset" or any(e.type == "conversation_cleared" for e in turn.events):
             break
         if turn.role == "assistant":
-            is_own = turn.agent == agent and turn.cli_session_id == cli_session_id != ""
+            if fork and turn.id == fork.turn_id:
+                own.add(fork.cli_session_id)
+            is_own = turn.agent == agent and turn.cli_session_id in own
             # A command was given no recap, so what the agent missed before it is still owed.
             was_command = earlier and earlier.role != "assistant" and command_in(earlier.text).name
             if is_own and not turn.cut_off and not was_command:

@@ -1,11 +1,8 @@
 """Stores work that could not start as a failed turn, so that it is told as any failure is."""
 
-import os
-import shutil
-
 from trio import to_thread
 
-from longwatch.store import ConversationTurn, Layout, catalog, disk
+from longwatch.store import ConversationTurn, Layout, catalog
 from longwatch.store.inbox import Message
 from longwatch.store.ledger import Ledger
 from longwatch.store.repairs import log_repair
@@ -33,17 +30,13 @@ def _write(
     layout: Layout, session_id: str, meta: catalog.Meta, message: Message, reason: str
 ) -> list[ConversationTurn]:
     """It appears whole or not at all. A boot would take half of it for a turn that was cut off."""
-    if (directory := layout.session(session_id)).exists():
+    if layout.session(session_id).exists():
         return []
-    staging = Layout(disk.temporary_name(directory))
-    try:
-        catalog.create_session(staging, session_id, meta, [])
-        with Ledger(staging, session_id, record_raw=False, on_repair=log_repair) as ledger:
-            ledger.open()
-            ledger.accept(message)
-            ledger.fail([message], "failed", reason, "start")
-        os.rename(staging.session(session_id), directory)
-        disk.sync_directory(layout.sessions)
-    finally:
-        shutil.rmtree(staging.root, ignore_errors=True)
+    with (
+        catalog.staged_session(layout, session_id, meta, []) as staging,
+        Ledger(staging, session_id, record_raw=False, on_repair=log_repair) as ledger,
+    ):
+        ledger.open()
+        ledger.accept(message)
+        ledger.fail([message], "failed", reason, "start")
     return ledger.finished

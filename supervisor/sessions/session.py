@@ -334,7 +334,7 @@ class Session:
             await self._end_idle_agent(ledger, reconciler, "the conversation was reset")
             text = "The conversation starts afresh here."
             await to_thread.run_sync(ledger.announce, "reset", text)
-            forgetful = [replace(agent, cli_session_id="") for agent in ledger.agents]
+            forgetful = [agent.with_conversation("") for agent in ledger.agents]
             await to_thread.run_sync(ledger.save_agents, forgetful)
             await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, grants=()))
 

@@ -5,6 +5,7 @@
 With no switch it can load and resume, has `modes` and `models`, and takes images. The switches:
 
     no-load, no-resume, no-images, no-choices   It lacks that.
+    forks             It can fork. It makes $HOME/forking, and waits while $HOME/hold-fork exists.
     config-options    Its models and modes are `configOptions`, and its models are in groups.
     keeps-choices     A session keeps its model and mode when it is opened again.
     judged            A session starts in the mode "auto".
@@ -36,6 +37,7 @@ import os
 import queue
 import sys
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -114,6 +116,7 @@ class Agent:
         self.is_initialized = True
         extras = {
             "resume": "no-resume" not in SWITCHES,
+            "fork": "forks" in SWITCHES,
             "systemPrompt": "system-prompt" in SWITCHES,
         }
         abilities = {
@@ -165,6 +168,16 @@ class Agent:
         require("no-resume" not in SWITCHES, "Method not found", -32601)
         self.open(params, params["sessionId"])
         self.opened(reply)
+
+    def on_fork(self, params, reply):
+        require("forks" in SWITCHES, "Method not found", -32601)
+        (HOME / "forking").touch()
+        while (HOME / "hold-fork").exists():
+            time.sleep(0.01)
+        self.open(params, params["sessionId"])
+        self.session["id"] = str(uuid.uuid4())
+        self.save()
+        self.opened(reply, sessionId=self.session["id"])
 
     def on_load(self, params, reply):
         require("no-load" not in SWITCHES, "Method not found", -32601)

@@ -1,0 +1,28 @@
+"""The routes that try something again: in a new session, or as a new message."""
+
+from starlette.requests import Request
+
+from ..service import schemas
+from ..service.loosening import Asker
+from ..service.service import Service
+from .routing import SESSION, Operations
+
+operations = Operations()
+route = operations.add
+
+
+class ForkRoutes:
+    _service: Service
+
+    @route("POST", SESSION + "/fork", 201)
+    async def fork(self, request: Request, id: str, body: schemas.NewFork) -> schemas.SessionView:
+        """Make a session with this one's finished turns, and its own worktree if this has one."""
+        return await self._service.forks.fork(id, body, Asker(request.state.find_peer))
+
+    @route("POST", SESSION + "/retry", 202)
+    async def retry(
+        self, request: Request, id: str, body: schemas.RetryRequest, dry_run: bool = False
+    ) -> schemas.Receipt:
+        """Send the last message again if it failed. A repeated id sends nothing."""
+        asker = Asker(request.state.find_peer)
+        return await self._service.retries.retry(id, body, asker, dry_run=dry_run)
