@@ -132,10 +132,12 @@ class Api(
         return await self._service.list_sessions(filters, limit, after, order)
 
     @route("GET", "/v1/events", produces="text/event-stream")
-    async def follow_all(self, request: Request, after: str | None = None) -> Response:
+    async def follow_all(
+        self, request: Request, after: str | None = None, changes: bool = False
+    ) -> Response:
         """The turns that end and the requests that wait, in all sessions, from now or an id."""
         after = request.headers.get("last-event-id") or after
-        return EventStream(lambda *_: all_events(self._service, after))
+        return EventStream(lambda *_: all_events(self._service, after, with_changes=changes))
 
     @route("POST", "/v1/wait")
     async def wait(self, request: Request, body: schemas.WaitRequest) -> schemas.Waited:

@@ -51,15 +51,21 @@ class EventStream(Response):
                 nursery.cancel_scope.cancel()
 
 
-async def all_events(service: Service, after: str | None) -> AsyncGenerator[Parcel]:
+async def all_events(
+    service: Service, after: str | None, *, with_changes: bool = False
+) -> AsyncGenerator[Parcel]:
     """A client that gave no id is first given one, so that it can resume before any event."""
     start = after or service.last_event_id
     greeting = b"" if after else _frame(start, {"type": "ready"})
-    async with contextlib.aclosing(service.follow_all(start)) as batches:
-        async for batch in batches:
-            frames = greeting + b"".join([_frame(str(at), event) for at, event in batch])
-            greeting = b""
-            yield pack(frames or _HEARTBEAT)
+    with service.watchers.new() if with_changes else contextlib.nullcontext() as watcher:
+        async with contextlib.aclosing(service.follow_all(start, watcher)) as batches:
+            async for batch in batches:
+                frames = greeting + b"".join([_frame(str(at), event) for at, event in batch])
+                greeting = b""
+                if watcher:  # It has no id, since it is not kept for a client that resumes.
+                    changed = {"type": "changed", **watcher.take()}
+                    frames += b"data: %b\n\n" % _encode(changed)
+                yield pack(frames or _HEARTBEAT)
 
 
 def _frame(event_id: str, event: object) -> bytes:

@@ -51,6 +51,7 @@ async def create(
         except LongwatchError:
             await session.remove(force=False)
             raise
+    registry.news.changed(session_id)
     return session_id
 
 

@@ -34,6 +34,7 @@ from ..sessions.approvals import Verdict
 from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
+from ..sessions.watchers import Watcher
 from . import configuring, creation, feed, run_ids, schemas, summaries, waiting
 from .access import explained, using
 from .changes import FileChanges
@@ -64,6 +65,7 @@ class Service:
         self.stored = Stored(registry.layout, registry.news.journal)
         self.tidying = Tidying(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
+        self.watchers = registry.news.watchers
         self._listing = ListingCache(self._layout)
         self._news.listen(self._listing.note)
         self._config_digest = ""
@@ -409,9 +411,11 @@ class Service:
     def last_event_id(self) -> str:
         return str(self._news.journal.end)
 
-    def follow_all(self, after: str) -> AsyncGenerator[waiting.Events]:
+    def follow_all(
+        self, after: str, watcher: Watcher | None = None
+    ) -> AsyncGenerator[waiting.Events]:
         """Raises `GoneError` at the first batch if `after` is too old. "0" is the oldest kept."""
-        return waiting.follow_all(self._registry, waiting.parse_position(after))
+        return waiting.follow_all(self._registry, waiting.parse_position(after), watcher)
 
     # Attachments
 

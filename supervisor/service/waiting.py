@@ -10,11 +10,13 @@ from longwatch.store.journal import ExpiredError, Position, SessionEvent
 
 from ..errors import BadRequestError, ConflictError, DiskError, GoneError
 from ..sessions.registry import Registry
+from ..sessions.watchers import Watcher
 from . import schemas
 from .loosening import OWNER, Asker
 
 EVENTS_AT_ONCE = 200
 HEARTBEAT_SECONDS = 15.0
+WATCHER_HEARTBEAT_SECONDS = 5.0  # By this a screen soon notices a daemon that is frozen.
 RETRY_SECONDS = 1.0
 
 Events = list[tuple[Position, SessionEvent]]
@@ -27,8 +29,13 @@ def parse_position(text: str) -> Position:
         raise BadRequestError(str(error)) from None
 
 
-async def follow_all(registry: Registry, after: Position) -> AsyncGenerator[Events]:
-    """Batches of events. The first comes at once, and an empty one says that all is well."""
+async def follow_all(
+    registry: Registry, after: Position, watcher: Watcher | None = None
+) -> AsyncGenerator[Events]:
+    """Batches of events. The first comes at once, and an empty one says that all is well.
+
+    A batch also comes when the `watcher` has something to tell.
+    """
     news = registry.news
     while True:
         registry.check_open()
@@ -39,8 +46,8 @@ async def follow_all(registry: Registry, after: Position) -> AsyncGenerator[Even
             raise GoneError(str(error)) from None
         yield events
         if len(events) < EVENTS_AT_ONCE:
-            with trio.move_on_after(HEARTBEAT_SECONDS):
-                await news.journal_passes(end)
+            with trio.move_on_after(WATCHER_HEARTBEAT_SECONDS if watcher else HEARTBEAT_SECONDS):
+                await (watcher.wait() if watcher else news.journal_passes(end))
 
 
 @contextlib.asynccontextmanager

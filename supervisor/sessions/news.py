@@ -13,6 +13,7 @@ from longwatch.store.journal import Journal, Position
 from longwatch.store.repairs import log_repair
 
 from ..metrics import Metrics
+from .watchers import Watchers
 
 MAX_REPAIRS_SHOWN = 1000
 
@@ -33,6 +34,7 @@ class News:
         # These sessions' last turns, in this boot, were not answered.
         self.failed: set[str] = set()
         self._listeners: list[Listener] = []
+        self.watchers = Watchers()
 
     def listen(self, listener: Listener) -> None:
         """It is called with a session's id when anything but the open turn's text has changed."""
@@ -46,7 +48,10 @@ class News:
         finally:
             self._listeners.remove(listener)
 
-    def changed(self, session_id: str) -> None:
+    def changed(self, session_id: str, *, is_step: bool = False) -> None:
+        """A step within a turn is too frequent for those who only watch summaries."""
+        if not is_step:
+            self.watchers.note("sessions", session_id)
         for listener in self._listeners:
             try:
                 listener(session_id)
@@ -59,6 +64,7 @@ class News:
             grew, self._journal_grew = self._journal_grew, trio.Event()
             self._journal_end = self.journal.end
             grew.set()
+            self.watchers.wake()
 
     async def journal_passes(self, position: Position) -> None:
         while self.journal.end == position:

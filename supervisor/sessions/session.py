@@ -136,6 +136,7 @@ class Session:
         self._retry_delay, self._retry_at = 0.0, NOW
         self._unrecorded_end: End | None = None
         self._announced: object = None  # The last state told to listeners, to suppress repeats.
+        self._last_outline: object = None  # The same for watchers.
         self._syncer = Syncer(nursery, self._layout.inflight(session_id), self._defer)
         self.text_path = TextPath(
             is_free=lambda: not (self._lock.locked() or self._deferred),
@@ -632,6 +633,7 @@ class Session:
         if ledger.meta.parent:
             self._while_open.enter_context(self._pool.lending(ledger.meta.parent, self.id))
         await to_thread.run_sync(ledger.open)
+        self._last_outline = self._last_outline or self._outline()  # Being opened is no change.
         await reconciler.recover(self._unrecorded_end)
         self._unrecorded_end = None
         return opened
@@ -713,12 +715,25 @@ class Session:
             if (now := (end, turn and turn.steps, len(ledger.inbox.open))) != self._announced:
                 self._announced = now
                 if is_news:
-                    self._news.changed(self.id)
+                    self._news.changed(self.id, is_step=True)
+        if (outline := self._outline()) and outline != self._last_outline:
+            self._last_outline = outline
+            self._news.watchers.note("sessions", self.id)
         self._news.look_at_journal()
         self._sync_soon()
         self.text_path.close_taps()
         changed, self._changed = self._changed, trio.Event()
         changed.set()
+
+    def _outline(self) -> object:
+        """A value that changes when the session's summary, settings or queue does."""
+        if not self._open:
+            return self._fault and str(self._fault)
+        ledger, reconciler = self._open
+        (end, turn), inbox = ledger.view, ledger.inbox
+        progress = end, ledger.is_in_flight, inbox.queue_length, len(inbox.open)
+        agent = reconciler.pid, reconciler.work, reconciler.blocked or self._worktree.activity
+        return ledger.meta, progress, agent, turn and len(turn.undecided())
 
     def _sync_soon(self) -> None:
         if self._open and self._open.ledger.has_unsynced:

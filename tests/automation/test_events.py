@@ -1,5 +1,6 @@
 """The one stream of all sessions' events."""
 
+import json
 import shutil
 from datetime import timedelta
 from types import SimpleNamespace
@@ -104,3 +105,18 @@ def test_a_damaged_line_is_reported_once_and_passed_over(tmp_path):
     for _ in range(2):
         assert [found.key for _, found in kept.read(Position(), 9)[0]] == ["0", "2"]
     assert len(repairs) == 1 and "line 3" in repairs[0].fault
+
+
+def test_a_screen_is_told_which_summaries_changed_and_not_that_one_was_read(site):
+    quiet, renamed = site.start().session(), site.session()
+    with site.http.stream("GET", "/events", params={"changes": True}) as response:
+        lines = (line for line in response.iter_lines() if line.startswith("data: "))
+        events = (json.loads(line.removeprefix("data: ")) for line in lines)
+        named = (event["sessions"] for event in events if event.get("sessions"))
+        quiet.get()
+        site.http.patch(renamed.path, json={"title": "new"})
+        assert next(named) == [renamed.id]
+        made = site.session()
+        assert next(named) == [made.id]
+        site.http.delete(quiet.path)
+        assert next(named) == [quiet.id]

@@ -146,7 +146,7 @@ def test_the_page_gets_over_a_full_disk_a_cut_reply_and_a_repair(site, page):
         expect(answers(page).locator(".prose")).to_have_text(counted(600))
         expect(page.locator(".below .error").last).to_have_text("")
 
-        snapshot = f"**{session.path}?*"
+        snapshot = f"**{session.path}"
         page.route(snapshot, lambda route: route.fulfill(status=200, body="{"), times=1)
         with page.expect_response(snapshot):
             say(page, "count 2")

@@ -222,6 +222,7 @@ class Scheduler:
         with trio.CancelScope(shield=True):  # The file and the memory must agree.
             await to_thread.run_sync(self._files.remove, name)
         self._damaged.pop(name, None)
+        self._service.watchers.note("schedules", name)
         if schedule := self._schedules.pop(name, None):
             schedule.is_removed = True
             self._running.pop(schedule, None)
@@ -237,6 +238,7 @@ class Scheduler:
         self._wake_at = min((s.wake_at for s in self._schedules.values()), default=math.inf)
 
     def _note_change(self, schedule: Schedule) -> None:
+        self._service.watchers.note("schedules", schedule.record.name)
         self._running.pop(schedule, None)
         if run := schedule.record.open_run:
             self._running[schedule] = run.session

@@ -1,31 +1,53 @@
 // The daemon's HTTP API, and whether it can be reached.
 
+const ANSWER_SECONDS = 20;
+const BODY_SECONDS = 120; // A large answer needs longer on a slow link.
+
 export const connection = new EventTarget();
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const newId = () => Array.from(crypto.getRandomValues(new Uint32Array(2)), (n) => n.toString(36)).join("");
 
 export function sessionPath(id, ...parts) {
   return ["/v1/sessions", ...[id, ...parts].map(encodeURIComponent)].join("/");
 }
 
+export function withQuery(path, query = {}) {
+  const given = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((one) => [name, one]));
+  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+}
+
+// The state is "up", "down" or "signed out".
 export function announce(state) {
   connection.dispatchEvent(new CustomEvent("change", { detail: state }));
 }
 
-export async function call(method, path, body) {
-  const options = { method, body: body instanceof Blob || !body ? body : JSON.stringify(body) };
-  const response = await fetch(path, options).catch(() => null);
+// An error is `passing` if the daemon did not answer, so whether it acted is not known.
+export async function call(method, path, body, { signal, seconds = ANSWER_SECONDS } = {}) {
+  const overdue = new AbortController();
+  let timer = setTimeout(() => overdue.abort(), 1000 * seconds);
+  const response = await fetch(path, {
+    method,
+    body: body instanceof Blob || !body ? body : JSON.stringify(body),
+    signal: AbortSignal.any([overdue.signal, signal].filter(Boolean)),
+  }).catch(() => null);
+  clearTimeout(timer);
+  timer = setTimeout(() => overdue.abort(), 1000 * BODY_SECONDS);
   const answer = response?.status === 204 ? {} : await response?.json().catch(() => null);
-  const passing = !response || [502, 503, 504].includes(response.status) || (response.ok && !answer);
-  announce(passing ? "down" : response.status === 401 ? "signed out" : "up");
-  if (!passing && response.ok) return answer;
-  const message = passing ? "The daemon cannot be reached just now." : answer?.detail;
-  const status = response?.status;
-  throw Object.assign(new Error(message ?? `The daemon answered ${status}.`), { passing, status });
+  clearTimeout(timer);
+  signal?.throwIfAborted();
+  return checked(response?.status, answer);
 }
 
-export function get(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null);
-  return call("GET", `${path}?${new URLSearchParams(given)}`);
+export const get = (path, query, options) => call("GET", withQuery(path, query), null, options);
+
+// It returns the answer of a success, and throws for the rest. With no response, `status` is unset.
+export function checked(status, answer) {
+  const isSuccess = status >= 200 && status < 300;
+  const passing = !status || [502, 503, 504].includes(status) || (isSuccess && !answer);
+  announce(passing ? "down" : status === 401 ? "signed out" : "up");
+  if (isSuccess && !passing) return answer;
+  const message = passing ? "The daemon did not answer." : (answer?.detail ?? `The daemon answered ${status}.`);
+  throw Object.assign(new Error(message), { passing, status, code: answer?.code });
 }
 
 // For a request that is safe to repeat.
@@ -34,51 +56,9 @@ export async function patiently(request, signal) {
     try {
       return await request();
     } catch (error) {
-      if (!error.passing || signal?.aborted) throw error;
+      if (!error.passing) throw error;
       await pause(wait);
+      signal?.throwIfAborted();
     }
   }
-}
-
-export async function poll(seconds, signal, action) {
-  while (!signal?.aborted) {
-    await action().catch(() => {}); // `call` has shown that the daemon is away
-    await pause(1000 * seconds);
-  }
-}
-
-// Every event after the cursor, once, through any number of restarts.
-export function follow(id, cursor, signal, onEvent, onBreak) {
-  if (signal.aborted) return;
-  const resume = () => follow(id, cursor, signal, onEvent, onBreak);
-  // A browser has six connections for all its tabs of one site, so a hidden tab gives its own up.
-  if (document.hidden) return document.addEventListener("visibilitychange", resume, { once: true });
-  const address = () => `${sessionPath(id, "events")}?after=${cursor}`;
-  const source = new EventSource(address());
-  const listening = new AbortController();
-  const close = () => (source.close(), listening.abort());
-  signal.addEventListener("abort", close, { signal: listening.signal });
-  document.addEventListener("visibilitychange", () => (close(), resume()), { signal: listening.signal });
-  source.onopen = () => announce("up");
-  source.onmessage = (message) => {
-    cursor = message.lastEventId;
-    onEvent(JSON.parse(message.data));
-  };
-  source.onerror = async () => {
-    const wasRefused = source.readyState === EventSource.CLOSED;
-    close();
-    announce("down");
-    await pause(300);
-    // After a repair of the conversation, no event follows our cursor. The page starts afresh.
-    const isVoid = wasRefused && (await statusOf(address())) === 400;
-    if (isVoid && !signal.aborted) return dispatchEvent(new Event("hashchange"));
-    await onBreak();
-    resume();
-  };
-}
-
-async function statusOf(address) {
-  const response = await fetch(address).catch(() => null);
-  response?.body?.cancel();
-  return response?.status;
 }

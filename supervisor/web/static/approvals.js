@@ -1,14 +1,15 @@
 // The card that asks for an approval or an answer.
 
+import { perform } from "./actions.js";
 import { call, sessionPath } from "./api.js";
-import { attempt, errorLine, h } from "./dom.js";
+import { errorLine, fill, h } from "./dom.js";
 import { section, visible } from "./sections.js";
 import { toolName } from "./steps.js";
 
 export function approvalCard(sessionId, approval, onDecided) {
-  const error = errorLine();
+  const [error, actions] = [errorLine(), h(".actions")];
   const decide = (decision, more) =>
-    attempt(error, async () => {
+    perform(actions, error, async () => {
       await call("POST", sessionPath(sessionId, "approvals", approval.id), { decision, by: "web", ...more });
       onDecided();
     });
@@ -25,15 +26,14 @@ export function approvalCard(sessionId, approval, onDecided) {
       else decide("allow", { answers: Object.fromEntries(answers) });
     }
     const buttons = [button("button.primary", "Answer", submit), button("button", "Don't answer", () => decide("deny"))];
-    return card(fields.map((field) => field.element), sections, h(".actions", {}, buttons));
+    return card(fields.map((field) => field.element), sections, fill(actions, buttons));
   }
   const reason = h("input", { placeholder: "Reason, if you deny it", "aria-label": "Reason" });
   return card(
     h("h2", {}, `${toolName(approval)} needs your approval`),
     sections,
-    h(
-      ".actions",
-      {},
+    fill(
+      actions,
       button("button.primary", "Allow", () => decide("allow")),
       button("button", "Allow for this session", () => decide("allow_session")),
       reason,

@@ -1,7 +1,8 @@
 // Where messages are written.
 
+import { perform } from "./actions.js";
 import { call, patiently, sessionPath } from "./api.js";
-import { attempt, errorLine, fill, h } from "./dom.js";
+import { errorLine, fill, h } from "./dom.js";
 import { deliver, draftOf, keepDraft, post, unsent } from "./outbox.js";
 import { attachment } from "./turns.js";
 
@@ -12,7 +13,7 @@ export function composer(sessionId, dropArea, onChange) {
   const picker = h("input", { type: "file", multiple: true, hidden: true, onchange: () => attach(picker.files) });
   const button = (selector, label, onclick) => h(selector, { type: "button", onclick }, label);
   const stop = button("button.danger", "Stop", () =>
-    attempt(error, () => call("POST", sessionPath(sessionId, "interrupt"), { by: "web" }).then(onChange)));
+    perform(stop, error, () => call("POST", sessionPath(sessionId, "interrupt"), { by: "web" }).then(onChange)));
   const steer = button("button", "Steer", () => send("steer"));
   const submit = button("button.primary", "Send", () => send("queue"));
   const attachButton = button("button.attach", "Attach", () => picker.click());
@@ -61,7 +62,7 @@ export function composer(sessionId, dropArea, onChange) {
 
   async function finishSending(message) {
     text.readOnly = true;
-    await attempt(error, async () => {
+    await perform(text, error, async () => {
       await deliver(sessionId, message);
       attached = attached.filter((file) => !message.attachments.includes(file));
       show("");

@@ -20,24 +20,36 @@ export function fill(element, ...children) {
 export function redrawer(element, draw) {
   let last;
   return (data) => {
-    const key = JSON.stringify(data);
+    const key = JSON.stringify([data]);
     if (key === last) return;
     last = key;
     const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
     fill(element, draw(data));
-    if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus();
+    if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
   };
 }
 
-// Runs an action, and shows its failure in `place`.
-export async function attempt(place, action) {
-  try {
-    place.textContent = "";
-    return await action();
-  } catch (error) {
-    place.textContent = error.message;
-  }
+// Keeps one element for each item of a list, for as long as its key is in the list.
+// `create` returns `{ element, update }`. `update`, if there is one, is given the item each time.
+export function keyedList(container, keyOf, create) {
+  let views = new Map();
+  return (items) => {
+    const [before, focused] = [views, document.activeElement];
+    views = new Map(items.map((item) => [keyOf(item), before.get(keyOf(item)) ?? create(item)]));
+    for (const [key, view] of before) if (!views.has(key)) view.element.remove();
+    for (const item of items) views.get(keyOf(item)).update?.(item);
+    let next = container.firstChild;
+    for (const { element } of views.values()) {
+      if (element === next) next = next.nextSibling;
+      else container.insertBefore(element, next);
+    }
+    if (focused !== document.activeElement && container.contains(focused)) focused.focus({ preventScroll: true });
+  };
 }
+
+// Lets the browser answer a key or a tap in the middle of long work.
+export const breathe = () => new Promise((resolve) => setTimeout(resolve));
 
 export const errorLine = () => h("p.error", { role: "alert" });
 export const empty = (title, ...more) => h(".empty", {}, h("h2", {}, title), h("p", {}, more));
+export const labelled = (label, control) => h("label.field", {}, h("span.dim", {}, label), control);

@@ -1,9 +1,11 @@
 // Picks the page from the address, and keeps the bar and the tab's title up to date.
 
-import { connection, get, poll } from "./api.js";
+import { connection, get } from "./api.js";
 import { empty, fill, h } from "./dom.js";
 import { showOverview } from "./overview.js";
+import { currentPlace } from "./routes.js";
 import { showSession } from "./session.js";
+import { followNews, watch } from "./streams.js";
 
 const page = document.getElementById("page");
 let leaving = new AbortController();
@@ -11,41 +13,49 @@ let name = "";
 let waiting = 0;
 let signedOut = false;
 
-function setTitle(newName = name) {
-  name = newName;
+// Each is given `{ view, parts, query, signal, setTitle }`. `signal` is aborted when the page is left.
+function pageAt([kind]) {
+  if (kind === "s") return showSession;
+  return showOverview;
+}
+
+function drawBar() {
   document.title = `${waiting ? `(${waiting}) ` : ""}${name ? `${name} · ` : ""}longwatch`;
+  Object.assign(document.getElementById("needs-you"), { hidden: !waiting, textContent: `${waiting} waiting for you` });
 }
 
 function route() {
   leaving.abort();
+  if (signedOut) return;
   leaving = new AbortController();
   const { signal } = leaving;
-  const [, kind, id, at] = location.hash.split("/");
+  const { parts, query } = currentPlace();
   const view = h(".view");
+  const setTitle = (title) => signal.aborted || ((name = title), drawBar());
   fill(page, view);
   setTitle("");
-  const shown = kind === "s" ? showSession(view, id, at, signal, setTitle) : showOverview(view, signal);
-  shown.catch((error) => {
+  pageAt(parts)({ view, parts, query, signal, setTitle }).catch((error) => {
     fill(view, empty("That did not load", error.message, " ", h("a", { href: "#/" }, "All sessions")));
   });
 }
 
 connection.addEventListener("change", ({ detail }) => {
   document.getElementById("connection").hidden = detail !== "down";
-  if (detail === "signed out" && !signedOut) {
-    leaving.abort();
-    const command = h("code", {}, "longwatch web");
-    fill(page, empty("You are not signed in", "Run ", command, " for a new link. Each works once."));
-  } else if (detail === "up" && signedOut) route();
-  if (detail !== "down") signedOut = detail === "signed out";
+  if (detail === "down" || signedOut === (detail === "signed out")) return;
+  signedOut = !signedOut;
+  route();
+  if (!signedOut) return;
+  [name, waiting] = ["", 0];
+  drawBar();
+  fill(page, empty("You are not signed in", "Run ", h("code", {}, "longwatch web"), " for a new link. Each works once."));
 });
 
-poll(2, null, async () => {
+async function countWaiting() {
   waiting = (await get("/v1/sessions", { state: "waiting" })).sessions.length;
-  const badge = document.getElementById("needs-you");
-  Object.assign(badge, { hidden: !waiting, textContent: `${waiting} waiting for you` });
-  setTitle();
-});
+  drawBar();
+}
 
 addEventListener("hashchange", route);
 route();
+followNews();
+watch(new AbortController().signal, ({ sessions }) => sessions.length, countWaiting, () => {});

@@ -1,7 +1,8 @@
 // The form that starts a session.
 
+import { perform } from "./actions.js";
 import { call } from "./api.js";
-import { attempt, errorLine, h } from "./dom.js";
+import { errorLine, h } from "./dom.js";
 import { post } from "./outbox.js";
 
 export function newSessionForm(status) {
@@ -15,14 +16,12 @@ export function newSessionForm(status) {
 
   async function onsubmit(event) {
     event.preventDefault();
-    start.disabled = true;
-    await attempt(error, async () => {
+    await perform(start, error, async () => {
       const where = project.value ? { project: project.value } : { cwd: cwd.value.trim() || null };
       const created = await call("POST", "/v1/sessions", { provider: provider.value || null, ...where });
       if (text.value.trim()) post(created.id, { text: text.value }); // its page delivers it
       location.hash = `#/s/${created.id}`;
     });
-    start.disabled = false;
   }
 
   const choices = h(".pair", {}, labelled("Provider", provider), status.projects.length && labelled("Project", project));

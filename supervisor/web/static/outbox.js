@@ -1,18 +1,7 @@
 // Drafts, and messages on their way. Both outlast a refresh.
 
-import { call, patiently, sessionPath } from "./api.js";
-
-const memory = new Map(); // for what is too large for the browser to keep
-
-function keep(key, value) {
-  memory.set(key, value);
-  sessionStorage.removeItem(key);
-  try {
-    if (value) sessionStorage.setItem(key, JSON.stringify(value));
-  } catch {}
-}
-
-const recall = (key) => (memory.has(key) ? memory.get(key) : JSON.parse(sessionStorage.getItem(key)));
+import { call, newId, patiently, sessionPath } from "./api.js";
+import { keep, recall } from "./kept.js";
 
 export const draftOf = (session) => recall(`draft ${session}`) ?? "";
 export const keepDraft = (session, text) => keep(`draft ${session}`, text);
@@ -20,8 +9,7 @@ export const unsent = (session) => recall(`unsent ${session}`);
 
 // Its id is kept with it, so that sending it again after a refresh cannot run it twice.
 export function post(session, fields) {
-  const id = Array.from(crypto.getRandomValues(new Uint32Array(2)), (n) => n.toString(36)).join("");
-  keep(`unsent ${session}`, { id, source: "web", attachments: [], ...fields });
+  keep(`unsent ${session}`, { id: newId(), source: "web", attachments: [], ...fields });
 }
 
 // A message that is refused becomes the draft again.

@@ -1,16 +1,17 @@
 // Every session at a glance, with those that need a person first.
 
-import { get, patiently, poll } from "./api.js";
+import { get, patiently } from "./api.js";
 import { usageChart } from "./chart.js";
 import { empty, fill, h, redrawer } from "./dom.js";
 import { age, cost, facts, providerName, startedBy, state, work } from "./format.js";
 import { newSessionForm } from "./new-session.js";
 import { searchBox } from "./search.js";
+import { watch } from "./streams.js";
 
 const PAGE = 50;
 const MOST = 1000;
 
-export async function showOverview(view, signal) {
+export async function showOverview({ view, signal }) {
   const status = await patiently(() => get("/v1/status"), signal);
   const [list, results, summary, repairs] = [h(".card.list"), h(".results"), h("p.dim"), h("section")];
   const chart = h("section.card.padded");
@@ -42,8 +43,9 @@ export async function showOverview(view, signal) {
     drawRepairs(now.repairs);
   }
 
-  poll(1.5, signal, refresh);
-  poll(30, signal, async () => fill(chart, await usageChart()));
+  const showFailure = (failure) => (summary.textContent = failure.message);
+  watch(signal, (changed) => changed.sessions.length, refresh, showFailure);
+  watch(signal, (changed) => changed.sessions.length, async () => fill(chart, await usageChart()), showFailure);
 }
 
 function describe(session) {

@@ -1,15 +1,18 @@
 // One session: a snapshot, and then the event stream from that snapshot's cursor.
 
-import { call, follow, get, patiently, poll, sessionPath } from "./api.js";
+import { actionButton } from "./actions.js";
+import { call, get, patiently, sessionPath } from "./api.js";
 import { approvalCard } from "./approvals.js";
 import { backgroundWork } from "./background.js";
 import { composer } from "./composer.js";
-import { attempt, empty, errorLine, fill, h, redrawer } from "./dom.js";
+import { empty, errorLine, fill, h, redrawer } from "./dom.js";
 import { cost, exact, facts, providerName, startedBy, state } from "./format.js";
+import { redrawPage } from "./routes.js";
+import { follow, watch } from "./streams.js";
 import { Transcript } from "./transcript.js";
 import { Answer, storedTurn } from "./turns.js";
 
-export async function showSession(view, id, at, leaving, setTitle) {
+export async function showSession({ view, parts: [, id, at], signal: leaving, setTitle }) {
   const gone = new AbortController();
   const signal = AbortSignal.any([leaving, gone.signal]);
   const snapshot = await patiently(() => get(sessionPath(id)), signal);
@@ -30,6 +33,11 @@ export async function showSession(view, id, at, leaving, setTitle) {
 
   const transcript = new Transcript(id, snapshot.cursor.split("-")[0], signal, true);
   const [live, approvals, queue, error, trouble] = [h("div"), h("div"), h("div"), errorLine(), errorLine()];
+  const refresh = watch(signal, ({ sessions }) => sessions.includes(id), async () => update(await get(sessionPath(id))), (failure) => {
+    if (failure.status !== 404) return void (trouble.textContent = failure.message);
+    gone.abort();
+    fill(view, empty("This session cannot be shown", failure.message));
+  });
   const writing = composer(id, view, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
   fill(transcript.below, live, approvals, queue, error, trouble);
   const background = h(".column.background");
@@ -37,10 +45,10 @@ export async function showSession(view, id, at, leaving, setTitle) {
   fill(view, h(".session", {}, heading, background, transcript.element, h(".column", {}, writing.element)));
 
   const cards = new Map();
-  const cancel = (key) => attempt(error, () => call("DELETE", sessionPath(id, "messages", key)));
+  const cancel = (key) => call("DELETE", sessionPath(id, "messages", key));
   const waiting = (message, ...footer) =>
     h("article.turn.user.queued", {}, h(".bubble.plain", {}, message.text), h("footer.dim", {}, footer));
-  const cancelButton = ({ id: key }) => h("button.link", { "data-key": key, onclick: () => cancel(key) }, "Cancel");
+  const cancelButton = ({ id: key }) => actionButton("button.link", "Cancel", error, () => cancel(key), { "data-key": key });
   const drawQueue = redrawer(queue, ([sent, queued]) => [
     sent.map((message) => waiting(message, "sent to the agent")),
     queued.map((message) => waiting(message, "queued · ", cancelButton(message))),
@@ -61,24 +69,6 @@ export async function showSession(view, id, at, leaving, setTitle) {
     }
   }
 
-  let refreshing = null;
-  let again = false;
-  function refresh() {
-    again = true;
-    return (refreshing ??= (async () => {
-      try {
-        while (again && !(again = false)) update(await get(sessionPath(id)));
-      } catch (failure) {
-        if (failure.passing) return;
-        if (failure.status !== 404) return void (trouble.textContent = failure.message);
-        gone.abort();
-        fill(view, empty("This session cannot be shown", failure.message));
-      } finally {
-        refreshing = null;
-      }
-    })());
-  }
-
   let answer = null;
   const open = (...start) => live.append((answer = new Answer(...start)).element);
   function onEvent(event) {
@@ -94,8 +84,7 @@ export async function showSession(view, id, at, leaving, setTitle) {
   if (snapshot.partial_text || snapshot.events.length) open(snapshot.partial_text, snapshot.events, snapshot.parts);
   update(snapshot);
   if (!navigator.maxTouchPoints) writing.focus();
-  follow(id, snapshot.cursor, signal, onEvent, refresh);
-  poll(3, signal, refresh); // for what has no event, such as a message queued by someone else
+  follow(id, snapshot.cursor, signal, onEvent, redrawPage);
   await transcript.loadOlder();
 }
 
