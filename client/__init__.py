@@ -3,6 +3,7 @@
 from longwatch.supervisor.client.results import (
     Answer,
     Approval,
+    Changes,
     Check,
     Event,
     Message,
@@ -15,6 +16,7 @@ from longwatch.supervisor.client.results import (
     ToolUse,
     Until,
 )
+from longwatch.supervisor.client.review_results import ChangedFile, Diff, Landing, Undone
 from longwatch.supervisor.client.transport import ApiError, DisconnectedError, TimedOutError
 from longwatch.supervisor.client.typed import Client
 from longwatch.supervisor.client.work import PersonNeededError
@@ -24,10 +26,14 @@ __all__ = [
     "Answer",
     "ApiError",
     "Approval",
+    "ChangedFile",
+    "Changes",
     "Check",
     "Client",
+    "Diff",
     "DisconnectedError",
     "Event",
+    "Landing",
     "LongwatchError",
     "Message",
     "PersonNeededError",
@@ -39,5 +45,6 @@ __all__ = [
     "TextWithdrawn",
     "TimedOutError",
     "ToolUse",
+    "Undone",
     "Until",
 ]

@@ -35,7 +35,7 @@ def explain_if_too_old(error: ApiError) -> None:
 
 def create(client: Transport, name: str | None, **fields: object) -> Json:
     """With its id fixed here, a second attempt cannot make a second session."""
-    session = _new_session_id() if name is None else name
+    session = new_session_id() if name is None else name
     # Checking settings may start a CLI, and a large worktree takes a while to check out.
     maker = client.patient(is_quiet=not fields.get("settings"))
 
@@ -47,13 +47,12 @@ def create(client: Transport, name: str | None, **fields: object) -> Json:
             if is_repeat and name is None and error.code == ConflictError.code:
                 with contextlib.suppress(ApiError):
                     return client.get(session_path(session))
-            explain_if_too_old(error)
             raise
 
-    return counting_attempts(client, attempt)
+    return on_a_new_route(client, attempt)
 
 
-def _new_session_id() -> str:
+def new_session_id() -> str:
     """It is never all digits, which commands would take for a chosen name such as a date."""
     while (candidate := os.urandom(6).hex()).isdigit():
         pass
@@ -75,11 +74,7 @@ def send(client: Transport, session: str, message_id: str, **message: object) ->
             receipt["replayed"] = False  # What the daemon knew may be our own first attempt.
         return receipt
 
-    try:
-        return counting_attempts(client, attempt)
-    except ApiError as error:
-        explain_if_too_old(error)
-        raise
+    return on_a_new_route(client, attempt)
 
 
 def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
@@ -96,7 +91,7 @@ def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
                         return made
             raise
 
-    return _on_a_new_route(client, attempt)
+    return on_a_new_route(client, attempt)
 
 
 def retry(
@@ -115,15 +110,15 @@ def retry(
         receipt = {"text_differs": False} | client.patient().post(path, **fields)
         return receipt | {"replayed": False} if is_repeat else receipt
 
-    return _on_a_new_route(client, attempt)
+    return on_a_new_route(client, attempt)
 
 
-def _on_a_new_route(client: Transport, attempt: Callable[[bool], Json]) -> Json:
+def on_a_new_route(client: Transport, attempt: Callable[[bool], Json]) -> Json:
+    """As `counting_attempts`, for a request whose route or fields an older daemon may lack."""
     try:
         return counting_attempts(client, attempt)
     except ApiError as error:
-        if error.code == "no_route":
-            raise LongwatchError(TOO_OLD) from None
+        explain_if_too_old(error)
         raise
 
 

@@ -19,6 +19,15 @@ class Until:
     timeout: float | None = None  # This is for one check, in seconds.
 
 
+@dataclass(frozen=True)
+class Changes:
+    """So many files differ, and so many lines."""
+
+    files: int
+    added: int
+    removed: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Session:
     """A session as it was at one moment."""
@@ -32,6 +41,12 @@ class Session:
     parent: str  # This is the session whose agent started it, or empty.
     last_status: Status | None
     last_error: str
+    branch: str = ""  # These three are empty if it has no worktree.
+    repository: str = ""
+    base: str = ""
+    changes: Changes | None = None  # These are against the base, as of the last snapshot.
+    archived: bool = False
+    forked_from: str = ""
 
 
 @dataclass(frozen=True)
@@ -150,7 +165,15 @@ def as_session(summary: Json) -> Session:
         parent=summary.get("parent", ""),
         last_status=summary.get("last_status"),
         last_error=summary.get("last_error") or "",
+        # A daemon that has not been restarted since an upgrade gives none of these.
+        **{key: summary.get(key, "") for key in ("branch", "repository", "base", "forked_from")},
+        changes=as_changes(summary["changes"]) if summary.get("changes") else None,
+        archived=summary.get("archived", False),
     )
+
+
+def as_changes(counts: Json) -> Changes:
+    return Changes(counts["files"], counts["added"], counts["removed"])
 
 
 def _described(call: Json) -> Json:

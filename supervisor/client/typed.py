@@ -6,48 +6,26 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import Literal, cast
+from typing import cast
 
 from ..errors import ConflictError
 from . import operations, results
-from .autostart import ensure_daemon
+from .connection import Approvals, as_settings, id_of
+from .placement import Placement, refuse_another
 from .reconnect import follow_stream, read
 from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
-from .transport import ApiError, TimedOutError, Transport, session_path
+from .reviewing import Reviewing
+from .transport import ApiError, TimedOutError, session_path
 from .work import CalledOff, PersonNeededError, Work, call_off
 
 ALL_EVENTS = "/v1/events"
 
 
-def _id_of(session: Session | str) -> str:
-    if not isinstance(session, Session | str):
-        raise TypeError(f"expected a Session or its id, got {type(session).__name__}")
-    return session if isinstance(session, str) else session.id
-
-
-class Client:
+class Client(Reviewing):
     """Talks to the daemon that a config names. Threads may share one, and it needs no closing.
 
     Every method rides through a restart of the daemon. Ids are never abbreviated.
     """
-
-    def __init__(
-        self, config: str | os.PathLike[str] | None = None, *, start_daemon: bool = True
-    ) -> None:
-        """Unless `start_daemon` is false, the first call starts a daemon if none is running."""
-        self._transport = Transport(None if config is None else os.fspath(config))
-        self._transport.starts_daemon = start_daemon
-        self._has_met_daemon = False
-
-    def _daemon(self, timeout: float | None = None, withheld: tuple[str, ...] = ()) -> Transport:
-        transport = self._transport.within(timeout)
-        if not self._has_met_daemon:
-            if transport.starts_daemon:
-                ensure_daemon(transport, withheld=withheld)
-            elif not transport.socket.exists():
-                transport.get("/v1/ready")  # There is no restart to wait for, so this raises.
-            self._has_met_daemon = True
-        return transport
 
     def create(
         self,
@@ -57,38 +35,44 @@ class Client:
         provider: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
         project: str | None = None,
+        worktree: bool | None = None,
+        base: str | None = None,
         model: str | None = None,
         permission_mode: str | None = None,
-        approvals: Literal["ask", "allow", "deny"] | None = None,
+        approvals: Approvals | None = None,
         sandbox: str | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Session:
-        """Make a session, by default in this directory. `exist_ok` takes an old one as it is."""
-        settings = {
-            "model": model,
-            "permission_mode": permission_mode,
-            "approvals": approvals,
-            "sandbox": sandbox,
-            "env": dict(env) if env else None,
-        }
+        """Make a session, by default in this directory. `exist_ok` takes an old one as it is.
+
+        An old one is refused if it contradicts `worktree` or `base`.
+        """
+        settings = as_settings(
+            env, model=model, permission_mode=permission_mode, approvals=approvals, sandbox=sandbox
+        )
+        daemon, placement = self._daemon(withheld=tuple(env or ())), Placement(worktree, base)
         try:
             made = operations.create(
-                self._daemon(withheld=tuple(env or ())),
+                daemon,
                 id,
                 provider=provider,
                 cwd=os.path.abspath(cwd or ".") if cwd or not project else None,
                 project=project,
-                settings={name: value for name, value in settings.items() if value is not None},
+                settings=settings,
+                **placement._asdict(),
             )
         except ApiError as error:
-            if id and exist_ok and error.code == ConflictError.code:
-                with contextlib.suppress(ApiError):
-                    return self.get(id)
-            raise
+            if not (id and exist_ok and error.code == ConflictError.code):
+                raise
+            try:
+                made = read(daemon, session_path(id))
+            except ApiError:
+                raise error from None  # The conflict was another, such as a branch of that name.
+            refuse_another(daemon, made, placement)
         return results.as_session(made)
 
     def get(self, session: Session | str) -> Session:
-        return results.as_session(read(self._daemon(), session_path(_id_of(session))))
+        return results.as_session(read(self._daemon(), session_path(id_of(session))))
 
     def send(
         self,
@@ -100,7 +84,7 @@ class Client:
         steer: bool = False,
     ) -> Message:
         """Returns once the message is on disk. A known `id` is not run again."""
-        session = _id_of(session)
+        session = id_of(session)
         check = Until(until) if isinstance(until, str) else until
         receipt = operations.send(
             self._daemon(),
@@ -148,7 +132,7 @@ class Client:
         no_input: bool = False,
     ) -> list[Session]:
         """Wait until all are idle, or with `any` until one is. Returns those that are idle."""
-        ids = [*map(_id_of, sessions)]
+        ids = [*map(id_of, sessions)]
         until = time.monotonic() + (math.inf if timeout is None else timeout)
         daemon = self._daemon(None if timeout is None else timeout + operations.ANSWER_SECONDS)
         waited = operations.wait(daemon, ids, any_one=any, no_input=no_input, until=until)
@@ -173,7 +157,7 @@ class Client:
 
     def approvals(self, session: Session | str) -> list[Approval]:
         """The requests that wait for a person."""
-        session = _id_of(session)
+        session = id_of(session)
         waiting = operations.waiting_requests(self._daemon(), session)
         return [results.as_approval(session, request) for request in waiting]
 
@@ -205,4 +189,4 @@ class Client:
 
     def stop(self, session: Session | str, *, all: bool = False) -> bool:
         """As `longwatch stop`. Returns whether there was anything to stop."""
-        return bool(operations.stop(self._daemon(), _id_of(session), everything=all)["stopped"])
+        return bool(operations.stop(self._daemon(), id_of(session), everything=all)["stopped"])

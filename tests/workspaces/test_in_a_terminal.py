@@ -123,6 +123,18 @@ def test_ls_fits_a_narrow_terminal(site, git, monkeypatch, capsys):
     assert " ".join(heading.split()).count("WHERE BRANCH CHANGES") and str(site.work)[-20:] in fix
 
 
+def test_an_archived_session_is_listed_on_request_and_still_found(site, git):
+    site.start().session(id="finished", worktree=True).post("archive")
+    assert "every session is archived" in site.cli("ls").stderr
+    assert site.cli("ls", "--archived").stdout.split("\n")[1].split()[:2] == [
+        "finished",
+        "archived",
+    ]
+    assert "session finished · archived" in site.cli("show", "fini").stdout
+    assert site.cli("ask", "-s", "fini", "--worktree", "sh cat file").stdout == "original\n"
+    assert "no such sessions" in site.cli("ls", "--archived").stderr
+
+
 def test_each_run_of_a_schedule_starts_from_its_base_as_that_is_then(site, git):
     git("branch", "stable")
     add = ("schedule", "add", "nightly", "--every", "1d")

@@ -1,0 +1,77 @@
+"""What `longwatch.client` gives of a session's files. Each is made from the API's JSON here."""
+
+import base64
+from dataclasses import dataclass
+from typing import Literal
+
+from .results import Changes, Message, as_changes
+from .transport import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangedFile:
+    path: str  # It starts at the top of the repository.
+    old_path: str | None  # Only a renamed file has one.
+    status: Literal["added", "deleted", "modified", "renamed", "type_changed"]
+    is_binary: bool
+    added: int
+    removed: int
+    is_cut: bool  # Its part of the patch is over a limit, and is left out.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    changes: Changes
+    files: tuple[ChangedFile, ...]
+    patch: bytes  # `git apply` takes it.
+    notes: tuple[str, ...]  # These are for a person, such as that a file is not shown.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Undone:
+    changes: Changes  # It has no files if there was nothing to undo.
+    kept: tuple[str, ...]  # These differ, but no snapshot holds them, so they stay.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Landing:
+    outcome: Literal["landed", "already_landed", "nothing", "conflict", "resolving", "pushed"]
+    branch: str  # The work has landed on this one, or is meant for it.
+    commit: str | None
+    changes: Changes | None
+    conflicts: tuple[str, ...]
+    resolving: Message | None  # This asks the agent to resolve the conflict.
+    pull_request: str | None
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome not in ("conflict", "resolving")
+
+
+def as_diff(change_set: Json) -> Diff:
+    files = change_set["files"]
+    keys = ("path", "old_path", "status", "is_binary", "added", "removed", "is_cut")
+    return Diff(
+        changes=as_changes(change_set["totals"]),
+        files=tuple(ChangedFile(**{key: file[key] for key in keys}) for file in files),
+        patch=b"".join(map(_exact_patch, files)),
+        notes=tuple(change_set["notes"]),
+    )
+
+
+def _exact_patch(file: Json) -> bytes:
+    exact = file.get("patch_base64")
+    return base64.b64decode(exact) if exact else (file["patch"] or "").encode()
+
+
+def as_undone(undone: Json) -> Undone:
+    return Undone(changes=as_changes(undone["changes"]), kept=tuple(undone["kept"]))
+
+
+def as_landing(session: str, landed: Json) -> Landing:
+    return Landing(
+        **{key: landed[key] for key in ("outcome", "branch", "commit", "pull_request")},
+        changes=landed["changes"] and as_changes(landed["changes"]),
+        conflicts=tuple(landed["conflicts"]),
+        resolving=landed["message_id"] and Message(session, landed["message_id"]),
+    )
