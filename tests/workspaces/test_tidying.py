@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from longwatch.store import Layout, Store
+from tests.crashes.test_real_disks import fill, mounted
 from tests.support.site import Session, eventually, is_alive
 
 
@@ -143,3 +144,33 @@ def test_retention_leaves_an_archived_session(site):
     site.configure(retention="1h").start()
     eventually(lambda: site.logs("session expired"))
     assert listed(site, include_archived=True) == ["archived"]
+
+
+def test_a_full_disk_stops_an_archive_without_loss_and_stops_no_removal(site, git):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        git("clone", "-q", site.work, repository := point / "repository")
+        site.configure(state_dir=str(point / "state"), limits={"min_free_disk": 0}).start()
+        dirty, clean = (site.session(id=n, worktree=True, cwd=str(repository)) for n in "ab")
+        clean.ask("hi")
+        site.shut_down(), site.start()
+        (precious := site.state / "worktrees/a/new").write_text("precious")
+        fill(point)
+        assert "space left" in dirty.try_post("archive", force=True).text and precious.exists()
+        fill(point)
+        assert site.http.delete(clean.path).status_code == 204
+        fill(point)
+        assert site.http.delete(dirty.path).is_error and precious.exists()
+        assert site.http.delete(dirty.path, params={"force": True}).status_code == 204
+        assert "longwatch" not in git("for-each-ref", cwd=repository)
+
+
+def test_work_that_was_landed_on_a_base_that_moved_needs_no_force(site, git):
+    site.start()
+    for name, flags in (("squashed", []), ("merged", ["--merge"])):
+        site.session(id=name, worktree=True).ask(f"sh echo 1 >{name}")
+        git("commit", "-qm", "meanwhile", "--allow-empty")
+        site.cli("land", name, *flags)
+    git("rm", "-q", "squashed"), git("commit", "-qm", "later")
+    site.post("/sessions/merged/archive")
+    site.cli("rm", "squashed", "merged")
+    assert "longwatch" not in git("for-each-ref")
