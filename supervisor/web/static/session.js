@@ -10,9 +10,8 @@ import { cost, exact, facts, providerName, startedBy, state } from "./format.js"
 import { redrawPage } from "./routes.js";
 import { follow, watch } from "./streams.js";
 import { Transcript } from "./transcript.js";
-import { Answer, storedTurn } from "./turns.js";
 
-export async function showSession({ view, parts: [, id, at], signal: leaving, setTitle }) {
+export async function showSession({ view, parts: [, id, at], query, signal: leaving, setTitle }) {
   const gone = new AbortController();
   const signal = AbortSignal.any([leaving, gone.signal]);
   const snapshot = await patiently(() => get(sessionPath(id)), signal);
@@ -29,17 +28,16 @@ export async function showSession({ view, parts: [, id, at], signal: leaving, se
     if (!signal.aborted) setTitle(session.title || id);
   }
   describe(snapshot);
-  if (at) return showFound(view, heading, id, at, signal);
 
-  const transcript = new Transcript(id, snapshot.cursor.split("-")[0], signal, true);
-  const [live, approvals, queue, error, trouble] = [h("div"), h("div"), h("div"), errorLine(), errorLine()];
+  const transcript = new Transcript(snapshot, signal);
+  const [approvals, queue, error, trouble] = [h("div"), h("div"), errorLine(), errorLine()];
   const refresh = watch(signal, ({ sessions }) => sessions.includes(id), async () => update(await get(sessionPath(id))), (failure) => {
     if (failure.status !== 404) return void (trouble.textContent = failure.message);
     gone.abort();
     fill(view, empty("This session cannot be shown", failure.message));
   });
   const writing = composer(id, view, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
-  fill(transcript.below, live, approvals, queue, error, trouble);
+  fill(transcript.below, approvals, queue, error, trouble);
   const background = h(".column.background");
   const drawBackground = backgroundWork(background, id, error, refresh);
   fill(view, h(".session", {}, heading, background, transcript.element, h(".column", {}, writing.element)));
@@ -69,34 +67,13 @@ export async function showSession({ view, parts: [, id, at], signal: leaving, se
     }
   }
 
-  let answer = null;
-  const open = (...start) => live.append((answer = new Answer(...start)).element);
   function onEvent(event) {
-    if (event.type === "message") transcript.turns.append(storedTurn(id, event.turn));
-    else if (!answer) open();
-    if (event.type === "turn") {
-      transcript.turns.append(answer.finish(event.turn));
-      answer = null;
-    } else if (event.type !== "message") answer.add(event);
+    transcript.take(event);
     if (event.turn || event.approval_id) refresh();
   }
 
-  if (snapshot.partial_text || snapshot.events.length) open(snapshot.partial_text, snapshot.events, snapshot.parts);
   update(snapshot);
   if (!navigator.maxTouchPoints) writing.focus();
   follow(id, snapshot.cursor, signal, onEvent, redrawPage);
-  await transcript.loadOlder();
-}
-
-// From a search: the turn that was found, among its neighbours.
-async function showFound(view, heading, id, at, signal) {
-  const transcript = new Transcript(id, at, signal, false);
-  const { turns } = await get(sessionPath(id, "turns"), { after: at, limit: 10 });
-  const elements = turns.map((turn) => storedTurn(id, turn));
-  transcript.turns.append(...elements);
-  const latest = h("p.column.notice", {}, h("a", { href: `#/s/${id}` }, "Go to the latest, and reply"));
-  fill(view, h(".session", {}, heading, transcript.element, latest));
-  await transcript.loadOlder();
-  elements[0]?.classList.add("found");
-  elements[0]?.scrollIntoView({ block: "center" });
+  await transcript.open({ at, ...query });
 }
