@@ -27,7 +27,8 @@ def _recorded(layout: Layout, worktree: Worktree, cut: Cut, *, is_latest: bool) 
     """It is None if the fork starts from the base commit."""
     workspace, turn = read_workspace(layout, cut.session), read_turn(layout, cut.session, cut.turns)
     is_up_to_date = workspace.turn_id == cut.turn_id and not (turn and turn.error)
-    if is_latest and is_up_to_date and workspace.latest:
+    # Until the first turn has ended, the latest files are the starting ones.
+    if (is_latest or not cut.turns) and is_up_to_date and workspace.latest:
         return workspace.latest
     if turn and turn.after:
         return turn.after

@@ -135,6 +135,8 @@ def test_the_clis_own_copy_ends_at_the_fork(site, cli):
 
     original.post("interrupt")
     original.answer(running)
+    *native, rest = recalled(fork(original, "stopped"))
+    assert native[-1] == "assistant: three" and "count 1000" in rest and "cut off here" in rest
     assert "recall" not in str(recalled(original))
     early.kill_agent()
     seen = recalled(early)
@@ -158,7 +160,7 @@ def test_a_point_that_the_cli_has_lost_gives_way_to_the_transcript(site, cli):
 
 
 def test_another_agent_and_one_that_was_reset_get_only_the_transcript(site):
-    site.start()
+    site.configure(limits={"session_cost_usd": 100}).start()
     original = site.session("claude", id="first")
     original.ask("say one")
     site.cli("fork", "first", "other", "--provider", "codex")
@@ -167,6 +169,8 @@ def test_another_agent_and_one_that_was_reset_get_only_the_transcript(site):
     forgetful = fork(original, "forgetful")
     forgetful.post("reset")
     assert recalled(forgetful) == []
+    # The copied answer has no cost, which must not be taken for a CLI that reports none.
+    assert [turn["notice"] for turn in forgetful.turns("system")] == ["forked", "reset"]
 
 
 def test_an_acp_agent_forks_only_while_the_original_stands_still(site):

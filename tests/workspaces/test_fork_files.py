@@ -63,6 +63,26 @@ def test_one_that_cannot_be_checked_out_leaves_nothing(site, git):
         assert sorted(path.name for path in (site.state / directory).iterdir()) == ["fine", "first"]
 
 
+def test_an_archived_session_and_a_fork_that_was_never_checked_out_keep_their_files(site, git):
+    site.start()
+    original = site.session(id="first", worktree=True)
+    original.ask("sh echo one > one")
+    site.cli("archive", "first")
+    copy = fork(original, "copy")
+    assert original.get()["archived"] and not copy.get()["archived"]
+    assert files(fork(copy, "start", at=0)) == {"file": "original\n"}
+
+    # This is what a crash leaves between the fork's appearance and its checkout.
+    site.kill()
+    git("worktree", "remove", "--force", site.state / "worktrees/copy")
+    git("branch", "-D", "longwatch/copy")
+    meta = json.loads((path := copy.directory / "meta.json").read_text())
+    meta["worktree"]["stage"] = "checkout"
+    path.write_text(json.dumps(meta))
+    site.start()
+    assert copy.ask("sh cat one")["text"].strip() == "one"
+
+
 def test_a_clis_own_copy_works_in_the_new_directory(site, git, cli):
     site.provider(cli, approvals="allow").start()
     original = site.session(cli, worktree=True)
