@@ -80,7 +80,6 @@ class Tidying:
             is_gone = meta.archived or await to_thread.run_sync(worktrees.is_missing, path)
             if meta.worktree and is_gone:
                 async with session.holding_files(must_exist=False):
-                    await to_thread.run_sync(self._owned_worktree, session_id, meta)
                     await session.make_worktree()
                     detail = await to_thread.run_sync(_worktree_notice, self._layout, session_id)
             else:
@@ -125,7 +124,9 @@ class Tidying:
 
     async def _free_worktree(self, session: Session, meta: catalog.Meta, *, force: bool) -> None:
         path = self._layout.worktree(session.id)
-        worktree = await to_thread.run_sync(self._owned_worktree, session.id, meta)
+        worktree = await to_thread.run_sync(
+            removal.reachable_worktree, self._layout, session.id, meta
+        )
         has_files = not await to_thread.run_sync(worktrees.is_missing, path)
         has_files = has_files and worktree.stage != "checkout"
 
@@ -145,14 +146,6 @@ class Tidying:
                 await to_thread.run_sync(check)  # Its background work can add no more now.
             await session.record_files()
         await to_thread.run_sync(removal.free, path, worktree)
-
-    def _owned_worktree(self, session_id: str, meta: catalog.Meta) -> catalog.Worktree:
-        if worktree := removal.owned_worktree(self._layout, session_id, meta):
-            return worktree
-        raise ConflictError(
-            f"the worktree of session {session_id} cannot be reached: its repository has moved or "
-            "is gone, or this is a copy of the state directory"
-        )
 
     async def _mark(self, session: Session, *, archived: bool) -> None:
         if (await session.active_agent())[0].archived != archived:

@@ -25,7 +25,7 @@ from longwatch.store.snapshots import Undo, Workspace, read_workspace, write_wor
 
 from ..config import Config, Project
 from ..errors import ConflictError, LongwatchError
-from ..workspaces import copying, recording, undoing, worktrees
+from ..workspaces import copying, recording, removal, undoing, worktrees
 from . import setup_run
 from .alarm import Alarm
 from .check_run import CheckRun
@@ -246,6 +246,7 @@ class WorktreeKeeper:
         meta, worktree = await self._meta()
         if not self._is_absent(meta):
             return
+        await to_thread.run_sync(removal.reachable_worktree, self._layout, self._id, meta)
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
         await to_thread.run_sync(setup_run.clear, self._layout, self._id)
         is_whole = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)

@@ -28,6 +28,15 @@ def owned_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree | No
     return worktree if _repository(worktree).succeeds("rev-parse") else None
 
 
+def reachable_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree:
+    if worktree := owned_worktree(layout, session_id, meta):
+        return worktree
+    raise ConflictError(
+        f"the worktree of session {session_id} cannot be reached: its repository has moved or "
+        "is gone, or this is a copy of the state directory"
+    )
+
+
 def _is_a_copy(layout: Layout, session_id: str, meta: Meta) -> bool:
     """Its directory names the state directory that made it, unless that one was moved."""
     for place in Path(meta.cwd).parents:

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.support.site import eventually
@@ -100,3 +102,13 @@ def test_a_file_that_would_be_landed_is_not_copied(site, project):
 def test_a_pattern_outside_the_project_is_refused(site, pattern):
     site.configure(projects={"app": {"cwd": "work", "copy": [pattern]}})
     assert "projects.app.copy" in site.cli("serve", ok=False).stderr
+
+
+def test_a_copy_of_the_state_directory_does_not_take_the_originals_branch(site, git, project):
+    session = project()
+    site.cli("archive", "s")
+    site.shut_down()
+    shutil.copytree(site.state, site.root / "copy", ignore=shutil.ignore_patterns("*.sock"))
+    site.configure(state_dir=str(site.root / "copy")).start()
+    assert "a copy of the state directory" in session.ask("hello")["error"]
+    assert len(git("worktree", "list").splitlines()) == 1
