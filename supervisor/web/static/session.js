@@ -6,7 +6,7 @@ import { approvalCard } from "./approvals.js";
 import { backgroundWork } from "./background.js";
 import { composer } from "./composer.js";
 import { empty, errorLine, fill, h, redrawer } from "./dom.js";
-import { cost, exact, facts, providerName, startedBy, state } from "./format.js";
+import { sessionHeading } from "./heading.js";
 import { redrawPage } from "./routes.js";
 import { follow, watch } from "./streams.js";
 import { Transcript } from "./transcript.js";
@@ -15,17 +15,10 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
   const gone = new AbortController();
   const signal = AbortSignal.any([leaving, gone.signal]);
   const snapshot = await patiently(() => get(sessionPath(id)), signal);
-  const heading = h("header.column.session-heading");
-  const drawHeading = redrawer(heading, ({ title, badge, detail }) => [
-    h("h1", {}, title), h(`span.badge.${badge[0]}`, {}, badge[1]), h("p.dim", {}, detail),
-  ]);
+  const heading = sessionHeading(id, "conversation", signal);
   function describe(session) {
-    const where = session.project || session.cwd;
-    const { model, permission_mode: mode } = session.settings;
-    const chosen = exact(facts(model ?? "default model", `${mode ?? "default"} mode`));
-    const detail = facts(session.error, session.blocked, providerName(session.provider), chosen, cost(session), where, startedBy(session));
-    drawHeading({ title: session.title || id, badge: state(session), detail });
-    if (!signal.aborted) setTitle(session.title || id);
+    heading.update(session);
+    setTitle(session.title || id);
   }
   describe(snapshot);
 
@@ -36,11 +29,11 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
     gone.abort();
     fill(view, empty("This session cannot be shown", failure.message));
   });
-  const writing = composer(id, view, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
+  const writing = composer(id, view, signal, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
   fill(transcript.below, approvals, queue, error, trouble);
   const background = h(".column.background");
   const drawBackground = backgroundWork(background, id, error, refresh);
-  fill(view, h(".session", {}, heading, background, transcript.element, h(".column", {}, writing.element)));
+  fill(view, h(".session", {}, heading.element, background, transcript.element, h(".column", {}, writing.element)));
 
   const cards = new Map();
   const cancel = (key) => call("DELETE", sessionPath(id, "messages", key));
