@@ -1,10 +1,11 @@
-# Everything is set up inside the checkout: uv and the agents from npm in .tools, the environment
+# Everything is set up inside the checkout: uv and the packages from npm in .tools, the environment
 # in .venv.
 PYTHON ?= python3
 UV := .tools/bin/uv
 INTERPRETER := "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 SYNC := $(UV) sync --quiet --frozen --inexact --python $(INTERPRETER)
 AGENTS := .tools/agents
+CONSOLE := .tools/console
 PROMPT ?= Say hello, and tell me in one sentence what you can do.
 export PROMPT
 
@@ -23,7 +24,7 @@ run: $(UV)
 	@.venv/bin/longwatch ask "$$PROMPT"
 	@echo "The daemon is still running. Try .venv/bin/longwatch chat, ls or shutdown." >&2
 
-test: $(UV) $(AGENTS)/installed
+test: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
 	$(SYNC) --group test
 	.venv/bin/pytest -q -n 4 --dist worksteal
 
@@ -45,7 +46,7 @@ test-lowest: $(UV)
 	$(UV) pip install --quiet --python .tools/lowest --group quick-test
 	LONGWATCH_TEST_LOWEST=1 .tools/lowest/bin/pytest $(QUICK_TESTS)
 
-torture: $(UV) $(AGENTS)/installed
+torture: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
 	$(SYNC) --group test
 	.venv/bin/pytest -q -s -m torture
 
@@ -53,21 +54,25 @@ bench: $(UV)
 	$(SYNC) --group test --group bench
 	.venv/bin/python -m benchmarks
 
-lint: $(UV)
+lint: $(UV) $(CONSOLE)/installed
 	$(SYNC) --group lint
 	$(UV) lock --check --quiet
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	$(CONSOLE)/node_modules/.bin/eslint --max-warnings 0 supervisor/web/static
 
-# The ACP agents and the protocol's schema. Without npm, the tests that need them are skipped.
+# The ACP agents and the protocol's schema, and then eslint and axe. Without npm, the tests that need
+# them are skipped.
 $(AGENTS)/installed: tests/acp/npm/package.json tests/acp/npm/package-lock.json
+$(CONSOLE)/installed: tests/web/npm/package.json tests/web/npm/package-lock.json
+$(AGENTS)/installed $(CONSOLE)/installed:
 	@if command -v npm >/dev/null; then \
-		mkdir -p $(AGENTS) && cp $^ $(AGENTS) && cd $(AGENTS) && \
+		mkdir -p $(@D) && cp $^ $(@D) && cd $(@D) && \
 		npm install --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error && \
 		touch installed; \
-	else echo "npm is not installed, so gemini and opencode are not tested." >&2; fi
+	else echo "npm is not installed, so $(@D) is left empty." >&2; fi
 
 $(UV):
 	$(PYTHON) -m venv .tools

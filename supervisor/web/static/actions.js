@@ -49,7 +49,8 @@ export function askFirst({ title, body, confirm, isDangerous, action }) {
     });
   }
   const form = h("form.padded", { onsubmit }, h("h2", {}, title), body, error, h(".actions", {}, cancel, submit));
-  const dialog = h("dialog.card", { "aria-label": title, oncancel: (event) => cancel.disabled && event.preventDefault() }, form);
+  const oncancel = (event) => cancel.disabled && event.preventDefault();
+  const dialog = h("dialog.card", { "aria-label": title, oncancel }, form);
   document.body.appendChild(dialog).showModal();
   return new Promise((resolve) => dialog.addEventListener("close", () => (dialog.remove(), resolve(outcome))));
 }
