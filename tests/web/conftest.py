@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.needs import need
 from tests.support.site import PATIENCE
+from tests.web.slow_link import SlowLink
+from tests.web.using import PHONE
 
 
 @pytest.fixture
@@ -34,14 +36,50 @@ def browser(tmp_path_factory):
 
 
 @pytest.fixture
-def page(browser, address):
-    """Not signed in. A script error, a broken policy or a request to elsewhere fails the test."""
+def origins(address):
+    """Where a page may send requests."""
+    return [address]
+
+
+@pytest.fixture
+def slow_link(address, origins):
+    """Reach the console through it with `visit(page, site, via=slow_link.address)`."""
+    with contextlib.closing(SlowLink(address)) as link:
+        origins.append(link.address)
+        yield link
+
+
+@pytest.fixture
+def new_page(browser, origins):
+    """Opens a page on a device of its own, not signed in, such as `new_page(**PHONE, **FAR_AWAY)`.
+
+    A script error, a broken policy or a request to elsewhere fails the test.
+    """
     faults = []
-    with browser.new_context() as context:
+
+    def check_request(request):
+        if not request.url.removeprefix("blob:").startswith(tuple(f"{o}/" for o in origins)):
+            faults.append(request.url)
+
+    def new_page(**device):
+        context = contexts.enter_context(browser.new_context(**device))
         context.set_default_timeout(1000 * PATIENCE)
-        context.on("request", lambda r: r.url.startswith(f"{address}/") or faults.append(r.url))
+        context.on("request", check_request)
         context.on("weberror", lambda error: faults.append(error.error))
         context.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
         context.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        yield context.new_page()
+        return context.new_page()
+
+    with contextlib.ExitStack() as contexts:
+        yield new_page
     assert not faults
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
+
+
+@pytest.fixture
+def phone(new_page):
+    return new_page(**PHONE)

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.automation.test_checks import GATED
-from tests.web.test_console import visit
+from tests.web.using import visit
 
 
 def test_a_check_is_drawn_live_and_from_what_is_stored(site, page):

@@ -11,6 +11,7 @@ from longwatch.parsers import Done, TextDelta
 from longwatch.store import Layout, Store
 from tests.support.needs import chiefly
 from tests.support.site import Session, counted, trace
+from tests.web.using import answers, press, say, set_hidden, visit
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -23,26 +24,6 @@ HOSTILE = (
 OWN_ELEMENTS_ONLY = (
     "main :is(script, style, iframe, svg, [onerror], [href^=javascript], .prose img)"
 )
-
-
-def visit(page, site, session=None):
-    page.goto(site.post("/web")["url"])
-    if session:
-        page.evaluate("id => location.hash = `#/s/${id}`", session.id)
-
-
-def say(page, text, button=None):
-    page.get_by_label("Message", exact=True).fill(text)
-    press(page, button) if button else page.keyboard.press("Enter")
-    expect(page.get_by_label("Message", exact=True)).to_have_value("")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def answers(page):
-    return page.locator(".assistant:not(.live)")
 
 
 def test_without_a_link_the_page_says_what_to_do(site, page, address):
@@ -95,22 +76,15 @@ def test_a_message_sent_while_the_daemon_is_away_arrives_once(site, page):
 
 
 def test_a_hidden_tab_gives_up_its_stream_and_catches_up_when_shown(site, page):
-    def set_hidden(value):  # a headless page is always visible
-        script = """value => {
-            Object.defineProperty(document, "hidden", { value, configurable: true });
-            document.dispatchEvent(new Event("visibilitychange"));
-        }"""
-        page.evaluate(script, value)
-
     session = site.start().session()
     visit(page, site, session)
     say(page, f"gate {site.work}/go")
     expect(page.locator(".live")).to_have_text("before")
     with page.expect_event("requestfailed", lambda request: "/events" in request.url):
-        set_hidden(True)
+        set_hidden(page, True)
     (site.work / "go").touch()
     session.ask("count 2")
-    set_hidden(False)
+    set_hidden(page, False)
     expect(answers(page).locator(".prose")).to_have_text(["before after", "1 2"])
 
 

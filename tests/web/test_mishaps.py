@@ -8,7 +8,7 @@ from longwatch.parsers import Done, TextDelta, ToolUse
 from longwatch.store import Layout, Store
 from tests.crashes.test_real_disks import fill, mounted
 from tests.support.site import Session, counted, eventually
-from tests.web.test_console import answers, press, say, visit
+from tests.web.using import answers, press, say, visit
 
 FILE = {"name": "a.txt", "mimeType": "text/plain", "buffer": b"some words"}
 

@@ -11,7 +11,7 @@ from tests.daemon.test_a_new_agent import WITH_MORSE
 from tests.slack.test_questions import COLOUR, asking
 from tests.support import morse
 from tests.support.site import Session
-from tests.web.test_console import press, say, visit
+from tests.web.using import press, say, visit
 
 
 def test_a_request_and_its_call_show_the_diff_the_directory_and_the_risks(site, page):

@@ -2,7 +2,8 @@
 
 from playwright.sync_api import expect
 
-from tests.web.test_console import HOSTILE, OWN_ELEMENTS_ONLY, answers, press, say, visit
+from tests.web.test_console import HOSTILE, OWN_ELEMENTS_ONLY
+from tests.web.using import answers, press, say, visit
 
 
 def test_commands_change_the_header_and_a_refused_one_is_kept(site, page):
