@@ -189,9 +189,20 @@ class Landing:
         if wish.keeps_commits and not shared:
             raise ConflictError(f"{branch} shares no history with the session; leave out --merge")
         is_better = shared and (wish.keeps_commits or is_ancestor(self._git, files.base, shared))
-        return merging.merge(
-            self._git, shared if is_better else files.base, files.tree, tip, branch
-        )
+        base = shared if is_better else files.base
+        base = self._rewritten_landing(base, files.head, tip) or base
+        return merging.merge(self._git, base, files.tree, tip, branch)
+
+    def _rewritten_landing(self, base: str, head: str, tip: str) -> str:
+        """The last commit that landed, if the branch now has it under another id.
+
+        That is so after `git pull --rebase`, and later work would conflict with its own start.
+        """
+        last = landings.read_landings(self._layout, self._session_id).landed
+        if not last or is_ancestor(self._git, last.commit, base):
+            return ""
+        has_twin = self._git.attempt("cherry", tip, last.commit, last.tip).stdout.startswith(b"-")
+        return last.commit if has_twin and is_ancestor(self._git, last.commit, head) else ""
 
     def _nothing(self, branch: str, tip: str) -> Landed:
         last = landings.read_landings(self._layout, self._session_id).landed

@@ -111,6 +111,19 @@ def test_a_conflict_goes_to_the_agent_and_lands_once_it_is_resolved(site, git):
     assert picture(git, site.work) == picture(git, top(session))
 
 
+def test_a_landed_commit_may_be_dropped_or_rebased(site, git):
+    session = worked(site.start(), "s", "echo 1 > new")
+    session.post("land", message="regretted"), git("reset", "-q", "--hard", "HEAD~")
+    landed = session.post("land", message="one")["commit"]
+    git("reset", "-q", "--hard", "HEAD~"), commit(git, site.work, {"other": "x"})
+    git("cherry-pick", landed)
+    assert session.post("land")["outcome"] == "nothing"
+    session.ask("sh echo 2 > new"), session.post("land", message="two")
+    assert subjects(git) == ["two", "one", "theirs", "first"]
+    assert picture(git, site.work) == picture(git, top(session))
+    site.cli("rm", "s")
+
+
 def test_who_and_what_cannot_land(site, git):
     landing = f"{LONGWATCH} land s"
     project = {"cwd": str(site.work), "worktree": True, "setup": landing}

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -12,7 +13,6 @@ from longwatch.store import Layout, landings
 from longwatch.store.landings import Intent
 from longwatch.store.snapshots import Changes
 from longwatch.supervisor.errors import BadRequestError, ConflictError
-from longwatch.supervisor.quantities import Duration
 from longwatch.supervisor.workspaces import git as git_module
 from longwatch.supervisor.workspaces import user_commands, worktrees
 from longwatch.supervisor.workspaces.landing import Landing, Wish
@@ -248,12 +248,18 @@ def test_a_failing_hook_shows_its_output_and_changes_nothing(site, git, task, na
 
 
 def test_a_hook_that_hangs_is_ended(site, git, task, monkeypatch):
-    monkeypatch.setattr(user_commands, "TIME_LIMIT", Duration(1))
-    one, pid = task(), site.root / "pid"
+    one, pid, hours = task(), site.root / "pid", count(3600, 3600)
+
+    def clock():
+        """It stands still until the hook hangs, and then it races."""
+        return next(hours) if pid.exists() and pid.read_text() else 0
+
+    monkeypatch.setattr(user_commands, "time", SimpleNamespace(monotonic=clock))
     hanging = hook(site, "pre-commit", f"echo waiting; sleep 1000 & echo $! > {pid}; wait")
-    with pytest.raises(ConflictError, match="took more than 1s\nwaiting"):
+    with pytest.raises(ConflictError, match="took more than 10m\nwaiting"):
         one.land()
     assert not is_alive(int(pid.read_text())) and subjects(git) == ["first"]
+    pid.unlink()
     hanging.rename(hanging.with_name("post-merge"))  # This one comes too late to refuse.
     assert one.land().commit == git("rev-parse", "main").strip()
 
@@ -331,6 +337,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.torture
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("keeps_commits", [False, True])
 def test_a_kill_before_any_git_command_lands_once(site, git, task, monkeypatch, keeps_commits):
     real = git_module.Git.command
