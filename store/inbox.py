@@ -9,6 +9,7 @@ import hashlib
 import mmap
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
 from itertools import takewhile
 from typing import Literal, Self, cast
 
@@ -16,7 +17,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .errors import NotFoundError
+from .errors import NotFoundError, StoreError
 from .jsonl import Reader, Writer
 from .layout import Layout
 from .records import Attachment, Moment, Until
@@ -65,6 +66,12 @@ InboxRecord = cast("type[Message | Progress]", Message | Progress)
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def first_messages(layout: Layout, session_id: str) -> Iterator[Message]:
+    """The oldest comes first. It is only for show, so damage just ends it."""
+    with contextlib.suppress(StoreError), Reader(layout.inbox(session_id), InboxRecord) as reader:
+        yield from (record for record in reader if isinstance(record, Message))
 
 
 class Inbox:

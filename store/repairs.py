@@ -10,6 +10,7 @@ class Repair(Struct, frozen=True, omit_defaults=True):
     fault: str
     action: str
     dropped_bytes: int | None = None
+    routine: bool = False  # It is part of every restart, and nothing was lost.
 
 
 RepairReporter = Callable[[Repair], None]

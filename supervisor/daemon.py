@@ -107,6 +107,7 @@ class Daemon:
                 nursery.start_soon(self._watch_state_directory)
                 nursery.start_soon(_keep_running, partial(expire_sessions, registry))
                 nursery.start_soon(_keep_running, service.history_search.run)
+                nursery.start_soon(_keep_running, service.unseen.run)
                 nursery.start_soon(_keep_running, scheduler.run)
                 nursery.start_soon(_keep_running, service.lander.recover)
                 slack_targets = None

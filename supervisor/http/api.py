@@ -19,7 +19,15 @@ from ..service.loosening import Asker
 from ..service.origins import WorktreeOrigin
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
-from . import change_routes, fork_routes, land_routes, openapi, schedule_routes, tidy_routes
+from . import (
+    change_routes,
+    fork_routes,
+    land_routes,
+    openapi,
+    overview_routes,
+    schedule_routes,
+    tidy_routes,
+)
 from .routing import SANDBOXED, SESSION, Limit, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
@@ -30,6 +38,7 @@ operations = Operations(
         *land_routes.operations,
         *fork_routes.operations,
         *tidy_routes.operations,
+        *overview_routes.operations,
     ]
 )
 route = operations.add
@@ -48,6 +57,7 @@ class Api(
     land_routes.LandRoutes,
     fork_routes.ForkRoutes,
     tidy_routes.TidyRoutes,
+    overview_routes.OverviewRoutes,
 ):
     def __init__(
         self, service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
@@ -127,9 +137,10 @@ class Api(
         limit: Limit = 100,
         after: str | None = None,
         order: SessionOrder = "id",
+        partial: bool = False,
     ) -> schemas.SessionPage:
-        """A page of sessions."""
-        return await self._service.list_sessions(filters, limit, after, order)
+        """A page of sessions. With `partial`, a long look ends early, with a short page."""
+        return await self._service.list_sessions(filters, limit, after, order, partial)
 
     @route("GET", "/v1/events", produces="text/event-stream")
     async def follow_all(

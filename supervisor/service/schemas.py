@@ -250,6 +250,7 @@ class SessionSummary(Struct, kw_only=True):
     changes: Changes | None = None  # These are against the base, as of the last snapshot.
     archived: bool = False
     forked_from: str = ""
+    unseen: str = ""  # This is the id of the turn that ended its work, until a person has seen it.
 
 
 class SessionView(SessionSummary, kw_only=True):
@@ -274,6 +275,12 @@ class SessionFilter(Struct, frozen=True, kw_only=True):
     failed: bool = False  # only those whose last turn failed or was interrupted, or that are faulty
     archived: bool = False  # Only the archived ones are wanted, which are otherwise left out.
     include_archived: bool = False
+    ids: Annotated[str, Meta(max_length=20_000)] | None = None  # Commas separate them.
+    q: Annotated[str, Meta(max_length=1000)] = ""  # Each word is in the title, id or a place.
+    folder: str | None = None  # A worktree counts as its repository.
+    outcome: Outcome | None = None  # Only idle sessions have one.
+    unseen: bool = False
+    active: bool = False  # Only those that are not idle, or have a fault or background work.
 
 
 class SessionPage(Struct):

@@ -35,7 +35,7 @@ from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
 from ..sessions.watchers import Watcher
-from . import configuring, creation, feed, run_ids, schemas, summaries, waiting
+from . import configuring, creation, feed, folders, run_ids, schemas, summaries, waiting
 from .access import explained, using
 from .changes import FileChanges
 from .follower import Follower, Pack, T
@@ -48,6 +48,7 @@ from .retries import Retries
 from .search import Search
 from .stored import Stored
 from .tidying import Tidying
+from .unseen import Unseen
 
 
 class Service:
@@ -64,6 +65,7 @@ class Service:
         self.retries = Retries(registry, self.send)
         self.stored = Stored(registry.layout, registry.news.journal)
         self.tidying = Tidying(registry)
+        self.unseen = Unseen(registry.layout, registry.news)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self.watchers = registry.news.watchers
         self._listing = ListingCache(self._layout)
@@ -168,23 +170,38 @@ class Service:
         limit: int,
         after: str | None,
         order: summaries.SessionOrder,
+        may_be_short: bool = False,
     ) -> schemas.SessionPage:
-        states = {key: live.state for key, live in self._registry.snapshots().items()}
+        # The endings are taken first, so none is newer than the summary that it comes with.
+        endings, live = await self.unseen.endings(), self._registry.snapshots()
 
         def read() -> schemas.SessionPage:
-            # Only a session that is in memory can be other than idle.
-            ids = self._listing.ids() if wanted.state in (None, "idle") else [*states]
-            ids = [key for key in ids if wanted.state in (None, states.get(key, "idle"))]
-            return summaries.session_page(self._listing, ids, wanted, limit, after, order)
+            listing = self._listing
+            ids = summaries.candidates(listing, wanted, live, endings)
+            return summaries.session_page(listing, ids, wanted, limit, after, order, may_be_short)
 
         with explained():
             page = await to_thread.run_sync(read)
         await self._registry.agents.measure()
         live = self._registry.snapshots()
         for summary in page.sessions:
+            summaries.add_unseen(summary, endings)
             if summary.id in live:
                 summaries.add_live_state(summary, live[summary.id])
+        if wanted.unseen:
+            page.sessions = [summary for summary in page.sessions if summary.unseen]
         return page
+
+    async def describe_folders(self) -> folders.Folders:
+        with explained():
+            return await to_thread.run_sync(folders.describe, self._listing, self.config)
+
+    async def see(self, session_id: str, turn_id: str) -> None:
+        """It opens no session, so a look is no activity."""
+        with explained():
+            if self.end_of_history(session_id) is None:
+                raise MissingError(f"there is no session {session_id}")
+        await self.unseen.see({session_id: turn_id})
 
     async def get_session(self, session_id: str) -> schemas.SessionView:
         async with self._summarized(session_id) as (summary, contents):
@@ -202,6 +219,7 @@ class Service:
         self, session_id: str
     ) -> AsyncIterator[tuple[schemas.SessionSummary, Contents]]:
         with using(self._registry, session_id) as session:
+            endings = await self.unseen.endings()
             async with session.standing_still() as contents:
                 summary = await to_thread.run_sync(
                     summaries.stored_summary, self._layout, session_id
@@ -209,6 +227,7 @@ class Service:
                 if not summary:
                     raise MissingError(f"there is no session {session_id}")
                 summaries.add_live_state(summary, session.snapshot())
+                summaries.add_unseen(summary, endings)
                 yield summary, contents
 
     async def remove_session(

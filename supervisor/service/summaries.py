@@ -2,6 +2,8 @@
 
 import contextlib
 import heapq
+import time
+from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import Literal
 
@@ -11,9 +13,12 @@ from longwatch.parsers import Capabilities
 from longwatch.store import ConversationTurn, Layout, catalog, history
 from longwatch.store.described import describe_event
 from longwatch.store.errors import CorruptError, NotFoundError, StoreError
-from longwatch.store.inbox import Message, Progress
+from longwatch.store.inbox import Message, Progress, first_messages
+from longwatch.store.layout import is_id
 from longwatch.store.records import as_moment
+from longwatch.store.search.words import fold
 from longwatch.store.snapshots import read_workspace
+from longwatch.store.unseen import Ending
 
 from ..config import Provider
 from ..errors import BadRequestError
@@ -29,6 +34,7 @@ TITLE_CHARS = 80
 TURNS_SEARCHED_FOR_TITLE = 9
 QUEUED_TEXT_CHARS = 1000
 ERROR_CHARS = 2000
+SHORT_PAGE_SECONDS = 0.5
 MAX_PAGE_CHARS = 8 * 1024 * 1024
 
 ANY = schemas.SessionFilter(include_archived=True)
@@ -53,6 +59,8 @@ def stored_summary(
         summary.archived = meta.archived
         if wanted.project not in (None, meta.project) or not _is_shown(summary, wanted):
             return None
+        if wanted.folder not in (None, meta.worktree.repository if meta.worktree else meta.cwd):
+            return None
         if meta.worktree:
             summary.branch, summary.base = meta.worktree.branch, meta.worktree.base_name
             summary.repository = meta.worktree.repository
@@ -64,9 +72,10 @@ def stored_summary(
         if wanted.provider not in (None, summary.provider, *summary.provider.split("/")):
             return None
         if first := _first_prompt(layout, session_id, summary.provider):
-            summary.title, summary.source = one_line(first.text, TITLE_CHARS), first.source
+            text = first.text.strip() or ", ".join(file.name for file in first.attachments)
+            summary.title, summary.source = one_line(text, TITLE_CHARS), first.source
         summary.title = meta.title or summary.title
-        if wanted.source not in (None, summary.source):
+        if wanted.source not in (None, summary.source) or not _has_words(summary, wanted.q):
             return None
         for line in islice(history.skim(layout, session_id), 1):
             summary.last_active, summary.last_status = as_moment(line.record.ts), line.record.status
@@ -85,10 +94,14 @@ def stored_summary(
                 summary.last_status = "cancelled"
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
+        if wanted.outcome not in (None, summary.last_status):
+            return None
     except (NotFoundError, NotADirectoryError):
         return None
     except (StoreError, OSError) as error:
         summary.error = str(explain(error))
+        if wanted.outcome not in (None, "failed") or not _has_words(summary, wanted.q):
+            return None
     return summary if _is_shown(summary, wanted) else None
 
 
@@ -96,15 +109,37 @@ def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) ->
     return summary.archived if wanted.archived else wanted.include_archived or not summary.archived
 
 
-def _first_prompt(layout: Layout, session_id: str, provider: str) -> ConversationTurn | None:
-    """A command that only sets the session up stands for it until something better comes."""
+def _has_words(summary: schemas.SessionSummary, query: str) -> bool:
+    if not query:
+        return True
+    places = summary.project, summary.repository or summary.cwd, summary.branch
+    labels = fold("\n".join((summary.title, summary.id, *places)))
+    return all(word in labels for word in fold(query).replace('"', " ").split())
+
+
+def _first_prompt(
+    layout: Layout, session_id: str, provider: str
+) -> ConversationTurn | Message | None:
+    """A command that only sets the session up stands for it until something better comes.
+
+    A message that has yet to begin is only in the inbox.
+    """
+    turns = (line.record for line in history.forwards(layout, session_id))
     first = None
-    for line in islice(history.forwards(layout, session_id), TURNS_SEARCHED_FOR_TITLE):
-        if line.record.role == "user":
-            if not own_commands.find(line.record.text, provider):
-                return line.record
-            first = first or line.record
+    for prompts in (turns, first_messages(layout, session_id)):
+        for prompt in islice(prompts, TURNS_SEARCHED_FOR_TITLE):
+            if prompt.role == "user":
+                if not own_commands.find(prompt.text, provider):
+                    return prompt
+                first = first or prompt
     return first
+
+
+def add_unseen(summary: schemas.SessionSummary, endings: Mapping[str, Ending]) -> None:
+    ending = endings.get(summary.id)
+    # An ending from before it was made belongs to a removed session of the same name.
+    if ending and not (summary.created_at and ending.at < summary.created_at):
+        summary.unseen = ending.turn_id
 
 
 def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:
@@ -166,6 +201,30 @@ def _waiting(message: Message) -> schemas.QueuedMessage:
     return schemas.QueuedMessage(message.id, message.at, message.source, message.mode, text)
 
 
+def candidates(
+    listing: ListingCache,
+    wanted: schemas.SessionFilter,
+    live: Mapping[str, SessionSnapshot],
+    unseen: Collection[str],
+) -> list[str]:
+    """The sessions that may be wanted, as far as can be told without their files. It blocks."""
+    # Only a session that is in memory can be other than idle.
+    busy = {key for key, snapshot in live.items() if snapshot.state != "idle"}
+    limits: list[Collection[str]] = []
+    if wanted.ids is not None:
+        limits.append(set(filter(is_id, wanted.ids.split(","))))
+    if wanted.state not in (None, "idle"):
+        limits.append({key for key in busy if live[key].state == wanted.state})
+    if wanted.active:
+        held = {key for key, s in live.items() if s.fault or s.background or s.handed_off}
+        limits.append(busy | held)
+    if wanted.unseen:
+        limits.append(unseen)
+    ids = set(limits[0]).intersection(*limits[1:]) if limits else listing.ids()
+    left_out = busy if wanted.state == "idle" or wanted.outcome else ()
+    return [key for key in ids if key not in left_out]
+
+
 def session_page(
     listing: ListingCache,
     ids: list[str],
@@ -173,6 +232,7 @@ def session_page(
     limit: int,
     after: str | None,
     order: SessionOrder,
+    may_be_short: bool = False,
 ) -> schemas.SessionPage:
     """It blocks. Only the sessions that it must look at to fill the page are read."""
     ids = [name for name in ids if name.startswith(wanted.prefix)]
@@ -180,14 +240,14 @@ def session_page(
     page, last = schemas.SessionPage([], None), None
     remaining = [key for key in keys if after is None or key > after]
     heapq.heapify(remaining)  # a page needs only the first few in order
+    deadline = time.monotonic() + SHORT_PAGE_SECONDS
     while remaining:
-        key = heapq.heappop(remaining)
-        if len(page.sessions) == limit:
+        if len(page.sessions) == limit or (may_be_short and last and time.monotonic() > deadline):
             page.next = last
             break
-        if summary := stored_summary(listing.layout, keys[key], wanted):
+        last = heapq.heappop(remaining)
+        if summary := stored_summary(listing.layout, keys[last], wanted):
             page.sessions.append(summary)
-            last = key
     return page
 
 

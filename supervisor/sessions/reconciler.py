@@ -283,7 +283,8 @@ class Reconciler:
             case Do.ADOPT:
                 await run.resume()
                 run.probe()
-                self._report(f"agent process {run.pid} had no daemon", "adopted it")
+                fault = f"agent process {run.pid} had no daemon"
+                self._news.repaired(Repair(self._id, fault, "adopted it", routine=True))
                 self._news.metrics.adoptions.inc()
             case Do.SETTLE_PROBE:
                 await run.settle_probe()

@@ -54,5 +54,5 @@ def test_background_work_is_shown_and_can_be_ended(site, page):
     expect(page.locator(".turn.notice")).to_contain_text(
         "Background work was ended (stopped by web"
     )
-    expect(page.locator(".session-heading .badge")).to_have_text("Idle")
+    expect(page.locator(".session-heading .badge")).to_have_text("Finished")
     expect(page.get_by_role("button", name="Stop all")).to_have_count(0)

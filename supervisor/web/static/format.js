@@ -1,6 +1,12 @@
 // Numbers, times and commands, as people read them.
 
-const STATES = { waiting: "Needs you", running: "Running", queued: "Queued", idle: "Idle" };
+const STATES = { waiting: "Needs you", running: "Running", queued: "Queued" };
+const OUTCOMES = {
+  answered: ["idle", "Finished"],
+  failed: ["failed", "Failed"],
+  interrupted: ["failed", "Interrupted"],
+  cancelled: ["idle", "Cancelled"],
+};
 const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
 
 export const facts = (...parts) => parts.filter(Boolean).join(" · ");
@@ -9,13 +15,23 @@ export const dollars = (amount) => `$${amount.toFixed(amount && amount < 0.1 ? 4
 export const providerName = (provider) => provider?.split("/").at(-1); // from "type/name"
 export const clock = (ts) => new Date(ts).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
+// The kind of badge that a session gets, and its words.
 export function state(session) {
+  const { checking, place } = session;
   if (session.error) return ["failed", "Faulty"];
   if (session.handed_off) return ["queued", "Handed off"];
-  if (session.state === "idle" && session.background.length) return ["running", "Background work"];
-  if (session.state === "running" && session.checking) return ["running", `Check ${session.checking.round} of ${session.checking.rounds}`];
-  return [session.state, STATES[session.state] + (session.place ? ` #${session.place}` : "")];
+  if (session.state === "running" && checking) return ["running", `Check ${checking.round} of ${checking.rounds}`];
+  if (session.state !== "idle") return [session.state, STATES[session.state] + (place ? ` #${place}` : "")];
+  if (session.background.length) return ["running", "Background work"];
+  return OUTCOMES[session.last_status] ?? ["idle", "Idle"];
 }
+
+// An id that a person chose can stand for a title, but a generated one says nothing.
+export const titleOf = ({ title, id }) => exact(title || (/^[0-9a-f]{12}$/.test(id) ? "Empty session" : id));
+
+// A worktree's own path is in the state directory, and tells a person nothing.
+export const folderOf = (session) => session.repository || session.cwd;
+export const fromHome = (path, home) => (`${path}/`.startsWith(`${home}/`) ? `~${path.slice(home.length)}` : path);
 
 export const startedBy = ({ parent }) => parent && `started by ${parent}`;
 export const work = ({ kind, subject }) => exact(subject ? `${kind}: ${subject}` : kind);

@@ -8,6 +8,7 @@ import { composer } from "./composer.js";
 import { empty, errorLine, fill, h, redrawer } from "./dom.js";
 import { sessionHeading } from "./heading.js";
 import { redrawPage } from "./routes.js";
+import { seenWhileShown } from "./seen.js";
 import { follow, watch } from "./streams.js";
 import { Transcript } from "./transcript.js";
 
@@ -16,7 +17,9 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
   const signal = AbortSignal.any([leaving, gone.signal]);
   const snapshot = await patiently(() => get(sessionPath(id)), signal);
   const heading = sessionHeading(id, "conversation", signal);
+  const noteSeen = seenWhileShown(signal);
   function describe(session) {
+    noteSeen(session);
     heading.update(session);
     setTitle(session.title || id);
   }

@@ -1,0 +1,135 @@
+// Rename, archive and delete, for a row of the overview and for a session's heading.
+
+import { askFirst, button, perform, toast } from "./actions.js";
+import { call, sessionPath, withQuery } from "./api.js";
+import { errorLine, fill, h, labelled } from "./dom.js";
+import { titleOf } from "./format.js";
+
+const LONG = { seconds: 300 }; // A large worktree takes a while to remove or to remake.
+
+// `session` is a summary, or a function that gives the latest. `more(session)` gives further `[label, action]` pairs.
+// `onDone` is called with "renamed", "archived", "unarchived" or "deleted".
+export function sessionMenu(session, { more = () => [], onDone = () => {} } = {}) {
+  const latest = () => (typeof session === "function" ? session() : session);
+  const opener = button("button.menu-button", "⋯", open, { "aria-haspopup": "menu", "aria-expanded": "false" });
+  const element = h(".session-menu", {}, opener);
+  const update = (changed) => {
+    if (typeof session !== "function") session = changed;
+    opener.ariaLabel = `Actions for ${titleOf(latest())}`;
+  };
+  let menu = null;
+
+  function open() {
+    if (opener.ariaExpanded === "true") return; // The click closes it.
+    const shown = latest();
+    const own = [
+      ["Rename…", rename],
+      shown.archived ? ["Unarchive", unarchive] : ["Archive", archive],
+      ["Delete…", remove],
+    ].map(([label, action]) => [label, () => action(shown).then((done) => done && onDone(done))]);
+    menu ??= element.appendChild(h(".card.menu", { popover: "auto", role: "menu", ontoggle, onkeydown }));
+    fill(menu, [...more(shown), ...own].map(item)).showPopover();
+    place(menu, opener.getBoundingClientRect());
+    menu.firstChild.focus();
+  }
+
+  function item([label, action]) {
+    async function choose() {
+      const error = errorLine();
+      menu.hidePopover();
+      opener.focus();
+      await perform(opener, error, action);
+      if (error.textContent) toast(error);
+    }
+    return button("button", label, choose, { role: "menuitem" });
+  }
+
+  const ontoggle = ({ newState }) => (opener.ariaExpanded = String(newState === "open"));
+  function onkeydown(event) {
+    if (event.key === "Tab") return menu.hidePopover();
+    const [items, step] = [[...menu.children], { ArrowDown: 1, ArrowUp: -1 }[event.key]];
+    if (!step) return;
+    event.preventDefault();
+    items.at((items.indexOf(event.target) + step) % items.length).focus();
+  }
+
+  update(session);
+  return Object.assign(element, { update });
+}
+
+function place(menu, { top, bottom, right }) {
+  const { width, height } = menu.getBoundingClientRect();
+  menu.style.left = `${Math.max(8, right - width)}px`;
+  menu.style.top = `${bottom + height + 8 < innerHeight ? bottom + 4 : Math.max(8, top - height - 4)}px`;
+}
+
+function rename(session) {
+  const title = h("input", { maxlength: 200, value: session.title, onfocus: () => title.select() });
+  return askFirst({
+    title: "Rename the session",
+    body: [labelled("Title", title), h("p.dim", {}, "With no title, it is called after its first message.")],
+    confirm: "Rename",
+    action: () => call("PATCH", sessionPath(session.id), { title: title.value.trim() }).then(() => "renamed"),
+  });
+}
+
+async function archive(session) {
+  const attempt = (force) => call("POST", sessionPath(session.id, "archive"), { force }, LONG);
+  if (!(await unlessRefused(session, "archive", attempt))) return;
+  toast(`Archived “${titleOf(session)}”. A new message brings it back.`);
+  return "archived";
+}
+
+async function unarchive(session) {
+  const { detail } = await call("POST", sessionPath(session.id, "unarchive"), null, LONG);
+  toast(`“${titleOf(session)}” is back in the list. `, detail);
+  return "unarchived";
+}
+
+async function remove(session) {
+  const attempt = (force) =>
+    call("DELETE", withQuery(sessionPath(session.id), { force }), null, LONG).catch((error) => {
+      if (error.status !== 404) throw error; // An earlier attempt may have lost only its answer.
+    });
+  const result = await askFirst({
+    title: "Delete this session?",
+    body: [
+      h("p", {}, `“${titleOf(session)}” and its conversation go for good.`),
+      session.state !== "idle" && h("p", {}, "It has work under way, which is stopped."),
+    ],
+    confirm: "Delete",
+    isDangerous: true,
+    action: () => refusalOf(attempt).then((refusal) => ({ refusal })),
+  });
+  if (!result || (result.refusal && !(await askToForce(session, "delete", result.refusal, attempt)))) return;
+  toast(`Deleted “${titleOf(session)}”.`);
+  return "deleted";
+}
+
+async function unlessRefused(session, verb, attempt) {
+  const refusal = await refusalOf(attempt);
+  return !refusal || askToForce(session, verb, refusal, attempt);
+}
+
+// It gives the daemon's reason if only force would help, and throws any other failure.
+async function refusalOf(attempt) {
+  try {
+    await attempt(false);
+  } catch (error) {
+    if (!error.message.endsWith("--force")) throw error;
+    return error.message.replace(/,? or \w+ it with --force$/, "");
+  }
+}
+
+// The box must be ticked, so that no second click or second Enter can discard work.
+function askToForce(session, verb, refusal, attempt) {
+  const reason = refusal.replace(`session ${session.id} `, `“${titleOf(session)}” `);
+  const consent = h("label.tick", {}, h("input", { type: "checkbox", required: true }), "Discard that work for good");
+  return askFirst({
+    title: "This would lose work",
+    body: [h("p", {}, `${reason}.`), consent],
+    confirm: `Discard and ${verb}`,
+    isDangerous: true,
+    action: () => attempt(true).then(() => true),
+  });
+}
