@@ -50,6 +50,7 @@ def diff(
         raise click.UsageError("--full gives only a patch, so it cannot have --stat or --json")
     ensure_daemon(client)
     session = client.resolve(session)
+    client = client.patient(is_quiet=True)  # git may have a gigabyte of new files to read.
     query = {"turn": turn, "path": [*map(_as_known, paths)]}
     if lists_turns:
         _list_turns(client, session, as_json)

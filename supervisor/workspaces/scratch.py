@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from .git import Git, GitError
+from .git import GIT_SECONDS, Git, GitError
 
-SECONDS = 100  # This is less than a client waits, so the client learns the cause.
 LARGEST_TEXT = 64 * 2**20  # git treats a larger file as binary, and does not load it to count it.
 
 _CONFIG = f"""
@@ -58,8 +57,9 @@ class Scratch:
         }
 
     def collecting(self) -> Git:
-        """The source repository, except that new objects are written here."""
-        return self._source.with_variables(GIT_OBJECT_DIRECTORY=str(self._directory / "objects"))
+        """The source repository, except that new objects are written here, and not synced."""
+        unsynced = self._source.with_settings({"core.fsync": "none"})
+        return unsynced.with_variables(GIT_OBJECT_DIRECTORY=str(self._directory / "objects"))
 
     def tree_of(self, entries: list[tuple[str, str, bytes]]) -> str:
         """A new tree with just these files, each given as its mode, its object and its path."""
@@ -96,7 +96,7 @@ class Scratch:
                 if not is_late.is_set() and (process.stdout.read(1) or process.wait() == 0):
                     return
             if is_late.is_set():
-                raise GitError(f"git {arguments[0]} took more than {SECONDS} s; name fewer paths")
+                raise GitError(f"git {arguments[0]} took more than {GIT_SECONDS} s; name fewer paths")
             complaints.seek(0)
             said = complaints.read(2000).decode(errors="backslashreplace").strip()
             raise GitError(f"git {arguments[0]} failed in {self._source.directory}: {said}")
@@ -114,7 +114,7 @@ def _ended_in_time(process: subprocess.Popen[bytes]) -> Iterator[threading.Event
         is_late.set()
         process.kill()
 
-    is_late, timer = threading.Event(), threading.Timer(SECONDS, give_up)
+    is_late, timer = threading.Event(), threading.Timer(GIT_SECONDS, give_up)
     timer.daemon = True
     timer.start()
     try:

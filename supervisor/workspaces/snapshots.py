@@ -84,7 +84,8 @@ def _capture(git: Git, cache: Path | None, inside: str) -> tuple[str, tuple[str,
         cache.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
     with tempfile.TemporaryDirectory(disk.TEMPORARY_SUFFIX, ".", cache) as scratch:
         copy = Path(scratch, "index")
-        private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=str(copy))
+        private = git.with_settings(PRIVATELY | git.settings)
+        private = private.with_variables(GIT_INDEX_FILE=str(copy))
         status = _status(private, index, copy, cache, inside)
         gone, present, left_out = _sort(git.directory, status)
         if inside:  # No tree can be written while there is a conflict, even one further up.

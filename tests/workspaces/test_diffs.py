@@ -268,7 +268,7 @@ def test_a_git_that_fails_or_hangs_is_an_error(repository, monkeypatch):
         with pytest.raises(GitError, match="bad object"):
             diffs.list_files(place, diffs.Trees(repository.old, "1" * 40))
         os.mkfifo(fifo := repository.path / "fifo")
-        monkeypatch.setattr(scratch, "SECONDS", 0.05)
+        monkeypatch.setattr(scratch, "GIT_SECONDS", 0.05)
         with pytest.raises(GitError, match="took more than"):
             place.run("hash-object", str(fifo))
 
