@@ -44,6 +44,7 @@ def edit(worktree, round_number):
         with (worktree / name_of(number * FILES // EDITS + round_number)).open("a") as file:
             file.write(f"edited = {time.time_ns()}\n")
     (worktree / f"new{round_number}.py").write_text(f"made = {time.time_ns()}\n")
+    (worktree / name_of(FILES - 1 - round_number)).unlink(missing_ok=True)
 
 
 def answer_seconds(session):

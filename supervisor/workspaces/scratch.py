@@ -96,7 +96,9 @@ class Scratch:
                 if not is_late.is_set() and (process.stdout.read(1) or process.wait() == 0):
                     return
             if is_late.is_set():
-                raise GitError(f"git {arguments[0]} took more than {GIT_SECONDS} s; name fewer paths")
+                raise GitError(
+                    f"git {arguments[0]} took more than {GIT_SECONDS} s; name fewer paths"
+                )
             complaints.seek(0)
             said = complaints.read(2000).decode(errors="backslashreplace").strip()
             raise GitError(f"git {arguments[0]} failed in {self._source.directory}: {said}")

@@ -20,6 +20,7 @@ from . import diffs
 from .bases import head_and_branch_point
 from .git import Git, GitError, fields, joined, shown
 from .scratch import beside
+from .splicing import Entry, splice
 
 REFS = "refs/longwatch"
 MAX_FILE_SIZE = Size(100 * 1024 * 1024)
@@ -29,7 +30,6 @@ ATTEMPTS = 5
 PRIVATELY = {
     "core.hooksPath": os.devnull,
     "core.splitIndex": "false",
-    "index.skipHash": "true",  # From git 2.40 on, this makes writing a large index quicker.
     "core.safecrlf": "false",
     "diff.orderFile": os.devnull,  # `git status` fails if the user's is not in this checkout.
     # A record must not outlast a power cut that its objects do not.
@@ -37,9 +37,7 @@ PRIVATELY = {
     "core.fsyncMethod": "batch",
 }
 
-
-class _UnreadError(GitError):
-    """git could not read a file, and a second attempt may succeed."""
+Entries = dict[str, Entry | None]
 
 
 def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
@@ -69,16 +67,8 @@ def capture(git: Git, cache: Path | None, inside: str = "") -> tuple[str, tuple[
     """The tree of all files that are not ignored, and the paths that could not go into it.
 
     `git` is at the top of its checkout. A `cache` saves reading unchanged files again. Given the
-    directory `inside`, the files outside it are taken from the index.
+    directory `inside`, the files outside it are taken from HEAD.
     """
-    # git fails, or even crashes, if a file is cut short or deleted while it reads it.
-    for _ in range(ATTEMPTS - 1):
-        with contextlib.suppress(_UnreadError):
-            return _capture(git, cache, inside)
-    return _capture(git, cache, inside)
-
-
-def _capture(git: Git, cache: Path | None, inside: str) -> tuple[str, tuple[str, ...]]:
     index = git.directory / git.text("rev-parse", "--git-path", "index")
     if cache:
         cache.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
@@ -86,22 +76,37 @@ def _capture(git: Git, cache: Path | None, inside: str) -> tuple[str, tuple[str,
         copy = Path(scratch, "index")
         private = git.with_settings(PRIVATELY | git.settings)
         private = private.with_variables(GIT_INDEX_FILE=str(copy))
-        status = _status(private, index, copy, cache, inside)
-        gone, present, left_out = _sort(git.directory, status)
-        if inside:  # No tree can be written while there is a conflict, even one further up.
-            unmerged = fields(private.bytes("ls-files", "--unmerged", "-z"))
-            gone += [entry.partition("\t")[2] for entry in unmerged]
-        if gone:
-            private.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(gone))
-        if present:
-            adding = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-            if (result := private.attempt(*adding, input=joined(present))).returncode:
-                cause = result.stderr.decode(errors="replace").strip()[-2000:]
-                raise _UnreadError(
-                    f"git could not read the files in {shown(git.directory)}: "
-                    f"{cause or 'one of them keeps changing'}"
-                )
-        return private.text("write-tree"), tuple(map(shown, left_out))
+        head, changes, unstaged = _parse(_status(private, index, copy, cache, inside))
+        gone, present, left_out = _sort(git.directory, unstaged)
+        changes |= dict.fromkeys(gone)
+        changes |= _store(private, Path(scratch), {path: changes.get(path) for path in present})
+        return splice(private, head, changes), tuple(map(shown, left_out))
+
+
+def _store(private: Git, scratch: Path, staged: Entries) -> Entries:
+    """Write these files as objects, through an index that has only them.
+
+    git needs what was staged for each, since modes and line endings may be carried over from it.
+    """
+    if not staged:
+        return {}
+    # These entries have no times, so git must not take any of them to be up to date.
+    private = private.with_settings({"core.ignoreStat": "false", "core.fsmonitor": "false"})
+    known = joined(f"{' '.join(entry)}\t{path}" for path, entry in staged.items() if entry)
+    adding = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+    # git fails, or even crashes, if a file is cut short or deleted while it reads it.
+    for attempt in range(ATTEMPTS):
+        small = private.with_variables(GIT_INDEX_FILE=str(scratch / f"changed-{attempt}"))
+        small.bytes("update-index", "-z", "--index-info", input=known)
+        if (result := small.attempt(*adding, input=joined(staged))).returncode == 0:
+            stored: Entries = dict.fromkeys(staged)
+            for line in fields(small.bytes("ls-files", "--stage", "-z")):
+                facts, _, path = line.partition("\t")
+                mode, name, _ = facts.split()
+                stored[path] = mode, name
+            return stored
+    cause = result.stderr.decode(errors="replace").strip()[-2000:] or "one of them keeps changing"
+    raise GitError(f"git could not read the files in {shown(private.directory)}: {cause}")
 
 
 def _status(private: Git, index: Path, copy: Path, cache: Path | None, inside: str) -> list[str]:
@@ -117,7 +122,7 @@ def _status(private: Git, index: Path, copy: Path, cache: Path | None, inside: s
             break
     seeded = disk.signature(copy)
     listing = private.with_variables(GIT_OPTIONAL_LOCKS="1").attempt(
-        *("status", "--porcelain", "-z", "--untracked-files=all"),
+        *("status", "--porcelain=v2", "--branch", "-z", "--untracked-files=all"),
         *("--no-renames", "--ignore-submodules=dirty", "--no-ahead-behind"),
         *(("--", f":(literal){inside}") if inside else ()),
     )
@@ -135,16 +140,35 @@ def _status(private: Git, index: Path, copy: Path, cache: Path | None, inside: s
     return fields(listing.stdout)
 
 
-def _sort(top: Path, status: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """The paths that differ from the index: those that are gone, there, and to be left out."""
+def _parse(status: list[str]) -> tuple[str, Entries, dict[str, bool]]:
+    """HEAD, what is staged for each path that is listed, and the paths that differ from that.
+
+    The last has True for a path that git knows to be deleted.
+    """
+    head, staged, unstaged = "", Entries(), {}
+    for line in status:
+        if line.startswith("# branch.oid ") and not line.endswith("(initial)"):
+            head = line.split()[2]
+        elif line.startswith("? "):
+            unstaged[line[2:]] = False
+        elif line.startswith("1 "):
+            _, state, _, _, mode, _, _, name, path = line.split(" ", 8)
+            staged[path] = None if mode == diffs.ABSENT else (mode, name)
+            if state[1] != ".":
+                unstaged[path] = state[1] == "D"
+        elif line.startswith("u "):  # In a conflict, our side stands for what is staged.
+            _, _, _, _, mode, _, _, _, name, _, path = line.split(" ", 10)
+            staged[path] = None if mode == diffs.ABSENT else (mode, name)
+            unstaged[path] = False
+    return head, staged, unstaged
+
+
+def _sort(top: Path, unstaged: dict[str, bool]) -> tuple[list[str], list[str], list[str]]:
+    """The paths that are gone, those that are there, and those to be left out."""
     gone, present, left_out, total = [], [], [], 0
-    for entry in status:
-        state, path = entry[:2], entry[3:]
-        if state[1] == " ":
-            continue
-        is_conflict = "U" in state or state == "DD"
+    for path, is_deleted in unstaged.items():
         try:
-            found = None if state[1] == "D" and not is_conflict else os.lstat(f"{top}/{path}")
+            found = None if is_deleted else os.lstat(f"{top}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             found = None
         if not found:

@@ -209,6 +209,10 @@ def test_a_worktree_from_its_first_turn_to_its_deletion(site, git):
     assert names(session) == everything and names(session, turn=4) == ["later"]
     assert "took in commits" in site.get(f"{session.path}/changes", turn=4)["notes"][0]
 
+    session.post("archive")
+    status, kept, said = piped(site, "fix")
+    assert (status, kept) == (0, patch) and "the session is archived" in said
+    session.post("unarchive")
     shutil.rmtree(tree)
     git("worktree", "prune"), git("gc", "-q", "--prune=now")
     status, kept, said = piped(site, "fix")

@@ -11,6 +11,7 @@ from longwatch.supervisor.errors import TooLargeError
 from longwatch.supervisor.workspaces import diffs, scratch, snapshots
 from longwatch.supervisor.workspaces.git import Git, GitError
 
+ROUNDS = 12
 LINES = b"".join(b"line %d\n" % number for number in range(40))
 NAMES = [
     "with space",
@@ -294,3 +295,45 @@ def test_a_directory_is_captured_while_a_merge_has_conflicts(repository):
     assert not git.succeeds("merge", "-")
     tree, _ = snapshots.capture(git, None, "sub/")
     assert git.text("cat-file", "blob", f"{tree}:sub/inside").startswith("<<<<<<<")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_capture_is_what_git_add_would_stage(repository, home, seed):
+    git, top, chance = repository.git, repository.path, random.Random(seed)
+    if seed:
+        git.text("config", "core.fileMode", "false"), git.text("config", "core.autocrlf", "input")
+    paths = ["a", "a/b", "a/b/c", "a.b", 'q"\n\\', 'q"\n\\/ é', "z/y"]
+    commands = ["add -A", "add -N .", "rm -rq --cached a", "commit -qm more", "add --chmod=+x z"]
+
+    def clear(path):
+        for place in (*reversed(path.parents[: -len(top.parts)]), path):
+            if place.is_symlink() or place.is_file():
+                place.unlink()
+        shutil.rmtree(path, ignore_errors=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+    for _ in range(ROUNDS):
+        git.attempt(*chance.choice(commands).split())
+        for name in chance.sample(paths, 3):
+            clear(path := top / name)
+            if (kind := chance.random()) < 0.5:
+                path.write_bytes(chance.choice([b"1\n", b"22\r\n", b""]))
+                path.chmod(chance.choice([0o644, 0o755]))
+            elif kind < 0.7:
+                path.symlink_to("z")
+        (home / "index").unlink(missing_ok=True)
+        if (top / ".git/index").exists():
+            shutil.copy2(top / ".git/index", home / "index")
+        plain = git.with_variables(GIT_INDEX_FILE=str(home / "index"))
+        plain.text("add", "-A")
+        assert snapshots.capture(git, home / "cache") == (plain.text("write-tree"), ())
+    assert "splicing" not in git.text("for-each-ref")
+
+
+def test_files_outside_a_sparse_checkout_are_not_deleted(repository):
+    repository.commit({"in/file": b"1\n", "out/file": b"2\n"})
+    repository.git.text("sparse-checkout", "set", "--cone", "--sparse-index", "in")
+    repository.git.text("config", "core.ignoreStat", "true")
+    repository.write({"in/file": b"33\n", "new/file": b"4\n"})
+    files = repository.files()
+    assert {name: file.status for name, file in files.items()} == {"in/file": "M", "new/file": "A"}

@@ -1,0 +1,35 @@
+"""Makes a tree from a commit and a few changes, at a cost that grows only with the changes.
+
+`git write-tree` would need an index of all the files, and would write all of that again.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+
+from .git import Git
+
+Entry = tuple[str, str]  # These are a file's mode and its object.
+
+_BRANCH = "refs/longwatch-splicing"  # It is reset before the import ends, so it is never written.
+_SETTINGS = {"core.ignoreCase": "false"}
+
+
+def splice(git: Git, commit: str, changes: Mapping[str, Entry | None]) -> str:
+    """A path whose entry is None is removed. With no `commit`, it starts from nothing."""
+    if not changes:
+        return git.text("rev-parse", f"{commit}^{{tree}}") if commit else git.text("mktree")
+    lines = [f"commit {_BRANCH}", "committer longwatch <> 0 +0000", "data 0"]
+    lines += [f"from {commit}"] if commit else []
+    lines += [f"D {_quoted(path)}" for path, entry in changes.items() if not entry]
+    lines += [f"M {' '.join(entry)} {_quoted(path)}" for path, entry in changes.items() if entry]
+    lines += ['ls ""', "", f"reset {_BRANCH}", "", "done", ""]
+    # With --done, a daemon that is killed while it writes this leaves no branch behind.
+    listing = git.with_settings(_SETTINGS).text(
+        "fast-import", "--quiet", "--done", input=os.fsencode("\n".join(lines))
+    )
+    return listing.split()[2]
+
+
+def _quoted(path: str) -> str:
+    return '"' + re.sub(r'["\\\n]', lambda match: f"\\{ord(match[0]):03o}", path) + '"'
