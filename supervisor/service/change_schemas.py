@@ -6,6 +6,8 @@ from msgspec import UNSET, Struct, UnsetType
 
 from longwatch.store.snapshots import Changes
 
+NOTHING_DIFFERS = "nothing differs"  # This is the last note of an empty diff.
+
 FileStatus = Literal["added", "deleted", "modified", "renamed", "type_changed"]
 
 

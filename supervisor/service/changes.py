@@ -22,7 +22,15 @@ from ..workspaces import comparisons, diffs
 from ..workspaces.comparisons import Comparison
 from ..workspaces.git import shown
 from .access import explained, using
-from .change_schemas import ChangedFile, ChangeSet, FileStatus, Patch, TurnChanges, TurnChangesPage
+from .change_schemas import (
+    NOTHING_DIFFERS,
+    ChangedFile,
+    ChangeSet,
+    FileStatus,
+    Patch,
+    TurnChanges,
+    TurnChangesPage,
+)
 
 DIFFS_AT_ONCE = 4  # Each holds a patch in memory. Further requests wait.
 PROMPT_CHARS = 80
@@ -164,7 +172,7 @@ def _notes(found: Comparison, size: int, cut: int, paths: Sequence[str]) -> list
         return found.notes
     where = exact_line(", ".join(paths)[:200])
     advice = f" in {where}; a path starts at the top of the repository" if where else ""
-    return [*found.notes, f"nothing differs{advice}"]
+    return [*found.notes, NOTHING_DIFFERS + advice]
 
 
 def _cut_note(count: int) -> str:

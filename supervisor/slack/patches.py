@@ -9,7 +9,7 @@ from ..errors import (
     LongwatchError,
     UnavailableError,
 )
-from ..service.change_schemas import Patch
+from ..service.change_schemas import NOTHING_DIFFERS, Patch
 from ..text import code_block
 from .errors import RefusedError
 from .records import GIVEN_UP, Incoming
@@ -49,7 +49,7 @@ async def _upload(thread: Thread, key: str, turn: int | None) -> str:
     command = f"longwatch diff {thread.session}" + (f" --turn {turn}" if turn else "")
     if not patch.totals.files:
         # The notes quote file names, which must not be taken for Markdown.
-        notes = "\n".join(note for note in patch.notes if note != "nothing differs")
+        notes = "\n".join(note for note in patch.notes if note != NOTHING_DIFFERS)
         headline = f"Turn {turn} changed no files." if turn else "No files have changed."
         return f"{headline}\n{code_block(notes)}" if notes else headline
     name = f"turn-{turn}.patch" if turn else "changes.patch"
