@@ -29,8 +29,8 @@ class Watcher:
         await trio.sleep(GATHERING_SECONDS)
         self._woken = trio.Event()
 
-    def take(self) -> dict[Topic, list[str]]:
-        taken = {topic: sorted(names) for topic, names in self._changed.items()}
+    def take(self) -> dict[str, list[str]]:
+        taken = {str(topic): sorted(names) for topic, names in self._changed.items()}
         for names in self._changed.values():
             names.clear()
         return taken
