@@ -34,6 +34,7 @@ from .events import (
 )
 from .lines import MAX_LINE_BYTES, LineSplitter
 from .offers import Capabilities, Choice, Chosen, Offer, Work
+from .todos import Todos
 from .wire import Json
 
 PARAGRAPH_BREAK = "\n\n"
@@ -224,6 +225,11 @@ class Parser(ABC):
         if (fields := wire.decode_text(detail)) is not None:
             return cls.describe_tool(name, fields)
         return Description(kind=cls.tool_kinds.get(name, "other"), subject=detail)
+
+    @classmethod
+    def todos_after(cls, todos: Todos, name: str, fields: Json, result: str) -> Todos:
+        """The agent's to-do list after a call that succeeded."""
+        return todos
 
     @classmethod
     def search_text(cls, name: str, fields: Json) -> str:

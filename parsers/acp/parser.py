@@ -18,6 +18,7 @@ from .. import jsonrpc
 from ..commands import WHOLE_CONVERSATION, Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import Description, FileEdit
 from ..events import AgentError, AgentWarning, Done
+from ..todos import Todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 from . import agents, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
@@ -195,6 +196,10 @@ class AcpParser(AcpTurns):
         return True
 
     # Descriptions
+
+    @classmethod
+    def todos_after(cls, todos: Todos, name: str, fields: Json, result: str) -> Todos:
+        return tool_calls.todos_after(todos, fields)
 
     @classmethod
     def describe_tool(cls, name: str, fields: Json) -> Description:

@@ -1,9 +1,11 @@
 """Tool calls. ACP tells of one in pieces, and we store one event with all that describes it."""
 
+import re
 import shlex
 
 from .. import wire
 from ..descriptions import NO_FILE, Description, Kind, guess, unified_diff
+from ..todos import Todos, read_todos
 from ..wire import Json, as_object, as_objects, as_text, as_texts
 from . import agents
 from .messages import block_text
@@ -24,6 +26,7 @@ KINDS: dict[str, tuple[Kind, str]] = {  # These are our kind and label for each 
 _FIELDS = ("title", "name", "kind", "status", "content", "locations", "rawInput", "rawOutput")
 _DIRECTORY_FIELDS = ("cwd", "workdir", "directory", "dir_path")
 _CHECKBOXES = {"completed": "[x]", "in_progress": "[~]"}
+_STEP = re.compile(r"^- (\[[x~ ]\]) ", re.MULTILINE)
 
 
 class ToolCall:
@@ -123,6 +126,18 @@ def plan_fields(entries: list[Json]) -> Json:
         for entry in entries
     )
     return {"kind": PLAN, "title": "\n".join(steps)}
+
+
+def todos_after(todos: Todos, fields: Json) -> Todos:
+    """Some agents send a plan, which is stored as a checklist. Others call their own tool."""
+    if isinstance(given := as_object(fields.get("input")).get("todos"), list):
+        return read_todos((e.get("content"), e.get("status"), "") for e in as_objects(given))
+    if fields.get("kind") != PLAN:
+        return todos
+    statuses = {box: status for status, box in _CHECKBOXES.items()}
+    _, *parts = _STEP.split(as_text(fields.get("title")))
+    steps = zip(parts[::2], parts[1::2], strict=True)
+    return read_todos((text.strip(), statuses.get(box), "") for box, text in steps)
 
 
 def describe(name: str, fields: Json) -> Description:

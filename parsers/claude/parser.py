@@ -21,12 +21,14 @@ from ..events import (
     ToolResult,
     Usage,
 )
+from ..todos import Todos
 from ..wire import Json, as_object, as_objects, as_text, as_texts
 from . import notices, permissions, tools, usage, work
 from .control import PROBE, request, response
 from .fates import FATES
 from .offer import commands_in, model_set_by
 from .settings import ASK_VERSION, ASK_WORK, ClaudeSettings
+from .todos import after_call
 from .variables import VARIABLES
 
 PROTOCOL_ARGUMENTS = (
@@ -381,6 +383,10 @@ class ClaudeParser(ClaudeSettings):
             self._open_approval(event, message)
 
     # Descriptions
+
+    @classmethod
+    def todos_after(cls, todos: Todos, name: str, fields: Json, result: str) -> Todos:
+        return after_call(todos, name, fields, result)
 
     @classmethod
     def describe_tool(cls, name: str, fields: Json) -> Description:

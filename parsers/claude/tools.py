@@ -36,6 +36,8 @@ TOOL_KINDS: dict[str, Kind] = {
     "EnterPlanMode": "plan",
     "ExitPlanMode": "plan",
     "TodoWrite": "plan",
+    "TaskCreate": "plan",
+    "TaskUpdate": "plan",
     "AskUserQuestion": "question",
 }
 

@@ -24,6 +24,7 @@ from ..events import (
 )
 from ..jsonrpc import request
 from ..offers import Chosen
+from ..todos import Todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 from . import approvals, fates, notices, settings, slash, tools
 from .offer import (
@@ -483,6 +484,10 @@ class CodexParser(Parser):
         return approvals.new_file_in(self._changes_of(as_object(asked.get("params"))))
 
     # Descriptions
+
+    @classmethod
+    def todos_after(cls, todos: Todos, name: str, fields: Json, result: str) -> Todos:
+        return tools.steps_in(fields) if name == tools.PLAN_UPDATE else todos
 
     @classmethod
     def describe_tool(cls, name: str, fields: Json) -> Description:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from .. import wire
 from ..descriptions import NO_FILE, Description, Kind, diff_header, diff_hunk, guess
+from ..todos import Todos, read_todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 
 # The types of item that are tool calls, and the fields that make up each one's input.
@@ -106,6 +107,11 @@ def _label_and_subject(name: str, fields: Json) -> tuple[str, str] | None:
         "contextCompaction": ("Compact", "the conversation"),
         GOAL_UPDATE: ("Goal", f"{words('objective')} ({words('status')})"),
     }.get(name)
+
+
+def steps_in(fields: Json) -> Todos:
+    steps = as_objects(fields.get("plan"))
+    return read_todos((step.get("step"), step.get("status"), "") for step in steps)
 
 
 def _checklist(fields: Json) -> str:

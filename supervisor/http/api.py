@@ -19,6 +19,7 @@ from ..service.loosening import Asker
 from ..service.origins import WorktreeOrigin
 from ..service.service import Service
 from ..service.summaries import SessionOrder, TurnOrder
+from ..service.todo_lists import TodoList
 from . import (
     change_routes,
     fork_routes,
@@ -232,6 +233,11 @@ class Api(
         """Allow, deny or answer. The first decision wins."""
         await self._service.decide(id, approval, body, await _caller(request))
         return await self._service.get_session(id)
+
+    @route("GET", SESSION + "/todos")
+    async def todos(self, id: str) -> TodoList:
+        """The agent's own to-do list, as it stands now."""
+        return await self._service.todo_lists.current(id)
 
     @route("POST", SESSION + "/interrupt")
     async def interrupt(self, id: str, body: schemas.StopRequest) -> schemas.Stopped:

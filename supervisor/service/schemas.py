@@ -101,6 +101,7 @@ class NewDecision(Request, frozen=True, kw_only=True):
 class StopRequest(Request, frozen=True, kw_only=True):
     all: bool = False  # cancel the queue, and end background work, as well
     message_id: Label | None = None  # stop only the work on this message
+    turn_id: Label | None = None  # Stop only this turn, which may have no message.
     by: Label = "api"
 
 
@@ -169,6 +170,8 @@ class QueuedMessage(Struct):
     source: str
     mode: Mode
     text: str  # its start, if it is long
+    attachments: tuple[Attachment, ...] = ()
+    until: Until | None = None
 
 
 class Approval(Struct):
@@ -264,6 +267,9 @@ class SessionView(SessionSummary, kw_only=True):
     settings: Settings
     capabilities: Capabilities  # of the active agent
     cursor: str
+    turn_id: str | None = None  # This is the open turn.
+    message_id: str | None = None  # A stop would end the work on this message.
+    until: Until | None = None  # This is that message's check, with the round that it is in.
 
 
 class SessionFilter(Struct, frozen=True, kw_only=True):

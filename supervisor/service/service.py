@@ -48,6 +48,7 @@ from .retries import Retries
 from .search import Search
 from .stored import Stored
 from .tidying import Tidying
+from .todo_lists import TodoLists
 from .unseen import Unseen
 
 
@@ -66,6 +67,7 @@ class Service:
         self.stored = Stored(registry.layout, registry.news.journal)
         self.tidying = Tidying(registry)
         self.unseen = Unseen(registry.layout, registry.news)
+        self.todo_lists = TodoLists(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self.watchers = registry.news.watchers
         self._listing = ListingCache(self._layout)
@@ -342,9 +344,11 @@ class Service:
     async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
         if request.all and request.message_id:
             raise BadRequestError("give `all` or a `message_id`, not both")
+        if request.turn_id and (request.all or request.message_id):
+            raise BadRequestError("a `turn_id` goes with neither `all` nor a `message_id`")
         with using(self._registry, session_id) as session:
             stopped, cancelled, ended = await session.stop(
-                request.by, everything=request.all, only=request.message_id
+                request.by, everything=request.all, only=request.message_id, turn_id=request.turn_id
             )
         return schemas.Stopped(stopped, cancelled, ended or UNSET)
 

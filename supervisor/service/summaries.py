@@ -172,6 +172,9 @@ def full_view(
         settings=chosen,
         capabilities=capabilities,
         cursor=str(feed.Cursor(end, len(events), len(text))),
+        turn_id=turn.start.turn_id if turn else None,
+        message_id=contents.in_hand.message_id,
+        until=contents.in_hand.until,
     )
 
 
@@ -198,7 +201,15 @@ def shown_settings(meta: catalog.Meta, provider: Provider | None) -> schemas.Set
 
 def _waiting(message: Message) -> schemas.QueuedMessage:
     text = message.text[:QUEUED_TEXT_CHARS]
-    return schemas.QueuedMessage(message.id, message.at, message.source, message.mode, text)
+    return schemas.QueuedMessage(
+        message.id,
+        message.at,
+        message.source,
+        message.mode,
+        text,
+        message.attachments,
+        message.until,
+    )
 
 
 def candidates(

@@ -76,12 +76,20 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     checking: Until | None = None
 
 
+class InHand(NamedTuple):
+    """The work that is under way or comes next. Every round of a check has its first one's id."""
+
+    message_id: str | None = None
+    until: Until | None = None
+
+
 class Contents(NamedTuple):
     view: View
     queue: list[Message]
     sent: list[Message]
     agents: list[AgentRecord]
     meta: catalog.Meta
+    in_hand: InHand
 
 
 class Acceptance(NamedTuple):
@@ -181,7 +189,7 @@ class Session:
         """Nothing is written meanwhile, so the files and a snapshot agree with the contents."""
         async with self._operation() as (ledger, _):
             queue, sent = ledger.inbox.with_status("queued"), ledger.inbox.with_status("sent")
-            yield Contents(ledger.view, queue, sent, ledger.agents, ledger.meta)
+            yield Contents(ledger.view, queue, sent, ledger.agents, ledger.meta, _in_hand(ledger))
 
     async def current_view(self) -> View:
         if self.view and not self.is_disturbed:
@@ -238,17 +246,21 @@ class Session:
         async with self._operation() as (ledger, _):
             await to_thread.run_sync(approvals.record, ledger, approval_id, verdict)
 
-    async def stop(self, by: str, *, everything: bool, only: str | None = None) -> Stopped:
+    async def stop(
+        self, by: str, *, everything: bool, only: str | None = None, turn_id: str | None = None
+    ) -> Stopped:
         """End the running turn, or else the next message.
 
         `everything` also cancels the queue, and ends the agent if it has background work. With
-        `only`, nothing is stopped but the work on that message, in whichever round it is.
+        `only`, nothing is stopped but the work on that message, in whichever round it is. With
+        `turn_id`, nothing is stopped unless that turn is open.
         """
         with self._held():
             try:
-                result = await self._stop_first(by, only)
+                result = await self._stop_first(by, only, turn_id)
             except LongwatchError as error:
-                if self.closed or only:  # Without its files, whose work it is cannot be told.
+                # Without its files, whose work it is cannot be told.
+                if self.closed or only or turn_id:
                     raise
                 result = await self._stop_without_writing(by, error)
             if everything:
@@ -261,10 +273,12 @@ class Session:
                         result = result._replace(ended=work)
         return result._replace(stopped=any(result))
 
-    async def _stop_first(self, by: str, only: str | None) -> Stopped:
+    async def _stop_first(self, by: str, only: str | None, turn_id: str | None) -> Stopped:
         async with self._operation() as opened:
             ledger, reconciler = opened
             await reconciler.step(is_held=True)
+            if turn_id and not ((turn := ledger.view.turn) and turn.start.turn_id == turn_id):
+                return Stopped(False, [])
             inbox, owed = ledger.inbox, reconciler.checker.owed
             first = inbox.work_on(only) if only else inbox.first()
             is_with_agent = first and inbox.status_of(first.id) != "queued"
@@ -738,6 +752,18 @@ class Session:
     def _sync_soon(self) -> None:
         if self._open and self._open.ledger.has_unsynced:
             self._syncer.note_write()
+
+
+def _in_hand(ledger: Ledger) -> InHand:
+    if ledger.has_open_turn:
+        message = ledger.inbox.first("running")
+    elif ledger.unchecked and (owed := ledger.unchecked.until):
+        return InHand(owed.first_message_id, owed)
+    else:
+        message = ledger.inbox.first()
+    if not message:
+        return InHand()
+    return InHand(message.until.first_message_id if message.until else message.id, message.until)
 
 
 def _stopped_by(name: str) -> End:
