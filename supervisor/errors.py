@@ -32,6 +32,12 @@ class ConflictError(LongwatchError):
     code, status = "conflict", 409
 
 
+class ChangedError(ConflictError):
+    """What the request was meant for is no longer as its sender saw it."""
+
+    code = "changed"
+
+
 class DamagedError(LongwatchError):
     code, status = "damaged", 409
 

@@ -257,9 +257,11 @@ class Api(
         return await self._service.reset(id)
 
     @route("POST", SESSION + "/undo")
-    async def undo(self, id: str, body: schemas.UndoRequest) -> schemas.Undone:
+    async def undo(
+        self, id: str, body: schemas.UndoRequest, dry_run: bool = False
+    ) -> schemas.Undone:
         """Put a worktree's files back as they were. The agent is told with its next message."""
-        return await self._service.undo(id, body)
+        return await self._service.undo(id, body, dry_run=dry_run)
 
     @route("POST", SESSION + "/handoff")
     async def hand_off(

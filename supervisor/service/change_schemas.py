@@ -29,6 +29,7 @@ class ChangeSet(Struct, kw_only=True):
     branch: str | None
     base: str | None  # The branch, tag or commit from which the work began.
     turn: int | None
+    tree: str  # This names all of the files on the new side, whichever paths were asked for.
     totals: Changes
     notes: list[str]
     files: list[ChangedFile]

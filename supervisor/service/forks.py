@@ -82,7 +82,7 @@ class Forks:
         agent = _chosen_agent(registry.config, agents, old, request.provider)
         meta = replace(
             catalog.new_meta(utc_now(), before.cwd, agent.name),
-            title=before.title,
+            title=request.title or before.title,
             project=before.project,
             forked_from=original_id,
             approvals=before.approvals,

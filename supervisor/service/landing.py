@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import weakref
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated
@@ -43,6 +44,8 @@ class LandRequest(schemas.Request, frozen=True, kw_only=True):
     merge: bool = False
     resolve: bool = False
     pr: bool = False
+    id: schemas.Label | None = None  # Repeating the last landing's id gives its answer again.
+    if_tree: schemas.Label | None = None  # It is refused unless the files are this tree.
 
 
 class Lander:
@@ -51,19 +54,37 @@ class Lander:
     def __init__(self, registry: Registry, send: Send) -> None:
         self._registry, self._layout, self._send = registry, registry.layout, send
         self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        self._asking = weakref.WeakKeyDictionary[Session, trio.Lock]()
 
     async def land(self, session_id: str, request: LandRequest, asker: Asker = OWNER) -> Landed:
         if await self._registry.agents.runs_behind(asker.find_pid):
             raise ForbiddenError("an agent's own process cannot land; a person has to")
         _check(request)
         with using(self._registry, session_id) as session, explained():
-            async with session.holding_files() as meta:
-                assert meta.worktree
-                async with self._turn_in(meta.worktree):
-                    earlier = await self._resume(session)
-                    if earlier and earlier.outcome == "resolving":
-                        return earlier
-                    return await self._attempt(session, request)
+            # A repeat may come while the hooks of the first request still run.
+            async with self._asking.setdefault(session, trio.Lock()):
+                known = await to_thread.run_sync(landings.read_landings, self._layout, session_id)
+                if request.id and request.id == known.request_id:
+                    return msgspec.convert(known.answer, Landed)
+                return await self._land(session, request)
+
+    async def _land(self, session: Session, request: LandRequest) -> Landed:
+        async with session.holding_files() as meta:
+            assert meta.worktree
+            async with self._turn_in(meta.worktree):
+                result = await self._resume(session)
+                if not result or result.outcome != "resolving":
+                    result = await self._attempt(session, request)
+                if request.id and result.outcome in ("landed", "resolving", "pushed"):
+                    await to_thread.run_sync(self._keep_answer, session.id, request.id, result)
+                return result
+
+    def _keep_answer(self, session_id: str, request_id: str, result: Landed) -> None:
+        """It blocks. The work has landed, so a full disk here is no reason to say otherwise."""
+        with contextlib.suppress(OSError):
+            known = landings.read_landings(self._layout, session_id)
+            known = replace(known, request_id=request_id, answer=msgspec.to_builtins(result))
+            landings.write_landings(self._layout, session_id, known)
 
     async def recover(self) -> None:
         """At boot, finish or take back each landing that was cut off."""
@@ -144,7 +165,14 @@ class Lander:
             with contextlib.suppress(MissingError):
                 if (await session.find(unanswered.id)).status == "answered":
                     unanswered = None
-        return Wish(message.strip(), request.onto or "", request.merge, request.resolve, unanswered)
+        return Wish(
+            message.strip(),
+            request.onto or "",
+            request.merge,
+            request.resolve,
+            unanswered,
+            request.if_tree,
+        )
 
     async def _settle(self, session_id: str) -> Intent | None:
         """The landing that was cut off, if it has gone too far to be taken back."""

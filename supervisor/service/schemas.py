@@ -55,6 +55,7 @@ class NewSession(Request, frozen=True, kw_only=True):
 class NewFork(Request, frozen=True, kw_only=True):
     id: str | None = None
     at: Annotated[int, Meta(ge=0, lt=2**31)] | None = None  # This is the last turn to be copied.
+    title: Label | None = None  # Left out, it is the original's.
     provider: str | None = None
     settings: SettingsChange = SettingsChange()  # These go over the original's.
 
@@ -121,6 +122,8 @@ class UndoRequest(Request, frozen=True, kw_only=True):
     to: Annotated[int, Meta(ge=0)] | None = None  # Left out, it is before the last turn.
     redo: bool = False  # Take back the last undo.
     id: Label | None = None  # Repeating the last undo's id changes nothing.
+    if_tree: Label | None = None  # It is refused unless the files are this tree.
+    if_turns: Annotated[int, Meta(ge=0)] | None = None  # It is refused unless there are so many.
 
 
 class HandoffRequest(Request, frozen=True, kw_only=True):
@@ -341,6 +344,7 @@ class Undone(Struct):
     summary: str  # This says what happened, for a person.
     changes: Changes  # It has no files if there was nothing to undo.
     kept: tuple[str, ...]  # These differ, but are ignored, too large or submodules, and so stay.
+    tree: str  # This names the files that are replaced.
 
 
 class Ready(Struct):

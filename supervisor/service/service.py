@@ -35,6 +35,7 @@ from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
 from ..sessions.watchers import Watcher
+from ..workspaces import undoing
 from . import configuring, creation, feed, folders, run_ids, schemas, summaries, waiting
 from .access import explained, using
 from .changes import FileChanges
@@ -259,15 +260,21 @@ class Service:
             await session.reset()
         return await self.get_session(session_id)
 
-    async def undo(self, session_id: str, request: schemas.UndoRequest) -> schemas.Undone:
+    async def undo(
+        self, session_id: str, request: schemas.UndoRequest, *, dry_run: bool = False
+    ) -> schemas.Undone:
         if request.redo and request.to is not None:
             raise BadRequestError("give `to` or `redo`, not both")
+        wish = undoing.Wish(
+            request.to, request.redo, request.id or "", request.if_tree, request.if_turns
+        )
         with using(self._registry, session_id) as session, explained():
-            undo = await session.undo(request.to, redo=request.redo, request_id=request.id or "")
-        summary = f"put the files back as they were {undo.moment}: {undo.changes}"
+            undo = await session.undo(wish, dry_run=dry_run)
+        verb = "would put" if dry_run else "put"
+        summary = f"{verb} the files back as they were {undo.moment}: {undo.changes}"
         if not undo.changes.files:
             summary = f"nothing to undo: the files are already as they were {undo.moment}"
-        return schemas.Undone(summary, undo.changes, undo.kept)
+        return schemas.Undone(summary, undo.changes, undo.kept, undo.replaced.tree)
 
     async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:
         with using(self._registry, session_id) as session:

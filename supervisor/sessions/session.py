@@ -36,7 +36,7 @@ from ..errors import (
 )
 from ..processes.process import end_runs
 from ..text import plural
-from ..workspaces import removal
+from ..workspaces import removal, undoing
 from . import approvals, launch, states
 from .alarm import Alarm
 from .faults import explain
@@ -437,10 +437,10 @@ class Session:
             with trio.CancelScope(shield=True):
                 await self._worktree.check_out()
 
-    async def undo(self, to: int | None, *, redo: bool, request_id: str) -> Undo:
+    async def undo(self, wish: undoing.Wish, *, dry_run: bool) -> Undo:
         async with self.holding_files():
             with trio.CancelScope(shield=True):
-                undo = await self._worktree.undo(to, redo=redo, request_id=request_id)
+                undo = await self._worktree.undo(wish, dry_run=dry_run)
         return undo
 
     async def end_idle_agent(self, reason: str) -> None:

@@ -195,13 +195,13 @@ class WorktreeKeeper:
         self._news.changed(self._id)
         return workspace
 
-    async def undo(self, to: int | None, *, redo: bool, request_id: str) -> Undo:
+    async def undo(self, wish: undoing.Wish, *, dry_run: bool) -> Undo:
         workspace = await self.record()
-        if request_id and workspace.undo and workspace.undo.request_id == request_id:
+        if wish.request_id and workspace.undo and workspace.undo.request_id == wish.request_id:
             return workspace.undo
-        planning = partial(undoing.plan, self._layout, self._id, workspace, to, redo=redo)
-        undo = replace(await to_thread.run_sync(planning), request_id=request_id)
-        if undo.replaced == undo.restored:
+        undo = await to_thread.run_sync(undoing.plan, self._layout, self._id, workspace, wish)
+        undo = replace(undo, request_id=wish.request_id)
+        if dry_run or undo.replaced == undo.restored:
             return undo
         async with self._writing() as ledger:
             await to_thread.run_sync(ledger.mark_unfinished)

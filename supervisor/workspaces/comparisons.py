@@ -26,6 +26,10 @@ class Comparison:
     scratch: Scratch
     trees: Trees
     notes: list[str] = field(default_factory=list)
+    whole_tree: str = field(init=False)  # This is the new tree, before any narrowing.
+
+    def __post_init__(self) -> None:
+        self.whole_tree = self.trees.new
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from longwatch.store.landings import Intent
 from longwatch.store.records import new_id
 from longwatch.store.snapshots import Changes, Snapshot
 
-from ..errors import ConflictError
+from ..errors import ChangedError, ConflictError
 from . import checkouts, committing, landable, merging, restoring, snapshots
 from .git import Git
 from .merging import Merged, is_ancestor, tree_of
@@ -48,6 +48,7 @@ class Wish(NamedTuple):
     keeps_commits: bool = False
     resolves: bool = False
     unanswered: Intent | None = None  # The agent was handed this conflict, and did not answer.
+    if_tree: str | None = None
 
 
 class Landing:
@@ -71,6 +72,7 @@ class Landing:
         if marked := self._unresolved(files, wish):
             if not wish.resolves:
                 return Landed(outcome="conflict", branch=branch, conflicts=marked, has_markers=True)
+            _check_seen(files, wish)
             return self._hand_over(
                 branch, files.base, files.head, files, Merged(files.tree, marked)
             )
@@ -79,6 +81,7 @@ class Landing:
             tip = self._tip(branch)
             merged = self._merge(files, branch, tip, wish)
             if merged.conflicts and wish.resolves:
+                _check_seen(files, wish)
                 return self._take_in(branch, tip, files, merged, wish.message)
             if merged.conflicts:
                 return Landed(outcome="conflict", branch=branch, conflicts=merged.conflicts)
@@ -86,6 +89,7 @@ class Landing:
                 return self._nothing(branch, tip)
             checkout = self._checkout_with_room(branch, tip, merged.tree)
             if not approved:
+                _check_seen(files, wish)
                 # The hooks may take minutes, so afterwards everything is looked at again.
                 self._write(Intent(id=self._id, kind="land", step="commit", branch=branch))
                 approved = self._pass_hooks(files, wish.message)
@@ -117,6 +121,7 @@ class Landing:
             return Landed(outcome="conflict", branch=branch, conflicts=marked, has_markers=True)
         if files.tree == tree_of(self._git, files.base):
             return Landed(outcome="nothing", branch=branch)
+        _check_seen(files, wish)
         intent = self._write(Intent(id=self._id, kind="pull_request", step="commit", branch=branch))
         address = requests.find_open()
         tree, message = self._pass_hooks(files, wish.message)
@@ -286,3 +291,9 @@ class Landing:
     def _write(self, intent: Intent) -> Intent:
         landings.write_intent(self._layout, self._session_id, intent)
         return intent
+
+
+def _check_seen(files: Snapshot, wish: Wish) -> None:
+    """It comes just before the first effect, so a repeat still learns that the work has landed."""
+    if wish.if_tree not in (None, files.tree):
+        raise ChangedError("the files have changed since they were shown; nothing was landed")

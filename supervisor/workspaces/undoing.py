@@ -1,12 +1,14 @@
 """Works out what an undo would do, and does it. Everything here blocks."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from longwatch.store import Layout
 from longwatch.store.records import new_id
 from longwatch.store.snapshots import Changes, Snapshot, Undo, Workspace, read_turn
 
-from ..errors import BadRequestError, ConflictError
+from ..errors import BadRequestError, ChangedError, ConflictError
 from ..text import plural
 from . import restoring, snapshots
 from .git import Git
@@ -14,12 +16,24 @@ from .git import Git
 MAX_PATHS_TOLD = 20
 
 
-def plan(
-    layout: Layout, session_id: str, workspace: Workspace, to: int | None, *, redo: bool
-) -> Undo:
+class Wish(NamedTuple):
+    to: int | None
+    redo: bool
+    request_id: str
+    if_tree: str | None
+    if_turns: int | None
+
+
+def plan(layout: Layout, session_id: str, workspace: Workspace, wish: Wish) -> Undo:
     """`workspace.latest` must be the files as they are now."""
     git, now = Git.in_worktree(layout.worktree(session_id)), workspace.latest
     assert now
+    to, redo = wish.to, wish.redo
+    if wish.if_turns not in (None, workspace.turns):
+        turns = plural(workspace.turns, "turn")
+        raise ChangedError(f"the session now has {turns}, not {wish.if_turns}; nothing was undone")
+    if wish.if_tree not in (None, now.tree):
+        raise ChangedError("the files have changed since they were shown; nothing was undone")
     if not redo:
         wanted, moment = _of_turn(layout, session_id, workspace.turns, to)
     elif workspace.undo:

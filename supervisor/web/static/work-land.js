@@ -1,0 +1,103 @@
+// Lands the files that the dialog lists, and no others.
+
+import { call, sessionPath } from "./api.js";
+import { fill, h, labelled } from "./dom.js";
+import { keep, keptField } from "./kept.js";
+import { link, sessionLink } from "./routes.js";
+import { visible } from "./sections.js";
+import { WorkDialog } from "./work-dialog.js";
+import { counted, lineCounts, readChanges, totalsText } from "./work-facts.js";
+
+const LANDING_SECONDS = 45 * 60; // The hooks, a push and two calls of gh may each take 10 minutes.
+const MOST_NAMES = 200;
+const PROGRESS = "This takes as long as your git hooks do. It goes on if you close this.";
+const WAYS = [
+  ["Squash", "One commit on the base.", {}],
+  ["Merge", "Keeps the agent's commits, under a merge commit.", { merge: true }],
+  ["Pull request", "Pushes the branch, and opens a pull request with gh.", { pr: true }],
+];
+
+// `seenTree` names the files whose diff the person has before them.
+export function land({ id, title }, seenTree = null) {
+  const [messageKey, ontoKey] = [`land message ${id}`, `land onto ${id}`];
+  const message = keptField(messageKey, h("textarea", { rows: 3, required: true, maxlength: 60_000 }, title));
+  const onto = keptField(ontoKey, h("input", { autocapitalize: "off", spellcheck: "false" }));
+  const radios = WAYS.map((_, index) => h("input", { type: "radio", name: "way", checked: !index }));
+  const ways = WAYS.map(([name, about], index) => h("label.way", {}, radios[index], name, h("span.dim", {}, about)));
+  const preview = h(".work-content");
+  const how = h("fieldset", { "aria-label": "How to land" }, ways);
+  const fields = [preview, labelled("Commit message", message), how, labelled("Onto the branch", onto)];
+  const dialog = new WorkDialog("Land", "Land", fields);
+  const review = h("a", { href: link(["s", id, "changes"]) }, "Review the changes");
+
+  const look = () => dialog.load(() => readChanges(id, { stat: true }), ({ tree, totals, files, base, branch }) => {
+    if (!branch) return dialog.finish("Nothing to land", h("p", {}, "This session has no worktree of its own."));
+    const isNews = seenTree && seenTree !== tree;
+    const warning = isNews && h("p.notice", {}, "These are not the files that you last saw. ", review);
+    const rows = files.map((file) => [h("code", {}, visible(file.path)), lineCounts(file)]);
+    fill(preview, warning, h("p", {}, totals.files ? totalsText(totals) : "No file differs from the base."), list(rows));
+    onto.placeholder = base ?? "";
+    seenTree = tree;
+    dialog.offer((requestId) => act({ id: requestId }), { confirm: "Land", progress: PROGRESS });
+  });
+
+  async function act(more) {
+    const [, , way] = WAYS[radios.findIndex((radio) => radio.checked)];
+    const wish = { message: message.value, onto: onto.value.trim() || null, if_tree: seenTree, ...way, ...more };
+    try {
+      const result = await call("POST", sessionPath(id, "land"), wish, { seconds: LANDING_SECONDS });
+      if (result.outcome === "conflict") return showConflict(result);
+      if (result.outcome !== "resolving") [messageKey, ontoKey].forEach((key) => keep(key, null));
+      dialog.finish(...outcome(id, result));
+    } catch (error) {
+      if (error.status !== 409) throw error;
+      dialog.show("Land", fields);
+      await look(); // Someone, or a hook that failed, may have rewritten files.
+      throw error;
+    }
+  }
+
+  function showConflict({ branch, conflicts, has_markers: hasMarkers }) {
+    const files = counted(conflicts.length, "file");
+    const problem = hasMarkers
+      ? `The conflict with ${branch} is not yet resolved in ${files}, so nothing was landed.`
+      : `The work conflicts with newer commits on ${branch} in ${files}, so nothing was landed.`;
+    const advice = h("p.dim", {}, "The agent can resolve it in its worktree. You then review that, and land again.");
+    dialog.show("Conflict", h("p", { role: "alert" }, problem), names(conflicts), advice);
+    dialog.offer((requestId) => act({ id: requestId, resolve: true, pr: false }), { confirm: "Hand it to the agent" });
+  }
+
+  look();
+}
+
+function outcome(id, result) {
+  const { branch, changes, pull_request: address } = result;
+  const commit = h("code", {}, result.commit?.slice(0, 12));
+  const say = (...parts) => h("p", {}, parts);
+  switch (result.outcome) {
+    case "landed":
+      return ["Landed", say(`The work is on ${branch} as `, commit, ` (${totalsText(changes)}).`)];
+    case "already_landed":
+      return ["Already landed", say(`The work is on ${branch} as `, commit, ", and there is nothing new.")];
+    case "resolving": {
+      const follow = say(h("a", { href: sessionLink(id) }, "Follow the answer"));
+      const asked = say(`Nothing has landed yet. The agent was asked to resolve the conflict with ${branch} in:`);
+      return ["Handed to the agent", asked, names(result.conflicts), follow];
+    }
+    case "pushed": {
+      const attributes = { href: /^https?:\/\//.test(address) && address, target: "_blank", rel: "noopener noreferrer" };
+      const title = result.is_new_pull_request ? "Pull request opened" : "Pull request updated";
+      return [title, say(h("a", attributes, address), ` (${totalsText(changes)})`)];
+    }
+    default:
+      return ["Nothing to land", say(`The session has no change that ${branch} lacks.`)];
+  }
+}
+
+const names = (paths) => list(paths.map((path) => h("code", {}, visible(path))));
+
+function list(rows) {
+  const others = rows.length > MOST_NAMES ? [`and ${counted(rows.length - MOST_NAMES, "other file")}`] : [];
+  const items = [...rows.slice(0, MOST_NAMES), ...others].map((row) => h("li", {}, row));
+  return rows.length > 0 && h("ul.work-files", { tabindex: 0, "aria-label": "Files" }, items);
+}
