@@ -170,4 +170,6 @@ def _make_fit(rows: list[dict[str, str]], room: int) -> list[str]:
             row["WHERE"] = row["BRANCH"] or row["WHERE"]
         if "ACTIVE" in columns and room_for_title() < SHORTEST_TITLE_BESIDE_A_BRANCH:
             columns.remove("ACTIVE")
+        if room_for_title() < len("TITLE"):  # A count that is cut would read as a smaller one.
+            columns.remove("WHERE")
     return [*columns, "TITLE"]

@@ -119,8 +119,9 @@ def test_ls_fits_a_narrow_terminal(site, git, monkeypatch, capsys):
     assert heading.split() == ["ID", "STATE", "LAST", "WHERE", "CHANGES", "TITLE"]
     assert "longwatch/4f20a9c3be71  +40 \N{MINUS SIGN}0   sh seq 40" in fix
     assert str(site.work)[-20:] in plain and "Why does the" in plain
+    assert "+40 \N{MINUS SIGN}0" in listed(58)[1]
     heading, fix, _ = listed(130)
-    assert " ".join(heading.split()).count("WHERE BRANCH CHANGES") and str(site.work)[-20:] in fix
+    assert "WHERE BRANCH CHANGES" in " ".join(heading.split()) and str(site.work)[-20:] in fix
 
 
 def test_an_archived_session_is_listed_on_request_and_still_found(site, git):
