@@ -22,6 +22,7 @@ from . import (
     turn_commands,
     undo_command,
     wait_command,
+    web_command,
 )
 from .group import main
 
@@ -40,6 +41,7 @@ for _module in (
     schedule_commands,
     notify_commands,
     daemon_commands,
+    web_command,
     service_commands,
 ):
     for _command in _module.COMMANDS:

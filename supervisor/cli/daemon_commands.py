@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import click
 
-from ..client.autostart import ALREADY_RUNNING, ensure_daemon
+from ..client.autostart import ALREADY_RUNNING
 from ..client.reconnect import retrying
 from ..errors import LongwatchError
 from ..locations import UNSENT_NOTICES
@@ -106,26 +106,6 @@ def status(client: Client, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--no-open", is_flag=True, help="Only print the link.")
-@click.option("--via", metavar="URL", help="Print it for a tunnel or a proxy at this address.")
-@click.pass_obj
-def web(client: Client, no_open: bool, via: str | None) -> None:
-    """Open the console in a browser, signed in."""
-    import webbrowser
-
-    if via and not via.startswith(("http://", "https://")):
-        raise LongwatchError(f"--via: expected an address like https://example.org, got {via!r}")
-    ensure_daemon(client)
-    link = client.post("/v1/web")["url"]
-    print(via.rstrip("/") + link[link.index("/login") :] if via else link, flush=True)
-    note("this link works once, within 5 minutes")
-    # With no screen, a text browser would start and use the link up.
-    has_screen = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    if not (no_open or via) and (has_screen or sys.platform == "darwin"):
-        webbrowser.open(link)
-
-
-@click.command()
 @click.pass_obj
 def restart(client: Client) -> None:
     """Load new code and config. Running turns go on."""
@@ -215,4 +195,4 @@ def completion(ctx: click.Context, shell: str) -> None:
     shell_complete(root, {}, "longwatch", "_LONGWATCH_COMPLETE", f"{shell}_source")
 
 
-COMMANDS = (web, serve, status, restart, shutdown, fsck, completion)
+COMMANDS = (serve, status, restart, shutdown, fsck, completion)

@@ -104,7 +104,9 @@ class Api(
         _require_unix_socket(request)
         if await self._service.is_an_agents(await _caller(request)):
             raise ForbiddenError("an agent's own process cannot sign in to the console")
-        return schemas.Link(await self._lifecycle.open_console())
+        return schemas.Link(
+            await self._lifecycle.open_console(), self._service.config.http.public_url
+        )
 
     @route("POST", "/v1/notify/test")
     async def try_notify_targets(self, body: schemas.NotifyTest) -> schemas.NotifyResults:

@@ -155,6 +155,7 @@ class Rendered(Struct):
 
 class Link(Struct):
     url: str
+    public_url: str = ""  # Another device reaches the console there, if the config says so.
 
 
 class Receipt(Struct):
@@ -185,6 +186,7 @@ class Approval(Struct):
     questions: tuple[Question, ...]
     description: Description | None = None
     sections: tuple[Section, ...] = ()  # What a screen shows of it, in order.
+    summary: str = ""  # This is one line, for a notification.
 
 
 class AgentView(Struct):

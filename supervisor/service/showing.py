@@ -7,7 +7,10 @@ from longwatch.store import ConversationTurn, Layout, TurnEvent, history
 from longwatch.store.described import describe_turn
 
 from .. import check_facts, request_facts, turn_facts
+from ..text import one_line
 from .schemas import Approval, Part, Turn
+
+SUMMARY_CHARS = 300
 
 
 def shown_turn(layout: Layout, session_id: str, stored: ConversationTurn) -> Turn:
@@ -31,7 +34,15 @@ def shown_approval(asked: TurnEvent) -> Approval:
         questions=asked.questions,
         description=asked.description,
         sections=tuple(request_facts.sections(to_builtins(asked))),
+        summary=one_line(_gist(asked), SUMMARY_CHARS),
     )
+
+
+def _gist(asked: TurnEvent) -> str:
+    if asked.questions:
+        return asked.questions[0].text
+    subject = asked.description and asked.description.subject
+    return f"{asked.tool_name}: {subject or asked.text}"
 
 
 def check_headline(turn: ConversationTurn) -> str:

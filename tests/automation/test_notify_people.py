@@ -61,11 +61,11 @@ def test_ntfy_gets_one_summary_after_its_outage_and_then_each_notice(site):
     assert "\nAnswered: turn 0 (busy), 10 turns\n" in summary["message"]
     assert "and 2 more turns" in summary["message"]
     site.http.patch(busy.path, json={"title": "Größe ✓"})
-    busy.ask("naïve")
+    turn = busy.ask("naïve")
     _, notice = published(2)
     assert notice["title"] == "Answered: Größe ✓"
     assert notice["message"].startswith("You said: naïve\n")
-    assert notice["message"].endswith("\nhttps://watch.example/#/s/busy")
+    assert notice["message"].endswith(f"\nhttps://watch.example/#/s/busy?turn={turn['id']}")
     page = httpx2.get(f"http://{console}/", headers={"Host": "watch.example"}, trust_env=False)
     assert page.is_success
 

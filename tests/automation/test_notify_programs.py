@@ -46,7 +46,7 @@ def test_a_signed_notice_comes_again_unchanged_after_a_kill(site, receiver):
             "status": "answered",
             "title": "hello",
             "excerpt": "You said: hello",
-            "link": f"https://watch.example/#/s/{session.id}",
+            "link": f"https://watch.example/#/s/{session.id}?turn={turn['id']}",
         }.items()
     )
     for post in receiver.taken:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from urllib.parse import urlencode
 
 import trio
 from msgspec.structs import replace
@@ -23,9 +24,13 @@ TURNS_BEFORE_CHECK = 3  # The answer that was checked is looked for among so man
 _COPIED = frozenset(Notice.__struct_fields__) & frozenset(SessionEvent.__struct_fields__)
 
 
-def link_to(config: Config, session: str = "") -> str:
+def link_to(config: Config, event: SessionEvent | None = None) -> str:
+    """It leads to the event's request or turn, and with no event to the overview."""
     base = config.http.public_url.rstrip("/")
-    return base and (f"{base}/#/s/{session}" if session else f"{base}/")
+    if not (base and event):
+        return base and f"{base}/"
+    target = {"request": event.approval_id} if event.approval_id else {"turn": event.turn_id}
+    return f"{base}/#/s/{event.session}?{urlencode(target)}"
 
 
 async def open_requests(service: Service, session: str) -> dict[str, Approval] | None:
@@ -51,7 +56,7 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
         **{name: getattr(event, name) for name in _COPIED},
         outcome=outcome_of(event),
         title=event.session,
-        link=link_to(service.config, event.session),
+        link=link_to(service.config, event),
     )
     with _if_readable():
         summary = await service.stored.summary(event.session)
@@ -61,7 +66,7 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
         if quotes and event.type == "waiting":
             requests = await open_requests(service, event.session) or {}
             if request := requests.get(event.approval_id):
-                notice = replace(notice, detail=_request_line(request))
+                notice = replace(notice, detail=request.summary)
         elif quotes:
             turn = await service.stored.turn_at(event.session, event.offset)
             if turn and turn.id == event.turn_id:
@@ -80,13 +85,6 @@ async def _with_turn(
     start = show_controls(answer.lstrip()[: EXCERPT_CHARS + 1].replace("\r\n", "\n")).rstrip()
     excerpt = start if len(start) <= EXCERPT_CHARS else start[: EXCERPT_CHARS - 1] + "…"
     return replace(notice, detail=one_line(detail, DETAIL_CHARS), excerpt=excerpt)
-
-
-def _request_line(request: Approval) -> str:
-    if request.questions:
-        return one_line(request.questions[0].text, DETAIL_CHARS)
-    subject = request.description and request.description.subject
-    return one_line(f"{request.tool_name}: {subject or request.detail}", DETAIL_CHARS)
 
 
 @contextlib.contextmanager
