@@ -13,11 +13,17 @@ from ..http.routing import problem_response
 from .access import COOKIE_SECONDS, Access
 
 LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
-TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+TYPES = {
+    "css": "text/css",
+    "js": "text/javascript",
+    "png": "image/png",
+    "svg": "image/svg+xml",
+    "webmanifest": "application/manifest+json",
+}
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'",
+    "frame-ancestors 'none'; manifest-src 'self'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -92,5 +98,6 @@ def _assets() -> dict[str, bytes]:
     found = {f"/static/{file.name}": file.read_bytes() for file in static.iterdir()}
     return found | {
         "/": found["/static/index.html"],
+        "/service-worker.js": found["/static/service-worker.js"],  # Its path is its scope.
         "/static/code.css": highlighting_css().encode(),
     }

@@ -6,6 +6,7 @@ LAPTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 # The tests' daemons keep UTC, so for seven or eight hours a day the two disagree about the date.
 FAR_AWAY = {"timezone_id": "America/Los_Angeles"}
+ASK = 'use Bash {"command": "make deploy"}'  # This makes the quick agent wait for an approval.
 
 
 def visit(page, site, session=None, *, place=None, via=None):

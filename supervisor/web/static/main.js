@@ -1,10 +1,12 @@
 // Picks the page from the address, and keeps the bar and the tab's title up to date.
 
 import { connection, get } from "./api.js";
+import { isNotifying, setUpBell } from "./bell.js";
 import { empty, fill, h } from "./dom.js";
 import { showOverview } from "./overview.js";
 import { currentPlace } from "./routes.js";
 import { showSession } from "./session.js";
+import { returnToPlace, signInPage } from "./sign-in.js";
 import { followNews, watch } from "./streams.js";
 
 const page = document.getElementById("page");
@@ -26,7 +28,7 @@ function drawBar() {
 
 function route() {
   leaving.abort();
-  if (signedOut) return;
+  if (signedOut) return showSignedOut();
   leaving = new AbortController();
   const { signal } = leaving;
   const { parts, query } = currentPlace();
@@ -39,15 +41,21 @@ function route() {
   });
 }
 
+// Nothing of the work stays on the screen. Drafts are back after the next sign-in.
+function showSignedOut() {
+  [name, waiting] = ["", 0];
+  drawBar();
+  for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
+  fill(document.getElementById("toasts"));
+  fill(page, signInPage());
+}
+
 connection.addEventListener("change", ({ detail }) => {
   document.getElementById("connection").hidden = detail !== "down";
   if (detail === "down" || signedOut === (detail === "signed out")) return;
   signedOut = !signedOut;
+  document.getElementById("bell").hidden = signedOut;
   route();
-  if (!signedOut) return;
-  [name, waiting] = ["", 0];
-  drawBar();
-  fill(page, empty("You are not signed in", "Run ", h("code", {}, "longwatch web"), " for a new link. Each works once."));
 });
 
 async function countWaiting() {
@@ -56,6 +64,8 @@ async function countWaiting() {
 }
 
 addEventListener("hashchange", route);
+returnToPlace();
 route();
-followNews();
+const reconsiderNews = followNews(isNotifying);
+setUpBell(reconsiderNews);
 watch(new AbortController().signal, ({ sessions }) => sessions.length, countWaiting, () => {});

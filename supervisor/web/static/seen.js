@@ -5,14 +5,18 @@ import { call, patiently, sessionPath } from "./api.js";
 export const markSeen = (sessions) =>
   call("POST", "/v1/seen", { turns: Object.fromEntries(sessions.map(({ id, unseen }) => [id, unseen])) });
 
-// It returns a function to call with each snapshot that is shown. What a hidden tab shows is not seen.
+// A window that another one covers may not count as hidden, so it must also have the focus.
+export const isInFront = () => !document.hidden && document.hasFocus();
+
+// It returns a function to call with each snapshot that is shown. Only a tab that is in front is seen.
 export function seenWhileShown(signal) {
   let [shown, told] = [null, ""];
   function tell() {
-    if (document.hidden || !shown?.unseen || shown.unseen === told) return;
+    if (!isInFront() || !shown?.unseen || shown.unseen === told) return;
     const [path, body] = [sessionPath(shown.id, "seen"), { turn_id: (told = shown.unseen) }];
     patiently(() => call("POST", path, body)).catch(() => (told = ""));
   }
   document.addEventListener("visibilitychange", tell, { signal });
+  addEventListener("focus", tell, { signal });
   return (session) => ((shown = session), tell());
 }

@@ -29,15 +29,17 @@ export function watch(signal, matters, refresh, onError) {
   return again;
 }
 
-// The page has one of these. `isWanted` says whether it should stay open while the tab is hidden.
-export function followNews(isWanted = () => false) {
+// The page has one of these. `isWanted` says whether it should stay open while the tab is hidden,
+// and the function that is returned must be called when that changes.
+export function followNews(isWanted) {
   const emit = (type, detail) => news.dispatchEvent(new CustomEvent(type, { detail }));
   let cursor = null;
-  keepOpen({
+  const reopen = keepOpen({
     address: () => withQuery("/v1/events", { changes: true, after: cursor }),
     silenceSeconds: SILENCE_SECONDS,
     isWanted,
     onOpen: () => emit("resumed"),
+    onRest: () => (cursor = null), // What happens meanwhile is for another tab to tell.
     onEvent(event, id) {
       cursor = id || cursor;
       emit(event.type, event);
@@ -47,6 +49,7 @@ export function followNews(isWanted = () => false) {
       await get("/v1/ready").catch(() => {}); // This shows whether we are signed out.
     },
   });
+  return () => document.hidden && reopen();
 }
 
 // Every event of a session after the cursor, once. `onVoid` is called if no event follows that cursor any more.
@@ -70,7 +73,7 @@ export function follow(id, cursor, signal, onEvent, onVoid) {
 }
 
 // It returns a function that replaces the connection.
-function keepOpen({ address, signal, silenceSeconds, isWanted, onOpen, onEvent, onRefusal }) {
+function keepOpen({ address, signal, silenceSeconds, isWanted, onOpen, onRest, onEvent, onRefusal }) {
   let source = null;
   let timer;
   // A browser has six connections for all its tabs of one site, so a hidden tab gives its own up.
@@ -89,7 +92,7 @@ function keepOpen({ address, signal, silenceSeconds, isWanted, onOpen, onEvent, 
 
   function open() {
     close();
-    if (!mayBeOpen()) return;
+    if (!mayBeOpen()) return onRest?.();
     source = new EventSource(address());
     expectMore();
     source.onopen = () => (announce("up"), onOpen?.());
@@ -108,7 +111,7 @@ function keepOpen({ address, signal, silenceSeconds, isWanted, onOpen, onEvent, 
   }
 
   signal?.addEventListener("abort", close);
-  document.addEventListener("visibilitychange", () => (mayBeOpen() ? source || open() : close()), { signal });
+  document.addEventListener("visibilitychange", () => (source && mayBeOpen()) || open(), { signal });
   open();
   return open;
 }
