@@ -38,9 +38,7 @@ class Landings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     landed: Intent | None = None  # This is the last one.
     handed_over: Intent | None = None  # The agent was asked to resolve this conflict.
     pushed: str = ""  # This commit was the last to be pushed for a pull request.
-    request_id: str = (
-        ""  # This is the last request that had an id and an effect.
-    )
+    request_id: str = ""  # This is the last request that had an id and an effect.
     answer: dict[str, object] = {}
 
 

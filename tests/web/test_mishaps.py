@@ -60,7 +60,7 @@ def test_a_message_never_goes_without_its_file(site, page):
     press(page, "Send")
     eventually(lambda: page.title() and held).pop().continue_()
     expect(page.locator(".pending .error")).to_contain_text("a.txt was not attached")
-    expect(page.locator(".composer > .error")).to_contain_text("The message was not sent")
+    expect(page.locator(".composer > p.error")).to_contain_text("The message was not sent")
     expect(box(page)).to_be_editable()
     assert not session.turns() and box(page).input_value() == "see the file"
 
@@ -87,7 +87,7 @@ def test_a_first_message_that_is_refused_is_kept_in_its_session(site, page):
     page.get_by_label("First message").fill("x" * 2000)
     page.get_by_label("Directory").fill(str(site.work))
     press(page, "Start")
-    expect(page.locator(".composer > .error")).to_contain_text("limit")
+    expect(page.locator(".composer > p.error")).to_contain_text("limit")
     page.reload()
     expect(box(page)).to_have_value("x" * 2000)
     say(page, "count 2")

@@ -21,7 +21,7 @@ def test_commands_change_the_header_and_a_refused_one_is_kept(site, page):
     page.on("request", lambda request: request.url.endswith("/messages") and posts.append(request))
     box.fill("/plan the move")
     page.keyboard.press("Enter")
-    expect(page.locator(".composer > .error")).to_contain_text("`on`, `off` or nothing")
+    expect(page.locator(".composer > p.error")).to_contain_text("`on`, `off` or nothing")
     page.reload()
     expect(box).to_have_value("/plan the move")
     say(page, "/plan off")
@@ -34,11 +34,13 @@ def test_an_agent_is_offered_only_what_it_can_do(site, page):
     visit(page, site, session)
     page.get_by_label("Message", exact=True).fill("/model huge")
     page.keyboard.press("Enter")
-    expect(page.locator(".composer > .error")).to_contain_text("the choices are small, large")
+    expect(page.locator(".composer > p.error")).to_contain_text("the choices are small, large")
     say(page, "gate /never")
     expect(page.locator(".live")).to_contain_text("before")
     expect(page.locator(".session-heading .badge")).to_have_text("Running")
-    expect(page.locator(".composer button:visible")).to_have_text(["Attach", "Stop", "Queue"])
+    expect(page.locator(".composer button:visible")).to_have_text(
+        ["Attach", "Check", "Stop", "Queue"]
+    )
 
 
 def test_background_work_is_shown_and_can_be_ended(site, page):

@@ -1,5 +1,6 @@
 // Every request that a person starts goes through here, so each shows that it is under way, and runs once.
 
+import { connection } from "./api.js";
 import { errorLine, h } from "./dom.js";
 
 const TOAST_SECONDS = 8;
@@ -14,9 +15,20 @@ export async function perform(control, errorPlace, action) {
     return await action();
   } catch (error) {
     if (error.name !== "AbortError") errorPlace.textContent = error.message;
+    if (error.passing) rewordOnReturn(errorPlace, error.message);
   } finally {
     control.ariaBusy = null;
   }
+}
+
+// The daemon may have acted without answering, so the line does not just vanish.
+function rewordOnReturn(errorPlace, message) {
+  connection.addEventListener("change", function reword({ detail }) {
+    if (detail === "down") return;
+    connection.removeEventListener("change", reword);
+    if (errorPlace.textContent !== message) return;
+    errorPlace.textContent = "The daemon is back. If nothing came of that, try again.";
+  });
 }
 
 // The second click of a double click is ignored, since something else may have moved under the pointer.

@@ -1,27 +1,73 @@
-// The top of a session's pages: what it is, how it stands, and the tabs.
+// The top of a session's pages: what it is, how it stands, its settings, its menu and the tabs.
 
+import { button } from "./actions.js";
+import { connection } from "./api.js";
 import { h, redrawer } from "./dom.js";
-import { cost, exact, facts, providerName, startedBy, state } from "./format.js";
-import { link } from "./routes.js";
+import { cost, exact, facts, folderOf, providerName, state, titleOf } from "./format.js";
+import { link, sessionLink } from "./routes.js";
+import { sessionMenu } from "./session-menu.js";
+import { changeSettings } from "./settings.js";
+import { lineCounts } from "./work-facts.js";
+
+const ARCHIVED = "This session is archived. A new message brings it back.";
 
 // `tab` is "conversation" or "changes". `update` takes the session's snapshot.
 export function sessionHeading(id, tab, signal) {
-  const about = h(".about");
-  const draw = redrawer(about, ({ title, badge, detail }) => [
-    h("h1", {}, title), h(`span.badge.${badge[0]}`, {}, badge[1]), h("p.dim", {}, detail),
-  ]);
+  let [session, isAway, menu] = [null, false, null];
+  const [title, badge, problem] = [h("h1"), h("span.badge", { role: "status" }), h("p.problem")];
+  const settings = button("button.settings", "", () => changeSettings(session, signal).then((changed) => {
+    if (changed) update(changed);
+  }), { title: "Change the agent, the model or the mode", "aria-haspopup": "dialog" });
+  const [top, about] = [h(".top", {}, title, badge), h("p.about.dim")];
+  const drawAbout = redrawer(about, aboutLine);
   const tabLink = (name, label, ...parts) =>
     h("a", { href: link(["s", id, ...parts]), "aria-current": name === tab && "page" }, label);
-  const tabs = [tabLink("conversation", "Conversation"), tabLink("changes", "Changes", "changes")];
+  const tabs = h("nav.tabs", { "aria-label": "Session" },
+    tabLink("conversation", "Conversation"), tabLink("changes", "Changes", "changes"));
 
-  function update(session) {
-    if (signal.aborted) return;
-    const where = session.project || session.cwd;
+  function draw() {
+    const [kind, words] = state(session);
+    const isUnknown = isAway && kind !== "idle" && kind !== "failed";
+    badge.className = `badge ${isUnknown ? "unknown" : kind}`;
+    write(badge, isUnknown ? "State unknown" : words);
+    write(title, (title.title = titleOf(session)));
+    write(problem, facts(session.error, session.blocked, session.archived && ARCHIVED));
     const { model, permission_mode: mode } = session.settings;
-    const chosen = exact(facts(model ?? "default model", `${mode ?? "default"} mode`));
-    const detail = facts(providerName(session.provider), chosen, cost(session), where, startedBy(session));
-    draw({ title: session.title || id, badge: state(session), detail: facts(session.error, session.blocked, detail) });
+    const chosen = facts(providerName(session.provider), model ?? "default model", `${mode ?? "default"} mode`);
+    write(settings, exact(chosen));
+    const { project, branch, changes, parent, forked_from: original } = session;
+    drawAbout({ folder: folderOf(session), project, branch, changes, parent, original, spent: cost(session) });
   }
-  const element = h("header.column.session-heading", {}, about, h("nav.tabs", { "aria-label": "Session" }, tabs));
+
+  function update(changed) {
+    session = changed;
+    const onDone = (what) => what === "deleted" && location.replace("#/");
+    menu ??= top.appendChild(sessionMenu(session, { onDone }));
+    menu.update(session);
+    draw();
+  }
+
+  connection.addEventListener("change", ({ detail }) => {
+    isAway = detail === "down";
+    if (session) draw();
+  }, { signal });
+  const element = h("header.column.session-heading", {}, top, about, problem, h(".foot", {}, tabs, settings));
   return { element, update };
+}
+
+// Writing the same text again would clear a selection, and a screen reader would say it again.
+function write(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+// A long path gives way first, and keeps its end, which tells folders apart.
+function aboutLine({ folder, project, branch, changes, parent, original, spent }) {
+  return [
+    h("span.where", { title: folder }, h("bdi", {}, exact(project || folder))),
+    branch && h("span.branch", { title: branch }, exact(branch)),
+    changes?.files && lineCounts(changes),
+    spent && h("span", {}, spent),
+    parent && h("span", {}, h("a", { href: sessionLink(parent) }, "started by an agent")),
+    original && h("span", {}, h("a", { href: sessionLink(original) }, "a fork")),
+  ];
 }

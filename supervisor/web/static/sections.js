@@ -3,25 +3,37 @@
 import { h } from "./dom.js";
 import { Prose } from "./markdown.js";
 
-const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u{e0000}-\u{e007f}]/gu;
+const UNSEEN = new RegExp(
+  String.raw`[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f` +
+  String.raw`\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u{e0000}-\u{e007f}]`, "gu");
 const HUNK = /^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@/;
 const MOST_COLOURED_LINES = 20_000; // A longer diff is shown whole, without colours.
 
 // Every character can be seen, even the marks that prose needs and that take up no room.
-export const visible = (text) => text.replace(UNSEEN, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
+export const visible = (text) =>
+  text.replace(UNSEEN, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
 
 export const code = (text) => h("pre", { tabindex: 0 }, visible(text));
 
 export function section({ kind, text }) {
   if (kind === "diff") return diff(text);
-  if (kind === "markdown") return h(".plan", {}, new Prose(visible(text)).element, onRequest("Show the source", () => code(text)));
+  if (kind === "markdown") return plan(text);
   if (kind === "risk") return h("p.risk", {}, h("b", {}, "Risk: "), visible(text));
   if (kind === "directory") return h("p.directory", {}, "Directory: ", h("code", {}, visible(text)));
   return kind === "note" ? h("p.aside", {}, text) : code(text);
 }
 
+function plan(text) {
+  return h(".plan", {}, new Prose(visible(text)).element, onRequest("Show the source", () => code(text)));
+}
+
 export function onRequest(label, build) {
-  const button = h("button.link.more", { type: "button", onclick: () => button.replaceWith(build()) }, label);
+  function onclick() {
+    const built = build();
+    button.replaceWith(built);
+    built.focus({ preventScroll: true });
+  }
+  const button = h("button.link.more", { type: "button", onclick }, label);
   return button;
 }
 

@@ -1,12 +1,13 @@
 // One session: a snapshot, and then the event stream from that snapshot's cursor.
 
-import { actionButton } from "./actions.js";
-import { call, get, patiently, sessionPath } from "./api.js";
-import { approvalCard } from "./approvals.js";
-import { backgroundWork } from "./background.js";
+import { get, patiently, sessionPath } from "./api.js";
+import { goingOn } from "./background.js";
 import { composer } from "./composer.js";
-import { empty, errorLine, fill, h, redrawer } from "./dom.js";
+import { empty, errorLine, fill, h } from "./dom.js";
+import { titleOf } from "./format.js";
 import { sessionHeading } from "./heading.js";
+import { messageQueue } from "./queue.js";
+import { Requests } from "./requests.js";
 import { redrawPage } from "./routes.js";
 import { seenWhileShown } from "./seen.js";
 import { follow, watch } from "./streams.js";
@@ -15,61 +16,72 @@ import { Transcript } from "./transcript.js";
 export async function showSession({ view, parts: [, id, at], query, signal: leaving, setTitle }) {
   const gone = new AbortController();
   const signal = AbortSignal.any([leaving, gone.signal]);
-  const snapshot = await patiently(() => get(sessionPath(id)), signal);
-  const heading = sessionHeading(id, "conversation", signal);
-  const noteSeen = seenWhileShown(signal);
-  function describe(session) {
-    noteSeen(session);
-    heading.update(session);
-    setTitle(session.title || id);
-  }
-  describe(snapshot);
+  const read = () => get(sessionPath(id), {}, { signal });
+  const snapshot = await patiently(read, signal);
+  const refresh = watch(signal, ({ sessions }) => sessions.includes(id), async () => update(await read()), fail);
 
+  const heading = sessionHeading(id, "conversation", signal);
+  const activity = goingOn(id, signal, refresh);
   const transcript = new Transcript(snapshot, signal);
-  const [approvals, queue, error, trouble] = [h("div"), h("div"), errorLine(), errorLine()];
-  const refresh = watch(signal, ({ sessions }) => sessions.includes(id), async () => update(await get(sessionPath(id))), (failure) => {
+  const requests = new Requests(id, transcript, signal, refresh);
+  const queue = messageQueue(id, refresh);
+  const trouble = errorLine();
+  const seen = seenAtTheEnd(transcript, signal);
+  const writing = composer(id, view, signal, { onSent: () => (transcript.toBottom(), refresh()), onStopped: refresh });
+  fill(transcript.below, requests.element, queue.element, trouble);
+  fill(view, h(".session", {},
+    heading.element,
+    activity.element,
+    h(".to-request-place", {}, requests.jump),
+    transcript.element,
+    h(".column", {}, writing.element)));
+
+  function update(session) {
+    setTitle(titleOf(session));
+    for (const part of [heading, activity, queue, writing, seen]) part.update(session);
+    requests.update(session.approvals);
+    trouble.textContent = "";
+  }
+
+  function fail(failure) {
     if (failure.status !== 404) return void (trouble.textContent = failure.message);
     gone.abort();
     fill(view, empty("This session cannot be shown", failure.message));
-  });
-  const writing = composer(id, view, signal, (isOurs) => (isOurs === true && transcript.toBottom(), refresh()));
-  fill(transcript.below, approvals, queue, error, trouble);
-  const background = h(".column.background");
-  const drawBackground = backgroundWork(background, id, error, refresh);
-  fill(view, h(".session", {}, heading.element, background, transcript.element, h(".column", {}, writing.element)));
-
-  const cards = new Map();
-  const cancel = (key) => call("DELETE", sessionPath(id, "messages", key));
-  const waiting = (message, ...footer) =>
-    h("article.turn.user.queued", {}, h(".bubble.plain", {}, message.text), h("footer.dim", {}, footer));
-  const cancelButton = ({ id: key }) => actionButton("button.link", "Cancel", error, () => cancel(key), { "data-key": key });
-  const drawQueue = redrawer(queue, ([sent, queued]) => [
-    sent.map((message) => waiting(message, "sent to the agent")),
-    queued.map((message) => waiting(message, "queued · ", cancelButton(message))),
-  ]);
-
-  function update(session) {
-    describe(session);
-    writing.setState(session);
-    drawBackground(session.background);
-    trouble.textContent = "";
-    drawQueue([session.sent, session.queue]);
-    // Cards are kept as they are, since someone may be typing in one.
-    for (const [key, card] of cards) {
-      if (!session.approvals.some((approval) => approval.id === key)) card.remove(), cards.delete(key);
-    }
-    for (const approval of session.approvals.filter((item) => !cards.has(item.id))) {
-      cards.set(approval.id, approvals.appendChild(approvalCard(id, approval, refresh)));
-    }
   }
 
   function onEvent(event) {
     transcript.take(event);
+    activity.take(event);
+    if (event.turn) seen.drawn(event.turn.id);
     if (event.turn || event.approval_id) refresh();
   }
 
   update(snapshot);
-  if (!navigator.maxTouchPoints) writing.focus();
+  if (!navigator.maxTouchPoints && !query.request) writing.focus();
   follow(id, snapshot.cursor, signal, onEvent, redrawPage);
   await transcript.open({ at, ...query });
+  seen.drawn(snapshot.unseen);
+  if (query.request && !signal.aborted) requests.leadTo(query.request);
+}
+
+// A turn is seen once it is drawn and the conversation's end is in view. A snapshot may name it before that.
+function seenAtTheEnd(transcript, signal) {
+  const [tell, drawn] = [seenWhileShown(signal), new Set()];
+  let [session, isAtEnd] = [null, false];
+  const look = () => tell(isAtEnd && drawn.has(session.unseen) ? session : null);
+  const sight = new IntersectionObserver((entries) => {
+    isAtEnd = entries.at(-1).isIntersecting;
+    look();
+  }, { root: transcript.element, rootMargin: "60px" });
+  signal.addEventListener("abort", () => sight.disconnect());
+  return {
+    update: (changed) => ((session = changed), look()),
+    // Looking afresh takes the new turn's height into account.
+    drawn(turnId) {
+      drawn.add(turnId);
+      isAtEnd = false;
+      sight.disconnect();
+      if (!signal.aborted) sight.observe(transcript.below);
+    },
+  };
 }

@@ -42,6 +42,7 @@ export function followNews(isWanted) {
     onRest: () => (cursor = null), // What happens meanwhile is for another tab to tell.
     onEvent(event, id) {
       cursor = id || cursor;
+      announce("up"); // One lost request must not leave the page saying that the daemon is away.
       emit(event.type, event);
     },
     async onRefusal() {
