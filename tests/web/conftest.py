@@ -10,13 +10,20 @@ from tests.support.site import PATIENCE
 from tests.web.slow_link import SlowLink
 from tests.web.using import PHONE
 
+PROXY_NAME = "watch.test"  # The browser resolves this name alone, to loopback.
+RESOLVER_RULES = f"MAP {PROXY_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+
+
+def free_port(start):
+    for port in range(start, 32000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
 
 @pytest.fixture
 def address(site):
     """Below the ports that the system hands out, so that none takes it during a restart."""
-    for port in range(20000 + os.getpid() % 1000 * 10, 32000):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            break
+    port = free_port(20000 + os.getpid() % 1000 * 10)
     site.configure(http={"listen": f"127.0.0.1:{port}"})
     return f"http://127.0.0.1:{port}"
 
@@ -31,7 +38,7 @@ def browser(tmp_path_factory):
         yield playwright.chromium.launch(
             executable_path=chromium,
             env={"HOME": str(tmp_path_factory.mktemp("browser")), "PATH": os.defpath},
-            args=["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            args=["--no-proxy-server", f"--host-resolver-rules={RESOLVER_RULES}"],
         )
 
 

@@ -15,16 +15,21 @@ SERIOUS_FAULTS = """async () => {
 
 def assert_accessible(page):
     """axe finds no serious fault in the page as it is now, in light or in dark."""
-    need(AXE.exists(), "axe, which `make test` installs with npm")
-    if not page.evaluate("'axe' in window"):
-        page.evaluate(f"() => {{ {AXE.read_text()} }}")  # The policy would refuse a script element.
     for scheme in ("dark", "light"):
         page.emulate_media(color_scheme=scheme)
-        faults = page.evaluate(SERIOUS_FAULTS)
+        faults = serious_faults(page)
         assert not faults, f"in {scheme}:\n" + "\n".join(faults)
+
+
+def serious_faults(page):
+    need(AXE.exists(), "axe, which `make test` installs with npm")
+    if not page.evaluate("() => 'axe' in window"):
+        page.evaluate(f"() => {{ {AXE.read_text()} }}")  # The policy would refuse a script element.
+    return page.evaluate(SERIOUS_FAULTS)
 
 
 def assert_fits(page):
     """Nothing makes the page scroll sideways."""
-    overflow = "element => element.scrollWidth - element.clientWidth"
-    assert [page.locator(part).evaluate(overflow) for part in ("html", "main")] == [0, 0]
+    overflows = """() => [...document.querySelectorAll("html, main, dialog[open]")]
+        .map((part) => part.scrollWidth - part.clientWidth)"""
+    assert not any(page.evaluate(overflows))
