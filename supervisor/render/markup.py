@@ -39,9 +39,13 @@ _PERMISSIVE = MarkdownIt("commonmark")
 
 
 @functools.cache
-def _parser(*, highlight: bool, tables: bool) -> _Markdown:
-    options = {"html": False, "breaks": True, "maxNesting": MAX_NESTING}
-    parser = _Markdown("commonmark", options | {"highlight": _highlight if highlight else None})
+def _parser(*, extras: bool, tables: bool) -> _Markdown:
+    """The extras are colours and links for bare URLs. They are left out if they take too long."""
+    options = {"html": False, "breaks": True, "maxNesting": MAX_NESTING, "linkify": extras}
+    parser = _Markdown("commonmark", options | {"highlight": _highlight if extras else None})
+    if extras and parser.linkify:
+        # An address needs its scheme, since `setup.py` and `git@example.org` look like ones too.
+        parser.enable("linkify").linkify.set({"fuzzy_link": False, "fuzzy_email": False})
     # With no rule for images, one is shown as a link, which the reader may choose to follow.
     parser.enable(["strikethrough", *(["table"] if tables else [])]).disable("image")
     return parser
@@ -49,17 +53,17 @@ def _parser(*, highlight: bool, tables: bool) -> _Markdown:
 
 def to_html(markdown: str) -> str:
     """It drops no text: what cannot be rendered is shown more plainly. Only for the main thread."""
-    for highlight in (True, False):
+    for extras in (True, False):
         with contextlib.suppress(TimeoutError, RecursionError), _time_limit():
-            return _render(markdown, highlight)
+            return _render(markdown, extras)
     return f"<pre>{escape(markdown)}</pre>\n"
 
 
-def _render(markdown: str, highlight: bool) -> str:
-    parser = _parser(highlight=highlight, tables=True)
+def _render(markdown: str, extras: bool) -> str:
+    parser = _parser(extras=extras, tables=True)
     tokens = parser.parse(markdown)
     if _drops_cells(tokens, markdown):
-        parser = _parser(highlight=highlight, tables=False)
+        parser = _parser(extras=extras, tables=False)
         tokens = parser.parse(markdown)
     if any(token.level >= MAX_NESTING - 1 for token in tokens):
         raise RecursionError  # the parser has skipped all that came after
@@ -111,5 +115,9 @@ def highlighting_css() -> str:
         formatter: HtmlFormatter[str] = HtmlFormatter(style=style)
         return "\n".join(formatter.get_token_style_defs("pre"))  # type: ignore[no-untyped-call]
 
+    # Every colour of these two styles has enough contrast with a block's background.
     dark = "(prefers-color-scheme: dark)"
-    return f"@media not {dark} {{{rules('default')}}}\n@media {dark} {{{rules('github-dark')}}}"
+    diffs = "pre .gi { color: #17753d } pre .gd { color: #bd2c2c }"  # The light one has none.
+    return (
+        f"@media not {dark} {{{rules('xcode')}{diffs}}}\n@media {dark} {{{rules('github-dark')}}}"
+    )

@@ -1,5 +1,7 @@
 """Markdown is rendered without dropping text, and without holding the daemon up."""
 
+import re
+
 import psutil
 import pytest
 
@@ -22,6 +24,12 @@ def test_no_text_is_dropped(markdown):
 
 def test_a_table_whose_cells_fit_is_a_table():
     assert to_html("| a | b |\n|-|-|\n| `x \\| y` | 2 |\n| 3 |\n").count("<td>") == 4
+
+
+def test_a_bare_url_is_a_link_and_a_file_name_is_not():
+    html = to_html("See https://example.org/a_(b). `http://code.example` setup.py git@example.org")
+    assert re.findall(r'href="(.*?)"', html) == ["https://example.org/a_(b)"]
+    assert "href" not in to_html("ftp://example.org //example.org javascript:alert(1)")
 
 
 def test_code_that_sends_a_lexer_astray_costs_the_daemon_nothing(site):
