@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 
-from . import blobs, outlines
+from . import blobs, outlines, tally
 from .described import describe_turn
 from .errors import NotFoundError
 from .jsonl.reader import Line, Reader
@@ -72,7 +72,11 @@ def last_answer(layout: Layout, session_id: str) -> ConversationTurn | None:
 
 def count_answers(layout: Layout, session_id: str, end: int | None = None) -> int:
     """Turn N is the Nth answer, so this is the number of the last one before the offset."""
-    return sum(line.record.role == "assistant" for line in forwards(layout, session_id, 0, end))
+    if reader := _open(layout, session_id):
+        with reader:
+            end = reader.end if end is None else end
+            return tally.count_answers(layout.outlines(session_id), reader, end)
+    return 0
 
 
 def last_outcome(layout: Layout, session_id: str) -> Line[ConversationTurn] | None:

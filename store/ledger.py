@@ -23,6 +23,7 @@ from .records import (
     OWN_SOURCE,
     CheckResult,
     ConversationTurn,
+    During,
     InflightEntry,
     Outcome,
     TurnEvent,
@@ -215,6 +216,7 @@ class Ledger:
                     source=OWN_SOURCE,
                     text=text,
                     notice=notice,
+                    during=self._during(),
                 )
             )
 
@@ -331,8 +333,14 @@ class Ledger:
                 attachments=list(message.attachments),
                 until=message.until,
                 retry_of=message.retry_of,
+                during=self._during(),
             )
         )
+
+    def _during(self) -> During | None:
+        """An answer is stored when it ends, so its line comes after all that happened meanwhile."""
+        turn = self.view.turn
+        return During(turn.steps, turn.length) if turn and (turn.steps or turn.length) else None
 
     # An agent's output, which goes to the turn log
 

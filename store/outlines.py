@@ -31,20 +31,26 @@ def read(directory: Path, reader: Reader[ConversationTurn]) -> Line[Conversation
             start, turn = msgspec.json.decode(file.read(), type=_Outline)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError):
         return None
-    beginning = b'\n{"id":' + msgspec.json.encode(turn.id)
-    fits = 0 < start < reader.end and reader.has_at(start - 1, beginning)
-    return Line(start, reader.end, turn) if fits else None
+    return Line(start, reader.end, turn) if is_at(reader, start, turn.id) else None
+
+
+def is_at(reader: Reader[ConversationTurn], start: int, turn_id: str) -> bool:
+    beginning = b'\n{"id":' + msgspec.json.encode(turn_id)
+    return 0 < start < reader.end and reader.has_at(start - 1, beginning)
 
 
 def keep_if_long(directory: Path, line: Line[ConversationTurn]) -> None:
-    if line.end - line.start <= LONG_LINE_BYTES:
-        return
+    if line.end - line.start > LONG_LINE_BYTES:
+        write(directory, f"{line.end}.json", (line.start, _abridge(line.record)))
+
+
+def write(directory: Path, name: str, value: object) -> None:
     with contextlib.suppress(OSError):
         # A look by root must not leave files that the daemon cannot remove.
         if directory.parent.stat().st_uid == os.geteuid():
             directory.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
-            (path := directory / f"{line.end}.json").touch(disk.FILE_MODE)
-            path.write_bytes(msgspec.json.encode((line.start, _abridge(line.record))))
+            (path := directory / name).touch(disk.FILE_MODE)
+            path.write_bytes(msgspec.json.encode(value))
 
 
 def _abridge(turn: ConversationTurn) -> ConversationTurn:

@@ -77,6 +77,13 @@ class Origin(Struct, frozen=True):
     position: int
 
 
+class During(Struct, frozen=True):
+    """How much of the next answer had come when a message or a notice entered the conversation."""
+
+    events: int
+    chars: int  # These are code points.
+
+
 class Until(Struct, frozen=True, kw_only=True):
     """A command that runs after each answer. While it fails, the agent is told to try again."""
 
@@ -129,6 +136,7 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     fork_point: str = ""  # With this name, the CLI can copy its conversation up to here.
     copied_from: str = ""  # A fork inherited the turn, which ran and is counted in this session.
     retry_of: str = ""  # This message was sent again in place of that one.
+    during: During | None = None
 
     @property
     def outcome(self) -> Outcome | None:

@@ -29,7 +29,7 @@ from . import (
     schedule_routes,
     tidy_routes,
 )
-from .routing import SANDBOXED, SESSION, Limit, Operations, json_response, limited_body
+from .routing import SANDBOXED, SESSION, Limit, Offset, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
 operations = Operations(
@@ -213,9 +213,15 @@ class Api(
         after: str | None = None,
         order: TurnOrder = "oldest",
         count: bool = False,
+        before: Offset | None = None,
     ) -> schemas.TurnPage:
         """A page of finished turns, with their whole texts."""
-        return await self._service.turns(id, limit, after, order, count)
+        return await self._service.turns(id, limit, after, order, count, before)
+
+    @route("GET", SESSION + "/turns/{turn}")
+    async def find_turn(self, id: str, turn: str) -> schemas.TurnPlace:
+        """Where a finished turn is, with an answer's number and what it changed."""
+        return await self._service.find_turn(id, turn)
 
     @route("GET", SESSION + "/origin")
     async def get_origin(self, id: str) -> WorktreeOrigin:

@@ -16,6 +16,7 @@ from .parcels import MEMORY_BYTES, LargeResponse
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+Offset = Annotated[int, msgspec.Meta(ge=0, lt=10**15)]
 SESSION = "/v1/sessions/{id}"
 SANDBOXED = {
     "Content-Security-Policy": "sandbox; default-src 'none'",

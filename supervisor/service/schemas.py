@@ -310,6 +310,16 @@ class Turn(ConversationTurn, kw_only=True, omit_defaults=True):
     parts: list[Part] = []  # noqa: RUF012
     ending: str = ""  # How it went wrong, in a few words for a person.
     total_tokens: int | None = None
+    # An answer has these in a page that was counted.
+    number: int | None = None
+    changes: Changes | None = None
+
+
+class TurnPlace(Struct, kw_only=True):
+    id: str
+    cursor: str  # As `after`, it gives the page of turns that starts with this one.
+    number: int | None = None  # Only an answer has one.
+    changes: Changes | None = None  # It is None if the turn's files were not recorded.
 
 
 class TurnPage(Struct):

@@ -36,7 +36,7 @@ from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
 from ..sessions.watchers import Watcher
 from ..workspaces import undoing
-from . import configuring, creation, feed, folders, run_ids, schemas, summaries, waiting
+from . import configuring, creation, feed, folders, numbering, run_ids, schemas, summaries, waiting
 from .access import explained, using
 from .changes import FileChanges
 from .follower import Follower, Pack, T
@@ -378,6 +378,7 @@ class Service:
         after: str | None,
         order: summaries.TurnOrder,
         count: bool = False,
+        before: int | None = None,
     ) -> schemas.TurnPage:
         with using(self._registry, session_id) as session:
             # Past this end a line may be written and not yet synced.
@@ -393,9 +394,19 @@ class Service:
                         after,
                         order,
                         count,
+                        before,
                     ),
                     limiter=session.reading,
                 )
+
+    async def find_turn(self, session_id: str, turn_id: str) -> schemas.TurnPlace:
+        """It waits until the files of the last turn are recorded."""
+        with using(self._registry, session_id) as session, explained():
+            end = (await session.current_view()).end
+            await session.settled()
+            return await to_thread.run_sync(
+                numbering.find_turn, self._layout, session_id, turn_id, end, limiter=session.reading
+            )
 
     async def turn_after(
         self, session_id: str, cursor: str, last_ts: datetime | None

@@ -27,7 +27,7 @@ from ..sessions.faults import explain
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, SessionSnapshot
 from ..text import one_line
-from . import feed, schemas, showing
+from . import feed, numbering, schemas, showing
 from .listing_cache import ListingCache
 
 TITLE_CHARS = 80
@@ -270,18 +270,17 @@ def turn_page(
     after: str | None,
     order: TurnOrder,
     count: bool = False,
+    before: int | None = None,
 ) -> schemas.TurnPage:
-    """It blocks. `after` and `next` are offsets in the file, so any page costs the same.
-
-    Only `count` reads all that lies before the page.
-    """
+    """It blocks. `after` and `next` are offsets in the file, so any page costs the same."""
     catalog.read_meta(layout, session_id)
     if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
         raise BadRequestError(f"after={after[:60]!r} is not the `next` of a page of turns")
+    end = end if before is None else min(before, end)
     if order == "oldest":
         lines = history.forwards(layout, session_id, start := int(after or 0), end)
     else:
-        lines = history.backwards(layout, session_id, start := int(after) if after else end)
+        lines = history.backwards(layout, session_id, start := min(int(after or end), end))
     page, weight = schemas.TurnPage([], None), 0
     for line in lines:
         if len(page.turns) == limit or weight > MAX_PAGE_CHARS:
@@ -291,5 +290,9 @@ def turn_page(
         weight += feed.weigh(page.turns[-1])
     if count:
         with contextlib.suppress(CorruptError):  # Damage far back must not hide this page.
-            page.answers_before = history.count_answers(layout, session_id, min(start, end))
+            page.answers_before = known = history.count_answers(layout, session_id, min(start, end))
+            if order == "newest":
+                known -= sum(turn.role == "assistant" for turn in page.turns)
+            turns = page.turns if order == "oldest" else page.turns[::-1]
+            numbering.number_answers(layout, session_id, turns, known)
     return page
