@@ -50,6 +50,16 @@ export function keyedList(container, keyOf, create) {
 // Lets the browser answer a key or a tap in the middle of long work.
 export const breathe = () => new Promise((resolve) => setTimeout(resolve));
 
+// Calls `work` for each item, and breathes whenever that has taken a few milliseconds.
+export async function inSlices(items, work, signal) {
+  let since = performance.now();
+  for (const [index, item] of items.entries()) {
+    if (performance.now() - since > 8) since = await breathe().then(() => performance.now());
+    signal?.throwIfAborted();
+    work(item, index);
+  }
+}
+
 export const errorLine = () => h("p.error", { role: "alert" });
 export const empty = (title, ...more) => h(".empty", {}, h("h2", {}, title), h("p", {}, more));
 export const labelled = (label, control) => h("label.field", {}, h("span.dim", {}, label), control);

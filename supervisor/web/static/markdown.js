@@ -1,7 +1,8 @@
 // An answer's text. It shows at once as plain text, and then as the daemon renders its Markdown.
 
 import { call, pause } from "./api.js";
-import { h } from "./dom.js";
+import { h, inSlices } from "./dom.js";
+import { keepingSelection } from "./text-places.js";
 
 const LONGEST = 200_000;
 const BATCH = 100;
@@ -11,28 +12,55 @@ let working = false;
 export class Prose {
   element = h(".prose.plain");
   text = "";
-  #unrendered = document.createTextNode("");
 
   constructor(text) {
-    this.element.append(this.#unrendered);
     this.add(text);
   }
 
   add(text) {
+    if (!text) return;
     this.text += text;
     // Otherwise the next rendering shows it, a moment from now.
-    if (this.element.classList.contains("plain")) this.#unrendered.appendData(text);
+    const { classList, lastChild } = this.element;
+    if (classList.contains("plain") && lastChild instanceof Text) lastChild.appendData(text);
+    else if (classList.contains("plain")) this.element.append(text);
     if (this.text.length <= LONGEST) stale.add(this);
     else if (!this.element.classList.contains("plain")) this.show(null);
     renderStale();
   }
 
-  show(html) {
-    this.element.classList.toggle("plain", html === null);
-    // The one place where markup enters the page. The daemon escapes all that the agent wrote.
-    if (html !== null) this.element.innerHTML = html;
-    else this.element.replaceChildren((this.#unrendered = document.createTextNode(this.text)));
+  replace(text) {
+    this.text = "";
+    this.show(null);
+    this.add(text);
   }
+
+  // It sends the event "rendered" up the page.
+  show(html) {
+    const fresh = h("template");
+    // The one place where markup enters the page. The daemon escapes all that the agent wrote.
+    if (html !== null) fresh.innerHTML = html;
+    else fresh.content.append(this.text);
+    // A keyboard must be able to scroll what is too wide.
+    fresh.content.querySelectorAll("pre, table").forEach((wide) => (wide.tabIndex = 0));
+    this.element.classList.toggle("plain", html === null);
+    keepingSelection(this.element, () => patch(this.element, fresh.content));
+    this.element.dispatchEvent(new Event("rendered", { bubbles: true }));
+  }
+}
+
+// Changes only what differs, so that a selection, the focus and a scrolled block of code stay as they are.
+function patch(element, fresh) {
+  const [present, wanted] = [[...element.childNodes], [...fresh.childNodes]];
+  wanted.forEach((node, index) => {
+    const old = present[index];
+    if (!old) element.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old instanceof Text && node.data?.startsWith(old.data)) old.appendData(node.data.slice(old.length));
+    else if (old.cloneNode().isEqualNode(node.cloneNode())) patch(old, node);
+    else old.replaceWith(node);
+  });
+  present.slice(wanted.length).forEach((node) => node.remove());
 }
 
 async function renderStale() {
@@ -46,7 +74,7 @@ async function renderStale() {
     const texts = batch.map((prose) => (stale.delete(prose), prose.text));
     try {
       const { html } = await call("POST", "/v1/render", { texts });
-      batch.forEach((prose, index) => prose.show(prose.text.length > LONGEST ? null : html[index]));
+      await inSlices(batch, (prose, index) => prose.show(prose.text.length > LONGEST ? null : html[index]));
     } catch (error) {
       batch.forEach((prose) => (error.passing ? stale.add(prose) : prose.show(null)));
       await pause(500);

@@ -1,73 +1,76 @@
-// The folded steps of a turn: thinking and tool calls.
+// The steps of one answer: its thinking, its tool calls, and what was decided about them.
 
 import { h } from "./dom.js";
-import { duration, exact } from "./format.js";
-import { code, onRequest, section, visible } from "./sections.js";
+import { exact } from "./format.js";
+import { folded, subjectOf, ToolCall, toolName } from "./tool-call.js";
 
-const EXCERPT = "This is only an excerpt. Its line numbers are not those of the file.";
+export { toolName };
 
-// It takes a call or an approval.
-export const toolName = (step) => visible(step.description?.label ?? step.tool_name ?? "Tool");
+const DECISIONS = { allow: "Allowed", allow_session: "Allowed for the session", deny: "Denied" };
 
-const output = (text) => h("pre", { tabindex: 0 }, exact(text));
+export class Steps {
+  #draw;
+  #calls = [];
+  #running = new Map(); // By the id of the call.
+  #undecided = new Map(); // Requests, by the id of the approval.
+  #early = new Map(); // What was asked and decided about a call before the agent told of that call.
 
-// Its body is built when it is first opened, since most never are.
-function folded(kind, summary, build) {
-  const body = h(".step-body");
-  const refresh = () => element.open && body.replaceChildren(...build().filter(Boolean));
-  const element = h(`details.step.${kind}`, { ontoggle: refresh }, h("summary", {}, summary), body);
-  return { element, refresh };
-}
-
-export function thinking(event) {
-  return folded("thinking", h("b", {}, "Thinking"), () => [h("p.plain", {}, event.text)]).element;
-}
-
-export function toolCall(call) {
-  const subject = call.description.subject ?? call.tool_input ?? "";
-  const timing = h("span.timing", {}, "pending");
-  let result;
-  let { description } = call;
-  const summary = [h("b", {}, toolName(call)), h("code", {}, visible(subject.slice(0, 300))), timing];
-  const { element, refresh } = folded("tool", summary, () => [
-    ...whatItDoes(description, call.tool_input ?? ""),
-    result && output(result.text || "(no output)"),
-  ]);
-
-  function finish(event) {
-    result = event;
-    const took = event ? duration(call.at, event.at) : "no result";
-    timing.textContent = event?.is_error ? `failed · ${took}` : took;
-    element.classList.toggle("is-error", Boolean(event?.is_error));
-    refresh();
+  // `draw` puts an element at the end of the answer.
+  constructor(draw) {
+    this.#draw = draw;
   }
 
-  // A request knows more than its call: what the file held, and all the risks.
-  function learnFrom(request) {
-    if (request.description.kind === description.kind) description = request.description;
-    refresh();
+  add(event) {
+    if (event.type === "thinking") {
+      this.#draw(folded("thinking", h("b", {}, "Thinking"), () => [h("p.plain", {}, event.text)]).element);
+    } else if (event.type === "tool_use") this.#begin(event);
+    else if (event.type === "tool_result") {
+      this.#running.get(event.tool_use_id)?.finish(event);
+      this.#running.delete(event.tool_use_id);
+    } else if (event.type === "approval_request") {
+      this.#undecided.set(event.approval_id, event);
+      this.#tell(event, (call) => call.ask(event));
+    } else if (event.type === "approval_decision" || event.type === "approval_closed") this.#endWait(event);
   }
-  return { element, finish, learnFrom };
+
+  finish() {
+    for (const id of this.#undecided.keys()) this.#endWait({ approval_id: id });
+    this.#running.forEach((call) => call.finish(null));
+  }
+
+  unfoldAt(term) {
+    return this.#calls.some((call) => call.unfoldAt(term));
+  }
+
+  #begin(event) {
+    const call = new ToolCall(event);
+    this.#calls.push(call);
+    this.#running.set(event.tool_use_id, call);
+    this.#early.get(event.tool_use_id)?.forEach((tell) => tell(call));
+    this.#early.delete(event.tool_use_id);
+    this.#draw(call.element);
+  }
+
+  #tell({ tool_use_id: id }, tell) {
+    if (this.#running.has(id)) tell(this.#running.get(id));
+    else if (id) this.#early.set(id, [...(this.#early.get(id) ?? []), tell]);
+  }
+
+  #endWait(ending) {
+    const request = this.#undecided.get(ending.approval_id);
+    if (!this.#undecided.delete(ending.approval_id)) return;
+    this.#running.forEach((call) => call.leaveOut(request.at, ending.at));
+    this.#tell(request, (call) => call.decide(ending));
+    if (ending.by !== "config" || ending.decision === "deny") this.#draw(decision(request, ending));
+  }
 }
 
-function whatItDoes(description, input) {
-  const { kind, subject, diff, directory, risks = [], is_excerpt: isExcerpt, is_cut: isCut } = description;
-  const form = { run: "code", plan: "markdown" }[kind];
-  const body = diff ? { kind: "diff", text: diff.replace(/\n$/, "") } : form && subject && !isCut && { kind: form, text: subject };
-  const whole = () => code(indented(input));
-  return [
-    diff && isExcerpt && section({ kind: "note", text: EXCERPT }),
-    body ? section(body) : whole(),
-    directory && section({ kind: "directory", text: directory }),
-    ...risks.map((text) => section({ kind: "risk", text })),
-    body && onRequest("Show the whole input", whole),
-  ];
-}
-
-function indented(json) {
-  try {
-    return JSON.stringify(JSON.parse(json), null, 2);
-  } catch {
-    return json;
-  }
+function decision(request, { decision: kind, by, text: reason, answers = {} }) {
+  const line = (subject, verdict) => h(`p.aside.decision.${kind ?? ""}`, {}, subject, h("span", {}, exact(verdict)));
+  const answered = Object.entries(answers).map(([question, answer]) =>
+    line(h("span.asked", {}, exact(question)), `Answered “${answer}” by ${by}`),
+  );
+  if (answered.length) return h("div", {}, answered);
+  const subject = h("span.subject", {}, h("b", {}, toolName(request)), " ", h("code", {}, subjectOf(request)));
+  return line(subject, kind ? `${DECISIONS[kind]} by ${by}${reason ? `: ${reason}` : ""}` : "Not decided");
 }

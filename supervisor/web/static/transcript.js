@@ -1,84 +1,144 @@
-// The scrolling list of turns. It loads older ones on the way up, and sticks to the bottom.
+// The scrolling conversation. It shows one stretch of it, which grows as the reader nears either edge.
 
+import { button, toast } from "./actions.js";
 import { get, patiently, sessionPath } from "./api.js";
 import { h } from "./dom.js";
-import { Answer, storedTurn } from "./turns.js";
+import { hasTerm, markTerms, termsOf } from "./found-words.js";
+import { noteInAddress } from "./routes.js";
+import { Scroller } from "./scroller.js";
+import { TurnList } from "./turn-list.js";
+import { TurnPages } from "./turn-pages.js";
 
-const PAGE = 20;
-const NEAR = 600;
+const NEAR_EDGE = 900;
+const FAR_FROM_END = 120;
 
 export class Transcript {
-  turns = h(".turns");
   below = h(".below"); // For requests and the queue. It follows the live end.
-  #live = h("div");
-  #answer = null;
-  #content = h(".column", {}, this.turns, this.#live, this.below);
-  element = h(".transcript", { tabindex: 0, "aria-label": "Conversation" }, this.#content);
-  #older;
-  #sticks;
-  #lastTop = 0;
+  #jump = button("button.jump", "Jump to the latest", () => (this.element.focus(), this.toBottom()), { hidden: true });
+  element = h(".transcript", { tabindex: 0, role: "region", "aria-label": "Conversation" }, h(".dock", {}, this.#jump));
+  #edges = { older: h("p.edge.dim"), newer: h("p.edge.dim") };
+  #id;
+  #end;
+  #signal;
+  #list;
+  #scroller;
+  #stretch = null; // It has the `pages`, a way to `abandon` them, and the edges that are `busy`.
 
   // `actionsFor(turn, number)` gives what stands beside a stored turn, such as buttons.
   constructor(snapshot, signal, { actionsFor } = {}) {
-    Object.assign(this, { sessionId: snapshot.id, signal, actionsFor });
-    [this.#older, this.#sticks] = [snapshot.cursor.split("-")[0], true];
-    if (snapshot.partial_text || snapshot.events.length) this.#begin(snapshot.partial_text, snapshot.events, snapshot.parts);
-    const resizes = new ResizeObserver(() => this.#sticks && this.toBottom());
-    [this.#content, this.element].forEach((element) => resizes.observe(element));
-    this.element.addEventListener("scroll", () => {
-      const { scrollTop, scrollHeight, clientHeight } = this.element;
-      if (scrollHeight - scrollTop - clientHeight < 40) this.#sticks = true;
-      else if (scrollTop < this.#lastTop) this.#sticks = false;
-      this.#lastTop = scrollTop;
-      if (scrollTop < NEAR) this.loadOlder();
-    });
+    [this.#id, this.#end, this.#signal] = [snapshot.id, snapshot.cursor.split("-")[0], signal];
+    this.#list = new TurnList(snapshot, signal, actionsFor);
+    const body = h("div", {}, this.#list.element, this.below);
+    const content = h(".column", {}, this.#edges.older, body, this.#edges.newer);
+    this.#scroller = new Scroller({ element: this.element, content, body, signal, onSettled: () => this.#look() });
   }
 
   // Shows the live end, or the place that the address names with `at` and `q`, or with `turn`.
-  async open({ at } = {}) {
-    if (!at) return this.loadOlder();
-    [this.#older, this.#sticks] = [at, false];
-    const { turns } = await get(sessionPath(this.sessionId, "turns"), { after: at, limit: 10 });
-    const elements = turns.map((turn) => storedTurn(this.sessionId, turn));
-    this.turns.append(...elements);
-    await this.loadOlder();
-    elements[0]?.classList.add("found");
-    elements[0]?.scrollIntoView({ block: "center" });
+  async open({ at, q, turn } = {}) {
+    try {
+      const path = turn && sessionPath(this.#id, "turns", turn);
+      if (path) at = (await patiently(() => get(path), this.#signal)).cursor;
+      await this.#show(Number(at) < Number(this.#end) ? at : null, q);
+    } catch (error) {
+      if (!(at || turn) || ![400, 404].includes(error.status)) throw error;
+      await this.#show(null);
+      // A turn that is not stored yet is the one under way.
+      if (at || !this.element.querySelector(".live")) toast("That turn was not found, so this is the latest.");
+    }
   }
 
   // It takes each of the session's events after the snapshot's cursor.
   take(event) {
-    if (event.type === "message") return this.turns.append(storedTurn(this.sessionId, event.turn));
-    if (!this.#answer) this.#begin();
-    if (event.type !== "turn") return this.#answer.add(event);
-    this.turns.append(this.#answer.finish(event.turn));
-    this.#answer = null;
-  }
-
-  #begin(...start) {
-    this.#live.append((this.#answer = new Answer(...start)).element);
+    this.#list.take(event);
   }
 
   // Brings an element of `below` into view.
-  reveal(element) {
-    element.scrollIntoView({ block: "nearest" });
+  async reveal(element) {
+    await this.toBottom();
+    this.#scroller.hold(element, "start");
   }
 
-  toBottom() {
-    this.#sticks = true;
-    this.element.scrollTop = this.element.scrollHeight;
+  async toBottom() {
+    noteInAddress({ at: null, q: null, turn: null });
+    if (this.#stretch?.pages.newer) await this.#show(null).catch((error) => this.#fail("older", error));
+    this.#scroller.toEnd();
   }
 
-  async loadOlder() {
-    const after = this.#older;
-    if (!after) return;
-    this.#older = null;
-    const query = { order: "newest", limit: PAGE, after };
-    const page = await patiently(() => get(sessionPath(this.sessionId, "turns"), query), this.signal);
-    const fromBottom = this.element.scrollHeight - this.element.scrollTop;
-    this.turns.prepend(...page.turns.reverse().map((turn) => storedTurn(this.sessionId, turn)));
-    this.element.scrollTop = this.element.scrollHeight - fromBottom;
-    this.#older = page.next;
-    if (this.element.scrollHeight <= this.element.clientHeight) await this.loadOlder();
+  async #show(start, query) {
+    this.#stretch?.abandon.abort();
+    const abandon = new AbortController();
+    const signal = AbortSignal.any([this.#signal, abandon.signal]);
+    const pages = new TurnPages(this.#id, this.#end, start, signal);
+    const busy = new Set(["older", "newer"]);
+    this.#stretch = { pages, abandon, busy };
+    this.#setEndIsLive(!start);
+    this.#list.element.replaceChildren();
+    this.#edges.older.textContent = "Loading…";
+    try {
+      const { turns, first } = await pages.aroundStart();
+      await this.#list.append(turns, signal);
+      await this.#drawEdges(pages);
+      // A later round's message is not drawn, but the check before it has the same words.
+      const found = turns.slice(0, turns.indexOf(first) + 1).findLast((turn) => this.#list.views.has(turn));
+      if (found) this.#point(found, termsOf(query));
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+    busy.clear();
+    this.#scroller.settle();
+  }
+
+  #point(turn, terms) {
+    const { element, steps } = this.#list.views.get(turn);
+    element.classList.add("found");
+    terms.forEach((term) => hasTerm(turn.text, term) || steps?.unfoldAt(term));
+    let target = markTerms(element, terms) ?? element;
+    const hold = () => this.#scroller.hold(target, target === element ? "start" : "center");
+    hold();
+    element.addEventListener("rendered", () => {
+      const isStillWanted = this.#scroller.isHolding(target);
+      target = markTerms(element, terms) ?? element;
+      if (isStillWanted) hold();
+    });
+  }
+
+  #look() {
+    const { above, below, follows, endIsLive } = this.#scroller;
+    this.#jump.hidden = endIsLive && (follows || below < FAR_FROM_END);
+    if (above < NEAR_EDGE) this.#grow("older");
+    if (below < NEAR_EDGE) this.#grow("newer");
+  }
+
+  async #grow(edge) {
+    const { pages, busy } = this.#stretch ?? {};
+    if (!pages?.[edge] || busy.has(edge) || !this.element.clientHeight) return;
+    busy.add(edge);
+    try {
+      if (edge === "older") await this.#list.prepend(await pages.earlier(), pages.signal);
+      else await this.#list.append(await pages.later(), pages.signal);
+      await this.#drawEdges(pages, edge === "newer");
+    } catch (error) {
+      return pages.signal.aborted || this.#fail(edge, error);
+    }
+    busy.delete(edge);
+    this.#scroller.settle();
+  }
+
+  async #drawEdges(pages, mayGoLive = true) {
+    this.#edges.older.textContent = pages.older ? "Loading earlier turns…" : "";
+    this.#edges.newer.textContent = pages.newer ? "Loading later turns…" : "";
+    if (!mayGoLive || pages.newer) return;
+    await this.#list.goLive(pages);
+    this.#setEndIsLive(true);
+  }
+
+  #setEndIsLive(isLive) {
+    this.#scroller.endIsLive = isLive;
+    this.#scroller.follows &&= isLive;
+    this.below.hidden = !isLive;
+  }
+
+  #fail(edge, error) {
+    this.#edges[edge].textContent = `No more can be shown: ${error.message}`;
   }
 }
