@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from . import footprint, neighbours, notifying, schedules, snapshots, streaming
+from . import console_overview, footprint, neighbours, notifying, schedules, snapshots, streaming
 
 ALL = [
     streaming.throughput,
@@ -19,6 +19,7 @@ ALL = [
     footprint.many_sessions,
     footprint.long_session,
     footprint.ten_times_the_sessions,
+    console_overview.thousand_sessions,
 ]
 
 logging.disable()

@@ -29,6 +29,7 @@ class Layout:
         self.sessions = self.root / "sessions"
         self.events = self.root / "events"
         self.spent = self.root / "spent.jsonl"
+        self.staged = self.root / "staged"  # These uploads wait for a session to be made.
         # All unfinished uploads are in one place, so that a boot can clear them away.
         self.uploading = self.sessions / ".uploading"
 

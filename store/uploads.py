@@ -1,9 +1,11 @@
 """`uploads/`: attachments, under names of our own. The sender's name is only a label."""
 
+import contextlib
 import mimetypes
 import os
 import re
-from pathlib import PurePosixPath
+import time
+from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
@@ -13,26 +15,31 @@ from .layout import Layout, is_id
 from .records import Attachment, new_id
 
 MAX_NAME_CHARS = 255
+STAGED_SECONDS = 7 * 86400
 
 
 class Upload:
-    """A file on its way in. It has no name that anyone could use until `finish`."""
+    """A file on its way in. It has no name that anyone could use until `finish`.
 
-    def __init__(self, layout: Layout, session_id: str, name: str, mime: str = "") -> None:
+    With no session it is staged, for one that is yet to be made.
+    """
+
+    def __init__(self, layout: Layout, session_id: str | None, name: str, mime: str = "") -> None:
         label = PurePosixPath(name.replace("\\", "/")).name
         label = "".join(filter(str.isprintable, label))[-MAX_NAME_CHARS:] or "file"
         suffix = PurePosixPath(label).suffix.lower()
         # The CLIs tell a file's kind by its suffix.
         stored_name = new_id() + (suffix if re.fullmatch(r"\.[a-z0-9]{1,10}", suffix) else "")
         mime = clean_mime(mime, stored_name)
-        directory = layout.uploads(session_id)
+        directory = layout.staged if session_id is None else layout.uploads(session_id)
         if not directory.parent.is_dir():
             raise NotFoundError(f"there is no session {session_id}")
         disk.make_directory(directory)
         self.size = 0
         self._path = directory / stored_name
-        url = upload_url(session_id, stored_name)
+        url = upload_url(session_id, stored_name) if session_id else ""
         self._attachment = Attachment(label, stored_name, url, str(self._path), mime)
+        layout.sessions.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
         layout.uploading.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
         self._temporary = disk.temporary_name(layout.uploading / stored_name)
         self._fd = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, disk.FILE_MODE)
@@ -45,7 +52,7 @@ class Upload:
         disk.sync_descriptor(self._fd)
         attachment = replace(self._attachment, size=self.size)
         # The record goes first, so that a crash cannot leave a large file that nothing names.
-        disk.write_json(self._path.with_name(f".{self._path.name}.json"), attachment)
+        disk.write_json(_record_of(self._path), attachment)
         os.rename(self._temporary, self._path)
         disk.sync_directory(self._path.parent)
         return attachment
@@ -68,7 +75,7 @@ def clean_mime(claimed: str, name: str) -> str:
 
 def find_upload(layout: Layout, session_id: str, stored_name: str) -> Attachment:
     path = layout.uploads(session_id) / stored_name
-    if not is_id(stored_name) or not (record := path.with_name(f".{path.name}.json")).exists():
+    if not is_id(stored_name) or not (record := _record_of(path)).exists():
         raise NotFoundError(f"session {session_id} has no upload {stored_name[:140]!r}")
     # The state directory may have moved since.
     found = replace(disk.read_json(record, Attachment), stored_name=stored_name, abs_path=str(path))
@@ -77,3 +84,33 @@ def find_upload(layout: Layout, session_id: str, stored_name: str) -> Attachment
     if (size := path.stat().st_size) < found.size:
         raise NotFoundError(f"the upload {stored_name} has only {size} of its {found.size} bytes")
     return replace(found, mime=clean_mime(found.mime, stored_name))
+
+
+def adopt_staged(layout: Layout, session_id: str, stored_name: str) -> None:
+    """Copy a staged upload into a session. It stays staged, in case the session is given up."""
+    source = layout.staged / stored_name
+    if not is_id(stored_name) or not source.is_file():
+        raise NotFoundError(f"the upload {stored_name[:140]!r} is not staged; attach it again")
+    target, url = layout.uploads(session_id) / stored_name, upload_url(session_id, stored_name)
+    staged = disk.read_json(_record_of(source), Attachment)
+    disk.make_directory(target.parent)
+    disk.write_json(_record_of(target), replace(staged, url=url, abs_path=str(target)))
+    with source.open("rb") as file:
+        disk.replace_file(target, disk.read_blocks(file.fileno(), staged.size))
+
+
+def discard_staged(layout: Layout, stored_name: str) -> None:
+    for path in (source := layout.staged / stored_name, _record_of(source)):
+        with contextlib.suppress(OSError):  # It expires in time.
+            path.unlink()
+
+
+def expire_staged(layout: Layout) -> None:
+    for name in disk.list_names(layout.staged):
+        with contextlib.suppress(OSError):
+            if time.time() - (path := layout.staged / name).stat().st_mtime > STAGED_SECONDS:
+                path.unlink()
+
+
+def _record_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.json")

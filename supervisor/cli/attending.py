@@ -50,9 +50,14 @@ class Sent(NamedTuple):
                 revive(client.within(CALL_OFF_SECONDS))  # The agent has outlived the daemon.
             client = client.within(CALL_OFF_SECONDS)
             by = ("the time limit of " if is_timeout else "") + operations.who(client)
-            return call_off(
+            outcome = call_off(
                 client, self.session, self.message_id, by=by, even_if_joined=not is_timeout
-            ).value
+            )
+            if outcome is CalledOff.STOPPED and not is_timeout:  # One's own Ctrl-C is no news.
+                with contextlib.suppress(LongwatchError):
+                    (work := Work(client, self.session, self.message_id)).catch_up()
+                    operations.mark_seen(client, self.session, work.last_turn)
+            return outcome.value
         except LongwatchError as error:
             if error.code == MissingError.code:
                 opening.remove_if_unused(client, self.opened)
@@ -125,6 +130,9 @@ class Attendant:
         elif is_earlier and work.answer:
             self.printer.text(work.answer["text"])
         self.printer.end_line()
+        # A script has taken its answer, but only on a terminal does anyone learn of a failure.
+        if work.ending[0] == "answered" or sys.stderr.isatty():
+            operations.mark_seen(self.client, work.session, work.last_turn)
         if failure := ending(_ending(work, until)):
             # It is shown and not raised, because with --json the turn is the only document.
             click.ClickException(failure).show()

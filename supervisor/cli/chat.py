@@ -229,6 +229,7 @@ class Chat:
             self._print(
                 {"type": "turn" if turn["role"] == "assistant" else "message", "turn": turn}
             )
+            self._note_printed(turn)
 
     def _follow(self) -> None:
         start_of_turn = self._snapshot["cursor"].partition("-")[0]
@@ -239,10 +240,15 @@ class Chat:
                 if event["type"] in ("message", "turn", "choice_changed"):
                     with contextlib.suppress(LongwatchError):  # The stream reports an outage.
                         self._latest = self._client.get(session_path(self._id))
+                    self._note_printed(event.get("turn"))
                 self._prompt.refresh()
         except LongwatchError as error:
             self._gone = error
             self._prompt.close()
+
+    def _note_printed(self, turn: Json | None) -> None:
+        if turn and turn["id"] == self._latest.get("unseen"):
+            operations.mark_seen(self._client, self._id, turn)
 
     def _track(self, event: Json) -> None:
         if turn := event.get("turn"):

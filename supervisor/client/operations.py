@@ -33,6 +33,12 @@ def explain_if_too_old(error: ApiError) -> None:
         raise LongwatchError(TOO_OLD) from None
 
 
+def mark_seen(client: Transport, session: str, turn: Json) -> None:
+    """The turn was shown to a person. At worst it stays new, so no failure here is an error."""
+    with contextlib.suppress(LongwatchError):
+        client.within(ANSWER_SECONDS).post(session_path(session, "seen"), turn_id=turn["id"])
+
+
 def create(client: Transport, name: str | None, **fields: object) -> Json:
     """With its id fixed here, a second attempt cannot make a second session."""
     session = new_session_id() if name is None else name

@@ -49,6 +49,7 @@ class Work:
         self.turn: Json = {}  # This ended the latest round's message. It is usually an answer.
         self.answer: Json = {}
         self.check: Json = {}
+        self.last_turn: Json = {}  # This is the later of `turn` and `check`.
         self.is_over = self.is_being_checked = False
         self._client = client
         self._awaited = message_id  # This is the message of the present round.
@@ -106,10 +107,11 @@ class Work:
         if turn.get("check") and self._is_in_our_loop(turn):
             self.check, self._awaited = turn, turn["check"]["next_message_id"]
             self.is_being_checked, self.is_over = False, not self._awaited
+            self.last_turn = turn
         elif self._awaited not in turn.get("message_ids", ()):
             return False
         elif turn.get("status"):
-            self.turn, self._is_taken = turn, False
+            self.turn, self.last_turn, self._is_taken = turn, turn, False
             self.answer = turn if turn["role"] == "assistant" else self.answer
             # A message that steers a turn has no part in that turn's check.
             self.is_being_checked = self._is_in_our_loop(turn) and check_facts.goes_on(turn)

@@ -18,6 +18,7 @@ from ..service import schemas
 from ..service.loosening import Asker
 from ..service.origins import WorktreeOrigin
 from ..service.service import Service
+from ..service.starting import StartRequest
 from ..service.summaries import SessionOrder, TurnOrder
 from ..service.todo_lists import TodoList
 from . import (
@@ -132,6 +133,11 @@ class Api(
     ) -> schemas.SessionView:
         """Make a session. No agent starts until it has a message."""
         return await self._service.create_session(body, _asker(request))
+
+    @route("POST", "/v1/start", 201)
+    async def start(self, request: Request, body: StartRequest) -> schemas.SessionView:
+        """Make a session with its first message, or neither. It is safe to repeat."""
+        return await self._service.starter.start(body, _asker(request))
 
     @route("GET", "/v1/sessions")
     async def list_sessions(
@@ -282,6 +288,14 @@ class Api(
     @route("POST", SESSION + "/uploads", 201, consumes="application/octet-stream")
     async def upload(self, request: Request, id: str, name: str) -> Attachment:
         """Store the request's body as a file, for messages to attach."""
+        return await self._upload(request, id, name)
+
+    @route("POST", "/v1/uploads", 201, consumes="application/octet-stream")
+    async def stage_upload(self, request: Request, name: str) -> Attachment:
+        """The same, for the first message of a session that `/v1/start` is yet to make."""
+        return await self._upload(request, None, name)
+
+    async def _upload(self, request: Request, id: str | None, name: str) -> Attachment:
         limit = self._service.config.limits.upload_size
         mime = request.headers.get("content-type", "").partition(";")[0].strip()
         # These are what clients send when they do not know.

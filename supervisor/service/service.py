@@ -16,7 +16,7 @@ from trio import to_thread
 from longwatch.store import Attachment, ConversationTurn, Repair
 from longwatch.store.inbox import Message
 from longwatch.store.records import Until, new_id, utc_now
-from longwatch.store.uploads import Upload, find_upload
+from longwatch.store.uploads import Upload, expire_staged, find_upload
 
 from ..errors import (
     BadRequestError,
@@ -47,6 +47,7 @@ from .loosening import OWNER, Asker
 from .origins import Origins
 from .retries import Retries
 from .search import Search
+from .starting import Starter
 from .stored import Stored
 from .tidying import Tidying
 from .todo_lists import TodoLists
@@ -65,6 +66,7 @@ class Service:
         self.lander = Lander(registry, self.send)
         self.forks = Forks(registry, self.get_session)
         self.retries = Retries(registry, self.send)
+        self.starter = Starter(registry.layout, self)
         self.stored = Stored(registry.layout, registry.news.journal)
         self.tidying = Tidying(registry)
         self.unseen = Unseen(registry.layout, registry.news)
@@ -293,16 +295,9 @@ class Service:
         retry_of: str = "",
     ) -> schemas.Receipt:
         """The message is synced before this returns."""
-        limit = self.config.limits.message_size
-        if (size := len(request.text.encode())) > limit:
-            raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
-        if not request.text.strip() and not request.attachments:
-            raise BadRequestError("the message is empty")
+        names = self.check_message(request)
         with explained():
             await run_ids.check(self._registry, asker, run_ids.MESSAGE_ID, request.id)
-        names = [
-            item if isinstance(item, str) else item.stored_name for item in request.attachments
-        ]
         attachments = tuple([await self.find_upload(session_id, name) for name in names])
         is_command = own_commands.must_queue(request.text)
         message = Message(
@@ -326,6 +321,15 @@ class Service:
                 await self._check_unless_known(session, request, asker)
             progress, replayed, differs = await session.accept(message, id_is_new=not request.id)
         return replace(summaries.receipt(progress), replayed=replayed, text_differs=differs)
+
+    def check_message(self, request: schemas.NewMessage) -> list[str]:
+        """Refuse what no session would take. It returns the stored names of the attachments."""
+        limit = self.config.limits.message_size
+        if (size := len(request.text.encode())) > limit:
+            raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
+        if not request.text.strip() and not request.attachments:
+            raise BadRequestError("the message is empty")
+        return [item if isinstance(item, str) else item.stored_name for item in request.attachments]
 
     async def _check_unless_known(
         self, session: Session, request: schemas.NewMessage, asker: Asker
@@ -461,10 +465,13 @@ class Service:
     # Attachments
 
     async def upload(
-        self, session_id: str, name: str, mime: str, chunks: AsyncIterable[bytes]
+        self, session_id: str | None, name: str, mime: str, chunks: AsyncIterable[bytes]
     ) -> Attachment:
+        """With no session, the file is staged for a start."""
         limit = self.config.limits.upload_size
         with explained():
+            if session_id is None:
+                await to_thread.run_sync(expire_staged, self._layout)
             upload = await to_thread.run_sync(Upload, self._layout, session_id, name, mime)
             with contextlib.closing(upload):
                 async for chunk in chunks:

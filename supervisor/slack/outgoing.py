@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from longwatch.store import ConversationTurn, TurnEvent
 from longwatch.store.records import utc_now
 
+from ..errors import LongwatchError
 from ..service.schemas import Approval, SessionView
 from ..text import code_block, tool_summary
 from ..turn_facts import ending
@@ -59,6 +60,9 @@ class Outgoing:
             changes = await self._service.changes.of_turn(thread.session, turn.id)
             if changes and changes.files:
                 await texts.close_with(thread, turn.id, markdown, str(changes))
+        if turn.outcome == "answered":  # Slack shows what is unread. A failure stays new as well.
+            with contextlib.suppress(LongwatchError):
+                await self._service.see(thread.session, turn.id)
         # Nothing waits from here until the cursor has moved, so no save can hold only one change.
         record.forget_text(turn.id)
         if turn.status:

@@ -41,7 +41,7 @@ def test_without_a_link_the_page_says_what_to_do(site, page, address):
 def test_a_new_session_streams_through_a_refresh_a_restart_and_a_crash(site, page, cli):
     visit(page, site.start())
     page.get_by_label("First message").fill("count 400 20")
-    page.get_by_label("Provider").select_option(cli)
+    page.get_by_role("combobox", name="Agent", exact=True).select_option(cli)
     page.get_by_label("Directory").fill(str(site.root / "nowhere"))
     press(page, "Start")
     expect(page.get_by_role("alert")).to_contain_text("nowhere")
@@ -246,7 +246,6 @@ def test_nothing_is_wider_than_a_phone(site, page):
     visit(page, site)
     overflowing = """[...document.querySelectorAll("html, main, .transcript")]
         .filter((element) => element.scrollWidth > element.clientWidth).length"""
-    expect(page.locator(".bars")).to_be_visible()
     expect(page.locator(".row")).to_be_visible()
     assert page.evaluate(overflowing) == 0
     page.locator(".row").click()

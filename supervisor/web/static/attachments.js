@@ -43,11 +43,11 @@ function pendingFile(tray, file, nextFocus) {
   const remove = () => (tray.remove([file]), nextFocus.focus());
   const element = h(".pending");
   const draw = redrawer(element, ({ stored, error }) => [
-    stored ? attachment(tray.sessionId, stored)
+    stored && tray.sessionId ? attachment(tray.sessionId, stored)
     : error ? h(".file.failed", {},
       h("span.error", { role: "alert" }, `${name} was not attached: ${error}`),
       button("button.link", "Try again", () => (tray.upload(file), nextFocus.focus())))
-    : h(".file", {}, h("span", {}, name), tray.sessionId && progress),
+    : h(".file", {}, h("span", {}, name), !stored && progress),
     button("button.remove", "×", remove, { "aria-label": `Remove ${name}`, "data-key": "remove" }),
   ]);
   function update() {

@@ -7,6 +7,7 @@ const OUTCOMES = {
   interrupted: ["failed", "Interrupted"],
   cancelled: ["idle", "Cancelled"],
 };
+const PATH_CHARS = 20;
 const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
 
 export const facts = (...parts) => parts.filter(Boolean).join(" · ");
@@ -32,6 +33,15 @@ export const titleOf = ({ title, id }) => exact(title || (/^[0-9a-f]{12}$/.test(
 // A worktree's own path is in the state directory, and tells a person nothing.
 export const folderOf = (session) => session.repository || session.cwd;
 export const fromHome = (path, home) => (`${path}/`.startsWith(`${home}/`) ? `~${path.slice(home.length)}` : path);
+export const placeOf = (session, home) => session.project || shortPath(folderOf(session), home);
+
+// The end of a path is what tells it from its neighbours, so that is kept.
+export function shortPath(path, home) {
+  const parts = exact(fromHome(path, home)).split("/");
+  const whole = parts.length;
+  while (parts.length > 1 && parts.join("/").length > PATH_CHARS) parts.shift();
+  return (parts.length < whole ? "…/" : "") + parts.join("/");
+}
 
 export const startedBy = ({ parent }) => parent && `started by ${parent}`;
 export const work = ({ kind, subject }) => exact(subject ? `${kind}: ${subject}` : kind);

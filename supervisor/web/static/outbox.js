@@ -15,14 +15,6 @@ export function outboxOf(sessionId) {
   return outboxes.get(sessionId);
 }
 
-// Sends a new session's first message. `fields` is `{ text, until }`, and `tray` has its files.
-export function post(sessionId, fields, tray) {
-  const outbox = outboxOf(sessionId);
-  tray?.moveTo(outbox.tray);
-  outbox.edit({ text: fields.text, until: fields.until ?? null });
-  return outbox.send("queue");
-}
-
 // It tells of a "change" to any of its fields, and that a message was "sent".
 class Outbox extends EventTarget {
   error = "";

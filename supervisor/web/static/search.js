@@ -1,42 +1,62 @@
-// Search over all turns.
+// The turns that a search finds.
 
-import { get, pause } from "./api.js";
-import { empty, fill, h } from "./dom.js";
-import { age, facts } from "./format.js";
+import { actionButton, perform } from "./actions.js";
+import { get } from "./api.js";
+import { empty, errorLine, fill, h } from "./dom.js";
+import { age, facts, placeOf, titleOf } from "./format.js";
+import { sessionLink } from "./routes.js";
+import { sessionsNamed } from "./session-source.js";
 
-export function searchBox(results, setActive) {
-  const label = "Search all conversations";
-  const input = h("input", { type: "search", placeholder: label, "aria-label": label, oninput: search });
-  let latest = 0;
+const SPEAKERS = { user: "message", assistant: "answer", system: "notice" };
 
-  async function search() {
-    const [mine, q] = [++latest, input.value.trim()];
-    await pause(150);
-    if (mine !== latest) return;
-    setActive(Boolean(q));
-    if (!q) return fill(results);
-    const list = h(".card.list");
+// `query` is as for the list of sessions.
+export function searchResults({ q, ...filters }, home, signal) {
+  const [list, note, error] = [h(".card.list", { hidden: true }), h("div", { role: "status" }), errorLine()];
+  const more = actionButton("button.more", "Show more", error, load, { hidden: true });
+  let after = null;
 
-    async function load(after) {
-      const page = await get("/v1/search", { q, after }).catch((error) => ({ hits: [], error }));
-      if (mine !== latest) return;
-      list.append(...page.hits.map(hit));
-      if (!list.children.length) list.append(empty("Nothing found", page.error?.message ?? "Only whole words match."));
-      const partial = page.indexing && h("p.dim", {}, "The index is still being built, so there may be more.");
-      fill(results, list, partial, page.next && h("button", { onclick: () => load(page.next) }, "Show more"));
+  async function load() {
+    if (list.hidden) fill(note, h("p.dim", {}, "Searching…"));
+    try {
+      await loadPage();
+      more.textContent = "Show more";
+    } catch (failure) {
+      fill(note);
+      Object.assign(more, { hidden: failure.status === 400, textContent: "Try again" });
+      throw signal.aborted ? failure : new Error(`The search failed: ${failure.message}`);
     }
-    await load();
   }
-  return input;
+
+  async function loadPage() {
+    const { project, provider } = filters;
+    const page = await get("/v1/search", { q, project, provider, after }, { signal });
+    // This gives the titles, and also applies the filters that the index lacks.
+    const ids = [...new Set(page.hits.map((found) => found.session))];
+    const named = await sessionsNamed(ids, { ...filters, provider: null }, signal);
+    const sessions = new Map(named.map((session) => [session.id, session]));
+    const hits = page.hits.filter((found) => sessions.has(found.session));
+    list.append(...hits.map((found) => hit(found, sessions.get(found.session), q, home)));
+    after = page.next;
+    if (after && !hits.length) return loadPage();
+    [list.hidden, more.hidden] = [!list.children.length, !after];
+    const advice = page.indexing ? "The index is still being built, so there may be more." : "Only whole words match.";
+    fill(note, list.hidden ? h(".card", {}, empty("Nothing found", advice)) : page.indexing && h("p.dim", {}, advice));
+  }
+
+  perform(more, error, load);
+  const title = "In conversations";
+  return h("section.group", { "aria-label": title }, h("header", {}, h("h2", {}, title)), list, note, error, more);
 }
 
-function hit(found) {
+function hit(found, session, q, home) {
   const chars = Array.from(found.snippet);
   const edges = [0, ...found.marks.flat(), chars.length];
   const pieces = edges.slice(1).map((end, index) => {
     const text = chars.slice(edges[index], end).join("");
     return index % 2 ? h("mark", {}, text) : text;
   });
-  const where = facts(found.session, found.role, found.project, age(found.ts));
-  return h("a.hit", { href: `#/s/${found.session}/${found.cursor}` }, h("span", {}, pieces), h("span.dim", {}, where));
+  return h("a.hit", { href: sessionLink(found.session, { at: found.cursor, q }) },
+    h("span.line", {}, h("span.title", {}, titleOf(session))),
+    h("span", {}, pieces),
+    h("span.dim", {}, facts(placeOf(session, home), SPEAKERS[found.role], age(found.ts))));
 }

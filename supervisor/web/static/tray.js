@@ -9,7 +9,7 @@ const STALL_SECONDS = 30;
 
 const trays = new Map();
 
-// Without a session, the files wait until they are moved to a tray that has one.
+// Without a session, the daemon keeps the files for one that is yet to be started.
 export function trayOf(name, sessionId) {
   if (!trays.has(name)) trays.set(name, new Tray(`files ${name}`, sessionId));
   return trays.get(name);
@@ -54,18 +54,9 @@ class Tray extends EventTarget {
     this.#changed();
   }
 
-  moveTo(other) {
-    for (const file of this.files.splice(0)) {
-      other.files.push(file);
-      other.upload(file);
-    }
-    this.#changed();
-  }
-
   upload(file) {
     Object.assign(file, { error: "", progress: 0 });
     this.#changed();
-    if (!this.sessionId) return;
     const cancelling = new AbortController();
     this.#cancellers.set(file.key, cancelling);
     this.#uploads = this.#uploads.then(async () => {
@@ -101,7 +92,7 @@ class Tray extends EventTarget {
     if (!blob) throw new Error("the browser did not keep it, so attach it again");
     // Without this, a folder would look like a daemon that is away.
     await blob.slice(0, 1).arrayBuffer().catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
-    const path = withQuery(sessionPath(this.sessionId, "uploads"), { name: file.name });
+    const path = withQuery(this.sessionId ? sessionPath(this.sessionId, "uploads") : "/v1/uploads", { name: file.name });
     const onProgress = (progress) => ((file.progress = progress), this.dispatchEvent(new Event("change")));
     return patiently(() => postBlob(path, blob, signal, onProgress), signal);
   }

@@ -1,6 +1,9 @@
-"""What has been seen, and the filters by which the overview finds sessions."""
+"""What the overview needs of the daemon: what was seen, filters, and a start that is whole."""
 
-from tests.support.site import eventually
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.site import Session, eventually
+from tests.support.terminal import CTRL_C, CTRL_D, Terminal
 
 
 def listed(site, **filters):
@@ -62,3 +65,41 @@ def test_filters_apply_in_the_daemon_and_a_queued_session_has_its_title(site):
     assert listed(site, ids="good,bad,nobody,../bad", outcome="answered") == ["good"]
     assert listed(site, ids="") == []
     assert set(site.get("/folders")["recent"]) == {str(folder), str(site.work)}
+
+
+def test_what_the_terminal_has_shown_is_seen(site):
+    def unseen():
+        return sorted(listed(site, unseen=True))
+
+    site.start().cli("ask", "-s", "script", "count 1")
+    site.cli("ask", "-s", "failed-script", "die 3", ok=False)
+    assert Terminal(site, "ask", "-s", "watched", "die 3").exit_status() == 1
+    stopped = Terminal(site, "ask", "-s", "stopped", "gate never").sees("before")
+    assert stopped.type(CTRL_C).exit_status() == 130
+    site.cli("ask", "-s", "detached", "--detach", "count 1")
+    site.cli("wait", "detached")
+    assert unseen() == ["detached", "failed-script"]
+
+    chat = Terminal(site, "chat", "detached")
+    eventually(lambda: chat.screen and unseen() == ["failed-script"])
+    chat.type("count 5\r").sees("4 5")
+    eventually(lambda: len(Session(site, "detached").turns()) == 4 and len(unseen()) == 1)
+    assert chat.type(CTRL_D).exit_status() == 0
+
+
+def test_a_start_makes_a_session_with_its_message_or_nothing(site):
+    def start(**message):
+        session = {"id": "one", "cwd": str(site.work)}
+        return site.http.post("/start", json={"session": session, "message": {"id": "m"} | message})
+
+    staged = site.start().http.post("/uploads?name=a.txt", content=b"text").json()
+    assert start(text=" ").status_code == start(text="/model a b c").status_code == 400
+    assert start(text="count 1", attachments=[staged, "lost.txt"]).status_code == 404
+    assert not listed(site)
+    with ThreadPoolExecutor() as pool:
+        repeats = pool.map(lambda _: start(text="count 1", attachments=[staged]), range(3))
+    assert [response.status_code for response in repeats] == [201] * 3
+    (session := Session(site, "one")).answer("m")
+    assert [turn["attachments"][0]["name"] for turn in session.turns("user")] == ["a.txt"]
+    assert not list((site.state / "staged").iterdir())
+    assert start(text="count 2", id="another").status_code == 409

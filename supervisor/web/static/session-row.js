@@ -1,0 +1,66 @@
+// One session in the overview.
+
+import { h, redrawer } from "./dom.js";
+import { age, cost, count, exact, facts, placeOf, providerName, state, titleOf, work } from "./format.js";
+import { sessionLink } from "./routes.js";
+import { sessionMenu } from "./session-menu.js";
+
+// `update` keeps the row's height. Only `settle` may add or take away its line of remarks.
+export function sessionRow(session, home, onDone) {
+  const link = h("a.row", { href: sessionLink(session.id) });
+  const menu = sessionMenu(session, { onDone: () => onDone(session.id) });
+  const element = h("li.session-row", {}, link, menu);
+  const draw = redrawer(link, lines);
+  let hasRemarks = false;
+
+  function update(latest) {
+    element.classList.toggle("is-gone", !latest);
+    if (!latest) return;
+    if (latest !== session) menu.update((session = latest));
+    element.dataset.kind = state(session)[0];
+    draw({
+      title: titleOf(session),
+      badge: state(session),
+      isNew: Boolean(session.unseen),
+      where: placeOf(session, home),
+      agent: facts(providerName(session.provider), session.archived && "archived"),
+      origin: origin(session),
+      changes: session.changes,
+      cost: cost(session),
+      age: age(session.last_active),
+      remarks: hasRemarks ? remarks(session) || "\u00a0" : "",
+    });
+  }
+  return { element, update, settle: (latest) => ((hasRemarks = Boolean(remarks(latest))), update(latest)) };
+}
+
+const origin = ({ parent, source }) => (parent ? "started by an agent" : ["web", "cli"].includes(source) ? "" : source);
+
+function remarks(session) {
+  const failure = session.state === "idle" && session.last_error;
+  const problem = session.error || session.blocked || failure;
+  return problem ? exact(problem.slice(0, 300)) : facts(...session.background.slice(0, 3).map(work));
+}
+
+function lines(row) {
+  const [kind, label] = row.badge;
+  return [
+    h("span.line", {},
+      h("span.title", {}, row.isNew && h("span.new", { role: "img", "aria-label": "New:" }), row.title),
+      h(`span.badge.${kind}`, {}, label)),
+    h("span.line.dim", {},
+      h("span.where", {}, h("span", {}, row.where), h("span", {}, row.agent), h("span.extra", {}, row.origin)),
+      linesChanged(row.changes),
+      h("span.extra", {}, row.cost),
+      h("span", {}, row.age)),
+    row.remarks && h("span.line.dim.remarks", {}, h("span", {}, row.remarks)),
+  ];
+}
+
+function linesChanged(changes) {
+  if (!changes?.files) return null;
+  const files = `${count(changes.files)} ${changes.files === 1 ? "file" : "files"}`;
+  if (!changes.added && !changes.removed) return h("span.lines-changed", {}, files);
+  const [added, removed] = [h("ins", {}, `+${count(changes.added)}`), h("del", {}, `−${count(changes.removed)}`)];
+  return h("span.lines-changed", { title: files }, added, " ", removed);
+}
