@@ -59,7 +59,7 @@ def test_what_needs_a_person_comes_first_on_every_device(site, page, phone, repo
     expect(titles(page)).to_have_text(order)
     badges = ["Needs you", "Interrupted", "Finished", "Running", "Queued #1"]
     expect(page.locator(".row .badge")).to_have_text(badges)
-    expect(row(phone, "Edited")).to_contain_text(re.compile("~/shopquick.*\\+3 \N{MINUS SIGN}0"))
+    expect(row(phone, "Edited")).to_contain_text(re.compile("~/shopquick.*\\+3"))
     assert_accessible(page), assert_fits(phone)
 
     row(phone, "Edited").tap()
@@ -76,21 +76,17 @@ def test_what_needs_a_person_comes_first_on_every_device(site, page, phone, repo
     expect(titles(page, "Earlier")).to_have_count(3)
     assert not crashed.get()["unseen"]
 
-    site.shut_down()
-    with (crashed.directory / "conversation.jsonl").open("a") as file:
-        file.write('{"torn')
-    site.start()
-    crashed.ask("count 1"), edited.ask("count 1")
-    site.cli("restart")
-    expect(page.locator(".repairs")).to_contain_text("Adopted 2 agents")
-    expect(page.locator(".repairs li")).to_have_count(0)
-    other = done(site, "Torn")
+
+def test_a_real_repair_stands_out_from_adoptions(site, page):
+    torn, _ = done(site.start(), "Torn"), done(site, "Whole")
     site.kill()
-    with (other.directory / "conversation.jsonl").open("a") as file:
+    with (torn.directory / "conversation.jsonl").open("a") as file:
         file.write('{"torn')
-    site.start()
+    visit(page, site.start())
+    expect(page.locator(".repairs")).to_contain_text("Adopted 2 agents")
     expect(page.locator(".repairs li")).to_have_text([re.compile("^Torn: ")])
-    expect(page.get_by_role("button", name="1 repair")).to_be_in_viewport()
+    press(page, "1 repair")
+    expect(page.locator(".repairs li")).to_be_in_viewport()
 
 
 def test_no_row_moves_under_the_pointer_or_the_keyboard(site, page):

@@ -37,17 +37,17 @@ export function filterBar({ providers }, { projects, recent, home }, onChange, s
 
   const label = "Search titles, folders and conversations";
   const search = h("input", {
-    type: "search", placeholder: label, "aria-label": label, maxlength: 1000, value: query.q,
+    type: "search", placeholder: "Search", "aria-label": label, maxlength: 1000, value: query.q,
     oninput: () => choose({ q: search.value }, TYPING_SECONDS),
   });
   // Only a folder's name begins with a slash, or is shortened.
   const places = [...projects.map(({ name }) => [name, name]), ...recent.map((path) => [path, fromHome(path, home)])];
   const isFolder = (value) => value.startsWith("/");
   const selects = [
-    select("project or folder", "All projects", places, query.project ?? query.folder, (value) =>
+    select("project or folder", "Project", places, query.project ?? query.folder, (value) =>
       choose({ project: !isFolder(value) && value, folder: isFolder(value) && value })),
-    select("agent", "All agents", providers.map((name) => [name, name]), query.agent, (agent) => choose({ agent })),
-    select("outcome", "All outcomes", Object.entries(OUTCOMES).map(([name, [words]]) => [name, words]),
+    select("agent", "Agent", providers.map((name) => [name, name]), query.agent, (agent) => choose({ agent })),
+    select("outcome", "Outcome", Object.entries(OUTCOMES).map(([name, [words]]) => [name, words]),
       query.outcome in OUTCOMES && query.outcome, (outcome) => choose({ outcome })),
   ];
   const clear = button("button.link", "Clear", () => {
@@ -55,14 +55,14 @@ export function filterBar({ providers }, { projects, recent, home }, onChange, s
     selects[0].focus();
     choose(Object.fromEntries(NAMES.map((name) => [name, ""])));
   }, { hidden: !NAMES.some((name) => query[name]) });
-  return h(".filters", { role: "search" }, search, selects, clear);
+  return h(".filters", { role: "search" }, h("div", {}, search, clear), h("div", {}, selects));
 }
 
 // What the address names is always among the options, so that no filter applies unseen.
-function select(what, all, options, chosen, onChoice) {
+function select(what, name, options, chosen, onChoice) {
   const known = !chosen || options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
   const element = h("select", { "aria-label": `Filter by ${what}`, onchange: () => onChoice(element.value) },
-    [["", all], ...known].map(([value, label]) => h("option", { value }, exact(label))));
+    [["", name], ...known].map(([value, label]) => h("option", { value }, exact(label))));
   element.value = chosen || "";
   return element;
 }

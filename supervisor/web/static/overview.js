@@ -16,12 +16,11 @@ const STATUS_SECONDS = 1; // However much changes, the daemon is asked for its s
 export async function showOverview({ view, signal }) {
   const ask = (path) => patiently(() => get(path, {}, { signal }), signal);
   const [status, folders] = await Promise.all([ask("/v1/status"), ask("/v1/folders")]);
-  const [found, results, summary] = [h(".found-sessions"), h("div"), h("span")];
+  const [found, results, summary] = [h(".found-sessions"), h("div"), h("p.dim")];
   const list = sessionList(found, folders.home, signal);
   const [form, repairs] = [newSessionForm(folders, signal), repairsCard(signal)];
   const heading = h(".heading", {},
-    h("div", {}, h("h1", {}, "Sessions"), h("p.dim", {}, summary, repairs.badge)),
-    button("button.to-form", "New session", form.open));
+    h("h1", {}, "Sessions"), repairs.badge, button("button.to-form", "New session", form.open), summary);
   const filters = filterBar(status, folders, find, signal);
   fill(found, list.element, results);
   fill(view, h(".overview", {}, heading, filters, found, h("aside", {}, form.element, repairs.element)));

@@ -5,6 +5,7 @@ import { h, redrawer } from "./dom.js";
 import { exact, titleOf } from "./format.js";
 import { sessionLink } from "./routes.js";
 import { sessionsNamed } from "./session-source.js";
+import { counted } from "./work-facts.js";
 
 const MOST_SHOWN = 50;
 
@@ -24,7 +25,7 @@ export function repairsCard(signal) {
     const sessions = await sessionsNamed(ids, { include_archived: true }, signal);
     const titles = new Map(sessions.map((session) => [session.id, session.title ? titleOf(session) : session.id]));
     draw([shown.map((repair) => ({ ...repair, title: titles.get(repair.session) })), repairs.length - real.length]);
-    Object.assign(badge, { hidden: !real.length, textContent: `${real.length} repair${real.length > 1 ? "s" : ""}` });
+    Object.assign(badge, { hidden: !real.length, textContent: counted(real.length, "repair") });
     last = key;
   }
   return { element, badge, update };
@@ -32,11 +33,10 @@ export function repairsCard(signal) {
 
 function card([repairs, adoptions]) {
   if (!repairs.length && !adoptions) return null;
-  const agents = adoptions === 1 ? "1 agent" : `${adoptions} agents`;
   return [
     h("h2", {}, "Since start-up"),
     repairs.length && h("ul", { tabindex: 0, "aria-label": "Repairs, the latest first" }, repairs.map(item)),
-    adoptions && h("p.dim", {}, `Adopted ${agents} that worked on through the restart.`),
+    adoptions && h("p.dim", {}, `Adopted ${counted(adoptions, "agent")} that worked on through the restart.`),
   ];
 }
 

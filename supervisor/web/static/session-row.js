@@ -1,9 +1,10 @@
 // One session in the overview.
 
 import { h, redrawer } from "./dom.js";
-import { age, cost, count, exact, facts, placeOf, providerName, state, titleOf, work } from "./format.js";
+import { age, cost, exact, facts, placeOf, providerName, state, titleOf, work } from "./format.js";
 import { sessionLink } from "./routes.js";
 import { sessionMenu } from "./session-menu.js";
+import { counted, lineCounts } from "./work-facts.js";
 
 // `update` keeps the row's height. Only `settle` may add or take away its line of remarks.
 export function sessionRow(session, home, onDone) {
@@ -52,15 +53,12 @@ function lines(row) {
       h("span.where", {}, h("span", {}, row.where), h("span", {}, row.agent), h("span.extra", {}, row.origin)),
       linesChanged(row.changes),
       h("span.extra", {}, row.cost),
-      h("span", {}, row.age)),
-    row.remarks && h("span.line.dim.remarks", {}, h("span", {}, row.remarks)),
+      h("span.age", {}, row.age)),
+    row.remarks && h("span.dim.remarks", {}, row.remarks),
   ];
 }
 
 function linesChanged(changes) {
   if (!changes?.files) return null;
-  const files = `${count(changes.files)} ${changes.files === 1 ? "file" : "files"}`;
-  if (!changes.added && !changes.removed) return h("span.lines-changed", {}, files);
-  const [added, removed] = [h("ins", {}, `+${count(changes.added)}`), h("del", {}, `−${count(changes.removed)}`)];
-  return h("span.lines-changed", { title: files }, added, " ", removed);
+  return h("span.changed", {}, changes.added || changes.removed ? lineCounts(changes) : counted(changes.files, "file"));
 }
