@@ -82,15 +82,17 @@ def test_a_message_never_goes_without_its_file(site, page):
     expect(page.locator(".pending")).to_have_count(1)  # it waits for the next message
 
 
-def test_a_first_message_that_is_refused_is_kept_in_its_session(site, page):
+def test_a_first_message_that_is_refused_stays_in_the_form_and_leaves_no_session(site, page):
     visit(page, site.configure(limits={"message_size": "1KiB"}).start())
     page.get_by_label("First message").fill("x" * 2000)
     page.get_by_label("Directory").fill(str(site.work))
     press(page, "Start")
-    expect(page.locator(".composer > p.error")).to_contain_text("limit")
+    expect(page.get_by_role("alert")).to_contain_text("limit")
     page.reload()
-    expect(box(page)).to_have_value("x" * 2000)
-    say(page, "count 2")
+    expect(page.get_by_label("First message")).to_have_value("x" * 2000)
+    assert not site.get("/sessions")["sessions"]
+    page.get_by_label("First message").fill("count 2")
+    press(page, "Start")
     expect(answers(page)).to_contain_text("1 2")
 
 
