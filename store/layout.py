@@ -81,8 +81,12 @@ class Layout:
     def setups(self, session_id: str) -> Path:
         return self.session(session_id) / "setup"
 
+    @property
+    def worktrees(self) -> Path:
+        return self.root / "worktrees"
+
     def worktree(self, session_id: str) -> Path:
-        return self.root / "worktrees" / check_id(session_id)
+        return self.worktrees / check_id(session_id)
 
     def workspace(self, session_id: str) -> Path:
         return self.session(session_id) / "files" / "workspace.json"

@@ -48,7 +48,7 @@ async def create(
                 await session.make_worktree()
             if agent.cli_session_id:
                 await session.check_conversation()
-        except LongwatchError:
+        except (LongwatchError, OSError):
             await session.remove(force=False)
             raise
     registry.news.changed(session_id)

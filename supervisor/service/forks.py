@@ -133,7 +133,7 @@ class Forks:
             with self._registry.use(fork_id) as fork:
                 try:
                     await fork.make_worktree()
-                except LongwatchError:
+                except (LongwatchError, OSError):
                     await fork.remove(force=True)  # All of its files are the original's too.
                     raise
         finally:

@@ -76,15 +76,15 @@ class Tidying:
     async def unarchive(self, session_id: str) -> Archiving:
         with using(self._registry, session_id) as session, explained():
             meta, _ = await session.active_agent()
-            path, detail = self._layout.worktree(session_id), ""
-            is_gone = meta.archived or await to_thread.run_sync(worktrees.is_missing, path)
-            if meta.worktree and is_gone:
+            changed, detail = meta.archived, ""
+            if not meta.worktree:
+                await self._mark(session, archived=False)
+            elif changed := await to_thread.run_sync(
+                worktrees.is_absent, self._layout, session_id, meta
+            ):
                 async with session.holding_files(must_exist=False):
                     await session.make_worktree()
                     detail = await to_thread.run_sync(_worktree_notice, self._layout, session_id)
-            else:
-                await self._mark(session, archived=False)
-            changed = is_gone if meta.worktree else meta.archived
             return replace(await self._result(session, changed=changed), detail=detail)
 
     async def remove(self, request: RemovalRequest) -> Removals:

@@ -14,6 +14,7 @@ from longwatch.store.errors import StoreError
 
 from ..config import Config
 from ..errors import LongwatchError, UnavailableError
+from ..workspaces import removal
 from .live_agents import LiveAgents
 from .news import News
 from .offer_cache import OfferCache
@@ -77,6 +78,7 @@ class Registry:
         try:
             for directory in (self.layout.sessions, self.layout.uploading):
                 await to_thread.run_sync(disk.sweep, directory)
+            await to_thread.run_sync(removal.sweep, self.layout)
         except OSError as error:
             log.warning("cannot clear away leftovers", error=str(error))
         try:

@@ -355,7 +355,9 @@ class Session:
 
     async def hand_off(self, holder: ProcessId) -> launch.Handoff:
         """Give the conversation to a process that is about to become the CLI's own screen."""
-        async with self._operation() as (ledger, reconciler):
+        meta, _ = await self.active_agent()
+        files = self.holding_files() if meta.worktree else contextlib.nullcontext()
+        async with files, self._operation() as (ledger, reconciler):
             agent = ledger.agent(ledger.meta.active_agent)
             if not agent or not agent.cli_session_id:
                 advice = "send it a message first"

@@ -17,7 +17,7 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Layout, Repair
+from longwatch.store import Layout, Repair, disk
 from longwatch.store.catalog import Meta, Stage, Worktree
 from longwatch.store.errors import StoreError
 from longwatch.store.ledger import Ledger
@@ -64,13 +64,17 @@ class WorktreeKeeper:
         self._chore: trio.CancelScope | None = None
         self._recorded_turn, self._has_open_undo = "", False
         self._message_waits, self._setup_alarm = False, Alarm()
-        self._exclusions, self._has_left = 0, False
+        self._exclusions, self._has_recovered, self._has_left = 0, False, False
 
     async def recover(self, ledger: Ledger) -> None:
-        if ledger.meta.worktree and not self.is_busy:
+        """What is at work on the worktree knows better than the disk, unless it has just begun."""
+        if ledger.meta.worktree and not (self.is_busy and self._has_recovered):
+            with contextlib.suppress(OSError):
+                await to_thread.run_sync(disk.sweep, self._layout.index_cache(self._id))
             workspace = await to_thread.run_sync(read_workspace, self._layout, self._id)
             self._recorded_turn = workspace.turn_id
             self._has_open_undo = bool(workspace.undo and not workspace.undo.is_done)
+            self._has_recovered = True
 
     # For the reconciler, which holds the session's lock
 
@@ -84,7 +88,7 @@ class WorktreeKeeper:
         return bool(ledger.meta.worktree) and (is_unrecorded or self._has_open_undo)
 
     def facts(self, ledger: Ledger, *, message_waits: bool) -> WorktreeFacts:
-        if not (worktree := ledger.meta.worktree):
+        if not ledger.meta.worktree:
             return WorktreeFacts()
         self._message_waits = message_waits
         if not message_waits:
@@ -92,8 +96,12 @@ class WorktreeKeeper:
         return WorktreeFacts(
             is_busy=self.is_busy or self._has_left,
             is_behind=self.is_behind(ledger),
-            is_unready=message_waits and bool(worktree.stage or self._is_absent(ledger.meta)),
+            is_unready=message_waits and self._is_unready(ledger.meta),
         )
+
+    def _is_unready(self, meta: Meta) -> bool:
+        has_stage = bool(meta.worktree and meta.worktree.stage)
+        return has_stage or worktrees.is_absent(self._layout, self._id, meta)
 
     def start_catching_up(self) -> None:
         self._start(self.catch_up)
@@ -165,7 +173,7 @@ class WorktreeKeeper:
                 await to_thread.run_sync(setup_run.clear, self._layout, self._id)
 
     def check_present(self, meta: Meta) -> None:
-        if self._is_absent(meta):
+        if worktrees.is_absent(self._layout, self._id, meta):
             what = "is archived" if meta.archived else "has lost its worktree"
             advice = f"`longwatch unarchive {self._id}` brings it back as it was last recorded"
             raise ConflictError(f"session {self._id} {what}; {advice}")
@@ -213,13 +221,17 @@ class WorktreeKeeper:
 
     async def _resume_undo(self) -> None:
         if undo := (await to_thread.run_sync(read_workspace, self._layout, self._id)).undo:
+            await to_thread.run_sync(undoing.end_leftovers, undo)
+            note = ""
             with contextlib.suppress(*_FAILURES):  # This keeps what was edited meanwhile.
-                await self.record()
-            failure = await self._finish_undo(undo)
+                found = (await self.record()).latest
+                if found and found.tree not in (undo.replaced.tree, undo.restored.tree):
+                    note = f" It was cut off, and later went on from the tree {found.tree[:12]}."
+            failure = await self._finish_undo(undo, note)
             self._news.repaired(Repair(self._id, "an undo was cut off", failure or "finished it"))
         self._has_open_undo = False
 
-    async def _finish_undo(self, undo: Undo) -> str:
+    async def _finish_undo(self, undo: Undo, note: str = "") -> str:
         """It returns what went wrong, if anything did."""
         failure = ""
         try:
@@ -228,11 +240,12 @@ class WorktreeKeeper:
         except _FAILURES as error:
             failure = (
                 f"an undo failed, and may have changed some files: {_worded(error)}; "
-                f"mend that, and run it again or take it back with `undo {self._id} --redo`"
+                f"mend that, and run it again or take it back with `undo {self._id} --redo`. "
+                f"What it was to replace is in git, as the tree {undo.replaced.tree[:12]}."
             )
         text = failure[:1].upper() + failure[1:] or undoing.account(undo)
         async with self._writing() as ledger:
-            await to_thread.run_sync(ledger.announce, "undo", text, undo.id)
+            await to_thread.run_sync(ledger.announce, "undo", text + note, undo.id)
             await to_thread.run_sync(self._save_undo, replace(undo, is_done=True))
         self._has_open_undo = False
         return failure
@@ -244,15 +257,15 @@ class WorktreeKeeper:
     async def check_out(self) -> None:
         """Make the worktree, unless it is there."""
         meta, worktree = await self._meta()
-        if not self._is_absent(meta):
+        if not worktrees.is_absent(self._layout, self._id, meta):
             return
         await to_thread.run_sync(removal.reachable_worktree, self._layout, self._id, meta)
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
         await to_thread.run_sync(setup_run.clear, self._layout, self._id)
-        is_whole = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)
-        if worktree.stage != "checkout" or not is_whole:
+        left_out = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)
+        if worktree.stage != "checkout" or left_out:
             async with self._writing() as ledger:
-                await to_thread.run_sync(ledger.announce, "worktree", _remade(is_whole))
+                await to_thread.run_sync(ledger.announce, "worktree", _remade(left_out))
         with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.
             await self.record()
         project = self._project(meta)
@@ -340,10 +353,6 @@ class WorktreeKeeper:
     def _project(self, meta: Meta) -> Project:
         return self._config.projects.get(meta.project, Project())
 
-    def _is_absent(self, meta: Meta) -> bool:
-        is_unmade = meta.archived or (meta.worktree and meta.worktree.stage == "checkout")
-        return bool(is_unmade) or worktrees.is_missing(self._layout.worktree(self._id))
-
 
 async def _in_thread(function: Callable[..., T], *arguments: object) -> T:
     """Only a daemon that is leaving cancels these, and it need not wait for git."""
@@ -354,10 +363,11 @@ def _worded(error: Exception) -> str:
     return str(error if isinstance(error, LongwatchError) else explain(error))
 
 
-def _remade(is_whole: bool) -> str:
-    if is_whole:
+def _remade(left_out: str) -> str:
+    if not left_out:
         return "The worktree was made again, with its files as last recorded, but no ignored ones."
     return (
         "The worktree was made again from its branch. That has newer commits than the last "
-        "snapshot, so the uncommitted changes of the snapshot were not put back."
+        "snapshot, so the uncommitted changes of the snapshot were not put back. "
+        f"They are in git, as the tree {left_out[:12]}."
     )

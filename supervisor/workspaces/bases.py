@@ -1,9 +1,12 @@
 """What a session's branch starts from, and what its work is compared with. These all block."""
 
+from longwatch.store import Layout, landings
 from longwatch.store.catalog import Worktree
+from longwatch.store.landings import Intent
 
 from ..errors import BadRequestError
 from ..text import ACTIVE
+from . import merged
 from .git import Git, GitError, shown
 
 
@@ -27,28 +30,42 @@ def choose(git: Git, wanted: str) -> tuple[str, str]:
     raise BadRequestError(f"{where} has no branch, tag or commit {wanted[:200]!r}{hint}")
 
 
-def head_and_branch_point(git: Git, worktree: Worktree) -> tuple[str, str]:
+def head_and_branch_point(layout: Layout, session_id: str, worktree: Worktree) -> tuple[str, str]:
     """The checkout's commit, and the last commit of the base that it has taken in.
 
     So what the base gains later is never shown as the session's work, even after a merge.
     """
+    git = Git.in_worktree(layout.worktree(session_id))
     names = (f"{worktree.base or worktree.base_commit}^{{commit}}", worktree.base_commit)
     head, merging, *bases = git.resolve("HEAD", "MERGE_HEAD", *(n or "-" for n in names))
     if not head:
         raise GitError(f"{shown(git.directory)} is on a branch that has no commits")
     if not worktree.base_commit:  # The first release recorded no base.
         bases = Git(worktree.repository).resolve("HEAD")
-    bases = [*filter(None, bases)]
+    tip, bases = bases[0], [*filter(None, bases)]
     if head in bases and not merging:
         return head, head
     point = _merge_base(git, head, bases) or worktree.base_commit or head
     incoming = merging and _merge_base(git, merging, bases)
-    is_newer = incoming and git.succeeds("merge-base", "--is-ancestor", point, incoming)
-    return head, incoming if is_newer else point
+    is_newer = incoming and git.is_ancestor(point, incoming)
+    point, last = incoming if is_newer else point, landings.read_landings(layout, session_id).landed
+    return head, rewritten_landing(git, last, point, head, tip) or point
 
 
-def branch_point(git: Git, worktree: Worktree) -> str:
-    return head_and_branch_point(git, worktree)[1]
+def rewritten_landing(git: Git, last: Intent | None, point: str, head: str, tip: str) -> str:
+    """The last commit that landed, if that is newer than `point` and `tip` has it under another id.
+
+    That is so after an amend or a `git pull --rebase`. The work would otherwise count as not
+    landed, and later work would conflict with its own start.
+    """
+    if not last or last.commit == point or not tip:
+        return ""
+    if not (git.is_ancestor(point, last.commit) and git.is_ancestor(last.commit, head)):
+        return ""
+    twins = git.attempt("cherry", tip, last.commit, last.tip).stdout.splitlines()
+    if twins and all(line.startswith(b"-") for line in twins):
+        return last.commit
+    return last.commit if merged.missing_paths(git, last.commit, last.commit, tip) == [] else ""
 
 
 def _merge_base(git: Git, commit: str, bases: list[str]) -> str:

@@ -8,14 +8,14 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from longwatch.store.snapshots import Snapshot
 
 from ..errors import ConflictError
-from . import restoring
+from . import registrations, restoring
 from .git import Git, fields, shown
 from .snapshots import PRIVATELY
+from .trees import Version, changes_between
 from .user_commands import GRACE_SECONDS, UserCommands
 
 MAX_NAMED = 20
@@ -31,26 +31,6 @@ _OPERATIONS = {
 _RETURNS_TO = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 
 
-class Change(NamedTuple):
-    path: str
-    old: str  # Each is a mode and an object. Both are zeros if there is no such file.
-    new: str
-
-    @property
-    def is_submodule(self) -> bool:
-        return "160000" in (self.old[:6], self.new[:6])
-
-
-def changes_between(git: Git, old: str, new: str) -> list[Change]:
-    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
-    parts = fields(git.bytes("diff-tree", *options, old, new))
-    entries = (summary[1:].split() for summary in parts[::2])
-    return [
-        Change(path, f"{entry[0]} {entry[2]}", f"{entry[1]} {entry[3]}")
-        for entry, path in zip(entries, parts[1::2], strict=True)
-    ]
-
-
 def named(paths: Sequence[str]) -> str:
     more = f", and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
     return ", ".join(map(shown, paths[:MAX_NAMED])) + more
@@ -62,22 +42,23 @@ def current_branch(git: Git) -> str:
     return ref.removesuffix("\n").removeprefix("refs/heads/")
 
 
-def check_at_rest(git: Git) -> None:
+def operation_under_way(git: Git) -> str:
+    """Such as "a merge". It is empty if there is none."""
     own = Path(git.text("rev-parse", "--absolute-git-dir"))
-    for name, operation in _OPERATIONS.items():
-        if (own / name).exists():
-            raise ConflictError(
-                f"{shown(git.directory)} is in the middle of {operation}; finish or abort it first"
-            )
+    return next((words for name, words in _OPERATIONS.items() if (own / name).exists()), "")
+
+
+def check_at_rest(git: Git) -> None:
+    if operation := operation_under_way(git):
+        raise ConflictError(
+            f"{shown(git.directory)} is in the middle of {operation}; finish or abort it first"
+        )
 
 
 def find(repository: Git, branch: str) -> Git | None:
     """The checkout that is on the branch, or will be again after a rebase."""
     found = []
-    for number, entry in enumerate(
-        repository.text("worktree", "list", "--porcelain").split("\n\n")
-    ):
-        facts = dict(line.partition(" ")[::2] for line in entry.split("\n"))
+    for number, facts in enumerate(registrations.listed(repository)):
         git = Git.in_worktree(Path(facts["worktree"]))
         if number == 0 and not (git.directory / ".git").exists():
             git = repository  # git lists a separate git directory in place of its checkout.
@@ -153,19 +134,19 @@ def take_back(checkout: Git, old: str, new: str) -> None:
     kept = [
         shown(path)
         for path, _, entry in changes
-        if (path in differing or entry.startswith("0")) and _is_file(checkout.directory / path)
+        if (path in differing or not entry.exists) and _is_file(checkout.directory / path)
     ]
     kept += restoring.obstacles(checkout, Snapshot(tree=new), Snapshot(tree=old))
     restoring.restore(checkout, new, old, kept)
     index = fields(checkout.bytes("ls-files", "-z", "--stage"))
     staged = {path: entry[:-2] for entry, path in (line.split("\t", 1) for line in index)}
     # A path that is missing from the index matches only a deletion.
-    ours = [c for c in changes if staged.get(c.path) == (None if c.new[0] == "0" else c.new)]
+    ours = [c for c in changes if staged.get(c.path) == (str(c.new) if c.new.exists else None)]
     if ours:
         _set_entries(quietly, {change.path: change.old for change in ours})
 
 
-def _set_entries(git: Git, entries: dict[str, str]) -> None:
+def _set_entries(git: Git, entries: dict[str, Version]) -> None:
     lines = "".join(f"{entry}\t{path}\0" for path, entry in entries.items())
     git.bytes("update-index", "-z", "--index-info", input=os.fsencode(lines))
 

@@ -11,7 +11,7 @@ from longwatch.store.snapshots import read_turn, read_workspace
 
 from ..errors import ConflictError, MissingError
 from ..text import exact_line, plural
-from . import snapshots, worktrees
+from . import bases, snapshots, worktrees
 from .diffs import Trees, narrow
 from .git import Git, GitError, fields, shown
 from .scratch import Scratch, beside
@@ -44,7 +44,8 @@ def of_session(layout: Layout, session_id: str, meta: Meta) -> Iterator[Comparis
             yield _as_last_seen(scratch, layout, session_id, meta, meta.worktree)
     else:
         with beside(git := Git.in_worktree(path)) as scratch:
-            yield _as_it_is(scratch, git, worktrees.branch_point(git, meta.worktree))
+            _, base = bases.head_and_branch_point(layout, session_id, meta.worktree)
+            yield _as_it_is(scratch, git, base)
 
 
 @contextlib.contextmanager
@@ -116,10 +117,10 @@ def _as_last_seen(
         return Comparison(scratch, trees, [note, *_note_left_out(latest.left_out)])
     git = Git(worktree.repository)
     names = (f"refs/heads/{worktree.branch}", worktree.base or "-", worktree.base_commit or "HEAD")
-    tip, *bases = git.resolve(*names)
+    tip, *starts = git.resolve(*names)
     if not tip:
         return Comparison(scratch, Trees(empty := scratch.tree_of([]), empty), [cause])
-    trees = Trees(git.text("merge-base", tip, *filter(None, bases)), tip)
+    trees = Trees(git.text("merge-base", tip, *filter(None, starts)), tip)
     return Comparison(scratch, trees, [f"{cause}, so this is only what its branch has"])
 
 

@@ -78,6 +78,9 @@ class Git:
     def succeeds(self, *arguments: str) -> bool:
         return self.attempt(*arguments).returncode == 0
 
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.succeeds("merge-base", "--is-ancestor", older, newer)
+
     def text(self, *arguments: str, input: bytes = b"") -> str:
         return os.fsdecode(self.bytes(*arguments, input=input)).removesuffix("\n")
 

@@ -7,8 +7,8 @@ from ..errors import BadRequestError, ConflictError
 from ..text import ACTIVE
 from . import checkouts
 from .git import Git, fields, shown
-from .merging import is_ancestor
 from .snapshots import MAX_FILE_SIZE
+from .trees import Change, changes_between
 
 
 def check_name(repository: Git, branch: str) -> None:
@@ -42,7 +42,7 @@ def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
     """Raise unless the snapshot holds all of the session's work."""
     checkouts.check_at_rest(git)
     [tip] = git.resolve(f"refs/heads/{worktree.branch}")
-    if tip and tip != files.head and not is_ancestor(git, tip, files.head):
+    if tip and tip != files.head and not git.is_ancestor(tip, files.head):
         raise ConflictError(
             f"the worktree has left {worktree.branch}, and lacks some of its commits; "
             f"switch back to it in {shown(git.directory)}"
@@ -57,9 +57,9 @@ def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
         _check_submodules(git, files)
 
 
-def checked_out_submodules(git: Git, old: str, new: str) -> list[checkouts.Change]:
+def checked_out_submodules(git: Git, old: str, new: str) -> list[Change]:
     """Those whose pointer differs between the trees."""
-    changes = checkouts.changes_between(git, old, new)
+    changes = changes_between(git, old, new)
     return [c for c in changes if c.is_submodule and (git.directory / c.path / ".git").exists()]
 
 

@@ -17,9 +17,9 @@ from longwatch.store.records import new_id
 from longwatch.store.snapshots import Changes, Snapshot
 
 from ..errors import ChangedError, ConflictError
-from . import checkouts, committing, landable, merging, restoring, snapshots
+from . import bases, checkouts, committing, landable, merging, restoring, snapshots
 from .git import Git
-from .merging import Merged, is_ancestor, tree_of
+from .merging import Merged, tree_of
 from .pull_requests import PullRequests
 from .user_commands import GRACE_SECONDS, UserCommands
 
@@ -193,25 +193,15 @@ class Landing:
         shared = self._git.attempt("merge-base", files.head, tip).stdout.decode().strip()
         if wish.keeps_commits and not shared:
             raise ConflictError(f"{branch} shares no history with the session; leave out --merge")
-        is_better = shared and (wish.keeps_commits or is_ancestor(self._git, files.base, shared))
+        is_better = shared and (wish.keeps_commits or self._git.is_ancestor(files.base, shared))
         base = shared if is_better else files.base
-        base = self._rewritten_landing(base, files.head, tip) or base
-        return merging.merge(self._git, base, files.tree, tip, branch)
-
-    def _rewritten_landing(self, base: str, head: str, tip: str) -> str:
-        """The last commit that landed, if the branch now has it under another id.
-
-        That is so after `git pull --rebase`, and later work would conflict with its own start.
-        """
         last = landings.read_landings(self._layout, self._session_id).landed
-        if not last or is_ancestor(self._git, last.commit, base):
-            return ""
-        has_twin = self._git.attempt("cherry", tip, last.commit, last.tip).stdout.startswith(b"-")
-        return last.commit if has_twin and is_ancestor(self._git, last.commit, head) else ""
+        base = bases.rewritten_landing(self._git, last, base, files.head, tip) or base
+        return merging.merge(self._git, base, files.tree, tip, branch)
 
     def _nothing(self, branch: str, tip: str) -> Landed:
         last = landings.read_landings(self._layout, self._session_id).landed
-        if not last or not is_ancestor(self._git, last.commit, tip):
+        if not last or not self._git.is_ancestor(last.commit, tip):
             return Landed(outcome="nothing", branch=branch)
         return Landed(
             outcome="already_landed", branch=branch, commit=last.commit, changes=last.changes
@@ -259,7 +249,7 @@ class Landing:
         raise ConflictError(f"git cannot move {branch}, so nothing was landed:\n{said}")
 
     def _has_moved(self, intent: Intent) -> bool:
-        return is_ancestor(self._repository, intent.commit, f"refs/heads/{intent.branch}")
+        return self._repository.is_ancestor(intent.commit, f"refs/heads/{intent.branch}")
 
     def _take_in(self, branch: str, tip: str, files: Snapshot, merged: Merged, text: str) -> Intent:
         """The merge is committed with the session's side of each conflict, and the markers are

@@ -11,19 +11,13 @@ from longwatch.store.snapshots import Snapshot
 
 from ..text import plural
 from . import merged
+from .checkouts import operation_under_way
 from .git import Git, fields, shown
 from .snapshots import MAX_FILE_SIZE, capture
+from .trees import SUBMODULE_MODE
 
 PATHS_SHOWN = 3
-_UNDER_WAY = {
-    "MERGE_HEAD": "a merge",
-    "rebase-merge": "a rebase",
-    "rebase-apply": "a rebase",
-    "CHERRY_PICK_HEAD": "a cherry-pick",
-    "REVERT_HEAD": "a revert",
-}
 _STATUS = ("status", "--porcelain", "-z", "--untracked-files=normal", "--no-renames")
-_SUBMODULE_MODE = "160000 "
 
 
 def of_directory(path: Path, worktree: Worktree, snapshot: Snapshot) -> str:
@@ -33,7 +27,7 @@ def of_directory(path: Path, worktree: Worktree, snapshot: Snapshot) -> str:
         return loss
     (tip,) = git.resolve(f"refs/heads/{worktree.branch}")
     if tip != snapshot.head:
-        follows = not tip or git.succeeds("merge-base", "--is-ancestor", tip, snapshot.head)
+        follows = not tip or git.is_ancestor(tip, snapshot.head)
         if not follows or not git.succeeds("symbolic-ref", "--quiet", "HEAD"):
             return f"a checkout that has left the branch {worktree.branch}"
     return ""
@@ -109,10 +103,8 @@ def _count_own_commits(git: Git, worktree: Worktree, tip: str) -> int:
 
 
 def _beyond_snapshots(git: Git, left_out: Sequence[str]) -> str:
-    state = Path(git.text("rev-parse", "--absolute-git-dir"))
-    for name, operation in _UNDER_WAY.items():
-        if (state / name).exists():
-            return f"{operation} in progress"
+    if operation := operation_under_way(git):
+        return f"{operation} in progress"
     if nested := [path for path in left_out if path.endswith("/")]:
         return f"the nested repository {_listed(nested)}"
     if left_out:
@@ -124,7 +116,7 @@ def _in_submodules(git: Git, prefix: str = "") -> str:
     """A worktree has its own clone of each submodule, which goes with it."""
     for entry in fields(git.bytes("ls-files", "--stage", "-z")):
         facts, _, name = entry.partition("\t")
-        if not facts.startswith(_SUBMODULE_MODE):
+        if not facts.startswith(SUBMODULE_MODE):
             continue
         inner, path = Git.in_worktree(git.directory / name), shown(prefix + name)
         if not (inner.directory / ".git").exists():

@@ -7,33 +7,16 @@ has held, at any time since the branch left it, a version of the file with that 
 import tempfile
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 from longwatch.store.catalog import Worktree
 
-from .git import Git, fields
+from .git import Git
+from .trees import RAW_DIFF, Change, Version, changes_between, read_changes
 
 # Past these limits the work counts as not merged, which only asks for --force.
 MAX_COMMITS = 10_000
 MAX_TRIAL_MERGES = 500
 MAX_PATHS_NAMED = 200  # More might not fit on a command line, so then all paths are looked at.
-
-_RAW = ("diff-tree", "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-
-
-class _Version(NamedTuple):
-    mode: str  # It is all zeros if there is no such file.
-    blob: str
-
-    @property
-    def is_regular(self) -> bool:
-        return self.mode.startswith("100")
-
-
-class _Change(NamedTuple):
-    path: str
-    old: _Version
-    new: _Version
 
 
 def destinations(repository: Git, worktree: Worktree) -> list[str]:
@@ -56,7 +39,7 @@ def missing_paths(repository: Git, head: str, tree: str, destination: str) -> li
     It is None if there are no changes, or if the two share no history.
     """
     point = repository.attempt("merge-base", head, destination).stdout.decode().strip()
-    if not point or not (changes := _changes(repository.bytes(*_RAW, point, tree))):
+    if not point or not (changes := changes_between(repository, point, tree)):
         return None
     history = _history(repository, point, destination, [change.path for change in changes])
     missing, trials = [], iter(range(MAX_TRIAL_MERGES))
@@ -70,28 +53,20 @@ def missing_paths(repository: Git, head: str, tree: str, destination: str) -> li
 
 def _history(
     repository: Git, point: str, destination: str, paths: list[str]
-) -> dict[str, dict[_Version, None]]:
+) -> dict[str, dict[Version, None]]:
     """The versions that each file has had, newest first."""
     commits = repository.bytes("rev-list", f"-{MAX_COMMITS}", destination, f"^{point}", "--")
     named = paths if len(paths) <= MAX_PATHS_NAMED else ()
     output = repository.with_variables(GIT_LITERAL_PATHSPECS="1").bytes(
-        *_RAW, "--stdin", "-m", "--no-commit-id", "--", *named, input=commits
+        *RAW_DIFF, "--stdin", "-m", "--no-commit-id", "--", *named, input=commits
     )
-    history: dict[str, dict[_Version, None]] = defaultdict(dict)
-    for change in _changes(output):
+    history: dict[str, dict[Version, None]] = defaultdict(dict)
+    for change in read_changes(output):
         history[change.path][change.new] = None
     return history
 
 
-def _changes(output: bytes) -> list[_Change]:
-    changes, parts = [], fields(output)
-    for facts, path in zip(parts[::2], parts[1::2], strict=True):
-        old_mode, new_mode, old, new, _ = facts.removeprefix(":").split()
-        changes.append(_Change(path, _Version(old_mode, old), _Version(new_mode, new)))
-    return changes
-
-
-def _includes(repository: Git, version: _Version, change: _Change) -> bool:
+def _includes(repository: Git, version: Version, change: Change) -> bool:
     """Whether merging the change into this version adds nothing. No merge driver has a say."""
     _, old, new = change
     if not (version.is_regular and old.is_regular and new.is_regular):

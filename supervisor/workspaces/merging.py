@@ -40,10 +40,6 @@ def tree_of(git: Git, commit: str) -> str:
     return git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
 
 
-def is_ancestor(git: Git, older: str, newer: str) -> bool:
-    return git.succeeds("merge-base", "--is-ancestor", older, newer)
-
-
 def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merged:
     """Each of the three is a tree or a commit."""
     base, ours, theirs = git.resolve(*(f"{name}^{{tree}}" for name in (base, ours, theirs)))

@@ -8,7 +8,6 @@ from longwatch.store.catalog import Worktree
 
 from ..errors import ConflictError
 from .git import Git, shown
-from .merging import is_ancestor
 from .user_commands import UserCommands
 
 NOT_LOGGED_IN = 4  # This is an exit status of gh.
@@ -55,7 +54,7 @@ class PullRequests:
         """It replaces nothing on the remote but what we ourselves pushed."""
         ref = f"refs/heads/{self._branch}"
         options = ["--quiet", "--no-follow-tags"]
-        is_rewritten = pushed_before and not is_ancestor(self._git, pushed_before, commit)
+        is_rewritten = pushed_before and not self._git.is_ancestor(pushed_before, commit)
         if is_rewritten and self._commands.git(self._git, "ls-remote", self.remote, ref).stdout:
             options.append(f"--force-with-lease={ref}:{pushed_before}")
         ended = self._commands.git(self._git, "push", *options, self.remote, f"{commit}:{ref}")

@@ -6,16 +6,19 @@ import shutil
 import stat
 from pathlib import Path
 
-from longwatch.store import Layout, catalog, disk
+from longwatch.store import Layout, catalog, disk, landings
 from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.errors import StoreError
 from longwatch.store.snapshots import read_workspace
 
 from ..errors import ConflictError
-from . import losses
+from . import losses, registrations
 from .git import Git, shown
+from .landing import Landing
 from .snapshots import PRIVATELY, REFS
-from .worktrees import has_branch, is_missing, is_ours
+from .worktrees import checkout_commands, has_branch, is_missing, is_ours
+
+_FREED = ".freed"
 
 
 def owned_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree | None:
@@ -65,7 +68,7 @@ def _check_disposable(layout: Layout, session_id: str, worktree: Worktree) -> No
         if not last and _snapshot_refs(repository, session_id):
             loss = "snapshots whose record is damaged"
         else:
-            checked_out = _checkouts(repository).get(os.path.realpath(path), {}).get("HEAD", "")
+            checked_out = registrations.of_directory(repository, path).get("HEAD", "")
             loss = losses.of_recorded_session(worktree, last, checked_out)
     elif worktree.stage == "checkout":  # What is there is half made, and no agent has been in it.
         loss = losses.of_recorded_session(worktree, read_workspace(layout, session_id).latest)
@@ -84,29 +87,47 @@ def free(path: Path, worktree: Worktree) -> None:
 
     It is renamed first, so that a kill leaves no half of it to be taken for the session's files.
     """
-    doomed, repository = path.with_name(f".{path.name}.freed"), _repository(worktree)
+    doomed = path.with_name(f".{path.name}{_FREED}")
+    checkout_commands(path).end_leftovers()
     _delete(doomed)
     with contextlib.suppress(FileNotFoundError):
         os.rename(path, doomed)
         disk.sync_directory(path.parent)
-    if (known_as := os.path.realpath(path)) in _checkouts(repository):
-        repository.bytes("worktree", "remove", "--force", "--force", known_as)
+    registrations.forget(_repository(worktree), path)
     _delete(doomed)
+
+
+def sweep(layout: Layout) -> None:
+    """Finish deleting what a crash left of freed directories."""
+    for name in disk.list_names(layout.worktrees):
+        if name.startswith(".") and name.endswith(_FREED):
+            _delete(layout.worktrees / name)
 
 
 def remove(layout: Layout, session_id: str, worktree: Worktree) -> str:
     """It says what it left, if anything."""
-    repository, remark = _repository(worktree).with_settings(PRIVATELY), ""
+    repository = _repository(worktree).with_settings(PRIVATELY)
+    remarks = [_settle_landing(layout, session_id, worktree)]
     free(layout.worktree(session_id), worktree)
-    for directory, facts in _checkouts(repository).items():
-        if facts.get("branch") == f"refs/heads/{worktree.branch}":
-            remark = f"its branch {worktree.branch} stays, since {shown(directory)} is on it"
-    if not remark and has_branch(worktree):
-        repository.bytes("branch", "--quiet", "-D", worktree.branch)
+    ref = f"refs/heads/{worktree.branch}"
+    if users := [f["worktree"] for f in registrations.listed(repository) if f.get("branch") == ref]:
+        remarks.append(f"its branch {worktree.branch} stays, since {shown(users[0])} is on it")
+    elif has_branch(worktree):
+        registrations.patiently(lambda: repository.bytes("branch", "-q", "-D", worktree.branch))
     if refs := _snapshot_refs(repository, session_id):
         commands = "".join(f"delete {ref}\n" for ref in refs)
         repository.bytes("update-ref", "--stdin", input=os.fsencode(commands))
-    return remark
+    return "; ".join(filter(None, remarks))
+
+
+def _settle_landing(layout: Layout, session_id: str, worktree: Worktree) -> str:
+    """Its record goes with the session, and then nothing could mend the user's checkout."""
+    if cut := landings.read_intent(layout, session_id):
+        try:
+            Landing(layout, session_id, worktree, lambda: None).settle(cut)
+        except (ConflictError, OSError) as error:  # Removal is the cure for a full disk.
+            return f"its landing was cut off, so look at the checkout of {cut.branch}: {error}"
+    return ""
 
 
 def _repository(worktree: Worktree) -> Git:
@@ -115,13 +136,6 @@ def _repository(worktree: Worktree) -> Git:
 
 def _snapshot_refs(repository: Git, session_id: str) -> list[str]:
     return repository.text("for-each-ref", "--format=%(refname)", f"{REFS}/{session_id}/").split()
-
-
-def _checkouts(repository: Git) -> dict[str, dict[str, str]]:
-    """What git lists for each of the repository's worktrees, by directory."""
-    blocks = repository.text("worktree", "list", "--porcelain").strip("\n").split("\n\n")
-    listed = (dict(line.partition(" ")[::2] for line in block.split("\n")) for block in blocks)
-    return {os.path.realpath(facts["worktree"]): facts for facts in listed if "worktree" in facts}
 
 
 def _delete(directory: Path) -> None:

@@ -8,40 +8,32 @@ import os
 import tempfile
 from collections.abc import Collection
 from pathlib import Path, PurePath
-from typing import NamedTuple
 
 from longwatch.store.snapshots import Snapshot
 
 from .git import Git, fields, joined, shown
 from .snapshots import PRIVATELY
-
-_SUBMODULE = "160000"
-
-
-class _Difference(NamedTuple):
-    path: str
-    status: str  # It is A if the path is to be added, and D if it is to be deleted.
-    is_submodule: bool
+from .trees import Change, changes_between
 
 
 def obstacles(git: Git, current: Snapshot, wanted: Snapshot) -> tuple[str, ...]:
     """The paths that must stay as they are, since what is there now is in no snapshot."""
-    differences = _differences(git, current.tree, wanted.tree)
-    doomed = {d.path for d in differences if d.status == "D" and not d.is_submodule}
+    differences = changes_between(git, current.tree, wanted.tree)
+    doomed = {d.path for d in differences if not d.new.exists and not d.is_submodule}
     left_out = {path.removesuffix("/") for path in (*current.left_out, *wanted.left_out)}
     return tuple(
-        shown(path)
-        for path, status, is_submodule in differences
-        if is_submodule
-        or left_out.intersection([shown(path), *map(shown, PurePath(path).parents)])
-        or (status == "A" and _is_occupied(git.directory, path, doomed))
+        shown(d.path)
+        for d in differences
+        if d.is_submodule
+        or left_out.intersection([shown(d.path), *map(shown, PurePath(d.path).parents)])
+        or (not d.old.exists and _is_occupied(git.directory, d.path, doomed))
     )
 
 
 def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> None:
     """Go from one tree to the other. If it is cut off, the same call finishes it."""
     spared = set(kept)
-    differences = [d for d in _differences(git, current, wanted) if shown(d.path) not in spared]
+    differences = [d for d in changes_between(git, current, wanted) if shown(d.path) not in spared]
     rules = [d for d in differences if PurePath(d.path).name == ".gitignore"]
     others = [d for d in differences if PurePath(d.path).name != ".gitignore"]
     with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
@@ -53,15 +45,6 @@ def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> 
         doomed = _to_delete(git.directory, others)
         _delete(git.directory, doomed - ignored(private, doomed, even_if_tracked=True))
         _write(private, differences)
-
-
-def _differences(git: Git, current: str, wanted: str) -> list[_Difference]:
-    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
-    parts = fields(git.bytes("diff-tree", *options, current, wanted))
-    return [
-        _Difference(path, summary[-1], _SUBMODULE in summary[1:].split()[:2])
-        for summary, path in zip(parts[::2], parts[1::2], strict=True)
-    ]
 
 
 def _is_occupied(top: Path, path: str, doomed: set[str]) -> bool:
@@ -83,9 +66,9 @@ def _has_real_parents(top: Path, path: str) -> bool:
     return all(_is_directory(top / parent) for parent in PurePath(path).parents[:-1])
 
 
-def _to_delete(top: Path, differences: list[_Difference]) -> set[str]:
+def _to_delete(top: Path, differences: list[Change]) -> set[str]:
     """On a second attempt a link may stand where a directory was, and it must not be followed."""
-    paths = (d.path for d in differences if d.status == "D")
+    paths = (d.path for d in differences if not d.new.exists)
     return {p for p in paths if _has_real_parents(top, p) and not _is_directory(top / p)}
 
 
@@ -104,6 +87,6 @@ def _delete(top: Path, paths: set[str]) -> None:
                 (top / parent).rmdir()
 
 
-def _write(private: Git, differences: list[_Difference]) -> None:
-    if paths := [d.path for d in differences if d.status != "D"]:
+def _write(private: Git, differences: list[Change]) -> None:
+    if paths := [d.path for d in differences if d.new.exists]:
         private.bytes("checkout-index", "--force", "-z", "--stdin", input=joined(paths))

@@ -43,7 +43,7 @@ Entries = dict[str, Entry | None]
 def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
     git = Git.in_worktree(layout.worktree(session_id))
     # This comes first, so a merge that an agent makes meanwhile shows as files that are too new.
-    head, base = head_and_branch_point(git, worktree)
+    head, base = head_and_branch_point(layout, session_id, worktree)
     tree, left_out = capture(git, layout.index_cache(session_id))
     snapshot = Snapshot(tree=tree, head=head, base=base, left_out=left_out)
     pin(git, session_id, snapshot)

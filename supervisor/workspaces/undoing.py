@@ -12,6 +12,7 @@ from ..errors import BadRequestError, ChangedError, ConflictError
 from ..text import plural
 from . import restoring, snapshots
 from .git import Git
+from .user_commands import UserCommands
 
 MAX_PATHS_TOLD = 20
 
@@ -56,8 +57,13 @@ def plan(layout: Layout, session_id: str, workspace: Workspace, wish: Wish) -> U
 
 
 def carry_out(layout: Layout, session_id: str, undo: Undo) -> None:
-    git = Git.in_worktree(layout.worktree(session_id))
+    git = UserCommands(undo.id).marked(Git.in_worktree(layout.worktree(session_id)))
     restoring.restore(git, undo.replaced.tree, undo.restored.tree, undo.kept)
+
+
+def end_leftovers(undo: Undo) -> None:
+    """An earlier daemon's git would go on writing, over the files of the next turn."""
+    UserCommands(undo.id).end_leftovers()
 
 
 def account(undo: Undo) -> str:

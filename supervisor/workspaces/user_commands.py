@@ -33,13 +33,16 @@ class Ended(NamedTuple):
 
 
 class UserCommands:
-    """Owns the processes of one landing, which a later daemon finds by their mark.
+    """Owns the processes of a landing, checkout or undo. A later daemon finds them by their mark.
 
     `check` is called while one runs, and raises if the daemon is leaving.
     """
 
-    def __init__(self, mark: str, check: Callable[[], None]) -> None:
+    def __init__(self, mark: str, check: Callable[[], None] = lambda: None) -> None:
         self._mark, self._check = mark, check
+
+    def marked(self, git: Git) -> Git:
+        return git.with_variables(**{tree.MARKER: self._mark})
 
     def git(self, git: Git, *arguments: str, input: bytes = b"", grace: float = 0) -> Ended:
         command = git.with_settings(_NO_HOUSEKEEPING).command(*arguments)
@@ -64,7 +67,7 @@ class UserCommands:
                 stdout=stdout,
                 stderr=stderr,
                 cwd=place.directory,
-                env=place.environment() | {tree.MARKER: self._mark},
+                env=self.marked(place).environment(),
                 start_new_session=True,
             )
             try:
@@ -78,12 +81,14 @@ class UserCommands:
             raise ConflictError(f"{name} was ended, since it {excess}\n{ended.output}".strip())
         return ended
 
-    def end_leftovers(self, grace: float) -> None:
+    def end_leftovers(self, grace: float = 0) -> None:
         """End those that an earlier daemon left running."""
         deadline = time.monotonic() + grace
-        while tree.members_of({self._mark: None})[self._mark] and time.monotonic() < deadline:
+        while tree.members_of({self._mark: None})[self._mark]:
+            if time.monotonic() >= deadline:
+                tree.end_tree(self._mark, None)
+                return
             time.sleep(POLL_SECONDS)
-        tree.end_tree(self._mark, None)
 
     def _wait(
         self, process: subprocess.Popen[bytes], written: Callable[[], int], grace: float

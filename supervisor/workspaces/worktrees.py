@@ -3,18 +3,19 @@
 Everything here blocks.
 """
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
 
 from longwatch.store import Layout, disk
-from longwatch.store.catalog import Worktree
+from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.snapshots import read_workspace
 
 from ..errors import BadRequestError, ConflictError
-from . import bases, restoring
-from .bases import branch_point as branch_point
+from . import bases, registrations, restoring
 from .git import Git, GitError, shown
+from .user_commands import UserCommands
 
 
 def plan(layout: Layout, session_id: str, directory: str, base: str = "") -> tuple[Worktree, str]:
@@ -29,9 +30,9 @@ def plan(layout: Layout, session_id: str, directory: str, base: str = "") -> tup
         raise BadRequestError(
             f"{shown(inside)} is not committed in {base or 'HEAD'}, so a worktree would not have it"
         )
-    if Path(top).is_relative_to(layout.worktree(session_id).parent.resolve()):
+    if Path(top).is_relative_to(layout.worktrees.resolve()):
         # Another session's worktree may be removed first, so the repository's own is recorded.
-        top = git.text("worktree", "list", "--porcelain").partition("\n")[0].partition(" ")[2]
+        top = registrations.listed(git)[0]["worktree"]
     worktree = Worktree(top, branch_of(session_id), ref, commit, "checkout", base or "HEAD")
     check_branch_is_free(layout, session_id, worktree)
     return worktree, os.path.normpath(layout.worktree(session_id) / inside)
@@ -52,29 +53,49 @@ def check_branch_is_free(layout: Layout, session_id: str, worktree: Worktree) ->
         raise ConflictError(f"{path} is left from an earlier session; move it, or choose a new id")
 
 
-def check_out(layout: Layout, session_id: str, worktree: Worktree) -> bool:
+def check_out(layout: Layout, session_id: str, worktree: Worktree) -> str:
     """Make the directory, with the files that were last recorded. Whatever is there is replaced.
 
-    It returns False if those files were not put in, because the branch has gained commits since.
+    If the branch has gained commits since, those files are not put in, and their tree is returned.
     """
     path, repository = layout.worktree(session_id), Git(worktree.repository)
-    latest = read_workspace(layout, session_id).latest
-    starts = (latest and latest.head, worktree.base_commit, "HEAD")
+    latest, commands = read_workspace(layout, session_id).latest, checkout_commands(path)
+    # An earlier daemon's git may be at work still, and would delete the directory when it failed.
+    commands.end_leftovers()
+    # Nothing keeps a snapshot's commit from `git gc`, and its files fit only its own base.
+    starts = (latest and latest.head, latest and latest.base, worktree.base_commit, "HEAD")
     tip, head, *others = repository.resolve(
         f"refs/heads/{worktree.branch}", *(start or "-" for start in starts)
     )
+    start = next(filter(None, (tip, head, *others)), "HEAD")
+    registrations.patiently(lambda: _add(commands, worktree, path, start))
+    if not latest:
+        return ""
+    if tip and head and not repository.is_ancestor(tip, head):
+        return "" if repository.resolve(f"{head}^{{tree}}") == [latest.tree] else latest.tree
+    restoring.restore(commands.marked(Git.in_worktree(path)), start, latest.tree)
+    return ""
+
+
+def checkout_commands(path: Path) -> UserCommands:
+    """Their mark comes from the directory, so a later daemon needs no record to find them."""
+    return UserCommands(hashlib.sha256(bytes(path)).hexdigest()[:32])
+
+
+def _add(commands: UserCommands, worktree: Worktree, path: Path, start: str) -> None:
+    repository, branch = Git(worktree.repository), worktree.branch
     disk.make_directory(path.parent)
     shutil.rmtree(path, ignore_errors=True)
-    repository.attempt("worktree", "remove", "--force", "--force", str(path))  # It may be listed.
-    start = next(filter(None, (tip, head, *others)), "HEAD")
-    target = (str(path), worktree.branch) if tip else ("-b", worktree.branch, str(path), start)
-    repository.bytes("worktree", "add", "--quiet", *target)
-    if not latest:
-        return True
-    if tip and head and not repository.succeeds("merge-base", "--is-ancestor", tip, head):
-        return repository.resolve(f"{head}^{{tree}}") == [latest.tree]
-    restoring.restore(Git.in_worktree(path), start, latest.tree)
-    return True
+    registrations.forget(repository, path)
+    target = (str(path), branch) if has_branch(worktree) else ("-b", branch, str(path), start)
+    if (ended := commands.git(repository, "worktree", "add", "--quiet", *target)).status:
+        raise GitError(f"git worktree failed in {shown(worktree.repository)}: {ended.output}")
+
+
+def is_absent(layout: Layout, session_id: str, meta: Meta) -> bool:
+    """Whether a session's worktree must be made. One that is half made counts as none."""
+    is_unmade = meta.archived or (meta.worktree and meta.worktree.stage == "checkout")
+    return bool(is_unmade) or is_missing(layout.worktree(session_id))
 
 
 def is_missing(path: Path) -> bool:

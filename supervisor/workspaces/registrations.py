@@ -1,0 +1,56 @@
+"""git's own records of a repository's worktrees. Everything here blocks.
+
+git takes no lock on them, so a command fails if it meets one that another is making or removing.
+The other may be the user's or an agent's, so a lock of ours would not do. We try again instead.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from .git import Git, GitError
+
+PAUSES_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5)
+# git's words depend on the user's language, but the path that it names does not.
+_A_RECORD = re.compile(r"git/worktrees\b|worktrees/[^/\s]+/(commondir|gitdir|locked)\b")
+
+T = TypeVar("T")
+
+
+def patiently(step: Callable[[], T]) -> T:
+    """`step` must be safe to repeat."""
+    for pause in PAUSES_SECONDS:
+        try:
+            return step()
+        except GitError as error:
+            if not _A_RECORD.search(str(error)):
+                raise
+        time.sleep(pause)
+    return step()
+
+
+def listed(repository: Git) -> list[dict[str, str]]:
+    """Each worktree's facts, such as "worktree", "HEAD" and "branch". The main one is first."""
+    listing = patiently(lambda: repository.text("worktree", "list", "--porcelain"))
+    blocks = listing.strip("\n").split("\n\n")
+    entries = (dict(line.partition(" ")[::2] for line in block.split("\n")) for block in blocks)
+    return [facts for facts in entries if "worktree" in facts]
+
+
+def of_directory(repository: Git, path: Path) -> dict[str, str]:
+    """It is empty if git knows of no worktree there."""
+    wanted = os.path.realpath(path)
+    return next((f for f in listed(repository) if os.path.realpath(f["worktree"]) == wanted), {})
+
+
+def forget(repository: Git, path: Path) -> None:
+    """Remove the record of a directory that is gone, if there is one."""
+
+    def remove() -> None:
+        if of_directory(repository, path):
+            repository.bytes("worktree", "remove", "--force", "--force", os.path.realpath(path))
+
+    patiently(remove)
