@@ -1,5 +1,6 @@
 import json
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -44,3 +45,18 @@ def model_server_log(model, tmp_path):
     model.request_log = path = tmp_path / "requests.jsonl"
     yield lambda: [json.loads(line)["body"] for line in path.read_text().splitlines()]
     model.request_log = None
+
+
+@pytest.fixture
+def git(site):
+    """Runs git as the user, whose `site.work` is a repository with one commit on main."""
+
+    def git(*arguments, cwd=site.work, **options):
+        command = ["git", *map(str, arguments)]
+        return subprocess.check_output(command, cwd=cwd, env=site.env, text=True, **options)
+
+    (site.home / ".gitconfig").write_text("[user]\nname = user\nemail = user@example.invalid\n")
+    (site.work / "file").write_text("original\n")
+    (site.work / ".gitignore").write_text(".env\n")
+    git("init", "-q", "-b", "main"), git("add", "."), git("commit", "-qm", "first")
+    return git

@@ -7,6 +7,7 @@ import { cost, exact, facts, folderOf, providerName, state, titleOf } from "./fo
 import { link, sessionLink } from "./routes.js";
 import { sessionMenu } from "./session-menu.js";
 import { changeSettings } from "./settings.js";
+import { workMenu } from "./work-actions.js";
 import { lineCounts } from "./work-facts.js";
 
 const ARCHIVED = "This session is archived. A new message brings it back.";
@@ -42,7 +43,7 @@ export function sessionHeading(id, tab, signal) {
   function update(changed) {
     session = changed;
     const onDone = (what) => what === "deleted" && location.replace("#/");
-    menu ??= top.appendChild(sessionMenu(session, { onDone }));
+    menu ??= top.appendChild(sessionMenu(session, { onDone, more: workMenu }));
     menu.update(session);
     draw();
   }

@@ -2,6 +2,7 @@
 
 import { connection, get } from "./api.js";
 import { isNotifying, setUpBell } from "./bell.js";
+import { showChanges } from "./changes.js";
 import { empty, fill, h } from "./dom.js";
 import { showOverview } from "./overview.js";
 import { currentPlace } from "./routes.js";
@@ -16,8 +17,8 @@ let waiting = 0;
 let signedOut = false;
 
 // Each is given `{ view, parts, query, signal, setTitle }`. `signal` is aborted when the page is left.
-function pageAt([kind]) {
-  if (kind === "s") return showSession;
+function pageAt([kind, , tab]) {
+  if (kind === "s") return tab === "changes" ? showChanges : showSession;
   return showOverview;
 }
 

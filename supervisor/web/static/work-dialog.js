@@ -27,7 +27,8 @@ export class WorkDialog {
     this.#submit.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
     const buttons = h(".actions", {}, this.#leave, fill(this.#submit, confirm));
     const parts = [this.#title, this.#content, this.#error, this.#output, this.#progress, buttons];
-    this.#element = h("dialog.card.work", { onclose: () => this.#element.remove() }, h("form.padded", { onsubmit }, parts));
+    const onclose = () => this.isOpen || this.#element.remove();
+    this.#element = h("dialog.card.work", { onclose }, h("form.padded", { onsubmit }, parts));
     this.#element.addEventListener("click", ({ target }) => target.closest("a[href^='#']") && this.#element.close());
     this.show(title, content);
   }

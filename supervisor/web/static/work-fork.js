@@ -19,7 +19,7 @@ export function fork({ id, title, branch }, at = null) {
   const name = keptField(key, h("input", { value: suggestion, required: true, maxlength: NAME_CHARS }));
   const [from, agent] = [h("select"), h("div")];
   const about = branch
-    ? "The fork gets its own worktree and branch. This session stays as it is."
+    ? "The fork gets its own worktree, with the files as they are at that point. This session stays as it is."
     : "This session has no worktree, so the fork works in the same folder, on the files as they are now.";
   const fields = [labelled("Name", name), labelled("Keep the conversation", from), agent, h("p.dim", {}, about)];
   const dialog = new WorkDialog("Fork", "Fork", fields);
@@ -28,7 +28,7 @@ export function fork({ id, title, branch }, at = null) {
     const chosen = turns.find((turn) => at === turn.id || at === turn.number)?.number ?? (at === 0 ? 0 : "");
     if (at !== null && chosen === "") return dialog.explain("That turn has not finished, so no fork can begin there.");
     const upTo = turns.toReversed().map((turn) => [turn.number, `Up to ${turnLabel(turn)}`]);
-    const choices = [["", "All of it, with the files as they are now"], ...upTo, [0, "None of it"]];
+    const choices = [["", "All of it"], ...upTo, [0, "None of it"]];
     fill(from, choices.map(([value, label]) => h("option", { value }, label))).value = chosen;
     const { model, permission_mode: mode } = session.settings;
     const initial = { provider: providerName(session.provider), model, mode };
@@ -40,10 +40,12 @@ export function fork({ id, title, branch }, at = null) {
 
   async function act(forkId, choice) {
     const body = { id: forkId, title: name.value.trim() || suggestion, at: from.value ? Number(from.value) : null };
-    const made = await call("POST", sessionPath(id, "fork"), { ...body, ...choice }, { seconds: GIT_SECONDS }).catch(
+    const request = call("POST", sessionPath(id, "fork"), { ...body, ...choice }, { seconds: GIT_SECONDS });
+    const made = await request.catch((error) => {
+      if (error.status !== 409) throw error;
       // The id is ours alone, so a session that has it comes from an attempt whose answer was lost.
-      (error) => (error.status === 409 ? get(sessionPath(forkId)).catch(() => Promise.reject(error)) : Promise.reject(error)),
-    );
+      return get(sessionPath(forkId)).catch((other) => Promise.reject(other.passing ? other : error));
+    });
     keep(key, null);
     if (dialog.isOpen) location.hash = sessionLink(made.id);
     dialog.close();

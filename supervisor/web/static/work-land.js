@@ -35,7 +35,8 @@ export function land({ id, title }, seenTree = null) {
     const isNews = seenTree && seenTree !== tree;
     const warning = isNews && h("p.notice", {}, "These are not the files that you last saw. ", review);
     const rows = files.map((file) => [h("code", {}, visible(file.path)), lineCounts(file)]);
-    fill(preview, warning, h("p", {}, totals.files ? totalsText(totals) : "No file differs from the base."), list(rows));
+    const sum = totals.files ? totalsText(totals) : "No file differs from the base.";
+    fill(preview, warning, h("p", {}, sum), list(rows));
     onto.placeholder = base ?? "";
     seenTree = tree;
     dialog.offer((requestId) => act({ id: requestId }), { confirm: "Land", progress: PROGRESS });
@@ -85,7 +86,7 @@ function outcome(id, result) {
       return ["Handed to the agent", asked, names(result.conflicts), follow];
     }
     case "pushed": {
-      const attributes = { href: /^https?:\/\//.test(address) && address, target: "_blank", rel: "noopener noreferrer" };
+      const attributes = { href: /^https?:\/\//.test(address) && address, target: "_blank", rel: "noreferrer" };
       const title = result.is_new_pull_request ? "Pull request opened" : "Pull request updated";
       return [title, say(h("a", attributes, address), ` (${totalsText(changes)})`)];
     }

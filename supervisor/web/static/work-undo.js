@@ -1,5 +1,6 @@
 // Puts a session's files back. The daemon says what that would do, and does it only if that is still so.
 
+import { button } from "./actions.js";
 import { call, sessionPath, withQuery } from "./api.js";
 import { fill, h, labelled } from "./dom.js";
 import { exact } from "./format.js";
@@ -9,9 +10,10 @@ import { GIT_SECONDS, readTurns, sentence, turnLabel } from "./work-facts.js";
 const [LAST, REDO] = ["last", "redo"];
 const MOST_NAMES = 20;
 
-// `to` is the turn whose files are wanted, 0 for the start, or "redo". Left out, the last turn is undone.
+// `to` is the turn whose files are wanted, 0 for the start, "redo", or `{ before: turn }`.
+// Left out, the last turn is undone.
 export function undo({ id }, to = LAST) {
-  let [choice, turns] = [String(to), []];
+  let [choice, turns] = [null, []];
   const target = h("select", { onchange: () => ((choice = target.value), dialog.explain(""), look()) });
   const preview = h(".work-content", { role: "status" });
   const about = "Only files change, your own edits included. The conversation stays, and Redo takes an undo back.";
@@ -26,6 +28,7 @@ export function undo({ id }, to = LAST) {
 
   async function read() {
     turns = await readTurns(id);
+    choice ??= String(to.before === turns.length ? LAST : to.before ? to.before - 1 : to);
     fill(target, choices(turns).map(([value, label]) => h("option", { value }, label))).value = choice;
     return request({}, { dry_run: true });
   }
@@ -42,8 +45,9 @@ export function undo({ id }, to = LAST) {
   async function act(requestId, tree) {
     try {
       const done = await request({ id: requestId, if_tree: tree });
+      const takeBack = h("p", {}, button("button.link", "Take this back…", () => (dialog.close(), undo({ id }, REDO))));
       const told = h("p.dim", {}, "The agent is told with its next message.");
-      dialog.finish(choice === REDO ? "Redone" : "Undone", account(done, done.summary), told);
+      dialog.finish(choice === REDO ? "Redone" : "Undone", account(done, done.summary), told, takeBack);
     } catch (error) {
       if (error.code === "changed") await look();
       throw error;
