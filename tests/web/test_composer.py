@@ -36,7 +36,7 @@ def test_a_draft_keeps_its_text_its_check_and_its_files_uploaded_or_not(site, pa
     expect(page.get_by_label("Uploading late.txt")).to_be_visible()
     press(page, "Remove unwanted.txt")
     press(page, "Queue")
-    expect(page.locator(".sending")).to_contain_text("Waiting for a file to upload")
+    expect(page.locator(".sending")).to_contain_text("Uploading 1 file")
     press(page, "Cancel sending")
     expect(box(page)).to_be_editable()
     assert_accessible(page)
@@ -86,7 +86,7 @@ def test_a_cancelled_send_is_taken_back_and_a_failed_file_holds_every_send(site,
 
 
 def test_stop_ends_only_what_the_page_showed(site, page):
-    session = site.scripted_acp().start().session()
+    session = site.start().session()
     first, second, third = (session.send("gate /never") for _ in range(3))
     visit(page, site, session)
     expect(page.locator(".live")).to_contain_text("before")

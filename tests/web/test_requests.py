@@ -1,6 +1,7 @@
 """The console shows the whole effect of a request."""
 
 import json
+import re
 import sys
 
 from playwright.sync_api import expect
@@ -8,10 +9,11 @@ from playwright.sync_api import expect
 from longwatch.parsers import ApprovalRequest, Description, Done, ToolUse
 from longwatch.store import Layout, Store
 from tests.daemon.test_a_new_agent import WITH_MORSE
-from tests.slack.test_questions import COLOUR, asking
+from tests.slack.test_questions import COLOUR, EXTRAS, asking
 from tests.support import morse
-from tests.support.site import Session
-from tests.web.using import press, say, visit
+from tests.support.site import Session, eventually, trace
+from tests.web.inspecting import assert_accessible, assert_fits
+from tests.web.using import answers, press, say, visit
 
 
 def test_a_request_and_its_call_show_the_diff_the_directory_and_the_risks(site, page):
@@ -39,3 +41,128 @@ def test_a_request_and_its_call_show_the_diff_the_directory_and_the_risks(site, 
     visit(page, site, site.session())
     say(page, asking(COLOUR))
     expect(page.locator(".choice .dim")).to_have_text(["About Red", "About Dark blue"])
+
+
+def test_the_real_clis_requests_show_their_whole_effect(site, page):
+    def tool(name, **fields):
+        return f"tool {name} {json.dumps(fields)}"
+
+    def card_for(session, prompt):
+        session.send(prompt)
+        page.evaluate("id => location.hash = `#/s/${id}`", session.id)
+        return page.locator(".approval")
+
+    (path := site.work / "list").write_text("".join(f"line {n}\n" for n in range(1, 41)))
+    visit(page, site.start())
+    session = site.session("claude")
+    session.ask(tool("Read", file_path=str(path)))
+    card = card_for(session, tool("Edit", file_path=str(path), old_string="e 30", new_string="k"))
+    expect(card).to_contain_text("@@ -27,7 +27,7 @@")
+    expect(card.locator(".removed, .added")).to_have_text(["-line 30", "+link"])
+    session.decide(session.approval(), "deny")
+    card = card_for(session, tool("Bash", command="touch a", dangerouslyDisableSandbox=True))
+    expect(card.locator(".risk")).to_contain_text(["outside the sandbox"])
+    session.decide(session.approval(), "deny")
+
+    session.ask("/plan")
+    plan = re.search(r"/\S+\.md", session.ask(tool("ExitPlanMode", plan="x"))["text"])[0]
+    session.ask(tool("Write", file_path=plan, content="# Steps\n\n1. Do **it**\n"))
+    expect(card_for(session, tool("ExitPlanMode")).locator(".plan li strong")).to_have_text("it")
+
+    (inner := site.work / "inner").mkdir()
+    leaving = {"sandbox_permissions": "require_escalated", "justification": "It needs the network."}
+    confined = {"permission_mode": "on-request", "sandbox": "read-only"}
+    session = site.session("codex", settings=confined)
+    card = card_for(session, tool("exec_command", cmd="touch a", workdir=str(inner), **leaving))
+    expect(card.locator(".directory")).to_have_text(f"Directory: {inner}")
+    expect(card).to_contain_text("It needs the network.")
+    expect(card.locator(".risk")).to_contain_text(["outside the sandbox"])
+    card = card_for(site.session("codex", settings={"permission_mode": "plan"}), "ask")
+    expect(card.locator(".choice .dim")).to_have_text(["Use red", "Use blue"])
+
+
+def test_what_is_typed_in_a_card_is_kept_and_adds_to_the_ticks(site, phone):
+    page, session = phone, site.start().session()
+    session.send(asking(EXTRAS, COLOUR))
+    visit(page, site, session)
+    page.get_by_label("Ham").check()
+    press(page, "Answer")
+    expect(page.locator(".approval .error")).to_have_text("Answer each question first.")
+    page.get_by_label("Red").check()
+    page.get_by_placeholder("Anything else").fill("olives")
+    page.get_by_placeholder("Or in your own words").fill("green")
+    expect(page.get_by_label("Red")).not_to_be_checked()
+    page.reload()
+    expect(page.get_by_label("Ham")).to_be_checked()
+    assert_fits(page)
+    assert_accessible(page)
+    press(page, "Answer")
+    expect(answers(page)).to_have_count(1)
+    assert json.loads(session.turns()[-1]["text"]) == {"Extras?": "Ham, olives", "Colour?": "green"}
+
+    session.send('use Bash {"command": "rm a"}')
+    page.get_by_label("Reason").fill("not that one")
+    page.reload()
+    expect(page.get_by_role("button", name="Deny")).to_be_enabled()
+    page.get_by_label("Reason").press("Enter")
+    expect(answers(page)).to_have_count(2)
+    (decided,) = trace(session.turns()[-1], "approval_decision")
+    assert (decided["decision"], decided["text"]) == ("deny", "not that one")
+
+
+def test_a_second_click_or_enter_does_not_decide_the_next_request(site, page):
+    session, decisions = site.start().session(), []
+    for name in ("one", "two", "three"):
+        session.send(f'use Bash {{"command": "touch {name}"}}')
+    page.on("request", lambda request: "/approvals/" in request.url and decisions.append(request))
+    visit(page, site, session)
+    allow = page.get_by_role("button", name="Allow", exact=True)
+    expect(allow).to_be_enabled()
+    # It clicks each later card 0.4 s after it appears, however slow the test's own process is.
+    page.evaluate("""() => new MutationObserver(() => {
+        const allow = document.querySelector(".approval .primary");
+        if (!allow || allow === window.last) return;
+        window.last = allow;
+        setTimeout(() => (allow.click(), window.clicks += 1), 400);
+    }).observe(document.body, { subtree: true, childList: true })""")
+    page.evaluate("window.clicks = 0, window.last = document.querySelector('.approval .primary')")
+    allow.dblclick()
+    eventually(lambda: page.evaluate("clicks") == 1)
+    expect(page.locator(".approval")).to_contain_text("touch two")
+    page.get_by_label("Message", exact=True).fill("a draft")
+    expect(allow).to_be_enabled()
+    allow.press("Enter")
+    eventually(lambda: page.evaluate("clicks") == 2)
+    expect(allow).to_be_enabled()
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Message", exact=True)).to_have_value("a draft")
+    assert len(decisions) == 2 and "touch three" in session.approval()["detail"]
+
+    # A card that something else has moved rests too.
+    allow.evaluate("""allow => new MutationObserver(() => (window.rested = true))
+        .observe(allow, { attributeFilter: ["aria-disabled"] })""")
+    page.set_viewport_size({"width": 360, "height": 500})
+    eventually(lambda: page.evaluate("window.rested"))
+
+
+def test_a_button_and_a_link_lead_to_the_request(site, page):
+    session = site.start().session()
+    session.ask("count 3000")
+    session.send('use Bash {"command": "touch a"}')
+    for _ in range(15):
+        session.send("count 1")
+    approval = session.approval()
+    link = f"#/s/{session.id}?request={approval['id']}"
+    visit(page, site, place=link)
+    card, jump = page.locator(".approval"), page.get_by_role("button", name="waiting request")
+    expect(card).to_be_focused()
+    expect(card).to_be_in_viewport(ratio=0.9)
+    expect(jump).to_be_hidden()
+    page.locator(".transcript").evaluate("element => element.scrollTop = 0")
+    jump.click()
+    expect(card).to_be_in_viewport(ratio=0.9)
+
+    session.decide(approval)
+    session.until(lambda now: now["state"] == "idle")
+    page.evaluate("place => location.hash = place", link)
+    expect(page.get_by_text("That request no longer waits")).to_be_in_viewport()

@@ -47,7 +47,6 @@ export function agentPicker({ key, initial = {}, choiceFor = () => ({}), signal 
   function draw() {
     const usual = providers.find((provider) => provider.is_default);
     const offer = choice.provider ? providers.find(({ name }) => name === choice.provider) : usual;
-    const named = (choices = []) => choices.map(({ id, name }) => [id, name || id]);
     const agents = providers.map(({ name, installed }) => [name, installed === false ? `${name} (missing)` : name]);
     const byDefault = initial.provider ? [] : [["", usual ? `Default (${usual.name})` : "Default"]];
     const another = offer?.takes_any_model ? [[ANOTHER, "Another…"]] : [];
@@ -78,6 +77,12 @@ export function agentPicker({ key, initial = {}, choiceFor = () => ({}), signal 
     }),
     reset: () => ((isTyping = false), choose(whole(initial))),
   };
+}
+
+// Two choices with one name are told apart by their ids.
+function named(choices = []) {
+  const uses = Map.groupBy(choices, ({ name }) => name);
+  return choices.map(({ id, name }) => [id, name && uses.get(name).length > 1 ? `${name} (${id})` : name || id]);
 }
 
 // What is chosen is always among the options, even if the agent no longer offers it.

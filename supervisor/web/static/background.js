@@ -12,7 +12,7 @@ const MARKS = { completed: ["✓", "Done"], in_progress: ["→", "Under way"], p
 export function goingOn(sessionId, signal, onChange) {
   const parts = [checkLine(), todoList(sessionId, signal), backgroundWork(sessionId, onChange)];
   return {
-    element: h(".column.going-on", {}, parts.map((part) => part.element)),
+    element: h(".going-on", {}, h(".column", {}, parts.map((part) => part.element))),
     update: (session) => parts.forEach((part) => part.update(session)),
     take: (event) => parts.forEach((part) => part.take?.(event)),
   };

@@ -5,6 +5,7 @@ import { attachmentPicker } from "./attachments.js";
 import { errorLine, h, labelled } from "./dom.js";
 import { outboxOf } from "./outbox.js";
 import { stopButton } from "./stop.js";
+import { counted } from "./work-facts.js";
 
 const MOST_ROWS = 8;
 const USUAL_ROUNDS = 5;
@@ -35,7 +36,7 @@ export function composer(sessionId, dropArea, signal, { onSent, onStopped }) {
     steer.hidden = !canSteer || Boolean(draft.until); // A message that steers can have no check.
     sending.hidden = !unsent;
     const left = tray.files.filter(({ key, stored }) => !stored && unsent?.files?.includes(key)).length;
-    const doing = left ? `Waiting for ${left === 1 ? "a file" : `${left} files`} to upload…` : "Sending…";
+    const doing = left ? `Uploading ${counted(left, "file")}…` : "Sending…";
     if (progress.textContent !== doing) progress.textContent = doing;
     error.textContent = outbox.error;
     check.draw();
@@ -71,7 +72,8 @@ export function composer(sessionId, dropArea, signal, { onSent, onStopped }) {
 function checkFields(outbox, onClose) {
   const oninput = () => outbox.edit({ until: { command: command.value, rounds: rounds.valueAsNumber || null } });
   const command = h("input", {
-    placeholder: "make test", maxlength: 10_000, autocapitalize: "off", spellcheck: "false", oninput,
+    placeholder: "A command, such as make test", required: true, pattern: ".*\\S.*", maxlength: 10_000,
+    autocapitalize: "off", spellcheck: "false", oninput,
   });
   const rounds = h("input", { type: "number", min: 1, max: 100, required: true, oninput });
   const element = h(".check-fields", {}, labelled("Try again until this passes", command), labelled("Rounds", rounds));
@@ -91,5 +93,6 @@ function checkFields(outbox, onClose) {
     if (command.value !== until.command) command.value = until.command;
     if (until.rounds !== null && rounds.valueAsNumber !== until.rounds) rounds.value = until.rounds;
   }
-  return { element, toggle, draw, isValid: () => element.hidden || rounds.reportValidity() };
+  const isValid = () => element.hidden || (command.reportValidity() && rounds.reportValidity());
+  return { element, toggle, draw, isValid };
 }

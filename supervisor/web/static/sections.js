@@ -7,6 +7,7 @@ const UNSEEN = new RegExp(
   String.raw`[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f` +
   String.raw`\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u{e0000}-\u{e007f}]`, "gu");
 const HUNK = /^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@/;
+const PIECE_LINES = 200;
 const MOST_COLOURED_LINES = 20_000; // A longer diff is shown whole, without colours.
 
 // Every character can be seen, even the marks that prose needs and that take up no room.
@@ -49,5 +50,21 @@ function diff(text) {
   }
   const lines = visible(text).split("\n");
   if (lines.length > MOST_COLOURED_LINES) return code(text);
-  return h("pre.diff", { tabindex: 0 }, lines.map((line) => h(`span.${kind(line)}`, {}, `${line}\n`)));
+  return h("pre.diff", { tabindex: 0 }, inPieces(lines.map((line) => [kind(line), `${line}\n`])));
+}
+
+// The browser lays out only the pieces of a long diff that are near the screen. Find and copy still reach all.
+function inPieces(lines) {
+  const draw = ([kind, text]) => h(`span.${kind}`, {}, text);
+  if (lines.length <= 2 * PIECE_LINES) return lines.map(draw);
+  return Array.from({ length: Math.ceil(lines.length / PIECE_LINES) }, (_, index) => {
+    const [own, runs] = [lines.slice(index * PIECE_LINES, (index + 1) * PIECE_LINES), []];
+    for (const [kind, text] of own) {
+      if (runs.at(-1)?.[0] === kind) runs.at(-1)[1] += text;
+      else runs.push([kind, text]);
+    }
+    const piece = h(".piece", {}, runs.map(draw));
+    piece.style.containIntrinsicBlockSize = `auto ${own.length}lh`;
+    return piece;
+  });
 }
