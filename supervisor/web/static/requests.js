@@ -29,7 +29,8 @@ export class Requests {
     this.#draw = keyedList(this.#list, ({ id }) => id, (approval) => {
       const card = { ...approvalCard(sessionId, approval, onDecided), leaving: new AbortController() };
       card.hold = holder(card.actions);
-      watchPlace(card.actions, transcript.element, AbortSignal.any([signal, card.leaving.signal]), card.hold);
+      const leaving = AbortSignal.any([signal, card.leaving.signal]);
+      watchPlace(card.actions, { parent: this.#list, scroller: transcript.element, signal: leaving }, card.hold);
       this.#sight.observe(card.element);
       this.#cards.set(approval.id, card);
       return card;

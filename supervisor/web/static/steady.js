@@ -22,14 +22,15 @@ export function holder(element) {
 }
 
 // Calls `onMove` when `element` is moved on the screen by anything but a person's scrolling.
-export function watchPlace(element, scroller, signal, onMove) {
+// It will be put in `parent`, which is somewhere in `scroller`.
+export function watchPlace(element, { parent, scroller, signal }, onMove) {
   const place = () => element.getBoundingClientRect().top;
   let last = null;
   const resizes = new ResizeObserver(() => {
     if (last !== null && Math.abs(place() - last) > 4) onMove();
     last = place();
   });
-  for (const part of [scroller, ...scroller.children]) resizes.observe(part);
+  for (let part = parent; scroller.contains(part); part = part.parentElement) resizes.observe(part);
   scroller.addEventListener("scroll", () => (last = place()), { signal, passive: true });
   signal.addEventListener("abort", () => resizes.disconnect());
 }
