@@ -24,7 +24,7 @@ from ..workspaces import merging
 from ..workspaces.git import Git
 from ..workspaces.landing import Landed as Landed
 from ..workspaces.landing import Landing, Wish
-from . import schemas, summaries
+from . import guests, schemas, summaries
 from .access import explained, using
 from .loosening import OWNER, Asker
 
@@ -72,6 +72,7 @@ class Lander:
         async with session.holding_files() as meta:
             assert meta.worktree
             async with self._turn_in(meta.worktree):
+                await guests.refuse_if_any_works(self._registry, session.id)
                 result = await self._resume(session)
                 if not result or result.outcome != "resolving":
                     result = await self._attempt(session, request)

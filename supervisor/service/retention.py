@@ -14,6 +14,7 @@ from longwatch.store.errors import StoreError
 
 from ..errors import ConflictError, LongwatchError
 from ..sessions.registry import Registry
+from . import guests
 
 LONGEST_PAUSE_SECONDS = 3600.0
 
@@ -32,6 +33,7 @@ async def expire_sessions(registry: Registry) -> None:
             try:
                 if registry.is_active(session_id):
                     raise ConflictError(f"session {session_id} is in use")
+                await guests.refuse_if_any_works(registry, session_id)
                 with registry.use(session_id) as session:
                     refuse = partial(_refuse_if_used, layout, session_id, retention)
                     await session.remove(force=False, refuse=refuse)

@@ -36,7 +36,18 @@ from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
 from ..sessions.watchers import Watcher
 from ..workspaces import undoing
-from . import configuring, creation, feed, folders, numbering, run_ids, schemas, summaries, waiting
+from . import (
+    configuring,
+    creation,
+    feed,
+    folders,
+    guests,
+    numbering,
+    run_ids,
+    schemas,
+    summaries,
+    waiting,
+)
 from .access import explained, using
 from .changes import FileChanges
 from .follower import Follower, Pack, T
@@ -240,6 +251,8 @@ class Service:
     ) -> None:
         refuse = partial(creation.refuse_if_used, self._layout, session_id) if if_unused else None
         with using(self._registry, session_id) as session, explained():
+            if not force:
+                await guests.refuse_if_any_works(self._registry, session_id)
             await session.remove(force=force, refuse=refuse)
 
     async def change(
@@ -271,6 +284,7 @@ class Service:
             request.to, request.redo, request.id or "", request.if_tree, request.if_turns
         )
         with using(self._registry, session_id) as session, explained():
+            await guests.refuse_if_any_works(self._registry, session_id)
             undo = await session.undo(wish, dry_run=dry_run)
         verb = "would put" if dry_run else "put"
         summary = f"{verb} the files back as they were {undo.moment}: {undo.changes}"

@@ -16,7 +16,7 @@ from ..sessions.registry import Registry
 from ..sessions.session import Session
 from ..sessions.states import Phase
 from ..workspaces import losses, removal, snapshots, worktrees
-from . import retention, schemas, summaries
+from . import guests, retention, schemas, summaries
 from .access import explained, using
 
 MAX_NAMED = 1000
@@ -66,6 +66,7 @@ class Tidying:
             meta, _ = await session.active_agent()
             if meta.worktree:
                 async with session.holding_files(must_exist=False) as meta:
+                    await guests.refuse_if_any_works(self._registry, session_id)
                     await self._free_worktree(session, meta, force=request.force)
                     # This comes last. Until then it is like a worktree that was deleted by hand.
                     await self._mark(session, archived=True)
@@ -104,6 +105,8 @@ class Tidying:
                 if age := request.older_than:
                     refuse = partial(self._refuse_if_used, session, age)
                     await to_thread.run_sync(refuse)
+                if not request.force:
+                    await guests.refuse_if_any_works(self._registry, session_id)
                 if request.dry_run:
                     await session.check_removable(force=request.force)
                     return Removal(session_id, "would_remove")

@@ -89,6 +89,17 @@ def test_rm_takes_back_the_files_of_a_landing_that_was_cut_off(site, git):
     assert picture(git, site.work) == before
 
 
+def test_a_worktree_is_left_alone_while_another_session_works_in_it(site, git):
+    host = worked(site.start(), "s", "true")
+    guest = site.session(id="guest", cwd=str(top(host)))
+    guest.send("gate /never"), guest.until_text("before")
+    refusals = [host.try_post(route) for route in ("archive", "undo", "land")]
+    refusals += [site.http.delete(host.path), site.http.post("/remove", json={"sessions": ["s"]})]
+    assert all("session guest is at work" in refusal.text for refusal in refusals)
+    guest.post("interrupt")
+    assert host.post("archive")["changed"]
+
+
 def test_three_start_at_once_and_none_waits_for_what_a_hook_leaves_running(site, git):
     hook(site, "post-checkout", "sleep 1000 &"), site.start()
     with ThreadPoolExecutor() as pool:
