@@ -25,7 +25,8 @@ from ..errors import BadRequestError
 from ..sessions import own_commands, settings
 from ..sessions.faults import explain
 from ..sessions.registry import Registry
-from ..sessions.session import Contents, SessionSnapshot
+from ..sessions.session import Contents
+from ..sessions.session_core import SessionSnapshot
 from ..text import one_line
 from . import feed, numbering, schemas, showing
 from .listing_cache import ListingCache

@@ -19,7 +19,8 @@ from .live_agents import LiveAgents
 from .news import News
 from .offer_cache import OfferCache
 from .pool import Pool
-from .session import Session, SessionSnapshot
+from .session import Session
+from .session_core import SessionSnapshot
 from .states import Phase
 
 BOOT_PATIENCE_SECONDS = 2.0

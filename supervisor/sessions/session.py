@@ -1,79 +1,43 @@
-"""One session: its task, what can be done to it, and the one place where its faults are caught."""
+"""What can be done to a session."""
 
 import contextlib
-import errno
-from collections.abc import AsyncIterator, Callable, Iterator
-from datetime import datetime
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-import structlog
 import trio
-from msgspec import Struct
 from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.parsers import Work
-from longwatch.store import Layout, Repair, catalog, disk, spent
+from longwatch.store import catalog, spent
 from longwatch.store.catalog import AgentRecord, ProcessId
-from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import Until
 from longwatch.store.snapshots import Undo, Workspace
 from longwatch.store.turn_log import View
 
-from ..config import Config
 from ..errors import (
     BadRequestError,
     BusyError,
     CannotStartError,
     ConflictError,
-    DamagedError,
     DiskError,
     LongwatchError,
     MissingError,
-    UnavailableError,
 )
 from ..processes.process import end_runs
 from ..text import plural
 from ..workspaces import removal, undoing
 from . import approvals, launch, states
-from .alarm import Alarm
-from .faults import explain
-from .live_agents import LiveAgents
-from .news import News
-from .offer_cache import OfferCache
-from .pool import Pool
 from .reconciler import Reconciler
-from .states import NEVER, NOW, End, Phase
-from .syncer import Syncer
-from .text_path import TextPath
-from .worktree_keeper import WorktreeKeeper
+from .session_core import Opened, SessionCore
+from .states import End, Phase
 
 MAX_AGENTS_PER_SESSION = 32
 
 # It is given the session, its active agent and the one that is to follow, and may refuse.
 AgentCheck = Callable[[catalog.Meta, AgentRecord | None, AgentRecord], None]
-
-log = structlog.get_logger()
-
-
-class SessionSnapshot(Struct, frozen=True, kw_only=True):
-    """What is true of a session at one moment, beyond what its files say."""
-
-    state: states.State = "idle"
-    phase: Phase = Phase.ABSENT
-    fault: str | None = None  # This is why it is set aside.
-    pid: int | None = None
-    memory_bytes: int = 0
-    cpu_percent: float = 0.0
-    queued: int = 0
-    waiting_since: datetime | None = None  # This is when its oldest open message was accepted.
-    place: int | None = None
-    blocked: str | None = None
-    handed_off: bool = False
-    background: tuple[Work, ...] = ()
-    checking: Until | None = None
 
 
 class InHand(NamedTuple):
@@ -104,85 +68,11 @@ class Stopped(NamedTuple):
     ended: tuple[Work, ...] = ()
 
 
-class _Open(NamedTuple):
-    """What a session has only while its files are open."""
+class Session(SessionCore):
+    """All that can be done to a session. Others get these operations and a snapshot.
 
-    ledger: Ledger
-    reconciler: Reconciler
-
-
-class Session:
-    """Owns one session's lock, files and agent. Others get operations and a snapshot.
-
-    An operation writes down what is wanted, and the session's task then makes it so. Any fault
-    closes the files and sets the session aside. It is opened again from disk, as at boot.
+    An operation writes down what is wanted, and the session's task then makes it so.
     """
-
-    def __init__(
-        self,
-        session_id: str,
-        config: Config,
-        pool: Pool,
-        agents: LiveAgents,
-        news: News,
-        offers: OfferCache,
-        nursery: trio.Nursery,
-    ) -> None:
-        self.id = session_id
-        self.view: View | None = None  # This is all that clients may be shown.
-        self.closed: LongwatchError | None = None  # This is why it can no longer be used.
-        # A turn is read whole, so many readers of a large one take it in turns.
-        self.reading = trio.CapacityLimiter(1)
-        self._config, self._pool, self._agents, self._news = config, pool, agents, news
-        self._offers, self._layout = offers, Layout(config.state_dir)
-        self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), trio.Event()
-        self._open: _Open | None = None
-        self._while_open = contextlib.ExitStack()
-        self._users = self._holds = 0
-        self._fault: LongwatchError | None = None
-        self._deferred: Exception | None = None  # It was met outside the task, which raises it.
-        self._retry_delay, self._retry_at = 0.0, NOW
-        self._unrecorded_end: End | None = None
-        self._announced: object = None  # The last state told to listeners, to suppress repeats.
-        self._last_outline: object = None  # The same for watchers.
-        self._syncer = Syncer(nursery, self._layout.inflight(session_id), self._defer)
-        self.text_path = TextPath(
-            is_free=lambda: not (self._lock.locked() or self._deferred),
-            on_stored=self._sync_soon,
-            on_other=self._defer,
-        )
-        self._worktree = WorktreeKeeper(
-            session_id, config, agents, news, nursery, self._writing, self._defer
-        )
-
-    # Looking
-
-    def snapshot(self) -> SessionSnapshot:
-        is_mended = self._open and isinstance(self._fault, DamagedError)
-        fault = str(self._fault) if self._fault and not is_mended else None
-        if not self._open:
-            return SessionSnapshot(fault=fault)
-        ledger, reconciler = self._open
-        turn, first, footprint = ledger.view.turn, ledger.inbox.first(), reconciler.footprint
-        return SessionSnapshot(
-            state=states.state_of(
-                awaits_person=bool(turn and turn.undecided()),
-                is_in_flight=ledger.is_in_flight or bool(ledger.unchecked),
-                has_queue=bool(first),
-            ),
-            phase=reconciler.phase,
-            fault=fault,
-            pid=reconciler.pid,
-            memory_bytes=footprint.sample.memory_bytes if footprint else 0,
-            cpu_percent=footprint.cpu_percent if footprint else 0.0,
-            queued=ledger.inbox.queue_length,
-            waiting_since=first.at if first else None,
-            place=self._pool.place(self.id),
-            blocked=reconciler.blocked or self._worktree.activity,
-            handed_off=ledger.meta.handed_to is not None,
-            background=reconciler.work,
-            checking=reconciler.checker.owed,
-        )
 
     @contextlib.asynccontextmanager
     async def standing_still(self) -> AsyncIterator[Contents]:
@@ -190,24 +80,6 @@ class Session:
         async with self._operation() as (ledger, _):
             queue, sent = ledger.inbox.with_status("queued"), ledger.inbox.with_status("sent")
             yield Contents(ledger.view, queue, sent, ledger.agents, ledger.meta, _in_hand(ledger))
-
-    async def current_view(self) -> View:
-        if self.view and not self.is_disturbed:
-            return self.view
-        async with self._operation() as (ledger, _):
-            return ledger.view
-
-    async def changed(self) -> None:
-        """Wait for the next step. Text that takes the short cut is no step."""
-        await self._changed.wait()
-
-    @property
-    def is_disturbed(self) -> bool:
-        """Whether another program may have changed one of its files. Any thread may ask."""
-        try:
-            return bool((opened := self._open) and opened.reconciler.is_disturbed)
-        except OSError:
-            return True
 
     # Messages
 
@@ -382,7 +254,7 @@ class Session:
             opened.reconciler.probe()
             await self._await_response(opened)
 
-    async def _await_response(self, opened: _Open) -> None:
+    async def _await_response(self, opened: Opened) -> None:
         async with self._operation() as (_, reconciler):
             await reconciler.step(is_held=True)
         while self._open is opened and reconciler.phase in (*states.AWAITED, Phase.EXITED):
@@ -511,249 +383,6 @@ class Session:
                     await to_thread.run_sync(self._open.ledger.mark_finished)
             await self._close_files()
             self._close(reason)
-
-    # Its task
-
-    async def run(self, on_done: Callable[[], None]) -> None:
-        """Work until there is neither work nor a user, and then call `on_done`."""
-        while not self.closed:
-            deadline = NEVER
-            if self._open or trio.current_time() >= self._retry_at:
-                with contextlib.suppress(LongwatchError):
-                    deadline = await self._step()
-            if self.closed or not (self._users or self._open or self._fault):
-                break
-            await self._alarm.wait(self._retry_at if self._fault and not self._open else deadline)
-        if not self.closed:
-            self._pool.release(self.id)
-        on_done()
-
-    async def open(self) -> None:
-        """Open its files, and recover whatever was in flight."""
-        async with self._operation():
-            pass
-
-    @property
-    def is_idle(self) -> bool:
-        return bool(self._open and self._open.reconciler.phase is Phase.IDLE)
-
-    @property
-    def is_damaged(self) -> bool:
-        return not self._open and isinstance(self._fault, DamagedError)
-
-    def wake(self) -> None:
-        self._alarm.ring()
-
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        """A request or a stream keeps it in memory."""
-        self._users += 1
-        try:
-            yield
-        finally:
-            self._users -= 1
-            self.wake()
-
-    @property
-    def _has_work(self) -> bool:
-        if not self._open:
-            return False
-        ledger, reconciler = self._open
-        has_agent = reconciler.phase is not Phase.ABSENT
-        has_turn = ledger.inbox.open or ledger.view.turn or ledger.unchecked
-        has_chore = self._worktree.is_busy or self._worktree.is_behind(ledger)
-        return bool(has_agent or has_turn or has_chore or ledger.meta.handed_to)
-
-    async def _step(self) -> float:
-        async with self._guarded() as (ledger, reconciler):
-            deadline = await reconciler.step(is_held=self._holds > 0)
-            if self._fault:
-                log.info("session works again", session=self.id)
-                self._fault, self._retry_delay, self._retry_at = None, 0.0, NOW
-            if not self._has_work and not self._users and deadline == NEVER:
-                self._publish()  # What this step stored can be told only while the files are open.
-                await to_thread.run_sync(ledger.mark_finished)
-                await self._close_files()
-            return deadline
-
-    @contextlib.contextmanager
-    def _held(self) -> Iterator[None]:
-        """No message is started meanwhile."""
-        self._holds += 1
-        try:
-            yield
-        finally:
-            self._holds -= 1
-            self.wake()
-
-    @contextlib.asynccontextmanager
-    async def _operation(self) -> AsyncIterator[_Open]:
-        """It is shielded, so that no write is cut short. Every wait within it has a bound."""
-        try:
-            with trio.CancelScope(shield=True):
-                async with self._guarded() as opened:
-                    yield opened
-        finally:
-            self.wake()
-
-    @contextlib.asynccontextmanager
-    async def _writing(self) -> AsyncIterator[Ledger]:
-        async with self._operation() as (ledger, _):
-            yield ledger
-
-    @contextlib.asynccontextmanager
-    async def _guarded(self) -> AsyncIterator[_Open]:
-        async with self._lock:
-            self._check_usable()
-            try:
-                if deferred := self._deferred:
-                    self._deferred = None
-                    raise deferred
-                if self._open and self.is_disturbed:
-                    await to_thread.run_sync(self._open.reconciler.mend)
-                yield self._open or await self._open_files()
-            except LongwatchError:
-                raise
-            except Exception as error:
-                raise await self._set_aside(error) from None
-            finally:
-                self._publish()
-
-    def _check_usable(self) -> None:
-        if self.closed:
-            raise self.closed.with_traceback(None)
-
-    async def _open_files(self) -> _Open:
-        config, news = self._config, self._news
-        ledger = await to_thread.run_sync(
-            lambda: Ledger(
-                self._layout,
-                self.id,
-                record_raw=config.record_raw,
-                on_repair=news.repaired,
-                journal=news.journal,
-            )
-        )
-        reconciler = Reconciler(
-            config,
-            self._pool,
-            self._agents,
-            news,
-            self._offers,
-            ledger,
-            self.text_path,
-            self._worktree,
-            self.wake,
-        )
-        opened = self._open = _Open(ledger, reconciler)
-        if ledger.meta.parent:
-            self._while_open.enter_context(self._pool.lending(ledger.meta.parent, self.id))
-        await to_thread.run_sync(ledger.open)
-        self._last_outline = self._last_outline or self._outline()  # Being opened is no change.
-        await reconciler.recover(self._unrecorded_end)
-        self._unrecorded_end = None
-        return opened
-
-    async def _close_files(self, *, pause_agent: bool = False) -> None:
-        opened, self._open = self._open, None
-        if opened:
-            ledger, reconciler = opened
-            self._while_open.close()
-            reconciler.checker.close()
-            with contextlib.suppress(OSError):
-                reconciler.close(pause=pause_agent)
-            # Whatever was not synced is still in the spool.
-            with contextlib.suppress(OSError, StoreError):
-                await to_thread.run_sync(ledger.close)
-
-    def _close(self, reason: LongwatchError) -> None:
-        self.closed, self._fault = reason, None
-        self._pool.release(self.id)
-        self.wake()
-        self._publish()
-
-    def _close_as_removed(self) -> LongwatchError:
-        self._close(reason := MissingError(f"session {self.id} was removed"))
-        self._news.removed(self.id)
-        return reason
-
-    # Its faults
-
-    def _defer(self, error: Exception | None) -> None:
-        self._deferred = self._deferred or error
-        self.wake()
-
-    async def _set_aside(self, error: Exception) -> LongwatchError:
-        last, exists = self.snapshot(), not disk.is_gone(self._layout.session(self.id))
-        if self._open and (isinstance(error, RemovedError) or not exists):
-            with contextlib.suppress(OSError):
-                await self._open.reconciler.kill_agent()
-        # What the agent cannot write now would be lost for good, so a disk's fault pauses it.
-        await self._close_files(pause_agent=isinstance(error, OSError))
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            await self._agents.free_space()
-        if last.pid:
-            self._pool.set_idle(self.id, False)
-        else:
-            self._pool.release(self.id)
-        fault = explain(error)
-        if not exists:
-            if last.state != "idle" or self._fault:
-                queue = f", with {plural(last.queued, 'queued message')}" if last.queued else ""
-                self._news.repaired(
-                    Repair(self.id, "its directory was removed", f"forgot it{queue}")
-                )
-            return self._close_as_removed()
-        if isinstance(error, RemovedError):
-            fault = UnavailableError(f"the directory of session {self.id} was replaced")
-        elif isinstance(fault, MissingError):
-            fault = DamagedError(str(fault))  # Only a part of it is missing.
-        if str(fault) != str(self._fault):
-            is_bug = not isinstance(error, OSError | StoreError)
-            log.error("session failed", session=self.id, error=str(fault), exc_info=is_bug)
-            self._news.repaired(Repair(self.id, str(fault), "set the session aside, to retry"))
-        is_passing = isinstance(fault, DiskError | UnavailableError)
-        self._retry_delay = states.retry_delay(self._retry_delay, is_passing=is_passing)
-        self._fault, self._retry_at = fault, trio.current_time() + self._retry_delay
-        return fault
-
-    # Telling others
-
-    def _publish(self) -> None:
-        if self._open:
-            ledger, _ = self._open
-            end, turn = self.view = ledger.view
-            for finished in ledger.finished:
-                self._news.turn_stored(self.id, finished)
-            ledger.finished.clear()
-            # Merely being opened is no news, or a listener that looks would wake itself for ever.
-            is_news = self._announced is not None or self._has_work or ledger.has_appended
-            if (now := (end, turn and turn.steps, len(ledger.inbox.open))) != self._announced:
-                self._announced = now
-                if is_news:
-                    self._news.changed(self.id, is_step=True)
-        if (outline := self._outline()) and outline != self._last_outline:
-            self._last_outline = outline
-            self._news.watchers.note("sessions", self.id)
-        self._news.look_at_journal()
-        self._sync_soon()
-        self.text_path.close_taps()
-        changed, self._changed = self._changed, trio.Event()
-        changed.set()
-
-    def _outline(self) -> object:
-        """A value that changes when the session's summary, settings or queue does."""
-        if not self._open:
-            return self._fault and str(self._fault)
-        ledger, reconciler = self._open
-        (end, turn), inbox = ledger.view, ledger.inbox
-        progress = end, ledger.is_in_flight, inbox.queue_length, len(inbox.open)
-        agent = reconciler.pid, reconciler.work, reconciler.blocked or self._worktree.activity
-        return ledger.meta, progress, agent, turn and len(turn.undecided())
-
-    def _sync_soon(self) -> None:
-        if self._open and self._open.ledger.has_unsynced:
-            self._syncer.note_write()
 
 
 def _in_hand(ledger: Ledger) -> InHand:
