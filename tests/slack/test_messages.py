@@ -43,6 +43,7 @@ def test_mention_approval_and_answer(site, slack, cli, model_server_log):
     eventually(lambda: "already decided" in slack.called("chat.postEphemeral")[-1]["text"])
     slack.say("say again", thread, user=OTHER_MEMBER)
     assert slack.answers(thread, 2)[1:] == ["again"]
+    eventually(lambda: not session_of(site, thread).get()["unseen"])
     assert "from member 2 (Slack U2)" in json.dumps(model_server_log()[-1])
     eventually(lambda: slack.messages["C1"][0]["status"] == "active")
     assert slack.messages["C1"][0]["reactions"] == ["eyes"] and not slack.rate_limited
@@ -246,6 +247,8 @@ def test_unprompted_failed_and_recovered_turns_are_marked(site, slack):
     assert re.fullmatch(r"_Unprompted.*Noted\.", slack.answers(thread, 2)[1], re.DOTALL)
     slack.say("fail 429", thread)
     assert re.search(r"failed.*429", slack.answers(thread, 3)[2], re.DOTALL)
+    failed = session_of(site, thread).turns()[-1]["id"]
+    assert session_of(site, thread).get()["unseen"] == failed
     slack.say("count 1000 30", thread)
     session_of(site, thread).until_text("1 2 3")
     site.end_processes()

@@ -81,6 +81,7 @@ export function sessionList(area, home, pageSignal) {
     more.hidden = !found.hasMore || found.isLooking;
     fill(note, found.isLooking ? h("p.dim", {}, "Looking for more…") : !latest.size && nothing(query));
     element.ariaBusy = null;
+    element.classList.toggle("is-blank", !latest.size && !note.firstChild);
   }
 
   async function arrange(shown) {
@@ -129,7 +130,11 @@ export function sessionList(area, home, pageSignal) {
       [found, error.textContent] = [now, ""];
       resolve(draw());
     }
-    const onError = (failure) => resolve((error.textContent = `The list is not up to date: ${failure.message}`));
+    function onError(failure) {
+      error.textContent = `The list is not up to date: ${failure.message}`;
+      element.classList.remove("is-blank");
+      resolve();
+    }
     const wanted = newQuery.q ? FIRST_MATCHES : FIRST_PAGE;
     source = sessionSource({ query: newQuery, wanted, signal, onChange, onError });
   });

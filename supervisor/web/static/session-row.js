@@ -11,14 +11,13 @@ export function sessionRow(session, home, onDone) {
   const link = h("a.row", { href: sessionLink(session.id) });
   const menu = sessionMenu(session, { onDone: () => onDone(session.id) });
   const element = h("li.session-row", {}, link, menu);
-  const draw = redrawer(link, lines);
+  const draw = redrawer(link, (row) => (([element.dataset.kind] = row.badge), lines(row)));
   let hasRemarks = false;
 
   function update(latest) {
     element.classList.toggle("is-gone", !latest);
     if (!latest) return;
     if (latest !== session) menu.update((session = latest));
-    element.dataset.kind = state(session)[0];
     draw({
       title: titleOf(session),
       badge: state(session),
