@@ -26,7 +26,6 @@ class Ending(Struct, frozen=True, array_like=True):
 
 
 class _Record(Struct, kw_only=True):
-    version: int = 1
     cursor: str = "0"  # The journal's events before this are taken in.
     since: Moment  # This stands in for a cursor that the journal no longer has.
     endings: dict[str, Ending] = {}  # They are by session, and the oldest comes first.

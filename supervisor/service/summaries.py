@@ -3,7 +3,7 @@
 import contextlib
 import heapq
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Literal
 
@@ -126,8 +126,12 @@ def _first_prompt(
     A message that has yet to begin is only in the inbox.
     """
     turns = (line.record for line in history.forwards(layout, session_id))
+    sources: list[Iterator[ConversationTurn | Message]] = [
+        turns,
+        first_messages(layout, session_id),
+    ]
     first = None
-    for prompts in (turns, first_messages(layout, session_id)):
+    for prompts in sources:
         for prompt in islice(prompts, TURNS_SEARCHED_FOR_TITLE):
             if prompt.role == "user":
                 if not own_commands.find(prompt.text, provider):

@@ -131,4 +131,5 @@ def test_a_changed_route_is_noticed(site):
         "GET /v1/search > ?limit is gone",
         "POST /v1/sessions > request > application/json > cwd is now required",
         "POST /v1/shutdown is gone",
+        "POST /v1/start > request > application/json > session > cwd is now required",
     ]

@@ -135,8 +135,9 @@ def test_filters_and_search_reach_every_session_and_outlast_back(site, page, rep
     page.get_by_label("Filter by agent").select_option("codex")
     expect(titles(page)).to_have_count(0)
     press(page, "Clear")
-    page.get_by_role("button", name="Show more").dblclick()
+    page.get_by_role("button", name="Show more").dblclick(delay=150)
     expect(titles(page)).to_have_count(73)
+    assert page.url.endswith("#/")
 
     search, hits = page.get_by_role("searchbox"), page.locator(".hit")
     search.fill("SHOP bask")

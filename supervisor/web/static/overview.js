@@ -22,6 +22,8 @@ export async function showOverview({ view, signal }) {
   const heading = h(".heading", {},
     h("h1", {}, "Sessions"), repairs.badge, button("button.to-form", "New session", form.open), summary);
   const filters = filterBar(status, folders, find, signal);
+  // The second click of a double click on a button may meet a link that has just taken its place.
+  found.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   fill(found, list.element, results);
   fill(view, h(".overview", {}, heading, filters, found, h("aside", {}, form.element, repairs.element)));
 

@@ -11,26 +11,25 @@ const LONG = { seconds: 300 }; // A large worktree takes a while to remove or to
 // `onDone` is called with "renamed", "archived", "unarchived" or "deleted".
 export function sessionMenu(session, { more = () => [], onDone = () => {} } = {}) {
   const latest = () => (typeof session === "function" ? session() : session);
-  const opener = button("button.menu-button", "⋯", open, { "aria-haspopup": "menu", "aria-expanded": "false" });
-  const element = h(".session-menu", {}, opener);
+  const menu = h(".card.menu", { popover: "auto", role: "menu", onbeforetoggle, onkeydown });
+  const opener = h("button.menu-button", { type: "button", "aria-haspopup": "menu", "aria-expanded": "false" }, "⋯");
+  const element = h(".session-menu", {}, Object.assign(opener, { popoverTargetElement: menu }), menu);
   const update = (changed) => {
     if (typeof session !== "function") session = changed;
     opener.ariaLabel = `Actions for ${titleOf(latest())}`;
   };
-  let menu = null;
 
-  function open() {
-    if (opener.ariaExpanded === "true") return; // The click closes it.
+  function onbeforetoggle({ newState }) {
+    opener.ariaExpanded = String(newState === "open");
+    if (newState !== "open") return;
     const shown = latest();
     const own = [
       ["Rename…", rename],
       shown.archived ? ["Unarchive", unarchive] : ["Archive", archive],
       ["Delete…", remove],
     ].map(([label, action]) => [label, () => action(shown).then((done) => done && onDone(done))]);
-    menu ??= element.appendChild(h(".card.menu", { popover: "auto", role: "menu", ontoggle, onkeydown }));
-    fill(menu, [...more(shown), ...own].map(item)).showPopover();
+    fill(menu, [...more(shown), ...own].map(item)).firstChild.autofocus = true;
     place(menu, opener.getBoundingClientRect());
-    menu.firstChild.focus();
   }
 
   function item([label, action]) {
@@ -44,7 +43,6 @@ export function sessionMenu(session, { more = () => [], onDone = () => {} } = {}
     return button("button", label, choose, { role: "menuitem" });
   }
 
-  const ontoggle = ({ newState }) => (opener.ariaExpanded = String(newState === "open"));
   function onkeydown(event) {
     if (event.key === "Tab") return menu.hidePopover();
     const [items, step] = [[...menu.children], { ArrowDown: 1, ArrowUp: -1 }[event.key]];
@@ -57,10 +55,10 @@ export function sessionMenu(session, { more = () => [], onDone = () => {} } = {}
   return Object.assign(element, { update });
 }
 
+// It opens towards the middle of the screen, where there is room.
 function place(menu, { top, bottom, right }) {
-  const { width, height } = menu.getBoundingClientRect();
-  menu.style.left = `${Math.max(8, right - width)}px`;
-  menu.style.top = `${bottom + height + 8 < innerHeight ? bottom + 4 : Math.max(8, top - height - 4)}px`;
+  const [above, below] = top > innerHeight / 2 ? ["auto", `${innerHeight - top}px`] : [`${bottom}px`, "auto"];
+  menu.style.inset = `${above} ${innerWidth - right}px ${below} auto`;
 }
 
 function rename(session) {

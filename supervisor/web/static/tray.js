@@ -92,7 +92,8 @@ class Tray extends EventTarget {
     if (!blob) throw new Error("the browser did not keep it, so attach it again");
     // Without this, a folder would look like a daemon that is away.
     await blob.slice(0, 1).arrayBuffer().catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
-    const path = withQuery(this.sessionId ? sessionPath(this.sessionId, "uploads") : "/v1/uploads", { name: file.name });
+    const uploads = this.sessionId ? sessionPath(this.sessionId, "uploads") : "/v1/uploads";
+    const path = withQuery(uploads, { name: file.name });
     const onProgress = (progress) => ((file.progress = progress), this.dispatchEvent(new Event("change")));
     return patiently(() => postBlob(path, blob, signal, onProgress), signal);
   }
