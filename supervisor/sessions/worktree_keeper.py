@@ -264,8 +264,9 @@ class WorktreeKeeper:
         await to_thread.run_sync(setup_run.clear, self._layout, self._id)
         left_out = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)
         if worktree.stage != "checkout" or left_out:
+            known = await to_thread.run_sync(read_workspace, self._layout, self._id)
             async with self._writing() as ledger:
-                await to_thread.run_sync(ledger.announce, "worktree", _remade(left_out))
+                await to_thread.run_sync(ledger.announce, "worktree", _remade(known, left_out))
         with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.
             await self.record()
         project = self._project(meta)
@@ -363,7 +364,9 @@ def _worded(error: Exception) -> str:
     return str(error if isinstance(error, LongwatchError) else explain(error))
 
 
-def _remade(left_out: str) -> str:
+def _remade(known: Workspace, left_out: str) -> str:
+    if not known.latest:
+        return "The worktree was made again from its branch. No uncommitted file had been recorded."
     if not left_out:
         return "The worktree was made again, with its files as last recorded, but no ignored ones."
     return (

@@ -1,6 +1,7 @@
 """Kills and races between the operations on a worktree."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -98,6 +99,12 @@ def test_a_worktree_is_left_alone_while_another_session_works_in_it(site, git):
     assert all("session guest is at work" in refusal.text for refusal in refusals)
     guest.post("interrupt")
     assert host.post("archive")["changed"]
+
+
+def test_a_worktree_that_has_no_snapshot_does_not_claim_to_be_back_as_it_was(site, git):
+    session = site.start().session(id="s", worktree=True)
+    shutil.rmtree(top(session)), shutil.rmtree(session.directory / "files")
+    assert "No uncommitted file had been recorded" in session.post("unarchive")["detail"]
 
 
 def test_three_start_at_once_and_none_waits_for_what_a_hook_leaves_running(site, git):
