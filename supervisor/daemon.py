@@ -17,7 +17,9 @@ from .checks import Check
 from .config import Config
 from .daemon_lock import DaemonLock
 from .errors import ConfigError, UnavailableError
+from .fleet_switch import FleetSwitch
 from .http.app import make_app
+from .http.forwarding import Forwarding
 from .http.server import Server
 from .locations import own_command
 from .logs import configure_logging
@@ -97,7 +99,10 @@ class Daemon:
                     notifier = Notifier(service, nursery)
                 await registry.boot(notifier.load if notifier else None)
                 scheduler = Scheduler(service, Jobs(registry, service), nursery)
-                app = make_app(service, self, Renderer(nursery), scheduler)
+                fleet = FleetSwitch(service, nursery)
+                own_api = make_app(service, self, Renderer(nursery), scheduler, fleet)
+                await fleet.boot(own_api)
+                app = Forwarding(own_api, service, fleet)
                 self._tcp = Listener(service, app, nursery, platform.peer_pid)
                 await self._tcp.open_if_wanted()
                 server = Server(app, platform.peer_pid)
@@ -141,6 +146,7 @@ class Daemon:
                     await notifier.drain()
                 await self._tcp.close(for_good=ending == "shutdown")
                 await server.close()
+                await fleet.stop()
                 # From here a signal waits for the next daemon, which unblocks it when it can obey.
                 signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
                 if self.ending == "shutdown" != ending:

@@ -66,3 +66,25 @@ class CannotStartError(LongwatchError):
     """An agent's process could not be made, and trying again would not help."""
 
     code, status = "cannot_start", 400
+
+
+class FleetDownError(LongwatchError):
+    """The fleet's server cannot be reached, or cannot do its work."""
+
+    code, status = "fleet_unreachable", 502
+
+
+class HostDownError(LongwatchError):
+    """Another host did not answer. What was asked of it may still have been done."""
+
+    code, status = "host_unreachable", 502
+
+
+def error_for(code: str, detail: str) -> LongwatchError:
+    """The error that another host told of."""
+    kinds = [LongwatchError]
+    for kind in kinds:
+        if kind.code == code:
+            return kind(detail)
+        kinds += [child for child in kind.__subclasses__() if child.__module__ == __name__]
+    return LongwatchError(detail)

@@ -5,17 +5,16 @@ from typing import Protocol
 
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
-from trio import to_thread
 
 from longwatch.store import Attachment
 from longwatch.store.search.queries import Filters, Grouping
 
 from ..automation.schedules.scheduler import Scheduler
 from ..checks import Check
-from ..errors import ForbiddenError, TooLargeError
+from ..errors import TooLargeError
+from ..fleet_switch import FleetSwitch
 from ..render.renderer import Renderer
 from ..service import schemas
-from ..service.loosening import Asker
 from ..service.origins import WorktreeOrigin
 from ..service.service import Service
 from ..service.starting import StartRequest
@@ -23,6 +22,7 @@ from ..service.summaries import SessionOrder, TurnOrder
 from ..service.todo_lists import TodoList
 from . import (
     change_routes,
+    fleet_routes,
     fork_routes,
     land_routes,
     openapi,
@@ -30,6 +30,7 @@ from . import (
     schedule_routes,
     tidy_routes,
 )
+from .callers import asker_of, pid_of, refuse_agents, require_unix_socket
 from .routing import SANDBOXED, SESSION, Limit, Offset, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
@@ -39,6 +40,7 @@ operations = Operations(
         *change_routes.operations,
         *land_routes.operations,
         *fork_routes.operations,
+        *fleet_routes.operations,
         *tidy_routes.operations,
         *overview_routes.operations,
     ]
@@ -58,16 +60,23 @@ class Api(
     change_routes.ChangeRoutes,
     land_routes.LandRoutes,
     fork_routes.ForkRoutes,
+    fleet_routes.FleetRoutes,
     tidy_routes.TidyRoutes,
     overview_routes.OverviewRoutes,
 ):
     def __init__(
-        self, service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
+        self,
+        service: Service,
+        lifecycle: Lifecycle,
+        renderer: Renderer,
+        scheduler: Scheduler,
+        fleet: FleetSwitch,
     ) -> None:
         super().__init__(scheduler)
         self._service = service
         self._lifecycle = lifecycle
         self._renderer = renderer
+        self._fleet = fleet
 
     @route("GET", "/v1/status")
     async def status(self) -> schemas.Status:
@@ -102,9 +111,8 @@ class Api(
     @route("POST", "/v1/web", 201)
     async def open_console(self, request: Request) -> schemas.Link:
         """Open TCP, and make a link that signs one browser in. Only on the unix socket."""
-        _require_unix_socket(request)
-        if await self._service.is_an_agents(await _caller(request)):
-            raise ForbiddenError("an agent's own process cannot sign in to the console")
+        require_unix_socket(request)
+        await refuse_agents(self._service, request, "sign in to the console")
         return schemas.Link(
             await self._lifecycle.open_console(), self._service.config.http.public_url
         )
@@ -132,12 +140,12 @@ class Api(
         self, request: Request, body: schemas.NewSession
     ) -> schemas.SessionView:
         """Make a session. No agent starts until it has a message."""
-        return await self._service.create_session(body, _asker(request))
+        return await self._service.create_session(body, asker_of(request))
 
     @route("POST", "/v1/start", 201)
     async def start(self, request: Request, body: StartRequest) -> schemas.SessionView:
         """Make a session with its first message, or neither. It is safe to repeat."""
-        return await self._service.starter.start(body, _asker(request))
+        return await self._service.starter.start(body, asker_of(request))
 
     @route("GET", "/v1/sessions")
     async def list_sessions(
@@ -162,7 +170,7 @@ class Api(
     @route("POST", "/v1/wait")
     async def wait(self, request: Request, body: schemas.WaitRequest) -> schemas.Waited:
         """Answers when the sessions are idle, or the time is up."""
-        return await self._service.wait(body, _asker(request))
+        return await self._service.wait(body, asker_of(request))
 
     @route("GET", "/v1/search")
     async def search(
@@ -181,7 +189,7 @@ class Api(
         self, request: Request, id: str, body: schemas.SessionChange
     ) -> schemas.SessionView:
         """Set the title, the directory or the settings. They hold from the next turn."""
-        return await self._service.change(id, body, _asker(request))
+        return await self._service.change(id, body, asker_of(request))
 
     @route("GET", SESSION)
     async def get_session(self, id: str) -> schemas.SessionView:
@@ -198,7 +206,7 @@ class Api(
         self, request: Request, id: str, body: schemas.NewMessage, compare: bool = False
     ) -> schemas.Receipt:
         """Accept a message. It is on disk by the answer, and a repeated id changes nothing."""
-        receipt = await self._service.send(id, body, _asker(request))
+        receipt = await self._service.send(id, body, asker_of(request))
         return receipt if compare else schemas.Receipt(receipt.id, receipt.status, receipt.turn_id)
 
     @route("GET", SESSION + "/messages/{message:path}")
@@ -238,14 +246,14 @@ class Api(
     async def follow_events(self, request: Request, id: str, after: str | None = None) -> Response:
         """The events after `Last-Event-ID` or `after`, or else from the start of the open turn."""
         after = request.headers.get("last-event-id") or after
-        return EventStream(partial(self._service.follow, id, after, asker=_asker(request)))
+        return EventStream(partial(self._service.follow, id, after, asker=asker_of(request)))
 
     @route("POST", SESSION + "/approvals/{approval}")
     async def decide(
         self, request: Request, id: str, approval: str, body: schemas.NewDecision
     ) -> schemas.SessionView:
         """Allow, deny or answer. The first decision wins."""
-        await self._service.decide(id, approval, body, await _caller(request))
+        await self._service.decide(id, approval, body, await pid_of(request))
         return await self._service.get_session(id)
 
     @route("GET", SESSION + "/todos")
@@ -263,7 +271,7 @@ class Api(
         self, request: Request, id: str, body: schemas.AgentChoice
     ) -> schemas.SessionView:
         """Choose the agent that gets new messages, adding it if it is new."""
-        return await self._service.choose_agent(id, body, _asker(request))
+        return await self._service.choose_agent(id, body, asker_of(request))
 
     @route("POST", SESSION + "/reset")
     async def reset(self, id: str) -> schemas.SessionView:
@@ -282,7 +290,7 @@ class Api(
         self, request: Request, id: str, body: schemas.HandoffRequest
     ) -> schemas.Handoff:
         """End our agent, and hold the queue while process `pid` lives. Only on the unix socket."""
-        _require_unix_socket(request)  # the answer holds the provider's secrets
+        require_unix_socket(request)  # the answer holds the provider's secrets
         return await self._service.hand_off(id, body)
 
     @route("POST", SESSION + "/uploads", 201, consumes="application/octet-stream")
@@ -314,17 +322,3 @@ class Api(
             media_type=attachment.mime,
             filename=attachment.name,
         )
-
-
-def _asker(request: Request) -> Asker:
-    return Asker(request.state.find_peer)
-
-
-async def _caller(request: Request) -> int | None:
-    pid: int | None = await to_thread.run_sync(request.state.find_peer)
-    return pid
-
-
-def _require_unix_socket(request: Request) -> None:
-    if not request.state.is_unix:
-        raise ForbiddenError("this route is served only on the unix socket")

@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from ..automation.schedules.scheduler import Scheduler
 from ..errors import LongwatchError
+from ..fleet_switch import FleetSwitch
 from ..render.renderer import Renderer
 from ..service.service import Service
 from .api import Api, Lifecycle, operations
@@ -18,9 +19,16 @@ log = structlog.get_logger()
 
 
 def make_app(
-    service: Service, lifecycle: Lifecycle, renderer: Renderer, scheduler: Scheduler
+    service: Service,
+    lifecycle: Lifecycle,
+    renderer: Renderer,
+    scheduler: Scheduler,
+    fleet: FleetSwitch,
 ) -> Starlette:
-    api, max_body = Api(service, lifecycle, renderer, scheduler), service.config.limits.message_size
+    api, max_body = (
+        Api(service, lifecycle, renderer, scheduler, fleet),
+        service.config.limits.message_size,
+    )
     routes = [Route(op.path, op.endpoint(api, max_body), methods=[op.method]) for op in operations]
     handled = (LongwatchError, HTTPException, ClientDisconnect, Exception)
     return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _explain))

@@ -3,8 +3,8 @@
 from starlette.requests import Request
 
 from ..service import schemas
-from ..service.loosening import Asker
 from ..service.service import Service
+from .callers import asker_of
 from .routing import SESSION, Operations
 
 operations = Operations()
@@ -17,12 +17,12 @@ class ForkRoutes:
     @route("POST", SESSION + "/fork", 201)
     async def fork(self, request: Request, id: str, body: schemas.NewFork) -> schemas.SessionView:
         """Make a session with this one's finished turns, and its own worktree if this has one."""
-        return await self._service.forks.fork(id, body, Asker(request.state.find_peer))
+        return await self._service.forks.fork(id, body, asker_of(request))
 
     @route("POST", SESSION + "/retry", 202)
     async def retry(
         self, request: Request, id: str, body: schemas.RetryRequest, dry_run: bool = False
     ) -> schemas.Receipt:
         """Send the last message again if it failed. A repeated id sends nothing."""
-        asker = Asker(request.state.find_peer)
+        asker = asker_of(request)
         return await self._service.retries.retry(id, body, asker, dry_run=dry_run)

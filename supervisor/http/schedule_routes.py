@@ -6,7 +6,7 @@ from starlette.requests import Request
 
 from ..automation.schedules.scheduler import Scheduler
 from ..automation.schedules.schemas import NewSchedule, Run, RunRequest, ScheduleList, ScheduleView
-from ..service.loosening import Asker
+from .callers import asker_of
 from .routing import Operations
 
 SCHEDULE = "/v1/schedules/{name}"
@@ -34,28 +34,28 @@ class ScheduleRoutes:
         self, request: Request, name: str, body: NewSchedule, dry_run: bool = False
     ) -> ScheduleView:
         """Add a schedule, or replace the one of that name. It is on disk by the answer."""
-        asker = Asker(request.state.find_peer)
+        asker = asker_of(request)
         return await self._scheduler.put(name, body, asker, dry_run=dry_run)
 
     @route("DELETE", SCHEDULE, 204)
     async def remove_schedule(self, request: Request, name: str) -> None:
         """Remove a schedule. Its sessions stay, and a run that has begun goes on."""
-        await self._scheduler.remove(name, Asker(request.state.find_peer))
+        await self._scheduler.remove(name, asker_of(request))
 
     @route("POST", SCHEDULE + "/run", 202)
     async def run_schedule(
         self, request: Request, name: str, body: RunRequest, compare: bool = False
     ) -> Run:
         """Start a run now, unless the last is still open. A repeated id starts nothing."""
-        run = await self._scheduler.run_now(name, body, Asker(request.state.find_peer))
+        run = await self._scheduler.run_now(name, body, asker_of(request))
         return run if compare else replace(run, replayed=UNSET)
 
     @route("POST", SCHEDULE + "/pause")
     async def pause_schedule(self, request: Request, name: str) -> ScheduleView:
         """Start no more runs until it is resumed."""
-        return await self._scheduler.pause(name, Asker(request.state.find_peer))
+        return await self._scheduler.pause(name, asker_of(request))
 
     @route("POST", SCHEDULE + "/resume")
     async def resume_schedule(self, request: Request, name: str) -> ScheduleView:
         """Go on from now. No run is made for the time that it was paused."""
-        return await self._scheduler.resume(name, Asker(request.state.find_peer))
+        return await self._scheduler.resume(name, asker_of(request))

@@ -18,6 +18,7 @@ from longwatch.store.inbox import Message
 from longwatch.store.records import Until, new_id, utc_now
 from longwatch.store.uploads import Upload, expire_staged, find_upload
 
+from ..config import find_command
 from ..errors import (
     BadRequestError,
     ConfigError,
@@ -52,6 +53,7 @@ from .access import explained, using
 from .changes import FileChanges
 from .follower import Follower, Pack, T
 from .forks import Forks
+from .host_schemas import HostFacts
 from .landing import Lander
 from .listing_cache import ListingCache
 from .loosening import OWNER, Asker
@@ -131,6 +133,21 @@ class Service:
             repairs=list(self._news.repairs.copy()),
             faults=self._faults(),
             connectors={name: describe() for name, describe in self.connectors.items()},
+        )
+
+    async def host_facts(self) -> HostFacts:
+        config = self.config
+
+        def installed() -> tuple[str, ...]:
+            return tuple(name for name, known in config.providers.items() if find_command(known))
+
+        return HostFacts(
+            version=self._version,
+            agents=await to_thread.run_sync(installed),
+            default_agent=config.default_provider,
+            projects={name: project.provider for name, project in config.projects.items()},
+            slots=config.pool.max_agents,
+            free_slots=self._registry.free_slots,
         )
 
     async def metrics(self) -> bytes:

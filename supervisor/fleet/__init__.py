@@ -1,0 +1,1 @@
+"""Many hosts as one, through a NATS server. Nothing here is imported until a host has joined."""

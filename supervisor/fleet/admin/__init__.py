@@ -1,0 +1,1 @@
+"""What the owner of the fleet's server does. The daemon imports none of it."""

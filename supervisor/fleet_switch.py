@@ -1,0 +1,84 @@
+"""Turns the fleet on and off. Until this host has joined one, none of its code is imported."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+import trio
+from starlette.types import ASGIApp
+from trio import to_thread
+
+from longwatch.store import disk
+from longwatch.store.errors import StoreError
+
+from .errors import ConflictError
+from .service.access import explained
+from .service.service import Service
+
+if TYPE_CHECKING:
+    from .fleet.fleet import Fleet
+    from .fleet.membership import Membership
+
+STATUS_NAME = "fleet"
+
+log = structlog.get_logger()
+
+
+class FleetSwitch:
+    """Owns `fleet.json`, and the tasks of the fleet that it names."""
+
+    def __init__(self, service: Service, nursery: trio.Nursery) -> None:
+        self.current: Fleet | None = None
+        self._service, self._nursery = service, nursery
+        self._file = Path(service.config.state_dir, "fleet.json")
+        self._lock, self._tasks, self._ended = trio.Lock(), trio.CancelScope(), trio.Event()
+        self._app: ASGIApp  # It is set at the boot.
+
+    def require(self) -> "Fleet":
+        if not self.current:
+            raise ConflictError("this host is in no fleet; `longwatch fleet join` adds it to one")
+        return self.current
+
+    async def boot(self, app: ASGIApp) -> None:
+        """A damaged membership is no reason to leave the local sessions without a daemon."""
+        self._app = app
+        if not self._file.exists():
+            return
+        from .fleet.membership import Membership
+
+        try:
+            await self._start(await to_thread.run_sync(disk.read_json, self._file, Membership))
+        except (StoreError, OSError) as error:
+            log.error("the fleet is off", error=(fault := f"{error}; join again"))
+            self._service.connectors[STATUS_NAME] = lambda: ["off", fault]
+
+    async def join(self, invitation: str) -> "Fleet":
+        from .fleet.membership import read_invitation
+
+        membership = read_invitation(invitation)
+        async with self._lock:
+            with trio.CancelScope(shield=True), explained():  # The file and the tasks must agree.
+                await to_thread.run_sync(disk.write_json, self._file, membership)
+                await self.stop()
+                await self._start(membership)
+        return self.require()
+
+    async def stop(self) -> None:
+        if self.current:
+            self.current = None
+            del self._service.connectors[STATUS_NAME]
+            self._tasks.cancel()
+            await self._ended.wait()
+
+    async def _start(self, membership: "Membership") -> None:
+        from .fleet.fleet import Fleet
+
+        async def run(task_status: trio.TaskStatus[None]) -> None:
+            async with trio.open_nursery() as nursery:
+                self.current = fleet = Fleet(membership, self._service, self._app, nursery)
+                self._service.connectors[STATUS_NAME] = fleet.describe
+                self._tasks, self._ended = nursery.cancel_scope, trio.Event()
+                task_status.started()
+            self._ended.set()
+
+        await self._nursery.start(run)

@@ -1,0 +1,121 @@
+"""Passes a request to the host that it names, and the response back as it comes.
+
+`/v1/hosts/HOST/…` is that host's `/v1/…`, and `/v1/sessions/HOST:SESSION…` is short for its
+`/v1/sessions/SESSION…`. So every route works on every host, and none is written twice.
+"""
+
+import contextlib
+import re
+from typing import TYPE_CHECKING
+
+import msgspec
+import trio
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..errors import LongwatchError
+from ..fleet_switch import FleetSwitch
+from ..host_names import qualified
+from ..service.service import Service
+from .callers import refuse_agents
+from .routing import SANDBOXED, problem_response
+
+if TYPE_CHECKING:
+    from ..fleet.tunnel import Exchange
+
+MAX_RENAMED_BYTES = 64 * 1024 * 1024
+_ON_HOST = re.compile(r"/v1/hosts/([^/]+)(/.*)", re.DOTALL)
+_SESSION_ON_HOST = re.compile(r"/v1/sessions/([^/:]+):(.+)", re.DOTALL)
+_SENT = {b"content-type", b"content-length", b"last-event-id", b"range"}
+# Another host chooses nothing else, since its answer is served from this one's origin.
+_RETURNED = {b"content-type", b"content-length", b"content-disposition", b"content-range"}
+_RETURNED |= {b"cache-control", b"retry-after", b"x-accel-buffering"}
+_SANDBOXED = [(name.lower().encode(), value.encode()) for name, value in SANDBOXED.items()]
+
+
+class Forwarding:
+    def __init__(self, local: ASGIApp, service: Service, switch: FleetSwitch) -> None:
+        self._local, self._service, self._switch = local, service, switch
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        host, path = _target(scope.get("path", ""))
+        fleet = self._switch.current
+        if not host or (fleet and host == fleet.name):
+            return await self._local({**scope, "path": path} if host else scope, receive, send)
+        try:
+            await self._forward(host, path, Request(scope, receive), send)
+        except LongwatchError as error:
+            await problem_response(error.status, error.code, str(error))(scope, receive, send)
+        except ClientDisconnect:
+            pass
+
+    async def _forward(self, host: str, path: str, request: Request, send: Send) -> None:
+        fleet = self._switch.require()
+        from ..fleet.tunnel import Head
+
+        # The other host could not tell who is asking, so its own guards would not hold.
+        await refuse_agents(self._service, request, "reach another host")
+        headers = tuple(pair for pair in request.headers.raw if pair[0] in _SENT)
+        head = Head(request.method, path, request.scope["query_string"], headers)
+        async with fleet.exchange(host, head, request.stream()) as exchange:
+            await _relay(host, exchange, request, send)
+
+
+def _target(path: str) -> tuple[str, str]:
+    if found := _ON_HOST.fullmatch(path):
+        return found[1], f"/v1{found[2]}"
+    if found := _SESSION_ON_HOST.fullmatch(path):
+        return found[1], f"/v1/sessions/{found[2]}"
+    return "", path
+
+
+async def _relay(host: str, exchange: "Exchange", request: Request, send: Send) -> None:
+    headers = {name: value for name, value in exchange.response.headers if name in _RETURNED}
+    start = {"type": "http.response.start", "status": exchange.response.status}
+    is_json = headers.get(b"content-type") == b"application/json"
+    size = headers.get(b"content-length", b"")
+    if (
+        is_json
+        and b"content-disposition" not in headers
+        and size.isdigit()
+        and int(size) <= MAX_RENAMED_BYTES
+    ):
+        body = _renamed(host, await exchange.read(int(size)))
+        headers[b"content-length"] = b"%d" % len(body)
+        await send({**start, "headers": [*headers.items(), *_SANDBOXED]})
+        return await send({"type": "http.response.body", "body": body})
+    await send({**start, "headers": [*headers.items(), *_SANDBOXED]})
+
+    async def cancel_on_disconnect(scope: trio.CancelScope) -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(cancel_on_disconnect, nursery.cancel_scope)
+        try:
+            async for data in exchange:
+                await send({"type": "http.response.body", "body": data, "more_body": True})
+            await send({"type": "http.response.body"})
+        except LongwatchError:  # The client must not take what it has for the whole.
+            await trio.aclose_forcefully(request.state.stream)
+        nursery.cancel_scope.cancel()
+
+
+def _renamed(host: str, data: bytes) -> bytes:
+    """Sessions in the answer get the names by which this host knows them."""
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        if isinstance(answer := msgspec.json.decode(data), dict):
+            lists = (answer.get(key) for key in ("sessions", "hits", "results"))
+            for item in (answer, *(i for found in lists if isinstance(found, list) for i in found)):
+                _rename(host, item)
+            return msgspec.json.encode(answer)
+    return data
+
+
+def _rename(host: str, item: object) -> None:
+    if isinstance(item, dict):
+        is_summary = "cwd" in item and "state" in item
+        for key in ("id", "parent", "forked_from") if is_summary else ("session",):
+            if isinstance(item.get(key), str):
+                item[key] = qualified(host, item[key])
