@@ -45,7 +45,8 @@ def _parser(*, extras: bool, tables: bool) -> _Markdown:
     parser = _Markdown("commonmark", options | {"highlight": _highlight if extras else None})
     if extras and parser.linkify:
         # An address needs its scheme, since `setup.py` and `git@example.org` look like ones too.
-        parser.enable("linkify").linkify.set({"fuzzy_link": False, "fuzzy_email": False})
+        parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})
+        parser.enable("linkify")
     # With no rule for images, one is shown as a link, which the reader may choose to follow.
     parser.enable(["strikethrough", *(["table"] if tables else [])]).disable("image")
     return parser
