@@ -50,6 +50,7 @@ class Undo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     moment: str  # It finishes the sentence "The files are as they were …".
     changes: Changes
     kept: tuple[str, ...] = ()  # These differ, and are left as they are.
+    edited: tuple[str, ...] = ()  # These were changed after the last turn, and are replaced too.
     request_id: str = ""
     is_done: bool = False
 

@@ -303,10 +303,7 @@ class Service:
         with using(self._registry, session_id) as session, explained():
             await guests.refuse_if_any_works(self._registry, session_id)
             undo = await session.undo(wish, dry_run=dry_run)
-        verb = "would put" if dry_run else "put"
-        summary = f"{verb} the files back as they were {undo.moment}: {undo.changes}"
-        if not undo.changes.files:
-            summary = f"nothing to undo: the files are already as they were {undo.moment}"
+        summary = undoing.summary(undo, dry_run=dry_run)
         return schemas.Undone(summary, undo.changes, undo.kept, undo.replaced.tree)
 
     async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:

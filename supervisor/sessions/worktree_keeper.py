@@ -262,11 +262,11 @@ class WorktreeKeeper:
         await to_thread.run_sync(removal.reachable_worktree, self._layout, self._id, meta)
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
         await to_thread.run_sync(setup_run.clear, self._layout, self._id)
-        left_out = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)
-        if worktree.stage != "checkout" or left_out:
+        merge = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)
+        if worktree.stage != "checkout" or merge:
             known = await to_thread.run_sync(read_workspace, self._layout, self._id)
             async with self._writing() as ledger:
-                await to_thread.run_sync(ledger.announce, "worktree", _remade(known, left_out))
+                await to_thread.run_sync(ledger.announce, "worktree", _remade(known, merge))
         with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.
             await self.record()
         project = self._project(meta)
@@ -364,13 +364,8 @@ def _worded(error: Exception) -> str:
     return str(error if isinstance(error, LongwatchError) else explain(error))
 
 
-def _remade(known: Workspace, left_out: str) -> str:
+def _remade(known: Workspace, merge: str) -> str:
     if not known.latest:
         return "The worktree was made again from its branch. No uncommitted file had been recorded."
-    if not left_out:
-        return "The worktree was made again, with its files as last recorded, but no ignored ones."
-    return (
-        "The worktree was made again from its branch. That has newer commits than the last "
-        "snapshot, so the uncommitted changes of the snapshot were not put back. "
-        f"They are in git, as the tree {left_out[:12]}."
-    )
+    text = "The worktree was made again, with its files as last recorded, but no ignored ones."
+    return f"{text} {merge}".strip()

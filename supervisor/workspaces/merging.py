@@ -15,7 +15,8 @@ from .snapshots import PRIVATELY
 OUR_LABEL, THEIR_SUFFIX = "this session", " as it is now"
 MAX_EXPLANATION_CHARS = 8000
 # Only our own labels count, so a file that is about conflict markers can be landed.
-_MARKER = f"^(<<<<<<<+ {OUR_LABEL}|>>>>>>>+ [^ ]+{THEIR_SUFFIX})"
+_BASE_LABEL = "constructed merge base"  # git chooses this one.
+_MARKER = f"^(<<<<<<<+ {OUR_LABEL}|[|]{{7,}} {_BASE_LABEL}|>>>>>>>+ [^ ]+{THEIR_SUFFIX})"
 _SETTINGS = PRIVATELY | {
     "core.sparseCheckout": "false",
     "core.fsmonitor": "",

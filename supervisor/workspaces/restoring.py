@@ -1,4 +1,4 @@
-"""Puts a snapshot's files back into a checkout, and leaves its index and branch alone.
+"""Puts a snapshot's files back into a checkout, and leaves its branch alone.
 
 Everything here blocks.
 """
@@ -6,14 +6,14 @@ Everything here blocks.
 import contextlib
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePath
 
 from longwatch.store.snapshots import Snapshot
 
 from .git import Git, fields, joined, shown
 from .snapshots import PRIVATELY
-from .trees import Change, changes_between
+from .trees import SUBMODULE_MODE, Change, changes_between
 
 
 def obstacles(git: Git, current: Snapshot, wanted: Snapshot) -> tuple[str, ...]:
@@ -30,21 +30,61 @@ def obstacles(git: Git, current: Snapshot, wanted: Snapshot) -> tuple[str, ...]:
     )
 
 
-def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> None:
-    """Go from one tree to the other. If it is cut off, the same call finishes it."""
+def restore_work(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> None:
+    """As `restore`, and the next snapshot is `wanted` even where ignore rules match its files.
+
+    Such a file is part of the work only while the index lists it, so only those entries change.
+    """
+    quietly, spared = git.with_settings(PRIVATELY), set(kept)
+    if dropped := restore(git, current, wanted, kept):
+        quietly.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(dropped))
+    with _with_index_of(git, wanted) as private:
+        forced = set(fields(private.bytes("ls-files", "-z", "-ci", "--exclude-standard")))
+    if forced:
+        forced -= set(fields(quietly.bytes("ls-files", "-z")))
+    if paths := [f":(literal){path}" for path in forced if shown(path) not in spared]:
+        from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        quietly.bytes("add", "--force", "--intent-to-add", *from_stdin, input=joined(paths))
+
+
+def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> set[str]:
+    """Go from one tree to the other, with no change to the index. It can be cut off and repeated.
+
+    It returns the paths that it did not delete, because they are ignored.
+    """
     spared = set(kept)
     differences = [d for d in changes_between(git, current, wanted) if shown(d.path) not in spared]
     rules = [d for d in differences if PurePath(d.path).name == ".gitignore"]
     others = [d for d in differences if PurePath(d.path).name != ".gitignore"]
-    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
-        private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
-        private.bytes("read-tree", wanted)
+    with _with_index_of(git, wanted) as private:
         # The rules come first, so that a file that is ignored once more is not deleted.
         _delete(git.directory, _to_delete(git.directory, rules))
         _write(private, [d for d in rules if _has_real_parents(git.directory, d.path)])
         doomed = _to_delete(git.directory, others)
-        _delete(git.directory, doomed - ignored(private, doomed, even_if_tracked=True))
+        staying = ignored(private, doomed, even_if_tracked=True)
+        _delete(git.directory, doomed - staying)
         _write(private, differences)
+    return staying
+
+
+def already_there(git: Git, tree: str, paths: Collection[str]) -> set[str]:
+    """Those of the paths whose file on disk is just as the tree has it."""
+    if not paths:
+        return set()
+    with _with_index_of(git, tree) as private:
+        private.attempt("update-index", "-q", "--refresh")
+        listed = (line.split("\t", 1) for line in fields(private.bytes("ls-files", "-sz")))
+        files = {path for entry, path in listed if not entry.startswith(SUBMODULE_MODE)}
+        files -= set(fields(private.bytes("diff-files", "-z", "--name-only")))
+    return set(map(shown, files)).intersection(paths)
+
+
+@contextlib.contextmanager
+def _with_index_of(git: Git, tree: str) -> Iterator[Git]:
+    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
+        private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
+        private.bytes("read-tree", tree)
+        yield private
 
 
 def _is_occupied(top: Path, path: str, doomed: set[str]) -> bool:

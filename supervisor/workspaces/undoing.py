@@ -11,7 +11,9 @@ from longwatch.store.snapshots import Changes, Snapshot, Undo, Workspace, read_t
 from ..errors import BadRequestError, ChangedError, ConflictError
 from ..text import plural
 from . import restoring, snapshots
-from .git import Git
+from .checkouts import named
+from .git import Git, shown
+from .trees import changes_between
 from .user_commands import UserCommands
 
 MAX_PATHS_TOLD = 20
@@ -53,12 +55,34 @@ def plan(layout: Layout, session_id: str, workspace: Workspace, wish: Wish) -> U
         )
     undo = Undo(id=new_id(), replaced=now, restored=wanted, moment=moment, changes=Changes())
     changes = snapshots.count(git, now.tree, wanted.tree)
-    return replace(undo, changes=changes, kept=restoring.obstacles(git, now, wanted))
+    obstacles = restoring.obstacles(git, now, wanted)
+    harmless = restoring.already_there(git, wanted.tree, obstacles)
+    kept = tuple(path for path in obstacles if path not in harmless)
+    last = read_turn(layout, session_id, workspace.turns)
+    known = (wanted, last and last.after, workspace.undo and workspace.undo.restored)
+    edited = set.intersection(*(_differing(git, now, other) for other in known if other))
+    edited = edited.difference(kept) if last and last.after else set()
+    return replace(undo, changes=changes, kept=kept, edited=tuple(sorted(edited)))
+
+
+def _differing(git: Git, one: Snapshot, other: Snapshot) -> set[str]:
+    return {shown(change.path) for change in changes_between(git, one.tree, other.tree)}
+
+
+def summary(undo: Undo, *, dry_run: bool) -> str:
+    """What the person who asked is told."""
+    if not undo.changes.files:
+        return f"nothing to undo: the files are already as they were {undo.moment}"
+    verb = "would put" if dry_run else "put"
+    text = f"{verb} the files back as they were {undo.moment}: {undo.changes}"
+    if undo.edited:
+        text += f"; that includes edits made since the last turn, to {named(undo.edited)}"
+    return text
 
 
 def carry_out(layout: Layout, session_id: str, undo: Undo) -> None:
     git = UserCommands(undo.id).marked(Git.in_worktree(layout.worktree(session_id)))
-    restoring.restore(git, undo.replaced.tree, undo.restored.tree, undo.kept)
+    restoring.restore_work(git, undo.replaced.tree, undo.restored.tree, undo.kept)
 
 
 def end_leftovers(undo: Undo) -> None:

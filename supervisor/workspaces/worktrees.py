@@ -13,7 +13,8 @@ from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.snapshots import read_workspace
 
 from ..errors import BadRequestError, ConflictError
-from . import bases, registrations, restoring
+from . import bases, merging, registrations, restoring
+from .checkouts import named
 from .git import Git, GitError, shown
 from .user_commands import UserCommands
 
@@ -56,7 +57,7 @@ def check_branch_is_free(layout: Layout, session_id: str, worktree: Worktree) ->
 def check_out(layout: Layout, session_id: str, worktree: Worktree) -> str:
     """Make the directory, with the files that were last recorded. Whatever is there is replaced.
 
-    If the branch has gained commits since, those files are not put in, and their tree is returned.
+    If the branch has moved since, the two are merged, and it returns what to say of that.
     """
     path, repository = layout.worktree(session_id), Git(worktree.repository)
     latest, commands = read_workspace(layout, session_id).latest, checkout_commands(path)
@@ -71,10 +72,20 @@ def check_out(layout: Layout, session_id: str, worktree: Worktree) -> str:
     registrations.patiently(lambda: _add(commands, worktree, path, start))
     if not latest:
         return ""
-    if tip and head and not repository.is_ancestor(tip, head):
-        return "" if repository.resolve(f"{head}^{{tree}}") == [latest.tree] else latest.tree
-    restoring.restore(commands.marked(Git.in_worktree(path)), start, latest.tree)
-    return ""
+    git, shared = commands.marked(Git.in_worktree(path)), head or others[0]
+    if not (tip and shared) or repository.is_ancestor(tip, shared):
+        restoring.restore_work(git, start, latest.tree)
+        return ""
+    merged = merging.merge(git, shared, latest.tree, tip, worktree.branch)
+    restoring.restore_work(git, start, merged.tree)
+    said = "Its branch had moved meanwhile, so those files were merged with it."
+    if merged.conflicts:
+        said += (
+            f" These conflict, and must be resolved: {named(merged.conflicts)}. "
+            "A text file has markers, a binary file is the session's version, and a file that "
+            f"one side deleted is kept. The files as recorded are the git tree {latest.tree[:12]}."
+        )
+    return said
 
 
 def checkout_commands(path: Path) -> UserCommands:

@@ -290,6 +290,9 @@ def test_a_conflict_changes_nothing_and_is_resolved_by_editing_files(site, git, 
     (one.path / "file").rename(one.path / "moved")
     assert (again := one.land()).has_markers and again.conflicts == ("moved",)
 
+    write(one.path, {"moved": f"agent\n{marked[2]}\nuser\n"})  # Only the usual three are gone.
+    assert one.land().conflicts == ("moved",)
+
     [aside] = one.path.glob("x~*")
     assert aside.read_text() == "a file"
     write(one.path, {"moved": None, "file": "both\n", aside.name: None})

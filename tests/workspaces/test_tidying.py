@@ -11,6 +11,7 @@ import pytest
 from longwatch.store import Layout, Store
 from tests.crashes.test_real_disks import fill, mounted
 from tests.support.site import Session, eventually, is_alive
+from tests.workspaces.landing_kit import commit
 
 
 def listed(site, **filters):
@@ -174,3 +175,19 @@ def test_work_that_was_landed_on_a_base_that_moved_needs_no_force(site, git):
     site.post("/sessions/merged/archive")
     site.cli("rm", "squashed", "merged")
     assert "longwatch" not in git("for-each-ref")
+
+
+def test_work_is_merged_onto_a_branch_that_moved_while_it_was_archived(site, git):
+    session = site.start().session(worktree=True)
+    session.ask("sh echo precious >work; echo agent >file; echo 1 >.env; git add -f .env")
+    top = Path(session.get()["cwd"])
+    session.post("archive")
+    git("switch", "-q", f"longwatch/{session.id}")
+    commit(git, site.work, {"file": "user\n", "theirs": "new\n"}), git("switch", "-q", "main")
+
+    assert "must be resolved: file." in site.cli("unarchive", session.id).stderr
+    files = site.get(f"/sessions/{session.id}/changes")["files"]
+    assert [file["path"] for file in files] == [".env", "file", "theirs", "work"]
+    assert {"agent", "user"} <= {*(top / "file").read_text().split()}
+    assert session.post("land")["has_markers"]
+    assert "--force" in site.cli("rm", session.id, ok=False).stderr

@@ -156,3 +156,18 @@ def test_a_damaged_record_loses_no_turn_number(site, session):
     site.cli("undo", "s", "--to", 1)
     assert json.loads((session.directory / "files/workspace.json").read_text())["turns"] == 2
     assert (session.top / "one").exists() and not (session.top / "two").exists()
+
+
+def test_a_force_added_file_follows_undo_and_fork_and_hand_edits_are_named(site, session):
+    def changed(name=session.id):
+        return [file["path"] for file in site.get(f"/sessions/{name}/changes")["files"]]
+
+    session.ask("sh echo 1 >.env; git add -f .env; git commit -qm forced; echo 1 >one")
+    session.ask("sh git rm -q .env; git commit -qm gone")
+    assert changed() == ["one"] and "edits" not in session.post("undo")["summary"]
+    assert changed() == changed(session.post("fork")["id"]) == [".env", "one"]
+    (session.top / "hand").write_text("mine")
+    assert session.post("undo", to=0)["summary"].endswith("since the last turn, to hand")
+    assert changed() == [] and (session.top / ".env").exists()
+    assert not session.post("undo", redo=True)["kept"]
+    assert changed() == [".env", "hand", "one"]
