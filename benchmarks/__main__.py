@@ -3,7 +3,17 @@
 import logging
 import sys
 
-from . import console_overview, footprint, neighbours, notifying, schedules, snapshots, streaming
+from . import (
+    console_changes,
+    console_overview,
+    console_transcript,
+    footprint,
+    neighbours,
+    notifying,
+    schedules,
+    snapshots,
+    streaming,
+)
 
 ALL = [
     streaming.throughput,
@@ -20,6 +30,8 @@ ALL = [
     footprint.long_session,
     footprint.ten_times_the_sessions,
     console_overview.thousand_sessions,
+    console_transcript.thousand_turns,
+    console_changes.long_diff,
 ]
 
 logging.disable()
