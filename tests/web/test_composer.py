@@ -149,3 +149,21 @@ def test_a_frozen_daemon_is_not_taken_for_a_running_session(site, page):
     say(page, "count 2")
     expect(answers(page).last).to_contain_text("1 2")
     expect(badge).to_have_text("Finished")
+
+
+def test_a_slow_upload_shows_how_far_it_is_and_can_be_called_off(site, page):
+    session = site.start().session()
+    visit(page, site, session)
+    expect(box(page)).to_be_visible()
+    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 20_000}
+    network = page.context.new_cdp_session(page)
+    network.send("Network.enable")
+    network.send("Network.emulateNetworkConditions", slow)
+    attach(page, "large.txt", content=bytes(2_000_000))
+    eventually(lambda: 0 < page.get_by_label("Uploading large").evaluate("bar => bar.value") < 1)
+    box(page).fill("see the file")
+    press(page, "Send")
+    with page.expect_event("requestfailed", lambda request: "/uploads" in request.url):
+        press(page, "Remove large.txt")
+    expect(page.locator(".composer > p.error")).to_contain_text("one of its files was removed")
+    assert box(page).input_value() == "see the file" and not session.turns()

@@ -223,6 +223,7 @@ def test_the_form_keeps_everything_and_starts_one_whole_session(site, page, slow
     page.get_by_label("Base").fill("release")
     page.reload()
     expect(text).to_have_value("chosen")
+    expect(page.get_by_role("combobox", name="Mode", exact=True)).to_have_value("plan")
 
     with slow_link.stalled():
         press(page, "Start")

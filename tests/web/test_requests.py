@@ -166,3 +166,22 @@ def test_a_button_and_a_link_lead_to_the_request(site, page):
     session.until(lambda now: now["state"] == "idle")
     page.evaluate("place => location.hash = place", link)
     expect(page.get_by_text("That request no longer waits")).to_be_in_viewport()
+
+
+def test_a_long_request_is_shown_whole_and_laid_out_in_pieces(site, page):
+    session = site.start().session()
+    visit(page, site, session)
+    for number, count in enumerate((1000, 10_000), 1):  # The second is too long to be described.
+        given = {
+            "file_path": str(site.work / "new"),
+            "content": "".join(f"line {n}\n" for n in range(count)),
+        }
+        session.send(f"use Write {json.dumps(given)}")
+        approval = session.approval()
+        expect(page.get_by_role("button", name="Deny")).to_be_in_viewport()
+        (text,) = (part["text"] for part in approval["sections"] if part["kind"] != "note")
+        assert page.locator(".approval pre").text_content().rstrip("\n") == text
+        assert page.locator(".approval .piece").count() > count // 200
+        session.decide(approval, "deny")
+        expect(answers(page)).to_have_count(number)
+        expect(page.locator(".approval")).to_have_count(0)

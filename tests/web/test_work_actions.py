@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.web.inspecting import assert_accessible
 from tests.web.reviewing import confirm, dialog_says, line, lose_next_answer, open_changes
-from tests.web.using import press
+from tests.web.using import answers, press
 from tests.workspaces.landing_kit import add_remote, commit, hook, install_gh, subjects, write
 
 
@@ -51,13 +51,16 @@ def test_retry_and_fork_each_act_once(site, git, page):
     open_changes(page, site, session)
     press(page, "Retry…")
     expect(page.locator("dialog blockquote")).to_have_text("die 1")
+    confirm(page, "Cancel")
+    page.get_by_role("link", name="Conversation").click()
+    answers(page).get_by_role("button", name="Retry…").click()
+    expect(page.locator("dialog blockquote")).to_have_text("die 1")
     confirm_twice(page, "Send again", "retry")
     expect(page.locator(".toast")).to_contain_text("sent again")
     session.ask("enough")
     assert [turn["text"] for turn in session.turns("user")].count("die 1") == 2
 
-    page.get_by_label("Changes of").select_option("1")
-    press(page, "Fork…")
+    answers(page).first.get_by_role("button", name="Fork…").click()
     page.get_by_label("Name", exact=True).fill("Another way")
     page.get_by_role("dialog").get_by_role("combobox", name="Model").select_option("small")
     confirm_twice(page, "Fork", "fork")

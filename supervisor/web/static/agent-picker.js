@@ -10,11 +10,12 @@ const SURVEY_SECONDS = 120; // The first request starts each CLI.
 
 // `initial` is `{ provider, model, mode }`, and each may be left out for the default. With a `key`, the choice
 // outlasts a reload. `choiceFor` gives the model and the mode to show when another agent is picked.
+// `whenWanted(element, act)` says when to ask the CLIs, which starts them. By default that is once it is in sight.
 // `value()` is `{ provider, settings }` as the API takes them, with null for a default.
-export function agentPicker({ key, initial = {}, choiceFor = () => ({}), signal } = {}) {
+export function agentPicker({ key, initial = {}, choiceFor = () => ({}), whenWanted = whenInSight, signal } = {}) {
   const whole = ({ provider, model, mode }) => ({ provider: provider ?? "", model: model ?? "", mode: mode ?? "" });
   let choice = whole((key && recall(key)) || initial);
-  let [providers, isTyping, notice] = [[], false, "Asking the agents what they offer…"];
+  let [providers, isTyping, notice] = [[], false, ""];
 
   const agent = h("select", { onchange: pickAgent });
   const model = h("select", { onchange: pickModel });
@@ -63,7 +64,9 @@ export function agentPicker({ key, initial = {}, choiceFor = () => ({}), signal 
     const status = await patiently(() => get("/v1/status", {}, { signal }), signal);
     providers = status.providers.map((name) => ({ name, is_default: name === status.default_provider }));
     draw();
-    await new Promise((resolve) => whenInSight(element, resolve));
+    await new Promise((resolve) => whenWanted(element, resolve));
+    notice = "Asking the agents what they offer…";
+    draw();
     ({ providers } = await patiently(() => get("/v1/providers", {}, { signal, seconds: SURVEY_SECONDS }), signal));
   }
 

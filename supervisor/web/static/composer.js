@@ -72,7 +72,7 @@ export function composer(sessionId, dropArea, signal, { onSent, onStopped }) {
 function checkFields(outbox, onClose) {
   const oninput = () => outbox.edit({ until: { command: command.value, rounds: rounds.valueAsNumber || null } });
   const command = h("input", {
-    placeholder: "A command, such as make test", required: true, pattern: ".*\\S.*", maxlength: 10_000,
+    placeholder: "A shell command", required: true, pattern: ".*\\S.*", maxlength: 10_000,
     autocapitalize: "off", spellcheck: "false", oninput,
   });
   const rounds = h("input", { type: "number", min: 1, max: 100, required: true, oninput });

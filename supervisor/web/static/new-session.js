@@ -24,7 +24,9 @@ export function newSessionForm(folders, signal) {
   }));
   const files = attachmentPicker(starter.tray, element, signal);
   const place = placePicker(folders);
-  const agent = agentPicker({ key: "new agent", signal });
+  // A look at the overview should start no CLI.
+  const used = new Promise((resolve) => element.addEventListener("focusin", resolve, { once: true }));
+  const agent = agentPicker({ key: "new agent", whenWanted: (_, act) => used.then(act), signal });
   const check = literal("new check", { placeholder: "make test", maxlength: 10_000 });
   const checkHint = h("p.dim", {}, "It runs after each answer. While it fails, the agent tries again, up to 5 rounds.");
   const fields = h("fieldset", {},

@@ -14,7 +14,10 @@ const MOST_COLOURED_LINES = 20_000; // A longer diff is shown whole, without col
 export const visible = (text) =>
   text.replace(UNSEEN, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
 
-export const code = (text) => h("pre", { tabindex: 0 }, visible(text));
+export function code(text) {
+  const lines = visible(text).split(/(?<=\n)/);
+  return h("pre", { tabindex: 0 }, isLong(lines) ? inPieces(lines.map((line) => ["", line])) : lines.join(""));
+}
 
 export function section({ kind, text }) {
   if (kind === "diff") return diff(text);
@@ -50,13 +53,15 @@ function diff(text) {
   }
   const lines = visible(text).split("\n");
   if (lines.length > MOST_COLOURED_LINES) return code(text);
-  return h("pre.diff", { tabindex: 0 }, inPieces(lines.map((line) => [kind(line), `${line}\n`])));
+  const marked = lines.map((line) => [kind(line), `${line}\n`]);
+  return h("pre.diff", { tabindex: 0 }, isLong(lines) ? inPieces(marked) : marked.map(draw));
 }
 
-// The browser lays out only the pieces of a long diff that are near the screen. Find and copy still reach all.
+const isLong = (lines) => lines.length > 2 * PIECE_LINES;
+const draw = ([kind, text]) => h(`span.${kind}`, {}, text);
+
+// The browser lays out only the pieces of a long text that are near the screen. Find and copy still reach all.
 function inPieces(lines) {
-  const draw = ([kind, text]) => h(`span.${kind}`, {}, text);
-  if (lines.length <= 2 * PIECE_LINES) return lines.map(draw);
   return Array.from({ length: Math.ceil(lines.length / PIECE_LINES) }, (_, index) => {
     const [own, runs] = [lines.slice(index * PIECE_LINES, (index + 1) * PIECE_LINES), []];
     for (const [kind, text] of own) {

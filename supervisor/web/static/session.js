@@ -12,6 +12,7 @@ import { redrawPage } from "./routes.js";
 import { seenWhileShown } from "./seen.js";
 import { follow, watch } from "./streams.js";
 import { Transcript } from "./transcript.js";
+import { turnActions } from "./work-actions.js";
 
 export async function showSession({ view, parts: [, id, at], query, signal: leaving, setTitle }) {
   const gone = new AbortController();
@@ -22,7 +23,8 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
 
   const heading = sessionHeading(id, "conversation", signal);
   const activity = goingOn(id, signal, refresh);
-  const transcript = new Transcript(snapshot, signal);
+  let latest = snapshot;
+  const transcript = new Transcript(snapshot, signal, { actionsFor: (turn) => turnActions(() => latest, turn) });
   const requests = new Requests(id, transcript, signal, refresh);
   const queue = messageQueue(id, refresh);
   const trouble = errorLine();
@@ -37,6 +39,7 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
     h(".column", {}, writing.element)));
 
   function update(session) {
+    latest = session;
     setTitle(titleOf(session));
     for (const part of [heading, activity, queue, writing, seen]) part.update(session);
     requests.update(session.approvals);

@@ -1,5 +1,6 @@
 // What can be done with a session's work. Each opens a dialog that shows its target, and then its result.
 
+import { button } from "./actions.js";
 import { fork } from "./work-fork.js";
 import { land } from "./work-land.js";
 import { retry } from "./work-retry.js";
@@ -7,8 +8,8 @@ import { undo } from "./work-undo.js";
 
 export { fork, land, retry, undo };
 
-export const canRetry = ({ state, last_status: status }) =>
-  state === "idle" && (status === "failed" || status === "interrupted");
+const isFailure = (status) => status === "failed" || status === "interrupted";
+export const canRetry = (session) => session.state === "idle" && isFailure(session.last_status);
 
 // These are `[label, action]` pairs for a session's menu.
 export const workMenu = (session) => [
@@ -17,3 +18,13 @@ export const workMenu = (session) => [
   ["Fork…", () => fork(session)],
   session.branch && ["Land…", () => land(session)],
 ].filter(Boolean);
+
+// These stand beside a stored turn. `latest` gives the session as it is by then.
+export function turnActions(latest, turn) {
+  if (turn.role !== "assistant") return null;
+  const messageId = turn.until?.first_message_id ?? turn.message_ids?.[0];
+  return [
+    isFailure(turn.status) && messageId && button("button.link", "Retry…", () => retry(latest(), messageId)),
+    button("button.link", "Fork…", () => fork(latest(), turn.id)),
+  ];
+}
