@@ -33,6 +33,7 @@ class Spent(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ts: datetime
     project: str = ""
     provider: str = ""
+    model: str = ""
     source: str = ""
     usage: Usage | None = None
 
@@ -88,6 +89,7 @@ def _of_session(layout: Layout, session_id: str) -> Iterator[Spent]:
                     ts=turn.ts,
                     project=project,
                     provider=provider,
+                    model=turn.model,
                     source=turn.source or source,
                     usage=turn.usage,
                 )

@@ -17,7 +17,7 @@ _ZERO_OFFSET = re.compile(r"[A-Za-z]{3,}[+-]?0[0:]*")  # such as UTC0
 
 
 def find_zone(name: str) -> "ZoneInfo":
-    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError  # Only a schedule needs it loaded.
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError  # Few commands need it loaded.
 
     try:
         return ZoneInfo(name)

@@ -25,7 +25,7 @@ from ..layout import Layout
 from ..records import ConversationTurn
 from .words import TOKENIZER, for_index
 
-VERSION = 1
+VERSION = 2
 BATCH_SECONDS = 0.25
 SCHEMA = f"""
 CREATE TABLE sessions (
@@ -33,7 +33,7 @@ CREATE TABLE sessions (
 ) WITHOUT ROWID;
 CREATE TABLE turns (
     at INTEGER PRIMARY KEY, session TEXT, offset INT, turn TEXT, provider TEXT, source TEXT,
-    is_work INT, input INT, output INT, cache_read INT, cache_write INT, cost REAL
+    is_work INT, input INT, output INT, cache_read INT, cache_write INT, cost REAL, model TEXT
 );
 CREATE INDEX turns_of_session ON turns (session);
 CREATE VIRTUAL TABLE words USING fts5 (text, tags, columnsize = 0, tokenize = "{TOKENIZER}");
@@ -88,6 +88,9 @@ class Index:
                 for statement in SCHEMA.split(";"):
                     db.execute(statement)
             db.execute("COMMIT")
+            if 0 < version < VERSION:  # An upgrade is no damage, so no repair is reported.
+                self.discard()
+                return self.db
             if version not in (0, VERSION):
                 raise sqlite3.DatabaseError(f"it has version {version}")
         return self._db
@@ -194,7 +197,7 @@ class Index:
         while self.db.execute("SELECT 1 FROM turns WHERE at = ?", [at]).fetchone():
             at, step = at + random.randint(1, step), step * 2  # many turns may share one time
         is_work = history.is_work(turn)
-        row = (at, session, offset, turn.id, provider, source, is_work, *astuple(used))
+        row = (at, session, offset, turn.id, provider, source, is_work, *astuple(used), turn.model)
         self.db.execute(f"INSERT INTO turns VALUES ({', '.join('?' * len(row))})", row)
         tags = [tag("session", session), tag("project", project), tag("source", source)]
         tags += [tag("provider", name) for name in {provider, *provider.split("/")}]

@@ -1,7 +1,8 @@
 """What can be asked of the index."""
 
 import contextlib
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -17,13 +18,9 @@ from .index import Index, row_id, tag
 from .removed import counted_turns
 from .words import BadQueryError
 
-Grouping = Literal["day", "project", "provider", "session"]
-_KEYS = {
-    "day": "date(at / 1000000, 'unixepoch', 'localtime')",
-    "project": "project",
-    "provider": "provider",
-    "session": "session",
-}
+Grouping = Literal["day", "project", "provider", "model", "session"]
+# In every zone a day begins on a quarter of an hour, so a date is worked out once for each quarter.
+_QUARTER_SECONDS = 900
 
 
 class Filters(Struct, frozen=True, kw_only=True):
@@ -33,11 +30,23 @@ class Filters(Struct, frozen=True, kw_only=True):
     source: str | None = None
     since: str | None = None
     until: str | None = None
+    tz: str | None = None  # Dates are in this zone, or else in that of this process.
+
+    def zone(self) -> tzinfo | None:
+        from zoneinfo import ZoneInfo, ZoneInfoNotFoundError  # An idle daemon does without it.
+
+        if not self.tz:
+            return None
+        try:
+            return ZoneInfo(self.tz)
+        except (ZoneInfoNotFoundError, ValueError, OSError, ImportError, TypeError):
+            raise BadQueryError(f"{self.tz[:100]!r} is not a zone like Europe/Berlin") from None
 
     def period(self) -> tuple[int, int]:
+        zone = self.zone()
         return (
-            row_id(parse_moment(self.since)) if self.since else -(2**63),
-            row_id(parse_moment(self.until, end_of_day=True)) if self.until else 2**63 - 1,
+            row_id(parse_moment(self.since, zone)) if self.since else -(2**63),
+            row_id(parse_moment(self.until, zone, end_of_day=True)) if self.until else 2**63 - 1,
         )
 
 
@@ -70,13 +79,14 @@ class UsageRow(Struct):
         self.total_tokens = Usage(self.input_tokens, self.output_tokens, *cached).total_tokens
 
 
-def parse_moment(text: str, *, end_of_day: bool = False) -> datetime:
-    """A date, a time, or so many days ago. With no zone, it is local."""
+def parse_moment(text: str, zone: tzinfo | None = None, *, end_of_day: bool = False) -> datetime:
+    """A date, a time, or so many days ago. With no offset, it is in `zone`, or else local."""
     try:
         if text.endswith("d") and text[:-1].isdecimal():
-            text = (date.today() - timedelta(int(text[:-1]))).isoformat()
+            text = (datetime.now(zone).date() - timedelta(int(text[:-1]))).isoformat()
         moment = datetime.fromisoformat(text)
-        return (moment + timedelta(days=end_of_day and len(text) <= 10)).astimezone()
+        moment += timedelta(days=end_of_day and len(text) <= 10)
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone()
     except (ValueError, OverflowError):
         raise BadQueryError(
             f"{text[:40]!r} is not a date like 2030-01-31, or an age like 7d"
@@ -122,16 +132,29 @@ def search(
 def usage(index: Index, by: Grouping, filters: Filters) -> list[UsageRow]:
     since, until = filters.period()
     given = {name: getattr(filters, name) for name in ("session", "project", "provider", "source")}
-    rows = index.db.execute(
-        f"""SELECT {_KEYS[by]} AS key, count(*), sum(input), sum(output), sum(cache_read),
-               sum(cache_write), round(sum(cost), 6), count(*) - count(cost)
+    index.db.create_function("day_of", 1, partial(_day_of, filters.zone()))
+    part, key = (f"at / {_QUARTER_SECONDS}000000", "day_of(part)") if by == "day" else (by, "part")
+    parts = f"""SELECT {part} AS part, count(*) AS turns, sum(input) AS input,
+            sum(output) AS output, sum(cache_read) AS cache_read, sum(cache_write) AS cache_write,
+            sum(cost) AS cost, count(cost) AS priced
         FROM ({counted_turns(index)})
         WHERE at >= :since AND at < :until
           AND (:session IS NULL OR session = :session)
           AND (:project IS NULL OR project = :project)
           AND (:source IS NULL OR source = :source)
           AND (:provider IS NULL OR instr('/' || provider || '/', '/' || :provider || '/'))
-        GROUP BY key ORDER BY key""",
+        GROUP BY part"""
+    rows = index.db.execute(
+        f"""SELECT {key} AS key, sum(turns), sum(input), sum(output), sum(cache_read),
+            sum(cache_write), round(sum(cost), 6), sum(turns) - sum(priced)
+        FROM ({parts}) GROUP BY key ORDER BY key""",
         given | {"since": since, "until": until},
     )
     return [UsageRow(*row) for row in rows]
+
+
+def _day_of(zone: tzinfo | None, quarter: int) -> str:
+    try:
+        return datetime.fromtimestamp(quarter * _QUARTER_SECONDS, zone).date().isoformat()
+    except (ValueError, OverflowError, OSError):  # The time is beyond all reason.
+        return ""

@@ -9,17 +9,18 @@ from longwatch.parsers import Usage
 from .. import disk, spent
 from .index import Index, row_id
 
-# They are made when they are first needed, so an index that a release built is still good.
+# They are made when they are first needed.
 _TABLES = (
     """CREATE TABLE IF NOT EXISTS spent (
         session TEXT, turn TEXT, at INT, project TEXT, provider TEXT, source TEXT,
-        input INT, output INT, cache_read INT, cache_write INT, cost REAL,
+        input INT, output INT, cache_read INT, cache_write INT, cost REAL, model TEXT,
         PRIMARY KEY (session, turn, at)
     ) WITHOUT ROWID""",
     "CREATE TABLE IF NOT EXISTS spent_read (signature TEXT, offset INT, tail BLOB)",
 )
 _TAIL_BYTES = 256
-_COLUMNS = "session, at, project, provider, {}source, input, output, cache_read, cache_write, cost"
+_COLUMNS = """session, at, project, provider, model, {}source,
+    input, output, cache_read, cache_write, cost"""
 _STORED = (
     f"SELECT {_COLUMNS.format('turns.')} FROM turns JOIN sessions ON id = session WHERE is_work"
 )
@@ -55,8 +56,8 @@ def _catch_up(index: Index, offset: int, tail: bytes) -> int:
             with contextlib.suppress(OverflowError, ValueError):  # A figure is beyond all reason.
                 row = (line.session, line.turn, row_id(line.ts), line.project, line.provider)
                 index.db.execute(
-                    "INSERT OR IGNORE INTO spent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (*row, line.source, *astuple(line.usage or Usage())),
+                    "INSERT OR IGNORE INTO spent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*row, line.source, *astuple(line.usage or Usage()), line.model),
                 )
     return end
 

@@ -1,5 +1,6 @@
 """Commands for finding, sharing and accounting for what was said."""
 
+import contextlib
 import csv
 import sys
 from itertools import pairwise
@@ -8,8 +9,9 @@ from typing import Any
 
 import click
 
-from ..errors import LongwatchError, MissingError
+from ..errors import BadRequestError, LongwatchError, MissingError
 from ..text import plural, show_controls
+from ..zones import local_zone_name
 from .client import Client, Json, session_path
 from .group import Command, as_text, exact_option, json_option, session_argument
 from .inputs import typed_text, working_directory
@@ -17,11 +19,15 @@ from .naming import Caution
 from .terminal import age, note, print_json, print_table, styled
 
 SUFFIXES = {".json": "json", ".html": "html", ".htm": "html"}
+GROUPINGS = ("day", "project", "provider", "model", "session")
 COUNTS = ("turns", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 def _filters(command: Command) -> Command:
     for option in (
+        click.option(
+            "--tz", metavar="ZONE", callback=as_text, help="Whose days count. Default: your zone."
+        ),
         click.option("--until", metavar="DATE", help="Up to and including this day."),
         click.option("--since", metavar="DATE", help="A date like 2030-01-31, or an age like 7d."),
         click.option(
@@ -51,6 +57,8 @@ def _session_filter(client: Client, name: str) -> str:
 
 def _ask_index(client: Client, route: str, **query: Any) -> Json:
     """The answer from the whole history. While the index is being built, a bar shows how far."""
+    with contextlib.suppress(BadRequestError):  # If our zone has no name, the daemon's must do.
+        query["tz"] = query.get("tz") or local_zone_name()
 
     def ask() -> Json:
         if client.is_running():
@@ -100,7 +108,7 @@ def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: An
 
 
 @click.command()
-@click.option("--by", type=click.Choice(["day", "project", "provider", "session"]), default="day")
+@click.option("--by", type=click.Choice(GROUPINGS), default="day")
 @_filters
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")

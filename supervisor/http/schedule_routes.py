@@ -31,11 +31,16 @@ class ScheduleRoutes:
 
     @route("PUT", SCHEDULE)
     async def put_schedule(
-        self, request: Request, name: str, body: NewSchedule, dry_run: bool = False
+        self,
+        request: Request,
+        name: str,
+        body: NewSchedule,
+        dry_run: bool = False,
+        if_new: bool = False,
     ) -> ScheduleView:
         """Add a schedule, or replace the one of that name. It is on disk by the answer."""
         asker = asker_of(request)
-        return await self._scheduler.put(name, body, asker, dry_run=dry_run)
+        return await self._scheduler.put(name, body, asker, dry_run=dry_run, if_new=if_new)
 
     @route("DELETE", SCHEDULE, 204)
     async def remove_schedule(self, request: Request, name: str) -> None:

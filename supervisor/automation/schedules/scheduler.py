@@ -86,11 +86,17 @@ class Scheduler:
         return view_of((schedule := self._find(name)).record, schedule.fault)
 
     async def put(
-        self, name: str, request: NewSchedule, asker: Asker, *, dry_run: bool = False
+        self,
+        name: str,
+        request: NewSchedule,
+        asker: Asker,
+        *,
+        dry_run: bool = False,
+        if_new: bool = False,
     ) -> ScheduleView:
         await self._load()
         restraint, now = await self._jobs.restraint_on(asker), self._now()
-        self._check_name(name, restraint)
+        self._check_name(name, restraint, if_new)
         old = self._schedules.get(name)
         timing = timing_of(request, now, old.record.timing if old else None)
         job = Job(**{k: v for k, v in asdict(request).items() if k in Job.__struct_fields__})
@@ -110,7 +116,7 @@ class Scheduler:
             return view_of(record)
         while True:
             async with self._names_lock:
-                self._check_name(name, restraint)  # The job's check can take a while.
+                self._check_name(name, restraint, if_new)  # The job's check can take a while.
                 if not (old := self._schedules.get(name)):
                     with trio.CancelScope(shield=True):  # The file and the memory must agree.
                         await to_thread.run_sync(self._files.write, record)
@@ -173,11 +179,13 @@ class Scheduler:
             raise MissingError(f"there is no schedule {name[:140]}")
         return self._schedules[name]
 
-    def _check_name(self, name: str, restraint: Restraint) -> None:
+    def _check_name(self, name: str, restraint: Restraint, if_new: bool) -> None:
         try:
             check_id(name, "name for a schedule")
         except InvalidIdError as error:
             raise BadRequestError(str(error)) from None
+        if if_new and (name in self._schedules or name in self._damaged):
+            raise ConflictError(f"there is already a schedule {name}")
         if name in self._damaged:
             restraint.forbid("replace a damaged schedule")
         elif name not in self._schedules:
