@@ -74,6 +74,7 @@ export function usageCard(signal) {
     else chart.element.hidden = true;
   }
   watchSpending({ length: OVERVIEW_DAYS, signal, show, onError: ({ message }) => (error.textContent = message) });
-  const title = h("h2", {}, h("a", { href: link(["usage"], { days: OVERVIEW_DAYS }) }, `Usage in ${OVERVIEW_DAYS} days`));
+  const href = link(["usage"], { days: OVERVIEW_DAYS });
+  const title = h("h2", {}, h("a", { href }, `Usage in ${OVERVIEW_DAYS} days`));
   return h("section.card.padded.usage-card", {}, h("div", {}, title, summary), partial, error, chart.element);
 }

@@ -10,8 +10,10 @@ const OUTCOMES = {
 const PATH_CHARS = 20;
 const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
 
+export const viewerZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const facts = (...parts) => parts.filter(Boolean).join(" · ");
 export const count = (number) => compact.format(number);
+export const plural = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const dollars = (amount) => `$${amount.toFixed(amount && amount < 0.1 ? 4 : 2)}`;
 export const providerName = (provider) => provider?.split("/").at(-1); // from "type/name"
 export const clock = (ts) => new Date(ts).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });

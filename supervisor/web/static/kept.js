@@ -1,5 +1,7 @@
 // What a person has typed, kept through a reload and through Back.
 
+import { h } from "./dom.js";
+
 const memory = new Map(); // This also holds what is too large for the browser to keep.
 
 export const recall = (key) => (memory.has(key) ? memory.get(key) : JSON.parse(sessionStorage.getItem(key)));
@@ -22,3 +24,7 @@ export function keptField(key, field) {
   field.addEventListener("input", () => keep(key, { value: field[property] }));
   return field;
 }
+
+// A kept field for a name, a path or a command, which a phone must not correct.
+export const literalField = (key, attributes) =>
+  keptField(key, h("input", { autocapitalize: "off", autocomplete: "off", spellcheck: "false", ...attributes }));

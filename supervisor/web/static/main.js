@@ -6,11 +6,13 @@ import { showChanges } from "./changes.js";
 import { empty, fill, h } from "./dom.js";
 import { showOverview } from "./overview.js";
 import { currentPlace } from "./routes.js";
+import { showSchedules } from "./schedules.js";
 import { showSession } from "./session.js";
 import { returnToPlace, signInPage } from "./sign-in.js";
 import { followNews, watch } from "./streams.js";
+import { showUsage } from "./usage.js";
 
-const page = document.getElementById("page");
+const [page, navigation, needsYou] = ["page", "pages", "needs-you"].map((id) => document.getElementById(id));
 let leaving = new AbortController();
 let name = "";
 let waiting = 0;
@@ -19,12 +21,18 @@ let signedOut = false;
 // Each is given `{ view, parts, query, signal, setTitle }`. `signal` is aborted when the page is left.
 function pageAt([kind, , tab]) {
   if (kind === "s") return tab === "changes" ? showChanges : showSession;
-  return showOverview;
+  if (kind === "schedules") return showSchedules;
+  return kind === "usage" ? showUsage : showOverview;
 }
 
 function drawBar() {
   document.title = `${waiting ? `(${waiting}) ` : ""}${name ? `${name} · ` : ""}longwatch`;
-  Object.assign(document.getElementById("needs-you"), { hidden: !waiting, textContent: `${waiting} waiting for you` });
+  needsYou.hidden = !waiting;
+  fill(needsYou, `${waiting} waiting`, h("span", {}, " for you"));
+}
+
+function markPlace([kind = ""]) {
+  for (const anchor of navigation.children) anchor.ariaCurrent = anchor.hash === `#/${kind}` ? "page" : null;
 }
 
 function route() {
@@ -37,6 +45,7 @@ function route() {
   const setTitle = (title) => signal.aborted || ((name = title), drawBar());
   fill(page, view);
   setTitle("");
+  markPlace(parts);
   pageAt(parts)({ view, parts, query, signal, setTitle }).catch((error) => {
     fill(view, empty("That did not load", error.message, " ", h("a", { href: "#/" }, "All sessions")));
   });
@@ -55,7 +64,7 @@ connection.addEventListener("change", ({ detail }) => {
   document.getElementById("connection").hidden = detail !== "down";
   if (detail === "down" || signedOut === (detail === "signed out")) return;
   signedOut = !signedOut;
-  document.getElementById("bell").hidden = signedOut;
+  document.getElementById("bell").hidden = navigation.hidden = signedOut;
   route();
 });
 

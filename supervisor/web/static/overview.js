@@ -2,6 +2,7 @@
 
 import { button } from "./actions.js";
 import { get, patiently, pause } from "./api.js";
+import { usageCard } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { chosenQuery, filterBar } from "./filters.js";
 import { facts } from "./format.js";
@@ -25,7 +26,8 @@ export async function showOverview({ view, signal }) {
   // The second click of a double click on a button may meet a link that has just taken its place.
   found.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   fill(found, list.element, results);
-  fill(view, h(".overview", {}, heading, filters, found, h("aside", {}, form.element, repairs.element)));
+  const side = h("aside", {}, form.element, repairs.element, usageCard(signal));
+  fill(view, h(".overview", {}, heading, filters, found, side));
 
   let finding = null;
   async function find() {

@@ -26,7 +26,8 @@ export function scheduleCard(name, { home, signal, onChange, onRemoved }) {
     onChange();
   });
   const actions = h(".actions", { role: "group", "aria-label": `Actions for ${name}` }, run, toggle, remove);
-  const element = h("li.card.padded.schedule", { "aria-label": name }, about, details.element, actions, error);
+  const element = h("li.card.padded.schedule", { "aria-label": name, tabindex: -1 },
+    about, details.element, actions, error);
 
   function showState(schedule) {
     ({ state } = schedule);

@@ -56,7 +56,8 @@ export function scheduleForm(folders, signal, onAdded) {
       // An address cannot carry these, so the daemon would not get to refuse them.
       if (/\/|^\.+$/.test(chosen)) throw new Error("A name has letters, digits, dots, dashes and underscores.");
       // These belong to one schedule. The time, the place and the agent stay for the next.
-      const spent = Object.entries({ name, text, check }).map(([key, field]) => [`schedule ${key}`, field, field.value]);
+      const spent = Object.entries({ name, text, check })
+        .map(([key, field]) => [`schedule ${key}`, field, field.value]);
       const added = await put(chosen, job());
       if (!added) return;
       for (const [key, field, sent] of spent) {

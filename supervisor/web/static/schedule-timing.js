@@ -26,7 +26,8 @@ export function timingPicker(provider, signal) {
     every: h(".two", {}, labelled("Every", amount), labelled("Unit", unit)),
     at: labelled("Date and time", at),
   };
-  const zones = h("datalist", { id: "zones" }, Intl.supportedValuesOf("timeZone").map((value) => h("option", { value })));
+  const zones = h("datalist", { id: "zones" },
+    Intl.supportedValuesOf("timeZone").map((value) => h("option", { value })));
   const times = h(".schedule-preview", { role: "status", "aria-label": "Next times" });
   const element = h(".timing", { oninput: preview },
     labelled("Runs", kind), Object.values(parts), labelled("Time zone", zone), zones, times);

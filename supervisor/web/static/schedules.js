@@ -14,11 +14,11 @@ const REST_SECONDS = 0.3; // However many runs change, the list is read at most 
 export async function showSchedules({ view, signal, setTitle }) {
   setTitle("Schedules");
   const folders = await patiently(() => get("/v1/folders", {}, { signal }), signal);
-  let [schedules, limit, added] = [[], PAGE, null];
+  let [schedules, limit, added, isAddedUnseen] = [[], PAGE, null, false];
   const [list, summary, error] = [h("ul.schedule-list", { "aria-label": "Schedules" }), h("p.dim"), errorLine()];
   const none = h(".card", { hidden: true }, empty("No schedules yet", "A schedule sends a message at set times."));
   const more = button("button", "Show more", () => ((limit += PAGE), draw()), { hidden: true });
-  const form = scheduleForm(folders, signal, (name) => ((added = name), again()));
+  const form = scheduleForm(folders, signal, showAdded);
   const title = h("h1", { tabindex: -1 }, "Schedules");
   const heading = h("header", {}, title, button("button.to-form", "New schedule", form.open), summary);
   fill(view, h(".sheet.schedules", {}, heading, form.element, h(".listed", {}, error, none, list, more)));
@@ -29,9 +29,19 @@ export async function showSchedules({ view, signal, setTitle }) {
   function draw() {
     drawList(schedules.filter(({ name }, index) => index < limit || name === added));
     [none.hidden, more.hidden] = [schedules.length > 0, schedules.length <= limit];
+    const card = isAddedUnseen && [...list.children].find(({ ariaLabel }) => ariaLabel === added);
+    if (card) {
+      isAddedUnseen = false;
+      if (!document.activeElement.matches("input, textarea, select")) card.focus();
+    }
     const paused = schedules.filter(({ state }) => state === "paused").length;
     const all = `${schedules.length.toLocaleString()} in all`;
     summary.textContent = facts(all, paused && `${paused} paused`, `times in ${viewerZone}`);
+  }
+
+  function showAdded(name) {
+    [added, isAddedUnseen] = [name, true];
+    again();
   }
 
   async function refresh() {

@@ -16,7 +16,8 @@ export function watchSpending({ length, groupings = [], signal, show, onError })
   async function refresh() {
     const dates = lastDates(length);
     const period = { since: dates[0], until: dates.at(-1), tz: viewerZone };
-    const reports = await Promise.all(["day", ...groupings].map((by) => get("/v1/usage", { by, ...period }, { signal })));
+    const ask = (by) => get("/v1/usage", { by, ...period }, { signal });
+    const reports = await Promise.all(["day", ...groupings].map(ask));
     const [byDay, ...others] = reports.map((report) => report.rows);
     const indexing = reports.find((report) => report.indexing)?.indexing;
     show({

@@ -73,7 +73,8 @@ export async function showUsage({ view, query, signal, setTitle }) {
 const largestFirst = (rows) => rows.toSorted((one, other) => other.total_tokens - one.total_tokens);
 
 function table(grouping, rows, nameOf) {
-  const head = [[grouping], ...COLUMNS, ["Cost"]].map(([label, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, label));
+  const head = [[grouping], ...COLUMNS, ["Cost"]]
+    .map(([label, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, label));
   const body = rows.map((row) => h("tr", {},
     h("th", { scope: "row" }, nameOf(row.key)),
     COLUMNS.map(([, field, kind]) => h(`td.${kind}`, {}, whole.format(row[field]))),
