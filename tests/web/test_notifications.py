@@ -1,9 +1,14 @@
 """The browser's own notifications."""
 
+import re
+
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.site import eventually
-from tests.web.using import ASK, answers, press, set_hidden, visit
+from tests.web.firefox import firefox_page
+from tests.web.keyboard import sees, use
+from tests.web.using import ASK, FAR_AWAY, LAPTOP, answers, press, set_hidden, visit
 
 SHOWN = """async () => {
     const worker = await navigator.serviceWorker.getRegistration();
@@ -22,7 +27,7 @@ CLICK = """async () => {
     const [notification] = await registration.getNotifications();
     dispatchEvent(new NotificationEvent("notificationclick", { notification }));
 }"""
-LEADS = "async () => (await import('/static/bell.js')).isNotifying()"
+LEADS = "async () => (await import('/static/leader.js')).isLeading()"
 
 
 def raised(page, count):
@@ -60,6 +65,8 @@ def test_one_tab_tells_what_is_not_looked_at_and_takes_it_back(site, page, addre
     assert second.evaluate(SHOWN) == [
         ["Waiting for you: watched", f"Bash: make deploy\n{site.work}"]
     ]
+    for tab in (page, second):
+        expect(tab).to_have_title(re.compile(r"^\(1\) "))
     watched.decide(watched.approval())
     assert raised(second, 2)[1] == "Answered: watched"
     eventually(lambda: [title for title, _ in second.evaluate(SHOWN)] == ["Answered: watched"])
@@ -89,4 +96,20 @@ def test_the_bell_says_why_it_stays_off_and_can_be_turned_off(site, page):
     eventually(lambda: page.evaluate(SHOWN))
     press(page, "Notifications")
     expect(page.get_by_label("Notifications")).to_have_attribute("aria-pressed", "false")
-    assert not page.evaluate(SHOWN) and not page.evaluate(LEADS)
+    assert not page.evaluate(SHOWN)
+
+
+@pytest.mark.torture
+def test_firefox_tells_from_a_tab_that_is_really_hidden(site, address):
+    session = site.start().session()
+    with firefox_page(site, **LAPTOP, **FAR_AWAY, color_scheme="light") as page:
+        visit(page, site, session)
+        use(page, "Notifications")
+        sees(page, "Notifications are on")
+        page.cover()
+        eventually(lambda: page.evaluate("() => document.hidden"))
+        session.send(ASK)
+        [(title, _)] = eventually(lambda: page.evaluate(SHOWN), "a notification")
+        assert title == f"Waiting for you: {ASK}"
+        session.decide(session.approval())
+        eventually(lambda: [title for title, _ in page.evaluate(SHOWN)] == [f"Answered: {ASK}"])

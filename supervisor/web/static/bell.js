@@ -1,7 +1,7 @@
 // The switch for notifications. It holds for all of a browser's tabs, and only the leading one raises them.
 
 import { toast } from "./actions.js";
-import { competeToLead } from "./leader.js";
+import { isLeading } from "./leader.js";
 import { closeNotifications, raiseNotifications } from "./notifications.js";
 
 const SETTING = "notifications";
@@ -13,26 +13,19 @@ const bell = document.getElementById("bell");
 const isSupported = Boolean(window.Notification && navigator.serviceWorker && navigator.locks);
 const isOn = () => isSupported && Notification.permission === "granted" && localStorage.getItem(SETTING) === "on";
 const register = () => navigator.serviceWorker.register("/service-worker.js");
-let isLeading = false;
+const draw = () => (bell.ariaPressed = isOn());
 
-export const isNotifying = () => isLeading && isOn();
-
-// `onChange` is called when `isNotifying` may have changed.
-export function setUpBell(onChange) {
-  function update() {
-    bell.ariaPressed = isOn();
-    onChange();
-  }
+export function setUpBell() {
   bell.onclick = async () => {
     toast(await (isOn() ? turnOff() : turnOn()).catch((error) => `Notifications did not start: ${error.message}`));
-    update();
+    draw();
   };
   if (!isSupported) return;
-  addEventListener("storage", ({ key }) => key === SETTING && update());
-  competeToLead((value) => ((isLeading = value), update()));
-  raiseNotifications(isNotifying);
+  addEventListener("storage", draw);
+  addEventListener("focus", draw); // The permission may have been taken back.
+  raiseNotifications(() => isLeading() && isOn());
   if (isOn()) register().catch(console.warn); // A browser may drop a worker that it thinks unused.
-  update();
+  draw();
 }
 
 // These two return what to tell the person.

@@ -1,9 +1,10 @@
 // Picks the page from the address, and keeps the bar and the tab's title up to date.
 
 import { connection, get } from "./api.js";
-import { isNotifying, setUpBell } from "./bell.js";
+import { setUpBell } from "./bell.js";
 import { showChanges } from "./changes.js";
 import { empty, fill, h } from "./dom.js";
+import { competeToLead, isLeading } from "./leader.js";
 import { showOverview } from "./overview.js";
 import { currentPlace } from "./routes.js";
 import { showSchedules } from "./schedules.js";
@@ -13,6 +14,7 @@ import { followNews, watch } from "./streams.js";
 import { showUsage } from "./usage.js";
 
 const [page, navigation, needsYou] = ["page", "pages", "needs-you"].map((id) => document.getElementById(id));
+const otherTabs = new BroadcastChannel("waiting"); // Those that are hidden hear nothing from the daemon.
 let leaving = new AbortController();
 let name = "";
 let waiting = 0;
@@ -70,12 +72,15 @@ connection.addEventListener("change", ({ detail }) => {
 
 async function countWaiting() {
   waiting = (await get("/v1/sessions", { state: "waiting" })).sessions.length;
+  otherTabs.postMessage(waiting);
   drawBar();
 }
+
+otherTabs.onmessage = ({ data }) => signedOut || ((waiting = data), drawBar());
 
 addEventListener("hashchange", route);
 returnToPlace();
 route();
-const reconsiderNews = followNews(isNotifying);
-setUpBell(reconsiderNews);
-watch(new AbortController().signal, ({ sessions }) => sessions.length, countWaiting, () => {});
+setUpBell();
+competeToLead(followNews(isLeading));
+watch(new AbortController().signal, ({ sessions }) => sessions.length, countWaiting, () => {}, { whileHidden: true });

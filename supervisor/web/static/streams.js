@@ -9,7 +9,8 @@ export const news = new EventTarget();
 
 // Calls `refresh` now, and again whenever a change matters to it. It returns a way to call it at once.
 // Calls never overlap. One that the daemon did not answer is repeated, and other errors go to `onError`.
-export function watch(signal, matters, refresh, onError) {
+// A hidden tab waits until it is shown, unless `whileHidden` is set.
+export function watch(signal, matters, refresh, onError, { whileHidden } = {}) {
   let running = null;
   let isStale = false;
   async function catchUp() {
@@ -23,8 +24,10 @@ export function watch(signal, matters, refresh, onError) {
     isStale = true;
     return (running ??= Promise.resolve().then(catchUp));
   }
-  news.addEventListener("changed", ({ detail }) => matters(detail) && again(), { signal });
-  news.addEventListener("resumed", again, { signal });
+  const onNews = () => (document.hidden && !whileHidden ? (isStale = true) : again());
+  news.addEventListener("changed", ({ detail }) => matters(detail) && onNews(), { signal });
+  news.addEventListener("resumed", onNews, { signal });
+  document.addEventListener("visibilitychange", () => isStale && onNews(), { signal });
   again();
   return again;
 }
