@@ -1,6 +1,5 @@
 """Commands that show an agent's work."""
 
-import base64
 import json
 import os
 import sys
@@ -8,6 +7,7 @@ import sys
 import click
 
 from ..client.autostart import ensure_daemon
+from ..client.patches import exact_patch
 from ..errors import ConflictError, LongwatchError
 from ..text import exact_line, plural
 from . import diff_text
@@ -74,7 +74,7 @@ def _show(changes: Json, stat: bool) -> None:
     elif files and sys.stdout.isatty():
         page(diff_text.file_lines(files))
     else:
-        sys.stdout.buffer.writelines(_exact_patch(file) for file in files if not file["is_cut"])
+        sys.stdout.buffer.writelines(exact_patch(file) for file in files if not file["is_cut"])
         sys.stdout.flush()
     for text in changes["notes"]:
         note(text)
@@ -87,11 +87,6 @@ def _show(changes: Json, stat: bool) -> None:
         if not sys.stdout.isatty():
             raise LongwatchError(f"the patch lacks {plural(len(cut), 'file')}; {advice}")
         note(advice)
-
-
-def _exact_patch(file: Json) -> bytes:
-    text: str = file["patch"]
-    return base64.b64decode(file["patch_base64"]) if "patch_base64" in file else text.encode()
 
 
 def _show_full(client: Client, session: str, query: Json) -> None:

@@ -6,21 +6,29 @@ import sys
 import click
 
 from ..client.autostart import ensure_daemon
-from ..client.reconnect import retrying
+from ..client.reconnect import read, retrying
 from ..client.work import Work
 from ..text import exact_line, plural, show_controls
 from . import asking
-from .client import Client, Json, session_path
+from .client import ApiError, Client, Json, session_path
 from .diff_text import totals_text
-from .group import as_text, json_option, session_argument
+from .group import json_option, session_argument
+from .inputs import read_prompt, typed_text
 from .naming import Caution
 from .printer import Printer
 from .terminal import ending, note, print_json
+from .worktree_options import is_elsewhere
 
 
 @click.command()
 @session_argument
-@click.option("-m", "--message", callback=as_text, help="Default: the session's title.")
+@click.option(
+    "-m",
+    "--message",
+    "paragraphs",
+    multiple=True,
+    help="Each is a paragraph of the commit message, and - reads stdin. Default: the title.",
+)
 @click.option("--merge", is_flag=True, help="Keep the agent's commits, under a merge commit.")
 @click.option("--resolve", is_flag=True, help="If there is a conflict, have the agent resolve it.")
 @click.option("--pr", is_flag=True, help="Push the branch, and open a pull request with gh.")
@@ -30,7 +38,7 @@ from .terminal import ending, note, print_json
 def land(
     client: Client,
     session: str,
-    message: str | None,
+    paragraphs: tuple[str, ...],
     merge: bool,
     resolve: bool,
     pr: bool,
@@ -44,8 +52,12 @@ def land(
     """
     if onto == "":
         raise click.UsageError("--onto is empty")
+    texts = [read_prompt([each], ()) if each == "-" else typed_text(each) for each in paragraphs]
+    message = "\n\n".join(texts) if texts else None
     ensure_daemon(client)
     session = client.resolve(session, Caution.STRICT)
+    if (summary := read(client, session_path(session))).get("branch") and is_elsewhere(summary):
+        note(f"session {session} is of the repository {summary['repository']}")
     request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
     patient, path = client.patient(is_quiet=True), session_path(session, "land")
     try:
@@ -109,7 +121,20 @@ def _await_agent(client: Client, session: str, result: Json, printer: Printer | 
     if failure := ending(work.turn):
         click.ClickException(failure).show()
         sys.exit(1)
+    for path in _left_alone(client, session, work.turn["id"], result["conflicts"]):
+        note(f"warning: the agent left {exact_line(path)} as it was, so look at which side it has")
     note(f"not landed yet: look at `longwatch diff {session}`, then `longwatch land {session}`")
+
+
+def _left_alone(client: Client, session: str, turn_id: str, conflicts: list[str]) -> list[str]:
+    """A binary or deleted file has no markers, so nothing else would show that one side is lost."""
+    try:
+        turn = client.get(session_path(session, "turns", turn_id))["number"]
+        files = client.get(session_path(session, "changes"), turn=turn, stat="true")["files"]
+    except ApiError:  # The turn has no snapshot, which `status` reports.
+        return []
+    changed = {name for file in files for name in (file["path"], file["old_path"])}
+    return [path for path in conflicts if path not in changed]
 
 
 COMMANDS = (land,)

@@ -13,6 +13,7 @@ from .client import ApiError, Client, Json, session_path
 from .inputs import working_directory
 from .naming import Caution, NoSuchSessionError, listed
 from .terminal import note
+from .worktree_options import is_elsewhere
 
 # Whatever anyone does with a session changes one of these.
 _SIGNS_OF_USE = ("created_at", "state", "cursor", "title", "agent", "agents")
@@ -42,6 +43,8 @@ def find_or_make(
 ) -> Opened:
     """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
+    if placement.is_worktree:  # Whoever asks for a worktree is naming a task, and not abbreviating.
+        caution = Caution.EXACT
     if name is not None:
         try:
             whole = retrying(client, lambda: client.resolve(name, caution))
@@ -111,6 +114,11 @@ def _existing(
     directory = cwd and working_directory(cwd)
     if directory and not _is_same(directory, snapshot["cwd"]):
         _check_origin(client, snapshot, directory)
+    if placement.is_worktree and not (cwd or project) and is_elsewhere(snapshot):
+        raise BadRequestError(
+            f"session {name} has a worktree of {snapshot['repository']}, which you are not in; "
+            "choose another name, or leave out --worktree and --base to go on with that session"
+        )
     if project and project != snapshot["project"]:
         raise BadRequestError(f"session {name} is not of the project {project}")
     return Opened(snapshot, is_new=False)

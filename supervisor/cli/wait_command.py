@@ -43,8 +43,8 @@ def wait(
     until = time.monotonic() + (timeout or math.inf)
     client = client.within(timeout and timeout + operations.ANSWER_SECONDS)
     try:
-        waited = _finished_on_disk(client, sessions, any_one) or operations.wait(
-            client, _whole_ids(client, sessions), any_one=any_one, no_input=no_input, until=until
+        waited = _finished_on_disk(client, sessions, any_one) or _wait(
+            client, _whole_ids(client, sessions), any_one, no_input, until
         )
     except TimedOutError:
         waited = {"outcome": "timeout", "sessions": []}
@@ -66,6 +66,15 @@ def wait(
         _say_who_waits(client.within(None), waited["sessions"])
         sys.exit(NEEDS_PERSON)
     sys.exit(1 if failed else 0)
+
+
+def _wait(client: Client, ids: list[str], any_one: bool, no_input: bool, until: float) -> Json:
+    """The first time that a session needs a person, it says so, since it would look like a hang."""
+    waited = operations.wait(client, ids, any_one=any_one, no_input=True, until=until)
+    if waited["outcome"] != "waiting" or no_input:
+        return waited
+    _say_who_waits(client, waited["sessions"])
+    return operations.wait(client, ids, any_one=any_one, no_input=False, until=until)
 
 
 def _whole_ids(client: Client, typed: Sequence[str]) -> list[str]:

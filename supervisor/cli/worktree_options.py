@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -46,6 +47,13 @@ def worktree_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def is_elsewhere(summary: Json) -> bool:
+    """Whether the current directory is in neither the session's repository nor its worktree."""
+    here = Path.cwd()
+    places = (Path(summary[key]).resolve() for key in ("repository", "cwd") if summary.get(key))
+    return not any(map(here.is_relative_to, places))
 
 
 def introduction(client: Client, summary: Json) -> list[str]:

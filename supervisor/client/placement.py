@@ -16,6 +16,10 @@ class Placement(NamedTuple):
     worktree: bool | None = None
     base: str | None = None
 
+    @property
+    def is_worktree(self) -> bool:
+        return bool(self.worktree) or self.base is not None
+
 
 def origin_of(client: Transport, session: str) -> Json:
     return read(client, session_path(session, "origin"))
@@ -29,7 +33,7 @@ def refuse_another(client: Transport, summary: Json, wanted: Placement) -> None:
         raise LongwatchError(TOO_OLD)
     name, advice = summary["id"], "that cannot be changed, so use a new session"
     if not summary["branch"]:
-        if wanted.worktree or wanted.base is not None:
+        if wanted.is_worktree:
             raise BadRequestError(
                 f"session {name} has no worktree, and works in {summary['cwd']}; {advice}"
             )

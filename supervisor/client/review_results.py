@@ -1,9 +1,9 @@
 """What `longwatch.client` gives of a session's files. Each is made from the API's JSON here."""
 
-import base64
 from dataclasses import dataclass
 from typing import Literal
 
+from .patches import exact_patch
 from .results import Changes, Message, as_changes
 from .transport import Json
 
@@ -54,14 +54,9 @@ def as_diff(change_set: Json) -> Diff:
     return Diff(
         changes=as_changes(change_set["totals"]),
         files=tuple(ChangedFile(**{key: file[key] for key in keys}) for file in files),
-        patch=b"".join(map(_exact_patch, files)),
+        patch=b"".join(map(exact_patch, files)),
         notes=tuple(change_set["notes"]),
     )
-
-
-def _exact_patch(file: Json) -> bytes:
-    exact = file.get("patch_base64")
-    return base64.b64decode(exact) if exact else (file["patch"] or "").encode()
 
 
 def as_undone(undone: Json) -> Undone:

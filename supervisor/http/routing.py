@@ -61,9 +61,11 @@ class Operation:
         return re.findall(r"{(\w+)", self.path)
 
     def endpoint(self, api: object, max_body: int) -> Callable[[Request], Awaitable[Response]]:
-        parameters = self.parameters
+        parameters, misplaced = self.parameters, self._misplaced()
 
         async def respond(request: Request) -> Response:
+            if misplaced and (names := sorted(misplaced.keys() & request.query_params.keys())):
+                raise BadRequestError(f"{names[0]} {misplaced[names[0]]}; nothing was done")
             arguments = {p.name: await _argument(p, request, max_body) for p in parameters}
             result = await self.handler(api, **arguments)
             if isinstance(result, Response):
@@ -73,6 +75,19 @@ class Operation:
             return json_response(result, self.status)
 
         return respond
+
+    def _misplaced(self) -> dict[str, str]:
+        """The query parameters that a caller may expect to work here, with why each does not.
+
+        To ignore one, such as `dry_run`, would do what the caller meant to prevent.
+        """
+        if self.method == "GET":
+            return {}
+        taken = {parameter.name: parameter.annotation for parameter in self.parameters}
+        fields = getattr(taken.get("body"), "__struct_encode_fields__", ())
+        reasons = {"dry_run": "is not supported by this route"}
+        reasons |= dict.fromkeys(fields, "belongs in the JSON body, and not in the query")
+        return {name: reason for name, reason in reasons.items() if name not in taken}
 
 
 class Operations(list[Operation]):

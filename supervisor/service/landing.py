@@ -166,6 +166,8 @@ class Lander:
             with contextlib.suppress(MissingError):
                 if (await session.find(unanswered.id)).status == "answered":
                     unanswered = None
+        meta = await to_thread.run_sync(catalog.read_meta, self._layout, session.id)
+        project = self._registry.config.projects.get(meta.project)
         return Wish(
             message.strip(),
             request.onto or "",
@@ -173,6 +175,8 @@ class Lander:
             request.resolve,
             unanswered,
             request.if_tree,
+            meta.cwd,
+            project.copy if project else (),
         )
 
     async def _settle(self, session_id: str) -> Intent | None:

@@ -207,8 +207,8 @@ class SessionCore:
         ledger, reconciler = self._open
         has_agent = reconciler.phase is not Phase.ABSENT
         has_turn = ledger.inbox.open or ledger.view.turn or ledger.unchecked
-        has_chore = self._worktree.is_busy or self._worktree.is_behind(ledger)
-        return bool(has_agent or has_turn or has_chore or ledger.meta.handed_to)
+        has_upkeep = self._worktree.is_busy or self._worktree.is_behind(ledger)
+        return bool(has_agent or has_turn or has_upkeep or ledger.meta.handed_to)
 
     async def _step(self) -> float:
         async with self._guarded() as (ledger, reconciler):

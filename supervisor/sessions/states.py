@@ -119,7 +119,7 @@ class CheckFacts(Struct, frozen=True, kw_only=True):
 
 
 class WorktreeFacts(Struct, frozen=True, kw_only=True):
-    is_busy: bool = False  # A chore or an operation is at work on it.
+    is_busy: bool = False  # Upkeep or an operation is at work on it.
     is_behind: bool = False  # The last turn's files are not recorded, or an undo was cut off.
     is_unready: bool = False  # It must be made or set up before the next turn.
 

@@ -1,7 +1,7 @@
 """All of a session's work on its worktree: making it, recording its files, and putting them back.
 
 git can be slow, so none of this holds the session's lock. It has a lock of its own, which is
-always taken first. While that is held or a chore is owed, the session starts no message or check.
+always taken first. While that is held or upkeep is owed, the session starts no message or check.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ log = structlog.get_logger()
 
 
 class WorktreeKeeper:
-    """Owns the lock on one session's worktree, and the chores that run in the background."""
+    """Owns the lock on one session's worktree, and the upkeep that runs in the background."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class WorktreeKeeper:
         self._agents, self._news, self._nursery = agents, news, nursery
         self._writing, self._wake = writing, wake
         self._lock = trio.Lock()
-        self._chore: trio.CancelScope | None = None
+        self._upkeep: trio.CancelScope | None = None
         self._recorded_turn, self._has_open_undo = "", False
         self._message_waits, self._setup_alarm = False, Alarm()
         self._exclusions, self._has_recovered, self._has_left = 0, False, False
@@ -80,7 +80,7 @@ class WorktreeKeeper:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._chore or self._lock.locked())
+        return bool(self._upkeep or self._lock.locked())
 
     def is_behind(self, ledger: Ledger) -> bool:
         last = ledger.last_answer
@@ -115,20 +115,20 @@ class WorktreeKeeper:
         if worktree and not self.is_busy:
             self._start(partial(_in_thread, recording.record_edits_before, *where, worktree, now))
 
-    def _start(self, chore: Callable[[], Awaitable[None]]) -> None:
-        scope = self._chore = trio.CancelScope()
+    def _start(self, upkeep: Callable[[], Awaitable[None]]) -> None:
+        scope = self._upkeep = trio.CancelScope()
 
         async def run() -> None:
             bug = None
             try:
                 with scope:
                     async with self._lock:
-                        await chore()
+                        await upkeep()
             except _FAILURES as error:  # What is still owed is on disk, and is tried again.
                 log.warning("work on a worktree failed", session=self._id, error=str(error))
             except Exception as error:
                 bug = error
-            self._chore = self.activity = None
+            self._upkeep = self.activity = None
             self._wake(bug)
 
         self._nursery.start_soon(run)
@@ -161,13 +161,13 @@ class WorktreeKeeper:
     async def leave(self, *, end_setup: bool) -> None:
         """The daemon is going. The last turn's files are recorded if that is quick."""
         self._has_left = True
-        if self._chore and self.activity:
-            self._chore.cancel()
+        if self._upkeep and self.activity:
+            self._upkeep.cancel()
         with contextlib.suppress(*_FAILURES), trio.move_on_after(LEAVING_SECONDS):
             async with self._lock:
                 await self.catch_up()
-        if self._chore:
-            self._chore.cancel()
+        if self._upkeep:
+            self._upkeep.cancel()
         if end_setup:
             with contextlib.suppress(OSError):
                 await to_thread.run_sync(setup_run.clear, self._layout, self._id)
@@ -324,14 +324,17 @@ class WorktreeKeeper:
             self._setup_alarm,
             lambda: self._message_waits and not self._exclusions,
         )
+        before = await to_thread.run_sync(read_workspace, self._layout, self._id)
+        warning = ""
         with contextlib.suppress(ConflictError):  # What it made is no part of the first turn.
-            await self.record()
+            if (await self.record()).changes != before.changes:
+                warning = " It changed files that git does not ignore, so they would be landed."
         ending, _, output = text.partition("\n\n")
         kept = self._layout.setups(self._id).with_suffix(".log")
         said = f"setup, `{project.setup}`, {ending} Its whole output is in {kept}."
         if result.outcome == "passed":
             shown = "[…] " * (len(output) > SETUP_CHARS_SHOWN) + output[-SETUP_CHARS_SHOWN:]
-            return f"The {said}\n\n{shown}".strip()
+            return f"The {said}{warning}\n\n{shown}".strip()
         await to_thread.run_sync(setup_run.clear, self._layout, self._id)
         if result.outcome == "stopped":
             return ""

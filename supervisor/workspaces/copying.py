@@ -5,10 +5,13 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from longwatch.store.snapshots import Snapshot
+
 from ..errors import ConflictError
 from ..quantities import Size
 from .git import Git, shown
 from .restoring import ignored
+from .trees import changes_between
 
 MAX_FILES = 10_000
 MAX_TOTAL_SIZE = Size(1024 * 1024 * 1024)
@@ -18,9 +21,7 @@ def copy_ignored(source: Path, target: Path, patterns: Sequence[str]) -> list[st
     """It returns the patterns that matched nothing."""
     names, unmatched, total = set[str](), [], 0
     for pattern in patterns:
-        if not (
-            matches := [*source.glob(pattern)] or [*filter(os.path.lexists, [source / pattern])]
-        ):
+        if not (matches := _matches(source, pattern)):
             unmatched.append(pattern)
         for file in (file for match in matches for file in _files_in(match)):
             names.add(str(file.relative_to(source)))
@@ -42,6 +43,23 @@ def copy_ignored(source: Path, target: Path, patterns: Sequence[str]) -> list[st
         (target / name).unlink(missing_ok=True)
         _copy(source, source / name, target / name)
     return unmatched
+
+
+def check_none_added(git: Git, files: Snapshot, cwd: Path, patterns: Sequence[str]) -> None:
+    """The agent may have changed an ignore rule, or have added a copied file by force."""
+    copied = {match for pattern in patterns for match in _matches(cwd.resolve(), pattern)}
+    top = git.directory.resolve()
+    for change in changes_between(git, files.base, files.tree) if copied else ():
+        path = top / change.path
+        if not change.old.exists and not copied.isdisjoint((path, *path.parents)):
+            raise ConflictError(
+                f"{shown(change.path)} would be landed, but the project's `copy` lists it, so it "
+                "may be a secret; have git ignore it again, or take it out of `copy`"
+            )
+
+
+def _matches(top: Path, pattern: str) -> list[Path]:
+    return [*top.glob(pattern)] or [*filter(os.path.lexists, [top / pattern])]
 
 
 def _files_in(path: Path) -> Iterator[Path]:

@@ -4,7 +4,8 @@ store/landings.py names the steps. The work has landed at the moment that the ba
 a fault, a landing is taken back if the base has not moved, and is finished if it has.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -17,7 +18,7 @@ from longwatch.store.records import new_id
 from longwatch.store.snapshots import Changes, Snapshot
 
 from ..errors import ChangedError, ConflictError
-from . import bases, checkouts, committing, landable, merging, restoring, snapshots
+from . import bases, checkouts, committing, copying, landable, merging, restoring, snapshots
 from .git import Git
 from .merging import Merged, tree_of
 from .pull_requests import PullRequests
@@ -49,6 +50,8 @@ class Wish(NamedTuple):
     resolves: bool = False
     unanswered: Intent | None = None  # The agent was handed this conflict, and did not answer.
     if_tree: str | None = None
+    cwd: str = ""  # The patterns of `copied` start in this directory of the worktree.
+    copied: Sequence[str] = ()
 
 
 class Landing:
@@ -68,7 +71,7 @@ class Landing:
         if wish.onto:
             landable.check_name(self._repository, wish.onto)
         branch = landable.target(self._repository, self._worktree, wish.onto)
-        files = self._files()
+        files = self._files(wish)
         if marked := self._unresolved(files, wish):
             if not wish.resolves:
                 return Landed(outcome="conflict", branch=branch, conflicts=marked, has_markers=True)
@@ -116,7 +119,7 @@ class Landing:
         if wish.onto:
             landable.check_name(self._repository, wish.onto)
         requests = PullRequests(self._commands, self._worktree, wish.onto)
-        branch, files = requests.base, self._files()
+        branch, files = requests.base, self._files(wish)
         if marked := self._unresolved(files, wish):
             return Landed(outcome="conflict", branch=branch, conflicts=marked, has_markers=True)
         if files.tree == tree_of(self._git, files.base):
@@ -175,9 +178,10 @@ class Landing:
         landings.clear_intent(self._layout, self._session_id)
         return None
 
-    def _files(self) -> Snapshot:
+    def _files(self, wish: Wish) -> Snapshot:
         files = snapshots.take(self._layout, self._session_id, self._worktree)
         landable.check_files(self._git, self._worktree, files)
+        copying.check_none_added(self._git, files, Path(wish.cwd), wish.copied)
         return files
 
     def _unresolved(self, files: Snapshot, wish: Wish) -> tuple[str, ...]:

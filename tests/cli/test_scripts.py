@@ -123,7 +123,10 @@ def test_no_input_leaves_the_turn_waiting_and_ignores_what_a_rule_decides(site):
     assert status == 3 and "this one stays queued" in err
     status, _, err = run(site, "wait", "s", "--no-input")
     assert status == 3 and request["id"] in err
+    waiting = site.spawn("wait", "s")
+    assert b"session s waits for a person" in waiting.stderr.readline()
     site.cli("approve", "s", request["id"])
+    assert ended(waiting)[0] == 0
     site.cli(*asked)
     site.cli("wait", "s", "--no-input")
 

@@ -234,3 +234,19 @@ def test_a_message_that_overtakes_the_repair_keeps_its_work(site, git):
     site.start(), session.answer(message), landing_repairs(site)
     assert git("status", "-s", cwd=top(session)) == " M file\n"
     assert session.get()["changes"] == {"files": 1, "added": 1, "removed": 0}
+
+
+def test_a_conflict_that_the_agent_left_alone_is_named(site, git):
+    worked(site.start(), "s", "printf 'a\\0' > file")
+    commit(git, site.work, {"file": b"b\0"})
+    assert "the agent left file as it was" in site.cli("land", "s", "--resolve").stderr
+
+
+def test_a_wish_in_the_query_is_not_passed_over(site, git):
+    worked(site.start(), "s", "echo x > new")
+    for query, cause in ("dry_run=true", "not supported"), ("pr=true", "in the JSON body"):
+        response = site.http.post(f"/sessions/s/land?{query}")
+        assert response.status_code == 400 and cause in response.text
+    assert site.http.delete("/sessions/s?force=true&dry_run=true").status_code == 400
+    assert subjects(git) == ["first"]
+    assert site.http.post("/sessions/s/land?unknown=1").json()["outcome"] == "landed"

@@ -112,3 +112,35 @@ def test_a_copy_of_the_state_directory_does_not_take_the_originals_branch(site, 
     site.configure(state_dir=str(site.root / "copy")).start()
     assert "a copy of the state directory" in session.ask("hello")["error"]
     assert len(git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("file", ["made", "ignored"])
+def test_a_setup_is_told_of_if_its_files_would_be_landed(site, project, file):
+    (site.work / ".git/info/exclude").write_text("ignored\n")
+    (session := project(setup=f"echo x > {file}")).ask("hello")
+    assert ("would be landed" in session.turns("system")[0]["text"]) == (file == "made")
+
+
+def test_a_copied_file_is_not_landed_when_git_stops_ignoring_it(site, git, project):
+    (site.work / ".git/info/exclude").write_text("certs\n")
+    (site.work / "certs").mkdir(), (site.work / "certs/key").write_text("secret")
+    (session := project(copy=["certs"])).ask("sh echo '!certs' > .gitignore")
+    assert "certs/key would be landed" in site.cli("land", "s", ok=False).stderr
+    session.ask("sh echo other > .gitignore")
+    site.cli("land", "s", "-m", "Subject", "-m", "-", input=b"The body.\n")
+    assert git("log", "-1", "--format=%B", "--name-only").split() == (
+        ["Subject", "The", "body.", ".gitignore"]
+    )
+
+
+def test_a_name_with_a_worktree_is_never_another_session(site, git):
+    (other := site.root / "other").mkdir()
+    git("init", "-q", cwd=other), git("commit", "-qm", "first", "--allow-empty", cwd=other)
+    site.start().cli("ask", "-s", "login", "--worktree", "sh echo x > new")
+    assert (
+        "made the branch longwatch/log " in site.cli("ask", "-s", "log", "--worktree", "x").stderr
+    )
+    site.cli("ask", "-s", "login", "--worktree", "again")
+    refused = site.cli("ask", "-s", "login", "--worktree", "x", cwd=other, ok=False)
+    assert f"has a worktree of {site.work}, which you are not in" in refused.stderr
+    assert f"of the repository {site.work}" in site.cli("land", "login", cwd=other).stderr
