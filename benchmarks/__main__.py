@@ -7,6 +7,7 @@ from . import (
     console_changes,
     console_overview,
     console_transcript,
+    fleet,
     footprint,
     neighbours,
     notifying,
@@ -32,6 +33,8 @@ ALL = [
     console_overview.thousand_sessions,
     console_transcript.thousand_turns,
     console_changes.long_diff,
+    fleet.remote_stream,
+    fleet.placement,
 ]
 
 logging.disable()

@@ -12,7 +12,7 @@ from msgspec import Struct
 from . import disk
 from .errors import CorruptError
 from .journal import ExpiredError, Journal, Position, SessionEvent
-from .layout import Layout
+from .layout import Layout, is_id
 from .records import Moment
 from .repairs import Repair, RepairReporter
 
@@ -90,6 +90,8 @@ class UnseenTurns:
 
     def _take(self, event: SessionEvent) -> None:
         record = self._record
+        if not is_id(event.session):  # It is another host's, which keeps its own record.
+            return
         record.since = max(record.since, event.at)
         # Our own answer to a command such as /model is no work.
         if event.final and event.source != "longwatch":

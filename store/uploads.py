@@ -86,13 +86,17 @@ def find_upload(layout: Layout, session_id: str, stored_name: str) -> Attachment
     return replace(found, mime=clean_mime(found.mime, stored_name))
 
 
-def adopt_staged(layout: Layout, session_id: str, stored_name: str) -> None:
-    """Copy a staged upload into a session. It stays staged, in case the session is given up."""
+def find_staged(layout: Layout, stored_name: str) -> Attachment:
     source = layout.staged / stored_name
     if not is_id(stored_name) or not source.is_file():
         raise NotFoundError(f"the upload {stored_name[:140]!r} is not staged; attach it again")
+    return replace(disk.read_json(_record_of(source), Attachment), abs_path=str(source))
+
+
+def adopt_staged(layout: Layout, session_id: str, stored_name: str) -> None:
+    """Copy a staged upload into a session. It stays staged, in case the session is given up."""
+    staged, source = find_staged(layout, stored_name), layout.staged / stored_name
     target, url = layout.uploads(session_id) / stored_name, upload_url(session_id, stored_name)
-    staged = disk.read_json(_record_of(source), Attachment)
     disk.make_directory(target.parent)
     disk.write_json(_record_of(target), replace(staged, url=url, abs_path=str(target)))
     with source.open("rb") as file:

@@ -20,7 +20,8 @@ from longwatch.parsers.registry import KNOWN_AGENTS
 from longwatch.store.catalog import Approvals
 from longwatch.store.layout import is_id
 
-from .errors import ConfigError
+from .errors import BadRequestError, ConfigError
+from .host_names import ANY_HOST, check_host_name
 from .locations import ConfigFile, read_config_file, socket_path
 from .notify_settings import NotifySettings, check_named, complete_targets
 from .quantities import Duration, Size
@@ -115,6 +116,7 @@ class SlackTarget(Struct, frozen=True, kw_only=True):
     cwd: Word = ""
     project: str = ""
     provider: str = ""
+    host: str = ""  # This is a host of the fleet, or "any". The other three are then its own.
 
 
 class SlackSettings(SlackTarget, frozen=True, kw_only=True):
@@ -127,9 +129,12 @@ class SlackSettings(SlackTarget, frozen=True, kw_only=True):
 
     def target_for(self, channel: str) -> SlackTarget:
         own = self.channels.get(channel, SlackTarget())
+        if own.host:
+            return own
         where = own if own.cwd or own.project else self
-        provider = own.provider or ("" if own.project else self.provider)
-        return SlackTarget(cwd=where.cwd, project=where.project, provider=provider)
+        is_inherited = not own.project and (where is self or not self.host)
+        provider = own.provider or (self.provider if is_inherited else "")
+        return SlackTarget(cwd=where.cwd, project=where.project, provider=provider, host=where.host)
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -302,9 +307,12 @@ def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) 
     def complete(target: Target, key: str) -> Target:
         if target.cwd and target.project:
             raise ConfigError(f"{key}: expected a cwd or a project, not both")
+        if target.host:
+            _check_remote(target, key)
+            return target
         if target.project:
             _expect_one_of(target.project, settings.projects, f"{key}.project")
-        if target.provider:
+        if target.provider and (target.project or target.cwd or not slack.host):
             _expect_one_of(target.provider, settings.providers, f"{key}.provider")
         return replace(target, cwd=target.cwd and str(file.resolve(target.cwd)))
 
@@ -324,6 +332,19 @@ def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) 
         bot_token_file=_locate_secret(slack.bot_token_file, file),
         app_token_file=_locate_secret(slack.app_token_file, file),
     )
+
+
+def _check_remote(target: SlackTarget, key: str) -> None:
+    if target.host == ANY_HOST:
+        if not target.project:
+            raise ConfigError(f'{key}: expected a project, since the host is "{ANY_HOST}"')
+        return
+    try:
+        check_host_name(target.host)
+    except BadRequestError as error:
+        raise ConfigError(f"{key}.host: {error}") from None
+    if not (target.project or target.cwd.startswith(("/", "~"))):
+        raise ConfigError(f"{key}: expected a project, or a cwd with its whole path on that host")
 
 
 def _check_options(provider: Provider, key: str) -> None:

@@ -12,6 +12,7 @@ from typing import Literal
 import structlog
 import trio
 
+from .automation.schedules.fleet_jobs import FleetJobs
 from .automation.schedules.scheduler import Scheduler
 from .checks import Check
 from .config import Config
@@ -26,7 +27,6 @@ from .logs import configure_logging
 from .notify import keep_reporting, notify
 from .processes import platform
 from .render.renderer import Renderer
-from .service.jobs import Jobs
 from .service.retention import expire_sessions
 from .service.service import Service
 from .sessions.registry import PATROL_SECONDS, Registry
@@ -98,7 +98,7 @@ class Daemon:
 
                     notifier = Notifier(service, nursery)
                 await registry.boot(notifier.load if notifier else None)
-                scheduler = Scheduler(service, Jobs(registry, service), nursery)
+                scheduler = Scheduler(service, FleetJobs(registry, service), nursery)
                 fleet = FleetSwitch(service, nursery)
                 own_api = make_app(service, self, Renderer(nursery), scheduler, fleet)
                 await fleet.boot(own_api)

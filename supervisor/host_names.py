@@ -1,6 +1,7 @@
 """How a host, and a session on a host, is named. It uses only the standard library."""
 
 import re
+from collections.abc import Iterable
 
 from .errors import BadRequestError
 
@@ -25,3 +26,10 @@ def split(name: str) -> tuple[str, str]:
 
 def qualified(host: str, session: str) -> str:
     return f"{host}:{session}" if host and session else session
+
+
+def by_host(sessions: Iterable[str]) -> dict[str, list[str]]:
+    named: dict[str, list[str]] = {}
+    for host, session in map(split, sessions):
+        named.setdefault(host, []).append(session)
+    return named

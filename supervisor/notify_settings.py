@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from longwatch.store.layout import is_id
 
 from .errors import ConfigError
-from .locations import ConfigFile
+from .locations import MEMBERSHIP, ConfigFile
 from .quantities import Duration
 from .secrets import CREDENTIAL
 
@@ -84,7 +84,9 @@ def _complete(
         raise ConfigError(f"{key}: expected exactly one of {', '.join(KINDS)}; got {got}")
     target = replace(target, url=target.url.strip(), webhook=target.webhook.strip())
     _check_address(key, given[0], target, has_slack)
-    _check_filters(key, target, projects)
+    # In a fleet, a project may be another host's, which this config knows nothing of.
+    is_in_fleet = (file.state_dir / MEMBERSHIP).exists()
+    _check_filters(key, target, target.projects if is_in_fleet else projects)
     if target.secret_file == "":
         raise ConfigError(f"{key}.secret_file: expected a file; to sign nothing, leave the key out")
     if target.secret_file and not target.webhook:

@@ -5,13 +5,16 @@ import click
 from ..client import operations
 from ..client.placement import Placement
 from ..errors import LongwatchError
+from ..host_names import ANY_HOST
 from ..quantities import Duration
-from . import asking, opening, settings
+from . import asking, opening, posting, settings
 from .attending import Sent, attending
 from .client import Client, Json
 from .group import (
     cwd_option,
+    host_option,
     json_option,
+    on_host,
     project_option,
     provider_option,
     session_option,
@@ -33,6 +36,7 @@ from .worktree_options import introduction, worktree_options
 @click.command()
 @click.argument("text", nargs=-1)
 @session_option
+@host_option
 @provider_option
 @cwd_option
 @project_option
@@ -62,6 +66,7 @@ def ask(
     client: Client,
     text: tuple[str, ...],
     session: str | None,
+    host: str | None,
     provider: str | None,
     cwd: str | None,
     project: str | None,
@@ -92,6 +97,23 @@ def ask(
         name, caution = session, Caution.STRICT
         if session is None and message_id:
             name, caution = opening.session_for_message(message_id), Caution.EXACT
+        name, mode = on_host(host, name), "steer" if steer else "queue"
+        if name and name.startswith(f"{ANY_HOST}:") and host is None:
+            name = client.resolve(name)  # It is a task that was sent before.
+        if name and posting.is_needed(client, name):
+            letter = {"id": message_id or operations.new_message_id(), "text": prompt}
+            return posting.post(
+                attendant,
+                name + operations.new_session_id() * name.endswith(":"),
+                letter | {"mode": mode, "until": until},
+                attach,
+                provider=provider,
+                cwd=cwd,
+                project=project,
+                placement=placement,
+                wanted=wanted,
+                is_new=session is None,
+            )
         opened = opening.find_or_make(
             client, name, provider, cwd, project, wanted, placement, caution
         )
@@ -105,7 +127,6 @@ def ask(
                 attachments = asking.upload(client, name, attach)
                 snapshot = opening.adjusted(client, opened, provider, wanted)
                 message = {"text": prompt, "attachments": attachments, "until": until}
-                mode = "steer" if steer else "queue"
                 receipt = operations.send(client, name, sent.message_id, mode=mode, **message)
         except LongwatchError:
             opening.remove_if_unused(client, opened)

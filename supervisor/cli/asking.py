@@ -12,9 +12,10 @@ from ..client import operations
 from ..client.reconnect import read
 from ..client.work import Work
 from ..errors import BadRequestError, LongwatchError, MissingError
+from ..host_names import split
 from ..text import one_line, show_controls
 from . import deciding, keyboard, listing
-from .client import ApiError, Client, Json, session_path
+from .client import ApiError, Client, Json, host_path, session_path
 from .inputs import typed_text
 from .printer import Printer
 from .terminal import note, prose
@@ -23,7 +24,8 @@ POLL_SECONDS = 0.5
 FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.02, 0.25
 
 
-def upload(client: Client, session: str, files: Sequence[str]) -> list[str]:
+def upload(client: Client, session: str | None, files: Sequence[str]) -> list[str]:
+    """With no session, the files are staged on this host."""
     stored: list[str] = []
     for name in files:
         try:
@@ -31,7 +33,7 @@ def upload(client: Client, session: str, files: Sequence[str]) -> list[str]:
         except OSError as error:
             raise BadRequestError(f"cannot attach {name}: {error.strerror}") from None
         with file:
-            path = session_path(session, "uploads")
+            path = session_path(session, "uploads") if session else "/v1/uploads"
             label = typed_text(Path(name).name, "a file's name")
             stored.append(client.call("POST", path, file, name=label)["stored_name"])
     return stored
@@ -141,7 +143,9 @@ def mention_children(client: Client, session: str) -> None:
         busy = {
             child["id"]
             for state in ("queued", "running", "waiting")
-            for child in client.pages("/v1/sessions", "sessions", state=state, limit=1000)
+            for child in client.pages(
+                host_path(split(session)[0], "sessions"), "sessions", state=state, limit=1000
+            )
             if child.get("parent") == session
         }
         if busy:

@@ -9,11 +9,12 @@ from typing import NamedTuple, NoReturn
 import click
 
 from .. import check_facts
-from ..client import operations
+from ..client import letters, operations
 from ..client.reconnect import await_daemon, revive
 from ..client.transport import TimedOutError
 from ..client.work import CalledOff, PersonNeededError, Work, call_off, refuse_own_session
 from ..errors import LongwatchError, MissingError
+from ..host_names import ANY_HOST, split
 from ..quantities import Duration
 from . import asking, deciding, logins, opening
 from .client import Client, Json
@@ -23,6 +24,7 @@ from .terminal import ending, note, print_json
 
 # To call work off, we wait this long for a sign of life, and then this long for the end.
 CONTACT_SECONDS, CALL_OFF_SECONDS = 3, 20
+OUTBOX_ADVICE = "`longwatch outbox` shows it, and can cancel it"
 
 
 class Sent(NamedTuple):
@@ -104,7 +106,9 @@ class Attendant:
         client, session = self.client, before["id"]
         if receipt["replayed"]:
             asking.explain_replay(receipt)
-        else:
+        elif receipt["status"] == "kept" and self._detach:
+            note(f"it is kept for {split(session)[0]}; {OUTBOX_ADVICE}")
+        elif not split(session)[0]:
             logins.warn_of_differences(client, ready, before)
         if is_earlier and wanted:
             note("a replay changes no settings")
@@ -114,13 +118,37 @@ class Attendant:
         work = Work(client, session, receipt["id"])
         if self._no_input and not is_earlier and before["approvals"]:
             work.refuse_to_wait()
-        if not receipt["replayed"]:
+        if not receipt["replayed"] and receipt["status"] != "kept":
             asking.explain_wait(client, before, steer=steer)
         events = work.events() if is_earlier else work.events_after(before["cursor"])
         live = None if self._as_json or is_earlier else self.printer
         asking.see_through(client, work, events, live, no_input=self._no_input)
         self.sent = None  # Nothing is left to call off.
         self._conclude(work, receipt, until, is_earlier=is_earlier)
+
+    def see_to_letter(self, letter: Json, until: Json | None) -> None:
+        """Follow a message that has gone to the fleet's server, and not yet to its session."""
+        client, is_earlier = self.client, letter["replayed"]
+        receipt = {key: letter[key] for key in ("status", "replayed", "text_differs")}
+        receipt["id"] = letter["message_id"]
+        if is_earlier:
+            asking.explain_replay(receipt)
+        if self._detach:
+            if letter["status"] not in ("accepted", *letters.UNDER_WAY):
+                raise LongwatchError(letters.outcome_text(letter))
+            if letter["status"] == "kept" and split(letter["session"])[0] != ANY_HOST:
+                note(f"{letter['detail']}; {OUTBOX_ADVICE}")
+            named = {"session": letter["session"], **receipt}
+            return print_json(named) if self._as_json else print(letter["session"])
+        work = Work(client, letter["session"], receipt["id"])
+        work.await_arrival()
+        note(f"session {work.session}")
+        # A quick agent may have answered before we looked, and that answer is shown too.
+        events = (event | {"is_stored": False} for event in work.events())
+        live = None if self._as_json else self.printer
+        asking.see_through(client, work, events, live, no_input=self._no_input)
+        self.sent = None  # Nothing is left to call off.
+        self._conclude(work, receipt, until, is_earlier=False)
 
     def _conclude(self, work: Work, receipt: Json, until: Json | None, *, is_earlier: bool) -> None:
         if self._as_json:

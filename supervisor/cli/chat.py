@@ -167,7 +167,7 @@ class Chat:
         message_id, was_busy = os.urandom(8).hex(), self._is_busy
         self._unanswered.add(message_id)
         try:
-            operations.send(
+            receipt = operations.send(
                 self._client,
                 self._id,
                 message_id,
@@ -187,7 +187,9 @@ class Chat:
                 self._say("It was not sent. The Up key brings it back.")
             return
         self._attachments = []
-        if was_busy and mode == "queue":
+        if receipt["status"] == "kept":
+            self._say("Its host is away, so it is kept. `longwatch outbox` can cancel it.")
+        elif was_busy and mode == "queue":
             self._say(f"queued: {one_line(text)}")
         elif not was_busy and self._latest.get("branch"):
             threading.Thread(target=self._explain_delays, daemon=True).start()

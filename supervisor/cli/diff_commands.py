@@ -9,6 +9,7 @@ import click
 from ..client.autostart import ensure_daemon
 from ..client.patches import exact_patch
 from ..errors import ConflictError, LongwatchError
+from ..host_names import qualified, split
 from ..text import exact_line, plural
 from . import diff_text
 from .client import Client, Json, session_path
@@ -140,6 +141,8 @@ def print_path(client: Client, session: str) -> None:
     directory = summary["cwd"]
     if not directory:
         raise ConflictError(summary["error"] or f"session {summary['id']} has no directory")
+    if host := split(summary["id"])[0]:  # This is how scp and rsync name it, and `cd` refuses it.
+        return print(exact_line(qualified(host, directory)))
     if not os.path.isdir(directory):
         advice = "; its next message makes it" if summary.get("branch") else ""
         raise ConflictError(

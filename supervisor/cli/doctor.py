@@ -11,10 +11,11 @@ from ..checks import Check
 from ..client import systemd_units
 from ..config import Config, load_config
 from ..errors import ConfigError, LongwatchError
+from ..locations import MEMBERSHIP
 from ..processes import resources
 from ..secrets import CREDENTIAL, read_secret
 from . import agent_checks, logins, service_environment, stored_schedules
-from .client import Client
+from .client import Client, Json
 
 
 def examine(client: Client) -> Iterator[Check]:
@@ -55,11 +56,31 @@ def examine(client: Client) -> Iterator[Check]:
     yield from _secrets(config)
     yield from _projects(config, environment)
     yield from stored_schedules.examine(config)
+    yield from _fleet(client, config, status)
     if config.notify:
         from . import notify_checks
 
         faults = status["connectors"].get("notify", [])[1:] if status else []
         yield from notify_checks.examine(config, environment, faults)
+
+
+def _fleet(client: Client, config: Config, status: Json | None) -> Iterator[Check]:
+    if not Path(config.state_dir, MEMBERSHIP).exists():
+        return
+    if not status or "fleet" not in status["connectors"]:
+        remedy = "start it, and keep it running with `longwatch service install`"
+        yield Check("fleet", "warning", "no host can reach this one without its daemon", remedy)
+        return
+    (state, *faults), me = status["connectors"]["fleet"], client.get("/v1/host")
+    if faults or not me["is_connected"]:
+        remedy = "see that `longwatch fleet serve` runs, and that this host can reach its port"
+        yield Check("fleet", "failed", "; ".join([state, *faults]), remedy)
+        return
+    yield Check("fleet", "ok", state)
+    for host in client.get("/v1/hosts")["hosts"] if me["is_control"] else ():
+        if host["error"]:
+            remedy = "run `longwatch doctor` there"
+            yield Check(f"host {host['name']}", "warning", host["error"], remedy)
 
 
 def _state_directory(config: Config) -> Iterator[Check]:

@@ -46,6 +46,7 @@ def fork(
     made = operations.fork(client, session, new, at=at, provider=provider, settings=wanted or None)
     if as_json:
         print_json(made)
+    new = made["id"]
     moment = "" if at is None else f" at turn {at}" if at else " at its start"
     note(f"forked {session}{moment} as {new}; `longwatch ask -s {new} TEXT` goes on from there")
     if is_busy:

@@ -9,13 +9,16 @@ from typing import Any, TypeVar
 
 import click
 
+from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError
+from ..host_names import split
 from .client import Client
 from .failures import reported
 from .inputs import typed_text
 from .terminal import note
 
 Command = TypeVar("Command", bound=Callable[..., None])
+Names = TypeVar("Names", str, tuple[str, ...], None)
 
 
 class _Group(click.Group):
@@ -53,6 +56,14 @@ def complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list
     return []
 
 
+def reachable(ctx: click.Context, _: click.Parameter, given: Names) -> Names:
+    """What is stored here can be read with no daemon, but another host is reached only by one."""
+    names = given if isinstance(given, tuple) else (given or "",)
+    if not ctx.resilient_parsing and any(split(name)[0] for name in names):
+        ensure_daemon(ctx.obj, check_config=False)
+    return given
+
+
 def _set_exact(ctx: click.Context, _: click.Parameter, exact: bool) -> None:
     if exact and not ctx.resilient_parsing:
         ctx.obj.exact = True
@@ -79,12 +90,18 @@ exact_option = click.option(
 
 
 def session_argument(command: Command) -> Command:
-    return click.argument("session", shell_complete=complete_session)(exact_option(command))
+    argument = click.argument("session", shell_complete=complete_session, callback=reachable)
+    return argument(exact_option(command))
 
 
 def sessions_argument(command: Command) -> Command:
     several = click.argument(
-        "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_session
+        "sessions",
+        metavar="SESSION...",
+        nargs=-1,
+        required=True,
+        shell_complete=complete_session,
+        callback=reachable,
     )
     return several(exact_option(command))
 
@@ -115,3 +132,20 @@ cwd_option = click.option(
     callback=warn_if_empty,
     help="Where a new session works. Default: the current directory.",
 )
+host_option = click.option(
+    "--host",
+    metavar="NAME",
+    help="The host of the fleet that the session is on, or `any` for one that has room.",
+)
+
+
+def on_host(host: str | None, session: str | None) -> str | None:
+    """The session's name with its host. With no session it is `HOST:`, which asks for a new one."""
+    if host == "":  # An unset shell variable must not start the work here.
+        raise click.UsageError("--host is empty")
+    if host is None:
+        return session
+    named, own = split(session or "")
+    if named not in ("", host):
+        raise click.UsageError(f"the session is on {named}, and not on --host {host}")
+    return f"{host}:{own}"

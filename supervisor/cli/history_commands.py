@@ -10,10 +10,12 @@ from typing import Any
 import click
 
 from ..errors import BadRequestError, LongwatchError, MissingError
+from ..host_names import split
 from ..text import plural, show_controls
 from ..zones import local_zone_name
 from .client import Client, Json, session_path
-from .group import Command, as_text, exact_option, json_option, session_argument
+from .group import Command, as_text, exact_option, json_option, reachable, session_argument
+from .host_commands import all_hosts_option, mention_silence, require_control
 from .inputs import typed_text, working_directory
 from .naming import Caution
 from .terminal import age, note, print_json, print_table, styled
@@ -36,7 +38,8 @@ def _filters(command: Command) -> Command:
         click.option("--provider", metavar="NAME", callback=as_text),
         click.option("-p", "--project", metavar="NAME", callback=as_text),
         exact_option,
-        click.option("-s", "--session", metavar="ID"),
+        click.option("-s", "--session", metavar="ID", callback=reachable),
+        all_hosts_option,
     ):
         command = option(command)
     return command
@@ -57,6 +60,9 @@ def _session_filter(client: Client, name: str) -> str:
 
 def _ask_index(client: Client, route: str, **query: Any) -> Json:
     """The answer from the whole history. While the index is being built, a bar shows how far."""
+    if query.pop("all_hosts", False) or split(query.get("session") or "")[0]:
+        require_control(client)
+        query["all_hosts"] = True
     with contextlib.suppress(BadRequestError):  # If our zone has no name, the daemon's must do.
         query["tz"] = query.get("tz") or local_zone_name()
 
@@ -75,6 +81,7 @@ def _ask_index(client: Client, route: str, **query: Any) -> Json:
                 bar.update(max(0, total - (progress["total"] - progress["done"]) - bar.pos))
                 answer = ask()
             bar.update(total - bar.pos)
+    mention_silence(answer)
     return answer
 
 

@@ -32,7 +32,7 @@ def read_prompt(words: Sequence[str], attached: Sequence[str]) -> str:
     """The words of a message, followed by stdin if one of them is `-`."""
     typed = typed_text(" ".join(word for word in words if word != "-"))
     if "-" in words:
-        return "\n\n".join(filter(None, (typed, _read_stdin())))
+        return "\n\n".join(filter(None, (typed, read_stdin("the message"))))
     if (typed or attached) and has_unread_stdin() and not any(map(_is_stdin, attached)):
         note(
             "warning: stdin was not read, and is not in the message; "
@@ -65,11 +65,22 @@ def working_directory(cwd: str | None) -> str:
     return directory
 
 
-def _read_stdin() -> str:
+def directory_on(host: str, cwd: str | None) -> str:
+    """With no host, it is this one. The current directory means nothing on another."""
+    if not host:
+        return working_directory(cwd)
+    if not (cwd and cwd.startswith(("/", "~"))):
+        raise BadRequestError(
+            f"say where on {host} the session works: give --project, or --cwd with a whole path"
+        )
+    return typed_text(cwd, "--cwd")
+
+
+def read_stdin(what: str) -> str:
     if sys.stdin is None:
         raise BadRequestError("- stands for stdin, which is closed")
     if sys.stdin.isatty():
-        note("reading the message from the terminal; Ctrl-D ends it")
+        note(f"reading {what} from the terminal; Ctrl-D ends it")
     if len(data := sys.stdin.buffer.read(MAX_STDIN_BYTES + 1)) > MAX_STDIN_BYTES:
         raise TooLargeError("stdin is far over the limit for a message; use --attach")
     if not data:

@@ -8,12 +8,13 @@ import click
 from ..client.autostart import ensure_daemon
 from ..client.reconnect import read, retrying
 from ..client.work import Work
+from ..host_names import qualified, split
 from ..text import exact_line, plural, show_controls
 from . import asking
 from .client import ApiError, Client, Json, session_path
 from .diff_text import totals_text
 from .group import json_option, session_argument
-from .inputs import read_prompt, typed_text
+from .inputs import read_stdin, typed_text
 from .naming import Caution
 from .printer import Printer
 from .terminal import ending, note, print_json
@@ -52,12 +53,13 @@ def land(
     """
     if onto == "":
         raise click.UsageError("--onto is empty")
-    texts = [read_prompt([each], ()) if each == "-" else typed_text(each) for each in paragraphs]
+    texts = [read_stdin("the message") if each == "-" else typed_text(each) for each in paragraphs]
     message = "\n\n".join(texts) if texts else None
     ensure_daemon(client)
     session = client.resolve(session, Caution.STRICT)
-    if (summary := read(client, session_path(session))).get("branch") and is_elsewhere(summary):
-        note(f"session {session} is of the repository {summary['repository']}")
+    summary, host = read(client, session_path(session)), split(session)[0]
+    if summary.get("branch") and (host or is_elsewhere(summary)):
+        note(f"session {session} is of the repository {qualified(host, summary['repository'])}")
     request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
     patient, path = client.patient(is_quiet=True), session_path(session, "land")
     try:

@@ -8,6 +8,7 @@ import enum
 import re
 
 from ..errors import BadRequestError, MissingError
+from ..host_names import qualified
 from .terminal import note
 
 IDS_SHOWN = 6
@@ -38,20 +39,23 @@ class NoSuchSessionError(MissingError):
         self.longer = longer
 
 
-def choose_session(prefix: str, matches: list[str], caution: Caution = Caution.LOOKING) -> str:
-    """`matches` are all the ids that start with `prefix`. An expansion is said on stderr."""
+def choose_session(
+    prefix: str, matches: list[str], caution: Caution = Caution.LOOKING, host: str = ""
+) -> str:
+    """`matches` are all the host's ids that start with `prefix`. An expansion is said on stderr."""
+    typed, names = qualified(host, prefix), [qualified(host, match) for match in matches]
     if prefix in matches:
-        return prefix
+        return typed
     if prefix and any(_is_short_for(prefix, whole, caution) for whole in matches):
         if len(matches) > 1:
-            raise BadRequestError(f"{prefix!r} could mean {listed(matches)}; type more of the id")
-        note(f"{prefix} is short for session {matches[0]}")
-        return matches[0]
+            raise BadRequestError(f"{typed!r} could mean {listed(names)}; type more of the id")
+        note(f"{typed} is short for session {names[0]}")
+        return names[0]
     from longwatch.store.errors import InvalidIdError
     from longwatch.store.layout import check_id
 
     try:
-        raise NoSuchSessionError(check_id(prefix), matches)
+        raise NoSuchSessionError(qualified(host, check_id(prefix)), names)
     except InvalidIdError as error:
         raise BadRequestError(str(error)) from None
 

@@ -8,9 +8,10 @@ from ..client import operations
 from ..client.placement import Placement, origin_of, refuse_another
 from ..client.reconnect import read, retrying
 from ..errors import BadRequestError, ConflictError, LongwatchError
+from ..host_names import ANY_HOST, split
 from . import settings
-from .client import ApiError, Client, Json, session_path
-from .inputs import working_directory
+from .client import ApiError, Client, Json, host_path, session_path
+from .inputs import directory_on
 from .naming import Caution, NoSuchSessionError, listed
 from .terminal import note
 from .worktree_options import is_elsewhere
@@ -45,13 +46,17 @@ def find_or_make(
     longer: list[str] = []
     if placement.is_worktree:  # Whoever asks for a worktree is naming a task, and not abbreviating.
         caution = Caution.EXACT
-    if name is not None:
+    host, own = split(name or "")
+    if host == ANY_HOST and not own:
+        raise BadRequestError("only `ask` and `schedule add` can leave the host open")
+    if own or (name is not None and not host):
+        assert name is not None
         try:
             whole = retrying(client, lambda: client.resolve(name, caution))
             return _existing(client, whole, cwd, project, placement)
         except NoSuchSessionError as error:
             longer = error.longer
-    where = working_directory(cwd) if cwd or not project else None
+    where = directory_on(host, cwd) if cwd or not project else None
     try:
         made = operations.create(
             client,
@@ -63,7 +68,11 @@ def find_or_make(
             **placement._asdict(),
         )
     except ApiError as error:
-        if not name or error.code != ConflictError.code or name not in client.session_ids(name, 1):
+        if (
+            not (name and own)
+            or error.code != ConflictError.code
+            or name not in client.session_ids(name, 1)
+        ):
             raise
         return _existing(client, name, cwd, project, placement)  # Someone else made it meanwhile.
     if longer:
@@ -111,10 +120,13 @@ def _existing(
 ) -> Opened:
     snapshot = read(client, session_path(name))
     refuse_another(client, snapshot, placement)
-    directory = cwd and working_directory(cwd)
+    host = split(name)[0]
+    directory = cwd and directory_on(host, cwd)
+    if directory and host and directory.startswith("~"):
+        directory = read(client, host_path(host, "folders"))["home"] + directory[1:]
     if directory and not _is_same(directory, snapshot["cwd"]):
         _check_origin(client, snapshot, directory)
-    if placement.is_worktree and not (cwd or project) and is_elsewhere(snapshot):
+    if placement.is_worktree and not (host or cwd or project) and is_elsewhere(snapshot):
         raise BadRequestError(
             f"session {name} has a worktree of {snapshot['repository']}, which you are not in; "
             "choose another name, or leave out --worktree and --base to go on with that session"

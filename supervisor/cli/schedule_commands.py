@@ -18,8 +18,16 @@ from ..errors import BadRequestError, LongwatchError, MissingError
 from ..quantities import Duration
 from . import opening, schedule_text, settings
 from .client import ApiError, Client, Json
-from .group import cwd_option, json_option, project_option, provider_option, session_option
-from .inputs import read_prompt, working_directory
+from .group import (
+    cwd_option,
+    host_option,
+    json_option,
+    on_host,
+    project_option,
+    provider_option,
+    session_option,
+)
+from .inputs import directory_on, read_prompt
 from .script_options import as_duration, check_options
 from .terminal import note, print_json
 from .worktree_options import introduction, worktree_options
@@ -62,6 +70,7 @@ def schedule() -> None:
     help="Whether one run makes up for those missed in sleep or downtime. Default: it does.",
 )
 @session_option
+@host_option
 @provider_option
 @cwd_option
 @project_option
@@ -84,6 +93,7 @@ def add(
     tz: str | None,
     catch_up: bool,
     session: str | None,
+    host: str | None,
     provider: str | None,
     cwd: str | None,
     project: str | None,
@@ -114,10 +124,12 @@ def add(
     settings.ensure_daemon_for(client, wanted)
     before = _find(client, path)
     if session is None:
-        where = working_directory(cwd) if cwd or not project else None
+        body["host"] = host if on_host(host, None) else None
+        where = directory_on(host or "", cwd) if cwd or not project else None
         body |= {"provider": provider, "cwd": where, "project": project, "settings": wanted}
         added = _put(client, path, body | placement._asdict())
     else:
+        session = on_host(host, session)
         opened = opening.find_or_make(client, session, provider, cwd, project, wanted, placement)
         body["session"] = opened.snapshot["id"]
         try:

@@ -65,6 +65,7 @@ def print_schedule(schedule: Json) -> None:
         "zone": schedule["tz"],
         "catch-up": "" if schedule["catch_up"] else "off",
         "next": ", ".join(_next_times(schedule)),
+        "host": schedule.get("host"),
         **{key: schedule[key] for key in ("session", "provider", "cwd", "project")},
         # A daemon that has not been restarted since an upgrade gives neither of these.
         "worktree": {True: "yes", False: "no", None: ""}[schedule.get("worktree")],

@@ -5,12 +5,15 @@ import sys
 
 import click
 
+from ..client import letters
 from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError, UnsupportedError
-from ..text import show_controls
+from ..host_names import split
+from ..text import plural, show_controls
 from . import listing
 from .client import Client, Json, session_path
 from .group import cwd_option, json_option, provider_option, session_argument
+from .host_commands import all_hosts_option, mention_silence, require_control
 from .inputs import has_unread_stdin, typed_text, working_directory
 from .listing import PAGE, SCREENFUL
 from .naming import Caution
@@ -31,6 +34,7 @@ from .terminal import note, print_json, print_table
 @click.option("--archived", is_flag=True, help="Only those that are archived, and else left out.")
 @click.option("-n", "--limit", type=click.IntRange(1), help="Default: 50, or all with --json.")
 @click.option("--after", metavar="NEXT", help="Go on from where an earlier list ended.")
+@all_hosts_option
 @json_option
 @click.pass_obj
 def ls(
@@ -38,16 +42,22 @@ def ls(
     /,
     limit: int | None,
     after: str | None,
+    all_hosts: bool,
     as_json: bool,
     **filters: str | bool | None,
 ) -> None:
     """List the sessions, most recent first."""
     room = limit or (sys.maxsize if as_json else SCREENFUL)
+    if all_hosts:
+        require_control(client)
+    silent: Json = {}
     if client.is_running():
         sessions: list[Json] = []
         while len(sessions) < room:
             size = min(room - len(sessions), PAGE)
-            page = client.get("/v1/sessions", order="recent", limit=size, after=after, **filters)
+            query = {"order": "recent", "limit": size, "all_hosts": all_hosts or None}
+            page = client.get("/v1/sessions", after=after, **query, **filters)
+            silent |= page.get("silent", {})
             sessions += page["sessions"]
             if not (after := page["next"]):
                 break
@@ -76,6 +86,9 @@ def ls(
         note("every session is archived; `longwatch ls --archived` lists them")
     else:
         note("no sessions yet; try `longwatch ask`")
+    mention_silence({"silent": silent})
+    if all_hosts and (count := len(client.get(letters.OUTBOX)["letters"])):
+        note(f"`longwatch outbox` lists {plural(count, 'message')} that wait for a host, or failed")
     if after:
         note(f"there are more: add --after {after}")
 
@@ -139,6 +152,11 @@ def handoff(client: Client, session: str) -> None:
     """
     ensure_daemon(client)
     session = client.resolve(session, Caution.CHANGING)
+    host, own = split(session)
+    if host:
+        raise UnsupportedError(
+            f"a CLI's own screen opens only on its host; run `longwatch handoff {own}` on {host}"
+        )
     snapshot = client.get(session_path(session))
     if not snapshot.get("capabilities", {}).get("hands_off", True):
         raise UnsupportedError(

@@ -8,11 +8,12 @@ import click
 
 from ..client.autostart import ensure_daemon
 from ..errors import MissingError
+from ..host_names import split
 from ..text import one_line, show_controls
 from . import settings
 from .client import Client, Json, session_path
 from .group import json_option, session_argument, warn_if_empty
-from .inputs import working_directory
+from .inputs import directory_on
 from .naming import Caution
 from .terminal import note, print_json, styled
 
@@ -66,7 +67,8 @@ def set_(
         if name not in snapshot["settings"]["env"]:
             note(f"warning: session {session} has no variable {name} of its own")
     if wanted or cwd:
-        snapshot = settings.change(client, snapshot, wanted, cwd and working_directory(cwd))
+        directory = cwd and directory_on(split(session)[0], cwd)
+        snapshot = settings.change(client, snapshot, wanted, directory)
     if as_json:
         print_json({key: snapshot[key] for key in ("id", "agent", "provider", "cwd", "settings")})
         return

@@ -8,9 +8,10 @@ import click
 
 from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError
+from ..host_names import by_host, qualified
 from ..quantities import Duration
 from ..text import show_controls
-from .client import ApiError, Client, Json, session_path
+from .client import ApiError, Client, Json, host_path, session_path
 from .group import complete_session, exact_option, json_option, sessions_argument
 from .naming import Caution
 from .terminal import note, print_json
@@ -96,10 +97,11 @@ def rm(
     ensure_daemon(client)
     names, results = _resolve(client, sessions)
     if older_than:
-        results += _remove(client, older_than=older_than, force=force, dry_run=dry_run)
-    for start in range(0, len(names), SESSIONS_PER_REQUEST):
-        some = names[start : start + SESSIONS_PER_REQUEST]
-        results += _remove(client, sessions=some, force=force, dry_run=dry_run)
+        results += _remove(client, "", older_than=older_than, force=force, dry_run=dry_run)
+    for host, own in by_host(names).items():
+        for start in range(0, len(own), SESSIONS_PER_REQUEST):
+            some = own[start : start + SESSIONS_PER_REQUEST]
+            results += _remove(client, host, sessions=some, force=force, dry_run=dry_run)
     if not results:
         note(f"no session is older than {older_than}")
     for result in results:
@@ -112,11 +114,14 @@ def rm(
     _finish(results, as_json)
 
 
-def _remove(client: Client, **request: object) -> list[Json]:
+def _remove(client: Client, host: str, /, **request: object) -> list[Json]:
     try:
-        return list(client.patient(is_quiet=True).post("/v1/remove", **request)["results"])
+        path = host_path(host, "remove")
+        return list(client.patient(is_quiet=True).post(path, **request)["results"])
     except ApiError as error:
         names = request.get("sessions")
+        if host and isinstance(names, list):
+            return [_refusal(qualified(host, name), error) for name in names]
         if error.code != "no_route" or request["dry_run"] or not isinstance(names, list):
             raise
     # A daemon that has not been restarted since an upgrade removes only one at a time.

@@ -5,16 +5,19 @@ import sys
 
 import click
 
-from ..client import operations
+from ..client import letters, operations
 from ..client.placement import Placement
 from ..client.reconnect import follow
 from ..errors import BadRequestError, MissingError
+from ..host_names import ANY_HOST, split
 from ..text import plural
 from . import asking, deciding, listing, logins, opening, request_text, settings
 from .client import Client, Json, session_path
 from .group import (
     as_text,
     cwd_option,
+    host_option,
+    on_host,
     project_option,
     provider_option,
     session_argument,
@@ -29,6 +32,7 @@ from .worktree_options import introduction, worktree_options
 @click.command()
 @click.argument("named", metavar="[SESSION]", required=False)
 @session_option
+@host_option
 @provider_option
 @cwd_option
 @project_option
@@ -39,6 +43,7 @@ def chat(
     client: Client,
     named: str | None,
     session: str | None,
+    host: str | None,
     provider: str | None,
     cwd: str | None,
     project: str | None,
@@ -54,12 +59,13 @@ def chat(
 
     ready = settings.ensure_daemon_for(client, wanted)
     opened = opening.find_or_make(
-        client, named or session, provider, cwd, project, wanted, placement
+        client, on_host(host, named or session), provider, cwd, project, wanted, placement
     )
     snapshot = opening.adjusted(client, opened, provider, wanted)
     for line in introduction(client, snapshot) if opened.is_new else ():
         note(line)
-    logins.warn_of_differences(client, ready, snapshot)
+    if not split(snapshot["id"])[0]:
+        logins.warn_of_differences(client, ready, snapshot)
     Chat(client, snapshot, is_new=opened.is_new).run()
 
 
@@ -112,6 +118,8 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
         client.call("DELETE", session_path(session, "messages", message))
         note(f"cancelled message {message}")
         return
+    if _cancel_kept(client, session, everything):
+        return
     result = client.post(
         session_path(session, "interrupt"), all=everything, by=operations.who(client)
     )
@@ -124,6 +132,21 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
     else:
         note(f"stopped{cancelled}" if result["stopped"] else "nothing was running")
     asking.mention_children(client, session)
+
+
+def _cancel_kept(client: Client, session: str, everything: bool) -> bool:
+    """It returns True if the session is on no host, so that there is no more to stop."""
+    kept = [letter for letter in letters.of_session(client, session) if letter["status"] == "kept"]
+    is_unplaced = split(session)[0] == ANY_HOST
+    if kept and not (everything or is_unplaced):
+        note(
+            f"{plural(len(kept), 'message')} kept for its host will still run, unless you add --all"
+        )
+        return False
+    for letter in kept:
+        client.call("DELETE", f"{letters.OUTBOX}/{letter['id']}")
+        note(f"cancelled message {letter['message_id']}, which was kept")
+    return bool(kept) and is_unplaced
 
 
 @click.command()

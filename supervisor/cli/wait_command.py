@@ -11,6 +11,7 @@ from ..client import operations
 from ..client.autostart import ensure_daemon
 from ..client.reconnect import retrying
 from ..client.transport import TimedOutError
+from ..host_names import split
 from ..quantities import Duration
 from . import deciding, listing
 from .client import Client, Json
@@ -70,6 +71,11 @@ def wait(
 
 def _wait(client: Client, ids: list[str], any_one: bool, no_input: bool, until: float) -> Json:
     """The first time that a session needs a person, it says so, since it would look like a hang."""
+    if any(split(name)[0] for name in ids):
+        now = operations.wait(client, ids, any_one=any_one, no_input=True, until=0)
+        for session in now["sessions"]:
+            if session["state"] != "idle" and (problem := session["error"] or session["blocked"]):
+                note(f"session {session['id']}: {problem}")
     waited = operations.wait(client, ids, any_one=any_one, no_input=True, until=until)
     if waited["outcome"] != "waiting" or no_input:
         return waited

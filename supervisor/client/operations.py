@@ -6,9 +6,10 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from ..errors import ConflictError, LongwatchError
+from ..errors import BadRequestError, ConflictError, LongwatchError
+from ..host_names import qualified, split
 from .reconnect import await_daemon, counting_attempts, is_passing, read
-from .transport import ApiError, DisconnectedError, Json, Transport, session_path
+from .transport import ApiError, DisconnectedError, Json, Transport, host_path, session_path
 
 LONGEST_POLL_SECONDS = 60
 # After a time limit, the daemon gets this long to say how things stand.
@@ -41,18 +42,20 @@ def mark_seen(client: Transport, session: str, turn: Json) -> None:
 
 def create(client: Transport, name: str | None, **fields: object) -> Json:
     """With its id fixed here, a second attempt cannot make a second session."""
-    session = new_session_id() if name is None else name
+    host, own = split(name or "")
+    is_chosen = bool(own) if host else name is not None  # `HOST:` asks for any name there.
+    session = own if is_chosen else new_session_id()
     # Checking settings may start a CLI, and a large worktree takes a while to check out.
     maker = client.patient(is_quiet=not fields.get("settings"))
 
     def attempt(is_repeat: bool) -> Json:
         try:
-            return maker.post("/v1/sessions", id=session, **fields)
+            return maker.post(host_path(host, "sessions"), id=session, **fields)
         except ApiError as error:
             # A chosen name may be someone else's, with other settings, so the caller must look.
-            if is_repeat and name is None and error.code == ConflictError.code:
+            if is_repeat and not is_chosen and error.code == ConflictError.code:
                 with contextlib.suppress(ApiError):
-                    return client.get(session_path(session))
+                    return client.get(session_path(qualified(host, session)))
             raise
 
     return on_a_new_route(client, attempt)
@@ -85,11 +88,15 @@ def send(client: Transport, session: str, message_id: str, **message: object) ->
 
 def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
     """A second attempt may find the fork that the first one made."""
+    host, (wanted_host, own) = split(session)[0], split(new)
+    if wanted_host not in ("", host):
+        raise BadRequestError("a fork is made on the host of its original, and cannot name another")
+    new = qualified(host, own)
 
     def attempt(is_repeat: bool) -> Json:
         try:
             path = session_path(session, "fork")
-            return client.patient(is_quiet=True).post(path, id=new, **fields)
+            return client.patient(is_quiet=True).post(path, id=own, **fields)
         except ApiError as error:
             if is_repeat and error.code == ConflictError.code:
                 with contextlib.suppress(ApiError):

@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
-from ..errors import LongwatchError, UnavailableError
+from ..errors import FleetDownError, HostDownError, LongwatchError, UnavailableError
 from .autostart import PATIENCE_SECONDS, WAITING, ensure_daemon, may_start
 from .transport import ApiError, DisconnectedError, Json, Transport, session_path
 
 MENTION_AFTER_SECONDS = 2
 # After a crash, whoever runs the daemon gets this long to bring it back before we do.
 REVIVE_AFTER_SECONDS = 15
+
+_CUTS = (FleetDownError.code, HostDownError.code)
 
 T = TypeVar("T")
 
@@ -31,10 +33,11 @@ class _Outage:
     def wait(self, error: LongwatchError) -> None:
         client, waited = self._client, time.monotonic() - self._since
         has_own_limit = self._is_onlooker or client.deadline < math.inf
-        if not is_passing(error) or (waited > PATIENCE_SECONDS and not has_own_limit):
+        is_cut = client.has_reached_a_host and error.code in _CUTS
+        if not (is_cut or is_passing(error)) or (waited > PATIENCE_SECONDS and not has_own_limit):
             raise error
         if waited > MENTION_AFTER_SECONDS and not self._mentioned:
-            client.tell(WAITING)
+            client.tell(f"{error}; waiting, while its work goes on there" if is_cut else WAITING)
             self._mentioned = True
         if waited > REVIVE_AFTER_SECONDS and not self._is_onlooker:
             revive(client)

@@ -6,6 +6,7 @@ import errno
 import http.client
 import json
 import math
+import re
 import select
 import time
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ AGENT_STARTS_NONE = (
     "an agent's own process (LONGWATCH_RUN is set) does not start one, since every session would "
     "get its environment; a person can, with `longwatch serve`"
 )
+_ON_ANOTHER_HOST = re.compile(r"/v1/hosts/|/v1/sessions/[^/]*%3A")
 
 
 class ApiError(LongwatchError):
@@ -65,6 +67,7 @@ class Transport:
         self.deadline = math.inf  # This is on the monotonic clock.
         # No daemon that we start gets these variables of a session. Copies share the set.
         self.withheld: set[str] = set()
+        self.has_reached_a_host = False  # From then on, a cut in the fleet is waited out.
         self._is_patient = self._explains_delay = False
 
     def tell(self, text: str) -> None:
@@ -224,6 +227,7 @@ class Transport:
                 with connection.getresponse() as response:
                     if response.status >= 400:
                         raise ApiError(response.status, json.loads(response.read() or "{}"))
+                    self.has_reached_a_host |= bool(_ON_ANOTHER_HOST.match(path))
                     yield response, line
             except (OSError, http.client.HTTPException) as error:
                 self.time_left(0)  # The deadline may be what ended the wait.
@@ -247,3 +251,8 @@ def session_path(session: str, *parts: str) -> str:
     return "/v1/sessions/" + "/".join(
         quote(part, "", errors="replace") for part in (session, *parts)
     )
+
+
+def host_path(host: str, route: str) -> str:
+    """With no host, it is this one's route."""
+    return f"/v1/hosts/{quote(host, '', errors='replace')}/{route}" if host else f"/v1/{route}"

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import cast
 
 from ..errors import ConflictError
+from ..host_names import split
 from . import operations, results
 from .connection import Approvals, as_settings, id_of
 from .placement import Placement, refuse_another
@@ -50,13 +51,19 @@ class Client(Reviewing):
         settings = as_settings(
             env, model=model, permission_mode=permission_mode, approvals=approvals, sandbox=sandbox
         )
+        if split(id or "")[0]:  # No directory here means anything there.
+            if not (cwd or project):
+                raise ValueError("a session on another host needs a cwd or a project")
+            directory = cwd and os.fspath(cwd)
+        else:
+            directory = os.path.abspath(cwd or ".") if cwd or not project else None
         daemon, placement = self._daemon(withheld=tuple(env or ())), Placement(worktree, base)
         try:
             made = operations.create(
                 daemon,
                 id,
                 provider=provider,
-                cwd=os.path.abspath(cwd or ".") if cwd or not project else None,
+                cwd=directory,
                 project=project,
                 settings=settings,
                 **placement._asdict(),
@@ -98,8 +105,9 @@ class Client(Reviewing):
 
     def stream(self, message: Message, *, timeout: float | None = None) -> Iterator[Event]:
         """All that the message led to, from its start to the end of its last round."""
-        daemon, session = self._daemon(timeout), message.session
-        for event in Work(daemon, session, message.id).events():
+        daemon = self._daemon(timeout)
+        for event in (work := Work(daemon, message.session, message.id)).events():
+            session = work.session
             if not event["is_ours"]:
                 continue
             if event["type"] == "approval_request" and not event.get("is_stored"):

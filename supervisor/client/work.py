@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .. import check_facts, turn_facts
 from ..errors import ConflictError, LongwatchError, MissingError
-from . import operations, own_run
+from . import letters, operations, own_run
 from .reconnect import follow, retrying
 from .transport import Json, Transport, session_path
 
@@ -68,6 +68,7 @@ class Work:
     def events_after(self, cursor: str) -> Iterator[Json]:
         """For a message that was sent after the cursor was taken."""
         refuse_own_session(self._client, self.session)
+        self.await_arrival()
         for event in follow(self._client, self.session, cursor):
             yield event | {"is_ours": self._take(event)}
             if self.is_over:
@@ -75,6 +76,7 @@ class Work:
 
     def events(self) -> Iterator[Json]:
         """From its start, whenever it was sent."""
+        self.await_arrival()
         offset, turns = retrying(self._client, self._look_back)
         for turn in turns:
             # A stored answer is ours from its first word, though its message was not read.
@@ -83,6 +85,10 @@ class Work:
                 yield event | {"is_ours": self._take(event), "is_stored": True}
         if not self.is_over:
             yield from self.events_after(offset)
+
+    def await_arrival(self) -> None:
+        """A message for another host may still be kept for it."""
+        self.session = letters.await_arrival(self._client, self.session, self.message_id)
 
     def refuse_to_wait(self) -> None:
         """Raise if a person is needed. Another message's request holds ours up as well."""
@@ -171,6 +177,9 @@ def call_off(
 
     A turn that it only steered is stopped only with `even_if_joined`.
     """
+    session, never_arrived = letters.cancel(client, session, message_id)
+    if never_arrived:
+        return CalledOff.CANCELLED
     has_asked = False
 
     def attempt() -> CalledOff | None:

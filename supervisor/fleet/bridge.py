@@ -14,6 +14,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
+from nats.js.errors import ServiceUnavailableError
 
 from ..errors import FleetDownError
 from . import connecting, frames, subjects
@@ -55,6 +56,8 @@ class Bridge:
         client = await connecting.connect(self._membership, server, on_close)
         try:
             await client.subscribe(subjects.tunnel(self._membership.name), cb=on_message)
+            if self._membership.is_control:
+                await client.subscribe(subjects.entry(subjects.HOSTS, "*"), cb=on_message)
             await client.flush(connecting.CONNECT_SECONDS)
             self._client, self._consumers = client, {}
             _tell(State(server, connecting.version_of(client)))
@@ -80,7 +83,7 @@ class Bridge:
             return
         try:
             outcome = Outcome(frame.number, await self._answer(client, frame))
-        except nats.errors.NoRespondersError:
+        except (nats.errors.NoRespondersError, ServiceUnavailableError):
             outcome = Outcome(frame.number, failure=frames.NOBODY_LISTENS)
         except TimeoutError:
             outcome = Outcome(frame.number, failure=frames.TIMED_OUT)

@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -9,28 +11,40 @@ import msgspec
 import structlog
 import trio
 
+from longwatch.store.errors import StoreError
+
 from ..errors import (
     FleetDownError,
     ForbiddenError,
     HostDownError,
     LongwatchError,
-    MissingError,
+    UnavailableError,
     UnsupportedError,
     error_for,
 )
 from ..host_names import check_host_name
 from ..service.host_schemas import HostFacts, HostView
 from ..service.service import Service
+from ..text import plural
 from . import streams, subjects
+from .delivering import Deliverer
+from .frames import Packet
 from .link import Link
+from .members import Members
 from .membership import Membership
+from .outbox import Outbox
+from .relay import Relay
+from .taking import Taker
 from .tunnel import Exchange, Head
 from .tunnel_server import App, TunnelServer
 
 LOOK_SECONDS = 2.0  # A host that has not answered by then is listed as silent.
 HOSTS_ASKED_AT_ONCE = 64
 RETRY_SECONDS = 1.0
+FAULT_SHOWN_SECONDS = 8.0  # A fault that lasts is met again within this.
+REINTRODUCE_SECONDS = 60.0  # An agent may have been installed meanwhile.
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
+NOT_JOINED = "it has not joined yet"
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -44,21 +58,65 @@ class Fleet:
     ) -> None:
         """`app` is this daemon's own API, which serves other hosts."""
         self.membership, self.name, self.service = membership, membership.name, service
-        self.link = Link(membership, lambda packet: self._tunnels.take(packet))
-        self._tunnels = TunnelServer(self.link, lambda: self.membership, app, nursery)
-        nursery.start_soon(self.link.run)
-        nursery.start_soon(self._tunnels.sweep)
-        nursery.start_soon(self.keep_doing, "telling the fleet of this host", self._introduce)
+        self.link = Link(membership, self._take)
+        self._tunnels = TunnelServer(self.link, membership, app, nursery)
+        self._nursery, directory = nursery, Path(service.config.state_dir, "fleet")
+        self._taker = Taker(self.link, membership, service)
+        self._deliverer = Deliverer(
+            self.link, membership, service, directory / "delivered", self._taker.release
+        )
+        self._introduced_on: object = None  # This is the state of the link at that time.
+        self._served: dict[str, trio.CancelScope] = {}  # The keys are queues of tasks.
+        self._faults: dict[str, tuple[str, float]] = {}  # Each job's last, with its time.
+        # Only a control host uses these.
+        self._relay = Relay(self, directory / "followed", nursery)
+        self.members = Members(self.link, self._relay.follow_members)
+        self.outbox = Outbox(self, directory / "outbox")
+
+    async def start(self) -> None:
+        await self._deliverer.recover()
+        jobs: dict[str, Callable[[], Awaitable[None]]] = {
+            "telling the fleet of this host": self._introduce,
+            "taking mail": self._taker.take_mail,
+            "delivering letters": self._deliverer.deliver_next,
+        }
+        if self.membership.is_control:
+            await self.outbox.load()
+            jobs["listing the hosts"] = self.members.keep_up
+            jobs["hearing of letters"] = self.outbox.hear_next
+            jobs["sending letters"] = self.outbox.audit
+        for what, work in jobs.items():
+            self._nursery.start_soon(self.keep_doing, what, work)
+        for background in (self.link.run, self._tunnels.sweep, self._watch_slots):
+            self._nursery.start_soon(background)
+
+    def _take(self, packet: Packet) -> None:
+        if packet.subject.startswith(subjects.entry(subjects.HOSTS, "")):
+            self.members.note_introduction(packet.subject)
+            self._relay.wake(packet.subject.rpartition(".")[2])
+        else:
+            self._tunnels.take(packet)
+
+    async def _watch_slots(self) -> None:
+        with self.service.watching(self._taker.note_change):
+            await trio.sleep_forever()
+
+    def fault_of(self, host: str) -> str:
+        """Why the host is not heard from. It is empty if it is."""
+        if host == self.name:
+            return ""
+        return self._relay.faults.get(host, "") if self.link.state.server else self.link.state.fault
 
     def describe(self) -> list[str]:
         """Its state and then its faults, for `longwatch status`."""
-        state, role = (
-            self.link.state,
-            "a control host" if self.membership.is_control else "a worker",
-        )
+        state, role = self.link.state, "control" if self.membership.is_control else "worker"
         if not state.server:
-            return [f"{self.name}, {role}, not connected", state.fault]
-        return [f"{self.name}, {role}, connected to {state.server} (nats-server {state.version})"]
+            return [f"{self.name} ({role}), not connected", state.fault]
+        line = f"{self.name} ({role}), connected to {state.server} (nats-server {state.version})"
+        if waiting := len(self.outbox.book.under_way()):
+            line += f"; {plural(waiting, 'message')} in `longwatch outbox`"
+        since = trio.current_time() - FAULT_SHOWN_SECONDS
+        return [line, *(f"{what}: {why}" for what, (why, at) in self._faults.items() if at > since)]
 
     async def keep_doing(self, what: str, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` again and again while there is a connection, whatever it raises."""
@@ -69,26 +127,47 @@ class Fleet:
                 await work()
                 last_fault = ""
             except Exception as error:  # No session may feel a fault of the fleet.
-                is_expected = isinstance(error, FleetDownError | OSError)
-                if str(error) != last_fault and (self.link.state.server or not is_expected):
-                    log.error(
-                        "fleet work failed", what=what, error=str(error), exc_info=not is_expected
-                    )
+                is_bug = not isinstance(error, LongwatchError | StoreError | OSError)
+                if str(error) != last_fault and (self.link.state.server or is_bug):
+                    log.error("fleet work failed", what=what, error=str(error), exc_info=is_bug)
                 last_fault = str(error)
+                if self.link.state.server:
+                    self._faults[what] = last_fault, trio.current_time()
                 await trio.sleep(RETRY_SECONDS)
 
     async def _introduce(self) -> None:
         """The server keeps this, so that a host that is off is still known."""
-        state = self.link.state
-        facts = msgspec.json.encode(await self.own_facts())
-        await streams.store(self.link, subjects.entry(subjects.HOSTS, self.name), facts)
+        state, told = self.link.state, None
         while self.link.state is state:
-            await self.link.changed()
+            facts = await self.own_facts()
+            if (facts := msgspec.structs.replace(facts, free_slots=0, is_connected=False)) != told:
+                entry = subjects.entry(subjects.HOSTS, self.name)
+                await streams.store(self.link, entry, msgspec.json.encode(told := facts))
+                self._introduced_on = state
+                self._serve_queues({subjects.queue(*kind) for kind in facts.kinds_of_task})
+            with trio.move_on_after(REINTRODUCE_SECONDS):
+                if self.link.state is state:
+                    await self.link.changed()
+
+    def _serve_queues(self, queues: set[str]) -> None:
+        async def serve(queue: str, scope: trio.CancelScope) -> None:
+            with scope:
+                await self.keep_doing("taking tasks", partial(self._taker.take_task, queue))
+
+        for queue in self._served.keys() - queues:
+            self._served.pop(queue).cancel()
+        for queue in queues - self._served.keys():
+            self._served[queue] = scope = trio.CancelScope()
+            self._nursery.start_soon(serve, queue, scope)
 
     async def own_facts(self) -> HostFacts:
         facts = await self.service.host_facts()
         return msgspec.structs.replace(
-            facts, name=self.name, protocol=subjects.PROTOCOL, is_control=self.membership.is_control
+            facts,
+            name=self.name,
+            protocol=subjects.PROTOCOL,
+            is_control=self.membership.is_control,
+            is_connected=self._introduced_on is self.link.state,
         )
 
     # What only a control host can do
@@ -100,25 +179,19 @@ class Fleet:
                 "see or command others"
             )
 
-    async def members(self) -> dict[str, HostFacts]:
-        """What each host last said of itself. One that has yet to join has only its name."""
-        self.check_control()
-        everyone = subjects.entry(subjects.HOSTS, "*")
-        found = streams.scan(self.link, subjects.stream_of(subjects.HOSTS), everyone)
-        listed = [_facts_in(stored) async for stored in found]
-        return {facts.name: facts for facts in sorted(listed, key=lambda facts: facts.name)}
+    async def known_members(self) -> dict[str, HostFacts]:
+        return await self.members.current()
 
-    async def member(self, host: str) -> HostFacts:
-        self.check_control()
-        key = subjects.entry(subjects.HOSTS, host)
-        if stored := await streams.last(self.link, subjects.stream_of(subjects.HOSTS), key):
-            return _facts_in(stored)
-        known = ", ".join(list(await self.members())[:20])
-        raise MissingError(f"the fleet has no host {host}; it has {known}")
+    async def hosts_as_known(self) -> list[HostView]:
+        def view(facts: HostFacts) -> HostView:
+            fault = self.fault_of(facts.name) if facts.version else NOT_JOINED
+            return HostView.of(facts, facts.name, fault, is_this=facts.name == self.name)
+
+        return sorted(map(view, (await self.members.current()).values()), key=lambda v: v.name)
 
     async def hosts(self) -> list[HostView]:
         """Each host is asked now, so that whether it is up does not depend on any clock."""
-        members, views = await self.members(), dict[str, HostView]()
+        members, views = await self.members.read(), dict[str, HostView]()
         limiter = trio.CapacityLimiter(HOSTS_ASKED_AT_ONCE)
 
         async def look(known: HostFacts) -> None:
@@ -128,7 +201,7 @@ class Fleet:
                     try:
                         facts, fault = await self.call(known.name, "GET", "/v1/host", HostFacts), ""
                     except LongwatchError as error:
-                        fault = str(error) if known.version else "it has not joined yet"
+                        fault = str(error) if known.version else NOT_JOINED
             views[known.name] = HostView.of(
                 facts, known.name, fault, is_this=known.name == self.name
             )
@@ -148,9 +221,11 @@ class Fleet:
         try:
             try:
                 await exchange.begin(head, body)
-            except HostDownError:
+            except HostDownError as error:
+                if head.path != "/v1/events":
+                    self._relay.note_absence(host, str(error))
                 with contextlib.suppress(FleetDownError):
-                    await self.member(host)  # A name that was mistyped is no host that is off.
+                    await self.members.get(host)  # A name that was mistyped is no host that is off.
                 raise
             yield exchange
         finally:
@@ -169,7 +244,8 @@ class Fleet:
         """It raises the error that the other host did."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
         head = Head(method, path, urlencode(given, doseq=True).encode(), chat=chat)
-        async with self.exchange(host, head, _once(body)) as exchange:
+        chunks = body if isinstance(body, AsyncIterable) else _once(body)
+        async with self.exchange(host, head, chunks) as exchange:
             answer = await exchange.read(MAX_ANSWER_BYTES)
         try:
             if exchange.response.status < 400:
@@ -179,6 +255,8 @@ class Fleet:
             raise UnsupportedError(
                 f"the answer of host {host} is not understood: {error}"
             ) from None
+        if problem.code == UnavailableError.code:  # Here that would mean that we are leaving.
+            raise HostDownError(f"host {host} cannot answer now: {problem.detail}")
         raise error_for(problem.code, problem.detail)
 
 
@@ -189,12 +267,3 @@ class _Problem(msgspec.Struct):
 
 async def _once(body: object) -> AsyncIterator[bytes]:
     yield b"" if body is None else msgspec.json.encode(body)
-
-
-def _facts_in(stored: streams.Stored) -> HostFacts:
-    """A worker writes its own entry, so only the subject says whose it is."""
-    name = stored.subject.rpartition(".")[2]
-    try:
-        return msgspec.structs.replace(msgspec.json.decode(stored.data, type=HostFacts), name=name)
-    except msgspec.DecodeError:
-        return HostFacts(name=name)

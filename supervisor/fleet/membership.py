@@ -1,4 +1,4 @@
-"""What a host needs to take part. An invitation is the same record, as one line of text."""
+"""What a host needs to take part. An invitation is the same record, as text."""
 
 import base64
 import zlib
@@ -10,6 +10,7 @@ from ..errors import BadRequestError
 
 VERSION = 1
 MAX_INVITATION_BYTES = 256 * 1024
+LINE_CHARS = 76
 _PREFIX = "longwatch-invitation:"
 
 
@@ -23,7 +24,6 @@ class Membership(Struct, frozen=True, kw_only=True):
     # A worker has neither of these, since its agents can read whatever it has.
     signing_key: bytes = b""
     voucher: bytes = b""
-    revoked: tuple[bytes, ...] = ()  # These public keys may no longer give commands.
 
     @property
     def is_control(self) -> bool:
@@ -35,7 +35,9 @@ class Membership(Struct, frozen=True, kw_only=True):
 
 def invitation(membership: Membership) -> str:
     packed = zlib.compress(msgspec.json.encode(membership))  # That has a checksum too.
-    return _PREFIX + base64.urlsafe_b64encode(packed).decode()
+    # A terminal on macOS takes no line of over 1,024 bytes, so a pasted one must be in several.
+    text = _PREFIX + base64.urlsafe_b64encode(packed).decode()
+    return "\n".join(text[start : start + LINE_CHARS] for start in range(0, len(text), LINE_CHARS))
 
 
 def read_invitation(text: str) -> Membership:

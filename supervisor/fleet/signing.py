@@ -51,19 +51,21 @@ def verify(membership: Membership, target: str, data: bytes, kind: type[T]) -> t
         VerifyKey(found.key).verify(_signed(found.protocol, target, found.body), found.signature)
     except (msgspec.DecodeError, CryptoError, UnicodeDecodeError, RecursionError):
         raise ForbiddenError("the command is not signed by a control host") from None
-    if found.key in membership.revoked:
-        raise ForbiddenError(f"the membership of {found.sender} was revoked")
     if found.protocol != PROTOCOL:
-        older = found.sender if found.protocol < PROTOCOL else membership.name
-        raise UnsupportedError(
-            f"{membership.name} speaks version {PROTOCOL} of the fleet's protocol, and "
-            f"{found.sender} version {found.protocol}; upgrade longwatch on {older}"
-        )
+        raise UnsupportedError(mismatch(membership.name, found.sender, found.protocol))
     try:
         return found.sender, msgspec.msgpack.decode(found.body, type=kind)
     except msgspec.DecodeError as error:
         advice = f"upgrade longwatch on {membership.name}"
         raise UnsupportedError(f"the command is not understood ({error}); {advice}") from None
+
+
+def mismatch(this_host: str, other: str, its_protocol: int) -> str:
+    older = other if its_protocol < PROTOCOL else this_host
+    return (
+        f"{this_host} speaks version {PROTOCOL} of the fleet's protocol, and {other} version "
+        f"{its_protocol}; upgrade longwatch on {older}"
+    )
 
 
 def _vouched(name: str, key: bytes) -> bytes:

@@ -8,9 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import FleetDownError
+from .frames import Packet
 from .link import Link
 
-NO_SUCH_MESSAGE = 10037
+NO_SUCH_MESSAGE, WRONG_LAST_SEQUENCE, STREAM_IS_FULL = 10037, 10071, 10077
 
 T = TypeVar("T")
 
@@ -53,6 +54,15 @@ async def store(
 ) -> Receipt:
     """After a `NoAnswerError` it may have been stored, or may be later."""
     return _decoded((await link.request(subject, data, headers)).data, Receipt)
+
+
+async def acknowledge(link: Link, packet: Packet) -> None:
+    """If that is lost, the message comes again."""
+    await link.publish(packet.reply, b"+ACK")
+
+
+async def hand_back(link: Link, packet: Packet, after_seconds: float = 0) -> None:
+    await link.publish(packet.reply, b'-NAK {"delay": %d}' % (after_seconds * 1e9))
 
 
 async def ask(link: Link, operation: str, question: object, kind: type[T]) -> T:

@@ -8,6 +8,11 @@ TLS_NAME = "longwatch-fleet"  # The fleet has its own authority, so no address n
 
 MAIL, WORK, CLAIMS = "MAIL", "WORK", "CLAIMS"
 HOSTS = "hosts"  # This is a key-value bucket.
+# A random value, which changes if the server loses its data. No host's entry has a dot in its key.
+EPOCH = f"$KV.{HOSTS}.fleet.epoch"
+# What is fetched and not acknowledged within 10 seconds is given out again.
+CONSUMING = {"ack_policy": "explicit", "ack_wait": 10 * 10**9}
+MAX_PAYLOAD = 8 * 1024 * 1024
 
 
 def token(text: str) -> str:
@@ -27,12 +32,22 @@ def mail(host: str) -> str:
     return f"lw.mail.{host}"
 
 
-def work(project: str) -> str:
-    return f"lw.work.{token(project)}"
+def queue(project: str, agent: str) -> str:
+    """The name of the consumer that all hosts with this project and this agent share."""
+    return token(f"{project}\0{agent}")
 
 
-def claim(task: str, host: str) -> str:
-    return f"lw.claim.{task}.{host}"
+def work(queue: str) -> str:
+    return f"lw.work.{queue}"
+
+
+def claim(letter: str, host: str) -> str:
+    return f"lw.claim.{letter}.{host}"
+
+
+def news(host: str) -> str:
+    """The name of the consumer by which a control host hears of all claims."""
+    return f"{host}_news"
 
 
 def entry(bucket: str, key: str) -> str:

@@ -116,6 +116,11 @@ class Exchange:
         return signing.sign(self._membership, subjects.tunnel(self._host), step)
 
 
+async def nothing() -> AsyncIterator[bytes]:
+    """The body of a request that has none."""
+    yield b""
+
+
 async def _chunks(body: AsyncIterable[bytes]) -> AsyncGenerator[tuple[bytes, bool]]:
     """Each comes with whether more follows, so that a small request takes one step."""
     waiting = bytearray()

@@ -107,21 +107,19 @@ class _Serving(trio.abc.AsyncResource):
 class TunnelServer:
     """Owns the exchanges that other hosts have open with this one."""
 
-    def __init__(
-        self, link: Link, membership: Callable[[], Membership], app: App, nursery: trio.Nursery
-    ) -> None:
+    def __init__(self, link: Link, membership: Membership, app: App, nursery: trio.Nursery) -> None:
         self._link, self._membership, self._app, self._nursery = link, membership, app, nursery
         self._open: dict[str, _Serving] = {}
         self._begun: dict[str, None] = {}  # These cannot be begun again by a copy of their step.
 
     def take(self, packet: Packet) -> None:
         # Under any other subject, it came by way of a reply address that a worker chose.
-        if packet.subject == subjects.tunnel(self._membership().name):
+        if packet.subject == subjects.tunnel(self._membership.name):
             self._nursery.start_soon(self._answer, packet)
 
     async def _answer(self, packet: Packet) -> None:
         try:
-            _, step = signing.verify(self._membership(), packet.subject, packet.data, Step)
+            _, step = signing.verify(self._membership, packet.subject, packet.data, Step)
             part = await self._take_step(step)
         except LongwatchError as error:
             part = Part(error_code=error.code, error=str(error))
@@ -136,7 +134,7 @@ class TunnelServer:
             self._end(step.exchange)
             return Part(is_last=True)
         if not serving or step.number != serving.steps:
-            name = self._membership().name
+            name = self._membership.name
             raise HostDownError(f"the connection to host {name} was cut, or it has restarted")
         is_over = True
         try:
@@ -150,7 +148,7 @@ class TunnelServer:
         if len(self._open) >= MAX_EXCHANGES:
             self._end_idle(DESERTED_SECONDS)
         if len(self._open) >= MAX_EXCHANGES:
-            name = self._membership().name
+            name = self._membership.name
             raise BusyError(f"host {name} is serving {MAX_EXCHANGES} requests of other hosts")
         if len(self._begun) >= MAX_REMEMBERED:
             del self._begun[next(iter(self._begun))]

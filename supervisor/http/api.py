@@ -14,7 +14,8 @@ from ..checks import Check
 from ..errors import TooLargeError
 from ..fleet_switch import FleetSwitch
 from ..render.renderer import Renderer
-from ..service import schemas
+from ..service import schemas, waiting_anywhere
+from ..service.anywhere import is_remote
 from ..service.origins import WorktreeOrigin
 from ..service.service import Service
 from ..service.starting import StartRequest
@@ -76,7 +77,7 @@ class Api(
         self._service = service
         self._lifecycle = lifecycle
         self._renderer = renderer
-        self._fleet = fleet
+        self._fleet, self._jobs = fleet, scheduler.jobs
 
     @route("GET", "/v1/status")
     async def status(self) -> schemas.Status:
@@ -150,13 +151,17 @@ class Api(
     @route("GET", "/v1/sessions")
     async def list_sessions(
         self,
+        request: Request,
         filters: schemas.SessionFilter,
         limit: Limit = 100,
         after: str | None = None,
         order: SessionOrder = "id",
         partial: bool = False,
+        all_hosts: bool = False,
     ) -> schemas.SessionPage:
         """A page of sessions. With `partial`, a long look ends early, with a short page."""
+        if await self._reaches_out(request, all_hosts):
+            return await self._service.gathering.sessions(filters, limit, after, order)
         return await self._service.list_sessions(filters, limit, after, order, partial)
 
     @route("GET", "/v1/events", produces="text/event-stream")
@@ -170,19 +175,40 @@ class Api(
     @route("POST", "/v1/wait")
     async def wait(self, request: Request, body: schemas.WaitRequest) -> schemas.Waited:
         """Answers when the sessions are idle, or the time is up."""
+        if any(map(is_remote, body.sessions)):
+            await refuse_agents(self._service, request, "reach another host")
+            return await waiting_anywhere.wait(self._service, body)
         return await self._service.wait(body, asker_of(request))
 
     @route("GET", "/v1/search")
     async def search(
-        self, q: str, filters: Filters, limit: Limit = 20, after: str | None = None
+        self,
+        request: Request,
+        q: str,
+        filters: Filters,
+        limit: Limit = 20,
+        after: str | None = None,
+        all_hosts: bool = False,
     ) -> schemas.HitPage:
         """The turns that have all the words, newest first."""
+        if await self._reaches_out(request, all_hosts or is_remote(filters.session or "")):
+            return await self._service.gathering.search(q, filters, limit, after)
         return await self._service.history_search.search(q, filters, limit, after)
 
     @route("GET", "/v1/usage")
-    async def usage(self, filters: Filters, by: Grouping = "day") -> schemas.UsageReport:
+    async def usage(
+        self, request: Request, filters: Filters, by: Grouping = "day", all_hosts: bool = False
+    ) -> schemas.UsageReport:
         """Tokens and cost."""
+        if await self._reaches_out(request, all_hosts or is_remote(filters.session or "")):
+            return await self._service.gathering.usage(by, filters)
         return await self._service.history_search.usage(by, filters)
+
+    async def _reaches_out(self, request: Request, is_wanted: bool) -> bool:
+        """Only a control host knows any other."""
+        if is_wanted := is_wanted and bool(self._service.anywhere.others):
+            await refuse_agents(self._service, request, "reach another host")
+        return is_wanted
 
     @route("PATCH", SESSION)
     async def change_session(

@@ -1,12 +1,29 @@
 """The routes of the fleet. `forwarding` passes on those that are meant for another host."""
 
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta
 from starlette.requests import Request
 
+from longwatch.store.journal import SessionEvent
+
+from ..automation.notifications.notices import Notice
 from ..fleet_switch import FleetSwitch
-from ..service.host_schemas import HostFacts, HostList, Joining
+from ..service.anywhere import NextTurn
+from ..service.host_schemas import HostFacts, HostList, Joining, LetterList, LetterView, NewLetter
+from ..service.jobs import Jobs, Progress
 from ..service.service import Service
-from .callers import refuse_agents, require_unix_socket
-from .routing import Operations
+from .callers import asker_of, refuse_agents, require_unix_socket
+from .routing import SESSION, Limit, Operations
+
+if TYPE_CHECKING:
+    from ..fleet.outbox import Outbox
+
+LETTER = "/v1/outbox/{id}"
+Seconds = Annotated[float, Meta(ge=0, le=60)]
+Cursor = Annotated[int, Meta(ge=0, lt=10**15)]
 
 operations = Operations()
 route = operations.add
@@ -15,6 +32,7 @@ route = operations.add
 class FleetRoutes:
     _service: Service
     _fleet: FleetSwitch
+    _jobs: Jobs
 
     @route("GET", "/v1/host")
     async def this_host(self) -> HostFacts:
@@ -23,9 +41,11 @@ class FleetRoutes:
         return await (fleet.own_facts() if fleet else self._service.host_facts())
 
     @route("GET", "/v1/hosts")
-    async def list_hosts(self) -> HostList:
-        """Every host of the fleet, and whether it answers now."""
-        return HostList(await self._fleet.require().hosts())
+    async def list_hosts(self, request: Request, as_known: bool = False) -> HostList:
+        """Every host, and whether it answers. With `as_known` none is asked, so no slot is free."""
+        await refuse_agents(self._service, request, "reach another host")
+        fleet = self._fleet.require_control()
+        return HostList(await (fleet.hosts_as_known() if as_known else fleet.hosts()))
 
     @route("PUT", "/v1/fleet")
     async def join_fleet(self, request: Request, body: Joining) -> HostFacts:
@@ -33,3 +53,61 @@ class FleetRoutes:
         require_unix_socket(request)
         await refuse_agents(self._service, request, "join a fleet")
         return await (await self._fleet.join(body.invitation)).own_facts()
+
+    @route("DELETE", "/v1/fleet", 204)
+    async def leave_fleet(self, request: Request, force: bool = False) -> None:
+        """Forget this host's membership. Only on the unix socket."""
+        require_unix_socket(request)
+        await refuse_agents(self._service, request, "leave a fleet")
+        await self._fleet.leave(force=force)
+
+    @route("POST", "/v1/outbox", 202)
+    async def post_letter(self, request: Request, body: NewLetter) -> LetterView:
+        """Keep a message for one host, or for any. A repeat with the same ids changes nothing."""
+        outbox = await self._outbox(request)
+        return await outbox.post(body.host, body.session, body.message, chat=asker_of(request).chat)
+
+    @route("GET", "/v1/outbox")
+    async def list_letters(
+        self, request: Request, session: str | None = None, all: bool = False, limit: Limit = 1000
+    ) -> LetterList:
+        """The latest letters, oldest first. Without `all`, those that arrived are left out."""
+        book = (await self._outbox(request)).book
+        records = book.of_session(session) if session else [*book.records.values()]
+        views = (book.view(record) for record in reversed(records))
+        wanted = (view for view in views if all or view.needs_attention)
+        return LetterList([*islice(wanted, limit)][::-1])
+
+    @route("GET", LETTER)
+    async def get_letter(self, request: Request, id: str, wait: Seconds = 0) -> LetterView:
+        """What became of a letter. It waits so many seconds for one that is under way."""
+        return await (await self._outbox(request)).await_arrival(id, wait)
+
+    @route("DELETE", LETTER)
+    async def cancel_letter(self, request: Request, id: str) -> LetterView:
+        """Cancel a letter that no host has taken. One that failed is taken off the list."""
+        return await (await self._outbox(request)).dismiss(id)
+
+    async def _outbox(self, request: Request) -> "Outbox":
+        await refuse_agents(self._service, request, "reach another host")
+        return self._fleet.require_control().outbox
+
+    # With these a control host serves Slack, schedules and notifications for this one.
+
+    @route("GET", SESSION + "/next-turn")
+    async def next_turn(self, id: str, after: Cursor, since: datetime | None = None) -> NextTurn:
+        """The turn after a cursor. `since`, the time of the one before, outlasts a repair."""
+        found = await self._service.turn_after(id, str(after), since)
+        return NextTurn(*found) if found else NextTurn(None, str(after))
+
+    @route("GET", SESSION + "/progress")
+    async def get_progress(self, id: str, message: str) -> Progress:
+        """How far a message has come, with all the rounds of its check."""
+        return Progress(*await self._jobs.look(id, message))
+
+    @route("POST", "/v1/notice")
+    async def compose_notice(self, body: SessionEvent, quotes: bool = False) -> Notice:
+        """What a notification would say of one of this host's events. It sends nothing."""
+        from ..automation.notifications.composing import compose
+
+        return await compose(self._service, body, quotes=quotes)

@@ -13,22 +13,28 @@ import trio
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..errors import LongwatchError
+from ..errors import ConflictError, HostDownError, LongwatchError, MissingError
 from ..fleet_switch import FleetSwitch
-from ..host_names import qualified
+from ..host_names import ANY_HOST, qualified, split
+from ..service.host_schemas import LetterView
+from ..service.schemas import NAMES_OF_SESSIONS
 from ..service.service import Service
+from ..text import plural
 from .callers import refuse_agents
 from .routing import SANDBOXED, problem_response
 
 if TYPE_CHECKING:
+    from ..fleet.fleet import Fleet
     from ..fleet.tunnel import Exchange
 
 MAX_RENAMED_BYTES = 64 * 1024 * 1024
 _ON_HOST = re.compile(r"/v1/hosts/([^/]+)(/.*)", re.DOTALL)
 _SESSION_ON_HOST = re.compile(r"/v1/sessions/([^/:]+):(.+)", re.DOTALL)
+_SESSION = re.compile(r"/v1/sessions/([^/]+)")
 _SENT = {b"content-type", b"content-length", b"last-event-id", b"range"}
 # Another host chooses nothing else, since its answer is served from this one's origin.
 _RETURNED = {b"content-type", b"content-length", b"content-disposition", b"content-range"}
+_RETURNED |= {b"longwatch-cut-files", b"longwatch-notes"}
 _RETURNED |= {b"cache-control", b"retry-after", b"x-accel-buffering"}
 _SANDBOXED = [(name.lower().encode(), value.encode()) for name, value in SANDBOXED.items()]
 
@@ -40,6 +46,8 @@ class Forwarding:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         host, path = _target(scope.get("path", ""))
         fleet = self._switch.current
+        if fleet and host == ANY_HOST:
+            host = _taker(fleet, path)
         if not host or (fleet and host == fleet.name):
             return await self._local({**scope, "path": path} if host else scope, receive, send)
         try:
@@ -50,15 +58,44 @@ class Forwarding:
             pass
 
     async def _forward(self, host: str, path: str, request: Request, send: Send) -> None:
-        fleet = self._switch.require()
+        fleet = self._switch.require_control()
         from ..fleet.tunnel import Head
+        from . import kept_messages
 
         # The other host could not tell who is asking, so its own guards would not hold.
         await refuse_agents(self._service, request, "reach another host")
+        if response := await kept_messages.answer(fleet, host, path, request):
+            return await response(request.scope, request.receive, send)
+        if host == ANY_HOST:
+            raise _not_placed(fleet, path)
         headers = tuple(pair for pair in request.headers.raw if pair[0] in _SENT)
         head = Head(request.method, path, request.scope["query_string"], headers)
-        async with fleet.exchange(host, head, request.stream()) as exchange:
-            await _relay(host, exchange, request, send)
+        try:
+            async with fleet.exchange(host, head, request.stream()) as exchange:
+                await _relay(host, exchange, request, send)
+        except HostDownError as error:
+            if kept := sum(letter.is_under_way for letter in _letters(fleet, host, path)):
+                advice = f"`longwatch outbox` has {plural(kept, 'message')} for this session"
+                raise HostDownError(f"{error}; {advice}") from None
+            raise
+
+
+def _letters(fleet: "Fleet", host: str, path: str) -> list[LetterView]:
+    found = _SESSION.match(path)
+    return fleet.outbox.of_session(qualified(host, found[1])) if found else []
+
+
+def _taker(fleet: "Fleet", path: str) -> str:
+    """`any:SESSION` goes on naming a task after a host has taken it."""
+    letters = _letters(fleet, ANY_HOST, path)
+    return split(letters[-1].session)[0] if letters else ANY_HOST
+
+
+def _not_placed(fleet: "Fleet", path: str) -> LongwatchError:
+    if not (letters := _letters(fleet, ANY_HOST, path)):
+        return MissingError("this host has sent no task of that name to any host")
+    last = letters[-1]
+    return ConflictError(f"no host has {last.session}: {last.detail or f'it was {last.status}'}")
 
 
 def _target(path: str) -> tuple[str, str]:
@@ -116,6 +153,9 @@ def _renamed(host: str, data: bytes) -> bytes:
 def _rename(host: str, item: object) -> None:
     if isinstance(item, dict):
         is_summary = "cwd" in item and "state" in item
-        for key in ("id", "parent", "forked_from") if is_summary else ("session",):
+        is_removal = "outcome" in item and "code" in item
+        for key in NAMES_OF_SESSIONS if is_summary or is_removal else ("session",):
             if isinstance(item.get(key), str):
                 item[key] = qualified(host, item[key])
+            else:
+                _rename(host, item.get(key))

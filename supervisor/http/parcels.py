@@ -34,7 +34,7 @@ async def deliver(parcel: Parcel, send: Send, stream: trio.SocketStream) -> None
     if isinstance(parcel, bytes):
         await send({"type": "http.response.body", "body": parcel, "more_body": True})
         return
-    patience = trio.move_on_after(STALL_SECONDS)
+    patience = trio.move_on_at(trio.current_time() + STALL_SECONDS)
 
     async def cut_off() -> None:
         with patience:

@@ -14,6 +14,7 @@ from starlette.responses import Response
 from ..errors import BadRequestError, TooLargeError
 from .parcels import MEMORY_BYTES, LargeResponse
 
+T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 Offset = Annotated[int, msgspec.Meta(ge=0, lt=10**15)]
@@ -131,18 +132,25 @@ async def limited_body(request: Request, limit: int, what: str) -> AsyncIterator
         yield chunk
 
 
+async def read_body(request: Request, kind: type[T], max_body: int) -> T:
+    # JSON can take six bytes to write one.
+    chunks = limited_body(request, 6 * max_body + 65536, f"a message, {max_body}")
+    data = b"".join([chunk async for chunk in chunks])
+    try:
+        return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadRequestError(f"body: {error}") from None
+
+
 async def _argument(parameter: inspect.Parameter, request: Request, max_body: int) -> object:
     name, kind = parameter.name, parameter.annotation
     if name == "request":
         return request
     if name in request.path_params:
         return request.path_params[name]
+    if name == "body":
+        return await read_body(request, kind, max_body)
     try:
-        if name == "body":
-            # JSON can take six bytes to write one.
-            chunks = limited_body(request, 6 * max_body + 65536, f"a message, {max_body}")
-            data = b"".join([chunk async for chunk in chunks])
-            return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
         if name == "filters":
             return _filters(request, kind)
         if kind == tuple[str, ...]:  # The parameter may be repeated.

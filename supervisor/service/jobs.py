@@ -4,7 +4,7 @@ import contextlib
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 from trio import to_thread
 
@@ -30,6 +30,7 @@ SOURCE = "schedule"
 class Job(schemas.Request, frozen=True, kw_only=True, omit_defaults=True):
     text: str
     session: schemas.Label | None = None  # Without one, each run has a new session.
+    host: schemas.Label | None = None  # New sessions are made there, or with "any" on any.
     provider: schemas.Label | None = None
     cwd: str | None = None
     project: schemas.Label | None = None
@@ -47,6 +48,13 @@ class Stage(NamedTuple):
     cause: str = ""
 
 
+class Progress(Struct):
+    """A `Stage`, as the API gives it."""
+
+    status: Literal["running", "waiting"] | Outcome
+    cause: str
+
+
 class Jobs:
     """Checks, starts and follows jobs. It stores nothing of its own, so each step can be redone."""
 
@@ -57,24 +65,27 @@ class Jobs:
         with explained():
             return await restraint_on(self._registry, asker)
 
-    async def check(self, job: Job, restraint: Restraint) -> Job:
-        """Refuse what could not start now. It returns the job with its directory made definite."""
+    def check_text(self, job: Job) -> None:
         limit = min(MAX_TEXT_BYTES, self._registry.config.limits.message_size)
         if (size := len(job.text.encode())) > limit:
             raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
         if not job.text.strip():
             raise BadRequestError("the message is empty")
+
+    async def check(self, job: Job, restraint: Restraint) -> Job:
+        """Refuse what could not start now. It returns the job with its directory made definite."""
+        self.check_text(job)
         registry, asker = self._registry, Asker(restraint=restraint)
         with explained():
             if job.session:
-                _refuse_what_needs_a_new_session(job)
+                refuse_what_needs_a_new_session(job)
                 meta, agent = await self._check_session(job.session, restraint)
             else:
-                request = _new_session(job)
+                request = new_session(job)
                 meta, agent, project, _ = await creation.check(registry, request, asker)
                 await creation.plan_worktree(self._layout, new_id(), request, project, meta.cwd)
                 job = job if job.project else replace(job, cwd=meta.cwd)
-            await configuring.check_message_to(registry, meta, agent, _new_message(job), asker)
+            await configuring.check_message_to(registry, meta, agent, new_message(job), asker)
         return job
 
     async def session_created_at(self, job: Job) -> datetime | None:
@@ -102,7 +113,7 @@ class Jobs:
         service, asker = self._service, Asker(restraint=restraint)
         if not await self.is_accepted(session_id, message_id):
             if not job.session and service.end_of_history(session_id) is None:
-                await service.create_session(_new_session(job, session_id), asker)
+                await service.create_session(new_session(job, session_id), asker)
             with explained():
                 meta, _ = await self._check_session(session_id, restraint)
             if not job.session and meta.parent:
@@ -112,14 +123,18 @@ class Jobs:
                     f"session {session_id} was removed and made again, in {meta.cwd}; "
                     "if you made it, add the schedule again"
                 )
-        if (await service.send(session_id, _new_message(job, message_id), asker)).text_differs:
+        if (await service.send(session_id, new_message(job, message_id), asker)).text_differs:
             raise ConflictError(f"another text was sent to {session_id} under this run's id")
+
+    def session_of(self, session_id: str, message_id: str) -> str:
+        """The name by which the message's session is known by now."""
+        return session_id
 
     async def look(self, session_id: str, message_id: str) -> Stage:
         receipt = await self._service.get_message(session_id, message_id)
         with self._registry.use(session_id) as session, explained():
             found = None
-            if receipt.status not in ("queued", "running"):
+            if receipt.status not in ("kept", "queued", "running"):
                 async with session.standing_still():
                     found = await to_thread.run_sync(
                         _outcome, self._layout, session_id, message_id, receipt.status
@@ -160,7 +175,7 @@ class Jobs:
         return meta, agent
 
 
-def _new_session(job: Job, session_id: str | None = None) -> schemas.NewSession:
+def new_session(job: Job, session_id: str | None = None) -> schemas.NewSession:
     return schemas.NewSession(
         id=session_id,
         provider=job.provider,
@@ -172,12 +187,12 @@ def _new_session(job: Job, session_id: str | None = None) -> schemas.NewSession:
     )
 
 
-def _new_message(job: Job, message_id: str | None = None) -> schemas.NewMessage:
+def new_message(job: Job, message_id: str | None = None) -> schemas.NewMessage:
     return schemas.NewMessage(id=message_id, text=job.text, source=SOURCE, until=job.until)
 
 
-def _refuse_what_needs_a_new_session(job: Job) -> None:
-    if _new_session(job) != schemas.NewSession():
+def refuse_what_needs_a_new_session(job: Job) -> None:
+    if job.host or new_session(job) != schemas.NewSession():
         raise BadRequestError(
             "a session has its own provider, directory, worktree and settings; "
             "change them there, and leave them out here"

@@ -19,9 +19,13 @@ from ..sessions.launch import Handoff as Handoff
 from ..sessions.states import State
 
 MAX_ATTACHMENTS = 20
+NAMES_OF_SESSIONS = ("id", "parent", "forked_from")  # These are fields of a summary.
 MAX_RENDERED_CHARS = 200_000  # in one request
 
 MessageStatus = Literal["queued", "running"] | Outcome
+WaitOutcome = Literal["finished", "waiting", "timeout"]
+# With `all_hosts`, this says by host why it did not answer.
+Silent = dict[str, str] | UnsetType
 Label = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 Note = Annotated[str, Meta(max_length=10_000)]
 Part = tuple[int, int] | int  # A span of the text in code points, or the index of an event.
@@ -160,7 +164,7 @@ class Link(Struct):
 
 class Receipt(Struct):
     id: str
-    status: MessageStatus
+    status: MessageStatus | Literal["kept"]  # One that is kept has yet to reach its host.
     turn_id: str | None = None
     # These two are given only on request, so that a retry gets the same answer as a look.
     replayed: bool | UnsetType = UNSET  # The id was known already, so nothing was added.
@@ -297,10 +301,11 @@ class SessionFilter(Struct, frozen=True, kw_only=True):
 class SessionPage(Struct):
     sessions: list[SessionSummary]
     next: str | None
+    silent: Silent = UNSET
 
 
 class Waited(Struct):
-    outcome: Literal["finished", "waiting", "timeout"]
+    outcome: WaitOutcome
     sessions: list[SessionSummary]
 
 
@@ -339,11 +344,13 @@ class HitPage(Struct):
     hits: list[Hit]
     next: str | None
     indexing: Indexing | None
+    silent: Silent = UNSET
 
 
 class UsageReport(Struct):
     rows: list[UsageRow]
     indexing: Indexing | None
+    silent: Silent = UNSET
 
 
 class Stopped(Struct):

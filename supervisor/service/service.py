@@ -15,6 +15,7 @@ from trio import to_thread
 
 from longwatch.store import Attachment, ConversationTurn, Repair
 from longwatch.store.inbox import Message
+from longwatch.store.journal import SessionEvent
 from longwatch.store.records import Until, new_id, utc_now
 from longwatch.store.uploads import Upload, expire_staged, find_upload
 
@@ -50,9 +51,11 @@ from . import (
     waiting,
 )
 from .access import explained, using
+from .anywhere import Anywhere
 from .changes import FileChanges
 from .follower import Follower, Pack, T
 from .forks import Forks
+from .gathering import Gathering
 from .host_schemas import HostFacts
 from .landing import Lander
 from .listing_cache import ListingCache
@@ -86,6 +89,8 @@ class Service:
         self.todo_lists = TodoLists(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self.watchers = registry.news.watchers
+        self.anywhere = Anywhere(self)
+        self.gathering = Gathering(self)
         self._listing = ListingCache(self._layout)
         self._news.listen(self._listing.note)
         self._config_digest = ""
@@ -147,8 +152,15 @@ class Service:
             default_agent=config.default_provider,
             projects={name: project.provider for name, project in config.projects.items()},
             slots=config.pool.max_agents,
-            free_slots=self._registry.free_slots,
+            free_slots=self.free_slots,
         )
+
+    @property
+    def free_slots(self) -> int:
+        """Work counts from when it is accepted, though it asks for a slot only after its setup."""
+        live = self._registry.snapshots().values()
+        busy = sum(1 for snapshot in live if snapshot.state != "idle" or snapshot.background)
+        return max(0, self.config.pool.max_agents - busy)
 
     async def metrics(self) -> bytes:
         await self._registry.agents.measure()
@@ -483,6 +495,17 @@ class Service:
     @property
     def last_event_id(self) -> str:
         return str(self._news.journal.end)
+
+    async def add_events(self, events: list[SessionEvent], *, may_be_known: bool) -> None:
+        """These are another host's, and from here on are told as this one's own are."""
+        journal = self._news.journal
+        try:
+            with explained():
+                for event in events:
+                    add = journal.add_if_missing if may_be_known else journal.add
+                    await to_thread.run_sync(add, event)
+        finally:
+            self._news.look_at_journal()
 
     def follow_all(
         self, after: str, watcher: Watcher | None = None

@@ -1,5 +1,6 @@
 """Delivers a session's finished turns to a subscriber, in order, through any failure or restart."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Protocol
 
@@ -42,25 +43,25 @@ class Subscription(RetriedTask):
         nursery: trio.Nursery,
         transport: str,
         service: Service,
-        session_id: str,
+        name_session: Callable[[], str],
         bookmark: Bookmark,
         subscriber: Subscriber,
     ) -> None:
-        super().__init__(nursery, transport, session_id, self._catch_up)
-        self._service, self._session_id = service, session_id
+        super().__init__(nursery, transport, name_session(), self._catch_up)
+        # The name gains its host once the session is placed on another.
+        self._service, self._name_session = service.anywhere, name_session
         self._bookmark, self._subscriber = bookmark, subscriber
 
     async def _catch_up(self) -> float | None:
         service, bookmark, subscriber = self._service, self._bookmark, self._subscriber
         await subscriber.prepare()
+        name = self._name_session()
         try:
-            while found := await service.turn_after(
-                self._session_id, bookmark.cursor, bookmark.cursor_ts
-            ):
+            while found := await service.turn_after(name, bookmark.cursor, bookmark.cursor_ts):
                 turn, cursor = found
                 await subscriber.deliver(turn)
                 bookmark.cursor, bookmark.cursor_ts = cursor, turn.ts
-            session = await service.get_session(self._session_id)
+            session = await service.get_session(name)
         except MissingError:  # The session has yet to be made, or was removed.
             session = None
         again = await subscriber.show(session) if session else None

@@ -95,13 +95,18 @@ async def wait(
                             id=session_id, state="running", error=str(error)
                         )
                         stale[session_id] = None
-                finished = [summary.state == "idle" for summary in summaries.values()]
-                needs_person = any(summary.state == "waiting" for summary in summaries.values())
-                if (any if request.any else all)(finished):
-                    return schemas.Waited("finished", [*summaries.values()])
-                if needs_person and request.no_input:
-                    return schemas.Waited("waiting", [*summaries.values()])
-                if (left := deadline - trio.current_time()) <= 0:
-                    return schemas.Waited("timeout", [*summaries.values()])
+                found, left = [*summaries.values()], deadline - trio.current_time()
+                if (outcome := outcome_of(request, found)) != "timeout" or left <= 0:
+                    return schemas.Waited(outcome, found)
                 with trio.move_on_after(min(left, RETRY_SECONDS) if stale else left):
                     await changed.wait()
+
+
+def outcome_of(
+    request: schemas.WaitRequest, summaries: list[schemas.SessionSummary]
+) -> schemas.WaitOutcome:
+    """What the answer would be if it were given now."""
+    if (any if request.any else all)(summary.state == "idle" for summary in summaries):
+        return "finished"
+    needs_person = any(summary.state == "waiting" for summary in summaries)
+    return "waiting" if needs_person and request.no_input else "timeout"

@@ -29,11 +29,6 @@ class Pool:
     def waiting(self) -> int:
         return len(self._waiting)
 
-    @property
-    def free(self) -> int:
-        """How many more sessions could start at once. An idle agent would make room."""
-        return max(0, self._room + len(self._idle) - len(self._waiting))
-
     def place(self, session: str) -> int | None:
         """Its number among those that wait for a busy agent. An idle one makes room at once."""
         if session not in self._waiting:

@@ -49,10 +49,6 @@ class Registry:
     def snapshots(self) -> dict[str, SessionSnapshot]:
         return {key: session.snapshot() for key, session in self._sessions.items()}
 
-    @property
-    def free_slots(self) -> int:
-        return self._pool.free
-
     def lending(self, lender: str, borrower: str) -> contextlib.AbstractContextManager[None]:
         return self._pool.lending(lender, borrower)
 

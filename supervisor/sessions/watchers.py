@@ -6,7 +6,7 @@ from typing import Literal
 
 import trio
 
-Topic = Literal["sessions", "schedules"]
+Topic = Literal["sessions", "schedules", "hosts", "letters"]
 GATHERING_SECONDS = 0.1  # Changes that come this close together are told together.
 
 
@@ -18,7 +18,7 @@ class Watcher:
         self._woken = trio.Event()
 
     def note(self, topic: Topic, name: str) -> None:
-        self._changed[topic].add(name)
+        self._changed.setdefault(topic, set()).add(name)
         self.wake()
 
     def wake(self) -> None:

@@ -17,6 +17,8 @@ from ..automation.notifications import notices
 from ..automation.notifications.notices import Notice
 from ..automation.notifications.targets import NotTakenError, Target
 from ..errors import LongwatchError
+from ..host_names import split
+from ..service.anywhere import is_remote
 from . import text
 from .catch_up import CLOCK_SLACK_SECONDS
 from .errors import Reach, RefusedError
@@ -73,7 +75,7 @@ class Announcer:
         self._marks, self._marks_file, self._add = marks, marks_file, add
 
     async def shows_already(self, channel: str, event: SessionEvent) -> bool:
-        if (own := self._threads.get(event.session)) and not own.record.guest:
+        if (own := self._threads.get(split(event.session)[1])) and not own.record.guest:
             return True
         if event.type == "waiting":
             thread = self._thread_of(channel, event)
@@ -136,7 +138,7 @@ class Announcer:
             )
             root = next(iter(page.get("messages", ())), {})
         guest, created_at = guest_named_by(root)
-        if root.get("user") != self._workspace.bot_user or not is_id(guest):
+        if root.get("user") != self._workspace.bot_user or not is_id(split(guest)[1]):
             return ""
         if self._marks.opening.get(channel) == delivery_of(root)[0]:
             await self._open(channel, ts, guest, created_at)
@@ -144,6 +146,8 @@ class Announcer:
 
     def _created_at(self, about: Notice | SessionEvent) -> str:
         """It is empty if the session is gone, even if a later one has its name."""
+        if is_remote(about.session):  # Its thread asks its host, before it sends anything.
+            return ""
         with contextlib.suppress(LongwatchError):  # A damaged one gets its notice all the same.
             created_at = (
                 self._workspace.service.stored.created_at(about.session) if about.session else None
@@ -182,9 +186,10 @@ class Announcer:
             guest=session,
             guest_created_at=created_at,
         )
-        end = service.end_of_history(session) or 0
-        for last in await service.stored.turns_before(session, end, 1):  # Its past is not owed.
-            record.cursor, record.cursor_ts = str(end), last.ts
+        if not is_remote(session):  # Its past is not owed. Another host's is read and passed over.
+            end = service.end_of_history(session) or 0
+            for last in await service.stored.turns_before(session, end, 1):
+                record.cursor, record.cursor_ts = str(end), last.ts
         return self._threads.get(session_for(channel, ts)) or self._add(record)
 
     async def _posted(self, thread: Thread, notice: Notice, ts: str) -> None:

@@ -59,7 +59,7 @@ async def waiting(thread: Thread) -> list[schemas.Approval]:
     if not (thread.record.cards and thread.has_session):
         return []
     try:
-        session = await thread.workspace.service.get_session(thread.session)
+        session = await thread.workspace.service.anywhere.get_session(thread.session)
     except MissingError:
         return []
     return [approval for approval in session.approvals if approval.id in thread.record.cards]
@@ -78,4 +78,4 @@ async def give(
         thread.whisper(user, text.escape(f"Noted: {noted}\nNext: {one_line(left[0], 300)}"))
     else:
         decision = schemas.NewDecision(decision="allow", answers=answers, by=by)
-        await thread.workspace.service.decide(thread.session, approval.id, decision, None)
+        await thread.workspace.service.anywhere.decide(thread.session, approval.id, decision)

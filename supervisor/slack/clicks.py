@@ -21,14 +21,14 @@ async def obey(thread: Thread, click: Click, user: str, state: Json) -> None:
 
 
 async def _decide(thread: Thread, click: Click, user: str, state: Json) -> None:
-    service, by = thread.workspace.service, await thread.workspace.signature(user)
+    service, by = thread.workspace.service.anywhere, await thread.workspace.signature(user)
     if thread.record.guest and not thread.record.guest_created_at:
         await rebuilding.ensure_whole(thread)
     if not thread.has_session:
         raise MissingError(f"the session {thread.session} was removed")
     if click.question is None:
         decision = schemas.NewDecision(decision=click.decision, by=by)
-        await service.decide(thread.session, click.approval, decision, None)
+        await service.decide(thread.session, click.approval, decision)
         return
     session = await service.get_session(thread.session)
     approval = {item.id: item for item in session.approvals}[click.approval]

@@ -8,6 +8,7 @@ from longwatch.store.records import utc_now
 
 from ..errors import ConflictError
 from ..service import schemas
+from ..service.anywhere import is_remote
 from ..text import code_block, one_line, plural
 from ..work import describe_work
 from . import answers, patches
@@ -65,7 +66,6 @@ def refuse_if_late(thread: Thread, message: Incoming, command: str) -> None:
 
 async def obey(thread: Thread, message: Incoming, command: str, argument: str) -> str:
     """What to reply, if the result does not speak for itself."""
-    service, name = thread.workspace.service, thread.session
     if command == "help":
         return HELP
     if command == "diff":
@@ -73,6 +73,7 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         return ""
     refuse_if_late(thread, message, command)
     await thread.ensure_session()
+    service, name = thread.workspace.service.anywhere, thread.session
     by = await thread.workspace.signature(message.user)
     if command == "stop":
         return await _stop(
@@ -91,12 +92,13 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
     if command == "agent" and argument:
         session = await service.choose_agent(name, schemas.AgentChoice(name=argument), FROM_SLACK)
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
-    return _status(await service.get_session(name), service.config.providers)
+    providers = () if is_remote(name) else thread.workspace.service.config.providers
+    return _status(await service.get_session(name), providers)
 
 
 async def _stop(thread: Thread, message: Incoming, request: schemas.StopRequest) -> str:
     """Background work that this ends is named by a system turn, which no crash can lose."""
-    service = thread.workspace.service
+    service = thread.workspace.service.anywhere
     if not request.all and await _was_stopped(thread, message):
         return ""
     result = await service.stop(thread.session, request)
@@ -118,7 +120,7 @@ def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     chosen.append(f"approvals {_setting(settings.approvals)}")
     chosen += [f"sandbox {_setting(settings.sandbox)}"] if settings.sandbox else []
     known = ", ".join(f"`{provider}`" for provider in providers)
-    where = f"Session `{session.id}`, in `{session.cwd}`. Providers: {known}."
+    where = f"Session `{session.id}`, in `{session.cwd}`." + f" Providers: {known}." * bool(known)
     parts = [" · ".join(facts), " · ".join(chosen), _background(session), where]
     return "\n\n".join(filter(None, parts))
 
@@ -143,10 +145,10 @@ async def _first_aim(thread: Thread, message: Incoming, target: str) -> str:
 
 
 async def _was_stopped(thread: Thread, message: Incoming) -> bool:
-    service, now = thread.workspace.service, utc_now().isoformat()
+    service, now = thread.workspace.service.anywhere, utc_now().isoformat()
     if (first_tried := await _first_aim(thread, message, now)) == now:
         return False
     if any(event.type == "stop" for event in (await service.get_session(thread.session)).events):
         return True
-    page = await service.turns(thread.session, TURNS_SEARCHED, None, "newest")
+    page = await service.turns(thread.session, TURNS_SEARCHED, "newest")
     return any(turn.status and turn.ts > datetime.fromisoformat(first_tried) for turn in page.turns)

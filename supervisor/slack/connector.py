@@ -14,6 +14,8 @@ from longwatch.store import Repair
 
 from ..config import SlackSettings
 from ..errors import ConfigError
+from ..host_names import split
+from ..service.anywhere import is_remote
 from ..service.retrying import RetriedTask
 from ..service.service import Service
 from ..service.subscription import Subscription
@@ -97,7 +99,9 @@ class Connector:
         self._threads: dict[str, Thread] = {}
         self._intake: dict[str, RetriedTask] = {}
         self._delivery: dict[str, Subscription] = {}
-        self._by_session: dict[str, list[Subscription]] = {}  # A guest may have several threads.
+        self._by_session: dict[
+            str, list[Subscription]
+        ] = {}  # The keys name no host. A guest may have several threads.
         self._started = f"{time.time():.6f}"
         self._marks = Watermarks(version=VERSION, since=self._started)
         self._too_new: dict[str, str] = {}
@@ -108,7 +112,7 @@ class Connector:
         workspace, path = self._workspace, self._directory / loading.MARKS_FILE
         changed: set[str] = set()
         try:
-            with self._service.watching(changed.add):
+            with self._service.anywhere.watching(changed.add):
                 records = await to_thread.run_sync(self._load)
         except NewerRecordError as error:
             return f"refused: {error}"
@@ -131,7 +135,7 @@ class Connector:
         catching_up = RetriedTask(self._nursery, "slack", "catch-up", catch_up)
         link = Link(workspace.web, self._handle, catching_up.request)
         self._service.connectors["slack"] = lambda: [link.state, *self._faults(catching_up, fetch)]
-        with self._service.watching(self._nudge):
+        with self._service.anywhere.watching(self._nudge):
             await self._marks_file.save()
             channels.connect(self._announcer)
             await link.run()
@@ -147,9 +151,13 @@ class Connector:
             log.error("slack thread refused", session=session, reason=reason)
         found = []
         for record in loaded.threads:
-            end = self._service.end_of_history(record.session)
             owed = (record.notes, record.diffs, record.posting, record.cards, record.progress_ts)
             is_owing = any(owed) or bool(record.lost_at)
+            if is_remote(record.session):  # Only its host can tell, so each recent thread asks.
+                age = when(self._started) - when(record.last_activity)
+                found.append((record, is_owing or age < LIVE_THREAD_SECONDS))
+                continue
+            end = self._service.end_of_history(record.session)
             if end is None and self._can_forget(record):
                 (self._directory / f"{record.file_stem}.json").unlink()
             else:
@@ -172,13 +180,13 @@ class Connector:
             self._nursery, "slack", name, partial(incoming.take_pending, thread)
         )
         self._delivery[name] = Subscription(
-            self._nursery, "slack", self._service, record.session, record, Outgoing(thread)
+            self._nursery, "slack", self._service, lambda: record.session, record, Outgoing(thread)
         )
-        self._by_session.setdefault(record.session, []).append(self._delivery[name])
+        self._by_session.setdefault(split(record.session)[1], []).append(self._delivery[name])
         return thread
 
     def _nudge(self, session: str) -> None:
-        for task in self._by_session.get(session, ()):
+        for task in self._by_session.get(split(session)[1], ()):
             task.request()
 
     def _report(self, repair: Repair) -> None:

@@ -67,6 +67,6 @@ async def _download(thread: Thread, file: File, address: str) -> str:
             if is_page and not is_expected:
                 raise BadRequestError(f"Slack sent a sign-in page; {SCOPE_ADVICE}")
 
-        service = thread.workspace.service
+        service = thread.workspace.service.anywhere
         stored = await service.upload(thread.session, file.name or "file", file.mimetype, checked())
         return stored.stored_name

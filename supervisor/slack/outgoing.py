@@ -34,7 +34,7 @@ class Outgoing:
 
     def __init__(self, thread: Thread) -> None:
         self._thread, self._record = thread, thread.record
-        self._service, self._web = thread.workspace.service, thread.workspace.web
+        self._service, self._web = thread.workspace.service.anywhere, thread.workspace.web
         self._status: tuple[str, float] = ("", 0.0)
         self._busy_since: float | None = None
         self._progress, self._progress_at = "", 0.0
@@ -57,7 +57,7 @@ class Outgoing:
             await texts.deliver(thread, turn.id, markdown)
         if turn.role == "assistant":
             # The answer is out before this waits for the snapshot of its files.
-            changes = await self._service.changes.of_turn(thread.session, turn.id)
+            changes = await self._service.changes_of_turn(thread.session, turn.id)
             if changes and changes.files:
                 await texts.close_with(thread, turn.id, markdown, str(changes))
         if turn.outcome == "answered":  # Slack shows what is unread. A failure stays new as well.
@@ -161,7 +161,7 @@ class Outgoing:
     async def _events_of(self, approval_id: str, session: SessionView) -> list[TurnEvent]:
         events = [event for event in session.events if event.approval_id == approval_id]
         if not events:
-            page = await self._service.turns(session.id, TURNS_SEARCHED, None, "newest")
+            page = await self._service.turns(session.id, TURNS_SEARCHED, "newest")
             events = [e for turn in page.turns for e in turn.events if e.approval_id == approval_id]
         return events
 

@@ -41,7 +41,7 @@ async def _upload(thread: Thread, key: str, turn: int | None) -> str:
     """What to say if it posted nothing."""
     try:
         _check_session(thread)
-        patch = await thread.workspace.service.changes.patch(thread.session, turn=turn)
+        patch = await thread.workspace.service.anywhere.patch(thread.session, turn)
     except (UnavailableError, DiskError):
         raise  # It stays owed.
     except LongwatchError as error:

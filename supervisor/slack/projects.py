@@ -26,6 +26,10 @@ async def start_in(thread: Thread, message: Incoming, project: str) -> None:
             "this thread already has a session, which stays where it is; "
             "send !project as the first message of a new thread"
         )
+    if host := thread.workspace.settings.target_for(record.channel).host:
+        raise ConflictError(
+            f"this channel's work goes to the host {host}, in a project that is fixed"
+        )
     earlier = record.project
     record.project, record.aim = project, (message.ts, "project")
     try:

@@ -40,7 +40,7 @@ async def ensure_whole(thread: Thread) -> None:
                 include_all_metadata=True,
             )
         except RefusedError as error:
-            _start_from_now(thread, str(error))
+            await _start_from_now(thread, str(error))
         else:
             shown.sort(key=lambda message: when(message["ts"]))
             posts = [m for m in shown if m.get("user") == thread.workspace.bot_user]
@@ -52,9 +52,9 @@ async def ensure_whole(thread: Thread) -> None:
         await thread.file.save()
 
 
-def _start_from_now(thread: Thread, reason: str) -> None:
+async def _start_from_now(thread: Thread, reason: str) -> None:
     record = thread.record
-    record.cursor = str(thread.workspace.service.end_of_history(thread.session) or 0)
+    record.cursor = str(await thread.workspace.service.anywhere.end_of_history(thread.session))
     record.closed_to = record.lost_at
     record.pending = [m for m in record.pending if when(m.ts) > when(record.lost_at)]
     advice = f"If something above has no answer, see `longwatch show {thread.session}`."
@@ -80,7 +80,7 @@ async def _find_delivered(thread: Thread, posts: list[Json]) -> None:
         record.last_post = post["ts"]
     cursor, cursor_ts = "0", None
     with contextlib.suppress(MissingError):
-        while found := await service.turn_after(thread.session, cursor, cursor_ts):
+        while found := await service.anywhere.turn_after(thread.session, cursor, cursor_ts):
             turn, after = found
             # Delivery goes on from the last one, which may be partly posted.
             if keys := shown.sent.keys() & {turn.id, closing_key(turn.id)}:
@@ -131,7 +131,7 @@ async def _find_taken(thread: Thread, shown: list[Json], posts: list[Json]) -> N
     record.closed_to, record.caught_up = closed_to, closed_to or record.caught_up
     record.pending = missed + [m for m in record.pending if when(m.ts) > when(closed_to)]
     if not posts and not taken:  # the session was begun elsewhere, so its past is not owed here
-        record.cursor = str(workspace.service.end_of_history(thread.session) or 0)
+        record.cursor = str(await workspace.service.anywhere.end_of_history(thread.session))
     if in_doubt:
         thread.reply(f"lost-{record.lost_at}", _name_them(in_doubt))
 

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from longwatch.parsers.wire import Json, as_count, as_text
 
+from ..host_names import qualified
 from . import content
 
 VERSION = 1  # an optional field can be added without raising it
 TS = re.compile(r"[0-9]{1,12}\.[0-9]{1,9}")
 CHANNEL = re.compile(r"[A-Z0-9_]{2,30}")
 SESSION = re.compile(rf"slack-(?P<channel>{CHANNEL.pattern})-(?P<ts>{TS.pattern})")
-FILE_STEM = re.compile(rf"(?P<name>{SESSION.pattern})(@(?P<guest>[A-Za-z0-9][\w.-]*))?", re.ASCII)
+FILE_STEM = re.compile(rf"(?P<name>{SESSION.pattern})(@(?P<guest>[A-Za-z0-9][\w.:-]*))?", re.ASCII)
 LIVE_THREAD_SECONDS = 14 * 86400
 GIVEN_UP = 2**53 - 1  # as an offset in `sent`: no more of this text will be posted
 _FROM_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
@@ -95,6 +96,8 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     ts: str
     guest: str = ""  # This is the session, if it was begun elsewhere and a notice began the thread.
     guest_created_at: str = ""  # This tells the guest from a later session of its name.
+    host: str = ""  # Its own session was made on this other host.
+    placing: str = ""  # This is the id of the request that any host make the session.
     # In
     joined: str  # what was said before this was not said to us
     caught_up: str  # history has been read up to here
@@ -102,6 +105,7 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     handled: list[str] = []  # the latest, so that a command is not obeyed twice
     aim: tuple[str, str] | None = None  # the last command or answer: its `ts`, and its target
     project: str = ""  # `!project` chose it, and it holds even if the session is removed.
+    kept: str = ""  # The thread was told that this message waits for a host.
     needs_context: bool = False  # we were first mentioned partway down
     lost_at: str = ""  # when the earlier record was found lost, until this one is rebuilt
     closed_to: str = ""  # the rebuilding has dealt with every message up to here
@@ -129,7 +133,7 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def session(self) -> str:
-        return self.guest or self.name
+        return self.guest or qualified(self.host, self.name)
 
     @property
     def file_stem(self) -> str:

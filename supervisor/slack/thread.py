@@ -9,10 +9,13 @@ from pathlib import Path
 import trio
 
 from longwatch.parsers.wire import as_count, as_object, as_objects, as_text
+from longwatch.store.records import new_id
 
 from ..config import SlackSettings
-from ..errors import ConflictError, MissingError
+from ..errors import ConflictError, HostDownError, MissingError
+from ..host_names import ANY_HOST, qualified, split
 from ..service import schemas
+from ..service.anywhere import is_remote
 from ..service.loosening import Asker
 from ..service.service import Service
 from . import text
@@ -26,6 +29,8 @@ from .web import Json, Web
 SETTLE_SECONDS = 1.0  # for a post whose reply was lost to show in the thread
 FILE_SETTLE_SECONDS = 4.0  # more for a file, which Slack shares after it has replied
 NAME_SECONDS = 2.0
+PLACING_SECONDS = 3.0
+SKEW_SECONDS = 60  # Another host's clock may be so far ahead of Slack's.
 MAX_ASKED = 1000
 EVENT_TYPE = "longwatch_delivery"
 FROM_SLACK = Asker(chat="Slack")  # Every call that could loosen a session's settings passes this.
@@ -97,18 +102,21 @@ class Thread:
         nudge: Callable[[str], None],
     ) -> None:
         self.workspace, self.record = workspace, record
-        self.session = record.session
         self.file = Saver(directory / f"{record.file_stem}.json", record)
         self.deciding, self.rebuilding = trio.Lock(), trio.Lock()
         self._posting = trio.Lock()
         self._nudge = nudge
+
+    @property
+    def session(self) -> str:
+        return self.record.session
 
     def message_id(self, ts: str) -> str:
         return f"{self.workspace.team}:{self.record.channel}:{ts}"
 
     async def is_in_inbox(self, ts: str) -> bool:
         try:
-            await self.workspace.service.get_message(self.session, self.message_id(ts))
+            await self.workspace.service.anywhere.get_message(self.session, self.message_id(ts))
         except MissingError:
             return False
         return True
@@ -124,7 +132,9 @@ class Thread:
         """Whether a guest is working on a message that was sent from this thread."""
         for message_id in list(self.record.asked):
             with contextlib.suppress(MissingError):
-                receipt = await self.workspace.service.get_message(self.session, message_id)
+                receipt = await self.workspace.service.anywhere.get_message(
+                    self.session, message_id
+                )
                 if receipt.status == "running" or (or_queued and receipt.status == "queued"):
                     return True
         return False
@@ -133,6 +143,8 @@ class Thread:
     def has_session(self) -> bool:
         """Anyone can give a removed guest's name to a new session, which is not this thread's."""
         service, record = self.workspace.service, self.record
+        if is_remote(self.session):  # Only its host knows, and `ensure_session` asks.
+            return True
         if not record.guest:
             return service.end_of_history(self.session) is not None
         created_at = service.stored.created_at(record.guest)
@@ -140,24 +152,62 @@ class Thread:
 
     async def ensure_session(self) -> None:
         service, record = self.workspace.service, self.record
-        if self.has_session:
+        if await self._session_exists():
             return
         if record.guest:
             advice = "mention me outside this thread for a new one"
             raise ConflictError(f"the session {record.guest} was removed; {advice}")
         # One of this name may have been removed, and its offsets mean nothing in the next.
         record.cursor, record.cursor_ts, record.cards = "0", None, {}
+        record.host = ""
         await self.file.save()
         target = self.workspace.settings.target_for(record.channel)
         request = usual = schemas.NewSession(
-            id=self.session,
+            id=record.name,
             project=target.project or None,
             provider=target.provider or None,
             cwd=target.cwd or None,
         )
+        if target.host:
+            return await self._make_elsewhere(target.host, request)
         if record.project:
             request = schemas.NewSession(id=self.session, project=record.project)
         await service.create_session(request, FROM_SLACK, usual)
+
+    async def _session_exists(self) -> bool:
+        if not is_remote(self.session):
+            return self.has_session
+        try:
+            made = (await self.workspace.service.anywhere.get_session(self.session)).created_at
+        except MissingError:
+            return False
+        # A guest that is younger than the notice about it has only taken a removed one's name.
+        return not (
+            self.record.guest and made and made.timestamp() > float(self.record.ts) + SKEW_SECONDS
+        )
+
+    async def _make_elsewhere(self, host: str, request: schemas.NewSession) -> None:
+        """No message is sent before the host is saved, so a crash loses and repeats none."""
+        others, record = self.workspace.service.anywhere.require(), self.record
+        if host == ANY_HOST:
+            record.placing = record.placing or new_id()
+            await self.file.save()
+            letter = await others.outbox.post(host, request, record.placing, chat=FROM_SLACK.chat)
+            letter = await others.outbox.await_arrival(letter.id, PLACING_SECONDS)
+            if letter.is_under_way:
+                raise HostDownError(letter.detail)
+            record.placing, host = "", split(letter.session)[0]
+            if letter.status != "accepted":
+                raise ConflictError(letter.detail or f"the request for a host was {letter.status}")
+        else:
+            try:  # An earlier try may have made it.
+                await self.workspace.service.anywhere.get_session(qualified(host, record.name))
+            except MissingError:
+                await others.call(
+                    host, "POST", "/v1/sessions", object, request, chat=FROM_SLACK.chat
+                )
+        record.host = "" if host == others.name else host
+        await self.file.save()
 
     def reply(self, delivery: str, markdown: str) -> None:
         """Say something of our own. It is kept from the next save, and posted in its turn."""

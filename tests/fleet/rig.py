@@ -1,23 +1,24 @@
-"""A real nats-server on loopback, and daemons that have joined it."""
+"""A real fleet on loopback: `longwatch fleet serve`, and daemons that have joined it."""
 
-import asyncio
 import contextlib
+import json
+import os
 import shutil
 import signal
 import socket
 import subprocess
-import tempfile
 from pathlib import Path
 
-from longwatch.supervisor.errors import FleetDownError
+import psutil
+
 from longwatch.supervisor.fleet.admin.directory import FleetDirectory
-from longwatch.supervisor.fleet.admin.provisioning import provision
 from longwatch.supervisor.fleet.membership import invitation
 from tests.support.needs import need
-from tests.support.site import Site, eventually
+from tests.support.site import Session, Site, eventually
 
 TOOLS = Path(__file__).parents[2] / ".tools/nats/usr/sbin"
 SERVER = shutil.which("nats-server", path=TOOLS) or shutil.which("nats-server")
+PROJECT = {"app": {"cwd": "work"}}
 
 
 def free_address():
@@ -26,51 +27,104 @@ def free_address():
 
 
 class Rig:
+    """`owner` is the machine with the fleet's directory. It runs no daemon."""
+
     def __init__(self, model_url):
         need(SERVER, "nats-server")
-        self.root, self.model_url = Path(tempfile.mkdtemp(prefix="lwfleet")), model_url
-        self.directory = FleetDirectory(self.root / "fleet")
-        self.directory.create(free_address())
+        self.model_url, self.owner = model_url, Site(model_url)
+        (self.owner.bin / "nats-server").symlink_to(SERVER)
+        self.directory = FleetDirectory(self.owner.root / "fleet")
         self.hosts, self.memberships, self.server = {}, {}, None
+        self.log = self.owner.root / "server.log"
 
     def start_server(self):
-        with (self.root / "server.log").open("ab") as log:
-            command = [SERVER, "-c", self.directory.config]
-            self.server = subprocess.Popen(command, env={}, stdout=log, stderr=log)
-        eventually(self._provision, "the server")
+        if not self.directory.roll_file.exists():
+            self.directory.create([free_address()], [])
+        with self.log.open("wb") as log:
+            where = {"stdout": log, "stderr": subprocess.STDOUT, "start_new_session": True}
+            self.server = self.owner.spawn("fleet", "serve", self.directory.path, **where)
+        return self._await_members()
+
+    def _await_members(self):
+        def is_ready():
+            assert self.server.poll() is None, self.log.read_text()
+            said = [line for line in self.log.read_text().splitlines() if "serving" in line]
+            return said and said[-1].startswith(f"serving {len(self.directory.read().members)} ")
+
+        eventually(is_ready, "the server")
         return self
 
-    def _provision(self):
-        assert self.server.poll() is None, (self.root / "server.log").read_text()
-        with contextlib.suppress(FleetDownError):
-            asyncio.run(provision(self.directory))
-            return True
+    def signal_server(self, number):
+        os.killpg(self.server.pid, number)
 
     def kill_server(self):
-        self.server.kill()
+        [nats] = psutil.Process(self.server.pid).children()
+        self.signal_server(signal.SIGKILL)
         self.server.wait()
+        eventually(lambda: not nats.is_running() or nats.status() == psutil.STATUS_ZOMBIE)
+
+    def lose_data(self):
+        self.kill_server()
+        shutil.rmtree(self.directory.data(1))
+        return self.start_server()
 
     def invite(self, name, control=False):
         self.memberships[name] = self.directory.invite(name, is_control=control)
-        self.server.send_signal(signal.SIGHUP)
-        eventually(self._provision, "the server")
+        self._await_members()
         return invitation(self.memberships[name])
+
+    def site(self, name, **settings):
+        self.hosts[name] = Site(self.model_url).configure(**settings)
+        return self.hosts[name]
 
     def host(self, name, control=False, **settings):
         """A started daemon that is connected."""
-        site = self.hosts[name] = Site(self.model_url).configure(**settings).start()
+        return self.join(self.site(name, **settings).start(), name, control)
+
+    def join(self, site, name, control=False):
         assert site.http.put("/fleet", json={"invitation": self.invite(name, control)}).is_success
         return connected(site)
 
     def close(self):
-        if self.server:
-            self.kill_server()
         with contextlib.ExitStack() as stack:
-            stack.callback(shutil.rmtree, self.root)
-            for site in self.hosts.values():
+            for site in (*self.hosts.values(), self.owner):
                 stack.callback(site.close)
 
 
 def connected(site):
-    eventually(lambda: "connected to" in site.get("/status")["connectors"]["fleet"][0], "the link")
+    eventually(lambda: site.get("/host")["is_connected"], "the link")
     return site
+
+
+def remote_session(control, host, **body):
+    return Session(control, control.post(f"/hosts/{host}/sessions", **body)["id"])
+
+
+def bridge_of(site):
+    children = psutil.Process(site.daemon.pid).children()
+    return next((child for child in children if "fleet.bridge" in str(child.cmdline())), None)
+
+
+def post(control, host, session, text, message_id=None, **fields):
+    """It returns the answer to a letter."""
+    message = {"id": message_id or text, "text": text}
+    body = {"host": host, "session": {"id": session, **fields}, "message": message}
+    return control.http.post("/outbox", json=body)
+
+
+def task(control, name, text=None, **fields):
+    response = post(control, "any", name, text or name, name, **{"project": "app"} | fields)
+    assert response.is_success, response.text
+    return response.json()
+
+
+def arrival(control, letter):
+    return control.get(f"/outbox/{letter['id']}", wait=30)
+
+
+def prompts(site):
+    """All that its agents began, with the session of each."""
+    log = site.root / "quick.log"
+    return (
+        [tuple(json.loads(line)) for line in log.read_text().splitlines()] if log.exists() else []
+    )

@@ -7,19 +7,8 @@ import httpx2
 import psutil
 import pytest
 
-from tests.fleet.rig import connected
-from tests.support.site import Session, counted, eventually
-
-
-def remote_session(control, host, **body):
-    return Session(control, control.post(f"/hosts/{host}/sessions", **body)["id"])
-
-
-def bridge_of(site):
-    children = psutil.Process(site.daemon.pid).children()
-    return next(
-        child for child in children if "longwatch.supervisor.fleet.bridge" in child.cmdline()
-    )
+from tests.fleet.rig import bridge_of, connected, remote_session
+from tests.support.site import counted, eventually
 
 
 def test_the_whole_api_reaches_another_host_but_for_what_is_local(rig):

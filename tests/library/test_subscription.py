@@ -48,7 +48,9 @@ def subscribe(root, mark, failures):
         reader = Reader(mark, failures)
         async with trio.open_nursery() as nursery:
             registry = Registry(Config(state_dir=str(root)), nursery)
-            subscription = Subscription(nursery, "test", Service(registry), "s", mark, reader)
+            subscription = Subscription(
+                nursery, "test", Service(registry), lambda: "s", mark, reader
+            )
             subscription.request()
             await reader.is_saved.wait()
             await registry.close(end_agents=False)

@@ -97,6 +97,14 @@ def screens(site, page, address):
         yield action.lower()
         close_dialog(page)
 
+    job = {"cron": "0 2 * * *", "cwd": str(site.work), "text": "Update the dependencies"}
+    assert site.http.put("/schedules/nightly-deps", json=job).is_success
+    site.post("/schedules/nightly-deps/run")
+    go(page, "#/schedules", "nightly-deps")
+    yield "schedules"
+    go(page, "#/usage", "By model")
+    yield "usage"
+
 
 @pytest.mark.timeout(400)
 @pytest.mark.usefixtures("git")

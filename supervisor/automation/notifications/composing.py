@@ -12,6 +12,8 @@ from longwatch.store.journal import SessionEvent
 
 from ...config import Config
 from ...errors import LongwatchError, MissingError, UnavailableError
+from ...host_names import split
+from ...service.anywhere import is_remote
 from ...service.schemas import Approval
 from ...service.service import Service
 from ...text import one_line, show_controls
@@ -35,11 +37,12 @@ def link_to(config: Config, event: SessionEvent | None = None) -> str:
 
 async def open_requests(service: Service, session: str) -> dict[str, Approval] | None:
     """By id. It is None if that cannot be known, and a request then counts as open."""
-    if not service.is_active(session):
+    if not (is_remote(session) or service.is_active(session)):
         return {}
     with _if_readable():
         try:
-            return {item.id: item for item in (await service.get_session(session)).approvals}
+            found = await service.anywhere.get_session(session)
+            return {item.id: item for item in found.approvals}
         except MissingError:
             return {}
     return None
@@ -58,6 +61,8 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
         title=event.session,
         link=link_to(service.config, event),
     )
+    if is_remote(event.session):
+        return await _with_words_of_its_host(service, notice, event, quotes)
     with _if_readable():
         summary = await service.stored.summary(event.session)
         if not summary or (summary.created_at or event.at) > event.at:
@@ -71,6 +76,19 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
             turn = await service.stored.turn_at(event.session, event.offset)
             if turn and turn.id == event.turn_id:
                 notice = await _with_turn(service, notice, turn, event.offset)
+    return notice
+
+
+async def _with_words_of_its_host(
+    service: Service, notice: Notice, event: SessionEvent, quotes: bool
+) -> Notice:
+    host, session = split(event.session)
+    with _if_readable():
+        own, query = replace(event, session=session), {"quotes": quotes}
+        told = await service.anywhere.require().call(host, "POST", "/v1/notice", Notice, own, query)
+        detail, excerpt = one_line(told.detail, DETAIL_CHARS), told.excerpt[:EXCERPT_CHARS]
+        notice = replace(notice, title=one_line(told.title, 200))
+        return replace(notice, detail=detail, excerpt=show_controls(excerpt)) if quotes else notice
     return notice
 
 

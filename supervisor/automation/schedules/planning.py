@@ -58,7 +58,7 @@ def begin(record: Record, run: Run, ids: RunIds, now: datetime, starter: Restrai
         # One that was asked for keeps its id, so that asking again gets the same answer.
         message_id = ids.message if run.trigger == "manual" else ""
         return record.with_run(replace(run, status="skipped", message_id=message_id, cause=cause))
-    session = record.job.session or ids.session
+    session = record.session_for(ids)
     run = replace(run, session=session, message_id=ids.message, started_at=now)
     return replace(record.with_run(run), starter=starter, is_overdue=False)
 

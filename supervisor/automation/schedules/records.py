@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from longwatch.store.journal import key_of
 from longwatch.store.records import Moment
 
+from ...host_names import qualified
 from ...service.jobs import Job
 from ...service.loosening import Restraint
 from .schemas import Run, Totals
@@ -55,6 +56,9 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def restraint(self) -> Restraint:
         """What binds that run. It names no session, since the author's may be gone by then."""
         return Restraint(self.author.who or self.starter.who, self.author.own + self.starter.own)
+
+    def session_for(self, ids: "RunIds") -> str:
+        return self.job.session or qualified(self.job.host or "", ids.session)
 
     def with_run(self, run: Run) -> Self:
         """The history is bounded, and a long run is not pushed out by what it made us skip."""

@@ -11,7 +11,15 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from ...errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
+from ...errors import (
+    DamagedError,
+    DiskError,
+    FleetDownError,
+    HostDownError,
+    LongwatchError,
+    MissingError,
+    UnavailableError,
+)
 from ...quantities import Duration
 from ...service.jobs import MAX_CAUSE_CHARS, Jobs, Stage
 from ...service.loosening import Restraint
@@ -19,13 +27,14 @@ from ...service.retrying import RetriedTask
 from ...text import one_line
 from . import planning
 from .files import Files
+from .fleet_jobs import NeverArrivedError
 from .records import Record, RunIds, ids_for_request, session_of
 from .schemas import Run
 
 STOPPER = "the schedule's timeout"
 PROMPT_START = timedelta(seconds=1)  # A start that was put off for longer has its time noted anew.
 # After any other fault, a run is over. After these it is tried again, under the same ids.
-PASSING_FAULTS = (DiskError, UnavailableError)
+PASSING_FAULTS = (DiskError, UnavailableError, FleetDownError, HostDownError)
 
 log = structlog.get_logger()
 
@@ -86,8 +95,10 @@ class Schedule:
 
     async def _recall(self, run: Run, ids: RunIds) -> Run | None:
         """A run that has left the history is still known to its session."""
-        run = replace(run, session=self.record.job.session or ids.session, message_id=ids.message)
-        with contextlib.suppress(DamagedError):  # Starting the run records that as a failure.
+        run = replace(run, session=self.record.session_for(ids), message_id=ids.message)
+        with contextlib.suppress(
+            DamagedError, NeverArrivedError
+        ):  # Starting the run records that as a failure.
             if await self._shared.jobs.is_accepted(run.session, run.message_id):
                 return replace(run, **(await self._look(run))._asdict())
         return None
@@ -111,7 +122,12 @@ class Schedule:
         if (run := self.record.open_run) and run.status == "starting":
             await self._start(run)
         if run := self.record.open_run:
-            await self._follow(run)
+            session = self._shared.jobs.session_of(run.session, run.message_id)
+            await self.save(self.record.with_attempt(session=session))
+            try:
+                await self._follow(replace(run, session=session))
+            except NeverArrivedError as error:
+                await self._fail(run, str(error))
         if self.record.is_failure_untold and (run := self.record.attempt):
             await self._tell_of_failure(run)
 

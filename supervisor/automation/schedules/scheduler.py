@@ -46,7 +46,7 @@ class Scheduler:
         nursery: trio.Nursery,
         now: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._service, self._jobs, self._now = service, jobs, now
+        self._service, self.jobs, self._now = service, jobs, now
         self._files = Files(service.config.state_dir)
         starts = trio.CapacityLimiter(MAX_STARTS_AT_ONCE)
         self._shared = Shared(self._files, jobs, nursery, now, starts, self._note_change)
@@ -60,7 +60,7 @@ class Scheduler:
     async def run(self) -> None:
         self._loading.request()
         before = self._now()
-        with self._service.watching(self._note_session):
+        with self._service.anywhere.watching(self._note_session):
             while True:
                 self._alarm, now = trio.Event(), self._now()
                 if now < before or now.timestamp() >= self._wake_at:
@@ -95,7 +95,7 @@ class Scheduler:
         if_new: bool = False,
     ) -> ScheduleView:
         await self._load()
-        restraint, now = await self._jobs.restraint_on(asker), self._now()
+        restraint, now = await self.jobs.restraint_on(asker), self._now()
         self._check_name(name, restraint, if_new)
         old = self._schedules.get(name)
         timing = timing_of(request, now, old.record.timing if old else None)
@@ -104,8 +104,8 @@ class Scheduler:
             version=VERSION,
             name=name,
             timing=timing,
-            job=await self._jobs.check(job, restraint),
-            session_created_at=await self._jobs.session_created_at(job),
+            job=await self.jobs.check(job, restraint),
+            session_created_at=await self.jobs.session_created_at(job),
             identity=new_id(),
             catch_up=request.catch_up,
             author=restraint,
@@ -130,7 +130,7 @@ class Scheduler:
     async def run_now(self, name: str, request: RunRequest, asker: Asker) -> Run:
         async with self._holding(name, asker) as (schedule, restraint):
             if restraint.who:
-                await self._jobs.check(schedule.record.job, restraint)
+                await self.jobs.check(schedule.record.job, restraint)
             return await schedule.run_now(request.id or new_id(), restraint)
 
     async def pause(self, name: str, asker: Asker) -> ScheduleView:
@@ -144,7 +144,7 @@ class Scheduler:
         async with self._holding(name, asker) as (schedule, restraint):
             _check_owner(schedule.record, restraint, "resume")
             if restraint.who:
-                await self._jobs.check(schedule.record.job, restraint)
+                await self.jobs.check(schedule.record.job, restraint)
             return await self._change(schedule, planning.resumed(schedule.record, self._now()))
 
     async def remove(self, name: str, asker: Asker) -> None:
@@ -152,7 +152,7 @@ class Scheduler:
         await self._load()
         async with self._names_lock:
             if name in self._damaged:
-                (await self._jobs.restraint_on(asker)).forbid("remove a damaged schedule")
+                (await self.jobs.restraint_on(asker)).forbid("remove a damaged schedule")
                 return await self._forget(name)
         async with self._holding(name, asker) as (schedule, restraint):
             _check_owner(schedule.record, restraint, "remove")
@@ -161,7 +161,7 @@ class Scheduler:
     @contextlib.asynccontextmanager
     async def _holding(self, name: str, asker: Asker) -> AsyncIterator[tuple[Schedule, Restraint]]:
         await self._load()
-        restraint = await self._jobs.restraint_on(asker)
+        restraint = await self.jobs.restraint_on(asker)
         async with (schedule := self._find(name)).lock:
             if schedule.is_removed:
                 raise MissingError(f"the schedule {name} was removed")

@@ -71,6 +71,7 @@ class ScheduleView(Struct, kw_only=True):
     catch_up: bool = True
     text: str = ""  # A list has only its start.
     session: str | None = None
+    host: str | None = None
     provider: str | None = None
     cwd: str | None = None
     project: str | None = None

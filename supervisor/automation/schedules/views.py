@@ -30,6 +30,7 @@ def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) 
         catch_up=record.catch_up,
         text=job.text if is_whole else job.text[:LISTED_TEXT_CHARS],
         session=job.session,
+        host=job.host,
         provider=job.provider,
         cwd=job.cwd,
         project=job.project,

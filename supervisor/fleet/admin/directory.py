@@ -1,153 +1,187 @@
-"""The fleet's directory: its keys, its members, and the server's config that follows from them."""
+"""The fleet's directory: its keys, its members, and the servers' configs that follow from them."""
 
 import os
-from datetime import UTC, datetime, timedelta
+import re
 from pathlib import Path
 
+import filelock
 import nkeys
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import Struct
 from msgspec.structs import replace
 from nacl.signing import SigningKey
 
 from longwatch.store import disk
+from longwatch.store.errors import CorruptError
 
+from ...errors import BadRequestError, ConflictError, DamagedError, MissingError
+from ...host_names import check_host_name
 from .. import signing, subjects
 from ..membership import Membership
-from . import layout
+from . import certificates, layout
 
 VERSION = 1
 ADMINISTRATOR = "_admin"  # No host can have this name.
-CERTIFICATE_DAYS = 20 * 365
+_ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]{0,252}|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
+_EVERY_INTERFACE = ("0.0.0.0", "[::]")
 
 
 class Member(Struct, frozen=True, kw_only=True):
     nkey: str  # The public half. The other is only in the invitation.
-    control_key: bytes = b""
+    is_control: bool = False
+
+
+class Server(Struct, frozen=True):
+    listen: str
+    address: str  # Hosts and other servers reach it here.
 
 
 class Roll(Struct, frozen=True, kw_only=True):
     version: int = VERSION
-    listen: str
+    servers: tuple[Server, ...]
     fleet_secret: bytes
     administrator_seed: str
     members: dict[str, Member] = {}
+    revoked: frozenset[str] = frozenset()  # A server that was down must still hear of these.
 
 
 class FleetDirectory:
+    """Owns the files in one directory. Servers are numbered from 1."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        self.config, self._roll = self.path / "server.conf", self.path / "fleet.json"
-        self._authority = self.path / "authority.pem"
+        self.roll_file = self.path / "fleet.json"
+        self._lock = filelock.FileLock(self.path / "fleet.lock")
 
-    def create(self, listen: str) -> None:
+    def create(self, listen: list[str], reached_at: list[str]) -> None:
+        servers = _servers(listen, reached_at)
+        if self.roll_file.exists():
+            raise ConflictError(f"{self.path} holds a fleet already, whose keys would be lost")
         disk.make_directory(self.path)
-        self._make_certificates()
-        self._save(Roll(listen=listen, fleet_secret=os.urandom(32), administrator_seed=_new_seed()))
+        certificates.make_certificates(self.path, [_parse(s.address)[0] for s in servers])
+        secret, seed = os.urandom(32), _new_seed()
+        self._save(Roll(servers=servers, fleet_secret=secret, administrator_seed=seed))
 
     def read(self) -> Roll:
-        return disk.read_json(self._roll, Roll)
+        try:
+            roll = disk.read_json(self.roll_file, Roll)
+        except (FileNotFoundError, NotADirectoryError):
+            advice = "`longwatch fleet init` makes one"
+            raise MissingError(f"{self.path} holds no fleet; {advice}") from None
+        except CorruptError as error:
+            raise DamagedError(str(error)) from None
+        if roll.version > VERSION:
+            raise ConflictError(f"{self.roll_file} is from a newer longwatch; upgrade this one")
+        return roll
 
     def invite(self, name: str, *, is_control: bool) -> Membership:
-        roll, seed, key = self.read(), _new_seed(), SigningKey.generate()
-        public = bytes(key.verify_key) if is_control else b""
-        member = Member(nkey=_public(seed), control_key=public)
-        self._save(replace(roll, members=roll.members | {name: member}))
-        membership = self._membership(roll, name, seed)
+        self.read()
+        with self._lock:
+            if check_host_name(name) in (roll := self.read()).members:
+                raise ConflictError(
+                    f"{name} is a member already; for a new invitation, which ends the old one, "
+                    f"run `longwatch fleet revoke` on it first"
+                )
+            member = Member(nkey=_public(seed := _new_seed()), is_control=is_control)
+            members = roll.members | {name: member}
+            self._save(replace(roll, members=members, revoked=roll.revoked - {name}))
+        membership, key = self._membership(roll, name, seed), SigningKey.generate()
         if not is_control:
             return membership
-        voucher = signing.vouch(roll.fleet_secret, name, public)
+        voucher = signing.vouch(roll.fleet_secret, name, bytes(key.verify_key))
         return replace(membership, signing_key=bytes(key), voucher=voucher)
+
+    def revoke(self, name: str) -> None:
+        self.read()
+        with self._lock:
+            if name not in (roll := self.read()).members:
+                known = ", ".join(sorted(roll.members)) or "none"
+                raise MissingError(f"the fleet has no member {name}; it has {known}")
+            members = {other: member for other, member in roll.members.items() if other != name}
+            self._save(replace(roll, members=members, revoked=roll.revoked | {name}))
 
     def administrator(self) -> Membership:
         return self._membership(roll := self.read(), ADMINISTRATOR, roll.administrator_seed)
 
+    def write_config(self, roll: Roll, number: int) -> Path:
+        """It names files by their whole paths, so it is written again wherever it is used."""
+        server, users = roll.servers[number - 1], [{"nkey": _public(roll.administrator_seed)}]
+        members = (
+            {"nkey": m.nkey, "permissions": layout.permissions(name, is_control=m.is_control)}
+            for name, m in roll.members.items()
+        )
+        tls = {
+            "cert_file": str(self.path / certificates.CERTIFICATE),
+            "key_file": str(self.path / certificates.KEY),
+        }
+        config: dict[str, object] = {
+            "server_name": f"longwatch-{number}",
+            "listen": server.listen,
+            "tls": {**tls, "handshake_first": True},
+            # By default a power cut loses two minutes of what the server has acknowledged.
+            "jetstream": {"store_dir": str(self.data(number)), "sync_interval": "always"},
+            "max_payload": subjects.MAX_PAYLOAD,
+            "ping_interval": "5s",
+            "authorization": {"users": [*users, *members]},
+        }
+        if len(roll.servers) > 1:
+            config["cluster"] = {
+                "name": "longwatch",
+                "listen": _next_port(server.listen),
+                "routes": [f"nats://{_next_port(s.address)}" for s in roll.servers if s != server],
+                "no_advertise": True,
+                "ping_interval": "5s",
+                # Each end must show the certificate, whose key only the servers have.
+                "tls": {**tls, "ca_file": str(self.path / certificates.AUTHORITY)},
+            }
+        disk.write_json(path := self.path / f"server-{number}.conf", config)
+        return path
+
+    def data(self, number: int) -> Path:
+        return self.path / "data" / str(number)
+
     def _membership(self, roll: Roll, name: str, seed: str) -> Membership:
         return Membership(
             name=name,
-            servers=(roll.listen,),
-            authority=self._authority.read_text(),
+            servers=tuple(server.address for server in roll.servers),
+            authority=(self.path / certificates.AUTHORITY).read_text(),
             seed=seed,
             fleet_key=bytes(SigningKey(roll.fleet_secret).verify_key),
         )
 
     def _save(self, roll: Roll) -> None:
-        disk.write_json(self._roll, roll)
-        users = [
-            {
-                "nkey": m.nkey,
-                "permissions": layout.permissions(name, is_control=bool(m.control_key)),
-            }
-            for name, m in roll.members.items()
-        ]
-        config = {
-            "listen": roll.listen,
-            "tls": {
-                "cert_file": str(self.path / "server.pem"),
-                "key_file": str(self.path / "server.key"),
-                "handshake_first": True,
-            },
-            # By default a power cut loses two minutes of what the server has acknowledged.
-            "jetstream": {"store_dir": str(self.path / "data"), "sync_interval": "always"},
-            "ping_interval": "5s",
-            "authorization": {"users": [{"nkey": _public(roll.administrator_seed)}, *users]},
-        }
-        disk.write_json(self.config, config)
+        for number in range(1, len(roll.servers) + 1):
+            self.write_config(roll, number)
+        disk.write_json(self.roll_file, roll)
 
-    def _make_certificates(self) -> None:
-        authority_key, server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-        issuer, now = x509.Name.from_rfc4514_string("CN=longwatch authority"), datetime.now(UTC)
 
-        def certify(
-            name: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType
-        ) -> bytes:
-            builder = x509.CertificateBuilder(
-                issuer,
-                name,
-                key.public_key(),
-                x509.random_serial_number(),
-                now - timedelta(days=365),
-                now + timedelta(days=CERTIFICATE_DAYS),
+def _servers(listen: list[str], reached_at: list[str]) -> tuple[Server, ...]:
+    if len(listen) not in (1, 3, 5):
+        raise BadRequestError("give --listen once, or for each of three or five servers")
+    if reached_at and len(reached_at) != len(listen):
+        raise BadRequestError("give --address once for each --listen, or not at all")
+    servers = tuple(map(Server, listen, reached_at or listen))
+    for server in servers:
+        _parse(server.listen)
+        if _parse(server.address)[0] in _EVERY_INTERFACE:
+            raise BadRequestError(
+                f"no host can connect to {server.address}; add --address HOST:PORT, "
+                "with the name by which they reach this machine"
             )
-            identifiers = (
-                x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
-                x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()),
-            )
-            for extension in (*extensions, *identifiers):
-                is_critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
-                builder = builder.add_extension(extension, is_critical)
-            return builder.sign(authority_key, hashes.SHA256()).public_bytes(
-                serialization.Encoding.PEM
-            )
+    ports = [place for s in servers for place in (s.address, _next_port(s.address))]
+    if len(set(ports)) < len(ports):
+        raise BadRequestError("each server needs its own port, and the next one for its peers")
+    return servers
 
-        signs_certificates = x509.KeyUsage(
-            digital_signature=False,
-            content_commitment=False,
-            key_encipherment=False,
-            data_encipherment=False,
-            key_agreement=False,
-            key_cert_sign=True,
-            crl_sign=False,
-            encipher_only=False,
-            decipher_only=False,
-        )
-        authority = certify(
-            issuer, authority_key, x509.BasicConstraints(True, 0), signs_certificates
-        )
-        name = x509.Name.from_rfc4514_string(f"CN={subjects.TLS_NAME}")
-        server = certify(
-            name, server_key, x509.SubjectAlternativeName([x509.DNSName(subjects.TLS_NAME)])
-        )
-        secret = server_key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
-        disk.replace_file(self._authority, authority)
-        disk.replace_file(self.path / "server.pem", server)
-        disk.replace_file(self.path / "server.key", secret)
+
+def _parse(address: str) -> tuple[str, int]:
+    if not (found := _ADDRESS.fullmatch(address)) or not 0 < int(found[2]) < 65535:
+        raise BadRequestError(f"{address[:100]!r} is not an address like nats.example.org:4222")
+    return found[1], int(found[2])
+
+
+def _next_port(address: str) -> str:
+    host, port = _parse(address)
+    return f"{host}:{port + 1}"
 
 
 def _new_seed() -> str:

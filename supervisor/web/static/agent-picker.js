@@ -3,6 +3,7 @@
 import { get, patiently } from "./api.js";
 import { h, labelled, redrawer } from "./dom.js";
 import { exact, facts } from "./format.js";
+import { hostPath } from "./hosts.js";
 import { keep, recall } from "./kept.js";
 
 const ANOTHER = "\n"; // No model has this name.
@@ -12,7 +13,8 @@ const SURVEY_SECONDS = 120; // The first request starts each CLI.
 // outlasts a reload. `choiceFor` gives the model and the mode to show when another agent is picked.
 // `whenWanted(element, act)` says when to ask the CLIs, which starts them. By default that is once it is in sight.
 // `value()` is `{ provider, settings }` as the API takes them, with null for a default.
-export function agentPicker({ key, initial = {}, choiceFor = () => ({}), whenWanted = whenInSight, signal } = {}) {
+// The agents are those of `host`. With `names` and no host, nobody is asked, and only those are offered.
+export function agentPicker({ key, host, names, initial = {}, choiceFor = () => ({}), whenWanted, signal } = {}) {
   const whole = ({ provider, model, mode }) => ({ provider: provider ?? "", model: model ?? "", mode: mode ?? "" });
   let choice = whole((key && recall(key)) || initial);
   let [providers, isTyping, notice] = [[], false, ""];
@@ -61,13 +63,15 @@ export function agentPicker({ key, initial = {}, choiceFor = () => ({}), whenWan
 
   // The names come at once, so that an agent can be picked while the CLIs are still being asked.
   async function load() {
-    const status = await patiently(() => get("/v1/status", {}, { signal }), signal);
+    if (names && !host) return void (providers = names.map((name) => ({ name, takes_any_model: true })));
+    const ask = (route, seconds) => patiently(() => get(hostPath(host, route), {}, { signal, seconds }), signal);
+    const status = await ask("status");
     providers = status.providers.map((name) => ({ name, is_default: name === status.default_provider }));
     draw();
-    await new Promise((resolve) => whenWanted(element, resolve));
+    await new Promise((resolve) => (whenWanted ?? whenInSight)(element, resolve));
     notice = "Asking the agents what they offer…";
     draw();
-    ({ providers } = await patiently(() => get("/v1/providers", {}, { signal, seconds: SURVEY_SECONDS }), signal));
+    ({ providers } = await ask("providers", SURVEY_SECONDS));
   }
 
   draw();

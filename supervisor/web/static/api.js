@@ -43,11 +43,12 @@ export const get = (path, query, options) => call("GET", withQuery(path, query),
 // It returns the answer of a success, and throws for the rest. With no response, `status` is unset.
 export function checked(status, answer) {
   const isSuccess = status >= 200 && status < 300;
-  const passing = !status || [502, 503, 504].includes(status) || (isSuccess && !answer);
+  const isHostAway = ["host_unreachable", "fleet_unreachable"].includes(answer?.code);
+  const passing = !status || ([502, 503, 504].includes(status) && !isHostAway) || (isSuccess && !answer);
   announce(passing ? "down" : status === 401 ? "signed out" : "up");
   if (isSuccess && !passing) return answer;
   const message = passing ? "The daemon did not answer." : (answer?.detail ?? `The daemon answered ${status}.`);
-  throw Object.assign(new Error(message), { passing, status, code: answer?.code });
+  throw Object.assign(new Error(message), { passing, isHostAway, status, code: answer?.code });
 }
 
 // For a request that is safe to repeat.

@@ -25,7 +25,8 @@ export function chosenQuery() {
   return { project, folder, provider: agent, ...OUTCOMES[outcome]?.[1], ...words };
 }
 
-export function filterBar({ providers }, { projects, recent, home }, onChange, signal) {
+export function filterBar({ providers }, { projects, recent, home }, hosts, onChange, signal) {
+  const withOthers = (own, ofHost) => [...new Set([...own, ...hosts.flatMap(ofHost)])].map((name) => [name, name]);
   const { query } = currentPlace();
   let timer;
   function choose(changes, seconds = 0) {
@@ -41,12 +42,14 @@ export function filterBar({ providers }, { projects, recent, home }, onChange, s
     oninput: () => choose({ q: search.value }, TYPING_SECONDS),
   });
   // Only a folder's name begins with a slash, or is shortened.
-  const places = [...projects.map(({ name }) => [name, name]), ...recent.map((path) => [path, fromHome(path, home)])];
+  const named = withOthers(projects.map(({ name }) => name), (host) => Object.keys(host.projects));
+  const places = [...named, ...recent.map((path) => [path, fromHome(path, home)])];
   const isFolder = (value) => value.startsWith("/");
+  const agents = withOthers(providers, (host) => host.agents);
   const selects = [
     select("project or folder", "Project", places, query.project ?? query.folder, (value) =>
       choose({ project: !isFolder(value) && value, folder: isFolder(value) && value })),
-    select("agent", "Agent", providers.map((name) => [name, name]), query.agent, (agent) => choose({ agent })),
+    select("agent", "Agent", agents, query.agent, (agent) => choose({ agent })),
     select("outcome", "Outcome", Object.entries(OUTCOMES).map(([name, [words]]) => [name, words]),
       query.outcome in OUTCOMES && query.outcome, (outcome) => choose({ outcome })),
   ];

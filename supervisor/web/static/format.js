@@ -1,5 +1,7 @@
 // Numbers, times and commands, as people read them.
 
+import { hostOf, onHost } from "./hosts.js";
+
 const STATES = { waiting: "Needs you", running: "Running", queued: "Queued" };
 const OUTCOMES = {
   answered: ["idle", "Finished"],
@@ -35,7 +37,10 @@ export const titleOf = ({ title, id }) => exact(title || (/^[0-9a-f]{12}$/.test(
 // A worktree's own path is in the state directory, and tells a person nothing.
 export const folderOf = (session) => session.repository || session.cwd;
 export const fromHome = (path, home) => (`${path}/`.startsWith(`${home}/`) ? `~${path.slice(home.length)}` : path);
-export const placeOf = (session, home) => session.project || shortPath(folderOf(session), home);
+export function placeOf(session, home) {
+  const host = session.host ?? hostOf(session.id ?? "");
+  return onHost(host, session.project || shortPath(folderOf(session), home));
+}
 
 // The end of a path is what tells it from its neighbours, so that is kept.
 export function shortPath(path, home) {

@@ -4,6 +4,7 @@ import { button } from "./actions.js";
 import { connection } from "./api.js";
 import { h, redrawer } from "./dom.js";
 import { cost, exact, facts, folderOf, providerName, state, titleOf } from "./format.js";
+import { hostOf, onHost } from "./hosts.js";
 import { link, sessionLink } from "./routes.js";
 import { sessionMenu } from "./session-menu.js";
 import { changeSettings } from "./settings.js";
@@ -26,9 +27,11 @@ export function sessionHeading(id, tab, signal) {
   const tabs = h("nav.tabs", { "aria-label": "Session" },
     tabLink("conversation", "Conversation"), tabLink("changes", "Changes", "changes"));
 
+  let isHostAway = false;
+
   function draw() {
     const [kind, words] = state(session);
-    const isUnknown = isAway && kind !== "idle" && kind !== "failed";
+    const isUnknown = (isAway || isHostAway) && kind !== "idle" && kind !== "failed";
     badge.className = `badge ${isUnknown ? "unknown" : kind}`;
     write(badge, isUnknown ? "State unknown" : words);
     write(title, (title.title = titleOf(session)));
@@ -37,11 +40,12 @@ export function sessionHeading(id, tab, signal) {
     const chosen = facts(providerName(session.provider), model ?? "default model", `${mode ?? "default"} mode`);
     write(settings, exact(chosen));
     const { project, branch, changes, parent, forked_from: original } = session;
-    drawAbout({ folder: folderOf(session), project, branch, changes, parent, original, spent: cost(session) });
+    const folder = onHost(hostOf(id), folderOf(session));
+    drawAbout({ folder, project, branch, changes, parent, original, spent: cost(session) });
   }
 
   function update(changed) {
-    session = changed;
+    [session, isHostAway] = [changed, false];
     const onDone = (what) => what === "deleted" && location.replace("#/");
     menu ??= top.appendChild(sessionMenu(session, { onDone, more: workMenu }));
     menu.update(session);
@@ -53,7 +57,7 @@ export function sessionHeading(id, tab, signal) {
     if (session) draw();
   }, { signal });
   const element = h("header.column.session-heading", {}, top, about, problem, h(".foot", {}, tabs, settings));
-  return { element, update };
+  return { element, update, noteHostAway: () => ((isHostAway = true), session && draw()) };
 }
 
 // Writing the same text again would clear a selection, and a screen reader would say it again.

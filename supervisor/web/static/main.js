@@ -10,7 +10,7 @@ import { currentPlace } from "./routes.js";
 import { showSchedules } from "./schedules.js";
 import { showSession } from "./session.js";
 import { returnToPlace, signInPage } from "./sign-in.js";
-import { followNews, watch } from "./streams.js";
+import { followNews, news, watch } from "./streams.js";
 import { showUsage } from "./usage.js";
 
 const [page, navigation, needsYou] = ["page", "pages", "needs-you"].map((id) => document.getElementById(id));
@@ -49,6 +49,7 @@ function route() {
   setTitle("");
   markPlace(parts);
   pageAt(parts)({ view, parts, query, signal, setTitle }).catch((error) => {
+    if (error.isHostAway) news.addEventListener("resumed", route, { signal });
     fill(view, empty("That did not load", error.message, " ", h("a", { href: "#/" }, "All sessions")));
   });
 }
@@ -71,7 +72,7 @@ connection.addEventListener("change", ({ detail }) => {
 });
 
 async function countWaiting() {
-  waiting = (await get("/v1/sessions", { state: "waiting" })).sessions.length;
+  waiting = (await get("/v1/sessions", { state: "waiting", all_hosts: true })).sessions.length;
   otherTabs.postMessage(waiting);
   drawBar();
 }

@@ -1,32 +1,30 @@
 // The form that starts a session. All that is typed or chosen in it outlasts a reload and Back.
 
 import { button } from "./actions.js";
-import { agentPicker } from "./agent-picker.js";
 import { attachmentPicker } from "./attachments.js";
 import { errorLine, h, labelled } from "./dom.js";
 import { keptField, literalField } from "./kept.js";
-import { placePicker } from "./place-picker.js";
 import { sessionLink } from "./routes.js";
 import { starter } from "./starting.js";
+import { workPicker } from "./work-picker.js";
 
 // These belong to one task. The place and the agent stay for the next.
 const SPENT = ["new text", "new check", "new base"];
 
 // `folders` is from `GET /v1/folders`. On a narrow screen the form is shown only once it is opened, or has a draft.
-export function newSessionForm(folders, signal) {
+export function newSessionForm(folders, hosts, signal) {
   const element = h("form.card.padded.new-session", { "aria-label": "New session", onsubmit, onkeydown });
   const text = keptField("new text", h("textarea", {
     rows: 4, placeholder: "What should the agent do?", "aria-label": "First message",
   }));
   const files = attachmentPicker(starter.tray, element, signal);
-  const place = placePicker(folders, "new");
   // A look at the overview should start no CLI.
   const used = new Promise((resolve) => element.addEventListener("focusin", resolve, { once: true }));
-  const agent = agentPicker({ key: "new agent", whenWanted: (_, act) => used.then(act), signal });
+  const work = workPicker({ folders, hosts, key: "new", whenWanted: (_, act) => used.then(act), signal });
   const check = literalField("new check", { placeholder: "make test", maxlength: 10_000 });
   const checkHint = h("p.dim", {}, "It runs after each answer. While it fails, the agent tries again, up to 5 rounds.");
   const fields = h("fieldset", {},
-    text, files.element, place.element, agent.element, labelled("Check command", check), checkHint);
+    text, files.element, work.element, labelled("Check command", check), checkHint);
   const [start, error] = [h("button.primary", {}, "Start"), errorLine()];
   const stop = button("button", "Cancel", () => (starter.stop(), start.focus()));
   const close = button("button.link.close", "Close", () => element.classList.remove("is-open"));
@@ -43,7 +41,7 @@ export function newSessionForm(folders, signal) {
     }
     start.focus(); // The fields are about to be disabled.
     const until = check.value.trim() ? { command: check.value.trim() } : null;
-    starter.start({ ...place.value(), ...agent.value() }, { text: text.value, until }, SPENT);
+    starter.start(work.value(), { text: text.value, until }, SPENT);
   }
 
   function onkeydown(event) {
@@ -60,7 +58,8 @@ export function newSessionForm(folders, signal) {
 
   function showStarted(event) {
     event.preventDefault();
-    location.hash = sessionLink(event.detail.id);
+    if (event.detail) location.hash = sessionLink(event.detail.id);
+    else (text.value = check.value = ""), drawProgress();
   }
 
   starter.addEventListener("change", drawProgress, { signal });

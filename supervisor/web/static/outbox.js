@@ -75,6 +75,7 @@ class Outbox extends EventTarget {
       const path = sessionPath(this.sessionId, "messages");
       const receipt = await patiently(() => call("POST", path, body, { signal }), signal);
       if (receipt.status === "cancelled") throw new Error("The message was cancelled. You can send it again.");
+      if (receipt.status === "kept") toast("Its host is away, so the message is ", h("a", { href: "#/" }, "kept"), ".");
       this.tray.remove(this.tray.files.filter(({ key }) => files.includes(key)));
       this.edit({ text: "", until: null });
       this.dispatchEvent(new Event("sent"));

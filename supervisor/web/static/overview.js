@@ -5,7 +5,9 @@ import { get, patiently, pause } from "./api.js";
 import { usageCard } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { chosenQuery, filterBar } from "./filters.js";
+import { fleetCards } from "./fleet-card.js";
 import { facts } from "./format.js";
+import { otherHosts } from "./hosts.js";
 import { newSessionForm } from "./new-session.js";
 import { repairsCard } from "./repairs.js";
 import { searchResults } from "./search.js";
@@ -16,17 +18,19 @@ const STATUS_SECONDS = 1; // However much changes, the daemon is asked for its s
 
 export async function showOverview({ view, signal }) {
   const ask = (path) => patiently(() => get(path, {}, { signal }), signal);
-  const [status, folders] = await Promise.all([ask("/v1/status"), ask("/v1/folders")]);
+  const [status, folders, { isControl, hosts }] =
+    await Promise.all([ask("/v1/status"), ask("/v1/folders"), patiently(() => otherHosts(signal), signal)]);
+  const fleet = isControl ? fleetCards(signal) : {};
   const [found, results, summary] = [h(".found-sessions"), h("div"), h("p.dim")];
   const list = sessionList(found, folders.home, signal);
-  const [form, repairs] = [newSessionForm(folders, signal), repairsCard(signal)];
+  const [form, repairs] = [newSessionForm(folders, hosts, signal), repairsCard(signal)];
   const heading = h(".heading", {},
     h("h1", {}, "Sessions"), repairs.badge, button("button.to-form", "New session", form.open), summary);
-  const filters = filterBar(status, folders, find, signal);
+  const filters = filterBar(status, folders, hosts, find, signal);
   // The second click of a double click on a button may meet a link that has just taken its place.
   found.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-  fill(found, list.element, results);
-  const side = h("aside", {}, form.element, repairs.element, usageCard(signal));
+  fill(found, fleet.letters, list.element, results);
+  const side = h("aside", {}, form.element, fleet.hosts, repairs.element, usageCard(signal));
   fill(view, h(".overview", {}, heading, filters, found, side));
 
   let finding = null;
@@ -42,7 +46,8 @@ export async function showOverview({ view, signal }) {
   function describe({ counts, max_agents: most, repairs: made }) {
     const queued = counts.queued && `${counts.queued} queued`;
     const agents = `${counts.agents} of ${most} agents`;
-    summary.textContent = facts(`${counts.sessions.toLocaleString()} in all`, agents, queued);
+    const total = `${counts.sessions.toLocaleString()} ${isControl ? "on this host" : "in all"}`;
+    summary.textContent = facts(total, agents, queued);
     return repairs.update(made);
   }
 

@@ -8,9 +8,10 @@ import { keptField, literalField } from "./kept.js";
 const FOLDER_BUTTONS = 3;
 
 // It takes the answer of `GET /v1/folders`. The choice is kept under names that start with `key`.
-export function placePicker({ projects, recent, default: usual, home }, key) {
+export function placePicker({ projects, recent, default: usual, home }, key, { needsProject } = {}) {
   const options = projects.map(({ name }) => h("option", {}, name));
-  const project = keptField(`${key} project`, h("select", {}, h("option", { value: "" }, "None"), options));
+  const none = !needsProject && h("option", { value: "" }, "None");
+  const project = keptField(`${key} project`, h("select", {}, none, options));
   project.selectedIndex = Math.max(0, project.selectedIndex); // The one that was kept may be gone.
   const directory = literalField(`${key} directory`, { list: "recent-folders", "aria-describedby": "directory-hint" });
   const worktree = keptField(`${key} worktree`, h("input", { type: "checkbox" }));
@@ -47,7 +48,8 @@ export function placePicker({ projects, recent, default: usual, home }, key) {
   draw();
   const value = () => ({
     ...(chosen() ? { project: project.value } : { cwd: directory.value.trim() || null }),
-    worktree: worktree.checked,
+    // Whether another host's project has worktrees is not known here, so it is left to decide.
+    worktree: worktree.checked || (chosen() && !("worktree" in chosen()) ? null : false),
     base: (worktree.checked && base.value.trim()) || null,
   });
   return { element, value };

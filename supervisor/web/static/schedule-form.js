@@ -1,25 +1,23 @@
 // The form that adds a schedule. All that is typed or chosen in it outlasts a reload and Back.
 
 import { askFirst, button, perform, toast } from "./actions.js";
-import { agentPicker } from "./agent-picker.js";
 import { call, get } from "./api.js";
 import { errorLine, h, labelled } from "./dom.js";
 import { exact } from "./format.js";
 import { keep, keptField, literalField, recall } from "./kept.js";
-import { placePicker } from "./place-picker.js";
 import { moment, schedulePath, whenOf } from "./schedule-text.js";
 import { timingPicker } from "./schedule-timing.js";
+import { workPicker } from "./work-picker.js";
 
 const SHOWN_TEXT_CHARS = 300;
 const APPROVALS = [["", "As configured"], ["ask", "Wait for me"], ["allow", "Allow all"], ["deny", "Deny all"]];
 
 // On a narrow screen the form is shown only once it is opened, or has a draft.
-export function scheduleForm(folders, signal, onAdded) {
+export function scheduleForm(folders, hosts, signal, onAdded) {
   const name = literalField("schedule name", { placeholder: "nightly-deps", maxlength: 128 });
   const text = keptField("schedule text", h("textarea", { rows: 3, placeholder: "What should the agent do?" }));
-  const place = placePicker(folders, "schedule");
-  const agent = agentPicker({ key: "schedule agent", signal });
-  const timing = timingPicker(() => agent.value().provider, signal);
+  const work = workPicker({ folders, hosts, key: "schedule", signal });
+  const timing = timingPicker(() => (work.value().host ? null : work.value().provider), signal);
   const choices = APPROVALS.map(([value, label]) => h("option", { value }, label));
   const approvals = keptField("schedule approvals", h("select", {}, choices));
   const check = literalField("schedule check", { placeholder: "make test", maxlength: 10_000 });
@@ -27,9 +25,9 @@ export function scheduleForm(folders, signal, onAdded) {
   const close = button("button.link.close", "Close", () => element.classList.remove("is-open"));
   const element = h("form.card.padded.new-schedule", { "aria-label": "New schedule", onsubmit },
     h("header", {}, h("h2", {}, "New schedule"), close),
-    labelled("Name", name), labelled("Message", text), timing.element, place.element, agent.element,
+    labelled("Name", name), labelled("Message", text), timing.element, work.element,
     labelled("Requests for approval", approvals), labelled("Check command", check), error, add);
-  agent.element.firstChild.addEventListener("change", timing.preview);
+  work.element.addEventListener("change", timing.preview);
 
   function required(field, reason) {
     if (field.value.trim()) return field.value;
@@ -38,12 +36,11 @@ export function scheduleForm(folders, signal, onAdded) {
   }
 
   function job() {
-    const { provider, settings } = agent.value();
+    const { settings, ...where } = work.value();
     return {
       text: required(text, "Say what the agent should do."),
       ...timing.value(),
-      ...place.value(),
-      provider,
+      ...where,
       settings: { ...settings, approvals: approvals.value || null },
       until: check.value.trim() ? { command: check.value.trim() } : null,
     };

@@ -4,6 +4,7 @@ import { button } from "./actions.js";
 import { get, patiently, pause } from "./api.js";
 import { empty, errorLine, fill, h, keyedList } from "./dom.js";
 import { facts, viewerZone } from "./format.js";
+import { otherHosts } from "./hosts.js";
 import { scheduleCard } from "./schedule-card.js";
 import { scheduleForm } from "./schedule-form.js";
 import { watch } from "./streams.js";
@@ -14,11 +15,12 @@ const REST_SECONDS = 0.3; // However many runs change, the list is read at most 
 export async function showSchedules({ view, signal, setTitle }) {
   setTitle("Schedules");
   const folders = await patiently(() => get("/v1/folders", {}, { signal }), signal);
+  const { hosts } = await patiently(() => otherHosts(signal), signal);
   let [schedules, limit, added, isAddedUnseen] = [[], PAGE, null, false];
   const [list, summary, error] = [h("ul.schedule-list", { "aria-label": "Schedules" }), h("p.dim"), errorLine()];
   const none = h(".card", { hidden: true }, empty("No schedules yet", "A schedule sends a message at set times."));
   const more = button("button", "Show more", () => ((limit += PAGE), draw()), { hidden: true });
-  const form = scheduleForm(folders, signal, showAdded);
+  const form = scheduleForm(folders, hosts, signal, showAdded);
   const title = h("h1", { tabindex: -1 }, "Schedules");
   const heading = h("header", {}, title, button("button.to-form", "New schedule", form.open), summary);
   fill(view, h(".sheet.schedules", {}, heading, form.element, h(".listed", {}, error, none, list, more)));

@@ -29,7 +29,7 @@ export function searchResults({ q, ...filters }, home, signal) {
 
   async function loadPage() {
     const { project, provider } = filters;
-    const page = await get("/v1/search", { q, project, provider, after }, { signal });
+    const page = await get("/v1/search", { q, project, provider, after, all_hosts: true }, { signal });
     // This gives the titles, and also applies the filters that the index lacks.
     const ids = [...new Set(page.hits.map((found) => found.session))];
     const named = await sessionsNamed(ids, { ...filters, provider: null }, signal);

@@ -2,6 +2,7 @@
 
 import { actionButton, button } from "./actions.js";
 import { breathe, empty, errorLine, fill, h, keyedList } from "./dom.js";
+import { silenceNotice } from "./hosts.js";
 import { watchUse } from "./in-use.js";
 import { markSeen } from "./seen.js";
 import { sessionRow } from "./session-row.js";
@@ -127,7 +128,7 @@ export function sessionList(area, home, pageSignal) {
     function onChange(now) {
       if (signal.aborted) return;
       if (isFirst) [query, newShown, mayMove, isFirst] = [newQuery, FIRST_NEW, true, false];
-      [found, error.textContent] = [now, ""];
+      [found, error.textContent] = [now, silenceNotice(now.silent)];
       resolve(draw());
     }
     function onError(failure) {

@@ -10,19 +10,19 @@ export async function sessionsNamed(ids, query, signal) {
   const found = [];
   for (let start = 0; start < ids.length; start += IDS_AT_ONCE) {
     const some = ids.slice(start, start + IDS_AT_ONCE).join();
-    found.push(...(await get("/v1/sessions", { ...query, ids: some }, { signal })).sessions);
+    found.push(...(await get("/v1/sessions", { ...query, ids: some, all_hosts: true }, { signal })).sessions);
   }
   return found;
 }
 
-// `onChange` is given `{ sessions, hasMore, isLooking }`. `wanted` is how many of the most recent to read.
+// `onChange` is given `{ sessions, hasMore, isLooking, silent }`. `wanted` is how many of the most recent to read.
 // It returns `more(count)`, and `reread(ids)` for a change that the caller has made.
 export function sessionSource({ query, wanted, signal, onChange, onError }) {
   const sessions = new Map();
   const changed = new Set();
   let pass = null; // This is one reading of the list from its top.
 
-  const read = (more) => get("/v1/sessions", { ...query, order: "recent", ...more }, { signal });
+  const read = (more) => get("/v1/sessions", { ...query, order: "recent", all_hosts: true, ...more }, { signal });
   const isLooking = () => !pass || (pass.next !== null && pass.count < wanted);
 
   function take(found, { doubted }) {
@@ -38,6 +38,7 @@ export function sessionSource({ query, wanted, signal, onChange, onError }) {
     ]);
     for (const each of [page, ...pressing]) take(each.sessions, own);
     Object.assign(own, { next: page.next, count: own.count + page.sessions.length });
+    own.silent = { ...own.silent, ...page.silent };
     own.hasMoreUnseen ||= Boolean(pressing[1]?.next);
     if (!isLooking()) for (const id of own.doubted) changed.add(id), own.doubted.delete(id);
   }
@@ -59,7 +60,8 @@ export function sessionSource({ query, wanted, signal, onChange, onError }) {
     if (isLooking()) await readPage();
     if (changed.size) await readChanged();
     if (isLooking()) again();
-    onChange({ sessions: [...sessions.values()], hasMore: Boolean(pass?.next), isLooking: isLooking() });
+    const { next, silent } = pass ?? {};
+    onChange({ sessions: [...sessions.values()], hasMore: Boolean(next), isLooking: isLooking(), silent });
   }
 
   function note(ids) {

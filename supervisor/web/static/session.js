@@ -47,6 +47,7 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
   }
 
   function fail(failure) {
+    if (failure.isHostAway) heading.noteHostAway();
     if (failure.status !== 404) return void (trouble.textContent = failure.message);
     gone.abort();
     fill(view, empty("This session cannot be shown", failure.message));

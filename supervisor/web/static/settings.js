@@ -5,6 +5,7 @@ import { agentPicker } from "./agent-picker.js";
 import { call, sessionPath } from "./api.js";
 import { h } from "./dom.js";
 import { providerName } from "./format.js";
+import { hostOf } from "./hosts.js";
 
 const START_SECONDS = 120; // The daemon may have to start the CLI, to learn what it offers.
 
@@ -12,7 +13,8 @@ const START_SECONDS = 120; // The daemon may have to start the CLI, to learn wha
 export function changeSettings(session, signal) {
   const provider = providerName(session.provider);
   const initial = { provider, model: session.settings.model, mode: session.settings.permission_mode };
-  const picker = agentPicker({ initial, choiceFor: (name) => (name === provider ? initial : {}), signal });
+  const choiceFor = (name) => (name === provider ? initial : {});
+  const picker = agentPicker({ host: hostOf(session.id), initial, choiceFor, signal });
   const about = "A turn that is under way keeps its settings. Another agent is told the turns that it missed.";
   let latest = session;
 

@@ -2,6 +2,7 @@
 
 import { get, pause } from "./api.js";
 import { count, dollars, facts, plural, viewerZone } from "./format.js";
+import { silenceNotice } from "./hosts.js";
 import { news, watch } from "./streams.js";
 
 const REST_SECONDS = 1; // However many turns end, the figures are read at most this often.
@@ -16,16 +17,18 @@ export function watchSpending({ length, groupings = [], signal, show, onError })
   async function refresh() {
     const dates = lastDates(length);
     const period = { since: dates[0], until: dates.at(-1), tz: viewerZone };
-    const ask = (by) => get("/v1/usage", { by, ...period }, { signal });
+    const ask = (by) => get("/v1/usage", { by, ...period, all_hosts: true }, { signal });
     const reports = await Promise.all(["day", ...groupings].map(ask));
     const [byDay, ...others] = reports.map((report) => report.rows);
     const indexing = reports.find((report) => report.indexing)?.indexing;
+    const partial =
+      indexing && `These figures are partial: ${indexing.done} of ${indexing.total} sessions are counted.`;
     show({
       since: period.since,
       days: dates.map((key) => byDay.find((row) => row.key === key) ?? { ...sum([]), key }),
       rows: Object.fromEntries(groupings.map((by, index) => [by, others[index]])),
       total: sum(byDay),
-      notice: indexing ? `These figures are partial: ${indexing.done} of ${indexing.total} sessions are counted.` : "",
+      notice: facts(partial, silenceNotice(reports[0].silent)),
     });
     clearTimeout(midnight);
     midnight = setTimeout(again, new Date().setHours(24, 0, 0, 0) - Date.now());

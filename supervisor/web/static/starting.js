@@ -10,11 +10,24 @@ import { trayOf } from "./tray.js";
 
 const ATTEMPT = "new attempt";
 const SECONDS = 300; // A large worktree takes a while to check out.
+const HOST_SECONDS = 4;
 
 // It looks like the ids that the daemon gives, which are never all digits.
 function newSessionId() {
   const id = Array.from(crypto.getRandomValues(new Uint8Array(6)), (n) => n.toString(16).padStart(2, "0")).join("");
   return /^\d+$/.test(id) ? newSessionId() : id;
+}
+
+// It gives the session, or null if the message is still kept for a host.
+async function startOn(host, body, ask) {
+  const posted = await ask("POST", "/v1/outbox", { host, ...body });
+  const path = `/v1/outbox/${posted.id}`;
+  const seconds = posted.is_silent ? 0 : HOST_SECONDS;
+  const { status, session, detail, text } = await ask("GET", `${path}?wait=${seconds}`, null);
+  if (status === "kept" || status === "taken") return null;
+  if (status === "accepted") return { id: session, title: text };
+  await ask("DELETE", path, null); // The form shows why, and still has the message.
+  throw Object.assign(new Error(detail || `The message was ${status}.`), { isFinal: true });
 }
 
 // It tells of a "change" to `isUnderWay` or `error`. A form that is shown cancels "started", to show the session.
@@ -47,11 +60,13 @@ class Starter extends EventTarget {
     try {
       const attachments = (await this.tray.stored(wish.files, signal)).map((file) => file.stored_name);
       const message = { ...wish.message, id: ids[1], source: "web", attachments };
-      const body = { session: { ...wish.session, id: ids[0] }, message };
+      const { host, ...session } = { ...wish.session, id: ids[0] };
+      const ask = (...request) => patiently(() => call(...request, { signal, seconds: SECONDS }), signal);
       mayHaveArrived = true;
-      this.#finish(wish, await patiently(() => call("POST", "/v1/start", body, { signal, seconds: SECONDS }), signal));
+      const body = { session, message };
+      this.#finish(wish, await (host ? startOn(host, body, ask) : ask("POST", "/v1/start", body)));
     } catch (failure) {
-      keep(ATTEMPT, { wish, ids });
+      keep(ATTEMPT, failure.isFinal ? null : { wish, ids });
       this.#sending = null;
       const doubt = mayHaveArrived ? "If the daemon had the request already, the session will be in the list." : "";
       const isShown = this.#tell(signal.aborted ? doubt : failure.message);
@@ -64,7 +79,8 @@ class Starter extends EventTarget {
     this.tray.remove(this.tray.files.filter(({ key }) => files.includes(key)));
     this.#sending = null;
     const isUnseen = this.dispatchEvent(new CustomEvent("started", { detail: session, cancelable: true }));
-    if (isUnseen) toast("Started ", h("a", { href: sessionLink(session.id) }, titleOf(session)));
+    if (!session) toast("No host has taken it yet, so it is ", h("a", { href: "#/" }, "kept"), ".");
+    else if (isUnseen) toast("Started ", h("a", { href: sessionLink(session.id) }, titleOf(session)));
   }
 
   // It says whether a form has shown it.

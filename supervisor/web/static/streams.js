@@ -47,6 +47,7 @@ export function followNews(isWanted) {
       cursor = id || cursor;
       announce("up"); // One lost request must not leave the page saying that the daemon is away.
       emit(event.type, event);
+      if (event.hosts?.length) emit("resumed"); // Nothing was heard of a host while it was away.
     },
     async onRefusal() {
       cursor = null; // It may have been too old.

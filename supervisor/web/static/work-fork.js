@@ -5,6 +5,7 @@ import { agentPicker } from "./agent-picker.js";
 import { call, get, sessionPath } from "./api.js";
 import { fill, h, labelled } from "./dom.js";
 import { providerName } from "./format.js";
+import { hostOf, onHost } from "./hosts.js";
 import { keep, keptField } from "./kept.js";
 import { sessionLink } from "./routes.js";
 import { WorkDialog } from "./work-dialog.js";
@@ -32,7 +33,8 @@ export function fork({ id, title, branch }, at = null) {
     fill(from, choices.map(([value, label]) => h("option", { value }, label))).value = chosen;
     const { model, permission_mode: mode } = session.settings;
     const initial = { provider: providerName(session.provider), model, mode };
-    const picker = agentPicker({ initial, choiceFor: (provider) => (provider === initial.provider ? initial : {}) });
+    const choiceFor = (provider) => (provider === initial.provider ? initial : {});
+    const picker = agentPicker({ host: hostOf(id), initial, choiceFor });
     const inherited = JSON.stringify(picker.value());
     fill(agent, picker.element);
     dialog.offer((forkId) => act(forkId, JSON.stringify(picker.value()) === inherited ? {} : picker.value()));
@@ -44,7 +46,8 @@ export function fork({ id, title, branch }, at = null) {
     const made = await request.catch((error) => {
       if (error.status !== 409) throw error;
       // The id is ours alone, so a session that has it comes from an attempt whose answer was lost.
-      return get(sessionPath(forkId)).catch((other) => Promise.reject(other.passing ? other : error));
+      const own = sessionPath(onHost(hostOf(id), forkId));
+      return get(own).catch((other) => Promise.reject(other.passing ? other : error));
     });
     keep(key, null);
     if (dialog.isOpen) location.hash = sessionLink(made.id);

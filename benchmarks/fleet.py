@@ -1,0 +1,122 @@
+"""What the fleet adds to a stream, and what it costs to place a task among many hosts."""
+
+import asyncio
+import contextlib
+import threading
+import time
+
+import msgspec
+import psutil
+
+from longwatch.supervisor.fleet import connecting, letters, signing, subjects
+from longwatch.supervisor.fleet.letters import Letter, Verdict
+from longwatch.supervisor.service.host_schemas import HostFacts
+from tests.fleet.rig import Rig, arrival, bridge_of, task
+from tests.support.site import Session
+
+from . import rig as bench
+from .rig import new_site, report
+from .streaming import send, shown
+
+TASKS = 200
+FLAT = 1.5  # This much growth from 3 to 100 hosts still counts as flat.
+
+
+@contextlib.contextmanager
+def new_fleet():
+    with new_site() as site, contextlib.closing(Rig(site.model_url)) as fleet:
+        yield fleet.start_server(), site
+
+
+def remote_stream():
+    with new_fleet() as (fleet, box):
+        desk = fleet.host("desk", control=True)
+        local = fleet.join(box.start(), "box").session("load-claude")
+        figures = []
+        for reader in (local, Session(desk, f"box:{local.id}")):
+            with bench.subscribe(reader) as stream:
+                send(local, "tick 400 20")
+                figures.append(bench.delays(bench.read_until([stream]), 5))
+    here, there = figures
+    added = [far - near for near, far in zip(here[:2], there[:2], strict=True)]
+    beside = f"on its own host: {shown(here)}"
+    report("delay, a stream from another host", shown(there), beside, "+10 ms", max(added) < 10)
+
+
+async def simulated_host(membership, ready, stop):
+    """It takes tasks by the real protocol, and accepts each without making a session."""
+    client, name = await connecting.connect(membership, membership.servers[0]), membership.name
+    facts = HostFacts(
+        version="simulated", protocol=subjects.PROTOCOL, agents=("a",), projects={"app": "a"}
+    )
+    await client.request(subjects.entry(subjects.HOSTS, name), msgspec.json.encode(facts), 30)
+    inbox = f"{subjects.inbox(name)}.".encode()
+
+    async def each_of(stream, consumer):
+        source = await client.jetstream().pull_subscribe_bind(consumer, stream, inbox)
+        while True:
+            try:
+                yield (await source.fetch(1, letters.FETCH_SECONDS))[0]
+            except TimeoutError:
+                pass
+            except Exception:  # The queue is not made yet.
+                await asyncio.sleep(1)
+
+    async def take():
+        async for message in each_of(subjects.WORK, subjects.queue("app", "")):
+            _, letter = signing.verify(membership, letters.SIGNED_FOR, message.data, Letter)
+            headers = letters.only_if_first(letter.id)
+            await client.request(subjects.claim(letter.id, name), message.data, 30, headers=headers)
+            await message.ack()
+
+    async def deliver():
+        async for message in each_of(subjects.CLAIMS, name):
+            if not letters.verdict_in(message.data):
+                await client.request(message.subject, Verdict("accepted").packed(), 30)
+            await message.ack()
+
+    jobs = [asyncio.create_task(job()) for job in (take, deliver)]
+    ready.release()
+    while not stop.is_set():
+        await asyncio.sleep(0.2)
+    for job in jobs:
+        job.cancel()
+    await client.close()
+
+
+def place_among(count):
+    """For each task in ms: the time to its verdict, and the CPU of the server and of its sender."""
+    with new_fleet() as (fleet, _):
+        members = [fleet.directory.invite(f"h{n}", is_control=False) for n in range(count)]
+        desk, ready, stop = fleet.host("desk", True), threading.Semaphore(0), threading.Event()
+
+        async def simulate():
+            await asyncio.gather(*(simulated_host(member, ready, stop) for member in members))
+
+        (hosts := threading.Thread(target=asyncio.run, args=(simulate(),))).start()
+        try:
+            assert all(ready.acquire(timeout=60) for _ in members)
+            for number in range(20):
+                arrival(desk, task(desk, f"warm{number}"))
+            [server] = psutil.Process(fleet.server.pid).children()
+            groups = [server.pid], [desk.daemon.pid, bridge_of(desk).pid]
+
+            def clocks():
+                return [time.monotonic(), *(sum(map(bench.cpu_seconds, pids)) for pids in groups)]
+
+            before = clocks()
+            for number in range(TASKS):
+                assert arrival(desk, task(desk, f"task{number}"))["status"] == "accepted"
+            return [1000 * (b - a) / TASKS for a, b in zip(before, clocks(), strict=True)]
+        finally:
+            stop.set(), hosts.join()
+
+
+def placement():
+    def described(figures):
+        return "{:.1f} ms; CPU: server {:.1f} ms, sender {:.1f} ms".format(*figures)
+
+    few, many = place_among(3), place_among(100)
+    is_flat = all(large <= FLAT * small for small, large in zip(few, many, strict=True))
+    beside = f"3 hosts: {described(few)}"
+    report("placing a task among 100 hosts", described(many), beside, f"{FLAT}x", is_flat)

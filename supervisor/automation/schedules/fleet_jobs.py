@@ -1,0 +1,98 @@
+"""Jobs that may run on another host. Such a run is a letter, so it waits for a host that is off."""
+
+import contextlib
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from ...errors import BadRequestError, ConflictError
+from ...host_names import ANY_HOST, split
+from ...service import jobs, schemas
+from ...service.anywhere import is_remote
+from ...service.host_schemas import LetterView
+from ...service.jobs import Job, Jobs, Progress, Stage
+from ...service.loosening import Restraint
+
+
+class NeverArrivedError(ConflictError):
+    """The run reached no session, so no turn will tell of it."""
+
+
+class FleetJobs(Jobs):
+    async def check(self, job: Job, restraint: Restraint) -> Job:
+        """Another host's config is checked only by each run, since that host may be off now."""
+        host = split(job.session or "")[0]
+        if not (job.host or host):
+            return await super().check(job, restraint)
+        restraint.forbid("have work run on another host")
+        self.check_text(job)
+        anywhere = self._service.anywhere
+        if job.session:
+            jobs.refuse_what_needs_a_new_session(job)
+            return replace(job, session=(await anywhere.get_session(job.session)).id)
+        if not (job.project or job.cwd):
+            raise BadRequestError("a schedule for another host needs a project or a directory")
+        await anywhere.require().outbox.check(job.host or "", jobs.new_session(job))
+        return job
+
+    async def session_created_at(self, job: Job) -> datetime | None:
+        if job.session and is_remote(job.session):
+            return (await self._service.anywhere.get_session(job.session)).created_at
+        return await super().session_created_at(job)
+
+    async def is_accepted(self, session_id: str, message_id: str) -> bool:
+        if is_remote(session_id):
+            return bool(self._letter(session_id, message_id))
+        return await super().is_accepted(session_id, message_id)
+
+    async def start(
+        self,
+        job: Job,
+        restraint: Restraint,
+        session_id: str,
+        message_id: str,
+        session_created_at: datetime | None,
+    ) -> None:
+        host, name = split(session_id)
+        if not host:
+            return await super().start(job, restraint, session_id, message_id, session_created_at)
+        if not self._letter(session_id, message_id):
+            outbox = self._service.anywhere.require().outbox
+            session, message = jobs.new_session(job, name), jobs.new_message(job, message_id)
+            await outbox.post(host, session, message, made_at=session_created_at)
+
+    def session_of(self, session_id: str, message_id: str) -> str:
+        """A task's session gains its host's name once one has taken it."""
+        letter = self._letter(session_id, message_id) if is_remote(session_id) else None
+        return letter.session if letter else session_id
+
+    async def look(self, session_id: str, message_id: str) -> Stage:
+        if not is_remote(session_id):
+            return await super().look(session_id, message_id)
+        letter = self._letter(session_id, message_id)
+        if letter and letter.is_under_way:
+            return Stage("running", letter.detail)
+        if letter and letter.status == "cancelled":
+            return Stage("cancelled")
+        if letter and letter.status != "accepted":
+            raise NeverArrivedError(letter.detail)
+        if not self._service.anywhere.others or split(session_id)[0] == ANY_HOST:
+            return Stage("interrupted", "this host no longer follows the run's host")
+        anywhere = self._service.anywhere
+        found = await anywhere.call(session_id, "GET", "/progress", Progress, message=message_id)
+        return Stage(found.status, found.cause)
+
+    async def stop(self, session_id: str, message_id: str, by: str) -> None:
+        if not is_remote(session_id):
+            return await super().stop(session_id, message_id, by)
+        anywhere = self._service.anywhere
+        if (letter := self._letter(session_id, message_id)) and letter.status == "kept":
+            with contextlib.suppress(ConflictError):
+                await anywhere.require().outbox.cancel(letter.id)
+                return
+        session_id = self.session_of(session_id, message_id)
+        await anywhere.stop(session_id, schemas.StopRequest(by=by, message_id=message_id))
+
+    def _letter(self, session_id: str, message_id: str) -> LetterView | None:
+        others = self._service.anywhere.others
+        return others.outbox.find(session_id, message_id) if others else None

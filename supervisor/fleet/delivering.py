@@ -1,0 +1,179 @@
+"""Gives the letters that this host has won to their sessions, once and in order.
+
+A session knows its messages' ids, but forgets them when it is removed. So each delivery also
+leaves a mark on this host's disk, against a letter that comes again after that.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import disk
+from longwatch.store.errors import StoreError
+
+from ..errors import (
+    BadRequestError,
+    BusyError,
+    DiskError,
+    ForbiddenError,
+    LongwatchError,
+    MissingError,
+    UnavailableError,
+)
+from ..host_names import ANY_HOST
+from ..service import schemas
+from ..service.access import explained
+from ..service.loosening import Asker
+from ..service.service import Service
+from ..service.starting import StartRequest
+from . import letters, signing, streams, subjects
+from .letters import FETCH_SECONDS, Letter, Verdict
+from .link import Link
+from .membership import Membership
+
+MARKS_KEPT_SECONDS = 30 * 86400
+HOLD_SECONDS = 2.0  # After a passing fault, this letter and all behind it wait so long.
+MAX_DETAIL_CHARS = 2000
+
+
+class _InHand(Struct, frozen=True):
+    letter: str
+    session: str
+    message_id: str
+
+
+class Deliverer:
+    """Owns `fleet/delivered/`."""
+
+    def __init__(
+        self,
+        link: Link,
+        membership: Membership,
+        service: Service,
+        directory: Path,
+        on_done: Callable[..., None],
+    ) -> None:
+        self._link, self._membership, self._service = link, membership, service
+        self._directory, self._in_hand = directory, directory / "in-hand.json"
+        self._on_done, self._swept_at = on_done, 0.0
+
+    async def recover(self) -> None:
+        """It comes before any client can remove the session that a crash left a letter in."""
+        with contextlib.suppress(OSError, StoreError, LongwatchError):
+            cut = await to_thread.run_sync(disk.read_json, self._in_hand, _InHand)
+            await self._service.get_message(cut.session, cut.message_id)
+            await to_thread.run_sync(self._mark, cut.letter)
+
+    async def deliver_next(self) -> None:
+        link, name = self._link, self._membership.name
+        if not (packet := await link.fetch(subjects.CLAIMS, name, FETCH_SECONDS)):
+            return await to_thread.run_sync(self._sweep)
+        if not letters.verdict_in(packet.data):
+            letter_id, _ = letters.parties(packet.subject)
+            try:
+                verdict = await self._judge(letter_id, packet.data)
+            except (BusyError, DiskError, UnavailableError):
+                return await streams.hand_back(link, packet, HOLD_SECONDS)
+            await streams.store(link, subjects.claim(letter_id, name), verdict.packed())
+        await streams.acknowledge(link, packet)
+
+    async def _judge(self, letter_id: str, data: bytes) -> Verdict:
+        letter, verdict = None, Verdict("accepted")
+        try:
+            _, letter = signing.verify(self._membership, letters.SIGNED_FOR, data, Letter)
+            if letter.id != letter_id or letter.host not in (self._membership.name, ANY_HOST):
+                raise ForbiddenError("the letter was meant for another host")
+            with explained():
+                if not await trio.Path(self._directory, letter_id).exists():
+                    await to_thread.run_sync(self._note_in_hand, letter)
+                    await self._deliver(letter)
+                    await to_thread.run_sync(self._mark, letter_id)
+        except (BusyError, DiskError, UnavailableError):
+            raise
+        except LongwatchError as error:
+            verdict = Verdict("refused", str(error)[:MAX_DETAIL_CHARS])
+        self._on_done(letter_id, expects_message=bool(letter and not letter.message))
+        return verdict
+
+    async def _deliver(self, letter: Letter) -> None:
+        service, asker = self._service, Asker(chat=letter.chat)
+        name, message = letter.session.id or "", letter.message
+        exists = service.end_of_history(name) is not None
+        if not message:
+            if not exists:
+                await service.create_session(letter.session, asker)
+            return
+        with contextlib.suppress(MissingError):
+            if exists and await service.get_message(name, message.id or ""):
+                return
+        may_be_new = bool(letter.session.cwd or letter.session.project)
+        if letter.host == ANY_HOST or (may_be_new and not exists):
+            message = await self._with_files(None, message, letter)
+            await service.starter.start(
+                StartRequest(session=letter.session, message=message), asker
+            )
+        else:
+            await self._adjust(name, letter, asker)
+            await service.send(name, await self._with_files(name, message, letter), asker)
+
+    async def _adjust(self, name: str, letter: Letter, asker: Asker) -> None:
+        """The sender could not know that the session exists, so each wish is met or refused."""
+        service, found = self._service, await self._service.get_summary(name)
+        if letter.made_at not in (None, found.created_at):
+            raise BadRequestError(f"session {name} was removed and made again, in {found.cwd}")
+        wanted = letter.session
+        places = {os.path.realpath(place) for place in (found.cwd, found.repository) if place}
+        directory = Path(os.path.realpath(os.path.expanduser(wanted.cwd or found.cwd)))
+        is_in_repository = found.repository and directory.is_relative_to(found.repository)
+        wants_worktree = bool(wanted.base) or wanted.worktree
+        if (
+            wanted.project not in (None, found.project)
+            or not (str(directory) in places or is_in_repository)
+            or wants_worktree not in (None, bool(found.branch))
+            or wanted.base not in (None, found.base)
+        ):
+            raise BadRequestError(
+                f"session {name} exists, in {found.cwd}, with another project, directory, "
+                "worktree or base than was asked for"
+            )
+        if wanted.provider and wanted.provider != found.provider.partition("/")[2]:
+            await service.choose_agent(name, schemas.AgentChoice(name=wanted.provider), asker)
+        if wanted.settings != schemas.SettingsChange():
+            await service.change(name, schemas.SessionChange(settings=wanted.settings), asker)
+
+    async def _with_files(
+        self, session: str | None, message: schemas.NewMessage, letter: Letter
+    ) -> schemas.NewMessage:
+        upload = self._service.upload
+        stored = [await upload(session, f.name, f.mime, _once(f.data)) for f in letter.files]
+        return replace(message, attachments=(*message.attachments, *stored))
+
+    # These block.
+
+    def _mark(self, letter_id: str) -> None:
+        self._in_hand.rename(self._directory / letter_id)
+        disk.sync_directory(self._directory)
+
+    def _note_in_hand(self, letter: Letter) -> None:
+        disk.make_directory(self._directory)
+        message_id = (letter.message and letter.message.id) or ""
+        disk.write_json(self._in_hand, _InHand(letter.id, letter.session.id or "", message_id))
+
+    def _sweep(self) -> None:
+        if (now := time.time()) - self._swept_at > 86400:
+            self._swept_at = now
+            for path in (self._directory / name for name in disk.list_names(self._directory)):
+                if now - path.stat().st_mtime > MARKS_KEPT_SECONDS:
+                    path.unlink()
+
+
+async def _once(data: bytes) -> AsyncIterator[bytes]:
+    await trio.lowlevel.checkpoint()
+    yield data

@@ -1,0 +1,116 @@
+"""What a control host knows of the fleet's members, as each last described itself."""
+
+import contextlib
+from collections.abc import Callable
+
+import msgspec
+import trio
+
+from ..errors import BadRequestError, MissingError
+from ..host_names import check_host_name
+from ..service.host_schemas import HostFacts
+from . import streams, subjects
+from .link import Link
+
+REREAD_SECONDS = 60.0  # A revocation is told to nobody.
+MAX_NAMED = 20
+
+
+class Members:
+    """Owns the list of members, and makes a queue for each kind of task that one can take."""
+
+    def __init__(self, link: Link, on_change: Callable[[], None]) -> None:
+        self.known: dict[str, HostFacts] = {}
+        self._link, self._on_change = link, on_change
+        self._stale, self._has_read = trio.Event(), False
+        self._introduced: set[str] = set()
+        self._queues: tuple[object, set[str]] = None, set()  # These are of one connection.
+
+    def note_introduction(self, subject: str) -> None:
+        self._introduced.add(subject)
+        self._stale.set()
+
+    async def keep_up(self) -> None:
+        state, until = self._link.state, trio.current_time() + REREAD_SECONDS
+        await self.read()
+        await self._open_queues()
+        while self._link.state is state and trio.current_time() < until:
+            with trio.move_on_after(1):
+                await self._stale.wait()
+            self._stale = trio.Event()
+            if self._introduced:
+                await self.current()
+                await self._open_queues()
+
+    async def current(self) -> dict[str, HostFacts]:
+        """It asks the server only of what has changed, and fails at once with no connection."""
+        await self._link.check()
+        if not self._has_read:
+            await self.read()
+        for subject in list(self._introduced):
+            self._introduced.discard(subject)
+            with contextlib.suppress(MissingError):
+                await self.get(subject.rpartition(".")[2])
+        return self.known
+
+    async def read(self) -> dict[str, HostFacts]:
+        """One that has yet to join has only its name."""
+        everyone = subjects.entry(subjects.HOSTS, "*")
+        found = streams.scan(self._link, subjects.stream_of(subjects.HOSTS), everyone)
+        listed = [_facts_in(stored) async for stored in found]
+        self.known = {facts.name: facts for facts in sorted(listed, key=lambda facts: facts.name)}
+        self._has_read = True
+        self._on_change()
+        return self.known
+
+    async def get(self, host: str) -> HostFacts:
+        key = subjects.entry(subjects.HOSTS, check_host_name(host))
+        if not (stored := await streams.last(self._link, subjects.stream_of(subjects.HOSTS), key)):
+            known = ", ".join(list(await self.read())[:MAX_NAMED])
+            raise MissingError(f"the fleet has no host {host}; it has {known}")
+        if self.known.get(host) != (facts := _facts_in(stored)):
+            self.known = self.known | {host: facts}
+            self._on_change()
+        return facts
+
+    async def check_task(self, project: str, agent: str) -> None:
+        """A host that is off counts, since the task can wait for it."""
+
+        def is_served(members: dict[str, HostFacts]) -> bool:
+            able = (facts for facts in members.values() if facts.protocol == subjects.PROTOCOL)
+            return any((project, agent) in facts.kinds_of_task for facts in able)
+
+        if is_served(await self.current()) or is_served(await self.read()):
+            return
+        if having := [name for name, facts in self.known.items() if project in facts.projects]:
+            raise BadRequestError(
+                f"no host that has the project {project} ({', '.join(having[:MAX_NAMED])}) has "
+                f"{agent or 'its agent'} installed and this version of the fleet's protocol"
+            )
+        projects = sorted({name for facts in self.known.values() for name in facts.projects})
+        others = f"; they have {', '.join(projects[:MAX_NAMED])}" if projects else ""
+        raise BadRequestError(f"no host of the fleet has the project {project}{others}")
+
+    async def open_queue(self, queue: str) -> None:
+        if self._queues[0] is not (state := self._link.state):
+            self._queues = state, set()
+        if queue not in (opened := self._queues[1]):
+            config = {"durable_name": queue, "filter_subject": subjects.work(queue)}
+            wanted = {"stream_name": subjects.WORK, "config": config | subjects.CONSUMING}
+            await streams.ask(
+                self._link, f"CONSUMER.CREATE.{subjects.WORK}.{queue}", wanted, object
+            )
+            opened.add(queue)
+
+    async def _open_queues(self) -> None:
+        for kind in {kind for facts in self.known.values() for kind in facts.kinds_of_task}:
+            await self.open_queue(subjects.queue(*kind))
+
+
+def _facts_in(stored: streams.Stored) -> HostFacts:
+    """A worker writes its own entry, so only the subject says whose it is."""
+    name = stored.subject.rpartition(".")[2]
+    try:
+        return msgspec.structs.replace(msgspec.json.decode(stored.data, type=HostFacts), name=name)
+    except msgspec.DecodeError:
+        return HostFacts(name=name)

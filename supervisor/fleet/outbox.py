@@ -1,0 +1,313 @@
+"""Posts a control host's letters, and follows each until its host has given a verdict.
+
+A letter is on this host's disk before it goes to the server, so it outlasts the server's data.
+"""
+
+import contextlib
+from collections import defaultdict
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import Layout, Repair, uploads
+from longwatch.store.layout import check_id
+from longwatch.store.records import utc_now
+
+from ..errors import (
+    BadRequestError,
+    BusyError,
+    ConflictError,
+    FleetDownError,
+    LongwatchError,
+    TooLargeError,
+    UnsupportedError,
+)
+from ..host_names import ANY_HOST, qualified, split
+from ..quantities import Size
+from ..service.access import explained
+from ..service.host_schemas import LetterView
+from ..service.schemas import NewMessage, NewSession
+from ..text import one_line, plural
+from . import letters, signing, streams, subjects
+from .letters import FETCH_SECONDS, Enclosure, Letter, Verdict
+from .outbox_book import Book
+from .outbox_files import VERSION, Record
+
+if TYPE_CHECKING:
+    from .fleet import Fleet
+
+MAX_LETTER_SIZE = Size(subjects.MAX_PAYLOAD - 1024 * 1024)  # The rest is for its envelope.
+SHOWN_CHARS = 200
+AUDIT_SECONDS = 600.0
+RESEND_SECONDS = 2.0
+LOST = (
+    "the server lost its data before any host was heard to take it, so it is not sent again; "
+    "`longwatch ls --all-hosts` shows whether it ran"
+)
+
+
+class Outbox:
+    """Owns the order in which letters go to the server."""
+
+    def __init__(self, fleet: "Fleet", directory: Path) -> None:
+        self.book = Book(directory, fleet.service, fleet.fault_of)
+        self._fleet, self._link, self._service = fleet, fleet.link, fleet.service
+        self._layout = Layout(fleet.service.config.state_dir)
+        self._posting = defaultdict[str, trio.Lock](trio.Lock)  # The keys are destinations.
+        self._unsent = defaultdict[str, list[str]](list)  # The server may lack these.
+        self._epoch: tuple[object, str] = None, ""  # It is read anew for each connection.
+
+    async def load(self) -> None:
+        await self.book.load()
+        for record in self.book.under_way():
+            if not record.stored_as:
+                self._unsent[record.to].append(record.id)
+
+    def find(self, session: str, message_id: str) -> LetterView | None:
+        return next((x for x in self.of_session(session) if x.message_id == message_id), None)
+
+    def of_session(self, session: str) -> list[LetterView]:
+        return [*map(self.book.view, self.book.of_session(session))]
+
+    async def await_arrival(self, letter_id: str, seconds: float) -> LetterView:
+        with trio.move_on_after(seconds):
+            while self.book.get(letter_id).is_under_way:
+                await self.book.changed()
+        return self.book.view(self.book.get(letter_id))
+
+    async def check(self, host: str, session: NewSession) -> None:
+        if host == ANY_HOST:
+            if not session.project or session.cwd:
+                raise BadRequestError("a task for any host needs a project, and takes no directory")
+            return await self._fleet.members.check_task(session.project, session.provider or "")
+        facts = await self._fleet.members.get(host)
+        if facts.version and facts.protocol != subjects.PROTOCOL:
+            raise UnsupportedError(signing.mismatch(self._fleet.name, host, facts.protocol))
+
+    async def post(
+        self,
+        host: str,
+        session: NewSession,
+        message: NewMessage | str,
+        *,
+        chat: str = "",
+        made_at: datetime | None = None,
+        is_staged: bool = True,
+        is_in_doubt: bool = False,
+    ) -> LetterView:
+        """Without `is_staged`, the message's attachments are on its host already."""
+        content = None if isinstance(message, str) else message
+        message_id = message if isinstance(message, str) else message.id
+        if not session.id or not message_id:
+            raise BadRequestError("give both the session and the message an id, for a safe repeat")
+        with explained():
+            letter_id = letters.id_for(host, check_id(session.id), message_id)
+        letter = Letter(
+            id=letter_id, host=host, session=session, message=content, chat=chat, made_at=made_at
+        )
+        text = content.text if content else ""
+        async with self._posting[host]:
+            if known := self.book.records.get(letter_id):
+                differs = known.digest != subjects.token(text)
+                return replace(self.book.view(known), replayed=True, text_differs=differs)
+            await self.check(host, session)
+            staged = self._service.check_message(content) if content else []
+            if content and is_staged:
+                files = await to_thread.run_sync(self._enclose, staged, len(text.encode()))
+                letter = replace(letter, message=replace(content, attachments=()), files=files)
+            is_task = host == ANY_HOST
+            record = Record(
+                version=VERSION,
+                id=letter_id,
+                number=0,
+                at=utc_now(),
+                to=host,
+                session=session.id,
+                message_id=message_id,
+                text=one_line(text, SHOWN_CHARS),
+                digest=subjects.token(text),
+                project=session.project or "",
+                queue=subjects.queue(session.project or "", session.provider or "") * is_task,
+                epoch=await self._current_epoch(),
+                is_in_doubt=is_in_doubt,
+            )
+            if is_task and content:
+                self._refuse_second_task(session.id)
+            is_known = await self._post_new(record, letter)
+        for name in staged if is_staged else ():
+            await to_thread.run_sync(uploads.discard_staged, self._layout, name)
+        view = self.book.view(self.book.get(letter_id))
+        return replace(view, replayed=is_known, text_differs=False)
+
+    async def _post_new(self, record: Record, letter: Letter) -> bool:
+        """It returns whether some host had the letter before, as from another control host."""
+        data = signing.sign(self._fleet.membership, letters.SIGNED_FOR, letter)
+        if len(data) > subjects.MAX_PAYLOAD - 4096:
+            raise TooLargeError(_too_large())
+        claim = await letters.find_claim(self._link, record.id)
+        with trio.CancelScope(shield=True):  # Each step has a time limit, and none may be left out.
+            await self.book.add(record, data)
+            if claim:
+                await self.book.note_claim(claim.subject, claim.data)
+                return True
+            self._unsent[record.to].append(record.id)
+            try:
+                await self._send_unsent(record.to)
+            except FleetDownError:
+                pass  # It may be stored all the same, so it stays kept, and is sent again.
+            except BusyError:
+                self._unsent[record.to].remove(record.id)
+                await self.book.forget(record.id)
+                raise
+        return False
+
+    def _refuse_second_task(self, session: str) -> None:
+        for earlier in self.of_session(qualified(ANY_HOST, session)):
+            if earlier.status not in ("refused", "cancelled"):
+                raise ConflictError(
+                    f"a task was already sent as {earlier.session}; choose another name, "
+                    "or send a further message to that session"
+                )
+
+    def _enclose(self, staged: list[str], text_size: int) -> tuple[Enclosure, ...]:
+        """It blocks."""
+        with explained():
+            found = [uploads.find_staged(self._layout, name) for name in staged]
+            if text_size + sum(file.size for file in found) > MAX_LETTER_SIZE:
+                raise TooLargeError(_too_large())
+            return tuple(Enclosure(f.name, f.mime, Path(f.abs_path).read_bytes()) for f in found)
+
+    async def _send_unsent(self, to: str) -> None:
+        """The caller holds the destination's lock. Claims make a second copy harmless."""
+        unsent = self._unsent[to]
+        while unsent:
+            epoch = await self._current_epoch()  # It may put earlier letters in front.
+            if (record := self.book.records.get(first := unsent[0])) and record.is_under_way:
+                await self._send(record, epoch)
+            with contextlib.suppress(ValueError):
+                unsent.remove(first)
+
+    async def _send(self, record: Record, epoch: str) -> None:
+        is_unplaced = record.host == ANY_HOST
+        if epoch != record.epoch and is_unplaced:
+            return await self.book.update(record.id, status="lost", detail=LOST)
+        if is_unplaced:
+            await self._fleet.members.open_queue(record.queue)
+        try:
+            data = await to_thread.run_sync(self.book.files.read_letter, record.id)
+        except FileNotFoundError:
+            return await self.book.update(record.id, status="lost", detail="its file was deleted")
+        subject = subjects.work(record.queue) if is_unplaced else subjects.mail(record.host)
+        if self._epoch[0] is not self._link.state or self._epoch[1] != epoch:
+            raise FleetDownError("the connection to the server was made anew")
+        try:
+            stored = await streams.store(self._link, subject, data, {letters.ID_HEADER: record.id})
+        except streams.StreamError as error:
+            if error.number != streams.STREAM_IS_FULL:
+                raise
+            place = f"the queue of {record.project}" if is_unplaced else f"{record.host}'s mailbox"
+            raise BusyError(
+                f"{place} is full; `longwatch outbox` lists what waits, and can cancel it"
+            ) from None
+        await self.book.update(record.id, stored_as=stored.seq, epoch=epoch)
+
+    async def cancel(self, letter_id: str) -> LetterView:
+        record = self.book.get(letter_id)
+        async with self._posting[record.to]:
+            if (record := self.book.get(letter_id)).status == "kept":
+                with trio.CancelScope(shield=True):  # Each step has a time limit.
+                    await self._cancel(record)
+        view = self.book.view(self.book.get(letter_id))
+        if view.status in ("taken", "accepted"):
+            raise ConflictError(
+                f"it is too late to cancel, since {split(view.session)[0]} has taken the message; "
+                f"`longwatch stop {view.session}` stops its work"
+            )
+        if view.status != "cancelled":
+            raise ConflictError(f"the message is {view.status} already: {view.detail}")
+        return view
+
+    async def dismiss(self, letter_id: str) -> LetterView:
+        """Cancel it, or if it failed, take it off the list."""
+        if (record := self.book.get(letter_id)).status not in ("refused", "lost"):
+            return await self.cancel(letter_id)
+        await self.book.forget(letter_id)
+        return self.book.view(record)
+
+    async def _cancel(self, record: Record) -> None:
+        is_same_server = record.epoch == await self._current_epoch()
+        if not is_same_server:
+            await self.book.update(record.id, is_in_doubt=True)
+        verdict = Verdict("cancelled").packed()
+        await letters.claim(self._link, record.id, letters.CANCELLER, verdict)
+        await self._look_up(record)
+        if self.book.get(record.id).status == "cancelled" and record.stored_as and is_same_server:
+            stream = subjects.WORK if record.to == ANY_HOST else subjects.MAIL
+            with contextlib.suppress(FleetDownError):  # This only makes room in the queue.
+                place = {"seq": record.stored_as, "no_erase": True}
+                await streams.ask(self._link, f"STREAM.MSG.DELETE.{stream}", place, object)
+
+    # These run for as long as there is a connection.
+
+    async def hear_next(self) -> None:
+        consumer = subjects.news(self._fleet.name)
+        if packet := await self._link.fetch(subjects.CLAIMS, consumer, FETCH_SECONDS):
+            await self.book.note_claim(packet.subject, packet.data)
+            await streams.acknowledge(self._link, packet)
+
+    async def audit(self) -> None:
+        """Catch up on what was missed without a connection, and send what the server lacks."""
+        state, until = self._link.state, trio.current_time() + AUDIT_SECONDS
+        await self._current_epoch()
+        await self._send_all()
+        for record in self.book.under_way():
+            await self._look_up(record)
+        await self.book.forget_old()
+        while self._link.state is state and trio.current_time() < until:
+            with trio.move_on_after(RESEND_SECONDS):
+                await self._link.changed()
+            await self._send_all()
+
+    async def _send_all(self) -> None:
+        for to in [to for to, unsent in self._unsent.items() if unsent]:
+            async with self._posting[to]:
+                with contextlib.suppress(BusyError):
+                    await self._send_unsent(to)
+
+    async def _look_up(self, record: Record) -> None:
+        if claim := await letters.find_claim(self._link, record.id):
+            await self.book.note_claim(claim.subject, claim.data)
+
+    async def _current_epoch(self) -> str:
+        """If it has changed, all earlier letters go again, ahead of any new one."""
+        if self._epoch[0] is not (state := self._link.state):
+            bucket = subjects.stream_of(subjects.HOSTS)
+            if not (found := await streams.last(self._link, bucket, subjects.EPOCH)):
+                raise FleetDownError("the fleet's server is not ready yet")
+            if self._epoch[0] is not state:
+                self._epoch = state, found.data.decode(errors="replace")
+                await self._send_again_if_lost(self._epoch[1])
+        return self._epoch[1]
+
+    async def _send_again_if_lost(self, epoch: str) -> None:
+        if not (missing := [r for r in self.book.under_way() if r.epoch != epoch]):
+            return
+        for to in {record.to for record in missing}:
+            self._unsent[to][:] = [record.id for record in self.book.under_way(to)]
+        fault = f"the fleet's server has lost its data, with {plural(len(missing), 'letter')}"
+        action = "sent them again, but for tasks whose host is unknown; see `longwatch outbox`"
+        self._service.report(Repair("", fault, action))
+        for record in missing:
+            with contextlib.suppress(LongwatchError):
+                await self.book.update(record.id, is_in_doubt=True)
+
+
+def _too_large() -> str:
+    return (
+        f"a message that waits for a host may have {MAX_LETTER_SIZE} with its files; "
+        "send a larger one to a host that is up"
+    )

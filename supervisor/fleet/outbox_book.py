@@ -1,0 +1,158 @@
+"""What a control host knows of the letters that it has posted."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store.journal import SessionEvent
+
+from ..errors import MissingError
+from ..host_names import ANY_HOST, qualified, split
+from ..service.access import explained
+from ..service.host_schemas import LetterView
+from ..service.service import Service
+from . import letters
+from .outbox_files import OutboxFiles, Record
+
+MAX_RECORDS = 50_000  # Past this, the oldest that are no longer under way are forgotten.
+MAY_HAVE_ARRIVED = "the link broke while it was being sent, so its host may have it all the same"
+
+
+class Book:
+    """Owns the records, in memory and on disk. Each change is synced before anyone hears of it."""
+
+    def __init__(self, directory: Path, service: Service, fault_of: Callable[[str], str]) -> None:
+        self.files, self._service, self._fault_of = OutboxFiles(directory), service, fault_of
+        self.records: dict[str, Record] = {}  # The oldest is first.
+        self._by_session = defaultdict[str, dict[str, None]](dict)
+        self._under_way = defaultdict[str, dict[str, None]](dict)  # The keys are their `to`.
+        self._writing, self._changed = trio.Lock(), trio.Event()
+
+    async def load(self) -> None:
+        for record in await to_thread.run_sync(self.files.read_all, self._service.report):
+            self._take(record)
+
+    @property
+    def next_number(self) -> int:
+        return next(reversed(self.records.values())).number + 1 if self.records else 1
+
+    def under_way(self, to: str | None = None) -> list[Record]:
+        groups = self._under_way.values() if to is None else [self._under_way.get(to, {})]
+        return [self.records[letter_id] for group in groups for letter_id in group]
+
+    def has_mail_for(self, host: str) -> bool:
+        return bool(self._under_way.get(host))
+
+    def of_session(self, session: str) -> list[Record]:
+        return [self.records[letter_id] for letter_id in self._by_session.get(session, ())]
+
+    def get(self, letter_id: str) -> Record:
+        if letter_id not in self.records:
+            raise MissingError(f"this host has no record of a letter {letter_id[:60]}")
+        return self.records[letter_id]
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    async def add(self, record: Record, letter: bytes) -> None:
+        async with self._writing:
+            await self._store(replace(record, number=self.next_number), letter)
+
+    async def update(self, letter_id: str, **changes: object) -> None:
+        """A verdict is final. A letter that was given up for lost may yet turn up."""
+        async with self._writing:
+            old = self.records.get(letter_id)
+            is_open = old and (old.is_under_way or old.status == "lost")
+            if old and is_open and (new := replace(old, **changes)) != old:
+                await self._store(new)
+
+    async def note_claim(self, subject: str, data: bytes) -> None:
+        letter_id, host = letters.parties(subject)
+        if not (record := self.records.get(letter_id)):
+            return
+        verdict = letters.verdict_in(data)
+        if host == letters.CANCELLER:
+            detail = MAY_HAVE_ARRIVED if record.is_in_doubt else ""
+            await self.update(letter_id, status="cancelled", detail=detail)
+        elif record.host in (host, ANY_HOST) and (verdict or record.status == "kept"):
+            status, detail = (verdict.status, verdict.detail) if verdict else ("taken", "")
+            await self.update(letter_id, status=status, detail=detail, taken_by=host)
+
+    async def note_ending(self, event: SessionEvent) -> None:
+        """The event may come ahead of the verdict, while a task has no host here yet."""
+        if not event.final:
+            return
+        for name in (event.session, qualified(ANY_HOST, split(event.session)[1])):
+            for record in self.of_session(name):
+                is_its_own = record.message_id in event.message_ids or not record.is_under_way
+                if is_its_own and not record.has_ended:
+                    async with self._writing:
+                        if latest := self.records.get(record.id):
+                            await self._store(replace(latest, has_ended=True))
+
+    async def forget(self, letter_id: str) -> None:
+        async with self._writing:
+            with trio.CancelScope(shield=True), explained():  # The disk and memory must agree.
+                await to_thread.run_sync(self.files.remove, letter_id)
+            self._unlist(record := self.records.pop(letter_id))
+            for name in record.names:
+                self._by_session[name].pop(letter_id, None)
+                if not self._by_session[name]:
+                    del self._by_session[name]
+            self._service.watchers.note("letters", letter_id)
+
+    async def forget_old(self) -> None:
+        for record in [record for record in self.records.values() if not record.is_under_way]:
+            if record.has_expired or len(self.records) > MAX_RECORDS:
+                await self.forget(record.id)
+
+    def view(self, record: Record) -> LetterView:
+        is_pending = record.is_under_way or (record.status == "accepted" and not record.has_ended)
+        fault = self._fault_of(record.host) if is_pending and record.host != ANY_HOST else ""
+        return LetterView(
+            id=record.id,
+            at=record.at,
+            session=qualified(record.host, record.session),
+            message_id=record.message_id,
+            text=record.text,
+            project=record.project,
+            status=record.status,
+            detail=record.detail or _explained(record, fault),
+            is_silent=bool(fault),
+        )
+
+    async def _store(self, record: Record, letter: bytes = b"") -> None:
+        with trio.CancelScope(shield=True), explained():  # The disk and memory must agree.
+            await to_thread.run_sync(self.files.write, record, letter)
+        self._take(record)
+        self._service.watchers.note("letters", record.id)
+        for name in record.names:
+            self._service.anywhere.changed(name)
+        changed, self._changed = self._changed, trio.Event()
+        changed.set()
+
+    def _take(self, record: Record) -> None:
+        self.records[record.id] = record
+        for name in record.names:
+            self._by_session[name][record.id] = None
+        if record.is_under_way:
+            self._under_way[record.to][record.id] = None
+        else:
+            self._unlist(record)
+
+    def _unlist(self, record: Record) -> None:
+        self._under_way[record.to].pop(record.id, None)
+
+
+def _explained(record: Record, fault: str) -> str:
+    if record.status == "kept" and record.host == ANY_HOST:
+        return f"it waits for a host of the project {record.project} to have a free slot"
+    if record.status == "kept":
+        return f"it is kept until {record.host} takes it" + (f": {fault}" if fault else "")
+    if fault and record.status in ("taken", "accepted"):
+        return f"{record.host} has it, and has gone silent: {fault}; it goes to no other host"
+    return f"{record.host} has taken it, and is delivering it" if record.status == "taken" else ""

@@ -1,0 +1,94 @@
+"""`fleet/outbox/`: a record of each letter, and the letter until it has arrived. It all blocks."""
+
+import contextlib
+from datetime import timedelta
+from pathlib import Path
+
+from msgspec import Struct
+
+from longwatch.store import Repair, disk
+from longwatch.store.errors import CorruptError
+from longwatch.store.records import Moment, utc_now
+from longwatch.store.repairs import RepairReporter
+
+from ..host_names import qualified
+from ..service.host_schemas import LetterStatus
+
+VERSION = 1
+KEPT_FOR = timedelta(days=7)  # This holds for a record whose letter is no longer under way.
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int
+    id: str
+    number: int  # Letters are posted in the order of this.
+    at: Moment
+    to: str  # This is a host, or "any".
+    session: str
+    message_id: str
+    text: str
+    digest: str  # This is of the whole text.
+    project: str = ""
+    queue: str = ""  # A task waits in this one.
+    status: LetterStatus = "kept"
+    detail: str = ""
+    taken_by: str = ""
+    epoch: str  # The server had this one when the letter was last sent to it.
+    stored_as: int = 0  # This is its number in the server's queue, once that is known to have it.
+    is_in_doubt: bool = False  # The host may have had the message by another way.
+    has_ended: bool = False  # Its host has told of the end of its work.
+
+    @property
+    def host(self) -> str:
+        return self.taken_by or self.to
+
+    @property
+    def names(self) -> set[str]:
+        """A task is also known as `any:SESSION`."""
+        return {qualified(host, self.session) for host in (self.to, self.host)}
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.status in ("kept", "taken")
+
+    @property
+    def has_expired(self) -> bool:
+        return not self.is_under_way and utc_now() - self.at > KEPT_FOR
+
+
+class OutboxFiles:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    def read_all(self, report: RepairReporter) -> list[Record]:
+        disk.make_directory(self._directory)
+        disk.sweep(self._directory)
+        records = []
+        for path in self._directory.glob("*.json"):
+            try:
+                records.append(disk.read_json(path, Record))
+            except CorruptError as error:
+                path.rename(path.with_suffix(".damaged"))
+                action = "set it aside; the letter may still arrive, but is no longer followed"
+                report(Repair("", f"the record of a letter is damaged: {error}", action))
+        under_way = {record.id for record in records if record.is_under_way}
+        for path in self._directory.glob("*.letter"):
+            if path.stem not in under_way and not path.with_suffix(".damaged").exists():
+                path.unlink()
+        return sorted(records, key=lambda record: record.number)
+
+    def read_letter(self, letter_id: str) -> bytes:
+        return (self._directory / f"{letter_id}.letter").read_bytes()
+
+    def write(self, record: Record, letter: bytes = b"") -> None:
+        if letter:
+            disk.replace_file(self._directory / f"{record.id}.letter", letter)
+        disk.write_json(self._directory / f"{record.id}.json", record)
+        if not record.is_under_way:
+            (self._directory / f"{record.id}.letter").unlink(missing_ok=True)
+
+    def remove(self, letter_id: str) -> None:
+        for suffix in ("json", "letter"):
+            with contextlib.suppress(FileNotFoundError):
+                (self._directory / f"{letter_id}.{suffix}").unlink()
+        disk.sync_directory(self._directory)

@@ -1,0 +1,172 @@
+"""Copies the other hosts' events into a control host's journal.
+
+From there, notifications and screens cover all hosts as they do one. Each host's cursor is stored
+after its events are, so a crash can repeat some, and those are then looked for before they go in.
+"""
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
+
+import msgspec
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import Repair, disk
+from longwatch.store.errors import CorruptError
+from longwatch.store.journal import SessionEvent, key_of
+from longwatch.store.layout import is_id
+from longwatch.store.records import Moment, utc_now
+
+from ..errors import GoneError, HostDownError, LongwatchError
+from ..host_names import qualified
+from .tunnel import Head, nothing
+
+if TYPE_CHECKING:
+    from .fleet import Fleet
+
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 10.0
+MAX_FRAME_BYTES = 16 * 1024 * 1024
+OLDEST = "0"
+
+
+class _Place(Struct, frozen=True):
+    since: Moment  # This host first followed the other then, and tells nothing from before.
+    cursor: str = OLDEST
+
+
+class _Changed(Struct):
+    type: str
+    sessions: tuple[str, ...] = ()
+
+
+class Relay:
+    """Owns a task and a stored cursor for each other host, and knows which of them are silent."""
+
+    def __init__(self, fleet: "Fleet", directory: Path, nursery: trio.Nursery) -> None:
+        self.faults: dict[str, str] = {}
+        self._fleet, self._service = fleet, fleet.service
+        self._directory, self._nursery = directory, nursery
+        self._following: dict[str, trio.CancelScope] = {}
+        self._attempts: dict[str, trio.CancelScope] = {}
+
+    def follow_members(self) -> None:
+        """It begins when a host is invited, so that not even its first event is missed."""
+        wanted = self._fleet.members.known.keys() - {self._fleet.name}
+        for host in self._following.keys() - wanted:
+            self._following.pop(host).cancel()
+            self.faults.pop(host, None)
+            self._service.watchers.note("hosts", host)
+        for host in wanted - self._following.keys():
+            self._following[host] = scope = trio.CancelScope()
+            self._nursery.start_soon(self._keep_following, host, scope)
+
+    def wake(self, host: str) -> None:
+        """The host has just connected, so whatever stream it had before is dead."""
+        if host in self._attempts:
+            self._attempts[host].cancel()
+
+    def note_absence(self, host: str, fault: str) -> None:
+        """Another request has found out what a stream takes some seconds to."""
+        if self.faults.get(host) == "":
+            self._note_fault(host, fault)
+            self.wake(host)
+
+    async def _keep_following(self, host: str, scope: trio.CancelScope) -> None:
+        pause = FIRST_RETRY_SECONDS
+
+        async def follow() -> None:
+            nonlocal pause
+            with trio.CancelScope() as self._attempts[host]:
+                try:
+                    await self._follow(host)
+                    pause = FIRST_RETRY_SECONDS
+                except LongwatchError as error:
+                    is_new = self._note_fault(host, str(error))
+                    pause = FIRST_RETRY_SECONDS if is_new else min(2 * pause, LONGEST_RETRY_SECONDS)
+                await trio.sleep(pause)
+
+        with scope:
+            await self._fleet.keep_doing(f"following host {host}", follow)
+
+    async def _follow(self, host: str) -> None:
+        place = await to_thread.run_sync(self._read_place, host)
+        query = urlencode({"changes": "true", "after": place.cursor}).encode()
+        may_be_known = True
+        async with self._fleet.exchange(
+            host, Head("GET", "/v1/events", query), nothing()
+        ) as answer:
+            if answer.response.status == GoneError.status:
+                fault = f"some events of host {host} are no longer kept there"
+                self._service.report(Repair("", fault, "went on; notices of them may be missing"))
+                return await self._save_place(host, replace(place, cursor=OLDEST))
+            if answer.response.status != 200:
+                raise HostDownError(f"host {host} answered {answer.response.status}")
+            self._note_fault(host, "")
+            async for frames in _batches(answer):
+                events, changed, cursor = _read(host, frames, place)
+                await self._service.add_events(events, may_be_known=may_be_known)
+                for event in events:
+                    await self._fleet.outbox.book.note_ending(event)
+                for session in {*changed, *(event.session for event in events)}:
+                    self._service.anywhere.changed(session)
+                if cursor != place.cursor:
+                    await self._save_place(host, place := replace(place, cursor=cursor))
+                # What an earlier try may have added ends where the host first has nothing new.
+                may_be_known = may_be_known and any(f.startswith(b"id: ") for f in frames)
+
+    def _note_fault(self, host: str, fault: str) -> bool:
+        """It returns whether that is news."""
+        if is_new := self.faults.get(host) != fault:
+            self.faults[host] = fault
+            self._service.watchers.note("hosts", host)
+        return is_new
+
+    def _read_place(self, host: str) -> _Place:
+        """It blocks."""
+        path = self._directory / f"{host}.json"
+        try:
+            return disk.read_json(path, _Place)
+        except FileNotFoundError:
+            disk.make_directory(self._directory)
+        except CorruptError as error:
+            self._service.report(Repair("", str(error), f"followed host {host} from now on"))
+        disk.write_json(path, place := _Place(utc_now()))
+        return place
+
+    async def _save_place(self, host: str, place: _Place) -> None:
+        await to_thread.run_sync(disk.write_json, self._directory / f"{host}.json", place)
+
+
+async def _batches(stream: AsyncIterable[bytes]) -> AsyncIterator[list[bytes]]:
+    rest = b""
+    async for data in stream:
+        *frames, rest = (rest + data).split(b"\n\n")
+        if len(rest) > MAX_FRAME_BYTES:
+            raise HostDownError("it sent an event that is too large")
+        if frames:
+            yield frames
+
+
+def _read(
+    host: str, frames: list[bytes], place: _Place
+) -> tuple[list[SessionEvent], set[str], str]:
+    """A control host also has others' events, which are left to their own hosts to tell."""
+    events, changed, cursor = list[SessionEvent](), set[str](), place.cursor
+    for frame in frames:
+        head, _, data = frame.partition(b"data: ")
+        with contextlib.suppress(msgspec.DecodeError):  # A later version may have new kinds.
+            if not head.startswith(b"id: "):
+                named = msgspec.json.decode(data, type=_Changed).sessions
+                changed.update(qualified(host, session) for session in filter(is_id, named))
+                continue
+            cursor = head[4:].decode(errors="replace").strip()
+            event = msgspec.json.decode(data, type=SessionEvent)
+            if is_id(event.session) and event.at >= place.since:
+                session = qualified(host, event.session)
+                events.append(replace(event, session=session, key=key_of(host, event.key)))
+    return events, changed, cursor

@@ -1,0 +1,66 @@
+"""Sends a message straight to its host if that is up, and else keeps it in the host's mailbox."""
+
+from typing import TYPE_CHECKING
+
+import trio
+from msgspec.structs import replace
+
+from longwatch.store.records import new_id
+
+from ..errors import ConflictError, HostDownError
+from ..host_names import ANY_HOST, qualified
+from ..service.host_schemas import LetterView
+from ..service.schemas import NewMessage, NewSession, Receipt
+
+if TYPE_CHECKING:
+    from .fleet import Fleet
+
+PROBE_SECONDS = 3.0
+ARRIVAL_SECONDS = 1.0  # Behind other mail, a host that is up usually has it by then.
+
+
+async def send(fleet: "Fleet", host: str, session: str, message: NewMessage) -> Receipt:
+    message = replace(message, id=(message_id := message.id or new_id()))
+    outbox, is_in_doubt = fleet.outbox, False
+    if host == ANY_HOST:
+        raise ConflictError(f"no host has taken {qualified(host, session)} yet; wait for one")
+
+    async def send_straight() -> Receipt:
+        path, query = f"/v1/sessions/{session}/messages", {"compare": "true"}
+        return await fleet.call(host, "POST", path, Receipt, message, query)
+
+    known = outbox.find(qualified(host, session), message_id)
+    if known and known.status != "accepted":
+        return replace(receipt_of(known), replayed=True, text_differs=False)
+    is_up = await _answers(fleet, host)
+    if is_up and (known or not outbox.book.has_mail_for(host)):  # It must not overtake any.
+        try:
+            return await send_straight()
+        except HostDownError:
+            is_up, is_in_doubt = False, True
+    letter = await outbox.post(
+        host, NewSession(id=session), message, is_staged=False, is_in_doubt=is_in_doubt
+    )
+    flags = {"replayed": letter.replayed, "text_differs": letter.text_differs}
+    letter = await outbox.await_arrival(letter.id, ARRIVAL_SECONDS if is_up else 0)
+    if letter.status == "refused":
+        raise ConflictError(letter.detail)
+    return replace(receipt_of(letter), **flags)
+
+
+def receipt_of(letter: LetterView) -> Receipt:
+    if letter.is_under_way:
+        return Receipt(letter.message_id, "kept")
+    if letter.status == "accepted":
+        return Receipt(letter.message_id, "queued")
+    return Receipt(letter.message_id, "cancelled" if letter.status == "cancelled" else "failed")
+
+
+async def _answers(fleet: "Fleet", host: str) -> bool:
+    """A message that was never tried can be cancelled for certain, so the host is asked first."""
+    with trio.move_on_after(PROBE_SECONDS):
+        try:
+            return bool(await fleet.call(host, "GET", "/v1/ready", object))
+        except HostDownError:
+            pass
+    return False

@@ -1,0 +1,40 @@
+// Where new work runs and with which agent. On a fleet's control host, that begins with the host.
+
+import { agentPicker } from "./agent-picker.js";
+import { fill, h, labelled } from "./dom.js";
+import { ANY_HOST } from "./hosts.js";
+import { keptField } from "./kept.js";
+import { placePicker } from "./place-picker.js";
+
+// `folders` is from `GET /v1/folders`, and `hosts` from `otherHosts`. Each host's choices are kept apart.
+// `value()` has the fields of a new session, and `host` is null for this one.
+export function workPicker({ folders, hosts, key, signal, whenWanted }) {
+  const names = [["", "This one"], ...hosts.map(({ name }) => [name, name]), [ANY_HOST, "Any that has room"]];
+  const host = keptField(`${key} host`, h("select", {}, names.map(([value, name]) => h("option", { value }, name))));
+  host.selectedIndex = hosts.length ? Math.max(0, host.selectedIndex) : 0;
+  const chosen = h(".contents");
+  let place, agent;
+
+  function draw() {
+    const own = host.value ? `${key} ${host.value}` : key;
+    const able = hosts.filter(({ name }) => [name, ANY_HOST].includes(host.value));
+    const agents = host.value ? [...new Set(able.flatMap((each) => each.agents))] : null;
+    place = placePicker(host.value ? foldersOf(able) : folders, own, { needsProject: host.value === ANY_HOST });
+    const asked = able.length === 1 && able[0].is_up && host.value !== ANY_HOST;
+    agent = agentPicker({ key: `${own} agent`, host: asked ? host.value : "", names: agents, whenWanted, signal });
+    fill(chosen, place.element, agent.element);
+  }
+
+  host.addEventListener("change", draw);
+  draw();
+  return {
+    element: h(".contents", {}, hosts.length && labelled("Host", host), chosen),
+    value: () => ({ host: host.value || null, ...place.value(), ...agent.value() }),
+  };
+}
+
+function foldersOf(hosts) {
+  const projects = hosts.flatMap(({ projects: own, default_agent: usual }) =>
+    Object.entries(own).map(([name, provider]) => [name, { name, provider: provider || usual }]));
+  return { projects: [...new Map(projects).values()], recent: [], default: null, home: "" };
+}

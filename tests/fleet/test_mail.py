@@ -1,0 +1,132 @@
+"""Messages for a host that is off."""
+
+import json
+import signal
+import sys
+
+import pytest
+
+from longwatch.supervisor.fleet.admin.layout import MAX_MAIL
+from longwatch.supervisor.fleet.membership import invitation
+from tests.fleet.rig import PROJECT, arrival, connected, post, prompts, remote_session, task
+from tests.support.site import eventually
+
+# This daemon speaks an earlier protocol.
+OLDER = """
+from longwatch.supervisor.fleet import subjects
+subjects.PROTOCOL -= 1
+from longwatch.supervisor.cli import main
+main()
+"""
+# This one is killed just after a session has accepted a letter, before anything records that.
+MORTAL = """
+import os
+from longwatch.supervisor.fleet import delivering
+delivering.Deliverer._mark = lambda *_: os.kill(os.getpid(), 9)
+from longwatch.supervisor.cli import main
+main()
+"""
+
+
+def turn_off(desk, box):
+    box.shut_down()
+    eventually(lambda: not desk.get("/hosts")["hosts"][0]["is_up"])
+
+
+def test_kept_messages_are_shown_can_be_cancelled_and_arrive_once_in_order(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
+    session = remote_session(desk, "box", id="s", cwd=str(box.work))
+    turn_off(desk, box)
+    for text in ("one", "one", "dropped"):
+        assert session.post("messages", id=text, text=text)["status"] == "kept"
+    (desk.work / "note.txt").write_text("attached")
+    kept = desk.cli("ask", "-s", "box:s", "--detach", "-a", "note.txt", "two")
+    assert kept.stdout == "box:s\n" and "kept until box takes it" in kept.stderr
+    desk.cli("ask", "-s", "box:typo", "--detach", "to nobody")
+    desk.cli("ask", "--host", "box", "-s", "new", "-p", "app", "--detach", "in a new one")
+    assert "has 3 messages for this session" in desk.cli("show", "box:s", ok=False).stderr
+    desk.cli("stop", "box:s", "--message", "dropped")
+    assert session.status("dropped") == "cancelled"
+
+    regretted = desk.spawn("ask", "-s", "box:s", "regretted")
+    assert b"Ctrl-C cancels it" in regretted.stderr.readline()
+    regretted.send_signal(signal.SIGINT)
+    assert b"was cancelled" in regretted.communicate()[1]
+    patient = desk.spawn("ask", "-s", "box:s", "count 3")
+    assert b"is kept" in patient.stderr.readline()
+    assert desk.cli("outbox").stdout.count(" kept ") == 5
+    assert "on the way" in desk.cli("fleet", "leave", ok=False).stderr
+
+    desk.crash_and_start(), rig.kill_server(), rig.start_server(), box.start()
+    assert patient.communicate()[0] == b"1 2 3\n"
+    desk.cli("wait", "box:s", "box:new")
+    assert [text.split("\n")[0] for text in [p for s, p in prompts(box) if s == "s"]] == [
+        *("one", "two", "count 3")
+    ]
+    assert session.turns("user")[1]["attachments"][0]["name"] == "note.txt"
+    [refused] = json.loads(desk.cli("outbox", "--json").stdout)
+    assert (refused["status"], refused["detail"]) == ("refused", "there is no session typo")
+    assert "there is no session typo" in desk.cli("wait", "box:typo", ok=False).stderr
+    desk.cli("outbox", "--cancel", refused["id"][:8])
+    assert not desk.get("/outbox")["letters"] and not [*desk.state.glob("fleet/outbox/*.letter")]
+
+
+def test_a_letter_that_comes_again_after_its_session_was_removed_does_not_run(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
+    turn_off(desk, box)
+    letter = post(desk, "box", "s", "once", project="app").json()
+    box.launch([sys.executable, "-c", MORTAL])
+    assert box.daemon.wait() == -signal.SIGKILL
+    rig.kill_server(), box.start()
+    box.cli("wait", "s"), box.cli("rm", "s")
+    rig.start_server()
+    assert arrival(desk, letter)["status"] == "accepted"
+    assert not box.get("/sessions")["sessions"] and prompts(box) == [("s", "once")]
+
+
+def test_mail_outlasts_the_servers_data_and_a_task_is_not_guessed_at(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
+    turn_off(desk, box)
+    letters = [post(desk, "box", "s", text, project="app").json() for text in ("one", "two")]
+    unplaced = task(desk, "t")
+    rig.lose_data()
+    letters.append(post(connected(desk), "box", "s", "three").json())
+    assert arrival(desk, unplaced)["status"] == "lost"
+    assert any("has lost its data" in repair for repair in desk.repairs())
+    box.start()
+    assert [arrival(desk, letter)["status"] for letter in letters] == ["accepted"] * 3
+    desk.cli("wait", "box:s")
+    assert prompts(box) == [("s", "one"), ("s", "two"), ("s", "three")]
+
+
+def test_a_host_on_an_older_protocol_is_named_and_gets_nothing(rig):
+    desk, old = rig.host("desk", control=True), rig.site("old", projects=PROJECT)
+    rig.invite("old")
+    early = post(desk, "old", "s", "sent before it joined", project="app").json()
+    old.start([sys.executable, "-c", OLDER])
+    old.http.put("/fleet", json={"invitation": invitation(rig.memberships["old"])})
+    advice = "upgrade longwatch on old"
+    assert advice in arrival(desk, early)["detail"]
+    assert advice in desk.cli("hosts").stderr
+    assert advice in desk.cli("ask", "--host", "old", "-p", "app", "hi", ok=False).stderr
+    assert advice in post(desk, "old", "s", "hi").text
+    assert "version of the fleet's protocol" in post(desk, "any", "t", "hi", project="app").text
+    assert not prompts(old)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.torture
+def test_a_full_mailbox_refuses_for_that_host_alone(rig):
+    desk = rig.host("desk", control=True)
+    rig.invite("away"), rig.invite("other")
+    letters = [post(desk, "away", "s", f"m{number}").json() for number in range(MAX_MAIL)]
+    refusal = post(desk, "away", "s", "one more")
+    assert refusal.status_code == 429 and "away's mailbox is full" in refusal.text
+    assert post(desk, "other", "s", "fits").is_success
+    assert desk.http.delete(f"/outbox/{letters[0]['id']}").json()["status"] == "cancelled"
+    assert post(desk, "away", "s", "one more").json()["status"] == "kept"
+
+    large = desk.http.post("/uploads?name=big", content=bytes(7_500_000)).json()["stored_name"]
+    message = {"id": "m", "text": "see", "attachments": [large]}
+    body = {"host": "other", "session": {"id": "s"}, "message": message}
+    assert desk.http.post("/outbox", json=body).status_code == 413

@@ -1,0 +1,95 @@
+"""What a worker's credentials can do, in the hands of an agent that has read them."""
+
+import asyncio
+import contextlib
+
+import msgspec
+import nats.errors
+from nacl.signing import SigningKey
+
+from longwatch.supervisor.fleet import connecting, letters, signing, subjects
+from longwatch.supervisor.fleet.letters import Letter
+from longwatch.supervisor.fleet.tunnel import Head, Step
+from longwatch.supervisor.service.schemas import NewMessage, NewSession
+from tests.fleet.rig import PROJECT, arrival, post, prompts, remote_session
+from tests.support.site import LONGWATCH, eventually
+
+
+def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
+    desk = rig.host("desk", control=True)
+    box, other = (rig.host(name, projects=PROJECT) for name in ("box", "other"))
+    session = remote_session(desk, "box", id="s", project="app")
+    session.send('use Bash {"command": "make"}')
+    approval = session.approval()
+    worker = rig.memberships["box"]
+    assert not worker.signing_key and b'signing_key": ""' in (box.state / "fleet.json").read_bytes()
+    forger = msgspec.structs.replace(worker, signing_key=bytes(SigningKey.generate()))
+    head = Head("POST", f"/v1/sessions/s/approvals/{approval['id']}")
+    allowing = Step("x", 0, head, b'{"decision": "allow"}')
+
+    def forged_letter(host):
+        message, new = NewMessage(id="m", text="forged"), NewSession(id="f", project="app")
+        letter = Letter(id="f" * 32, host=host, session=new, message=message)
+        return signing.sign(forger, letters.SIGNED_FOR, letter)
+
+    async def try_everything():
+        client = await connecting.connect(worker, worker.servers[0])
+        refusals = []
+
+        async def note(error):
+            refusals.append(str(error))
+
+        client._error_cb = note
+        forbidden = {
+            subjects.tunnel("box"): signing.sign(forger, subjects.tunnel("box"), allowing),
+            subjects.tunnel("other"): b"",
+            subjects.mail("other"): forged_letter("other"),
+            subjects.work(subjects.queue("app", "")): forged_letter("any"),
+            subjects.claim("f" * 32, "other"): forged_letter("other"),
+            subjects.entry(subjects.HOSTS, "other"): b"{}",
+            subjects.EPOCH: b"x",
+            "$JS.API.STREAM.MSG.GET.CLAIMS": b'{"seq": 1}',
+            "$JS.API.STREAM.PURGE.MAIL": b"",
+            "$JS.API.CONSUMER.CREATE.CLAIMS.mine": b"{}",
+            "$JS.API.CONSUMER.MSG.NEXT.MAIL.other": b"1",
+            "$JS.API.CONSUMER.MSG.NEXT.CLAIMS.desk_news": b"1",
+        }
+        for subject, data in forbidden.items():
+            await client.publish(subject, data, reply="_INBOX_box.x")
+        overheard = (subjects.tunnel("other"), "_INBOX_desk.>", "lw.>", "$KV.hosts.*")
+        for subject in overheard:
+            await client.subscribe(subject)
+        # These are allowed, and have the server's answer sent to where the worker may not write.
+        for reply in (subjects.mail("other"), subjects.tunnel("other"), subjects.tunnel("box")):
+            await client.publish(subjects.claim("e" * 32, "box"), b"verdict {}", reply=reply)
+        await client.request(subjects.claim("f" * 32, "box"), forged_letter("box"))
+        while len(refusals) < len(forbidden) + len(overheard):
+            await client.flush()
+        with contextlib.suppress(nats.errors.Error):
+            await client.close()
+        return refusals
+
+    refusals = asyncio.run(asyncio.wait_for(try_everything(), 30))
+    assert all("permissions violation" in refusal for refusal in refusals)
+    for host in ("box", "other"):  # These go through the same queues, and so come after the rest.
+        letter = post(desk, host, "after", "genuine", project="app").json()
+        assert arrival(desk, letter)["status"] == "accepted"
+    eventually(lambda: prompts(other))
+    assert prompts(other) == [("after", "genuine")]
+    assert box.http.get("/sessions/f").status_code == 404
+    assert session.get()["approvals"] == [approval]
+
+
+def test_a_control_hosts_own_agent_reaches_no_other_host(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
+    session = desk.session()
+    for command in (
+        "ask --host any -p app --detach hi",
+        "ask --host box -p app --detach hi",
+        "ls --all-hosts",
+        "schedule add s --every 1h --host box -p app hi",
+        "fleet leave",
+    ):
+        said = session.ask(f"sh {LONGWATCH} {command} 2>&1")["text"]
+        assert "an agent's own process cannot" in said, command
+    assert not box.get("/sessions")["sessions"]
