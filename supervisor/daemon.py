@@ -128,7 +128,7 @@ class Daemon:
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 
                 await self._ended.wait()
-                if self._has_lost_its_directory():
+                if is_homeless := self._has_lost_its_directory():
                     # Whatever is at that path now may be another daemon's, and is left alone.
                     log.error("the state directory is gone", state_dir=self.config.state_dir)
                     self.ending = "leave"
@@ -149,7 +149,9 @@ class Daemon:
                 await fleet.stop()
                 # From here a signal waits for the next daemon, which unblocks it when it can obey.
                 signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-                if self.ending == "shutdown" != ending:
+                if is_homeless:  # A signal that came meanwhile changes nothing.
+                    self.ending = "leave"
+                elif self.ending == "shutdown" != ending:
                     self.ending = "restart"  # too late for us: the agents are let go
                     signal.raise_signal(signal.SIGTERM)
                 nursery.cancel_scope.cancel()

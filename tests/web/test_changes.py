@@ -143,14 +143,14 @@ def test_comments_follow_their_lines_and_go_to_the_agent_once(site, git, page):
     page.keyboard.type("this brace")
     page.keyboard.press("Control+Enter")
     expect(page.locator(".diff-line:focus .new-number")).to_have_text("6")
-    for _ in ("Edit", "Remove", "the next file"):
+    for _ in ("Change", "Remove", "the next file"):
         page.keyboard.press("Tab")
     expect(file_named(page, "file").get_by_role("button")).to_be_focused()
 
     comment_on(page, "one();", "unwanted")
     page.locator(".comment", has_text="unwanted").get_by_role("button", name="Remove").click()
     comment_on(page, "three();", "rename")
-    page.locator(".comment", has_text="rename").get_by_role("button", name="Edit").click()
+    page.locator(".comment", has_text="rename").get_by_role("button", name="Change").click()
     page.keyboard.press("End"), page.keyboard.type(" it"), press(page, "Save")
     comment_on(page, "original", "why?")
     comment_on(page, "scratch", "delete this")

@@ -11,6 +11,7 @@ from longwatch.parsers import Done, TextDelta
 from longwatch.store import Layout, Store
 from tests.support.needs import chiefly
 from tests.support.site import Session, counted, trace
+from tests.web.keyboard import use
 from tests.web.using import answers, press, say, set_hidden, visit
 
 PIXEL = base64.b64decode(
@@ -98,7 +99,7 @@ def test_an_approval_comes_first_and_is_decided_by_keyboard(site, page, cli):
     expect(page.locator(".row").first).to_contain_text("Needs you")
     page.locator(".row").first.press("Enter")
     expect(page.locator(".approval")).to_contain_text("touch made.txt")
-    page.get_by_role("button", name="Allow", exact=True).press("Enter")
+    use(page, "Allow")
     expect(answers(page)).to_contain_text("Allowed by web")
     expect(page.locator(".approval")).to_have_count(0)
     expect(page.locator(".tool .timing")).to_have_text(re.compile(r"\d (ms|s)"))

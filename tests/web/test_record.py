@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from tests.support.needs import chiefly
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import answers, visit
-from tests.workspaces.conftest import git  # noqa: F401
 
 WAIT_SECONDS = 1.5
 
@@ -72,7 +71,7 @@ def test_steering_decisions_and_commands_read_as_what_they_did(site, page, cli):
         expect(cleared.locator(".prose")).to_have_text("The conversation starts afresh.")
 
 
-def test_turns_show_their_number_and_changes_and_notices_read_well(site, phone, git):  # noqa: F811
+def test_turns_show_their_number_and_changes_and_notices_read_well(site, phone, git):
     page, project = phone, {"cwd": str(site.work), "worktree": True, "setup": "echo '<b>ready'"}
     site.configure(projects={"shop": project}).start()
     session = site.session(id="fix", project="shop", cwd=None)

@@ -12,6 +12,7 @@ def test_a_phone_in_a_tunnel_sends_once_and_gets_the_whole_answer(site, phone, s
     visit(phone, site, session, via=slow_link.address)
     say(phone, "count 40 5", "Send")
     expect(answers(phone)).to_contain_text(counted(40))
+    expect(phone.get_by_role("button", name="Send", exact=True)).to_be_visible()
     with slow_link.stalled():
         phone.get_by_label("Message", exact=True).fill("count 3")
         press(phone, "Send")

@@ -12,7 +12,6 @@ from tests.web.firefox import firefox_page
 from tests.web.inspecting import assert_fits, serious_faults
 from tests.web.keyboard import sees, tab_to, unseen_stops, use
 from tests.web.using import FAR_AWAY, LAPTOP, PHONE, visit
-from tests.workspaces.conftest import git  # noqa: F401
 
 EDIT = {"file_path": "cache.py", "old_string": "ttl = 60", "new_string": "ttl = 300"}
 WRITE = "sh seq 1 30 > limits.txt; echo 'def get(key): return store[key]' > cache.py; echo Done."

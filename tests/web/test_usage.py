@@ -94,12 +94,13 @@ def test_the_way_between_the_pages_fits_a_phone_beside_both_badges(site, phone):
         expect(phone.get_by_role("heading", level=1)).to_have_text(name)
         expect(phone.locator("#pages [aria-current=page]")).to_have_text(name)
     expect(phone.locator("#needs-you")).to_be_visible()
-    site.kill()
-    expect(phone.locator("#connection")).to_be_visible()
     parts = phone.locator("#pages a, #needs-you, #bell").all()
     boxes = [part.bounding_box() for part in parts]
     edges = [edge for box in boxes for edge in (box["x"], box["x"] + box["width"])]
     assert [0, *edges, 360] == sorted([0, *edges, 360])
+    site.kill()
+    expect(phone.locator("#connection")).to_be_visible()
+    expect(phone.locator("#needs-you")).to_be_hidden()  # The count is not known meanwhile.
     below = phone.locator("#connection").bounding_box()["y"]
     assert all(box["y"] + box["height"] <= below + 1 for box in boxes)
     assert_fits(phone)

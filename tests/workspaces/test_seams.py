@@ -133,13 +133,14 @@ def test_landed_work_stays_landed_when_its_commit_is_rewritten(site, git, added)
     assert subjects(git) == ["two", "theirs", "one", "first"]
 
 
-def test_an_archived_session_is_not_handed_off_and_names_the_files_that_cannot_return(site, git):
+def test_an_archived_session_is_not_handed_off_and_brings_its_files_to_a_moved_branch(site, git):
     session = worked(site.start(), "s", "echo precious >new")
     session.post("archive")
     assert "unarchive s" in session.try_post("handoff", pid=os.getpid()).text
     commit(git, site.work, {"other": "x"}), git("branch", "-f", "longwatch/s")
-    tree = session.post("unarchive")["detail"].removesuffix(".").split()[-1]
-    assert git("show", f"{tree}:new") == "precious\n"
+    session.post("unarchive")
+    files = {name: (top(session) / name).read_text() for name in ("new", "other")}
+    assert files == {"new": "precious\n", "other": "x"}
 
 
 def test_a_fork_of_a_landed_turn_reverts_nothing_once_its_commit_is_collected(site, git):

@@ -46,7 +46,7 @@ export function commentCard(comment, comments, leave) {
       const buttons = [button("button.primary", "Save", save), button("button", "Cancel", cancel)];
       return [field, tooLong, h(".actions", {}, buttons)];
     }
-    const actions = [button("button.link", "Edit", edit), button("button.link", "Remove", () => end(""))];
+    const actions = [button("button.link", "Change", edit), button("button.link", "Remove", () => end(""))];
     return [h("p.plain", {}, text), isSending ? h("p.dim", {}, "Sending…") : h(".actions", {}, actions)];
   });
 

@@ -2,12 +2,15 @@
 
 import { withQuery } from "./api.js";
 
-export const link = (parts, query) => withQuery(`#/${parts.map(encodeURIComponent).join("/")}`, query);
+// A colon, as in the name of another host's session, is the one sign of an id that would be escaped.
+const readable = (path) => path.replaceAll(/%3A/gi, ":");
+
+export const link = (parts, query) => withQuery(`#/${readable(parts.map(encodeURIComponent).join("/"))}`, query);
 export const sessionLink = (id, query) => link(["s", id], query);
 
 export function currentPlace() {
   const [, path, search] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash);
-  return { parts: path.split("/").filter(Boolean), query: Object.fromEntries(new URLSearchParams(search)) };
+  return { parts: readable(path).split("/").filter(Boolean), query: Object.fromEntries(new URLSearchParams(search)) };
 }
 
 // Changes the address's query, without drawing the page again or adding to the history.

@@ -9,7 +9,8 @@ export function holder(element) {
   const buttons = () => (element.matches("button") ? [element] : element.querySelectorAll("button"));
   const mark = (value) => buttons().forEach((button) => (button.ariaDisabled = value));
   function refuse(event) {
-    if (!timer || !event.target.closest("button")) return;
+    // A button that came after the hold began does not look held, and so must work.
+    if (!timer || event.target.closest("button")?.ariaDisabled !== "true") return;
     event.preventDefault();
     event.stopImmediatePropagation();
   }
