@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
@@ -14,6 +15,8 @@ from ..automation.schedules.views import damaged_view, view_of
 from ..checks import Check
 from ..config import Config, explain_unknown
 from ..errors import DiskError, MissingError
+from ..host_names import split
+from ..locations import MEMBERSHIP
 from .client import Json
 
 
@@ -61,6 +64,9 @@ def _obstacle(config: Config, record: Record) -> str:
     job, cwd = record.job, record.job.cwd
     if view_of(record).state == "done":
         return ""
+    if job.host or split(job.session or "")[0]:  # Only that host knows its projects and folders.
+        is_in_fleet = Path(config.state_dir, MEMBERSHIP).exists()
+        return "" if is_in_fleet else "it is for another host, and this one is in no fleet"
     if job.provider and job.provider not in config.providers:
         return explain_unknown(config, "provider", job.provider)
     if job.project:

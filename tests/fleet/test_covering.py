@@ -58,6 +58,7 @@ def test_a_schedule_runs_on_another_host_or_on_any(rig, site):
     add("anywhere", "--host", "any", "-p", "app")
     add("there", "--host", "box", "-s", "log", "-p", "app")
     add("astray", "--host", "box", "--cwd", "/no/such/place")
+    assert "3 of 3" in site.cli("doctor").stdout
     box.shut_down()
     for name in ("anywhere", "there", "astray"):
         assert site.post(f"/schedules/{name}/run")["status"] == "running"

@@ -101,7 +101,7 @@ def screens(site, page, address):
     site.post("/schedules/nightly-deps/run")
     go(page, "#/schedules", "nightly-deps")
     yield "schedules"
-    go(page, "#/usage", "By model")
+    go(page, "#/usage", "No project")
     yield "usage"
 
 

@@ -39,8 +39,8 @@ export function sessionHeading(id, tab, signal) {
     const { model, permission_mode: mode } = session.settings;
     const chosen = facts(providerName(session.provider), model ?? "default model", `${mode ?? "default"} mode`);
     write(settings, exact(chosen));
-    const { project, branch, changes, parent, forked_from: original } = session;
-    const folder = onHost(hostOf(id), folderOf(session));
+    const { branch, changes, parent, forked_from: original } = session;
+    const [folder, project] = [folderOf(session), session.project].map((name) => name && onHost(hostOf(id), name));
     drawAbout({ folder, project, branch, changes, parent, original, spent: cost(session) });
   }
 

@@ -19,12 +19,13 @@ export function newSessionForm(folders, hosts, signal) {
   }));
   const files = attachmentPicker(starter.tray, element, signal);
   // A look at the overview should start no CLI.
-  const used = new Promise((resolve) => element.addEventListener("focusin", resolve, { once: true }));
+  // The buttons do not count, since the line that then appears would move one from under the click.
+  const fields = h("fieldset");
+  const used = new Promise((resolve) => fields.addEventListener("focusin", resolve, { once: true }));
   const work = workPicker({ folders, hosts, key: "new", whenWanted: (_, act) => used.then(act), signal });
   const check = literalField("new check", { placeholder: "make test", maxlength: 10_000 });
   const checkHint = h("p.dim", {}, "It runs after each answer. While it fails, the agent tries again, up to 5 rounds.");
-  const fields = h("fieldset", {},
-    text, files.element, work.element, labelled("Check command", check), checkHint);
+  fields.append(text, files.element, work.element, labelled("Check command", check), checkHint);
   const [start, error] = [h("button.primary", {}, "Start"), errorLine()];
   const stop = button("button", "Cancel", () => (starter.stop(), start.focus()));
   const close = button("button.link.close", "Close", () => element.classList.remove("is-open"));
