@@ -22,10 +22,12 @@ FOCUS = """() => {
             return element.contains(found) || found?.contains(element);
         }));
     const hasCaret = element.matches("textarea");
+    const hasRing = getComputedStyle(element).outlineStyle !== "none"
+        || getComputedStyle(element, "::after").borderTopStyle === "solid";
     const label = element.ariaLabel ?? (element.labels?.[0] ?? element).innerText;
     return {
         name: label.trim().replace(/\\s+/g, " "),
-        isShown: isInSight && (hasCaret || getComputedStyle(element).outlineStyle !== "none"),
+        isShown: isInSight && (hasCaret || hasRing),
         unreached: [...unreached].filter((each) => each.isConnected).map((each) => each.outerHTML),
     };
 }"""

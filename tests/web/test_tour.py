@@ -88,11 +88,12 @@ def screens(site, page, address):
     close_dialog(page)
 
     use(page, "Changes")
-    sees(page, "def get(key)", ".changes")
+    sees(page, "def get(key)", ".diff-lines")
     yield "changes"
     for action in ("Undo", "Fork", "Land"):
         use(page, action)
         sees(page, action, "dialog")
+        eventually(lambda: page.evaluate("() => !document.body.innerText.includes('Looking…')"))
         yield action.lower()
         close_dialog(page)
 

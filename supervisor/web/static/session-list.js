@@ -80,9 +80,10 @@ export function sessionList(area, home, pageSignal) {
     for (const { name, tally } of groups) tally.textContent = name === "rest" ? "" : all[name].length;
     moreNew.hidden = all.unseen.length <= newShown;
     more.hidden = !found.hasMore || found.isLooking;
-    fill(note, found.isLooking ? h("p.dim", {}, "Looking for more…") : !latest.size && nothing(query));
+    const isEmpty = !latest.size && !error.textContent; // A host that is away may have some.
+    fill(note, found.isLooking ? h("p.dim", {}, "Looking for more…") : isEmpty && nothing(query));
     element.ariaBusy = null;
-    element.classList.toggle("is-blank", !latest.size && !note.firstChild);
+    element.classList.toggle("is-blank", isEmpty && !note.firstChild);
   }
 
   async function arrange(shown) {
