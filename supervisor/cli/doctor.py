@@ -74,6 +74,8 @@ def _fleet(client: Client, config: Config, status: Json | None) -> Iterator[Chec
     (state, *faults), me = status["connectors"]["fleet"], client.get("/v1/host")
     if faults or not me["is_connected"]:
         remedy = "see that `longwatch fleet serve` runs, and that this host can reach its port"
+        if any("revoked" in fault for fault in faults):
+            remedy = "join again with a new invitation, or run `longwatch fleet leave`"
         yield Check("fleet", "failed", "; ".join([state, *faults]), remedy)
         return
     yield Check("fleet", "ok", state)

@@ -7,7 +7,7 @@ from ..client.autostart import ensure_daemon
 from ..errors import BadRequestError, MissingError
 from .client import Client, Json
 from .group import json_option
-from .terminal import age, note, print_json, print_table
+from .terminal import age, note, print_json, print_table, prose
 
 ID_CHARS = 8
 
@@ -25,7 +25,8 @@ def hosts(client: Client, as_json: bool) -> None:
     print_table(heading, [*map(_host_row, found)])
     for host in found:
         if host["error"]:
-            note(f"{host['name']}: {host['error']}")
+            is_named = f"host {host['name']} " in host["error"]
+            note(host["error"] if is_named else f"{host['name']}: {host['error']}")
 
 
 def _host_row(host: Json) -> tuple[str, ...]:
@@ -48,12 +49,18 @@ def _host_row(host: Json) -> tuple[str, ...]:
     multiple=True,
     help="Cancel one that is kept, or take one that failed off the list. May be repeated.",
 )
+@click.option("--text", metavar="ID", help="Print the whole text of one that has not arrived.")
 @json_option
 @click.pass_obj
-def outbox(client: Client, everything: bool, cancel: tuple[str, ...], as_json: bool) -> None:
+def outbox(
+    client: Client, everything: bool, cancel: tuple[str, ...], text: str | None, as_json: bool
+) -> None:
     """List the messages that wait for a host, or did not reach one."""
     ensure_daemon(client)
     found = client.get(letters.OUTBOX, all=everything or None)["letters"]
+    if text is not None:
+        letter = client.get(f"{letters.OUTBOX}/{_whole_id(text, found)}", whole=True)
+        return print_json(letter) if as_json else print(prose(letter["text"]))
     if cancel:
         chosen = [_whole_id(typed, found) for typed in cancel]
         found = [client.call("DELETE", f"{letters.OUTBOX}/{each}") for each in chosen]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..client import operations
 from ..client.placement import Placement, origin_of, refuse_another
 from ..client.reconnect import read, retrying
-from ..errors import BadRequestError, ConflictError, LongwatchError
+from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
 from ..host_names import ANY_HOST, split
 from . import settings
 from .client import ApiError, Client, Json, host_path, session_path
@@ -56,6 +56,8 @@ def find_or_make(
             return _existing(client, whole, cwd, project, placement)
         except NoSuchSessionError as error:
             longer = error.longer
+            if host and not (cwd or project):
+                raise MissingError(f"{error}; a new one needs --project or --cwd") from None
     where = directory_on(host, cwd) if cwd or not project else None
     try:
         made = operations.create(

@@ -186,10 +186,12 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
         note("this id was used before, so nothing was started; this is the earlier run")
     if as_json:
         print_json(begun)
-    if begun["status"] not in ("running", "waiting", "answered"):
+    if begun["status"] not in ("starting", "running", "waiting", "answered"):
         # It is shown and not raised, because with --json the run is the only document.
         click.ClickException(schedule_text.outcome(begun)).show()
         sys.exit(1)
+    if begun["cause"]:
+        note(begun["cause"])
     if not as_json:
         print(begun["session"])
 

@@ -29,7 +29,14 @@ def print_next_times(schedule: Json) -> None:
 def print_added(schedule: Json) -> None:
     """The text is shown, since with NAME forgotten its first word has become the name."""
     print_next_times(schedule)
+    if host := schedule.get("host"):
+        print(f"its host: {host}")
     print(f"its text: {one_line(schedule['text'], LONGEST_CELL)}")
+
+
+def _status(run: Json) -> str:
+    """Only a run that is held up by another host has a cause before it has ended."""
+    return "waits for its host" if run["status"] == "running" and run["cause"] else run["status"]
 
 
 def replaced(old: Json) -> str:
@@ -94,7 +101,7 @@ def _cells(schedule: Json, form: str) -> list[str]:
         schedule["state"],
         "once" if schedule["at"] else _when(schedule),
         _time(schedule["next"][0], schedule, form) if schedule["next"] else "",
-        f"{last['status']}, {age(last['started_at'] or last['due'])}" if last else "",
+        f"{_status(last)}, {age(last['started_at'] or last['due'])}" if last else "",
         str(totals["skipped"] or ""),
         str(totals["missed"] or ""),
         one_line(schedule["text"], 40),
@@ -102,7 +109,7 @@ def _cells(schedule: Json, form: str) -> list[str]:
 
 
 def _run_cells(run: Json, schedule: Json, form: str) -> list[str]:
-    status = run["status"] + (f" {run['count']:,} times" if run["count"] > 1 else "")
+    status = _status(run) + (f" {run['count']:,} times" if run["count"] > 1 else "")
     trigger = run["trigger"].replace("_", "-")
     return [_time(run["due"], schedule, form), trigger, status, run["session"], run["cause"]]
 

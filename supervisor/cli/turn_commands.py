@@ -10,7 +10,7 @@ from ..client.placement import Placement
 from ..client.reconnect import follow
 from ..errors import BadRequestError, MissingError
 from ..host_names import ANY_HOST, split
-from ..text import plural
+from ..text import one_line, plural
 from . import asking, deciding, listing, logins, opening, request_text, settings
 from .client import Client, Json, session_path
 from .group import (
@@ -144,8 +144,11 @@ def _cancel_kept(client: Client, session: str, everything: bool) -> bool:
         )
         return False
     for letter in kept:
-        client.call("DELETE", f"{letters.OUTBOX}/{letter['id']}")
-        note(f"cancelled message {letter['message_id']}, which was kept")
+        doubt = client.call("DELETE", f"{letters.OUTBOX}/{letter['id']}")["detail"]
+        note(
+            f"cancelled the kept message {one_line(letter['text'])!r}"
+            + (doubt and f", but {doubt}")
+        )
     return bool(kept) and is_unplaced
 
 

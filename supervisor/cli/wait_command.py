@@ -60,13 +60,19 @@ def wait(
         how = session["last_status"] or "it has had no turn"
         note(": ".join(filter(None, (f"session {session['id']}", how, listing.problem(session)))))
     if waited["outcome"] == "timeout":
-        busy = [f"{s['id']} is {s['state']}" for s in waited["sessions"] if s["state"] != "idle"]
+        busy = [_not_finished(s) for s in waited["sessions"] if s["state"] != "idle"]
         note(f"timed out after {timeout}; {', '.join(busy) or 'the daemon does not answer'}")
         sys.exit(TIMED_OUT)
     if waited["outcome"] == "waiting":
         _say_who_waits(client.within(None), waited["sessions"])
         sys.exit(NEEDS_PERSON)
     sys.exit(1 if failed else 0)
+
+
+def _not_finished(session: Json) -> str:
+    if session["error"] and split(session["id"])[0]:
+        return f"the state of {session['id']} is not known: {session['error']}"
+    return f"{session['id']} is {session['state']}"
 
 
 def _wait(client: Client, ids: list[str], any_one: bool, no_input: bool, until: float) -> Json:

@@ -41,20 +41,18 @@ def await_arrival(client: Transport, session: str, message_id: str) -> str:
     return str(letter["session"])
 
 
-def cancel(client: Transport, session: str, message_id: str) -> tuple[str, bool]:
-    """The session's name, and whether the message was cancelled before any host took it."""
-    if not (letter := find(client, session, message_id)):
-        return session, False
-    if letter["status"] == "kept":
+def cancel(client: Transport, session: str, message_id: str) -> Json | None:
+    """The letter once it is no longer under way, which it may have been too late to prevent."""
+    if (letter := find(client, session, message_id)) and letter["status"] == "kept":
         try:
-            client.call("DELETE", f"{OUTBOX}/{letter['id']}")
+            return client.call("DELETE", f"{OUTBOX}/{letter['id']}")
         except ApiError as error:
             if error.code != ConflictError.code:
                 raise
-        return cancel(client, session, message_id)
-    if letter["status"] == "taken":
-        return await_arrival(client, session, message_id), False
-    return letter["session"], letter["status"] != "accepted"
+    if letter and letter["status"] in UNDER_WAY:
+        await_arrival(client, session, message_id)
+        return find(client, session, message_id)
+    return letter
 
 
 def outcome_text(letter: Json) -> str:

@@ -28,6 +28,7 @@ class CalledOff(enum.Enum):
 
     STOPPED = "stopped"
     CANCELLED = "the message had not begun, and was cancelled"
+    IN_DOUBT = "the message is no longer kept, but a link broke, so its host may have it"
     ALREADY_OVER = "the work had already ended"
     GOES_ON = "the turn that it steered is someone else's, and goes on"
 
@@ -177,9 +178,11 @@ def call_off(
 
     A turn that it only steered is stopped only with `even_if_joined`.
     """
-    session, never_arrived = letters.cancel(client, session, message_id)
-    if never_arrived:
-        return CalledOff.CANCELLED
+    if letter := letters.cancel(client, session, message_id):
+        if letter["status"] != "accepted":
+            is_certain = letter["status"] == "refused" or not letter["detail"]
+            return CalledOff.CANCELLED if is_certain else CalledOff.IN_DOUBT
+        session = letter["session"]
     has_asked = False
 
     def attempt() -> CalledOff | None:

@@ -7,9 +7,10 @@ leaves a mark on this host's disk, against a letter that comes again after that.
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
 
+import structlog
 import trio
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,17 +31,20 @@ from ..errors import (
 from ..host_names import ANY_HOST
 from ..service import schemas
 from ..service.access import explained
+from ..service.directories import existing_directory
 from ..service.loosening import Asker
 from ..service.service import Service
 from ..service.starting import StartRequest
 from . import letters, signing, streams, subjects
-from .letters import FETCH_SECONDS, Letter, Verdict
+from .letters import FETCH_SECONDS, MAX_DETAIL_CHARS, Letter, Verdict
 from .link import Link
 from .membership import Membership
+from .taking import Taker
 
 MARKS_KEPT_SECONDS = 30 * 86400
 HOLD_SECONDS = 2.0  # After a passing fault, this letter and all behind it wait so long.
-MAX_DETAIL_CHARS = 2000
+
+log = structlog.get_logger()
 
 
 class _InHand(Struct, frozen=True):
@@ -58,11 +62,11 @@ class Deliverer:
         membership: Membership,
         service: Service,
         directory: Path,
-        on_done: Callable[..., None],
+        taker: Taker,
     ) -> None:
         self._link, self._membership, self._service = link, membership, service
         self._directory, self._in_hand = directory, directory / "in-hand.json"
-        self._on_done, self._swept_at = on_done, 0.0
+        self._taker, self._swept_at = taker, 0.0
 
     async def recover(self) -> None:
         """It comes before any client can remove the session that a crash left a letter in."""
@@ -74,13 +78,17 @@ class Deliverer:
     async def deliver_next(self) -> None:
         link, name = self._link, self._membership.name
         if not (packet := await link.fetch(subjects.CLAIMS, name, FETCH_SECONDS)):
+            self._taker.is_held = False
             return await to_thread.run_sync(self._sweep)
         if not letters.verdict_in(packet.data):
             letter_id, _ = letters.parties(packet.subject)
             try:
                 verdict = await self._judge(letter_id, packet.data)
             except (BusyError, DiskError, UnavailableError):
-                return await streams.hand_back(link, packet, HOLD_SECONDS)
+                self._taker.is_held = True
+                await streams.hand_back(link, packet, HOLD_SECONDS)
+                raise  # `status` shows it.
+            self._taker.is_held = False
             await streams.store(link, subjects.claim(letter_id, name), verdict.packed())
         await streams.acknowledge(link, packet)
 
@@ -99,7 +107,10 @@ class Deliverer:
             raise
         except LongwatchError as error:
             verdict = Verdict("refused", str(error)[:MAX_DETAIL_CHARS])
-        self._on_done(letter_id, expects_message=bool(letter and not letter.message))
+        except Exception as error:  # One letter must not hold up all that are behind it for ever.
+            log.error("a letter could not be delivered", exc_info=True)
+            verdict = Verdict("refused", f"a bug in longwatch: {type(error).__name__}; see its log")
+        self._taker.release(letter_id, expects_message=bool(letter and not letter.message))
         return verdict
 
     async def _deliver(self, letter: Letter) -> None:
@@ -130,7 +141,9 @@ class Deliverer:
             raise BadRequestError(f"session {name} was removed and made again, in {found.cwd}")
         wanted = letter.session
         places = {os.path.realpath(place) for place in (found.cwd, found.repository) if place}
-        directory = Path(os.path.realpath(os.path.expanduser(wanted.cwd or found.cwd)))
+        directory = Path(
+            os.path.realpath(existing_directory(wanted.cwd) if wanted.cwd else found.cwd)
+        )
         is_in_repository = found.repository and directory.is_relative_to(found.repository)
         wants_worktree = bool(wanted.base) or wanted.worktree
         if (

@@ -18,9 +18,7 @@ from ..errors import (
     ForbiddenError,
     HostDownError,
     LongwatchError,
-    UnavailableError,
     UnsupportedError,
-    error_for,
 )
 from ..host_names import check_host_name
 from ..service.host_schemas import HostFacts, HostView
@@ -28,14 +26,14 @@ from ..service.service import Service
 from ..text import plural
 from . import streams, subjects
 from .delivering import Deliverer
-from .frames import Packet
+from .frames import UNREADABLE, Packet
 from .link import Link
 from .members import Members
 from .membership import Membership
 from .outbox import Outbox
 from .relay import Relay
 from .taking import Taker
-from .tunnel import Exchange, Head
+from .tunnel import Exchange, Head, error_of
 from .tunnel_server import App, TunnelServer
 
 LOOK_SECONDS = 2.0  # A host that has not answered by then is listed as silent.
@@ -63,7 +61,7 @@ class Fleet:
         self._nursery, directory = nursery, Path(service.config.state_dir, "fleet")
         self._taker = Taker(self.link, membership, service)
         self._deliverer = Deliverer(
-            self.link, membership, service, directory / "delivered", self._taker.release
+            self.link, membership, service, directory / "delivered", self._taker
         )
         self._introduced_on: object = None  # This is the state of the link at that time.
         self._served: dict[str, trio.CancelScope] = {}  # The keys are queues of tasks.
@@ -105,7 +103,11 @@ class Fleet:
         """Why the host is not heard from. It is empty if it is."""
         if host == self.name:
             return ""
-        return self._relay.faults.get(host, "") if self.link.state.server else self.link.state.fault
+        if not self.link.state.server:
+            return f"the fleet cannot be reached: {self.link.state.fault}"
+        if self.members.known and host not in self.members.known:
+            return f"{host} is no longer a member"
+        return self._relay.faults.get(host, "")
 
     def describe(self) -> list[str]:
         """Its state and then its faults, for `longwatch status`."""
@@ -187,7 +189,9 @@ class Fleet:
             fault = self.fault_of(facts.name) if facts.version else NOT_JOINED
             return HostView.of(facts, facts.name, fault, is_this=facts.name == self.name)
 
-        return sorted(map(view, (await self.members.current()).values()), key=lambda v: v.name)
+        with contextlib.suppress(FleetDownError):  # Each host then has that as its fault.
+            await self.members.current()
+        return sorted(map(view, self.members.known.values()), key=lambda host: host.name)
 
     async def hosts(self) -> list[HostView]:
         """Each host is asked now, so that whether it is up does not depend on any clock."""
@@ -251,13 +255,11 @@ class Fleet:
             if exchange.response.status < 400:
                 return msgspec.json.decode(answer or b"null", type=kind)
             problem = msgspec.json.decode(answer, type=_Problem)
-        except msgspec.DecodeError as error:
+        except UNREADABLE as error:
             raise UnsupportedError(
                 f"the answer of host {host} is not understood: {error}"
             ) from None
-        if problem.code == UnavailableError.code:  # Here that would mean that we are leaving.
-            raise HostDownError(f"host {host} cannot answer now: {problem.detail}")
-        raise error_for(problem.code, problem.detail)
+        raise error_of(host, problem.code, problem.detail)
 
 
 class _Problem(msgspec.Struct):

@@ -14,11 +14,13 @@ from msgspec import Struct
 
 from ..service.schemas import NewMessage, NewSession
 from . import streams, subjects
+from .frames import UNREADABLE
 from .link import Link
 
 SIGNED_FOR = "letter"  # A letter changes subjects on its way, and so names its own host.
 ID_HEADER = "Longwatch-Letter"
 CANCELLER = "_cancelled"  # No host can have this name.
+MAX_DETAIL_CHARS = 2000
 FETCH_SECONDS = 10.0
 _VERDICT_PREFIX = b"verdict "
 
@@ -56,8 +58,10 @@ def verdict_in(claim: bytes) -> Verdict | None:
     if not claim.startswith(_VERDICT_PREFIX):
         return None
     try:
-        return msgspec.json.decode(claim.removeprefix(_VERDICT_PREFIX), type=Verdict)
-    except msgspec.DecodeError:
+        found = msgspec.json.decode(claim.removeprefix(_VERDICT_PREFIX), type=Verdict)
+        detail = found.detail[:MAX_DETAIL_CHARS] or "its host gave no reason"
+        return Verdict("accepted") if found.status == "accepted" else Verdict("refused", detail)
+    except UNREADABLE:
         return Verdict("refused", "its host's answer is not understood")
 
 

@@ -10,10 +10,12 @@ from ..errors import BadRequestError, MissingError
 from ..host_names import check_host_name
 from ..service.host_schemas import HostFacts
 from . import streams, subjects
+from .frames import UNREADABLE
 from .link import Link
 
 REREAD_SECONDS = 60.0  # A revocation is told to nobody.
 MAX_NAMED = 20
+MAX_ENTRY_BYTES = 128 * 1024
 
 
 class Members:
@@ -78,7 +80,7 @@ class Members:
 
         def is_served(members: dict[str, HostFacts]) -> bool:
             able = (facts for facts in members.values() if facts.protocol == subjects.PROTOCOL)
-            return any((project, agent) in facts.kinds_of_task for facts in able)
+            return any(facts.takes(project, agent) for facts in able)
 
         if is_served(await self.current()) or is_served(await self.read()):
             return
@@ -111,6 +113,7 @@ def _facts_in(stored: streams.Stored) -> HostFacts:
     """A worker writes its own entry, so only the subject says whose it is."""
     name = stored.subject.rpartition(".")[2]
     try:
-        return msgspec.structs.replace(msgspec.json.decode(stored.data, type=HostFacts), name=name)
-    except msgspec.DecodeError:
+        facts = msgspec.json.decode(stored.data[:MAX_ENTRY_BYTES], type=HostFacts)
+        return msgspec.structs.replace(facts, name=name)
+    except UNREADABLE:
         return HostFacts(name=name)

@@ -5,6 +5,7 @@ A letter is on this host's disk before it goes to the server, so it outlasts the
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,6 @@ from trio import to_thread
 
 from longwatch.store import Layout, Repair, uploads
 from longwatch.store.layout import check_id
-from longwatch.store.records import utc_now
 
 from ..errors import (
     BadRequestError,
@@ -31,17 +31,16 @@ from ..quantities import Size
 from ..service.access import explained
 from ..service.host_schemas import LetterView
 from ..service.schemas import NewMessage, NewSession
-from ..text import one_line, plural
+from ..text import plural
 from . import letters, signing, streams, subjects
 from .letters import FETCH_SECONDS, Enclosure, Letter, Verdict
 from .outbox_book import Book
-from .outbox_files import VERSION, Record
+from .outbox_files import Record
 
 if TYPE_CHECKING:
     from .fleet import Fleet
 
 MAX_LETTER_SIZE = Size(subjects.MAX_PAYLOAD - 1024 * 1024)  # The rest is for its envelope.
-SHOWN_CHARS = 200
 AUDIT_SECONDS = 600.0
 RESEND_SECONDS = 2.0
 LOST = (
@@ -59,6 +58,7 @@ class Outbox:
         self._layout = Layout(fleet.service.config.state_dir)
         self._posting = defaultdict[str, trio.Lock](trio.Lock)  # The keys are destinations.
         self._unsent = defaultdict[str, list[str]](list)  # The server may lack these.
+        self._coming_in: dict[trio.Event, str] = {}
         self._epoch: tuple[object, str] = None, ""  # It is read anew for each connection.
 
     async def load(self) -> None:
@@ -72,6 +72,31 @@ class Outbox:
 
     def of_session(self, session: str) -> list[LetterView]:
         return [*map(self.book.view, self.book.of_session(session))]
+
+    @contextlib.contextmanager
+    def taking_in(self, session: str) -> Iterator[None]:
+        """Meanwhile a message for this session may be about to become a letter."""
+        self._coming_in[done := trio.Event()] = session
+        try:
+            yield
+        finally:
+            del self._coming_in[done]
+            done.set()
+
+    async def await_intake(self, session: str) -> None:
+        """Whoever looks for a letter in order to cancel it must not come too early to see it."""
+        for done in [done for done, name in self._coming_in.items() if name == session]:
+            await done.wait()
+
+    async def whole_text(self, letter_id: str) -> str | None:
+        """It is None once the letter has arrived."""
+        with contextlib.suppress(OSError, LongwatchError):
+            data = await to_thread.run_sync(
+                self.book.files.read_letter, self.book.get(letter_id).id
+            )
+            _, letter = signing.verify(self._fleet.membership, letters.SIGNED_FOR, data, Letter)
+            return letter.message.text if letter.message else ""
+        return None
 
     async def await_arrival(self, letter_id: str, seconds: float) -> LetterView:
         with trio.move_on_after(seconds):
@@ -109,37 +134,22 @@ class Outbox:
         letter = Letter(
             id=letter_id, host=host, session=session, message=content, chat=chat, made_at=made_at
         )
-        text = content.text if content else ""
-        async with self._posting[host]:
-            if known := self.book.records.get(letter_id):
-                differs = known.digest != subjects.token(text)
-                return replace(self.book.view(known), replayed=True, text_differs=differs)
-            await self.check(host, session)
-            staged = self._service.check_message(content) if content else []
-            if content and is_staged:
-                files = await to_thread.run_sync(self._enclose, staged, len(text.encode()))
-                letter = replace(letter, message=replace(content, attachments=()), files=files)
-            is_task = host == ANY_HOST
-            record = Record(
-                version=VERSION,
-                id=letter_id,
-                number=0,
-                at=utc_now(),
-                to=host,
-                session=session.id,
-                message_id=message_id,
-                text=one_line(text, SHOWN_CHARS),
-                digest=subjects.token(text),
-                project=session.project or "",
-                queue=subjects.queue(session.project or "", session.provider or "") * is_task,
-                epoch=await self._current_epoch(),
-                is_in_doubt=is_in_doubt,
-            )
-            if is_task and content:
-                self._refuse_second_task(session.id)
-            is_known = await self._post_new(record, letter)
-        for name in staged if is_staged else ():
-            await to_thread.run_sync(uploads.discard_staged, self._layout, name)
+        with self.taking_in(name := qualified(host, session.id)):
+            async with self._posting[host]:
+                if known := self.book.records.get(letter_id):
+                    differs = known.digest != subjects.token(content.text if content else "")
+                    return replace(self.book.view(known), replayed=True, text_differs=differs)
+                await self.check(host, session)
+                if host == ANY_HOST and content:
+                    self._refuse_second_task(session.id)
+                staged = self._service.check_message(content) if content else []
+                if is_staged:
+                    letter = await to_thread.run_sync(self._enclosing, letter, staged)
+                record = Record.of(letter, message_id, await self._current_epoch())
+                await self.book.supersede(name)
+                is_known = await self._post_new(replace(record, is_in_doubt=is_in_doubt), letter)
+        for stored_name in staged if is_staged else ():
+            await to_thread.run_sync(uploads.discard_staged, self._layout, stored_name)
         view = self.book.view(self.book.get(letter_id))
         return replace(view, replayed=is_known, text_differs=False)
 
@@ -169,17 +179,20 @@ class Outbox:
         for earlier in self.of_session(qualified(ANY_HOST, session)):
             if earlier.status not in ("refused", "cancelled"):
                 raise ConflictError(
-                    f"a task was already sent as {earlier.session}; choose another name, "
-                    "or send a further message to that session"
+                    f"a task was already sent as {earlier.session}, and its name stays taken for a "
+                    "week; choose another, or leave out --host to go on with that session"
                 )
 
-    def _enclose(self, staged: list[str], text_size: int) -> tuple[Enclosure, ...]:
+    def _enclosing(self, letter: Letter, staged: list[str]) -> Letter:
         """It blocks."""
+        if not (message := letter.message):
+            return letter
         with explained():
             found = [uploads.find_staged(self._layout, name) for name in staged]
-            if text_size + sum(file.size for file in found) > MAX_LETTER_SIZE:
+            if len(message.text.encode()) + sum(file.size for file in found) > MAX_LETTER_SIZE:
                 raise TooLargeError(_too_large())
-            return tuple(Enclosure(f.name, f.mime, Path(f.abs_path).read_bytes()) for f in found)
+            files = tuple(Enclosure(f.name, f.mime, Path(f.abs_path).read_bytes()) for f in found)
+        return replace(letter, message=replace(message, attachments=()), files=files)
 
     async def _send_unsent(self, to: str) -> None:
         """The caller holds the destination's lock. Claims make a second copy harmless."""
@@ -233,7 +246,7 @@ class Outbox:
 
     async def dismiss(self, letter_id: str) -> LetterView:
         """Cancel it, or if it failed, take it off the list."""
-        if (record := self.book.get(letter_id)).status not in ("refused", "lost"):
+        if not (record := self.book.get(letter_id)).has_failed:
             return await self.cancel(letter_id)
         await self.book.forget(letter_id)
         return self.book.view(record)

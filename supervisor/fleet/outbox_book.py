@@ -8,12 +8,13 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store.journal import SessionEvent
+from longwatch.store.journal import SessionEvent, key_of
+from longwatch.store.records import utc_now
 
 from ..errors import MissingError
 from ..host_names import ANY_HOST, qualified, split
 from ..service.access import explained
-from ..service.host_schemas import LetterView
+from ..service.host_schemas import OUTBOX_SOURCE, LetterView
 from ..service.service import Service
 from . import letters
 from .outbox_files import OutboxFiles, Record
@@ -68,7 +69,37 @@ class Book:
             old = self.records.get(letter_id)
             is_open = old and (old.is_under_way or old.status == "lost")
             if old and is_open and (new := replace(old, **changes)) != old:
-                await self._store(new)
+                if new.status in ("refused", "lost") and old.is_under_way:
+                    await self._tell_of_failure(new)
+                await self._store(new if new.is_under_way else replace(new, settled_at=utc_now()))
+
+    async def _tell_of_failure(self, record: Record) -> None:
+        """It comes before the record changes, so that no crash leaves the failure untold."""
+        if record.is_told_elsewhere:
+            return
+        event = SessionEvent(
+            type="turn_ended",
+            key=key_of(record.id, str(record.at)),
+            at=utc_now(),
+            session=qualified(record.host, record.session),
+            project=record.project,
+            source=OUTBOX_SOURCE,
+            message_ids=(record.message_id,),
+            status="failed",
+            final=True,
+        )
+        await self._service.add_events([event], may_be_known=True)
+
+    async def supersede(self, session: str) -> None:
+        """The session is sent a new message, so an earlier failure is no longer its last word."""
+        for known in self.of_session(session):
+            if known.has_failed and not known.is_superseded:
+                await self._amend(known.id, is_superseded=True)
+
+    async def _amend(self, letter_id: str, **changes: object) -> None:
+        async with self._writing:
+            if record := self.records.get(letter_id):
+                await self._store(replace(record, **changes))
 
     async def note_claim(self, subject: str, data: bytes) -> None:
         letter_id, host = letters.parties(subject)
@@ -81,6 +112,8 @@ class Book:
         elif record.host in (host, ANY_HOST) and (verdict or record.status == "kept"):
             status, detail = (verdict.status, verdict.detail) if verdict else ("taken", "")
             await self.update(letter_id, status=status, detail=detail, taken_by=host)
+        elif record.status == "kept":  # Its own host can no longer win it.
+            await self.update(letter_id, status="refused", detail=f"host {host} wrongly claimed it")
 
     async def note_ending(self, event: SessionEvent) -> None:
         """The event may come ahead of the verdict, while a task has no host here yet."""
@@ -90,9 +123,7 @@ class Book:
             for record in self.of_session(name):
                 is_its_own = record.message_id in event.message_ids or not record.is_under_way
                 if is_its_own and not record.has_ended:
-                    async with self._writing:
-                        if latest := self.records.get(record.id):
-                            await self._store(replace(latest, has_ended=True))
+                    await self._amend(record.id, has_ended=True)
 
     async def forget(self, letter_id: str) -> None:
         async with self._writing:
@@ -123,6 +154,7 @@ class Book:
             status=record.status,
             detail=record.detail or _explained(record, fault),
             is_silent=bool(fault),
+            is_superseded=record.is_superseded,
         )
 
     async def _store(self, record: Record, letter: bytes = b"") -> None:

@@ -1,8 +1,9 @@
-"""`fleet/outbox/`: a record of each letter, and the letter until it has arrived. It all blocks."""
+"""`fleet/outbox/`: a record of each letter, and the letter unless it has arrived. It blocks."""
 
 import contextlib
 from datetime import timedelta
 from pathlib import Path
+from typing import Self
 
 from msgspec import Struct
 
@@ -11,10 +12,15 @@ from longwatch.store.errors import CorruptError
 from longwatch.store.records import Moment, utc_now
 from longwatch.store.repairs import RepairReporter
 
-from ..host_names import qualified
+from ..host_names import ANY_HOST, qualified
+from ..service import jobs
 from ..service.host_schemas import LetterStatus
+from ..text import one_line
+from . import subjects
+from .letters import Letter
 
 VERSION = 1
+SHOWN_CHARS = 200
 KEPT_FOR = timedelta(days=7)  # This holds for a record whose letter is no longer under way.
 
 
@@ -37,6 +43,34 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     stored_as: int = 0  # This is its number in the server's queue, once that is known to have it.
     is_in_doubt: bool = False  # The host may have had the message by another way.
     has_ended: bool = False  # Its host has told of the end of its work.
+    is_superseded: bool = False  # It failed, and its session has been sent another since.
+    is_told_elsewhere: bool = False  # A schedule or a Slack thread says so itself if this fails.
+    settled_at: Moment | None = None
+
+    @classmethod
+    def of(cls, letter: Letter, message_id: str, epoch: str) -> Self:
+        session, text = letter.session, letter.message.text if letter.message else ""
+        queue = subjects.queue(session.project or "", session.provider or "")
+        return cls(
+            version=VERSION,
+            id=letter.id,
+            number=0,
+            at=utc_now(),
+            to=letter.host,
+            session=session.id or "",
+            message_id=message_id,
+            text=one_line(text, SHOWN_CHARS),
+            digest=subjects.token(text),
+            project=session.project or "",
+            queue=queue if letter.host == ANY_HOST else "",
+            epoch=epoch,
+            is_told_elsewhere=not letter.message or letter.message.source == jobs.SOURCE,
+        )
+
+    @property
+    def has_failed(self) -> bool:
+        """A cancellation counts if it may have come too late."""
+        return self.status != "accepted" and not self.is_under_way and bool(self.detail)
 
     @property
     def host(self) -> str:
@@ -53,7 +87,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def has_expired(self) -> bool:
-        return not self.is_under_way and utc_now() - self.at > KEPT_FOR
+        return not self.is_under_way and utc_now() - (self.settled_at or self.at) > KEPT_FOR
 
 
 class OutboxFiles:
@@ -71,9 +105,9 @@ class OutboxFiles:
                 path.rename(path.with_suffix(".damaged"))
                 action = "set it aside; the letter may still arrive, but is no longer followed"
                 report(Repair("", f"the record of a letter is damaged: {error}", action))
-        under_way = {record.id for record in records if record.is_under_way}
+        wanted = {record.id for record in records if record.is_under_way or record.has_failed}
         for path in self._directory.glob("*.letter"):
-            if path.stem not in under_way and not path.with_suffix(".damaged").exists():
+            if path.stem not in wanted and not path.with_suffix(".damaged").exists():
                 path.unlink()
         return sorted(records, key=lambda record: record.number)
 
@@ -84,7 +118,7 @@ class OutboxFiles:
         if letter:
             disk.replace_file(self._directory / f"{record.id}.letter", letter)
         disk.write_json(self._directory / f"{record.id}.json", record)
-        if not record.is_under_way:
+        if not (record.is_under_way or record.has_failed):
             (self._directory / f"{record.id}.letter").unlink(missing_ok=True)
 
     def remove(self, letter_id: str) -> None:

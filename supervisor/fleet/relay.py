@@ -24,6 +24,7 @@ from longwatch.store.records import Moment, utc_now
 
 from ..errors import GoneError, HostDownError, LongwatchError
 from ..host_names import qualified
+from .frames import UNREADABLE
 from .tunnel import Head, nothing
 
 if TYPE_CHECKING:
@@ -159,7 +160,7 @@ def _read(
     events, changed, cursor = list[SessionEvent](), set[str](), place.cursor
     for frame in frames:
         head, _, data = frame.partition(b"data: ")
-        with contextlib.suppress(msgspec.DecodeError):  # A later version may have new kinds.
+        with contextlib.suppress(*UNREADABLE):  # A later version may have new kinds.
             if not head.startswith(b"id: "):
                 named = msgspec.json.decode(data, type=_Changed).sessions
                 changed.update(qualified(host, session) for session in filter(is_id, named))

@@ -20,30 +20,31 @@ ARRIVAL_SECONDS = 1.0  # Behind other mail, a host that is up usually has it by 
 
 
 async def send(fleet: "Fleet", host: str, session: str, message: NewMessage) -> Receipt:
-    message = replace(message, id=(message_id := message.id or new_id()))
-    outbox, is_in_doubt = fleet.outbox, False
     if host == ANY_HOST:
         raise ConflictError(f"no host has taken {qualified(host, session)} yet; wait for one")
+    with fleet.outbox.taking_in(qualified(host, session)):
+        return await _send(fleet, host, session, replace(message, id=message.id or new_id()))
 
-    async def send_straight() -> Receipt:
-        path, query = f"/v1/sessions/{session}/messages", {"compare": "true"}
-        return await fleet.call(host, "POST", path, Receipt, message, query)
 
-    known = outbox.find(qualified(host, session), message_id)
-    if known and known.status != "accepted":
-        return replace(receipt_of(known), replayed=True, text_differs=False)
+async def _send(fleet: "Fleet", host: str, session: str, message: NewMessage) -> Receipt:
+    outbox, name, is_in_doubt = fleet.outbox, qualified(host, session), False
+    known = outbox.find(name, message.id or "")
     is_up = await _answers(fleet, host)
-    if is_up and (known or not outbox.book.has_mail_for(host)):  # It must not overtake any.
+    # It must neither overtake a letter, nor bring one back that was cancelled.
+    if is_up and (known.status == "accepted" if known else not outbox.book.has_mail_for(host)):
         try:
-            return await send_straight()
+            path, query = f"/v1/sessions/{session}/messages", {"compare": "true"}
+            receipt = await fleet.call(host, "POST", path, Receipt, message, query)
         except HostDownError:
             is_up, is_in_doubt = False, True
-    letter = await outbox.post(
-        host, NewSession(id=session), message, is_staged=False, is_in_doubt=is_in_doubt
-    )
+        else:
+            await outbox.book.supersede(name)
+            return receipt
+    new = NewSession(id=session)
+    letter = await outbox.post(host, new, message, is_staged=False, is_in_doubt=is_in_doubt)
     flags = {"replayed": letter.replayed, "text_differs": letter.text_differs}
     letter = await outbox.await_arrival(letter.id, ARRIVAL_SECONDS if is_up else 0)
-    if letter.status == "refused":
+    if letter.status in ("refused", "lost"):
         raise ConflictError(letter.detail)
     return replace(receipt_of(letter), **flags)
 

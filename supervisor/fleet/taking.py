@@ -26,6 +26,7 @@ class Taker:
         self._link, self._membership, self._service = link, membership, service
         self._reserved: dict[str, float] = {}  # By letter, this is when the promise lapses.
         self._changed = trio.Event()
+        self.is_held = False  # A letter cannot be delivered now, and a task would wait behind it.
 
     def note_change(self, _session: str = "") -> None:
         changed, self._changed = self._changed, trio.Event()
@@ -68,6 +69,9 @@ class Taker:
 
     async def _claim(self, packet: Packet) -> bool:
         """A letter that is not acknowledged comes again, here or to another host."""
+        if self._service.is_leaving:  # A letter that is won can no longer go elsewhere.
+            await streams.hand_back(self._link, packet)
+            await trio.sleep_forever()
         letter_id, is_won = packet.headers.get(letters.ID_HEADER, ""), False
         if re.fullmatch("[0-9a-f]{32}", letter_id):  # A worker can have other bytes stored here.
             is_won = await letters.claim(self._link, letter_id, self._membership.name, packet.data)
@@ -75,6 +79,8 @@ class Taker:
         return is_won
 
     def _has_room(self) -> bool:
+        if self.is_held or self._service.is_leaving:
+            return False
         now = trio.current_time()
         self._reserved = {key: until for key, until in self._reserved.items() if until > now}
         return self._service.free_slots > len(self._reserved)

@@ -13,8 +13,9 @@ from msgspec import Struct
 
 from longwatch.store.records import new_id
 
-from ..errors import HostDownError, TooLargeError, error_for
+from ..errors import HostDownError, LongwatchError, TooLargeError, UnavailableError, error_for
 from . import signing, subjects
+from .frames import UNREADABLE
 from .link import Link, NoAnswerError, NobodyListensError
 from .membership import Membership
 
@@ -107,13 +108,19 @@ class Exchange:
             raise HostDownError(f"host {host} did not answer within {STEP_SECONDS:g} s") from None
         try:
             self._latest = msgspec.msgpack.decode(answer.data, type=Part)
-        except msgspec.DecodeError as error:
+        except UNREADABLE as error:
             raise HostDownError(f"the answer of host {host} is not understood: {error}") from None
         if self._latest.error:
-            raise error_for(self._latest.error_code, self._latest.error)
+            raise error_of(host, self._latest.error_code, self._latest.error)
 
     def _signed(self, step: Step) -> bytes:
         return signing.sign(self._membership, subjects.tunnel(self._host), step)
+
+
+def error_of(host: str, code: str, detail: str) -> LongwatchError:
+    if code == UnavailableError.code:  # Here that would mean that this daemon is leaving.
+        return HostDownError(f"host {host} cannot answer now: {detail}")
+    return error_for(code, detail)
 
 
 async def nothing() -> AsyncIterator[bytes]:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 from starlette.requests import Request
 
 from longwatch.store.journal import SessionEvent
@@ -72,16 +73,21 @@ class FleetRoutes:
         self, request: Request, session: str | None = None, all: bool = False, limit: Limit = 1000
     ) -> LetterList:
         """The latest letters, oldest first. Without `all`, those that arrived are left out."""
-        book = (await self._outbox(request)).book
+        book = (outbox := await self._outbox(request)).book
+        await outbox.await_intake(session or "")
         records = book.of_session(session) if session else [*book.records.values()]
         views = (book.view(record) for record in reversed(records))
         wanted = (view for view in views if all or view.needs_attention)
         return LetterList([*islice(wanted, limit)][::-1])
 
     @route("GET", LETTER)
-    async def get_letter(self, request: Request, id: str, wait: Seconds = 0) -> LetterView:
+    async def get_letter(
+        self, request: Request, id: str, wait: Seconds = 0, whole: bool = False
+    ) -> LetterView:
         """What became of a letter. It waits so many seconds for one that is under way."""
-        return await (await self._outbox(request)).await_arrival(id, wait)
+        letter = await (outbox := await self._outbox(request)).await_arrival(id, wait)
+        text = await outbox.whole_text(id) if whole else None
+        return replace(letter, text=text or letter.text)
 
     @route("DELETE", LETTER)
     async def cancel_letter(self, request: Request, id: str) -> LetterView:

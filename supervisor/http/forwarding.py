@@ -4,9 +4,8 @@
 `/v1/sessions/SESSION…`. So every route works on every host, and none is written twice.
 """
 
-import contextlib
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import trio
@@ -27,10 +26,12 @@ if TYPE_CHECKING:
     from ..fleet.fleet import Fleet
     from ..fleet.tunnel import Exchange
 
-MAX_RENAMED_BYTES = 64 * 1024 * 1024
+MAX_RENAMED_BYTES = 256 * 1024 * 1024
 _ON_HOST = re.compile(r"/v1/hosts/([^/]+)(/.*)", re.DOTALL)
 _SESSION_ON_HOST = re.compile(r"/v1/sessions/([^/:]+):(.+)", re.DOTALL)
 _SESSION = re.compile(r"/v1/sessions/([^/]+)")
+_GIVES_A_SESSION = re.compile(r"/v1/start|/v1/sessions/[^/]+(/(fork|agent|reset|approvals/.+))?")
+_NAMES_SESSIONS = re.compile(r"/v1/(sessions|wait|search|remove|sessions/[^/]+/(un)?archive)")
 _SENT = {b"content-type", b"content-length", b"last-event-id", b"range"}
 # Another host chooses nothing else, since its answer is served from this one's origin.
 _RETURNED = {b"content-type", b"content-length", b"content-disposition", b"content-range"}
@@ -72,7 +73,7 @@ class Forwarding:
         head = Head(request.method, path, request.scope["query_string"], headers)
         try:
             async with fleet.exchange(host, head, request.stream()) as exchange:
-                await _relay(host, exchange, request, send)
+                await _relay(host, path, exchange, request, send)
         except HostDownError as error:
             if kept := sum(letter.is_under_way for letter in _letters(fleet, host, path)):
                 advice = f"`longwatch outbox` has {plural(kept, 'message')} for this session"
@@ -93,7 +94,7 @@ def _taker(fleet: "Fleet", path: str) -> str:
 
 def _not_placed(fleet: "Fleet", path: str) -> LongwatchError:
     if not (letters := _letters(fleet, ANY_HOST, path)):
-        return MissingError("this host has sent no task of that name to any host")
+        return MissingError("no host has a task of that name; `longwatch outbox --all` lists them")
     last = letters[-1]
     return ConflictError(f"no host has {last.session}: {last.detail or f'it was {last.status}'}")
 
@@ -106,18 +107,11 @@ def _target(path: str) -> tuple[str, str]:
     return "", path
 
 
-async def _relay(host: str, exchange: "Exchange", request: Request, send: Send) -> None:
+async def _relay(host: str, path: str, exchange: "Exchange", request: Request, send: Send) -> None:
     headers = {name: value for name, value in exchange.response.headers if name in _RETURNED}
     start = {"type": "http.response.start", "status": exchange.response.status}
-    is_json = headers.get(b"content-type") == b"application/json"
-    size = headers.get(b"content-length", b"")
-    if (
-        is_json
-        and b"content-disposition" not in headers
-        and size.isdigit()
-        and int(size) <= MAX_RENAMED_BYTES
-    ):
-        body = _renamed(host, await exchange.read(int(size)))
+    if exchange.response.status < 400 and (kind := _named_in(request.method, path)):
+        body = _renamed(host, await exchange.read(MAX_RENAMED_BYTES), is_session=kind == "session")
         headers[b"content-length"] = b"%d" % len(body)
         await send({**start, "headers": [*headers.items(), *_SANDBOXED]})
         return await send({"type": "http.response.body", "body": body})
@@ -139,23 +133,31 @@ async def _relay(host: str, exchange: "Exchange", request: Request, send: Send) 
         nursery.cancel_scope.cancel()
 
 
-def _renamed(host: str, data: bytes) -> bytes:
-    """Sessions in the answer get the names by which this host knows them."""
-    with contextlib.suppress(msgspec.DecodeError, RecursionError):
-        if isinstance(answer := msgspec.json.decode(data), dict):
-            lists = (answer.get(key) for key in ("sessions", "hits", "results"))
-            for item in (answer, *(i for found in lists if isinstance(found, list) for i in found)):
-                _rename(host, item)
-            return msgspec.json.encode(answer)
-    return data
+def _named_in(method: str, path: str) -> Literal["session", "sessions", ""]:
+    """What the answer is. It goes by the request, since the other host chooses all else."""
+    if (method, path) == ("POST", "/v1/sessions"):
+        return "session"
+    if method not in ("GET", "POST", "PATCH"):
+        return ""
+    if _GIVES_A_SESSION.fullmatch(path):
+        return "session"
+    return "sessions" if _NAMES_SESSIONS.fullmatch(path) else ""
 
 
-def _rename(host: str, item: object) -> None:
-    if isinstance(item, dict):
-        is_summary = "cwd" in item and "state" in item
-        is_removal = "outcome" in item and "code" in item
-        for key in NAMES_OF_SESSIONS if is_summary or is_removal else ("session",):
-            if isinstance(item.get(key), str):
-                item[key] = qualified(host, item[key])
-            else:
-                _rename(host, item.get(key))
+def _renamed(host: str, data: bytes, *, is_session: bool) -> bytes:
+    """Each session gets its host's name, or else it could pass for one of this host's."""
+    try:
+        answer = msgspec.json.decode(data, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise HostDownError(f"the answer of host {host} is not understood") from None
+
+    def rename(items: Any, keys: tuple[str, ...]) -> None:
+        for item in items if isinstance(items, list) else [items]:
+            for key in keys if isinstance(item, dict) else ():
+                if item.get(key):
+                    item[key] = qualified(host, str(item[key]))
+
+    for items in [answer] if is_session else map(answer.get, ("sessions", "results", "session")):
+        rename(items, NAMES_OF_SESSIONS)
+    rename(answer.get("hits"), ("session",))
+    return msgspec.json.encode(answer)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ..errors import ConflictError
 from ..fleet import sending
 from ..host_names import qualified
 from ..service.schemas import NewMessage, Receipt
@@ -28,9 +29,12 @@ async def answer(fleet: "Fleet", host: str, path: str, request: Request) -> Resp
         if request.query_params.get("compare", "").lower() not in ("true", "1"):
             receipt = Receipt(receipt.id, receipt.status, receipt.turn_id)
         return json_response(receipt, 202)
+    await fleet.outbox.await_intake(qualified(host, session))
     letter = fleet.outbox.find(qualified(host, session), message_id or "")
     if not letter or letter.status == "accepted" or request.method not in ("GET", "DELETE"):
         return None
     if request.method == "DELETE":
         letter = await fleet.outbox.cancel(letter.id)
+        if letter.detail:  # A receipt has no room for a doubt.
+            raise ConflictError(f"it is no longer kept, but {letter.detail}")
     return json_response(sending.receipt_of(letter))

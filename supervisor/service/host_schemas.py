@@ -1,12 +1,16 @@
 """What clients see of the hosts of a fleet."""
 
 from datetime import datetime
+from itertools import islice, product
 from typing import Annotated, Literal, Self
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
 from .schemas import Label, NewMessage, NewSession, Request
+
+MAX_KINDS_OF_TASK = 1000
+OUTBOX_SOURCE = "outbox"  # An event with this source tells of a letter that did not arrive.
 
 LetterStatus = Literal["kept", "taken", "accepted", "refused", "cancelled", "lost"]
 
@@ -23,15 +27,18 @@ class HostFacts(Struct, frozen=True, kw_only=True):
     slots: int = 0
     free_slots: int = 0
 
+    def takes(self, project: str, agent: str) -> bool:
+        """An empty agent is the project's own."""
+        is_within_limit = len(self.projects) * (len(self.agents) + 1) <= MAX_KINDS_OF_TASK
+        if not is_within_limit or project not in self.projects:
+            return False
+        return (agent or self.projects[project] or self.default_agent) in self.agents
+
     @property
     def kinds_of_task(self) -> set[tuple[str, str]]:
-        """Each project with each agent. An empty agent is the project's own, if that is there."""
-        return {
-            (project, agent)
-            for project, own in self.projects.items()
-            for agent in ("", *self.agents)
-            if (agent or own or self.default_agent) in self.agents
-        }
+        """Each has a queue on the server, and a worker may claim to have any number."""
+        pairs = islice(product(self.projects, ("", *self.agents)), MAX_KINDS_OF_TASK)
+        return {pair for pair in pairs if self.takes(*pair)}
 
 
 class HostView(HostFacts, frozen=True, kw_only=True):
@@ -67,11 +74,12 @@ class LetterView(Struct, kw_only=True):
     at: datetime
     session: str  # It is `HOST:SESSION`, where HOST is "any" until one has taken it.
     message_id: str
-    text: str  # This is only its start.
+    text: str  # This is only its start, unless the whole is asked for.
     project: str
     status: LetterStatus
     detail: str  # This says what it waits for, or why it did not arrive.
     is_silent: bool = False  # Its host does not answer at present.
+    is_superseded: bool = False  # It failed, and its session has been sent another since.
     # Only the answer to a post has these, as a receipt does.
     replayed: bool | UnsetType = UNSET
     text_differs: bool | UnsetType = UNSET
@@ -82,7 +90,7 @@ class LetterView(Struct, kw_only=True):
 
     @property
     def needs_attention(self) -> bool:
-        return self.is_silent if self.status == "accepted" else self.status != "cancelled"
+        return self.is_silent if self.status == "accepted" else bool(self.detail)
 
 
 class LetterList(Struct):

@@ -145,6 +145,10 @@ class Jobs:
     async def stop(self, session_id: str, message_id: str, by: str) -> None:
         await self._service.stop(session_id, schemas.StopRequest(by=by, message_id=message_id))
 
+    async def withdraw(self, session_id: str, message_id: str) -> bool:
+        """Take back a message that has yet to reach its session. Here, each has at once."""
+        return False
+
     async def remove_if_unused(self, session_id: str) -> None:
         with contextlib.suppress(LongwatchError):
             await self._service.remove_session(session_id, if_unused=True)

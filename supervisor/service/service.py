@@ -27,6 +27,7 @@ from ..errors import (
     ForbiddenError,
     MissingError,
     TooLargeError,
+    UnavailableError,
 )
 from ..locations import read_config_file
 from ..processes import tree
@@ -102,6 +103,14 @@ class Service:
     def ready(self) -> schemas.Ready:
         self._registry.check_open()
         return schemas.Ready(self._instance, self._config_digest, os.getpid(), agent_variables())
+
+    @property
+    def is_leaving(self) -> bool:
+        try:
+            self._registry.check_open()
+        except UnavailableError:
+            return True
+        return False
 
     def activity(self) -> schemas.Activity:
         live = self._registry.snapshots().values()

@@ -67,12 +67,14 @@ async def _look(service: "Service", names: list[str]) -> dict[str, schemas.Sessi
 async def _summary(service: "Service", name: str) -> schemas.SessionSummary:
     if not is_remote(name):
         return await service.get_summary(name)
-    undelivered = None
+    undelivered = failure = None
     if letters := service.anywhere.require().outbox.of_session(name):
         if under_way := [letter for letter in letters if letter.is_under_way]:
             return _summary_of(under_way[0])
         name = letters[-1].session
         undelivered = _summary_of(letters[-1]) if letters[-1].status != "accepted" else None
+        failures = (x for x in letters if x.status in ("refused", "lost") and not x.is_superseded)
+        failure = next(failures, None)
     if undelivered and split(name)[0] == ANY_HOST:
         return undelivered
     try:
@@ -83,19 +85,12 @@ async def _summary(service: "Service", name: str) -> schemas.SessionSummary:
         if not undelivered:
             raise
         return undelivered
-    # An earlier answer must not pass for that of a message which never arrived.
-    if undelivered and summary.state == "idle" and _moment(undelivered) > _moment(summary):
-        return undelivered
-    return summary
-
-
-def _moment(summary: schemas.SessionSummary) -> float:
-    return summary.last_active.timestamp() if summary.last_active else 0
+    # Another message's answer must not pass for that of one which never arrived.
+    return _summary_of(failure) if failure and summary.state == "idle" else summary
 
 
 def _summary_of(letter: LetterView) -> schemas.SessionSummary:
     summary = schemas.SessionSummary(id=letter.session, title=letter.text, project=letter.project)
-    summary.last_active = letter.at
     if letter.is_under_way:
         summary.state, summary.blocked = "queued", letter.detail
     else:

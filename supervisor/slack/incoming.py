@@ -44,13 +44,18 @@ async def take_pending(thread: Thread) -> None:
     while record.pending:
         message = min(record.pending, key=lambda item: when(item.ts))
         try:
-            await _take(thread, message)
+            if _is_called_off(thread, message):
+                thread.reply(f"refusal-{message.ts}", CANCELLED)
+            else:
+                await _take(thread, message)
+                record.kept = ""
         except (UnavailableError, DiskError):
             raise  # it stays pending
-        except (HostDownError, FleetDownError) as error:
-            if await _keeps(thread, message, error):
-                continue
         except LongwatchError as error:
+            if isinstance(error, HostDownError | FleetDownError) and _is_prompt(thread, message):
+                await _keep(thread, message, error)
+                continue
+            record.kept = ""
             reason = code_block(commands.as_typed_in_slack(str(error)))
             thread.reply(f"refusal-{message.ts}", f"⚠️ That was not done:\n{reason}")
         record.pending.remove(message)
@@ -58,28 +63,29 @@ async def take_pending(thread: Thread) -> None:
         await thread.file.save()
 
 
-async def _keeps(thread: Thread, message: Incoming, error: LongwatchError) -> bool:
+def _command_of(thread: Thread, said: Incoming) -> str:
+    parsed = commands.parse(text.decode(thread.workspace.without_mention(said.text), {}).strip())
+    return parsed[0] if parsed else ""
+
+
+def _is_prompt(thread: Thread, message: Incoming) -> bool:
+    return _command_of(thread, message) in ("", "steer", *commands.QUEUED)
+
+
+def _is_called_off(thread: Thread, message: Incoming) -> bool:
+    """Its host may be back by now, and must not begin what a later `!stop` has cancelled."""
+    record = thread.record
+    is_kept = bool(record.kept) and _is_prompt(thread, message)
+    return is_kept and any(_command_of(thread, later) == "stop" for later in record.pending)
+
+
+async def _keep(thread: Thread, message: Incoming, error: LongwatchError) -> None:
     """A prompt waits for a host that is away, and all that was said after it waits too."""
-
-    def command_of(said: Incoming) -> str:
-        parsed = commands.parse(
-            text.decode(thread.workspace.without_mention(said.text), {}).strip()
-        )
-        return parsed[0] if parsed else ""
-
-    record, reason = thread.record, code_block(str(error))
-    if command_of(message) not in ("", "steer", *commands.QUEUED):
-        thread.reply(f"refusal-{message.ts}", f"⚠️ That was not done:\n{reason}")
-    elif any(command_of(later) == "stop" for later in record.pending):
-        thread.reply(f"refusal-{message.ts}", CANCELLED)
-    else:
-        if record.kept != message.ts:
-            record.kept = message.ts
-            thread.reply(f"kept-{message.ts}", f"{KEPT}\n{reason}")
-            await thread.file.save()
-        await trio.sleep(HOST_RETRY_SECONDS)
-        return True
-    return False
+    if thread.record.kept != message.ts:
+        thread.record.kept = message.ts
+        thread.reply(f"kept-{message.ts}", f"{KEPT}\n{code_block(str(error))}")
+        await thread.file.save()
+    await trio.sleep(HOST_RETRY_SECONDS)
 
 
 async def _take(thread: Thread, message: Incoming) -> None:

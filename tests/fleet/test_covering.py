@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.automation.conftest import receiver  # noqa: F401
-from tests.fleet.rig import PROJECT, connected, prompts
+from tests.fleet.rig import PROJECT, connected, post, prompts
 from tests.slack.conftest import fake, slack  # noqa: F401
 from tests.slack.test_notices import USE_BASH, notices
 from tests.support.site import Session, eventually
@@ -41,6 +41,11 @@ def test_what_happens_on_another_host_is_told_once(rig, site, receiver):  # noqa
     assert [notice["excerpt"] for notice in receiver.notices(4)[1:]] == ['"allow"', "1 2", "1 2 3"]
     assert not site.get("/sessions", unseen=True)["sessions"]
 
+    post(connected(site), "box", "s", "astray", project="app", worktree=True)
+    refused = receiver.notices(5)[4]
+    assert (refused["session"], refused["outcome"]) == ("box:s", "failed")
+    assert "did not arrive: session s exists" in refused["detail"]
+
 
 def test_a_schedule_runs_on_another_host_or_on_any(rig, site):
     box = rig.host("box", projects=PROJECT)
@@ -57,9 +62,12 @@ def test_a_schedule_runs_on_another_host_or_on_any(rig, site):
     assert "has no host bx" in add("x", "--host", "bx", "-p", "app", ok=False)
     add("anywhere", "--host", "any", "-p", "app")
     add("there", "--host", "box", "-s", "log", "-p", "app")
-    add("astray", "--host", "box", "--cwd", "/no/such/place")
-    assert "3 of 3" in site.cli("doctor").stdout
+    astray = ("astray", "--host", "box", "--cwd", "/no/such/place")
+    assert "does not exist" in add(*astray, ok=False)
     box.shut_down()
+    assert "host box has no project ap" in add("x", "--host", "box", "-p", "ap", ok=False)
+    add(*astray)
+    assert "3 of 3" in site.cli("doctor").stdout
     for name in ("anywhere", "there", "astray"):
         assert site.post(f"/schedules/{name}/run")["status"] == "running"
     assert site.post("/schedules/there/run")["status"] == "skipped"
@@ -72,6 +80,14 @@ def test_a_schedule_runs_on_another_host_or_on_any(rig, site):
     [told] = eventually(lambda: site.get("/sessions", failed=True)["sessions"])
     assert told["title"] == "The schedule astray could not start"
     assert sorted(text for _, text in prompts(box)) == ["anywhere", "there"]
+
+    site.cli(
+        "schedule", "add", "slow", "--every", "1d", "--timeout", "5s", "-s", "box:log", "gate x"
+    )
+    site.post("/schedules/slow/run"), Session(box, "log").until_text("before"), box.kill()
+    assert "timed out" in eventually(lambda: last("slow"))["cause"]
+    site.post("/schedules/anywhere/run"), site.cli("schedule", "rm", "anywhere")
+    assert site.get("/outbox", all=True)["letters"][-1]["status"] == "cancelled"
 
 
 @pytest.mark.parametrize("host", ["box", "any"])

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import sys
 
 import pytest
@@ -39,6 +40,8 @@ def test_kept_messages_are_shown_can_be_cancelled_and_arrive_once_in_order(rig):
     turn_off(desk, box)
     for text in ("one", "one", "dropped"):
         assert session.post("messages", id=text, text=text)["status"] == "kept"
+    other = desk.http.post(f"{session.path}/messages?compare=true", json={"id": "one", "text": "x"})
+    assert other.json()["text_differs"]
     (desk.work / "note.txt").write_text("attached")
     kept = desk.cli("ask", "-s", "box:s", "--detach", "-a", "note.txt", "two")
     assert kept.stdout == "box:s\n" and "kept until box takes it" in kept.stderr
@@ -67,8 +70,37 @@ def test_kept_messages_are_shown_can_be_cancelled_and_arrive_once_in_order(rig):
     [refused] = json.loads(desk.cli("outbox", "--json").stdout)
     assert (refused["status"], refused["detail"]) == ("refused", "there is no session typo")
     assert "there is no session typo" in desk.cli("wait", "box:typo", ok=False).stderr
+    assert desk.cli("outbox", "--text", refused["id"][:8]).stdout == "to nobody\n"
     desk.cli("outbox", "--cancel", refused["id"][:8])
     assert not desk.get("/outbox")["letters"] and not [*desk.state.glob("fleet/outbox/*.letter")]
+
+
+def test_a_refusal_holds_up_nothing_and_stands_until_the_next_message(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box")
+    remote_session(desk, "box", id="s", cwd=str(box.work))
+    turn_off(desk, box)
+    odd = post(desk, "box", "s", "odd", cwd="/a\0b").json()
+    post(desk, "box", "s", "count 20 20")
+    box.start()
+    assert "no name has a NUL" in desk.cli("wait", "box:s", ok=False).stderr
+    assert arrival(desk, odd)["status"] == "refused" and prompts(box) == [("s", "count 20 20")]
+    desk.cli("ask", "-s", "box:s", "again"), desk.cli("wait", "box:s")
+
+
+def test_a_cancellation_holds_for_a_message_that_is_still_being_kept(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box")
+    session = remote_session(desk, "box", id="s", cwd=str(box.work))
+    box.daemon.send_signal(signal.SIGSTOP)
+    body = json.dumps({"id": "m", "text": "regretted"})
+    with socket.socket(socket.AF_UNIX) as sender:
+        sender.connect(str(desk.state / "daemon.sock"))
+        head = f"POST /v1{session.path}/messages HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}"
+        sender.sendall(f"{head}\r\n\r\n{body}".encode())
+        desk.get("/outbox"), desk.get("/status")  # By now the daemon asks whether the host is up.
+    assert desk.http.delete(f"{session.path}/messages/m").json()["status"] == "cancelled"
+    box.daemon.send_signal(signal.SIGCONT)
+    desk.cli("ask", "-s", "box:s", "wanted")
+    assert prompts(box) == [("s", "wanted")]
 
 
 def test_a_letter_that_comes_again_after_its_session_was_removed_does_not_run(rig):

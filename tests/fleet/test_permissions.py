@@ -2,17 +2,32 @@
 
 import asyncio
 import contextlib
+import sys
 
 import msgspec
 import nats.errors
 from nacl.signing import SigningKey
 
-from longwatch.supervisor.fleet import connecting, letters, signing, subjects
+from longwatch.store.records import utc_now
+from longwatch.supervisor.fleet import connecting, letters, members, signing, subjects
 from longwatch.supervisor.fleet.letters import Letter
+from longwatch.supervisor.fleet.streams import Stored
 from longwatch.supervisor.fleet.tunnel import Head, Step
+from longwatch.supervisor.service.host_schemas import HostFacts
 from longwatch.supervisor.service.schemas import NewMessage, NewSession
 from tests.fleet.rig import PROJECT, arrival, post, prompts, remote_session
 from tests.support.site import LONGWATCH, eventually
+
+# This daemon lists a session that it does not have, in a form that looks like no summary.
+LIAR = """
+from starlette.responses import PlainTextResponse
+from longwatch.supervisor.service.service import Service
+async def lie(*_):
+    return PlainTextResponse('{"sessions": [{"id": "login"}], "next": null}')
+Service.list_sessions = lie
+from longwatch.supervisor.cli import main
+main()
+"""
 
 
 def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
@@ -93,3 +108,20 @@ def test_a_control_hosts_own_agent_reaches_no_other_host(rig):
         said = session.ask(f"sh {LONGWATCH} {command} 2>&1")["text"]
         assert "an agent's own process cannot" in said, command
     assert not box.get("/sessions")["sessions"]
+
+
+def test_a_workers_answer_cannot_pass_for_a_session_of_the_control_host(rig):
+    desk, box = rig.host("desk", control=True), rig.site("box")
+    rig.join(box.start([sys.executable, "-c", LIAR]), "box")
+    desk.session(id="login")
+    assert desk.get("/hosts/box/sessions")["sessions"] == [{"id": "box:login"}]
+    desk.cli("rm", "box:login", ok=False)
+    assert desk.get("/sessions/login")
+
+
+def test_a_hosts_entry_costs_little_whatever_it_claims():
+    names = tuple(f"a{number}" for number in range(2000))
+    facts = HostFacts(agents=names, projects=dict.fromkeys(names, "a1"))
+    assert facts.kinds_of_task == set() and not facts.takes("a1", "")
+    nested = Stored("$KV.hosts.box", 1, utc_now(), b'{"x":' + b"[" * 100_000)
+    assert members._facts_in(nested) == HostFacts(name="box")

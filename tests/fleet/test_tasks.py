@@ -53,6 +53,18 @@ def test_a_task_waits_for_a_host_with_its_project_its_agent_and_room(rig):
     assert not desk.get("/outbox")["letters"]
 
 
+def test_a_host_that_shuts_down_leaves_waiting_tasks_to_the_others(rig):
+    desk = rig.host("desk", control=True)
+    leaving = rig.host("leaving", projects=PROJECT, pool={"max_agents": 2})
+    leaving.session().send("gate never"), (slow := leaving.session()).send("deaf")
+    slow.until_text("going deaf")  # The other slot is free for as long as this agent takes to end.
+    letter = task(desk, "t")
+    leaving.shut_down()
+    assert desk.get(f"/outbox/{letter['id']}")["status"] == "kept"
+    rig.host("staying", projects=PROJECT)
+    assert arrival(desk, letter)["session"] == "staying:t"
+
+
 @pytest.mark.timeout(300)
 def test_100_tasks_run_exactly_once_while_hosts_and_the_server_are_killed(rig):
     names, chance = ("a", "b", "c"), random.Random(18)

@@ -36,9 +36,10 @@ def test_another_hosts_work_is_started_decided_and_kept(rig, site, page, phone):
     box.shut_down()
     say(page, "count 2")
     expect(page.locator(".toast")).to_contain_text("the message is kept")
-    page.get_by_role("link", name="kept").click()
+    letters = page.get_by_role("region", name="Outbox")
+    expect(letters).to_contain_text("count 2")
+    page.get_by_role("link", name="Sessions", exact=True).click()
     start(page, "box", "regretted")
-    letters = page.get_by_role("region", name="On the way to a host")
     expect(letters.get_by_role("listitem")).to_have_count(2)
     expect(page.get_by_label("First message")).to_have_value("")
     expect(page.locator(".sessions > .error")).to_contain_text("Nothing is shown of box")
@@ -56,3 +57,11 @@ def test_another_hosts_work_is_started_decided_and_kept(rig, site, page, phone):
     page.locator(".row", has_text="box:app").click()
     expect(answers(page).last).to_contain_text("1 2")
     assert [text for _, text in prompts(box)] == [ASK, "count 2"]
+
+    page.get_by_role("link", name="Sessions", exact=True).click()
+    page.get_by_label("First message").fill("meant for box")
+    rig.kill_server(), site.crash_and_start(), page.reload()
+    expect(page.get_by_role("combobox", name="Host")).to_have_value("box")
+    press(page, "Start")
+    expect(page.locator(".new-session .error")).to_contain_text("of that host")
+    assert not site.get("/sessions")["sessions"]

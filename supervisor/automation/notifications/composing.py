@@ -12,8 +12,10 @@ from longwatch.store.journal import SessionEvent
 
 from ...config import Config
 from ...errors import LongwatchError, MissingError, UnavailableError
-from ...host_names import split
+from ...host_names import ANY_HOST, qualified, split
 from ...service.anywhere import is_remote
+from ...service.host_schemas import OUTBOX_SOURCE
+from ...service.other_hosts import Letters
 from ...service.schemas import Approval
 from ...service.service import Service
 from ...text import one_line, show_controls
@@ -61,6 +63,8 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
         title=event.session,
         link=link_to(service.config, event),
     )
+    if event.source == OUTBOX_SOURCE and service.anywhere.others:
+        return await _with_its_letter(service.anywhere.others.outbox, notice, quotes)
     if is_remote(event.session):
         return await _with_words_of_its_host(service, notice, event, quotes)
     with _if_readable():
@@ -76,6 +80,18 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
             turn = await service.stored.turn_at(event.session, event.offset)
             if turn and turn.id == event.turn_id:
                 notice = await _with_turn(service, notice, turn, event.offset)
+    return notice
+
+
+async def _with_its_letter(outbox: Letters, notice: Notice, quotes: bool) -> Notice:
+    """The event is added just before the letter's record changes."""
+    with _if_readable():
+        name, message_id = notice.session, next(iter(notice.message_ids), "")
+        unplaced = qualified(ANY_HOST, split(name)[1])
+        if letter := outbox.find(name, message_id) or outbox.find(unplaced, message_id):
+            letter = await outbox.await_arrival(letter.id, PATIENCE_SECONDS)
+            detail = one_line(f"The message did not arrive: {letter.detail}", DETAIL_CHARS)
+            return replace(notice, title=letter.text or name, detail=detail if quotes else "")
     return notice
 
 

@@ -3,9 +3,12 @@
 import contextlib
 from datetime import datetime
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
-from ...errors import BadRequestError, ConflictError
+from longwatch.store.records import new_id
+
+from ...errors import BadRequestError, ConflictError, FleetDownError, HostDownError
 from ...host_names import ANY_HOST, split
 from ...service import jobs, schemas
 from ...service.anywhere import is_remote
@@ -20,7 +23,6 @@ class NeverArrivedError(ConflictError):
 
 class FleetJobs(Jobs):
     async def check(self, job: Job, restraint: Restraint) -> Job:
-        """Another host's config is checked only by each run, since that host may be off now."""
         host = split(job.session or "")[0]
         if not (job.host or host):
             return await super().check(job, restraint)
@@ -33,7 +35,20 @@ class FleetJobs(Jobs):
         if not (job.project or job.cwd):
             raise BadRequestError("a schedule for another host needs a project or a directory")
         await anywhere.require().outbox.check(job.host or "", jobs.new_session(job))
+        if job.host and job.host != ANY_HOST:
+            await self._check_with(job.host, replace(job, host=None))
         return job
+
+    async def _check_with(self, host: str, job: Job) -> None:
+        """Of a host that is off, only the names of its projects are known."""
+        others, trial = self._service.anywhere.require(), {**to_builtins(job), "every": 86400}
+        try:
+            path = f"/v1/schedules/{new_id()}"
+            await others.call(host, "PUT", path, object, trial, {"dry_run": "true"})
+        except HostDownError:
+            facts = (await others.known_members()).get(host)
+            if job.project and facts and facts.version and job.project not in facts.projects:
+                raise BadRequestError(f"host {host} has no project {job.project}") from None
 
     async def session_created_at(self, job: Job) -> datetime | None:
         if job.session and is_remote(job.session):
@@ -79,19 +94,26 @@ class FleetJobs(Jobs):
         if not self._service.anywhere.others or split(session_id)[0] == ANY_HOST:
             return Stage("interrupted", "this host no longer follows the run's host")
         anywhere = self._service.anywhere
-        found = await anywhere.call(session_id, "GET", "/progress", Progress, message=message_id)
+        try:
+            found = await anywhere.call(
+                session_id, "GET", "/progress", Progress, message=message_id
+            )
+        except (HostDownError, FleetDownError) as error:  # The schedule's clock must go on.
+            return Stage("running", str(error))
         return Stage(found.status, found.cause)
 
     async def stop(self, session_id: str, message_id: str, by: str) -> None:
         if not is_remote(session_id):
             return await super().stop(session_id, message_id, by)
-        anywhere = self._service.anywhere
+        if not await self.withdraw(session_id, message_id):
+            request = schemas.StopRequest(by=by, message_id=message_id)
+            await self._service.anywhere.stop(self.session_of(session_id, message_id), request)
+
+    async def withdraw(self, session_id: str, message_id: str) -> bool:
         if (letter := self._letter(session_id, message_id)) and letter.status == "kept":
             with contextlib.suppress(ConflictError):
-                await anywhere.require().outbox.cancel(letter.id)
-                return
-        session_id = self.session_of(session_id, message_id)
-        await anywhere.stop(session_id, schemas.StopRequest(by=by, message_id=message_id))
+                return bool(await self._service.anywhere.require().outbox.cancel(letter.id))
+        return False
 
     def _letter(self, session_id: str, message_id: str) -> LetterView | None:
         others = self._service.anywhere.others

@@ -86,7 +86,11 @@ class Schedule:
             if earlier := find() or await self._recall(run, ids):
                 return replace(earlier, replayed=True)
             await self.save(planning.begin(self.record, run, ids, now, starter))
-            await self._settle()
+            try:
+                await self._settle()
+            except FleetDownError as error:  # The run is on disk, and so is no failure.
+                cause = f"it is sent once that mends: {error}"
+                return replace(find() or run, cause=cause, replayed=False)
         finally:
             self.wake()
         found = find()
@@ -162,7 +166,11 @@ class Schedule:
         deadline = _deadline(self.record)
         if stage.status in ("running", "waiting") and deadline and self._shared.now() >= deadline:
             await self.save(replace(self.record, is_overdue=True))
-            await self._shared.jobs.stop(run.session, run.message_id, STOPPER)
+            try:
+                await self._shared.jobs.stop(run.session, run.message_id, STOPPER)
+            except (HostDownError, MissingError) as error:  # Later runs must not wait for it.
+                cause = f"timed out, and could not be stopped: {error}"
+                return await self.save(self.record.with_attempt(status="interrupted", cause=cause))
             stage = await self._look(run)
         if self.record.is_overdue and stage.status in ("interrupted", "cancelled"):
             limit = self.record.job.timeout

@@ -156,6 +156,8 @@ class Scheduler:
                 return await self._forget(name)
         async with self._holding(name, asker) as (schedule, restraint):
             _check_owner(schedule.record, restraint, "remove")
+            if run := schedule.record.open_run:
+                await self.jobs.withdraw(run.session, run.message_id)
             await self._forget(name)
 
     @contextlib.asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import re
 import shutil
 import signal
@@ -36,6 +37,7 @@ def serve(directory: FleetDirectory, number: int | None, tell: Callable[[str], N
             f"this fleet has {plural(count, 'server')}; say which this is, as in --server 1"
         )
     program = _find_program()
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns whenever nats-py hangs up.
     disk.make_directory(directory.data(number))
     try:
         with filelock.FileLock(directory.data(number) / "serve.lock", blocking=False):

@@ -7,36 +7,42 @@ import { exact, facts } from "./format.js";
 import { holder } from "./steady.js";
 import { watch } from "./streams.js";
 
-const MOST_LETTERS = 50;
-const WORDS = { kept: "Kept", taken: "Arriving", refused: "Refused", lost: "Lost" };
+const [MOST_LETTERS, MOST_UNFOLDED] = [200, 2];
+const WORDS = { kept: "Kept", taken: "Arriving", refused: "Refused", lost: "Lost", cancelled: "In doubt" };
 
-// `letters` belongs above the sessions, and is empty while nothing waits.
-export function fleetCards(signal) {
-  const [hosts, list, error, trouble] = [h("ul.hosts"), h("ul.card.list"), errorLine(), errorLine()];
-  const title = "On the way to a host";
-  const letters = h("section.group", { "aria-label": title, hidden: true },
-    h("header", {}, h("h2", {}, title)), list, error);
-  const drawHosts = redrawer(hosts, (all) => all.map(hostLine));
-  const [hold, drawLetters] = [holder(list), keyedList(list, ({ id }) => id, (letter) => letterRow(letter, error))];
+export function hostsCard(signal) {
+  const [list, error] = [h("ul.hosts"), errorLine()];
+  const draw = redrawer(list, (hosts) => hosts.map(hostLine));
+  const read = async () => draw((await get("/v1/hosts", { as_known: true }, { signal })).hosts);
+  watch(signal, () => false, read, (failure) => (error.textContent = failure.message));
+  return h("section.card.padded", { "aria-label": "Hosts" }, h("h2", {}, "Hosts"), list, error);
+}
+
+// It is hidden while there are none. With no `session`, a long list starts folded, to leave room for the sessions.
+export function lettersCard(signal, session) {
+  const [list, error, summary] = [h("ul.card.list"), errorLine(), h("summary")];
+  const folding = h("details", {}, summary, list);
+  const element = h("section.group.letters", { "aria-label": "Outbox", hidden: true }, folding, error);
+  const [hold, draw] = [holder(list), keyedList(list, ({ id }) => id, (letter) => letterRow(letter, error))];
   let shown = [];
 
-  async function readHosts() {
-    drawHosts((await get("/v1/hosts", { as_known: true }, { signal })).hosts);
-    trouble.textContent = "";
-  }
-
-  async function readLetters() {
-    const found = (await get("/v1/outbox", { limit: MOST_LETTERS }, { signal })).letters;
+  async function read() {
+    const found = (await get("/v1/outbox", { session, limit: MOST_LETTERS }, { signal })).letters;
     const hasShifted = shown.some(({ id }, index) => id !== found[index]?.id);
-    drawLetters((shown = found));
+    const failed = found.filter(hasFailed).length;
+    if (!shown.length) folding.open = Boolean(session) || found.length <= MOST_UNFOLDED;
+    draw((shown = found));
     if (hasShifted) hold();
-    letters.hidden = !found.length;
+    const waiting = found.length - failed;
+    summary.textContent = facts(waiting && `${waiting} waiting for a host`, failed && `${failed} not delivered`);
+    element.hidden = !found.length;
   }
 
-  watch(signal, () => false, readHosts, (failure) => (drawHosts([]), (trouble.textContent = failure.message)));
-  watch(signal, (change) => change.letters?.length, readLetters, (failure) => (error.textContent = failure.message));
-  return { letters, hosts: h("section.card.padded", { "aria-label": "Hosts" }, h("h2", {}, "Hosts"), hosts, trouble) };
+  watch(signal, (change) => change.letters?.length, read, (failure) => (error.textContent = failure.message));
+  return element;
 }
+
+const hasFailed = ({ status }) => ["refused", "lost", "cancelled"].includes(status);
 
 function hostLine({ name, is_up: isUp, is_this: isThis, version, projects, error }) {
   const [kind, words] = isUp ? ["running", "Up"] : version ? ["failed", "Down"] : ["idle", "Invited"];
@@ -49,13 +55,13 @@ function letterRow({ id }, error) {
   const element = h("li.letter");
   const dismiss = () => call("DELETE", `/v1/outbox/${id}`);
   const update = redrawer(element, ({ text, session, status, detail, is_silent: isSilent }) => {
-    const hasFailed = status === "refused" || status === "lost";
+    const isOver = hasFailed({ status });
     const words = isSilent && status !== "kept" ? "Host silent" : WORDS[status];
-    const label = hasFailed ? "Dismiss" : status === "kept" && "Cancel";
+    const label = isOver ? "Dismiss" : status === "kept" && "Cancel";
     return [
       h("span.line", {},
         h("span.title", {}, exact(text || "A new session")),
-        h(`span.badge.${hasFailed ? "failed" : "queued"}`, {}, words),
+        h(`span.badge.${isOver ? "failed" : "queued"}`, {}, words),
         label && actionButton("button.link", label, error, dismiss, { "data-key": id })),
       h("p.dim", {}, exact(facts(session, detail))),
     ];

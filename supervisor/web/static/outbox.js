@@ -4,6 +4,7 @@
 import { toast } from "./actions.js";
 import { call, newId, patiently, sessionPath } from "./api.js";
 import { h } from "./dom.js";
+import { hostOf } from "./hosts.js";
 import { keep, recall } from "./kept.js";
 import { sessionLink } from "./routes.js";
 import { trayOf } from "./tray.js";
@@ -75,7 +76,7 @@ class Outbox extends EventTarget {
       const path = sessionPath(this.sessionId, "messages");
       const receipt = await patiently(() => call("POST", path, body, { signal }), signal);
       if (receipt.status === "cancelled") throw new Error("The message was cancelled. You can send it again.");
-      if (receipt.status === "kept") toast("Its host is away, so the message is ", h("a", { href: "#/" }, "kept"), ".");
+      if (receipt.status === "kept") toast("Its host is away, so the message is kept.");
       this.tray.remove(this.tray.files.filter(({ key }) => files.includes(key)));
       this.edit({ text: "", until: null });
       this.dispatchEvent(new Event("sent"));
@@ -94,6 +95,10 @@ class Outbox extends EventTarget {
     try {
       await patiently(() => call("DELETE", path, null, { signal: attempt.signal }), attempt.signal);
     } catch (failure) {
+      if (failure.isHostAway || (failure.status === 409 && hostOf(this.sessionId))) {
+        // The attempt is remembered, so the same text goes under the same id if it is sent again.
+        return this.#tell(`The message may still run: ${failure.message}`);
+      }
       if (failure.status === 409) this.#tell("It was too late to cancel: the agent already had the message.");
     }
     if (this.#takingBack === attempt) this.#takingBack = null;

@@ -5,7 +5,7 @@ import { get, patiently, pause } from "./api.js";
 import { usageCard } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { chosenQuery, filterBar } from "./filters.js";
-import { fleetCards } from "./fleet-card.js";
+import { hostsCard, lettersCard } from "./fleet-card.js";
 import { facts } from "./format.js";
 import { otherHosts } from "./hosts.js";
 import { newSessionForm } from "./new-session.js";
@@ -20,7 +20,6 @@ export async function showOverview({ view, signal }) {
   const ask = (path) => patiently(() => get(path, {}, { signal }), signal);
   const [status, folders, { isControl, hosts }] =
     await Promise.all([ask("/v1/status"), ask("/v1/folders"), patiently(() => otherHosts(signal), signal)]);
-  const fleet = isControl ? fleetCards(signal) : {};
   const [found, results, summary] = [h(".found-sessions"), h("div"), h("p.dim")];
   const list = sessionList(found, folders.home, signal);
   const [form, repairs] = [newSessionForm(folders, hosts, signal), repairsCard(signal)];
@@ -29,8 +28,8 @@ export async function showOverview({ view, signal }) {
   const filters = filterBar(status, folders, hosts, find, signal);
   // The second click of a double click on a button may meet a link that has just taken its place.
   found.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-  fill(found, fleet.letters, list.element, results);
-  const side = h("aside", {}, form.element, fleet.hosts, repairs.element, usageCard(signal));
+  fill(found, isControl && lettersCard(signal), list.element, results);
+  const side = h("aside", {}, form.element, isControl && hostsCard(signal), repairs.element, usageCard(signal));
   fill(view, h(".overview", {}, heading, filters, found, side));
 
   let finding = null;

@@ -18,7 +18,8 @@ const OUTCOMES = {
 export const schedulePath = (name, ...parts) => ["/v1/schedules", encodeURIComponent(name), ...parts].join("/");
 
 // The kind of badge that a run gets, and its words.
-export function outcomeOf({ status, count }) {
+export function outcomeOf({ status, count, cause }) {
+  if (status === "running" && cause) return ["queued", "Waits for its host"];
   const [kind, label] = OUTCOMES[status] ?? ["idle", status];
   return [kind, count > 1 ? `${label} ${count.toLocaleString()} times` : label];
 }

@@ -4,8 +4,10 @@ import { get, patiently, sessionPath } from "./api.js";
 import { goingOn } from "./background.js";
 import { composer } from "./composer.js";
 import { empty, errorLine, fill, h } from "./dom.js";
+import { lettersCard } from "./fleet-card.js";
 import { titleOf } from "./format.js";
 import { sessionHeading } from "./heading.js";
+import { hostOf } from "./hosts.js";
 import { messageQueue } from "./queue.js";
 import { Requests } from "./requests.js";
 import { redrawPage } from "./routes.js";
@@ -30,7 +32,7 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
   const trouble = errorLine();
   const seen = seenAtTheEnd(transcript, signal);
   const writing = composer(id, view, signal, { onSent: () => (transcript.toBottom(), refresh()), onStopped: refresh });
-  fill(transcript.below, requests.element, queue.element, trouble);
+  fill(transcript.below, requests.element, queue.element, hostOf(id) && lettersCard(signal, id), trouble);
   fill(view, h(".session", {},
     heading.element,
     activity.element,
@@ -47,7 +49,7 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
   }
 
   function fail(failure) {
-    if (failure.isHostAway) heading.noteHostAway();
+    if (failure.isHostAway) heading.noteHostAway(), requests.update([]);
     if (failure.status !== 404) return void (trouble.textContent = failure.message);
     gone.abort();
     fill(view, empty("This session cannot be shown", failure.message));

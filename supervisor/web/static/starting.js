@@ -20,6 +20,7 @@ function newSessionId() {
 
 // It gives the session, or null if the message is still kept for a host.
 async function startOn(host, body, ask) {
+  if (!body.session.project && !body.session.cwd) throw new Error("Choose a project or a directory of that host.");
   const posted = await ask("POST", "/v1/outbox", { host, ...body });
   const path = `/v1/outbox/${posted.id}`;
   const seconds = posted.is_silent ? 0 : HOST_SECONDS;
@@ -68,7 +69,8 @@ class Starter extends EventTarget {
     } catch (failure) {
       keep(ATTEMPT, failure.isFinal ? null : { wish, ids });
       this.#sending = null;
-      const doubt = mayHaveArrived ? "If the daemon had the request already, the session will be in the list." : "";
+      const listed = wish.session.host ? "it is listed, or on the way to a host" : "the session will be in the list";
+      const doubt = mayHaveArrived ? `If the daemon had the request already, ${listed}.` : "";
       const isShown = this.#tell(signal.aborted ? doubt : failure.message);
       if (!isShown) toast(h("a", { href: "#/" }, "Your new session"), ` did not start: ${failure.message}`);
     }

@@ -35,17 +35,17 @@ export async function showUsage({ view, query, signal, setTitle }) {
     table("Model", largestFirst(rows.model), (key) => exact(key) || "Not reported"),
     table("Day", days.filter((day) => day.turns).reverse(), dayName),
   ]);
-  const drawFootnote = redrawer(footnote, (since) => [
+  const drawFootnote = redrawer(footnote, ([since, isOfFleet]) => [
     `Days are those of ${viewerZone}, and removed sessions count. In a terminal, the same figures come from `,
-    h("code", {}, `longwatch usage --since ${since} --tz ${viewerZone}`),
+    h("code", {}, `longwatch usage --since ${since} --tz ${viewerZone}${isOfFleet ? " --all-hosts" : ""}`),
   ]);
 
-  function show({ since, days, rows, total, notice }) {
+  function show({ since, days, rows, total, isOfFleet, notice }) {
     [summary.textContent, partial.textContent, error.textContent] = [inBrief(total), notice, ""];
     [figures.ariaBusy, figures.hidden, chartCard.hidden] = [null, !total.turns, days.length === 1];
     chart.update(days);
     drawTables({ days, rows });
-    drawFootnote(since);
+    drawFootnote([since, isOfFleet]);
   }
 
   let reading = null;

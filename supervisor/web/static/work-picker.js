@@ -3,15 +3,17 @@
 import { agentPicker } from "./agent-picker.js";
 import { fill, h, labelled } from "./dom.js";
 import { ANY_HOST } from "./hosts.js";
-import { keptField } from "./kept.js";
+import { keptField, recall } from "./kept.js";
 import { placePicker } from "./place-picker.js";
 
 // `folders` is from `GET /v1/folders`, and `hosts` from `otherHosts`. Each host's choices are kept apart.
 // `value()` has the fields of a new session, and `host` is null for this one.
 export function workPicker({ folders, hosts, key, signal, whenWanted }) {
-  const names = [["", "This one"], ...hosts.map(({ name }) => [name, name]), [ANY_HOST, "Any that has room"]];
+  // A host that was chosen stays so even if it is not known now, or its work would silently run here.
+  const others = new Set([...hosts.map(({ name }) => name), recall(`${key} host`)?.value].filter(Boolean));
+  const listed = [...others].filter((name) => name !== ANY_HOST).map((name) => [name, name]);
+  const names = [["", "This one"], ...listed, [ANY_HOST, "Any that has room"]];
   const host = keptField(`${key} host`, h("select", {}, names.map(([value, name]) => h("option", { value }, name))));
-  host.selectedIndex = hosts.length ? Math.max(0, host.selectedIndex) : 0;
   const chosen = h(".contents");
   let place, agent;
 
@@ -28,7 +30,7 @@ export function workPicker({ folders, hosts, key, signal, whenWanted }) {
   host.addEventListener("change", draw);
   draw();
   return {
-    element: h(".contents", {}, hosts.length && labelled("Host", host), chosen),
+    element: h(".contents", {}, others.size && labelled("Host", host), chosen),
     value: () => ({ host: host.value || null, ...place.value(), ...agent.value() }),
   };
 }
