@@ -63,5 +63,5 @@ def test_another_hosts_work_is_started_decided_and_kept(rig, site, page, phone):
     rig.kill_server(), site.crash_and_start(), page.reload()
     expect(page.get_by_role("combobox", name="Host")).to_have_value("box")
     press(page, "Start")
-    expect(page.locator(".new-session .error")).to_contain_text("of that host")
+    expect(page.get_by_text("Choose a project or a directory of that host")).to_be_visible()
     assert not site.get("/sessions")["sessions"]

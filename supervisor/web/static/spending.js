@@ -10,7 +10,8 @@ const SUMMED = [
   "turns", "unpriced_turns", "total_tokens", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens",
 ];
 
-// Calls `show` now, whenever a turn has ended, and at midnight. It is given `{ since, days, rows, total, isOfFleet, notice }`.
+// Calls `show` now, whenever a turn has ended, and at midnight.
+// It is given `{ since, days, rows, total, isOfFleet, notice }`.
 // `days` has a row for each day, and `rows` those of each further grouping. `notice` says that they are partial.
 export function watchSpending({ length, groupings = [], signal, show, onError }) {
   let midnight;
