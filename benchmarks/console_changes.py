@@ -7,11 +7,11 @@ from .browser import longest_task, signed_in_page
 from .rig import new_site
 
 LINES = 10_000  # Half of them are removed, and half are added.
-SCROLL_TO_END = """async (lines) => {
+SCROLL_TO_END = """async () => {
     const page = document.querySelector(".changes");
-    const drawn = () => document.querySelectorAll(".is-added, .is-removed").length;
+    const isDrawn = () => ![...document.querySelectorAll(".chunk")].at(-1).matches(".blank");
     const isAtEnd = () => page.scrollTop + page.clientHeight >= page.scrollHeight - 1;
-    while (!isAtEnd() || drawn() < lines) {
+    while (!isAtEnd() || !isDrawn()) {
         page.scrollTop += page.clientHeight;
         await new Promise(requestAnimationFrame);
     }
@@ -41,7 +41,7 @@ def review(site, files, where):
     with signed_in_page(site) as page, longest_task(page, what):
         page.evaluate(f"location.hash = '#/s/{session.id}/changes'")
         page.wait_for_function("() => document.querySelector('.is-removed')")
-        page.evaluate(SCROLL_TO_END, LINES)
+        page.evaluate(SCROLL_TO_END)
         page.wait_for_function(IS_COLOURED, polling=500)
         page.evaluate("[...document.querySelectorAll('.gutter')].at(-1).click()")
         page.keyboard.type("Why three?")

@@ -19,6 +19,7 @@ from .rig import new_site, report
 from .streaming import send, shown
 
 TASKS = 200
+ROUNDS = 3
 FLAT = 1.5  # This much growth from 3 to 100 hosts still counts as flat.
 
 
@@ -33,11 +34,11 @@ def remote_stream():
         desk = fleet.host("desk", control=True)
         local = fleet.join(box.start(), "box").session("load-claude")
         figures = []
-        for reader in (local, Session(desk, f"box:{local.id}")):
+        for reader in (local, Session(desk, f"box:{local.id}")) * ROUNDS:
             with bench.subscribe(reader) as stream:
                 send(local, "tick 400 20")
                 figures.append(bench.delays(bench.read_until([stream]), 5))
-    here, there = figures
+    here, there = (sorted(figures[first::2], key=lambda f: f[1])[ROUNDS // 2] for first in (0, 1))
     added = [far - near for near, far in zip(here[:2], there[:2], strict=True)]
     beside = f"on its own host: {shown(here)}"
     report("delay, a stream from another host", shown(there), beside, "+10 ms", max(added) < 10)

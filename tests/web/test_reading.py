@@ -42,7 +42,7 @@ def hold_back(page, pattern):
 
 
 def numbers_shown(page):
-    return [int(n) for n in re.findall(r"Turn (\d+)", page.locator(".turns").inner_text())]
+    return [int(n) for n in re.findall(r"Turn (\d+)", " ".join(page.locator(".number").all_text_contents()))]
 
 
 def test_the_readers_place_is_kept_whatever_changes(site, page):

@@ -1,32 +1,48 @@
 // The scrolling of the Changes view: it draws what comes near, and keeps the reader's place through every change.
 
-const MARGIN_PIXELS = 800;
+const [NEAR_PIXELS, FAR_PIXELS] = [800, 2400];
 const COVERED_PIXELS = 44; // A file's header lies over this much of the top.
 
 export class Viewport {
   anchor = null; // During `holding`, this element stays where it is. Whoever replaces it puts its successor here.
   #isHolding = false;
   #waiting = new WeakMap();
-  #observer;
+  #near;
+  #far;
 
   constructor(element, signal) {
     Object.assign(this, { element, signal });
-    const onNear = (entries) => {
-      const near = entries.filter((entry) => entry.isIntersecting);
-      if (near.length) this.holding(() => near.forEach(({ target }) => this.#waiting.get(target)?.()));
+    [this.#near, this.#far] = [this.#watcher(NEAR_PIXELS, true), this.#watcher(FAR_PIXELS, false)];
+  }
+
+  #watcher(pixels, isWithin) {
+    const onChange = (entries) => {
+      const due = entries.filter((entry) => entry.isIntersecting === isWithin);
+      if (due.length) this.holding(() => due.forEach((entry) => this.#waiting.get(entry.target)?.(entry)));
     };
-    this.#observer = new IntersectionObserver(onNear, { root: element, rootMargin: `${MARGIN_PIXELS}px 0px` });
-    signal.addEventListener("abort", () => this.#observer.disconnect());
+    const observer = new IntersectionObserver(onChange, { root: this.element, rootMargin: `${pixels}px 0px` });
+    this.signal.addEventListener("abort", () => observer.disconnect());
+    return observer;
   }
 
   whenNear(element, draw) {
-    this.#waiting.set(element, draw);
-    this.#observer.observe(element);
+    this.#watch(this.#near, element, draw);
+  }
+
+  // `putAway` is given the element's height.
+  whenFar(element, putAway) {
+    this.#watch(this.#far, element, ({ boundingClientRect }) => putAway(boundingClientRect.height));
+  }
+
+  #watch(observer, element, act) {
+    this.forget(element);
+    this.#waiting.set(element, act);
+    observer.observe(element);
   }
 
   forget(element) {
     this.#waiting.delete(element);
-    this.#observer.unobserve(element);
+    for (const observer of [this.#near, this.#far]) observer.unobserve(element);
   }
 
   // Runs `change`, and then scrolls so that what the reader was looking at has not moved. It returns what that did.

@@ -14,7 +14,18 @@ export function row(line) {
   return h(`.diff-line.is-${line.kind}`, { tabindex: -1 }, gutter, h("code", {}, content(line)));
 }
 
-export function recolour(element, line) {
+let recolouring = Promise.resolve();
+
+// Colours come for hundreds of lines at once. Each call gets a frame of its own, to keep that frame short.
+export function recolourInTurn(rows, lines) {
+  recolouring = recolouring.then(() => {
+    if (!rows[0].isConnected) return;
+    rows.forEach((element, at) => recolour(element, lines[at]));
+    return new Promise(requestAnimationFrame);
+  });
+}
+
+function recolour(element, line) {
   if (line.tones?.some(([, tone]) => tone)) fill(element.lastChild, content(line));
 }
 

@@ -2,7 +2,7 @@
 
 import { colourer } from "./diff-colours.js";
 import { anchorAt, isCode, locateRoughly } from "./diff-lines.js";
-import { MOST_CHARS, recolour, row } from "./diff-rows.js";
+import { MOST_CHARS, recolourInTurn, row } from "./diff-rows.js";
 import { fill, h } from "./dom.js";
 
 const CHUNK_LINES = 50;
@@ -76,13 +76,23 @@ export class DiffView {
     if (cursor >= 0) this.rowAt(cursor).focus({ preventScroll: true });
   }
 
-  // Until it is drawn, a chunk has its plain text, so that the browser's search finds that.
-  #blank(number) {
+  // While it is not drawn, a chunk has its plain text, so that the browser's search finds that.
+  #blank(number, chunk = h(".chunk.holds-place")) {
     const lines = this.#linesIn(number);
-    const chunk = h(".chunk.blank.holds-place", {}, lines.map(({ text }) => text.slice(0, MOST_CHARS)).join("\n"));
+    fill(chunk, lines.map(({ text }) => text.slice(0, MOST_CHARS)).join("\n")).classList.add("blank");
     chunk.style.setProperty("--lines", lines.length);
     this.#viewport.whenNear(chunk, () => this.#draw(number));
     return chunk;
+  }
+
+  // Otherwise every layout would cost more with each line that was ever shown.
+  #putAway(number, height) {
+    const [chunk, first] = [this.#chunks[number], number * CHUNK_LINES];
+    const indexes = [...this.#linesIn(number).keys()].map((at) => first + at);
+    const isInUse = chunk.contains(document.activeElement) || !getSelection().isCollapsed;
+    if (!height || isInUse || indexes.some((index) => this.#cards.has(index))) return;
+    indexes.forEach((index) => this.#rows.delete(index));
+    this.#blank(number, chunk).style.height = `${height}px`;
   }
 
   #linesIn(number) {
@@ -95,8 +105,10 @@ export class DiffView {
     const rows = lines.map(row);
     rows.forEach((element, at) => this.#rows.set(first + at, element));
     fill(chunk, rows.map((element, at) => [element, this.#cards.get(first + at)])).classList.remove("blank");
-    this.#viewport.forget(chunk);
-    this.#colour(lines).then(() => rows.forEach((element, at) => recolour(element, lines[at])));
+    chunk.style.height = "";
+    this.#viewport.whenFar(chunk, (height) => this.#putAway(number, height));
+    if (lines.every((line) => line.tones || !isCode(line))) return;
+    this.#colour(lines).then(() => recolourInTurn(rows, lines));
   }
 
   #indexOf(element) {

@@ -27,7 +27,7 @@ export class Transcript {
   // `actionsFor(turn, number)` gives what stands beside a stored turn, such as buttons.
   constructor(snapshot, signal, { actionsFor } = {}) {
     [this.#id, this.#end, this.#signal] = [snapshot.id, snapshot.cursor.split("-")[0], signal];
-    this.#list = new TurnList(snapshot, signal, actionsFor);
+    this.#list = new TurnList(snapshot, signal, actionsFor, this.element);
     const body = h("div", {}, this.#list.element, this.below);
     const content = h(".column", {}, this.#edges.older, body, this.#edges.newer);
     this.#scroller = new Scroller({ element: this.element, content, body, signal, onSettled: () => this.#look() });
@@ -72,7 +72,7 @@ export class Transcript {
     const busy = new Set(["older", "newer"]);
     this.#stretch = { pages, abandon, busy };
     this.#setEndIsLive(!start);
-    this.#list.element.replaceChildren();
+    this.#list.clear();
     this.#edges.older.textContent = "Loading…";
     try {
       const { turns, first } = await pages.aroundStart();

@@ -6,28 +6,38 @@ import { h, inSlices } from "./dom.js";
 import { grouped, isAnswer } from "./turn-pages.js";
 import { message } from "./turns.js";
 
+// A block that is far from the screen is parked: it keeps its height, and costs no layout and no painting.
+// The browser's search, the focus and a copy still reach it.
+const [BLOCK_TURNS, SCREENS_KEPT] = [30, 2];
+
 export class TurnList {
   element = h(".turns");
   views = new WeakMap(); // For each turn that is drawn, its `{ element, steps }`.
   #snapshot;
   #signal;
   #actionsFor;
+  #parking;
   #live = null;
   #answers = NaN;
   #newest = null; // The last stored answer that was drawn.
   #backlog = []; // Events wait here until the stored turns before them are drawn. Then it is null.
 
-  constructor(snapshot, signal, actionsFor) {
+  // `scrolling` is the element that it will scroll in.
+  constructor(snapshot, signal, actionsFor, scrolling) {
+    const park = ({ target, isIntersecting }) => target.classList.toggle("parked", !isIntersecting);
+    const reach = { root: scrolling, rootMargin: `${100 * SCREENS_KEPT}% 0px` };
+    this.#parking = new IntersectionObserver((entries) => entries.forEach(park), reach);
+    signal.addEventListener("abort", () => this.#parking.disconnect());
     [this.#snapshot, this.#signal, this.#actionsFor] = [snapshot, signal, actionsFor];
   }
 
   prepend(turns, signal) {
-    return inSlices(grouped(turns).reverse(), (group) => this.element.prepend(...this.#stored(group)), signal);
+    return inSlices(grouped(turns).reverse(), (group) => this.#add("prepend", this.#stored(group)), signal);
   }
 
   append(turns, signal) {
     this.#newest = turns.findLast(isAnswer) ?? this.#newest;
-    return inSlices(grouped(turns), (group) => this.element.append(...this.#stored(group)), signal);
+    return inSlices(grouped(turns), (group) => this.#add("append", this.#stored(group)), signal);
   }
 
   // All stored turns up to the snapshot are drawn, so the open answer and the events can follow.
@@ -38,7 +48,7 @@ export class TurnList {
     if (text || events.length) {
       duringNext.forEach((turn) => this.#interject(this.#openAnswer(), turn));
       this.#openAnswer().replay(text, events, parts);
-    } else this.element.append(...duringNext.flatMap((turn) => this.#message(turn)));
+    } else this.#add("append", duringNext.flatMap((turn) => this.#message(turn)));
     while (this.#backlog.length) await inSlices(this.#backlog.splice(0), (event) => this.#apply(event));
     this.#backlog = null;
     this.element.classList.add("reaches-end");
@@ -47,6 +57,21 @@ export class TurnList {
   take(event) {
     if (this.#backlog) this.#backlog.push(event);
     else this.#apply(event);
+  }
+
+  clear() {
+    this.#parking.disconnect();
+    this.element.replaceChildren();
+  }
+
+  #add(side, elements) {
+    if (!elements.length) return;
+    let block = side === "append" ? this.element.lastChild : this.element.firstChild;
+    if (!block || block.childElementCount >= BLOCK_TURNS) {
+      this.element[side]((block = h(".block")));
+      this.#parking.observe(block);
+    }
+    block[side](...elements);
   }
 
   #apply({ turn, ...event }) {
@@ -58,12 +83,12 @@ export class TurnList {
     } else if (event.type !== "message") this.#openAnswer().add(event);
     else if (turn.during) this.#interject(this.#openAnswer(), turn);
     else if (this.#live) this.#live.element.before(...this.#message(turn));
-    else this.element.append(...this.#message(turn));
+    else this.#add("append", this.#message(turn));
   }
 
   // It is drawn where it will stay, since to move it would lose a selection and the reader's place.
   #openAnswer() {
-    if (!this.#live) this.element.append((this.#live = new Answer()).element);
+    if (!this.#live) this.#add("append", [(this.#live = new Answer()).element]);
     return this.#live;
   }
 
