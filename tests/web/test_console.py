@@ -228,7 +228,10 @@ def test_a_long_session_opens_at_its_end_and_loads_older_turns_on_scroll(site, p
         count = page.locator(".turn").count()
         page.locator(".transcript").evaluate("element => element.scrollTop = 0")
         expect(page.locator(".turn")).not_to_have_count(count)
-    shown = re.findall(r"(?:question|answer) (\d+)", " ".join(page.locator(".turns :is(.bubble, .prose)").all_text_contents()))
+    shown = re.findall(
+        r"(?:question|answer) (\d+)",
+        " ".join(page.locator(".turns :is(.bubble, .prose)").all_text_contents()),
+    )
     assert shown == [str(n) for n in range(10_000 - len(shown), 10_000)]
 
     site.cli("search", "4242")  # it waits for the index

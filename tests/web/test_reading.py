@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from longwatch.store.records import During
 from tests.support.long_history import exchange, exchanges, start_with
+from tests.support.site import eventually
 from tests.web.inspecting import assert_accessible
 from tests.web.using import answers, press, say, visit
 
@@ -42,7 +43,10 @@ def hold_back(page, pattern):
 
 
 def numbers_shown(page):
-    return [int(n) for n in re.findall(r"Turn (\d+)", " ".join(page.locator(".number").all_text_contents()))]
+    return [
+        int(n)
+        for n in re.findall(r"Turn (\d+)", " ".join(page.locator(".number").all_text_contents()))
+    ]
 
 
 def test_the_readers_place_is_kept_whatever_changes(site, page):
@@ -105,6 +109,19 @@ def test_a_selection_outlasts_markdown_streaming_and_the_end_of_the_answer(site,
     select("4 5 6")
     expect(answers(page).nth(1)).to_contain_text("199 200")
     assert page.evaluate("getSelection().toString()") == "4 5 6"
+
+
+def test_a_late_rendering_takes_no_streamed_text_away(site, page):
+    session, held = site.start().session(), []
+    visit(page, site, session)
+    page.route("**/v1/render", lambda route: held.append(route))
+    session.send("gate go")
+    expect(page.locator(".live")).to_contain_text("before")
+    eventually(lambda: page.evaluate(NEXT_FRAMES) or held)
+    (site.work / "go").touch()
+    expect(answers(page)).to_contain_text("before after")
+    held[0].continue_()
+    expect(answers(page).locator(".prose p")).to_have_text("before after")
 
 
 def test_a_link_lands_on_its_word_or_turn_and_one_reads_on_to_reply(site, phone):

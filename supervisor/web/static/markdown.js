@@ -35,12 +35,18 @@ export class Prose {
     this.add(text);
   }
 
-  // It sends the event "rendered" up the page.
-  show(html) {
+  // `source` is the text that the html was made from. It sends the event "rendered" up the page.
+  show(html, source) {
     const fresh = h("template");
     // The one place where markup enters the page. The daemon escapes all that the agent wrote.
     if (html !== null) fresh.innerHTML = html;
     else fresh.content.append(this.text);
+    // What has come meanwhile is on the screen already, and may be selected, so it must not vanish.
+    if (html !== null && this.element.matches(".plain") && this.text !== source && this.text.startsWith(source)) {
+      const last = fresh.content.lastElementChild;
+      (last?.matches("p") ? last : fresh.content).append(this.text.slice(source.trimEnd().length));
+      fresh.content.normalize();
+    }
     // A keyboard must be able to scroll what is too wide.
     fresh.content.querySelectorAll("pre, table").forEach((wide) => (wide.tabIndex = 0));
     this.element.classList.toggle("plain", html === null);
@@ -74,7 +80,7 @@ async function renderStale() {
     const texts = batch.map((prose) => (stale.delete(prose), prose.text));
     try {
       const { html } = await call("POST", "/v1/render", { texts });
-      await inSlices(batch, (prose, index) => prose.show(prose.text.length > LONGEST ? null : html[index]));
+      await inSlices(batch, (prose, at) => prose.show(prose.text.length > LONGEST ? null : html[at], texts[at]));
     } catch (error) {
       batch.forEach((prose) => (error.passing ? stale.add(prose) : prose.show(null)));
       await pause(500);
