@@ -17,7 +17,7 @@ QUICK_TESTS := -q -n 2 --dist worksteal -p no:cacheprovider tests/library \
 	tests/releases/test_state.py tests/releases/test_surface.py \
 	--deselect tests/releases/test_surface.py::test_routes_metrics_and_events
 
-.PHONY: run test test-quick test-newest test-lowest torture bench lint
+.PHONY: run test test-slow test-quick test-newest test-lowest torture bench lint
 
 run: $(UV)
 	@$(SYNC)
@@ -26,7 +26,11 @@ run: $(UV)
 
 test: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
 	$(SYNC) --group test
-	.venv/bin/pytest -q -n 4 --dist worksteal
+	.venv/bin/pytest -q -n 4 --dist worksteal -m "not slow and not torture"
+
+test-slow: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
+	$(SYNC) --group test
+	.venv/bin/pytest -q -n 4 --dist worksteal -m "slow and not torture"
 
 test-quick: $(UV)
 	$(SYNC) --group quick-test

@@ -49,6 +49,7 @@ def edit(agent, path, old, new):
     return "tool replace " + json.dumps(fields)
 
 
+@pytest.mark.slow
 def test_a_whole_session_with_the_daemon_killed_twice(site, agent):
     session = site.start().session(agent)
     turn = session.ask("think")
@@ -149,6 +150,7 @@ def test_modes_models_and_commands(site, agent):
     assert session.get()["pid"] == pid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent", ["gemini", pytest.param("opencode", marks=pytest.mark.torture)], indirect=True
 )

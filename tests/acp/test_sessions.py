@@ -28,6 +28,7 @@ def change(session, **settings):
     assert response.is_success, response.text
 
 
+@pytest.mark.slow
 def test_a_new_process_resumes_loads_or_is_seeded(site):
     site.scripted_acp("no-load", name="resumes").scripted_acp("no-resume", name="loads")
     site.scripted_acp("no-load", "no-resume", name="forgets").scripted_acp(name="loses").start()
@@ -78,6 +79,7 @@ def test_no_model_decides_in_the_place_of_a_person_who_is_to_be_asked(site):
     assert modes == ["default", "auto", "auto"]
 
 
+@pytest.mark.slow
 def test_what_an_agent_lacks_or_refuses_fails_by_name(site):
     cases = {
         "version": (["version-2"], {}, "version 2 of ACP"),

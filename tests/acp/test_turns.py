@@ -13,6 +13,7 @@ MANNERS = [(), ("silent",), ("late",), ("one-at-a-time",)]
 each_manner = pytest.mark.parametrize("manner", MANNERS, ids=lambda switches: "".join(switches))
 
 
+@pytest.mark.slow
 @each_manner
 def test_a_turn_and_an_approval_outlive_the_daemon(site, manner):
     session = site.scripted_acp(*manner).start().session("acp")

@@ -16,6 +16,7 @@ from tests.automation.stream import all_events, told
 USE_BASH = 'use Bash {"command": "make"}'
 
 
+@pytest.mark.slow
 def test_it_tells_each_turn_and_each_wait_once_and_resumes_through_kills(site):
     site.provider("trusted", **site.settings["providers"]["quick"], approvals="allow").start()
     asking, trusted = site.session(), site.session("trusted")

@@ -26,6 +26,7 @@ def free_port():
         return listening.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_ntfy_gets_one_summary_after_its_outage_and_then_each_notice(site):
     need(NTFY, "ntfy in .tools/ntfy, which .ci/run installs")
     address, console = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
@@ -70,6 +71,7 @@ def test_ntfy_gets_one_summary_after_its_outage_and_then_each_notice(site):
     assert page.is_success
 
 
+@pytest.mark.slow
 def test_a_burst_comes_one_by_one_as_text_and_a_refused_notice_in_brief(site, receiver):
     site.configure(notify={"mail": {"url": f"json://{receiver.address}/hunter2?format=html"}})
     session, release = site.start().session(), threading.Event()
@@ -107,6 +109,7 @@ def test_a_plain_web_address_is_pointed_to_webhook():
     assert "use `webhook`" in apprise_child.send("http://127.0.0.1:1/hook", {})
 
 
+@pytest.mark.slow
 def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
     assert "no [notify.NAME]" in site.cli("notify", "test", ok=False).stderr
     (site.root / "secret").write_text("not base64!")

@@ -21,6 +21,7 @@ def faults(site):
     return site.get("/status")["connectors"]["notify"][1:]
 
 
+@pytest.mark.slow
 def test_a_signed_notice_comes_again_unchanged_after_a_kill(site, receiver):
     site.start().session().ask("before there was a target")
     site.kill()
@@ -59,6 +60,7 @@ def test_a_signed_notice_comes_again_unchanged_after_a_kill(site, receiver):
     assert len(receiver.notices(3)[2]["excerpt"]) <= 500
 
 
+@pytest.mark.slow
 def test_each_target_gets_what_it_asked_for(site, receiver):
     filters = {
         "all": {},
@@ -88,6 +90,7 @@ def test_each_target_gets_what_it_asked_for(site, receiver):
     assert receiver.notices(1, "/slow") == [waiting]
 
 
+@pytest.mark.slow
 def test_a_dead_target_holds_up_nothing_and_gets_all_that_still_matters(site, receiver):
     dead = f"http://me:hunter2@{receiver.address}/hunter2"
     site.configure(notify={"dead": {"webhook": dead}, "live": {"webhook": receiver.url}}).start()
@@ -153,6 +156,7 @@ def test_a_lost_place_is_told(site, receiver, lost):
     assert "may have missed notices" in site.repairs()[0]
 
 
+@pytest.mark.slow
 def test_a_command_gets_the_json_and_no_secret_and_leaves_no_process(site):
     script = """
         if test -e hang; then setsid sleep 999 & echo $! >> pids; sleep 999; fi
@@ -201,6 +205,7 @@ def test_an_agent_that_cannot_start_is_told_as_a_failure(site, receiver):
     assert notice["outcome"] == "failed" and str(program) in notice["detail"]
 
 
+@pytest.mark.slow
 def test_a_command_that_failed_for_hours_gets_everything_though_it_fails_once_more(site):
     script = """
         test -e up || exit 7

@@ -73,6 +73,7 @@ def test_each_due_time_runs_once_through_sleep_downtime_and_a_clock_set_back(sit
     assert job.post("run?compare=true", id="x")["replayed"] and job.get()["totals"]["runs"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("can_start", [True, False])
 def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
     (place := site.work / "place").mkdir()
@@ -97,6 +98,7 @@ def test_a_kill_at_any_step_of_a_start_gives_one_turn(site, can_start):
     assert [session for session, _ in prompts(site)] == (sessions if can_start else [])
 
 
+@pytest.mark.slow
 def test_a_run_lasts_through_its_approval_and_its_rounds_and_can_time_out(site):
     check = {"command": "touch began; while [ ! -e go ]; do sleep 0.01; done; false", "rounds": 2}
     shared = start_at(site.configure(pool={"max_agents": 1}), NOON).session()
@@ -143,6 +145,7 @@ def test_a_run_lasts_through_its_approval_and_its_rounds_and_can_time_out(site):
     assert job.session().answer(run["message_id"])["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_start_is_a_failed_turn_and_is_in_ls_and_status(site):
     site.provider("spare", type="claude", command=["true"])
     site.configure(pool={"max_queue": 1}, projects={"app": {"cwd": str(site.work)}})
@@ -180,6 +183,7 @@ def test_a_run_that_cannot_start_is_a_failed_turn_and_is_in_ls_and_status(site):
     site.cli("fsck")
 
 
+@pytest.mark.slow
 def test_damaged_files_and_a_disk_that_fails_stop_nothing_else(site):
     start_at(site, NOON)
     good, *_ = [Schedule(site, name, cron=NIGHTLY) for name in ("good", "cut", "newer", "odd")]
@@ -251,6 +255,7 @@ def as_its_agent(session, *requests):
     return [int(line[:3]) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
     own, target = start_at(site, NOON).session(), site.session()
     loose = site.session(settings={"approvals": "allow"})
@@ -305,6 +310,7 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
     assert Schedule(site, "new", cron=NIGHTLY).post("run")["status"] != "failed"
 
 
+@pytest.mark.slow
 def test_from_the_terminal_on_the_real_clock(site):
     def schedule(*arguments, **options):
         return site.cli("schedule", *arguments, **options)

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support import mcp_server
 from tests.support.site import trace
 
@@ -81,6 +83,7 @@ def test_choices_reach_a_live_process_and_a_resumed_one_is_back_at_the_defaults(
     assert "say one" in session.ask("recall")["text"]
 
 
+@pytest.mark.slow
 def test_timers_are_work_also_in_a_process_that_resumes_them(site):
     def timers():
         return sorted(work["subject"] for work in session.get().get("background", ()))

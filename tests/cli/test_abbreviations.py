@@ -47,6 +47,7 @@ def test_the_rule(typed, whole, enough_for):
                 choose_session(typed, [whole], caution)
 
 
+@pytest.mark.slow
 def test_no_command_changes_a_session_whose_number_only_starts_the_same(site):
     session = site.start().session(id="issue-42")
     session.ask("hi")
@@ -64,6 +65,7 @@ def test_no_command_changes_a_session_whose_number_only_starts_the_same(site):
     assert all(session.get()[key] == before[key] for key in ("cursor", "title", "agents", "pid"))
 
 
+@pytest.mark.slow
 def test_an_expansion_is_said_and_exact_turns_it_off(site):
     site.start().session(id="build").ask("hi")
     site.session(id="fix-login"), site.session(id=GENERATED)
@@ -89,6 +91,7 @@ def test_a_name_that_could_mean_several_means_none(site):
     assert len(ids(site)) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", [True, False])
 def test_commands_that_only_look_expand_with_or_without_a_daemon(site, daemon):
     site.start().session(id="issue-42").ask("needle")

@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from longwatch.supervisor.cli.chat_commands import Completer
 from longwatch.supervisor.cli.client import Client
 from tests.cli.test_typing_ahead import last_line_becomes
@@ -45,6 +47,7 @@ def test_an_agents_commands_are_completed_once_they_are_known(monkeypatch):
     assert completer.candidates("//") == ["//help"]
 
 
+@pytest.mark.slow
 def test_only_a_lone_escape_stops_the_turn(site):
     session = site.scripted_acp().start().session("acp", id="s")
     chat = Terminal(site, "chat", "s").sees(">").type("gate go\r").sees("before")

@@ -6,6 +6,7 @@ from tests.support.needs import chiefly
 from tests.support.site import CLAUDE, Session, eventually
 
 
+@pytest.mark.slow
 @chiefly("codex")
 def test_ask_starts_the_daemon_and_the_other_commands_see_its_work(site, cli):
     asked = site.cli("ask", "--provider", cli, "say", "Hello", "there")
@@ -51,6 +52,7 @@ def test_ask_prints_only_its_own_turn_and_fails_if_that_does(site):
     assert asking.wait() == 1
 
 
+@pytest.mark.slow
 def test_bad_input_gets_one_message_that_names_the_cause(site):
     site.start().session(id="abc1"), site.session(id="abc2")
     cases = [

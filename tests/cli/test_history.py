@@ -117,6 +117,7 @@ def test_the_index_follows_new_turns_crashes_removal_and_damage(site):
     assert not found(site, "plums") and site.get("/usage")["rows"][0]["turns"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", [True, False])
 def test_a_missing_index_is_built_with_a_progress_bar(site, daemon):
     write(site, "s", "prompt", "word " * 200)
@@ -171,6 +172,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", [True, False])
 def test_export_keeps_text_as_text(site, daemon):
     calls = [ToolUse("t", "<script>", HOSTILE), ToolResult("t", HOSTILE)]
@@ -191,6 +193,7 @@ def test_export_keeps_text_as_text(site, daemon):
     assert "cannot write" in site.cli("export", "s", "-o", "no/where.md", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_titles_and_the_paging_and_filters_of_ls_and_show(site):
     for number in range(5):
         write(

@@ -58,6 +58,7 @@ def tree(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", [True, False])
 def test_both_formats_with_traces_and_attachments(site, daemon):
     events = [CALL | {"at": at(2), "end_at": UNSET}, RESULT | {"at": at(3), "end_at": UNSET}]
@@ -104,6 +105,7 @@ def test_both_formats_with_traces_and_attachments(site, daemon):
         assert site.http.get("/sessions/old/uploads/1.csv").content == b"a,b"
 
 
+@pytest.mark.slow
 def test_what_a_crash_left_is_mended_and_reported(site):
     def inflight(*texts):
         deltas = (line({"type": "text_delta", "text": text, "at": at(9)}) for text in texts)

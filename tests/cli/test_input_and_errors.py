@@ -6,6 +6,8 @@ import pty
 import signal
 import subprocess
 
+import pytest
+
 from tests.support.site import LONGWATCH, Session, eventually
 from tests.support.terminal import Terminal
 
@@ -79,6 +81,7 @@ def test_chat_replaces_a_bad_byte_and_drops_no_text(site):
     assert session.turns("system") == []
 
 
+@pytest.mark.slow
 def test_with_json_every_error_is_one_json_document(site):
     def failure(*arguments):
         result = site.cli(*arguments, "--json", ok=False)

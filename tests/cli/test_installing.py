@@ -13,6 +13,7 @@ PROJECT = Path(__file__).parents[2]
 SOURCES = ("pyproject.toml", "README.md", "client", "supervisor", "store", "parsers", "systemd")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.torture)])
 def test_it_runs_when_installed(site, source):
     def run(*command, cwd=site.root):

@@ -2,6 +2,7 @@ import json
 import re
 
 import psutil
+import pytest
 
 from longwatch.supervisor.cli.markdown import Blocks, render
 from tests.support.needs import chiefly
@@ -11,6 +12,7 @@ from tests.support.terminal import CTRL_C, CTRL_D, UP, Terminal
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b1m\rgone"
 
 
+@pytest.mark.slow
 @chiefly("claude")
 def test_a_chat_from_start_to_end(site, cli):
     chat = Terminal(site, "chat", "talk", "--provider", cli).sees("/help").sees(">")
@@ -32,6 +34,7 @@ def test_a_chat_from_start_to_end(site, cli):
     assert Session(site, "talk").until(lambda snapshot: snapshot["state"] == "idle")
 
 
+@pytest.mark.slow
 def test_chat_asks_questions_and_rides_through_a_crash(site):
     chat = Terminal(site.start(), "chat", "--provider", "claude").sees(">")
     chat.type("ask\r").sees("2. Blue: Use blue").sees("Your answer")
@@ -56,6 +59,7 @@ def test_the_prompt_goes_away_when_someone_else_decides(site):
     assert asking.exit_status() == 0
 
 
+@pytest.mark.slow
 def test_escape_sequences_from_an_agent_never_reach_the_terminal(site):
     session = site.start().session(id="s")
     session.ask(HOSTILE + " &#27;[2J [link](http://x/\x1b]8;;)")

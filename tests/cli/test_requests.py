@@ -3,11 +3,14 @@
 import re
 import sys
 
+import pytest
+
 from tests.daemon.test_a_new_agent import WITH_MORSE
 from tests.support import morse
 from tests.support.terminal import Terminal
 
 
+@pytest.mark.slow
 def test_the_diff_the_directory_and_the_risks_are_shown(site):
     site.provider("morse", command=[sys.executable, morse.__file__]).start(WITH_MORSE)
     session = site.session("morse")

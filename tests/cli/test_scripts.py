@@ -110,6 +110,7 @@ def test_a_later_round_puts_its_request_to_the_person(site):
     assert asking.exit_status() == 0
 
 
+@pytest.mark.slow
 def test_no_input_leaves_the_turn_waiting_and_ignores_what_a_rule_decides(site):
     site.start().cli("ask", "--no-input", "--approvals", "allow", NEEDS_APPROVAL)
     asked = ("ask", "-s", "s", "--id", "m", "--no-input", "--until", ASKS_IN_ROUND_TWO, "fix it")
@@ -131,6 +132,7 @@ def test_no_input_leaves_the_turn_waiting_and_ignores_what_a_rule_decides(site):
     site.cli("wait", "s", "--no-input")
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_only_its_own_work(site):
     session = site.start().session(id="s")
     other = session.send("gate go")
@@ -152,6 +154,7 @@ def test_a_timeout_ends_only_its_own_work(site):
     assert outcomes(session) == ["stopped"] and not sleepers(site)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", ["frozen", "killed"])
 def test_a_timeout_holds_without_the_daemon(site, daemon):
     session = site.start().session(id="s")
@@ -169,6 +172,7 @@ def test_a_timeout_holds_without_the_daemon(site, daemon):
         assert site.session().ask("env OWN")["text"] == "unset"
 
 
+@pytest.mark.slow
 def test_an_agent_never_starts_its_own_daemon_nor_waits_for_itself(site):
     lead = site.start().session(id="lead", settings={"env": {"OWN": "secret"}})
     asking = Terminal(site, "ask", "-s", "lead", "gate never").sees("before")
@@ -196,6 +200,7 @@ def test_an_agent_never_starts_its_own_daemon_nor_waits_for_itself(site):
     assert "started the daemon" in site.cli("ask", "-s", "lead", "hi", **as_agent).stderr
 
 
+@pytest.mark.slow
 def test_a_request_can_be_decided_after_a_crash(site):
     site.start().session(id="done")
     assert run(site, "ask", "-s", "s", "--no-input", NEEDS_APPROVAL)[0] == 3
@@ -209,6 +214,7 @@ def test_a_request_can_be_decided_after_a_crash(site):
     assert site.post("/wait", sessions=["s"])["sessions"][0]["last_status"] == "answered"
 
 
+@pytest.mark.slow
 def test_wait_rides_through_a_kill_and_needs_no_daemon_for_finished_work(site):
     site.start()
     slow, failed, unused = (site.session(id=name) for name in ("slow", "failed", "unused"))
@@ -241,6 +247,7 @@ def test_flags_that_make_no_sense_start_nothing(site, flags):
     assert run(site, "ask", "hello", *flags.split())[0] == 2 and not site.state.exists()
 
 
+@pytest.mark.slow
 def test_a_check_is_drawn_once_and_as_plain_text(site):
     session = site.start().session(id="s")
     command = "true\n\nprintf '**b%sd** <i>\\n```\\nsay\\n' ol; false"
@@ -255,6 +262,7 @@ def test_a_check_is_drawn_once_and_as_plain_text(site):
     assert html.count("<pre>**bold** &lt;i&gt;") == 2 and html.count("<article") == 5
 
 
+@pytest.mark.slow
 def test_chat_rings_when_a_person_is_wanted(site):
     session = site.start().session(id="s")
     session.ask("earlier")
@@ -271,6 +279,7 @@ def test_chat_rings_when_a_person_is_wanted(site):
     assert chat.raw.count(b"\a") == 4
 
 
+@pytest.mark.slow
 def test_a_real_agent_starts_a_child_and_waits_for_it_in_a_pool_of_one(site):
     site.configure(pool={"max_agents": 1}).provider("claude", approvals="allow").start()
     script = (

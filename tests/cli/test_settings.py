@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 from tests.support.site import QUICK, SCRIPTED_ACP, Session
 from tests.support.terminal import Terminal
 
@@ -22,6 +24,7 @@ def only(site, *names):
     return site.configure()
 
 
+@pytest.mark.slow
 def test_ask_gives_settings_before_its_message_or_does_nothing(site):
     site.scripted_acp().start()
     refused = site.cli("ask", "--provider", "acp", "--model", "huge", "hi", ok=False)
@@ -49,6 +52,7 @@ def test_ask_gives_settings_before_its_message_or_does_nothing(site):
     assert "acp cannot hand off" in site.cli("handoff", "s", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_set_changes_and_unsets_and_never_shows_a_value(site):
     session = site.start().session(id="s")
     (site.home / "moved").mkdir()

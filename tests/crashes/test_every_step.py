@@ -165,6 +165,7 @@ def test_a_crash_at_every_step_and_at_every_step_of_each_recovery(places):
     print(f"\n{crash_everywhere(places, second_crashes=10_000)} crash states")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [errno.ENOSPC, errno.EIO])
 def test_an_error_at_every_step_and_then_a_power_cut(places, error):
     with WatchedDisk((layout := places()).root) as watched:

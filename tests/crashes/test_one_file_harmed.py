@@ -220,6 +220,7 @@ def batch_of(seed, size):
     return [case for cases in order for case in cases][start : start + size]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", ["down", "up"])
 def test_some_harms(site, daemon):
     harm_a_batch(site, batch_of(daemon == "up", 10), 0, daemon_is_up=daemon == "up")

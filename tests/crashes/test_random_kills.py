@@ -169,6 +169,7 @@ def torment(site, providers, kills, seed, model_server_log):
     print(f"\n{'+'.join(providers)}, seed {seed}: kills {dict(victims)}, messages {dict(outcomes)}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("providers", "kills"), [(SCRIPTED, 9), (["claude", "codex"], 6), (REAL_ACP, 3)]
 )

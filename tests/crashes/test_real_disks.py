@@ -63,6 +63,7 @@ def cut_the_power_and_boot(site, rounds):
             image = shutil.copyfile(image, site.root / f"disk{number + 1}.img")
 
 
+@pytest.mark.slow
 def test_power_loss(site):
     cut_the_power_and_boot(site, rounds=2)
 
@@ -73,6 +74,7 @@ def test_power_loss_many_times(site):
     cut_the_power_and_boot(site, rounds=25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", ["quick", "claude", "codex"])
 def test_on_a_full_disk_messages_are_refused_and_work_goes_on_when_there_is_room(site, provider):
     with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:

@@ -182,6 +182,7 @@ def torment(site, kills, seed, command=(LONGWATCH,), notice_seconds=NOTICE_SECON
     )
 
 
+@pytest.mark.slow
 def test_a_few_kills(site):
     torment(site, 10, 0)
 

@@ -3,8 +3,12 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import morse
 from tests.support.site import trace
+
+pytestmark = pytest.mark.slow
 
 WITH_MORSE = (
     sys.executable,

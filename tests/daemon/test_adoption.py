@@ -34,6 +34,7 @@ def spool(session):
     return path.read_bytes()
 
 
+@pytest.mark.slow
 def test_killed_mid_text(site, cli):
     calm, session = site.start().session(cli), site.session(cli)
     expected, message = calm.send("count 100 30"), session.send("count 100 30")
@@ -59,6 +60,7 @@ def test_a_quiet_stream_gets_keepalives_while_spools_are_polled(site):
         assert next(chunks) and next(chunks) == b":\n\n"
 
 
+@pytest.mark.slow
 def test_killed_mid_tool(site, cli):
     session = site.provider(cli, approvals="allow").start().session(cli)
     message = session.send(WAIT_FOR_GO)
@@ -70,6 +72,7 @@ def test_killed_mid_tool(site, cli):
     assert essence(turn) == essence(site.session(cli).ask(WAIT_FOR_GO))
 
 
+@pytest.mark.slow
 def test_killed_between_turns(site, cli):
     session = site.start().session(cli)
     session.ask("say one")
@@ -79,6 +82,7 @@ def test_killed_between_turns(site, cli):
     assert session.get()["pid"] == pid and len(session.turns()) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent_dies_afterwards", [False, True])
 def test_a_turn_that_finished_with_no_daemon_is_stored_whole(site, cli, agent_dies_afterwards):
     session = site.start().session(cli)
@@ -96,6 +100,7 @@ def test_a_turn_that_finished_with_no_daemon_is_stored_whole(site, cli, agent_di
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["command", "SIGHUP"])
 @chiefly("codex")
 def test_restart_loads_the_new_config_and_the_turn_goes_on(site, cli, how):
@@ -113,6 +118,7 @@ def test_restart_loads_the_new_config_and_the_turn_goes_on(site, cli, how):
     assert session.answer(message)["text"] == counted(100) and session.get()["pid"] == pid
 
 
+@pytest.mark.slow
 def test_a_bad_config_is_refused_and_the_old_daemon_runs_on(site):
     session, instance = site.start().session(), site.get("/ready")
     good = site.config.read_text()
@@ -124,6 +130,7 @@ def test_a_bad_config_is_refused_and_the_old_daemon_runs_on(site):
     assert session.ask("hi")["text"] == "You said: hi" and site.get("/ready") == instance
 
 
+@pytest.mark.slow
 @chiefly("claude")
 def test_a_restart_from_inside_a_turn_happens_once(site, cli):
     session = site.provider(cli, approvals="allow").start().session(cli)
@@ -134,6 +141,7 @@ def test_a_restart_from_inside_a_turn_happens_once(site, cli):
     assert len(site.logs("restart")) == 1 and len(site.logs("agent started")) == 1
 
 
+@pytest.mark.slow
 def test_changed_provider_settings_apply_from_the_next_turn(site):
     session = site.start().session()
     session.ask("one")
@@ -157,6 +165,7 @@ def test_clients_that_start_a_daemon_together_get_one(site):
     eventually(lambda: sum("serve" in argv for argv in site.commands().values()) == 1)
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_live_state_directory_leaves_the_originals_agents_alone(site, model):
     session = site.start().session()
     session.ask("one")
@@ -193,6 +202,7 @@ def test_a_reused_pid_is_neither_adopted_nor_signalled(site):
     assert is_alive(bystander.pid)
 
 
+@pytest.mark.slow
 def test_the_spool_gives_its_space_back_and_is_still_adopted(site):
     session = site.start().session()
     for _ in range(4):
@@ -204,6 +214,7 @@ def test_the_spool_gives_its_space_back_and_is_still_adopted(site):
     assert session.ask("again")["text"] == "You said: again" and len(session.turns()) == 10
 
 
+@pytest.mark.slow
 def test_without_linuxs_own_calls_it_still_streams_adopts_and_notices_a_death(site):
     session = site.start(PORTABLE).session()
     message = session.send(f"gate {site.work}/go")

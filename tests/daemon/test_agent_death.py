@@ -42,6 +42,7 @@ def test_the_next_message_resumes_and_says_once_what_was_cut_off(site, cli, mode
     assert told.count("> 1 2 3 4") == 1 and "cut off here" in told and "> say first" not in told
 
 
+@pytest.mark.slow
 def test_a_conversation_that_the_cli_lost_is_seeded_from_our_transcript(
     site, cli, model_server_log
 ):
@@ -59,6 +60,7 @@ def test_a_conversation_that_the_cli_lost_is_seeded_from_our_transcript(
     assert any("no longer has" in repair for repair in site.repairs())
 
 
+@pytest.mark.slow
 def test_failing_starts_back_off_and_end_in_a_visible_error(site, cli):
     site.provider(cli, extra_args=["--no-such-flag"]).start()
     broken, healthy = site.session(cli), site.session()
@@ -108,6 +110,7 @@ def test_an_ended_agent_leaves_no_descendants(site, cli, ending):
     assert {process.pid for process in site.processes()} <= {site.daemon.pid}
 
 
+@pytest.mark.slow
 def test_banners_unknown_types_and_bad_bytes_are_skipped_and_mirrored(site):
     noise = b'Welcome!\n{"type":"novel"}\n\xff\xfe\n[1]\n'
     session = site.configure(record_raw=True).start().session()

@@ -5,6 +5,8 @@ import json
 import shutil
 import subprocess
 
+import pytest
+
 from tests.support.site import CLAUDE, CODEX, Session
 
 PIXEL = base64.b64decode(
@@ -12,6 +14,7 @@ PIXEL = base64.b64decode(
 )
 
 
+@pytest.mark.slow
 def test_each_agent_is_given_only_what_it_missed(site, model_server_log):
     session = site.start().session("claude")
     session.ask("say apples")
@@ -67,6 +70,7 @@ def test_a_busy_session_is_not_reset_or_handed_off(site):
         assert "is busy" in site.cli(command, session.id, ok=False).stderr
 
 
+@pytest.mark.slow
 def test_a_conversation_begun_in_the_cli_is_adopted(site, cli):
     argv = {
         "claude": [CLAUDE, "-p", "--output-format", "json", "say begun"],
@@ -87,6 +91,7 @@ def test_a_conversation_begun_in_the_cli_is_adopted(site, cli):
     assert len(site.get("/sessions")["sessions"]) == 1
 
 
+@pytest.mark.slow
 def test_files_reach_the_agent_by_path_and_images_as_images(site, cli, model_server_log):
     (site.work / "notes été.txt").write_text("hello")
     (site.work / "pixel.png").write_bytes(PIXEL)

@@ -38,6 +38,7 @@ def test_a_denial_gives_the_agent_the_reason(site, cli, model_server_log):
     assert "Not on a Friday" in json.dumps(model_server_log()[-1])
 
 
+@pytest.mark.slow
 def test_allowing_for_the_session_covers_that_command_only_and_outlasts_the_agent(site, cli):
     session = site.start().session(cli)
     message, _ = session.send(TOUCH), session.approval()
@@ -101,6 +102,7 @@ def test_an_agents_own_process_cannot_decide(site, cli):
     assert waiting.get()["approvals"] == [approval]
 
 
+@pytest.mark.slow
 @chiefly("codex")
 def test_in_a_pipe_ask_prints_only_the_answer_and_says_how_to_approve(site, cli):
     asking = site.start().spawn("ask", "-s", "piped", "--provider", cli, TOUCH)

@@ -158,6 +158,7 @@ def test_an_agent_whose_directory_was_removed_is_ended(site, daemon, what):
     assert session.directory.exists() == bool(what)
 
 
+@pytest.mark.slow
 def test_an_agent_that_was_moved_with_its_state_directory_is_left_for_the_daemon_there(site):
     session = site.start().session()
     session.ask("one")
@@ -235,6 +236,7 @@ def test_those_who_wait_for_a_removed_session_are_told_and_it_is_forgotten(site,
     eventually(lambda: len(site.processes()) == 1 + is_made_again)
 
 
+@pytest.mark.slow
 def test_a_daemon_leaves_a_new_state_directory_at_its_path_to_the_new_daemon(site):
     old = site.start().daemon
     site.session(id="s").ask("one")

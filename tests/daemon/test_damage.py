@@ -43,6 +43,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 def test_fsck_names_a_fault_and_mends_it_keeping_the_bytes(site):
     """Each fault has a session and runs of fsck of its own. Only the daemons are shared."""
     site.start()

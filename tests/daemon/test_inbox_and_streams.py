@@ -16,6 +16,7 @@ from tests.support.needs import chiefly
 from tests.support.site import counted, eventually
 
 
+@pytest.mark.slow
 def test_a_repeated_id_returns_the_first_ones_status_for_ever(site):
     session, key = site.start().session(), 'T1/C2 "1.5"'
     with ThreadPoolExecutor(5) as pool:
@@ -121,6 +122,7 @@ def test_a_snapshots_cursor_joins_the_stream_exactly(site):
         assert text == counted(3000)
 
 
+@pytest.mark.slow
 @chiefly("codex")
 def test_ask_and_tail_print_every_character_once_through_crashes(site, cli):
     session = site.start().session(cli)
@@ -137,6 +139,7 @@ def test_ask_and_tail_print_every_character_once_through_crashes(site, cli):
     ]
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_costs_little_and_delays_nobody(site):
     session, daemon = site.start().session(), psutil.Process(site.daemon.pid)
     for _ in range(3):

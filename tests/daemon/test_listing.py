@@ -2,11 +2,14 @@
 
 import shutil
 
+import pytest
+
 from longwatch.store import Layout, Store
 from longwatch.supervisor.service.listing_cache import RECHECKED
 from tests.support.site import Session
 
 
+@pytest.mark.slow
 def test_the_order_follows_messages_removals_and_other_writers(site):
     model = site.start().session(id="model")
     model.ask("hi")

@@ -26,6 +26,7 @@ def test_junk_ends_its_turn_at_the_limit(site, scale):
     assert session.ask("next")["status"] == "answered" and len(site.prompts_run(session)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", SCALES)
 @pytest.mark.parametrize("daemon", ["runs", "was killed"])
 def test_a_flood_of_useless_lines_delays_neither_a_stop_nor_a_boot(site, scale, daemon):
@@ -55,6 +56,7 @@ def test_an_agent_that_prints_and_never_acknowledges_is_given_up_on_once(site, l
     assert len(site.logs("agent started")) == 1
 
 
+@pytest.mark.slow
 def test_an_agent_that_floods_before_it_is_ready_is_given_up_on(site):
     site.provider("codex", command=["sh", "-c", "seq 200000; sleep 600"]).start()
     turn = site.session("codex").ask("hi")
@@ -69,6 +71,7 @@ def cpu_for_a_look(site, session, times=20):
     return (cpu_seconds(site) - before) / times
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", SCALES)
 def test_a_huge_turn_costs_nothing_once_it_is_stored(site, scale):
     small, session = site.start().session(), site.session()
@@ -95,6 +98,7 @@ def test_a_turn_over_the_size_limit_fails_and_keeps_what_it_had(site):
     assert 2**20 < len(turn["text"]) < 2**21 and session.ask("hi")["status"] == "answered"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", SCALES)
 @pytest.mark.parametrize("route", ["/events?after=0", "/turns", "/events"])
 def test_a_stalled_reader_costs_about_a_megabyte(site, route, scale):
@@ -125,6 +129,7 @@ def test_a_large_answer_reaches_a_reader_whole_both_live_and_later(site):
     assert session.turns()[-1]["text"] == expected
 
 
+@pytest.mark.slow
 def test_a_turn_costs_no_more_with_ten_times_the_queue(site):
     def cpu_for_turns(length):
         session = site.start().session()

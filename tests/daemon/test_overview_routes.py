@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.site import Session, eventually
 from tests.support.terminal import CTRL_C, CTRL_D, Terminal
 
@@ -67,6 +69,7 @@ def test_filters_apply_in_the_daemon_and_a_queued_session_has_its_title(site):
     assert set(site.get("/folders")["recent"]) == {str(folder), str(site.work)}
 
 
+@pytest.mark.slow
 def test_what_the_terminal_has_shown_is_seen(site):
     def unseen():
         return sorted(listed(site, unseen=True))

@@ -51,6 +51,7 @@ def test_adopted_agents_count_and_the_line_keeps_its_order_through_a_crash(site)
     assert site.get("/status")["counts"]["agents"] == 2
 
 
+@pytest.mark.slow
 def test_an_agent_is_not_idle_in_an_approval_or_with_a_background_task(site):
     site.configure(pool={"idle_timeout": "50ms"}).start()
     session, yardstick = site.session("claude"), site.session()
@@ -136,6 +137,7 @@ def test_no_agent_starts_while_the_host_is_short(site, key):
     assert session.answer(message)["status"] == "answered"
 
 
+@pytest.mark.slow
 def test_ls_status_and_metrics_show_what_agents_use(site):
     session = site.start().session("claude")
     session.ask("say hi")
@@ -169,6 +171,7 @@ def test_stderr_gives_its_space_back(site):
     eventually(lambda: stderr.stat().st_blocks * 512 < 100_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retention", ["never", "30d"])
 def test_only_a_retention_setting_deletes_and_only_old_idle_sessions(site, retention):
     old, fresh = site.start().session(id="old"), site.session(id="fresh")

@@ -26,6 +26,7 @@ def project_session(site, name):
     return session, Path(session.get()["cwd"])
 
 
+@pytest.mark.slow
 def test_a_project_gives_the_directory_and_the_providers_defaults(site, model_server_log):
     project = {"cwd": "work", "provider": "codex", "model": "odd-model", "approvals": "allow"}
     site.configure(projects={"app": project}).start()

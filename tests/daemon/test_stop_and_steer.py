@@ -19,6 +19,7 @@ def sleepers(site):
     return [pid for pid, argv in site.commands().items() if argv == ["sleep", "903"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["streaming", "in a tool", "waiting", "silent", "frozen"])
 def test_stop_ends_the_turn_and_keeps_the_text_and_the_conversation(site, cli, state):
     site.provider(cli, approvals="allow" if state == "in a tool" else "ask")
@@ -119,6 +120,7 @@ def test_steering_an_idle_session_is_an_ordinary_turn(site, cli):
     assert site.start().session(cli).ask("say hi", mode="steer")["text"] == "hi"
 
 
+@pytest.mark.slow
 def test_a_stall_is_reported_and_ended_and_the_session_resumes(site, cli):
     session = site.provider(cli, stall_timeout="2s").start().session(cli)
     turn = session.ask("hang")
@@ -127,6 +129,7 @@ def test_a_stall_is_reported_and_ended_and_the_session_resumes(site, cli):
     assert session.ask("say next")["text"] == "next"
 
 
+@pytest.mark.slow
 def test_a_long_approval_and_a_long_tool_call_are_no_stall(site, cli):
     session = site.provider(cli, stall_timeout="1500ms").start().session(cli)
     message, approval = session.send("run sleep 4; touch done"), session.approval()
@@ -136,6 +139,7 @@ def test_a_long_approval_and_a_long_tool_call_are_no_stall(site, cli):
     assert session.answer(message)["status"] == "answered" and (site.work / "done").exists()
 
 
+@pytest.mark.slow
 def test_a_cli_that_freezes_in_a_tool_call_is_a_stall(site, cli):
     session = site.provider(cli, stall_timeout="1500ms", approvals="allow").start().session(cli)
     message = session.send("run sleep 903")

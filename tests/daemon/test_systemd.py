@@ -44,6 +44,7 @@ def until_restarted(manager, times):
     eventually(lambda: (manager.show("NRestarts"), manager.show("SubState")) == (times, "running"))
 
 
+@pytest.mark.slow
 @chiefly("claude")
 def test_a_turn_lives_through_restart_reload_and_crash_and_stop_leaves_nothing(site, manager, cli):
     site.provider(cli, approvals="allow")
@@ -98,6 +99,7 @@ def test_stop_leaves_nothing_even_when_the_daemon_is_dead(site, manager):
     eventually(lambda: not of_the_service(site))
 
 
+@pytest.mark.slow
 def test_the_watchdog_restarts_a_daemon_that_hangs_and_only_such_a_one(site, manager):
     drop_in(site, "WatchdogSec=3\nWatchdogSignal=SIGKILL\nRestartSec=100ms")
     manager.longwatch("service", "install")
@@ -148,6 +150,7 @@ def test_doctor_looks_with_the_services_environment(site, manager):
     assert "the service's" in manager.longwatch("doctor").stdout
 
 
+@pytest.mark.slow
 def test_agents_of_the_service_get_the_shells_settings_and_doctor_sees_a_change(site, manager):
     settings = {
         "CLAUDE_CODE_USE_BEDROCK": "1",

@@ -121,6 +121,7 @@ def test_a_restart_goes_back_to_the_defaults_once_the_default_config_is_deleted(
     assert site.get("/status")["config"] is None
 
 
+@pytest.mark.slow
 def test_commands_say_that_the_config_has_changed_until_it_is_loaded(site):
     site.start()
     site.config.write_text(site.config.read_text() + "# only a comment\n")

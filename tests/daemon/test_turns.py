@@ -33,6 +33,7 @@ def test_text_thinking_and_tools_are_stored_in_order(site, cli):
     assert not (session.directory / "inflight.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_the_conversation_and_the_queue_outlast_a_shutdown(site, cli):
     session = site.start().session(cli)
     session.ask("say one")
@@ -71,6 +72,7 @@ def test_not_being_logged_in_is_its_own_error_with_the_remedy(site, cli):
     assert len(site.logs("agent started")) == 1
 
 
+@pytest.mark.slow
 def test_after_daemon_and_agent_are_killed_the_partial_answer_is_one_truncated_turn(site, cli):
     session = site.start().session(cli)
     message = session.send("count 1000 30")

@@ -3,9 +3,13 @@
 import json
 import subprocess
 
+import pytest
+
 from longwatch.client import Client
 from tests.fleet.rig import PROJECT, bridge_of, remote_session
 from tests.support.site import counted, eventually
+
+pytestmark = pytest.mark.slow
 
 
 def make_repository(site):

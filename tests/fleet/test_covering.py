@@ -10,6 +10,8 @@ from tests.slack.conftest import fake, slack  # noqa: F401
 from tests.slack.test_notices import USE_BASH, notices
 from tests.support.site import Session, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def site(rig):

@@ -34,6 +34,7 @@ def turn_off(desk, box):
     eventually(lambda: not desk.get("/hosts")["hosts"][0]["is_up"])
 
 
+@pytest.mark.slow
 def test_kept_messages_are_shown_can_be_cancelled_and_arrive_once_in_order(rig):
     desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
     session = remote_session(desk, "box", id="s", cwd=str(box.work))
@@ -75,6 +76,7 @@ def test_kept_messages_are_shown_can_be_cancelled_and_arrive_once_in_order(rig):
     assert not desk.get("/outbox")["letters"] and not [*desk.state.glob("fleet/outbox/*.letter")]
 
 
+@pytest.mark.slow
 def test_a_refusal_holds_up_nothing_and_stands_until_the_next_message(rig):
     desk, box = rig.host("desk", control=True), rig.host("box")
     remote_session(desk, "box", id="s", cwd=str(box.work))
@@ -87,6 +89,7 @@ def test_a_refusal_holds_up_nothing_and_stands_until_the_next_message(rig):
     desk.cli("ask", "-s", "box:s", "again"), desk.cli("wait", "box:s")
 
 
+@pytest.mark.slow
 def test_a_cancellation_holds_for_a_message_that_is_still_being_kept(rig):
     desk, box = rig.host("desk", control=True), rig.host("box")
     session = remote_session(desk, "box", id="s", cwd=str(box.work))
@@ -103,6 +106,7 @@ def test_a_cancellation_holds_for_a_message_that_is_still_being_kept(rig):
     assert prompts(box) == [("s", "wanted")]
 
 
+@pytest.mark.slow
 def test_a_letter_that_comes_again_after_its_session_was_removed_does_not_run(rig):
     desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
     turn_off(desk, box)
@@ -131,6 +135,7 @@ def test_mail_outlasts_the_servers_data_and_a_task_is_not_guessed_at(rig):
     assert prompts(box) == [("s", "one"), ("s", "two"), ("s", "three")]
 
 
+@pytest.mark.slow
 def test_a_host_on_an_older_protocol_is_named_and_gets_nothing(rig):
     desk, old = rig.host("desk", control=True), rig.site("old", projects=PROJECT)
     rig.invite("old")

@@ -6,6 +6,7 @@ import sys
 
 import msgspec
 import nats.errors
+import pytest
 from nacl.signing import SigningKey
 
 from longwatch.store.records import utc_now
@@ -95,6 +96,7 @@ def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
     assert session.get()["approvals"] == [approval]
 
 
+@pytest.mark.slow
 def test_a_control_hosts_own_agent_reaches_no_other_host(rig):
     desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
     session = desk.session()
@@ -110,6 +112,7 @@ def test_a_control_hosts_own_agent_reaches_no_other_host(rig):
     assert not box.get("/sessions")["sessions"]
 
 
+@pytest.mark.slow
 def test_a_workers_answer_cannot_pass_for_a_session_of_the_control_host(rig):
     desk, box = rig.host("desk", control=True), rig.site("box")
     rig.join(box.start([sys.executable, "-c", LIAR]), "box")

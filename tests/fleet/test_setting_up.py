@@ -3,9 +3,13 @@
 import json
 import stat
 
+import pytest
+
 from tests.fleet.rig import PROJECT, Rig, free_address
 from tests.support.site import eventually
 from tests.workspaces.landing_kit import script
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_fleet_is_made_joined_and_left(model):

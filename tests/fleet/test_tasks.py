@@ -13,6 +13,7 @@ from tests.fleet.rig import PROJECT, arrival, bridge_of, connected, post, prompt
 from tests.support.site import QUICK, eventually
 
 
+@pytest.mark.slow
 def test_a_task_waits_for_a_host_with_its_project_its_agent_and_room(rig):
     special = {"special": {"type": "claude", "command": QUICK, "env": {"QUICK_LOG": os.devnull}}}
     desk = rig.host("desk", control=True)
@@ -53,6 +54,7 @@ def test_a_task_waits_for_a_host_with_its_project_its_agent_and_room(rig):
     assert not desk.get("/outbox")["letters"]
 
 
+@pytest.mark.slow
 def test_a_host_that_shuts_down_leaves_waiting_tasks_to_the_others(rig):
     desk = rig.host("desk", control=True)
     leaving = rig.host("leaving", projects=PROJECT, pool={"max_agents": 2})

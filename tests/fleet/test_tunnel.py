@@ -11,6 +11,7 @@ from tests.fleet.rig import bridge_of, connected, remote_session
 from tests.support.site import counted, eventually
 
 
+@pytest.mark.slow
 def test_the_whole_api_reaches_another_host_but_for_what_is_local(rig):
     desk, box = rig.host("desk", control=True), rig.host("box")
     session = remote_session(desk, "box", id="s", cwd=str(box.work))
@@ -32,6 +33,7 @@ def test_the_whole_api_reaches_another_host_but_for_what_is_local(rig):
     assert box.get("/sessions/box:s")["id"] == "s"
 
 
+@pytest.mark.slow
 def test_each_break_in_the_way_is_named_quickly_and_mends(rig):
     desk, box = rig.host("desk", control=True), rig.host("box")
     rig.invite("later")

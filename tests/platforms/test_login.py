@@ -84,6 +84,7 @@ def test_a_path_that_no_unit_can_hold_is_refused_before_anything_is_written(site
     assert not (site.home / ".config").exists()
 
 
+@pytest.mark.slow
 def test_doctor_shows_where_a_running_daemon_differs_from_this_shell(site):
     site.env |= {"AWS_PROFILE": "old", "OPENAI_API_KEY": "hush", "GH_TOKEN": "hush"}
     site.env["HTTPS_PROXY"] = SECRETS["HTTP_PROXY"]

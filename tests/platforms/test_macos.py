@@ -83,6 +83,7 @@ def test_a_write_helper_ends_with_its_agent(site, macos):
     eventually(lambda: not is_alive(helper), "the helper to end")
 
 
+@pytest.mark.slow
 def test_setting_the_clock_loses_no_agent(site, macos):
     session = site.start().session()
     message = session.send(f"gate {site.work}/go")
@@ -139,6 +140,7 @@ def test_an_orphan_whose_environment_is_hidden_ends_with_its_agent(site, macos):
     assert site.processes() == []
 
 
+@pytest.mark.slow
 def test_an_agents_own_process_is_known_on_the_socket_and_over_tcp(site, macos):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -41,6 +41,7 @@ def test_no_library_asks_for_more_than_we_declare():
         assert {name: Version(version(name)) for name in floors} == floors
 
 
+@pytest.mark.slow
 def test_a_turn_lives_through_a_restart_and_a_crash_and_shutdown_is_clean(site):
     session = site.start().session()
     message = session.send(f"gate {site.work}/go")
@@ -59,6 +60,7 @@ def test_a_turn_lives_through_a_restart_and_a_crash_and_shutdown_is_clean(site):
     assert site.processes() == []
 
 
+@pytest.mark.slow
 def test_the_commands_on_history(site):
     assert site.cli("ask", "-s", "s", MARKDOWN).stdout == f"You said: {MARKDOWN}\n"
     assert "needle" in site.cli("search", "needle").stdout

@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from tests.settings.asking import choose, chosen, patch, refusal
 from tests.support.site import eventually, trace
 
@@ -106,6 +108,7 @@ def test_what_a_live_agent_will_not_take_up_a_new_process_does(site):
     assert notice["notice"] == "work_ended" and "a server" in notice["text"]
 
 
+@pytest.mark.slow
 def test_variables_reach_only_their_session_and_are_never_given_back(site):
     site.configure(log_level="debug", record_raw=True).start()
     session = site.session(settings={"env": {"TOKEN": SECRET, "OTHER": "1"}})
@@ -176,6 +179,7 @@ def test_a_bad_value_is_refused_with_the_choices_and_changes_nothing(site):
     assert len(site.get("/sessions")["sessions"]) == 1
 
 
+@pytest.mark.slow
 def test_providers_are_asked_once_and_leave_no_process(site):
     site.provider("absent", type="claude", command=["no-such-agent"])
     site.provider("broken", type="claude", command=["sh", "-c", "echo out of order >&2"])

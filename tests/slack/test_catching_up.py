@@ -23,6 +23,7 @@ def hold_catching_up(slack):
     return release
 
 
+@pytest.mark.slow
 def test_a_removed_sessions_messages_do_not_run_again(site, slack):
     thread = catch_up(slack.connect()).mention("deploy")
     slack.answers(thread, 1)
@@ -34,6 +35,7 @@ def test_a_removed_sessions_messages_do_not_run_again(site, slack):
     assert site.prompts_run(session) == ["deploy", "next"]
 
 
+@pytest.mark.slow
 def test_a_thread_that_only_asked_for_help_is_still_heard_after_a_restart(site, slack):
     thread = slack.connect().mention("")
     slack.answers(thread, 1)
@@ -71,6 +73,7 @@ def test_a_stop_that_is_found_late_spares_later_work(site, slack):
     assert slack.answers(thread, 3)[2] == "before after"
 
 
+@pytest.mark.slow
 def test_odd_messages_and_a_failing_channel_hold_up_no_other(site, slack):
     slack.connect()
     site.shut_down()
@@ -92,6 +95,7 @@ def test_half_of_a_surrogate_pair_in_a_live_message_is_replaced(site, slack):
     assert slack.answers(thread, 1) == ["You said: cut \ufffd"]
 
 
+@pytest.mark.slow
 def test_the_mark_does_not_pass_what_is_said_while_history_is_read(site, slack):
     slack.connect()
     site.shut_down()

@@ -292,6 +292,7 @@ def test_every_method_is_tried():
     assert sorted(itertools.chain(*SHARING_A_DAEMON)) == sorted(SCENES) == sorted(METHODS)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("trials", [*batches()])
 def test_an_error_reaches_as_far_as_its_class_says(site, slack, trials):
@@ -325,6 +326,7 @@ def test_the_classes_that_matter_most(method, code, reach):
     assert reach_of(method, code) is reach
 
 
+@pytest.mark.slow
 def test_a_thread_that_cannot_be_read_holds_up_no_other_in_its_channel(site, slack):
     threads = [slack.connect().mention("one"), slack.mention("two")]
     for thread in threads:

@@ -32,6 +32,7 @@ def once(action, matches=is_answer):
     return hook
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize("daemon", ["is killed", "lives"])
 def test_a_post_whose_outcome_is_unknown_arrives_once(site, slack, moment, daemon):
@@ -45,6 +46,7 @@ def test_a_post_whose_outcome_is_unknown_arrives_once(site, slack, moment, daemo
     assert slack.answers(thread, 2) == ["You said: one", "You said: two"]
 
 
+@pytest.mark.slow
 def test_a_kill_between_the_pieces_of_an_answer(site, slack):
     slack.after = once(
         site.kill, lambda method, call: "word_2000 " in call.get("markdown_text", "")
@@ -75,6 +77,7 @@ def test_a_message_is_on_disk_before_it_is_acknowledged(site, slack):
     assert slack.connect().answers(thread, 1) == ["You said: hello"]
 
 
+@pytest.mark.slow
 def test_what_was_missed_is_fetched_and_runs_once_in_order(site, slack):
     slack.say("from before we were installed <@UBOT>", deliver=False)
     known = slack.connect().mention("first")
@@ -97,6 +100,7 @@ def test_what_was_missed_is_fetched_and_runs_once_in_order(site, slack):
     assert len(site.get("/sessions")["sessions"]) == 3
 
 
+@pytest.mark.slow
 def test_a_stop_that_a_crash_repeats_spares_the_next_turn(site, slack):
     thread = slack.connect().mention("deaf")
     session = session_of(site, thread)
@@ -115,6 +119,7 @@ def test_a_stop_that_a_crash_repeats_spares_the_next_turn(site, slack):
     assert any("**running**" in answer for answer in slack.answers(thread, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damaged_line", [2, 4])
 def test_answers_go_on_after_a_repair_has_moved_the_lines(site, slack, damaged_line):
     thread = slack.connect().mention("x" * 3000)
@@ -153,6 +158,7 @@ def test_a_link_that_loses_events_is_covered_by_the_timer(site, slack):
     assert slack.answers(slack.mention("lost", deliver=False), 1) == ["You said: lost"]
 
 
+@pytest.mark.slow
 def test_a_silent_link_is_replaced_within_30_seconds(site, slack):
     (link,) = slack.connect().links
     eventually(lambda: slack.called("users.conversations"))
@@ -212,6 +218,7 @@ def test_an_archived_channel_is_reported_blocks_no_other_and_loses_nothing(site,
     assert slack.answers(stuck, 2, "C2") == ["You said: one", "You said: two"]
 
 
+@pytest.mark.slow
 def test_an_outage_or_a_bad_token_affects_no_other_client(site, slack):
     slack.is_down = True
     assert site.start().session().ask("hi")["status"] == "answered"
@@ -224,6 +231,7 @@ def test_an_outage_or_a_bad_token_affects_no_other_client(site, slack):
     eventually(lambda: "invalid_auth" in site.cli("status").stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("threads", "messages"),
     [(4, 12), pytest.param(50, 500, marks=[pytest.mark.torture, pytest.mark.timeout(1800)])],

@@ -21,6 +21,7 @@ def escaped(typed):
     return typed.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+@pytest.mark.slow
 @chiefly("claude")
 def test_mention_approval_and_answer(site, slack, cli, model_server_log):
     site.configure(slack={"provider": cli})
@@ -148,6 +149,7 @@ def test_a_failed_download_is_named_the_text_runs_and_the_token_stays_home(site,
     assert "attachments" not in session_of(site, thread).turns()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [12_000, 7_000])
 def test_a_long_answer_arrives_whole_with_its_fences_and_tables_mended(site, slack, limit):
     slack.markdown_limit, scale = limit, 1 if limit == 12_000 else 4
@@ -166,6 +168,7 @@ def test_a_long_answer_arrives_whole_with_its_fences_and_tables_mended(site, sla
     assert not slack.rate_limited
 
 
+@pytest.mark.slow
 def test_mentions_from_an_agent_are_inert_on_every_path(site, slack):
     pings = "<!channel> <@U1> <!subteam^S1> @here"
     site.configure(slack={"provider": "claude"})
@@ -178,6 +181,7 @@ def test_mentions_from_an_agent_are_inert_on_every_path(site, slack):
     eventually(lambda: len(slack.posts(thread)) == 2)  # the progress message is taken away
 
 
+@pytest.mark.slow
 def test_a_long_command_is_shown_whole_and_questions_get_buttons(site, slack):
     site.configure(slack={"provider": "claude"})
     command = "touch x # " + "``` " * 900 + "the end"
@@ -193,6 +197,7 @@ def test_a_long_command_is_shown_whole_and_questions_get_buttons(site, slack):
     assert '"Mauve"' in slack.answers(thread, 4)[3]
 
 
+@pytest.mark.slow
 def test_commands_pass_the_queue(site, slack):
     thread = slack.connect().mention("gate /never")
     session = session_of(site, thread)
@@ -239,6 +244,7 @@ def test_without_agent_features_reactions_show_the_outcome(site, slack):
     )
 
 
+@pytest.mark.slow
 def test_unprompted_failed_and_recovered_turns_are_marked(site, slack):
     site.configure(slack={"provider": "claude"}).provider("claude", approvals="allow")
     thread = slack.connect().mention("background while [ ! -e go ]; do sleep 0.05; done")
@@ -264,6 +270,7 @@ def test_a_thread_whose_session_was_removed_starts_anew(site, slack):
     assert slack.answers(thread, 2)[1] == "You said: again"
 
 
+@pytest.mark.slow
 def test_the_manifest_and_the_check(site, slack):
     manifest = json.loads(site.cli("slack", "manifest").stdout)
     slack.scopes = set(manifest["oauth_config"]["scopes"]["bot"])

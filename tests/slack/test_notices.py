@@ -41,6 +41,7 @@ def headlines(slack, count=0):
     return [notice["text"].partition("\n")[0] for notice in notices(slack, count)]
 
 
+@pytest.mark.slow
 def test_a_session_from_a_terminal_is_approved_and_answered_in_its_thread(site, slack):
     site.provider("trusting", **site.settings["providers"]["quick"], approvals="allow")
     own = slack.connect().mention("in a thread of its own")
@@ -108,6 +109,7 @@ def test_old_threads_cost_no_call_and_a_locked_one_is_replaced(site, slack):
     assert locked not in [call["ts"] for call in slack.called("conversations.replies")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_kill_at_a_notice_repeats_nothing_and_loses_no_reply(site, slack, moment):
     slack.connect()
@@ -131,6 +133,7 @@ def test_a_kill_at_a_notice_repeats_nothing_and_loses_no_reply(site, slack, mome
     assert len(site.get("/sessions")["sessions"]) == 1 and len(site.prompts_run(session)) == 5
 
 
+@pytest.mark.slow
 def test_an_outage_ends_in_one_summary_and_a_thread_for_what_still_waits(site, slack):
     slack.connect().is_down = True
     done, decided, asking = site.session(), site.session(), site.session()

@@ -113,6 +113,7 @@ def test_a_forward_is_part_of_the_answer_that_it_comes_with(site, slack):
     assert colour.endswith("> go big") and size.endswith("> go big")
 
 
+@pytest.mark.slow
 def test_words_never_decide_a_tools_approval(site, slack):
     thread = slack.connect().mention('use Bash {"command": "deploy"}')
     card, typed = slack.card(thread), ["Allow", "1", "no need to"]

@@ -52,6 +52,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 def test_damaged_records_are_reported_and_nothing_is_lost_or_repeated(site, slack):
     slack.connect()
     channels = {f"C{number}": damage for number, damage in enumerate(DAMAGE.values(), 10)}
@@ -81,6 +82,7 @@ def test_damaged_records_are_reported_and_nothing_is_lost_or_repeated(site, slac
     assert len([*site.state.glob("slack/T1/*.damaged")]) == len(DAMAGE) - 1
 
 
+@pytest.mark.slow
 def test_a_rebuilt_record_keeps_its_question_and_names_what_is_in_doubt(site, slack):
     thread = slack.connect().mention(asking(COLOUR))
     slack.card(thread)
@@ -94,6 +96,7 @@ def test_a_rebuilt_record_keeps_its_question_and_names_what_is_in_doubt(site, sl
     assert len([post for post in slack.posts(thread) if "blocks" in post]) == 1
 
 
+@pytest.mark.slow
 def test_a_record_that_cannot_be_rebuilt_starts_from_now_and_says_so(site, slack):
     thread = slack.connect().mention("one")
     slack.answers(thread, 1)
@@ -105,6 +108,7 @@ def test_a_record_that_cannot_be_rebuilt_starts_from_now_and_says_so(site, slack
     assert slack.answers(thread, 3)[2:] == ["You said: two"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["cut in half", "set back"])
 def test_damaged_watermarks_neither_lose_a_mention_nor_run_an_old_one(site, slack, damage):
     slack.mention("from before we were installed", deliver=False)
@@ -120,6 +124,7 @@ def test_damaged_watermarks_neither_lose_a_mention_nor_run_an_old_one(site, slac
     assert len(site.get("/sessions")["sessions"]) == 2 and "channels.json" in status(site)
 
 
+@pytest.mark.slow
 def test_a_newer_record_is_refused_by_name_and_left_alone(site, slack):
     thread = slack.connect().mention("one")
     slack.answers(thread, 1)

@@ -33,6 +33,7 @@ def test_only_the_rest_of_an_answer_goes_as_a_file(site, slack):
     assert start.replace("\u200b", "") + rest == f"You said: {whole}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obstacle", ["no scope", "firewall"])
 def test_when_no_file_can_be_sent_it_goes_as_plain_text(site, slack, obstacle):
     refuse(slack, "odd")
@@ -50,6 +51,7 @@ def test_when_no_file_can_be_sent_it_goes_as_plain_text(site, slack, obstacle):
         ]
 
 
+@pytest.mark.slow
 def test_a_text_that_is_refused_in_every_form_is_named_and_the_thread_goes_on(site, slack):
     refuse(slack, "odd"), refuse(slack, "odd", "text")
     slack.scopes -= {"files:write"}
@@ -60,6 +62,7 @@ def test_a_text_that_is_refused_in_every_form_is_named_and_the_thread_goes_on(si
     assert following == ("markdown", "You said: next")
 
 
+@pytest.mark.slow
 def test_an_unknown_error_that_refuses_everything_loses_nothing(site, slack):
     slack.scopes -= {"files:write"}
     fault = slack.fail("chat.postMessage", "from_the_future")
@@ -70,6 +73,7 @@ def test_an_unknown_error_that_refuses_everything_loses_nothing(site, slack):
     assert [words for _, words in slack.texts(thread, 2)] == ["You said: one", "You said: two"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "method"),
     [
@@ -89,6 +93,7 @@ def test_a_file_arrives_once_through_a_kill(site, slack, moment, method):
     assert sum("is_complete" in upload for upload in slack.uploads.values()) == 1
 
 
+@pytest.mark.slow
 def test_a_refused_card_is_asked_in_another_way(site, slack):
     refuse(slack, "deploy", "blocks"), refuse(slack, "Red", "blocks")
     thread = slack.connect().mention('use Bash {"command": "deploy"}')
@@ -102,6 +107,7 @@ def test_a_refused_card_is_asked_in_another_way(site, slack):
     assert heard(slack, thread, 2) == {"Colour?": "Red"}
 
 
+@pytest.mark.slow
 def test_a_request_that_cannot_be_shown_gets_no_buttons(site, slack):
     for field in ("blocks", "markdown_text", "text"):
         refuse(slack, "deploy", field)

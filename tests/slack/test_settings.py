@@ -1,5 +1,7 @@
 """A thread's model, mode, project and background work, and what Slack may not loosen."""
 
+import pytest
+
 from longwatch.parsers import PARSERS
 from longwatch.supervisor.slack import commands
 from tests.slack.test_faults import once
@@ -22,6 +24,7 @@ def add_quick(site, name, **settings):
     site.provider(name, **site.settings["providers"]["quick"] | settings)
 
 
+@pytest.mark.slow
 def test_model_plan_and_compact_are_messages_that_carry_nothing_else(site, slack):
     thread = slack.connect().say("the oldest")
     talk, session = talker(slack, thread), session_of(site, thread)
@@ -55,6 +58,7 @@ def test_a_command_that_is_found_late_does_not_undo_a_later_one(site, slack):
     assert session_of(site, thread).get()["settings"]["permission_mode"] == "plan"
 
 
+@pytest.mark.slow
 def test_a_thread_starts_in_the_project_that_it_names(site, slack):
     add_quick(site, "other")
     projects = {"app": {"cwd": "home"}, "docs": {"cwd": "work", "provider": "other"}}
@@ -77,6 +81,7 @@ def test_a_thread_starts_in_the_project_that_it_names(site, slack):
     assert "Plan mode is on" in slack.answers(slack.mention("!project docs !plan"), 1)[0]
 
 
+@pytest.mark.slow
 def test_a_crash_after_the_projects_session_is_made_still_runs_its_text_once(site, slack):
     site.configure(projects={"app": {"cwd": "home"}})
     thread = slack.say("the oldest")
@@ -93,6 +98,7 @@ def test_a_crash_after_the_projects_session_is_made_still_runs_its_text_once(sit
     assert site.prompts_run(session) == ["cwd", "next"]
 
 
+@pytest.mark.slow
 def test_nobody_loosens_a_session_from_slack(site, slack):
     add_quick(site, "trusting", approvals="allow")
     add_quick(site, "strict", approvals="deny")
@@ -124,6 +130,7 @@ def test_nobody_loosens_a_session_from_slack(site, slack):
     assert session.get()["settings"]["permission_mode"] == "plan"
 
 
+@pytest.mark.slow
 def test_background_work_is_shown_and_ended_and_an_unknown_cost_is_told(site, slack):
     site.configure(limits={"session_cost_usd": 5})
     thread = slack.connect().mention("work serve [a](b) &lt;!here&gt;")

@@ -61,6 +61,7 @@ def test_uploads(fake, client):
     assert fake.texts(root) == [("file", "é")]
 
 
+@pytest.mark.slow
 def test_socket_mode_retries_until_it_is_acknowledged(fake, client):
     requests = queue.Queue()
     link = SocketModeClient(APP_TOKEN, web_client=client)

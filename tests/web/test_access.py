@@ -28,6 +28,7 @@ def listening(site):
     return {tuple(c.laddr) for c in found if c.status == "LISTEN"}
 
 
+@pytest.mark.slow
 def test_tcp_is_off_until_asked_for_and_then_on_loopback_until_a_shutdown(site):
     assert not listening(site.start()) and not (site.state / "token").exists()
     opener = site.bin / "browser"
@@ -65,6 +66,7 @@ def test_every_route_needs_the_token(site, address):
             assert refusal.status_code == 403 and "unix socket" in refusal.text
 
 
+@pytest.mark.slow
 def test_a_link_works_once_and_becomes_a_strict_cookie(site, address):
     link = site.start().cli("web").stdout.strip()
     with client(address) as first, client(address) as second:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.web.inspecting import assert_accessible, assert_fits
@@ -15,6 +16,8 @@ from tests.web.reviewing import (
 )
 from tests.web.using import press
 from tests.workspaces.landing_kit import commit, write
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -1,11 +1,13 @@
 """The console shows a check once, and its output as plain text."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.automation.test_checks import GATED
 from tests.web.using import visit
 
 
+@pytest.mark.slow
 def test_a_check_is_drawn_live_and_from_what_is_stored(site, page):
     session = site.start().session()
     visit(page, site, session)

@@ -3,11 +3,14 @@
 import json
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.site import eventually
 from tests.web.inspecting import assert_accessible
 from tests.web.using import answers, press, say, visit
+
+pytestmark = pytest.mark.slow
 
 
 def box(page):

@@ -5,6 +5,7 @@ import json
 import re
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from longwatch.parsers import Done, TextDelta
@@ -27,6 +28,7 @@ OWN_ELEMENTS_ONLY = (
 )
 
 
+@pytest.mark.slow
 def test_without_a_link_the_page_says_what_to_do(site, page, address):
     site.start()
     page.goto(address)
@@ -62,6 +64,7 @@ def test_a_new_session_streams_through_a_refresh_a_restart_and_a_crash(site, pag
     expect(page.locator(".turn")).to_have_count(2)
 
 
+@pytest.mark.slow
 def test_a_message_sent_while_the_daemon_is_away_arrives_once(site, page):
     session = site.start().session()
     visit(page, site, session)
@@ -76,6 +79,7 @@ def test_a_message_sent_while_the_daemon_is_away_arrives_once(site, page):
     assert site.prompts_run(session) == ["count 3"]
 
 
+@pytest.mark.slow
 def test_a_hidden_tab_gives_up_its_stream_and_catches_up_when_shown(site, page):
     session = site.start().session()
     visit(page, site, session)
@@ -89,6 +93,7 @@ def test_a_hidden_tab_gives_up_its_stream_and_catches_up_when_shown(site, page):
     expect(answers(page).locator(".prose")).to_have_text(["before after", "1 2"])
 
 
+@pytest.mark.slow
 @chiefly("codex")
 def test_an_approval_comes_first_and_is_decided_by_keyboard(site, page, cli):
     session = site.start().session(cli)
@@ -107,6 +112,7 @@ def test_an_approval_comes_first_and_is_decided_by_keyboard(site, page, cli):
     assert session.status(message) == "answered" and (site.work / "made.txt").exists()
 
 
+@pytest.mark.slow
 def test_questions_diffs_thinking_and_code_are_drawn(site, page):
     session = site.start().session("claude")
     visit(page, site, session)
@@ -130,6 +136,7 @@ def test_questions_diffs_thinking_and_code_are_drawn(site, page):
     expect(answers(page).nth(3).locator("pre .k")).to_have_text("return")
 
 
+@pytest.mark.slow
 def test_queue_cancel_steer_and_stop_and_the_marks_that_they_leave(site, page):
     session = site.provider("claude", approvals="allow").start().session("claude")
     visit(page, site, session)
@@ -157,6 +164,7 @@ def test_queue_cancel_steer_and_stop_and_the_marks_that_they_leave(site, page):
     expect(page.locator(".turns")).to_have_text(before)
 
 
+@pytest.mark.slow
 def test_files_are_picked_dropped_and_pasted(site, page, model_server_log):
     session = site.start().session("claude")
     visit(page, site, session)
@@ -178,6 +186,7 @@ def test_files_are_picked_dropped_and_pasted(site, page, model_server_log):
     assert "image/png" in json.dumps(model_server_log())
 
 
+@pytest.mark.slow
 def test_hostile_text_stays_text(site, page, address):
     session = site.start().session("claude")
     visit(page, site, session)
@@ -211,6 +220,7 @@ def test_hostile_text_stays_text(site, page, address):
     expect(page.locator(OWN_ELEMENTS_ONLY)).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_long_session_opens_at_its_end_and_loads_older_turns_on_scroll(site, page):
     session = site.start().session(id="long")
     site.shut_down()
@@ -242,6 +252,7 @@ def test_a_long_session_opens_at_its_end_and_loads_older_turns_on_scroll(site, p
     expect(page.locator(".found")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_nothing_is_wider_than_a_phone(site, page):
     session = site.start().session("claude")
     session.ask(f"Wide:\n```\n{'x' * 300}\n```\n{'y' * 300}")

@@ -24,6 +24,7 @@ def start(page, host, text):
     press(page, "Start")
 
 
+@pytest.mark.slow
 def test_another_hosts_work_is_started_decided_and_kept(rig, site, page, phone):  # noqa: F811
     box = rig.host("box", projects=PROJECT)
     visit(page, rig.join(site.start(), "desk", control=True))

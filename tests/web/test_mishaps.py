@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from longwatch.parsers import Done, TextDelta, ToolUse
@@ -9,6 +10,8 @@ from longwatch.store import Layout, Store
 from tests.crashes.test_real_disks import fill, mounted
 from tests.support.site import Session, counted, eventually
 from tests.web.using import answers, press, say, visit
+
+pytestmark = pytest.mark.slow
 
 FILE = {"name": "a.txt", "mimeType": "text/plain", "buffer": b"some words"}
 

@@ -10,6 +10,8 @@ from tests.web.firefox import firefox_page
 from tests.web.keyboard import sees, use
 from tests.web.using import ASK, FAR_AWAY, LAPTOP, answers, press, set_hidden, visit
 
+pytestmark = pytest.mark.slow
+
 SHOWN = """async () => {
     const worker = await navigator.serviceWorker.getRegistration();
     return (await worker?.getNotifications() ?? []).map(({ title, body }) => [title, body]);
@@ -104,6 +106,7 @@ def test_firefox_tells_from_a_tab_that_is_really_hidden(site, address):
     session = site.start().session()
     with firefox_page(site, **LAPTOP, **FAR_AWAY, color_scheme="light") as page:
         visit(page, site, session)
+        sees(page, "Empty session")  # Until then, the page has yet to take the focus.
         use(page, "Notifications")
         sees(page, "Notifications are on")
         page.cover()

@@ -11,6 +11,8 @@ from tests.support.site import Session, eventually
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import answers, press, set_hidden, visit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def repository(site):

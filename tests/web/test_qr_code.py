@@ -1,6 +1,7 @@
 """`longwatch web` for a phone."""
 
 import httpx2
+import pytest
 import zxingcpp
 
 from tests.support.terminal import Terminal
@@ -28,6 +29,7 @@ def scan(screen):
     return zxingcpp.read_barcode(picture, try_invert=False).text
 
 
+@pytest.mark.slow
 def test_the_code_is_a_link_of_its_own_and_only_for_another_device(site, address):
     site.configure(http={"hosts": ["watch.example"]}).start()
     screen = printed(site, "--via", "https://watch.example")

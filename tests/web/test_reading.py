@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from longwatch.store.records import During
@@ -9,6 +10,8 @@ from tests.support.long_history import exchange, exchanges, start_with
 from tests.support.site import eventually
 from tests.web.inspecting import assert_accessible
 from tests.web.using import answers, press, say, visit
+
+pytestmark = pytest.mark.slow
 
 NEXT_FRAMES = "() => new Promise(go => requestAnimationFrame(() => requestAnimationFrame(go)))"
 # It works on plain text too, where a word has no element of its own.

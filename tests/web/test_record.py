@@ -10,6 +10,8 @@ from tests.support.needs import chiefly
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import answers, visit
 
+pytestmark = pytest.mark.slow
+
 WAIT_SECONDS = 1.5
 
 

@@ -32,6 +32,7 @@ def test_a_bare_url_is_a_link_and_a_file_name_is_not():
     assert "href" not in to_html("ftp://example.org //example.org javascript:alert(1)")
 
 
+@pytest.mark.slow
 def test_code_that_sends_a_lexer_astray_costs_the_daemon_nothing(site):
     daemon = psutil.Process(site.start().daemon.pid)
     before = sum(daemon.cpu_times()[:2])
@@ -40,6 +41,7 @@ def test_code_that_sends_a_lexer_astray_costs_the_daemon_nothing(site):
     assert sum(daemon.cpu_times()[:2]) - before < 1
 
 
+@pytest.mark.slow
 def test_the_renderer_is_replaced_when_it_dies_and_never_outlives_its_daemon(site):
     def renderer():
         assert site.post("/render", texts=["é"])["html"] == ["<p>é</p>\n"]

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from longwatch.parsers import ApprovalRequest, Description, Done, ToolUse
@@ -14,6 +15,8 @@ from tests.support import morse
 from tests.support.site import Session, eventually, trace
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import answers, press, say, visit
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_request_and_its_call_show_the_diff_the_directory_and_the_risks(site, page):

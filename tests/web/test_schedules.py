@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.site import eventually
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import ASK, FAR_AWAY, LAPTOP, press, visit
+
+pytestmark = pytest.mark.slow
 
 
 def put(site, name, text, **more):

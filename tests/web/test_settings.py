@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.site import eventually
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.test_console import HOSTILE, OWN_ELEMENTS_ONLY
 from tests.web.using import answers, press, say, set_hidden, visit
+
+pytestmark = pytest.mark.slow
 
 
 def test_commands_change_the_header_and_a_refused_one_is_kept(site, page):

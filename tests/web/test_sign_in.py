@@ -2,10 +2,13 @@
 
 import struct
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import ASK, press, visit
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_link_leads_to_its_place_through_a_sign_in_in_any_tab(site, page, address):

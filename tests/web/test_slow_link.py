@@ -1,5 +1,6 @@
 """The console on a poor link."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.site import counted
@@ -7,6 +8,7 @@ from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import answers, press, say, visit
 
 
+@pytest.mark.slow
 def test_a_phone_in_a_tunnel_sends_once_and_gets_the_whole_answer(site, phone, slow_link):
     session = site.start().session()
     visit(phone, site, session, via=slow_link.address)

@@ -48,6 +48,7 @@ def proxy(site, address, origins):
     return outside
 
 
+@pytest.mark.slow
 def test_a_phone_signs_in_streams_uploads_and_decides_over_tls(site, new_page, proxy):
     session = site.configure(http={"hosts": [PROXY_NAME]}).start().session()
     phone = new_page(**PHONE, ignore_https_errors=True)

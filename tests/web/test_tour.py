@@ -106,6 +106,7 @@ def screens(site, page, address):
     yield "usage"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.usefixtures("git")
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
 from playwright.sync_api import expect
 
 from longwatch.store import Layout
@@ -21,6 +22,7 @@ def cells(page, table):
     return [row.locator("th, td").all_text_contents() for row in rows]
 
 
+@pytest.mark.slow
 def test_the_days_are_the_viewers_and_can_be_read_by_touch_and_by_keyboard(site, new_page):
     layout = Layout(site.state)
     spend(layout, "a", EVENING, 1200, 0.5, model="opus", project="shop")

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.web.inspecting import assert_accessible
 from tests.web.reviewing import confirm, dialog_says, line, lose_next_answer, open_changes
 from tests.web.using import answers, press
 from tests.workspaces.landing_kit import add_remote, commit, hook, install_gh, subjects, write
+
+pytestmark = pytest.mark.slow
 
 
 def confirm_twice(page, name, route):

@@ -6,6 +6,8 @@ import random
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.support.site import PATIENCE
 from tests.support.terminal import Terminal
 
@@ -32,6 +34,7 @@ def git_files(site):
     return {path: path.read_bytes() for path in (site.work / ".git").rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_session_without_a_worktree_shows_its_directory(site, git):
     site.start()
     (inner := site.work / "in [ner]").mkdir()
@@ -82,6 +85,7 @@ def test_what_a_diff_cannot_show_is_named(site, git):
     assert module == "uncommitted changes inside submodules are not shown: module"
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_exact_bytes_and_a_terminal_gets_symbols(site, git):
     contents = {
         "-a\x1b[2J\nb": b"title\x1b]0;owned\x07\r\n",
@@ -120,6 +124,7 @@ def test_a_pipe_gets_exact_bytes_and_a_terminal_gets_symbols(site, git):
     )
 
 
+@pytest.mark.slow
 def test_a_cut_patch_is_no_success_and_the_rest_can_be_had(site, git):
     (site.work / "large").write_bytes(large := random.Random(1).randbytes(2**20 + 1))
     (site.work / "small").write_text("small\n")
@@ -143,6 +148,7 @@ def test_a_cut_patch_is_no_success_and_the_rest_can_be_had(site, git):
     assert Terminal(site, "diff", "big").sees("(cut: large, binary)").exit_status() == 0
 
 
+@pytest.mark.slow
 def test_a_worktree_from_its_first_turn_to_its_deletion(site, git):
     session = site.start().session(id="fix", worktree=True)
     tree = Path(site.cli("path", "fix").stdout.removesuffix("\n"))

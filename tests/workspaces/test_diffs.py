@@ -213,6 +213,7 @@ def test_a_repository_with_sha256(home):
     assert repository.applied(joined(repository.files("file"))) == repository.trees().new
 
 
+@pytest.mark.slow
 def test_large_files_are_cut_and_the_full_patch_of_them_completes_the_rest(repository):
     size = diffs.MAX_FILE_PATCH
     large = {"b.bin": random.Random(1).randbytes(size + 1), "d rewritten": b"y" * size + b"\n"}

@@ -29,6 +29,7 @@ def journal(site):
     return [event["session"] for event in map(json.loads, lines) if "session" in event]
 
 
+@pytest.mark.slow
 def test_it_stands_alone_and_nothing_is_counted_or_told_twice(site):
     site.start()
     original = site.session(id="first", settings={"model": "large", "env": {"COLOUR": "red"}})
@@ -60,6 +61,7 @@ def test_it_stands_alone_and_nothing_is_counted_or_told_twice(site):
     site.cli("fsck")
 
 
+@pytest.mark.slow
 def test_a_busy_session_gives_its_finished_turns_and_no_queue_or_grant(site):
     site.start()
     original = site.session(id="first")
@@ -107,6 +109,7 @@ def test_an_agent_cannot_fork_its_way_to_more_freedom(site):
     assert Session(site, "child").get()["parent"] == "own"
 
 
+@pytest.mark.slow
 def test_the_clis_own_copy_ends_at_the_fork(site, cli):
     site.provider(cli, approvals="allow").start()
     original = site.session(cli)
@@ -144,6 +147,7 @@ def test_the_clis_own_copy_ends_at_the_fork(site, cli):
     assert recalled(fork(early, "again", at=2))[:4] == seen[:4]
 
 
+@pytest.mark.slow
 def test_a_point_that_the_cli_has_lost_gives_way_to_the_transcript(site, cli):
     site.start()
     original = site.session(cli)

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support.site import Session
 from tests.workspaces.test_fork import fork
 
@@ -12,6 +14,7 @@ def files(session):
     return {p.name: p.read_text() for p in top.iterdir() if p.name[0] != "." and p.is_file()}
 
 
+@pytest.mark.slow
 def test_it_has_the_files_of_its_turn_and_outlives_the_original(site, git):
     site.start()
     original = site.session(id="first", worktree=True)
@@ -63,6 +66,7 @@ def test_one_that_cannot_be_checked_out_leaves_nothing(site, git):
         assert sorted(path.name for path in (site.state / directory).iterdir()) == ["fine", "first"]
 
 
+@pytest.mark.slow
 def test_an_archived_session_and_a_fork_that_was_never_checked_out_keep_their_files(site, git):
     site.start()
     original = site.session(id="first", worktree=True)
@@ -83,6 +87,7 @@ def test_an_archived_session_and_a_fork_that_was_never_checked_out_keep_their_fi
     assert copy.ask("sh cat one")["text"].strip() == "one"
 
 
+@pytest.mark.slow
 def test_a_clis_own_copy_works_in_the_new_directory(site, git, cli):
     site.provider(cli, approvals="allow").start()
     original = site.session(cli, worktree=True)

@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 from longwatch.supervisor.cli import listing
 from tests.support.site import PATIENCE, Session, eventually
 from tests.support.terminal import Terminal
 
 
+@pytest.mark.slow
 def test_ask_says_what_it_made_and_takes_the_same_flags_again(site, git):
     (inner := site.work / "inner").mkdir()
     (inner / "file").write_text("inner\n")
@@ -30,6 +33,7 @@ def test_ask_says_what_it_made_and_takes_the_same_flags_again(site, git):
     site.cli("ask", "-s", "older", "--base", "HEAD~1", "--detach", "the name means another by now")
 
 
+@pytest.mark.slow
 def test_flags_that_contradict_a_session_send_nothing(site, git):
     git("branch", "other")
     site.configure(projects={"app": {"cwd": str(site.work), "worktree": True}}).start()
@@ -73,6 +77,7 @@ def test_ask_ends_before_the_snapshot(site, git, held_snapshots):
     session.until(lambda snapshot: snapshot["changes"]["files"] == 1)
 
 
+@pytest.mark.slow
 def test_ls_and_show_have_the_branch_the_changes_and_the_turns_numbers(site, git):
     site.start().session(id="plain").ask("hi")
     assert "BRANCH" not in site.cli("ls").stdout

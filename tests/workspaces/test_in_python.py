@@ -20,6 +20,7 @@ def run(client, session, command):
     return result.text
 
 
+@pytest.mark.slow
 def test_from_a_task_to_a_commit(site, git, client):
     fix = client.create("fix", cwd=site.work, base="main")
     assert (fix.branch, fix.base, fix.repository) == ("longwatch/fix", "main", str(site.work))

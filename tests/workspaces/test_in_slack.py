@@ -78,6 +78,7 @@ def test_the_line_arrives_once_through_a_kill(site, slack, moment, is_refused, l
     assert slack.answers(thread)[:-1] == (["done", LINE] if is_refused else [f"done\n\n{LINE}"])
 
 
+@pytest.mark.slow
 def test_diff_uploads_a_patch_that_applies_or_says_why_not(site, slack, git):
     thread = begun(slack)
     slack.say("!diff", thread, user=OUTSIDER)
@@ -99,6 +100,7 @@ def test_diff_uploads_a_patch_that_applies_or_says_why_not(site, slack, git):
     assert len(slack.uploads) == 2
 
 
+@pytest.mark.slow
 def test_diff_with_nothing_to_show(site, slack):
     def reply(command, start=None, channel="C1"):
         thread = slack.mention(start or command, channel=channel)
@@ -116,6 +118,7 @@ def test_diff_with_nothing_to_show(site, slack):
     assert not slack.uploads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "method"),
     [

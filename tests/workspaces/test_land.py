@@ -92,6 +92,7 @@ def test_three_sessions_land_at_once_and_each_only_once(site, git):
     assert git("show", "longwatch/b:b", cwd=bare) == "b\nmore\n" and len(notices(sessions[1])) == 2
 
 
+@pytest.mark.slow
 def test_a_conflict_goes_to_the_agent_and_lands_once_it_is_resolved(site, git):
     session = worked(site.start(), "s", "echo agent > file")
     commit(git, site.work, {"file": "user\n"})
@@ -111,6 +112,7 @@ def test_a_conflict_goes_to_the_agent_and_lands_once_it_is_resolved(site, git):
     assert picture(git, site.work) == picture(git, top(session))
 
 
+@pytest.mark.slow
 def test_a_landed_commit_may_be_dropped_or_rebased(site, git):
     session = worked(site.start(), "s", "echo 1 > new")
     session.post("land", message="regretted"), git("reset", "-q", "--hard", "HEAD~")
@@ -124,6 +126,7 @@ def test_a_landed_commit_may_be_dropped_or_rebased(site, git):
     site.cli("rm", "s")
 
 
+@pytest.mark.slow
 def test_who_and_what_cannot_land(site, git):
     landing = f"{LONGWATCH} land s"
     project = {"cwd": str(site.work), "worktree": True, "setup": landing}
@@ -152,6 +155,7 @@ def test_who_and_what_cannot_land(site, git):
     assert subjects(git) == ["first"] and site.repairs() == []
 
 
+@pytest.mark.slow
 def test_a_hook_holds_up_no_restart_or_shutdown(site, git):
     session, pid = worked(site.start(), "s", "echo agent > file"), site.root / "pid"
     hook(site, "pre-commit", f"trap '' TERM; echo $$ >> {pid}; sleep 1000")
@@ -180,6 +184,7 @@ def check_lands_once(site, git, session, name, has_landed):
     assert picture(git, site.work) == picture(git, top(session))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [

@@ -383,6 +383,7 @@ def test_a_checkout_that_was_cut_off_is_taken_back_around_the_users_edits(site, 
     assert picture(git, site.work) == before
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_opened_once_and_then_updated(site, git, task):
     one = task()
     with pytest.raises(ConflictError, match="has no remote"):

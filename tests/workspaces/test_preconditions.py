@@ -3,10 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from tests.support.site import eventually
 from tests.workspaces.landing_kit import add_remote, commit, hook, install_gh, subjects, write
 
 
+@pytest.mark.slow
 def test_nothing_unseen_is_undone_or_landed_and_a_repeat_gets_the_first_answer(site, git):
     install_gh(site), add_remote(site, git)
     session = site.start().session(worktree=True)

@@ -3,6 +3,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.settings.test_loosening import as_its_agent, statuses
 
 
@@ -16,6 +18,7 @@ def asked(session):
     return session.turns("user")[-1]
 
 
+@pytest.mark.slow
 def test_a_message_that_never_began_goes_again_with_all_that_it_had(site):
     site.provider("broken", type="claude", command=["not-installed"]).start()
     session = site.session("broken", id="task")

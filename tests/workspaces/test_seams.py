@@ -116,6 +116,7 @@ def test_three_start_at_once_and_none_waits_for_what_a_hook_leaves_running(site,
     assert "longwatch" not in git("for-each-ref")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("added", [{}, {"forgotten": "x"}], ids=["reworded", "amended"])
 def test_landed_work_stays_landed_when_its_commit_is_rewritten(site, git, added):
     session = worked(site.start(), "s", "echo one >file")
@@ -143,6 +144,7 @@ def test_an_archived_session_is_not_handed_off_and_brings_its_files_to_a_moved_b
     assert files == {"new": "precious\n", "other": "x"}
 
 
+@pytest.mark.slow
 def test_a_fork_of_a_landed_turn_reverts_nothing_once_its_commit_is_collected(site, git):
     session = worked(site.start(), "s", "echo 1 >one; git add .; git commit -qm one")
     commit(git, site.work, {"other": "x"}), session.post("land")

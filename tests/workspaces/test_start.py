@@ -48,6 +48,7 @@ def test_a_base_is_recorded_and_a_bad_one_leaves_nothing(site, git):
     assert len(site.get("/sessions")["sessions"]) == len(git("branch").splitlines()) - 2 == 4
 
 
+@pytest.mark.slow
 def test_setup_runs_once_through_a_kill_and_is_no_part_of_the_first_turn(site, project):
     (site.work / ".env").write_text("secret")
     session = project(
@@ -66,6 +67,7 @@ def test_setup_runs_once_through_a_kill_and_is_no_part_of_the_first_turn(site, p
     assert (session.directory / "setup.log").read_text() == "ok\n"
 
 
+@pytest.mark.slow
 def test_a_failed_setup_fails_the_message_with_its_output_and_runs_again(site, project):
     session = project(setup=f"test -e {site.root}/go || {{ echo no such package >&2; exit 3; }}")
     failed = site.cli("ask", "-s", "s", "hello", ok=False).stderr
@@ -75,6 +77,7 @@ def test_a_failed_setup_fails_the_message_with_its_output_and_runs_again(site, p
     assert session.ask("hello")["status"] == "answered"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["stop", "rm", "shutdown", "timeout"])
 def test_a_setup_that_hangs_can_be_ended(site, project, how):
     session = project(setup=gated(site), setup_timeout="1s" if how == "timeout" else "1h")
@@ -91,6 +94,7 @@ def test_a_setup_that_hangs_can_be_ended(site, project, how):
         assert site.start() and session.answer(message)["status"] == "answered"
 
 
+@pytest.mark.slow
 def test_a_file_that_would_be_landed_is_not_copied(site, project):
     (site.work / "token").write_text("secret")
     answer = project(copy=["token"]).ask("hello")
@@ -104,6 +108,7 @@ def test_a_pattern_outside_the_project_is_refused(site, pattern):
     assert "projects.app.copy" in site.cli("serve", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_state_directory_does_not_take_the_originals_branch(site, git, project):
     session = project()
     site.cli("archive", "s")

@@ -13,6 +13,8 @@ from tests.crashes.test_real_disks import fill, mounted
 from tests.support.site import Session, eventually, is_alive
 from tests.workspaces.landing_kit import commit
 
+pytestmark = pytest.mark.slow
+
 
 def listed(site, **filters):
     return [session["id"] for session in site.get("/sessions", **filters)["sessions"]]

@@ -27,6 +27,7 @@ def files(top):
     return {str(path.relative_to(top)): state(path) for path in top.rglob("*")}
 
 
+@pytest.mark.slow
 def test_undo_goes_to_any_turn_and_back_and_touches_nothing_else(site, git, session):
     states = [files(session.top)]
     for text in (EVERY_KIND, "sh rm -r deep link; echo y >deep; git add deep; echo z >>crlf"):
@@ -54,6 +55,7 @@ def test_undo_goes_to_any_turn_and_back_and_touches_nothing_else(site, git, sess
     assert "as they were" not in session.ask("context")["text"]
 
 
+@pytest.mark.slow
 def test_the_summary_counts_what_differs_from_the_base_and_not_what_the_base_gained(git, session):
     session.ask("sh echo more >>file; git commit -qam more; seq 3 >new")
     git("commit", "-qm", "empty", "--allow-empty")
@@ -66,6 +68,7 @@ def test_the_summary_counts_what_differs_from_the_base_and_not_what_the_base_gai
     assert summary["changes"] == {"files": 2, "added": 4, "removed": 0}
 
 
+@pytest.mark.slow
 def test_what_a_person_edits_between_turns_is_not_undone_with_the_next(site, session):
     session.ask("sh echo one >one")
     session.until(lambda snapshot: snapshot["changes"]["files"] == 1)
@@ -98,6 +101,7 @@ def test_a_file_over_the_limit_and_a_nested_repository_stay_out_and_stay(session
     assert (session.top / "huge").exists() and (session.top / "nested/x").exists()
 
 
+@pytest.mark.slow
 def test_an_undo_that_is_killed_halfway_is_finished_once(site, git, session):
     session.ask("sh echo changed >file; touch new")
     session.post("undo", to=1)
@@ -158,6 +162,7 @@ def test_a_damaged_record_loses_no_turn_number(site, session):
     assert (session.top / "one").exists() and not (session.top / "two").exists()
 
 
+@pytest.mark.slow
 def test_a_force_added_file_follows_undo_and_fork_and_hand_edits_are_named(site, session):
     def changed(name=session.id):
         return [file["path"] for file in site.get(f"/sessions/{name}/changes")["files"]]
