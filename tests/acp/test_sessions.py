@@ -47,6 +47,7 @@ def test_a_new_process_resumes_loads_or_is_seeded(site):
         assert notices == ["conversation_lost"] * (name == "loses")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switches", [(), ("config-options", "keeps-choices", "no-resume")])
 def test_the_model_and_the_mode_are_set_changed_and_restored(site, switches):
     site.scripted_acp(*switches).start()

@@ -57,6 +57,7 @@ def send_to_a_frozen_agent(site, *switches, **settings):
     return session, message, pid, reader
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_arrived", [True, False])
 def test_an_adopted_agent_gets_a_prompt_exactly_once(site, has_arrived):
     session, message, pid, reader = send_to_a_frozen_agent(site)
@@ -94,6 +95,7 @@ def test_an_agent_that_cannot_be_asked_is_not_taken_for_stalled(site, manner):
     assert session.answer(message)["status"] == "answered"
 
 
+@pytest.mark.slow
 def test_a_frozen_agent_is_found_out_during_a_tool_call(site):
     session = site.scripted_acp(stall_timeout="1s").start().session("acp")
     message = session.send(f"work {site.work}/never")

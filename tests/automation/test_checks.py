@@ -45,6 +45,7 @@ def test_rounds_go_before_the_queue_and_only_the_last_event_is_final(site):
     ]
 
 
+@pytest.mark.slow
 def test_a_check_outlives_the_daemon_and_the_rounds_are_limited(site):
     session = site.start().session()
     session.send("fix it", until={"command": GATED, "rounds": 2})
@@ -62,6 +63,7 @@ def test_a_check_outlives_the_daemon_and_the_rounds_are_limited(site):
     assert not list((session.directory / "checks").iterdir())
 
 
+@pytest.mark.slow
 def test_a_round_that_a_crash_kept_from_the_inbox_is_sent_at_the_next_boot(site):
     session = site.configure(pool={"max_agents": 1}).start().session()
     session.send("fix it", until={"command": GATED, "rounds": 2})
@@ -106,6 +108,7 @@ def test_a_check_that_is_ended_leaves_no_process(site, end):
         eventually(lambda: len(sleepers(site)) == 2)
 
 
+@pytest.mark.slow
 def test_a_check_is_still_owed_after_a_late_steering_message_and_a_kill(site):
     session = site.start().session()
     session.send(f"gate {site.root / 'open'}", until={"command": GATED, "rounds": 1})

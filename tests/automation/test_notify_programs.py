@@ -115,6 +115,7 @@ def test_a_dead_target_holds_up_nothing_and_gets_all_that_still_matters(site, re
     assert "hunter2" not in fault + site.log_file.read_text() and not faults(site)
 
 
+@pytest.mark.slow
 def test_a_refused_notice_is_set_aside_and_given_up_aloud(site, receiver):
     receiver.answer = lambda post: 422 if b"poison" in post.body else 200
     site.configure(notify={"hook": {"webhook": receiver.url}}).start()
@@ -235,6 +236,7 @@ def test_a_command_that_failed_for_hours_gets_everything_though_it_fails_once_mo
     eventually(lambda: not faults(site))
 
 
+@pytest.mark.slow
 def test_leaving_repeats_no_notice_and_a_shutdown_sends_the_last_ones(site):
     command = ["sh", "-c", "cat >> notices; sleep 0.4"]
     session = site.configure(notify={"run": {"command": command}}).start().session()

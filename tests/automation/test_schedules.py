@@ -16,6 +16,7 @@ from tests.support.site import PATIENCE, Session, eventually
 NOON, NIGHTLY = "2027-01-01T12:00", "0 2 * * *"
 
 
+@pytest.mark.slow
 def test_each_due_time_runs_once_through_sleep_downtime_and_a_clock_set_back(site):
     job = Schedule(start_at(site, NOON), cron=NIGHTLY)
     set_clock(site, "2027-01-02T02:00")

@@ -64,6 +64,7 @@ def test_an_approved_plan_outlasts_the_agent_and_a_conversation_is_compacted(sit
     assert (turn["status"], turn["text"]) == ("answered", "The conversation was compacted.")
 
 
+@pytest.mark.slow
 def test_choices_reach_a_live_process_and_a_resumed_one_is_back_at_the_defaults(site):
     (site.work / ".claude").mkdir()
     (site.work / ".claude/settings.json").write_text('{"model": "haiku"}')

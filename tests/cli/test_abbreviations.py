@@ -109,6 +109,7 @@ def test_commands_that_only_look_expand_with_or_without_a_daemon(site, daemon):
         assert json.loads(report.stdout) == [] and "there is no session" in report.stderr
 
 
+@pytest.mark.slow
 def test_an_empty_or_partial_id_never_stands_for_something_else_unsaid(site):
     site.start().session("claude", id="s").send("run touch made")
     session = Session(site, "s")

@@ -13,6 +13,7 @@ from tests.support.terminal import UP, Terminal
 ESC, CLEAR_LINE = "\x1b", "\x05\x15"
 
 
+@pytest.mark.slow
 def test_tab_completes_and_the_status_line_follows_the_settings(site):
     site.settings["providers"] = {"quick": site.settings["providers"]["quick"]}
     site.scripted_acp().start().get("/providers")

@@ -29,6 +29,7 @@ def test_ask_starts_the_daemon_and_the_other_commands_see_its_work(site, cli):
     assert json.loads(site.cli("ls", "--json").stdout) == []
 
 
+@pytest.mark.slow
 def test_stdin_detach_and_a_repeated_id(site):
     assert site.cli("ask", "-", input="é\nb\n".encode()).stdout == "You said: é\nb\n"
     windows = site.cli("ask", "Read:", "-", input="\ufeffé\r\nb\r\n".encode())
@@ -124,6 +125,7 @@ def test_completion_offers_commands_and_sessions(site):
         assert site.cli(env=environment).stdout == f"plain,{expected}\n"
 
 
+@pytest.mark.slow
 def test_client_commands_load_no_heavy_library(site):
     site.start().session(id="s").ask("hi")
     for command in (["ls"], ["status"], ["show", "s"], ["ask", "-s", "s", "hi"], ["--help"]):

@@ -94,6 +94,7 @@ def test_filters_and_pages(site):
     ] == ["c", "c"]
 
 
+@pytest.mark.slow
 def test_the_index_follows_new_turns_crashes_removal_and_damage(site):
     session, index = site.start().session(id="s"), site.state / "index.sqlite"
     session.ask("apples")
@@ -230,6 +231,7 @@ def test_titles_and_the_paging_and_filters_of_ls_and_show(site):
     eventually((site.state / "index.sqlite").exists)  # with nobody having searched
 
 
+@pytest.mark.slow
 def test_a_session_that_cannot_be_indexed_harms_no_other(site):
     odd, plain = site.start().session(), site.session()
     odd.ask("needle"), plain.ask("needle")

@@ -184,6 +184,7 @@ def test_the_next_import_clears_up_after_one_that_was_killed(site):
     assert not list(site.state.glob("importing/.*"))
 
 
+@pytest.mark.slow
 def test_the_conversation_resumes_and_queued_input_is_not_run(site):
     first = site.start().session("claude")
     first.ask("say remembered")

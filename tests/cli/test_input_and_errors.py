@@ -18,6 +18,7 @@ def ids(site):
     return [session["id"] for session in site.get("/sessions")["sessions"]]
 
 
+@pytest.mark.slow
 def test_stdin_that_is_not_read_is_warned_of_and_left_alone(site):
     site.start().session(id="s")
 
@@ -46,6 +47,7 @@ def test_stdin_that_is_not_read_is_warned_of_and_left_alone(site):
     assert UNREAD in site.cli("title", "s", input=b"A title\n").stderr
 
 
+@pytest.mark.slow
 def test_a_byte_that_is_not_utf8_is_replaced_and_said(site):
     site.start().session(id="s")
     for result in (
@@ -110,6 +112,7 @@ def test_a_usage_error_quotes_no_escape_sequence(site):
     assert "owned" in refusal and "\x1b" not in refusal and "\x07" not in refusal
 
 
+@pytest.mark.slow
 def test_a_refused_first_message_leaves_no_session_and_removes_no_other(site):
     site.configure(
         limits={"message_size": "1 KiB", "upload_size": "1 KiB"},
@@ -144,6 +147,7 @@ def test_a_session_that_another_client_has_used_outlives_its_makers_refusal(site
     assert len(Session(site, "shared").turns()) == 2
 
 
+@pytest.mark.slow
 def test_a_current_directory_that_was_deleted_or_has_an_odd_name(site):
     def from_nowhere(*arguments, ok=True):
         script = f'mkdir gone && cd gone && rmdir ../gone && exec {LONGWATCH} "$@"'

@@ -42,6 +42,7 @@ def test_chat_asks_questions_and_rides_through_a_crash(site):
     chat.type("2\r").sees('"Which colour?"="Blue"')
 
 
+@pytest.mark.slow
 @chiefly("codex")
 def test_ask_prompts_for_an_approval_and_ctrl_c_stops_the_turn(site, cli):
     asking = Terminal(site, "ask", "-s", "s", "--provider", cli, "run touch made.txt")
@@ -82,6 +83,7 @@ def test_escape_sequences_from_an_agent_never_reach_the_terminal(site):
             assert active.encode() not in terminal.raw, (command, active)
 
 
+@pytest.mark.slow
 def test_no_color(site):
     site.start().session(id="s").ask("**bold** `code`")
     styles = re.compile(rb"\x1b\[[0-9;]*[1-9][0-9;]*m")
@@ -95,6 +97,7 @@ def test_the_log_is_readable_on_a_terminal(site):
     assert daemon.exit_status() == 0 and '{"' not in daemon.screen
 
 
+@pytest.mark.slow
 def test_handoff_opens_the_clis_own_screen_with_one_writer_at_a_time(site, cli):
     # What a first run of each CLI would otherwise ask.
     accepted = {"customApiKeyResponses": {"approved": ["not-a-real-key"]}}

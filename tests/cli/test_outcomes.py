@@ -7,6 +7,7 @@ import pytest
 from tests.support.terminal import Terminal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", [True, False])
 def test_ls_shows_how_each_last_turn_ended_and_where(site, daemon):
     (site.work / "doomed").mkdir()

@@ -96,6 +96,7 @@ def test_handoff_passes_the_sessions_variables_on(site):
     assert site.cli("handoff", "s", env=site.env | {"A": "the shell's"}).stdout == "A is ours\n"
 
 
+@pytest.mark.slow
 def test_background_work_is_named_wherever_it_matters(site):
     site.provider("quick", command=[sys.executable, "-IS", "-c", BUSY % QUICK[-1]]).start()
     site.session(id="s").ask("hi")
@@ -111,6 +112,7 @@ def test_background_work_is_named_wherever_it_matters(site):
     assert "idle" in site.cli("ls").stdout
 
 
+@pytest.mark.slow
 def test_providers_waits_for_a_slow_agent_and_fits_80_columns(site):
     gate = site.root / "go"
     slow = ["sh", "-c", f'until [ -e {gate} ]; do sleep 0.05; done; exec "$@"', "-", *SCRIPTED_ACP]

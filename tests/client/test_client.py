@@ -48,6 +48,7 @@ def test_neither_the_client_nor_a_command_loads_the_daemon(site):
         assert {"trio", "msgspec", "longwatch.store", unwanted}.isdisjoint(loaded)
 
 
+@pytest.mark.slow
 def test_a_stream_is_whole_through_a_kill_and_afterwards(site, client):
     session = client.create("s", cwd=site.work, model="small", env={"OWN": "mine"})
     assert (session.provider, site.get("/sessions/s")["settings"]["model"]) == ("quick", "small")
@@ -74,6 +75,7 @@ def test_a_stream_is_whole_through_a_kill_and_afterwards(site, client):
     assert (failed.ok, failed.answer.status, failed.check.exit_code) == (False, "answered", 4)
 
 
+@pytest.mark.slow
 def test_requests_are_decided_and_all_sessions_are_followed(site, client):
     name, events = client.create(cwd=site.work).id, client.events(timeout=PATIENCE)
     message = client.send(name, 'use Bash {"command": "make"}')

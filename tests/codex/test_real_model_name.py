@@ -38,6 +38,7 @@ def work(session):
     return sorted(item["kind"] for item in session.get()["background"])
 
 
+@pytest.mark.slow
 def test_what_is_allowed_works_in_a_new_repository(site):
     del site.settings["providers"]["codex"]["sandbox"]
     subprocess.run([site.bin / "git", "init", "-q"], cwd=site.work, env=site.env, check=True)
@@ -65,6 +66,7 @@ def test_what_is_allowed_works_in_a_new_repository(site):
     assert "blue" in trace(session.answer(message), "tool_result")[0]["text"]
 
 
+@pytest.mark.slow
 def test_work_is_shown_and_a_stop_ends_it(site):
     session = site.provider("codex", permission_mode="never").start().session("codex")
     session.ask(call("exec_command", {"cmd": "sleep 9001", "yield_time_ms": 250}))
@@ -81,6 +83,7 @@ def test_work_is_shown_and_a_stop_ends_it(site):
     assert session.get()["pid"] == pid
 
 
+@pytest.mark.slow
 def test_commands_and_settings_that_are_taken_back(site, model_server_log):
     del site.settings["providers"]["codex"]["sandbox"]
     chosen = {"model": "gpt-6-sol", "permission_mode": "plan", "sandbox": "danger-full-access"}

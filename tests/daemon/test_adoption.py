@@ -152,12 +152,14 @@ def test_changed_provider_settings_apply_from_the_next_turn(site):
     assert not psutil.pid_exists(old)  # not even as a zombie
 
 
+@pytest.mark.slow
 def test_a_second_daemon_says_who_holds_the_directory(site):
     site.start()
     assert f"pid {site.daemon.pid}" in site.cli("serve", ok=False).stderr
     assert site.get("/status")["pid"] == site.daemon.pid
 
 
+@pytest.mark.slow
 def test_clients_that_start_a_daemon_together_get_one(site):
     clients = [site.spawn("ask", f"number {n}") for n in range(4)]
     answers = [client.communicate()[0] for client in clients]
@@ -185,6 +187,7 @@ def test_a_copy_of_a_live_state_directory_leaves_the_originals_agents_alone(site
     assert session.answer(message)["text"] == "before after" and session.get()["pid"] == pid
 
 
+@pytest.mark.slow
 def test_a_reused_pid_is_neither_adopted_nor_signalled(site):
     session = site.start().session()
     session.ask("one")

@@ -27,6 +27,7 @@ def test_the_partial_turn_is_kept_with_the_exit_status_and_stderr(site):
     assert site.prompts_run(session) == ["die 7", "next"]
 
 
+@pytest.mark.slow
 def test_the_next_message_resumes_and_says_once_what_was_cut_off(site, cli, model_server_log):
     session = site.start().session(cli)
     session.ask("say first")
@@ -71,6 +72,7 @@ def test_failing_starts_back_off_and_end_in_a_visible_error(site, cli):
     assert healthy.ask("hi")["status"] == "answered"
 
 
+@pytest.mark.slow
 def test_an_agent_that_never_responds_is_given_up_on(site):
     site.provider("quick", command=["sh", "-c", "sleep 600"], start_timeout="100ms").start()
     assert "did not respond within 0.1s" in site.session().ask("hi")["error"]
@@ -87,6 +89,7 @@ def test_a_missing_binary_or_directory_is_named(site):
     assert [turn["text"] for turn in session.turns("user")] == ["hi"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["killed", "killed with no daemon", "removed", "shutdown"])
 def test_an_ended_agent_leaves_no_descendants(site, cli, ending):
     session = site.provider(cli, approvals="allow").start().session(cli)
@@ -135,6 +138,7 @@ def test_a_request_that_we_do_not_know_gets_a_refusal(site):
     assert site.start().session().ask("unknown")["text"] == "error"
 
 
+@pytest.mark.slow
 def test_a_message_that_the_cli_refuses_fails_and_a_replay_stores_nothing_twice(site):
     session = site.start().session("codex")
     session.ask("say one")

@@ -12,6 +12,7 @@ def decisions(turn):
     return [(event["decision"], event["by"]) for event in trace(turn, "approval_decision")]
 
 
+@pytest.mark.slow
 def test_a_request_waits_survives_a_crash_and_the_first_decision_wins(site, cli):
     session = site.start().session(cli)
     message, approval = session.send(TOUCH), session.approval()
@@ -90,6 +91,7 @@ def test_a_question_is_answered(site, cli):
     assert "Blue" in session.answer(message)["text"]
 
 
+@pytest.mark.slow
 @chiefly("claude")
 def test_an_agents_own_process_cannot_decide(site, cli):
     waiting = site.provider(cli, approvals="ask").start().session(cli)

@@ -26,6 +26,7 @@ def replace(path, data):
     path.with_name("new").replace(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["inbox.jsonl", "runs/*/run.json"])
 def test_a_time_with_no_zone_sets_only_its_session_aside_and_fsck_mends_it(site, file):
     damaged, healthy = site.start().session(), site.session()
@@ -43,6 +44,7 @@ def test_a_time_with_no_zone_sets_only_its_session_aside_and_fsck_mends_it(site,
     assert damaged.ask("hi")["status"] == "answered" and len(site.prompts_run(damaged)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_seal", [True, False])
 def test_an_inbox_that_is_cut_in_half_runs_nothing_again(site, has_seal):
     session, keys = site.start().session(), [f"m{number}" for number in range(12)]
@@ -66,6 +68,7 @@ def test_an_inbox_that_is_cut_in_half_runs_nothing_again(site, has_seal):
     site.cli("fsck")
 
 
+@pytest.mark.slow
 def test_a_message_whose_start_the_inbox_lost_ends_interrupted(site):
     script = 'read prompt; echo "$prompt" >> got; sleep 600'
     session = site.provider("quick", command=["sh", "-c", script]).start().session()
@@ -129,6 +132,7 @@ def test_the_library_also_writes_to_the_file_that_has_the_name(tmp_path):
     assert [repair.session for repair in repairs] == ["s", "log"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["inflight.jsonl", "inbox.jsonl", "runs/*/run.json"])
 def test_what_is_ours_alone_is_written_again_and_the_turn_outlives_a_crash(site, file):
     session = site.start().session()
@@ -142,6 +146,7 @@ def test_what_is_ours_alone_is_written_again_and_the_turn_outlives_a_crash(site,
     assert session.answer(queued)["status"] == "answered"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemon", ["up", "down"])
 @pytest.mark.parametrize("what", ["", "runs"])
 def test_an_agent_whose_directory_was_removed_is_ended(site, daemon, what):
@@ -178,6 +183,7 @@ def test_a_daemon_whose_state_directory_is_removed_ends_with_its_agents(site):
     assert not site.processes()
 
 
+@pytest.mark.slow
 def test_an_unknown_provider_type_is_damage_and_leaks_nothing(site):
     session = site.start().session()
     session.ask("one")
@@ -220,6 +226,7 @@ def test_a_long_text_or_an_upload_that_was_cut_does_not_pass_for_whole(site):
     assert len(json.loads(site.cli("fsck", "--json", ok=False).stdout)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_made_again", [False, True])
 def test_those_who_wait_for_a_removed_session_are_told_and_it_is_forgotten(site, is_made_again):
     session = site.start().session(id="s")
@@ -252,6 +259,7 @@ def test_a_daemon_leaves_a_new_state_directory_at_its_path_to_the_new_daemon(sit
     assert session.answer(message)["text"] == "before after" and len(site.processes()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("also", ["meta.json", "a restart"])
 def test_an_open_turn_that_is_cut_while_text_streams_never_stops_the_daemon(site, also):
     session = site.start().session()
@@ -269,6 +277,7 @@ def test_an_open_turn_that_is_cut_while_text_streams_never_stops_the_daemon(site
     assert session.answer(message)["text"] == counted(400)
 
 
+@pytest.mark.slow
 def test_a_queue_survives_the_cutting_of_both_of_the_inboxs_files(site):
     session = site.start().session()
     session.send(f"gate {site.work}/go")
@@ -285,6 +294,7 @@ def test_a_queue_survives_the_cutting_of_both_of_the_inboxs_files(site):
     assert session.answer(queued)["status"] == "answered"
 
 
+@pytest.mark.slow
 def test_a_session_whose_directory_is_replaced_by_a_copy_goes_on_with_its_queue(site):
     session = site.start().session()
     running, queued = session.send("gate never"), session.send("queued")

@@ -120,6 +120,7 @@ def test_a_turn_is_kept_though_its_inflight_header_is_damaged(site, agent_is_the
     assert len(session.turns()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["meta.json", "runs/*/run.json"])
 @pytest.mark.parametrize("ending", ["rm", "shutdown", "fsck"])
 def test_a_damaged_sessions_agent_is_still_ended(site, ending, file):

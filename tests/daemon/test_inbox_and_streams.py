@@ -40,6 +40,7 @@ def test_messages_that_were_queued_at_a_crash_each_get_a_turn_in_order(site, cli
     assert [turn["text"] for turn in session.turns("assistant")] == ["0", "1", "2", "3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrived", [True, False])
 def test_a_message_that_was_being_sent_at_a_crash_runs_once(site, cli, arrived):
     session = site.start().session(cli)
@@ -60,6 +61,7 @@ def test_a_message_that_was_being_sent_at_a_crash_runs_once(site, cli, arrived):
     assert session.ask("recall")["text"].count("say second") == 1
 
 
+@pytest.mark.slow
 def test_a_line_longer_than_the_pipe_arrives_whole_though_the_daemon_dies(site):
     session, text = site.start().session(), "\x01" * 1_000_000 + "\nlength"  # 6 MB of JSON
     session.ask("first")

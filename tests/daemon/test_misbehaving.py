@@ -15,6 +15,7 @@ LONGEST_DELAY = 5  # It allows for a loaded machine. `make bench` has the real f
 SCALES = [1, pytest.param(10, marks=[pytest.mark.torture, pytest.mark.timeout(600)])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", SCALES)
 def test_junk_ends_its_turn_at_the_limit(site, scale):
     session = site.start().session()

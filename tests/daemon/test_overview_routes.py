@@ -12,6 +12,7 @@ def listed(site, **filters):
     return [each["id"] for each in site.get("/sessions", order="recent", **filters)["sessions"]]
 
 
+@pytest.mark.slow
 def test_a_turn_is_unseen_until_it_is_named_and_that_outlasts_a_crash(site):
     first, second = site.start().session(id="first"), site.session(id="second")
     earlier, later = first.ask("count 1"), first.ask("count 2")

@@ -42,6 +42,7 @@ def test_the_longest_idle_agent_gives_up_its_slot(site):
     assert [bool(session.get()["pid"]) for session in (first, second, third)] == [True, False, True]
 
 
+@pytest.mark.slow
 def test_adopted_agents_count_and_the_line_keeps_its_order_through_a_crash(site):
     site.configure(pool={"max_agents": 2}).start()
     sessions = [gated(site, name) for name in "yzdcba"]
@@ -98,6 +99,7 @@ def test_a_child_that_eats_memory_fails_one_turn_and_names_the_cause(site):
     assert bystander.answer(bystander.message)["status"] == "answered"
 
 
+@pytest.mark.slow
 @chiefly("claude")
 def test_a_turn_that_runs_out_of_time_keeps_its_text(site, cli):
     session = site.configure(limits={"turn_time": "3s"}).start().session(cli)
@@ -126,6 +128,7 @@ def test_a_cost_budget(site):
     assert "$0.0012" in turns[2]["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["min_free_memory", "min_free_disk"])
 def test_no_agent_starts_while_the_host_is_short(site, key):
     session = site.configure(limits={key: "999999GiB"}).start().session()
@@ -201,6 +204,7 @@ def test_a_secret_comes_from_a_file_and_shows_nowhere(site):
     assert f"cannot read the secret {key}" in site.session().ask("hi")["error"]
 
 
+@pytest.mark.slow
 def test_doctor_gives_versions_and_a_remedy_with_each_failure(site):
     del site.settings["providers"]["quick"]
     healthy = site.configure(default_provider="claude").cli("doctor").stdout

@@ -38,6 +38,7 @@ def test_a_project_gives_the_directory_and_the_providers_defaults(site, model_se
     assert "the config has app" in site.cli("ask", "-p", "ap", "hi", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_parallel_sessions_get_a_worktree_and_a_branch_each(site, git):
     site.configure(projects={"app": {"provider": "claude", "approvals": "allow"}})
     for name in ("one", "two"):

@@ -59,6 +59,7 @@ def test_stop_while_the_agent_starts(site, cli):
     assert session.ask("say next")["text"] == "next"
 
 
+@pytest.mark.slow
 def test_stop_ends_an_agent_that_ignores_interrupts_and_sigterm(site):
     session = site.start().session()
     session.send("deaf")

@@ -111,6 +111,7 @@ def test_the_watchdog_restarts_a_daemon_that_hangs_and_only_such_a_one(site, man
     assert session.get()["pid"] == pid
 
 
+@pytest.mark.slow
 def test_install_takes_over_from_a_daemon_with_odd_paths_and_credentials(site, manager):
     odd = site.root / 'a "b" 100% $HOME\\n é.toml'
     site.config = site.config.rename(odd)
@@ -139,6 +140,7 @@ def test_install_takes_over_from_a_daemon_with_odd_paths_and_credentials(site, m
     assert session.ask("still here")["status"] == "answered"
 
 
+@pytest.mark.slow
 def test_doctor_looks_with_the_services_environment(site, manager):
     site.provider("quick", command=["late-cli"])
     manager.longwatch("service", "install")

@@ -27,6 +27,7 @@ def test_a_summary_says_how_the_last_turn_ended(site):
     assert {row["id"] for row in failed} == {killed.id, lost.id}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("later", [0, 300])
 def test_a_repeated_id_is_called_a_replay_and_another_text_is_named(site, later):
     session = site.start().session()

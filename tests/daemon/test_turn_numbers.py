@@ -1,11 +1,13 @@
 """Turns are numbered and found without reading the whole conversation again."""
 
 import psutil
+import pytest
 
 from longwatch.store import Layout, history, tally
 from tests.support.long_history import exchanges, start_with
 
 
+@pytest.mark.slow
 def test_any_page_is_numbered_at_a_cost_that_does_not_grow(site):
     session = start_with(site, exchanges(1, 3000))
     path, conversation = f"{session.path}/turns", session.directory / "conversation.jsonl"

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from longwatch.parsers import ConversationCleared, Done, ToolResult, ToolUse
 from longwatch.parsers.acp.tool_calls import plan_fields
 from longwatch.store import Layout, Store
@@ -18,6 +20,7 @@ def call(session, name, **fields):
     return todos(session)
 
 
+@pytest.mark.slow
 def test_the_real_clis_keep_their_to_do_lists(site):
     with (site.home / ".codex/config.toml").open("a") as config:
         config.write("\n[tools.update_plan]\nenabled = true\n")

@@ -50,6 +50,7 @@ def send_to_a_frozen_agent(site, session):
     return agent, helper, message
 
 
+@pytest.mark.slow
 @chiefly("codex")
 def test_messages_and_decisions_reach_an_agent(site, macos, cli):
     session = site.start().session(cli)
@@ -60,6 +61,7 @@ def test_messages_and_decisions_reach_an_agent(site, macos, cli):
     assert site.processes() == []
 
 
+@pytest.mark.slow
 def test_the_next_daemon_does_not_write_into_a_long_message(site, macos):
     session = site.start().session()
     agent, helper, message = send_to_a_frozen_agent(site, session)

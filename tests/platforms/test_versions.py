@@ -73,6 +73,7 @@ def test_the_commands_on_history(site):
     site.cli("fsck")
 
 
+@pytest.mark.slow
 def test_a_chat(site):
     site.start().session(id="talk").ask(MARKDOWN)
     chat = Terminal(site, "chat", "talk").sees("A bold needle").sees("/help").sees(">")
@@ -94,6 +95,7 @@ def test_the_console(site):
     assert "<strong>bold</strong>" in html
 
 
+@pytest.mark.slow
 def test_slack(site, slack):  # noqa: F811
     thread = slack.connect().mention("hello")
     assert slack.answers(thread, 1) == ["You said: hello"]

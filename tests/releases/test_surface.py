@@ -129,6 +129,7 @@ def test_a_changed_route_is_noticed(site):
     assert sorted(breaks(before, observation.routes(document))) == [
         "GET /v1/ready > 200 > application/json > instance is gone",
         "GET /v1/search > ?limit is gone",
+        "POST /v1/outbox > request > application/json > session > cwd is now required",
         "POST /v1/sessions > request > application/json > cwd is now required",
         "POST /v1/shutdown is gone",
         "POST /v1/start > request > application/json > session > cwd is now required",

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.settings.asking import choose, chosen, refusal
 from tests.support.site import eventually, is_alive
 
@@ -49,6 +51,7 @@ def test_clear_just_after_a_stop_carries_nothing_into_the_new_conversation(site,
     assert "count 1000" not in recalled and "Ada" not in recalled
 
 
+@pytest.mark.slow
 def test_what_an_agent_missed_is_told_with_the_next_message_that_is_no_command(site):
     session = site.start().session()
     session.ask("the password is plum")
@@ -60,6 +63,7 @@ def test_what_an_agent_missed_is_told_with_the_next_message_that_is_no_command(s
     assert "plum" in recap and "/model" not in recap and message == "user: say hello"
 
 
+@pytest.mark.slow
 def test_background_work_is_shown_and_only_stop_all_ends_it(site):
     session = site.configure(pool={"idle_timeout": 0.05}).start().session()
     session.ask("work sleep 9000")
@@ -88,6 +92,7 @@ def test_work_that_claude_reports_as_over_when_it_is_ended_is_still_told_as_lost
     assert "Background work was ended" in session.ask("recall")["text"]
 
 
+@pytest.mark.slow
 def test_a_steering_message_that_a_stop_gives_back_runs_before_the_queue(site):
     session = site.start().session("claude")
     session.send("count 1000 30")

@@ -38,6 +38,7 @@ def test_the_session_comes_before_the_project_and_that_before_the_provider(site)
     assert chosen(session) == ["session's", "acceptEdits"]
 
 
+@pytest.mark.slow
 def test_a_change_keeps_the_conversation_and_reaches_the_model(site, cli, model_server_log):
     session = site.start().session(cli, settings={"model": "first-model"})
     session.ask("say remember me")
@@ -96,6 +97,7 @@ def test_a_mode_reaches_an_idle_agent_before_it_can_begin_a_turn_by_itself(site)
     assert eventually(lambda: stubborn.turns("system"))[0]["notice"] == "work_ended"
 
 
+@pytest.mark.slow
 def test_what_a_live_agent_will_not_take_up_a_new_process_does(site):
     session = site.start().session()
     session.ask("work a server")

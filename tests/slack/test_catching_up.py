@@ -45,6 +45,7 @@ def test_a_thread_that_only_asked_for_help_is_still_heard_after_a_restart(site, 
     assert slack.answers(thread, 2)[1] == "You said: do it"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channel", ["C1", "D1"])
 def test_a_live_message_does_not_hide_the_missed_ones_before_it(site, slack, channel):
     missed = {"channel": channel, "deliver": False}
@@ -60,6 +61,7 @@ def test_a_live_message_does_not_hide_the_missed_ones_before_it(site, slack, cha
     assert site.prompts_run(session_of(site, thread, channel)) == ["third", "first", "second"]
 
 
+@pytest.mark.slow
 def test_a_stop_that_is_found_late_spares_later_work(site, slack):
     may_catch_up = hold_catching_up(slack)
     thread = slack.connect().mention("one")

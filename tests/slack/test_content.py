@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -140,6 +141,7 @@ def test_size_and_depth_are_limited_and_each_cut_is_marked(site, slack):
     assert prompt.endswith("more characters are left out.)") and len(prompt) < 17_000
 
 
+@pytest.mark.slow
 def test_files_that_need_a_second_call_or_are_forwarded_are_fetched(site, slack):
     files = [slack.connect_file("theirs.txt", b"hello"), {"id": "F404", "mode": "tombstone"}]
     forward = FORWARD | {"files": [slack.file("forwarded.txt", b"hi")]}

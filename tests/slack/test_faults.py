@@ -59,6 +59,7 @@ def test_a_kill_between_the_pieces_of_an_answer(site, slack):
     assert " ".join(slack.answers(thread)).split()[2:] == words
 
 
+@pytest.mark.slow
 def test_a_message_is_on_disk_before_it_is_acknowledged(site, slack):
     is_held, is_killed = threading.Event(), threading.Event()
 
@@ -177,6 +178,7 @@ def test_on_a_warning_the_new_link_opens_before_the_old_closes(site, slack):
     assert not site.logs("another daemon may be using this Slack app")
 
 
+@pytest.mark.slow
 def test_retry_after_is_obeyed(site, slack):
     def limit(method, _):
         if method == "chat.postMessage":
@@ -208,6 +210,7 @@ def test_the_scheduler_sends_answers_first_and_keeps_to_the_limit():
     assert all(late[1] - early[1] >= 60 for early, late in zip(order, order[50:], strict=False))
 
 
+@pytest.mark.slow
 def test_an_archived_channel_is_reported_blocks_no_other_and_loses_nothing(site, slack):
     slack.connect().archived.add("C2")
     stuck = slack.mention("one", channel="C2")

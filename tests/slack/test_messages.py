@@ -262,6 +262,7 @@ def test_unprompted_failed_and_recovered_turns_are_marked(site, slack):
     assert re.search(r"interrupted.*recovered.*1 2 3", slack.answers(thread, 4)[3], re.DOTALL)
 
 
+@pytest.mark.slow
 def test_a_thread_whose_session_was_removed_starts_anew(site, slack):
     thread = slack.connect().mention("a long first message, so that its offsets are out of reach")
     slack.answers(thread, 1)

@@ -86,6 +86,7 @@ def test_a_session_from_a_terminal_is_approved_and_answered_in_its_thread(site, 
     assert namesake.get()["approvals"]
 
 
+@pytest.mark.slow
 def test_old_threads_cost_no_call_and_a_locked_one_is_replaced(site, slack):
     slack.connect()
     (session := site.session()).ask("one")
@@ -156,6 +157,7 @@ def test_an_outage_ends_in_one_summary_and_a_thread_for_what_still_waits(site, s
     assert "Slack C1 took the notice" in site.cli("notify", "test").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["damaged", "missing"])
 def test_a_lost_record_is_rebuilt_for_the_same_session(site, slack, harm):
     slack.connect()

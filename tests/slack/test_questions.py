@@ -70,6 +70,7 @@ def test_how_a_reply_is_read(questions, typed, expected):
     assert [answers.get(question.text) for question in questions] == expected
 
 
+@pytest.mark.slow
 def test_a_typed_reply_answers_a_real_agent(site, slack, cli):
     site.configure(slack={"provider": cli}).provider(cli, permission_mode="plan")
     thread = slack.connect().mention("ask")
@@ -80,6 +81,7 @@ def test_a_typed_reply_answers_a_real_agent(site, slack, cli):
     assert len(session_of(site, thread).turns("user")) == 1
 
 
+@pytest.mark.slow
 def test_several_questions_are_answered_by_ticks_and_words_through_a_kill(site, slack):
     many = Question("Which?", tuple(f"item {n}" for n in range(12)), multiple=True)
     thread = slack.connect().mention(asking(COLOUR, many, SIZE))
@@ -126,6 +128,7 @@ def test_words_never_decide_a_tools_approval(site, slack):
     assert slack.answers(thread, 5)[1:] == ['"deny"', *(f"You said: {words}" for words in typed)]
 
 
+@pytest.mark.slow
 def test_a_reply_from_before_the_question_does_not_answer_it(site, slack):
     is_asked, may_show = threading.Event(), threading.Event()
     slack.before = lambda *call: is_card(*call) and not (is_asked.set() or may_show.wait(PATIENCE))
@@ -142,6 +145,7 @@ def test_a_reply_from_before_the_question_does_not_answer_it(site, slack):
     assert slack.answers(thread, 3)[1:] == ["You said: Red", "You said: 1"]
 
 
+@pytest.mark.slow
 def test_a_reply_to_a_card_whose_posting_was_cut_off_answers_it(site, slack):
     slack.after = once(site.kill, is_card)
     thread = slack.connect().mention(asking(COLOUR))
@@ -151,6 +155,7 @@ def test_a_reply_to_a_card_whose_posting_was_cut_off_answers_it(site, slack):
     assert len([post for post in slack.posts(thread) if "blocks" in post]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("questions", [[COLOUR], [COLOUR, SIZE]])
 def test_a_reply_that_a_crash_repeats_is_not_a_prompt_or_the_next_answer(site, slack, questions):
     thread = slack.connect().mention(asking(*questions))
@@ -174,6 +179,7 @@ def test_a_reply_that_a_crash_repeats_is_not_a_prompt_or_the_next_answer(site, s
         assert heard(slack, thread) == {"Colour?": "mauve", "Size?": "vast"}
 
 
+@pytest.mark.slow
 def test_a_question_too_large_for_a_card_is_shown_whole_and_can_be_answered(site, slack):
     huge = Question("Which?", tuple(f"option {n} " + "x" * 60 for n in range(30)))
     thread = slack.connect().mention(asking(huge))

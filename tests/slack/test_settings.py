@@ -47,6 +47,7 @@ def test_model_plan_and_compact_are_messages_that_carry_nothing_else(site, slack
     assert site.prompts_run(session) == ["/compact", "chosen", "/planet `/plan off`", "/clear"]
 
 
+@pytest.mark.slow
 def test_a_command_that_is_found_late_does_not_undo_a_later_one(site, slack):
     thread = slack.connect().mention("!model small")
     slack.answers(thread, 1)

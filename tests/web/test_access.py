@@ -112,6 +112,7 @@ def test_other_sites_and_names_are_refused(site, address):
         assert "Secure" in proxied.headers["set-cookie"]
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_sign_in_or_approve_over_tcp(site, address):
     asker = site.provider("codex", approvals="allow").start().session("claude")
     asker.send("run touch made.txt")
@@ -136,6 +137,7 @@ def test_a_port_that_is_taken_is_reported_and_the_daemon_works_on(site, address)
     assert "already in use" not in site.cli("status").stdout
 
 
+@pytest.mark.slow
 def test_connections_past_the_limit_are_closed_and_the_unix_socket_still_serves(site, address):
     [where] = listening(site.start())
     with contextlib.ExitStack() as held:

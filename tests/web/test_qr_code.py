@@ -45,6 +45,7 @@ def test_the_code_is_a_link_of_its_own_and_only_for_another_device(site, address
     assert "expected an address" in site.cli("web", "--via", "https://[", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_with_a_public_address_the_link_is_for_here_and_the_code_for_there(site, address):
     screen = printed(site.configure(http={"public_url": "https://watch.example/"}).start())
     assert screen.startswith(f"{address}/login?code=")

@@ -62,6 +62,7 @@ def test_the_days_are_the_viewers_and_can_be_read_by_touch_and_by_keyboard(site,
     expect(phone.locator(".usage > header p")).to_contain_text("4 turns")
 
 
+@pytest.mark.slow
 def test_a_partial_total_says_so_and_only_an_ended_turn_reads_it_again(site, page):
     spend(Layout(site.state), "a", datetime.now(UTC), 7)
     session, held = site.start().session(), []
@@ -88,6 +89,7 @@ def test_a_partial_total_says_so_and_only_an_ended_turn_reads_it_again(site, pag
     assert len(asked) == 1
 
 
+@pytest.mark.slow
 def test_the_way_between_the_pages_fits_a_phone_beside_both_badges(site, phone):
     site.start().session().send(ASK)
     visit(phone, site)

@@ -74,6 +74,7 @@ def test_a_session_without_a_worktree_shows_its_directory(site, git):
     assert "does not exist" in site.cli("path", "part", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_what_a_diff_cannot_show_is_named(site, git):
     git("clone", "-q", ".", "module"), git("clone", "-q", ".", "nested")
     (site.work / ".gitmodules").write_text('[submodule "module"]\npath = module\nurl = .\n')

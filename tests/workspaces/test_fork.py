@@ -93,6 +93,7 @@ def test_a_busy_session_gives_its_finished_turns_and_no_queue_or_grant(site):
     assert disk.list_names(site.state / "sessions") == ["empty", "first", "second"]
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_fork_its_way_to_more_freedom(site):
     site.provider("free", type="claude", command=["true"], approvals="allow").start()
     own, free = site.session(id="own"), site.session("free")
@@ -163,6 +164,7 @@ def test_a_point_that_the_cli_has_lost_gives_way_to_the_transcript(site, cli):
     assert "could not copy" in copy.turns("system")[-1]["text"]
 
 
+@pytest.mark.slow
 def test_another_agent_and_one_that_was_reset_get_only_the_transcript(site):
     site.configure(limits={"session_cost_usd": 100}).start()
     original = site.session("claude", id="first")

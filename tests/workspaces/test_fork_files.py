@@ -49,6 +49,7 @@ def test_it_has_the_files_of_its_turn_and_outlives_the_original(site, git):
     site.cli("fsck")
 
 
+@pytest.mark.slow
 def test_one_that_cannot_be_checked_out_leaves_nothing(site, git):
     (site.work / "inner").mkdir()
     (site.work / "inner/kept").write_text("kept\n")

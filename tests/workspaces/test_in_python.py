@@ -58,6 +58,7 @@ def test_an_old_session_is_not_taken_for_one_with_a_worktree(site, git, client):
         client.create("taken", exist_ok=True, cwd=site.work, worktree=True)
 
 
+@pytest.mark.slow
 def test_a_request_whose_answer_is_lost_has_its_effect_once(site, client, monkeypatch):
     fix = client.create("fix", cwd=site.work, worktree=True)
     run(client, fix, "echo one > file"), run(client, fix, "echo two > file")

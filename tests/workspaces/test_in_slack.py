@@ -46,6 +46,7 @@ def test_only_the_last_post_of_a_long_answer_gets_the_line(slack):
     assert "".join(slack.answers(thread)) == f"{counted(3000)}\n\n{LINE}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "is_refused", "loses_record"),
     [

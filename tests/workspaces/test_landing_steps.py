@@ -247,6 +247,7 @@ def test_a_failing_hook_shows_its_output_and_changes_nothing(site, git, task, na
     assert (picture(git, site.work), picture(git, one.path)) == before
 
 
+@pytest.mark.slow
 def test_a_hook_that_hangs_is_ended(site, git, task, monkeypatch):
     one, pid, hours = task(), site.root / "pid", count(3600, 3600)
 
@@ -264,6 +265,7 @@ def test_a_hook_that_hangs_is_ended(site, git, task, monkeypatch):
     assert one.land().commit == git("rev-parse", "main").strip()
 
 
+@pytest.mark.slow
 def test_a_conflict_changes_nothing_and_is_resolved_by_editing_files(site, git, task):
     about_markers = "<<<<<<< HEAD\n=======\n>>>>>>> main\n"
     commit(git, site.work, {"image": b"\0a", "edited": LINES, "calm": LINES})

@@ -81,6 +81,7 @@ def test_what_steered_a_turn_goes_with_it_and_many_requests_send_one_message(sit
     assert asked(steered)["text"] == f"{task}\n\nhang"
 
 
+@pytest.mark.slow
 def test_a_failed_setup_runs_again_and_a_fork_has_its_own(site, git):
     setup = f"test -e {site.root}/mended && echo $PWD > .env"
     site.configure(projects={"app": {"cwd": str(site.work), "worktree": True, "setup": setup}})

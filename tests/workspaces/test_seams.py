@@ -22,6 +22,7 @@ def stall_once(site, git):
     return lambda: int(eventually(lambda: pid.exists() and pid.read_text()))
 
 
+@pytest.mark.slow
 def test_a_fork_that_is_killed_in_its_checkout_can_be_made_archived_and_removed(site, git):
     original = worked(site.start(), "s", "echo 1 >one; git add .; git commit -qm one; echo 2 >two")
     stalled = stall_once(site, git)

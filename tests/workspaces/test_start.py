@@ -102,6 +102,7 @@ def test_a_file_that_would_be_landed_is_not_copied(site, project):
     assert not (site.state / "worktrees/s/token").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["../secret", "/etc/passwd", ".", "a**", ".git/config"])
 def test_a_pattern_outside_the_project_is_refused(site, pattern):
     site.configure(projects={"app": {"cwd": "work", "copy": [pattern]}})

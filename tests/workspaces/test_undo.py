@@ -83,6 +83,7 @@ def test_what_a_person_edits_between_turns_is_not_undone_with_the_next(site, ses
     assert {*files(session.top)} == {".git", ".gitignore", "file", "one", "mine"}
 
 
+@pytest.mark.slow
 def test_an_ignored_file_survives_whichever_way_the_rules_changed(session):
     (session.top / ".env").write_text("secret")
     session.ask(
@@ -93,6 +94,7 @@ def test_an_ignored_file_survives_whichever_way_the_rules_changed(session):
     assert (session.top / "file").read_text() == "new\n"
 
 
+@pytest.mark.slow
 def test_a_file_over_the_limit_and_a_nested_repository_stay_out_and_stay(session):
     with (session.top / "huge").open("wb") as huge:
         huge.truncate(101 * 1024 * 1024)
@@ -124,6 +126,7 @@ def test_an_undo_that_is_killed_halfway_is_finished_once(site, git, session):
     assert (session.top / "file").read_text() == "changed\n"
 
 
+@pytest.mark.slow
 def test_a_slow_snapshot_delays_the_next_turn_and_not_the_answer(site, git, session):
     gate = site.root / "gate"
     git("config", "filter.slow.clean", f"while ! test -e {gate}; do sleep .01; done; cat")
@@ -138,6 +141,7 @@ def test_a_slow_snapshot_delays_the_next_turn_and_not_the_answer(site, git, sess
     assert (session.top / "one").exists() and not (session.top / "two").exists()
 
 
+@pytest.mark.slow
 def test_a_worktree_that_was_deleted_by_hand_comes_back_with_the_next_message(site, session):
     session.ask("sh echo work >committed; git add .; git commit -qm work; echo more >uncommitted")
     session.post("undo", to=1)
@@ -150,6 +154,7 @@ def test_a_worktree_that_was_deleted_by_hand_comes_back_with_the_next_message(si
     assert files(session.top) == expected
 
 
+@pytest.mark.slow
 def test_a_damaged_record_loses_no_turn_number(site, session):
     session.ask("sh touch one")
     session.post("undo", to=1)
