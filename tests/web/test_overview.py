@@ -97,7 +97,7 @@ def test_no_row_moves_under_the_pointer_or_the_keyboard(site, page):
     expect(titles(page)).to_have_text(["Second", "First"])
     row(page, "Second").hover()
     place = row(page, "First").bounding_box()
-    with page.expect_request(re.compile(f"ids={first.id}$")):  # Only it is read again.
+    with page.expect_request(re.compile(f"ids={first.id}&")):  # Only it is read again.
         first.ask("die 3")
     expect(row(page, "First").locator(".badge")).to_have_text("Interrupted")
     expect(page.get_by_text("The list has changed")).to_be_visible()

@@ -21,7 +21,7 @@ def test_a_link_leads_to_its_place_through_a_sign_in_in_any_tab(site, page, addr
         page.goto(link)
         expect(page.get_by_text("You are not signed in")).to_be_visible()
         visit(signs_in, site)
-        expect(signs_in).to_have_url(link)
+        expect(signs_in.locator(".approval")).to_be_focused()  # Only the link leads there.
         expect(page.get_by_role("button", name="Allow", exact=True)).to_be_visible()
 
     visit(page, site)  # The place is taken back only once.
