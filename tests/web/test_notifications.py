@@ -49,10 +49,10 @@ def test_one_tab_tells_what_is_not_looked_at_and_takes_it_back(site, page, addre
     expect(page.get_by_text("Notifications are on")).to_be_visible()
 
     watched.ask("again")
-    turn = other.ask("Tidy <b>up</b>")
+    other.ask("Tidy <b>up</b>")
     assert raised(page, 1) == ["Answered: Tidy <b>up</b>"]
     page.context.service_workers[0].evaluate(CLICK)
-    expect(page).to_have_url(f"{address}/#/s/{other.id}?turn={turn['id']}")
+    expect(page.locator(".assistant.found")).to_contain_text("Tidy")  # Only its link marks it.
 
     second = page.context.new_page()
     second.goto(address)

@@ -84,6 +84,10 @@ def test_the_readers_place_is_kept_whatever_changes(site, page):
     expect(page.get_by_role("button", name="Jump to the latest")).to_be_hidden()
     say(page, f"gate {site.work}/go")
     expect(page.locator(".live")).to_be_in_viewport()
+    # When the row of the sent message goes, the page gets shorter by more than the next scroll.
+    expect(page.locator(".live .prose:not(.plain)")).to_have_text("before")
+    expect(page.locator(".queued")).to_have_count(0)
+    page.evaluate(NEXT_FRAMES)
     page.locator(".transcript").evaluate("element => element.scrollTop -= 30")
     height = height_of(page, "paragraph59x")
     (site.work / "go").touch()  # The answer ends.
