@@ -28,7 +28,7 @@ class CalledOff(enum.Enum):
 
     STOPPED = "stopped"
     CANCELLED = "the message had not begun, and was cancelled"
-    IN_DOUBT = "the message is no longer kept, but a link broke, so its host may have it"
+    IN_DOUBT = "the message is no longer kept, but an earlier attempt may have reached its host"
     ALREADY_OVER = "the work had already ended"
     GOES_ON = "the turn that it steered is someone else's, and goes on"
 

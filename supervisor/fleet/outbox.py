@@ -113,6 +113,16 @@ class Outbox:
         if facts.version and facts.protocol != subjects.PROTOCOL:
             raise UnsupportedError(signing.mismatch(self._fleet.name, host, facts.protocol))
 
+    async def note_attempt(self, host: str, session: str, message_id: str) -> None:
+        """Call this before a message goes straight to its host.
+
+        Its sender may not hear how that went, and repeat it when the host is away. The letter that
+        it then becomes can be cancelled, but nobody may be told that it therefore did not run.
+        """
+        with explained():
+            letter_id = letters.id_for(host, session, message_id)
+            await to_thread.run_sync(self.book.files.note_tried, letter_id)
+
     async def post(
         self,
         host: str,
@@ -122,7 +132,6 @@ class Outbox:
         chat: str = "",
         made_at: datetime | None = None,
         is_staged: bool = True,
-        is_in_doubt: bool = False,
     ) -> LetterView:
         """Without `is_staged`, the message's attachments are on its host already."""
         content = None if isinstance(message, str) else message
@@ -146,6 +155,8 @@ class Outbox:
                 if is_staged:
                     letter = await to_thread.run_sync(self._enclosing, letter, staged)
                 record = Record.of(letter, message_id, await self._current_epoch())
+                with explained():
+                    is_in_doubt = await to_thread.run_sync(self.book.files.was_tried, letter_id)
                 await self.book.supersede(name)
                 is_known = await self._post_new(replace(record, is_in_doubt=is_in_doubt), letter)
         for stored_name in staged if is_staged else ():

@@ -20,7 +20,7 @@ from . import letters
 from .outbox_files import OutboxFiles, Record
 
 MAX_RECORDS = 50_000  # Past this, the oldest that are no longer under way are forgotten.
-MAY_HAVE_ARRIVED = "the link broke while it was being sent, so its host may have it all the same"
+MAY_HAVE_ARRIVED = "an earlier attempt may have got through, so its host may have it all the same"
 
 
 class Book:
@@ -137,6 +137,8 @@ class Book:
             self._service.watchers.note("letters", letter_id)
 
     async def forget_old(self) -> None:
+        with explained():
+            await to_thread.run_sync(self.files.forget_old_tries)
         for record in [record for record in self.records.values() if not record.is_under_way]:
             if record.has_expired or len(self.records) > MAX_RECORDS:
                 await self.forget(record.id)

@@ -1,6 +1,7 @@
 """`fleet/outbox/`: a record of each letter, and the letter unless it has arrived. It blocks."""
 
 import contextlib
+import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -92,10 +93,11 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class OutboxFiles:
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
+        self._directory, self._tried = directory, directory / "tried"
 
     def read_all(self, report: RepairReporter) -> list[Record]:
         disk.make_directory(self._directory)
+        disk.make_directory(self._tried)
         disk.sweep(self._directory)
         records = []
         for path in self._directory.glob("*.json"):
@@ -120,6 +122,18 @@ class OutboxFiles:
         disk.write_json(self._directory / f"{record.id}.json", record)
         if not (record.is_under_way or record.has_failed):
             (self._directory / f"{record.id}.letter").unlink(missing_ok=True)
+
+    def note_tried(self, letter_id: str) -> None:
+        (self._tried / letter_id).touch(disk.FILE_MODE)
+        disk.sync_directory(self._tried)
+
+    def was_tried(self, letter_id: str) -> bool:
+        return (self._tried / letter_id).exists()
+
+    def forget_old_tries(self) -> None:
+        for path in (self._tried / name for name in disk.list_names(self._tried)):
+            if time.time() - path.stat().st_mtime > KEPT_FOR.total_seconds():
+                path.unlink()
 
     def remove(self, letter_id: str) -> None:
         for suffix in ("json", "letter"):

@@ -27,21 +27,22 @@ async def send(fleet: "Fleet", host: str, session: str, message: NewMessage) -> 
 
 
 async def _send(fleet: "Fleet", host: str, session: str, message: NewMessage) -> Receipt:
-    outbox, name, is_in_doubt = fleet.outbox, qualified(host, session), False
+    outbox, name = fleet.outbox, qualified(host, session)
     known = outbox.find(name, message.id or "")
     is_up = await _answers(fleet, host)
     # It must neither overtake a letter, nor bring one back that was cancelled.
     if is_up and (known.status == "accepted" if known else not outbox.book.has_mail_for(host)):
+        await outbox.note_attempt(host, session, message.id or "")
         try:
             path, query = f"/v1/sessions/{session}/messages", {"compare": "true"}
             receipt = await fleet.call(host, "POST", path, Receipt, message, query)
         except HostDownError:
-            is_up, is_in_doubt = False, True
+            is_up = False
         else:
             await outbox.book.supersede(name)
             return receipt
     new = NewSession(id=session)
-    letter = await outbox.post(host, new, message, is_staged=False, is_in_doubt=is_in_doubt)
+    letter = await outbox.post(host, new, message, is_staged=False)
     flags = {"replayed": letter.replayed, "text_differs": letter.text_differs}
     letter = await outbox.await_arrival(letter.id, ARRIVAL_SECONDS if is_up else 0)
     if letter.status in ("refused", "lost"):

@@ -35,6 +35,21 @@ def turn_off(desk, box):
 
 
 @pytest.mark.slow
+def test_a_repeat_of_a_message_that_went_straight_is_never_cancelled_for_certain(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box")
+    session = remote_session(desk, "box", id="s", cwd=str(box.work))
+    session.ask("ran", id="ran")  # Its sender may never have seen the receipt.
+    turn_off(desk, box)
+    desk.crash_and_start()
+    connected(desk)
+    for text in ("ran", "untried"):
+        assert session.post("messages", id=text, text=text)["status"] == "kept"
+    letters = {x["message_id"]: x["id"] for x in desk.get("/outbox")["letters"]}
+    details = {k: desk.http.delete(f"/outbox/{v}").json()["detail"] for k, v in letters.items()}
+    assert "may have it all the same" in details["ran"] and details["untried"] == ""
+
+
+@pytest.mark.slow
 def test_kept_messages_are_shown_can_be_cancelled_and_arrive_once_in_order(rig):
     desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
     session = remote_session(desk, "box", id="s", cwd=str(box.work))

@@ -193,7 +193,8 @@ def test_no_accepted_message_is_lost_and_no_task_runs_twice(model):
             sent = {to: sender.result() for to, sender in senders.items()}
 
         def is_settled():
-            waiting = [x for x in desk.get("/outbox")["letters"] if x["status"] != "accepted"]
+            over = ("accepted", "cancelled")  # One that is cancelled in doubt stays on the list.
+            waiting = [x for x in desk.get("/outbox")["letters"] if x["status"] not in over]
             assert time.monotonic() < deadline, (waiting[:5], desk.get("/status")["connectors"])
             counts = [site.get("/status")["counts"] for site in rig.hosts.values()]
             return not waiting and not any(c["running"] or c["queued"] for c in counts)
