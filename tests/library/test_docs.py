@@ -30,7 +30,7 @@ def test_every_command_and_route_is_in_the_manual():
 
 
 def test_links_lead_somewhere():
-    for page in [PROJECT / "README.md", *DOCS.glob("*.md")]:
+    for page in [PROJECT / "README.md", *DOCS.rglob("*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
@@ -39,6 +39,12 @@ def test_links_lead_somewhere():
                 assert anchor in [
                     re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
                 ]
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (PROJECT / "README.md").read_text()
+    pages = [page.relative_to(PROJECT) for page in DOCS.rglob("*.md")]
+    assert [page for page in pages if f"({page})" not in readme] == []
 
 
 def test_the_page_of_fates_has_every_name_that_the_parsers_know():
