@@ -150,17 +150,36 @@ class Parser(ABC):
         for offset, line in self._lines.feed(data):
             if line is None:
                 self._fail_overlong_line()
-            elif self._block and not self._skipping_turn and (text := self._next_delta(line)):
-                self._block.append(text)
-                self._turn_chars += len(text)
-                self._junk_start = None
-                positioned.append((offset, TextDelta(text)))
+            elif self._block and not self._skipping_turn and (text := self._only_text(line)):
+                positioned.append((offset, self._add_text(text)))
             else:
                 self._read_line(offset, line)
             if events:
                 positioned.extend(enumerate(events, offset))
                 events.clear()
         return positioned
+
+    def feed_joined(self, data: bytes) -> list[tuple[int, AgentEvent]]:
+        """As `feed_positioned`, but many lines of text may come as one delta, at the last's place.
+
+        That is several times as fast. It is not for a replay, which may have to begin among them.
+        """
+        start, end = data.find(b"\n") + 1, data.rfind(b"\n") + 1
+        if start == end:
+            return self.feed_positioned(data)
+        positioned, lines = self.feed_positioned(data[:start]), data[start:end]
+        may_join = self._block and not self._skipping_turn and len(lines) <= self._lines.max_bytes
+        if not (may_join and (text := self._only_text(lines))):
+            return positioned + self.feed_positioned(data[start:])
+        position = self._lines.offset + lines.rfind(b"\n", 0, -1) + 1
+        self._lines.offset += len(lines)
+        return [*positioned, (position, self._add_text(text)), *self.feed_positioned(data[end:])]
+
+    def _add_text(self, text: str) -> TextDelta:
+        self._block.append(text)
+        self._turn_chars += len(text)
+        self._junk_start = None
+        return TextDelta(text)
 
     @property
     def useful_end(self) -> int:
@@ -207,8 +226,8 @@ class Parser(ABC):
     def _read(self, message: Json) -> bool:
         """Take in one line. False if its type is unknown."""
 
-    def _next_delta(self, line: bytes) -> str | None:
-        """A shortcut for the commonest line: its text, if it only adds to the block under way."""
+    def _only_text(self, lines: bytes) -> str | None:
+        """A shortcut for the commonest lines: their text, if all only add to the open block."""
         return None
 
     # Descriptions. Stored turns are described when they are read, so these use no state.

@@ -5,11 +5,12 @@ the rest of the line, which may end a turn, still counts.
 """
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -31,6 +32,15 @@ def decode(line: bytes) -> Json | None:
             return _decode(_ESCAPES.sub(lambda m: rb"\ufffd" if m["half"] else m[0], line))
     except DECODE_ERRORS:
         return None
+
+
+def decode_each(decoder: msgspec.json.Decoder[T], lines: bytes) -> list[T]:
+    """One value for each line, or none at all if any line is of another shape."""
+    try:
+        values = decoder.decode_lines(lines)
+    except DECODE_ERRORS:
+        return []
+    return values if len(values) == 1 + lines.count(b"\n", 0, -1) else []
 
 
 def decode_text(text: str) -> Json | None:

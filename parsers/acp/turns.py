@@ -43,7 +43,7 @@ class _ChunkLine(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     jsonrpc: str = ""
 
 
-_decode_chunk = msgspec.json.Decoder(_ChunkLine).decode
+_CHUNKS = msgspec.json.Decoder(_ChunkLine)
 
 
 class Turn:
@@ -98,15 +98,17 @@ class AcpTurns(AcpSession):
 
     # Text, thoughts and cost
 
-    def _next_delta(self, line: bytes) -> str | None:
-        try:
-            params = _decode_chunk(line).params
-        except wire.DECODE_ERRORS:
+    def _only_text(self, lines: bytes) -> str | None:
+        if self._turn.thought or self._turn.calls:
             return None
-        turn, chunk = self._turn, params.update
-        if params.session_id != self.conversation_id or turn.thought or turn.calls:
-            return None
-        return chunk.content.text if (chunk.message_id or "") in ("", turn.message_id) else None
+        session, same = self.conversation_id, (None, "", self._turn.message_id)
+        chunks = [line.params for line in wire.decode_each(_CHUNKS, lines)]
+        ours = [
+            chunk.update.content.text
+            for chunk in chunks
+            if chunk.session_id == session and chunk.update.message_id in same
+        ]
+        return "".join(ours) if len(ours) == len(chunks) else None
 
     def _note_output(self) -> None:
         self.in_turn = self._turn.has_output = True

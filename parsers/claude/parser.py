@@ -62,7 +62,7 @@ class _DeltaLine(msgspec.Struct, gc=False):
     parent_tool_use_id: None = None
 
 
-_decode_delta = msgspec.json.Decoder(_DeltaLine).decode
+_DELTAS = msgspec.json.Decoder(_DeltaLine)
 
 
 class _Paragraph(NamedTuple):
@@ -108,11 +108,8 @@ class ClaudeParser(ClaudeSettings):
 
     # Output
 
-    def _next_delta(self, line: bytes) -> str | None:
-        try:
-            return _decode_delta(line).event.delta.text
-        except wire.DECODE_ERRORS:
-            return None
+    def _only_text(self, lines: bytes) -> str | None:
+        return "".join([line.event.delta.text for line in wire.decode_each(_DELTAS, lines)])
 
     def _read(self, message: Json) -> bool:
         name = as_text(message.get("type"))

@@ -58,7 +58,7 @@ class _DeltaLine(msgspec.Struct, gc=False):
     params: _DeltaParams
 
 
-_decode_delta = msgspec.json.Decoder(_DeltaLine).decode
+_DELTAS = msgspec.json.Decoder(_DeltaLine)
 
 
 class _Turn:
@@ -123,13 +123,11 @@ class CodexParser(Parser):
 
     # Output
 
-    def _next_delta(self, line: bytes) -> str | None:
-        try:
-            params = _decode_delta(line).params
-        except wire.DECODE_ERRORS:
-            return None
-        is_ours = params.thread_id == self.conversation_id and params.turn_id == self._turn.id
-        return params.delta if is_ours else None
+    def _only_text(self, lines: bytes) -> str | None:
+        thread, turn = self.conversation_id, self._turn.id
+        deltas = [line.params for line in wire.decode_each(_DELTAS, lines)]
+        ours = [p.delta for p in deltas if p.thread_id == thread and p.turn_id == turn]
+        return "".join(ours) if len(ours) == len(deltas) else None
 
     def _read(self, message: Json) -> bool:
         method, params = as_text(message.get("method")), as_object(message.get("params"))

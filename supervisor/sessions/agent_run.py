@@ -59,6 +59,7 @@ class AgentRun:
         self.directory: Path = process.run.path
         self.pid = record.process.pid if record.process else None
         self._config, self._news, self._ledger, self._process = config, news, ledger, process
+        self.is_ahead = False  # It was started with no message, and has been given none.
         self._origin: Literal["spawned", "found"] = origin
         self._parser = PARSERS[kind](record.options, checkpoint=record.checkpoint)
         self.settings = RunSettings(config, ledger.meta, record, self._parser)
@@ -94,6 +95,7 @@ class AgentRun:
         displaced = [] if self._has_exited else process.displaced
         return AgentFacts(
             origin=self._origin,
+            is_ahead=self.is_ahead,
             has_exited=self._has_exited,
             is_behind=self._is_behind,
             is_ready=parser.ready,
@@ -246,9 +248,10 @@ class AgentRun:
         ledger.ingest(events)
 
     def _parse(self) -> bytes:
+        parser, is_replay = self._parser, self._process.offset <= self._ledger.stored_position
         if data := self._process.read():
-            before = self._parser.useful_end
-            self._unstored += self._parser.feed_positioned(data)
+            before = parser.useful_end
+            self._unstored += (parser.feed_positioned if is_replay else parser.feed_joined)(data)
             if self._parser.useful_end > before:
                 self._silent_since, self._was_pinged = trio.current_time(), False
             if self._late_probe and self._late_probe == self._parser.last_probe:
@@ -291,7 +294,7 @@ class AgentRun:
             ledger.note_sending(message, token)
             return data
 
-        self._change_sent_at = None
+        self._change_sent_at, self.is_ahead = None, False
         self._asked_at = self._asked_at if ledger.view.turn else message.at
         self._delivered_at = self._process.offset
         self._send(await to_thread.run_sync(prepare))

@@ -61,6 +61,7 @@ class Timeouts(Struct, frozen=True, kw_only=True):
 
 class AgentFacts(Struct, frozen=True, kw_only=True):
     origin: Literal["", "spawned", "found"] = ""  # It is empty if there is no agent.
+    is_ahead: bool = False  # It was started for a message that a person had yet to send.
     has_exited: bool = False
     is_behind: bool = False  # Some of what it wrote before we came, or before it ended, is unread.
     is_ready: bool = True  # Its handshake is done.
@@ -157,6 +158,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     @property
     def message_waits(self) -> bool:
         return self.queue.has_next and self.may_send
+
+    @property
+    def may_start_ahead(self) -> bool:
+        """Whether an agent may start with no message. A worktree's setup waits for a real one."""
+        is_vacant = not (self.agent.origin or self.queue.has_next or self.turn.is_open)
+        return is_vacant and self.may_send and not (self.worktree.is_unready or self.overspent)
 
     @property
     def needs_agent(self) -> bool:
@@ -481,8 +488,8 @@ TABLE: dict[str, Input] = {
 
     # What is not needed is given up.
     "slot wanted back": _when(lambda s: s.slot == "wanted back" and not s.needs_agent,
-        _in(IDLE, End("it was idle", is_fault=False))),
-    "start unneeded": _when(lambda s: not s.needs_agent,
+        _in((STARTING, IDLE), End("it was idle", is_fault=False))),
+    "start unneeded": _when(lambda s: not (s.needs_agent or s.agent.is_ahead),
         _in(STARTING, End("its message was cancelled", is_fault=False))),
     "idle too long": _at(lambda s: NEVER if s.needs_agent else s.since + s.timeouts.idle,
         _in(IDLE, End("it was idle", is_fault=False))),

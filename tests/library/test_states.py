@@ -91,7 +91,7 @@ worktree_unready      PREPARE .         End      .       End    End        .    
 message_waits         .       .         .        .       DELIVER DELIVER   .          .       .        .
 time_to_spawn         SPAWN   .         .        .       .      .          .          .       .        .
 steering_waits        .       .         .        .       .      .          .          STEER   .        .
-slot_wanted_back      .       .         .        .       End    .          .          .       .        .
+slot_wanted_back      .       .         End      .       End    .          .          .       .        .
 start_unneeded        .       .         End      .       .      .          .          .       .        .
 idle_too_long         .       .         .        .       End    .          .          .       .        .
 slot_unneeded         RELEASE .         .        .       .      .          .          .       .        .
