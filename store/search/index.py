@@ -27,6 +27,7 @@ from .words import TOKENIZER, for_index
 
 VERSION = 2
 BATCH_SECONDS = 0.25
+MAX_UNWRITTEN, LONG_TEXT = 200, 20_000  # These bound the work that is left when time is up.
 SCHEMA = f"""
 CREATE TABLE sessions (
     id TEXT PRIMARY KEY, made TEXT, inode INT, size INT, offset INT, source TEXT, project TEXT
@@ -69,7 +70,8 @@ class Index:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.path = layout.root / "index.sqlite"
-        self.behind: set[str] = set()  # the sessions that `update` has yet to look at
+        self.behind: dict[str, None] = {}  # `update` has yet to look at these, the last one first.
+        self._unwritten: list[tuple[int, str, str]] = []  # These rows are for the table of words.
         self._db: sqlite3.Connection | None = None
         self._scanned_at: int | None = None  # the mtime of sessions/
 
@@ -117,19 +119,22 @@ class Index:
         if changed == self._scanned_at:
             return
         known = {row[0]: row[1:] for row in self.db.execute("SELECT id, inode, size FROM sessions")}
+        stale = []
         for session_id in self.layout.session_ids():
-            if known.pop(session_id, None) != self._stamp(session_id):
-                self.behind.add(session_id)
-        self.behind.update(known)
+            stamp = self._stamp(session_id)
+            if known.pop(session_id, None) != (stamp and stamp[:2]):
+                stale.append((stamp[2] if stamp else 0, session_id))
+        # Turns that are near in time are near in the index, so this order writes far fewer pages.
+        self.behind.update(dict.fromkeys([*(name for _, name in sorted(stale)[::-1]), *known]))
         # A change in the same tick of the file system's clock would leave the same mtime.
         self._scanned_at = changed if time.time_ns() - changed > 50_000_000 else None
 
     def update(self, seconds: float = BATCH_SECONDS) -> None:
         """Catch up on some of `behind`, in one short transaction."""
-        deadline, done = time.monotonic() + seconds, []
+        deadline, done, self._unwritten = time.monotonic() + seconds, [], []
         with self.db as db:
             db.execute("BEGIN IMMEDIATE")
-            for session_id in self.behind:
+            for session_id in reversed(self.behind):
                 try:
                     if not self._update_session(session_id, deadline):
                         break
@@ -139,12 +144,20 @@ class Index:
                 done.append(session_id)
                 if time.monotonic() > deadline:
                     break
-        self.behind.difference_update(done)
+            self._write_words()
+        for _ in done:
+            self.behind.popitem()
 
-    def _stamp(self, session_id: str) -> tuple[int, int] | None:
+    def _write_words(self) -> None:
+        """FTS5 writes out a new segment whenever a row's id is lower than the last one's."""
+        rows, self._unwritten = sorted(self._unwritten), []
+        self.db.executemany("INSERT INTO words (rowid, text, tags) VALUES (?, ?, ?)", rows)
+
+    def _stamp(self, session_id: str) -> tuple[int, int, int] | None:
+        """The conversation's inode, size and time."""
         with contextlib.suppress(OSError):
             status = os.stat(f"{self.layout.sessions}/{session_id}/conversation.jsonl")
-            return status.st_ino % 2**63, status.st_size
+            return status.st_ino % 2**63, status.st_size, status.st_mtime_ns
         return None
 
     def _update_session(self, session_id: str, deadline: float) -> bool:
@@ -164,7 +177,8 @@ class Index:
         with reader:
             now_made = str(reader.header and reader.header.created_at)
             if (made, inode) != (now_made, stamp[0]) or not reader.starts_line(offset):
-                self._forget(session_id)  # it was repaired, or is another of the same name
+                if known:  # It was repaired, or is another of the same name.
+                    self._forget(session_id)
                 offset, source = 0, ""
             active = next((a.provider for a in agents if a.name == meta.active_agent), "")
             size = stamp[1]
@@ -201,12 +215,12 @@ class Index:
         self.db.execute(f"INSERT INTO turns VALUES ({', '.join('?' * len(row))})", row)
         tags = [tag("session", session), tag("project", project), tag("source", source)]
         tags += [tag("provider", name) for name in {provider, *provider.split("/")}]
-        self.db.execute(
-            "INSERT INTO words (rowid, text, tags) VALUES (?, ?, ?)",
-            (at, for_index(searchable(turn)), " ".join(tags)),
-        )
+        self._unwritten.append((at, for_index(searchable(turn)), " ".join(tags)))
+        if len(self._unwritten) >= MAX_UNWRITTEN or len(self._unwritten[-1][1]) > LONG_TEXT:
+            self._write_words()
 
     def _forget(self, session_id: str) -> None:
+        self._write_words()
         for statement in (
             "DELETE FROM words WHERE rowid IN (SELECT at FROM turns WHERE session = ?)",
             "DELETE FROM turns WHERE session = ?",

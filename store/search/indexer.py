@@ -34,7 +34,7 @@ class Indexer:
 
     def __init__(self, layout: Layout, on_repair: RepairReporter) -> None:
         self._index, self._report = Index(layout), on_repair
-        self._total = 0
+        self.backlog: Backlog | None = None  # This is as of the last batch.
 
     def close(self) -> None:
         self._index.close()
@@ -59,16 +59,14 @@ class Indexer:
 
     def _batch(self, changed: Set[str], seconds: float, *, scan: bool) -> Backlog | None:
         index = self._index
-        index.behind |= changed
+        index.behind.update(dict.fromkeys(changed))
         if scan:
             index.scan()
-        self._total = max(self._total, len(index.behind))
+        total = max(self.backlog.total if self.backlog else 0, len(index.behind))
         if index.behind:
             index.update(seconds)
-        if index.behind:
-            return Backlog(self._total - len(index.behind), self._total)
-        self._total = 0
-        return None
+        self.backlog = Backlog(total - len(index.behind), total) if index.behind else None
+        return self.backlog
 
     def _mending(self, action: Callable[[], T]) -> T:
         try:

@@ -21,6 +21,7 @@ from . import schemas
 SETTLE_SECONDS = 2.0  # Changes are gathered for this long, and a boot is left in peace.
 # Indexing competes with the streams for the GIL. When nobody waits for it, it works in sips.
 SIP_SECONDS, REST_SECONDS = 0.003, 0.015
+WORTH_SHOWING = 500  # A backlog of fewer sessions is gone in about a second.
 
 T = TypeVar("T")
 
@@ -60,6 +61,13 @@ class Search:
         return schemas.UsageReport(
             *await self._ask(lambda index: queries.usage(index, by, filters))
         )
+
+    def progress(self) -> dict[str, list[str]]:
+        """A line for `status`, while the index is far behind."""
+        backlog = self._indexer.backlog
+        if not backlog or backlog.total < WORTH_SHOWING:
+            return {}
+        return {"index": [f"being built, {backlog.done:,} of {backlog.total:,} sessions"]}
 
     def _note(self, session_id: str) -> None:
         self._changed.add(session_id)

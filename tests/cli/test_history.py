@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
@@ -33,6 +34,20 @@ def found(site, words, **filters):
     page = site.get("/search", q=words, **filters)
     assert page["indexing"] is None
     return [hit["session"] for hit in page["hits"]]
+
+
+@pytest.mark.slow
+def test_status_shows_how_far_the_index_is_built_and_then_says_no_more(site):
+    write(site, "model", "a question", "an answer")
+    for number in range(3000):
+        shutil.copytree(site.state / "sessions/model", site.state / f"sessions/s{number}")
+    site.start()
+    [progress] = eventually(lambda: site.get("/status")["connectors"].get("index"))
+    assert re.fullmatch(r"being built, [\d,]+ of 3,001 sessions", progress)
+    eventually(lambda: not site.get("/search", q="answer")["indexing"])
+    assert "index" not in site.get("/status")["connectors"]
+    assert len(found(site, "answer", limit=1000)) == 1000
+    assert found(site, "question", session="s2999") == ["s2999"]
 
 
 def test_what_people_type_is_text_and_finds_what_it_should(site):
