@@ -1,6 +1,7 @@
 """The root command, and what its subcommands share."""
 
 import contextlib
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError
 from ..host_names import split
 from .client import Client
+from .contents import Commands, write_sections
 from .failures import reported
 from .inputs import typed_text
 from .terminal import note
@@ -37,8 +39,16 @@ class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order in which a newcomer needs them
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_sections(self, formatter)
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+
+@click.group(
+    cls=_Group,
+    commands=Commands(),
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`longwatch COMMAND --help` has a command's options, and an example.",
+)
 @click.option("--config", metavar="FILE", help="The config file. None is needed.")
 @click.version_option(package_name="longwatch", message="longwatch %(version)s")
 @click.pass_context
@@ -47,6 +57,7 @@ def main(ctx: click.Context, config: str | None) -> None:
 
     Start with: longwatch ask "your question"
     """
+    gc.freeze()  # Collecting the imports at exit would slow every short command.
     ctx.obj = Client(config)
 
 
