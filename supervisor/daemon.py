@@ -20,6 +20,7 @@ from .daemon_lock import DaemonLock
 from .errors import ConfigError, UnavailableError
 from .fleet_switch import FleetSwitch
 from .http.app import make_app
+from .http.booting import BootGate
 from .http.forwarding import Forwarding
 from .http.server import Server
 from .locations import own_command
@@ -97,16 +98,20 @@ class Daemon:
                     from .automation.notifications.notifier import Notifier
 
                     notifier = Notifier(service, nursery)
-                await registry.boot(notifier.load if notifier else None)
                 scheduler = Scheduler(service, FleetJobs(registry, service), nursery)
                 fleet = FleetSwitch(service, nursery)
                 own_api = make_app(service, self, Renderer(nursery), scheduler, fleet)
-                await fleet.boot(own_api)
                 app = Forwarding(own_api, service, fleet)
+                server = Server(gate := BootGate(app), platform.peer_pid)
+                await registry.prepare()
+                if notifier:
+                    await notifier.load()
+                nursery.start_soon(server.serve, listening)
+                await registry.boot()
+                await fleet.boot(own_api)
                 self._tcp = Listener(service, app, nursery, platform.peer_pid)
                 await self._tcp.open_if_wanted()
-                server = Server(app, platform.peer_pid)
-                nursery.start_soon(server.serve, listening)
+                gate.opened.set()
                 nursery.start_soon(_keep_running, registry.patrol)
                 nursery.start_soon(_keep_running, registry.enforce_memory_limit)
                 nursery.start_soon(self._watch_state_directory)

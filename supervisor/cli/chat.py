@@ -5,11 +5,13 @@ events and prints above it, whoever sent the message.
 """
 
 import contextlib
+import math
 import os
 import shlex
 import shutil
 import sys
 import threading
+import time
 
 from .. import check_facts
 from ..client import operations
@@ -26,6 +28,7 @@ from .printer import draw_message
 from .terminal import ending, styled, trace_line, usage_text
 
 TURNS_RECALLED = 6
+TYPING_SECONDS = 5  # The daemon is told of typing at most this often.
 
 
 class Chat:
@@ -41,11 +44,13 @@ class Chat:
         self._gone: LongwatchError | None = None
         self._latest = snapshot  # This follows the session's agent and settings.
         self._stopping: threading.Thread | None = None
+        self._typing_told_at = -math.inf
         self._prompt = ChatPrompt(
             client.config_file.state_dir / "chat-history",
             self._progress,
             Completer(client, lambda: self._latest),
             self._stop_in_background,
+            self._tell_of_typing,
         )
 
     def run(self) -> None:
@@ -111,6 +116,17 @@ class Chat:
         return one_line(" · ".join(filter(None, facts)), 200)
 
     # What the person types
+
+    def _tell_of_typing(self) -> None:
+        """The daemon can then start the agent. If it does not, the message only takes longer."""
+
+        def tell() -> None:
+            with contextlib.suppress(LongwatchError):
+                self._client.post(session_path(self._id, "typing"))
+
+        if not self._is_busy and time.monotonic() > self._typing_told_at + TYPING_SECONDS:
+            self._typing_told_at = time.monotonic()
+            threading.Thread(target=tell, daemon=True).start()
 
     def _obey(self, line: str, dialogue: deciding.Dialogue | None) -> None:
         """`dialogue` is the request that was on the screen while the line was typed."""

@@ -50,6 +50,7 @@ class ChatPrompt:
         progress: Callable[[], list[str]],
         completer: Completer,
         on_escape: Callable[[], None],
+        on_typing: Callable[[], None],
     ) -> None:
         """`progress` gives the lines that are redrawn above the cursor. No callback may block."""
         self._progress, self._completer, self._on_escape = progress, completer, on_escape
@@ -81,6 +82,9 @@ class ChatPrompt:
         self._session.app.timeoutlen = COMBINATION_SECONDS
         self._session.default_buffer.on_text_changed += self._notice_command
         self._session.default_buffer.on_text_changed += self._note_key
+        self._session.default_buffer.on_text_changed += lambda draft: (
+            on_typing() if draft.text and not draft.text.startswith("/") else None
+        )
         self._session.default_buffer.on_cursor_position_changed += self._note_key
 
     @property

@@ -19,14 +19,9 @@ from .naming import Caution, choose_session
 
 
 def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> Json:
-    listing, wanted = (
-        ListingCache(Layout(state_dir)),
-        msgspec.convert(filters, schemas.SessionFilter),
-    )
-    ids = listing.ids() if wanted.state in (None, "idle") else []
-    page: Json = msgspec.to_builtins(
-        summaries.session_page(listing, ids, wanted, limit, after, "recent")
-    )
+    layout, wanted = Layout(state_dir), msgspec.convert(filters, schemas.SessionFilter)
+    found = summaries.candidates(ListingCache(layout), wanted, {}, (), "recent", after or "")
+    page: Json = msgspec.to_builtins(summaries.session_page(layout, found, wanted, limit))
     return page | {"sessions": [_marked(state_dir, summary) for summary in page["sessions"]]}
 
 

@@ -235,6 +235,11 @@ class Api(
         receipt = await self._service.send(id, body, asker_of(request))
         return receipt if compare else schemas.Receipt(receipt.id, receipt.status, receipt.turn_id)
 
+    @route("POST", SESSION + "/typing", 204)
+    async def expect_message(self, id: str) -> None:
+        """A person has begun to type. If a slot is spare, an agent that has left starts now."""
+        await self._service.expect_message(id)
+
     @route("GET", SESSION + "/messages/{message:path}")
     async def get_message(self, id: str, message: str) -> schemas.Receipt:
         """What became of a message."""

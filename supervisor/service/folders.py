@@ -1,8 +1,8 @@
 """Where a new session might work."""
 
 import contextlib
-import heapq
 import os
+from itertools import islice
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from longwatch.store.errors import StoreError
 from ..config import Config
 from ..errors import BadRequestError
 from .directories import existing_directory
-from .listing_cache import ListingCache
+from .listing_cache import ListingCache, id_in
 
 SESSIONS_LOOKED_AT = 200
 MAX_RECENT = 20
@@ -45,10 +45,10 @@ def describe(listing: ListingCache, config: Config) -> Folders:
 
 
 def _recent(listing: ListingCache) -> list[str]:
-    keys, found = listing.recency_keys(listing.ids()), dict[str, None]()
-    for key in heapq.nsmallest(SESSIONS_LOOKED_AT, keys):
+    found = dict[str, None]()
+    for key in islice(listing.most_recent(), SESSIONS_LOOKED_AT):
         with contextlib.suppress(StoreError, OSError):
-            meta = catalog.read_meta(listing.layout, keys[key])
+            meta = catalog.read_meta(listing.layout, id_in(key))
             if not meta.project:
                 found[meta.worktree.repository if meta.worktree else meta.cwd] = None
     return [folder for folder in found if os.path.isdir(folder)][:MAX_RECENT]

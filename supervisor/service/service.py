@@ -126,7 +126,7 @@ class Service:
 
     async def status(self) -> schemas.Status:
         with explained():
-            stored = len(await to_thread.run_sync(self._listing.ids))
+            stored = await to_thread.run_sync(self._listing.count)
         await self._registry.retry_damaged()
         await self._registry.agents.measure()
         return schemas.Status(
@@ -146,7 +146,8 @@ class Service:
             usage=self._news.usage,
             repairs=list(self._news.repairs.copy()),
             faults=self._faults(),
-            connectors={name: describe() for name, describe in self.connectors.items()},
+            connectors={name: describe() for name, describe in self.connectors.items()}
+            | self.history_search.progress(),
         )
 
     async def host_facts(self) -> HostFacts:
@@ -230,9 +231,8 @@ class Service:
         endings, live = await self.unseen.endings(), self._registry.snapshots()
 
         def read() -> schemas.SessionPage:
-            listing = self._listing
-            ids = summaries.candidates(listing, wanted, live, endings)
-            return summaries.session_page(listing, ids, wanted, limit, after, order, may_be_short)
+            found = summaries.candidates(self._listing, wanted, live, endings, order, after or "")
+            return summaries.session_page(self._layout, found, wanted, limit, may_be_short)
 
         with explained():
             page = await to_thread.run_sync(read)
@@ -379,6 +379,10 @@ class Service:
         if not request.text.strip() and not request.attachments:
             raise BadRequestError("the message is empty")
         return [item if isinstance(item, str) else item.stored_name for item in request.attachments]
+
+    async def expect_message(self, session_id: str) -> None:
+        with using(self._registry, session_id) as session:
+            await session.expect_message()
 
     async def _check_unless_known(
         self, session: Session, request: schemas.NewMessage, asker: Asker

@@ -3,7 +3,7 @@
 import contextlib
 import heapq
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Literal
 
@@ -29,7 +29,7 @@ from ..sessions.session import Contents
 from ..sessions.session_core import SessionSnapshot
 from ..text import one_line
 from . import feed, numbering, schemas, showing
-from .listing_cache import ListingCache
+from .listing_cache import ListingCache, id_in
 
 TITLE_CHARS = 80
 TURNS_SEARCHED_FOR_TITLE = 9
@@ -222,8 +222,11 @@ def candidates(
     wanted: schemas.SessionFilter,
     live: Mapping[str, SessionSnapshot],
     unseen: Collection[str],
-) -> list[str]:
-    """The sessions that may be wanted, as far as can be told without their files. It blocks."""
+    order: SessionOrder,
+    after: str,
+) -> Iterator[tuple[str, str]]:
+    """The key and the id of each session that may be wanted, as far as can be told without its
+    files, in order. It blocks."""
     # Only a session that is in memory can be other than idle.
     busy = {key for key, snapshot in live.items() if snapshot.state != "idle"}
     limits: list[Collection[str]] = []
@@ -236,33 +239,34 @@ def candidates(
         limits.append(busy | held)
     if wanted.unseen:
         limits.append(unseen)
-    ids = set(limits[0]).intersection(*limits[1:]) if limits else listing.ids()
+    among = set(limits[0]).intersection(*limits[1:]) if limits else None
     left_out = busy if wanted.state == "idle" or wanted.outcome else ()
-    return [key for key in ids if key not in left_out]
+    if order == "recent":
+        found = ((key, id_in(key)) for key in listing.most_recent(after, among))
+    else:
+        ids = listing.ids() if among is None else among
+        later = [name for name in ids if name > after and name.startswith(wanted.prefix)]
+        heapq.heapify(later)  # A page needs only the first few in order.
+        found = ((name := heapq.heappop(later), name) for _ in range(len(later)))
+    return (item for item in found if item[1].startswith(wanted.prefix) and item[1] not in left_out)
 
 
 def session_page(
-    listing: ListingCache,
-    ids: list[str],
+    layout: Layout,
+    found: Iterable[tuple[str, str]],
     wanted: schemas.SessionFilter,
     limit: int,
-    after: str | None,
-    order: SessionOrder,
     may_be_short: bool = False,
 ) -> schemas.SessionPage:
-    """It blocks. Only the sessions that it must look at to fill the page are read."""
-    ids = [name for name in ids if name.startswith(wanted.prefix)]
-    keys = listing.recency_keys(ids) if order == "recent" else {name: name for name in ids}
+    """It blocks. Only the `candidates` that it must look at to fill the page are read."""
     page, last = schemas.SessionPage([], None), None
-    remaining = [key for key in keys if after is None or key > after]
-    heapq.heapify(remaining)  # a page needs only the first few in order
     deadline = time.monotonic() + SHORT_PAGE_SECONDS
-    while remaining:
+    for key, session_id in found:
         if len(page.sessions) == limit or (may_be_short and last and time.monotonic() > deadline):
             page.next = last
             break
-        last = heapq.heappop(remaining)
-        if summary := stored_summary(listing.layout, keys[last], wanted):
+        last = key
+        if summary := stored_summary(layout, session_id, wanted):
             page.sessions.append(summary)
     return page
 

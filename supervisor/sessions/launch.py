@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.parsers.base import short_id
-from longwatch.store import disk, forking
+from longwatch.store import disk, forking, history
 from longwatch.store.catalog import AgentRecord, with_cli_session_id
 from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
@@ -89,6 +89,17 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
         approvals=ledger.meta.approvals,
     )
     return start(run, record, argv, environment)
+
+
+def may_start_ahead(ledger: Ledger) -> bool:
+    """Whether starting the active agent would change nothing, if no message then came."""
+    meta, agent = ledger.meta, ledger.agent(ledger.meta.active_agent)
+    # A CLI may forget a new conversation in which nothing was said, and we would call it lost.
+    if meta.archived or not (agent and agent.cli_session_id) or agent.name in meta.moved_agents:
+        return False
+    # A resumed CLI can bring back timers that were ended with its last process.
+    last = next(history.skim(ledger.layout, ledger.session_id), None)
+    return not (last and last.record.notice == "work_ended")
 
 
 def has_stale_fork(ledger: Ledger, agent_name: str) -> bool:

@@ -47,6 +47,7 @@ class LiveAgents:
         self._processes: dict[Path, ProcessId | None] = {}
         self._footprints: dict[Path, Footprint] = {}
         self._measuring = trio.Lock()
+        self.are_listed = trio.Event()  # The boot has found those that earlier daemons left.
 
     def watch(
         self, process: AgentProcess, on_output: Callable[[], None], on_exit: Callable[[], None]
@@ -84,6 +85,7 @@ class LiveAgents:
         self, find_pid: Callable[[], int | None]
     ) -> list[tuple[str, RunDirectory]]:
         """The session and the run of each agent that a process is, or may descend from."""
+        await self.are_listed.wait()
         runs = {run.name: run for run in self._processes}
         if not runs or (pid := await to_thread.run_sync(find_pid)) is None:
             return []

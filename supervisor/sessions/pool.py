@@ -43,6 +43,12 @@ class Pool:
             self._waiting[session] = None
             self._hand_out()
 
+    def take_if_spare(self, session: str) -> bool:
+        """Give the session a slot only if that is free, and nobody is in line for it."""
+        if is_spare := self._room > 0 and not self._waiting:
+            self.occupy(session)
+        return is_spare
+
     def occupy(self, session: str) -> None:
         """For an agent that is there already, whether or not there is room."""
         self._waiting.pop(session, None)

@@ -1,5 +1,6 @@
 """Brings a session's agent into line with its files, by doing what `states.decide` says."""
 
+import contextlib
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -154,6 +155,22 @@ class Reconciler:
         process = await to_thread.run_sync(start)
         run = self._take(process, "spawned")
         log.info("agent started", session=self._id, provider=process.record.provider, pid=run.pid)
+
+    async def spawn_ahead(self, *, is_held: bool) -> None:
+        """Start the active agent before its message, if that costs nobody else anything.
+
+        No failure is reported, since the message will meet it too.
+        """
+        config = self._config
+        if not self._snapshot(is_held).may_start_ahead:
+            return
+        is_suitable = await to_thread.run_sync(launch.may_start_ahead, self._ledger)
+        is_short = resources.shortage(config.limits, config.state_dir)
+        if is_suitable and not is_short and self._pool.take_if_spare(self._id):
+            with contextlib.suppress(CannotStartError):
+                await self.spawn(self._ledger.meta.active_agent)
+            if self._run:
+                self._run.is_ahead = True
 
     async def end_agent(self, end: End) -> None:
         if not (run := self._run):
@@ -366,7 +383,10 @@ class Reconciler:
     def _snapshot(self, is_held: bool) -> states.Snapshot:
         config, ledger, run, footprint = self._config, self._ledger, self._run, self.footprint
         queue = self._queue_facts()
-        self._pool.set_idle(self._id, self.phase is Phase.IDLE and not (queue.has_next or is_held))
+        is_spare = self.phase is Phase.IDLE or bool(
+            self.phase is Phase.STARTING and run and run.is_ahead
+        )
+        self._pool.set_idle(self._id, is_spare and not (queue.has_next or is_held))
         snapshot = states.Snapshot(
             phase=self.phase,
             since=self._since,

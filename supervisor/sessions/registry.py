@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import structlog
@@ -24,6 +24,7 @@ from .session_core import SessionSnapshot
 from .states import Phase
 
 BOOT_PATIENCE_SECONDS = 2.0
+RECOVERIES_AT_ONCE = 16  # This leaves threads for the requests that come meanwhile.
 PATROL_SECONDS, IDLE_PATROL_EVERY = 2.0, 15
 MEASURE_BUSY_SECONDS, MEASURE_IDLE_SECONDS = 1.0, 30.0
 
@@ -74,8 +75,8 @@ class Registry:
         with session.in_use():
             yield session
 
-    async def boot(self, before_recovery: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Recover every session first, so that adopted agents are counted before any new one."""
+    async def prepare(self) -> None:
+        """This comes before any session is used."""
         try:
             for directory in (self.layout.sessions, self.layout.uploading):
                 await to_thread.run_sync(disk.sweep, directory)
@@ -86,9 +87,11 @@ class Registry:
             await to_thread.run_sync(self.news.journal.open)
         except (OSError, StoreError) as error:  # It is tried again with the first event.
             log.warning("cannot open the journal of events", error=str(error))
-        if before_recovery:
-            await before_recovery()
+
+    async def boot(self) -> None:
+        """Recover every session first, so that adopted agents are counted before any new one."""
         await self._recover(await to_thread.run_sync(self.layout.unfinished_session_ids))
+        self.agents.are_listed.set()
         self._pool.is_open = True
         line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]
         for _, session_id in sorted(line):
@@ -148,14 +151,16 @@ class Registry:
                 await session.open()
             done.set()
 
-        recoveries = {session_id: trio.Event() for session_id in session_ids}
-        for session_id, done in recoveries.items():
-            self._nursery.start_soon(recover, session_id, done)
-        for done in recoveries.values():
-            with trio.move_on_after(BOOT_PATIENCE_SECONDS) as waiting:
-                await done.wait()
-            if waiting.cancelled_caught:
-                break
+        async def take_turns(waiting: Iterator[str]) -> None:
+            for session_id in waiting:
+                self._nursery.start_soon(recover, session_id, done := trio.Event())
+                with trio.move_on_after(BOOT_PATIENCE_SECONDS):
+                    await done.wait()
+
+        waiting = iter(session_ids)
+        async with trio.open_nursery() as nursery:
+            for _ in range(min(RECOVERIES_AT_ONCE, len(session_ids))):
+                nursery.start_soon(take_turns, waiting)
 
     def _forget(self, session: Session) -> None:
         if self._sessions.get(session.id) is session:

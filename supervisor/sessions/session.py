@@ -100,6 +100,11 @@ class Session(SessionCore):
             message = replace(message, agent=ledger.meta.active_agent)
             return Acceptance(await to_thread.run_sync(ledger.accept, message))
 
+    async def expect_message(self) -> None:
+        """A person has begun to type, so the agent may start now and be ready in time."""
+        async with self._operation() as (_, reconciler):
+            await reconciler.spawn_ahead(is_held=self._holds > 0)
+
     async def find(self, message_id: str) -> Progress:
         async with self._operation() as (ledger, _):
             if progress := await to_thread.run_sync(ledger.inbox.find, message_id):

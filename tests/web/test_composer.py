@@ -6,6 +6,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from tests.daemon.test_starting_ahead import left_alone
 from tests.support.site import eventually
 from tests.web.inspecting import assert_accessible
 from tests.web.using import answers, press, say, visit
@@ -20,6 +21,17 @@ def box(page):
 def attach(page, *names, content=b"some words"):
     files = [{"name": name, "mimeType": "text/plain", "buffer": content} for name in names]
     page.locator("[type=file]").set_input_files(files)
+
+
+def test_typing_starts_an_agent_that_has_left(site, page):
+    session = left_alone(site.start().session())
+    visit(page, site, session)
+    with page.expect_response("**/typing"):
+        box(page).fill("count")
+    pid = session.get()["pid"]
+    say(page, "count 3")
+    expect(answers(page).last).to_contain_text("1 2 3")
+    assert pid and session.get()["pid"] == pid
 
 
 def test_a_draft_keeps_its_text_its_check_and_its_files_uploaded_or_not(site, page):

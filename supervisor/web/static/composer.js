@@ -1,6 +1,7 @@
 // Where messages are written. The outbox has the draft, and this only shows and edits it.
 
 import { button } from "./actions.js";
+import { call, sessionPath } from "./api.js";
 import { attachmentPicker } from "./attachments.js";
 import { errorLine, h, labelled } from "./dom.js";
 import { outboxOf } from "./outbox.js";
@@ -9,13 +10,14 @@ import { counted } from "./work-facts.js";
 
 const MOST_ROWS = 8;
 const USUAL_ROUNDS = 5;
+const TYPING_MS = 5000; // The daemon is told of typing at most this often.
 
 export function composer(sessionId, dropArea, signal, { onSent, onStopped }) {
   const outbox = outboxOf(sessionId);
   const [error, stopError] = [errorLine(), h("span.error", { role: "alert" })];
   const files = attachmentPicker(outbox.tray, dropArea, signal);
   const check = checkFields(outbox, () => text.focus());
-  const oninput = () => outbox.edit({ text: text.value });
+  const oninput = () => (outbox.edit({ text: text.value }), tellOfTyping());
   const text = h("textarea", { placeholder: "Message the agent", "aria-label": "Message", onkeydown, oninput });
   const stop = stopButton(sessionId, stopError, onStopped);
   const steer = button("button", "Steer", () => send("steer"));
@@ -23,9 +25,16 @@ export function composer(sessionId, dropArea, signal, { onSent, onStopped }) {
   const progress = h("span", { role: "status" });
   const cancel = button("button.link", "Cancel sending", () => (outbox.cancel(), text.focus()));
   const sending = h("p.sending.dim", {}, progress, cancel);
-  let [canSteer, work] = [false, null];
+  let [canSteer, work, isIdle, typingToldAt] = [false, null, true, -Infinity];
 
   const send = (mode) => check.isValid() && outbox.send(mode);
+
+  // The daemon can then start the agent. If it does not, the message only takes longer.
+  function tellOfTyping() {
+    if (!isIdle || !/^\s*[^\s/]/.test(text.value) || performance.now() < typingToldAt + TYPING_MS) return;
+    typingToldAt = performance.now();
+    call("POST", sessionPath(sessionId, "typing")).catch(() => {});
+  }
 
   function draw() {
     const { draft, unsent, tray } = outbox;
@@ -53,7 +62,7 @@ export function composer(sessionId, dropArea, signal, { onSent, onStopped }) {
     const { state, capabilities, message_id: message } = session;
     canSteer = capabilities.steers && state !== "idle" && state !== "queued";
     if (work !== message) stopError.textContent = "";
-    work = message;
+    [work, isIdle] = [message, state === "idle"];
     stop.update(session);
     submit.textContent = state === "idle" ? "Send" : "Queue";
     draw();

@@ -1,0 +1,46 @@
+"""What the API says while a boot is still recovering sessions."""
+
+import contextlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+
+from tests.support.site import eventually
+
+# This daemon's boot lasts until the file "go" exists.
+HELD = """
+import os, trio
+from longwatch.supervisor.sessions.registry import Registry
+boot = Registry.boot
+async def held(self):
+    while not os.path.exists("go"):
+        await trio.sleep(0.01)
+    await boot(self)
+Registry.boot = held
+from longwatch.supervisor.cli import main
+main()
+"""
+
+
+def test_one_session_answers_at_once_and_the_whole_picture_waits_until_it_is_true(site):
+    asked, other = site.start().session(), site.session()
+    for session in (asked, other):
+        session.send(f"gate {site.work}/never")
+        session.until_text("before")
+    pid = asked.get()["pid"]
+    site.kill()
+    site.launch((sys.executable, "-c", HELD))
+
+    def look():
+        with contextlib.suppress(httpx2.TransportError):
+            return asked.get()
+
+    now = eventually(look)
+    assert (now["state"], now["pid"], now["partial_text"]) == ("running", pid, "before")
+    assert asked.status(asked.send("next")) == "queued" and len(site.logs("ready")) == 1
+    with ThreadPoolExecutor() as pool:
+        listing = pool.submit(site.get, "/sessions")
+        assert asked.turns() and not listing.done()
+        (site.work / "go").touch()
+        assert [session["state"] for session in listing.result()["sessions"]] == ["running"] * 2
