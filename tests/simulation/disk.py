@@ -1,0 +1,181 @@
+"""A disk that can fail, and that loses in a power cut whatever was not synced.
+
+Scratch files hold what the kernel's cache would, and this keeps what the platters would: a file's
+bytes as of its last sync, and a directory's names as of its own. As on Linux, the bytes that a
+failed sync covered never reach the platters, and each open descriptor hears of that failure once.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+from types import SimpleNamespace
+
+BY_NAME = ("rename", "replace", "unlink", "mkdir", "rmdir")
+CALLS = ("open", "close", "write", "pwrite", "fsync", "ftruncate", "mkfifo", *BY_NAME)
+real = SimpleNamespace(**{name: getattr(os, name) for name in CALLS})
+
+
+class Inode:
+    def __init__(self, fd, is_directory):
+        self.fd = fd  # While this is open, no other file is given the inode's number.
+        self.is_directory = is_directory
+        self.synced = {} if is_directory else b""
+        self.lost = range(0)
+
+    def as_written(self):
+        data = os.pread(self.fd, os.fstat(self.fd).st_size, 0)
+        if lost := range(self.lost.start, min(self.lost.stop, len(data))):
+            return data[: lost.start] + bytes(len(lost)) + data[lost.stop :]
+        return data
+
+
+class Disk:
+    def __init__(self, world, root):
+        self._world, self._root = world, str(root)
+        self._inodes = {}
+        self._open = {}  # These are the daemon's descriptors, each with its path.
+        self._unheard = {}  # By descriptor, this is the failure that its next sync reports.
+        self._is_cutting_back = False
+        self._top = self._restore(self._root, {})
+
+    @contextlib.contextmanager
+    def mounted(self):
+        """Meanwhile the process is the daemon. What it leaves open is closed, as at its death."""
+        for name in CALLS:
+            setattr(os, name, self._by_name(name) if name in BY_NAME else getattr(self, name))
+        try:
+            yield
+        finally:
+            for name in CALLS:
+                setattr(os, name, getattr(real, name))
+            while self._open:
+                real.close(self._open.popitem()[0])
+            self._unheard, self._is_cutting_back = {}, False
+
+    def discard(self):
+        while self._inodes:
+            real.close(self._inodes.popitem()[1].fd)
+        shutil.rmtree(self._root)
+
+    # The daemon's calls
+
+    def step(self, name, subject):
+        self._world.step(name, subject)
+        if error := self._world.disk_fault():
+            raise error
+
+    def _by_name(self, name):
+        def call(path, *arguments, **options):
+            self.step(name, path)
+            return getattr(real, name)(path, *arguments, **options)
+
+        return call
+
+    def open(self, path, flags, *arguments, **options):
+        if flags & os.O_TRUNC or (flags & os.O_CREAT and not os.path.exists(path)):
+            self.step("create", path)
+        fd = real.open(path, flags, *arguments, **options)
+        self._open[fd] = path
+        return fd
+
+    def close(self, fd):
+        del self._open[fd]
+        self._unheard.pop(fd, None)
+        real.close(fd)
+
+    def mkfifo(self, path, mode):
+        self.close(self.open(path, os.O_CREAT | os.O_EXCL, mode))
+
+    def write(self, fd, data):
+        self._world.check_alive()
+        try:
+            self.step("write", self._open[fd])
+        except BaseException:
+            real.write(fd, data[: int(self._world.random.random() * len(data))])
+            raise
+        return real.write(fd, data)
+
+    def pwrite(self, fd, data, offset):
+        self.step("pwrite", self._open[fd])
+        return real.pwrite(fd, data, offset)
+
+    def ftruncate(self, fd, size):
+        # Nothing could tell a later daemon which bytes a failed sync had covered. So no second
+        # fault strikes before they are cut off. The docs state that limit.
+        if not self._is_cutting_back:
+            self.step("truncate", self._open[fd])
+        self._is_cutting_back, inode = False, self._inode_of(fd)
+        inode.lost = range(inode.lost.start, min(inode.lost.stop, size))
+        real.ftruncate(fd, size)
+
+    def fsync(self, fd):
+        inode = self._inode_of(fd)
+        try:
+            self.step("sync", self._open[fd])
+            if error := self._unheard.pop(fd, None):
+                raise error
+        except OSError as error:
+            if not inode.is_directory:
+                self._fail_sync(fd, inode, error)
+            raise
+        inode.synced = self._names_in(inode) if inode.is_directory else inode.as_written()
+
+    def _fail_sync(self, fd, inode, error):
+        status = os.fstat(fd)
+        inode.lost = range(min(len(inode.synced), status.st_size), status.st_size)
+        self._is_cutting_back = str(self._open[fd]).endswith(".jsonl")
+        for other in self._open:
+            if other != fd and os.fstat(other).st_ino == status.st_ino:
+                self._unheard[other] = error
+
+    def _inode_of(self, fd):
+        status = os.fstat(fd)
+        if status.st_ino not in self._inodes:
+            own = real.open(self._open[fd], os.O_RDONLY)
+            self._inodes[status.st_ino] = Inode(own, stat.S_ISDIR(status.st_mode))
+        return self._inodes[status.st_ino]
+
+    def _names_in(self, directory):
+        names = {}
+        for name in sorted(os.listdir(directory.fd)):
+            status = os.stat(name, dir_fd=directory.fd)
+            if status.st_ino not in self._inodes:
+                fd = real.open(name, os.O_RDONLY, dir_fd=directory.fd)
+                self._inodes[status.st_ino] = Inode(fd, stat.S_ISDIR(status.st_mode))
+            names[name] = self._inodes[status.st_ino]
+        return names
+
+    # Power cuts
+
+    def cut_power(self):
+        left = self._what_survives(self._top)
+        self.discard()
+        self._top = self._restore(self._root, left)
+
+    def _what_survives(self, inode):
+        """The kernel may have written any directory, and any start of a file's end, unasked."""
+        is_lucky, share = self._world.chance(0.3), self._world.random.random()
+        if inode.is_directory:
+            names = self._names_in(inode) if is_lucky else inode.synced
+            return {name: self._what_survives(child) for name, child in names.items()}
+        if not is_lucky:
+            return inode.synced
+        written, known = inode.as_written(), len(inode.synced)
+        if not written.startswith(inode.synced) or share > 0.7:
+            return written
+        return written[: known + int(share / 0.7 * (len(written) - known))]
+
+    def _restore(self, path, content):
+        if is_directory := isinstance(content, dict):
+            real.mkdir(path, 0o700)
+            inode = Inode(real.open(path, os.O_RDONLY), is_directory)
+            inode.synced = {
+                name: self._restore(f"{path}/{name}", content[name]) for name in content
+            }
+        else:
+            inode = Inode(real.open(path, os.O_RDWR | os.O_CREAT, 0o600), is_directory)
+            inode.synced = content
+            real.write(inode.fd, content)
+        self._inodes[os.fstat(inode.fd).st_ino] = inode
+        return inode

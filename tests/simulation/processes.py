@@ -1,0 +1,124 @@
+"""The table of processes, and what every simulated process can do."""
+
+import itertools
+import os
+import signal
+from pathlib import Path
+
+from longwatch.store.catalog import ProcessId
+from longwatch.store.runs import RunDirectory
+from longwatch.supervisor.processes import strays, tree
+
+from .disk import real
+
+
+class Process:
+    """It stands in for a `subprocess.Popen`, and writes to the spool that it was given."""
+
+    def __init__(self, table, argv, stdout, environment):
+        self.table, self.world, self.argv = table, table.world, argv
+        self.pid, self.run = next(table.pids), environment[tree.MARKER]
+        self.directory = Path(environment[strays.DIRECTORY])
+        self.session = environment["LONGWATCH_SESSION"]
+        self.status = None
+        self.on_output = self.on_exit = None
+        self._spool, self._put_off = os.dup(stdout.fileno()), None
+        table.living[self.pid] = self
+
+    def poll(self):
+        return self.status
+
+    def later(self, seconds, action):
+        def act():
+            if self._put_off is not None:
+                self._put_off.append(action)
+            elif self.status is None:
+                action()
+
+        self.world.after(seconds, act)
+
+    def print(self, data):
+        real.write(self._spool, data)
+        if self.on_output and not self.world.is_dead:
+            self.on_output()
+
+    def pause(self):
+        self._put_off = self._put_off or []
+
+    def resume(self):
+        put_off, self._put_off = self._put_off or (), None
+        for action in put_off:
+            self.later(0, action)
+
+    def exit(self, status):
+        self.status, self._put_off = status, None
+        real.close(self._spool)
+        del self.table.living[self.pid]
+        self.world.after(self.world.pause(0.002), lambda: self.on_exit and self.on_exit())
+
+
+class Check(Process):
+    """The command "true" passes, and any other fails."""
+
+    def start(self):
+        self.later(self.world.pause(0.15), self._finish)
+
+    def _finish(self):
+        *_, command, status_file = self.argv
+        self.print(b"checked\n")
+        Path(status_file).write_text("0\n" if command == "true" else "1\n")
+        self.exit(0)
+
+
+class ProcessTable:
+    """Its methods stand in for the daemon's ways to look at processes and to signal them."""
+
+    def __init__(self, world):
+        self.world, self.living, self.pids = world, {}, itertools.count(100)
+        self._boots, self._watched = 0, []
+
+    def forget_daemon(self):
+        while self._watched:
+            process = self._watched.pop()
+            process.on_output = process.on_exit = None
+
+    def cut_power(self):
+        self._boots += 1
+        for process in list(self.living.values()):
+            process.exit(-signal.SIGKILL)
+
+    def boot_id(self):
+        return f"boot {self._boots}"
+
+    def start_time(self, pid, *, zombie=False):
+        return 1 if pid in self.living else None
+
+    def of_run(self, run):
+        return next((process for process in self.living.values() if process.run == run), None)
+
+    def send_signal(self, wanted: ProcessId | None, number, *, group=False):
+        self.world.step("signal", signal.Signals(number).name)
+        if process := self.living.get(wanted and wanted.pid):
+            process.pause() if number == signal.SIGSTOP else process.resume()
+
+    def end_tree(self, run, _agent):
+        self.world.step("end", run)
+        if process := self.of_run(run):
+            process.exit(-signal.SIGTERM)
+        return 0
+
+    def is_writing_to(self, run, _spool):
+        return bool(self.of_run(run))
+
+    def find_runs(self, _sessions):
+        return [RunDirectory(process.directory) for process in self.living.values()]
+
+    def watch(self, _spool, wanted, on_output, on_exit):
+        process = self.living[wanted.pid]
+        process.on_output, process.on_exit = on_output, on_exit
+        self._watched.append(process)
+
+        def unwatch():
+            process.on_output = process.on_exit = None
+
+        return unwatch

@@ -1,0 +1,97 @@
+"""Where the daemon meets the machine. This list is all that a simulation replaces."""
+
+import os
+import random
+import traceback
+from types import SimpleNamespace
+
+import structlog
+import trio
+from msgspec.structs import replace
+
+from longwatch.parsers import PARSERS, Choice
+from longwatch.store import inbox, records
+from longwatch.store.errors import LockedError
+from longwatch.store.jsonl import header, writer
+from longwatch.supervisor.automation.notifications import notifier
+from longwatch.supervisor.processes import platform, process, resources, stdin, strays, tree
+from longwatch.supervisor.service import service
+from longwatch.supervisor.sessions import agent_run, live_agents, offer_cache
+
+from .agents import MODELS
+from .people import Webhook
+from .processes import Check
+from .protocols import PROTOCOLS
+
+# No person touches the files, so a repair that blames one has been misled.
+FALSE_ALARMS = ("another program", "records may be lost", "cannot show", "cut or replaced")
+
+
+def install(world, disk, table, promises, locks):
+    """It lasts until the next call, so a simulation needs a process of its own."""
+    _install_time_and_chance(world)
+    _install_processes(world, table, promises)
+    platform.reserve = lambda *_: disk.step("reserve", "")
+    writer.take_lock = lambda path, patience=0: _Lock(locks, path)
+    notifier.make_target = lambda *_: Webhook(world, promises)
+    service.version = lambda _: "simulated"
+    # With these so low, a short run compacts its inboxes and saves its parsers' states.
+    agent_run.CHECKPOINT_BYTES, inbox.MAX_SETTLED_MESSAGES = 2000, 6
+
+    def heed(_logger, _level, entry):
+        world.note("log", entry)
+        if entry.get("exc_info"):
+            world.require(False, "the daemon met a bug", entry, traceback.format_exc())
+        is_misled = any(words in entry.get("fault", "") for words in FALSE_ALARMS)
+        world.require(not is_misled, "a repair was a false alarm", entry)
+        raise structlog.DropEvent
+
+    level = structlog.make_filtering_bound_logger("warning")
+    structlog.configure(processors=[heed], wrapper_class=level)
+
+
+def _install_time_and_chance(world):
+    records.datetime = header.datetime = SimpleNamespace(now=world.wall_time)
+    os.urandom = random.Random(world.random.random()).randbytes
+    trio.to_thread.run_sync = trio._path.run_sync = world.in_a_thread
+    # trio keeps these two for property tests. With them, its order of tasks follows the seed.
+    trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING = True
+    trio._core._run._r.seed(world.random.random())
+
+
+def _install_processes(world, table, promises):
+    def spawn(argv, *, stdout, env, **_):
+        world.step("spawn", env["LONGWATCH_SESSION"])
+        if protocol := PROTOCOLS.get(argv[1]):
+            (child := protocol(table, argv, stdout, env)).start(promises)
+        else:
+            (child := Check(table, argv, stdout, env)).start()
+            world.tally("checks")
+        return child
+
+    def write_to_agent(self, data):
+        world.step("send", data)
+        if agent := table.of_run(self._run):
+            agent.receive(data)
+        return True
+
+    async def survey(_name, provider, _cwd):
+        known = PARSERS[provider.type].known_offer()
+        capabilities = replace(known.capabilities, changes_model=True)
+        return replace(known, capabilities=capabilities, models=tuple(map(Choice, MODELS))), ""
+
+    process.subprocess = SimpleNamespace(Popen=spawn)
+    stdin.Stdin._try_write, offer_cache.survey = write_to_agent, survey
+    platform.boot_id, platform.start_time = table.boot_id, table.start_time
+    tree.send_signal, tree.end_tree = table.send_signal, table.end_tree
+    tree.is_writing_to, strays.find_runs = table.is_writing_to, table.find_runs
+    live_agents.AgentMonitor = lambda _nursery: table
+    resources.shortage = lambda *_: None
+
+
+class _Lock:
+    def __init__(self, held, path):
+        if path in held:
+            raise LockedError(f"{path} is held by another writer")
+        held.add(path)
+        self.release = lambda: held.discard(path)

@@ -1,0 +1,76 @@
+"""The promises hold through simulated crashes, a seed replays exactly, and the proof can fail."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+# Each safeguard that can be taken out, and the promises of which one must then break.
+COMPLAINTS = {
+    "the inbox's sync": {"an accepted message was lost"},
+    "the conversation's sync": {"a turn that was shown was lost"},
+    "the check for a known message": {"a message ran twice"},
+    "the check for stored output": {"an answer is not the agent's"},
+    "the id of a check's next round": {"a message ran twice"},
+    "the id of a notice": {"a notice came again under another key"},
+}
+MIXED_IN = (
+    *("daemon kills", "agent kills", "power cuts", "disk errors"),
+    *("messages", "steered turns", "stops", "approvals", "settings"),
+    *("schedules", "checks", "notices", "turns answered", "turns interrupted"),
+)
+
+
+def launch(*arguments, hash_seed=1):
+    return subprocess.Popen(
+        [sys.executable, "-m", "tests.simulation", *map(str, arguments)],
+        cwd=Path(__file__).parents[2],
+        env={"PYTHONHASHSEED": str(hash_seed)},
+        stdout=subprocess.PIPE,
+    )
+
+
+def outcome_of(simulation):
+    with simulation:
+        return json.loads(simulation.stdout.read())
+
+
+def test_a_few_hundred_crashes():
+    outcome = outcome_of(launch("--crashes", 300))
+    assert outcome["failures"] == {} and outcome["crashes"] >= 300
+    assert all(outcome["totals"].get(kind) for kind in MIXED_IN), outcome
+
+
+def test_a_seed_replays_exactly_in_another_process_whatever_ran_before():
+    first, again = (launch("--seed", 50, "--crashes", 60, hash_seed=n) for n in (1, 2))
+    alone = launch("--seed", 51, hash_seed=3)
+    first, again, alone = map(outcome_of, (first, again, alone))
+    assert first == again and len(set(first["digests"])) == first["seeds"] > 1
+    assert alone["digests"] == first["digests"][1:2]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("safeguard", COMPLAINTS)
+def test_it_fails_without_a_safeguard_and_that_seed_fails_again(safeguard):
+    failures = outcome_of(launch("--without", safeguard, "--crashes", 5000))["failures"]
+    [(seed, complaint)] = failures.items()
+    assert complaint in COMPLAINTS[safeguard]
+    again = launch("--without", safeguard, "--seed", seed, hash_seed=2)
+    assert outcome_of(again)["failures"] == failures
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(4 * 3600)
+def test_a_hundred_thousand_crashes():
+    parts = min(os.cpu_count(), 10)
+    runs = [launch("--seed", n * 10**6, "--crashes", 100_000 // parts + 1) for n in range(parts)]
+    outcomes = [*map(outcome_of, runs)]
+    totals = sum((Counter(outcome["totals"]) for outcome in outcomes), Counter())
+    print(f"\nsimulated, {sum(outcome['seeds'] for outcome in outcomes)} seeds: {dict(totals)}")
+    assert [outcome["failures"] for outcome in outcomes] == [{}] * parts
+    assert sum(outcome["crashes"] for outcome in outcomes) >= 100_000
