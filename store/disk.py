@@ -136,6 +136,7 @@ def sweep(directory: Path) -> None:
         if name.startswith(".") and name.endswith(TEMPORARY_SUFFIX):
             leftover = directory / name
             if leftover.is_dir():
+                sync_directory(directory)  # Or a power cut could give it its old name back.
                 shutil.rmtree(leftover)
             else:
                 leftover.unlink()

@@ -118,6 +118,11 @@ class Journal:
         with self._mutex:
             self._ready_writer()
 
+    def make_sure_of_a_start(self) -> None:
+        """An event from before the first segment is never added late, so nothing may precede it."""
+        if not (self._writer or any(map(self._made_at, self._segments()))):
+            self.open()
+
     def add(self, event: SessionEvent) -> None:
         with self._mutex:
             try:
@@ -129,6 +134,8 @@ class Journal:
 
     def add_if_missing(self, event: SessionEvent) -> None:
         """What happened before the oldest segment began was never ours to tell, or has expired."""
+        if not self._writer:  # A write that failed may have left the key in a torn line.
+            self.open()
         needle, segments = f'"key":"{event.key}"'.encode(), self._segments()
         for name in reversed(segments):
             with contextlib.suppress(FileNotFoundError):

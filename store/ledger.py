@@ -88,6 +88,8 @@ class Ledger:
 
     def open(self) -> None:
         """Take the session. A turn that was left open stays open: its agent may be alive."""
+        if self._journal:
+            self._journal.make_sure_of_a_start()
         self._log.open({"cwd": self.meta.cwd})  # From this copy, fsck can rebuild meta.json.
         self._keeper.open()
         if self._unfinished.exists():

@@ -13,6 +13,7 @@ from any earlier point and only what is new is written.
 import contextlib
 import os
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,16 @@ from .jsonl.reader import Line
 from .layout import Layout
 from .open_turn import OpenTurn, TurnStart
 from .raw import RawMirror
-from .records import Clock, ConversationTurn, InflightEntry, Origin, Outcome, Until, new_id
+from .records import (
+    Clock,
+    ConversationTurn,
+    InflightEntry,
+    Origin,
+    Outcome,
+    Until,
+    as_moment,
+    new_id,
+)
 from .repairs import Repair, RepairReporter
 
 # These mean nothing by themselves, so they do not open a turn.
@@ -116,11 +126,11 @@ class TurnLog:
             lines = ", ".join(str(damage.line) for damage in leftover.report.skipped[:10])
             fault = f"inflight.jsonl is damaged at line {lines}"
             self._report(Repair(session_id, fault, f"skipped that, and kept a copy as {kept}"))
-        start, last = leftover.start, self.last_answer
+        start = leftover.start
         if not start or not leftover.entries:
             fault = "inflight.jsonl held no whole event"
-        elif last and last.id == start.turn_id:
-            fault = f"inflight.jsonl was left behind by committed turn {last.id}"
+        elif self._is_committed(start):
+            fault = f"inflight.jsonl was left behind by committed turn {start.turn_id}"
         else:
             self._close_inflight()
             self._inflight = self._inflight_writer()
@@ -131,6 +141,15 @@ class TurnLog:
             return
         os.unlink(path)
         self._report(Repair(session_id, fault, "removed it"))
+
+    def _is_committed(self, start: TurnStart) -> bool:
+        """The removal of `inflight.jsonl` is not synced, and a later answer may have had none."""
+        if not self.last_answer or self.last_answer.id == start.turn_id:
+            return self.last_answer is not None
+        began = as_moment(start.started_at)
+        turns = (line.record for line in history.skim(self.layout, self.session_id))
+        later = takewhile(lambda turn: as_moment(turn.ts) >= began, turns)
+        return any(turn.id == start.turn_id for turn in later)
 
     def close(self) -> None:
         """Let the next writer in. An open turn stays in `inflight.jsonl`."""

@@ -47,11 +47,14 @@ def test_short_pages_miss_nothing_and_the_unseen_need_no_listing(tmp_path, monke
     monkeypatch.setattr(summaries, "SHORT_PAGE_SECONDS", -1)
     wanted, pages, after = schemas.SessionFilter(q="wanted"), [], None
     while after or not pages:
-        page = summaries.session_page(listing, listing.ids(), wanted, 10, after, "id", True)
+        found = summaries.candidates(listing, wanted, {}, (), "id", after or "")
+        page = summaries.session_page(layout, found, wanted, 10, True)
         pages.append([summary.id for summary in page.sessions])
         after = page.next
     assert pages == [[], ["b-wanted"], [], ["d-wanted"]]
 
-    monkeypatch.delattr(Layout, "session_ids")
+    monkeypatch.delattr(ListingCache, "_list")
     only_unseen = schemas.SessionFilter(unseen=True)
-    assert summaries.candidates(ListingCache(layout), only_unseen, {}, ["c"]) == ["c"]
+    for order in ("id", "recent"):
+        found = summaries.candidates(ListingCache(layout), only_unseen, {}, ["c"], order, "")
+        assert [session for _, session in found] == ["c"]

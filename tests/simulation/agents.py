@@ -42,7 +42,6 @@ class Agent(Process):
 
     def kill(self):
         if self.work and self.world.chance(0.2):
-            self.on_output = None
             self.print(b'{"half":"a li')
         self.exit(-signal.SIGKILL)
 

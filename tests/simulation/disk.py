@@ -77,6 +77,8 @@ class Disk:
             self.step("create", path)
         fd = real.open(path, flags, *arguments, **options)
         self._open[fd] = path
+        if flags & os.O_TRUNC:
+            self._inode_of(fd).lost = range(0)
         return fd
 
     def close(self, fd):

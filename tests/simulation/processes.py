@@ -23,7 +23,7 @@ class Process:
         self.status = None
         self.on_output = self.on_exit = None
         self._spool, self._put_off = os.dup(stdout.fileno()), None
-        table.living[self.pid] = self
+        table.living[self.pid] = table.ever[self.pid] = self
 
     def poll(self):
         return self.status
@@ -39,8 +39,7 @@ class Process:
 
     def print(self, data):
         real.write(self._spool, data)
-        if self.on_output and not self.world.is_dead:
-            self.on_output()
+        self.world.after(0, lambda: self.on_output and self.on_output())
 
     def pause(self):
         self._put_off = self._put_off or []
@@ -74,7 +73,7 @@ class ProcessTable:
     """Its methods stand in for the daemon's ways to look at processes and to signal them."""
 
     def __init__(self, world):
-        self.world, self.living, self.pids = world, {}, itertools.count(100)
+        self.world, self.living, self.ever, self.pids = world, {}, {}, itertools.count(100)
         self._boots, self._watched = 0, []
 
     def forget_daemon(self):
@@ -114,7 +113,9 @@ class ProcessTable:
         return [RunDirectory(process.directory) for process in self.living.values()]
 
     def watch(self, _spool, wanted, on_output, on_exit):
-        process = self.living[wanted.pid]
+        process = self.ever[wanted.pid]
+        if process.status is not None:
+            self.world.after(0, lambda: process.on_exit and process.on_exit())
         process.on_output, process.on_exit = on_output, on_exit
         self._watched.append(process)
 

@@ -1,0 +1,98 @@
+"""What one fault leaves unsynced or torn must not mislead the daemon after a second."""
+
+import errno
+import os
+import sys
+from unittest import mock
+
+import pytest
+
+from longwatch.parsers import Done, TextDelta
+from longwatch.store import Layout, catalog, disk, inbox, load_turns
+from longwatch.store.inbox import Message
+from longwatch.store.journal import Journal, Position, SessionEvent
+from longwatch.store.ledger import Ledger
+from longwatch.store.records import utc_now
+from tests.support.watched_disk import WatchedDisk, restore
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the disk model reads /dev/fd")
+FULL = OSError(errno.ENOSPC, "full")
+
+
+@pytest.fixture
+def layout(tmp_path):
+    layout = Layout(tmp_path / "state")
+    catalog.create_session(layout, "s", catalog.new_meta(utc_now()), [])
+    return layout
+
+
+def opened(layout, repairs=None, journal=None):
+    report = (repairs if repairs is not None else []).append
+    (ledger := Ledger(layout, "s", record_raw=False, on_repair=report, journal=journal)).open()
+    return ledger
+
+
+def refuse(ledger, key):
+    ledger.accept(message := Message(id=key, at=utc_now(), agent="", text=key))
+    ledger.fail([message], "failed", "it could not start")
+
+
+def test_an_open_turn_that_comes_back_behind_a_later_answer_is_not_stored_again(layout):
+    with opened(layout) as ledger:
+        ledger.ingest([(None, TextDelta("first"))])
+        unsynced_removal = layout.inflight("s").read_bytes()
+        ledger.ingest([(None, Done())])
+        refuse(ledger, "second")
+    layout.inflight("s").write_bytes(unsynced_removal)
+    with opened(layout) as ledger:
+        assert not ledger.view.turn
+    assert [turn.text for turn in load_turns(layout, "s")] == ["first", "second", ""]
+
+
+def test_a_key_in_a_torn_line_is_no_event(layout):
+    (journal := Journal(layout, lambda _: None)).open()
+    event = SessionEvent(type="turn_ended", key="k", at=utc_now(), session="s")
+
+    def tear(fd, data):
+        os.write(fd, data[:-5])
+        raise FULL
+
+    failing = (
+        mock.patch("os.ftruncate", side_effect=FULL),
+        mock.patch.object(disk, "write_all", tear),
+    )
+    with failing[0], failing[1], pytest.raises(OSError):
+        journal.add(event)
+    journal.add_if_missing(event)
+    assert [found for _, found in journal.read(Position(), 10)[0]] == [event]
+
+
+def test_no_session_opens_before_the_journal_has_a_start(layout):
+    journal = Journal(layout, lambda _: None)
+    with mock.patch.object(disk, "make_directory", side_effect=FULL), pytest.raises(OSError):
+        opened(layout, journal=journal)
+    with opened(layout, journal=journal):
+        assert journal.end.segment
+
+
+def test_a_compaction_that_was_cut_off_is_synced_before_it_is_sealed(layout, tmp_path, monkeypatch):
+    monkeypatch.setattr(inbox, "MAX_SETTLED_MESSAGES", 1)
+    with opened(layout) as ledger:
+        for key in "ab":
+            refuse(ledger, key)
+    with WatchedDisk(layout.root) as watched:
+        layout.seal("s").unlink()
+        with layout.settled("s").open("ab") as settled:
+            settled.write(b'{"type":"progress","id":"b","status":"failed"}\n')
+        opened(layout).close()
+        restore(watched.image("reordered"), tmp_path / "after")
+    (after := Layout(tmp_path / "after")).seal("s").write_bytes(layout.seal("s").read_bytes())
+    opened(after, repairs := []).close()
+    assert repairs == []
+
+
+def test_a_removal_that_was_cut_off_does_not_come_back_once_it_is_swept(layout):
+    with WatchedDisk(layout.root) as watched:
+        os.rename(layout.session("s"), disk.temporary_name(layout.session("s")))
+        disk.sweep(layout.sessions)
+        assert "sessions/s" not in dict(watched.image("power"))
