@@ -10,7 +10,7 @@ import filelock
 from longwatch.store import disk
 
 from .errors import ConflictError, DiskError
-from .locations import socket_path
+from .locations import DAEMON_PID, socket_path
 
 INHERITED = "LONGWATCH_INHERITED_FDS"
 BACKLOG = 1024
@@ -33,7 +33,7 @@ def is_held(state_dir: Path) -> bool:
 class DaemonLock:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
-        self._pid_file = state_dir / "daemon.pid"
+        self._pid_file = state_dir / DAEMON_PID
         self._lock_fd = -1
         self._lock = filelock.FileLock(
             state_dir / "daemon.lock",

@@ -51,7 +51,7 @@ def tool_summary(call: dict[str, Any]) -> str:
     description = call.get("description") or _describe(name, given)
     # A question is nothing without its options, and only the input has those.
     subject = "" if description["kind"] == "question" else description.get("subject")
-    return one_line(f"{name} {subject or given}")
+    return one_line(f"{description.get('label') or name} {subject or given}")
 
 
 def _describe(name: str, given: str) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def _describe(name: str, given: str) -> dict[str, Any]:
     from longwatch.parsers.registry import describer
 
     description = describer("", name).describe_tool(name, wire.decode_text(given) or {})
-    return {"kind": description.kind, "subject": description.subject}
+    return {"kind": description.kind, "label": description.label, "subject": description.subject}
 
 
 def code_block(text: str, language: str = "") -> str:

@@ -72,6 +72,7 @@ SECTIONS = {
         "status": Entry("daemon_commands", ""),
         "doctor": Entry("service_commands", ""),
         "service": Entry("service_commands", "install"),
+        "start": Entry("daemon_commands", ""),
         "serve": Entry("daemon_commands", "--log-file daemon.log"),
         "restart": Entry("daemon_commands", ""),
         "shutdown": Entry("daemon_commands", ""),

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import click
 
-from ..client.autostart import ALREADY_RUNNING
+from ..client.autostart import ALREADY_RUNNING, ensure_daemon
 from ..client.reconnect import retrying
 from ..errors import LongwatchError
 from ..locations import UNSENT_NOTICES
@@ -64,6 +64,18 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
     except DaemonRunningError as error:
         click.ClickException(str(error)).show()
         sys.exit(ALREADY_RUNNING)
+
+
+@click.command()
+@click.pass_obj
+def start(client: Client) -> None:
+    """Start the daemon in the background, unless it is running.
+
+    Commands that need it do so themselves. This is for Slack, schedules and notifications.
+    """
+    if client.is_running():
+        note("the daemon is running already")
+    ensure_daemon(client)
 
 
 @click.command()
@@ -129,7 +141,7 @@ def shutdown(client: Client) -> None:
         if client.socket.exists():
             raise LongwatchError(
                 "the daemon is gone, and its agents may be running; "
-                "start it with `longwatch serve`, and then shut it down"
+                "start it with `longwatch start`, and then shut it down"
             ) from None
         note("no daemon is running")
         return
@@ -195,4 +207,4 @@ def completion(ctx: click.Context, shell: str) -> None:
     shell_complete(root, {}, "longwatch", "_LONGWATCH_COMPLETE", f"{shell}_source")
 
 
-COMMANDS = (serve, status, restart, shutdown, fsck, completion)
+COMMANDS = (serve, start, status, restart, shutdown, fsck, completion)

@@ -46,7 +46,8 @@ def table_lines(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[s
     cells = [heading, *([one_line(cell, LONGEST_CELL) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(heading))]
     room = terminal_columns()
-    return ["  ".join(map(str.ljust, row, widths)).rstrip()[:room] for row in cells]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return [f"{line[: room - 1]}…" if room and len(line) > room else line for line in lines]
 
 
 def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

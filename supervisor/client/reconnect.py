@@ -6,12 +6,13 @@ from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 from ..errors import FleetDownError, HostDownError, LongwatchError, UnavailableError
-from .autostart import PATIENCE_SECONDS, WAITING, ensure_daemon, may_start
+from .autostart import PATIENCE_SECONDS, WAITING, ensure_daemon, is_unattended, may_start
 from .transport import ApiError, DisconnectedError, Json, Transport, session_path
 
 MENTION_AFTER_SECONDS = 2
 # After a crash, whoever runs the daemon gets this long to bring it back before we do.
 REVIVE_AFTER_SECONDS = 15
+REVIVE_UNATTENDED_SECONDS = 0.5
 
 _CUTS = (FleetDownError.code, HostDownError.code)
 
@@ -39,7 +40,8 @@ class _Outage:
         if waited > MENTION_AFTER_SECONDS and not self._mentioned:
             client.tell(f"{error}; waiting, while its work goes on there" if is_cut else WAITING)
             self._mentioned = True
-        if waited > REVIVE_AFTER_SECONDS and not self._is_onlooker:
+        patience = REVIVE_UNATTENDED_SECONDS if is_unattended(client) else REVIVE_AFTER_SECONDS
+        if waited > patience and not self._is_onlooker:
             revive(client)
         time.sleep(client.time_left(min(0.05 + waited / 10, 1)))
 

@@ -29,7 +29,7 @@ BLOCK_BYTES = 256 * 1024
 STALE_CONFIG = "the config has changed since the daemon read it; `longwatch restart` loads it"
 AGENT_STARTS_NONE = (
     "an agent's own process (LONGWATCH_RUN is set) does not start one, since every session would "
-    "get its environment; a person can, with `longwatch serve`"
+    "get its environment; a person can, with `longwatch start`"
 )
 _ON_ANOTHER_HOST = re.compile(r"/v1/hosts/|/v1/sessions/[^/]*%3A")
 
@@ -182,7 +182,7 @@ class Transport:
                     yield after, json.loads(line[6:])
 
     def not_running(self) -> NotRunningError:
-        advice = "`longwatch ask` or `longwatch serve` starts one"
+        advice = "`longwatch start` starts one"
         advice = AGENT_STARTS_NONE if self.is_an_agents else advice
         return NotRunningError(f"no daemon is running on {self.socket.parent}; {advice}")
 

@@ -153,6 +153,6 @@ def test_a_checkpoint_with_a_parsers_state_among_its_fields_is_adopted(tmp_path)
 def test_the_terminal_draws_what_an_older_daemon_sends():
     call = {"type": "tool_use", "tool_name": "fileChange"}
     call["tool_input"] = json.dumps({"changes": CHANGES})
-    assert trace_line(call) == "• fileChange new gone kept"
+    assert trace_line(call) == "• Edit new gone kept"
     usage = {"type": "usage", "input_tokens": 1, "cache_read_tokens": 2, "cost_usd": None}
     assert usage_text({"usage": usage}) == "3 tokens"

@@ -1,0 +1,33 @@
+"""`longwatch start`, and who brings a crashed daemon back."""
+
+import os
+import signal
+import time
+
+from longwatch.supervisor.client.autostart import is_unattended
+from longwatch.supervisor.client.reconnect import REVIVE_AFTER_SECONDS
+from longwatch.supervisor.client.transport import Transport
+
+
+def test_start_starts_one_daemon_and_ask_replaces_it_at_once_after_a_kill(site):
+    assert "`longwatch start`" in site.cli("status", ok=False).stderr
+    assert "started the daemon" in site.cli("start").stderr
+    pid = site.get("/ready")["pid"]
+    assert "running already" in site.cli("start").stderr and site.get("/ready")["pid"] == pid
+    site.cli("restart")
+
+    asking = site.spawn("ask", f"gate {site.work}/go")
+    assert asking.stdout.read(6) == b"before"
+    os.kill(pid, signal.SIGKILL)
+    killed_at = time.monotonic()
+    (site.work / "go").touch()
+    assert asking.stdout.read() == b" after\n" and asking.wait() == 0
+    assert time.monotonic() - killed_at < REVIVE_AFTER_SECONDS
+
+
+def test_a_daemon_that_someone_else_runs_is_left_to_them(site):
+    site.cli("start")
+    assert is_unattended(Transport(str(site.config)))
+    site.cli("shutdown")
+    site.start().kill()
+    assert not is_unattended(Transport(str(site.config)))
