@@ -88,6 +88,10 @@ class AgentProcess:
         return self.is_ours and tree.is_alive(self.record.process)
 
     @property
+    def is_of_another_boot(self) -> bool:
+        return self.record.boot != platform.boot_id()
+
+    @property
     def spool_size(self) -> int:
         return os.fstat(self._spool).st_size
 

@@ -13,6 +13,7 @@ from longwatch.store.inbox import Message
 from longwatch.store.journal import Journal, Position, SessionEvent
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import utc_now
+from longwatch.supervisor.automation.schedules.files import Files
 from tests.support.watched_disk import WatchedDisk, restore
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the disk model reads /dev/fd")
@@ -89,6 +90,14 @@ def test_a_compaction_that_was_cut_off_is_synced_before_it_is_sealed(layout, tmp
     (after := Layout(tmp_path / "after")).seal("s").write_bytes(layout.seal("s").read_bytes())
     opened(after, repairs := []).close()
     assert repairs == []
+
+
+def test_a_schedule_that_a_daemon_finds_is_synced_before_it_vouches_for_it(layout):
+    with WatchedDisk(layout.root) as watched:
+        (layout.root / "schedules").mkdir()
+        (layout.root / "schedules/nightly.json").touch()
+        Files(str(layout.root)).read_all(sweep=True)
+        assert "schedules/nightly.json" in dict(watched.image("power"))
 
 
 def test_a_removal_that_was_cut_off_does_not_come_back_once_it_is_swept(layout):

@@ -40,8 +40,7 @@ class Person:
         self._must_keep, self._may_have_lost_text = "", False
 
     async def use(self, service, scheduler, booted):
-        self._service, self._scheduler, self._shown_at = service, scheduler, []
-        self._booted = booted
+        self._service, self._scheduler, self._booted = service, scheduler, booted
         async with trio.open_nursery() as nursery:
             if not self._exists:
                 await self._finish_in_hand()
@@ -162,13 +161,13 @@ class Person:
 
     # The event stream
 
-    def note_power_cut(self):
+    def note_crash(self, *, is_power_cut):
         """Text that this daemon showed over a second ago must be on the disk by now."""
-        world = self._world
-        old = [(at, text) for at, text in self._shown_at if at < world.now - 1]
+        world, shown_at, self._shown_at = self._world, self._shown_at, []
+        old = [(at, text) for at, text in shown_at if at < world.now - 1]
         if old and not self._may_have_lost_text and world.last_disk_fault < old[0][0] - 1:
             self._must_keep = old[-1][1]
-        self._may_have_lost_text, self._shown_at = True, []
+        self._may_have_lost_text |= is_power_cut
 
     async def _follow(self):
         while True:

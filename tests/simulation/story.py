@@ -134,10 +134,10 @@ class Story:
         world = self.world
         is_power_cut = world.chance(0.3)
         world.tally("power cuts" if is_power_cut else "daemon kills")
+        for person in self._people:
+            person.note_crash(is_power_cut=is_power_cut)
         if is_power_cut:
             self._promises.note_cause()
-            for person in self._people:
-                person.note_power_cut()
             self._table.cut_power()
             self._disk.cut_power()
         self._promises.check()

@@ -12,9 +12,12 @@ import pytest
 # Each safeguard that can be taken out, and the promises of which one must then break.
 COMPLAINTS = {
     "the inbox's sync": {"an accepted message was lost"},
-    "the conversation's sync": {"a turn that was shown was lost"},
-    "the check for a known message": {"a message ran twice"},
-    "the check for stored output": {"an answer is not the agent's"},
+    "the conversation's sync": {"a turn that was shown was lost", "a notice told of no turn"},
+    "the check for a known message": {"a message ran twice", "something was stored twice"},
+    "the check for stored output": {
+        "an answer is not the agent's",
+        "an answer belongs to no message",
+    },
     "the id of a check's next round": {"a message ran twice"},
     "the id of a notice": {"a notice came again under another key"},
 }

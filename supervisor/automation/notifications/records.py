@@ -66,6 +66,6 @@ class RecordFile:
             self._saved = data
 
     def _write(self, data: bytes) -> None:
-        if not self._path.parent.is_dir():
+        if not (self._saved and self._path.parent.is_dir()):  # Its name may be unsynced.
             disk.make_directory(self._path.parent)
         disk.replace_file(self._path, data)

@@ -17,6 +17,7 @@ SUFFIX = ".json"
 class Files:
     def __init__(self, state_dir: str) -> None:
         self._directory = Path(state_dir, "schedules")
+        self._is_durable = False  # The directory's own name is known to be synced.
 
     def read_all(self, *, sweep: bool = False) -> dict[str, Record | str]:
         """By name, each record or why it cannot be used.
@@ -24,8 +25,9 @@ class Files:
         `sweep` clears away what a crash left half written, so nothing may be writing then.
         """
         try:
-            if sweep:
+            if sweep and self._directory.exists():
                 disk.sweep(self._directory)
+                self._make_durable()
             names = disk.list_names(self._directory)
         except OSError as error:
             raise DiskError(f"cannot read the schedules: {error}") from None
@@ -55,9 +57,10 @@ class Files:
 
     def write(self, record: Record) -> None:
         try:
-            if not self._directory.is_dir():
+            if not (self._is_durable and self._directory.is_dir()):
+                self._is_durable = False
                 self._directory.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
-                disk.sync_directory(self._directory.parent)
+                self._make_durable()
             disk.write_json(self._path(record.name), record)
         except OSError as error:
             raise DiskError(f"cannot store the schedule: {error}") from None
@@ -70,6 +73,12 @@ class Files:
             pass
         except OSError as error:
             raise DiskError(f"cannot remove the schedule: {error}") from None
+
+    def _make_durable(self) -> None:
+        """The last daemon may have died before its syncs, and we will vouch for what we find."""
+        disk.sync_directory(self._directory)
+        disk.sync_directory(self._directory.parent)
+        self._is_durable = True
 
     def _path(self, name: str) -> Path:
         return self._directory / f"{name}{SUFFIX}"
