@@ -32,54 +32,65 @@ class Layout:
         self.staged = self.root / "staged"  # These uploads wait for a session to be made.
         # All unfinished uploads are in one place, so that a boot can clear them away.
         self.uploading = self.sessions / ".uploading"
+        self._recent: tuple[str, dict[str, Path]] = "", {}  # Any thread may replace it, as a whole.
 
     def session_ids(self) -> list[str]:
         return [name for name in disk.list_names(self.sessions) if is_id(name)]
 
     def session(self, session_id: str) -> Path:
-        return self.sessions / check_id(session_id)
+        return self._within(session_id, "")
+
+    def _within(self, session_id: str, name: str) -> Path:
+        """Making a `Path` costs more than a `stat` of it, so the last session's are kept."""
+        known_id, paths = self._recent
+        if known_id != session_id or not paths:
+            paths = {"": self.sessions / check_id(session_id)}
+            self._recent = session_id, paths
+        if name not in paths:
+            paths[name] = paths[""] / name
+        return paths[name]
 
     def meta(self, session_id: str) -> Path:
-        return self.session(session_id) / "meta.json"
+        return self._within(session_id, "meta.json")
 
     def agents(self, session_id: str) -> Path:
-        return self.session(session_id) / "agents.json"
+        return self._within(session_id, "agents.json")
 
     def conversation(self, session_id: str) -> Path:
-        return self.session(session_id) / "conversation.jsonl"
+        return self._within(session_id, "conversation.jsonl")
 
     def inflight(self, session_id: str) -> Path:
-        return self.session(session_id) / "inflight.jsonl"
+        return self._within(session_id, "inflight.jsonl")
 
     def inbox(self, session_id: str) -> Path:
-        return self.session(session_id) / "inbox.jsonl"
+        return self._within(session_id, "inbox.jsonl")
 
     def settled(self, session_id: str) -> Path:
-        return self.session(session_id) / "settled.jsonl"
+        return self._within(session_id, "settled.jsonl")
 
     def seal(self, session_id: str) -> Path:
-        return self.session(session_id) / "seal.json"
+        return self._within(session_id, "seal.json")
 
     def outlines(self, session_id: str) -> Path:
-        return self.session(session_id) / "outlines"
+        return self._within(session_id, "outlines")
 
     def raw(self, session_id: str) -> Path:
-        return self.session(session_id) / "raw.jsonl"
+        return self._within(session_id, "raw.jsonl")
 
     def uploads(self, session_id: str) -> Path:
-        return self.session(session_id) / "uploads"
+        return self._within(session_id, "uploads")
 
     def blobs(self, session_id: str) -> Path:
-        return self.session(session_id) / "blobs"
+        return self._within(session_id, "blobs")
 
     def runs(self, session_id: str) -> Path:
-        return self.session(session_id) / "runs"
+        return self._within(session_id, "runs")
 
     def checks(self, session_id: str) -> Path:
-        return self.session(session_id) / "checks"
+        return self._within(session_id, "checks")
 
     def setups(self, session_id: str) -> Path:
-        return self.session(session_id) / "setup"
+        return self._within(session_id, "setup")
 
     @property
     def worktrees(self) -> Path:
@@ -96,26 +107,26 @@ class Layout:
 
     def landing_intent(self, session_id: str) -> Path:
         """It is there only while a landing is under way."""
-        return self.session(session_id) / "landing.json"
+        return self._within(session_id, "landing.json")
 
     def landings(self, session_id: str) -> Path:
-        return self.session(session_id) / "landed.json"
+        return self._within(session_id, "landed.json")
 
     def index_cache(self, session_id: str) -> Path:
         """Copies of the worktree's git index, which may be deleted at any time."""
-        return self.session(session_id) / "index-cache"
+        return self._within(session_id, "index-cache")
 
     def removed(self, session_id: str) -> Path:
         """Bytes that a repair took out of a file."""
-        return self.session(session_id) / "removed"
+        return self._within(session_id, "removed")
 
     def unfinished_mark(self, session_id: str) -> Path:
         """An empty file, there from before a message or agent exists until after both are gone."""
-        return self.session(session_id) / "unfinished"
+        return self._within(session_id, "unfinished")
 
     def inbox_doubt_mark(self, session_id: str) -> Path:
         """There while a repaired inbox has yet to be checked against the whole conversation."""
-        return self.session(session_id) / "inbox-repaired"
+        return self._within(session_id, "inbox-repaired")
 
     def unfinished_session_ids(self) -> list[str]:
         """The sessions that a boot must look at. It opens no file, and builds no `Path`."""

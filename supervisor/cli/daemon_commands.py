@@ -23,21 +23,24 @@ from .terminal import age, note, print_json, usage_text
 
 LEAVE_SECONDS = 60
 REPAIRS_SHOWN = 20
+# structlog and starlette load these if they are installed, for features that the daemon never uses.
+UNUSED_EXTRAS = ("rich", "greenlet", "python_multipart", "multipart")
 
 
 @contextlib.contextmanager
 def _quick_imports() -> Iterator[None]:
-    """A quarter of a boot went on collecting no garbage, and on structlog's optional `rich`."""
+    """A quarter of a boot went on collecting no garbage, and on libraries' optional imports."""
     modules: dict[str, object] = cast(Any, sys.modules)
-    modules.setdefault("rich", None)
+    hidden = [name for name in UNUSED_EXTRAS if name not in modules]
+    modules.update(dict.fromkeys(hidden))
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()  # a full collection stops every stream, so the libraries stay out of it
         gc.enable()
-        if modules["rich"] is None:
-            del modules["rich"]
+        for name in hidden:
+            del modules[name]
 
 
 @click.command()

@@ -30,6 +30,7 @@ from ..errors import (
     UnavailableError,
 )
 from ..locations import read_config_file
+from ..metrics import Gauges
 from ..processes import tree
 from ..processes.environment import agent_variables
 from ..sessions import own_commands
@@ -174,13 +175,9 @@ class Service:
 
     async def metrics(self) -> bytes:
         await self._registry.agents.measure()
-        metrics, activity = self._news.metrics, self.activity()
-        metrics.queue_depth.set(activity.queued)
-        metrics.agents.set(activity.agents)
-        metrics.agent_memory.set(activity.memory_bytes)
-        metrics.waiting.set(activity.waiting)
-        metrics.faulty.set(len(self._faults()))
-        return metrics.render()
+        now = self.activity()
+        gauges = Gauges(now.queued, now.agents, now.memory_bytes, now.waiting, len(self._faults()))
+        return self._news.metrics.render(gauges)
 
     def watching(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
         """It is called with a session's id when anything but the open turn's text has changed."""

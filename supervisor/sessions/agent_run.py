@@ -39,6 +39,7 @@ from .states import NOW, AgentFacts, End
 CHECKPOINT_BYTES = 1024 * 1024
 DRAIN_SECONDS = 1.5  # This is how long we read on in the output of an agent that we ended.
 _LOST_INPUT = "the pipe that takes the agent's input was removed or replaced"
+_REBOOT = "the machine was restarted"
 _START_FAILURES = ("start", "conversation_lost")
 
 
@@ -258,7 +259,7 @@ class AgentRun:
                 self._is_heard = True
             if self._asked_at and any(type(event) is TextDelta for _, event in self._unstored):
                 waited, self._asked_at = utc_now() - self._asked_at, None
-                self._news.metrics.first_text.observe(waited.total_seconds())
+                self._news.metrics.time_first_text(waited.total_seconds())
         return data
 
     # Our wishes
@@ -397,7 +398,7 @@ class AgentRun:
         await to_thread.run_sync(process.cut_spool, parser.useful_end)
         how = process.reap()
         if not end.reason:
-            cause = breakdown or process.stderr_tail()
+            cause = _REBOOT if process.is_of_another_boot else breakdown or process.stderr_tail()
             end = replace(end, reason=f"the agent {how}" + (cause and f": {cause}"))
             if strays:
                 self._report(f"the agent {how} and left {plural(strays, 'process')}", "ended that")

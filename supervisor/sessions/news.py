@@ -77,12 +77,12 @@ class News:
     def repaired(self, repair: Repair) -> None:
         """Any thread may call this."""
         self.repairs.append(repair)
-        self.metrics.repairs.inc()
+        self.metrics.count_repair()
         log_repair(repair)
 
     def turn_stored(self, session_id: str, turn: ConversationTurn) -> None:
         log.info("turn stored", session=session_id, turn=turn.id, status=turn.status)
-        self.metrics.turns.labels(turn.status).inc()
+        self.metrics.turns[str(turn.status)] += 1
         (self.failed.discard if turn.status == "answered" else self.failed.add)(session_id)
         if turn.usage:
             self.usage += turn.usage

@@ -302,7 +302,7 @@ class Reconciler:
                 run.probe()
                 fault = f"agent process {run.pid} had no daemon"
                 self._news.repaired(Repair(self._id, fault, "adopted it", routine=True))
-                self._news.metrics.adoptions.inc()
+                self._news.metrics.adoptions += 1
             case Do.SETTLE_PROBE:
                 await run.settle_probe()
             case Do.FORGET_PROBE:

@@ -24,6 +24,7 @@ from .session_core import SessionSnapshot
 from .states import Phase
 
 BOOT_PATIENCE_SECONDS = 2.0
+QUICK_RECOVERY_SECONDS = 0.02
 RECOVERIES_AT_ONCE = 16  # This leaves threads for the requests that come meanwhile.
 PATROL_SECONDS, IDLE_PATROL_EVERY = 2.0, 15
 MEASURE_BUSY_SECONDS, MEASURE_IDLE_SECONDS = 1.0, 30.0
@@ -144,23 +145,30 @@ class Registry:
                     self._wake(session_id)
 
     async def _recover(self, session_ids: list[str]) -> None:
-        """One session that is slow to open goes on by itself, and keeps nobody waiting."""
+        """One session that is slow to open goes on by itself, and keeps nobody waiting.
+
+        Threads that work side by side fight for the GIL, which doubles the cost. So the next
+        session begins beside the last only if that is slow, as on a disk with slow syncs.
+        """
+        room = trio.Semaphore(RECOVERIES_AT_ONCE)
 
         async def recover(session_id: str, done: trio.Event) -> None:
             with contextlib.suppress(LongwatchError), self.use(session_id) as session:
                 await session.open()
             done.set()
 
-        async def take_turns(waiting: Iterator[str]) -> None:
-            for session_id in waiting:
-                self._nursery.start_soon(recover, session_id, done := trio.Event())
-                with trio.move_on_after(BOOT_PATIENCE_SECONDS):
-                    await done.wait()
+        async def hold_room(done: trio.Event) -> None:
+            with trio.move_on_after(BOOT_PATIENCE_SECONDS):
+                await done.wait()
+            room.release()
 
-        waiting = iter(session_ids)
         async with trio.open_nursery() as nursery:
-            for _ in range(min(RECOVERIES_AT_ONCE, len(session_ids))):
-                nursery.start_soon(take_turns, waiting)
+            for session_id in session_ids:
+                await room.acquire()
+                self._nursery.start_soon(recover, session_id, done := trio.Event())
+                nursery.start_soon(hold_room, done)
+                with trio.move_on_after(QUICK_RECOVERY_SECONDS):
+                    await done.wait()
 
     def _forget(self, session: Session) -> None:
         if self._sessions.get(session.id) is session:
