@@ -3,11 +3,15 @@
 import logging
 import sys
 
+from longwatch.supervisor.processes.platform import raise_descriptor_limit
+
 from . import (
     console_changes,
     console_overview,
     console_transcript,
+    first_text,
     fleet,
+    floods,
     footprint,
     neighbours,
     notifying,
@@ -17,11 +21,14 @@ from . import (
 )
 
 ALL = [
-    streaming.throughput,
-    streaming.acp_throughput,
-    streaming.parser_and_store,
-    streaming.delay,
-    streaming.first_text,
+    floods.throughput,
+    floods.acp_throughput,
+    floods.parser_and_store,
+    streaming.one_stream,
+    streaming.two_hundred_agents,
+    streaming.thousand_agents,
+    first_text.warm_agent,
+    first_text.after_idle_exit,
     notifying.webhook_delay,
     neighbours.bad_neighbours,
     snapshots.large_repository,
@@ -38,6 +45,7 @@ ALL = [
 ]
 
 logging.disable()
+raise_descriptor_limit()
 print("| what | longwatch | beside | target | |\n|---|---|---|---|---|")
 by_name = {benchmark.__name__: benchmark for benchmark in ALL}
 for name in sys.argv[1:] or by_name:

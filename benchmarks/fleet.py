@@ -15,8 +15,8 @@ from tests.fleet.rig import Rig, arrival, bridge_of, task
 from tests.support.site import Session
 
 from . import rig as bench
-from .rig import new_site, report
-from .streaming import send, shown
+from .rig import new_site, report, send
+from .streaming import shown
 
 TASKS = 200
 ROUNDS = 3

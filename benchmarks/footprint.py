@@ -1,5 +1,6 @@
 """Boot, memory, idleness, long histories, and the command line."""
 
+import contextlib
 import statistics
 import subprocess
 import sys
@@ -9,8 +10,7 @@ from datetime import datetime
 from tests.support.site import LONGWATCH, Session
 
 from . import rig
-from .rig import new_site, report
-from .streaming import send
+from .rig import new_site, report, send
 
 
 def boot_time(site, times=3):
@@ -56,12 +56,13 @@ def commands(site, when):
 
 def agents():
     with new_site() as site:
-        empty = boot_time(site.start())
+        site.start()
+        time.sleep(3)  # By then its index is open.
         idle = rig.megabytes(site)
-        report("memory, idle", f"{idle:.0f} MB", "", "60 MB", idle <= 60)
+        report("memory, idle", f"{idle:.0f} MB", "", "50 MB", idle <= 50)
         commands(site, "no sessions")
         for _ in range(200):
-            site.session("load-claude").ask("warm")
+            (session := site.session("load-claude")).ask("warm")
         each = (rig.megabytes(site) - idle) / 200
         report("memory for each of 200 agents", f"{each:.2f} MB", "", "0.5 MB", each < 0.5)
         time.sleep(3)
@@ -69,7 +70,31 @@ def agents():
         time.sleep(30)
         share = (rig.cpu_seconds(site.daemon.pid) - before) / 30
         report("CPU with 200 idle agents, over 30 s", f"{share:.2%}", "", "0.5%", share < 0.005)
-        ratio("boot, adopting 200 agents", boot_time(site), empty, "none", 2)
+        adoption(site, session)
+
+
+def adoption(site, session):
+    """Turn about with an empty boot. One session is asked for from the start."""
+
+    def first_answer():
+        site.kill()
+        started = time.time()
+        site.launch()
+        while True:
+            with contextlib.suppress(ConnectionError, FileNotFoundError):
+                rig.call(site, "GET", session.path)
+                break
+            time.sleep(0.005)
+        seconds = time.time() - started
+        site.get("/ready")
+        return seconds
+
+    with new_site() as other:
+        other.start()
+        rounds = [(boot_time(other, 1), boot_time(site, 1), first_answer()) for _ in range(5)]
+    empty, adopting, answering = map(statistics.median, zip(*rounds, strict=True))
+    ratio("boot, adopting 200 agents", adopting, empty, "none", 2)
+    ratio("the API's first answer about one of them", answering, empty, "an empty boot", 2)
 
 
 def many_sessions(count=10_000, turns=10):
@@ -85,7 +110,8 @@ def many_sessions(count=10_000, turns=10):
             1.5 if count <= 10_000 else 10,
         )
         building = rig.timed(lambda: indexed(site))
-        report(f"building the index of {count * turns:,} turns", f"{building:.0f} s")
+        what = f"building the index of {count * turns:,} turns in {count:,} sessions"
+        report(what, f"{building:.0f} s", "", "30 s", building <= 30)
         commands(site, f"{count:,} sessions")
         memory = rig.megabytes(site)
         target = 80 if count <= 10_000 else 800

@@ -37,33 +37,65 @@ def codex_sdk(agent, lines):
         print(time.perf_counter() - started)
 
 
-def bare_relay(agent, path, prompt):
-    """From a pipe to SSE on trio, with no HTTP library, and storing nothing."""
+def acp_sdk(agent, lines):
+    import asyncio
+
+    import acp
+    from acp.schema import TextContentBlock
+
+    class Counter:
+        count = 0
+
+        async def session_update(self, session_id, update, **_):
+            self.count += bool(update.content.text)
+
+    async def run():
+        async with acp.spawn_agent_process(client := Counter(), agent) as (connection, _):
+            await connection.initialize(protocol_version=1)
+            session = await connection.new_session(cwd=os.getcwd(), mcp_servers=[])
+            prompt = [TextContentBlock(type="text", text=f"flood {lines}")]
+            started = time.perf_counter()
+            await connection.prompt(session_id=session.session_id, prompt=prompt)
+            while client.count < int(lines):  # It may hand out the last updates after the reply.
+                await asyncio.sleep(0)
+            print(time.perf_counter() - started)
+
+    asyncio.run(run())
+
+
+def bare_relay(agent, path):
+    """From pipes to SSE on trio, with no HTTP library, and storing nothing.
+
+    Each client gets an agent of its own, and whatever the client sends is a prompt.
+    """
     import msgspec
     import trio
+
+    async def pass_on_prompts(client, stdin):
+        async for prompt in client:
+            request = {"type": "user", "message": {"content": prompt.decode()}}
+            await stdin.send_all(json.dumps(request).encode() + b"\n")
+
+    async def relay(client):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = await trio.lowlevel.open_process([agent], **pipes)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pass_on_prompts, client, process.stdin)
+            async for data in process.stdout:
+                events = [
+                    {"type": "turn"} if line["type"] == "result" else line["event"]["delta"]
+                    for line in map(msgspec.json.decode, data.splitlines())
+                    if line["type"] != "command_lifecycle"
+                ]
+                if frames := b"".join(b"data: %b\n\n" % msgspec.json.encode(e) for e in events):
+                    await client.send_all(frames)
 
     async def run():
         listener = trio.socket.socket(trio.socket.AF_UNIX)
         await listener.bind(path)
-        listener.listen()
+        listener.listen(2000)
         print(flush=True)
-        client = trio.SocketStream((await listener.accept())[0])
-        process = await trio.lowlevel.open_process(
-            [agent], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        request = {"type": "user", "message": {"content": prompt}}
-        await process.stdin.send_all(json.dumps(request).encode() + b"\n")
-        async for data in process.stdout:
-            for line in map(msgspec.json.decode, data.splitlines()):
-                event = (
-                    {"type": "turn"}
-                    if line["type"] == "result"
-                    else line.get("event", {}).get("delta")
-                )
-                if event:
-                    await client.send_all(b"data: %b\n\n" % msgspec.json.encode(event))
-                if line["type"] == "result":
-                    await process.stdin.aclose()
+        await trio.serve_listeners(relay, [trio.SocketListener(listener)])
 
     trio.run(run)
 

@@ -37,7 +37,7 @@ def new_site(**settings):
             for kind in ("claude", "codex", "acp")
         }
         try:
-            yield site.configure(providers=loads, pool={"max_agents": 1000}, **settings)
+            yield site.configure(providers=loads, pool={"max_agents": 1010}, **settings)
         finally:
             site.close()
             model.shutdown()
@@ -83,6 +83,15 @@ def request(site, method, path, body=None):
 def call(site, method, path, body=None):
     with request(site, method, path, body) as connection:
         assert (answer := connection.recv(1 << 20))[9:10] == b"2", answer
+
+
+def send(session, text):
+    call(session.site, "POST", f"{session.path}/messages", {"text": text})
+
+
+def peer(site, *arguments):
+    command = [sys.executable, "-m", "benchmarks.peers"]
+    return site.spawn(*arguments, command=command, cwd=PROJECT, stderr=None)
 
 
 def subscribe(session):
