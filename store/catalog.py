@@ -154,14 +154,14 @@ def _put_in_place(staging: Path, layout: Layout, session_id: str) -> None:
 def read_meta(layout: Layout, session_id: str) -> Meta:
     path = layout.meta(session_id)
     try:
-        version = disk.read_json(path, Versioned).version
+        data = disk.read_file(path)
     except FileNotFoundError:
         if path.parent.is_dir():
             raise CorruptError(path, None, "the file is missing") from None
         raise NotFoundError(f"there is no session {session_id}") from None
-    if version > FORMAT_VERSION:
+    if (version := disk.decode_json(path, data, Versioned).version) > FORMAT_VERSION:
         raise NewerFormatError(path, version, FORMAT_VERSION)
-    return disk.read_json(path, Meta)
+    return disk.decode_json(path, data, Meta)
 
 
 def write_meta(layout: Layout, session_id: str, meta: Meta) -> None:

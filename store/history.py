@@ -1,6 +1,6 @@
 """Reads finished turns. It takes no lock, so it works beside a running daemon."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 from . import blobs, outlines, tally
 from .described import describe_turn
@@ -21,7 +21,7 @@ def load_turns(layout: Layout, session_id: str) -> Iterator[ConversationTurn]:
 
 
 def whole(layout: Layout, session_id: str, turn: ConversationTurn) -> ConversationTurn:
-    return blobs.restore(turn, layout.blobs(session_id))
+    return blobs.restore(turn, layout.blobs(session_id)) if blobs.names(turn) else turn
 
 
 def forwards(
@@ -99,16 +99,19 @@ def is_work(turn: ConversationTurn) -> bool:
 
 
 def with_providers(
-    lines: Iterable[Line[ConversationTurn]], active: str
+    lines: Iterable[Line[ConversationTurn]], active: Callable[[], str]
 ) -> Iterator[tuple[Line[ConversationTurn], str]]:
     """A prompt counts under the provider that answered it, or else the one that is about to."""
     waiting: list[Line[ConversationTurn]] = []
     for line in lines:
         waiting.append(line)
         if line.record.provider or len(waiting) > 100:
-            yield from ((held, line.record.provider or active) for held in waiting)
+            provider = line.record.provider or active()
+            yield from ((held, provider) for held in waiting)
             waiting = []
-    yield from ((held, active) for held in waiting)
+    if waiting:
+        provider = active()
+        yield from ((held, provider) for held in waiting)
 
 
 def _stop_at(reader: Reader[ConversationTurn], session_id: str, end: int | None) -> None:

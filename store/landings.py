@@ -1,7 +1,6 @@
 """The landing that is under way, and what a session's earlier ones left to remember."""
 
 import contextlib
-import os
 from typing import Literal
 
 from msgspec import Struct
@@ -60,7 +59,7 @@ def clear_intent(layout: Layout, session_id: str) -> None:
 
 
 def sessions_with_intent(layout: Layout) -> list[str]:
-    return [key for key in layout.session_ids() if os.access(layout.landing_intent(key), os.F_OK)]
+    return layout.session_ids_with(layout.landing_intent("any").name)
 
 
 def read_landings(layout: Layout, session_id: str) -> Landings:

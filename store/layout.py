@@ -129,11 +129,11 @@ class Layout:
         return self._within(session_id, "inbox-repaired")
 
     def unfinished_session_ids(self) -> list[str]:
-        """The sessions that a boot must look at. It opens no file, and builds no `Path`."""
-        root = os.fspath(self.sessions)
-        return [
-            name
-            for name in self.session_ids()
-            if os.access(f"{root}/{name}/unfinished", os.F_OK)
-            or os.access(f"{root}/{name}/inflight.jsonl", os.F_OK)
-        ]
+        """The sessions that a boot must look at."""
+        return self.session_ids_with("unfinished", "inflight.jsonl")
+
+    def session_ids_with(self, *names: str) -> list[str]:
+        """The sessions that have any of these files. It opens none, and builds no `Path`."""
+        root, every = os.fspath(self.sessions), self.session_ids()
+        found = {k for name in names for k in every if os.access(f"{root}/{k}/{name}", os.F_OK)}
+        return sorted(found)

@@ -88,12 +88,13 @@ class RunDirectory:
     def read(self) -> RunRecord | None:
         """None if a crash came before the record, and so before any process."""
         try:
-            if (version := disk.read_json(self.record, _Versioned).version) > RUN_VERSION:
-                raise NewerFormatError(self.record, version, RUN_VERSION)
-            record = disk.read_json(self.record, RunRecord)
-            written = disk.read_json(self.record, _RawCheckpoint).checkpoint
+            data = disk.read_file(self.record)
         except FileNotFoundError:
             return None
+        if (version := disk.decode_json(self.record, data, _Versioned).version) > RUN_VERSION:
+            raise NewerFormatError(self.record, version, RUN_VERSION)
+        record = disk.decode_json(self.record, data, RunRecord)
+        written = disk.decode_json(self.record, data, _RawCheckpoint).checkpoint
         # Older daemons wrote a parser's own state among the fields that all parsers share.
         if own := {key: written[key] for key in written.keys() - Checkpoint.__struct_fields__}:
             record = replace(record, checkpoint=replace(record.checkpoint, state=own))

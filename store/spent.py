@@ -79,7 +79,7 @@ def _of_session(layout: Layout, session_id: str) -> Iterator[Spent]:
         contextlib.suppress(StoreError, OSError),
         Reader(layout.conversation(session_id), ConversationTurn, salvage=True) as reader,
     ):
-        for line, provider in history.with_providers(reader.forwards(), active):
+        for line, provider in history.with_providers(reader.forwards(), lambda: active):
             turn = line.record
             source = turn.source if turn.role == "user" else source
             if history.is_work(turn):

@@ -5,6 +5,7 @@ by is indexed as words too, so a filter costs no more than another search word.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import random
@@ -49,6 +50,7 @@ def row_id(moment: datetime) -> int:
     return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
 
 
+@functools.lru_cache(maxsize=64)
 def tag(kind: str, value: str) -> str:
     return hashlib.sha256(f"{kind} {value}".encode(errors="replace")).hexdigest()[:16]
 
@@ -169,7 +171,6 @@ class Index:
             if not (stamp := self._stamp(session_id)):
                 raise NotFoundError(session_id)
             meta = catalog.read_meta(self.layout, session_id)
-            agents = catalog.read_agents(self.layout, session_id)
             reader = Reader(self.layout.conversation(session_id), ConversationTurn, salvage=True)
         except (StoreError, OSError):
             self._forget(session_id)
@@ -180,7 +181,7 @@ class Index:
                 if known:  # It was repaired, or is another of the same name.
                     self._forget(session_id)
                 offset, source = 0, ""
-            active = next((a.provider for a in agents if a.name == meta.active_agent), "")
+            active = functools.partial(self._provider_of, session_id, meta.active_agent)
             size = stamp[1]
             for line, provider in history.with_providers(reader.forwards(offset), active):
                 turn = line.record
@@ -197,6 +198,12 @@ class Index:
         row = (session_id, now_made, stamp[0], size, offset, source, meta.project)
         self.db.execute("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         return size >= 0
+
+    def _provider_of(self, session_id: str, agent: str) -> str:
+        with contextlib.suppress(StoreError, OSError):
+            agents = catalog.read_agents(self.layout, session_id)
+            return next((known.provider for known in agents if known.name == agent), "")
+        return ""
 
     def _add(
         self,

@@ -1,7 +1,6 @@
 """The root command, and what its subcommands share."""
 
 import contextlib
-import gc
 import io
 import sys
 from collections.abc import Callable
@@ -57,7 +56,6 @@ def main(ctx: click.Context, config: str | None) -> None:
 
     Start with: longwatch ask "your question"
     """
-    gc.freeze()  # Collecting the imports at exit would slow every short command.
     ctx.obj = Client(config)
 
 

@@ -39,7 +39,7 @@ SAFEGUARDS = {
     "the inbox's sync": _inbox_sync,
     "the conversation's sync": _answer_sync,
     "the check for a known message": _duplicate_check,
-    "the check for stored output": _replay_check,
+    "the replay check": _replay_check,
     "the id of a check's next round": _round_id,
     "the id of a notice": _notice_id,
 }

@@ -14,7 +14,7 @@ COMPLAINTS = {
     "the inbox's sync": {"an accepted message was lost"},
     "the conversation's sync": {"a turn that was shown was lost", "a notice told of no turn"},
     "the check for a known message": {"a message ran twice", "something was stored twice"},
-    "the check for stored output": {
+    "the replay check": {
         "an answer is not the agent's",
         "an answer belongs to no message",
     },
