@@ -40,7 +40,9 @@ def decode_each(decoder: msgspec.json.Decoder[T], lines: bytes) -> list[T]:
         values = decoder.decode_lines(lines)
     except DECODE_ERRORS:
         return []
-    return values if len(values) == 1 + lines.count(b"\n", 0, -1) else []
+    # The decoder would also take two values on one line, or one value on two.
+    breaks = lines.count(b"\n", 0, -1)
+    return values if len(values) - 1 == breaks == lines.count(b"}\n{") else []
 
 
 def decode_text(text: str) -> Json | None:

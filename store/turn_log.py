@@ -13,7 +13,6 @@ from any earlier point and only what is new is written.
 import contextlib
 import os
 from collections.abc import Callable, Iterable
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,13 +30,13 @@ from .layout import Layout
 from .open_turn import OpenTurn, TurnStart
 from .raw import RawMirror
 from .records import (
+    OWN_SOURCE,
     Clock,
     ConversationTurn,
     InflightEntry,
     Origin,
     Outcome,
     Until,
-    as_moment,
     new_id,
 )
 from .repairs import Repair, RepairReporter
@@ -144,12 +143,16 @@ class TurnLog:
 
     def _is_committed(self, start: TurnStart) -> bool:
         """The removal of `inflight.jsonl` is not synced, and a later answer may have had none."""
-        if not self.last_answer or self.last_answer.id == start.turn_id:
-            return self.last_answer is not None
-        began = as_moment(start.started_at)
-        turns = (line.record for line in history.skim(self.layout, self.session_id))
-        later = takewhile(lambda turn: as_moment(turn.ts) >= began, turns)
-        return any(turn.id == start.turn_id for turn in later)
+        for turn in (line.record for line in history.skim(self.layout, self.session_id)):
+            if turn.id == start.turn_id:
+                return True
+            if (
+                turn.role == "assistant"
+                and turn.source != OWN_SOURCE
+                and (turn.text or turn.events)
+            ):
+                break  # This one had the file, and making that synced the directory.
+        return False
 
     def close(self) -> None:
         """Let the next writer in. An open turn stays in `inflight.jsonl`."""

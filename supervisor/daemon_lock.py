@@ -10,7 +10,7 @@ import filelock
 from longwatch.store import disk
 
 from .errors import ConflictError, DiskError
-from .locations import DAEMON_PID, socket_path
+from .locations import AUTOSTARTED, DAEMON_PID, socket_path
 
 INHERITED = "LONGWATCH_INHERITED_FDS"
 BACKLOG = 1024
@@ -71,6 +71,7 @@ class DaemonLock:
         self.lock()
         path, listening = socket_path(self._state_dir), socket.socket(socket.AF_UNIX)
         try:
+            (self._state_dir / AUTOSTARTED).unlink(missing_ok=True)
             path.unlink(missing_ok=True)
             listening.bind(str(path))
             path.chmod(disk.FILE_MODE)

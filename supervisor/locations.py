@@ -15,6 +15,7 @@ from .errors import ConfigError
 MAX_CONFIG_BYTES = 1024 * 1024
 MAX_SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
 MEMBERSHIP = "fleet.json"  # A state directory has this if its host is in a fleet.
+AUTOSTARTED = "daemon.autostarted"  # A client makes it for the daemon that it has started.
 DAEMON_PID = "daemon.pid"
 UNSENT_NOTICES = "notify/unsent.txt"  # In the state directory: what the last shutdown left.
 

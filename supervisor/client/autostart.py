@@ -8,13 +8,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import LongwatchError
-from ..locations import DAEMON_PID, own_command
+from ..locations import AUTOSTARTED, DAEMON_PID, own_command
 from .transport import STALE_CONFIG, ApiError, DisconnectedError, Json, Transport
 
 START_SECONDS = 60
 PATIENCE_SECONDS = 120.0  # A caller with no time limit waits this long for a daemon to come back.
 WAITING = "waiting for the daemon to come back; nothing that it accepted is lost"
-AUTOSTARTED = "daemon.autostarted"  # It has the pid of the last daemon that a client started.
 ALREADY_RUNNING = 3  # the exit status of a `serve` that lost the race for the lock
 # The daemon itself needs these to start, and to find its files and the agents.
 _NEEDED = ("PATH", "HOME", "LANG", "TMPDIR")
@@ -55,10 +54,7 @@ def may_start(client: Transport) -> bool:
 
 def is_unattended(client: Transport) -> bool:
     """Whether a client started the last daemon, so that no supervisor will bring it back."""
-    state_dir = client.config_file.state_dir
-    with contextlib.suppress(OSError):
-        return (state_dir / AUTOSTARTED).read_bytes() == (state_dir / DAEMON_PID).read_bytes()
-    return False
+    return os.path.exists(client.config_file.state_dir / AUTOSTARTED)
 
 
 def _await_return(client: Transport, check_config: bool) -> Json:
@@ -136,6 +132,5 @@ def _start(client: Transport, deadline: float) -> None:
 def _note_start(state_dir: Path, pid: int) -> None:
     """Two clients may each start one, and only the one that took the lock counts."""
     with contextlib.suppress(OSError, ValueError):
-        if int(holder := (state_dir / DAEMON_PID).read_bytes()) == pid:
+        if int((state_dir / DAEMON_PID).read_bytes()) == pid:
             (state_dir / AUTOSTARTED).touch(0o600)
-            (state_dir / AUTOSTARTED).write_bytes(holder)

@@ -119,7 +119,7 @@ class Transport:
     @property
     def has_crashed(self) -> bool:
         """A shutdown removes the socket, and a crash leaves it."""
-        return self.socket.exists() and not self.is_running()
+        return not self.is_running() and self.socket.exists()
 
     def has_stale_config(self, ready: Json) -> bool:
         """Whether the config file differs from what the daemon read. `ready` is its answer."""

@@ -13,7 +13,6 @@ from longwatch.store.layout import is_id
 
 RECHECKED = 500  # in rotation, at each listing: another program may write without telling us
 CLOCK_TICK_NS = 50_000_000  # two changes this close may leave a directory the same mtime
-KEYS_AT_ONCE = 256
 
 
 class ListingCache:
@@ -46,21 +45,15 @@ class ListingCache:
             return list(self._names)
 
     def most_recent(self, after: str = "", among: Iterable[str] | None = None) -> Iterator[str]:
-        """The keys after this one, in order. A page costs the same however many there are."""
+        """The keys after this one, in order. Few sessions are looked at for them."""
         if among is not None:
             yield from sorted(key for key in map(self._key_of, among) if key > after)
             return
         with self._lock:
             self._list()
             self._bring_up_to_date()
-        while True:
-            with self._lock:
-                start = bisect.bisect_right(self._sorted, after)
-                keys = self._sorted[start : start + KEYS_AT_ONCE]
-            if not keys:
-                return
-            yield from keys
-            after = keys[-1]
+            keys = self._sorted[bisect.bisect_right(self._sorted, after) :]
+        yield from keys
 
     def _list(self) -> None:
         try:

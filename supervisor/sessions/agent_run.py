@@ -430,7 +430,8 @@ class AgentRun:
         if named := [(item.kind, item.subject) for item in work]:
             text = f"Background work was ended ({end.reason}): {describe_work(named)}"
             ledger.announce("work_ended", text, turn_id=f"{self.directory.name}-work")
-        if fatal and fatal.kind == "conversation_lost":
+        # With no message waiting, the next start may yet find the conversation.
+        if fatal and fatal.kind == "conversation_lost" and (had_turn or ledger.inbox.open):
             self._forget_conversation(fatal)
         self._process.run.remove()
         ledger.attach("", "", "", None)

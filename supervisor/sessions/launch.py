@@ -14,7 +14,7 @@ from longwatch.store import disk, forking, history
 from longwatch.store.catalog import AgentRecord, with_cli_session_id
 from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import new_id, utc_now
+from longwatch.store.records import OWN_SOURCE, new_id, utc_now
 from longwatch.store.runs import RUN_VERSION, RunDirectory, RunRecord
 
 from ..config import Config, Provider, explain_unknown, find_command
@@ -98,8 +98,12 @@ def may_start_ahead(ledger: Ledger) -> bool:
     if meta.archived or not (agent and agent.cli_session_id) or agent.name in meta.moved_agents:
         return False
     # A resumed CLI can bring back timers that were ended with its last process.
-    last = next(history.skim(ledger.layout, ledger.session_id), None)
-    return not (last and last.record.notice == "work_ended")
+    for turn in (line.record for line in history.skim(ledger.layout, ledger.session_id)):
+        if turn.notice == "work_ended":
+            return False
+        if turn.agent == agent.name and turn.status == "answered" and turn.source != OWN_SOURCE:
+            break
+    return True
 
 
 def has_stale_fork(ledger: Ledger, agent_name: str) -> bool:

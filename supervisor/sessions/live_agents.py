@@ -47,7 +47,7 @@ class LiveAgents:
         self._processes: dict[Path, ProcessId | None] = {}
         self._footprints: dict[Path, Footprint] = {}
         self._measuring = trio.Lock()
-        self.are_listed = trio.Event()  # The boot has found those that earlier daemons left.
+        self.are_listed = trio.Event()  # Even those whose sessions cannot be opened are.
 
     def watch(
         self, process: AgentProcess, on_output: Callable[[], None], on_exit: Callable[[], None]

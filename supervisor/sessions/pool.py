@@ -63,8 +63,10 @@ class Pool:
             self._end_loans(session)
             self._hand_out()
 
-    def set_idle(self, session: str, idle: bool) -> None:
+    def set_idle(self, session: str, idle: bool, *, leaves_first: bool = False) -> None:
         if idle:
+            if leaves_first and session not in self._idle:
+                self._idle = {session: None} | self._idle
             self._idle.setdefault(session)
             if self._end_loans(session):
                 self._hand_out()

@@ -383,10 +383,10 @@ class Reconciler:
     def _snapshot(self, is_held: bool) -> states.Snapshot:
         config, ledger, run, footprint = self._config, self._ledger, self._run, self.footprint
         queue = self._queue_facts()
-        is_spare = self.phase is Phase.IDLE or bool(
-            self.phase is Phase.STARTING and run and run.is_ahead
-        )
-        self._pool.set_idle(self._id, is_spare and not (queue.has_next or is_held))
+        is_ahead = bool(run and run.is_ahead)
+        is_free = self.phase is Phase.IDLE or (is_ahead and self.phase is Phase.STARTING)
+        is_idle = is_free and not (queue.has_next or is_held)
+        self._pool.set_idle(self._id, is_idle, leaves_first=is_ahead)
         snapshot = states.Snapshot(
             phase=self.phase,
             since=self._since,

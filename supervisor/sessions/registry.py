@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
@@ -92,7 +93,6 @@ class Registry:
     async def boot(self) -> None:
         """Recover every session first, so that adopted agents are counted before any new one."""
         await self._recover(await to_thread.run_sync(self.layout.unfinished_session_ids))
-        self.agents.are_listed.set()
         self._pool.is_open = True
         line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]
         for _, session_id in sorted(line):
@@ -116,7 +116,11 @@ class Registry:
 
     async def patrol(self) -> None:
         """Look now and then for what other programs did to the files of running sessions."""
-        await self._recover(await self.agents.find_strays())
+        try:
+            strays = await self.agents.find_strays()
+        finally:
+            self.agents.are_listed.set()
+        await self._recover(strays)
         for number in itertools.count():
             await self.agents.free_space()
             # An idle session looks for itself before its next step, so it needs few visits.
@@ -150,25 +154,29 @@ class Registry:
         Threads that work side by side fight for the GIL, which doubles the cost. So the next
         session begins beside the last only if that is slow, as on a disk with slow syncs.
         """
-        room = trio.Semaphore(RECOVERIES_AT_ONCE)
+        room, unbegun = trio.Semaphore(RECOVERIES_AT_ONCE), deque(session_ids)
 
         async def recover(session_id: str, done: trio.Event) -> None:
             with contextlib.suppress(LongwatchError), self.use(session_id) as session:
                 await session.open()
             done.set()
 
-        async def hold_room(done: trio.Event) -> None:
+        async def hold_room(done: trio.Event, patience: trio.CancelScope) -> None:
             with trio.move_on_after(BOOT_PATIENCE_SECONDS):
                 await done.wait()
+            if not done.is_set():
+                patience.cancel()
             room.release()
 
         async with trio.open_nursery() as nursery:
-            for session_id in session_ids:
+            while unbegun:
                 await room.acquire()
-                self._nursery.start_soon(recover, session_id, done := trio.Event())
-                nursery.start_soon(hold_room, done)
+                self._nursery.start_soon(recover, unbegun.popleft(), done := trio.Event())
+                nursery.start_soon(hold_room, done, nursery.cancel_scope)
                 with trio.move_on_after(QUICK_RECOVERY_SECONDS):
                     await done.wait()
+        for session_id in unbegun:
+            self._nursery.start_soon(recover, session_id, trio.Event())
 
     def _forget(self, session: Session) -> None:
         if self._sessions.get(session.id) is session:

@@ -5,7 +5,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import trio
+from trio.testing import MockClock
 
+from longwatch.store import Layout
+from longwatch.supervisor.config import Config
+from longwatch.supervisor.sessions.registry import BOOT_PATIENCE_SECONDS, Registry
+from longwatch.supervisor.sessions.session_core import SessionCore
 from tests.support.site import eventually
 
 # This daemon's boot lasts until the file "go" exists.
@@ -44,3 +50,24 @@ def test_one_session_answers_at_once_and_the_whole_picture_waits_until_it_is_tru
         assert asked.turns() and not listing.done()
         (site.work / "go").touch()
         assert [session["state"] for session in listing.result()["sessions"]] == ["running"] * 2
+
+
+def test_sessions_that_are_stuck_hold_a_boot_up_only_once(tmp_path, monkeypatch):
+    begun = []
+
+    async def stuck(session):
+        begun.append(session.id)
+        await trio.sleep_forever()
+
+    async def boot():
+        async with trio.open_nursery() as nursery:
+            await Registry(Config(state_dir=str(tmp_path)), nursery).boot()
+            assert trio.current_time() < BOOT_PATIENCE_SECONDS + 1
+            await trio.sleep(1)
+            nursery.cancel_scope.cancel()
+
+    monkeypatch.setattr(SessionCore, "open", stuck)
+    monkeypatch.setattr(SessionCore, "run", lambda *_: trio.sleep_forever())
+    monkeypatch.setattr(Layout, "unfinished_session_ids", lambda _: [f"s{n}" for n in range(200)])
+    trio.run(boot, clock=MockClock(autojump_threshold=0.01))
+    assert len(set(begun)) == 200

@@ -1,5 +1,6 @@
 """An agent that has left is started again while a person types."""
 
+import json
 import shutil
 
 import pytest
@@ -56,10 +57,30 @@ def test_it_takes_no_slot_that_is_in_use_and_gives_its_own_back_while_it_starts(
     assert not is_alive(starting) and len(typed_in.turns()) == 2
 
 
+def test_it_is_the_first_to_make_room(site):
+    typed_in = left_alone(site.configure(pool={"max_agents": 2}).start().session())
+    (warm := site.session()).ask("hi")
+    pid, ahead = warm.get()["pid"], pid_after_typing(typed_in)
+    site.session().ask("hi")
+    assert ahead and not is_alive(ahead) and warm.get()["pid"] == pid
+
+
+def test_a_conversation_that_is_not_found_is_given_up_only_for_a_message(site):
+    session = left_alone(site.scripted_acp().start().session("acp"))
+    [kept] = site.home.glob("*.session")
+    hidden = kept.rename(kept.with_suffix(".hidden"))
+    session.post("typing")
+    eventually(lambda: len(site.logs("agent ended")) == 2)
+    hidden.rename(kept)
+    assert "count 2" in json.loads(session.ask("state")["text"])["prompts"]
+    assert [turn["role"] for turn in session.turns()] == ["user", "assistant"] * 2
+
+
 def test_nothing_starts_where_a_start_would_change_something(site):
     new, stopped, archived = (site.start().session(), site.session(), left_alone(site.session()))
     stopped.ask("work a timer")
     stopped.post("interrupt", all=True)
+    stopped.ask("/model")  # longwatch answers this itself, so the agent has not been back since.
     archived.post("archive")
     assert [*map(pid_after_typing, (new, stopped, archived))] == [None] * 3
     assert site.http.post("/sessions/nobody/typing").status_code == 404

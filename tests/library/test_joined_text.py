@@ -62,6 +62,7 @@ def test_on_a_flood_with_odd_lines_among_it(kind):
     odd = [
         *(b"\n", b"junk\n", delta % b"", delta % b"\\ud83d", usual.replace(b"\n", b"\r\n")),
         usual.rstrip() + usual,
+        usual.rstrip() + usual + b"\n",
         usual.replace(b",", b",\n", 1),
         usual.replace(ID.encode(), b"another's", 1),
         usual.replace(b'"parent_tool_use_id":null', b'"parent_tool_use_id":"call"'),
