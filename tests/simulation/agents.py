@@ -69,8 +69,9 @@ class Agent(Process):
             self.promises.on_begun(work, key_in(text))
         match next(self._steps, None):
             case "word":
-                work.said += (word := f"{work.name} ")
-                self.write_word(word)
+                for _ in range(5 if self.world.chance(0.15) else 1):  # A burst is read at once.
+                    work.said += (word := f"{work.name}.{len(work.said)} ")
+                    self.write_word(word)
                 self._go_on()
             case "ask":
                 self.request = f"deploy{self.pid}x{work.name}"

@@ -117,6 +117,7 @@ class Person:
 
     async def _type(self):
         await self._service.expect_message(self.session)
+        self._world.tally("typing", self.session)
 
     async def _stop(self, everything):
         self._in_hand = None  # A second stop would end the next message.
@@ -167,7 +168,7 @@ class Person:
         old = [(at, text) for at, text in shown_at if at < world.now - 1]
         if old and not self._may_have_lost_text and world.last_disk_fault < old[0][0] - 1:
             self._must_keep = old[-1][1]
-        self._may_have_lost_text |= is_power_cut
+        self._may_have_lost_text |= is_power_cut and bool(self._text)
 
     async def _follow(self):
         while True:

@@ -1,6 +1,7 @@
 """The table of processes, and what every simulated process can do."""
 
 import itertools
+import math
 import os
 import signal
 from pathlib import Path
@@ -74,7 +75,12 @@ class ProcessTable:
 
     def __init__(self, world):
         self.world, self.living, self.ever, self.pids = world, {}, {}, itertools.count(100)
+        self.max_agents = math.inf
         self._boots, self._watched = 0, []
+
+    @property
+    def agents(self):
+        return [process for process in self.living.values() if not isinstance(process, Check)]
 
     def forget_daemon(self):
         while self._watched:

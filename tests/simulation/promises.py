@@ -9,6 +9,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +20,14 @@ from .world import EPOCH
 
 REPEATED = "tick"  # This is the key of the one schedule that sends the same text again and again.
 NOTICED_WITHIN = 1.0  # A message can still go to an agent that was killed this long before.
+
+
+class _InboxRecord(msgspec.Struct):
+    id: str
+    text: str = ""
+
+
+_decode_record = msgspec.json.Decoder(_InboxRecord).decode
 _decode_turn = msgspec.json.Decoder(ConversationTurn).decode
 
 
@@ -29,11 +38,12 @@ def key_in(text):
 
 @dataclass
 class Work:
-    """One turn, as its agent knows it. Each word that it says is its name."""
+    """One turn, as its agent knows it. Its words are its name with a number."""
 
     session: str
     model: str
     name: str = ""
+    at: float = 0.0
     keys: list = field(default_factory=list)
     said: str = ""
     is_whole: bool = False
@@ -58,7 +68,7 @@ class Promises:
         self.scheduled = []  # These single runs were accepted.
         self._works, self._begun, self._last_begun = {}, Counter(), {}
         self._causes = []  # Each has a time, and the session that it strikes, or None for all.
-        self._checked = {}
+        self._checked, self._work_on = {}, {}
 
     def note_cause(self, session=None):
         self._causes.append((self._world.now, session))
@@ -66,7 +76,7 @@ class Promises:
     # What agents do
 
     def on_turn(self, work, key):
-        work.name = f"w{len(self._works)}"
+        work.name, work.at = f"w{len(self._works)}", self._world.now
         self._works[work.name] = work
         self.on_begun(work, key)
         if (sent := self.sent.get(key)) and not sent.steers:
@@ -81,6 +91,7 @@ class Promises:
             self._world.tally("steered turns")
         work.keys.append(key)
         self._begun[key] += 1
+        self._work_on[key] = work
         self._require(key == REPEATED or self._begun[key] == 1, "a message ran twice", key)
 
     def on_decided(self, request, allows):
@@ -97,12 +108,12 @@ class Promises:
         ids = {(session, turn.id) for session in stored for turn in stored[session]}
         self._require(self.told.keys() <= ids, "a notice told of no turn", self.told.keys() - ids)
         for session in {sent.session for sent in self.sent.values() if sent.is_accepted}:
-            inbox = _read(f"{self._sessions}/{session}/inbox.jsonl")
-            inbox += _read(f"{self._sessions}/{session}/settled.jsonl")
+            lines = _read(f"{self._sessions}/{session}/inbox.jsonl").split(b"\n")[1:-1]
+            kept = {record.id for record in map(_decode_record, lines) if record.text}
+            kept.update(key for turn in stored.get(session, ()) for key in turn.message_ids)
             for key, sent in self.sent.items():
                 if sent.is_accepted and sent.session == session:
-                    is_kept = b'"id":"%b"' % key.encode() in inbox
-                    self._require(is_kept, "an accepted message was lost", key)
+                    self._require(key in kept, "an accepted message was lost", key)
         for session, shown in self.shown.items():
             kept = [turn.id for turn in stored.get(session, ())]
             self._require(kept[: len(shown)] == shown, "a turn that was shown was lost", session)
@@ -115,39 +126,48 @@ class Promises:
             return turns
         turns = [_decode_turn(line) for line in data.split(b"\n")[1:-1]]
         self._checked[session] = data, turns
-        asked, facts = {}, Counter()
+        asked, facts, due = {}, Counter(), {}
         for turn in turns:
             facts.update([turn.id, *((turn.role == "assistant", key) for key in turn.message_ids)])
             if turn.check:
                 facts[turn.until.first_message_id, turn.until.round] += 1
+                due[turn.check.next_message_id] = _seconds(turn.ts)
             elif turn.role != "assistant":
                 asked |= dict.fromkeys(turn.message_ids, turn)
             else:
                 facts.update(turn.text.split()[:1])
-                self._check_answer(session, turn, [asked.get(key) for key in turn.message_ids])
+                messages = [asked.get(key) for key in turn.message_ids]
+                self._check_answer(session, turn, messages, due)
         repeated = [fact for fact, count in facts.items() if count > 1]
         self._require(not repeated, "something was stored twice", session, repeated)
         return turns
 
-    def _check_answer(self, session, turn, asked):
+    def _check_answer(self, session, turn, asked, rounds_due):
         if not (asked and all(asked)):
             return self._require(False, "an answer belongs to no message", session, turn)
         text = turn.text.replace("\n", "")  # A tool call begins a new paragraph.
-        work, turn = self._works.get(text.partition(" ")[0]), replace(turn, events=[])
+        work, turn = self._works.get(text.partition(".")[0]), replace(turn, events=[])
         if turn.status == "answered":
             is_true = work and work.is_whole and work.said == text
             is_theirs = work and work.keys == [key_in(message.text) for message in asked]
             return self._require(is_true and is_theirs, "an answer is not the agent's", turn, work)
         is_true = not text or (work and work.said.startswith(text))
         self._require(is_true, "an answer is not the agent's", turn, work)
-        # Only what a person sends has a known time. A daemon's death is no cause.
-        since = self.sent[key].at if (key := turn.message_ids[0]) in self.sent else 0
-        end = (turn.ts - EPOCH).total_seconds()
-        has_cause = any(
-            since - NOTICED_WITHIN <= at <= end and whose in (None, session)
+        if (key := turn.message_ids[0]).startswith("schedule:"):
+            since = _seconds(datetime.fromisoformat(key.rpartition(":")[2]))
+        else:
+            since = self.sent[key].at if key in self.sent else rounds_due[key]
+        end = _seconds(turn.ts)
+        causes = [  # A daemon's death is none.
+            (at, whose)
             for at, whose in self._causes
-        )
-        self._require(has_cause, "a turn was ended for no reason", session, turn)
+            if since - NOTICED_WITHIN <= at <= end and whose in (None, session)
+        ]
+        self._require(causes, "a turn was ended for no reason", session, turn)
+        named = key_in(asked[0].text)
+        work = work or (named != REPEATED and self._work_on.get(named))
+        if work and not any(whose is None and at >= work.at for at, whose in causes):
+            self._require(text == work.said, "what an agent had said was lost", turn, work)
 
     # At the end
 
@@ -174,6 +194,10 @@ class Promises:
         if self._begun[REPEATED] > runs[REPEATED]:
             owed.append("a record of each run that was begun")
         return owed, runs[REPEATED]
+
+
+def _seconds(moment):
+    return (moment - EPOCH).total_seconds()
 
 
 def _read(path):

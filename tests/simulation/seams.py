@@ -64,6 +64,7 @@ def _install_processes(world, table, promises):
         world.step("spawn", env["LONGWATCH_SESSION"])
         if protocol := PROTOCOLS.get(argv[1]):
             (child := protocol(table, argv, stdout, env)).start(promises)
+            world.require(len(table.agents) <= table.max_agents, "the pool had too many agents")
         else:
             (child := Check(table, argv, stdout, env)).start()
             world.tally("checks")

@@ -17,7 +17,6 @@ from longwatch.supervisor.service.service import Service
 from longwatch.supervisor.sessions.registry import Registry
 
 from . import seams
-from .agents import Agent
 from .disk import Disk
 from .people import Person
 from .processes import ProcessTable
@@ -60,6 +59,8 @@ class Story:
         if world.chance(0.3):
             self._people[0].plan_interval()
         self._has_disk_errors = world.chance(0.5)
+        if not self._has_disk_errors:  # A session that cannot be opened is not counted.
+            self._table.max_agents = self._config.pool.max_agents
 
     @property
     def crashes(self):
@@ -124,7 +125,7 @@ class Story:
         self.world.disk_faults_left = self.world.random.choice((1, 1, 2, 5))
 
     def _kill_agent(self):
-        if agents := [p for p in self._table.living.values() if isinstance(p, Agent)]:
+        if agents := self._table.agents:
             (agent := self.world.random.choice(agents)).kill()
             self._promises.note_cause(agent.session)
             self.world.tally("agent kills", agent.session)

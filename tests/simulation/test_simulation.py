@@ -23,7 +23,7 @@ COMPLAINTS = {
 }
 MIXED_IN = (
     *("daemon kills", "agent kills", "power cuts", "disk errors"),
-    *("messages", "steered turns", "stops", "approvals", "settings"),
+    *("messages", "steered turns", "stops", "approvals", "settings", "typing"),
     *("schedules", "checks", "notices", "turns answered", "turns interrupted"),
 )
 
