@@ -15,6 +15,7 @@ import time
 
 from .. import check_facts
 from ..client import operations
+from ..client.autostart import ensure_daemon
 from ..client.reconnect import follow
 from ..errors import BadRequestError, LongwatchError, UnsupportedError
 from ..text import one_line, plural, show_controls
@@ -183,6 +184,8 @@ class Chat:
         message_id, was_busy = os.urandom(8).hex(), self._is_busy
         self._unanswered.add(message_id)
         try:
+            if not self._client.socket.exists():  # It was shut down, so it will not come back.
+                ensure_daemon(self._client, check_config=False)
             receipt = operations.send(
                 self._client,
                 self._id,

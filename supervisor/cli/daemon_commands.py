@@ -18,7 +18,7 @@ from ..locations import UNSENT_NOTICES
 from ..quantities import Size
 from ..text import plural, show_controls
 from .client import STALE_CONFIG, Client, NotRunningError
-from .group import json_option
+from .group import complete_file, json_option
 from .terminal import age, note, print_json, usage_text
 
 LEAVE_SECONDS = 60
@@ -45,7 +45,12 @@ def _quick_imports() -> Iterator[None]:
 
 @click.command()
 @click.option("--check", is_flag=True, help="Only check the config, and print its state directory.")
-@click.option("--log-file", metavar="FILE", help="Log here, with rotation, and not to stderr.")
+@click.option(
+    "--log-file",
+    metavar="FILE",
+    shell_complete=complete_file,
+    help="Log here, with rotation, and not to stderr.",
+)
 @click.pass_obj
 def serve(client: Client, check: bool, log_file: str | None) -> None:
     """Run the daemon in the foreground."""

@@ -22,6 +22,11 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Names = TypeVar("Names", str, tuple[str, ...], None)
 
 
+# These complete a path in the shell, and leave checking it to whoever uses it.
+complete_file = click.Path().shell_complete
+complete_directory = click.Path(file_okay=False).shell_complete
+
+
 class _Group(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -34,6 +39,16 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with reported(ctx.meta["as_json"]):
             return super().invoke(ctx)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "help" and not ctx.resilient_parsing:  # People try it, as with git.
+            if args[1:] in ([], ["help"]):
+                click.echo(ctx.get_help())
+                ctx.exit()
+            args = [*args[1:], "--help"]
+        return super().resolve_command(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order in which a newcomer needs them
@@ -48,7 +63,12 @@ class _Group(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="`longwatch COMMAND --help` has a command's options, and an example.",
 )
-@click.option("--config", metavar="FILE", help="The config file. None is needed.")
+@click.option(
+    "--config",
+    metavar="FILE",
+    shell_complete=complete_file,
+    help="The config file. None is needed.",
+)
 @click.version_option(package_name="longwatch", message="longwatch %(version)s")
 @click.pass_context
 def main(ctx: click.Context, config: str | None) -> None:
@@ -138,6 +158,7 @@ project_option = click.option(
 cwd_option = click.option(
     "--cwd",
     metavar="DIR",
+    shell_complete=complete_directory,
     callback=warn_if_empty,
     help="Where a new session works. Default: the current directory.",
 )

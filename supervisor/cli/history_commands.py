@@ -14,7 +14,16 @@ from ..host_names import split
 from ..text import plural, show_controls
 from ..zones import local_zone_name
 from .client import Client, Json, session_path
-from .group import Command, as_text, exact_option, json_option, reachable, session_argument
+from .group import (
+    Command,
+    as_text,
+    complete_file,
+    complete_session,
+    exact_option,
+    json_option,
+    reachable,
+    session_argument,
+)
 from .host_commands import all_hosts_option, mention_silence, require_control
 from .inputs import typed_text, working_directory
 from .naming import Caution
@@ -38,7 +47,9 @@ def _filters(command: Command) -> Command:
         click.option("--provider", metavar="NAME", callback=as_text),
         click.option("-p", "--project", metavar="NAME", callback=as_text),
         exact_option,
-        click.option("-s", "--session", metavar="ID", callback=reachable),
+        click.option(
+            "-s", "--session", metavar="ID", shell_complete=complete_session, callback=reachable
+        ),
         all_hosts_option,
     ):
         command = option(command)
@@ -88,7 +99,9 @@ def _ask_index(client: Client, route: str, **query: Any) -> Json:
 @click.command()
 @click.argument("words", nargs=-1, required=True)
 @_filters
-@click.option("-n", "--limit", type=click.IntRange(1, 1000), default=20, metavar="N")
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 1000), default=20, metavar="N", help="Default: 20 hits."
+)
 @click.option("--after", metavar="NEXT", help="Go on from where an earlier search ended.")
 @json_option
 @click.pass_obj
@@ -176,7 +189,9 @@ def _cost(row: Json) -> str:
     type=click.Choice(["markdown", "md", "json", "html"]),
     help="Default: by the output's name, or else markdown.",
 )
-@click.option("-o", "--output", metavar="FILE", help="Default: stdout.")
+@click.option(
+    "-o", "--output", metavar="FILE", shell_complete=complete_file, help="Default: stdout."
+)
 @click.pass_obj
 def export(client: Client, session: str, kind: str | None, output: str | None) -> None:
     """Write a session's finished turns as Markdown, JSON, or one HTML page."""

@@ -12,7 +12,7 @@ from ..host_names import split
 from ..text import one_line, show_controls
 from . import settings
 from .client import Client, Json, session_path
-from .group import json_option, session_argument, warn_if_empty
+from .group import complete_directory, json_option, session_argument, warn_if_empty
 from .inputs import directory_on
 from .naming import Caution
 from .terminal import note, print_json, styled
@@ -35,7 +35,11 @@ ABILITIES = {
 @session_argument
 @settings.options
 @click.option(
-    "--cwd", metavar="DIR", callback=warn_if_empty, help="Its directory, after that was moved."
+    "--cwd",
+    metavar="DIR",
+    shell_complete=complete_directory,
+    callback=warn_if_empty,
+    help="Its directory, after that was moved.",
 )
 @click.option(
     "--unset",

@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import re
 import threading
 import time
 from collections import OrderedDict
@@ -10,6 +11,8 @@ from itertools import islice
 
 from longwatch.store import Layout
 from longwatch.store.layout import is_id
+
+from ..errors import BadRequestError
 
 RECHECKED = 500  # in rotation, at each listing: another program may write without telling us
 CLOCK_TICK_NS = 50_000_000  # two changes this close may leave a directory the same mtime
@@ -46,6 +49,8 @@ class ListingCache:
 
     def most_recent(self, after: str = "", among: Iterable[str] | None = None) -> Iterator[str]:
         """The keys after this one, in order. Few sessions are looked at for them."""
+        if after and not re.match(r"[0-9]{19,20}\.", after):
+            raise BadRequestError(f"after={after[:60]!r} is not the `next` of a page of sessions")
         if among is not None:
             yield from sorted(key for key in map(self._key_of, among) if key > after)
             return

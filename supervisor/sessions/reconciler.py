@@ -162,6 +162,8 @@ class Reconciler:
         No failure is reported, since the message will meet it too.
         """
         config = self._config
+        if self.phase is Phase.IDLE:  # An agent that is here must not leave in mid-sentence.
+            self._since = trio.current_time()
         if not self._snapshot(is_held).may_start_ahead:
             return
         is_suitable = await to_thread.run_sync(launch.may_start_ahead, self._ledger)

@@ -116,13 +116,30 @@ def test_a_configured_daemon_never_falls_back_to_the_demo(site):
     assert "claude is not found" in result.stderr and "demo" not in result.stdout
 
 
-def test_completion_offers_commands_and_sessions(site):
+def test_completion_offers_commands_sessions_and_paths(site):
     site.start().session(id="alpha")
     assert "complete" in site.cli("completion", "zsh").stdout
-    for words, expected in [("longwatch appr", "approve"), ("longwatch show al", "alpha")]:
+    for words, expected in [
+        ("longwatch appr", "plain,approve"),
+        ("longwatch show al", "plain,alpha"),
+        ("longwatch usage -s al", "plain,alpha"),
+        ("longwatch ask --cwd sr", "dir,sr"),
+        ("longwatch export alpha -o no", "file,no"),
+    ]:
         asked = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         environment = site.env | asked | {"_LONGWATCH_COMPLETE": "bash_complete"}
-        assert site.cli(env=environment).stdout == f"plain,{expected}\n"
+        assert site.cli(env=environment).stdout == f"{expected}\n"
+
+
+def test_help_is_also_a_word(site):
+    for words in ([], ["schedule", "add"]):
+        assert site.cli("help", *words).stdout == site.cli(*words, "--help").stdout
+
+
+def test_a_list_refuses_a_place_that_no_list_gave(site):
+    site.start().session(id="alpha")
+    refused = site.cli("ls", "--after", "alpha", ok=False)
+    assert "is not the `next` of a page" in refused.stderr
 
 
 @pytest.mark.slow

@@ -43,6 +43,13 @@ def test_chat_asks_questions_and_rides_through_a_crash(site):
 
 
 @pytest.mark.slow
+def test_a_message_in_chat_starts_a_daemon_that_was_shut_down(site):
+    chat = Terminal(site, "chat", "--provider", "claude").sees(">")
+    site.cli("shutdown")
+    chat.type("count 3\r").sees("started the daemon").sees("1 2 3")
+
+
+@pytest.mark.slow
 @chiefly("codex")
 def test_ask_prompts_for_an_approval_and_ctrl_c_stops_the_turn(site, cli):
     asking = Terminal(site, "ask", "-s", "s", "--provider", cli, "run touch made.txt")

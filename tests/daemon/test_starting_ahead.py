@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 
@@ -38,6 +39,14 @@ def test_it_leaves_again_if_no_message_comes(site):
     session.post("typing")
     eventually(lambda: len(site.logs("agent ended")) == 2)
     assert len(session.turns()) == 2 and site.repairs() == []
+
+
+def test_an_agent_stays_for_as_long_as_a_person_types(site):
+    session = site.configure(pool={"idle_timeout": "2s"}).start().session()
+    session.ask("hi")
+    pid, past_its_time = session.get()["pid"], time.monotonic() + 3
+    eventually(lambda: pid_after_typing(session) != pid or time.monotonic() > past_its_time)
+    assert session.get()["pid"] == pid and is_alive(pid)
 
 
 def test_it_takes_no_slot_that_is_in_use_and_gives_its_own_back_while_it_starts(site):
