@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import shutil
 import socket
@@ -82,7 +83,12 @@ def request(site, method, path, body=None):
 
 def call(site, method, path, body=None):
     with request(site, method, path, body) as connection:
-        assert (answer := connection.recv(1 << 20))[9:10] == b"2", answer
+        head, _, body = connection.recv(1 << 20).partition(b"\r\n\r\n")
+        assert head[9:10] == b"2", (head, body)
+        # Hanging up before the body would time the daemon's handling of a broken pipe.
+        length = re.search(rb"content-length: (\d+)", head)
+        if length and (left := int(length[1]) - len(body)):
+            connection.recv(left, socket.MSG_WAITALL)
 
 
 def send(session, text):

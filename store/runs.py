@@ -75,8 +75,11 @@ class RunDirectory:
         )
         return stdin, stdout
 
-    def trim_stderr(self) -> None:
-        """Keep only its end. The agent appends to it, and so goes on after what is kept."""
+    def trim_stderr(self) -> bool:
+        """Keep only its end. The agent appends to it, and so goes on after what is kept.
+
+        True if that worked or was not needed, which also shows that the directory is there.
+        """
         with contextlib.suppress(OSError):
             if self.stderr.stat().st_size > 2 * STDERR_KEEP_BYTES:
                 with self.stderr.open("r+b", buffering=0) as file:
@@ -84,6 +87,8 @@ class RunDirectory:
                     tail = file.read(STDERR_KEEP_BYTES)
                     file.truncate(0)
                     os.pwrite(file.fileno(), tail, 0)
+            return True
+        return False
 
     def read(self) -> RunRecord | None:
         """None if a crash came before the record, and so before any process."""

@@ -110,10 +110,10 @@ class LiveAgents:
         return [_session_of(run) for run in unknown if run.exists()]
 
     async def end_homeless(self) -> None:
-        """End each agent whose directory was removed."""
+        """End each agent whose directory was removed. The same look trims the others' stderr."""
         if runs := list(self._processes):
             async with trio.open_nursery() as nursery:
-                for run in await to_thread.run_sync(_missing, runs):
+                for run in await to_thread.run_sync(_trim_and_find_missing, runs):
                     nursery.start_soon(self._end, run)
 
     async def _end(self, run: Path) -> None:
@@ -124,8 +124,8 @@ class LiveAgents:
         self.forget(run)
 
 
-def _missing(runs: list[Path]) -> list[Path]:
-    return [run for run in runs if disk.is_gone(run)]
+def _trim_and_find_missing(runs: list[Path]) -> list[Path]:
+    return [run for run in runs if not RunDirectory(run).trim_stderr() and disk.is_gone(run)]
 
 
 def _session_of(run: Path) -> str:

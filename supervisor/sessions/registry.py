@@ -122,7 +122,6 @@ class Registry:
             self.agents.are_listed.set()
         await self._recover(strays)
         for number in itertools.count():
-            await self.agents.free_space()
             # An idle session looks for itself before its next step, so it needs few visits.
             visits_all = number % IDLE_PATROL_EVERY == 0
             if sessions := [s for s in self._sessions.values() if visits_all or not s.is_idle]:
