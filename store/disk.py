@@ -121,6 +121,13 @@ def read_file(path: Path) -> bytes:
         return file.readall()
 
 
+def expect_read(path: str) -> None:
+    """Have the kernel fetch a file's start meanwhile. It is only a hint, which macOS lacks."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 64 * 1024, os.POSIX_FADV_WILLNEED)
+
+
 def decode_json(path: Path, data: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(data.decode("utf-8-sig"), type=kind)

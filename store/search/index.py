@@ -12,6 +12,7 @@ import random
 import sqlite3
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 import structlog
 from msgspec.structs import astuple
@@ -28,6 +29,7 @@ from .words import TOKENIZER, for_index
 
 VERSION = 2
 BATCH_SECONDS = 0.25
+READ_AHEAD = 64  # sessions
 MAX_UNWRITTEN, LONG_TEXT = 200, 20_000  # These bound the work that is left when time is up.
 SCHEMA = f"""
 CREATE TABLE sessions (
@@ -137,6 +139,8 @@ class Index:
         with self.db as db:
             db.execute("BEGIN IMMEDIATE")
             for session_id in reversed(self.behind):
+                if (len(self.behind) - len(done)) % READ_AHEAD == 0:
+                    self._read_ahead(len(done))
                 try:
                     if not self._update_session(session_id, deadline):
                         break
@@ -149,6 +153,12 @@ class Index:
             self._write_words()
         for _ in done:
             self.behind.popitem()
+
+    def _read_ahead(self, start: int) -> None:
+        """A disk that is asked for many small files at once gives them four times as fast."""
+        for session_id in islice(reversed(self.behind), start, start + READ_AHEAD):
+            for name in ("meta.json", "conversation.jsonl"):
+                disk.expect_read(f"{self.layout.sessions}/{session_id}/{name}")
 
     def _write_words(self) -> None:
         """FTS5 writes out a new segment whenever a row's id is lower than the last one's."""
