@@ -135,23 +135,23 @@ class Index:
 
     def update(self, seconds: float = BATCH_SECONDS) -> None:
         """Catch up on some of `behind`, in one short transaction."""
-        deadline, done, self._unwritten = time.monotonic() + seconds, [], []
+        deadline, done, self._unwritten = time.monotonic() + seconds, 0, []
         with self.db as db:
             db.execute("BEGIN IMMEDIATE")
             for session_id in reversed(self.behind):
-                if (len(self.behind) - len(done)) % READ_AHEAD == 0:
-                    self._read_ahead(len(done))
+                if (len(self.behind) - done) % READ_AHEAD == 0:
+                    self._read_ahead(done)
                 try:
                     if not self._update_session(session_id, deadline):
                         break
                 except (OverflowError, ValueError) as error:  # a time or a count beyond all reason
                     log.warning("session not indexed", session=session_id, error=str(error))
                     self._forget(session_id)
-                done.append(session_id)
+                done += 1
                 if time.monotonic() > deadline:
                     break
             self._write_words()
-        for _ in done:
+        for _ in range(done):
             self.behind.popitem()
 
     def _read_ahead(self, start: int) -> None:
