@@ -39,6 +39,8 @@ LONGEST_TIMEOUT = Duration(30 * 86400)
 def _as_interval(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
     if value is None:
         return None
+    if value.strip().isdecimal():  # Whoever meant minutes would get a run every few seconds.
+        raise click.BadParameter("it needs a unit, as in 30m or 6h")
     with contextlib.suppress(click.BadParameter):
         if (every := as_duration(context, option, value)) and (
             every <= LONGEST_INTERVAL and not every % 1

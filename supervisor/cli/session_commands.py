@@ -22,7 +22,11 @@ from .terminal import note, print_json, print_table
 
 
 @click.command()
-@click.option("--state", type=click.Choice(["idle", "queued", "running", "waiting"]))
+@click.option(
+    "--state",
+    type=click.Choice(["idle", "queued", "running", "waiting"]),
+    help="`checking` counts as running, and `background` as idle.",
+)
 @click.option("-p", "--project", metavar="NAME")
 @click.option("--provider", metavar="NAME")
 @click.option("--source", metavar="NAME", help="Such as cli, slack or web.")

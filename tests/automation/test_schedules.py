@@ -341,6 +341,7 @@ def test_from_the_terminal_on_the_real_clock(site):
         (("--cron", "0 0 30 2 *", "-s", "diary", "--model", "large"), "never due"),
         (("--at", "2020-01-01", "-s", "unwanted"), "in the past"),
         (("--every", "1.5s"), "whole seconds"),
+        (("--every", "5"), "needs a unit"),
         (("--every", "1w"), "6h or 7d"),
         (("--every", "1h", "-a", "file"), "--attach"),
     ):
