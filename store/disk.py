@@ -46,6 +46,25 @@ def sync_descriptor(fd: int) -> None:
     os.fsync(fd)
 
 
+def sync_inherited(path: Path) -> None:
+    """Sync a file whose last writer may have died before it could. Nobody else may be writing it.
+
+    After a failed sync the kernel takes the pages for written, and the next sync would pass over
+    them. We cannot cut them off, not knowing which they are, so all are written over themselves.
+    """
+    fd = os.open(path, os.O_RDWR)
+    try:
+        sync_descriptor(fd)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            for number, block in enumerate(read_blocks(fd, os.fstat(fd).st_size)):
+                os.pwrite(fd, block, number * BLOCK_BYTES)
+        error.filename = str(path)
+        raise
+    finally:
+        os.close(fd)
+
+
 def make_directory(path: Path) -> None:
     """Make it and any missing parents, private and durable."""
     if not path.parent.is_dir():

@@ -41,7 +41,7 @@ class InboxKeeper:
         losses = find_losses(layout, session_id, seal) if seal else []
         self._inbox.load()
         if not seal and layout.settled(session_id).exists():
-            disk.sync_file(layout.settled(session_id))  # A compaction may have been cut off.
+            disk.sync_inherited(layout.settled(session_id))  # A compaction may have been cut off.
         if seal and (seal.conversation_size >= self._log.view.end or not self._log.origin):
             self._log.origin = seal.origin
         lost, mark = {loss.path for loss in losses}, layout.inbox_doubt_mark(session_id)

@@ -114,8 +114,10 @@ class Writer:
                 os.ftruncate(self._fd, reader.end)
                 fault = f"{self.path.name} ended in a torn line"
                 self._report(Repair(self._owner, fault, "removed the torn line", torn))
-            # The last writer may have died before its sync. We are about to rely on its lines.
-            self._write(b"" if reader.header else _encode_lines([self._header]), sync=True)
+            if reader.header:
+                disk.sync_inherited(self.path)  # We are about to rely on its lines.
+            else:
+                self._write(_encode_lines([self._header]), sync=True)
             disk.sync_directory(self.path.parent)
         except OSError:
             self._close()

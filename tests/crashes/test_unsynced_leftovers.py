@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -11,9 +12,12 @@ from longwatch.parsers import Done, TextDelta
 from longwatch.store import Layout, catalog, disk, inbox, load_turns
 from longwatch.store.inbox import Message
 from longwatch.store.journal import Journal, Position, SessionEvent
+from longwatch.store.jsonl import Writer
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import utc_now
 from longwatch.supervisor.automation.schedules.files import Files
+from tests.simulation.disk import Disk
+from tests.simulation.world import World
 from tests.support.watched_disk import WatchedDisk, restore
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the disk model reads /dev/fd")
@@ -90,6 +94,25 @@ def test_a_compaction_that_was_cut_off_is_synced_before_it_is_sealed(layout, tmp
     (after := Layout(tmp_path / "after")).seal("s").write_bytes(layout.seal("s").read_bytes())
     opened(after, repairs := []).close()
     assert repairs == []
+
+
+def test_a_dead_writers_lines_outlast_a_failed_sync_and_then_a_power_cut(tmp_path):
+    world = World(seed=0)
+    world.is_dead, world.chance = False, lambda share: share > 0.5  # Faults strike, and no luck.
+    platters, path = Disk(world, tmp_path / "disk"), tmp_path / "disk/log.jsonl"
+    writer = partial(Writer, path, owner="log", lock=False, report=print)
+    with platters.mounted():
+        (dying := writer(sync="flush")).create()
+        dying.append("unsynced")
+        dying.abandon()
+        world.disk_faults_left = 1
+        with pytest.raises(OSError), writer() as failing:
+            failing.open()
+        with writer() as later:
+            later.append("synced")
+    platters.cut_power()
+    assert path.read_bytes().splitlines()[1:] == [b'"unsynced"', b'"synced"']
+    platters.discard()
 
 
 def test_a_schedule_that_a_daemon_finds_is_synced_before_it_vouches_for_it(layout):

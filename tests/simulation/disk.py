@@ -2,7 +2,8 @@
 
 Scratch files hold what the kernel's cache would, and this keeps what the platters would: a file's
 bytes as of its last sync, and a directory's names as of its own. As on Linux, the bytes that a
-failed sync covered never reach the platters, and each open descriptor hears of that failure once.
+failed sync covered reach the platters only if they are written again, and each open descriptor
+hears of that failure once.
 """
 
 import contextlib
@@ -36,7 +37,9 @@ class Disk:
         self._inodes = {}
         self._open = {}  # These are the daemon's descriptors, each with its path.
         self._unheard = {}  # By descriptor, this is the failure that its next sync reports.
-        self._is_cutting_back = False
+        # Nothing could tell a later daemon which bytes a failed sync had covered. So no second
+        # fault strikes the call that cuts them off or writes them again. The docs state that limit.
+        self._is_mending = False
         self._top = self._restore(self._root, {})
 
     @contextlib.contextmanager
@@ -51,7 +54,7 @@ class Disk:
                 setattr(os, name, getattr(real, name))
             while self._open:
                 real.close(self._open.popitem()[0])
-            self._unheard, self._is_cutting_back = {}, False
+            self._unheard, self._is_mending = {}, False
 
     def discard(self):
         while self._inodes:
@@ -99,15 +102,18 @@ class Disk:
         return real.write(fd, data)
 
     def pwrite(self, fd, data, offset):
-        self.step("pwrite", self._open[fd])
+        if not self._is_mending:
+            self.step("pwrite", self._open[fd])
+        inode = self._inodes.get(os.fstat(fd).st_ino)
+        self._is_mending = False
+        if inode and offset <= inode.lost.start:
+            inode.lost = range(max(inode.lost.start, offset + len(data)), inode.lost.stop)
         return real.pwrite(fd, data, offset)
 
     def ftruncate(self, fd, size):
-        # Nothing could tell a later daemon which bytes a failed sync had covered. So no second
-        # fault strikes before they are cut off. The docs state that limit.
-        if not self._is_cutting_back:
+        if not self._is_mending:
             self.step("truncate", self._open[fd])
-        self._is_cutting_back, inode = False, self._inode_of(fd)
+        self._is_mending, inode = False, self._inode_of(fd)
         inode.lost = range(inode.lost.start, min(inode.lost.stop, size))
         real.ftruncate(fd, size)
 
@@ -126,7 +132,7 @@ class Disk:
     def _fail_sync(self, fd, inode, error):
         status = os.fstat(fd)
         inode.lost = range(min(len(inode.synced), status.st_size), status.st_size)
-        self._is_cutting_back = str(self._open[fd]).endswith(".jsonl")
+        self._is_mending = str(self._open[fd]).endswith(".jsonl")
         for other in self._open:
             if other != fd and os.fstat(other).st_ino == status.st_ino:
                 self._unheard[other] = error
