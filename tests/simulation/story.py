@@ -49,7 +49,7 @@ class Story:
         self._config = write_config(scratch, world.random.randint(1, 3))
         self._disk, self._table = Disk(world, f"{scratch}/disk"), ProcessTable(world)
         self._promises = Promises(world, f"{self._config.state_dir}/sessions")
-        self._locks = set()
+        self._locks, self._has_target = set(), False
         seams.install(world, self._disk, self._table, self._promises, self._locks)
         providers = world.random.choices(list(PROTOCOLS), k=world.random.randint(1, 3))
         self._people = [
@@ -133,6 +133,7 @@ class Story:
 
     def _crash(self):
         world = self.world
+        self._has_target |= (self._config.state_dir / "notify/hook.json").exists()
         is_power_cut = world.chance(0.3)
         world.tally("power cuts" if is_power_cut else "daemon kills")
         for person in self._people:
@@ -141,7 +142,10 @@ class Story:
             self._promises.note_cause()
             self._table.cut_power()
             self._disk.cut_power()
-        self._promises.check()
+        stored = self._promises.check()
+        if world.counts["disk errors"] and not self._has_target:
+            # The disk refused its first record, so the next daemon takes it for new, as documented.
+            self._promises.before_the_target |= {t.id for turns in stored.values() for t in turns}
         world.pass_time(world.pause(0.2))
         if world.chance(0.15):
             self._kill_agent()
