@@ -133,7 +133,7 @@ class Story:
 
     def _crash(self):
         world = self.world
-        self._has_target |= (self._config.state_dir / "notify/hook.json").exists()
+        self._has_target |= Path(self._config.state_dir, "notify/hook.json").exists()
         is_power_cut = world.chance(0.3)
         world.tally("power cuts" if is_power_cut else "daemon kills")
         for person in self._people:
