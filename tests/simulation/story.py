@@ -133,7 +133,6 @@ class Story:
 
     def _crash(self):
         world = self.world
-        self._has_target |= Path(self._config.state_dir, "notify/hook.json").exists()
         is_power_cut = world.chance(0.3)
         world.tally("power cuts" if is_power_cut else "daemon kills")
         for person in self._people:
@@ -143,6 +142,7 @@ class Story:
             self._table.cut_power()
             self._disk.cut_power()
         stored = self._promises.check()
+        self._has_target |= Path(self._config.state_dir, "notify/hook.json").exists()
         if world.counts["disk errors"] and not self._has_target:
             # The disk refused its first record, so the next daemon takes it for new, as documented.
             self._promises.before_the_target |= {t.id for turns in stored.values() for t in turns}
