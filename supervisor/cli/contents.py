@@ -4,7 +4,6 @@ A module is imported only when one of its commands is wanted, since a short comm
 nearly all imports.
 """
 
-import gc
 import importlib
 from collections import UserDict
 from typing import NamedTuple
@@ -120,7 +119,6 @@ _NOT_LOADED = click.Command(None)
 
 def _load(name: str) -> click.Command:
     module = importlib.import_module(f"{__package__}.{_ENTRIES[name].module}")
-    gc.freeze()  # Collecting the imports at exit would slow every short command.
     command: click.Command = next(found for found in module.COMMANDS if found.name == name)
     command.epilog = _epilog(example := example_of(name))
     if isinstance(command, click.Group):

@@ -1,6 +1,7 @@
 """The root command, and what its subcommands share."""
 
 import contextlib
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -28,6 +29,12 @@ complete_directory = click.Path(file_okay=False).shell_complete
 
 
 class _Group(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.freeze()  # Collecting the imports at exit would slow every short command.
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import errno
-import http.client
 import json
 import math
 import re
@@ -14,12 +13,15 @@ from functools import cached_property
 from pathlib import Path
 from socket import AF_UNIX
 from socket import socket as Socket
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
 from ..errors import BadRequestError, LongwatchError
 from ..locations import ConfigFile, read_config_file, socket_path
 from . import own_run
+
+if TYPE_CHECKING:  # It is a fifth of the time of `--help`, so a request imports it.
+    from http.client import HTTPMessage, HTTPResponse
 
 Json = dict[str, Any]
 
@@ -148,13 +150,13 @@ class Transport:
             answer: Json = json.loads(response.read() or "{}")
             return answer
 
-    def download(self, path: str, into: IO[bytes], /, **query: object) -> http.client.HTTPMessage:
+    def download(self, path: str, into: IO[bytes], /, **query: object) -> "HTTPMessage":
         """Writes the answer's body to a file, and returns its headers."""
         with self._request("GET", path, None, query) as (response, _):
             while piece := response.read(BLOCK_BYTES):
                 into.write(piece)
             if response.length:  # A read of a given size does not notice that the body was cut.
-                raise http.client.IncompleteRead(b"", response.length)
+                raise ConnectionError(f"{response.length:,} bytes of the answer did not arrive")
             return response.headers
 
     def pages(
@@ -211,7 +213,9 @@ class Transport:
     @contextlib.contextmanager
     def _request(
         self, method: str, path: str, body: bytes | IO[bytes] | None, query: Json
-    ) -> Iterator[tuple[http.client.HTTPResponse, Socket]]:
+    ) -> Iterator[tuple["HTTPResponse", Socket]]:
+        import http.client
+
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
         connection = http.client.HTTPConnection("localhost", blocksize=BLOCK_BYTES)

@@ -48,6 +48,15 @@ def test_neither_the_client_nor_a_command_loads_the_daemon(site):
         assert {"trio", "msgspec", "longwatch.store", unwanted}.isdisjoint(loaded)
 
 
+def test_help_loads_neither_the_daemon_nor_an_http_client(site):
+    program = (
+        "import sys; from longwatch.supervisor.cli import main;"
+        "main(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
+    printed = set(run_python(site, program).split())
+    assert {"fsck", "click"} <= printed and printed.isdisjoint({"trio", "msgspec", "http.client"})
+
+
 @pytest.mark.slow
 def test_a_stream_is_whole_through_a_kill_and_afterwards(site, client):
     session = client.create("s", cwd=site.work, model="small", env={"OWN": "mine"})
