@@ -111,6 +111,7 @@ class Journal:
         self._mutex = threading.Lock()
         self._writer: Writer | None = None
         self._begun_at = utc_now()  # This is when the segment that is being written was made.
+        self._failed_keys: set[str] = set()  # These are owed, even if every segment is lost.
         self._damage_reported: set[tuple[str, int]] = set()
 
     def open(self) -> None:
@@ -128,8 +129,10 @@ class Journal:
             try:
                 (writer := self._ready_writer()).append(event)
             except (OSError, StoreError):
+                self._failed_keys.add(event.key)
                 self._drop_writer()
                 raise
+            self._failed_keys.discard(event.key)
             self.end = Position(writer.path.stem, writer.size)
 
     def add_if_missing(self, event: SessionEvent) -> None:
@@ -140,9 +143,10 @@ class Journal:
         for name in reversed(segments):
             with contextlib.suppress(FileNotFoundError):
                 if needle in self._path(name).read_bytes():
+                    self._failed_keys.discard(event.key)
                     return
         begun_at = next(filter(None, map(self._made_at, segments)), self._begun_at)
-        if event.type == "waiting" or event.at >= begun_at:
+        if event.type == "waiting" or event.at >= begun_at or event.key in self._failed_keys:
             self.add(event)
 
     def read(
