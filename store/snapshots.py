@@ -18,6 +18,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     head: str = ""
     base: str = ""  # This is the commit at which the branch had left its base.
     left_out: tuple[str, ...] = ()  # These were too large, unreadable, or nested repositories.
+    raw: str = ""  # This tree has the true bytes of the files that git converts, as for LFS.
+    byproducts: int = 0  # So many files were written only by a check or a setup, and are not in it.
 
 
 class Changes(Struct, frozen=True):
@@ -55,6 +57,15 @@ class Undo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_done: bool = False
 
 
+class Arrival(Struct, frozen=True, kw_only=True):
+    """Another session's landing on this one's branch. It is written before the branch moves."""
+
+    session: str
+    turns: int  # This many turns came before it.
+    tip: str
+    commit: str
+
+
 class Workspace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     turns: int = 0  # This many answers have been dealt with.
     turn_id: str = ""  # This is the last of them.
@@ -89,6 +100,12 @@ def find_turn(layout: Layout, session_id: str, turn_id: str) -> TurnFiles | None
     numbers = range(read_workspace(layout, session_id).turns, 0, -1)
     turns = (read_turn(layout, session_id, number) for number in numbers)
     return next((turn for turn in turns if turn and turn.turn_id == turn_id), None)
+
+
+def write_arrival(layout: Layout, session_id: str, source: str, tip: str, commit: str) -> None:
+    turns = read_workspace(layout, session_id).turns
+    arrival = Arrival(session=source, turns=turns, tip=tip, commit=commit)
+    _write(layout.workspace(session_id).with_name(f"arrival-{commit}.json"), arrival)
 
 
 def _write(path: Path, record: Struct) -> None:

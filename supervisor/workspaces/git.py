@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
@@ -21,6 +22,15 @@ _UNWANTED = (
 )
 # Looking never writes an index, and nothing waits for a terminal.
 _FIXED = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+PRIVATELY = {
+    "core.hooksPath": os.devnull,
+    "core.splitIndex": "false",
+    "core.safecrlf": "false",
+    "diff.orderFile": os.devnull,  # `git status` fails if the user's is not in this checkout.
+    # A record must not outlast a power cut that its objects do not.
+    "core.fsync": "committed",
+    "core.fsyncMethod": "batch",
+}
 
 
 class GitError(ConflictError):
@@ -106,6 +116,11 @@ def joined(paths: Iterable[str]) -> bytes:
 def fields(output: bytes) -> list[str]:
     """What git wrote with `-z`."""
     return os.fsdecode(output).split("\0")[:-1]
+
+
+def quoted(path: str) -> str:
+    """A path as git takes it on a line of its own."""
+    return '"' + re.sub(r'["\\\n\r]', lambda match: f"\\{ord(match[0]):03o}", path) + '"'
 
 
 def shown(path: str | bytes | PurePath) -> str:

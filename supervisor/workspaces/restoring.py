@@ -6,13 +6,13 @@ Everything here blocks.
 import contextlib
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
 
 from longwatch.store.snapshots import Snapshot
 
-from .git import Git, fields, joined, shown
-from .snapshots import PRIVATELY
+from . import objects
+from .git import PRIVATELY, Git, fields, joined, shown
 from .trees import SUBMODULE_MODE, Change, changes_between
 
 
@@ -30,13 +30,24 @@ def obstacles(git: Git, current: Snapshot, wanted: Snapshot) -> tuple[str, ...]:
     )
 
 
-def restore_work(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> None:
+def restore_work(
+    git: Git,
+    current: str,
+    wanted: str,
+    kept: Collection[str] = (),
+    *,
+    source: Snapshot | None = None,
+) -> None:
     """As `restore`, and the next snapshot is `wanted` even where ignore rules match its files.
 
     Such a file is part of the work only while the index lists it, so only those entries change.
+    A file that `wanted` has from the snapshot `source` gets its true bytes, and not a filter's.
     """
-    quietly, spared = git.with_settings(PRIVATELY), set(kept)
-    if dropped := restore(git, current, wanted, kept):
+    quietly, spared = objects.plain(git).with_settings(PRIVATELY), set(kept)
+    true = objects.true_files(git, source) if source else {}
+    for change in changes_between(git, source.tree, wanted) if source and true else ():
+        true.pop(change.path, None)
+    if dropped := restore(git, current, wanted, kept, true):
         quietly.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(dropped))
     with _with_index_of(git, wanted) as private:
         forced = set(fields(private.bytes("ls-files", "-z", "-ci", "--exclude-standard")))
@@ -47,7 +58,9 @@ def restore_work(git: Git, current: str, wanted: str, kept: Collection[str] = ()
         quietly.bytes("add", "--force", "--intent-to-add", *from_stdin, input=joined(paths))
 
 
-def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> set[str]:
+def restore(
+    git: Git, current: str, wanted: str, kept: Collection[str] = (), true: Mapping[str, str] = {}
+) -> set[str]:
     """Go from one tree to the other, with no change to the index. It can be cut off and repeated.
 
     It returns the paths that it did not delete, because they are ignored.
@@ -63,7 +76,9 @@ def restore(git: Git, current: str, wanted: str, kept: Collection[str] = ()) -> 
         doomed = _to_delete(git.directory, others)
         staying = ignored(private, doomed, even_if_tracked=True)
         _delete(git.directory, doomed - staying)
-        _write(private, differences)
+        _write(private, [d for d in differences if d.path not in true])
+        for change in (d for d in differences if d.path in true):
+            _write_unconverted(git, change, true[change.path])
     return staying
 
 
@@ -130,3 +145,19 @@ def _delete(top: Path, paths: set[str]) -> None:
 def _write(private: Git, differences: list[Change]) -> None:
     if paths := [d.path for d in differences if d.new.exists]:
         private.bytes("checkout-index", "--force", "-z", "--stdin", input=joined(paths))
+
+
+def _write_unconverted(git: Git, change: Change, blob: str) -> None:
+    """As git would, it replaces a link that stands in the way, and does not follow it."""
+    content, path = git.bytes("cat-file", "blob", blob), git.directory / change.path
+    for parent in (git.directory / name for name in reversed(PurePath(change.path).parents[:-1])):
+        if not _is_directory(parent):
+            parent.unlink(missing_ok=True)
+            parent.mkdir()
+    if _is_directory(path):  # Had it held a file, that would have been an obstacle.
+        for directory, _, _ in os.walk(path, topdown=False):
+            os.rmdir(directory)
+    path.unlink(missing_ok=True)
+    mode = 0o777 if change.new.mode.endswith("755") else 0o666
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content)

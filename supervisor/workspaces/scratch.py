@@ -17,6 +17,7 @@ from .git import GIT_SECONDS, Git, GitError
 
 LARGEST_TEXT = 64 * 2**20  # git treats a larger file as binary, and does not load it to count it.
 
+_BORROWED = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
 _CONFIG = f"""
 [core]
     repositoryFormatVersion = 1
@@ -49,6 +50,7 @@ class Scratch:
         inherited = source.environment().items()
         self._environment = {
             **{name: value for name, value in inherited if not name.startswith("GIT_")},
+            **{name: value for name, value in source.variables.items() if name == _BORROWED},
             "GIT_DIR": str(directory),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ATTR_NOSYSTEM": "1",

@@ -18,6 +18,7 @@ from longwatch.store.snapshots import Changes, Snapshot
 from ..quantities import Size
 from . import diffs
 from .bases import head_and_branch_point
+from .git import PRIVATELY as PRIVATELY
 from .git import Git, GitError, fields, joined, shown
 from .scratch import beside
 from .splicing import Entry, splice
@@ -27,15 +28,6 @@ MAX_FILE_SIZE = Size(100 * 1024 * 1024)
 MAX_TOTAL_SIZE = Size(1024 * 1024 * 1024)  # This counts only the files that are not committed.
 MAX_FILES = 100_000
 ATTEMPTS = 5
-PRIVATELY = {
-    "core.hooksPath": os.devnull,
-    "core.splitIndex": "false",
-    "core.safecrlf": "false",
-    "diff.orderFile": os.devnull,  # `git status` fails if the user's is not in this checkout.
-    # A record must not outlast a power cut that its objects do not.
-    "core.fsync": "committed",
-    "core.fsyncMethod": "batch",
-}
 
 Entries = dict[str, Entry | None]
 

@@ -4,10 +4,9 @@
 """
 
 import os
-import re
 from collections.abc import Mapping
 
-from .git import Git
+from .git import Git, quoted
 
 Entry = tuple[str, str]  # These are a file's mode and its object.
 
@@ -21,15 +20,11 @@ def splice(git: Git, commit: str, changes: Mapping[str, Entry | None]) -> str:
         return git.text("rev-parse", f"{commit}^{{tree}}") if commit else git.text("mktree")
     lines = [f"commit {_BRANCH}", "committer longwatch <> 0 +0000", "data 0"]
     lines += [f"from {commit}"] if commit else []
-    lines += [f"D {_quoted(path)}" for path, entry in changes.items() if not entry]
-    lines += [f"M {' '.join(entry)} {_quoted(path)}" for path, entry in changes.items() if entry]
+    lines += [f"D {quoted(path)}" for path, entry in changes.items() if not entry]
+    lines += [f"M {' '.join(entry)} {quoted(path)}" for path, entry in changes.items() if entry]
     lines += ['ls ""', "", f"reset {_BRANCH}", "", "done", ""]
     # With --done, a daemon that is killed while it writes this leaves no branch behind.
     listing = git.with_settings(_SETTINGS).text(
         "fast-import", "--quiet", "--done", input=os.fsencode("\n".join(lines))
     )
     return listing.split()[2]
-
-
-def _quoted(path: str) -> str:
-    return '"' + re.sub(r'["\\\n]', lambda match: f"\\{ord(match[0]):03o}", path) + '"'
