@@ -29,6 +29,7 @@ from .secrets import CREDENTIAL
 
 Positive = Annotated[int, Meta(ge=1)]
 Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]  # fit for a command line or an environment
+OnFailure = Literal["hold", "continue"]  # what becomes of messages that wait behind failed work
 
 
 class Provider(Struct, frozen=True, kw_only=True):
@@ -38,6 +39,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     env_files: dict[str, Word] = field(default_factory=dict)
     approvals: Approvals = "ask"
     approval_timeout: Duration = Duration(3600)
+    on_failure: OnFailure = "hold"
     stall_timeout: Duration = Duration(600)
     start_timeout: Duration = Duration(60)
     model: Word | None = None
@@ -68,6 +70,7 @@ class Project(Struct, frozen=True, kw_only=True):
     setup_timeout: Duration = Duration(1800)
     # These replace the provider's own.
     approvals: Approvals | None = None
+    on_failure: OnFailure | None = None
     model: Word | None = None
     permission_mode: Word | None = None
     sandbox: Word | None = None
@@ -75,7 +78,7 @@ class Project(Struct, frozen=True, kw_only=True):
 
     def adjust(self, provider: Provider, *, is_its_own: bool) -> Provider:
         """A model or a mode means something only to the provider that the project names."""
-        names = ["approvals", "system_prompt"]
+        names = ["approvals", "on_failure", "system_prompt"]
         names += ["model", "permission_mode", "sandbox"] if is_its_own else []
         return replace(provider, **{n: getattr(self, n) for n in names if getattr(self, n)})
 
