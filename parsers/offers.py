@@ -75,3 +75,8 @@ class Work(Struct, frozen=True):
 
     kind: str  # It is a noun for people, such as "command", "sub-agent", "timer" or "goal".
     subject: str = ""
+
+    @property
+    def is_sub_agent(self) -> bool:
+        """Such work comes to an end, so a turn waits for it. A command may be a server."""
+        return self.kind in ("sub-agent", "workflow")

@@ -9,7 +9,7 @@ import hashlib
 import mmap
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 from typing import Literal, Self, cast
 
@@ -87,6 +87,7 @@ class Inbox:
         self._report = report
         self.open: OrderedDict[str, Message] = OrderedDict()  # in the order in which they run
         self.progress: dict[str, Progress] = {}
+        self._held: dict[str, Message] = {}  # These are queued, and are passed over.
         self.extent = Extent()  # of all that we know `inbox.jsonl` to hold
         self._with_agent: dict[str, Message] = {}  # Those that are sent or running.
         self._steering: dict[str, Message] = {}  # Those that may yet try to join a running turn.
@@ -132,7 +133,20 @@ class Inbox:
     @property
     def queue_length(self) -> int:
         with self._mutex:
-            return len(self.open) - len(self._with_agent)
+            return len(self.open) - len(self._with_agent) - len(self._held)
+
+    @property
+    def held(self) -> list[str]:
+        with self._mutex:
+            return list(self._held)
+
+    def is_held(self, message_id: str) -> bool:
+        return message_id in self._held
+
+    def hold(self, ids: Collection[str]) -> None:
+        """Hold just these, as far as they are queued. The conversation stores which they are."""
+        with self._mutex:
+            self._held = {key: self.open[key] for key in ids if self.status_of(key) == "queued"}
 
     def status_of(self, message_id: str) -> Status | None:
         """It is None for a message that is unknown or archived."""
@@ -140,9 +154,9 @@ class Inbox:
         return progress.status if progress else None
 
     def first(self, *statuses: Status) -> Message | None:
-        """The first open message, or the first that has one of these statuses."""
+        """The first open message that is not held, or the first that has one of these statuses."""
         with self._mutex:
-            messages = self.open.values()
+            messages = (message for key, message in self.open.items() if key not in self._held)
             return next(
                 (m for m in messages if not statuses or self.progress[m.id].status in statuses),
                 None,
@@ -164,7 +178,7 @@ class Inbox:
     def steering(self) -> list[Message]:
         """The queued messages that wish to join a running turn, and have not tried to."""
         with self._mutex:
-            return list(self._steering.values())
+            return [message for key, message in self._steering.items() if key not in self._held]
 
     def by_token(self, token: str) -> Message | None:
         held = self.with_status("sent", "running")
@@ -234,6 +248,7 @@ class Inbox:
             if is_open and (begins_steering or (record is message and message.is_later_round)):
                 self._pass_the_queue(key)
             _keep_if(is_open and not is_queued, self._with_agent, message)
+            _keep_if(is_queued and key in self._held, self._held, message)
             _keep_if(is_queued and may_steer, self._steering, message)
 
     def _pass_the_queue(self, key: str) -> None:

@@ -82,6 +82,8 @@ def entry_for(event: parsers.AgentEvent, at: datetime, length: int) -> InflightE
             return InflightEntry(type="warning", at=at, text=message)
         case parsers.ChoiceChanged(setting, value):
             return InflightEntry(type="choice_changed", at=at, tool_name=setting, text=value)
+        case parsers.Done(fork_point=point):  # Only one that does not end the turn comes here.
+            return InflightEntry(type="paused", at=at, text=point)
         case parsers.ConversationCleared():
             return InflightEntry(type="conversation_cleared", at=at)
     return None

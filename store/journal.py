@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 import threading
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from itertools import islice, pairwise
 from pathlib import Path
@@ -49,6 +50,7 @@ class SessionEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     final: bool | None = None  # It is false if a check or another round follows.
     seconds: float = 0.0  # This is how long the work had gone on, over all its rounds.
     approval_id: str = ""
+    held: int = 0  # So many messages are held, now that this work has gone wrong.
 
 
 def key_of(*facts: str) -> str:
@@ -74,7 +76,10 @@ def event_for(
         offset=offset,
         message_ids=tuple(turn.message_ids),
         status=status,
-        final=not turn.check.next_message_id if turn.check else not turn.awaits_check,
+        final=turn.is_final,
+        held=len(turn.setback.held)
+        if turn.setback and status != "answered" and turn.is_final
+        else 0,
         seconds=round(max(0.0, (turn.ts - (started or turn.ts)).total_seconds()), 3),
     )
 
@@ -107,6 +112,8 @@ class Journal:
 
     def __init__(self, layout: Layout, report: RepairReporter) -> None:
         self.end = Position()  # All before this is synced, and only that is ever read.
+        # Each is called before an event is added. If one raises, the event is owed and not added.
+        self.preconditions: list[Callable[[], None]] = []
         self._directory, self._report = layout.events, report
         self._mutex = threading.Lock()
         self._writer: Writer | None = None
@@ -127,6 +134,8 @@ class Journal:
     def add(self, event: SessionEvent) -> None:
         with self._mutex:
             try:
+                for precondition in self.preconditions:
+                    precondition()
                 (writer := self._ready_writer()).append(event)
             except (OSError, StoreError):
                 self._failed_keys.add(event.key)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from longwatch.parsers import AgentEvent
 
-from . import catalog, disk, history, rounds, statuses
+from . import catalog, disk, history, rounds, setbacks, statuses
 from .catalog import AgentRecord, Meta
 from .errors import CorruptError, RemovedError
 from .inbox import Inbox, Message, Progress
@@ -26,6 +26,7 @@ from .records import (
     During,
     InflightEntry,
     Outcome,
+    Setback,
     TurnEvent,
     Until,
     new_id,
@@ -52,6 +53,7 @@ class Ledger:
         record_raw: bool,
         on_repair: RepairReporter,
         journal: Journal | None = None,
+        holds_after_failure: Callable[[Meta, AgentRecord | None], bool] = lambda meta, agent: True,
     ) -> None:
         self.layout, self.session_id = layout, session_id
         self._watched = [p(session_id) for p in (layout.meta, layout.agents, layout.settled)]
@@ -62,7 +64,8 @@ class Ledger:
         self.finished: list[ConversationTurn] = []  # The daemon clears it once it has told others.
         self.has_appended = False
         self.unchecked: ConversationTurn | None = None  # This answer is owed its check.
-        self._journal = journal
+        self._setback: Setback | None = None
+        self._journal, self._holds_after_failure = journal, holds_after_failure
         self._marked = False
         hooks = Hooks(
             on_stored=self._on_stored,
@@ -73,7 +76,9 @@ class Ledger:
             running_ids=lambda: [message.id for message in self.inbox.with_status("running")],
             running_until=self._running_until,
             unchecked_turn=lambda: self.unchecked.id if self.unchecked else "",
+            setback_after=self._setback_after,
             retries_starts=True,
+            ends_pauses=True,
         )
         self._log = TurnLog(
             layout, session_id, hooks, record_raw=record_raw, now=utc_now, on_repair=on_repair
@@ -92,6 +97,7 @@ class Ledger:
             self._journal.make_sure_of_a_start()
         self._log.open({"cwd": self.meta.cwd})  # From this copy, fsck can rebuild meta.json.
         self._keeper.open()
+        self._stand_at(setbacks.stored(self.layout, self.session_id))
         if self._unfinished.exists():
             self._catch_up()
         if self.inbox.open or self.view.turn or self.unchecked:
@@ -292,6 +298,29 @@ class Ledger:
         )
         self._log.append(answer)
 
+    def end_pause(self) -> None:
+        """Store the open turn, whose sub-agents have ended or were stopped."""
+        turn = self.view.turn
+        assert turn and turn.pause
+        self._log.commit("interrupted" if turn.stop else "answered", fork_point=turn.pause.text)
+
+    def resume(self, by: str) -> list[str]:
+        """Let the held messages run. It returns their ids."""
+        if (held := self.inbox.held) and self._setback:
+            self._log.append(
+                ConversationTurn(
+                    id=new_id(),
+                    ts=utc_now(),
+                    role="system",
+                    source=OWN_SOURCE,
+                    text=f"The held messages were released by {by}.",
+                    notice=setbacks.RESUMED,
+                    during=self._during(),
+                    setback=replace(self._setback, held=()),
+                )
+            )
+        return held
+
     def end_check(self, result: CheckResult, ending: str, goes_on: bool) -> None:
         """Store the check that `unchecked` is owed, and queue the next round if there is one."""
         assert self.unchecked
@@ -373,8 +402,27 @@ class Ledger:
         if turn.check or turn.awaits_check:
             self.unchecked = None if turn.check else self.last_answer
         self._keeper.follow(turn)
+        if turn.outcome or turn.setback:
+            self._stand_at(turn.setback)
         if self._journal:
             self._tell(line, self._journal.add)
+
+    def _setback_after(self, turn: ConversationTurn) -> Setback | None:
+        inbox, waiting = self.inbox, list[str]()
+        if turn.outcome != "answered" and self._holds_after_failure(
+            self.meta, self.agent(turn.agent)
+        ):
+            # A later round belongs to work that has begun, and a doubted message never runs.
+            waiting = [
+                message.id
+                for message in inbox.with_status("queued")
+                if not (message.is_later_round or inbox.progress[message.id].doubted)
+            ]
+        return setbacks.after(turn, self._setback, inbox.held, waiting)
+
+    def _stand_at(self, setback: Setback | None) -> None:
+        self._setback = setback
+        self.inbox.hold(setback.held if setback else ())
 
     def _tell(self, line: Line[ConversationTurn], add: Callable[[SessionEvent], None]) -> None:
         if event := event_for(self.session_id, self.meta.project, line.record, line.start):

@@ -13,8 +13,9 @@ from msgspec.structs import asdict, replace
 
 from longwatch.parsers import Usage
 
-from .records import InflightEntry, TurnEvent
+from .records import BY_TIMEOUT, InflightEntry, TurnEvent
 
+MAX_GIST_CHARS = 300
 EVENT_OVERHEAD = 256  # About what an event takes besides its texts, in memory and in a line.
 
 
@@ -36,7 +37,12 @@ class OpenTurn:
     def __init__(self, start: TurnStart) -> None:
         self.start = start
         self.message_ids: list[str] = []
-        self.usage: Usage | None = None
+        # The agent has ended its own part while sub-agents work, and may take the turn up again.
+        self.pause: InflightEntry | None = None
+        self._usage_before_pause: Usage | None = None
+        self._usage: Usage | None = None
+        self._owes_paragraph = False
+        self._timed_out: list[str] = []
         self.position = -1
         self.size = 0  # in characters, of the text and the trace
         self.running_tools: dict[str, TurnEvent] = {}
@@ -53,13 +59,24 @@ class OpenTurn:
                 if entry.position is not None:
                     self.position = entry.position
                 if entry.type == "text_delta":
+                    if self._owes_paragraph and entry.text:
+                        self._owes_paragraph = False
+                        self._text.write("\n\n")
                     self.size += self._text.write(entry.text)
                 elif entry.type == "usage":
-                    self.usage = entry.usage
+                    self._usage = entry.usage
+                elif entry.type == "paused":  # The agent counts its usage afresh from here.
+                    self._usage_before_pause, self._usage = self.usage, None
+                    self.pause, self._owes_paragraph = entry, self._text.tell() > 0
                 elif entry.type == "message_taken":
                     self.message_ids.append(entry.message_id)
                 else:
                     self._trace(entry)
+
+    @property
+    def usage(self) -> Usage | None:
+        before, since = self._usage_before_pause, self._usage
+        return before + since if before and since else before or since
 
     @property
     def length(self) -> int:
@@ -99,18 +116,27 @@ class OpenTurn:
         """Entries that would make this turn again."""
         events, _, text = self.since()
         entries = [InflightEntry(type="message_taken", message_id=key) for key in self.message_ids]
+        if self.pause:
+            entries += [InflightEntry(type="usage", usage=self._usage_before_pause), self.pause]
         written = 0
         for event in events:
             entries.append(InflightEntry(type="text_delta", text=text[written : event.text_offset]))
             entries.append(InflightEntry(**asdict(event)))
             written = event.text_offset
         entries.append(InflightEntry(type="text_delta", text=text[written:]))
-        entries.append(InflightEntry(type="usage", usage=self.usage, position=self.position))
+        entries.append(InflightEntry(type="usage", usage=self._usage, position=self.position))
         return entries
 
     def undecided(self) -> list[TurnEvent]:
         with self._mutex:
             return [event for key, event in self.requests.items() if key not in self.decisions]
+
+    def unanswered(self) -> str:
+        """It names the requests that were denied only because nobody came. It may be empty."""
+        if not (named := self._timed_out):
+            return ""
+        more = f", and {len(named) - 1} more" if len(named) > 1 else ""
+        return f"nobody answered its request in time: {named[0]}{more}"
 
     def _trace(self, entry: InflightEntry) -> None:
         event = TurnEvent(**{name: getattr(entry, name) for name in TurnEvent.__struct_fields__})
@@ -130,6 +156,8 @@ class OpenTurn:
                 self.requests[event.approval_id] = event
             case "approval_decision":
                 self.decisions[event.approval_id] = event
+                if event.by == BY_TIMEOUT and (request := self.requests.get(event.approval_id)):
+                    self._timed_out.append(request.gist[:MAX_GIST_CHARS])
             case "approval_closed":
                 self.requests.pop(event.approval_id, None)
             case "stop":

@@ -16,6 +16,7 @@ Role = Literal["user", "assistant", "system"]
 Outcome = Literal["answered", "failed", "cancelled", "interrupted"]
 
 OWN_SOURCE = "longwatch"  # This is the source of a turn that no person or agent wrote.
+BY_TIMEOUT = "timeout"  # This decides a request that nobody has answered.
 
 
 def utc_now() -> datetime:
@@ -61,9 +62,17 @@ class TurnEvent(ComparedWithoutDescription, Struct, kw_only=True, omit_defaults=
     blobs: dict[str, str] = {}  # by field, where the whole of a value that was cut is
     description: Description | None = None  # The module `described` says when there is one.
 
+    @property
+    def gist(self) -> str:
+        """What a request asks for."""
+        if self.questions:
+            return self.questions[0].text
+        subject = self.description and self.description.subject
+        return f"{self.tool_name}: {subject or self.text}"
+
 
 class InflightEntry(TurnEvent, kw_only=True, omit_defaults=True):
-    """A trace event, or else a `text_delta`, `usage` or `message_taken` of the open turn."""
+    """A trace event of the open turn, or a `text_delta`, `usage`, `message_taken` or `paused`."""
 
     position: int | None = None  # in the agent's spool
     message_id: str = ""
@@ -103,6 +112,14 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     next_message_id: str = ""  # It is empty if this is the last round.
 
 
+class Setback(Struct, frozen=True, kw_only=True):
+    """Work went wrong, and no later work has made up for it. `setbacks` has the rules."""
+
+    status: Literal["failed", "interrupted"]
+    cause: str
+    held: tuple[str, ...] = ()  # These messages were waiting, and do not run until it is mended.
+
+
 class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     id: str
     ts: datetime
@@ -137,6 +154,7 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     copied_from: str = ""  # A fork inherited the turn, which ran and is counted in this session.
     retry_of: str = ""  # This message was sent again in place of that one.
     during: During | None = None
+    setback: Setback | None = None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -148,6 +166,11 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
         if self.check.outcome == "stopped":
             return "interrupted"
         return "answered" if self.check.outcome == "passed" else "failed"
+
+    @property
+    def is_final(self) -> bool:
+        """For a turn with an outcome, whether no check and no further round follows."""
+        return not (self.check.next_message_id if self.check else self.awaits_check)
 
     @property
     def awaits_check(self) -> bool:

@@ -36,13 +36,14 @@ from .records import (
     InflightEntry,
     Origin,
     Outcome,
+    Setback,
     Until,
     new_id,
 )
 from .repairs import Repair, RepairReporter
 
 # These mean nothing by themselves, so they do not open a turn.
-_INCIDENTAL = frozenset({"warning", "usage", "text_withdrawn", "approval_closed"})
+_INCIDENTAL = frozenset({"warning", "usage", "text_withdrawn", "approval_closed", "paused"})
 CRASH_REASON = "the turn was cut off by a crash"
 
 _Event = tuple[int | None, AgentEvent]  # The position is None if the event is not from a spool.
@@ -68,7 +69,9 @@ class Hooks(NamedTuple):
     running_ids: Callable[[], Iterable[str]] = tuple
     running_until: Callable[[], Until | None] = lambda: None
     unchecked_turn: Callable[[], str] = str
+    setback_after: Callable[[ConversationTurn], Setback | None] = lambda turn: None
     retries_starts: bool = False  # If the owner tries again, a failure to start is no turn.
+    ends_pauses: bool = False  # The owner ends a turn that waits for its sub-agents.
 
 
 class TurnLog:
@@ -262,6 +265,8 @@ class TurnLog:
                     cut_off = kind == "line_too_long"
                     self.commit("failed", message, kind=kind, cut_off=cut_off, position=position)
                     has_finished = True
+                case parsers.Done(interrupted=False, goes_on=True) if self._hooks.ends_pauses:
+                    batch.append((position, event))
                 case parsers.Done(interrupted=cut_off, fork_point=point):
                     self._write(batch)
                     if self.view.turn:
@@ -370,6 +375,8 @@ class TurnLog:
         """Store the open turn, or an empty one if none is open."""
         turn = self.view.turn or self._new_turn()
         start, (events, _, text) = turn.start, turn.since()
+        if status == "answered" and (unanswered := turn.unanswered()):
+            status, error, kind = "failed", unanswered, "unanswered"
         if turn.stop and status != "answered":
             # We asked for this end, and our reason says more than the CLI's.
             status = "failed" if turn.stop.is_error else "interrupted"
@@ -416,6 +423,8 @@ class TurnLog:
 
     def append(self, turn: ConversationTurn) -> None:
         """Add a turn to the conversation, and sync it."""
+        if turn.outcome:
+            turn.setback = self._hooks.setback_after(turn)
         stored = blobs.shorten(turn, self.layout.blobs(self.session_id))
         start = self._conversation.size
         self._conversation.append(stored)

@@ -48,6 +48,10 @@ def made_by(turn: dict[str, Any]) -> str:
     return " · ".join(filter(None, (turn.get("model"), version and f"CLI {version}")))
 
 
+def held_advice(session: str) -> str:
+    return f"`longwatch retry {session}`, a new message or `longwatch resume {session}` goes on"
+
+
 class Ending(NamedTuple):
     """How a turn went wrong, in words for each amount of room."""
 

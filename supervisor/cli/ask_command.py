@@ -94,7 +94,7 @@ def ask(
     with attending(client, timeout, no_input=no_input, detach=detach, as_json=as_json) as attendant:
         client = attendant.client
         ready = settings.ensure_daemon_for(client, wanted)
-        name, caution = session, Caution.STRICT
+        name, caution = session, Caution.CHANGING
         if session is None and message_id:
             name, caution = opening.session_for_message(message_id), Caution.EXACT
         name, mode = on_host(host, name), "steer" if steer else "queue"

@@ -137,6 +137,16 @@ def work_left(client: Client, session: str) -> str:
     return work and f"background work goes on: {work}\n`longwatch stop {session} --all` ends it"
 
 
+def mention_what_is_left(client: Client, work: Work) -> None:
+    """The work has ended, but messages may be held behind it, and a command may run on."""
+    with contextlib.suppress(LongwatchError):  # The work's own outcome matters more.
+        summary = client.within(operations.ANSWER_SECONDS).get(session_path(work.session))
+        if held := listing.held_text(summary):
+            note(held)
+        if running := listing.background(summary):
+            note(f"background work goes on: {running}")
+
+
 def mention_children(client: Client, session: str) -> None:
     """A stop leaves alone the sessions that the stopped agent started."""
     with contextlib.suppress(LongwatchError):  # The stop itself has worked.

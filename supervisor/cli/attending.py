@@ -161,6 +161,8 @@ class Attendant:
         # A script has taken its answer, but only on a terminal does anyone learn of a failure.
         if work.ending[0] == "answered" or sys.stderr.isatty():
             operations.mark_seen(self.client, work.session, work.last_turn)
+        if not is_earlier and work.last_turn:
+            asking.mention_what_is_left(self.client, work)
         if failure := ending(_ending(work, until)):
             # It is shown and not raised, because with --json the turn is the only document.
             click.ClickException(failure).show()

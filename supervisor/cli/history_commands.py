@@ -60,10 +60,10 @@ def _session_filter(client: Client, name: str) -> str:
     """Strict, since a report does not show whose figures it has. A missing session has none."""
     try:
         if client.is_running():
-            return client.resolve(name, Caution.STRICT)
+            return client.resolve(name, Caution.LOOKING)
         from . import offline
 
-        return offline.resolve(client.config_file.state_dir, name, client.caution(Caution.STRICT))
+        return offline.resolve(client.config_file.state_dir, name, client.caution(Caution.LOOKING))
     except MissingError as error:
         note(str(error))
         return name

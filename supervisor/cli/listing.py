@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..quantities import Size
 from ..text import one_line, plural
+from ..turn_facts import held_advice
 from ..work import describe_work
 from .client import Json
 from .terminal import LONGEST_CELL, age, styled, table_lines, terminal_columns, usage_text
@@ -38,6 +39,8 @@ def state_text(session: Json) -> str:
         return "archived"
     if session["handed_off"]:
         return "handed off"
+    if session["state"] == "idle" and session.get("held"):
+        return "held"
     if session["state"] == "idle" and background(session):
         return "background"
     if session["state"] == "running" and session.get("checking"):
@@ -52,6 +55,13 @@ def work_text(work: Sequence[Json]) -> str:
 def background(session: Json) -> str:
     # A daemon that has not been restarted since an upgrade gives no such list.
     return work_text(session.get("background", ()))
+
+
+def held_text(session: Json) -> str:
+    """It is empty if no message is held."""
+    if not (count := session.get("held")):
+        return ""
+    return f"{plural(count, 'message')} held; {held_advice(session['id'])}"
 
 
 def check_text(session: Json) -> str:
@@ -110,11 +120,12 @@ def print_sessions(sessions: list[Json]) -> None:
         columns += [name for name in extra if any(row[name] for row in rows)]
     heading, *lines = table_lines(columns, [[row[name] for name in columns] for row in rows])
     print(styled(heading, "1", sys.stdout))
-    for line, row in zip(lines, rows, strict=True):
+    for line, row, session in zip(lines, rows, sessions, strict=True):
         print(line)
         if room and row["PROBLEM"]:
             print(styled(f"  {row['PROBLEM']}", "33", sys.stdout))
-        for work in filter(None, (row["BACKGROUND"], row["CHECK"]) if room else ()):
+        remarks = row["BACKGROUND"], row["CHECK"], held_text(session)
+        for work in filter(None, remarks if room else ()):
             print(styled(f"  {one_line(work, LONGEST_CELL)}", "2", sys.stdout))
 
 
@@ -125,7 +136,7 @@ def _cells(session: Json) -> dict[str, str]:
         session["agent"],
         session.get("last_status") or "",
         session["project"] or session["cwd"],
-        str(session["queued"] or ""),
+        str(session["queued"] + session.get("held", 0) or ""),
         "" if session["cpu_percent"] is None else f"{session['cpu_percent']:.0f}%",
         str(Size(session["memory_bytes"])) if session["memory_bytes"] else "",
         usage_text(session),

@@ -1,7 +1,7 @@
 """Which session a typed name means.
 
-The start of an id may stand for the whole. But `issue-4` is a name of its own, and not short for
-`issue-42`, so the more harm a command can do to the wrong session, the fewer cuts it accepts.
+A command that only reads takes any unique start of an id. `auth` is a name of its own, and not
+short for `authz`, so every other command needs the whole of a name that a person chose.
 """
 
 import enum
@@ -25,8 +25,8 @@ class Caution(enum.Enum):
     """How much of an id a command asks for."""
 
     LOOKING = enum.auto()  # Any start will do.
-    CHANGING = enum.auto()  # A chosen name may not be cut in or before a number.
-    STRICT = enum.auto()  # Nor may it be cut at a separator, and a generated id needs 4 characters.
+    WAITING = enum.auto()  # A script acts on the verdict, so `issue-4` is not `issue-42`.
+    CHANGING = STRICT = enum.auto()  # Only a generated id may be cut, after 4 characters.
     EXACT = enum.auto()  # Only the whole id will do.
 
 
@@ -65,14 +65,12 @@ def listed(ids: list[str]) -> str:
 
 
 def _is_short_for(prefix: str, whole: str, caution: Caution) -> bool:
-    if caution in (Caution.LOOKING, Caution.EXACT):
-        return caution is Caution.LOOKING
-    if _GENERATED.fullmatch(whole):
-        return caution is Caution.CHANGING or len(prefix) >= SHORTEST_GENERATED_PREFIX
-    last, rest = prefix[-1], whole[len(prefix) :]
-    is_at_separator = last in SEPARATORS or rest[0] in SEPARATORS
-    # A version or a date, such as 1.2 or 2030-01-31, is one number.
-    is_between_digits = last.isdigit() and rest[0] in SEPARATORS and rest[1:2].isdigit()
-    if rest[0].isdigit() or is_between_digits:
-        return False
-    return caution is Caution.CHANGING or not is_at_separator
+    is_generated = bool(_GENERATED.fullmatch(whole))
+    if caution is Caution.CHANGING:
+        return is_generated and len(prefix) >= SHORTEST_GENERATED_PREFIX
+    if caution is Caution.WAITING and not is_generated:
+        rest = whole[len(prefix) :]
+        # A version or a date, such as 1.2 or 2030-01-31, is one number.
+        is_between_digits = prefix[-1].isdigit() and rest[0] in SEPARATORS and rest[1:2].isdigit()
+        return not (rest[0].isdigit() or is_between_digits)
+    return caution is not Caution.EXACT

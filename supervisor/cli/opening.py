@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from ..client import operations
-from ..client.placement import Placement, origin_of, refuse_another
+from ..client.placement import Placement, origin_of, refuse_another, refuse_another_repository
 from ..client.reconnect import read, retrying
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
 from ..host_names import ANY_HOST, split
@@ -40,7 +40,7 @@ def find_or_make(
     project: str | None,
     wanted: Json,
     placement: Placement,
-    caution: Caution = Caution.STRICT,
+    caution: Caution = Caution.CHANGING,
 ) -> Opened:
     """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
@@ -133,6 +133,9 @@ def _existing(
             f"session {name} has a worktree of {snapshot['repository']}, which you are not in; "
             "choose another name, or leave out --worktree and --base to go on with that session"
         )
+    if not (host or cwd or project or client.exact):
+        with contextlib.suppress(FileNotFoundError):  # A deleted directory is in no repository.
+            refuse_another_repository(snapshot, os.getcwd(), "add --exact")
     if project and project != snapshot["project"]:
         raise BadRequestError(f"session {name} is not of the project {project}")
     return Opened(snapshot, is_new=False)

@@ -91,7 +91,8 @@ def show(
     for approval in snapshot.get("approvals", ()):
         print(deciding.how_to_decide(snapshot["id"], approval, sys.stdout))
     for message in snapshot.get("queue", ()):
-        _print_dim(f"queued {message['id']}: {one_line(message['text'])}")
+        status = "held" if message.get("held") else "queued"
+        _print_dim(f"{status} {message['id']}: {one_line(message['text'])}")
 
 
 def _numbered(newest_first: Iterator[Json], answers: int | None) -> Iterator[Json]:

@@ -24,6 +24,7 @@ from .group import (
     session_option,
 )
 from .inputs import typed_text
+from .naming import SHORTEST_GENERATED_PREFIX
 from .printer import Printer
 from .terminal import ending, note, print_json
 from .worktree_options import introduction, worktree_options
@@ -134,6 +135,15 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
     asking.mention_children(client, session)
 
 
+@click.command()
+@session_argument
+@click.pass_obj
+def resume(client: Client, session: str) -> None:
+    """Let the messages run that are held behind work that went wrong."""
+    released = operations.resume(client, client.resolve_at_work(session))
+    note(f"released {plural(len(released), 'message')}" if released else "no message was held")
+
+
 def _cancel_kept(client: Client, session: str, everything: bool) -> bool:
     """It returns True if the session is on no host, so that there is no more to stop."""
     kept = [letter for letter in letters.of_session(client, session) if letter["status"] == "kept"]
@@ -201,7 +211,7 @@ def _pending(client: Client, session: str, prefix: str | None) -> Json:
         raise click.UsageError("APPROVAL is empty; leave it out to mean the one that is waiting")
     approvals: list[Json] = client.get(session_path(session))["approvals"]
     matches = [item for item in approvals if item["id"].startswith(prefix or "")]
-    if prefix and client.exact:
+    if prefix and (client.exact or len(prefix) < SHORTEST_GENERATED_PREFIX):
         matches = [item for item in matches if item["id"] == prefix]
     if not matches:
         which = f"approval {prefix}" if prefix else "an approval"
@@ -214,4 +224,4 @@ def _pending(client: Client, session: str, prefix: str | None) -> Json:
     return matches[0]
 
 
-COMMANDS = (chat, tail, stop, approve, deny)
+COMMANDS = (chat, tail, stop, resume, approve, deny)

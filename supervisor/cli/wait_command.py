@@ -39,7 +39,7 @@ def wait(
 ) -> None:
     """Wait until sessions have finished. It stops nothing.
 
-    The exit status is 0 if the last turn of each was answered, and its check passed.
+    The exit status is 0 if the last work of each was answered, and passed its check.
     """
     until = time.monotonic() + (timeout or math.inf)
     client = client.within(timeout and timeout + operations.ANSWER_SECONDS)
@@ -59,6 +59,11 @@ def wait(
     for session in failed:
         how = session["last_status"] or "it has had no turn"
         note(": ".join(filter(None, (f"session {session['id']}", how, listing.problem(session)))))
+    for session in counted:
+        if held := listing.held_text(session):
+            note(f"session {session['id']}: {held}")
+        if work := listing.background(session):
+            note(f"session {session['id']}: background work goes on: {work}")
     if waited["outcome"] == "timeout":
         busy = [_not_finished(s) for s in waited["sessions"] if s["state"] != "idle"]
         note(f"timed out after {timeout}; {', '.join(busy) or 'the daemon does not answer'}")
@@ -91,7 +96,7 @@ def _wait(client: Client, ids: list[str], any_one: bool, no_input: bool, until: 
 
 def _whole_ids(client: Client, typed: Sequence[str]) -> list[str]:
     def resolve(name: str) -> str:
-        return retrying(client, lambda: client.resolve(name, Caution.CHANGING))
+        return retrying(client, lambda: client.resolve(name, Caution.WAITING))
 
     return [*map(resolve, dict.fromkeys(typed))]
 
@@ -102,7 +107,7 @@ def _finished_on_disk(client: Client, typed: Sequence[str], any_one: bool) -> Js
         return None
     from . import offline
 
-    state_dir, caution = client.config_file.state_dir, client.caution(Caution.CHANGING)
+    state_dir, caution = client.config_file.state_dir, client.caution(Caution.WAITING)
     stored = [offline.session(state_dir, name, caution) for name in dict.fromkeys(typed)]
     for session in stored:
         if session.get("unfinished"):

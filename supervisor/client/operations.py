@@ -37,7 +37,8 @@ def explain_if_too_old(error: ApiError) -> None:
 def mark_seen(client: Transport, session: str, turn: Json) -> None:
     """The turn was shown to a person. At worst it stays new, so no failure here is an error."""
     with contextlib.suppress(LongwatchError):
-        client.within(ANSWER_SECONDS).post(session_path(session, "seen"), turn_id=turn["id"])
+        if turn:  # A message that is held has none.
+            client.within(ANSWER_SECONDS).post(session_path(session, "seen"), turn_id=turn["id"])
 
 
 def create(client: Transport, name: str | None, **fields: object) -> Json:
@@ -162,6 +163,12 @@ def stop(client: Transport, session: str, *, everything: bool = False) -> Json:
     """It is sent only once, since a second stop would end the next message."""
     await_daemon(client)
     return client.post(session_path(session, "interrupt"), all=everything, by=who(client))
+
+
+def resume(client: Transport, session: str) -> list[str]:
+    """It is sent only once, since a second would pass over a new failure."""
+    await_daemon(client)
+    return list(client.post(session_path(session, "resume"), by=who(client))["released"])
 
 
 def wait(

@@ -1,5 +1,8 @@
 """Whether a session is to work in a worktree, and whether one that exists does."""
 
+import contextlib
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import BadRequestError, LongwatchError
@@ -44,6 +47,30 @@ def refuse_another(client: Transport, summary: Json, wanted: Placement) -> None:
         raise BadRequestError(
             f"session {name} started from {base}, not from {wanted.base}; {advice}"
         )
+
+
+def refuse_another_repository(summary: Json, here: str, remedy: str) -> None:
+    """A name such as `fix` is soon used again in another repository, for other work."""
+    home = summary.get("repository") or summary["cwd"]
+    if any(Path(here).resolve().is_relative_to(Path(p).resolve()) for p in (home, summary["cwd"])):
+        return
+    if (repository := _repository_of(here)) and repository != _repository_of(home):
+        raise BadRequestError(
+            f"session {summary['id']} works in {home}, and you are in another repository; "
+            f"choose another name, or {remedy} to go on with that session"
+        )
+
+
+def _repository_of(directory: str) -> str:
+    """It is the same for all worktrees of one repository, and empty outside any."""
+    import subprocess
+
+    command = ["git", "-C", directory, "rev-parse", "--git-common-dir"]
+    environment = {name: value for name, value in os.environ.items() if name != "GIT_DIR"}
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        found = subprocess.run(command, capture_output=True, check=True, env=environment).stdout
+        return os.path.realpath(Path(directory, os.fsdecode(found).removesuffix("\n")))
+    return ""
 
 
 def _is_base(name: str, origin: Json) -> bool:

@@ -47,6 +47,8 @@ class Session:
     changes: Changes | None = None  # These are against the base, as of the last snapshot.
     archived: bool = False
     forked_from: str = ""
+    held: int = 0  # So many messages wait behind work that went wrong.
+    background: tuple[str, ...] = ()  # This goes on between turns, such as "command: npm start".
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ Event = Text | TextWithdrawn | ToolUse | Approval | Answer | Check
 class Result:
     """How a message ended, over all its rounds."""
 
-    status: Status  # It is "failed" if the last check failed.
+    status: Status | Literal["held"]  # It is "failed" if the last check failed.
     error: str
     answer: Answer | None  # These two are the last of their kind.
     check: Check | None
@@ -169,6 +171,8 @@ def as_session(summary: Json) -> Session:
         **{key: summary.get(key, "") for key in ("branch", "repository", "base", "forked_from")},
         changes=as_changes(summary["changes"]) if summary.get("changes") else None,
         archived=summary.get("archived", False),
+        held=summary.get("held", 0),
+        background=tuple(f"{w['kind']}: {w['subject']}" for w in summary.get("background", ())),
     )
 
 

@@ -12,7 +12,7 @@ from ..errors import ConflictError
 from ..host_names import split
 from . import operations, results
 from .connection import Approvals, as_settings, id_of
-from .placement import Placement, refuse_another
+from .placement import Placement, refuse_another, refuse_another_repository
 from .reconnect import follow_stream, read
 from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
 from .reviewing import Reviewing
@@ -76,6 +76,8 @@ class Client(Reviewing):
             except ApiError:
                 raise error from None  # The conflict was another, such as a branch of that name.
             refuse_another(daemon, made, placement)
+            if directory and not split(id)[0]:
+                refuse_another_repository(made, directory, "give its directory as `cwd`")
         return results.as_session(made)
 
     def get(self, session: Session | str) -> Session:
@@ -194,6 +196,11 @@ class Client(Reviewing):
         by = operations.who(daemon)
         outcome = call_off(daemon, message.session, message.id, by=by, even_if_joined=False)
         return outcome in (CalledOff.STOPPED, CalledOff.CANCELLED)
+
+    def resume(self, session: Session | str) -> list[Message]:
+        """Let the messages run that are held behind work that went wrong, and return them."""
+        session = id_of(session)
+        return [Message(session, key) for key in operations.resume(self._daemon(), session)]
 
     def stop(self, session: Session | str, *, all: bool = False) -> bool:
         """As `longwatch stop`. Returns whether there was anything to stop."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .. import check_facts, turn_facts
 from ..errors import ConflictError, LongwatchError, MissingError
 from . import letters, operations, own_run
-from .reconnect import follow, retrying
+from .reconnect import follow, read, retrying
 from .transport import Json, Transport, session_path
 
 TURNS_AT_ONCE = 20
@@ -72,6 +72,8 @@ class Work:
         self.await_arrival()
         for event in follow(self._client, self.session, cursor):
             yield event | {"is_ours": self._take(event)}
+            if self.message_id in event.get("turn", {}).get("setback", {}).get("held", ()):
+                self._end_if_held()
             if self.is_over:
                 return
 
@@ -84,6 +86,8 @@ class Work:
             self._is_taken = self._is_taken or turn["role"] == "assistant"
             for event in _events_of(turn):
                 yield event | {"is_ours": self._take(event), "is_stored": True}
+        if not self.is_over:
+            self._end_if_held()
         if not self.is_over:
             yield from self.events_after(offset)
 
@@ -126,6 +130,16 @@ class Work:
         else:
             self._is_taken = True
         return True
+
+    def _end_if_held(self) -> None:
+        """Only a person can release it, and whoever waits here may be a script."""
+        if not retrying(self._client, lambda: self._receipt(self.message_id)).get("held"):
+            return
+        summary = read(self._client, session_path(self.session))
+        cause = ": ".join(filter(None, (summary["last_status"], summary["last_error"])))
+        advice = turn_facts.held_advice(self.session)
+        error = f"it has not run, since the work ahead of it ended as {cause}; {advice}"
+        self.turn, self.is_over = {"status": "held", "error": error}, True
 
     def _is_in_our_loop(self, turn: Json) -> bool:
         return bool(turn.get("until", {}).get("first_message_id") == self.message_id)

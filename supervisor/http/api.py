@@ -31,7 +31,7 @@ from . import (
     schedule_routes,
     tidy_routes,
 )
-from .callers import asker_of, pid_of, refuse_agents, require_unix_socket
+from .callers import asker_of
 from .routing import SANDBOXED, SESSION, Limit, Offset, Operations, json_response, limited_body
 from .sse import EventStream, all_events
 
@@ -110,10 +110,8 @@ class Api(
         self._lifecycle.shut_down()
 
     @route("POST", "/v1/web", 201)
-    async def open_console(self, request: Request) -> schemas.Link:
+    async def open_console(self) -> schemas.Link:
         """Open TCP, and make a link that signs one browser in. Only on the unix socket."""
-        require_unix_socket(request)
-        await refuse_agents(self._service, request, "sign in to the console")
         return schemas.Link(
             await self._lifecycle.open_console(), self._service.config.http.public_url
         )
@@ -162,7 +160,9 @@ class Api(
         """A page of sessions. With `partial`, a long look ends early, with a short page."""
         if await self._reaches_out(request, all_hosts):
             return await self._service.gathering.sessions(filters, limit, after, order)
-        return await self._service.list_sessions(filters, limit, after, order, partial)
+        return await self._service.list_sessions(
+            filters, limit, after, order, partial, asker_of(request)
+        )
 
     @route("GET", "/v1/events", produces="text/event-stream")
     async def follow_all(
@@ -176,7 +176,6 @@ class Api(
     async def wait(self, request: Request, body: schemas.WaitRequest) -> schemas.Waited:
         """Answers when the sessions are idle, or the time is up."""
         if any(map(is_remote, body.sessions)):
-            await refuse_agents(self._service, request, "reach another host")
             return await waiting_anywhere.wait(self._service, body)
         return await self._service.wait(body, asker_of(request))
 
@@ -207,7 +206,7 @@ class Api(
     async def _reaches_out(self, request: Request, is_wanted: bool) -> bool:
         """Only a control host knows any other."""
         if is_wanted := is_wanted and bool(self._service.anywhere.others):
-            await refuse_agents(self._service, request, "reach another host")
+            await self._service.guard.admit(asker_of(request), "reach_another_host")
         return is_wanted
 
     @route("PATCH", SESSION)
@@ -281,10 +280,10 @@ class Api(
 
     @route("POST", SESSION + "/approvals/{approval}")
     async def decide(
-        self, request: Request, id: str, approval: str, body: schemas.NewDecision
+        self, id: str, approval: str, body: schemas.NewDecision
     ) -> schemas.SessionView:
         """Allow, deny or answer. The first decision wins."""
-        await self._service.decide(id, approval, body, await pid_of(request))
+        await self._service.decide(id, approval, body)
         return await self._service.get_session(id)
 
     @route("GET", SESSION + "/todos")
@@ -296,6 +295,11 @@ class Api(
     async def interrupt(self, id: str, body: schemas.StopRequest) -> schemas.Stopped:
         """End the turn and keep the conversation. It answers when the turn is stored."""
         return await self._service.stop(id, body)
+
+    @route("POST", SESSION + "/resume")
+    async def resume(self, id: str, body: schemas.ResumeRequest) -> schemas.Resumed:
+        """Let the messages run that are held behind work that went wrong."""
+        return await self._service.resume(id, body)
 
     @route("POST", SESSION + "/agent")
     async def choose_agent(
@@ -317,11 +321,8 @@ class Api(
         return await self._service.undo(id, body, dry_run=dry_run)
 
     @route("POST", SESSION + "/handoff")
-    async def hand_off(
-        self, request: Request, id: str, body: schemas.HandoffRequest
-    ) -> schemas.Handoff:
+    async def hand_off(self, id: str, body: schemas.HandoffRequest) -> schemas.Handoff:
         """End our agent, and hold the queue while process `pid` lives. Only on the unix socket."""
-        require_unix_socket(request)  # the answer holds the provider's secrets
         return await self._service.hand_off(id, body)
 
     @route("POST", SESSION + "/uploads", 201, consumes="application/octet-stream")

@@ -29,7 +29,10 @@ def make_app(
         Api(service, lifecycle, renderer, scheduler, fleet),
         service.config.limits.message_size,
     )
-    routes = [Route(op.path, op.endpoint(api, max_body), methods=[op.method]) for op in operations]
+    routes = [
+        Route(op.path, op.endpoint(api, service.guard, max_body), methods=[op.method])
+        for op in operations
+    ]
     handled = (LongwatchError, HTTPException, ClientDisconnect, Exception)
     return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _explain))
 

@@ -15,8 +15,9 @@ from ..fleet_switch import FleetSwitch
 from ..service.anywhere import NextTurn
 from ..service.host_schemas import HostFacts, HostList, Joining, LetterList, LetterView, NewLetter
 from ..service.jobs import Jobs, Progress
+from ..service.loosening import Standing
 from ..service.service import Service
-from .callers import asker_of, refuse_agents, require_unix_socket
+from .callers import asker_of
 from .routing import SESSION, Limit, Operations
 
 if TYPE_CHECKING:
@@ -42,38 +43,33 @@ class FleetRoutes:
         return await (fleet.own_facts() if fleet else self._service.host_facts())
 
     @route("GET", "/v1/hosts")
-    async def list_hosts(self, request: Request, as_known: bool = False) -> HostList:
+    async def list_hosts(self, as_known: bool = False) -> HostList:
         """Every host, and whether it answers. With `as_known` none is asked, so no slot is free."""
-        await refuse_agents(self._service, request, "reach another host")
         fleet = self._fleet.require_control()
         return HostList(await (fleet.hosts_as_known() if as_known else fleet.hosts()))
 
     @route("PUT", "/v1/fleet")
-    async def join_fleet(self, request: Request, body: Joining) -> HostFacts:
+    async def join_fleet(self, body: Joining) -> HostFacts:
         """Join the fleet that an invitation is from, at once. Only on the unix socket."""
-        require_unix_socket(request)
-        await refuse_agents(self._service, request, "join a fleet")
         return await (await self._fleet.join(body.invitation)).own_facts()
 
     @route("DELETE", "/v1/fleet", 204)
-    async def leave_fleet(self, request: Request, force: bool = False) -> None:
+    async def leave_fleet(self, force: bool = False) -> None:
         """Forget this host's membership. Only on the unix socket."""
-        require_unix_socket(request)
-        await refuse_agents(self._service, request, "leave a fleet")
         await self._fleet.leave(force=force)
 
     @route("POST", "/v1/outbox", 202)
     async def post_letter(self, request: Request, body: NewLetter) -> LetterView:
         """Keep a message for one host, or for any. A repeat with the same ids changes nothing."""
-        outbox = await self._outbox(request)
+        outbox = self._outbox()
         return await outbox.post(body.host, body.session, body.message, chat=asker_of(request).chat)
 
     @route("GET", "/v1/outbox")
     async def list_letters(
-        self, request: Request, session: str | None = None, all: bool = False, limit: Limit = 1000
+        self, session: str | None = None, all: bool = False, limit: Limit = 1000
     ) -> LetterList:
         """The latest letters, oldest first. Without `all`, those that arrived are left out."""
-        book = (outbox := await self._outbox(request)).book
+        book = (outbox := self._outbox()).book
         await outbox.await_intake(session or "")
         records = book.of_session(session) if session else [*book.records.values()]
         views = (book.view(record) for record in reversed(records))
@@ -81,21 +77,18 @@ class FleetRoutes:
         return LetterList([*islice(wanted, limit)][::-1])
 
     @route("GET", LETTER)
-    async def get_letter(
-        self, request: Request, id: str, wait: Seconds = 0, whole: bool = False
-    ) -> LetterView:
+    async def get_letter(self, id: str, wait: Seconds = 0, whole: bool = False) -> LetterView:
         """What became of a letter. It waits so many seconds for one that is under way."""
-        letter = await (outbox := await self._outbox(request)).await_arrival(id, wait)
+        letter = await (outbox := self._outbox()).await_arrival(id, wait)
         text = await outbox.whole_text(id) if whole else None
         return replace(letter, text=text or letter.text)
 
     @route("DELETE", LETTER)
-    async def cancel_letter(self, request: Request, id: str) -> LetterView:
+    async def cancel_letter(self, id: str) -> LetterView:
         """Cancel a letter that no host has taken. One that failed is taken off the list."""
-        return await (await self._outbox(request)).dismiss(id)
+        return await self._outbox().dismiss(id)
 
-    async def _outbox(self, request: Request) -> "Outbox":
-        await refuse_agents(self._service, request, "reach another host")
+    def _outbox(self) -> "Outbox":
         return self._fleet.require_control().outbox
 
     # With these a control host serves Slack, schedules and notifications for this one.
@@ -110,6 +103,11 @@ class FleetRoutes:
     async def get_progress(self, id: str, message: str) -> Progress:
         """How far a message has come, with all the rounds of its check."""
         return Progress(*await self._jobs.look(id, message))
+
+    @route("GET", SESSION + "/standing")
+    async def get_standing(self, id: str) -> Standing:
+        """How much the session's agent may do unasked."""
+        return await self._service.guard.standing_of(id)
 
     @route("POST", "/v1/notice")
     async def compose_notice(self, body: SessionEvent, quotes: bool = False) -> Notice:

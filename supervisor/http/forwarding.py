@@ -19,7 +19,7 @@ from ..service.host_schemas import LetterView
 from ..service.schemas import NAMES_OF_SESSIONS
 from ..service.service import Service
 from ..text import plural
-from .callers import refuse_agents
+from .callers import asker_of
 from .routing import SANDBOXED, problem_response
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Forwarding:
         from . import kept_messages
 
         # The other host could not tell who is asking, so its own guards would not hold.
-        await refuse_agents(self._service, request, "reach another host")
+        await self._service.guard.admit(asker_of(request), "reach_another_host")
         if response := await kept_messages.answer(fleet, host, path, request):
             return await response(request.scope, request.receive, send)
         if host == ANY_HOST:

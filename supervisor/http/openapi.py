@@ -34,7 +34,7 @@ def document(operations: Iterable[Operation]) -> Json:
             success["content"] = {"application/json": {"schema": schema(returned)}}
         failure = {"application/problem+json": {"schema": schema(Problem)}}
         described: Json = {
-            "operationId": handler.__name__,
+            "operationId": operation.name,
             "summary": inspect.getdoc(handler),
             "parameters": [],
             "responses": {

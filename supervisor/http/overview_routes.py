@@ -1,12 +1,8 @@
 """The routes that say what was seen, and help to start a session."""
 
-from starlette.requests import Request
-
-from ..service.anywhere import is_remote
 from ..service.folders import Folders
 from ..service.service import Service
 from ..service.unseen import SeenTurn, SeenTurns
-from .callers import refuse_agents
 from .routing import SESSION, Operations
 
 operations = Operations()
@@ -22,10 +18,8 @@ class OverviewRoutes:
         await self._service.see(id, body.turn_id)
 
     @route("POST", "/v1/seen", 204)
-    async def see_several(self, request: Request, body: SeenTurns) -> None:
+    async def see_several(self, body: SeenTurns) -> None:
         """The same for several sessions. One that is gone is passed over."""
-        if any(map(is_remote, body.turns)):
-            await refuse_agents(self._service, request, "reach another host")
         await self._service.gathering.see(body.turns)
 
     @route("GET", "/v1/folders")

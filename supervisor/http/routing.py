@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -12,6 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ..errors import BadRequestError, TooLargeError
+from ..service.guard import Guard
+from .callers import asker_of
 from .parcels import MEMORY_BYTES, LargeResponse
 
 T = TypeVar("T")
@@ -50,6 +52,11 @@ class Operation:
     produces: str | None
 
     @property
+    def name(self) -> str:
+        """It is known by this in the OpenAPI document and in the table of permissions."""
+        return self.handler.__name__
+
+    @property
     def parameters(self) -> list[inspect.Parameter]:
         hints = get_type_hints(self.handler, include_extras=True)
         declared = inspect.signature(self.handler).parameters
@@ -61,13 +68,16 @@ class Operation:
     def path_parameters(self) -> list[str]:
         return re.findall(r"{(\w+)", self.path)
 
-    def endpoint(self, api: object, max_body: int) -> Callable[[Request], Awaitable[Response]]:
+    def endpoint(
+        self, api: object, guard: Guard, max_body: int
+    ) -> Callable[[Request], Awaitable[Response]]:
         parameters, misplaced = self.parameters, self._misplaced()
 
         async def respond(request: Request) -> Response:
             if misplaced and (names := sorted(misplaced.keys() & request.query_params.keys())):
                 raise BadRequestError(f"{names[0]} {misplaced[names[0]]}; nothing was done")
             arguments = {p.name: await _argument(p, request, max_body) for p in parameters}
+            await guard.admit(asker_of(request), self.name, self._sessions_in(arguments))
             result = await self.handler(api, **arguments)
             if isinstance(result, Response):
                 return result
@@ -76,6 +86,14 @@ class Operation:
             return json_response(result, self.status)
 
         return respond
+
+    def _sessions_in(self, arguments: dict[str, Any]) -> Sequence[str]:
+        """The sessions that a request names: in its path, its filters or its body."""
+        if self.path.startswith(SESSION):
+            return [arguments["id"]]
+        if named := getattr(arguments.get("filters"), "session", None):
+            return [named]
+        return getattr(arguments.get("body"), "sessions", ())
 
     def _misplaced(self) -> dict[str, str]:
         """The query parameters that a caller may expect to work here, with why each does not.

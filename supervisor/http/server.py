@@ -8,7 +8,7 @@ import contextlib
 import logging
 import socket
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 import hypercorn.config
@@ -72,7 +72,7 @@ class Server:
         context = self._streams[stream] = WorkerContext(None)
         try:
             state: Any = {
-                "find_peer": partial(self._peer_pid, cast(socket.socket, stream.socket)),
+                "find_peer": cache(partial(self._peer_pid, cast(socket.socket, stream.socket))),
                 "is_unix": is_unix,
                 "stream": stream,
             }

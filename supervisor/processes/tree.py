@@ -7,11 +7,12 @@ leader of its process session is in the tree.
 """
 
 import contextlib
+import functools
 import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
@@ -97,19 +98,23 @@ def is_writing_to(run: str, spool: Path) -> bool:
     return False
 
 
-def runs_behind(pid: int, runs: Collection[str]) -> set[str]:
-    """Those whose marker the process or an ancestor has. If it has gone, that may be any."""
-    try:
-        process = psutil.Process(pid)
-        lineage = [process, *process.parents()]
-    except psutil.Error:
-        return set(runs)
-    found = set()
-    for member in lineage:
-        with contextlib.suppress(psutil.Error, OSError):
-            if (run := member.environ().get(MARKER, "")) in runs:
-                found.add(run)
-    return found if found or is_alive(identify(pid)) else set(runs)
+def runs_behind(pid: int) -> frozenset[str] | None:
+    """The markers that the process and its ancestors have. If it has gone, nobody can tell."""
+    process = identify(pid)
+    return _markers_of(process) if process else None
+
+
+@functools.lru_cache(maxsize=256)
+def _markers_of(process: ProcessId) -> frozenset[str] | None:
+    """Every request asks for this, and a process cannot gain an ancestor."""
+    markers = set()
+    with contextlib.suppress(psutil.Error):
+        for member in (itself := psutil.Process(process.pid), *itself.parents()):
+            with contextlib.suppress(psutil.Error, OSError):
+                markers.add(member.environ().get(MARKER, ""))
+        if is_alive(process):
+            return frozenset(markers - {""})
+    return frozenset(markers - {""}) or None
 
 
 def _ask_to_end(processes: Iterable[ProcessId], grace: float) -> None:

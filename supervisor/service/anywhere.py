@@ -13,12 +13,13 @@ from msgspec import Struct
 from longwatch.store import Attachment, ConversationTurn
 from longwatch.store.snapshots import Changes
 
-from ..errors import ConflictError, MissingError
+from ..errors import ConflictError, ForbiddenError, MissingError
 from ..host_names import qualified, split
+from ..policy.permissions import Reach, row_of
 from ..sessions.news import Listener
 from . import schemas
 from .change_schemas import ChangeSet, Patch
-from .loosening import OWNER, Asker
+from .loosening import OWNER, Asker, Standing
 from .other_hosts import OtherHosts
 from .summaries import TurnOrder
 
@@ -88,6 +89,23 @@ class Anywhere:
             qualify(host, answer)
         return answer
 
+    async def _admit(self, asker: Asker, operation: str, session: str) -> None:
+        """A chat does not come through the API, so it meets the table of permissions here."""
+        service, row = self._service, row_of(operation)
+        await service.guard.admit(asker, operation, [session])
+        if row.chat is Reach.CHANNEL and asker.channel:
+            found = await self.standing_of(session)
+            if how := found.beyond(await service.planned_standing(asker.channel)):
+                raise ForbiddenError(
+                    f"a message from {asker.chat} cannot {row.action} here, since session "
+                    f"{session} is looser than this channel's own sessions: {how}"
+                )
+
+    async def standing_of(self, session: str) -> Standing:
+        if not is_remote(session):
+            return await self._service.guard.standing_of(session)
+        return await self.call(session, "GET", "/standing", Standing)
+
     async def get_session(self, session: str) -> schemas.SessionView:
         if not is_remote(session):
             return await self._service.get_session(session)
@@ -100,31 +118,47 @@ class Anywhere:
 
     async def send(self, session: str, request: schemas.NewMessage, asker: Asker) -> object:
         """It keeps nothing for a host that is off, so the caller must."""
+        await self._admit(asker, "send_message", session)
         if not is_remote(session):
             return await self._service.send(session, request, asker)
         return await self.call(session, "POST", "/messages", schemas.Receipt, request, asker)
 
-    async def stop(self, session: str, request: schemas.StopRequest) -> schemas.Stopped:
+    async def resume(self, session: str, by: str, asker: Asker) -> schemas.Resumed:
+        await self._admit(asker, "resume", session)
+        request = schemas.ResumeRequest(by=by)
+        if not is_remote(session):
+            return await self._service.resume(session, request)
+        return await self.call(session, "POST", "/resume", schemas.Resumed, request, asker)
+
+    async def stop(
+        self, session: str, request: schemas.StopRequest, asker: Asker = OWNER
+    ) -> schemas.Stopped:
+        await self._admit(asker, "interrupt", session)
         if not is_remote(session):
             return await self._service.stop(session, request)
-        return await self.call(session, "POST", "/interrupt", schemas.Stopped, request)
+        return await self.call(session, "POST", "/interrupt", schemas.Stopped, request, asker)
 
-    async def reset(self, session: str) -> schemas.SessionView:
+    async def reset(self, session: str, asker: Asker) -> schemas.SessionView:
+        await self._admit(asker, "reset", session)
         if not is_remote(session):
             return await self._service.reset(session)
-        return await self.call(session, "POST", "/reset", schemas.SessionView)
+        return await self.call(session, "POST", "/reset", schemas.SessionView, None, asker)
 
     async def choose_agent(
         self, session: str, choice: schemas.AgentChoice, asker: Asker
     ) -> schemas.SessionView:
+        await self._admit(asker, "choose_agent", session)
         if not is_remote(session):
             return await self._service.choose_agent(session, choice, asker)
         return await self.call(session, "POST", "/agent", schemas.SessionView, choice, asker)
 
-    async def decide(self, session: str, approval_id: str, decision: schemas.NewDecision) -> None:
+    async def decide(
+        self, session: str, approval_id: str, decision: schemas.NewDecision, asker: Asker
+    ) -> None:
+        await self._admit(asker, "decide", session)
         if not is_remote(session):
-            return await self._service.decide(session, approval_id, decision, None)
-        await self.call(session, "POST", f"/approvals/{approval_id}", object, decision)
+            return await self._service.decide(session, approval_id, decision)
+        await self.call(session, "POST", f"/approvals/{approval_id}", object, decision, asker)
 
     async def see(self, session: str, turn_id: str) -> None:
         if not is_remote(session):
@@ -157,7 +191,8 @@ class Anywhere:
             return await self._service.changes.of_turn(session, turn_id)
         return (await self.call(session, "GET", f"/turns/{turn_id}", schemas.TurnPlace)).changes
 
-    async def patch(self, session: str, turn: int | None) -> Patch:
+    async def patch(self, session: str, turn: int | None, asker: Asker) -> Patch:
+        await self._admit(asker, "get_diff", session)
         if not is_remote(session):
             return await self._service.changes.patch(session, turn=turn)
         found = await self.call(session, "GET", "/changes", ChangeSet, turn=turn)

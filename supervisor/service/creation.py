@@ -12,15 +12,15 @@ from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.repairs import log_repair
 
-from ..config import Project, explain_unknown
+from ..config import Project
 from ..errors import BadRequestError, ConflictError, LongwatchError
 from ..sessions import launch, settings
 from ..sessions.registry import Registry
 from ..workspaces import worktrees
-from . import schemas
+from . import projects, schemas
 from .configuring import as_change, check_offered
 from .directories import existing_directory
-from .loosening import Asker, Restraint, restraint_on, standing
+from .loosening import Asker, Restraint, Standing, restraint_on, standing
 
 MAX_DEPTH = 5
 
@@ -80,9 +80,12 @@ async def check(
 ) -> tuple[Meta, AgentRecord, Project, Restraint]:
     """What the session would be. It makes nothing."""
     meta, agent, project = _plan(registry, request)
-    cwd = existing_directory(request.cwd or project.cwd)
-    meta = replace(meta, cwd=cwd)
-    restraint = await restraint_on(registry, asker)
+    cwd, restraint = meta.cwd, await restraint_on(registry, asker)
+    if restraint.session:
+        parent = await to_thread.run_sync(catalog.read_meta, registry.layout, restraint.session)
+        origin = [parent.worktree.repository] if parent.worktree else []
+        has_worktree = _wants_worktree(request, project)
+        restraint.check_directory(cwd, [parent.cwd, *(origin if has_worktree else ())])
     if meta.env:  # This comes first, since the CLI may be started with them to check the rest.
         restraint.check_variables()
     if (change := as_change(request.settings)).choices:
@@ -91,9 +94,12 @@ async def check(
         wanted = await to_thread.run_sync(standing, registry, meta, agent)
         restraint.check_start(wanted)
         if usual:
-            limit = await to_thread.run_sync(standing, registry, *_plan(registry, usual)[:2])
-            restraint.check_change(limit, wanted)
+            restraint.check_change(await planned_standing(registry, usual), wanted)
     return meta, agent, project, restraint
+
+
+async def planned_standing(registry: Registry, request: schemas.NewSession) -> Standing:
+    return await to_thread.run_sync(lambda: standing(registry, *_plan(registry, request)[:2]))
 
 
 async def plan_worktree(
@@ -102,17 +108,29 @@ async def plan_worktree(
     """Its worktree and its directory there, if it is to have one. Naming a base asks for one."""
     if request.worktree is False and request.base:
         raise BadRequestError("a base is where a worktree starts, so it needs a worktree")
-    if request.worktree is False or not (request.worktree or request.base or project.worktree):
+    if not _wants_worktree(request, project):
         return None
     base = request.base or project.base
     return await to_thread.run_sync(worktrees.plan, layout, session_id, cwd, base)
 
 
+def _wants_worktree(request: schemas.NewSession, project: Project) -> bool:
+    if request.worktree is not None:
+        return request.worktree
+    # A conversation that is adopted goes on among the files that it knows.
+    is_adopted_here = request.cli_session_id and request.project is None
+    return bool(request.base or (project.worktree and not is_adopted_here))
+
+
 def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentRecord, Project]:
-    config, project = registry.config, _project(registry, request)
+    config = registry.config
+    cwd = request.cwd if request.project is not None else existing_directory(request.cwd or "")
+    name = projects.choose(config, request.project, cwd)
+    project = config.projects.get(name, Project())
     provider = request.provider or project.provider or config.default_provider
     agent = launch.new_agent(config, provider, provider, request.cli_session_id or "")
-    meta = replace(catalog.new_meta(utc_now(), "", agent.name), project=request.project or "")
+    meta = catalog.new_meta(utc_now(), cwd or existing_directory(project.cwd), agent.name)
+    meta = replace(meta, project=name)
     return settings.apply(as_change(request.settings), meta, agent.name), agent, project
 
 
@@ -129,14 +147,3 @@ def refuse_if_used(layout: Layout, session_id: str) -> None:
         layout, session_id
     ):
         raise ConflictError(f"session {session_id} has been used")
-
-
-def _project(registry: Registry, request: schemas.NewSession) -> Project:
-    projects = registry.config.projects
-    if request.project is None:
-        return Project()
-    if request.project not in projects:
-        raise BadRequestError(explain_unknown(registry.config, "project", request.project))
-    if request.cwd:
-        raise BadRequestError("a project has its own directory; give a project or a cwd, not both")
-    return projects[request.project]

@@ -4,8 +4,9 @@ This keeps an agent from using longwatch to get round its own settings. It is no
 that may run any command can also edit the config.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from trio import to_thread
 
@@ -17,8 +18,10 @@ from longwatch.store.catalog import AgentRecord, Meta
 from ..errors import ForbiddenError
 from ..sessions import settings
 from ..sessions.registry import Registry
+from .schemas import NewSession
 
 _APPROVALS = ("deny", "ask", "allow")  # from the strictest to the loosest
+AGENT = "an agent's own process"
 
 
 class Asker(NamedTuple):
@@ -27,6 +30,9 @@ class Asker(NamedTuple):
     find_pid: Callable[[], int | None] = lambda: None  # It blocks, so it is called only if needed.
     chat: str = ""  # This names the chat service that the request came through.
     restraint: "Restraint | None" = None  # It was found earlier, for work that starts later.
+    via: Literal["", "socket", "tcp", "fleet"] = ""  # It is empty within the daemon.
+    # For a session that a chat did not start, this is what the channel's config would start.
+    channel: NewSession | None = None
 
 
 OWNER = Asker()
@@ -115,10 +121,16 @@ class Restraint(NamedTuple):
         if any(UNBOUNDED.beyond(own) for own in self.own):
             self.forbid("give a session variables, unless it is allowed everything itself")
 
-    def check_start(self, new: Standing) -> None:
+    def check_directory(self, cwd: str, own_places: Sequence[str]) -> None:
+        """A mode or a sandbox lets an agent edit its directory, so another one is more freedom."""
+        is_own = any(Path(cwd).resolve().is_relative_to(Path(own).resolve()) for own in own_places)
+        if not is_own and any(UNBOUNDED.beyond(own) for own in self.own):
+            self.forbid("start a session in another directory, unless it is allowed everything")
+
+    def check_start(self, new: Standing, verb: str = "start") -> None:
         for own in self.own:
             if how := new.beyond(own):
-                self.forbid(f"start a session that is looser than its own: {how}")
+                self.forbid(f"{verb} a session that is looser than its own: {how}")
 
 
 async def restraint_on(registry: Registry, asker: Asker) -> Restraint:
@@ -141,4 +153,4 @@ async def restraint_on(registry: Registry, asker: Asker) -> Restraint:
 
     sessions = {session_id for session_id, _ in runs}
     own = await to_thread.run_sync(read)
-    return Restraint("an agent's own process", own, sessions.pop() if len(sessions) == 1 else "")
+    return Restraint(AGENT, own, sessions.pop() if len(sessions) == 1 else "")

@@ -110,6 +110,10 @@ class StopRequest(Request, frozen=True, kw_only=True):
     by: Label = "api"
 
 
+class ResumeRequest(Request, frozen=True, kw_only=True):
+    by: Label = "api"
+
+
 class AgentChoice(Request, frozen=True, kw_only=True):
     name: str
     provider: str | None = None  # for an agent that is new; left out, it is the name
@@ -166,6 +170,7 @@ class Receipt(Struct):
     id: str
     status: MessageStatus | Literal["kept"]  # One that is kept has yet to reach its host.
     turn_id: str | None = None
+    held: bool | UnsetType = UNSET  # It is queued, but work ahead of it went wrong.
     # These two are given only on request, so that a retry gets the same answer as a look.
     replayed: bool | UnsetType = UNSET  # The id was known already, so nothing was added.
     text_differs: bool | UnsetType = UNSET  # The message that has the id has another text.
@@ -180,6 +185,7 @@ class QueuedMessage(Struct):
     text: str  # its start, if it is long
     attachments: tuple[Attachment, ...] = ()
     until: Until | None = None
+    held: bool = False
 
 
 class Approval(Struct):
@@ -243,6 +249,7 @@ class SessionSummary(Struct, kw_only=True):
     created_at: datetime | None = None
     last_active: datetime | None = None
     queued: int = 0
+    held: int = 0  # So many more messages wait behind work that went wrong.
     place: int | None = None  # in the line for a free slot, from 1
     blocked: str | None = None  # why its agent may not start yet
     usage: Usage | None = None
@@ -251,7 +258,7 @@ class SessionSummary(Struct, kw_only=True):
     cpu_percent: float | None = None
     handed_off: bool = False
     error: str | None = None  # why the session cannot work at present
-    last_status: Outcome | None = None  # how its last turn ended
+    last_status: Outcome | None = None  # how its last work ended
     last_error: str | None = None
     background: tuple[Work, ...] = ()  # what goes on between turns, and holds the agent
     checking: Until | None = None  # the check that is running
@@ -357,6 +364,10 @@ class Stopped(Struct):
     stopped: bool  # False if there was nothing to stop
     cancelled: list[str]
     ended: tuple[Work, ...] | UnsetType = UNSET  # the background work, if any was ended
+
+
+class Resumed(Struct):
+    released: list[str]  # These are the ids of the messages that were held.
 
 
 class Undone(Struct):

@@ -24,7 +24,6 @@ from ..errors import (
     BadRequestError,
     ConfigError,
     ConflictError,
-    ForbiddenError,
     MissingError,
     TooLargeError,
     UnavailableError,
@@ -58,10 +57,11 @@ from .changes import FileChanges
 from .follower import Follower, Pack, T
 from .forks import Forks
 from .gathering import Gathering
+from .guard import Guard
 from .host_schemas import HostFacts
 from .landing import Lander
 from .listing_cache import ListingCache
-from .loosening import OWNER, Asker
+from .loosening import OWNER, Asker, Standing
 from .origins import Origins
 from .retries import Retries
 from .search import Search
@@ -78,6 +78,7 @@ class Service:
     def __init__(self, registry: Registry) -> None:
         self.config = registry.config
         self.connectors: dict[str, Callable[[], list[str]]] = {}
+        self.guard = Guard(registry)
         self.history_search = Search(registry.layout, registry.news)
         self.changes = FileChanges(registry)
         self.origins = Origins(registry)
@@ -216,6 +217,10 @@ class Service:
             session_id = await creation.create(self._registry, request, asker, usual)
         return await self.get_session(session_id)
 
+    async def planned_standing(self, request: schemas.NewSession) -> Standing:
+        with explained():
+            return await creation.planned_standing(self._registry, request)
+
     async def list_sessions(
         self,
         wanted: schemas.SessionFilter,
@@ -223,12 +228,17 @@ class Service:
         after: str | None,
         order: summaries.SessionOrder,
         may_be_short: bool = False,
+        asker: Asker = OWNER,
     ) -> schemas.SessionPage:
+        if (can_see := await self.guard.sight_of(asker)) and wanted.prefix:
+            # A command looks a name up so, and a refusal says more than an empty list.
+            await self.guard.admit(asker, "get_session", [wanted.prefix])
         # The endings are taken first, so none is newer than the summary that it comes with.
         endings, live = await self.unseen.endings(), self._registry.snapshots()
 
         def read() -> schemas.SessionPage:
             found = summaries.candidates(self._listing, wanted, live, endings, order, after or "")
+            found = (item for item in found if not can_see or can_see(item[1]))
             return summaries.session_page(self._layout, found, wanted, limit, may_be_short)
 
         with explained():
@@ -362,6 +372,7 @@ class Service:
         if request.until:
             until = Until(**asdict(request.until), first_message_id=message.id, since=message.at)
             message = replace(message, until=until)
+        await self._registry.await_true_line()
         with using(self._registry, session_id) as session:
             if is_command or request.mode == "steer" or request.until:
                 await self._check_unless_known(session, request, asker)
@@ -393,7 +404,8 @@ class Service:
 
     async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         with using(self._registry, session_id) as session:
-            return summaries.receipt(await session.find(message_id))
+            receipt = summaries.receipt(await session.find(message_id))
+            return replace(receipt, held=session.is_held(message_id) or UNSET)
 
     async def cancel_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         with using(self._registry, session_id) as session:
@@ -401,6 +413,10 @@ class Service:
         if (status := receipt.status) != "cancelled":
             raise ConflictError(f"only a queued message can be cancelled; this one is {status}")
         return receipt
+
+    async def resume(self, session_id: str, request: schemas.ResumeRequest) -> schemas.Resumed:
+        with using(self._registry, session_id) as session:
+            return schemas.Resumed(await session.resume(request.by))
 
     async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
         if request.all and request.message_id:
@@ -413,15 +429,9 @@ class Service:
             )
         return schemas.Stopped(stopped, cancelled, ended or UNSET)
 
-    async def is_an_agents(self, pid: int | None) -> bool:
-        return bool(await self._registry.agents.runs_behind(lambda: pid))
-
     async def decide(
-        self, session_id: str, approval_id: str, decision: schemas.NewDecision, caller: int | None
+        self, session_id: str, approval_id: str, decision: schemas.NewDecision
     ) -> None:
-        """`caller` is the pid of the process that asks, if it is on this host."""
-        if await self.is_an_agents(caller):
-            raise ForbiddenError("an agent's own process cannot decide an approval")
         with using(self._registry, session_id) as session:
             await session.decide(approval_id, Verdict(**asdict(decision)))
 

@@ -34,15 +34,8 @@ def shown_approval(asked: TurnEvent) -> Approval:
         questions=asked.questions,
         description=asked.description,
         sections=tuple(request_facts.sections(to_builtins(asked))),
-        summary=one_line(_gist(asked), SUMMARY_CHARS),
+        summary=one_line(asked.gist, SUMMARY_CHARS),
     )
-
-
-def _gist(asked: TurnEvent) -> str:
-    if asked.questions:
-        return asked.questions[0].text
-    subject = asked.description and asked.description.subject
-    return f"{asked.tool_name}: {subject or asked.text}"
 
 
 def check_headline(turn: ConversationTurn) -> str:

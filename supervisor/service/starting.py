@@ -39,6 +39,7 @@ class Starter:
         try:
             # A client that leaves must not leave half of it. Each step has its own time limit.
             with trio.CancelScope(shield=True), explained():
+                await self._service.guard.admit(asker, "send_message", [session_id])
                 if not await self._has_message(session_id, message_id):
                     await self._start(session_id, request, asker)
         finally:

@@ -10,12 +10,12 @@ from typing import Literal
 import msgspec
 
 from longwatch.parsers import Capabilities
-from longwatch.store import ConversationTurn, Layout, catalog, history
+from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
 from longwatch.store.described import describe_event
 from longwatch.store.errors import CorruptError, NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress, first_messages
 from longwatch.store.layout import is_id
-from longwatch.store.records import as_moment
+from longwatch.store.records import Setback, as_moment
 from longwatch.store.search.words import fold
 from longwatch.store.snapshots import read_workspace
 from longwatch.store.unseen import Ending
@@ -90,6 +90,8 @@ def stored_summary(
                 summary.last_status = last.record.outcome
                 if last.record.check and summary.last_status != "answered":
                     summary.last_error = one_line(showing.check_headline(last.record), ERROR_CHARS)
+            if answer.setback and summary.last_status == "answered" and not answer.until:
+                _add_setback(summary, setbacks.stored(layout, session_id))
             # Work that never ran must not pass for a success, and nor may it hide a failure.
             if was_cancelled and summary.last_status == "answered":
                 summary.last_status = "cancelled"
@@ -104,6 +106,12 @@ def stored_summary(
         if wanted.outcome not in (None, "failed") or not _has_words(summary, wanted.q):
             return None
     return summary if _is_shown(summary, wanted) else None
+
+
+def _add_setback(summary: schemas.SessionSummary, setback: Setback | None) -> None:
+    """An answer to `/model`, or one that nobody asked for, does not make up for a failure."""
+    if setback:
+        summary.last_status, summary.last_error = setback.status, setback.cause or None
 
 
 def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) -> bool:
@@ -151,7 +159,7 @@ def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> No
     summary.error = live.fault or summary.error
     summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
     summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
-    summary.background, summary.checking = live.background, live.checking
+    summary.background, summary.checking, summary.held = live.background, live.checking, live.held
     if live.memory_bytes:
         summary.memory_bytes, summary.cpu_percent = live.memory_bytes, live.cpu_percent
 
@@ -164,6 +172,7 @@ def full_view(
     events, _, text = turn.since() if turn else ([], 0, "")
     provider = turn.start.provider if turn else ""
     waiting = [describe_event(asked, provider) for asked in (turn.undecided() if turn else ())]
+    held = set(contents.held)
     chosen, capabilities = _settings(registry, summary, contents.meta)
     return schemas.SessionView(
         **msgspec.structs.asdict(summary),
@@ -171,7 +180,7 @@ def full_view(
         events=[describe_event(event, provider) for event in events],
         parts=showing.parts(events, text),
         approvals=[*map(showing.shown_approval, waiting)],
-        queue=[*map(_waiting, contents.queue)],
+        queue=[_waiting(message, message.id in held) for message in contents.queue],
         sent=[*map(_waiting, contents.sent)],
         agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in contents.agents],
         settings=chosen,
@@ -204,7 +213,7 @@ def shown_settings(meta: catalog.Meta, provider: Provider | None) -> schemas.Set
     )
 
 
-def _waiting(message: Message) -> schemas.QueuedMessage:
+def _waiting(message: Message, is_held: bool = False) -> schemas.QueuedMessage:
     text = message.text[:QUEUED_TEXT_CHARS]
     return schemas.QueuedMessage(
         message.id,
@@ -214,6 +223,7 @@ def _waiting(message: Message) -> schemas.QueuedMessage:
         text,
         message.attachments,
         message.until,
+        is_held,
     )
 
 
@@ -235,7 +245,7 @@ def candidates(
     if wanted.state not in (None, "idle"):
         limits.append({key for key in busy if live[key].state == wanted.state})
     if wanted.active:
-        held = {key for key, s in live.items() if s.fault or s.background or s.handed_off}
+        held = {key for key, s in live.items() if s.fault or s.background or s.handed_off or s.held}
         limits.append(busy | held)
     if wanted.unseen:
         limits.append(unseen)

@@ -4,11 +4,12 @@ The conversation alone says what is owed: an answer with `until` that no check's
 failed check's turn names the next round's message, so that is accepted once, whatever is killed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from trio import to_thread
 
+from longwatch.parsers import Work
 from longwatch.store import Repair, disk
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import CheckResult, Until
@@ -17,6 +18,7 @@ from longwatch.store.runs import RunDirectory, list_checks
 from ..config import Config
 from ..errors import CannotStartError
 from ..processes.process import end_run, readable_record
+from ..work import describe_work
 from .check_run import CheckRun
 from .live_agents import LiveAgents
 from .news import News
@@ -90,7 +92,7 @@ class Checker:
             result = CheckResult(outcome="failed")
             await to_thread.run_sync(ledger.end_check, result, f"could not start: {error}", False)
 
-    async def finish(self, stop_reason: str = "") -> None:
+    async def finish(self, stop_reason: str = "", background: Sequence[Work] = ()) -> None:
         until = self.owed
         assert until
         result, text = CheckResult(outcome="stopped"), f"was not run: {stop_reason}."
@@ -98,6 +100,9 @@ class Checker:
             result, text = await to_thread.run_sync(run.finish, until.timeout, stop_reason)
             # This frees its reserve, so that a full disk has room for the result.
             await to_thread.run_sync(run.process.cut_spool, run.process.spool_size)
+        if named := describe_work([(work.kind, work.subject) for work in background]):
+            ending, gap, output = text.partition("\n\n")
+            text = f"{ending} Background work was still running ({named}).{gap}{output}"
         goes_on = result.outcome in ("failed", "timed_out") and until.round < until.rounds
         await to_thread.run_sync(self._ledger.end_check, result, text, goes_on)
         await self.discard()

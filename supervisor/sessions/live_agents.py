@@ -85,12 +85,17 @@ class LiveAgents:
         self, find_pid: Callable[[], int | None]
     ) -> list[tuple[str, RunDirectory]]:
         """The session and the run of each agent that a process is, or may descend from."""
-        await self.are_listed.wait()
-        runs = {run.name: run for run in self._processes}
-        if not runs or (pid := await to_thread.run_sync(find_pid)) is None:
+
+        def look() -> frozenset[str] | None:
+            return frozenset() if (pid := find_pid()) is None else tree.runs_behind(pid)
+
+        if self.are_listed.is_set() and not self._processes:
             return []
-        found = await to_thread.run_sync(tree.runs_behind, pid, runs)
-        return [(_session_of(runs[name]), RunDirectory(runs[name])) for name in found]
+        if (markers := await to_thread.run_sync(look)) == frozenset():
+            return []  # So a person's request need not wait for the end of a boot.
+        await self.are_listed.wait()
+        runs = (run for run in self._processes if markers is None or run.name in markers)
+        return [(_session_of(run), RunDirectory(run)) for run in runs]
 
     async def free_space(self) -> None:
         """Drop what agents wrote to stderr, but for its end."""

@@ -22,12 +22,23 @@ class Pool:
         # Dicts, for their order.
         self._waiting: dict[str, None] = {}
         self._idle: dict[str, None] = {}
+        self._expected: set[str] = set()  # These have accepted a message, and have yet to ask.
         self._lenders: defaultdict[str, list[str]] = defaultdict(list)  # The keys are borrowers.
         self._loans: dict[str, str] = {}  # The keys are lenders, and the values their borrowers.
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        """The length of the line, once all that are expected have asked."""
+        return max(0, len(self._waiting) + len(self._expected) - max(0, self._room))
+
+    def expect(self, session: str) -> None:
+        """It counts from now, so that messages which come together cannot all pass a limit."""
+        self._expected.add(session)
+
+    def expect_no_more(self, session: str) -> None:
+        """It has had its chance to ask, unless the pool is still closed."""
+        if self.is_open:
+            self._expected.discard(session)
 
     def place(self, session: str) -> int | None:
         """Its number among those that wait for a busy agent. An idle one makes room at once."""
@@ -39,6 +50,7 @@ class Pool:
 
     def acquire(self, session: str) -> None:
         """Put the session in line. It is woken when it has a slot."""
+        self._expected.discard(session)
         if session not in self._holders and session not in self._waiting:
             self._waiting[session] = None
             self._hand_out()
@@ -56,6 +68,7 @@ class Pool:
 
     def release(self, session: str) -> None:
         """Give up the slot, or the place in line."""
+        self._expected.discard(session)
         if session in self._holders or session in self._waiting:
             self._holders.discard(session)
             self._waiting.pop(session, None)

@@ -281,11 +281,13 @@ class Reconciler:
             case Do.START_CHECK:
                 await self.checker.start()
             case Do.FINISH_CHECK:
-                await self.checker.finish()
+                await self.checker.finish(background=self.work)
             case Do.RECORD_FILES:
                 self._worktree.start_catching_up()
             case Do.PREPARE_WORKTREE:
                 self._worktree.start_preparing()
+            case Do.END_PAUSE:
+                await to_thread.run_sync(ledger.end_pause)
             case Do.CLOSE_TURN:
                 await to_thread.run_sync(ledger.fail, [], "interrupted", CRASH_REASON)
             case Do.CHECK_HANDOFF:
@@ -413,7 +415,8 @@ class Reconciler:
             idle=config.pool.idle_timeout,
         )
         agent = run.facts(footprint.sample.memory_bytes if footprint else 0)
-        return replace(snapshot, timeouts=timeouts, agent=agent, turn=self._turn_facts(run))
+        agent = replace(agent, has_sub_agents=any(work.is_sub_agent for work in run.work))
+        return replace(snapshot, timeouts=timeouts, agent=agent, turn=self._turn_facts(run, agent))
 
     def _queue_facts(self) -> states.QueueFacts:
         inbox, run = self._ledger.inbox, self._run
@@ -431,12 +434,14 @@ class Reconciler:
             failed_at=self._failed_at,
         )
 
-    def _turn_facts(self, run: AgentRun) -> states.TurnFacts:
+    def _turn_facts(self, run: AgentRun, agent: states.AgentFacts) -> states.TurnFacts:
         if not (turn := self._ledger.view.turn):
             return states.TurnFacts(is_open=self._ledger.has_open_turn)
         undecided, grants = self._undecided(run), self._ledger.meta.grants
         return states.TurnFacts(
             is_open=True,
+            is_paused=bool(turn.pause)
+            and not (agent.is_in_turn or self._ledger.inbox.with_status("sent")),
             started_at=self._monotonic(turn.start.started_at),
             stop_reason=turn.stop.text if turn.stop else None,
             is_excused=bool(turn.running_tools) or run.may_be_silent,

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -45,6 +46,8 @@ class Registry:
         self._pool = Pool(config.pool.max_agents, self._wake)
         self._sessions: dict[str, Session] = {}
         self._closing: UnavailableError | None = None
+        self._booted = trio.Event()
+        self._may_join_line = math.inf  # So many sessions may be in line when the boot ends.
 
     def is_active(self, session_id: str) -> bool:
         return session_id in self._sessions
@@ -92,13 +95,22 @@ class Registry:
 
     async def boot(self) -> None:
         """Recover every session first, so that adopted agents are counted before any new one."""
-        await self._recover(await to_thread.run_sync(self.layout.unfinished_session_ids))
+        unfinished = await to_thread.run_sync(self.layout.unfinished_session_ids)
+        self._may_join_line = len(unfinished)
+        await self._recover(unfinished)
         self._pool.is_open = True
         line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]
         for _, session_id in sorted(line):
             self._pool.acquire(session_id)  # The line forms again as it was.
         for session in self._sessions.values():
             session.wake()
+        self._booted.set()
+
+    async def await_true_line(self) -> None:
+        """During a boot the line is not known, so wait for its end if that could matter."""
+        is_near_limit = self._may_join_line + self._pool.waiting >= self.config.pool.max_waiting
+        if is_near_limit and not self._booted.is_set():
+            await self._booted.wait()
 
     async def close(self, *, end_agents: bool) -> None:
         """With `end_agents`, open turns are stored as truncated. Queues are kept either way."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.parsers import Work
-from longwatch.store import catalog, spent
+from longwatch.store import catalog, setbacks, spent
 from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.inbox import Message, Progress
 from longwatch.store.ledger import Ledger
@@ -54,6 +54,7 @@ class Contents(NamedTuple):
     agents: list[AgentRecord]
     meta: catalog.Meta
     in_hand: InHand
+    held: list[str]
 
 
 class Acceptance(NamedTuple):
@@ -79,22 +80,34 @@ class Session(SessionCore):
         """Nothing is written meanwhile, so the files and a snapshot agree with the contents."""
         async with self._operation() as (ledger, _):
             queue, sent = ledger.inbox.with_status("queued"), ledger.inbox.with_status("sent")
-            yield Contents(ledger.view, queue, sent, ledger.agents, ledger.meta, _in_hand(ledger))
+            yield Contents(
+                ledger.view,
+                queue,
+                sent,
+                ledger.agents,
+                ledger.meta,
+                _in_hand(ledger),
+                ledger.inbox.held,
+            )
 
     # Messages
 
     async def accept(self, message: Message, *, id_is_new: bool) -> Acceptance:
         """The message goes to the active agent, and is synced before this returns."""
-        settings, waiting = self._config.pool, self._pool.waiting
+        settings = self._config.pool
         async with self._operation() as (ledger, _):
             inbox = ledger.inbox
             if not id_is_new and (known := await to_thread.run_sync(inbox.find, message.id)):
                 return Acceptance(known, True, inbox.has_other_text(known, message.text))
             if len(inbox.open) >= (limit := settings.max_queue):
                 raise BusyError(f"this session's queue is full (pool.max_queue is {limit})")
-            if not self._has_work and waiting >= settings.max_waiting:
-                line = plural(waiting, "session")
-                raise BusyError(f"the line for an agent is full, with {line} (pool.max_waiting)")
+            if not self._has_work:
+                if (waiting := self._pool.waiting) >= settings.max_waiting:
+                    line = plural(waiting, "session")
+                    raise BusyError(
+                        f"the line for an agent is full, with {line} (pool.max_waiting)"
+                    )
+                self._pool.expect(self.id)
             if ledger.meta.archived and not ledger.meta.worktree:  # A worktree is remade first.
                 await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, archived=False))
             message = replace(message, agent=ledger.meta.active_agent)
@@ -118,6 +131,14 @@ class Session(SessionCore):
             if message and ledger.inbox.progress[message_id].status == "queued":
                 await to_thread.run_sync(ledger.cancel, message)
         return await self.find(message_id)
+
+    def is_held(self, message_id: str) -> bool:
+        return bool(self._open and self._open.ledger.inbox.is_held(message_id))
+
+    async def resume(self, by: str) -> list[str]:
+        """Let the held messages run. It returns their ids."""
+        async with self._operation() as (ledger, _):
+            return await to_thread.run_sync(ledger.resume, by)
 
     async def decide(self, approval_id: str, verdict: approvals.Verdict) -> None:
         async with self._operation() as (ledger, _):
@@ -276,7 +297,7 @@ class Session(SessionCore):
         if holder := ledger.meta.handed_to:
             raise ConflictError(f"session {self.id} is open in the CLI, in process {holder.pid}")
         is_busy = reconciler.phase in (Phase.REPLAYING, Phase.WORKING, Phase.STOPPING)
-        if is_busy or ledger.inbox.open or ledger.is_in_flight or ledger.unchecked:
+        if is_busy or ledger.inbox.first() or ledger.is_in_flight or ledger.unchecked:
             raise ConflictError(f"session {self.id} is busy; wait for it, or stop it first")
 
     # Its worktree
@@ -403,4 +424,4 @@ def _in_hand(ledger: Ledger) -> InHand:
 
 
 def _stopped_by(name: str) -> End:
-    return End(f"stopped by {name}", is_fault=False)
+    return End(setbacks.stopped_by(name), is_fault=False)

@@ -13,6 +13,7 @@ from trio import to_thread
 
 from longwatch.parsers import Work
 from longwatch.store import Layout, Repair, disk
+from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import Until
@@ -27,7 +28,7 @@ from ..errors import (
     UnavailableError,
 )
 from ..text import plural
-from . import states
+from . import settings, states
 from .alarm import Alarm
 from .faults import explain
 from .live_agents import LiveAgents
@@ -53,6 +54,7 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     memory_bytes: int = 0
     cpu_percent: float = 0.0
     queued: int = 0
+    held: int = 0
     waiting_since: datetime | None = None  # This is when its oldest open message was accepted.
     place: int | None = None
     blocked: str | None = None
@@ -132,6 +134,7 @@ class SessionCore:
             memory_bytes=footprint.sample.memory_bytes if footprint else 0,
             cpu_percent=footprint.cpu_percent if footprint else 0.0,
             queued=ledger.inbox.queue_length,
+            held=len(ledger.inbox.held),
             waiting_since=first.at if first else None,
             place=self._pool.place(self.id),
             blocked=reconciler.blocked or self._worktree.activity,
@@ -213,6 +216,7 @@ class SessionCore:
     async def _step(self) -> float:
         async with self._guarded() as (ledger, reconciler):
             deadline = await reconciler.step(is_held=self._holds > 0)
+            self._pool.expect_no_more(self.id)
             if self._fault:
                 log.info("session works again", session=self.id)
                 self._fault, self._retry_delay, self._retry_at = None, 0.0, NOW
@@ -278,6 +282,7 @@ class SessionCore:
                 record_raw=config.record_raw,
                 on_repair=news.repaired,
                 journal=news.journal,
+                holds_after_failure=self._holds_after_failure,
             )
         )
         reconciler = Reconciler(
@@ -299,6 +304,10 @@ class SessionCore:
         await reconciler.recover(self._unrecorded_end)
         self._unrecorded_end = None
         return opened
+
+    def _holds_after_failure(self, meta: Meta, agent: AgentRecord | None) -> bool:
+        provider = agent and settings.resolve(self._config, meta, agent.name, agent.provider)
+        return not provider or provider.on_failure == "hold"
 
     async def _close_files(self, *, pause_agent: bool = False) -> None:
         opened, self._open = self._open, None

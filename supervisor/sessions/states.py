@@ -68,6 +68,7 @@ class AgentFacts(Struct, frozen=True, kw_only=True):
     is_in_turn: bool = False  # It says so itself.
     needs_conclusion: bool = False  # It began its turn, and will not say when that is over.
     has_background_tasks: bool = False
+    has_sub_agents: bool = False
     has_new_settings: bool = False  # The session's files may have changed since it last looked.
     is_outdated: bool = False  # A setting has changed that only a new process can take up.
     is_outdated_by_session: bool = False  # It was the session's own, and not only the config's.
@@ -90,6 +91,7 @@ class AgentFacts(Struct, frozen=True, kw_only=True):
 
 class TurnFacts(Struct, frozen=True, kw_only=True):
     is_open: bool = False  # The session's files say so.
+    is_paused: bool = False  # The agent has ended its own part, and the turn waits for sub-agents.
     started_at: float = NEVER
     stop_reason: str | None = None
     is_excused: bool = False  # A tool call or an approval explains a silence.
@@ -193,6 +195,7 @@ class Do(Enum):
     PING = auto()
     CONCLUDE = auto()
     INTERRUPT = auto()
+    END_PAUSE = auto()  # Store the turn that has waited for its sub-agents.
     CLOSE_TURN = auto()  # Store the open turn as cut off.
     CHECKPOINT = auto()
     CHECK_HANDOFF = auto()
@@ -271,6 +274,13 @@ def _stall_time(s: Snapshot) -> float:
 def _conclusion_time(s: Snapshot) -> float:
     is_due = s.agent.needs_conclusion and not s.agent.was_pinged
     return s.agent.silent_since + CONCLUDE_SECONDS if is_due else NEVER
+
+
+def _pause_end(s: Snapshot) -> float:
+    """An agent may take the turn up again when a sub-agent reports, so it gets a moment to."""
+    if not s.turn.is_paused or s.agent.has_sub_agents:
+        return NEVER
+    return NOW if s.turn.stop_reason is not None else s.agent.silent_since + CONCLUDE_SECONDS
 
 
 def _ping_time(s: Snapshot) -> float:
@@ -358,7 +368,8 @@ TABLE: dict[str, Input] = {
         _in(REPLAYING, End("the daemon restarted", is_fault=False)),
         _in(FREE, to=STARTING)),
     "turn forsaken": _when(
-        lambda s: s.turn.is_open and not (s.agent.is_behind or s.agent.is_in_turn),
+        lambda s: s.turn.is_open
+            and not (s.agent.is_behind or s.agent.is_in_turn or s.turn.is_paused),
         _in((ABSENT, REPLAYING), Do.CLOSE_TURN,
             Report("a turn was open that no agent is in", "recovered it as truncated"))),
     "caught up": _when(lambda s: not s.agent.is_behind,
@@ -379,6 +390,8 @@ TABLE: dict[str, Input] = {
         _in((REPLAYING, EXITED), End("{s.turn.stop_reason}", is_fault=False))),
     "stop done": _when(lambda s: s.turn.stop_reason is None,
         _in(STOPPING, to=IDLE)),
+    "sub-agents done": _at(_pause_end,
+        _in((WORKING, STOPPING), Do.END_PAUSE)),
     "stop overdue": _at(lambda s: s.since + STOP_GRACE_SECONDS,
         _in(STOPPING, End("{s.turn.stop_reason}", is_fault=False))),
 

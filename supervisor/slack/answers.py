@@ -78,4 +78,6 @@ async def give(
         thread.whisper(user, text.escape(f"Noted: {noted}\nNext: {one_line(left[0], 300)}"))
     else:
         decision = schemas.NewDecision(decision="allow", answers=answers, by=by)
-        await thread.workspace.service.anywhere.decide(thread.session, approval.id, decision)
+        await thread.workspace.service.anywhere.decide(
+            thread.session, approval.id, decision, thread.asker
+        )

@@ -28,7 +28,7 @@ async def _decide(thread: Thread, click: Click, user: str, state: Json) -> None:
         raise MissingError(f"the session {thread.session} was removed")
     if click.question is None:
         decision = schemas.NewDecision(decision=click.decision, by=by)
-        await service.decide(thread.session, click.approval, decision)
+        await service.decide(thread.session, click.approval, decision, thread.asker)
         return
     session = await service.get_session(thread.session)
     approval = {item.id: item for item in session.approvals}[click.approval]

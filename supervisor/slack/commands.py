@@ -13,13 +13,14 @@ from ..text import code_block, one_line, plural
 from ..work import describe_work
 from . import answers, patches
 from .records import Incoming, when
-from .thread import FROM_SLACK, Thread
+from .thread import Thread
 
 TURNS_SEARCHED = 20
 HELP = """\
 Reply in this thread to talk to the agent. These commands act at once:
 
 - `!stop` ends the running turn, and `!stop all` ends the queue and background work too
+- `!resume` lets the messages run that are held behind failed work
 - `!steer TEXT` puts a message into the running turn, if the agent can be steered
 - `!answer TEXT` answers the agent's question, as a plain reply does
 - `!status` shows what it is doing, with its model and mode
@@ -36,8 +37,8 @@ These wait their turn in the queue:
 - `!compact` has the agent shorten what it remembers
 - `!clear` starts this agent's conversation afresh"""
 QUEUED = ("model", "plan", "compact", "clear")  # Each is sent as the message `/NAME`.
-AT_ONCE = ("stop", "steer", "answer", "status", "diff", "agent", "project", "new", "help")
-_UNSAFE_WHEN_LATE = ("stop", "new", "answer", "model", "plan", "clear")
+AT_ONCE = ("stop", "resume", "steer", "answer", "status", "diff", "agent", "project", "new", "help")
+_UNSAFE_WHEN_LATE = ("stop", "resume", "new", "answer", "model", "plan", "clear")
 # Slack keeps a message that starts with a slash for itself, but not one that starts with a mention.
 _COMMAND = re.compile(
     rf"(?:!({'|'.join(AT_ONCE)})|[!/]({'|'.join(QUEUED)}))(?:\s+|\Z)", re.IGNORECASE
@@ -79,9 +80,12 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         return await _stop(
             thread, message, schemas.StopRequest(all=argument.lower() == "all", by=by)
         )
+    if command == "resume":
+        released = (await service.resume(name, by, thread.asker)).released
+        return f"Released {plural(len(released), 'message')}." if released else "Nothing is held."
     if command == "new":
-        await service.stop(name, schemas.StopRequest(all=True, by=by))
-        await service.reset(name)
+        await service.stop(name, schemas.StopRequest(all=True, by=by), thread.asker)
+        await service.reset(name, thread.asker)
         return "The conversation starts afresh."
     if command == "answer":
         if not argument:
@@ -90,7 +94,7 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
             raise ConflictError("no question was waiting when this was written")
         return ""
     if command == "agent" and argument:
-        session = await service.choose_agent(name, schemas.AgentChoice(name=argument), FROM_SLACK)
+        session = await service.choose_agent(name, schemas.AgentChoice(name=argument), thread.asker)
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
     providers = () if is_remote(name) else thread.workspace.service.config.providers
     return _status(await service.get_session(name), providers)
@@ -101,7 +105,7 @@ async def _stop(thread: Thread, message: Incoming, request: schemas.StopRequest)
     service = thread.workspace.service.anywhere
     if not request.all and await _was_stopped(thread, message):
         return ""
-    result = await service.stop(thread.session, request)
+    result = await service.stop(thread.session, request, thread.asker)
     if result.cancelled:
         return f"Cancelled {plural(len(result.cancelled), 'queued message')}."
     if result.stopped:
@@ -114,7 +118,8 @@ def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     usage = session.usage and f"{session.usage.total_tokens:,} tokens"
     cost = session.usage and session.usage.cost_usd and f"${session.usage.cost_usd:.2f}"
     facts = [f"**{session.state}**", f"agent `{session.agent}`", f"{session.queued} queued"]
-    facts += [fact for fact in (usage, cost, session.blocked) if fact]
+    held = session.held and f"{session.held} held until `!resume`"
+    facts += [fact for fact in (held, usage, cost, session.blocked) if fact]
     settings = session.settings
     chosen = [f"Model {_setting(settings.model)}", f"mode {_setting(settings.permission_mode)}"]
     chosen.append(f"approvals {_setting(settings.approvals)}")

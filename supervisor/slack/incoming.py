@@ -20,7 +20,7 @@ from . import answers, commands, content, files, projects, rebuilding, text
 from .errors import RefusedError
 from .records import Incoming, when
 from .scheduler import Priority
-from .thread import FROM_SLACK, Thread
+from .thread import Thread
 
 MAX_HANDLED = 200
 MAX_CONTEXT_CHARS = 16_000
@@ -155,7 +155,7 @@ async def _send(thread: Thread, message: Incoming, request: schemas.NewMessage) 
     author = await thread.workspace.signature(message.user)
     request = replace(request, id=thread.message_id(message.ts), source="slack", author=author)
     await thread.note_asked(message.ts)
-    await thread.workspace.service.anywhere.send(thread.session, request, FROM_SLACK)
+    await thread.workspace.service.anywhere.send(thread.session, request, thread.asker)
 
 
 async def _decoded(thread: Thread, markup: str) -> str:

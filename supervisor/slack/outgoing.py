@@ -11,7 +11,7 @@ from longwatch.store.records import utc_now
 
 from ..errors import LongwatchError
 from ..service.schemas import Approval, SessionView
-from ..text import code_block, tool_summary
+from ..text import code_block, plural, tool_summary
 from ..turn_facts import ending
 from . import cards, commands, patches, rebuilding, text, texts
 from .errors import NoSpareError, Reach, RefusedError
@@ -53,7 +53,7 @@ class Outgoing:
         thread, record = self._thread, self._record
         if not self._is_owed(turn):
             return
-        if markdown := _as_markdown(turn):
+        if markdown := "\n\n".join(filter(None, (_as_markdown(turn), _held_remark(turn)))):
             await texts.deliver(thread, turn.id, markdown)
         if turn.role == "assistant":
             # The answer is out before this waits for the snapshot of its files.
@@ -221,6 +221,13 @@ def _as_markdown(turn: ConversationTurn) -> str:
         return "_Done, with nothing to say._" if turn.message_ids else ""
     is_ours = turn.source == "longwatch"
     return "\n\n".join([*parts, commands.as_typed_in_slack(turn.text) if is_ours else turn.text])
+
+
+def _held_remark(turn: ConversationTurn) -> str:
+    if not (turn.setback and turn.setback.held) or turn.outcome in (None, "answered"):
+        return ""
+    held = plural(len(turn.setback.held), "message")
+    return f"⏸️ {held} held. Reply to go on from here, or send `!resume` to let the queue run."
 
 
 def _check_result(turn: ConversationTurn) -> str:

@@ -33,7 +33,7 @@ PLACING_SECONDS = 3.0
 SKEW_SECONDS = 60  # Another host's clock may be so far ahead of Slack's.
 MAX_ASKED = 1000
 EVENT_TYPE = "longwatch_delivery"
-FROM_SLACK = Asker(chat="Slack")  # Every call that could loosen a session's settings passes this.
+FROM_SLACK = Asker(chat="Slack")
 _FILE_NAME = re.compile(r"longwatch-(.+)\.md")
 
 
@@ -111,6 +111,25 @@ class Thread:
     def session(self) -> str:
         return self.record.session
 
+    @property
+    def asker(self) -> Asker:
+        """A guest was set up by someone else, so the channel's own settings are its limit."""
+        if not self.record.guest:
+            return FROM_SLACK
+        # Another host's projects are not known here, so this host's defaults stand for them.
+        is_here = not self.workspace.settings.target_for(self.record.channel).host
+        return FROM_SLACK._replace(channel=self._usual() if is_here else schemas.NewSession())
+
+    def _usual(self) -> schemas.NewSession:
+        """The session that the channel's config asks for."""
+        target = self.workspace.settings.target_for(self.record.channel)
+        return schemas.NewSession(
+            id=self.record.name,
+            project=target.project or None,
+            provider=target.provider or None,
+            cwd=target.cwd or None,
+        )
+
     def message_id(self, ts: str) -> str:
         return f"{self.workspace.team}:{self.record.channel}:{ts}"
 
@@ -162,12 +181,7 @@ class Thread:
         record.host = ""
         await self.file.save()
         target = self.workspace.settings.target_for(record.channel)
-        request = usual = schemas.NewSession(
-            id=record.name,
-            project=target.project or None,
-            provider=target.provider or None,
-            cwd=target.cwd or None,
-        )
+        request = usual = self._usual()
         if target.host:
             return await self._make_elsewhere(target.host, request)
         if record.project:

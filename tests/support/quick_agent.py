@@ -19,6 +19,8 @@ The last line of a prompt picks the reply:
     use TOOL JSON  asks to use the tool with this input; the reply is the decision, as JSON
     eat MB         "eating", then hold that much memory in a child
     work TEXT      starts a background command that is described as TEXT, and never ends
+    delegate FILE  starts a sub-agent, and speaks again when FILE exists, as claude does
+    fail           ends the turn with an error
     rest           ends all background work
     mode MODE      changes its permission mode, as an approved plan does
     chosen         its model and permission mode, as a JSON list
@@ -110,6 +112,14 @@ def control(request):
     return {}
 
 
+def sub_agent(path):
+    while not os.path.exists(path) and not INTERRUPTED.is_set():
+        time.sleep(0.005)
+    emit(type="system", subtype="background_tasks_changed", tasks=[])
+    if not INTERRUPTED.is_set():
+        PROMPTS.put({"message": {"content": "count 2"}})
+
+
 def reply(prompt):
     word, _, rest = prompt.rpartition("\n")[2].partition(" ")
     if word == "count":
@@ -180,6 +190,11 @@ def reply(prompt):
         TASKS[:] = [*TASKS, task] if word == "work" else []
         emit(type="system", subtype="background_tasks_changed", tasks=TASKS)
         yield "ok"
+    elif word == "delegate":
+        task = {"task_id": rest, "task_type": "local_agent", "description": "help"}
+        emit(type="system", subtype="background_tasks_changed", tasks=[task])
+        threading.Thread(target=sub_agent, args=[rest], daemon=True).start()
+        yield "delegated"
     elif word == "mode":
         CHOSEN["mode"] = rest
         emit(type="system", subtype="status", permissionMode=rest)
@@ -210,7 +225,8 @@ def main():
         content = message["message"]["content"]
         prompt = content if isinstance(content, str) else content[-1]["text"]
         INTERRUPTED.clear()
-        emit(type="command_lifecycle", command_uuid=message["uuid"], state="started")
+        if "uuid" in message:  # A sub-agent's report has none.
+            emit(type="command_lifecycle", command_uuid=message["uuid"], state="started")
         facts = {"model": CHOSEN["model"], "permissionMode": CHOSEN["mode"]}
         emit(
             type="system", subtype="init", session_id=SESSION, claude_code_version=VERSION, **facts
@@ -228,7 +244,9 @@ def main():
             emit(type="stream_event", event={"type": "content_block_delta", "delta": delta})
         emit(type="assistant", message={"content": [{"type": "text", "text": "".join(said)}]})
         reason = "aborted_streaming" if INTERRUPTED.is_set() else "completed"
-        emit(type="result", is_error=INTERRUPTED.is_set(), terminal_reason=reason)
+        emit(
+            type="result", is_error=INTERRUPTED.is_set() or prompt == "fail", terminal_reason=reason
+        )
 
 
 main()

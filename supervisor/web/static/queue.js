@@ -7,7 +7,7 @@ import { exact } from "./format.js";
 import { holder } from "./steady.js";
 import { attachment } from "./turns.js";
 
-// `onChange` is called after a message was cancelled.
+// `onChange` is called after a message was cancelled or released.
 export function messageQueue(sessionId, onChange) {
   const [list, error] = [h("div"), errorLine()];
   const hold = holder(list);
@@ -26,13 +26,17 @@ export function messageQueue(sessionId, onChange) {
 
 function waitingMessage(sessionId, { id, text, attachments = [], until }, error, onChange) {
   const cancel = () => call("DELETE", sessionPath(sessionId, "messages", id)).then(onChange);
+  const resume = () => call("POST", sessionPath(sessionId, "resume"), { by: "web" }).then(onChange);
   const files = attachments.length && h(".files", {}, attachments.map((file) => attachment(sessionId, file)));
   const check = until && h("p.dim", {}, "Check: ", h("code", {}, exact(until.command)));
   const footer = h("footer.dim");
-  const drawFooter = redrawer(footer, (isSent) =>
-    (isSent ? "sent to the agent" : ["queued · ", actionButton("button.link", "Cancel", error, cancel)]));
+  const drawFooter = redrawer(footer, (status) => (status === "sent" ? "sent to the agent" : [
+    status === "held" ? ["held, since the work ahead of it went wrong · ", actionButton("button.link", "Resume", error, resume)] : "queued",
+    " · ",
+    actionButton("button.link", "Cancel", error, cancel),
+  ].flat()));
   return {
     element: h("article.turn.user.queued", {}, h(".bubble", {}, h(".plain", {}, text), files, check), footer),
-    update: ({ isSent }) => drawFooter(Boolean(isSent)),
+    update: ({ isSent, held }) => drawFooter((isSent && "sent") || (held && "held") || "queued"),
   };
 }

@@ -1,0 +1,106 @@
+"""Holds each request to the table of permissions."""
+
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+
+from trio import to_thread
+
+from longwatch.store import Layout, catalog
+from longwatch.store.errors import StoreError
+from longwatch.store.layout import is_id
+
+from ..errors import ForbiddenError
+from ..host_names import split
+from ..policy.permissions import Reach, Row, row_of
+from ..sessions.registry import Registry
+from .access import explained, using
+from .loosening import AGENT, Asker, Restraint, Standing, restraint_on, standing
+
+_WITHIN = {
+    Reach.CHILDREN: "it can do that only to the sessions that it started",
+    Reach.FAMILY: "it can do that only to its own session and those that it started",
+}
+
+
+class Guard:
+    """Owns nothing. It finds out who is asking, and refuses what their row does not grant."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry, self._layout = registry, registry.layout
+
+    async def admit(self, asker: Asker, operation: str, sessions: Sequence[str] = ()) -> None:
+        """`sessions` are those that the request names. With none, it may be about any."""
+        row = row_of(operation)
+        if asker.chat and row.chat is Reach.NONE:
+            raise ForbiddenError(f"a message from {asker.chat} cannot {row.action}")
+        if row.owner is Reach.SOCKET and asker.via != "socket":
+            raise ForbiddenError("this route is served only on the unix socket")
+        if (row.host if asker.via == "fleet" else row.owner) is Reach.NONE:
+            who = "another host" if asker.via == "fleet" else "a client"
+            raise ForbiddenError(f"{who} cannot {row.action}")
+        if row.agent is not Reach.ALL and (own := await self._own_sessions(asker)):
+            with explained():
+                await to_thread.run_sync(self._check_reach, row, own, sessions)
+                for session_id in sessions if row.directs else ():
+                    await self._check_no_looser(
+                        await restraint_on(self._registry, asker), session_id
+                    )
+
+    async def sight_of(self, asker: Asker) -> Callable[[str], bool] | None:
+        """For an agent, a test of whether it may know of a session. The test blocks."""
+        if not (own := await self._own_sessions(asker)):
+            return None
+        return lambda session_id: _is_within(self._layout, Reach.FAMILY, own, session_id)
+
+    async def standing_of(self, session_id: str) -> Standing:
+        """How much the session's active agent may do unasked."""
+        with using(self._registry, session_id) as session, explained():
+            meta, agent = await session.active_agent()
+            return await to_thread.run_sync(standing, self._registry, meta, agent)
+
+    async def _own_sessions(self, asker: Asker) -> set[str]:
+        """It has several only if the process has gone, and may have been any agent's."""
+        if asker.restraint:
+            return {asker.restraint.session} - {""}
+        if asker.via not in ("socket", "tcp"):
+            return set()
+        return {session for session, _ in await self._registry.agents.runs_behind(asker.find_pid)}
+
+    def _check_reach(self, row: Row, own: Collection[str], sessions: Sequence[str]) -> None:
+        refusal = f"{AGENT} cannot {row.action}"
+        if row.agent is Reach.NONE:
+            raise ForbiddenError(refusal)
+        if not sessions:
+            raise ForbiddenError(f"{refusal} without naming it; {_WITHIN[row.agent]}")
+        for name in sessions:
+            if split(name)[0]:
+                raise ForbiddenError(f"{AGENT} cannot reach another host")
+            # One that does not exist gets the better error from the operation itself.
+            if self._exists(name) and not _is_within(self._layout, row.agent, own, name):
+                raise ForbiddenError(f"{refusal} such as {name}; {_WITHIN[row.agent]}")
+
+    async def _check_no_looser(self, restraint: Restraint, session_id: str) -> None:
+        """A person may have loosened a child since the agent started it."""
+        if self._exists(session_id):
+            restraint.check_start(await self.standing_of(session_id), "direct")
+
+    def _exists(self, name: str) -> bool:
+        return is_id(name) and self._layout.session(name).exists()
+
+
+def _is_within(layout: Layout, reach: Reach, own: Collection[str], session_id: str) -> bool:
+    allowed = _ancestors(layout, session_id) | ({session_id} if reach is Reach.FAMILY else set())
+    return allowed.issuperset(own)
+
+
+def _ancestors(layout: Layout, session_id: str) -> set[str]:
+    found: set[str] = set()
+    with contextlib.suppress(StoreError):
+        child = catalog.read_meta(layout, session_id)
+        while child.parent and child.parent not in found:
+            parent = catalog.read_meta(layout, child.parent)
+            if parent.created_at > child.created_at:  # It has only taken a removed one's name.
+                break
+            found.add(child.parent)
+            child = parent
+    return found

@@ -1,0 +1,44 @@
+"""Work goes to the project and the repository in which the caller stands."""
+
+import subprocess
+
+import pytest
+
+from longwatch.client import Client, LongwatchError
+
+
+def repository(site, name):
+    (path := site.root / name / "src").mkdir(parents=True)
+    (path / "code.py").write_text("")
+    script = "git init -q -b main && git add . && git -c user.name=T -c user.email=t@t commit -qm 1"
+    subprocess.run(script, shell=True, cwd=path.parent, env=site.env, check=True)
+    return path.parent
+
+
+def test_a_folder_inside_a_project_is_that_project(site):
+    app, twins = repository(site, "app"), repository(site, "twins")
+    (app / ".git/info/exclude").write_text(".env\nready\n")
+    (app / ".env").write_text("secret")
+    project = {"cwd": str(app), "worktree": True, "copy": [".env"], "setup": "touch ready"}
+    twin = {"cwd": str(twins)}
+    site.configure(projects={"app": project, "a": twin, "b": twin}).start()
+
+    said = site.cli("ask", "-s", "fix", "sh touch new; cat ../.env; ls ..", cwd=app / "src").stdout
+    assert said.split() == ["secretready", "src"]
+    assert not (app / "src/new").exists()
+    assert site.get("/sessions/fix")["project"] == "app"
+    assert site.cli("ask", "--no-worktree", "cwd", cwd=app).stdout.strip() == str(app)
+    assert "choose with --project" in site.cli("ask", "hello", cwd=twins, ok=False).stderr
+
+
+def test_a_session_of_another_repository_needs_confirming(site):
+    one, other = repository(site, "one"), repository(site, "other")
+    site.start().cli("ask", "-s", "fix", "hello", cwd=one / "src")
+    assert "another repository" in site.cli("ask", "-s", "fix", "hi", cwd=other, ok=False).stderr
+    with pytest.raises(LongwatchError, match="another repository"):
+        Client(site.config).create("fix", exist_ok=True, cwd=other)
+
+    site.cli("ask", "-s", "fix", "--exact", "hello", cwd=other)
+    site.cli("ask", "-s", "fix", "--cwd", one / "src", "hello", cwd=other)
+    site.cli("ask", "-s", "fix", "hello", cwd=one)
+    site.cli("ask", "-s", "fix", "hello", cwd=site.home)
