@@ -137,6 +137,7 @@ class AgentWarning(_Event, frozen=True, tag="warning"):
 class Done(ComparedWithoutDescription, _Event, frozen=True, tag="done"):
     interrupted: bool = False
     fork_point: str = ""  # This names the turn's end for `Options.fork_at`, if the CLI can fork.
+    goes_on: bool = False  # A sub-agent is still at work, so the work has not ended.
 
     def _compared(self) -> tuple[object, ...]:
         """Programs compare with `Done()`, so the fork point is left out as a description is."""

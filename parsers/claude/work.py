@@ -20,7 +20,7 @@ _TASK_KINDS = {
     "local_bash": "command",
     "local_agent": "sub-agent",
     "remote_agent": "sub-agent",
-    "in_process_teammate": "sub-agent",
+    "in_process_teammate": "teammate",  # It stays when it is idle, so no turn can wait for it.
     "local_workflow": "workflow",
     "mcp_task": "MCP task",
 }

@@ -138,7 +138,8 @@ class AgentRun:
     @property
     def can_be_steered(self) -> bool:
         parser = self._parser
-        return parser.capabilities.steers and parser.in_turn and parser.ready and not self._probe
+        is_in_turn = parser.in_turn or bool((turn := self._ledger.view.turn) and turn.pause)
+        return parser.capabilities.steers and is_in_turn and parser.ready and not self._probe
 
     @property
     def unanswered(self) -> list[str]:
