@@ -6,7 +6,7 @@ recorded is never edited: when one of these tests fails, it is today's code that
 
 from pathlib import Path
 
-RELEASES = ["0df752e"]
+RELEASES = ["0df752e", "63275e3"]
 
 
 def recorded(release):

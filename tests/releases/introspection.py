@@ -1,5 +1,6 @@
 """The Python names and the commands of whichever longwatch this interpreter has."""
 
+import dataclasses
 import importlib.util
 import inspect
 import json
@@ -33,7 +34,8 @@ def describe(thing):
 
 def _class(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("longwatch.")]
-    found = {}
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    found = leaves(field.name for field in fields if not field.name.startswith("_"))
     for name in {name for base in ours for name in vars(base)}:
         if not name.startswith("_") or name in PROTOCOLS:
             member = getattr(kind, name)

@@ -1,30 +1,33 @@
 """Records a release: `python -m tests.releases.record COMMIT`.
 
 It installs that commit and uses it. Then it kills the daemon and its agents in the middle of their
-work, as a power cut would. It writes three files:
+work, as a power cut would. It needs Linux, and writes these files:
 
     surface.json   the routes, events, metrics, commands, config keys and Python names
+    manual.json    the names that its user docs show
     state.tar.gz   the state directory
     shown.json     what the release showed of that directory, and what was in Slack
+    work.tar.gz    a second state directory with its repository, which work.py describes
+    work.json      what the release showed of that one
 """
 
-import getpass
-import io
 import json
-import re
-import socket
+import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 from pathlib import Path
 
-from tests.releases import observation, recorded
+from tests.fleet.rig import Rig
+from tests.releases import manual, observation, recorded, work
+from tests.releases.archives import anonymous, pack
 from tests.releases.installation import PROJECT, Installation, build
 from tests.support import fake_slack, model_server
+from tests.support.receiver import Receiver
 from tests.support.site import Session, Site, eventually
 
+PLACE = "/srv"  # The recording has an empty one of its own, so its paths are those of no machine.
 UPLOAD = "Résumé of the outage\n"
 ANYWHERE = "/"  # the directory of the sessions that must go on working on another machine
 
@@ -70,29 +73,6 @@ def leave_an_answer_unposted(site, slack):
     return thread
 
 
-def anonymous(data, site):
-    """The stand-in has the path's length, because cursors are offsets into these files."""
-    root = bytes(site.root)
-    data = data.replace(root, b"/srv/longwatch".ljust(len(root), b"_")[: len(root)])
-    data = re.sub(rb'"boot": "[^"]*"', b'"boot": "an earlier one"', data)
-    for private in (socket.gethostname(), getpass.getuser(), PROJECT, Path.home(), sys.prefix):
-        assert not re.search(rb"\b%b\b" % re.escape(str(private).encode()), data), private
-    return data
-
-
-def pack(site, target):
-    """A tar file keeps what git cannot: FIFOs, modes and empty directories."""
-    with tarfile.open(target, "w:gz") as archive:
-        for path in sorted(site.state.rglob("*")):
-            if path.is_socket():
-                continue
-            entry = archive.gettarinfo(path, path.relative_to(site.state).as_posix())
-            entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-            data = anonymous(path.read_bytes(), site) if entry.isfile() else b""
-            entry.size = len(data)
-            archive.addfile(entry, io.BytesIO(data))
-
-
 def as_json(value):
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode() + b"\n"
 
@@ -125,12 +105,27 @@ def record(installation, site, slack, target):
     site.end_processes()
 
     target.mkdir(parents=True, exist_ok=True)
-    pack(site, target / "state.tar.gz")
+    pack(target / "state.tar.gz", {".": site.state})
     (target / "surface.json").write_bytes(as_json(surface))
-    (target / "shown.json").write_bytes(anonymous(as_json(shown), site))
+    (target / "shown.json").write_bytes(anonymous(as_json(shown)))
+
+
+def record_work(installation, model_url, target):
+    rig = Rig(model_url)
+    try:
+        with Receiver() as receiver:
+            shown = work.record(
+                installation.command, rig.start_server(), receiver, target / "work.tar.gz"
+            )
+    finally:
+        rig.close()
+    (target / "work.json").write_bytes(anonymous(as_json(shown)))
 
 
 def main(commit):
+    """The checkout must be at that commit, apart from its tests, since it serves the fleet."""
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", PLACE], check=True)
+    tempfile.tempdir, target = PLACE, recorded(commit)
     with (
         tempfile.TemporaryDirectory() as scratch,
         model_server.Server(("127.0.0.1", 0), model_server.Handler) as model,
@@ -138,14 +133,19 @@ def main(commit):
         model.handle_error = lambda *_: None  # its clients are cut off on purpose
         threading.Thread(target=model.serve_forever, daemon=True).start()
         installation = Installation(build(commit, Path(scratch)), Path(scratch, "venv"))
-        site, slack = Site(f"http://127.0.0.1:{model.server_port}"), fake_slack.FakeSlack()
+        url = f"http://127.0.0.1:{model.server_port}"
+        site, slack = Site(url), fake_slack.FakeSlack()
         try:
-            record(installation, site, slack, recorded(commit))
+            record(installation, site, slack, target)
+            record_work(installation, url, target)
         finally:
             site.close()
             slack.close()
             model.shutdown()
+    (target / "manual.json").write_bytes(as_json(manual.read(commit)))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    code = "import sys; from tests.releases.record import main; main(*sys.argv[1:])"
+    alone = ["unshare", "--map-root-user", "--mount"]
+    os.execvp("unshare", [*alone, sys.executable, "-c", code, *sys.argv[1:]])

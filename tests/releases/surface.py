@@ -1,4 +1,4 @@
-"""A surface is a tree of names, as nested dicts. A later version may only add to it.
+"""A surface is a tree of names, as nested dicts. A later version keeps those that the docs showed.
 
 A name that callers must supply has the child `REQUIRED`.
 """
@@ -20,11 +20,13 @@ def merge(into, more):
     return into
 
 
-def breaks(released, today, path=()):
-    """Each way in which a program that was written against `released` could fail today."""
+def breaks(released, today, is_shown=lambda path: True, path=()):
+    """Each way in which a program that uses what `is_shown` of `released` could fail today."""
     for name, children in released.items():
+        if not is_shown((*path, name)):
+            continue
         if name in today:
-            yield from breaks(children, today[name], (*path, name))
+            yield from breaks(children, today[name], is_shown, (*path, name))
         elif name != REQUIRED:
             yield f"{' > '.join((*path, name))} is gone"
     for name, children in today.items():

@@ -1,4 +1,4 @@
-"""Nothing that a release offered has gone, or asks more of its callers."""
+"""Nothing that a release's user docs showed has gone, or asks more of its callers."""
 
 import json
 from importlib.metadata import entry_points
@@ -8,17 +8,17 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from tests.releases import introspection, observation, recorded
+from tests.releases import RELEASES, introspection, manual, observation, recorded
 from tests.releases.surface import breaks
 
 
-@pytest.fixture
-def released(release):
-    return json.loads((recorded(release) / "surface.json").read_text())
+def read(release, name):
+    return json.loads((recorded(release) / f"{name}.json").read_text())
 
 
-def assert_kept(released, today):
-    assert released and list(breaks(released, today)) == []
+def broken(release, part, today):
+    released = read(release, "surface")[part]
+    return list(breaks(released, today, manual.shows(read(release, "manual")[part])))
 
 
 def accepted_keys(keys, file, path=()):
@@ -42,26 +42,55 @@ def accepted_keys(keys, file, path=()):
     return found
 
 
-def test_python_names(released):
-    assert_kept(released["python"], introspection.python_names())
+def test_python_names(release):
+    assert broken(release, "python", introspection.python_names()) == []
 
 
-def test_commands_and_flags(released):
-    assert_kept(released["commands"], introspection.commands())
+def test_commands_and_flags(release):
+    assert broken(release, "commands", introspection.commands()) == []
 
 
-def test_config_keys(released, tmp_path):
-    assert_kept(released["config"], accepted_keys(released["config"], tmp_path / "config.toml"))
+def test_config_keys(release, tmp_path):
+    today = accepted_keys(read(release, "surface")["config"], tmp_path / "config.toml")
+    assert broken(release, "config", today) == []
 
 
-def test_routes_metrics_and_events(released, site):
-    assert_kept(released["routes"], observation.routes(site.start().get("/openapi.json")))
-    assert_kept(released["metrics"], observation.metrics(site))
-    seen = observation.converse(site.session("claude"))
-    assert_kept(released["events"], observation.events(seen))
+def test_routes_metrics_and_events(site):
+    today = {
+        "routes": observation.routes(site.start().get("/openapi.json")),
+        "metrics": observation.metrics(site),
+        "events": observation.events(observation.converse(site.session("claude"))),
+    }
+    for release in RELEASES:
+        assert [found for part in today for found in broken(release, part, today[part])] == []
 
 
 # Each check can fail.
+
+
+@pytest.mark.parametrize(
+    ("part", "path", "is_guarded"),
+    [
+        ("python", ["longwatch.client", "Client", "land", "(arguments)", "onto"], True),
+        ("python", ["longwatch.client", "Client", "(arguments)", "start_daemon"], True),
+        ("python", ["longwatch.client", "Landing", "conflicts"], True),
+        ("python", ["longwatch.client", "Landing", "(arguments)"], False),
+        ("python", ["longwatch.parsers", "Description", "is_excerpt"], False),
+        ("commands", ["longwatch", "schedule", "add", "--no-catch-up"], True),
+        ("config", ["projects", "NAME", "approvals", "=deny"], True),
+        ("routes", ["POST /v1/sessions/*/land", "200", "application/json", "has_markers"], True),
+        ("routes", ["GET /v1/sessions/*/changes", "?turn"], True),
+        ("events", ["tool_result", "is_error"], True),
+        ("metrics", ["longwatch_turns_total"], True),
+        ("metrics", ["longwatch_turns_created"], False),
+    ],
+)
+def test_a_name_is_guarded_if_the_docs_show_it(part, path, is_guarded):
+    today = parent = read("63275e3", "surface")[part]
+    for name in path[:-1]:
+        parent = parent[name]
+    del parent[path[-1]]
+    assert broken("63275e3", part, today) == [f"{' > '.join(path)} is gone"] * is_guarded
 
 
 def test_a_changed_class_is_noticed():
