@@ -32,6 +32,7 @@ from .events import (
     Unknown,
     Usage,
 )
+from .installation import Installation
 from .lines import MAX_LINE_BYTES, LineSplitter
 from .offers import Capabilities, Choice, Chosen, Offer, Work
 from .todos import Todos
@@ -64,7 +65,7 @@ class Checkpoint(Struct, frozen=True):
 
 
 class Variables(Struct, frozen=True, kw_only=True):
-    """The environment variables that a CLI reads. They decide what a service gets from a shell."""
+    """The environment variables that a CLI reads. It inherits them, and no other CLI does."""
 
     settings: tuple[str, ...] = ()  # These hold no secret. A name may have a `*` in it.
     prefixes: tuple[str, ...] = ()  # Any other name that starts so might hold a secret.
@@ -133,6 +134,11 @@ class Parser(ABC):
     def known_offer(cls) -> Offer:
         """What is known without asking the CLI."""
         return replace(cls.offer, capabilities=cls.capabilities)
+
+    @classmethod
+    def login_variables(cls, installation: Installation) -> list[str]:
+        """The names and patterns of the variables that this CLI inherits from the daemon."""
+        return [*cls.variables.settings, *(f"{prefix}*" for prefix in cls.variables.prefixes)]
 
     # Output
 

@@ -37,6 +37,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     command: tuple[Word, ...] = ()
     env: dict[str, Word] = field(default_factory=dict)
     env_files: dict[str, Word] = field(default_factory=dict)
+    pass_env: tuple[Word, ...] = ()
     approvals: Approvals = "ask"
     approval_timeout: Duration = Duration(3600)
     on_failure: OnFailure = "hold"
@@ -68,6 +69,7 @@ class Project(Struct, frozen=True, kw_only=True):
     copy: tuple[Word, ...] = ()
     setup: Word = ""
     setup_timeout: Duration = Duration(1800)
+    pass_env: tuple[Word, ...] = ()
     # These replace the provider's own.
     approvals: Approvals | None = None
     on_failure: OnFailure | None = None
@@ -80,7 +82,8 @@ class Project(Struct, frozen=True, kw_only=True):
         """A model or a mode means something only to the provider that the project names."""
         names = ["approvals", "on_failure", "system_prompt"]
         names += ["model", "permission_mode", "sandbox"] if is_its_own else []
-        return replace(provider, **{n: getattr(self, n) for n in names if getattr(self, n)})
+        own = {name: getattr(self, name) for name in names if getattr(self, name)}
+        return replace(provider, pass_env=(*provider.pass_env, *self.pass_env), **own)
 
 
 class PoolSettings(Struct, frozen=True, kw_only=True):
@@ -148,6 +151,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     record_raw: bool = False
     retention: Duration = Duration(math.inf)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    pass_env: tuple[Word, ...] = ()
     providers: dict[str, Provider] = field(default_factory=dict)
     projects: dict[str, Project] = field(default_factory=dict)
     pool: PoolSettings = PoolSettings()
@@ -181,6 +185,8 @@ def load_config(named: str | None) -> Config:
         settings: Settings = _convert(file.table, Settings, "")
         written = settings.providers or _default_providers()
         providers = {name: _complete(name, written[name], file) for name in written}
+        for name, provider in providers.items():
+            providers[name] = replace(provider, pass_env=(*settings.pass_env, *provider.pass_env))
         installed = [name for name in providers if find_command(providers[name])]
         if not installed and not file.path:
             providers["demo"], installed = DEMO, ["demo"]
@@ -350,6 +356,17 @@ def _check_remote(target: SlackTarget, key: str) -> None:
         raise ConfigError(f"{key}: expected a project, or a cwd with its whole path on that host")
 
 
+def _check_patterns(patterns: object, key: str) -> None:
+    """A mistyped NAME=VALUE may hold a secret, so the error does not quote it."""
+    if not isinstance(patterns, list) or not all(
+        re.fullmatch(r"[\w*?]+", str(p)) for p in patterns
+    ):
+        raise ConfigError(
+            f'{key}: expected a list of names or patterns, like ["DATABASE_URL", "MYAPP_*"]; '
+            "a value goes in a provider's env"
+        )
+
+
 def _check_options(provider: Provider, key: str) -> None:
     try:
         PARSERS[provider.type](provider.options()).arguments()
@@ -383,6 +400,8 @@ def _convert(value: object, kind: Any, key: str) -> Any:
                 nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
                 raise ConfigError(f"unknown key {prefix}{name}; the nearest is {prefix}{nearest}")
         return kind(**{name: _convert(value[name], known[name], prefix + name) for name in value})
+    if key.rpartition(".")[2] == "pass_env" and get_origin(kind) is tuple:
+        _check_patterns(value, key)
     if get_origin(kind) is Literal:
         _expect_one_of(str(value), get_args(kind), key)
     try:

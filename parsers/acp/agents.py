@@ -25,7 +25,10 @@ QUIRKS = {
         mode_remedy="To trust the folder, set GEMINI_CLI_TRUST_WORKSPACE=true in its env.",
     ),
     "OpenCode": Quirks(
-        login="Run `opencode auth login`.", compact="compact", hides_logout=True, reports_cost=True
+        login="Run `opencode auth login`, or name your key's variable in the provider's pass_env.",
+        compact="compact",
+        hides_logout=True,
+        reports_cost=True,
     ),
     "qwen-code": Quirks(
         login="Run `qwen` and use /auth, or set OPENAI_API_KEY in the provider's env.",

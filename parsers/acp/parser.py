@@ -18,9 +18,10 @@ from .. import jsonrpc
 from ..commands import WHOLE_CONVERSATION, Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import Description, FileEdit
 from ..events import AgentError, AgentWarning, Done
+from ..installation import Installation
 from ..todos import Todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
-from . import agents, messages, opencode, permissions, tool_calls, usage
+from . import agents, known, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
 from .selectors import MODE, has, listed
 from .turns import MAX_CLOSED_AT_ONCE, AcpTurns
@@ -52,6 +53,10 @@ class AcpParser(AcpTurns):
     heeds_unattended = True
     environment = agents.ENVIRONMENT
     variables = agents.VARIABLES
+
+    @classmethod
+    def login_variables(cls, installation: Installation) -> list[str]:
+        return known.login(installation)
 
     # Output
 

@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from ..base import Checkpoint, Parser
 from ..events import AgentError
+from ..installation import Installation
 from ..offers import Chosen, is_older
 from ..wire import Json, as_text, as_texts
-from . import usage, work
+from . import own_files, usage, work
 from .control import request
 from .offer import (
     CAPABILITIES,
@@ -34,6 +35,10 @@ class ClaudeSettings(Parser):
     capabilities = CAPABILITIES
     offer = OFFER
     oldest_version = OLDEST_VERSION
+
+    @classmethod
+    def login_variables(cls, installation: Installation) -> list[str]:
+        return [*super().login_variables(installation), *own_files.cloud_login(installation)]
 
     def _restore_state(self, state: Json) -> None:
         options, is_new = self.options, self._lines.offset == 0

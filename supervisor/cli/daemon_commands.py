@@ -58,6 +58,7 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
         from .. import daemon
     from ..config import load_config
     from ..daemon_lock import INHERITED, DaemonRunningError
+    from ..processes.environment import pass_to_git
 
     config = load_config(client.config_name)
     if check:
@@ -68,6 +69,7 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
             if not client.is_running():
                 raise client.not_running()
             raise DaemonRunningError(f"another daemon is already running on {config.state_dir}")
+        pass_to_git(config.pass_env)
         daemon.serve(config, log_file)
     except DaemonRunningError as error:
         click.ClickException(str(error)).show()

@@ -7,7 +7,7 @@ passes through the API, and neither does a digest against which one could be gue
 import os
 from pathlib import Path
 
-from ..processes.environment import login_differences
+from ..processes.login_variables import is_for_agents, login_differences
 from .client import Client, Json
 from .terminal import note
 
@@ -34,7 +34,8 @@ def warn_of_differences(client: Client, ready: Json, session: Json) -> None:
     covered = {*session["settings"]["env"], *_configured(client, session)}
     is_service = theirs.get("SYSTEMD_EXEC_PID") == str(ready["pid"]) or "NOTIFY_SOCKET" in theirs
     differing = login_differences(os.environ, theirs, ready["variables"], is_service=is_service)
-    if not (names := [name for name in differing if name not in covered]):
+    names = [n for n in differing if n not in covered and is_for_agents(n, ready["variables"])]
+    if not names:
         return
     places = {
         "set only here": [name for name in names if not theirs.get(name)],

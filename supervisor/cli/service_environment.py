@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from ..checks import Check
 from ..client import systemd_units
 from ..config import Config, find_command
-from ..processes.environment import agent_variables, is_proxy, login_differences, login_variables
+from ..processes.activation import Activation
+from ..processes.environment import PROGRAMS, TOOLCHAINS, agent_variables, matches
+from ..processes.login_variables import is_proxy, login_differences, login_variables
 
 HOW_TO_SUPPLY = (
     "put each value in a file and name it in the provider's env_files, or add an EnvironmentFile= "
@@ -17,13 +19,19 @@ HOW_TO_SUPPLY = (
 
 def from_shell(config: Config) -> dict[str, str]:
     """The variables to write into the unit. Other users can read it, so none is a secret."""
-    programs = [*map(find_command, config.providers.values()), shutil.which("node")]
-    directories = [*os.get_exec_path(), *(os.path.dirname(p) for p in programs if p)]
+    activation = Activation(os.environ)  # The service could no longer tell what was activated.
+    programs = [*map(find_command, config.providers.values()), *map(shutil.which, PROGRAMS)]
+    directories = [
+        *activation.without("PATH").split(":"),
+        *map(os.path.dirname, filter(None, programs)),
+    ]
     path = dict.fromkeys(d for d in [*directories, *os.defpath.split(":")] if os.path.isabs(d))
+    settings = {
+        n: os.environ[n] for n, kind in login_variables(os.environ).items() if kind == "setting"
+    }
+    settings |= {name: activation.without(name) for name in TOOLCHAINS}
     return {"PATH": ":".join(path)} | {
-        name: os.environ[name]
-        for name, kind in login_variables(os.environ).items()
-        if kind == "setting" and systemd_units.can_hold(os.environ[name])
+        name: value for name, value in settings.items() if value and systemd_units.can_hold(value)
     }
 
 
@@ -32,9 +40,12 @@ def account(config: Config, written: Mapping[str, str], before: set[str]) -> Ite
     yield f"copied from this shell: {', '.join(written)}"
     if lost := sorted(before - written.keys()):
         yield f"no longer in the unit, though the last install copied them: {', '.join(lost)}"
+    tables = (config, *config.providers.values(), *config.projects.values())
+    passed = [pattern for table in tables for pattern in table.pass_env]
+    wanted = dict.fromkeys((name for name in os.environ if matches(name, passed)), "unknown")
     left = {
         name: kind
-        for name, kind in login_variables(os.environ).items()
+        for name, kind in {**wanted, **login_variables(os.environ)}.items()
         if name not in written and not _is_configured(config, name)
     }
     for kind, reason in (

@@ -102,7 +102,6 @@ def _start(client: Transport, deadline: float) -> None:
         k for k in client.withheld if k not in _NEEDED and not k.startswith(_NEEDED_PREFIXES)
     }
     environment = {k: v for k, v in os.environ.items() if k not in {*left_out, *_OF_A_RUN}}
-    exceptions = ", ".join(sorted(left_out & os.environ.keys()))
     with tempfile.TemporaryFile() as errors:
         daemon = subprocess.Popen(
             own_command(client.config_file.path, "serve", "--log-file", str(log)),
@@ -118,8 +117,8 @@ def _start(client: Transport, deadline: float) -> None:
                 _note_start(log.parent, daemon.pid)
                 client.tell(f"started the daemon; its log is {log}")
                 client.tell(
-                    "every agent that it starts gets this shell's environment"
-                    f"{exceptions and f', less {exceptions}'}; for one job only, use --env"
+                    "agents get this shell's paths and their own login, and no other secret; "
+                    "--env or pass_env gives them more"
                 )
                 return
             time.sleep(0.01)

@@ -1,64 +1,74 @@
-"""Sorts environment variables by name. Each parser adds the names that only its CLI reads.
+"""Which of the daemon's variables a child gets. docs/configuration.md has the same table.
 
-Some are the daemon's or systemd's, and are kept from agents. Others decide where an agent logs in
-and how it gets there. A service does not inherit those from a shell, so they must be passed on.
+The daemon has the environment of whichever shell started it, with that shell's secrets. So whatever
+may run an agent's code gets only what is listed here, and what the config passes on.
 """
 
 import functools
 import os
 import re
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
-from typing import Literal, TypedDict
+from collections.abc import Collection, Iterable
+from fnmatch import translate
+from typing import TypedDict
 
-# setting: known to hold no secret, so it may be written and shown
-# secret:  its value is never written or shown
-# unknown: it is of an agent's or a cloud's family, and might be either
-Kind = Literal["setting", "secret", "unknown"]
+from .activation import Activation, is_activating
 
-_PRIVATE_PREFIXES = ("LISTEN_", "WATCHDOG_", "MEMORY_PRESSURE_", "LONGWATCH_INHERITED")
-_PRIVATE = frozenset(
-    {
-        "SLACK_BOT_TOKEN",
-        "SLACK_APP_TOKEN",
-        "CREDENTIALS_DIRECTORY",
-        "INVOCATION_ID",
-        "JOURNAL_STREAM",
-        "MAINPID",
-        "MANAGERPID",
-        "NOTIFY_SOCKET",
-        "SYSTEMD_EXEC_PID",
-        "STATE_DIRECTORY",
-        "RUNTIME_DIRECTORY",
-    }
+_PRIVATE = (
+    *("LISTEN_*", "WATCHDOG_*", "MEMORY_PRESSURE_*", "LONGWATCH_INHERITED*"),
+    *("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "CREDENTIALS_DIRECTORY", "INVOCATION_ID"),
+    *("JOURNAL_STREAM", "MAINPID", "MANAGERPID", "NOTIFY_SOCKET", "SYSTEMD_EXEC_PID"),
+    *("STATE_DIRECTORY", "RUNTIME_DIRECTORY"),
 )
-
-_SETTINGS = (
-    # Where things are
-    *("XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"),
-    # The network
+_BASICS = (
+    *("HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TMP", "TEMP", "XDG_*_HOME", "XDG_*_DIR*"),
+    *("LANG", "LANGUAGE", "LC_*", "LOCALE_ARCHIVE", "TZ", "TZDIR", "__CF_USER_TEXT_ENCODING"),
+    *("TERM", "COLORTERM", "NO_COLOR", "EDITOR", "VISUAL", "PAGER", "CI", "DO_NOT_TRACK"),
+    *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"),
+    *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GNUPGHOME"),
+)
+NETWORK = (
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
     *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
     *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
-    *("SSH_AUTH_SOCK", "GNUPGHOME"),
-    # Which cloud account
-    *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE"),
-    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_ENDPOINT_URL*", "AWS_ROLE_*"),
-    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SDK_LOAD_CONFIG"),
-    *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*PROJECT"),
-    *("GOOGLE_CLOUD_LOCATION", "GCLOUD_PROJECT", "CLOUDSDK_CONFIG"),
-    *("AZURE_CONFIG_DIR", "AZURE_TENANT_ID", "AZURE_CLIENT_ID"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH"),
+    *("NIX_SSL_CERT_FILE", "PIP_CERT", "CARGO_HTTP_CAINFO", "UV_NATIVE_TLS", "NODE_USE_ENV_PROXY"),
 )
-_FAMILIES = (
-    *("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_"),
-    *("NODE_OPTIONS", "NODE_TLS_", "GIT_SSH"),
+# Each holds a path, or a list of them.
+TOOLCHAINS = (
+    *("LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
+    *("PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH", "CC", "CXX", "CCACHE_DIR", "VCPKG_ROOT", "CUDA_HOME"),
+    *("SDKROOT", "DEVELOPER_DIR", "HOMEBREW_PREFIX", "HOMEBREW_CELLAR", "HOMEBREW_REPOSITORY"),
+    *("PYENV_ROOT", "PIPX_HOME", "PIPX_BIN_DIR", "POETRY_HOME", "PIP_CONFIG_FILE", "PIP_CACHE_DIR"),
+    *("UV_CACHE_DIR", "UV_TOOL_DIR", "UV_PYTHON_INSTALL_DIR", "MAMBA_ROOT_PREFIX"),
+    *("NVM_DIR", "FNM_DIR", "VOLTA_HOME", "PNPM_HOME", "BUN_INSTALL", "DENO_DIR", "COREPACK_HOME"),
+    *("NPM_CONFIG_PREFIX", "NPM_CONFIG_CACHE", "NPM_CONFIG_USERCONFIG", "PLAYWRIGHT_BROWSERS_PATH"),
+    *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "GOPATH", "GOBIN", "GOCACHE", "GOMODCACHE"),
+    *("JAVA_HOME", "GRADLE_USER_HOME", "MAVEN_HOME", "M2_HOME", "SDKMAN_DIR", "DOTNET_ROOT"),
+    *("ANDROID_HOME", "ANDROID_SDK_ROOT", "ANDROID_NDK_HOME", "FLUTTER_ROOT", "PUB_CACHE"),
+    *("RBENV_ROOT", "GEM_HOME", "GEM_PATH", "COMPOSER_HOME", "MIX_HOME", "OPAMROOT", "STACK_ROOT"),
+    *("ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "NIX_PATH", "GIT_EXEC_PATH"),
 )
-# A shell's prompt may set a *_SESSION_KEY, which is no secret and differs in every terminal.
-_SECRET_NAME = re.compile(
+# These say where packages come from. One with a password in its address is a secret.
+_MIRRORS = (
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "UV_INDEX_URL"),
+    *("UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "npm_config_registry"),
+    *("GOPROXY", "GOPRIVATE", "GONOSUMDB", "GOSUMDB"),
+)
+# With these git finds its settings, signs, and reaches a keyring or a prompt for a passphrase.
+_OF_GIT = (
+    *("GIT_*", "SSH_AUTH_SOCK", "SSH_AGENT_PID", "SSH_ASKPASS*", "SSH_SK_PROVIDER", "GCM_*"),
+    *("GPG_TTY", "GPG_AGENT_INFO", "PINENTRY_USER_DATA", "GITSIGN_*", "GH_CONFIG_DIR"),
+    *("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"),
+    *("HUSKY", "SKIP", "LEFTHOOK", "PRE_COMMIT_HOME"),
+)
+# We and the agents need these, wherever they are installed.
+PROGRAMS = ("longwatch", "git", "git-lfs", "gh", "node")
+SECRET_NAME = re.compile(
+    # A shell's prompt may set a *_SESSION_KEY, which is no secret and differs in every terminal.
     r"(^|_)((?<!SESSION_)KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS|HEADERS)(_|$)"
 )
-_ADDRESS_NAME = re.compile(r"PROXY|URL|ENDPOINT", re.IGNORECASE)
+
+_passed_to_git: list[str] = []
 
 
 class AgentVariables(TypedDict):
@@ -81,57 +91,65 @@ def agent_variables() -> AgentVariables:
     )
 
 
-def agent_environment(*additions: Mapping[str, str]) -> dict[str, str]:
-    environment = {k: v for k, v in os.environ.items() if not _is_private(k, agent_variables())}
-    for addition in additions:
-        environment.update(addition)
-    return environment
+def work_environment(
+    passed: Collection[str] = (), *, checkout: str = "", programs: Iterable[str] = ()
+) -> dict[str, str]:
+    """For an agent, a check or a setup. It blocks.
+
+    `passed` has the names and patterns of more variables. A pattern passes on no activation.
+    `checkout` is the user's own, if the work is in a worktree. `programs` must stay on the PATH.
+    """
+    shell = daemon_environment()
+    activation, chosen = Activation(shell, checkout), {}
+    for name, value in shell.items():
+        if name in passed or matches(name, (*_BASICS, *NETWORK)):
+            chosen[name] = value
+        elif name in TOOLCHAINS:
+            if kept := activation.without(name):
+                chosen[name] = kept
+        elif (name in _MIRRORS and not {*"@?"} & {*value}) or (
+            matches(name, passed) and not is_activating(name)
+        ):
+            chosen[name] = value
+    return chosen | {"PATH": activation.search_path(dict.fromkeys((*PROGRAMS, *programs)))}
 
 
-def login_variables(environment: Mapping[str, str]) -> dict[str, Kind]:
-    """Those that bear on how an agent logs in or reaches the network, sorted by name."""
-    kinds = {
-        name: _kind(name, environment[name], agent_variables()) for name in sorted(environment)
-    }
-    return {name: kind for name, kind in kinds.items() if kind}
+def git_environment() -> dict[str, str]:
+    """For git in a checkout or a worktree, whose hooks an agent may have written. It blocks."""
+    own = [name for name in os.environ if matches(name, _OF_GIT)]
+    # GIT_CONFIG_KEY_0 is the name of a setting, but GIT_TOKEN is someone's own secret.
+    own = [name for name in own if name.startswith("GIT_CONFIG_") or not SECRET_NAME.search(name)]
+    return work_environment([*own, *_passed_to_git])
 
 
-def login_differences(
-    shell: Mapping[str, str],
-    daemon: Mapping[str, str],
-    declared: AgentVariables,
-    *,
-    is_service: bool,
-) -> dict[str, Kind]:
-    """The login variables in which the two differ, sorted by name. A kind holds for both values."""
-    differences: dict[str, Kind] = {}
-    for name in sorted({name for name, _ in shell.items() ^ daemon.items()}):
-        kinds = {_kind(name, side.get(name, ""), declared) for side in (shell, daemon)} - {None}
-        # A secret that only the service has was given to it on purpose.
-        is_meant = is_service and "secret" in kinds and not shell.get(name)
-        if kinds and "unknown" not in kinds and not is_meant:
-            differences[name] = "secret" if "secret" in kinds else "setting"
-    return differences
+def push_environment() -> dict[str, str]:
+    """For `git push` and `gh` in the user's checkout. A credential helper may read any variable."""
+    return work_environment(["*", *_passed_to_git])
 
 
-def is_proxy(name: str) -> bool:
-    """These matter to the daemon's own connections too."""
-    return name.upper().endswith("_PROXY")
+def daemon_environment() -> dict[str, str]:
+    """For a program that the user named in the config, and that runs no agent's code."""
+    private = agent_variables()["private"]
+    return {name: value for name, value in os.environ.items() if not is_private(name, private)}
 
 
-def _kind(name: str, value: str, declared: AgentVariables) -> Kind | None:
-    if _is_private(name, declared) or not value or not re.fullmatch(r"(?a)(?!\d)\w+", name):
-        return None
-    settings, families = [*_SETTINGS, *declared["settings"]], (*_FAMILIES, *declared["prefixes"])
-    if _SECRET_NAME.search(name) and name not in settings:  # some name the file that holds one
-        return "secret"
-    if name in settings or any("*" in item and fnmatchcase(name, item) for item in settings):
-        # An address can carry a password before its host, or a key in its query.
-        is_address = _ADDRESS_NAME.search(name) or "://" in value
-        is_inline_file = "\n" in value or value.lstrip().startswith(("{", "-----"))
-        return "secret" if is_inline_file or (is_address and {*"@?"} & {*value}) else "setting"
-    return "unknown" if name.startswith(families) else None
+def pass_to_git(patterns: Iterable[str]) -> None:
+    """The daemon says this once. git is run from many places that have no config."""
+    _passed_to_git[:] = patterns
 
 
-def _is_private(name: str, declared: AgentVariables) -> bool:
-    return name in declared["private"] or name in _PRIVATE or name.startswith(_PRIVATE_PREFIXES)
+def is_private(name: str, declared: Collection[str]) -> bool:
+    """These are the daemon's or systemd's, and no child inherits them."""
+    return name in declared or matches(name, _PRIVATE)
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return bool(_compiled(tuple(patterns)).match(name))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)")
+
+
+agent_environment = git_environment

@@ -10,7 +10,7 @@ import trio
 from trio import to_thread
 
 from ..processes import tree
-from ..processes.environment import agent_environment
+from ..processes.environment import daemon_environment
 
 TAIL_BYTES = 2000
 DRAIN_SECONDS = 0.2
@@ -22,7 +22,7 @@ class Finished(NamedTuple):
 
 
 class Program:
-    """Owns the processes of one program. They get no more of our variables than an agent does.
+    """Owns the processes of one program. They get our variables, less the private ones.
 
     `identity` is the same after a restart, so that what a killed daemon left running is found.
     """
@@ -42,7 +42,7 @@ class Program:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=self._directory,
-            env=agent_environment({tree.MARKER: self._marker}),
+            env=daemon_environment() | {tree.MARKER: self._marker},
             start_new_session=True,
         )
         assert process.stdin and process.stdout

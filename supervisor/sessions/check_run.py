@@ -15,7 +15,7 @@ from longwatch.store.records import CheckResult, utc_now
 from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..config import Config
-from ..processes.environment import agent_environment
+from ..processes.activation import Activation
 from ..processes.process import AgentProcess, tail_of
 from ..quantities import Duration, Size
 from . import launch
@@ -23,6 +23,12 @@ from .live_agents import LiveAgents
 
 MAX_OUTPUT = Size(256 * 1024 * 1024)
 TAIL_BYTES = 8000
+NOT_FOUND = 127  # This is a shell's exit status for a missing program.
+NO_ACTIVATION = (
+    "longwatch does not pass on the activated environment of the shell that started it, since that "
+    "belongs to one checkout. Name the program in this directory's own, as in .venv/bin/pytest. "
+    "A project's `setup` can make one in each worktree."
+)
 SHELL = "/bin/sh"
 # Only a parent learns an exit status, so this small one writes it down for any daemon to read.
 _WRAPPER = f'{SHELL} -c "$1" </dev/null 2>&1; echo $? 1<>"$2"'
@@ -44,7 +50,6 @@ class CheckRun:
         command: str,
         answer: ConversationTurn | None = None,
     ) -> Self:
-        """It gets the session's variables, and none of a provider's."""
         run = launch.new_run(runs)
         run.status.write_bytes(b"    ")  # It takes its block now, in case the disk fills.
         if answer:
@@ -55,8 +60,7 @@ class CheckRun:
         record = launch.new_record(run, agent, provider, Options(cwd=ledger.meta.cwd))
         record = replace(record, checked_turn=answer.id if answer else "")
         argv = [SHELL, "-c", _WRAPPER, "check", command, str(run.status)]
-        environment = agent_environment(launch.own_variables(config, ledger), ledger.meta.env)
-        return cls(launch.start(run, record, argv, environment))
+        return cls(launch.start(run, record, argv, launch.command_environment(config, ledger)))
 
     @classmethod
     def found(cls, directory: RunDirectory, record: RunRecord) -> Self | None:
@@ -104,6 +108,8 @@ class CheckRun:
             result, ending = replace(result, outcome="passed"), "passed"
         elif code is not None:
             ending = f"failed with exit status {code}"
+            if code == NOT_FOUND and Activation(os.environ).is_on_path:
+                output = f"{output}\n\n{NO_ACTIVATION}"
         elif process.spool_size > MAX_OUTPUT:
             ending = f"was ended, since it wrote more than {MAX_OUTPUT}"
         elif had_exited:

@@ -1,5 +1,6 @@
 """From a provider's settings to a running process. Everything here blocks."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Mapping
@@ -10,14 +11,15 @@ from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.parsers.base import short_id
+from longwatch.parsers.installation import Installation
 from longwatch.store import disk, forking, history
-from longwatch.store.catalog import AgentRecord, with_cli_session_id
+from longwatch.store.catalog import AgentRecord, Meta, with_cli_session_id
 from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import OWN_SOURCE, new_id, utc_now
 from longwatch.store.runs import RUN_VERSION, RunDirectory, RunRecord
 
-from ..config import Config, Provider, explain_unknown, find_command
+from ..config import Config, Provider, explain_unknown, find_command, known_programs
 from ..errors import (
     BadRequestError,
     CannotStartError,
@@ -26,11 +28,12 @@ from ..errors import (
     UnsupportedError,
 )
 from ..processes import platform
-from ..processes.environment import agent_environment
+from ..processes.environment import daemon_environment, work_environment
 from ..processes.process import AgentProcess
 from ..secrets import read_secret
 from . import settings
 
+MAX_CLI_FILE_BYTES = 64 * 1024 * 1024
 _FIRST_OPTIONS = (
     *("cwd", "resume", "model", "permission_mode", "sandbox"),
     *("system_prompt", "uploads", "extra_args"),
@@ -65,6 +68,7 @@ def digest(provider: Provider) -> str:
     fields = ", ".join(f"{name}={options[name]!r}" for name in (*_FIRST_OPTIONS, *later))
     environment = sorted((provider.env | provider.env_files).items())
     text = f"({provider.command!r}, {environment!r}, Options({fields}))"
+    text += f", {sorted(provider.pass_env)!r}" if provider.pass_env else ""
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -76,7 +80,9 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
         ledger.save_agents(with_cli_session_id(ledger.agents, agent_name, ""))
     agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
     ours = own_variables(config, ledger)
-    command, environment = outfit(agent.provider_name, provider, parser, ours)
+    command, environment = outfit(
+        agent.provider_name, provider, parser, ours, _checkout(ledger.meta)
+    )
     argv = [*command, *_supported(parser.arguments, CannotStartError)]
 
     ledger.mark_unfinished()
@@ -189,12 +195,45 @@ def parser_for(provider: Provider, **options: object) -> Parser:
 
 
 def outfit(
-    name: str, provider: Provider, parser: Parser, ours: Mapping[str, str] | None = None
+    name: str,
+    provider: Provider,
+    parser: Parser,
+    ours: Mapping[str, str] | None = None,
+    checkout: str = "",
 ) -> tuple[list[str], dict[str, str]]:
     """The command and the whole environment with which a provider's CLI is started."""
     command = _command(name, provider)
-    environment = agent_environment(parser.environment, ours or {}, _environment(provider))
+    passed = [*parser.login_variables(installation(name, provider)), *provider.pass_env]
+    inherited = work_environment(passed, checkout=checkout, programs=known_programs().values())
+    environment = {**inherited, **parser.environment, **(ours or {}), **_environment(provider)}
     return command, environment | parser.enforced_environment(environment)
+
+
+def command_environment(config: Config, ledger: Ledger) -> dict[str, str]:
+    """For a check or a setup. It gets the session's variables, and none of a provider's."""
+    meta, project = ledger.meta, config.projects.get(ledger.meta.project)
+    passed = [*config.pass_env, *(project.pass_env if project else ())]
+    inherited = work_environment(
+        passed, checkout=_checkout(meta), programs=known_programs().values()
+    )
+    return inherited | own_variables(config, ledger) | meta.env
+
+
+def installation(name: str, provider: Provider) -> Installation:
+    return Installation(name, provider.command, daemon_environment() | provider.env, _read_small)
+
+
+def _read_small(path: str) -> str:
+    """A repository could put a FIFO or a link to a device in a file's place."""
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(MAX_CLI_FILE_BYTES).decode(errors="replace")
+    return ""
+
+
+def _checkout(meta: Meta) -> str:
+    return meta.worktree.repository if meta.worktree else ""
 
 
 def _command(name: str, provider: Provider) -> list[str]:

@@ -136,7 +136,7 @@ def test_doctor_checks_every_kind_of_agent(site):
     site.provider("old", type="claude", command=["sh", "-c", "echo '2.0.99 (Claude Code)'"])
     site.configure(limits={"session_cost_usd": 5})
     keyed = ["sh", "-c", '[ "$SHELLS_KEY" ] && exec "$@"', "-", *SCRIPTED_ACP]
-    site.scripted_acp(name="keyed").provider("keyed", command=keyed).start()
+    site.scripted_acp(name="keyed").provider("keyed", command=keyed, pass_env=["SHELLS_KEY"]).start()
     site.env["SHELLS_KEY"] = SECRET
     (site.bin / "qwen").symlink_to(site.bin / "cat")
     found = json.loads(site.cli("doctor", "--json", ok=False).stdout)
@@ -152,15 +152,16 @@ def test_doctor_checks_every_kind_of_agent(site):
 def test_one_jobs_environment_does_not_reach_the_next_unannounced(site):
     site.provider("quick", env={"AWS_PROFILE": "configured"})
     first = site.env | {"JOB_TOKEN": SECRET, "OLD_TOKEN": SECRET, "ANTHROPIC_API_KEY": SECRET}
+    first["OPENAI_API_KEY"] = SECRET
     started = site.cli("ask", "--env", "JOB_TOKEN", "hi", env=first).stderr
-    assert "this shell's environment, less JOB_TOKEN" in started and "warning" not in started
+    assert "and no other secret" in started and "warning" not in started
     assert SECRET not in site.http.get("/ready").text
 
     changes = {"ANTHROPIC_API_KEY": SECRET + "5", "CODEX_HOME": "/x", "AWS_PROFILE": "me", "A": "1"}
     warned = site.cli("ask", "hi", env=site.env | changes).stderr
-    assert "(set only here: CODEX_HOME; set only in the daemon: OLD_TOKEN; different: " in warned
+    assert "(set only here: CODEX_HOME; set only in the daemon: OPENAI_API_KEY; " in warned
     assert "different: ANTHROPIC_API_KEY)" in warned and SECRET not in warned
-    covered = ("--env", "ANTHROPIC_API_KEY", "--env", "CODEX_HOME", "--env", "OLD_TOKEN=")
+    covered = ("--env", "ANTHROPIC_API_KEY", "--env", "CODEX_HOME", "--env", "OPENAI_API_KEY=")
     assert "warning" not in site.cli("ask", *covered, "hi", env=site.env | changes).stderr
     from_an_agent = site.env | changes | {"LONGWATCH_RUN": "r"}
     assert "warning" not in site.cli("ask", "hi", env=from_an_agent).stderr

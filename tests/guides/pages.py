@@ -28,7 +28,7 @@ FENCE = re.compile(r"^((?:<!-- .* -->\n)*)```(\w*)\n((?s:.*?))^```$", re.MULTILI
 COMMAND = r"(?:.*\\\n)*.+"
 
 # Only the first guide shows this, since the reader of the others has a daemon already.
-DAEMON_STARTED = re.compile(r"^(started the daemon;|every agent that it starts ).*\n", re.MULTILINE)
+DAEMON_STARTED = re.compile(r"^(started the daemon;|agents get this shell).*\n", re.MULTILINE)
 
 # What differs from one run to the next. The first pattern that fits counts.
 UNSTABLE = {
