@@ -447,10 +447,15 @@ class Parser(ABC):
             self._emit(ApprovalClosed(approval_id))
             if not self.in_turn and not self.approvals:
                 # A sub-agent asked between turns, and its request was a turn of its own.
-                self._emit(Done())
+                self._emit_ending(Done())
+
+    def _emit_ending(self, ending: Done | AgentError) -> None:
+        if isinstance(ending, Done) and any(work.is_sub_agent for work in self.work.values()):
+            ending = replace(ending, goes_on=True)
+        self._emit(ending)
 
     def _end_turn(self, ending: Done | AgentError) -> None:
-        self._emit(ending)
+        self._emit_ending(ending)
         self.in_turn = self._skipping_turn = False
         self._taken.clear()
         self._usage = Usage()

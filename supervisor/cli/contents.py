@@ -23,6 +23,7 @@ SECTIONS = {
         "chat": Entry("turn_commands", "build"),
         "tail": Entry("turn_commands", "build"),
         "stop": Entry("turn_commands", "build"),
+        "resume": Entry("turn_commands", "build"),
         "approve": Entry("turn_commands", "build"),
         "deny": Entry("turn_commands", 'build --reason "Use the staging database"'),
         "wait": Entry("wait_command", "login search --timeout 30m"),
