@@ -40,8 +40,8 @@ def account(config: Config, written: Mapping[str, str], before: set[str]) -> Ite
     yield f"copied from this shell: {', '.join(written)}"
     if lost := sorted(before - written.keys()):
         yield f"no longer in the unit, though the last install copied them: {', '.join(lost)}"
-    tables = (config, *config.providers.values(), *config.projects.values())
-    passed = [pattern for table in tables for pattern in table.pass_env]
+    passed = [pattern for provider in config.providers.values() for pattern in provider.pass_env]
+    passed += [pattern for project in config.projects.values() for pattern in project.pass_env]
     wanted = dict.fromkeys((name for name in os.environ if matches(name, passed)), "unknown")
     left = {
         name: kind

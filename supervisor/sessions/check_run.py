@@ -49,7 +49,10 @@ class CheckRun:
         runs: Path,
         command: str,
         answer: ConversationTurn | None = None,
+        *,
+        cwd: str = "",
     ) -> Self:
+        """With no `cwd`, it runs in the session's directory."""
         run = launch.new_run(runs)
         run.status.write_bytes(b"    ")  # It takes its block now, in case the disk fills.
         if answer:
@@ -57,7 +60,7 @@ class CheckRun:
         else:
             agent = ledger.meta.active_agent
             provider = active.provider if (active := ledger.agent(agent)) else ""
-        record = launch.new_record(run, agent, provider, Options(cwd=ledger.meta.cwd))
+        record = launch.new_record(run, agent, provider, Options(cwd=cwd or ledger.meta.cwd))
         record = replace(record, checked_turn=answer.id if answer else "")
         argv = [SHELL, "-c", _WRAPPER, "check", command, str(run.status)]
         return cls(launch.start(run, record, argv, launch.command_environment(config, ledger)))

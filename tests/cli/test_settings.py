@@ -136,7 +136,9 @@ def test_doctor_checks_every_kind_of_agent(site):
     site.provider("old", type="claude", command=["sh", "-c", "echo '2.0.99 (Claude Code)'"])
     site.configure(limits={"session_cost_usd": 5})
     keyed = ["sh", "-c", '[ "$SHELLS_KEY" ] && exec "$@"', "-", *SCRIPTED_ACP]
-    site.scripted_acp(name="keyed").provider("keyed", command=keyed, pass_env=["SHELLS_KEY"]).start()
+    site.scripted_acp(name="keyed").provider(
+        "keyed", command=keyed, pass_env=["SHELLS_KEY"]
+    ).start()
     site.env["SHELLS_KEY"] = SECRET
     (site.bin / "qwen").symlink_to(site.bin / "cat")
     found = json.loads(site.cli("doctor", "--json", ok=False).stdout)
