@@ -1,9 +1,10 @@
-"""Who may come in over TCP: the token, one-time links, and the cookie that a link becomes."""
+"""Who may come in over TCP: the token, one-time links, and the sign-in that a link becomes."""
 
 import hmac
 import secrets
 import time
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import trio
 
@@ -23,6 +24,18 @@ def load_token(state_dir: Path) -> str:
     return read_secret(str(path))
 
 
+class SignIn(NamedTuple):
+    """A request needs the cookie and a key.
+
+    A browser sends a cookie to every port of its host, an agent's dev server included. The keys
+    are kept in the page's storage, which only its own port can read.
+    """
+
+    cookie: str
+    key: str
+    file_key: str  # It opens only downloads, since a person may copy a link that has it.
+
+
 class Access:
     def __init__(self, token: str) -> None:
         self._token = token.encode()
@@ -36,16 +49,16 @@ class Access:
         self._links[code := secrets.token_urlsafe(24)] = trio.current_time() + LINK_SECONDS
         return code
 
-    def redeem(self, code: str) -> str | None:
-        """The cookie. It is signed and not stored, so it outlasts a restart."""
+    def redeem(self, code: str) -> SignIn | None:
+        """Its parts are signed and not stored, so they outlast a restart."""
         if self._links.pop(code, 0.0) < trio.current_time():
             return None
         expires = str(int(time.time()) + COOKIE_SECONDS)
-        return f"{expires}.{self._sign(expires)}"
+        return SignIn(*(f"{expires}.{self._sign(f'{part} {expires}')}" for part in SignIn._fields))
 
-    def accepts_cookie(self, cookie: str) -> bool:
-        expires, _, signature = cookie.partition(".")
-        is_ours = hmac.compare_digest(signature.encode(), self._sign(expires).encode())
+    def accepts(self, part: Literal["cookie", "key", "file_key"], value: str) -> bool:
+        expires, _, signature = value.partition(".")
+        is_ours = hmac.compare_digest(signature.encode(), self._sign(f"{part} {expires}").encode())
         return is_ours and expires.isdecimal() and int(expires) > time.time()
 
     def accepts_header(self, authorization: str) -> bool:

@@ -6,13 +6,15 @@ from importlib.resources import files
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..http.routing import problem_response
 from .access import COOKIE_SECONDS, Access
 
 LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
+KEY_HEADER, KEY_PARAMETER = "longwatch-key", "console_key"
+_FILE = re.compile(r"/v1/sessions/[^/]+/(diff|uploads/[^/]+)")
 TYPES = {
     "css": "text/css",
     "js": "text/javascript",
@@ -47,7 +49,8 @@ class Guard:
             await send(message)
 
         if scope["type"] == "http":
-            await (self._intercept(Request(scope)) or self._api)(scope, receive, send_with_headers)
+            answer = self._intercept(Request(scope)) or self._api
+            await answer(_without_key(scope), receive, send_with_headers)
 
     def _intercept(self, request: Request) -> Response | None:
         headers, path = request.headers, request.scope["path"]
@@ -69,24 +72,46 @@ class Guard:
         is_own = origin is not None or request.method == "GET"
         is_own = is_own and headers.get("sec-fetch-site", "none") in ("same-origin", "none")
         cookie = request.cookies.get(self._access.cookie_name, "")
-        if is_own and self._access.accepts_cookie(cookie):
+        if is_own and self._access.accepts("cookie", cookie) and self._has_key(request):
             return None
         refusal = problem_response(401, "unauthorized", "send the token, or run `longwatch web`")
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
 
+    def _has_key(self, request: Request) -> bool:
+        """A stream, an image and a link can have no header, so their key is in the address."""
+        accepts = self._access.accepts
+        if accepts("key", request.headers.get(KEY_HEADER, "")):
+            return True
+        if request.method != "GET":
+            return False
+        key, is_a_file = (
+            request.query_params.get(KEY_PARAMETER, ""),
+            _FILE.fullmatch(request.scope["path"]),
+        )
+        return accepts("key", key) or bool(is_a_file and accepts("file_key", key))
+
     def _sign_in(self, request: Request) -> Response:
-        response = RedirectResponse("/", 303)  # with no cookie, the page says what to do
-        if cookie := self._access.redeem(request.query_params.get("code", "")):
-            response.set_cookie(
-                self._access.cookie_name,
-                cookie,
-                COOKIE_SECONDS,
-                secure=request.headers.get("x-forwarded-proto") == "https",
-                httponly=True,
-                samesite="strict",
-            )
+        """The keys come in the page, since an address would stay in the browser's history."""
+        if not (sign_in := self._access.redeem(request.query_params.get("code", ""))):
+            return RedirectResponse("/", 303)  # The page there says what to do.
+        keys = f'<meta name="keys" content="{sign_in.key} {sign_in.file_key}">'
+        response = HTMLResponse(_assets()["/"].replace(b"</head>", f"{keys}</head>".encode()))
+        response.set_cookie(
+            self._access.cookie_name,
+            sign_in.cookie,
+            COOKIE_SECONDS,
+            secure=request.headers.get("x-forwarded-proto") == "https",
+            httponly=True,
+            samesite="strict",
+        )
         return response
+
+
+def _without_key(scope: Scope) -> Scope:
+    """The API knows nothing of it, and passes some requests on to other hosts."""
+    pairs, named = scope["query_string"].split(b"&"), f"{KEY_PARAMETER}=".encode()
+    return {**scope, "query_string": b"&".join(p for p in pairs if not p.startswith(named))}
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from tests.slack.conftest import fake, slack  # noqa: F401
 from tests.support.terminal import CTRL_D, Terminal
+from tests.web.test_access import sign_in
 
 MARKDOWN = "A **bold** needle\n\n```python\nprint(1)\n```\n\n| a |\n|---|\n| b |\n\nThe end"
 
@@ -87,7 +88,7 @@ def test_the_console(site):
     address = link.partition("/login")[0]
     with httpx2.Client(base_url=address, trust_env=False, verify=False) as browser:
         assert browser.get("/v1/status").status_code == 401
-        assert "<script" in browser.get(link, follow_redirects=True).text
+        assert "<script" in sign_in(browser, link)[0].text
         assert browser.get("/static/main.js").is_success
         upload = site.http.post(f"{session.path}/uploads?name=a.txt", content=b"text").json()
         assert browser.get(upload["url"]).content == b"text"

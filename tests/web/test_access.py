@@ -1,6 +1,7 @@
 """Who gets in over TCP."""
 
 import contextlib
+import re
 import socket
 import sys
 
@@ -17,6 +18,14 @@ def client(address="", **options):
     return httpx2.Client(
         base_url=address, trust_env=False, verify=False, timeout=PATIENCE, **options
     )
+
+
+def sign_in(browser, link):
+    """As the console does. It returns the answer, and the key that opens only files."""
+    answer = browser.get(link)
+    key, file_key = re.search('name="keys" content="(.*?) (.*?)"', answer.text).groups()
+    browser.headers["Longwatch-Key"] = key
+    return answer, file_key
 
 
 def bearer(site):
@@ -41,7 +50,7 @@ def test_tcp_is_off_until_asked_for_and_then_on_loopback_until_a_shutdown(site):
     assert (site.state / "token").stat().st_mode & 0o777 == 0o600
 
     with client(f"http://{host}:{port}") as browser:
-        browser.get(link)
+        sign_in(browser, link)
         site.cli("restart")
         assert browser.get("/v1/status").is_success
         site.crash_and_start()
@@ -70,7 +79,7 @@ def test_every_route_needs_the_token(site, address):
 def test_a_link_works_once_and_becomes_a_strict_cookie(site, address):
     link = site.start().cli("web").stdout.strip()
     with client(address) as first, client(address) as second:
-        cookie = first.get(link).headers["set-cookie"]
+        cookie = sign_in(first, link)[0].headers["set-cookie"]
         assert "HttpOnly" in cookie and "SameSite=strict" in cookie and "Secure" not in cookie
         assert bearer(site)["Authorization"].split()[1] not in cookie + link
         assert first.get("/v1/status").is_success
@@ -79,6 +88,7 @@ def test_a_link_works_once_and_becomes_a_strict_cookie(site, address):
         name, value = cookie.partition(";")[0].split("=")
         for forged in (f"9{value}", value[:-1], "", ".", "\xe9.\xe9"):
             headers = {"Cookie": f"{name}={forged}".encode("latin-1")}
+            headers["Longwatch-Key"] = first.headers["Longwatch-Key"]
             assert second.get("/v1/status", headers=headers).status_code == 401
 
         (site.state / "token").unlink()
@@ -86,10 +96,36 @@ def test_a_link_works_once_and_becomes_a_strict_cookie(site, address):
         assert first.get("/v1/status").status_code == 401
 
 
+def test_what_another_port_can_get_of_a_sign_in_opens_nothing(site, address):
+    session = site.start().session()
+    file = site.http.post(f"{session.path}/uploads?name=a.txt", content=b"text").json()["url"]
+    with client(address) as browser:
+        _, file_key = sign_in(browser, site.post("/web")["url"])
+        key, (cookie,) = browser.headers.pop("Longwatch-Key"), browser.cookies.values()
+        browser.headers.update({"Origin": address, "Sec-Fetch-Site": "same-origin"})
+
+        def status(path, key, method="GET"):
+            return browser.request(method, path, params={"console_key": key}).status_code
+
+        for operation in operations:
+            path = operation.path.replace("{id}", session.id)
+            assert browser.request(operation.method, path).status_code == 401
+        assert 'name="keys"' not in browser.get("/login", follow_redirects=True).text
+        for wrong in (cookie, file_key):
+            assert browser.get("/v1/status", headers={"Longwatch-Key": wrong}).status_code == 401
+            assert (
+                status("/v1/sessions", wrong) == status(f"/v1{session.path}/events", wrong) == 401
+            )
+        assert status(file, cookie) == status("/v1/sessions", key, "POST") == 401
+        assert status(file, file_key) == status("/v1/sessions", key) == 200
+        browser.cookies.clear()
+        assert status(file, file_key) == status("/v1/sessions", key) == 401
+
+
 def test_other_sites_and_names_are_refused(site, address):
     site.configure(http={"hosts": ["Watch.example"]}).start()
     with client(address) as browser:
-        browser.get(site.post("/web")["url"])
+        sign_in(browser, site.post("/web")["url"])
 
         def status(method="GET", **headers):
             headers = {name.replace("_", "-"): value for name, value in headers.items()}

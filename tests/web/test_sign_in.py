@@ -5,7 +5,9 @@ import struct
 import pytest
 from playwright.sync_api import expect
 
+from tests.automation.conftest import receiver  # noqa: F401
 from tests.web.inspecting import assert_accessible, assert_fits
+from tests.web.test_access import client
 from tests.web.using import ASK, press, visit
 
 pytestmark = pytest.mark.slow
@@ -63,6 +65,23 @@ def test_signing_out_clears_the_screen_and_a_pasted_link_brings_it_back(site, ph
     paste(f" {site.cli('web', '--via', 'https://elsewhere.example').stdout}")
     expect(phone.get_by_label("Message", exact=True)).to_have_value("a private draft")
     expect(phone).to_have_title(f"(1) {ASK} · longwatch")
+
+
+def test_another_port_gets_the_cookie_but_no_key(site, page, address, origins, receiver):  # noqa: F811
+    session = site.start().session()
+    session.ask("hello")
+    visit(page, site, session)
+    page.reload()
+    expect(page.get_by_text("You said: hello")).to_be_visible()
+    origins.append(receiver.url)
+    page.goto(f"{receiver.url}/")
+    page.evaluate("fetch('/', {method: 'POST', body: JSON.stringify(localStorage)})")
+    (seen,) = receiver.taken
+    assert seen.json == {} and "longwatch-" in seen.headers["cookie"]
+    with client(address, headers={"Cookie": seen.headers["cookie"]}) as dev_server:
+        assert dev_server.get("/v1/sessions").status_code == 401
+    page.go_back()
+    expect(page.get_by_text("You said: hello")).to_be_visible()
 
 
 def test_the_console_can_be_installed(site, page, address):

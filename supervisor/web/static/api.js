@@ -1,5 +1,7 @@
 // The daemon's HTTP API, and whether it can be reached.
 
+import { keyHeaders } from "./key.js";
+
 const ANSWER_SECONDS = 20;
 const BODY_SECONDS = 120; // A large answer needs longer on a slow link.
 
@@ -27,6 +29,7 @@ export async function call(method, path, body, { signal, seconds = ANSWER_SECOND
   let timer = setTimeout(() => overdue.abort(), 1000 * seconds);
   const response = await fetch(path, {
     method,
+    headers: keyHeaders(),
     body: body instanceof Blob || !body ? body : JSON.stringify(body),
     signal: AbortSignal.any([overdue.signal, signal].filter(Boolean)),
   }).catch(() => null);

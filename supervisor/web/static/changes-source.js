@@ -1,6 +1,7 @@
 // Reads one diff of a session, again and again, and no more of it than has changed.
 
 import { checked, sessionPath, withQuery } from "./api.js";
+import { fileAddress } from "./key.js";
 import { GIT_SECONDS, readChanges } from "./work-facts.js";
 
 const MOST_LOADED_LINES = 100_000;
@@ -43,7 +44,7 @@ export class ChangeSource {
   }
 
   addressOf({ path }) {
-    return withQuery(sessionPath(this.#id, "diff"), { turn: this.turn, full: true, path });
+    return fileAddress(withQuery(sessionPath(this.#id, "diff"), { turn: this.turn, full: true, path }));
   }
 
   async loadCut(file) {

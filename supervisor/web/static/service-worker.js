@@ -9,7 +9,8 @@ addEventListener("notificationclick", (event) => {
 
 async function show(place) {
   const tabs = await clients.matchAll({ includeUncontrolled: true }); // The one that was used last comes first.
-  const tab = tabs.find(({ url }) => new URL(url).pathname === "/");
+  // A tab's address here is the one that it was loaded from, which may be a sign-in link.
+  const tab = tabs.find(({ url }) => ["/", "/login"].includes(new URL(url).pathname));
   if (!tab) return clients.openWindow(`/${place}`);
   tab.postMessage({ place });
   return tab.focus();

@@ -3,6 +3,7 @@
 import { perform } from "./actions.js";
 import { get } from "./api.js";
 import { empty, errorLine, h, labelled } from "./dom.js";
+import { takeKeys } from "./key.js";
 
 const PLACE = "place before sign-in"; // It is in localStorage, since a link often opens in a new tab.
 const PLACE_MINUTES = 30;
@@ -36,9 +37,11 @@ export function returnToPlace() {
 async function redeem(link) {
   const code = /\/login\?code=([\w-]+)/.exec(link)?.[1];
   if (!code) throw new Error("That is not a sign-in link. One ends in /login?code= and a code.");
-  await fetch(`/login?code=${code}`, { signal: AbortSignal.timeout(1000 * LINK_SECONDS) }).catch(() => {
+  const answer = fetch(`/login?code=${code}`, { signal: AbortSignal.timeout(1000 * LINK_SECONDS) });
+  const page = await answer.then((response) => response.text()).catch(() => {
     throw new Error("The daemon did not answer.");
   });
+  takeKeys(new DOMParser().parseFromString(page, "text/html"));
   await get("/v1/ready").catch((error) => {
     throw error.status === 401 ? new Error("That link was used already, or is over 5 minutes old.") : error;
   });

@@ -1,6 +1,7 @@
 // The daemon's event streams, which go on through any number of restarts.
 
 import { announce, get, patiently, pause, sessionPath, withQuery } from "./api.js";
+import { keyHeaders, streamAddress } from "./key.js";
 
 const SILENCE_SECONDS = 12; // The daemon says something every 5 seconds, unless it is frozen.
 
@@ -68,7 +69,7 @@ export function follow(id, cursor, signal, onEvent, onVoid) {
       onEvent(event);
     },
     async onRefusal() {
-      const response = await fetch(address(), { signal }).catch(() => null);
+      const response = await fetch(address(), { headers: keyHeaders(), signal }).catch(() => null);
       response?.body?.cancel();
       if (response?.status === 400) onVoid();
     },
@@ -98,7 +99,7 @@ function keepOpen({ address, signal, silenceSeconds, isWanted, onOpen, onRest, o
   function open() {
     close();
     if (!mayBeOpen()) return onRest?.();
-    source = new EventSource(address());
+    source = new EventSource(streamAddress(address()));
     expectMore();
     source.onopen = () => (announce("up"), onOpen?.());
     source.onmessage = ({ data, lastEventId }) => {

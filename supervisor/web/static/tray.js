@@ -3,6 +3,7 @@
 import { checked, newId, patiently, sessionPath, withQuery } from "./api.js";
 import { heldBlob, holdBlob, releaseBlob } from "./blobs.js";
 import { keep, recall } from "./kept.js";
+import { keyHeaders } from "./key.js";
 
 const MOST_FILES = 20;
 const STALL_SECONDS = 30;
@@ -116,6 +117,7 @@ async function postBlob(path, blob, signal, onProgress) {
   request.upload.onprogress = ({ loaded, total }) => (expectMore(), onProgress(loaded / (total || 1)));
   signal.addEventListener("abort", () => request.abort(), { once: true });
   request.open("POST", path);
+  for (const [name, value] of Object.entries(keyHeaders())) request.setRequestHeader(name, value);
   request.send(blob);
   expectMore();
   await new Promise((resolve) => (request.onloadend = resolve));

@@ -3,6 +3,7 @@
 import { sessionPath } from "./api.js";
 import { h } from "./dom.js";
 import { clock, exact, facts } from "./format.js";
+import { fileAddress } from "./key.js";
 
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"]; // SVG is a document
 const ADDRESS = /(\bhttps?:\/\/(?:[^\s<>"`()]|\([^\s<>"`()]{0,200}\))+)/;
@@ -83,7 +84,7 @@ function withLinks(text) {
 }
 
 export function attachment(sessionId, file) {
-  const href = file.stored_name ? sessionPath(sessionId, "uploads", file.stored_name) : null;
+  const href = file.stored_name ? fileAddress(sessionPath(sessionId, "uploads", file.stored_name)) : null;
   const picture = href && PICTURES.includes(file.mime) && h("img", { src: href, alt: "", loading: "lazy" });
   return h("a.file", { href, download: true }, picture, h("span", {}, file.name));
 }
