@@ -31,6 +31,8 @@ def print_added(schedule: Json) -> None:
     print_next_times(schedule)
     if host := schedule.get("host"):
         print(f"its host: {host}")
+    if base := schedule["base"]:
+        print(f"its base: {one_line(base, LONGEST_CELL)}")
     print(f"its text: {one_line(schedule['text'], LONGEST_CELL)}")
 
 
@@ -74,9 +76,8 @@ def print_schedule(schedule: Json) -> None:
         "next": ", ".join(_next_times(schedule)),
         "host": schedule.get("host"),
         **{key: schedule[key] for key in ("session", "provider", "cwd", "project")},
-        # A daemon that has not been restarted since an upgrade gives neither of these.
-        "worktree": {True: "yes", False: "no", None: ""}[schedule.get("worktree")],
-        "base": schedule.get("base"),
+        "worktree": {True: "yes", False: "no", None: ""}[schedule["worktree"]],
+        "base": schedule["base"],
         **settings.described(schedule["settings"]),
         "until": until and f"{until['command']} (rounds: {until['rounds']})",
         "timeout": timeout and str(Duration(timeout)),

@@ -8,15 +8,17 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Layout, catalog, history
+from longwatch.store import ConversationTurn, Layout, catalog, history
 from longwatch.store.inbox import Message
 from longwatch.store.records import Outcome, new_id, utc_now
 
+from ..config import Project
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError, TooLargeError
 from ..quantities import Size
 from ..sessions.refusals import store_refusal
 from ..sessions.registry import Registry
 from ..text import one_line
+from ..workspaces import reflog
 from . import configuring, creation, schemas, showing
 from .access import explained
 from .loosening import Asker, Restraint, restraint_on, standing
@@ -35,10 +37,14 @@ class Job(schemas.Request, frozen=True, kw_only=True, omit_defaults=True):
     cwd: str | None = None
     project: schemas.Label | None = None
     worktree: bool | None = None
-    base: schemas.Label | None = None  # It is looked up anew for each run.
+    base: schemas.Label | None = None  # Each run starts from where this branch then is.
     settings: schemas.SettingsChange = schemas.SettingsChange()
     until: schemas.NewUntil | None = None
     timeout: Annotated[float, Meta(gt=0, le=30 * 86400)] | None = None  # of a run, in seconds
+
+    @property
+    def has_a_base(self) -> bool:
+        return self.base not in (None, "HEAD")
 
 
 class Stage(NamedTuple):
@@ -73,7 +79,7 @@ class Jobs:
             raise BadRequestError("the message is empty")
 
     async def check(self, job: Job, restraint: Restraint) -> Job:
-        """Refuse what could not start now. It returns the job with its directory made definite."""
+        """Refuse what could not start now. It returns the job with its place made definite."""
         self.check_text(job)
         registry, asker = self._registry, Asker(restraint=restraint)
         with explained():
@@ -83,10 +89,39 @@ class Jobs:
             else:
                 request = new_session(job)
                 meta, agent, project, _ = await creation.check(registry, request, asker)
-                await creation.plan_worktree(self._layout, new_id(), request, project, meta.cwd)
+                job = await self._with_base(job, project, meta.cwd)
                 job = job if job.project else replace(job, cwd=meta.cwd)
             await configuring.check_message_to(registry, meta, agent, new_message(job), asker)
         return job
+
+    async def with_lasting_base(self, job: Job, added_at: datetime, last_session: str) -> Job:
+        """For a job that was stored with no base, or with one such as HEAD, which moves."""
+        if job.session:
+            return job
+        with explained():
+            place = schemas.NewSession(cwd=job.cwd, project=job.project, provider=job.provider)
+            meta, _, project, _ = await creation.check(self._registry, place, Asker())
+            if (job.base or project.base or "HEAD") == "HEAD":
+                if not await creation.plan_worktree(
+                    self._layout, new_id(), new_session(job), project, meta.cwd
+                ):
+                    return job
+                base = await to_thread.run_sync(reflog.checked_out_at, meta.cwd, added_at)
+                job = replace(job, base=base)
+            return await self._with_base(job, project, meta.cwd)
+
+    async def _with_base(self, job: Job, project: Project, cwd: str) -> Job:
+        """The base gets a name that means the same whatever is checked out later."""
+        planned = await creation.plan_worktree(
+            self._layout, new_id(), new_session(job), project, cwd
+        )
+        if not planned:
+            return job
+        ref, given = planned[0].base, job.base or project.base
+        base = (
+            given if given and f"/{ref}".endswith(f"/{given}") else ref.removeprefix("refs/heads/")
+        )
+        return replace(job, worktree=True, base=base or planned[0].base_commit)
 
     async def session_created_at(self, job: Job) -> datetime | None:
         """This tells the job's session from a later one of the same name."""
@@ -214,6 +249,14 @@ def _outcome(layout: Layout, session_id: str, message_id: str, status: Outcome) 
             return None
         if not (outcome := turn.outcome or turn.status):
             return None if is_a_round else Stage(status)
-        cause = showing.check_headline(turn) if turn.check else turn.error
-        return Stage(outcome, "" if outcome == "answered" else one_line(cause, MAX_CAUSE_CHARS))
+        return Stage(outcome, "" if outcome == "answered" else cause_of(turn, MAX_CAUSE_CHARS))
     return Stage(status)
+
+
+def cause_of(turn: ConversationTurn, limit: int) -> str:
+    """A turn's error or a check's result, in one line. The result follows the check's command."""
+    if not (turn.check and turn.until):
+        return one_line(turn.error, limit)
+    command = turn.until.command
+    brief = one_line(command.strip(), limit // 2)
+    return one_line(showing.check_headline(turn).replace(f"`{command}`", f"`{brief}`", 1), limit)

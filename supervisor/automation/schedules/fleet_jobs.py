@@ -3,18 +3,25 @@
 import contextlib
 from datetime import datetime
 
-from msgspec import to_builtins
+import trio
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from longwatch.store.records import new_id
 
-from ...errors import BadRequestError, ConflictError, FleetDownError, HostDownError
+from ...errors import BadRequestError, ConflictError, FleetDownError, HostDownError, LongwatchError
 from ...host_names import ANY_HOST, split
 from ...service import jobs, schemas
 from ...service.anywhere import is_remote
 from ...service.host_schemas import LetterView
 from ...service.jobs import Job, Jobs, Progress, Stage
 from ...service.loosening import Restraint
+
+PATIENCE_SECONDS = 5.0  # A host that is off must not hold up the run, which can wait for it.
+
+
+class _Base(Struct):
+    base: str | None = None
 
 
 class NeverArrivedError(ConflictError):
@@ -35,20 +42,33 @@ class FleetJobs(Jobs):
         if not (job.project or job.cwd):
             raise BadRequestError("a schedule for another host needs a project or a directory")
         await anywhere.require().outbox.check(job.host or "", jobs.new_session(job))
-        if job.host and job.host != ANY_HOST:
-            await self._check_with(job.host, replace(job, host=None))
-        return job
+        return await self._checked_by_its_host(job)
 
-    async def _check_with(self, host: str, job: Job) -> None:
-        """Of a host that is off, only the names of its projects are known."""
-        others, trial = self._service.anywhere.require(), {**to_builtins(job), "every": 86400}
+    async def _checked_by_its_host(self, job: Job) -> Job:
+        """The host names the base. Of one that is off, only the names of its projects are known."""
+        if not (host := job.host) or host == ANY_HOST:
+            return job
+        others = self._service.anywhere.require()
+        trial = {**to_builtins(replace(job, host=None)), "every": 86400}
         try:
             path = f"/v1/schedules/{new_id()}"
-            await others.call(host, "PUT", path, object, trial, {"dry_run": "true"})
+            told = await others.call(host, "PUT", path, _Base, trial, {"dry_run": "true"})
         except HostDownError:
             facts = (await others.known_members()).get(host)
             if job.project and facts and facts.version and job.project not in facts.projects:
                 raise BadRequestError(f"host {host} has no project {job.project}") from None
+            return job
+        return replace(job, worktree=True, base=told.base) if told.base else job
+
+    async def with_lasting_base(self, job: Job, added_at: datetime, last_session: str) -> Job:
+        """If no host could name the base when the job was added, its first run has shown it."""
+        if not job.host:
+            return await super().with_lasting_base(job, added_at, last_session)
+        if not job.has_a_base and job.worktree is not False and is_remote(last_session):
+            with trio.move_on_after(PATIENCE_SECONDS), contextlib.suppress(LongwatchError):
+                if base := (await self._service.anywhere.get_session(last_session)).base:
+                    return replace(job, worktree=True, base=base)
+        return job
 
     async def session_created_at(self, job: Job) -> datetime | None:
         if job.session and is_remote(job.session):

@@ -11,6 +11,8 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
+from longwatch.store import Repair
+
 from ...errors import (
     DamagedError,
     DiskError,
@@ -46,6 +48,7 @@ class Shared(NamedTuple):
     now: Callable[[], datetime]
     starts: trio.CapacityLimiter  # Many schedules that are due at once leave threads for the rest.
     on_change: Callable[["Schedule"], None]
+    report: Callable[[Repair], None]
 
 
 class Schedule:
@@ -141,6 +144,8 @@ class Schedule:
         try:
             async with self._shared.starts:
                 is_new = not await jobs.is_accepted(*ids)
+                if is_new and not record.has_lasting_base:
+                    record = await self._keep_base()
                 if is_new and run.started_at and now() - run.started_at > PROMPT_START:
                     # A kill just after the message is accepted must not leave the old time.
                     await self.save(record.with_attempt(started_at=now()))
@@ -152,6 +157,18 @@ class Schedule:
         else:
             started_at = now() if is_new else run.started_at  # The timeout counts from this.
             await self.save(record.with_attempt(status="running", started_at=started_at))
+
+    async def _keep_base(self) -> Record:
+        """It is stored before the run begins, so that all later runs have the same."""
+        record, jobs = self.record, self._shared.jobs
+        earlier = [run.session for run in record.runs if run.session and not run.is_open]
+        job = await jobs.with_lasting_base(record.job, record.since, "".join(earlier[-1:]))
+        await self.save(replace(record, job=job, has_lasting_base=job.has_a_base))
+        if job.base != record.job.base:
+            fault = f"the schedule {record.name} had no base of its own"
+            action = f"gave it {job.base}; for another, add it again with --base"
+            self._shared.report(Repair("", fault, action))
+        return self.record
 
     async def _fail(self, run: Run, reason: str) -> None:
         """No turn has ended for this run, so nothing would tell a person unless we store one."""

@@ -49,7 +49,9 @@ class Scheduler:
         self._service, self.jobs, self._now = service, jobs, now
         self._files = Files(service.config.state_dir)
         starts = trio.CapacityLimiter(MAX_STARTS_AT_ONCE)
-        self._shared = Shared(self._files, jobs, nursery, now, starts, self._note_change)
+        self._shared = Shared(
+            self._files, jobs, nursery, now, starts, self._note_change, service.report
+        )
         self._schedules: dict[str, Schedule] = {}
         self._damaged: dict[str, str] = {}  # By name, this says why a file cannot be used.
         self._running: dict[Schedule, str] = {}  # These have an open run, in this session.
@@ -104,7 +106,8 @@ class Scheduler:
             version=VERSION,
             name=name,
             timing=timing,
-            job=await self.jobs.check(job, restraint),
+            job=(checked := await self.jobs.check(job, restraint)),
+            has_lasting_base=checked.has_a_base,
             session_created_at=await self.jobs.session_created_at(job),
             identity=new_id(),
             catch_up=request.catch_up,
