@@ -13,6 +13,7 @@ from longwatch.store.layout import is_id
 
 from .errors import ConfigError
 from .locations import MEMBERSHIP, ConfigFile
+from .notify_addresses import is_public, strays_to_ntfy_sh
 from .quantities import Duration
 from .secrets import CREDENTIAL
 
@@ -31,12 +32,31 @@ class NotifySettings(Struct, frozen=True, kw_only=True):
     on: tuple[str, ...] = OUTCOMES
     projects: tuple[str, ...] = ()  # With none, every session counts.
     min_duration: Duration | None = None
-    excerpt: bool = True
+    excerpt: bool | None = None  # Left out, it is true unless the target is public.
     timeout: Duration = Duration(30)
 
     @property
     def kind(self) -> str:
         return next(kind for kind in KINDS if getattr(self, kind))
+
+    @property
+    def is_public(self) -> bool:
+        return is_public(self.url or self.webhook)
+
+    @property
+    def gets_text(self) -> bool:
+        """Whether its notices have anything that a person or an agent wrote."""
+        return not self.is_public if self.excerpt is None else self.excerpt
+
+    @property
+    def remark(self) -> str:
+        """What a person who tries the target should know."""
+        if self.gets_text or self.excerpt is False:
+            return ""
+        return (
+            "; anyone may be able to read it, so it gets only outcomes and session ids, "
+            "unless you write `excerpt = true`"
+        )
 
     @property
     def label(self) -> str:
@@ -102,6 +122,11 @@ def _complete(
 def _check_address(key: str, kind: str, target: NotifySettings, has_slack: bool) -> None:
     if kind == "url" and not re.match(r"[A-Za-z0-9]{1,32}://", target.url):
         raise ConfigError(f'{key}.url: expected an Apprise URL, like "ntfys://ntfy.sh/TOPIC"')
+    if kind == "url" and strays_to_ntfy_sh(target.url):
+        raise ConfigError(
+            f"{key}.url: it names a server, but Apprise would send to the public ntfy.sh; "
+            'put the topic after the server, as in "ntfy://SERVER/TOPIC", and give no mode'
+        )
     if kind == "webhook" and not _is_web_address(target.webhook):
         raise ConfigError(f"{key}.webhook: expected an http or https URL")
     if kind == "command" and not target.command[0]:

@@ -45,10 +45,14 @@ async def _try_target(config: Config, name: str) -> Check:
     try:
         await send_within(target, notice, settings.timeout)
     except (TargetError, ConfigError) as error:
-        output = error.output if isinstance(error, NotTakenError) else ""
+        output, remedy = (
+            (error.output, error.remedy) if isinstance(error, NotTakenError) else ("", "")
+        )
         said = output and f": {one_line(output[-300:], 300)}"
-        return Check(name, "failed", f"{settings.label}: {error}{said}", _REMEDIES[settings.kind])
-    return Check(name, "ok", f"{settings.label} took the notice")
+        return Check(
+            name, "failed", f"{settings.label}: {error}{said}", remedy or _REMEDIES[settings.kind]
+        )
+    return Check(name, "ok", f"{settings.label} took the notice{settings.remark}")
 
 
 class _SlackOnce(Target):

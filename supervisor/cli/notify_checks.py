@@ -24,7 +24,7 @@ def examine(config: Config, environment: Mapping[str, str], faults: list[str]) -
         own = [fault.partition("): ")[2] for fault in faults if fault.startswith(f"{name} (")]
         if own and all(check.result != "failed" for check in found):  # Otherwise that is the cause.
             found = [Check(title, "failed", "; ".join(own), remedy), *found]
-        yield from found or [Check(title, "ok", settings.label)]
+        yield from found or [Check(title, "ok", settings.label + settings.remark)]
     if config.http.public_url and not config.http.listen:
         detail = "notices link to the console, which listens only after `longwatch web`"
         yield Check("http.public_url", "warning", detail, "set http.listen")

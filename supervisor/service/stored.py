@@ -31,6 +31,10 @@ class Stored:
             raise GoneError(str(error)) from None
         return events
 
+    def before_each_event(self, precondition: Callable[[], None]) -> None:
+        """It is called on a thread, and holds the event back by raising `OSError`."""
+        self._journal.preconditions.append(precondition)
+
     def created_at(self, session_id: str) -> datetime | None:
         """A quick look. It tells a session from an earlier one of its name."""
         try:

@@ -1,9 +1,12 @@
 """Notices for people, through Apprise, and the commands that check a target."""
 
+import itertools
 import json
 import shutil
 import socket
 import threading
+import time
+from email.utils import formatdate
 from pathlib import Path
 
 import httpx2
@@ -12,8 +15,11 @@ import pytest
 from longwatch.store.records import utc_now
 from longwatch.supervisor.automation.notifications import apprise_child, notices
 from longwatch.supervisor.automation.notifications.notices import Notice
+from longwatch.supervisor.automation.notifications.refusals import refusal
 from longwatch.supervisor.config import load_config
 from longwatch.supervisor.errors import ConfigError
+from longwatch.supervisor.notify_addresses import strays_to_ntfy_sh
+from longwatch.supervisor.notify_settings import NotifySettings
 from tests.automation.test_notify_programs import USE_BASH, faults
 from tests.support.needs import need
 from tests.support.site import PATIENCE, eventually
@@ -31,7 +37,7 @@ def test_ntfy_gets_one_summary_after_its_outage_and_then_each_notice(site):
     need(NTFY, "ntfy in .tools/ntfy, which .ci/run installs")
     address, console = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
     site.configure(
-        notify={"phone": {"url": f"ntfy://{address}/hunter2?image=no"}},
+        notify={"phone": {"url": f"ntfy://{address}/hunter2?image=no", "excerpt": True}},
         http={"listen": console, "public_url": "https://watch.example"},
     ).start()
     busy, asking = site.session(id="busy"), site.session(id="asking")
@@ -92,6 +98,76 @@ def test_a_burst_comes_one_by_one_as_text_and_a_refused_notice_in_brief(site, re
     assert receiver.notices(5, "/hunter2")[4]["title"] == f"Answered: {session.id}"
 
 
+@pytest.mark.slow
+def test_an_open_topic_gets_only_outcomes_and_ids_also_in_a_summary(site, receiver):
+    topic = {"url": f"ntfy://{receiver.address}/topic"}
+    site.configure(notify={"phone": topic}, projects={"private": {"cwd": "work"}}).start()
+    session = site.session(id="job", project="private", cwd=None)
+    session.send("private words", until={"command": "false private", "rounds": 1})
+    (failed,) = receiver.notices(1)
+    assert (failed["title"], failed["message"]) == ("Failed: job", "session job")
+    receiver.answer = lambda post: 503
+    session.ask("private words")
+    session.send('use Bash {"command": "make private"}')
+    session.approval()
+    eventually(lambda: faults(site))
+    receiver.answer = lambda post: 200
+    assert receiver.notices(2)[1]["message"] == "Waiting for you: job\nAnswered: job"
+    assert not any(b"private" in post.body for post in receiver.tried)
+    assert "excerpt = true" in site.cli("notify", "test").stdout
+
+
+@pytest.mark.slow
+def test_a_quota_of_ntfy_is_named(site):
+    need(NTFY, "ntfy in .tools/ntfy, which .ci/run installs")
+    config, port = site.root / "ntfy.yml", free_port()
+    config.write_text(f'listen-http: "127.0.0.1:{port}"\nvisitor-message-daily-limit: 1\n')
+    site.spawn("serve", "--config", config, command=[NTFY])
+    site.configure(notify={"phone": {"url": f"ntfy://127.0.0.1:{port}/topic"}})
+
+    def spend():
+        try:
+            return httpx2.post(f"http://127.0.0.1:{port}/topic", trust_env=False).status_code == 429
+        except httpx2.TransportError:
+            return False
+
+    eventually(spend)
+    said = site.cli("notify", "test", ok=False).stdout
+    assert "daily quota of messages is used up" in said and "check the URL" not in said
+
+
+def test_a_refusal_says_how_long_to_wait():
+    assert 100 < refusal(503, formatdate(time.time() + 120, usegmt=True)).retry_after <= 120
+    assert [refusal(429, wait).retry_after for wait in ("7", "soon", "99999")] == [7, 0, 3600]
+    assert refusal(429, code=42908).retry_after == 900
+
+
+def test_no_url_reaches_a_public_service_unawares(monkeypatch):
+    """Apprise itself says where each URL leads. Nothing is sent."""
+    import apprise
+
+    monkeypatch.setattr(socket, "socket", None)
+    hosts = ("nas", "nas:8080", "localhost", "10.0.0.2", "[::1]", "a.example", "ntfy.sh.example")
+    ends = ("", "/", "/t", "?to=t", "/?to=t", "/t?mode=Cloud", "?to=t&mode=private", "?token=tk_a")
+    for login, host, end in itertools.product(("", "me:pw@"), (*hosts, "ntfy.sh"), ends):
+        if not (service := apprise.Apprise.instantiate(url := f"ntfys://{login}{host}{end}")):
+            continue
+        if service.mode == "cloud" or host == "ntfy.sh":
+            assert not NotifySettings(url=url).gets_text, url
+            is_a_topic = host == "nas" and "to=" not in end
+            assert strays_to_ntfy_sh(url) == (host != "ntfy.sh" and not is_a_topic), url
+        else:
+            assert not strays_to_ntfy_sh(url) and NotifySettings(url=url).gets_text == bool(
+                login
+            ), url
+    for url in ("ntfy://nas:8080", "notica://a.example", "pushdeer://nas:8080", "ntfy://a.example"):
+        assert "names a server" in apprise_child.send(url, {})["why"], url
+    for url in ("ntfys://ntfy.sh/t", "https://ntfy.sh/t", "ntfy://t", "notica://a.example/key"):
+        assert apprise_child.send(url, {}) == {} and not NotifySettings(url=url).gets_text, url
+    assert not NotifySettings(webhook="https://ntfy.sh/t").gets_text
+    assert NotifySettings(url="tgram://1:a/2").gets_text
+
+
 def test_a_summary_is_bounded_and_begins_with_what_waits():
     def some(outcome):
         facts = {"type": "waiting", "project": "p" * 999, "title": "t\n" * 999, "outcome": outcome}
@@ -106,7 +182,7 @@ def test_a_summary_is_bounded_and_begins_with_what_waits():
 
 
 def test_a_plain_web_address_is_pointed_to_webhook():
-    assert "use `webhook`" in apprise_child.send("http://127.0.0.1:1/hook", {})
+    assert "use `webhook`" in apprise_child.send("http://127.0.0.1:1/hook", {})["why"]
 
 
 @pytest.mark.slow
@@ -144,6 +220,8 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
     [
         ("", "exactly one of url, webhook, command, slack_channel; got none"),
         ('url = "a://hunter2"\ncommand = ["x"]', "got url and command"),
+        ('url = "ntfy://hunter2:8080"', "would send to the public ntfy.sh"),
+        ('url = "ntfys://ntfy.example.org?to=hunter2"', "would send to the public ntfy.sh"),
         ('url = "hunter2"', "expected an Apprise URL"),
         ('webhook = "http://[hunter2"', "expected an http or https URL"),
         ('webhook = "http://host:hunter2/"', "expected an http or https URL"),
@@ -162,6 +240,6 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
 )
 def test_a_mistake_in_the_config_is_named(tmp_path, table, complaint):
     (path := tmp_path / "config.toml").write_text(f'state_dir = "/tmp/s"\n[notify.a]\n{table}\n')
-    with pytest.raises(ConfigError) as refusal:
+    with pytest.raises(ConfigError) as refused:
         load_config(str(path))
-    assert complaint in str(refusal.value) and "hunter2" not in str(refusal.value)
+    assert complaint in str(refused.value) and "hunter2" not in str(refused.value)

@@ -87,6 +87,7 @@ def test_each_target_gets_what_it_asked_for(site, receiver):
     bad = receiver.notices(2, "/bad")
     assert [n["session"] for n in bad] == [plain.id, in_app.id]
     assert not any({"excerpt", "detail"} & n.keys() for n in bad)
+    assert [n["title"] for n in bad] == [plain.id, in_app.id]
     assert receiver.notices(1, "/slow") == [waiting]
 
 
@@ -134,6 +135,24 @@ def test_a_refused_notice_is_set_aside_and_given_up_aloud(site, receiver):
     (repair,) = eventually(lambda: [r for r in site.repairs() if "notify.hook" in r])
     assert "HTTP 422" in repair and "gave up" in repair
     eventually(lambda: not faults(site))
+
+
+def test_a_target_that_is_gone_is_left_alone_and_keeps_no_removed_text(site, receiver):
+    receiver.answer = lambda post: 410 if post.path == "/gone" else 200
+    targets = {"gone": {"webhook": f"{receiver.url}/gone"}, "live": {"webhook": receiver.url}}
+    session = site.configure(notify=targets).start().session()
+    session.send("private", until={"command": f"true\n\n: {'x' * 400}\nexit 3", "rounds": 1})
+    (notice,) = receiver.notices(1)
+    assert notice["detail"].endswith("…`, failed with exit status 3.")
+    (fault,) = eventually(lambda: faults(site))
+    assert "gone for good" in fault and "HTTP 410" in fault and "trying again" not in fault
+    record = site.state / "notify/gone.json"
+    assert "private" in record.read_text() and site.http.delete(session.path).is_success
+    eventually(lambda: "private" not in record.read_text())
+    site.session().ask("later")
+    receiver.notices(2)
+    assert "notify.gone: 2 notices left for the next start" in site.cli("shutdown").stderr
+    assert [post.path for post in receiver.tried].count("/gone") == 1
 
 
 def test_a_first_boot_tells_the_turns_that_it_recovers(site, receiver):

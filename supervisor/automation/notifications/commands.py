@@ -9,6 +9,7 @@ import msgspec
 from ...service.programs import Finished, Program
 from . import notices
 from .notices import Notice
+from .refusals import refusal
 from .targets import NotTakenError, Target
 
 APPRISE = (sys.executable, "-P", str(Path(__file__).with_name("apprise_child.py")))
@@ -23,6 +24,15 @@ _LIVE = re.compile(
     re.VERBOSE,
 )
 _KINDS = {"answered": "success", "failed": "failure", "waiting": "warning"}
+
+
+class _Fault(msgspec.Struct):
+    """What `apprise_child.py` prints."""
+
+    why: str = ""
+    status: int = 0
+    retry_after: str = ""
+    code: int = 0
 
 
 class Command(Target):
@@ -64,9 +74,18 @@ class AppriseUrl(Command):
 
     async def _ask(self, **message: str) -> None:
         status, output = await self._run(msgspec.json.encode({"url": self._url, **message}))
-        if status:
-            why = output.rpartition("\n")[2] or f"Apprise ended with status {status}"
-            raise NotTakenError(why, may_be_the_notice=True)
+        if not status:
+            return
+        try:
+            fault = msgspec.json.decode(output.rpartition("\n")[2], type=_Fault)
+        except msgspec.DecodeError:
+            fault = _Fault(f"Apprise ended with status {status}")
+        if not fault.status:
+            raise NotTakenError(fault.why, may_be_the_notice=True)
+        error = refusal(fault.status, fault.retry_after, fault.code)
+        # Some services answer so to a text that they dislike, and a short form is cheap to try.
+        error.may_be_the_notice |= fault.status in (403, 500)
+        raise error
 
 
 def _defuse(text: str) -> str:

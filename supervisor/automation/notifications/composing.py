@@ -15,6 +15,7 @@ from ...errors import LongwatchError, MissingError, UnavailableError
 from ...host_names import ANY_HOST, qualified, split
 from ...service.anywhere import is_remote
 from ...service.host_schemas import OUTBOX_SOURCE
+from ...service.jobs import cause_of
 from ...service.other_hosts import Letters
 from ...service.schemas import Approval
 from ...service.service import Service
@@ -111,14 +112,13 @@ async def _with_words_of_its_host(
 async def _with_turn(
     service: Service, notice: Notice, turn: ConversationTurn, offset: int
 ) -> Notice:
-    detail, answer = turn.error, turn.text
+    answer = turn.text
     if turn.check:
         before = await service.stored.turns_before(notice.session, offset, TURNS_BEFORE_CHECK)
-        detail = turn.text.partition("\n\n")[0]
         answer = next((earlier.text for earlier in before if earlier.awaits_check), "")
     start = show_controls(answer.lstrip()[: EXCERPT_CHARS + 1].replace("\r\n", "\n")).rstrip()
     excerpt = start if len(start) <= EXCERPT_CHARS else start[: EXCERPT_CHARS - 1] + "…"
-    return replace(notice, detail=one_line(detail, DETAIL_CHARS), excerpt=excerpt)
+    return replace(notice, detail=cause_of(turn, DETAIL_CHARS), excerpt=excerpt)
 
 
 @contextlib.contextmanager

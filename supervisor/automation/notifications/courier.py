@@ -10,6 +10,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
+import structlog
 import trio
 from msgspec.structs import replace
 from trio import to_thread
@@ -21,6 +22,7 @@ from longwatch.store.records import utc_now
 
 from ...errors import GoneError, LongwatchError, UnavailableError
 from ...notify_settings import NotifySettings
+from ...service.anywhere import is_remote
 from ...service.retrying import (
     LONGEST_RETRY_SECONDS,
     RetriedTask,
@@ -33,7 +35,7 @@ from . import backlog, composing, notices, records
 from .backlog import Backlog
 from .notices import Notice
 from .records import InHand, Record, SetAside
-from .targets import NotTakenError, Target, recover_within, send_within
+from .targets import NotTakenError, Target, TargetGoneError, recover_within, send_within
 
 LATE = timedelta(minutes=2)  # Notices that are this old make a backlog, as after a sleep.
 MAX_BURST = 10  # A person gets up to so many one by one.
@@ -47,6 +49,8 @@ BACKLOG_PAUSE_SECONDS = 0.2  # A target that has just come back may have a rate 
 # When the daemon leaves. With the time for ending agents, this is within systemd's limit.
 DRAIN_SECONDS, DRAIN_FAILING_SECONDS, COUNT_SECONDS, POLL_SECONDS = 8.0, 2.0, 0.5, 0.02
 
+log = structlog.get_logger()
+
 
 class Courier:
     """Owns one target's record and its retries."""
@@ -57,29 +61,31 @@ class Courier:
         self._file = records.RecordFile(path)
         self._record = Record(version=records.VERSION, cursor=service.last_event_id)
         self._task = RetriedTask(nursery, "notify", name, self._work)
+        self._scrubber = RetriedTask(nursery, "notify", name, self._save)
         self._target: Target | None = None
         self._is_behind = True  # What is found after a boot or a failure is a backlog.
         self._failures, self._tried_at, self._not_before = 0, 0.0, 0.0
         self._aside_due, self._aside_pause, self._aside_fault = 0.0, FIRST_ASIDE_SECONDS, ""
         self._working: trio.CancelScope | None = None
         self._is_held = False  # The daemon is leaving, so no further notice is begun.
+        self._gone = ""  # This is why nothing is sent until the next boot.
 
     async def load(self) -> None:
-        """A new target starts at the journal's present end, which is stored at once."""
+        """A new target starts at the journal's present end, which is stored before any event."""
         try:
             self._record = await to_thread.run_sync(records.read, self._path)
         except FileNotFoundError:
             pass
         except (CorruptError, OSError) as error:
             self._note_gap("the record of what was sent is damaged", f"went on from now ({error})")
-        if not self._settings.excerpt:  # They may have been stored under another config.
-            for stored in (self._record.in_hand, *self._record.aside):
-                if stored and stored.notice.session:
-                    stored.notice = replace(stored.notice, excerpt="", detail="")
+        for stored in (self._record.in_hand, *self._record.aside):
+            if stored:  # A kill may have come just after the removal.
+                stored.notice = self._after_removal(stored.notice, stored.notice.session)
         try:
             await self._save()
-        except OSError as error:  # The first run tries again.
+        except OSError as error:  # The first run tries again, and so does each event.
             self._task.fault = str(error)
+            self._service.stored.before_each_event(self._file.make_sure_of_one)
 
     def start(self, target: Target) -> None:
         self._target = target
@@ -91,8 +97,21 @@ class Courier:
         if self._target and (has_rested or not self._task.fault):
             self._task.request()
 
+    def forget_text(self, session: str) -> None:
+        """A removed session's notices are still sent, but its text is kept nowhere."""
+        for stored in (self._record.in_hand, *self._record.aside):
+            if stored and (bare := self._after_removal(stored.notice, session)) != stored.notice:
+                stored.notice = bare
+                self._scrubber.request()
+
+    def _after_removal(self, notice: Notice, session: str) -> Notice:
+        is_gone = notice.session == session and self._service.end_of_history(session) is None
+        return notices.without_text(notice) if is_gone and not is_remote(session) else notice
+
     def faults(self) -> list[str]:
         found = [f"{self._task.fault}; trying again"] if self._task.fault else []
+        if self._gone:
+            return [f"{self._name} ({self._settings.label}): {self._gone}"]
         if aside := self._record.aside:
             why = self._aside_fault and f" ({self._aside_fault})"
             found.append(f"{plural(len(aside), 'refused notice')} will be tried again{why}")
@@ -110,6 +129,7 @@ class Courier:
 
         def is_done() -> bool:
             has_more = self._record.gap or self._record.cursor != self._service.last_event_id
+            has_more = has_more and not self._gone
             if has_more and not self._working:
                 self.wake()
             return not (has_more or self._working)
@@ -117,7 +137,7 @@ class Courier:
         self._is_held = False
         self._task.request()
         await self._stop_when(is_done)
-        why = self._task.fault or self._aside_fault or "the time for sending ran out"
+        why = self._gone or self._task.fault or self._aside_fault or "the time for sending ran out"
         if (count := await self._count_owed(self._target)) == 0:
             return ""
         left = plural(count, "notice") if count else "any notices"
@@ -149,7 +169,7 @@ class Courier:
 
     async def _work(self) -> float | None:
         await trio.sleep_until(self._not_before)
-        if not self._is_held:
+        if not (self._is_held or self._gone):
             try:
                 with trio.CancelScope() as self._working:
                     return await self._send_all()
@@ -170,6 +190,10 @@ class Courier:
                 await self._retry_aside(self._target)
         except UnavailableError:  # The daemon is leaving, and the next one goes on.
             return LONGEST_RETRY_SECONDS
+        except TargetGoneError as error:
+            self._gone = f"{error}; nothing is sent until you {error.remedy}, and restart"
+            log.error("notify target is gone", name=self._name, error=str(error))
+            return None
         except TargetError as error:
             self._failures, self._is_behind = self._failures + 1, True
             if isinstance(error, NotTakenError):
@@ -233,7 +257,13 @@ class Courier:
         return owed.counts.total() > (1 if is_outage else MAX_BURST)
 
     async def _compose(self, event: SessionEvent) -> Notice:
-        return await composing.compose(self._service, event, quotes=self._settings.excerpt)
+        quotes = self._settings.gets_text
+        notice = await composing.compose(self._service, event, quotes=quotes)
+        return notice if quotes else notices.without_text(notice)
+
+    async def _list(self, event: SessionEvent) -> Notice:
+        notice = await composing.compose(self._service, event, quotes=False)
+        return notices.as_sent_to(self._settings, notice)
 
     async def _summarize(self, owed: Backlog, oldest: SessionEvent) -> Notice:
         waiting = [*owed.waiting.values()][: notices.MAX_LISTED_WAITING]
@@ -241,17 +271,19 @@ class Courier:
         return notices.summary(
             key_of(oldest.key, owed.end),
             owed.counts,
-            [await composing.compose(self._service, event, quotes=False) for event in waiting],
-            [await composing.compose(self._service, event, quotes=False) for event in ended],
+            [await self._list(event) for event in waiting],
+            [await self._list(event) for event in ended],
             composing.link_to(self._service.config),
         )
 
     async def _deliver(self, target: Target, in_hand: InHand) -> None:
         record = self._record
-        record.in_hand = in_hand
+        record.in_hand, notice = in_hand, in_hand.notice
+        if notice.type == "summary":  # It is never sent again, so its titles need not be stored.
+            in_hand.notice = replace(notice, detail="")
         await self._save()
         try:
-            await self._send(target, in_hand.notice)
+            await self._send(target, notice)
         except NotTakenError as error:
             if not self._suspects_the_notice(error, in_hand):
                 raise
@@ -267,10 +299,14 @@ class Courier:
     def _suspects_the_notice(self, error: NotTakenError, in_hand: InHand) -> bool:
         is_possible = error.may_be_the_notice or utc_now() - in_hand.since > BLOCKING_FOR
         is_time = (self._failures + 1) % TRIES_BEFORE_REFUSAL_COUNTS == 0
+        is_possible = is_possible and not isinstance(error, TargetGoneError)
         return is_possible and is_time and len(self._record.aside) < MAX_ASIDE
 
     async def _send(self, target: Target, notice: Notice) -> None:
-        await send_within(target, notice, self._settings.timeout)
+        # The notice may have been stored under another config.
+        await send_within(
+            target, notices.as_sent_to(self._settings, notice), self._settings.timeout
+        )
         if self._may_refuse_everything:
             self._aside_due = 0.0
         for refused in self._record.aside:
@@ -299,6 +335,8 @@ class Courier:
             try:
                 if not await self._is_stale(notice):
                     await self._send(target, notice)
+            except TargetGoneError:
+                raise
             except NotTakenError as error:
                 self._aside_fault = str(error)
                 asked_pause = error.retry_after

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from longwatch.store.journal import SessionEvent
 from longwatch.store.records import Moment, Outcome, new_id, utc_now
 
+from ...notify_settings import NotifySettings
 from ...text import one_line, plural
 
 MAX_LISTED_WAITING, MAX_LISTED_ENDED = 10, 10  # in one summary
@@ -58,6 +59,22 @@ def body(notice: Notice) -> str:
     facts += [_duration(notice.seconds)] if notice.seconds >= 1 else []
     parts = [notice.detail, notice.excerpt, " · ".join(filter(None, facts))]
     return "\n\n".join(filter(None, parts))
+
+
+def without_text(notice: Notice) -> Notice:
+    """A title is text too, since it begins as the first prompt. The other notices are our words."""
+    return (
+        replace(notice, title=notice.session, detail="", excerpt="") if notice.session else notice
+    )
+
+
+def as_sent_to(settings: NotifySettings, notice: Notice) -> Notice:
+    """All that a target may know of a notice."""
+    if settings.gets_text:
+        return notice
+    if settings.is_public:
+        notice = replace(notice, project="", provider="", message_ids=(), seconds=0.0)
+    return without_text(notice)
 
 
 def without_quotes(notice: Notice) -> Notice:
@@ -109,8 +126,9 @@ def _lines(listed: list[Notice], noun: str) -> list[str]:
 
 
 def _line(notice: Notice) -> str:
-    where = ", ".join(filter(None, (one_line(notice.project, 40), notice.session)))
-    return f"{headline(notice)} ({where})"
+    session = "" if notice.title == notice.session else notice.session
+    where = ", ".join(filter(None, (one_line(notice.project, 40), session)))
+    return f"{headline(notice)} ({where})" if where else headline(notice)
 
 
 def _duration(seconds: float) -> str:

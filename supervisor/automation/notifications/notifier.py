@@ -71,7 +71,8 @@ class Notifier:
     async def run(self, slack: SlackTargets | None) -> None:
         for name, courier in self._couriers.items():
             courier.start(make_target(self._service.config, name, slack))
-        with contextlib.suppress(UnavailableError):  # The daemon is leaving.
+        leaving = contextlib.suppress(UnavailableError)
+        with leaving, self._service.watching(self._note_session):
             while self._couriers:
                 with contextlib.suppress(GoneError):  # Each courier finds that out for itself.
                     await self._wake_couriers()
@@ -108,6 +109,10 @@ class Notifier:
                 if seen != (seen := self._service.last_event_id):
                     for courier in self._couriers.values():
                         courier.wake()
+
+    def _note_session(self, session: str) -> None:
+        for courier in self._couriers.values():
+            courier.forget_text(session)
 
     def _describe(self) -> list[str]:
         faults = [courier.faults() for courier in self._couriers.values()]

@@ -1,5 +1,7 @@
 """`notify/NAME.json`: how far one target has got."""
 
+import errno
+import threading
 from pathlib import Path
 
 import msgspec
@@ -58,14 +60,31 @@ class RecordFile:
     """Writes the record when it has changed."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._saved = path, b""
+        self._path, self._wanted, self._saved = path, b"", b""
+        self._mutex = threading.Lock()
 
     async def save(self, record: Record) -> None:
-        if (data := msgspec.json.encode(record) + b"\n") != self._saved:
-            await to_thread.run_sync(self._write, data)
-            self._saved = data
+        self._wanted = msgspec.json.encode(record) + b"\n"
+        if self._wanted != self._saved or self._mutex.locked():
+            await to_thread.run_sync(self._write)
 
-    def _write(self, data: bytes) -> None:
-        if not (self._saved and self._path.parent.is_dir()):  # Its name may be unsynced.
-            disk.make_directory(self._path.parent)
-        disk.replace_file(self._path, data)
+    def make_sure_of_one(self) -> None:
+        """It blocks. With no record, the next daemon would start the target after what it is owed.
+
+        Only a disk that is full or failing raises. The journal is on it too, and waits for it
+        anyway, whereas a fault of this one file must not stop every session.
+        """
+        try:
+            if not self._saved:
+                self._write()
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
+                raise
+
+    def _write(self) -> None:
+        with self._mutex:
+            data = self._wanted
+            if not (self._saved and self._path.parent.is_dir()):  # Its name may be unsynced.
+                disk.make_directory(self._path.parent)
+            disk.replace_file(self._path, data)
+            self._saved = data

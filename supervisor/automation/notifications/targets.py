@@ -23,11 +23,17 @@ class NotTakenError(TargetError):
         may_be_the_notice: bool = False,
         retry_after: float = 0.0,
         output: str = "",
+        remedy: str = "",
     ) -> None:
         super().__init__(message)
         self.may_be_the_notice = may_be_the_notice  # Another notice might be taken.
         self.retry_after = retry_after
         self.output = output  # Only `longwatch notify test` shows this.
+        self.remedy = remedy
+
+
+class TargetGoneError(NotTakenError):
+    """The target has asked to be sent nothing more."""
 
 
 class Target:

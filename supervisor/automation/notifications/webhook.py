@@ -14,11 +14,10 @@ from trio import to_thread
 from ...errors import ConfigError
 from ...secrets import read_secret
 from .notices import Notice
+from .refusals import refusal
 from .targets import NotTakenError, Target
 
 PREFIX = "whsec_"
-MAX_RETRY_AFTER_SECONDS = 3600
-_ABOUT_THE_BODY = (400, 406, 409, 413, 415, 422)
 _LOOPBACK = re.compile(r"localhost|127\.[0-9.]+|::1")
 
 
@@ -72,12 +71,7 @@ class Webhook(Target):
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             raise NotTakenError(_describe(error)) from None
         if not 200 <= status < 300:
-            seconds = int(wait) if re.fullmatch("[0-9]{1,9}", wait) else 0
-            raise NotTakenError(
-                f"it answered HTTP {status}" + ", and no redirect is followed" * (status < 400),
-                may_be_the_notice=status in _ABOUT_THE_BODY,
-                retry_after=min(seconds, MAX_RETRY_AFTER_SECONDS),
-            )
+            raise refusal(status, wait)
 
     def _new_client(self) -> httpx2.AsyncClient:
         """It keeps no connection, and so has nothing to close. The caller sets the time limit."""
