@@ -46,19 +46,21 @@ def sync_descriptor(fd: int) -> None:
     os.fsync(fd)
 
 
-def sync_inherited(path: Path) -> None:
+def sync_inherited(path: Path, start: int = 0) -> None:
     """Sync a file whose last writer may have died before it could. Nobody else may be writing it.
 
-    After a failed sync the kernel takes the pages for written, and the next sync would pass over
-    them. We cannot cut them off, not knowing which they are, so all are written over themselves.
+    After a failed sync the kernel takes the pages for written, and the next sync passes over them.
+    Nothing tells whether that has happened, so all from `start` on are written over themselves.
     """
     fd = os.open(path, os.O_RDWR)
     try:
+        status = os.fstat(fd)
+        while block := os.pread(fd, BLOCK_BYTES, start):
+            start += os.pwrite(fd, block, start)
+        with contextlib.suppress(PermissionError):  # Listings and retention go by this time.
+            os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))
         sync_descriptor(fd)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            for number, block in enumerate(read_blocks(fd, os.fstat(fd).st_size)):
-                os.pwrite(fd, block, number * BLOCK_BYTES)
         error.filename = str(path)
         raise
     finally:

@@ -2,6 +2,7 @@
 
 A failed sync is final. The kernel may drop the pages that it could not write and report success
 next time, so we cut the file back to what was synced before, and never sync those bytes again.
+If that is cut short too, they are the file's last ones, which the next writer writes once more.
 
 A line counts only if it is in the file that has our name, so the name is checked around each sync.
 """
@@ -24,6 +25,9 @@ from .header import Header, new_header
 from .reader import Reader
 
 SyncPolicy = Literal["append", "flush"]
+
+# So much before a file's last line may be unsynced: one batch, or all since the last flush.
+_IN_DOUBT_BYTES = {"append": 64 * 1024, "flush": 4 * 1024 * 1024}
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -115,7 +119,8 @@ class Writer:
                 fault = f"{self.path.name} ended in a torn line"
                 self._report(Repair(self._owner, fault, "removed the torn line", torn))
             if reader.header:
-                disk.sync_inherited(self.path)  # We are about to rely on its lines.
+                start = _start_of_last_line(self._fd, self.size) - _IN_DOUBT_BYTES[self._sync]
+                disk.sync_inherited(self.path, max(0, start))  # We are about to rely on its lines.
             else:
                 self._write(_encode_lines([self._header]), sync=True)
             disk.sync_directory(self.path.parent)
@@ -236,6 +241,15 @@ class Writer:
         self.size = self._synced_size = 0
         if fd is not None:
             os.close(fd)
+
+
+def _start_of_last_line(fd: int, size: int) -> int:
+    step = 64 * 1024
+    for end in range(size - 1, 0, -step):
+        start = max(0, end - step)
+        if (found := os.pread(fd, end - start, start).rfind(b"\n")) >= 0:
+            return start + found + 1
+    return 0
 
 
 def take_lock(guarded: Path, patience: float = 0) -> filelock.BaseFileLock:

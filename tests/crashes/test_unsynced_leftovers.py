@@ -7,6 +7,7 @@ from functools import partial
 from unittest import mock
 
 import pytest
+import trio
 
 from longwatch.parsers import Done, TextDelta
 from longwatch.store import Layout, catalog, disk, inbox, load_turns
@@ -15,6 +16,7 @@ from longwatch.store.journal import Journal, Position, SessionEvent
 from longwatch.store.jsonl import Writer
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import utc_now
+from longwatch.supervisor.automation.notifications import records
 from longwatch.supervisor.automation.schedules.files import Files
 from tests.simulation.disk import Disk
 from tests.simulation.world import World
@@ -113,6 +115,43 @@ def test_a_dead_writers_lines_outlast_a_failed_sync_and_then_a_power_cut(tmp_pat
     platters.cut_power()
     assert path.read_bytes().splitlines()[1:] == [b'"unsynced"', b'"synced"']
     platters.discard()
+
+
+@pytest.mark.parametrize("line", ["short", "long" * 100_000], ids=["short", "long"])
+def test_a_line_whose_sync_failed_and_that_was_not_cut_off_outlasts_a_power_cut(tmp_path, line):
+    world = World(seed=0)
+    world.is_dead, world.chance = False, lambda share: share > 0.5
+    platters, path = Disk(world, tmp_path / "disk"), tmp_path / "disk/log.jsonl"
+    writer = partial(Writer, path, owner="log", lock=False, report=print)
+    with platters.mounted():
+        (failing := writer()).create()
+        world.strike_in(1, lambda: setattr(world, "disk_faults_left", 2))  # The write succeeds.
+        with pytest.raises(OSError):
+            failing.append(line)
+        failing.abandon()
+        changed_at = path.stat().st_mtime_ns
+        with writer() as later:
+            later.open()
+            assert path.stat().st_mtime_ns == changed_at
+            later.append("later")
+    platters.cut_power()
+    assert path.read_text().splitlines()[1:] == [f'"{line}"', '"later"']
+    platters.discard()
+
+
+def test_no_event_precedes_the_first_record_of_a_target(layout):
+    (journal := Journal(layout, lambda _: None)).open()
+    event = SessionEvent(type="turn_ended", key="k", at=utc_now(), session="s")
+    file = records.RecordFile(path := layout.root / "notify/new.json")
+    journal.preconditions.append(file.make_sure_of_one)
+    with mock.patch.object(disk, "replace_file", side_effect=FULL):
+        with pytest.raises(OSError):
+            trio.run(file.save, records.Record(version=1, cursor=str(journal.end)))
+        with pytest.raises(OSError):
+            journal.add(event)
+    journal.add_if_missing(event)
+    owed, _ = journal.read(Position.parse(records.read(path).cursor), 10)
+    assert [found for _, found in owed] == [event]
 
 
 def test_a_schedule_that_a_daemon_finds_is_synced_before_it_vouches_for_it(layout):

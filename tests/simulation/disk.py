@@ -37,9 +37,6 @@ class Disk:
         self._inodes = {}
         self._open = {}  # These are the daemon's descriptors, each with its path.
         self._unheard = {}  # By descriptor, this is the failure that its next sync reports.
-        # Nothing could tell a later daemon which bytes a failed sync had covered. So no second
-        # fault strikes the call that cuts them off or writes them again. The docs state that limit.
-        self._is_mending = False
         self._top = self._restore(self._root, {})
 
     @contextlib.contextmanager
@@ -54,7 +51,7 @@ class Disk:
                 setattr(os, name, getattr(real, name))
             while self._open:
                 real.close(self._open.popitem()[0])
-            self._unheard, self._is_mending = {}, False
+            self._unheard = {}
 
     def discard(self):
         while self._inodes:
@@ -102,18 +99,15 @@ class Disk:
         return real.write(fd, data)
 
     def pwrite(self, fd, data, offset):
-        if not self._is_mending:
-            self.step("pwrite", self._open[fd])
+        self.step("pwrite", self._open[fd])
         inode = self._inodes.get(os.fstat(fd).st_ino)
-        self._is_mending = False
         if inode and offset <= inode.lost.start:
             inode.lost = range(max(inode.lost.start, offset + len(data)), inode.lost.stop)
         return real.pwrite(fd, data, offset)
 
     def ftruncate(self, fd, size):
-        if not self._is_mending:
-            self.step("truncate", self._open[fd])
-        self._is_mending, inode = False, self._inode_of(fd)
+        self.step("truncate", self._open[fd])
+        inode = self._inode_of(fd)
         inode.lost = range(inode.lost.start, min(inode.lost.stop, size))
         real.ftruncate(fd, size)
 
@@ -132,7 +126,8 @@ class Disk:
     def _fail_sync(self, fd, inode, error):
         status = os.fstat(fd)
         inode.lost = range(min(len(inode.synced), status.st_size), status.st_size)
-        self._is_mending = str(self._open[fd]).endswith(".jsonl")
+        if self._world.chance(0.3):  # The daemon dies before it can cut those bytes off.
+            self._world.strike_in(0, self._world.kill_daemon)
         for other in self._open:
             if other != fd and os.fstat(other).st_ino == status.st_ino:
                 self._unheard[other] = error

@@ -65,7 +65,6 @@ class Promises:
         self.shown = defaultdict(list)  # By session, these are the turns that its follower got.
         self.tried, self.decided = {}, {}  # By request, each is whether it is to be allowed.
         self.told = {}  # The notices' keys, by session and turn.
-        self.before_the_target = set()  # No notice is owed for these turns.
         self.scheduled = []  # These single runs were accepted.
         self._works, self._begun, self._last_begun = {}, Counter(), {}
         self._causes = []  # Each has a time, and the session that it strikes, or None for all.
@@ -185,8 +184,7 @@ class Promises:
             if turn.awaits_check and (turn.until.first_message_id, turn.until.round) not in checked:
                 owed.append(f"the check of {turn.id}")
             is_final = not (turn.awaits_check or (turn.check and turn.check.next_message_id))
-            is_told = (session, turn.id) in self.told or turn.id in self.before_the_target
-            if turn.outcome and is_final and not is_told:
+            if turn.outcome and is_final and (session, turn.id) not in self.told:
                 owed.append(f"the notice of {turn.id}")
         owed += [f"the end of {key}" for key in promised if key not in ended]
         runs = Counter(key_in(turn.text) for _, turn in turns if turn.source == "schedule")

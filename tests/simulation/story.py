@@ -49,7 +49,7 @@ class Story:
         self._config = write_config(scratch, world.random.randint(1, 3))
         self._disk, self._table = Disk(world, f"{scratch}/disk"), ProcessTable(world)
         self._promises = Promises(world, f"{self._config.state_dir}/sessions")
-        self._locks, self._has_target = set(), False
+        self._locks = set()
         seams.install(world, self._disk, self._table, self._promises, self._locks)
         providers = world.random.choices(list(PROTOCOLS), k=world.random.randint(1, 3))
         self._people = [
@@ -141,11 +141,7 @@ class Story:
             self._promises.note_cause()
             self._table.cut_power()
             self._disk.cut_power()
-        stored = self._promises.check()
-        self._has_target |= Path(self._config.state_dir, "notify/hook.json").exists()
-        if world.counts["disk errors"] and not self._has_target:
-            # The disk refused its first record, so the next daemon takes it for new, as documented.
-            self._promises.before_the_target |= {t.id for turns in stored.values() for t in turns}
+        self._promises.check()
         world.pass_time(world.pause(0.2))
         if world.chance(0.15):
             self._kill_agent()
