@@ -116,15 +116,20 @@ def work_environment(
 
 def git_environment() -> dict[str, str]:
     """For git in a checkout or a worktree, whose hooks an agent may have written. It blocks."""
-    own = [name for name in os.environ if matches(name, _OF_GIT)]
-    # GIT_CONFIG_KEY_0 is the name of a setting, but GIT_TOKEN is someone's own secret.
-    own = [name for name in own if name.startswith("GIT_CONFIG_") or not SECRET_NAME.search(name)]
-    return work_environment([*own, *_passed_to_git])
+    return work_environment([*filter(_is_gits_own, os.environ), *_passed_to_git])
+
+
+def _is_gits_own(name: str) -> bool:
+    """GIT_CONFIG_KEY_0 is the name of a setting, but GIT_TOKEN is someone's own secret."""
+    return name.startswith("GIT_CONFIG_") or (
+        matches(name, _OF_GIT) and not SECRET_NAME.search(name)
+    )
 
 
 def push_environment() -> dict[str, str]:
-    """For `git push` and `gh` in the user's checkout. A credential helper may read any variable."""
-    return work_environment(["*", *_passed_to_git])
+    """What `git push` and `gh` get on top of that. A credential helper may read any variable."""
+    whole = work_environment(["*", *_passed_to_git])
+    return {name: value for name, value in whole.items() if not _is_gits_own(name)}
 
 
 def daemon_environment() -> dict[str, str]:

@@ -162,7 +162,7 @@ def test_a_push_has_the_users_credentials_and_no_activation(monkeypatch):
     shell = dict.fromkeys([*OTHERS, "SLACK_BOT_TOKEN", "PYTHONPATH", "GIT_TOKEN"], "hush")
     shell |= {"PIP_INDEX_URL": "https://me:hush@mirror", "GOPROXY": "https://mirror"}
     monkeypatch.setattr(os, "environ", shell | {"PATH": str(Path(sys.executable).parent)})
-    pushing = environment.push_environment()
+    pushing = environment.git_environment() | environment.push_environment()
     assert pushing.keys() == shell.keys() - {"SLACK_BOT_TOKEN", "PYTHONPATH"} | {"PATH"}
     assert environment.git_environment().keys() == {"PATH", "SSH_AUTH_SOCK", "GOPROXY"}
     assert "PYTHONPATH" in environment.work_environment(["PYTHONPATH"])
