@@ -22,11 +22,12 @@ from ..events import (
     ToolResult,
     Usage,
 )
+from ..installation import Installation
 from ..jsonrpc import request
 from ..offers import Chosen
 from ..todos import Todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
-from . import approvals, fates, notices, settings, slash, tools
+from . import approvals, fates, notices, own_files, settings, slash, tools
 from .offer import (
     CAPABILITIES,
     OFFER,
@@ -82,6 +83,10 @@ class CodexParser(Parser):
     oldest_version = OLDEST_VERSION
     variables = VARIABLES
     tool_kinds = tools.TOOL_KINDS
+
+    @classmethod
+    def login_variables(cls, installation: Installation) -> list[str]:
+        return [*super().login_variables(installation), *own_files.named_login(installation)]
 
     def _restore_state(self, state: Json) -> None:
         self._tokens_counted = as_count(state.get("tokens_counted"))
