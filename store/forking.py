@@ -5,7 +5,7 @@ Everything here blocks, and takes no lock: the part of a conversation that is co
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from .jsonl import Writer
 from .layout import Layout, is_id
 from .records import OWN_SOURCE, Attachment, ConversationTurn, new_id, utc_now
 from .repairs import log_repair
-from .snapshots import TurnFiles, Workspace
+from .snapshots import Arrival, TurnFiles, Workspace
 from .statuses import OPEN_STATUSES
 from .uploads import upload_url
 
@@ -42,6 +42,8 @@ class Cut(NamedTuple):
 class Files(NamedTuple):
     workspace: Workspace
     turns: list[TurnFiles]
+    arrivals: list[Arrival]
+    copy_objects: Callable[[Layout, str], None]  # It is given the fork's layout and id.
 
 
 def find_cut(layout: Layout, session_id: str, end: int, at: int | None) -> Cut:
@@ -134,6 +136,9 @@ def create_fork(
                 )
         _settle_messages(staging, session_id)
         if files:
+            files.copy_objects(staging, session_id)
+            for arrival in files.arrivals:
+                snapshots.keep_arrival(staging, session_id, arrival)
             for turn_files in files.turns:
                 snapshots.write_turn(staging, session_id, turn_files)
             snapshots.write_workspace(staging, session_id, files.workspace)

@@ -5,22 +5,24 @@ import contextlib
 import posixpath
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from typing import IO, TypeVar
 
-import trio
 from trio import to_thread
 
 from longwatch.store import Layout, catalog, history
 from longwatch.store.catalog import Meta
+from longwatch.store.layout import is_id
 from longwatch.store.snapshots import Changes, find_turn, read_turn
 
-from ..errors import BadRequestError
+from ..errors import BadRequestError, LongwatchError
 from ..sessions.registry import Registry
 from ..text import exact_line, one_line, plural
 from ..workspaces import comparisons, diffs
 from ..workspaces.comparisons import Comparison
 from ..workspaces.git import shown
+from ..workspaces.threads import in_git_thread
 from .access import explained, using
 from .change_schemas import (
     NOTHING_DIFFERS,
@@ -54,7 +56,8 @@ class FileChanges:
 
     def __init__(self, registry: Registry) -> None:
         self._registry, self._layout = registry, registry.layout
-        self._limiter = trio.CapacityLimiter(DIFFS_AT_ONCE)
+        # This is taken only once the files are read, so that a user's stuck filter holds none.
+        self._memory = threading.Semaphore(DIFFS_AT_ONCE)
 
     async def describe(
         self,
@@ -145,18 +148,30 @@ class FileChanges:
         def compare() -> T:
             layout, meta = self._layout, catalog.read_meta(self._layout, session_id)
             with (
-                comparisons.of_turn(layout, session_id, meta, turn)
-                if turn
-                else comparisons.of_session(layout, session_id, meta)
-            ) as found:
+                (
+                    comparisons.of_turn(layout, session_id, meta, turn)
+                    if turn
+                    else comparisons.of_session(layout, session_id, meta)
+                ) as found,
+                self._memory,
+            ):
+                self._check_known(found, [path for path in wanted if path != "."])
                 if wanted and "." not in wanted:
                     found.trees = diffs.narrow(found.scratch, found.trees, wanted)
                 return read(meta, found)
 
         with using(self._registry, session_id) as session, explained():
-            if turn:
+            # Only then are a check's own files known. But a damaged session has a diff too.
+            with contextlib.suppress(*() if turn else (LongwatchError,)):
                 await session.settled()
-            return await to_thread.run_sync(compare, limiter=self._limiter)
+            return await in_git_thread(session_id, compare)
+
+    def _check_known(self, found: Comparison, paths: list[str]) -> None:
+        if paths and (unknown := diffs.unknown_paths(found.scratch, found.whole, paths)):
+            advice = "a path starts at the top of the repository, and an ignored file has no diff"
+            if is_id(unknown[0]) and self._layout.session(unknown[0]).exists():
+                advice = "`diff` takes one session, and then paths within it"
+            raise BadRequestError(f"no file matches {exact_line(unknown[0][:200])}; {advice}")
 
 
 def _checked(path: str) -> str:
@@ -172,8 +187,7 @@ def _notes(found: Comparison, size: int, cut: int, paths: Sequence[str]) -> list
     if size:
         return found.notes
     where = exact_line(", ".join(paths)[:200])
-    advice = f" in {where}; a path starts at the top of the repository" if where else ""
-    return [*found.notes, NOTHING_DIFFERS + advice]
+    return [*found.notes, f"{NOTHING_DIFFERS} in {where}" if where else NOTHING_DIFFERS]
 
 
 def _cut_note(count: int) -> str:

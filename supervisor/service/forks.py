@@ -12,8 +12,8 @@ from trio import to_thread
 
 from longwatch.parsers import PARSERS
 from longwatch.store import Layout, catalog, forking
-from longwatch.store.catalog import AgentRecord, Meta, Worktree
-from longwatch.store.forking import Cut, Files
+from longwatch.store.catalog import AgentRecord, Meta
+from longwatch.store.forking import Cut
 from longwatch.store.layout import check_id
 from longwatch.store.records import utc_now
 from longwatch.store.snapshots import Snapshot
@@ -25,6 +25,7 @@ from ..sessions.registry import Registry
 from ..sessions.session import MAX_AGENTS_PER_SESSION, Session
 from ..text import plural
 from ..workspaces import forked_files, worktrees
+from ..workspaces.threads import in_git_thread
 from . import creation, run_ids, schemas
 from .access import explained, using
 from .configuring import as_change, check_offered
@@ -53,7 +54,9 @@ class Forks:
                 before, agents = contents.meta, contents.agents
             meta, agents = await self._configure(original_id, before, agents, request, asker)
             if before.worktree:
-                meta = await to_thread.run_sync(_with_worktree, layout, fork_id, meta, before)
+                meta = await in_git_thread(
+                    original_id, _with_worktree, layout, fork_id, meta, before
+                )
             cut, present = await self._cut(original, before, request.at)
             agents = [_with_source(agent, cut, before) for agent in agents]
             notice = _notice(layout, fork_id, meta, before, cut)
@@ -61,8 +64,11 @@ class Forks:
             with trio.CancelScope(shield=True):  # A client that leaves must not leave half a fork.
                 if meta.worktree:
                     choose = partial(forked_files.choose, is_latest=request.at is None)
-                    files = await to_thread.run_sync(choose, layout, meta.worktree, cut, present)
-                    await self._store_with_files(store, fork_id, meta.worktree, files)
+                    files = await in_git_thread(
+                        fork_id, choose, layout, meta.worktree, cut, present
+                    )
+                    await in_git_thread(fork_id, store, files)
+                    await self._check_out(fork_id)
                 else:
                     await to_thread.run_sync(store)
             registry.news.changed(fork_id)
@@ -123,22 +129,14 @@ class Forks:
             raise BadRequestError(f"session {original.id} has {turns}, and so no turn {at}")
         return cut, present
 
-    async def _store_with_files(
-        self, store: Callable[[Files], None], fork_id: str, worktree: Worktree, files: Files
-    ) -> None:
+    async def _check_out(self, fork_id: str) -> None:
         """After a crash, a fork that was stored is checked out with its first message."""
-        try:
-            await to_thread.run_sync(forked_files.pin, fork_id, worktree, files)
-            await to_thread.run_sync(store, files)
-            with self._registry.use(fork_id) as fork:
-                try:
-                    await fork.make_worktree()
-                except (LongwatchError, OSError):
-                    await fork.remove(force=True)  # All of its files are the original's too.
-                    raise
-        finally:
-            unpin = forked_files.unpin_unless_made
-            await to_thread.run_sync(unpin, self._layout, fork_id, worktree, files)
+        with self._registry.use(fork_id) as fork:
+            try:
+                await fork.make_worktree()
+            except (LongwatchError, OSError):
+                await fork.remove(force=True)  # All of its files are the original's too.
+                raise
 
 
 def _chosen_agent(

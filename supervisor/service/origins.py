@@ -4,13 +4,13 @@ import contextlib
 import os
 
 from msgspec import Struct
-from trio import to_thread
 
 from longwatch.store import Layout, catalog
 
 from ..errors import ConflictError
 from ..sessions.registry import Registry
 from ..workspaces.git import Git, GitError
+from ..workspaces.threads import in_git_thread
 from .access import explained, using
 
 # Left to the user's config, untracked files or submodules might not be listed.
@@ -30,7 +30,7 @@ class Origins:
 
     async def describe(self, session_id: str) -> WorktreeOrigin:
         with using(self._registry, session_id), explained():
-            return await to_thread.run_sync(_describe, self._registry.layout, session_id)
+            return await in_git_thread(session_id, _describe, self._registry.layout, session_id)
 
 
 def _describe(layout: Layout, session_id: str) -> WorktreeOrigin:

@@ -1,8 +1,10 @@
 """Runs a project's `setup` in a new worktree. Like a check's, its process outlives the daemon."""
 
+import contextlib
 import os
 from collections.abc import Callable
 
+import psutil
 import trio
 from trio import to_thread
 
@@ -10,7 +12,9 @@ from longwatch.store import Layout, disk
 from longwatch.store.records import CheckResult, utc_now
 from longwatch.store.runs import list_setups
 
+from ..processes import tree
 from ..processes.process import end_run, readable_record
+from ..text import one_line
 from .alarm import Alarm
 from .check_run import CheckRun
 from .live_agents import LiveAgents
@@ -34,8 +38,11 @@ def clear(layout: Layout, session_id: str) -> None:
 
 async def await_end(
     run: CheckRun, agents: LiveAgents, timeout: float, alarm: Alarm, is_wanted: Callable[[], bool]
-) -> tuple[CheckResult, str]:
-    """`alarm` is rung when `is_wanted` may have changed. If cancelled, the process lives on."""
+) -> tuple[CheckResult, str, list[str]]:
+    """The result, how it ended with its last output, and what it had left running.
+
+    `alarm` is rung when `is_wanted` may have changed. If cancelled, the process lives on.
+    """
     age = (utc_now() - run.process.record.started_at).total_seconds()
     deadline = trio.current_time() + timeout - max(0.0, age)
     unwatch = run.watch(agents, alarm.ring)
@@ -43,13 +50,26 @@ async def await_end(
         while not run.is_over and is_wanted() and trio.current_time() < deadline:
             await alarm.wait(deadline)
         reason = "" if run.is_over or is_wanted() else "no message waits for it"
+        left = await to_thread.run_sync(_survivors, run)
         result = await to_thread.run_sync(run.finish, timeout, reason)
         await to_thread.run_sync(_keep_output, run)
         agents.forget(run.process.run.path)
-        return result
+        return *result, left
     finally:
         unwatch()
         run.process.close()
+
+
+def _survivors(run: CheckRun) -> list[str]:
+    """The commands that a setup which has exited has left running. It blocks."""
+    if run.exit_code is None:
+        return []
+    name, commands = run.process.run.id, []
+    for member in tree.members_of({name: None})[name]:
+        with contextlib.suppress(psutil.Error):
+            if member != run.process.record.process:
+                commands.append(one_line(" ".join(psutil.Process(member.pid).cmdline()), 100))
+    return [*dict.fromkeys(filter(None, commands))]
 
 
 def _keep_output(run: CheckRun) -> None:

@@ -17,26 +17,44 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Layout, Repair, disk
+from longwatch.store import ConversationTurn, Layout, Repair, disk
 from longwatch.store.catalog import Meta, Stage, Worktree
 from longwatch.store.errors import StoreError
 from longwatch.store.ledger import Ledger
-from longwatch.store.snapshots import Undo, Workspace, read_workspace, write_workspace
+from longwatch.store.runs import list_checks, list_setups
+from longwatch.store.snapshots import Undo, Workspace, damaged, read_workspace, write_workspace
 
 from ..config import Config, Project
 from ..errors import ConflictError, LongwatchError
-from ..workspaces import copying, recording, removal, undoing, worktrees
-from . import setup_run
+from ..workspaces import (
+    byproducts,
+    copying,
+    recording,
+    removal,
+    snapshots,
+    store_limit,
+    undoing,
+    worktrees,
+)
+from ..workspaces.threads import in_git_thread
+from . import command_files, setup_run
 from .alarm import Alarm
 from .check_run import CheckRun
 from .faults import explain
 from .live_agents import LiveAgents
 from .news import News
-from .states import WorktreeFacts
+from .project_folders import project_folders
+from .states import FREE, Phase, WorktreeFacts
 
 LEAVING_SECONDS = 3.0  # What is not recorded by then is left to the next daemon.
 SETUP_CHARS_SHOWN = 500  # A setup that passed shows this much of its output's end.
 _FAILURES = (LongwatchError, StoreError, OSError)
+# This says what follows from a damaged record, by its name.
+_WITHOUT = {
+    "workspace": "the last turn's snapshot stands in for it, and `undo --redo` is lost",
+    "byproducts": "files that a check or the setup wrote now count as work",
+    "arrival": "`undo` and `fork` are refused until it is deleted",
+}
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -63,18 +81,33 @@ class WorktreeKeeper:
         self._lock = trio.Lock()
         self._upkeep: trio.CancelScope | None = None
         self._recorded_turn, self._has_open_undo = "", False
-        self._message_waits, self._setup_alarm = False, Alarm()
+        self._message_waits, self._setup_alarm, self._has_setup_run = False, Alarm(), False
+        # A turn waits for a look at the files, so that what a person did before is not the agent's.
+        self._owes_look, self._has_looked = False, False
+        self._checked_turn, self._turn_with_background_work = "", ""
+        self._check_ended_ns: int | None = None  # An earlier daemon's check ended at this time.
         self._exclusions, self._has_recovered, self._has_left = 0, False, False
 
     async def recover(self, ledger: Ledger) -> None:
         """What is at work on the worktree knows better than the disk, unless it has just begun."""
         if ledger.meta.worktree and not (self.is_busy and self._has_recovered):
-            with contextlib.suppress(OSError):
-                await to_thread.run_sync(disk.sweep, self._layout.index_cache(self._id))
-            workspace = await to_thread.run_sync(read_workspace, self._layout, self._id)
-            self._recorded_turn = workspace.turn_id
-            self._has_open_undo = bool(workspace.undo and not workspace.undo.is_done)
+            await to_thread.run_sync(self._read_state)
             self._has_recovered = True
+
+    def _read_state(self) -> None:
+        where, cache = (self._layout, self._id), self._layout.index_cache(self._id)
+        with contextlib.suppress(OSError):
+            if any(name.startswith(".") for name in disk.list_names(cache)):
+                snapshots.commands(*where).end_leftovers()  # A snapshot was cut off.
+                disk.sweep(cache)
+        for path in damaged(*where, with_turns=False):
+            action = _WITHOUT[path.stem.partition("-")[0]]
+            self._news.repaired(Repair(self._id, f"{path} is damaged", action))
+        workspace = read_workspace(*where)
+        self._recorded_turn, self._checked_turn = workspace.turn_id, workspace.checked_id
+        self._has_open_undo = bool(workspace.undo and not workspace.undo.is_done)
+        self._has_setup_run = bool(list_setups(*where))
+        self._check_ended_ns = command_files.ended_at(list_checks(*where))
 
     # For the reconciler, which holds the session's lock
 
@@ -85,18 +118,41 @@ class WorktreeKeeper:
     def is_behind(self, ledger: Ledger) -> bool:
         last = ledger.last_answer
         is_unrecorded = last is not None and last.id != self._recorded_turn
-        return bool(ledger.meta.worktree) and (is_unrecorded or self._has_open_undo)
+        is_owed = self._has_open_undo or self._has_unwanted_setup or self._has_new_check(ledger)
+        return bool(ledger.meta.worktree) and (is_unrecorded or is_owed)
 
-    def facts(self, ledger: Ledger, *, message_waits: bool) -> WorktreeFacts:
+    @property
+    def _has_unwanted_setup(self) -> bool:
+        return self._has_setup_run and not self._message_waits
+
+    def _has_new_check(self, ledger: Ledger) -> bool:
+        last = ledger.last_answer
+        return bool(last and last.until and last.id != self._checked_turn and not ledger.unchecked)
+
+    def facts(
+        self,
+        ledger: Ledger,
+        phase: Phase = Phase.ABSENT,
+        *,
+        message_waits: bool,
+        is_held: bool = False,
+    ) -> WorktreeFacts:
         if not ledger.meta.worktree:
             return WorktreeFacts()
         self._message_waits = message_waits
         if not message_waits:
             self._setup_alarm.ring()
+        if phase is Phase.BACKGROUND and ledger.unchecked:
+            self._turn_with_background_work = ledger.unchecked.id
+        is_unready = message_waits and self._is_unready(ledger.meta)
+        must_wait = is_held or is_unready or ledger.unchecked or ledger.meta.handed_to
+        is_next = message_waits and phase in FREE and not must_wait
+        self._has_looked &= is_next
+        self._owes_look = is_next and not self._has_looked
         return WorktreeFacts(
             is_busy=self.is_busy or self._has_left,
-            is_behind=self.is_behind(ledger),
-            is_unready=message_waits and self._is_unready(ledger.meta),
+            is_behind=self.is_behind(ledger) or self._owes_look,
+            is_unready=is_unready,
         )
 
     def _is_unready(self, meta: Meta) -> bool:
@@ -104,16 +160,13 @@ class WorktreeKeeper:
         return has_stage or worktrees.is_absent(self._layout, self._id, meta)
 
     def start_catching_up(self) -> None:
-        self._start(self.catch_up)
+        self._start(self._catch_up_and_look)
 
     def start_preparing(self) -> None:
         self._start(self._prepare)
 
     def note_delivery(self, ledger: Ledger) -> None:
-        """A turn is about to begin. It does not wait for the look at the files."""
-        where, worktree, now = (self._layout, self._id), ledger.meta.worktree, time.time_ns()
-        if worktree and not self.is_busy:
-            self._start(partial(_in_thread, recording.record_edits_before, *where, worktree, now))
+        self._has_looked = False
 
     def _start(self, upkeep: Callable[[], Awaitable[None]]) -> None:
         scope = self._upkeep = trio.CancelScope()
@@ -183,23 +236,75 @@ class WorktreeKeeper:
     async def catch_up(self) -> None:
         async with self._writing() as ledger:
             meta, end, last = ledger.meta, ledger.view.end, ledger.last_answer
+            has_new_check, has_open_turn = self._has_new_check(ledger), ledger.has_open_turn
         if self._has_open_undo:
             await self._resume_undo()
-        if not meta.worktree or not last or last.id == self._recorded_turn:
+        if self._has_unwanted_setup:
+            await self._clear_setup()
+        if not meta.worktree or not last:
             return
+        if is_unrecorded := last.id != self._recorded_turn:
+            try:
+                cause = await self._git(recording.record_turns, meta, end)
+            except (StoreError, OSError) as error:
+                cause = str(explain(error))
+            self._recorded_turn = last.id  # A failure must not hold up the next message.
+            if cause:
+                self._report_failure("the files of a turn", cause)
+            self._news.changed(self._id)
+            await self._keep_within_limit()
+        if has_new_check:
+            await self._record_check(meta, last, is_alone=not (is_unrecorded or has_open_turn))
+
+    async def _catch_up_and_look(self) -> None:
+        await self.catch_up()
+        if self._owes_look:
+            _, worktree = await self._meta()
+            try:
+                await self._git(recording.record_start_of_turn, worktree)
+            except _FAILURES as error:
+                self._report_failure("the files before a turn", _worded(error))
+            self._has_looked = True
+            self._news.changed(self._id)
+
+    async def _record_check(self, meta: Meta, answer: ConversationTurn, *, is_alone: bool) -> None:
+        """If anything else may have written files meanwhile, all of them count as work."""
+        where, tree = (self._layout, self._id), ""
+        is_alone &= answer.id != self._turn_with_background_work
         try:
-            cause = await _in_thread(recording.record_turns, self._layout, self._id, meta, end)
-        except (StoreError, OSError) as error:
-            cause = str(explain(error))
-        self._recorded_turn = last.id  # A failure must not hold up the next message.
-        if cause:
-            fault = f"the files of a turn could not be recorded: {cause}"
-            self._news.repaired(Repair(self._id, fault, "went on without a snapshot"))
+            if not worktrees.is_absent(*where, meta):
+                ended_ns = await to_thread.run_sync(command_files.check_ended_at, *where)
+                ended_ns = min(ended_ns, self._check_ended_ns or ended_ns)
+                if not is_alone or await to_thread.run_sync(
+                    command_files.had_company, *where, answer
+                ):
+                    ended_ns = 0
+                latest = (await self._git(recording.record_command, meta.worktree, ended_ns)).latest
+                tree = latest.tree if latest else ""
+        except _FAILURES as error:
+            self._report_failure("the files after a check", _worded(error))
+        with contextlib.suppress(*_FAILURES):  # A failure must not hold up the next message.
+            await to_thread.run_sync(recording.note_checked, *where, answer.id, tree)
+        self._checked_turn, self._check_ended_ns = answer.id, None
         self._news.changed(self._id)
+
+    async def _keep_within_limit(self) -> None:
+        try:
+            if await self._git(store_limit.is_due):
+                await self._git(store_limit.shrink)
+        except _FAILURES as error:
+            fault = f"its snapshots could not be packed: {_worded(error)}"
+            self._news.repaired(Repair(self._id, fault, "it is tried again after the next turn"))
+
+    def _report_failure(self, what: str, cause: str) -> None:
+        fault = f"{what} could not be recorded: {cause}"
+        self._news.repaired(Repair(self._id, fault, "went on without a snapshot"))
 
     async def record(self) -> Workspace:
         _, worktree = await self._meta()
-        workspace = await to_thread.run_sync(recording.record, self._layout, self._id, worktree)
+        workspace = await in_git_thread(
+            self._id, recording.record, self._layout, self._id, worktree
+        )
         self._news.changed(self._id)
         return workspace
 
@@ -207,10 +312,11 @@ class WorktreeKeeper:
         workspace = await self.record()
         if wish.request_id and workspace.undo and workspace.undo.request_id == wish.request_id:
             return workspace.undo
-        undo = await to_thread.run_sync(undoing.plan, self._layout, self._id, workspace, wish)
+        undo = await self._git(undoing.plan, workspace, wish)
         undo = replace(undo, request_id=wish.request_id)
         if dry_run or undo.replaced == undo.restored:
             return undo
+        undo = await self._git(undoing.prepare, workspace, undo)
         async with self._writing() as ledger:
             await to_thread.run_sync(ledger.mark_unfinished)
         await to_thread.run_sync(self._save_undo, undo)
@@ -222,26 +328,22 @@ class WorktreeKeeper:
     async def _resume_undo(self) -> None:
         if undo := (await to_thread.run_sync(read_workspace, self._layout, self._id)).undo:
             await to_thread.run_sync(undoing.end_leftovers, undo)
-            note = ""
-            with contextlib.suppress(*_FAILURES):  # This keeps what was edited meanwhile.
-                found = (await self.record()).latest
-                if found and found.tree not in (undo.replaced.tree, undo.restored.tree):
-                    note = f" It was cut off, and later went on from the tree {found.tree[:12]}."
-            failure = await self._finish_undo(undo, note)
+            failure = await self._finish_undo(undo, was_cut_off=True)
             self._news.repaired(Repair(self._id, "an undo was cut off", failure or "finished it"))
         self._has_open_undo = False
 
-    async def _finish_undo(self, undo: Undo, note: str = "") -> str:
+    async def _finish_undo(self, undo: Undo, *, was_cut_off: bool = False) -> str:
         """It returns what went wrong, if anything did."""
-        failure = ""
+        failure = note = ""
         try:
-            await _in_thread(undoing.carry_out, self._layout, self._id, undo)
+            if was_cut_off and (folder := await self._git(undoing.save_later_edits, undo)):
+                note = f" It was cut off, and files that changed meanwhile were copied to {folder}."
+            await self._git(undoing.carry_out, undo)
             await self.record()
         except _FAILURES as error:
             failure = (
                 f"an undo failed, and may have changed some files: {_worded(error)}; "
-                f"mend that, and run it again or take it back with `undo {self._id} --redo`. "
-                f"What it was to replace is in git, as the tree {undo.replaced.tree[:12]}."
+                f"mend that, and run it again or take it back with `undo {self._id} --redo`."
             )
         text = failure[:1].upper() + failure[1:] or undoing.account(undo)
         async with self._writing() as ledger:
@@ -259,10 +361,10 @@ class WorktreeKeeper:
         meta, worktree = await self._meta()
         if not worktrees.is_absent(self._layout, self._id, meta):
             return
-        await to_thread.run_sync(removal.reachable_worktree, self._layout, self._id, meta)
+        await self._git(removal.reachable_worktree, meta)
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
         await to_thread.run_sync(setup_run.clear, self._layout, self._id)
-        merge = await _in_thread(worktrees.check_out, self._layout, self._id, worktree)
+        merge = await self._git(worktrees.check_out, worktree)
         if worktree.stage != "checkout" or merge:
             known = await to_thread.run_sync(read_workspace, self._layout, self._id)
             async with self._writing() as ledger:
@@ -291,12 +393,19 @@ class WorktreeKeeper:
         where, notes, turn_id = (self._layout, self._id), list[str](), None
         self.activity = "its worktree is being set up"
         self._news.changed(self._id)
+        self._has_setup_run = True
         if not (run := await to_thread.run_sync(setup_run.find, *where)):
             await to_thread.run_sync(setup_run.clear, *where)
-            places = Path(project.cwd), Path(meta.cwd)
-            unmatched = await _in_thread(copying.copy_ignored, *places, project.copy)
-            notes += [f"Nothing in {project.cwd} matches `{p}`, to copy." for p in unmatched]
-            run = await self._start_setup(project.setup) if project.setup else None
+            places = project_folders(self._config, self._id, meta)
+            unmatched = await in_git_thread(
+                self._id, copying.copy_ignored, *places, project.copy, abandon_on_cancel=True
+            )
+            notes += [f"Nothing in {places.original} matches `{p}`, to copy." for p in unmatched]
+            run = (
+                await self._start_setup(project.setup, places.in_worktree)
+                if project.setup
+                else None
+            )
         if run:
             turn_id = f"setup-{run.process.run.id}"
             if not (note := await self._follow_setup(run, project)):
@@ -306,29 +415,53 @@ class WorktreeKeeper:
             async with self._writing() as ledger:
                 await to_thread.run_sync(ledger.announce, "setup", "\n".join(notes), turn_id)
         await self._enter("")
-        await to_thread.run_sync(setup_run.clear, *where)
+        await self._clear_setup()
 
-    async def _start_setup(self, command: str) -> CheckRun:
+    async def _clear_setup(self) -> None:
+        """End a setup that is over or that no message waits for, and note what it wrote."""
+        where = self._layout, self._id
+        try:
+            runs = await to_thread.run_sync(list_setups, *where)
+            ended_ns = await to_thread.run_sync(command_files.ended_at, runs)
+            await to_thread.run_sync(setup_run.clear, *where)
+            _, worktree = await self._meta()
+            if runs and worktree.stage == "setup":
+                await self._record_setup(ended_ns)
+        finally:
+            self._has_setup_run = False
+
+    async def _record_setup(self, ended_ns: int | None) -> None:
+        _, worktree = await self._meta()
+        with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.
+            await self._git(recording.record_command, worktree, ended_ns or time.time_ns())
+
+    async def _start_setup(self, command: str, folder: Path) -> CheckRun:
         async with self._writing() as ledger:
             runs = self._layout.setups(self._id)
             return await to_thread.run_sync(
-                CheckRun.of_command, self._config, ledger, runs, command
+                partial(CheckRun.of_command, cwd=str(folder)), self._config, ledger, runs, command
             )
 
     async def _follow_setup(self, run: CheckRun, project: Project) -> str:
         """It returns what to say of a setup that passed, and nothing if it was stopped."""
-        result, text = await setup_run.await_end(
+        result, text, left = await setup_run.await_end(
             run,
             self._agents,
             project.setup_timeout,
             self._setup_alarm,
             lambda: self._message_waits and not self._exclusions,
         )
-        before = await to_thread.run_sync(read_workspace, self._layout, self._id)
+        await self._record_setup(
+            await to_thread.run_sync(command_files.ended_at, [run.process.run])
+        )
         warning = ""
-        with contextlib.suppress(ConflictError):  # What it made is no part of the first turn.
-            if (await self.record()).changes != before.changes:
-                warning = " It changed files that git does not ignore, so they would be landed."
+        if left:
+            warning += (
+                f" It left {', '.join(f'`{command}`' for command in left[:5])} running, which was "
+                "ended: a setup cannot start a server, so have the agent or the check start it."
+            )
+        if note := await to_thread.run_sync(byproducts.note, self._layout, self._id):
+            warning += f" Some files that git does not ignore are {note}."
         ending, _, output = text.partition("\n\n")
         kept = self._layout.setups(self._id).with_suffix(".log")
         said = f"setup, `{project.setup}`, {ending} Its whole output is in {kept}."
@@ -339,6 +472,11 @@ class WorktreeKeeper:
         if result.outcome == "stopped":
             return ""
         raise ConflictError(f"the {said}\n\n{output}".strip())
+
+    async def _git(self, function: Callable[..., T], *arguments: object) -> T:
+        """Only a daemon that is leaving cancels these, and it need not wait for git."""
+        where = self._layout, self._id
+        return await in_git_thread(self._id, function, *where, *arguments, abandon_on_cancel=True)
 
     async def _meta(self) -> tuple[Meta, Worktree]:
         async with self._writing() as ledger:
@@ -356,11 +494,6 @@ class WorktreeKeeper:
 
     def _project(self, meta: Meta) -> Project:
         return self._config.projects.get(meta.project, Project())
-
-
-async def _in_thread(function: Callable[..., T], *arguments: object) -> T:
-    """Only a daemon that is leaving cancels these, and it need not wait for git."""
-    return await to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
 
 
 def _worded(error: Exception) -> str:

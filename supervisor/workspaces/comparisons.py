@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from longwatch.store import Layout
@@ -11,7 +11,7 @@ from longwatch.store.snapshots import read_turn, read_workspace
 
 from ..errors import ConflictError, MissingError
 from ..text import exact_line, plural
-from . import bases, snapshots, worktrees
+from . import bases, byproducts, objects, snapshots, worktrees
 from .diffs import Trees, narrow
 from .git import Git, GitError, fields, shown
 from .scratch import Scratch, beside
@@ -26,10 +26,14 @@ class Comparison:
     scratch: Scratch
     trees: Trees
     notes: list[str] = field(default_factory=list)
-    whole_tree: str = field(init=False)  # This is the new tree, before any narrowing.
+    whole: Trees = field(init=False)  # These are the trees before any narrowing.
 
     def __post_init__(self) -> None:
-        self.whole_tree = self.trees.new
+        self.whole = self.trees
+
+    @property
+    def whole_tree(self) -> str:
+        return self.whole.new
 
 
 @contextlib.contextmanager
@@ -40,12 +44,14 @@ def of_session(layout: Layout, session_id: str, meta: Meta) -> Iterator[Comparis
         with _of_directory(meta.cwd) as comparison:
             yield comparison
     elif meta.worktree.stage == "checkout" or meta.archived or not worktrees.is_ours(path):
-        with beside(Git(meta.worktree.repository)) as scratch:
+        with beside(objects.seeing(Git(meta.worktree.repository), layout, session_id)) as scratch:
             yield _as_last_seen(scratch, layout, session_id, meta, meta.worktree)
     else:
         with beside(git := Git.in_worktree(path)) as scratch:
             _, base = bases.head_and_branch_point(layout, session_id, meta.worktree)
-            yield _as_it_is(scratch, git, base)
+            found = _as_it_is(scratch, git, base, without=byproducts.untouched(layout, session_id))
+            found.notes += filter(None, [byproducts.note(layout, session_id)])
+            yield found
 
 
 @contextlib.contextmanager
@@ -66,7 +72,7 @@ def of_turn(layout: Layout, session_id: str, meta: Meta, number: int) -> Iterato
     notes = _note_left_out(turn.after.left_out)
     if turn.before.base != turn.after.base:
         notes.append("in this turn the branch took in commits of its base, which are shown too")
-    with beside(Git(meta.worktree.repository)) as scratch:
+    with beside(objects.seeing(Git(meta.worktree.repository), layout, session_id)) as scratch:
         yield Comparison(scratch, Trees(turn.before.tree, turn.after.tree), notes)
 
 
@@ -94,8 +100,11 @@ def _of_directory(directory: str) -> Iterator[Comparison]:
         yield comparison
 
 
-def _as_it_is(scratch: Scratch, git: Git, base: str, inside: str = "") -> Comparison:
-    tree, left_out = snapshots.capture(scratch.collecting(), None, inside)
+def _as_it_is(
+    scratch: Scratch, git: Git, base: str, inside: str = "", without: Collection[str] = ()
+) -> Comparison:
+    collecting = scratch.collecting()
+    tree, left_out = snapshots.capture(collecting, None, inside, base=base, without=without)
     notes = _note_left_out(left_out)
     if changed := _changed_submodules(git, inside):
         notes.append(f"uncommitted changes inside submodules are not shown: {_listed(changed)}")

@@ -80,6 +80,18 @@ def narrow(scratch: Scratch, trees: Trees, paths: Sequence[str]) -> Trees:
     return _trees_of(scratch, found)
 
 
+def unknown_paths(scratch: Scratch, trees: Trees, paths: Sequence[str]) -> list[str]:
+    """Those that are a file or a directory of neither tree."""
+    unknown = dict.fromkeys(paths)
+    for tree in reversed(trees):
+        with scratch.reading("ls-tree", "-r", "-t", "-z", "--name-only", tree) as output:
+            for name in _fields(output):
+                unknown.pop(shown(name), None)
+                if not unknown:
+                    return []
+    return [*unknown]
+
+
 def list_files(scratch: Scratch, trees: Trees) -> list[File]:
     """Each file with its counts, and no patch."""
     files: list[File] = []

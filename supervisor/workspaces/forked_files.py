@@ -1,26 +1,43 @@
 """The snapshots that a fork inherits, and the files that it starts with. Everything here blocks."""
 
+import contextlib
+
+from msgspec.structs import replace
+
 from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
 from longwatch.store.forking import Cut, Files
-from longwatch.store.snapshots import Snapshot, Workspace, read_turn, read_workspace
+from longwatch.store.snapshots import Snapshot, Workspace, read_arrivals, read_turn, read_workspace
 
 from ..errors import ConflictError
-from .git import Git
-from .snapshots import PRIVATELY, REFS, count
+from . import objects
+from .git import Git, GitError
+from .snapshots import count
+
+LFS_POINTER = b"version https://git-lfs"
 
 
 def choose(
     layout: Layout, worktree: Worktree, cut: Cut, present: Snapshot | None, *, is_latest: bool
 ) -> Files:
     """`present` is a new snapshot. With `is_latest`, what came after the last turn counts too."""
+    seen = objects.seeing(Git(worktree.repository), layout, cut.session)
     start = present or _recorded(layout, worktree, cut, is_latest=is_latest)
-    changes = start and start.base and count(Git(worktree.repository), start.base, start.tree)
+    start = start and replace(start, raw=objects.raw_of(seen, start))
+    changes = start and start.base and count(seen, start.base, start.tree)
     workspace = Workspace(
-        turns=cut.turns, turn_id=cut.turn_id, latest=start, changes=changes or None
+        turns=cut.turns,
+        turn_id=cut.turn_id,
+        latest=start,
+        changes=changes or None,
+        checked_id=cut.turn_id,
     )
-    turns = (read_turn(layout, cut.session, number) for number in range(1, cut.turns + 1))
-    return Files(workspace, [turn for turn in turns if turn])
+    turns = [turn for n in range(1, cut.turns + 1) if (turn := read_turn(layout, cut.session, n))]
+    arrivals = [one for one in read_arrivals(layout, cut.session) if one.turns <= cut.turns]
+    kept = [*filter(None, (start, *(s for turn in turns for s in (turn.before, turn.after))))]
+    if start:
+        _refill_lfs(seen, start)
+    return Files(workspace, turns, arrivals, lambda staging, fork: _copy(seen, kept, staging, fork))
 
 
 def _recorded(layout: Layout, worktree: Worktree, cut: Cut, *, is_latest: bool) -> Snapshot | None:
@@ -43,20 +60,24 @@ def _recorded(layout: Layout, worktree: Worktree, cut: Cut, *, is_latest: bool) 
     )
 
 
-def pin(fork_id: str, worktree: Worktree, files: Files) -> None:
-    """The fork has refs of its own before it appears, so the original may be removed at once."""
-    updates = "".join(f"update {ref} {tree}\n" for ref, tree in _refs(fork_id, files).items())
-    git = Git(worktree.repository).with_settings(PRIVATELY)
-    git.bytes("update-ref", "--stdin", input=updates.encode())
+def _copy(seen: Git, snapshots: list[Snapshot], staging: Layout, fork_id: str) -> None:
+    """The fork has a store of its own before it appears, so the original may be removed at once."""
+    store = objects.directory(staging, fork_id)
+    objects.make(store, seen.text("rev-parse", "--show-object-format"))
+    if snapshots:
+        objects.secure(seen, snapshots)  # Those of an earlier release may not have been moved yet.
+        original = objects.alone(objects.store_of(seen))
+        objects.pack(
+            original, objects.held(original, objects.trees_of(snapshots)), store / "objects"
+        )
 
 
-def unpin_unless_made(layout: Layout, fork_id: str, worktree: Worktree, files: Files) -> None:
-    if not layout.session(fork_id).exists():
-        deletions = "".join(f"delete {ref}\n" for ref in _refs(fork_id, files))
-        git = Git(worktree.repository).with_settings(PRIVATELY)
-        git.attempt("update-ref", "--stdin", input=deletions.encode())
-
-
-def _refs(fork_id: str, files: Files) -> dict[str, str]:
-    kept = [files.workspace.latest, *(s for turn in files.turns for s in (turn.before, turn.after))]
-    return {f"{REFS}/{fork_id}/{snapshot.tree}": snapshot.tree for snapshot in kept if snapshot}
+def _refill_lfs(seen: Git, start: Snapshot) -> None:
+    """The fork checks out a commit that may have been amended since, and its LFS files pruned."""
+    true = objects.true_files(seen, start)
+    for path in objects.filtered(seen, true) if start.head else ():
+        with contextlib.suppress(GitError):  # The commit may be gone, or lack the file.
+            if seen.bytes("cat-file", "blob", f"{start.head}:{path}").startswith(LFS_POINTER):
+                objects.plain(seen).bytes(
+                    "lfs", "clean", input=seen.bytes("cat-file", "blob", true[path])
+                )

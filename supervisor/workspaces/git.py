@@ -1,8 +1,10 @@
 """Runs the `git` program. Everything here blocks."""
 
 import builtins
+import contextlib
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
@@ -73,17 +75,24 @@ class Git:
     ) -> subprocess.CompletedProcess[bytes]:
         """It raises only if git cannot be run or takes too long."""
         try:
-            return subprocess.run(
+            process = subprocess.Popen(
                 self.command(*arguments),
-                input=input,
-                capture_output=True,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 env=self.environment(),
-                timeout=seconds,
+                start_new_session=True,
             )
-        except subprocess.TimeoutExpired:
-            raise GitError(f"git {arguments[0]} took more than {seconds:g} s") from None
         except OSError as error:
             raise GitError(f"cannot run git: {error.strerror}") from None
+        with process:
+            try:
+                stdout, stderr = process.communicate(input, seconds)
+            except subprocess.TimeoutExpired:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)  # A stuck filter goes with it.
+                raise GitError(f"git {arguments[0]} took more than {seconds:g} s") from None
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def succeeds(self, *arguments: str) -> bool:
         return self.attempt(*arguments).returncode == 0

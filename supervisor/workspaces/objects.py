@@ -9,22 +9,28 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterable
+import threading
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from longwatch.store import Layout, disk
+from longwatch.store.errors import CorruptError
 from longwatch.store.snapshots import Snapshot
 
-from .git import PRIVATELY, Git, joined, quoted
+from .git import PRIVATELY, Git, fields, joined, quoted
+from .splicing import splice
 from .trees import changes_between
 
 _OWN, _BORROWED = "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"
 _CONFIG = "[core]\nrepositoryFormatVersion = 1\nbare = true\n[extensions]\nobjectFormat = {}\n"
+_UNCONVERTED = b"* -text -filter -ident !working-tree-encoding\n"
 _PACKING = PRIVATELY | {"pack.packSizeLimit": "0", "pack.threads": "1", "pack.windowMemory": "64m"}
 _EMPTY_TREES = {
     len(name): name
     for name in (new(b"tree 0\0").hexdigest() for new in (hashlib.sha1, hashlib.sha256))
 }
+
+_making = threading.Lock()  # A diff and a snapshot may both find that there is no store yet.
 
 
 def directory(layout: Layout, session_id: str) -> Path:
@@ -52,18 +58,31 @@ def plain(git: Git) -> Git:
 
 def make(store: Path, object_format: str) -> None:
     """No parent is made, so a session that was removed meanwhile stays removed."""
-    for name in ("", "refs", "objects", "objects/pack"):  # A backup may drop the empty ones.
+    for name in (
+        "",
+        "refs",
+        "objects",
+        "objects/pack",
+        "info",
+    ):  # A backup may drop the empty ones.
         with contextlib.suppress(FileExistsError):
             (store / name).mkdir(disk.DIRECTORY_MODE)
             disk.sync_directory((store / name).parent)
     if not (store / "HEAD").exists():
-        disk.replace_file(store / "config", _CONFIG.format(object_format).encode())
-        disk.replace_file(store / "HEAD", b"ref: refs/heads/none\n")
+        with _making:
+            disk.replace_file(store / "config", _CONFIG.format(object_format).encode())
+            disk.replace_file(store / "info/attributes", _UNCONVERTED)
+            disk.replace_file(store / "HEAD", b"ref: refs/heads/none\n")
+
+
+def store_of(git: Git) -> Path:
+    """`git` comes from `seeing` or from `alone`."""
+    return Path(git.variables[_OWN]).parent
 
 
 def alone(store: Path) -> Git:
-    """git in the store itself, where what is borrowed is missing."""
-    return Git(store, {"GIT_DIR": str(store)}, _PACKING)
+    """git in the store itself, where what is borrowed is missing, and no file is converted."""
+    return Git(store, {"GIT_DIR": str(store), _OWN: str(store / "objects")}, _PACKING)
 
 
 def secure(seen: Git, snapshots: Collection[Snapshot]) -> None:
@@ -72,7 +91,7 @@ def secure(seen: Git, snapshots: Collection[Snapshot]) -> None:
     git writes no object that the repository has already. But that may be one of a commit which the
     agent then amends, or of a file that was only staged, and `git gc` deletes those.
     """
-    store = Path(seen.variables[_OWN]).parent
+    store = store_of(seen)
     pairs = {(s.base, s.tree) for s in snapshots} | {("", s.raw) for s in snapshots if s.raw}
     if missing := _lacked_by(alone(store), _beyond(seen, pairs)):
         pack(seen, missing, store / "objects")
@@ -95,9 +114,48 @@ def publish(git: Git, layout: Layout, session_id: str, snapshot: Snapshot) -> No
 
 def true_files(seen: Git, snapshot: Snapshot) -> dict[str, str]:
     """For each file that git converts as it stores it, the blob that has the bytes on disk."""
-    if not snapshot.raw:
+    if not (raw := raw_of(seen, snapshot)):
         return {}
-    return {c.path: c.new.blob for c in changes_between(seen, empty_tree(snapshot), snapshot.raw)}
+    return {c.path: c.new.blob for c in changes_between(seen, _EMPTY_TREES[len(raw)], raw)}
+
+
+def blobs_of(git: Git, tree: str, paths: Collection[str]) -> dict[str, str]:
+    entries = (line.split("\t", 1) for line in fields(git.bytes("ls-tree", "-r", "-z", tree)))
+    return {path: facts.split()[2] for facts, path in entries if path in paths}
+
+
+def raw_of(seen: Git, snapshot: Snapshot) -> str:
+    return snapshot.raw or (
+        read_inherited(seen).get(snapshot.tree, "") if _OWN in seen.variables else ""
+    )
+
+
+def raw_tree(seen: Git, true: Mapping[str, str]) -> str:
+    """The opposite of `true_files`."""
+    entries = {path: ("100644", blob) for path, blob in true.items()}
+    return splice(seen.with_settings(PRIVATELY), "", entries) if entries else ""
+
+
+def read_inherited(seen: Git) -> dict[str, str]:
+    """Trees of an earlier release that are always kept, each with its tree of true bytes or ""."""
+    with contextlib.suppress(FileNotFoundError, CorruptError):
+        return disk.read_json(store_of(seen) / "inherited.json", dict[str, str])
+    return {}
+
+
+def write_inherited(seen: Git, trees: Mapping[str, str]) -> None:
+    disk.write_json(store_of(seen) / "inherited.json", trees)
+
+
+def trees_of(snapshots: Iterable[Snapshot]) -> set[str]:
+    return {tree for snapshot in snapshots for tree in (snapshot.tree, snapshot.raw) if tree}
+
+
+def held(store: Git, trees: Iterable[str]) -> list[str]:
+    """The objects of these trees that the store itself has, each with its path."""
+    walking = ("rev-list", "--objects", "--missing=allow-any", "--ignore-missing", "--stdin")
+    listing = store.text(*walking, input="".join(f"{tree}\n" for tree in trees if tree).encode())
+    return [*filter(None, listing.split("\n"))]
 
 
 def filtered(git: Git, paths: Collection[str]) -> list[str]:
@@ -105,7 +163,7 @@ def filtered(git: Git, paths: Collection[str]) -> list[str]:
     if not paths:
         return []
     asked = ("check-attr", "-z", "--stdin", "filter", "working-tree-encoding")
-    parts = os.fsdecode(git.bytes(*asked, input=joined(paths))).split("\0")[:-1]
+    parts = fields(git.bytes(*asked, input=joined(paths)))
     answers = zip(parts[::3], parts[2::3], strict=True)
     return [*{path: None for path, value in answers if value not in ("unspecified", "unset")}]
 
@@ -125,10 +183,6 @@ def pack(source: Git, names: Iterable[str], objects: Path) -> str:
     name = source.with_settings(_PACKING).text(*command, input=listing)
     disk.sync_directory(objects / "pack")
     return f"pack-{name}"
-
-
-def empty_tree(snapshot: Snapshot) -> str:
-    return _EMPTY_TREES[len(snapshot.tree)]
 
 
 def _beyond(seen: Git, pairs: Collection[tuple[str, str]]) -> set[str]:

@@ -3,9 +3,6 @@
 Everything here blocks. The caller lets one such call run at a time.
 """
 
-import os
-from pathlib import Path, PurePath
-
 from msgspec.structs import replace
 
 from longwatch.store import Layout, history
@@ -19,31 +16,26 @@ from longwatch.store.snapshots import (
     write_workspace,
 )
 
-from . import snapshots, worktrees
-from .git import Git, GitError, fields
-
-# The kernel stamps files from a clock that can be this far behind.
-CLOCK_TICK_NS = 10_000_000
+from . import byproducts, objects, snapshots, worktrees
+from .git import Git, GitError
 
 
 def record(layout: Layout, session_id: str, worktree: Worktree) -> Workspace:
     now = snapshots.take(layout, session_id, worktree)
-    return _keep(layout, session_id, read_workspace(layout, session_id), now)
+    workspace = read_workspace(layout, session_id)
+    if (updated := _with_latest(layout, session_id, workspace, now)) != workspace:
+        write_workspace(layout, session_id, updated)
+    return updated
 
 
-def record_edits_before(layout: Layout, session_id: str, worktree: Worktree, start_ns: int) -> None:
-    """Keep what a person changed between turns out of the turn that began at `start_ns`.
-
-    The turn did not wait for this look, so the look counts only if it saw nothing newer.
-    """
-    workspace, path = read_workspace(layout, session_id), layout.worktree(session_id)
-    now, latest = snapshots.take(layout, session_id, worktree), workspace.latest
-    if now == latest:
-        return
-    names = ("diff-tree", "-r", "-z", "--name-only", latest.tree if latest else now.head, now.tree)
-    differing = fields(Git.in_worktree(path).bytes(*names))
-    if all(_changed_at(path, name) < start_ns - CLOCK_TICK_NS for name in differing):
-        _keep(layout, session_id, workspace, now)
+def record_start_of_turn(layout: Layout, session_id: str, worktree: Worktree) -> None:
+    """If that fails, the turn has no known start, and older files must not pass for it."""
+    try:
+        record(layout, session_id, worktree)
+    except (GitError, OSError):
+        workspace = read_workspace(layout, session_id)
+        write_workspace(layout, session_id, replace(workspace, is_outdated=True))
+        raise
 
 
 def record_turns(layout: Layout, session_id: str, meta: Meta, end: int) -> str:
@@ -53,7 +45,12 @@ def record_turns(layout: Layout, session_id: str, meta: Meta, end: int) -> str:
     known, turn_ids = _unrecorded(layout, session_id, workspace, end)
     if not turn_ids:
         return ""
-    last = TurnFiles(number=known + len(turn_ids), turn_id=turn_ids[-1], before=workspace.latest)
+    before = None if workspace.is_outdated else workspace.latest
+    if len(turn_ids) > 1:  # The last one began with files that nobody saw.
+        first = TurnFiles(number=known + 1, turn_id=turn_ids[0], before=before)
+        write_turn(layout, session_id, replace(first, error="the next turn came too soon"))
+        before = None
+    last = TurnFiles(number=known + len(turn_ids), turn_id=turn_ids[-1], before=before)
     workspace = replace(workspace, turns=last.number, turn_id=last.turn_id)
     try:
         if not (meta.archived or meta.worktree.stage == "checkout"):
@@ -63,13 +60,28 @@ def record_turns(layout: Layout, session_id: str, meta: Meta, end: int) -> str:
             workspace = _with_latest(layout, session_id, workspace, now)
         last = replace(last, after=workspace.latest)
         if last.before and last.after:
-            trees = last.before.tree, last.after.tree
-            last = replace(last, changes=snapshots.count(Git(meta.worktree.repository), *trees))
+            seen = objects.seeing(Git(meta.worktree.repository), layout, session_id)
+            last = replace(last, changes=snapshots.count(seen, last.before.tree, last.after.tree))
     except GitError as error:
         last = replace(last, error=str(error))
+        workspace = replace(workspace, is_outdated=not last.after)
     write_turn(layout, session_id, last)
     write_workspace(layout, session_id, workspace)
     return last.error
+
+
+def record_command(layout: Layout, session_id: str, worktree: Worktree, ended_ns: int) -> Workspace:
+    """Record the files after a check or a setup, which began with those that were last recorded."""
+    workspace = read_workspace(layout, session_id)
+    if (before := workspace.latest) and not workspace.is_outdated:
+        paths = snapshots.newly_changed(layout, session_id, before)
+        byproducts.add(layout, session_id, paths, ended_ns)
+    return record(layout, session_id, worktree)
+
+
+def note_checked(layout: Layout, session_id: str, turn_id: str, tree: str) -> None:
+    workspace = read_workspace(layout, session_id)
+    write_workspace(layout, session_id, replace(workspace, checked_id=turn_id, checked_tree=tree))
 
 
 def _unrecorded(
@@ -85,20 +97,8 @@ def _unrecorded(
     return 0, ids[::-1]
 
 
-def _keep(layout: Layout, session_id: str, workspace: Workspace, now: Snapshot) -> Workspace:
-    if (updated := _with_latest(layout, session_id, workspace, now)) != workspace:
-        write_workspace(layout, session_id, updated)
-    return updated
-
-
 def _with_latest(layout: Layout, session_id: str, workspace: Workspace, now: Snapshot) -> Workspace:
-    if now == workspace.latest and workspace.changes:
-        return workspace
-    changes = snapshots.count(Git.in_worktree(layout.worktree(session_id)), now.base, now.tree)
-    return replace(workspace, latest=now, changes=changes)
-
-
-def _changed_at(top: Path, name: str) -> int:
-    """For a path that is gone, the nearest directory tells when that happened at the latest."""
-    paths = (top / path for path in (PurePath(name), *PurePath(name).parents))
-    return next(path for path in paths if os.path.lexists(path)).lstat().st_ctime_ns
+    if now != workspace.latest or not workspace.changes:
+        seen = objects.seeing(Git.in_worktree(layout.worktree(session_id)), layout, session_id)
+        workspace = replace(workspace, changes=snapshots.count(seen, now.base, now.tree))
+    return replace(workspace, latest=now, is_outdated=False)

@@ -77,8 +77,7 @@ def restore(
         staying = ignored(private, doomed, even_if_tracked=True)
         _delete(git.directory, doomed - staying)
         _write(private, [d for d in differences if d.path not in true])
-        for change in (d for d in differences if d.path in true):
-            _write_unconverted(git, change, true[change.path])
+        _write_unconverted(git, [d for d in differences if d.path in true], true)
     return staying
 
 
@@ -111,6 +110,11 @@ def _is_occupied(top: Path, path: str, doomed: set[str]) -> bool:
         return os.path.lexists(top / path)
     inside = (entry for entry in (top / path).rglob("*") if not _is_directory(entry))
     return any(str(entry.relative_to(top)) not in doomed for entry in inside)
+
+
+def is_file(top: Path, path: str) -> bool:
+    """Whether it is a regular file, which no link leads to."""
+    return _has_real_parents(top, path) and (top / path).is_file() and not (top / path).is_symlink()
 
 
 def _is_directory(path: Path) -> bool:
@@ -147,17 +151,13 @@ def _write(private: Git, differences: list[Change]) -> None:
         private.bytes("checkout-index", "--force", "-z", "--stdin", input=joined(paths))
 
 
-def _write_unconverted(git: Git, change: Change, blob: str) -> None:
-    """As git would, it replaces a link that stands in the way, and does not follow it."""
-    content, path = git.bytes("cat-file", "blob", blob), git.directory / change.path
-    for parent in (git.directory / name for name in reversed(PurePath(change.path).parents[:-1])):
-        if not _is_directory(parent):
-            parent.unlink(missing_ok=True)
-            parent.mkdir()
-    if _is_directory(path):  # Had it held a file, that would have been an obstacle.
-        for directory, _, _ in os.walk(path, topdown=False):
-            os.rmdir(directory)
-    path.unlink(missing_ok=True)
-    mode = 0o777 if change.new.mode.endswith("755") else 0o666
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(content)
+def _write_unconverted(git: Git, differences: list[Change], true: Mapping[str, str]) -> None:
+    if not differences:
+        return
+    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
+        store = objects.alone(objects.store_of(git))
+        places = {"GIT_WORK_TREE": str(git.directory), "GIT_INDEX_FILE": f"{scratch}/index"}
+        private = Git(git.directory, git.variables | store.variables | places, store.settings)
+        entries = joined(f"{d.new.mode} {true[d.path]}\t{d.path}" for d in differences)
+        private.bytes("update-index", "-z", "--index-info", input=entries)
+        private.bytes("checkout-index", "--force", "--all")

@@ -9,21 +9,27 @@ import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from longwatch.store import Layout, disk
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import Changes, Snapshot
+from longwatch.store.snapshots import Changes, Snapshot, read_byproducts
 
 from ..quantities import Size
-from . import diffs
+from . import byproducts, diffs, objects
 from .bases import head_and_branch_point
 from .git import PRIVATELY as PRIVATELY
 from .git import Git, GitError, fields, joined, shown
+from .old_refs import REFS as REFS
 from .scratch import beside
 from .splicing import Entry, splice
+from .trees import changes_between
+from .user_commands import UserCommands
 
-REFS = "refs/longwatch"
 MAX_FILE_SIZE = Size(100 * 1024 * 1024)
 MAX_TOTAL_SIZE = Size(1024 * 1024 * 1024)  # This counts only the files that are not committed.
 MAX_FILES = 100_000
@@ -32,20 +38,69 @@ ATTEMPTS = 5
 Entries = dict[str, Entry | None]
 
 
+class _Status(NamedTuple):
+    head: str
+    staged: Entries  # This has each path that differs from HEAD, in the index or on disk.
+    unstaged: dict[str, bool]  # It is True for a path that git knows to be deleted.
+
+
 def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
-    git = Git.in_worktree(layout.worktree(session_id))
+    """The work as it is now, kept in the session's store. The caller holds the session's files."""
+    seen = _seeing(layout, session_id)
     # This comes first, so a merge that an agent makes meanwhile shows as files that are too new.
     head, base = head_and_branch_point(layout, session_id, worktree)
-    tree, left_out = capture(git, layout.index_cache(session_id))
+    unwanted = byproducts.forget_touched(layout, session_id)
+    tree, left_out = capture(seen, layout.index_cache(session_id), base=base, without=unwanted)
     snapshot = Snapshot(tree=tree, head=head, base=base, left_out=left_out)
-    pin(git, session_id, snapshot)
+    snapshot = replace(snapshot, raw=objects.raw_tree(seen, _converted(seen, snapshot)))
+    objects.secure(seen, [snapshot])
+    objects.publish(seen, layout, session_id, snapshot)
     return snapshot
 
 
-def pin(git: Git, session_id: str, snapshot: Snapshot) -> None:
-    """Keep it from `git gc`. A ref to a tree shows in no log and no list of branches."""
-    ref = f"{REFS}/{session_id}/{snapshot.tree}"
-    git.with_settings(PRIVATELY).bytes("update-ref", ref, snapshot.tree)
+def newly_changed(layout: Layout, session_id: str, before: Snapshot) -> set[str]:
+    """The uncommitted paths that were no part of the work in `before`. No file is stored."""
+    seen = _seeing(layout, session_id)
+    with _looking(seen, layout.index_cache(session_id)) as (_, _, status):
+        paths = {*status.staged, *status.unstaged}
+    work = {change.path for change in changes_between(seen, before.base, before.tree)}
+    # The agent took these back by hand, after it had committed them.
+    work |= {change.path for change in changes_between(seen, before.head, before.tree)}.difference(
+        read_byproducts(layout, session_id)
+    )
+    return {path for path in paths - work if shown(path) not in before.left_out}
+
+
+def commands(layout: Layout, session_id: str) -> UserCommands:
+    """Their mark comes from the directory, so a later daemon needs no record to find them."""
+    return UserCommands(hashlib.sha256(bytes(layout.index_cache(session_id))).hexdigest()[:32])
+
+
+def _seeing(layout: Layout, session_id: str) -> Git:
+    git = commands(layout, session_id).marked(Git.in_worktree(layout.worktree(session_id)))
+    return objects.seeing(git.with_settings(PRIVATELY), layout, session_id)
+
+
+def _converted(seen: Git, snapshot: Snapshot) -> dict[str, str]:
+    """Store the true bytes of each changed file that differs from its blob.
+
+    A filter may lose some of them, or keep them where the user's housekeeping deletes them.
+    """
+    changes = changes_between(seen, snapshot.base, snapshot.tree)
+    blobs = {change.path: change.new.blob for change in changes if change.new.is_regular}
+    if not blobs:
+        return {}
+    asked = "".join(f"{blob}\n" for blob in blobs.values()).encode()
+    sizes = seen.text("cat-file", "--batch-check=%(objectsize)", input=asked).split("\n")
+    filtered, paths = set(objects.filtered(seen, blobs)), []
+    for path, size in zip(blobs, sizes, strict=True):
+        with contextlib.suppress(OSError):
+            found = os.lstat(file := f"{seen.directory}/{path}")
+            may_differ = path in filtered or str(found.st_size) != size
+            if may_differ and stat.S_ISREG(found.st_mode) and _can_be_recorded(file, found):
+                paths.append(path)
+    true = objects.hash_files(seen, paths, "-w", "--no-filters")
+    return {path: blob for path, blob in true.items() if blob != blobs[path]}
 
 
 def count(git: Git, old: str, new: str) -> Changes:
@@ -55,24 +110,40 @@ def count(git: Git, old: str, new: str) -> Changes:
         return diffs.count(scratch, diffs.Trees(old, new))
 
 
-def capture(git: Git, cache: Path | None, inside: str = "") -> tuple[str, tuple[str, ...]]:
+def capture(
+    git: Git, cache: Path | None, inside: str = "", *, base: str = "", without: Collection[str] = ()
+) -> tuple[str, tuple[str, ...]]:
     """The tree of all files that are not ignored, and the paths that could not go into it.
 
     `git` is at the top of its checkout. A `cache` saves reading unchanged files again. Given the
-    directory `inside`, the files outside it are taken from HEAD.
+    directory `inside`, the files outside it are taken from HEAD. The files `without` are taken
+    from the commit `base`.
     """
+    with _looking(git, cache, inside) as (private, scratch, (head, changes, unstaged)):
+        for path in without:
+            changes.pop(path, None)
+            unstaged.pop(path, None)
+        for change in changes_between(private, base, head) if without and base != head else ():
+            if change.path in without:
+                changes[change.path] = change.old if change.old.exists else None
+        gone, present, left_out = _sort(git.directory, unstaged)
+        changes |= dict.fromkeys(gone)
+        changes |= _store(private, scratch, {path: changes.get(path) for path in present})
+        return splice(private, head, changes), tuple(map(shown, left_out))
+
+
+@contextlib.contextmanager
+def _looking(git: Git, cache: Path | None, inside: str = "") -> Iterator[tuple[Git, Path, _Status]]:
+    """git with an index of its own, a directory for temporary files, and what differs from HEAD."""
     index = git.directory / git.text("rev-parse", "--git-path", "index")
     if cache:
         cache.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
     with tempfile.TemporaryDirectory(disk.TEMPORARY_SUFFIX, ".", cache) as scratch:
         copy = Path(scratch, "index")
-        private = git.with_settings(PRIVATELY | git.settings)
+        # Git LFS would put each version of a file that it cleans into the user's repository.
+        private = git.with_settings(PRIVATELY | {"lfs.storage": f"{scratch}/lfs"} | git.settings)
         private = private.with_variables(GIT_INDEX_FILE=str(copy))
-        head, changes, unstaged = _parse(_status(private, index, copy, cache, inside))
-        gone, present, left_out = _sort(git.directory, unstaged)
-        changes |= dict.fromkeys(gone)
-        changes |= _store(private, Path(scratch), {path: changes.get(path) for path in present})
-        return splice(private, head, changes), tuple(map(shown, left_out))
+        yield private, Path(scratch), _parse(_status(private, index, copy, cache, inside))
 
 
 def _store(private: Git, scratch: Path, staged: Entries) -> Entries:
@@ -132,11 +203,7 @@ def _status(private: Git, index: Path, copy: Path, cache: Path | None, inside: s
     return fields(listing.stdout)
 
 
-def _parse(status: list[str]) -> tuple[str, Entries, dict[str, bool]]:
-    """HEAD, what is staged for each path that is listed, and the paths that differ from that.
-
-    The last has True for a path that git knows to be deleted.
-    """
+def _parse(status: list[str]) -> _Status:
     head, staged, unstaged = "", Entries(), {}
     for line in status:
         if line.startswith("# branch.oid ") and not line.endswith("(initial)"):
@@ -152,7 +219,7 @@ def _parse(status: list[str]) -> tuple[str, Entries, dict[str, bool]]:
             _, _, _, _, mode, _, _, _, name, _, path = line.split(" ", 10)
             staged[path] = None if mode == diffs.ABSENT else (mode, name)
             unstaged[path] = False
-    return head, staged, unstaged
+    return _Status(head, staged, unstaged)
 
 
 def _sort(top: Path, unstaged: dict[str, bool]) -> tuple[list[str], list[str], list[str]]:

@@ -55,8 +55,10 @@ def test_a_session_without_a_worktree_shows_its_directory(site, git):
     assert git_files(site) == before
     git("apply", "--reverse", "--check", input=patch.decode())
 
-    assert names(whole, path=["./in [ner]/", "missing"]) == ["in [ner]/new"]
-    assert "nothing differs in fil;" in site.get(f"{whole.path}/changes", path="fil")["notes"][-1]
+    assert names(whole, path=["./in [ner]/", ".gitignore"]) == ["in [ner]/new"]
+    assert "no file matches fil;" in site.cli("diff", whole.id, "file", "fil", ok=False).stderr
+    assert "takes one session" in site.cli("diff", whole.id, whole.id, ok=False).stderr
+    assert "nothing differs in .gitignore" in site.cli("diff", whole.id, ".gitignore").stderr
     assert refusal(whole, path="../file")[0] == refusal(whole, turn=0)[0] == 400
     assert "has no worktree" in refusal(whole, turn=1)[1]
     assert site.cli("path", "part").stdout == f"{inner}\n"

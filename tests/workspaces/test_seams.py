@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -57,8 +58,8 @@ def test_a_boot_ends_the_git_of_a_killed_undo_and_clears_what_was_left(site, git
     [notice] = eventually(lambda: session.turns("system"))
     assert not is_alive(orphan)  # It would write its files over those of the next turn.
     assert (top(session) / "file").read_text() == "original\n"
-    found = notice["text"].removesuffix(".").split()[-1]
-    assert git("show", f"{found}:file") == "typed meanwhile\n"
+    folder = Path(notice["text"].removesuffix(".").split()[-1])
+    assert (folder / "file").read_text() == "typed meanwhile\n"
     assert not any(directory.exists() for directory in leftovers)
 
 

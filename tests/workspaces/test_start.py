@@ -120,11 +120,24 @@ def test_a_copy_of_the_state_directory_does_not_take_the_originals_branch(site, 
     assert len(git("worktree", "list").splitlines()) == 1
 
 
-@pytest.mark.parametrize("file", ["made", "ignored"])
-def test_a_setup_is_told_of_if_its_files_would_be_landed(site, project, file):
-    (site.work / ".git/info/exclude").write_text("ignored\n")
-    (session := project(setup=f"echo x > {file}")).ask("hello")
-    assert ("would be landed" in session.turns("system")[0]["text"]) == (file == "made")
+def test_what_a_setup_wrote_is_no_work_and_its_server_is_named(site, git, project):
+    session = project(setup="echo x >made; echo x >.env; echo lock >file; sleep 987 & sleep .1")
+    session.ask("sh echo work >work")
+    said = session.turns("system")[0]["text"]
+    assert "changed them: file, made;" in said and "left `sleep 987` running" in said
+    assert [file["path"] for file in site.get(f"{session.path}/changes")["files"]] == ["work"]
+    session.post("land")
+    assert git("show", "--format=", "--name-only").split() == ["work"]
+
+
+@pytest.mark.slow
+def test_a_setup_whose_message_was_cancelled_does_not_outlive_a_boot(site, project):
+    session = project(setup=f"trap '' TERM; echo x >made; {gated(site)}")
+    session.send("hello")
+    eventually((site.root / "runs").exists)
+    session.post("interrupt"), site.crash_and_start()
+    eventually(lambda: not any("/runs;" in " ".join(argv) for argv in site.commands().values()))
+    assert site.get(f"{session.path}/changes")["files"] == []
 
 
 def test_a_copied_file_is_not_landed_when_git_stops_ignoring_it(site, git, project):

@@ -177,7 +177,7 @@ def test_a_force_added_file_follows_undo_and_fork_and_hand_edits_are_named(site,
     assert changed() == ["one"] and "edits" not in session.post("undo")["summary"]
     assert changed() == changed(session.post("fork")["id"]) == [".env", "one"]
     (session.top / "hand").write_text("mine")
-    assert session.post("undo", to=0)["summary"].endswith("since the last turn, to hand")
+    assert "since the last turn, to hand;" in session.post("undo", to=0)["summary"]
     assert changed() == [] and (session.top / ".env").exists()
     assert not session.post("undo", redo=True)["kept"]
     assert changed() == [".env", "hand", "one"]
