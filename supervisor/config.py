@@ -105,6 +105,11 @@ class Limits(Struct, frozen=True, kw_only=True):
     min_free_disk: Size | None = None
 
 
+class TrashSettings(Struct, frozen=True, kw_only=True):
+    max_age: Duration = Duration(30 * 86400)
+    max_size: Size = Size(20 * 1024**3)
+
+
 class HttpSettings(Struct, frozen=True, kw_only=True):
     listen: str = ""
     hosts: tuple[str, ...] = ()
@@ -156,6 +161,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     projects: dict[str, Project] = field(default_factory=dict)
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
+    trash: TrashSettings = TrashSettings()
     http: HttpSettings = HttpSettings()
     slack: SlackSettings | None = None
     notify: dict[str, NotifySettings] = field(default_factory=dict)
