@@ -38,6 +38,7 @@ class Person:
         self._in_hand, self._exists = self._create, False
         self._cursor, self._text, self._shown_at, self._requests = "0", "", [], []
         self._must_keep, self._may_have_lost_text = "", False
+        self._is_held = False
 
     async def use(self, service, scheduler, booted):
         self._service, self._scheduler, self._booted = service, scheduler, booted
@@ -74,6 +75,8 @@ class Person:
         world, dice = self._world, self._world.random.random()
         if self._requests:
             return partial(self._decide, *self._requests.pop(0), world.chance(0.6))
+        if self._is_held and (self.is_done or world.chance(0.25)):
+            return self._resume
         if self.is_done:
             return None
         if dice < 0.06:
@@ -112,8 +115,13 @@ class Person:
 
     async def _send(self, message):
         await self._service.send(self.session, message)
-        self._promises.sent[message.id].is_accepted = True
+        sent = self._promises.sent[message.id]
+        sent.is_accepted, sent.accepted_by = True, self._world.wall_time()
         self._world.tally("messages", message.id)
+
+    async def _resume(self):
+        if (await self._service.resume(self.session, schemas.ResumeRequest())).released:
+            self._world.tally("resumes", self.session)
 
     async def _type(self):
         await self._service.expect_message(self.session)
@@ -140,7 +148,7 @@ class Person:
         allows = self._promises.tried.setdefault(request, allows)
         decision = schemas.NewDecision(decision="allow" if allows else "deny")
         with contextlib.suppress(ConflictError, MissingError):  # It is decided, or is over.
-            await self._service.decide(self.session, approval_id, decision, None)
+            await self._service.decide(self.session, approval_id, decision)
             self._promises.decided[request] = allows
             self._world.tally("approvals", request)
 
@@ -193,6 +201,8 @@ class Person:
 
     def _see_turn(self, turn):
         self._promises.shown[self.session].append(turn.id)
+        if turn.outcome or turn.setback:
+            self._is_held = bool(turn.setback and turn.setback.held)
         if turn.status:
             self._waiting = [key for key in self._waiting if key not in turn.message_ids]
         if turn.role == "assistant":

@@ -19,6 +19,7 @@ from longwatch.store import ConversationTurn
 from .world import EPOCH
 
 REPEATED = "tick"  # This is the key of the one schedule that sends the same text again and again.
+APPROVAL_SECONDS = 9
 NOTICED_WITHIN = 1.0  # A message can still go to an agent that was killed this long before.
 
 
@@ -56,6 +57,7 @@ class Sent:
     steers: bool
     models: set  # Each of these was, or may have been, the session's choice since it was sent.
     is_accepted: bool = False
+    accepted_by: datetime | None = None
 
 
 class Promises:
@@ -81,9 +83,15 @@ class Promises:
         self.on_begun(work, key)
         if (sent := self.sent.get(key)) and not sent.steers:
             self._require(work.model in sent.models, "a setting was not kept", key, work)
+            turns = _turns_in(_read(f"{self._sessions}/{work.session}/conversation.jsonl"))
+            self._require(
+                not _must_be_held(key, sent, turns), "the queue ran on after a failure", key
+            )
+            # A message that is sent after a failure goes ahead of those that are held.
+            was_held = any(_went_wrong(turn) and _seconds(turn.ts) >= sent.at for turn in turns)
             before = self._last_begun.get(work.session, -math.inf)
-            self._require(before <= sent.at, "messages ran out of order", key)
-            self._last_begun[work.session] = sent.at
+            self._require(before <= sent.at or was_held, "messages ran out of order", key)
+            self._last_begun[work.session] = max(before, sent.at)
 
     def on_begun(self, work, key):
         self._world.note("begun", f"{key} in {work.name}")
@@ -124,7 +132,7 @@ class Promises:
         known, turns = self._checked.get(session, (b"", []))
         if data == known:
             return turns
-        turns = [_decode_turn(line) for line in data.split(b"\n")[1:-1]]
+        turns = _turns_in(data)
         self._checked[session] = data, turns
         asked, facts, due = {}, Counter(), {}
         for turn in turns:
@@ -163,7 +171,8 @@ class Promises:
             for at, whose in self._causes
             if since - NOTICED_WITHIN <= at <= end and whose in (None, session)
         ]
-        self._require(causes, "a turn was ended for no reason", session, turn)
+        is_overdue = turn.error_kind == "unanswered" and end - since >= APPROVAL_SECONDS
+        self._require(causes or is_overdue, "a turn was ended for no reason", session, turn)
         named = key_in(asked[0].text)
         work = work or (named != REPEATED and self._work_on.get(named))
         if work and not any(whose is None and at >= work.at for at, whose in causes):
@@ -194,6 +203,26 @@ class Promises:
         if self._begun[REPEATED] > runs[REPEATED]:
             owed.append("a record of each run that was begun")
         return owed, runs[REPEATED]
+
+
+def _turns_in(data):
+    return [_decode_turn(line) for line in data.split(b"\n")[1:-1]]
+
+
+def _went_wrong(turn):
+    """A person's own stop does not count."""
+    is_stopped = "stopped by api" in (turn.text if turn.check else turn.error)
+    return turn.is_final and turn.outcome in ("failed", "interrupted") and not is_stopped
+
+
+def _must_be_held(key, sent, turns):
+    """Whether it waited when work went wrong, with no answered work and no resume since."""
+    for turn in reversed(turns):
+        if turn.notice == "resumed" or (turn.outcome == "answered" and turn.is_final):
+            return False
+        if _went_wrong(turn) and sent.accepted_by and sent.accepted_by < turn.ts:
+            return key not in turn.message_ids
+    return False
 
 
 def _seconds(moment):

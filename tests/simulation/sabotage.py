@@ -1,6 +1,6 @@
 """Each of these takes one safeguard out of the daemon, to show that the simulation can fail."""
 
-from longwatch.store import inbox, journal, records, rounds, turn_log
+from longwatch.store import inbox, journal, records, rounds, setbacks, turn_log
 from longwatch.store.jsonl import Writer
 
 
@@ -35,6 +35,10 @@ def _notice_id():
     journal.key_of = lambda *_: records.new_id()
 
 
+def _hold():
+    setbacks.after = lambda *_: None
+
+
 SAFEGUARDS = {
     "the inbox's sync": _inbox_sync,
     "the conversation's sync": _answer_sync,
@@ -42,4 +46,5 @@ SAFEGUARDS = {
     "the replay check": _replay_check,
     "the id of a check's next round": _round_id,
     "the id of a notice": _notice_id,
+    "the hold after a failure": _hold,
 }

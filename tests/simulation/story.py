@@ -20,7 +20,7 @@ from . import seams
 from .disk import Disk
 from .people import Person
 from .processes import ProcessTable
-from .promises import REPEATED, Promises
+from .promises import APPROVAL_SECONDS, REPEATED, Promises
 from .protocols import PROTOCOLS
 from .world import Killed, World
 
@@ -37,7 +37,11 @@ def write_config(scratch, max_agents):
         'notify.hook.webhook = "http://127.0.0.1:1/never-called"',
     ]
     for name in PROTOCOLS:
-        lines += [f"[providers.{name}]", f'type = "{name}"', 'approval_timeout = "9s"']
+        lines += [
+            f"[providers.{name}]",
+            f'type = "{name}"',
+            f'approval_timeout = "{APPROVAL_SECONDS}s"',
+        ]
         lines += [f'command = ["{sys.executable}", "{name}"]']  # It only has to exist.
     (path := Path(scratch, "config.toml")).write_text("\n".join(lines))
     return load_config(str(path))

@@ -20,10 +20,11 @@ COMPLAINTS = {
     },
     "the id of a check's next round": {"a message ran twice"},
     "the id of a notice": {"a notice came again under another key"},
+    "the hold after a failure": {"the queue ran on after a failure"},
 }
 MIXED_IN = (
     *("daemon kills", "agent kills", "power cuts", "disk errors"),
-    *("messages", "steered turns", "stops", "approvals", "settings", "typing"),
+    *("messages", "steered turns", "stops", "resumes", "approvals", "settings", "typing"),
     *("schedules", "checks", "notices", "turns answered", "turns interrupted"),
 )
 
