@@ -18,8 +18,9 @@ from ..quantities import Size
 from ..sessions.refusals import store_refusal
 from ..sessions.registry import Registry
 from ..text import one_line
+from ..turn_facts import held_advice
 from ..workspaces import reflog
-from . import configuring, creation, schemas, showing
+from . import configuring, creation, projects, schemas, showing
 from .access import explained
 from .loosening import Asker, Restraint, restraint_on, standing
 from .service import Service
@@ -50,14 +51,14 @@ class Job(schemas.Request, frozen=True, kw_only=True, omit_defaults=True):
 class Stage(NamedTuple):
     """How far a message has come, with all the rounds of its check."""
 
-    status: Literal["running", "waiting"] | Outcome
+    status: Literal["running", "waiting", "held"] | Outcome
     cause: str = ""
 
 
 class Progress(Struct):
     """A `Stage`, as the API gives it."""
 
-    status: Literal["running", "waiting"] | Outcome
+    status: Literal["running", "waiting", "held"] | Outcome
     cause: str
 
 
@@ -85,6 +86,7 @@ class Jobs:
         with explained():
             if job.session:
                 refuse_what_needs_a_new_session(job)
+                await self._service.guard.admit(asker, "send_message", [job.session])
                 meta, agent = await self._check_session(job.session, restraint)
             else:
                 request = new_session(job)
@@ -122,6 +124,13 @@ class Jobs:
             given if given and f"/{ref}".endswith(f"/{given}") else ref.removeprefix("refs/heads/")
         )
         return replace(job, worktree=True, base=base or planned[0].base_commit)
+
+    def project_of(self, job: Job) -> str:
+        """A job that was given a folder inside a project is of that project."""
+        with contextlib.suppress(BadRequestError):
+            if not (job.project or job.host):
+                return projects.choose(self._registry.config, None, job.cwd)
+        return job.project or ""
 
     async def session_created_at(self, job: Job) -> datetime | None:
         """This tells the job's session from a later one of the same name."""
@@ -167,6 +176,8 @@ class Jobs:
 
     async def look(self, session_id: str, message_id: str) -> Stage:
         receipt = await self._service.get_message(session_id, message_id)
+        if receipt.held is True:
+            return Stage("held", f"work ahead of it went wrong; {held_advice(session_id)}")
         with self._registry.use(session_id) as session, explained():
             found = None
             if receipt.status not in ("kept", "queued", "running"):
@@ -192,7 +203,7 @@ class Jobs:
         self, job: Job, session_id: str, message_id: str, title: str, cause: str
     ) -> None:
         """Store it as a failed turn in a session of its own. Doing it again adds nothing."""
-        now, project = utc_now(), job.project or ""
+        now, project = utc_now(), self.project_of(job)
         if job.session:
             with contextlib.suppress(LongwatchError):
                 project = (await self._service.get_summary(job.session)).project

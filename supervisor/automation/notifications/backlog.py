@@ -23,6 +23,8 @@ def is_wanted(settings: NotifySettings, event: SessionEvent | Notice) -> bool:
         return False
     if event.type == "waiting":  # However soon it comes, nothing goes on without the person.
         return True
+    if event.held and event.status != "cancelled":  # The same goes for held messages.
+        return True
     is_long_enough = event.seconds >= (settings.min_duration or 0)
     is_own = isinstance(event, SessionEvent) and event.source == OWN_SOURCE
     return bool(event.final) and not is_own and is_long_enough

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import trio
 from msgspec.structs import replace
 
+from longwatch.parsers import Work
 from longwatch.store import ConversationTurn
 from longwatch.store.journal import SessionEvent
 
@@ -23,6 +24,7 @@ from ...text import one_line, show_controls
 from .notices import Notice, outcome_of
 
 EXCERPT_CHARS, DETAIL_CHARS = 500, 300
+MAX_LISTED_WORK = 5
 PATIENCE_SECONDS = 5.0  # One session that is stuck must not hold up the others' notices.
 TURNS_BEFORE_CHECK = 3  # The answer that was checked is looked for among so many.
 
@@ -81,7 +83,21 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
             turn = await service.stored.turn_at(event.session, event.offset)
             if turn and turn.id == event.turn_id:
                 notice = await _with_turn(service, notice, turn, event.offset)
+    return await _with_background(service, notice) if event.final else notice
+
+
+async def _with_background(service: Service, notice: Notice) -> Notice:
+    """Only a session that is active has any, and none has once the daemon is leaving."""
+    if service.is_active(notice.session):
+        with trio.move_on_after(PATIENCE_SECONDS), contextlib.suppress(LongwatchError):
+            found = await service.get_summary(notice.session)
+            return replace(notice, background=_in_brief(found.background))
     return notice
+
+
+def _in_brief(background: tuple[Work, ...]) -> tuple[Work, ...]:
+    listed = background[:MAX_LISTED_WORK]
+    return tuple(Work(one_line(work.kind), one_line(work.subject)) for work in listed)
 
 
 async def _with_its_letter(outbox: Letters, notice: Notice, quotes: bool) -> Notice:
@@ -104,7 +120,9 @@ async def _with_words_of_its_host(
         own, query = replace(event, session=session), {"quotes": quotes}
         told = await service.anywhere.require().call(host, "POST", "/v1/notice", Notice, own, query)
         detail, excerpt = one_line(told.detail, DETAIL_CHARS), told.excerpt[:EXCERPT_CHARS]
-        notice = replace(notice, title=one_line(told.title, 200))
+        notice = replace(
+            notice, title=one_line(told.title, 200), background=_in_brief(told.background)
+        )
         return replace(notice, detail=detail, excerpt=show_controls(excerpt)) if quotes else notice
     return notice
 

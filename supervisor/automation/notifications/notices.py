@@ -7,11 +7,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from longwatch.parsers import Work
 from longwatch.store.journal import SessionEvent
 from longwatch.store.records import Moment, Outcome, new_id, utc_now
 
 from ...notify_settings import NotifySettings
 from ...text import one_line, plural
+from ...turn_facts import held_advice
 
 MAX_LISTED_WAITING, MAX_LISTED_ENDED = 10, 10  # in one summary
 TITLE_CHARS = 80
@@ -34,10 +36,12 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     final: bool | None = None
     seconds: float = 0.0
     approval_id: str = ""
+    held: int = 0
     outcome: str = ""  # This is one of the words that `on` takes.
     title: str = ""
     detail: str = ""  # This is the request, the error or the check's result.
     excerpt: str = ""
+    background: tuple[Work, ...] = ()  # This still ran when the notice was made.
     link: str = ""
 
 
@@ -57,15 +61,21 @@ def body(notice: Notice) -> str:
     """Plain text, without the link."""
     facts = [notice.project, notice.session and f"session {notice.session}"]
     facts += [_duration(notice.seconds)] if notice.seconds >= 1 else []
-    parts = [notice.detail, notice.excerpt, " · ".join(filter(None, facts))]
+    held = notice.held and f"{plural(notice.held, 'message')} held; {held_advice(notice.session)}."
+    works = (": ".join(filter(None, (work.kind, work.subject))) for work in notice.background)
+    background = notice.background and f"Background work goes on: {'; '.join(works)}"
+    # A phone shows only the first lines, so what is unfinished comes before the answer.
+    parts = [notice.detail, held or "", background or "", notice.excerpt]
+    parts.append(" · ".join(filter(None, facts)))
     return "\n\n".join(filter(None, parts))
 
 
 def without_text(notice: Notice) -> Notice:
     """A title is text too, since it begins as the first prompt. The other notices are our words."""
-    return (
-        replace(notice, title=notice.session, detail="", excerpt="") if notice.session else notice
-    )
+    if not notice.session:
+        return notice
+    kinds = tuple(Work(work.kind) for work in notice.background)
+    return replace(notice, title=notice.session, detail="", excerpt="", background=kinds)
 
 
 def as_sent_to(settings: NotifySettings, notice: Notice) -> Notice:
@@ -80,7 +90,7 @@ def as_sent_to(settings: NotifySettings, notice: Notice) -> Notice:
 def without_quotes(notice: Notice) -> Notice:
     """For a target that may be refusing something that a person or an agent wrote."""
     why = "The target did not take the full notice. See: longwatch ls"
-    return replace(notice, title="" if notice.session else notice.title, excerpt="", detail=why)
+    return replace(without_text(notice), detail=why)
 
 
 def summary(
@@ -128,7 +138,8 @@ def _lines(listed: list[Notice], noun: str) -> list[str]:
 def _line(notice: Notice) -> str:
     session = "" if notice.title == notice.session else notice.session
     where = ", ".join(filter(None, (one_line(notice.project, 40), session)))
-    return f"{headline(notice)} ({where})" if where else headline(notice)
+    held = f", {plural(notice.held, 'message')} held" if notice.held else ""
+    return headline(notice) + (where and f" ({where})") + held
 
 
 def _duration(seconds: float) -> str:

@@ -30,6 +30,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     job: Job
     session_created_at: datetime | None = None  # A later session of the job's name gets no runs.
     identity: str = ""  # Replacing the schedule keeps this, and one added after `rm` has another.
+    project: str = ""  # The job names it, or its folder was in it when it was added.
     has_lasting_base: bool = False  # Otherwise a run first finds the base that it was added with.
     catch_up: bool = True
     is_paused: bool = False

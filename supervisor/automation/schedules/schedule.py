@@ -88,6 +88,7 @@ class Schedule:
             run = Run(due=(now := self._shared.now()), status="starting", trigger="manual")
             if earlier := find() or await self._recall(run, ids):
                 return replace(earlier, replayed=True)
+            await self._withdraw_if_held()
             await self.save(planning.begin(self.record, run, ids, now, starter))
             try:
                 await self._settle()
@@ -115,14 +116,25 @@ class Schedule:
             if self.is_removed:
                 return
             await self._settle()
+            now = self._shared.now()
+            if (due := next(planning.upcoming(self.record), None)) and due <= now:
+                await self._withdraw_if_held()
             before = self.record
-            await self.save(await to_thread.run_sync(planning.advance, before, self._shared.now()))
+            await self.save(await to_thread.run_sync(planning.advance, before, now))
             if self.record.totals != before.totals:
                 run = self.record.runs[-1]
                 log.info("schedule due", schedule=before.name, status=run.status, run=run.session)
                 await self._settle()
             self.wake_at = _wake_time(self.record)
             self._shared.on_change(self)
+
+    async def _withdraw_if_held(self) -> None:
+        """The next run takes its place. Otherwise that one's answer would release it to run too."""
+        if (run := self.record.open_run) and run.status == "held":
+            await self._shared.jobs.stop(run.session, run.message_id, "the schedule's next run")
+            await self._settle()
+            if (run := self.record.attempt) and run.status == "cancelled":
+                await self.save(self.record.with_attempt(cause="it was held until the next run"))
 
     async def _settle(self) -> None:
         """Take the latest run as far as it can go now."""
@@ -181,7 +193,8 @@ class Schedule:
     async def _follow(self, run: Run) -> None:
         stage = await self._look(run)
         deadline = _deadline(self.record)
-        if stage.status in ("running", "waiting") and deadline and self._shared.now() >= deadline:
+        was_held, is_open = stage.status == "held", stage.status in ("running", "waiting", "held")
+        if is_open and deadline and self._shared.now() >= deadline:
             await self.save(replace(self.record, is_overdue=True))
             try:
                 await self._shared.jobs.stop(run.session, run.message_id, STOPPER)
@@ -193,7 +206,8 @@ class Schedule:
             limit = self.record.job.timeout
             cause = "timed out" + (f" after {Duration(limit)}" if limit else "")
             if stage.status == "cancelled":
-                return await self._fail(run, f"{cause}, while {run.session} waited for an agent")
+                why = "held it behind work that went wrong" if was_held else "waited for an agent"
+                return await self._fail(run, f"{cause}, while {run.session} {why}")
             stage = stage._replace(cause=cause)
         await self.save(self.record.with_attempt(status=stage.status, cause=stage.cause))
 

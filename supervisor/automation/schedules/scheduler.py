@@ -107,6 +107,7 @@ class Scheduler:
             name=name,
             timing=timing,
             job=(checked := await self.jobs.check(job, restraint)),
+            project=self.jobs.project_of(checked),
             has_lasting_base=checked.has_a_base,
             session_created_at=await self.jobs.session_created_at(job),
             identity=new_id(),
@@ -283,7 +284,7 @@ class Scheduler:
                 faults[name] = schedule.fault
             elif run and run.status == "waiting":
                 faults[name] = f"session {run.session} waits for a person; later runs are skipped"
-            elif run and run.status in ("failed", "interrupted"):
+            elif run and run.status in ("held", "failed", "interrupted"):
                 faults[name] = f"its last run: {run.status}: {run.cause}"
         counts = f"{paused.total() + len(self._damaged):,} in all, {paused[True]:,} paused"
         lines = [f"{name}: {fault}" for name, fault in sorted(faults.items())]

@@ -13,7 +13,7 @@ from ...service.schemas import Label, NewUntil, Request
 LONGEST_INTERVAL_SECONDS = 366 * 86400
 
 Interval = Annotated[int, Meta(ge=1, le=LONGEST_INTERVAL_SECONDS)]  # in seconds
-RunStatus = Literal["starting", "running", "waiting", "skipped", "missed"] | Outcome
+RunStatus = Literal["starting", "running", "waiting", "held", "skipped", "missed"] | Outcome
 
 
 class NewSchedule(Job, frozen=True, kw_only=True):
@@ -43,7 +43,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def is_open(self) -> bool:
-        return self.status in ("starting", "running", "waiting")
+        return self.status in ("starting", "running", "waiting", "held")
 
 
 class Totals(Struct, frozen=True, kw_only=True):

@@ -33,7 +33,7 @@ def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) 
         host=job.host,
         provider=job.provider,
         cwd=job.cwd,
-        project=job.project,
+        project=job.project or record.project or None,
         worktree=job.worktree,
         base=job.base,
         settings=JobSettings(**chosen, env=env),

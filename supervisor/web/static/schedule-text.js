@@ -7,6 +7,7 @@ const OUTCOMES = {
   starting: ["running", "Starting"],
   running: ["running", "Running"],
   waiting: ["waiting", "Needs you"],
+  held: ["failed", "Held"],
   answered: ["idle", "Finished"],
   failed: ["failed", "Failed"],
   interrupted: ["failed", "Interrupted"],
