@@ -28,6 +28,7 @@ from .logs import configure_logging
 from .notify import keep_reporting, notify
 from .processes import platform
 from .render.renderer import Renderer
+from .service.old_snapshots import move_old_snapshots
 from .service.retention import expire_sessions
 from .service.service import Service
 from .sessions.registry import PATROL_SECONDS, Registry
@@ -120,6 +121,7 @@ class Daemon:
                 nursery.start_soon(_keep_running, service.unseen.run)
                 nursery.start_soon(_keep_running, scheduler.run)
                 nursery.start_soon(_keep_running, service.lander.recover)
+                nursery.start_soon(_keep_running, partial(move_old_snapshots, registry))
                 slack_targets = None
                 if self.config.slack:
                     from .slack.announcing import Channels

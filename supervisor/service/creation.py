@@ -17,6 +17,7 @@ from ..errors import BadRequestError, ConflictError, LongwatchError
 from ..sessions import launch, settings
 from ..sessions.registry import Registry
 from ..workspaces import worktrees
+from ..workspaces.threads import in_git_thread
 from . import projects, schemas
 from .configuring import as_change, check_offered
 from .directories import existing_directory
@@ -111,7 +112,7 @@ async def plan_worktree(
     if not _wants_worktree(request, project):
         return None
     base = request.base or project.base
-    return await to_thread.run_sync(worktrees.plan, layout, session_id, cwd, base)
+    return await in_git_thread(session_id, worktrees.plan, layout, session_id, cwd, base)
 
 
 def _wants_worktree(request: schemas.NewSession, project: Project) -> bool:

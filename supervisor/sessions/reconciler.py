@@ -312,7 +312,6 @@ class Reconciler:
             case Do.FORGET_PROBE:
                 run.forget_probe()
             case Do.DELIVER if first := ledger.inbox.first("queued"):
-                self._worktree.note_delivery(ledger)
                 await run.deliver(first)
             case Do.STEER:
                 await run.deliver(next(m for m in ledger.inbox.steering() if m.agent == run.name))
@@ -396,7 +395,9 @@ class Reconciler:
             since=self._since,
             queue=queue,
             check=self.checker.facts(self._monotonic),
-            worktree=self._worktree.facts(ledger, message_waits=queue.has_next),
+            worktree=self._worktree.facts(
+                ledger, self.phase, message_waits=queue.has_next, is_held=is_held
+            ),
             is_held=is_held,
             pool_is_open=self._pool.is_open,
             slot=self._pool.slot_of(self._id),

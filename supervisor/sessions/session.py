@@ -29,6 +29,7 @@ from ..errors import (
 from ..processes.process import end_runs
 from ..text import plural
 from ..workspaces import removal, undoing
+from ..workspaces.threads import in_git_thread
 from . import approvals, launch, states
 from .reconciler import Reconciler
 from .session_core import Opened, SessionCore
@@ -363,7 +364,7 @@ class Session(SessionCore):
 
     async def check_removable(self, *, force: bool) -> catalog.Worktree | None:
         """Raise if a removal would be refused. It returns the worktree that would go too."""
-        return await to_thread.run_sync(removal.plan, self._layout, self.id, force)
+        return await in_git_thread(self.id, removal.plan, self._layout, self.id, force)
 
     async def remove(self, *, force: bool, refuse: Callable[[], None] | None = None) -> str:
         """This works on a damaged session too. It says what it left in the repository, if anything.
@@ -386,7 +387,7 @@ class Session(SessionCore):
                 await to_thread.run_sync(end_runs, layout, self.id)
                 # The agent can add no more now.
                 if worktree := await self.check_removable(force=force):
-                    remark = await to_thread.run_sync(removal.remove, layout, self.id, worktree)
+                    remark = await in_git_thread(self.id, removal.remove, layout, self.id, worktree)
                 await to_thread.run_sync(spent.remove_session, layout, self.id, self._news.repaired)
                 self._close_as_removed()
         return remark
