@@ -8,9 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from . import wire
+from .file_changes import FileChange
 from .wire import Json, as_text, as_texts
 
 Kind = Literal["run", "edit", "read", "search", "plan", "question", "other"]
+FileEdit = tuple[FileChange, ...]  # This is all that one request does to files.
 
 NO_FILE = "/dev/null"  # A diff has this in place of the path of a new or a deleted file.
 OUTSIDE_SANDBOX = "It runs outside the sandbox."
@@ -37,30 +39,29 @@ class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_excerpt: bool = False
     risks: tuple[str, ...] = ()  # Each is a sentence.
     is_cut: bool = False  # Something was too long, so only the event's own fields tell it all.
+    # The rest are only for requests.
+    leaves_sandbox: bool = False  # If it is allowed, the agent's sandbox may not hold it.
+    takes_only_options: bool = False  # Its questions take no answer in other words.
+    files_digest: str = ""  # This stands for the files from which the daemon made the diff.
 
     def within(self, limit: int) -> Self:
         """This, with a subject and a diff of at most `limit` characters each.
 
         A diff that is too long is left out, because a part of one would pass for the whole.
         """
+        # Every risk must be said, so those past the limit share the last place.
+        risks, rest = self.risks[: MAX_RISKS - 1], self.risks[MAX_RISKS - 1 :]
+        risks += (" ".join(rest),) if rest else ()
         bounded = replace(
             self,
             label=self.label[:MAX_NOTE_CHARS],
             subject=self.subject[:limit],
             directory=self.directory[:MAX_NOTE_CHARS],
             diff=self.diff if len(self.diff) <= limit else "",
-            risks=tuple(risk[:MAX_NOTE_CHARS] for risk in self.risks[:MAX_RISKS]),
+            risks=tuple(risk[:MAX_NOTE_CHARS] for risk in risks),
         )
-        return self if bounded == self else replace(bounded, is_cut=True)
-
-
-class FileEdit(Struct, frozen=True, kw_only=True):
-    """A change to a file whose present contents the CLI does not give."""
-
-    path: str
-    old: str | None = None  # This passage is replaced. With None, the whole file is.
-    new: str
-    everywhere: bool = False
+        is_whole = bounded == replace(self, risks=risks)
+        return bounded if is_whole else replace(bounded, is_cut=True)
 
 
 class ComparedWithoutDescription:
@@ -127,8 +128,17 @@ def diff_hunk(old: str, new: str) -> str:
     return f"@@ -{ranges[0]} +{ranges[1]} @@\n{body}"
 
 
+def excerpt_hunk(old: str, new: str) -> str:
+    """A passage may end in the middle of a line, which says nothing of the file's end."""
+    return diff_hunk(*(text and text.removesuffix("\n") + "\n" for text in (old, new)))
+
+
 def unified_diff(old_path: str, new_path: str, old: str, new: str) -> str:
     """The diff of two whole files, with a few lines of context and their true line numbers."""
+    return diff_header(old_path, new_path) + hunks_between(old, new)
+
+
+def hunks_between(old: str, new: str) -> str:
     before, after = _whole_lines(old), _whole_lines(new)
     head = _shared(before, after)
     tail = _shared(before[head:][::-1], after[head:][::-1])
@@ -139,7 +149,7 @@ def unified_diff(old_path: str, new_path: str, old: str, new: str) -> str:
         groups = [[("replace", 0, len(before), 0, len(after))]]
     else:
         groups = difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(CONTEXT_LINES)
-    lines = [diff_header(old_path, new_path)]
+    lines = []
     for group in groups:
         (_, old_first, _, new_first, _), (_, _, old_last, _, new_last) = group[0], group[-1]
         old_range = _range(head + old_first, old_last - old_first)

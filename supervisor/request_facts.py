@@ -56,7 +56,11 @@ def sections(request: Json) -> list[Section]:
     # A daemon that has not been restarted since an upgrade sends no descriptions.
     description = request.get("description") or {"kind": "other"}
     detail = request.get("detail") or request.get("tool_input") or request.get("text", "")
-    found = [] if request.get("questions") else list(_effect(description, detail))
+    # Some requests ask in which way a command or an edit is to be allowed.
+    is_only_question = request.get("questions") and (
+        description["kind"] == "question" or not description.get("takes_only_options")
+    )
+    found = [] if is_only_question else list(_effect(description, detail))
     if directory := description.get("directory"):
         found.append(Section("directory", exact_line(directory)))
     return found + [Section("risk", exact_line(risk)) for risk in description.get("risks", ())]

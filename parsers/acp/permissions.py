@@ -6,9 +6,9 @@ from .. import wire
 from ..base import PendingApproval
 from ..commands import Decision
 from ..descriptions import Description, FileEdit
-from ..events import ApprovalRequest
-from ..wire import Json, as_object, as_objects, as_text
-from . import agents, messages, tool_calls
+from ..events import ApprovalRequest, Question
+from ..wire import Json, as_object, as_objects, as_text, as_texts
+from . import agents, edits, messages, tool_calls
 from .tool_calls import ToolCall
 
 REASON_LOST = (
@@ -16,6 +16,13 @@ REASON_LOST = (
     "denied. Send the reason as a message if it matters."
 )
 _REASON_WOULD_BE_LOST = "If you deny it, the agent is not told your reason."
+_NO_DIFF = "The agent gives no diff for this change."
+_MAY_WIDEN = "It may widen gemini's sandbox, since gemini will not allow it for the session."
+_OPTION_NOTES = {
+    "allow_always": "The agent remembers this.",
+    "reject_once": "This denies it.",
+    "reject_always": "This denies it, and the agent remembers that.",
+}
 _PLAIN_INPUT = {"command", "description", "timeout", "cwd", "workdir", "directory", "dir_path"}
 
 
@@ -24,6 +31,10 @@ def reply(pending: PendingApproval, decision: Decision) -> bytes:
     request, questions = pending.request, pending.event.questions
     options = _options(as_object(request.get("params")), "allow" if decision.allow else "reject")
     option_id = options[0]["optionId"] if options else None
+    if decision.allow and (shown := pending.event.description) and shown.takes_only_options:
+        choices = _choices(as_object(request.get("params")))
+        chosen = choices.get(decision.answers.get(questions[0].text, ""), {})
+        return messages.permission_reply(request["id"], chosen.get("optionId", option_id))
     if not (questions and decision.allow):
         return messages.permission_reply(request["id"], option_id)
     answers = {str(n): decision.answers.get(one.text, "") for n, one in enumerate(questions)}
@@ -31,7 +42,7 @@ def reply(pending: PendingApproval, decision: Decision) -> bytes:
 
 
 def approval_for(
-    approval_id: str, call: ToolCall, params: Json, *, can_warn_later: bool
+    approval_id: str, call: ToolCall, params: Json, *, can_warn_later: bool, is_gemini: bool
 ) -> ApprovalRequest:
     fields = call.fields()
     description, given = tool_calls.describe(call.name, fields), as_object(fields.get("input"))
@@ -41,27 +52,60 @@ def approval_for(
     plan = as_text(given.get("plan")) or call.text
     if call.kind == "switch_mode" and plan:
         description = Description(kind="plan", label=fields.get("title", ""), subject=plan)
+    if choices := _choices(params):
+        return _as_question(approval_id, call, description, choices)
     risks = [*description.risks, *_unshown(description, call, given), *_option_risks(params)]
+    # That is the only sign by which gemini's request to widen its sandbox differs from a command.
+    kinds = as_texts([option.get("kind") for option in as_objects(params.get("options"))])
+    may_widen = is_gemini and call.kind == "execute" and "allow_always" not in kinds
+    if may_widen:
+        risks.append(_MAY_WIDEN)
     if not can_warn_later:
         risks.append(_REASON_WOULD_BE_LOST)
     return ApprovalRequest(
         approval_id,
         call.name,
         _detail(description, fields),
-        _scope(call, fields),
+        "" if may_widen else _scope(call, fields),
         call.id,
-        description=replace(description, risks=tuple(risks)),
+        description=replace(description, risks=tuple(risks), leaves_sandbox=may_widen),
     )
 
 
-def file_edit(params: Json) -> FileEdit | None:
-    """A diff with no old text claims that the file is new. Only the file can confirm that."""
+def file_edit(params: Json) -> FileEdit:
     call = ToolCall("")
     call.update(as_object(params.get("toolCall")))
-    if len(call.changes) != 1 or call.changes[0].get("oldText"):
-        return None
-    change = call.changes[0]
-    return FileEdit(path=as_text(change.get("path")), new=as_text(change.get("newText")))
+    return edits.file_edit(call)
+
+
+def _choices(params: Json) -> dict[str, Json]:
+    """Every option by a name of its own, if allow and deny do not say which one is meant."""
+    if len(_options(params, "allow")) < 2 and len(_options(params, "reject")) < 2:
+        return {}
+    choices: dict[str, Json] = {}
+    for number, option in enumerate(as_objects(params.get("options")), 1):
+        is_plain_denial = [option] == _options(params, "reject")
+        if "optionId" in option and not is_plain_denial:
+            name = as_text(option.get("name")).strip() or f"Option {number}"
+            while name in choices:
+                name += f" ({number})"
+            choices[name] = option
+    return choices
+
+
+def _as_question(
+    approval_id: str, call: ToolCall, description: Description, choices: dict[str, Json]
+) -> ApprovalRequest:
+    fields = call.fields()
+    said = (fields.get("title"), call.text if call.text != description.subject else "")
+    text = "\n".join(dict.fromkeys(filter(None, said))) or "What should the agent do?"
+    notes = tuple(_OPTION_NOTES.get(as_text(one.get("kind")), "") for one in choices.values())
+    question = Question(text, tuple(choices), descriptions=notes if any(notes) else ())
+    detail = _detail(description, fields)
+    if description.kind == "other" and not call.input:
+        description = Description(kind="question", subject=text)
+    description = replace(description, takes_only_options=True)
+    return ApprovalRequest(approval_id, call.name, detail, "", call.id, (question,), description)
 
 
 def _options(params: Json, verb: str) -> list[Json]:
@@ -78,8 +122,6 @@ def _option_risks(params: Json) -> list[str]:
         risks.append("The agent offers no way to allow it, so either answer denies it.")
     elif allowing[0]["kind"] == "allow_always":
         risks.append(f"The agent cannot allow it just once. To allow it is to choose: {name}")
-    elif len(allowing) > 1:
-        risks.append(f"The agent offers several ways to allow it. This one is chosen: {name}")
     if rejecting and rejecting[0]["kind"] == "reject_always":
         risks.append("The agent cannot deny it just once, and will remember a denial.")
     return risks
@@ -92,10 +134,12 @@ def _unshown(description: Description, call: ToolCall, given: Json) -> list[str]
         notes.append(f"The agent says: {call.text}")
     if description.kind == "run":
         given = {key: value for key, value in given.items() if key not in _PLAIN_INPUT}
+    if tool_calls.is_opencodes_edit(given):
+        return notes  # The daemon makes its diff.
     if given and description.kind not in ("other", "plan") and not description.diff:
         notes.append(f"It has this input: {wire.to_json(given)}")
     if description.kind == "edit" and call.kind == "edit" and not description.diff:
-        notes.append("The agent gives no diff for this change.")
+        notes.append(_NO_DIFF)
     if description.kind == "other" and not (given or call.text):
         notes.append(
             "The agent gives only this title, which may not be all that the tool is given."

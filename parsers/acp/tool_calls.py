@@ -46,7 +46,7 @@ class ToolCall:
         """A request for permission may repeat only a part of the call, so it erases nothing."""
         piece = {key: value for key, value in piece.items() if value and key != "status"}
         if isinstance(piece.get("rawInput"), dict):
-            piece["rawInput"] = self._input | piece["rawInput"]
+            piece["rawInput"] = self.input | piece["rawInput"]
         self.update(piece)
 
     @property
@@ -75,6 +75,8 @@ class ToolCall:
     def is_blank(self) -> bool:
         """Whether it has not begun, and has an input that is yet to be filled in."""
         given = self._known.get("rawInput")
+        if is_opencodes_edit(self.input):  # The request's own part came before the tool's.
+            return not self.input.keys() & {"filePath", "patchText"} and not self.is_finished
         is_empty = isinstance(given, dict) and given.keys() <= {"cwd"} and not self._content
         return is_empty and self._known.get("status", "pending") == "pending"
 
@@ -94,11 +96,15 @@ class ToolCall:
             return self.text
         return raw if isinstance(raw, str) else wire.to_json(raw)
 
+    def as_piece(self) -> Json:
+        """One update that tells all that is known."""
+        return self._known | {"toolCallId": self.id}
+
     def fields(self) -> Json:
         """What is stored as its input. `describe` needs nothing else."""
         places = self.changes or as_objects(self._known.get("locations"))
         paths = list(dict.fromkeys(as_texts([place.get("path") for place in places])))
-        changes, given = self.changes, self._input
+        changes, given = self.changes, self.input
         if not changes and self.kind == "edit" and len(paths) == 1:
             changes = _changes_in_input(paths[0], given)
         fields = {
@@ -112,7 +118,7 @@ class ToolCall:
         return {key: value for key, value in fields.items() if value}
 
     @property
-    def _input(self) -> Json:
+    def input(self) -> Json:
         return as_object(self._known.get("rawInput"))
 
     @property
@@ -169,6 +175,11 @@ def describe(name: str, fields: Json) -> Description:
         is_excerpt=fields.get("is_excerpt") is True,
         risks=(f"It deletes {subject}.",) if own_kind == "delete" else (),
     )
+
+
+def is_opencodes_edit(given: Json) -> bool:
+    """opencode adds these to the input in a request to change files."""
+    return all(isinstance(given.get(key), str) for key in ("filepath", "diff"))
 
 
 def command_of(given: Json) -> str:

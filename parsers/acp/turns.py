@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from .. import jsonrpc, wire
 from ..base import short_id
-from ..events import AgentError, AgentWarning, Done, Thinking, ToolResult
-from ..wire import Json, as_count, as_object, as_text
+from ..events import AgentError, AgentEvent, AgentWarning, Done, Thinking, ToolResult
+from ..wire import Json, as_count, as_object, as_text, as_texts
 from . import agents, messages, permissions, tool_calls, usage
 from .messages import block_text, mark
 from .selectors import MODE, has
@@ -18,6 +18,7 @@ from .tool_calls import ToolCall
 MAX_THOUGHT_CHARS = 64 * 1024  # A longer thought is stored in parts.
 # One line emits events for all of these, and a line has only as many positions as it has bytes.
 MAX_INCOMPLETE_CALLS = MAX_CLOSED_AT_ONCE = 12
+MAX_HELD_WARNINGS = 10
 MAX_PAUSES = 50  # A request waits for its call's input while this many marks go back and forth.
 
 
@@ -74,13 +75,28 @@ class AcpTurns(AcpSession):
         self._prompts_answered = as_count(state.get("prompts_answered"))
         self._session_cost: float | None = state.get("session_cost")  # as last reported
         self._cost_before_turn: float | None = state.get("cost_before_turn")
+        self._held_warnings = as_texts(state.get("held_warnings"))
         self._turn = Turn()
         # These are to be sent. The keys say what for, so that a replay sends only the last of each.
         self._due: dict[str, bytes] = {}
 
     def _save_state(self) -> Json:
         own = {"prompts_answered": self._prompts_answered, "session_cost": self._session_cost}
-        return super()._save_state() | own | {"cost_before_turn": self._cost_before_turn}
+        held = {"held_warnings": list(self._held_warnings)} if self._held_warnings else {}
+        return super()._save_state() | own | held | {"cost_before_turn": self._cost_before_turn}
+
+    def _emit(self, event: AgentEvent) -> None:
+        """Only a turn can show a warning, so one that comes between turns waits for the next."""
+        if not isinstance(event, AgentWarning) or self.in_turn or self.approvals:
+            super()._emit(event)
+        elif len(self._held_warnings) < MAX_HELD_WARNINGS:
+            self._held_warnings.append(event.message)
+
+    def _take(self, message_id: str) -> None:
+        super()._take(message_id)
+        held, self._held_warnings = self._held_warnings, []
+        for text in held:
+            self._emit(AgentWarning(text))
 
     def _finish_turn(self, ending: Done | AgentError) -> None:
         self._store_thought()
@@ -267,8 +283,11 @@ class AcpTurns(AcpSession):
         self._announce(call)
         # Its ids start again in every process, so alone they would let a stale answer through.
         approval_id, can_warn = self._next_id(request), self._answers_marks
-        event = permissions.approval_for(approval_id, call, params, can_warn_later=can_warn)
-        self._open_approval(event, request)
+        is_gemini = self._agent_name == "gemini-cli"
+        event = permissions.approval_for(
+            approval_id, call, params, can_warn_later=can_warn, is_gemini=is_gemini
+        )
+        self._open_approval(event, request | {"params": params | {"toolCall": call.as_piece()}})
 
     def _withdraw_request(self, request_id: object) -> None:
         self._ask_early_request()

@@ -47,9 +47,15 @@ def notice_in(name: str, line: Json) -> str:
 
 
 def failed_servers(init: Json) -> str:
-    servers = as_objects(init.get("mcp_servers"))
-    names = ", ".join(as_text(s.get("name")) for s in servers if s.get("status") == "failed")
-    return names and f"claude could not connect to these MCP servers: {plain(names)}."
+    """The MCP servers and the plugins that the agent has to do without."""
+    servers, notices = as_objects(init.get("mcp_servers")), []
+    for status, lack in (("failed", "could not connect"), ("needs-auth", "is not logged in")):
+        if names := ", ".join(as_text(s.get("name")) for s in servers if s.get("status") == status):
+            notices.append(f"claude {lack} to these MCP servers: {plain(names)}.")
+    for error in as_objects(init.get("plugin_errors")):
+        name, reason = plain(error.get("plugin")), plain(error.get("message"))
+        notices.append(f"claude could not load the plugin {name}: {reason}")
+    return " ".join(notices)[:MAX_NOTICE_CHARS]
 
 
 def _rate_limit(info: Json) -> str:

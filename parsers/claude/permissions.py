@@ -10,7 +10,7 @@ from ..descriptions import Description
 from ..events import ApprovalRequest
 from ..offers import Work
 from ..wire import Json, as_object, as_text
-from . import tools
+from . import edits, tools
 from .notices import plain
 
 UNSANDBOXED = "\n(outside the sandbox)"
@@ -44,7 +44,11 @@ def read_permission(
         scope="" if questions else _scope(request, description, directory),
         tool_use_id=as_text(request.get("tool_use_id")),
         questions=questions,
-        description=replace(description, risks=(*description.risks, *circumstances)),
+        description=replace(
+            description,
+            risks=(*description.risks, *circumstances),
+            leaves_sandbox=_leaves_sandbox(request),
+        ),
     )
 
 
@@ -92,6 +96,16 @@ def _is_command(tool: str, fields: Json) -> bool:
     return tool in tools.COMMAND_TOOLS and isinstance(fields.get("command"), str)
 
 
+def _leaves_sandbox(request: Json) -> bool:
+    tool, fields = as_text(request.get("tool_name")), as_object(request.get("input"))
+    is_wider = fields.get("dangerouslyDisableSandbox") or fields.get("allowed_domains")
+    return (
+        tool == "SandboxNetworkAccess"
+        or request.get("decision_reason_type") == "sandboxOverride"
+        or (_is_command(tool, fields) and bool(is_wider))
+    )
+
+
 def _circumstances(request: Json, work: Mapping[str, Work]) -> list[str]:
     """What the request tells that the call's input does not."""
     notes = []
@@ -118,8 +132,8 @@ def _detail(tool: str, fields: Json, description: Description) -> str:
         return _marked_lines(path, "", fields["content"])
     if tool in _FILE_TOOLS and description.diff:
         return "\n".join(
-            _marked_lines(path, edit.old or "", edit.new) + (EVERYWHERE if edit.everywhere else "")
-            for edit in tools.passages_in(fields)
+            _marked_lines(path, edit.old, edit.new) + (EVERYWHERE if edit.everywhere else "")
+            for edit in edits.passages_in(fields)
         )
     return description.subject if tool == "ExitPlanMode" else tools.readable(fields)
 

@@ -7,15 +7,17 @@ from ..descriptions import (
     MAY_REPLACE,
     OUTSIDE_SANDBOX,
     Description,
-    FileEdit,
     Kind,
     diff_header,
     diff_hunk,
+    excerpt_hunk,
     guess,
 )
 from ..events import Question
 from ..questions import read_question
 from ..wire import Json, as_objects, as_text, as_texts
+from .edits import file_edit as file_edit
+from .edits import hunks_of, new_source, passages_in
 
 IN_BACKGROUND = "It goes on in the background."
 EVERY_OCCURRENCE = "It replaces every occurrence."
@@ -51,13 +53,10 @@ def describe(name: str, fields: Json) -> Description:
         case "Write", {"file_path": str(path), "content": str(content)}:
             return _edit(path, diff_hunk("", content), MAY_REPLACE)
         case (("Edit" | "MultiEdit"), {"file_path": str(path)}) if passages := passages_in(fields):
-            # A passage may end in the middle of a line, which says nothing of the file's end.
-            hunks = "".join(diff_hunk(_ended(p.old or ""), _ended(p.new)) for p in passages)
             is_everywhere = any(passage.everywhere for passage in passages)
-            return _edit(path, hunks, *([EVERY_OCCURRENCE] if is_everywhere else []))
+            return _edit(path, hunks_of(passages), *([EVERY_OCCURRENCE] if is_everywhere else []))
         case "NotebookEdit", {"notebook_path": str(path)}:
-            source = "" if fields.get("edit_mode") == "delete" else fields.get("new_source")
-            return _edit(path, diff_hunk("", _ended(as_text(source))), _cell_change(fields))
+            return _edit(path, excerpt_hunk("", new_source(fields)), _cell_change(fields))
         case "ExitPlanMode", _:
             return Description(kind="plan", label="Plan", subject=as_text(fields.get("plan")))
         case "AskUserQuestion", _:
@@ -72,30 +71,6 @@ def describe(name: str, fields: Json) -> Description:
         server, _, tool = name.removeprefix("mcp__").partition("__")
         return replace(plain, kind="other", label=f"{server}: {tool}")
     return plain
-
-
-def passages_in(fields: Json) -> list[FileEdit]:
-    """The replacements of an Edit or a MultiEdit. One with no old text makes the file."""
-    return [
-        FileEdit(
-            path=as_text(fields.get("file_path")),
-            old=as_text(edit.get("old_string")) or None,
-            new=edit["new_string"],
-            everywhere=bool(edit.get("replace_all")),
-        )
-        for edit in as_objects(fields.get("edits")) or [fields]
-        if isinstance(edit.get("new_string"), str)
-    ]
-
-
-def file_edit(name: str, fields: Json) -> FileEdit | None:
-    match name, fields:
-        case "Write", {"file_path": str(path), "content": str(content)}:
-            return FileEdit(path=path, new=content)
-        case (("Edit" | "MultiEdit"), {"file_path": str()}):
-            passages = passages_in(fields)
-            return passages[0] if len(passages) == 1 else None
-    return None
 
 
 def questions_in(fields: Json) -> tuple[Question, ...]:
@@ -151,7 +126,3 @@ def _cell_change(fields: Json) -> str:
 def _edit(path: str, hunks: str, *risks: str) -> Description:
     diff = diff_header(path, path) + hunks
     return Description(kind="edit", subject=path, diff=diff, is_excerpt=True, risks=risks)
-
-
-def _ended(text: str) -> str:
-    return text and text.removesuffix("\n") + "\n"

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from .. import wire
 from ..commands import Decision
-from ..descriptions import OUTSIDE_SANDBOX, Description, FileEdit
+from ..descriptions import OUTSIDE_SANDBOX, Description
 from ..elicitation import answer_elicitation, read_elicitation
 from ..events import ApprovalRequest, Question
 from ..questions import read_question
@@ -19,7 +19,7 @@ PERMISSIONS_APPROVAL = "item/permissions/requestApproval"
 QUESTIONS = "item/tool/requestUserInput"
 ELICITATION = "mcpServer/elicitation/request"
 
-MAY_LEAVE_SANDBOX = "It may run outside the sandbox, since codex does not say why it asks."
+MAY_LEAVE_SANDBOX = "It may run outside the sandbox, and codex does not say whether it will."
 _WIDENS_SANDBOX = "It widens the sandbox for the rest of the turn."
 _STORES_SECRET = "codex asks for a secret, but the answer is stored with the session."
 _FIELD_TYPES = ("string", "number", "integer", "boolean", "array")
@@ -36,8 +36,6 @@ def for_command(approval_id: str, params: Json, cwd: str, *, may_escape: bool) -
     effects = _effects(params)
     if params.get("reason") and not effects:
         effects.append(OUTSIDE_SANDBOX)
-    elif may_escape and not effects:
-        effects.append(MAY_LEAVE_SANDBOX)
     risks = (*effects, *_reason(params))
     command = as_text(params.get("command"))
     if command and not risks and plain.directory in ("", cwd):
@@ -48,6 +46,8 @@ def for_command(approval_id: str, params: Json, cwd: str, *, may_escape: bool) -
         detail = "\n\n".join(filter(None, (command, notes))) or wire.to_json(params)
         network = params.get("networkApprovalContext")
         scope = _scope(tool, command=command, cwd=plain.directory, risks=effects, network=network)
+    if may_escape and not effects:
+        risks = (MAY_LEAVE_SANDBOX, *risks)
     description = replace(plain, risks=risks)
     is_known = command or params.get("networkApprovalContext")
     return _request(approval_id, tool, detail, scope if is_known else "", params, description)
@@ -62,14 +62,6 @@ def for_changes(approval_id: str, params: Json, changes: list[Json]) -> Approval
     scope = _scope(tool, paths=paths, risks=effects) if effects else f"{tool} {wire.to_json(paths)}"
     description = replace(plain, risks=risks)
     return _request(approval_id, tool, detail, scope if paths else "", params, description)
-
-
-def new_file_in(changes: list[Json]) -> FileEdit | None:
-    """codex calls a file new even if it replaces one."""
-    match changes:
-        case [{"path": str(path), "kind": {"type": "add"}, "diff": str(text)}]:
-            return FileEdit(path=path, new=text)
-    return None
 
 
 def for_permissions(approval_id: str, params: Json) -> ApprovalRequest:

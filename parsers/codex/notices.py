@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from ..api_errors import in_words
 from ..events import AgentError
 from ..wire import Json, as_count, as_object, as_objects, as_text
 
@@ -48,7 +49,8 @@ def warning_in(method: str, params: Json) -> str:
         case "mcpServer/startupStatus/updated" if params.get("status") == "failed":
             name = as_text(params.get("name"))
             return _joined(f"The MCP server {name} did not start", params.get("error"))
-    return _joined(params.get("message") or params.get("summary"), params.get("details"))
+    said = params.get("message") or params.get("summary")
+    return _joined(params.get("path"), said, params.get("details"))
 
 
 def limit_warnings(limits: Json) -> dict[str, tuple[int, str]]:
@@ -69,7 +71,8 @@ def limit_warnings(limits: Json) -> dict[str, tuple[int, str]]:
 
 
 def _error_text(error: Json) -> str:
-    return _joined(error.get("message"), error.get("additionalDetails"))
+    parts = (error.get("message"), error.get("additionalDetails"))
+    return _joined(*(in_words(as_text(part)) for part in parts))
 
 
 def _verdict(review: Json, action: Json) -> str:

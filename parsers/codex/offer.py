@@ -7,8 +7,10 @@ from ..offers import Capabilities, Choice, Chosen, Freedom, Offer, is_older
 from ..wire import Json, as_objects, as_text
 
 ASK_FIRST = "untrusted"  # This is the strictest approval policy.
+ON_REQUEST = "on-request"
 PLAN_MODE = "plan"  # codex keeps this apart from the approval policy, and we offer it as one.
 WORKSPACE_WRITE = "workspace-write"
+FULL_ACCESS = "danger-full-access"
 MAX_MODELS = 200
 # 0.136 lacks the request that serves as our probe, and its error can overtake an earlier message.
 OLDEST_VERSION = (0, 144, 4)
@@ -37,7 +39,7 @@ OFFER = Offer(
     modes=(
         Choice(PLAN_MODE, "Plan", "It reads, asks questions and proposes a plan.", Freedom.READS),
         Choice(ASK_FIRST, "Ask first", "It asks before it changes anything.", Freedom.ASKS),
-        Choice("on-request", "On request", "It asks only to leave its sandbox.", Freedom.EDITS),
+        Choice(ON_REQUEST, "On request", "It asks only to leave its sandbox.", Freedom.EDITS),
         Choice("never", "Never ask", "What its sandbox forbids fails.", Freedom.ANYTHING),
     ),
     lists_every_mode=True,
@@ -45,7 +47,7 @@ OFFER = Offer(
     sandboxes=(
         Choice("read-only", "Read only", "Commands cannot write.", Freedom.READS),
         Choice(WORKSPACE_WRITE, "Workspace", "Commands write in its directory.", Freedom.EDITS),
-        Choice("danger-full-access", "Full access", "There is no sandbox.", Freedom.ANYTHING),
+        Choice(FULL_ACCESS, "Full access", "There is no sandbox.", Freedom.ANYTHING),
     ),
     commands=(
         Choice("compact", description="Summarise the conversation, to free its context."),

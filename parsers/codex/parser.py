@@ -27,9 +27,10 @@ from ..jsonrpc import request
 from ..offers import Chosen
 from ..todos import Todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
-from . import approvals, fates, notices, own_files, settings, slash, tools
+from . import approvals, edits, fates, notices, own_files, sandbox, settings, slash, tools
 from .offer import (
     CAPABILITIES,
+    FULL_ACCESS,
     OFFER,
     OLDEST_VERSION,
     PLAN_MODE,
@@ -45,7 +46,6 @@ COMPACTED = "The conversation was compacted."
 MAX_HELD_WARNINGS = 20
 MAX_RATE_LIMITS = 50
 _SCRIPT_TOOLS = ("exec", "wait")  # Newer models call all other tools from a script.
-_ESCALATION = "require_escalated"  # A model writes this in a call that is to leave the sandbox.
 
 
 class _DeltaParams(msgspec.Struct, gc=False, rename="camel"):
@@ -70,7 +70,8 @@ class _Turn:
         self.id_to_interrupt = ""  # A review has one id for its items, and another for this.
         self.command = ""  # It is "compact" or "review" if the turn carries one out.
         self.shows_raw_calls = False
-        self.raw_calls: dict[str, str] = {}  # These are the model's unanswered calls, by id.
+        self.raw_calls: dict[str, Json] = {}  # These are the model's unanswered calls, by id.
+        self.reported_calls: set[str] = set()  # These have had an item.
         self.is_in_message = False
         self.held_plan = ""  # A plan completes within the message that it belongs after.
         self.notes = 0  # This counts the steps that have no item, to give each an id.
@@ -78,6 +79,7 @@ class _Turn:
 
 class CodexParser(Parser):
     capabilities = CAPABILITIES
+    heeds_unattended = True
     offer = OFFER
     command = ("codex",)
     oldest_version = OLDEST_VERSION
@@ -94,6 +96,7 @@ class CodexParser(Parser):
         # It stays None for a process of release 0.1.0, which was not asked for its config.
         self._defaults = msgspec.convert(state.get("defaults"), settings.Defaults | None)
         self._owes_settings = bool(state.get("owes_settings"))
+        self._has_no_sandbox = bool(state.get("no_sandbox", self.options.sandbox == FULL_ACCESS))
         self._held_warnings = as_texts(state.get("held_warnings"))
         self._limits_reached = dict(as_object(state.get("limits_reached")))
         self._goal = as_object(state.get("goal"))
@@ -107,6 +110,7 @@ class CodexParser(Parser):
     def _save_state(self) -> Json:
         occasional = {
             "owes_settings": self._owes_settings,
+            "no_sandbox": self._has_no_sandbox,
             "held_warnings": list(self._held_warnings),
             "limits_reached": dict(self._limits_reached),
             "goal": self._goal,
@@ -153,7 +157,7 @@ class CodexParser(Parser):
         """Only a turn can show a warning, so one that comes between turns waits for the next."""
         if self.in_turn or self.approvals:
             self._emit(AgentWarning(text))
-        elif len(self._held_warnings) < MAX_HELD_WARNINGS:
+        elif len(self._held_warnings) < MAX_HELD_WARNINGS and text not in self._held_warnings:
             self._held_warnings.append(text)
 
     # Replies
@@ -164,7 +168,7 @@ class CodexParser(Parser):
         reason = as_text(error.get("message"))
         if thread := as_object(result.get("thread")):
             self._name_conversation(as_text(thread.get("id")))
-            self._note_model(result)
+            self._note_settings(result)
         match purpose:
             case "probe":
                 self.last_probe = subject
@@ -225,7 +229,9 @@ class CodexParser(Parser):
         if "thread" in replies and (self.options.model or defaults.model or self.is_surveyed):
             self._setup, self._defaults, self._owes_settings = None, defaults, True
 
-    def _note_model(self, thread_settings: Json) -> None:
+    def _note_settings(self, thread_settings: Json) -> None:
+        if (is_open := sandbox.is_open(thread_settings)) is not None:
+            self._has_no_sandbox = is_open
         self.model = self._thread_model = as_text(thread_settings.get("model")) or self.model
 
     def _begin_message(self, purpose: str, message_id: str, turn: Json) -> None:
@@ -280,7 +286,7 @@ class CodexParser(Parser):
             case "rawResponseItem/completed":
                 self._read_raw_item(as_object(params.get("item")))
             case "thread/settings/updated":
-                self._note_model(as_object(params.get("threadSettings")))
+                self._note_settings(as_object(params.get("threadSettings")))
             case "account/rateLimits/updated":
                 self._note_limits(as_object(params.get("rateLimits")))
             case _ if text := notices.warning_in(method, params):
@@ -288,10 +294,7 @@ class CodexParser(Parser):
                     self._withdraw_text()
                 elif method == "model/rerouted":
                     self.model = as_text(params.get("toModel")) or self.model
-                if method in ("warning", "configWarning"):  # Each new process repeats these.
-                    self._emit(AgentWarning(text))
-                else:
-                    self._warn(text)
+                self._warn(text)
 
     def _read_sub_agent(self, method: str, thread: str, item: Json, turn_id: str) -> None:
         """Another thread's output stays out of the turn, but its requests reach the user."""
@@ -367,6 +370,7 @@ class CodexParser(Parser):
             is_new = is_current or (self.in_turn and not is_complete)
             if is_new and item_id not in self._calls:
                 self._calls[item_id] = self.conversation_id or "", item
+                self._turn.reported_calls.add(item_id)
                 self._use_tool(item_id, kind, tools.input_of(item))
             if is_complete:
                 self._background.remove(item_id)
@@ -405,12 +409,22 @@ class CodexParser(Parser):
         call_id = as_text(item.get("call_id"))
         if item.get("type") in ("function_call", "custom_tool_call") and self.in_turn:
             text = as_text(item.get("input") or item.get("arguments"))
-            self._turn.raw_calls[call_id] = text
+            self._turn.raw_calls[call_id] = item
             if item.get("name") in _SCRIPT_TOOLS:
                 self._background.add(f"script {call_id}", "script", text)
         elif not item.get("name"):  # A script's interim output has its name, and the last has none.
-            self._turn.raw_calls.pop(call_id, None)
             self._background.remove(f"script {call_id}")
+            if call := self._turn.raw_calls.pop(call_id, None):
+                self._show_if_unreported(call_id, call, wire.content_text(item.get("output")))
+
+    def _show_if_unreported(self, call_id: str, call: Json, output: str) -> None:
+        """codex has no item for a step that it refuses, or that its sandbox stops at once."""
+        if call.get("name") in _SCRIPT_TOOLS:
+            if not self._has_no_sandbox and (refusal := sandbox.refusal_in(output)):
+                self._warn(f"The sandbox may have stopped a step: {refusal}")
+        elif call_id not in self._turn.reported_calls and (step := sandbox.unreported_step(call)):
+            self._use_tool(call_id, *step)
+            self._emit(ToolResult(call_id, output.partition("\nOutput:\n")[2] or output, True))
 
     def _note(self, name: str, fields: Json) -> None:
         if self.in_turn:
@@ -462,21 +476,24 @@ class CodexParser(Parser):
             self._warn(approvals.declined_elicitation(params))
 
     def _approval(self, approval_id: str, method: str, params: Json) -> ApprovalRequest | None:
+        leaves_sandbox = not self._has_no_sandbox
         match method:
             case approvals.COMMAND_APPROVAL:
-                may_escape = self.chosen.permission_mode == "on-request" or any(
-                    _ESCALATION in text for text in self._turn.raw_calls.values()
-                )
-                cwd = self.options.cwd or ""
-                return approvals.for_command(approval_id, params, cwd, may_escape=may_escape)
+                call = self._turn.raw_calls.get(as_text(params.get("itemId")), {})
+                mode, cwd = self.chosen.permission_mode, self.options.cwd or ""
+                leaves_sandbox &= not sandbox.stays_inside(params, call, mode, self.options)
+                asked = approvals.for_command(approval_id, params, cwd, may_escape=leaves_sandbox)
             case approvals.FILE_APPROVAL:
-                return approvals.for_changes(approval_id, params, self._changes_of(params))
+                asked = approvals.for_changes(approval_id, params, self._changes_of(params))
             case approvals.PERMISSIONS_APPROVAL:
-                return approvals.for_permissions(approval_id, params)
+                asked = approvals.for_permissions(approval_id, params)
             case approvals.QUESTIONS:
                 return approvals.for_questions(approval_id, params)
-        calls = [item for _, item in self._calls.values()]
-        return approvals.for_elicitation(approval_id, params, calls)
+            case _:
+                calls = [item for _, item in self._calls.values()]
+                return approvals.for_elicitation(approval_id, params, calls)
+        assert asked.description
+        return replace(asked, description=replace(asked.description, leaves_sandbox=leaves_sandbox))
 
     def _changes_of(self, params: Json) -> list[Json]:
         call = self._calls.get(as_text(params.get("itemId")))
@@ -484,7 +501,7 @@ class CodexParser(Parser):
 
     def file_edit(self, approval_id: str) -> FileEdit | None:
         asked = self.approvals[approval_id].request if approval_id in self.approvals else {}
-        return approvals.new_file_in(self._changes_of(as_object(asked.get("params"))))
+        return edits.file_edit(self._changes_of(as_object(asked.get("params"))))
 
     # Descriptions
 
@@ -536,7 +553,8 @@ class CodexParser(Parser):
         )
 
     def handshake(self) -> bytes:
-        opening, thread = settings.opening(self.options), {"threadId": self.options.resume}
+        opening = sandbox.keeping_sandbox(settings.opening(self.options), self.options)
+        thread = {"threadId": self.options.resume}
         if not self.options.resume:
             return self.survey() + wire.encode(request("setup:thread", "thread/start", opening))
         if self.options.fork_at:  # The copy has no goal, and the original must keep its own.
@@ -552,6 +570,7 @@ class CodexParser(Parser):
         if self._defaults is None or not (model := wanted.model or self._defaults.model):
             return b""
         params = self._thread(**settings.model_and_mode(wanted, model, self._defaults))
+        params = sandbox.keeping_sandbox(params, self.options)
         choices = wire.to_json({"model": wanted.model, "mode": wanted.permission_mode})
         return wire.encode(request(f"change:{choices}", "thread/settings/update", params))
 
@@ -559,7 +578,7 @@ class CodexParser(Parser):
         return slash.is_command(text)
 
     def prompt(self, prompt: Prompt) -> bytes:
-        owed = self._owed_settings()
+        owed = sandbox.keeping_sandbox(self._owed_settings(), self.options)
         if self.is_command(prompt.text):
             name, method, params = slash.request_for(prompt, in_turn=self.in_turn)
             update = request("settings", "thread/settings/update", self._thread(**owed))

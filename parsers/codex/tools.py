@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from .. import wire
-from ..descriptions import NO_FILE, Description, Kind, diff_header, diff_hunk, guess
+from ..descriptions import NO_FILE, Description, Kind, diff_header, guess
 from ..todos import Todos, read_todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
+from .edits import change_in
 
 # The types of item that are tool calls, and the fields that make up each one's input.
 TOOL_INPUTS = {
@@ -124,16 +125,9 @@ def _checklist(fields: Json) -> str:
 
 
 def _change_diff(change: Json) -> str:
-    """codex gives hunks only for an update. For a new or a deleted file it gives the contents."""
-    kind, path = as_object(change.get("kind")), as_text(change.get("path"))
-    text = as_text(change.get("diff"))
-    if kind.get("type") == "add":
-        return diff_header(NO_FILE, path) + diff_hunk("", text)
-    if kind.get("type") == "delete":
-        return diff_header(path, NO_FILE) + diff_hunk(text, "")
-    target = as_text(kind.get("move_path"))
-    hunks = text.removesuffix(f"\n\nMoved to: {target}")
-    return diff_header(path, target or path) + (hunks and hunks.removesuffix("\n") + "\n")
+    kind, (path, _, hunks, target) = as_object(change.get("kind")).get("type"), change_in(change)
+    new_path = NO_FILE if kind == "delete" else target or path
+    return diff_header(NO_FILE if kind == "add" else path, new_path) + hunks
 
 
 def _change_risk(change: Json) -> str:

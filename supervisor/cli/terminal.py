@@ -11,6 +11,7 @@ from .. import turn_facts
 from ..text import ACTIVE, one_line, plural, show_controls, tool_summary
 
 LONGEST_CELL = 300
+MAX_NOTE_CHARS = 2000  # A warning or a refusal often has its remedy at the end.
 
 
 def prose(text: str) -> str:
@@ -63,13 +64,13 @@ def trace_line(event: dict[str, Any]) -> str | None:
         case "tool_result" if event.get("is_error"):
             return one_line(f"  failed: {event.get('text', '')}")
         case "warning":
-            return one_line(f"! {event.get('text', '')}", 200)
+            return one_line(f"! {event.get('text', '')}", MAX_NOTE_CHARS)
         case "choice_changed":
             return one_line(turn_facts.choice_line(event), 200)
         case "approval_decision" if event["by"] != "config" or event["decision"] == "deny":
             verdict = "denied" if event["decision"] == "deny" else "allowed"
             reason = f": {event['text']}" if event.get("text") else ""
-            return one_line(f"  {verdict} by {event['by']}{reason}", 200)
+            return one_line(f"  {verdict} by {event['by']}{reason}", MAX_NOTE_CHARS)
     return None
 
 

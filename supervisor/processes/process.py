@@ -10,6 +10,7 @@ import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import IO
 
 from msgspec.structs import replace
@@ -47,6 +48,8 @@ class AgentProcess:
         self.has_more = False  # The last read may have left something.
         self._child: subprocess.Popen[bytes] | None = None
         self._reserved = 0
+        self._stderr_start = 0  # What it wrote there before this does not explain its end.
+        self._exit_code: int | None = None
         self._inodes = record.inodes or run.inodes()
         self._is_its_spool = self._inodes[1] == run.inodes()[1]
         self._record_signature = disk.signature(run.record)
@@ -175,7 +178,7 @@ class AgentProcess:
 
     def reap(self) -> str:
         """How it ended, as far as can be known. Only a parent learns that."""
-        code = self._child.poll() if self._child else self._reap_inherited()
+        code = self._exit_code = self._child.poll() if self._child else self._reap_inherited()
         if code is None:
             return "ended"
         if code >= 0:
@@ -186,9 +189,22 @@ class AgentProcess:
             return f"was killed by {signal.Signals(-code).name}"
         return f"was killed by signal {-code}"
 
-    def stderr_tail(self) -> str:
+    def pass_over_stderr(self, if_older_than: datetime | None = None) -> None:
+        """It has outlived all that it wrote there so far, such as a warning at its start."""
+        with contextlib.suppress(OSError):
+            status = self.run.stderr.stat()
+            if not if_older_than or status.st_mtime < if_older_than.timestamp():
+                self._stderr_start = status.st_size
+
+    def last_words(self) -> str:
+        """What may explain its end, after `reap`. A signal from outside needs no explanation."""
+        if self._exit_code in (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP):
+            return ""
         with contextlib.suppress(OSError), self.run.stderr.open("rb") as file:
-            return tail_of(file)
+            new_bytes = file.seek(0, os.SEEK_END) - self._stderr_start
+            return tail_of(
+                file, new_bytes if 0 <= new_bytes < STDERR_TAIL_BYTES else STDERR_TAIL_BYTES
+            )
         return ""
 
     def _reap_inherited(self) -> int | None:

@@ -12,7 +12,8 @@ from trio import to_thread
 from longwatch.parsers import (
     PARSERS,
     AgentError,
-    ApprovalRequest,
+    AgentWarning,
+    Decision,
     MessageTaken,
     NotSupportedError,
     SessionStart,
@@ -31,7 +32,7 @@ from ..processes.process import AgentProcess
 from ..quantities import Size
 from ..text import one_line, plural
 from ..work import describe_work
-from . import approvals, launch, limits, prompts, true_diffs
+from . import approvals, launch, limits, prompts, shown_requests
 from .news import News
 from .run_settings import RunSettings
 from .states import NOW, AgentFacts, End
@@ -39,6 +40,7 @@ from .states import NOW, AgentFacts, End
 CHECKPOINT_BYTES = 1024 * 1024
 DRAIN_SECONDS = 1.5  # This is how long we read on in the output of an agent that we ended.
 _LOST_INPUT = "the pipe that takes the agent's input was removed or replaced"
+_STALE = "The files changed after this was allowed, while no daemon ran. So it was denied."
 _REBOOT = "the machine was restarted"
 _START_FAILURES = ("start", "conversation_lost")
 
@@ -67,7 +69,8 @@ class AgentRun:
         self._has_exited = not process.alive
         self._mirrored = LineSplitter(process.offset) if config.record_raw else None
         self._unstored: list[Positioned] = []
-        self._answered: set[str] = set()
+        self._answered: set[str] = set()  # These are the agent's own ids of approvals.
+        self._stale: set[str] = set()  # Of those, these were allowed for other files.
         self._probe: tuple[str, float] | None = None  # These are its id and its time.
         self._late_probe: str | None = None  # We stopped waiting for its answer.
         self._silent_since, self._was_pinged = trio.current_time(), False
@@ -80,6 +83,9 @@ class AgentRun:
         ledger.attach(process.run.id, self.name, record.provider, self._parser.conversation_id)
         if origin == "spawned":
             self._send(self._parser.handshake())
+        elif process.alive or ledger.view.turn:
+            turn = None if process.alive else ledger.view.turn
+            process.pass_over_stderr(if_older_than=turn.start.started_at if turn else None)
 
     def close(self) -> None:
         """Let go of it. The process lives on."""
@@ -145,7 +151,8 @@ class AgentRun:
     def unanswered(self) -> list[str]:
         """The ids of the approvals that it waits for, and has been sent no decision on."""
         self._answered &= self._parser.approvals.keys()
-        return [key for key in self._parser.approvals if key not in self._answered]
+        waiting = (key for key in self._parser.approvals if key not in self._answered)
+        return [shown_requests.shown_id(self._ledger, key) for key in waiting]
 
     @property
     def awaits_any(self) -> bool:
@@ -190,7 +197,19 @@ class AgentRun:
     async def resume(self) -> None:
         """It may have been paused for a full disk."""
         await to_thread.run_sync(self._process.keep_reserve)
+        if self.awaits_any:
+            await to_thread.run_sync(self._find_stale_decisions)
         self._process.resume()
+
+    def _find_stale_decisions(self) -> None:
+        """The last daemon may have died between storing a decision and sending it."""
+        turn = self._ledger.view.turn
+        for key, asked in shown_requests.open_requests(self._ledger).items():
+            made = turn.decisions.get(asked.approval_id) if turn else None
+            is_allowed = made and made.decision != "deny" and made.by not in approvals.RULES
+            if is_allowed and shown_requests.if_changed(asked, self._parser):
+                self._stale.add(key)
+                self._ledger.ingest([(None, AgentWarning(_STALE))])
 
     # Its output
 
@@ -238,11 +257,7 @@ class AgentRun:
         if is_named and launch.has_stale_fork(ledger, self.name):
             parser.fatal = AgentError("the original went on meanwhile", "conversation_lost")
             return
-        for index, (position, event) in enumerate(events):
-            if type(event) is not ApprovalRequest or position <= ledger.stored_position:
-                continue
-            if edit := parser.file_edit(event.approval_id):
-                events[index] = position, true_diffs.complete(event, edit, parser.options.cwd or "")
+        shown_requests.prepare(events, parser, ledger)
         # An agent that cannot even be probed names its message only when the turn is over.
         if parser.in_turn and not self._is_behind and not parser.probe(""):
             for message in ledger.inbox.with_status("sent"):
@@ -299,6 +314,7 @@ class AgentRun:
         self._change_sent_at, self.is_ahead = None, False
         self._asked_at = self._asked_at if ledger.view.turn else message.at
         self._delivered_at = self._process.offset
+        self._process.pass_over_stderr()
         self._send(await to_thread.run_sync(prepare))
 
     async def take_settings(self) -> None:
@@ -316,12 +332,18 @@ class AgentRun:
         self._change_sent_at = trio.current_time() if data else NOW
         self._send(data)
 
+    def decide(self, approval_id: str, verdict: approvals.Verdict) -> None:
+        """Store what a person has decided. It blocks."""
+        approvals.record_persons(self._ledger, self._parser, approval_id, verdict)
+
     def send_decisions(self) -> None:
         turn = self._ledger.view.turn
-        for approval_id in self.unanswered:
-            if turn and (stored := turn.decisions.get(approval_id)):
-                self._answered.add(approval_id)
-                self._send(self._parser.answer(approval_id, approvals.for_agent(stored)))
+        for shown_id in self.unanswered:
+            if turn and (stored := turn.decisions.get(shown_id)):
+                self._answered.add(key := shown_requests.agents_id(shown_id))
+                is_stale = key in self._stale
+                decision = Decision(False, _STALE) if is_stale else approvals.for_agent(stored)
+                self._send(self._parser.answer(key, decision))
 
     def interrupt(self) -> None:
         self._send(self._parser.interrupt())
@@ -399,7 +421,7 @@ class AgentRun:
         await to_thread.run_sync(process.cut_spool, parser.useful_end)
         how = process.reap()
         if not end.reason:
-            cause = _REBOOT if process.is_of_another_boot else breakdown or process.stderr_tail()
+            cause = _REBOOT if process.is_of_another_boot else breakdown or process.last_words()
             end = replace(end, reason=f"the agent {how}" + (cause and f": {cause}"))
             if strays:
                 self._report(f"the agent {how} and left {plural(strays, 'process')}", "ended that")

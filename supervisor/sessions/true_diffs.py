@@ -1,61 +1,136 @@
-"""Gives a request to change a file its true diff, where the CLI does not give the file."""
+"""Gives a request to change files the diff that it will make of them as they are now."""
 
+import hashlib
 import os
 import stat
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from longwatch.parsers import ApprovalRequest
-from longwatch.parsers.descriptions import MAY_REPLACE, NO_FILE, FileEdit, unified_diff
+from longwatch.parsers.descriptions import (
+    MAY_REPLACE,
+    NO_FILE,
+    FileEdit,
+    diff_header,
+    unified_diff,
+)
+from longwatch.parsers.file_changes import Contents, FileChange, UnknownEffectError
 
 from ..quantities import Size
 
 MAX_FILE_BYTES = Size(1024 * 1024)
+MAX_REQUEST_BYTES = Size(16 * 1024 * 1024)
 
 
-class _NotShownError(Exception):
-    pass
+class _File(NamedTuple):
+    real_path: str
+    text: Contents = None
+    problem: str = ""  # This is why the text is not known, although something is there.
+    version: object = None  # In that case, this differs once it has been changed.
+
+
+class _Shown(NamedTuple):
+    diff: str
+    risks: list[str]
+    is_excerpt: bool = False
 
 
 def complete(request: ApprovalRequest, edit: FileEdit, cwd: str) -> ApprovalRequest:
-    """It blocks. If the file cannot be compared, the request says so and keeps its excerpt."""
-    description, path = request.description, Path(cwd, edit.path)
+    """It blocks. Where the result cannot be known, the request says so and shows an excerpt."""
+    description, files = request.description, _read_all(edit, cwd)
     assert description
+    parts = [_shown(change, files) for change in edit]
+    risks = [risk for risk in description.risks if risk != MAY_REPLACE]
+    risks += [risk for part in parts for risk in part.risks]
+    for path, file in files.items():
+        if file.real_path != os.path.normpath(Path(os.path.realpath(cwd), _inside(path, cwd))):
+            risks.append(f"{path} leads through a link to {file.real_path}.")
+    uses = Counter(files[path].real_path for change in edit for path in _paths(change))
+    risks += [
+        f"The exact change to {path} cannot be known, since several steps change it in turn."
+        for path, count in uses.items()
+        if count > 1
+    ]
+    diff = "".join(part.diff for part in parts)
+    description = replace(
+        description,
+        diff=diff,
+        is_excerpt=any(part.is_excerpt for part in parts),
+        risks=tuple(dict.fromkeys(risks)),
+        files_digest=hashlib.sha256(repr(files).encode()).hexdigest()[:16],
+    )
+    return replace(
+        request, detail=diff.removesuffix("\n") or request.detail, description=description
+    )
+
+
+def _inside(path: str, cwd: str) -> str:
+    """A link on the way to the session's own directory is no surprise."""
+    return path.removeprefix(f"{cwd}/")
+
+
+def _paths(change: FileChange) -> list[str]:
+    return [change.path, change.target] if change.target else [change.path]
+
+
+def _shown(change: FileChange, files: dict[str, _File]) -> _Shown:
+    path, target, file = change.path, change.target or change.path, files[change.path]
+    replaced, risks = "", []
+    if target != path and ((there := files[target]).text is not None or there.problem):
+        unseen = there.problem and f" That is not shown, since {there.problem}."
+        risks.append(f"It replaces what {target} holds now.{unseen}")
+        replaced = unified_diff(target, NO_FILE, there.text or "", "")
     try:
-        before = _contents(path)
-        after = _edited(before, edit)
-    except _NotShownError as reason:
-        risk = f"The diff does not show what the file holds now, since {reason}."
-        return replace(request, description=replace(description, risks=(*description.risks, risk)))
-    diff = unified_diff(NO_FILE if before is None else edit.path, edit.path, before or "", after)
-    risks = tuple(risk for risk in description.risks if risk != MAY_REPLACE)
-    if path.is_symlink():
-        risks = (*risks, f"{edit.path} is a link to {os.path.realpath(path)}.")
-    description = replace(description, diff=diff, is_excerpt=False, risks=risks)
-    return replace(request, detail=diff.removesuffix("\n"), description=description)
+        if file.problem:
+            raise UnknownEffectError(f"a file is there, and {file.problem}")
+        after = change.result(file.text)
+    except UnknownEffectError as doubt:
+        risks.append(f"The exact change to {path} cannot be known, since {doubt}.")
+        if doubt.at_worst is None:
+            hunks = doubt.excerpt or change.excerpt
+            excerpt = diff_header(path, target) + hunks if hunks or change.target else ""
+            return _Shown(replaced + excerpt, risks, is_excerpt=bool(hunks))
+        after = doubt.at_worst
+    old_path, new_path = (
+        NO_FILE if file.text is None else path,
+        NO_FILE if after is None else target,
+    )
+    return _Shown(replaced + unified_diff(old_path, new_path, file.text or "", after or ""), risks)
 
 
-def _contents(path: Path) -> str | None:
+def _read_all(edit: FileEdit, cwd: str) -> dict[str, _File]:
+    files: dict[str, _File] = {}
+    room = int(MAX_REQUEST_BYTES)
+    for path in (path for change in edit for path in _paths(change)):
+        files[path] = _read(Path(cwd, path), room)
+        room -= len(files[path].text or "")
+    return files
+
+
+def _read(path: Path, room: int) -> _File:
+    try:
+        real = os.path.realpath(path)
+    except ValueError:
+        return _File(str(path), problem="its name is not valid")
     try:
         status = path.stat()
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         # Reading a pipe or a device could block, or take what is meant for another.
         if not stat.S_ISREG(status.st_mode):
-            raise _NotShownError("it is not an ordinary file")
+            return _File(real, None, "it is not an ordinary file", status.st_ino)
         if status.st_size > MAX_FILE_BYTES:
-            raise _NotShownError(f"it is over {MAX_FILE_BYTES}")
-        return path.read_bytes().decode()
-    except FileNotFoundError:
-        return None
+            return _File(real, None, f"it is over {MAX_FILE_BYTES}", version)
+        if status.st_size > room:
+            return _File(real, None, f"the request's files are over {MAX_REQUEST_BYTES}", version)
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return _File(real)
     except OSError as error:
-        raise _NotShownError(f"it cannot be read: {error.strerror}") from None
-    except ValueError:
-        raise _NotShownError("it is not UTF-8 text") from None
-
-
-def _edited(before: str | None, edit: FileEdit) -> str:
-    if edit.old is None or (not edit.old and not before):
-        return edit.new
-    if not edit.old or edit.old not in (before or ""):
-        raise _NotShownError("the passage to be replaced is not in it word for word")
-    return (before or "").replace(edit.old, edit.new, -1 if edit.everywhere else 1)
+        return _File(real, problem=f"it cannot be read: {error.strerror}")
+    try:
+        return _File(real, data.decode())
+    except UnicodeDecodeError:
+        return _File(real, None, "it is not UTF-8 text", version)

@@ -25,6 +25,7 @@ The last line of a prompt picks the reply:
     gate FILE         "before", then " after" once FILE exists
     work FILE         a tool call that lasts until FILE exists
     ask [KIND ...]    asks to run a command, with these kinds of option; the reply is the outcome
+                      KIND:NAME gives an option a name of its own
     stop REASON       "partial", and then this stop reason
     state             its model, mode, system prompt, earlier prompts and kinds of block, as JSON
     switch MODE       changes its mode
@@ -298,7 +299,8 @@ class Agent:
         request_id, self.requests = self.requests, self.requests + 1
         call = {"toolCallId": f"call-{request_id}"}
         self.update("tool_call", **call, title="Run", kind="execute", rawInput={"command": "make"})
-        options = [{"optionId": f"id-{kind}", "name": kind, "kind": kind} for kind in kinds]
+        named = [(word.partition(":")[0], word.rpartition(":")[2]) for word in kinds]
+        options = [{"optionId": f"id-{name}", "name": name, "kind": kind} for kind, name in named]
         params = {"sessionId": self.session["id"], "toolCall": call, "options": options}
         emit(id=request_id, method="session/request_permission", params=params)
         response = {}

@@ -28,7 +28,6 @@ from longwatch.parsers import (
     Usage,
 )
 from longwatch.parsers.acp import opencode, usage
-from longwatch.parsers.descriptions import FileEdit
 from tests.library.test_parsers import turns_of
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -278,14 +277,6 @@ def test_a_scope_differs_whenever_the_effect_does():
     given = {"command": "make", "cwd": "/"}
     orders = (given, dict(reversed(given.items())))
     assert len({request_for(kind="execute", rawInput=order).scope for order in orders}) == 1
-
-
-def test_a_file_that_is_said_to_be_new_is_looked_at():
-    parser, change = started(), {"type": "diff", "path": "/a", "newText": "x"}
-    parser.feed(
-        lines(*begin(), asks(content=[change]), asks(1, content=[change | {"oldText": "y"}]))
-    )
-    assert [*map(parser.file_edit, parser.approvals)] == [FileEdit(path="/a", new="x"), None]
 
 
 def test_a_plan_and_a_question_are_asked_as_such():

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from longwatch.parsers import ClaudeParser, Decision
-from longwatch.parsers.descriptions import OUTSIDE_SANDBOX, FileEdit
+from longwatch.parsers.descriptions import OUTSIDE_SANDBOX
 from longwatch.parsers.elicitation import LEAVE_OUT
 from tests.claude.lines import asks, feed, request, sent, system
 
@@ -109,24 +109,12 @@ def test_a_wider_request_has_another_scope():
         assert asks("Bash", TOUCH, **flag).scope == ""
 
 
-@pytest.mark.parametrize(
-    ("tool", "fields", "edit"),
-    [
-        ("Write", {"content": "x"}, FileEdit(path="a", new="x")),
-        (
-            "Edit",
-            EDIT | {"replace_all": True},
-            FileEdit(path="a", old="one", new="1", everywhere=True),
-        ),
-        ("MultiEdit", {"edits": [EDIT]}, FileEdit(path="a", old="one", new="1")),
-        ("MultiEdit", {"edits": [EDIT, EDIT]}, None),
-        ("mcp__a__b", {"content": "x"}, None),
-    ],
-)
-def test_the_change_to_a_file(tool, fields, edit):
-    parser = ClaudeParser()
-    asked = asks(tool, {"file_path": "a", **fields}, parser)
-    assert parser.file_edit(asked.approval_id) == edit and parser.file_edit("closed") is None
+def test_several_passages_are_replaced_in_turn():
+    parser, edits = ClaudeParser(), [EDIT, {"old_string": "1 two", "new_string": ""}]
+    asked = asks("MultiEdit", {"file_path": "a", "edits": edits}, parser)
+    (change,) = parser.file_edit(asked.approval_id)
+    assert change.result("one two\r\nthree\r\n") == "three\r\n"
+    assert parser.file_edit("closed") is None
 
 
 def elicit(**fields):

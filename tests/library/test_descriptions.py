@@ -8,6 +8,8 @@ import tarfile
 import msgspec
 import pytest
 from msgspec.structs import replace
+from longwatch.parsers.codex.approvals import MAY_LEAVE_SANDBOX
+from msgspec.structs import replace
 
 from longwatch.parsers import (
     ApprovalRequest,
@@ -101,7 +103,10 @@ def test_an_approval_that_was_stored_with_no_description_gets_the_same(tmp_path,
     layout = Layout(tmp_path)
     with Store(layout, "s", agent_name="main", provider=provider) as store:
         store.apply(replace(asked, description=None))
-        assert load_inflight(layout, "s")[0].description == asked.description
+        # What the agent's process knew of its sandbox was never stored.
+    risks = tuple(risk for risk in asked.description.risks if risk != MAY_LEAVE_SANDBOX)
+    known = replace(asked.description, risks=risks, leaves_sandbox=False)
+    assert load_inflight(layout, "s")[0].description == known
         assert store.in_flight_events()[0].description == asked.description
         store.apply(Done())
     assert next(load_turns(layout, "s")).events[0].description == asked.description

@@ -1,5 +1,6 @@
 """A request to change a file is shown with the diff that it really makes."""
 
+import json
 import os
 import subprocess
 
@@ -9,7 +10,9 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from longwatch.parsers import ApprovalRequest, Description
-from longwatch.parsers.descriptions import MAY_REPLACE, FileEdit, unified_diff
+from longwatch.parsers.claude.edits import file_edit
+from longwatch.parsers.codex import edits as codex_edits
+from longwatch.parsers.descriptions import MAY_REPLACE, unified_diff
 from longwatch.supervisor.sessions.true_diffs import complete
 
 EXCERPT = Description(kind="edit", diff="an excerpt", is_excerpt=True, risks=(MAY_REPLACE,))
@@ -38,29 +41,36 @@ def test_a_change_too_long_to_compare_is_one_true_block(tmp_path):
     assert applied(tmp_path, old, unified_diff("f", "f", old, new)) == new
 
 
-@pytest.mark.parametrize(
-    ("edit", "hunk"),
-    [
-        ({"new": "new\n"}, "@@ -1,3 +1,1 @@\n-one\n-two one\n-three\n+new\n"),
-        ({"old": "one", "new": "1"}, "@@ -1,3 +1,3 @@\n-one\n+1\n two one\n three\n"),
-        (
-            {"old": "one", "new": "1", "everywhere": True},
-            "@@ -1,3 +1,3 @@\n-one\n-two one\n+1\n+two 1\n three\n",
-        ),
-    ],
-)
-def test_what_the_file_loses_is_shown(tmp_path, edit, hunk):
-    (tmp_path / "f").write_text("one\ntwo one\nthree\n")
-    shown = complete(REQUEST, FileEdit(path="f", **edit), str(tmp_path))
-    assert shown.description == Description(kind="edit", diff=f"--- f\n+++ f\n{hunk}")
-    assert f"{shown.detail}\n" == shown.description.diff
+def shown(directory, tool, **fields):
+    return complete(REQUEST, file_edit(tool, fields), str(directory)).description
 
 
 def test_a_new_file_and_a_link_are_told_apart(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "elsewhere")
-    shown = complete(REQUEST, FileEdit(path="link", new="x\n"), str(tmp_path)).description
-    assert shown.diff == "--- /dev/null\n+++ link\n@@ -0,0 +1,1 @@\n+x\n"
-    assert shown.risks == (f"link is a link to {tmp_path / 'elsewhere'}.",)
+    linked = shown(tmp_path, "Write", file_path="link/f", content="x\n")
+    assert linked.diff == "--- /dev/null\n+++ link/f\n@@ -0,0 +1,1 @@\n+x\n"
+    assert linked.risks == (f"link/f leads through a link to {tmp_path / 'elsewhere/f'}.",)
+    assert not shown(tmp_path / "link", "Write", file_path=f"{tmp_path}/link/f", content="").risks
+
+
+def test_a_notebooks_cell_shows_what_it_loses(tmp_path):
+    (tmp_path / "n").write_text(json.dumps({"cells": [{"id": "c", "source": ["a\n", "b"]}]}))
+    cell = shown(tmp_path, "NotebookEdit", notebook_path="n", cell_id="c", new_source="a\nz")
+    assert cell.diff.endswith(" a\n-b\n+z\n") and cell.is_excerpt and "outputs" in cell.risks[-1]
+
+
+def test_moves_onto_a_binary_file_and_in_a_chain_are_named(tmp_path):
+    (tmp_path / "a").write_text("a"), (tmp_path / "b").write_text("b")
+    (tmp_path / "c").write_bytes(b"\xff")
+    moves = [{"path": p, "kind": {"type": "update", "move_path": to}} for p, to in ("ab", "bc")]
+    risks = complete(REQUEST, codex_edits.file_edit(moves), str(tmp_path)).description.risks
+    assert "It replaces what c holds now. That is not shown, since it is not UTF-8 text." in risks
+    assert "b cannot be known, since several steps" in risks[-1]
+
+
+def test_no_risk_is_dropped_for_their_number():
+    many = Description(kind="edit", risks=tuple(f"It deletes {n}." for n in range(50))).within(9)
+    assert many.risks[-1].endswith("It deletes 49.") and not many.is_cut
 
 
 @pytest.mark.parametrize(
@@ -74,5 +84,5 @@ def test_a_new_file_and_a_link_are_told_apart(tmp_path):
 )
 def test_a_file_that_cannot_be_compared_is_named_as_a_risk(tmp_path, make, reason):
     make(tmp_path / "f")
-    shown = complete(REQUEST, FileEdit(path="f", old="a", new="b"), str(tmp_path)).description
-    assert shown.diff == "an excerpt" and reason in shown.risks[-1]
+    edit = shown(tmp_path, "Edit", file_path="f", old_string="a", new_string="b")
+    assert edit.is_excerpt and edit.diff.endswith("-a\n+b\n") and reason in edit.risks[-1]
