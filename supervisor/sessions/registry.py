@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -47,7 +46,7 @@ class Registry:
         self._sessions: dict[str, Session] = {}
         self._closing: UnavailableError | None = None
         self._booted = trio.Event()
-        self._may_join_line = math.inf  # So many sessions may be in line when the boot ends.
+        self._unfinished: list[str] = []  # The boot recovers these, and any may join the line.
 
     def is_active(self, session_id: str) -> bool:
         return session_id in self._sessions
@@ -92,12 +91,11 @@ class Registry:
             await to_thread.run_sync(self.news.journal.open)
         except (OSError, StoreError) as error:  # It is tried again with the first event.
             log.warning("cannot open the journal of events", error=str(error))
+        self._unfinished = await to_thread.run_sync(self.layout.unfinished_session_ids)
 
     async def boot(self) -> None:
         """Recover every session first, so that adopted agents are counted before any new one."""
-        unfinished = await to_thread.run_sync(self.layout.unfinished_session_ids)
-        self._may_join_line = len(unfinished)
-        await self._recover(unfinished)
+        await self._recover(self._unfinished)
         self._pool.is_open = True
         line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]
         for _, session_id in sorted(line):
@@ -108,7 +106,7 @@ class Registry:
 
     async def await_true_line(self) -> None:
         """During a boot the line is not known, so wait for its end if that could matter."""
-        is_near_limit = self._may_join_line + self._pool.waiting >= self.config.pool.max_waiting
+        is_near_limit = len(self._unfinished) + self._pool.waiting >= self.config.pool.max_waiting
         if is_near_limit and not self._booted.is_set():
             await self._booted.wait()
 

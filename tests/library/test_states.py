@@ -49,6 +49,7 @@ in_a_turn             .       .         >WOR     >WOR    >WOR   >WOR       >WOR 
 out_of_the_turn       .       .         .        .       .      .          .          >IDL    .        .
 stop_wanted           .       End       .        .       .      .          .          INTERR  .        End
 stop_done             .       .         .        .       .      .          .          .       >IDL     .
+sub-agents_done       .       .         .        .       .      .          .          END     END      .
 stop_overdue          .       .         .        .       .      .          .          .       End      .
 decision_unsent       .       .         .        .       .      .          .          SEND    SEND     .
 a_rule_decides        .       .         .        .       .      .          .          DECIDE  .        .

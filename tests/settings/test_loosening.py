@@ -35,7 +35,7 @@ def statuses(lines):
     return [int(line[:3]) for line in lines]
 
 
-def test_it_can_tighten_any_session_and_loosen_none(site):
+def test_it_can_tighten_its_own_session_and_loosen_none(site):
     site.provider("free", type="claude", command=["true"], approvals="allow").start()
     own = site.session(settings={"permission_mode": "plan"})
     other = site.session("codex", settings={"sandbox": "workspace-write"})
@@ -65,9 +65,9 @@ def test_it_can_tighten_any_session_and_loosen_none(site):
         own,
         ("PATCH", other.path, {"settings": {"sandbox": "read-only", "approvals": "deny"}}),
         ("PATCH", own.path, {"title": "mine", "settings": {"model": "small"}}),
-        ("POST", f"{other.path}/messages", {"text": "/plan"}),
+        ("POST", f"{own.path}/messages", {"text": "/plan"}),
     )
-    assert statuses(allowed) == [200, 200, 202]
+    assert statuses(allowed) == [403, 200, 202]
 
 
 def test_no_other_agent_of_the_session_gets_looser_approvals(site):

@@ -193,3 +193,27 @@ def test_random_kills_lose_and_repeat_no_notice_and_no_reply(site, slack):
         assert sorted(slack.answers(thread, len(replies[key]))) == sorted(replies[key])
     told = [notice["text"].split("\n")[1] for notice in notices(slack)]
     assert told == [f"You said: turn {number}" for number in range(KILLS)]
+
+
+def test_a_thread_cannot_direct_a_session_that_is_looser_than_its_channel(site, slack):
+    slack.connect()
+    (loose := site.session(settings={"approvals": "allow"})).ask("one")
+    thread = notices(slack, 1)[0]["ts"]
+    for number, text in enumerate(("sh touch made", "!new", "!diff", "!model small"), 1):
+        slack.say(text, thread)
+        assert "is looser than this channel's own" in slack.answers(thread, number)[-1]
+    slack.say("!status", thread)
+    assert "approvals `allow`" in slack.answers(thread, 5)[-1]
+    assert site.prompts_run(loose) == ["one"] and len(loose.turns()) == 2
+
+
+def test_a_thread_is_told_of_held_messages_and_can_release_them(site, slack):
+    thread = slack.connect().mention(f"gate {site.work}/never")
+    session = Session(site, f"slack-C1-{thread}")
+    eventually(lambda: site.prompts_run(session))
+    slack.say("next", thread)
+    session.until(lambda snapshot: snapshot["queued"])
+    session.kill_agent()
+    assert "1 message held" in slack.answers(thread, 1)[0]
+    slack.say("!resume", thread)
+    assert {*slack.answers(thread, 3)[1:]} == {"Released 1 message.", "You said: next"}
