@@ -29,6 +29,7 @@ class Layout:
         self.sessions = self.root / "sessions"
         self.events = self.root / "events"
         self.spent = self.root / "spent.jsonl"
+        self.archives, self.trash = self.root / "archives", self.root / "trash"
         self.staged = self.root / "staged"  # These uploads wait for a session to be made.
         # All unfinished uploads are in one place, so that a boot can clear them away.
         self.uploading = self.sessions / ".uploading"
@@ -98,6 +99,13 @@ class Layout:
 
     def worktree(self, session_id: str) -> Path:
         return self.worktrees / check_id(session_id)
+
+    def archive(self, session_id: str) -> Path:
+        return self.archives / check_id(session_id)
+
+    def worktree_copy(self, session_id: str) -> Path:
+        """A copy of what `meta.json` says of the worktree, from which fsck can rebuild that."""
+        return self._within(session_id, "worktree.json")
 
     def workspace(self, session_id: str) -> Path:
         return self.session(session_id) / "files" / "workspace.json"

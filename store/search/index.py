@@ -31,6 +31,8 @@ VERSION = 2
 BATCH_SECONDS = 0.25
 READ_AHEAD = 64  # sessions
 MAX_UNWRITTEN, LONG_TEXT = 200, 20_000  # These bound the work that is left when time is up.
+# The database's `application_id` is this while it holds no word of a session that it has forgotten.
+_ERASED = 1
 SCHEMA = f"""
 CREATE TABLE sessions (
     id TEXT PRIMARY KEY, made TEXT, inode INT, size INT, offset INT, source TEXT, project TEXT
@@ -42,6 +44,7 @@ CREATE TABLE turns (
 CREATE INDEX turns_of_session ON turns (session);
 CREATE VIRTUAL TABLE words USING fts5 (text, tags, columnsize = 0, tokenize = "{TOKENIZER}");
 PRAGMA user_version = {VERSION};
+PRAGMA application_id = {_ERASED};
 """
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -77,6 +80,7 @@ class Index:
         self.behind: dict[str, None] = {}  # `update` has yet to look at these, the last one first.
         self._unwritten: list[tuple[int, str, str]] = []  # These rows are for the table of words.
         self._db: sqlite3.Connection | None = None
+        self._is_wal_erased = False  # The last process may have died before it could do that.
         self._scanned_at: int | None = None  # the mtime of sessions/
 
     @property
@@ -153,6 +157,18 @@ class Index:
             self._write_words()
         for _ in range(done):
             self.behind.popitem()
+
+    def erase_forgotten(self) -> None:
+        """FTS5 keeps a deleted row's words until it merges, and the WAL keeps old pages."""
+        if self.db.execute("PRAGMA application_id").fetchone()[0] != _ERASED:
+            with self.db as db:
+                db.execute("BEGIN IMMEDIATE")
+                db.execute("INSERT INTO words (words) VALUES ('optimize')")
+                db.execute(f"PRAGMA application_id = {_ERASED}")
+            self._is_wal_erased = False
+        if not self._is_wal_erased:
+            is_busy = self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            self._is_wal_erased = not is_busy
 
     def _read_ahead(self, start: int) -> None:
         """A disk that is asked for many small files at once gives them four times as fast."""
@@ -238,6 +254,8 @@ class Index:
 
     def _forget(self, session_id: str) -> None:
         self._write_words()
+        if self.db.execute("SELECT 1 FROM turns WHERE session = ?", [session_id]).fetchone():
+            self.db.execute("PRAGMA application_id = 0")
         for statement in (
             "DELETE FROM words WHERE rowid IN (SELECT at FROM turns WHERE session = ?)",
             "DELETE FROM turns WHERE session = ?",

@@ -65,6 +65,8 @@ class Indexer:
         total = max(self.backlog.total if self.backlog else 0, len(index.behind))
         if index.behind:
             index.update(seconds)
+        if not index.behind:
+            index.erase_forgotten()
         self.backlog = Backlog(total - len(index.behind), total) if index.behind else None
         return self.backlog
 

@@ -3,14 +3,15 @@
 import math
 import sys
 from collections.abc import Callable
+from datetime import datetime
 
 import click
 
 from ..client.autostart import ensure_daemon
 from ..errors import LongwatchError
 from ..host_names import by_host, qualified
-from ..quantities import Duration
-from ..text import show_controls
+from ..quantities import Duration, Size
+from ..text import exact_line, show_controls
 from .client import ApiError, Client, Json, host_path, session_path
 from .group import complete_session, exact_option, json_option, sessions_argument
 from .naming import Caution
@@ -35,19 +36,18 @@ def _parse_age(_: click.Context, __: click.Parameter, text: str | None) -> Durat
 @click.option(
     "--force",
     is_flag=True,
-    help="Discard what cannot be kept, such as a nested repository or a merge in progress.",
+    help="Go on despite background work, a merge in progress or a full trash.",
 )
 @json_option
 @click.pass_obj
 def archive(client: Client, sessions: tuple[str, ...], force: bool, as_json: bool) -> None:
-    """Hide sessions and free their worktrees. History and work are kept, but ignored files go."""
+    """Hide sessions, and put their worktrees away. Ignored files go to the trash."""
 
     def words(session: Json, changed: bool) -> str:
         name = session["id"]
         if not changed:
             return f"session {name} is archived already"
-        freed = "; its work is kept, and its ignored files are gone" if session["branch"] else ""
-        return f"archived session {name}{freed}; `longwatch unarchive {name}` brings it back"
+        return f"archived session {name}; `longwatch unarchive {name}` brings it back"
 
     _post_to_each(client, sessions, "archive", {"force": force}, words, as_json)
 
@@ -79,7 +79,7 @@ def unarchive(client: Client, sessions: tuple[str, ...], as_json: bool) -> None:
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be removed, and change nothing.")
 @click.option(
-    "--force", is_flag=True, help="Discard uncommitted and unmerged work in their worktrees."
+    "--force", is_flag=True, help="Go on despite unmerged work, background work or a full trash."
 )
 @json_option
 @click.pass_obj
@@ -91,7 +91,7 @@ def rm(
     force: bool,
     as_json: bool,
 ) -> None:
-    """End sessions' agents, and delete the sessions with their worktrees and branches."""
+    """End sessions' agents, delete the sessions, and move their worktrees to the trash."""
     if bool(sessions) == bool(older_than):
         raise click.UsageError("give either sessions or --older-than")
     ensure_daemon(client)
@@ -106,11 +106,13 @@ def rm(
         note(f"no session is older than {older_than}")
     for result in results:
         if result["outcome"] == "removed":
-            note("; ".join(filter(None, (f"removed session {result['id']}", result["detail"]))))
+            note(f"removed session {result['id']}")
+            _note_detail(result)
         elif result["outcome"] == "in_use":
             note(f"{result['detail']}, and is kept")
         elif result["outcome"] == "would_remove" and not as_json:
-            print(f"would remove session {result['id']}")
+            print(f"would remove session {result['id']}", flush=True)
+            _note_detail(result)
     _finish(results, as_json)
 
 
@@ -122,17 +124,56 @@ def _remove(client: Client, host: str, /, **request: object) -> list[Json]:
         names = request.get("sessions")
         if host and isinstance(names, list):
             return [_refusal(qualified(host, name), error) for name in names]
-        if error.code != "no_route" or request["dry_run"] or not isinstance(names, list):
-            raise
-    # A daemon that has not been restarted since an upgrade removes only one at a time.
-    results = []
-    for name in names:
-        try:
-            client.call("DELETE", session_path(name), force=int(bool(request["force"])))
-            results.append({"id": name, "outcome": "removed", "detail": "", "code": ""})
-        except ApiError as error:
-            results.append(_refusal(name, error))
-    return results
+        raise
+
+
+def _note_detail(result: Json) -> None:
+    if result["detail"]:
+        note(f"  {result['detail']}")
+
+
+@click.command()
+@click.argument("sessions", metavar="[SESSION]...", nargs=-1)
+@click.option("--empty", is_flag=True, help="Delete what is listed for good, after asking.")
+@click.option("--force", is_flag=True, help="With --empty, do not ask.")
+@json_option
+@click.pass_obj
+def trash(
+    client: Client, sessions: tuple[str, ...], empty: bool, force: bool, as_json: bool
+) -> None:
+    """List what archive and rm have moved to the trash, of all sessions or of some."""
+    ensure_daemon(client)
+    listing = client.patient(is_quiet=True).get("/v1/trash")
+    entries = [
+        e for e in listing["entries"] if not sessions or {e["session"], e["name"]} & {*sessions}
+    ]
+    if unknown := {*sessions} - {entry[key] for entry in entries for key in ("session", "name")}:
+        raise LongwatchError(f"the trash has nothing of {min(unknown)}")
+    if as_json:
+        print_json(entries)
+    else:
+        for entry in entries:
+            _print_entry(entry)
+    size = Size(sum(entry["size"] for entry in entries))
+    if not entries:
+        note("the trash is empty")
+    elif not empty:
+        note(f"{size} in all; trash.max_size is {Size(listing['max_size'])}")
+    else:
+        if not force and any(entry["only_here"] for entry in entries):
+            if not sys.stdin.isatty():
+                raise LongwatchError("those files have no other copy; --force deletes them")
+            click.confirm("Delete these for good?", abort=True, err=True)
+        client.patient(is_quiet=True).post("/v1/trash/empty", entries=[e["name"] for e in entries])
+        note(f"deleted {size}")
+
+
+def _print_entry(entry: Json) -> None:
+    due = entry["deleted_at"] and datetime.fromisoformat(entry["deleted_at"]).astimezone()
+    until = f"{due:%Y-%m-%d %H:%M}" if due else "the trash is emptied"
+    print(exact_line(f"{entry['path']}  {Size(entry['size'])}, kept until {until}"))
+    for name in entry["only_here"]:
+        print(exact_line(f"  only copy of {name}"), flush=True)
 
 
 def _post_to_each(
@@ -152,8 +193,7 @@ def _post_to_each(
             results.append(_refusal(name, error))
         else:
             note(words(answer["session"], answer["changed"]))
-            if answer["detail"]:
-                note(answer["detail"])
+            _note_detail(answer)
             results.append({"id": name, "outcome": f"{action}d"} | answer)
     _finish(results, as_json)
 
@@ -183,4 +223,4 @@ def _finish(results: list[Json], as_json: bool) -> None:
     sys.exit(1 if refusals else 0)
 
 
-COMMANDS = (archive, unarchive, rm)
+COMMANDS = (archive, unarchive, rm, trash)

@@ -1,7 +1,11 @@
-"""The routes that archive sessions, and remove several."""
+"""The routes that archive sessions, remove several, and empty the trash."""
+
+from starlette.requests import Request
 
 from ..service.service import Service
 from ..service.tidying import ArchiveRequest, Archiving, RemovalRequest, Removals
+from ..service.trash import EmptyRequest, TrashListing
+from .callers import asker_of
 from .routing import SESSION, Operations
 
 operations = Operations()
@@ -12,9 +16,9 @@ class TidyRoutes:
     _service: Service
 
     @route("POST", SESSION + "/archive")
-    async def archive(self, id: str, body: ArchiveRequest) -> Archiving:
-        """Hide the session, end its idle agent and free its worktree. Its history and work stay."""
-        return await self._service.tidying.archive(id, body)
+    async def archive(self, request: Request, id: str, body: ArchiveRequest) -> Archiving:
+        """Hide the session, end its idle agent and put its worktree away. All of its work stays."""
+        return await self._service.tidying.archive(id, body, asker_of(request))
 
     @route("POST", SESSION + "/unarchive")
     async def unarchive(self, id: str) -> Archiving:
@@ -22,6 +26,16 @@ class TidyRoutes:
         return await self._service.tidying.unarchive(id)
 
     @route("POST", "/v1/remove")
-    async def remove_sessions(self, body: RemovalRequest) -> Removals:
+    async def remove_sessions(self, request: Request, body: RemovalRequest) -> Removals:
         """Remove the sessions that are named, or those unused for so long. Each has a result."""
-        return await self._service.tidying.remove(body)
+        return await self._service.tidying.remove(body, asker_of(request))
+
+    @route("GET", "/v1/trash")
+    async def trash(self) -> TrashListing:
+        """What `archive` and `rm` have moved to the trash, the oldest first."""
+        return await self._service.tidying.trash.listing()
+
+    @route("POST", "/v1/trash/empty")
+    async def empty_trash(self, body: EmptyRequest) -> TrashListing:
+        """Delete the entries that are named, for good. The answer has those that are left."""
+        return await self._service.tidying.trash.empty(body)

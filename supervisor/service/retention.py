@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from functools import partial
 
 import structlog
@@ -14,7 +13,7 @@ from longwatch.store.errors import StoreError
 
 from ..errors import ConflictError, LongwatchError
 from ..sessions.registry import Registry
-from . import guests
+from .tidying import Tidying, is_untouched
 
 LONGEST_PAUSE_SECONDS = 3600.0
 
@@ -22,6 +21,13 @@ log = structlog.get_logger()
 
 
 async def expire_sessions(registry: Registry) -> None:
+    tidying = Tidying(registry)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(tidying.trash.run)
+        await _expire(registry, tidying)
+
+
+async def _expire(registry: Registry, tidying: Tidying) -> None:
     layout, retention = registry.layout, registry.config.retention
     while retention < math.inf:
         expired: list[str] = []
@@ -33,10 +39,8 @@ async def expire_sessions(registry: Registry) -> None:
             try:
                 if registry.is_active(session_id):
                     raise ConflictError(f"session {session_id} is in use")
-                await guests.refuse_if_any_works(registry, session_id)
-                with registry.use(session_id) as session:
-                    refuse = partial(_refuse_if_used, layout, session_id, retention)
-                    await session.remove(force=False, refuse=refuse)
+                refuse = partial(_refuse_if_used, layout, session_id, retention)
+                await tidying.delete(session_id, force=False, refuse=refuse)
                 log.info("session expired", session=session_id)
             except (LongwatchError, OSError) as error:
                 log.info("expired session kept", session=session_id, reason=str(error))
@@ -57,10 +61,3 @@ def _has_expired(layout: Layout, session_id: str, retention: float) -> bool:
         return not catalog.read_meta(layout, session_id).archived
     except (StoreError, OSError):
         return True
-
-
-def is_untouched(layout: Layout, session_id: str, seconds: float) -> bool:
-    # The inbox is left out, since merely opening an imported session makes one.
-    paths = (layout.conversation(session_id), layout.meta(session_id))
-    changed = max((path.stat().st_mtime for path in paths if path.exists()), default=math.inf)
-    return time.time() - changed > seconds

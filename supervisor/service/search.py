@@ -1,5 +1,6 @@
 """Keeps the index up to date behind the sessions' backs, and answers from it."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -61,6 +62,11 @@ class Search:
         return schemas.UsageReport(
             *await self._ask(lambda index: queries.usage(index, by, filters))
         )
+
+    async def catch_up(self) -> None:
+        """After a removal, this erases the session's words. What it cannot do now, `run` does."""
+        with contextlib.suppress(DiskError):
+            await self._ask(lambda index: None)
 
     def progress(self) -> dict[str, list[str]]:
         """A line for `status`, while the index is far behind."""

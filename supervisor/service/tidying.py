@@ -1,5 +1,8 @@
 """Archives sessions, brings them back, and removes several at a time."""
 
+import contextlib
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Literal
@@ -9,28 +12,37 @@ from msgspec.structs import replace
 from trio import from_thread, to_thread
 
 from longwatch.store import Layout, catalog, history
+from longwatch.store.put_away import FILES
 from longwatch.store.records import utc_now
 
 from ..errors import BadRequestError, ConflictError, LongwatchError
 from ..sessions.registry import Registry
 from ..sessions.session import Session
 from ..sessions.states import Phase
-from ..workspaces import losses, removal, snapshots, worktrees
-from . import guests, retention, schemas, summaries
+from ..work import describe_work
+from ..workspaces import archives, losses, registrations, removal, worktrees
+from ..workspaces.git import GitError, shown
+from ..workspaces.threads import in_git_thread
+from . import guests, schemas, summaries
 from .access import explained, using
+from .loosening import Asker, restraint_on
+from .remnants import Remnants
+from .search import Search
+from .trash import Trash, TrashEntry, account, listed
 
 MAX_NAMED = 1000
 ARCHIVED = "the session was archived"
 
 
 class ArchiveRequest(schemas.Request, frozen=True, kw_only=True):
-    force: bool = False  # Discard what a snapshot cannot hold.
+    force: bool = False  # Go on despite background work, a merge in progress or a full trash.
 
 
 class Archiving(Struct):
     session: schemas.SessionSummary
     changed: bool  # It is false if the session was like that already.
-    detail: str = ""  # This says how a worktree came back.
+    detail: str = ""  # This says where a worktree's files went, or how they came back.
+    trash: list[TrashEntry] = []
 
 
 class RemovalRequest(schemas.Request, frozen=True, kw_only=True):
@@ -43,8 +55,10 @@ class RemovalRequest(schemas.Request, frozen=True, kw_only=True):
 class Removal(Struct):
     id: str
     outcome: Literal["removed", "would_remove", "in_use", "refused"]
-    detail: str = ""  # This says why it was refused, or what of it was left.
+    detail: str = ""  # This says why it was refused, or where what is left of it is.
     code: str = ""  # A refusal has the code of its error.
+    trash: list[TrashEntry] = []
+    cli_files: list[str] = []  # The agents' CLIs keep their own copies of the conversation here.
 
 
 class Removals(Struct):
@@ -58,21 +72,34 @@ class _InUseError(ConflictError):
 class Tidying:
     """Owns nothing. A session's files say how far an operation came, so each can be redone."""
 
-    def __init__(self, registry: Registry) -> None:
-        self._registry, self._layout = registry, registry.layout
+    def __init__(self, registry: Registry, search: Search | None = None) -> None:
+        self._registry, self._layout, self._search = registry, registry.layout, search
+        self.trash = Trash(registry)
 
-    async def archive(self, session_id: str, request: ArchiveRequest) -> Archiving:
+    async def archive(self, session_id: str, request: ArchiveRequest, asker: Asker) -> Archiving:
         with using(self._registry, session_id) as session, explained():
             meta, _ = await session.active_agent()
-            if meta.worktree:
-                async with session.holding_files(must_exist=False) as meta:
-                    await guests.refuse_if_any_works(self._registry, session_id)
-                    await self._free_worktree(session, meta, force=request.force)
-                    # This comes last. Until then it is like a worktree that was deleted by hand.
-                    await self._mark(session, archived=True)
-            else:
+            if not meta.worktree:
+                if not request.force:
+                    await self._refuse_if_unfinished(session)
                 await session.hide(ARCHIVED)
-            return await self._result(session, changed=not meta.archived)
+                return await self._result(session, changed=not meta.archived)
+            async with (
+                self.trash.noting(session_id, is_shown=await self._is_a_person(asker)) as trashed,
+                session.holding_files(must_exist=False) as meta,
+            ):
+                await guests.refuse_if_any_works(self._registry, session_id)
+                if not request.force:
+                    await self._refuse_if_unfinished(session)
+                await self._put_away(session, meta, force=request.force)
+                # This comes last. Until then it is like a worktree that was deleted by hand.
+                await self._mark(session, archived=True)
+            kept = "its worktree was gone, so only its last snapshot is kept"
+            if await to_thread.run_sync(archives.has_files, self._layout, session_id):
+                kept = f"its files are kept in {shown(self._layout.archive(session_id) / FILES)}"
+            detail = _joined(kept, account("its ignored files are", trashed))
+            result = await self._result(session, changed=not meta.archived)
+            return replace(result, detail=detail, trash=trashed)
 
     async def unarchive(self, session_id: str) -> Archiving:
         with using(self._registry, session_id) as session, explained():
@@ -88,7 +115,7 @@ class Tidying:
                     detail = await to_thread.run_sync(_worktree_notice, self._layout, session_id)
             return replace(await self._result(session, changed=changed), detail=detail)
 
-    async def remove(self, request: RemovalRequest) -> Removals:
+    async def remove(self, request: RemovalRequest, asker: Asker) -> Removals:
         """One refusal does not stop the rest."""
         if bool(request.sessions) == (request.older_than is not None):
             raise BadRequestError("give either `sessions` or `older_than`")
@@ -96,22 +123,76 @@ class Tidying:
         if age := request.older_than:
             with explained():
                 names = await to_thread.run_sync(_older_than, self._layout, age)
-        return Removals([await self._remove_one(name, request) for name in names])
+        is_shown = await self._is_a_person(asker)
+        results = [await self._remove_one(name, request, is_shown) for name in names]
+        await self._erase_from_index()
+        return Removals(results)
 
-    async def _remove_one(self, session_id: str, request: RemovalRequest) -> Removal:
+    async def delete(
+        self, session_id: str, *, force: bool, refuse: Callable[[], None] | None = None
+    ) -> None:
+        """Remove one for a caller that shows nobody its files. `refuse` is asked last."""
+        with using(self._registry, session_id) as session, explained():
+            await self._remove(session, force=force, refuse=refuse, is_shown=False)
+        await self._erase_from_index()
+
+    async def _remove(
+        self, session: Session, *, force: bool, refuse: Callable[[], None] | None, is_shown: bool
+    ) -> Removal:
+        if not force:
+            await self._check_removal(session)
+        remnants = await to_thread.run_sync(Remnants(self._registry.config, session.id).read)
+        async with self.trash.noting(session.id, is_shown=is_shown) as trashed:
+            remark = await session.remove(force=force, refuse=refuse)
+        await to_thread.run_sync(remnants.erase_from_chat_history)
+        theirs = await to_thread.run_sync(remnants.cli_files)
+        copy = "the CLI may keep its own copy of the conversation" * remnants.had_conversation
+        if theirs:
+            copy = f"the CLI keeps its own copy of the conversation in {', '.join(theirs)}"
+        detail = _joined(account("its files are", trashed), remark, copy)
+        return Removal(session.id, "removed", detail, trash=trashed, cli_files=theirs)
+
+    async def _check_removal(self, session: Session) -> None:
+        await self._refuse_if_unfinished(session)
+        await guests.refuse_if_any_works(self._registry, session.id)
+        if await to_thread.run_sync(removal.files_of, self._layout, session.id):
+            await self.trash.check_room()
+
+    async def _refuse_if_unfinished(self, session: Session) -> None:
+        while session.snapshot().phase is Phase.REPLAYING:  # Its work is not known until then.
+            await session.changed()
+        if work := session.snapshot().background:
+            named = describe_work([(each.kind, each.subject) for each in work])
+            advice = "wait for it, or end it with --force"
+            raise ConflictError(f"session {session.id} has work running ({named}); {advice}")
+
+    async def _is_a_person(self, asker: Asker) -> bool:
+        return not (await restraint_on(self._registry, asker)).who
+
+    async def _erase_from_index(self) -> None:
+        if self._search:
+            await self._search.catch_up()
+
+    async def _remove_one(
+        self, session_id: str, request: RemovalRequest, is_shown: bool
+    ) -> Removal:
         try:
             with using(self._registry, session_id) as session, explained():
                 refuse: Callable[[], None] | None = None
                 if age := request.older_than:
                     refuse = partial(self._refuse_if_used, session, age)
                     await to_thread.run_sync(refuse)
+                if not request.dry_run:
+                    force = request.force
+                    return await self._remove(
+                        session, force=force, refuse=refuse, is_shown=is_shown
+                    )
                 if not request.force:
-                    await guests.refuse_if_any_works(self._registry, session_id)
-                if request.dry_run:
-                    await session.check_removable(force=request.force)
-                    return Removal(session_id, "would_remove")
-                remark = await session.remove(force=request.force, refuse=refuse)
-                return Removal(session_id, "removed", remark)
+                    await self._check_removal(session)
+                await session.check_removable(force=request.force)
+                own = await in_git_thread(session_id, removal.only_here, self._layout, session_id)
+                detail = f"the trash would have the only copy of {listed(own)}" if own else ""
+                return Removal(session_id, "would_remove", detail)
         except _InUseError as error:
             return Removal(session_id, "in_use", str(error))
         except LongwatchError as error:
@@ -125,30 +206,26 @@ class Tidying:
         if has_work or not _is_older(self._layout, session.id, age):
             raise _InUseError(f"session {session.id} is in use")
 
-    async def _free_worktree(self, session: Session, meta: catalog.Meta, *, force: bool) -> None:
-        path = self._layout.worktree(session.id)
-        worktree = await to_thread.run_sync(
-            removal.reachable_worktree, self._layout, session.id, meta
-        )
-        has_files = not await to_thread.run_sync(worktrees.is_missing, path)
-        has_files = has_files and worktree.stage != "checkout"
-
-        def check() -> None:
-            last = snapshots.take(self._layout, session.id, worktree)
-            if loss := losses.of_directory(path, worktree, last):
-                raise ConflictError(
-                    f"session {session.id} has {loss}; an archive cannot keep that, "
-                    "so deal with it first, or discard it with --force"
-                )
-
+    async def _put_away(self, session: Session, meta: catalog.Meta, *, force: bool) -> None:
+        layout, path = self._layout, self._layout.worktree(session.id)
+        run = partial(in_git_thread, session.id)
+        worktree = await run(removal.reachable_worktree, layout, session.id, meta)
+        has_files = worktree.stage != "checkout" and not await run(worktrees.is_missing, path)
+        is_known = has_files and await run(registrations.is_of, worktree.repository, path)
         if has_files and not force:  # This comes first, so that a refusal disturbs no agent.
-            await to_thread.run_sync(check)
+            if is_known and (loss := await run(losses.of_archiving, path, worktree)):
+                raise ConflictError(
+                    f"session {session.id} has {loss}; deal with that first, "
+                    "or archive the files as they are with --force"
+                )
+            await self.trash.check_room()
         await session.end_idle_agent(ARCHIVED)
-        if has_files:
-            if not force:
-                await to_thread.run_sync(check)  # Its background work can add no more now.
-            await session.record_files()
-        await to_thread.run_sync(removal.free, path, worktree)
+        unrecorded = "files that no snapshot holds"
+        with contextlib.suppress(GitError):  # The archive itself needs no snapshot.
+            if is_known and (last := (await session.record_files()).latest):
+                unrecorded = await run(losses.beyond_snapshot, path, last)
+        await run(worktrees.checkout_commands(path).end_leftovers)
+        await run(archives.keep, layout, session.id, worktree, unrecorded)
 
     async def _mark(self, session: Session, *, archived: bool) -> None:
         if (await session.active_agent())[0].archived != archived:
@@ -176,4 +253,15 @@ def _is_older(layout: Layout, session_id: str, seconds: float) -> bool:
     summary = summaries.stored_summary(layout, session_id)
     if summary and summary.last_active and not summary.error:
         return (utc_now() - summary.last_active).total_seconds() > seconds
-    return retention.is_untouched(layout, session_id, seconds)
+    return is_untouched(layout, session_id, seconds)
+
+
+def is_untouched(layout: Layout, session_id: str, seconds: float) -> bool:
+    # The inbox is left out, since merely opening an imported session makes one.
+    paths = (layout.conversation(session_id), layout.meta(session_id))
+    changed = max((path.stat().st_mtime for path in paths if path.exists()), default=math.inf)
+    return time.time() - changed > seconds
+
+
+def _joined(*clauses: str) -> str:
+    return "; ".join(filter(None, clauses))

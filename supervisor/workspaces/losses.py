@@ -6,54 +6,80 @@ Each function gives the first loss that it finds, in words, or "". Everything he
 from collections.abc import Sequence
 from pathlib import Path
 
+from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import Snapshot
+from longwatch.store.snapshots import Snapshot, read_workspace
 
 from ..text import plural
-from . import merged
+from . import merged, objects, old_refs, snapshots
 from .checkouts import operation_under_way
 from .git import Git, fields, shown
-from .snapshots import MAX_FILE_SIZE, capture
+from .snapshots import MAX_FILE_SIZE
 from .trees import SUBMODULE_MODE
 
 PATHS_SHOWN = 3
+# Other sessions' branches keep no commit safe, since they come and go.
+ELSEWHERE = ("--exclude=longwatch/*", "--branches", "--remotes", "--tags")
 _STATUS = ("status", "--porcelain", "-z", "--untracked-files=normal", "--no-renames")
 
 
-def of_directory(path: Path, worktree: Worktree, snapshot: Snapshot) -> str:
-    """What its branch and this snapshot of it could not bring back."""
+def of_archiving(path: Path, worktree: Worktree) -> str:
+    """An archive keeps every file, but comes back at rest and on the session's branch."""
     git = Git.in_worktree(path)
-    if loss := _beyond_snapshots(git, snapshot.left_out):
-        return loss
-    (tip,) = git.resolve(f"refs/heads/{worktree.branch}")
-    if tip != snapshot.head:
-        follows = not tip or git.is_ancestor(tip, snapshot.head)
+    if operation := operation_under_way(git):
+        return f"{operation} in progress"
+    head, tip = git.resolve("HEAD", f"refs/heads/{worktree.branch}")
+    if tip != head:
+        follows = not tip or git.is_ancestor(tip, head)
         if not follows or not git.succeeds("symbolic-ref", "--quiet", "HEAD"):
             return f"a checkout that has left the branch {worktree.branch}"
     return ""
 
 
-def of_live_session(path: Path, worktree: Worktree) -> str:
-    git, left_out = Git.in_worktree(path), tuple[str, ...]()
+def beyond_snapshot(path: Path, snapshot: Snapshot) -> str:
+    """What only the directory has, of which this snapshot was just taken."""
+    git = Git.in_worktree(path)
+    status = fields(git.bytes(*_STATUS, "--ignore-submodules=dirty"))
+    staged = [entry[3:] for entry in status if entry[0] in "AMT" and entry[1] != " "]
+    loss = _beyond_snapshots(git, snapshot.left_out)
+    return loss or (f"staged changes to {_listed(staged)}" if staged else "")
+
+
+def of_live_session(layout: Layout, session_id: str, worktree: Worktree) -> str:
+    git, left_out = Git.in_worktree(layout.worktree(session_id)), tuple[str, ...]()
     head, committed = git.resolve("HEAD", "HEAD^{tree}")
-    tree = committed
+    tree, repository = committed, Git(worktree.repository)
     # A clean worktree needs no object written, so it can be removed from a full disk.
     if status := fields(git.bytes(*_STATUS, "--ignore-submodules=dirty")):
-        tree, left_out = capture(git, None)
+        now = snapshots.take(layout, session_id, worktree)
+        tree, left_out = now.tree, now.left_out
+        repository = objects.seeing(repository, layout, session_id)
     if loss := _beyond_snapshots(git, left_out):
         return loss
     if tree == committed and (staged := [entry[3:] for entry in status if entry[0] not in " ?D"]):
         return f"staged changes to {_listed(staged)}"
-    return of_recorded_session(worktree, Snapshot(tree=tree, head=head))
+    return _of_snapshot(repository, worktree, Snapshot(tree=tree, head=head))
 
 
-def of_recorded_session(worktree: Worktree, last: Snapshot | None, checked_out: str = "") -> str:
+def of_recorded_session(
+    layout: Layout, session_id: str, worktree: Worktree, checked_out: str = ""
+) -> str:
     """`checked_out` is the commit that git still lists for a directory that is gone."""
-    git = Git(worktree.repository)
+    git, workspace = Git(worktree.repository), read_workspace(layout, session_id)
+    last, has_store = workspace.latest, objects.directory(layout, session_id).exists()
+    if workspace.is_outdated or (not last and old_refs.of_session(git, session_id)):
+        return "files whose last snapshot failed or is damaged"
+    git = objects.seeing(git, layout, session_id) if has_store else git
+    return _of_snapshot(git, worktree, last, checked_out)
+
+
+def _of_snapshot(git: Git, worktree: Worktree, last: Snapshot | None, checked_out: str = "") -> str:
     names = (last and last.tree, last and last.head, f"refs/heads/{worktree.branch}", checked_out)
     tree, head, *tips = git.resolve(*(name or "-" for name in names))
+    if last and not tree:
+        return f"files of which {shown(worktree.repository)} has no record"
     destinations, superseded = merged.destinations(git, worktree), ""
-    if last and tree and [tree] != git.resolve(f"{head or '-'}^{{tree}}"):
+    if last and [tree] != git.resolve(f"{head or '-'}^{{tree}}"):
         start = head or last.base or worktree.base_commit or "HEAD"
         missing = _missing(git, start, tree, destinations)
         if missing == []:
@@ -96,10 +122,8 @@ def _has_caught_up(git: Git, tip: str, destinations: list[str]) -> bool:
 
 
 def _count_own_commits(git: Git, worktree: Worktree, tip: str) -> int:
-    """Other sessions' branches keep no commit safe, since they come and go."""
-    elsewhere = ("--exclude=longwatch/*", "--branches", "--remotes", "--tags")
     inherited = filter(None, git.resolve(worktree.base_commit or "-"))
-    return int(git.text("rev-list", "--count", tip, "--not", *elsewhere, *inherited, "--"))
+    return int(git.text("rev-list", "--count", tip, "--not", *ELSEWHERE, *inherited, "--"))
 
 
 def _beyond_snapshots(git: Git, left_out: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ git takes no lock on them, so a command fails if it meets one that another is ma
 The other may be the user's or an agent's, so a lock of ours would not do. We try again instead.
 """
 
+import contextlib
 import os
 import re
 import time
@@ -11,7 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from .git import Git, GitError
+from longwatch.store import disk
+from longwatch.store.catalog import Worktree
+
+from .git import Git, GitError, shown
+from .user_commands import UserCommands
 
 PAUSES_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5)
 # git's words depend on the user's language, but the path that it names does not.
@@ -44,6 +49,46 @@ def of_directory(repository: Git, path: Path) -> dict[str, str]:
     """It is empty if git knows of no worktree there."""
     wanted = os.path.realpath(path)
     return next((f for f in listed(repository) if os.path.realpath(f["worktree"]) == wanted), {})
+
+
+def folder_of(repository: str, path: Path) -> Path | None:
+    """The folder in which this repository keeps its record of a worktree at that path."""
+    try:
+        common = Git.in_worktree(Path(repository)).text("rev-parse", "--git-common-dir")
+    except GitError:
+        return None
+    records, wanted = Path(repository, common, "worktrees"), os.path.realpath(path)
+    for record in (records / name for name in disk.list_names(records)):
+        with contextlib.suppress(OSError):
+            named = os.fsdecode((record / "gitdir").read_bytes()).removesuffix("\n")
+            if os.path.realpath((record / named).parent) == wanted:
+                return record
+    return None
+
+
+def is_of(repository: str, path: Path) -> bool:
+    """Whether the directory and this very repository name each other."""
+    try:
+        own = Git.in_worktree(path).text("rev-parse", "--absolute-git-dir")
+        return bool((record := folder_of(repository, path)) and record.samefile(own))
+    except (GitError, OSError):
+        return False
+
+
+def add(commands: UserCommands, worktree: Worktree, path: Path, start: str, *options: str) -> None:
+    """Make the worktree, and its branch at `start` if that is missing. Nothing is at the path."""
+    repository, branch = Git(worktree.repository), worktree.branch
+    disk.make_directory(path.parent)
+
+    def attempt() -> None:
+        if not path.exists():
+            forget(repository, path)
+        has_branch = any(repository.resolve(f"refs/heads/{branch}"))
+        target = (str(path), branch) if has_branch else ("-b", branch, str(path), start)
+        if (ended := commands.git(repository, "worktree", "add", "-q", *options, *target)).status:
+            raise GitError(f"git worktree failed in {shown(worktree.repository)}: {ended.output}")
+
+    patiently(attempt)
 
 
 def forget(repository: Git, path: Path) -> None:

@@ -1,30 +1,33 @@
-"""Takes away a session's worktree, branch and snapshots. Each step can be redone, and blocks."""
+"""Moves a session's worktree and branch to the trash. Each step can be redone, and blocks."""
 
 import contextlib
-import os
-import shutil
-import stat
 from pathlib import Path
+from typing import NamedTuple
 
-from longwatch.store import Layout, catalog, disk, landings
+from longwatch.store import Layout, catalog, disk, landings, put_away
 from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.errors import StoreError
+from longwatch.store.put_away import FILES, Archive
 from longwatch.store.snapshots import read_workspace
 
 from ..errors import ConflictError
-from . import losses, registrations
-from .git import Git, shown
+from . import archives, inventory, losses, objects, old_refs, packs, registrations, restoring, trash
+from .folders import is_missing
+from .git import PRIVATELY, Git, GitError, shown
 from .landing import Landing
-from .snapshots import PRIVATELY, REFS
-from .worktrees import checkout_commands, has_branch, is_missing, is_ours
+from .worktrees import checkout_commands, has_branch
 
 _FREED = ".freed"
+
+
+class Plan(NamedTuple):
+    worktree: Worktree | None  # Without it, no repository is touched.
 
 
 def owned_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree | None:
     """It is None in a copy of the state directory, since what is in git is then the original's.
 
-    It is also None if the repository is gone, and the worktree's files are then left alone.
+    It is also None if the repository is gone.
     """
     if not (worktree := meta.worktree) or _is_a_copy(layout, session_id, meta):
         return None
@@ -34,10 +37,17 @@ def owned_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree | No
 def reachable_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree:
     if worktree := owned_worktree(layout, session_id, meta):
         return worktree
+    files = files_of(layout, session_id)
     raise ConflictError(
         f"the worktree of session {session_id} cannot be reached: its repository has moved or "
         "is gone, or this is a copy of the state directory"
+        + (f"; its files are in {shown(files)}" if files else "")
     )
+
+
+def files_of(layout: Layout, session_id: str) -> Path | None:
+    places = (layout.worktree(session_id), layout.archive(session_id) / FILES)
+    return next((place for place in places if not is_missing(place)), None)
 
 
 def _is_a_copy(layout: Layout, session_id: str, meta: Meta) -> bool:
@@ -50,102 +60,151 @@ def _is_a_copy(layout: Layout, session_id: str, meta: Meta) -> bool:
     return False
 
 
-def plan(layout: Layout, session_id: str, force: bool) -> Worktree | None:
-    """The worktree that goes with a session. Without `force`, it raises if that holds work."""
-    try:
-        meta = catalog.read_meta(layout, session_id)
-    except StoreError:
-        return None  # Whose worktree and branch those are cannot be told, so they stay.
-    if (worktree := owned_worktree(layout, session_id, meta)) and not force:
-        _check_disposable(layout, session_id, worktree)
-    return worktree
-
-
-def _check_disposable(layout: Layout, session_id: str, worktree: Worktree) -> None:
-    path, repository = layout.worktree(session_id), _repository(worktree)
-    if is_missing(path):
-        last = read_workspace(layout, session_id).latest
-        if not last and _snapshot_refs(repository, session_id):
-            loss = "snapshots whose record is damaged"
-        else:
-            checked_out = registrations.of_directory(repository, path).get("HEAD", "")
-            loss = losses.of_recorded_session(worktree, last, checked_out)
-    elif worktree.stage == "checkout":  # What is there is half made, and no agent has been in it.
-        loss = losses.of_recorded_session(worktree, read_workspace(layout, session_id).latest)
-    elif is_ours(path):
-        loss = losses.of_live_session(path, worktree)
-    else:
-        loss = f"files in {shown(path)}, which git no longer knows as a worktree"
-    if loss:
+def plan(layout: Layout, session_id: str, force: bool) -> Plan:
+    """Without `force`, it raises if the session has work, or may have for all that we can tell."""
+    worktree = None
+    with contextlib.suppress(StoreError):
+        worktree = owned_worktree(layout, session_id, catalog.read_meta(layout, session_id))
+    if not force and (loss := _loss(layout, session_id, worktree)):
         raise ConflictError(
-            f"session {session_id} has {loss}; land its work, or discard it with --force"
+            f"session {session_id} has {loss}; land its work, or move it to the trash with --force"
         )
+    return Plan(worktree)
 
 
-def free(path: Path, worktree: Worktree) -> None:
-    """Delete the directory and git's record of it.
+def _loss(layout: Layout, session_id: str, worktree: Worktree | None) -> str:
+    path, files = layout.worktree(session_id), files_of(layout, session_id)
+    doubt = f"files in {shown(files)}, which git no longer knows as a worktree" if files else ""
+    if not worktree:
+        has_snapshots = layout.workspace(session_id).exists()
+        return doubt or "snapshots that cannot be compared with a repository" * has_snapshots
+    try:
+        landings.read_intent(layout, session_id)
+    except StoreError as error:
+        return f"a landing that was cut off, and whose record is damaged ({error})"
+    try:
+        if files == path and worktree.stage != "checkout":
+            is_known = registrations.is_of(worktree.repository, path)
+            return losses.of_live_session(layout, session_id, worktree) if is_known else doubt
+        if archives.has_files(layout, session_id):
+            record = put_away.find(layout.archive(session_id), Archive)
+            if not record or not record.head or record.unrecorded:
+                return (record and record.unrecorded) or doubt
+        checked_out = registrations.of_directory(_repository(worktree), path).get("HEAD", "")
+        return losses.of_recorded_session(layout, session_id, worktree, checked_out)
+    except GitError as error:
+        return f"files that git cannot compare with its base ({error})"
 
-    It is renamed first, so that a kill leaves no half of it to be taken for the session's files.
-    """
-    doomed = path.with_name(f".{path.name}{_FREED}")
-    checkout_commands(path).end_leftovers()
-    _delete(doomed)
-    with contextlib.suppress(FileNotFoundError):
-        os.rename(path, doomed)
-        disk.sync_directory(path.parent)
-    registrations.forget(_repository(worktree), path)
-    _delete(doomed)
+
+def only_here(layout: Layout, session_id: str) -> tuple[str, ...]:
+    """The files with no other copy that a removal would move to the trash. It changes nothing."""
+    path, place = layout.worktree(session_id), layout.archive(session_id)
+    with contextlib.suppress(StoreError, GitError):
+        if worktree := catalog.read_meta(layout, session_id).worktree:
+            if archives.has_files(layout, session_id):
+                return packs.contents(place, worktree.repository).only_here
+            if registrations.is_of(worktree.repository, path):
+                found = inventory.take(path)
+                paths = found.ignored, found.uncommitted
+                return inventory.contents(path, worktree.repository, *paths).only_here
+    files = files_of(layout, session_id)
+    return inventory.all_of(files).only_here if files else ()
 
 
 def sweep(layout: Layout) -> None:
-    """Finish deleting what a crash left of freed directories."""
+    """An earlier release may have died while it deleted a worktree, which it had renamed."""
     for name in disk.list_names(layout.worktrees):
         if name.startswith(".") and name.endswith(_FREED):
-            _delete(layout.worktrees / name)
+            trash.add(layout, name[1:].removesuffix(_FREED), layout.worktrees / name)
+    disk.make_directory(layout.trash)  # A disk that is full by then has no room for it.
 
 
-def remove(layout: Layout, session_id: str, worktree: Worktree) -> str:
-    """It says what it left, if anything."""
-    repository = _repository(worktree).with_settings(PRIVATELY)
+def remove(layout: Layout, session_id: str, planned: Plan) -> str:
+    """It says what it left in the repository, if anything."""
+    path, worktree = layout.worktree(session_id), planned.worktree
+    if not is_missing(undone := layout.session(session_id) / "undone"):
+        contents = inventory.all_of(undone)
+        trash.label(trash.add(layout, session_id, undone), contents)
+    had_files, store = files_of(layout, session_id), objects.directory(layout, session_id)
+    if not worktree:
+        if not had_files and store.exists():
+            trash.add(layout, session_id, store)
+        archives.discard(layout, session_id)
+        if not is_missing(path):
+            trash.add(layout, session_id, path)
+        return ""
+    repository = _repository(worktree)
     remarks = [_settle_landing(layout, session_id, worktree)]
-    free(layout.worktree(session_id), worktree)
-    ref = f"refs/heads/{worktree.branch}"
-    if users := [f["worktree"] for f in registrations.listed(repository) if f.get("branch") == ref]:
-        remarks.append(f"its branch {worktree.branch} stays, since {shown(users[0])} is on it")
-    elif has_branch(worktree):
-        registrations.patiently(lambda: repository.bytes("branch", "-q", "-D", worktree.branch))
-    if refs := _snapshot_refs(repository, session_id):
-        commands = "".join(f"delete {ref}\n" for ref in refs)
-        repository.bytes("update-ref", "--stdin", input=os.fsencode(commands))
+    checkout_commands(path).end_leftovers()
+    entry = archives.discard_worktree(layout, session_id, worktree)
+    entry = archives.discard(layout, session_id) or entry
+    if not had_files:
+        try:
+            entry = _save_last_snapshot(layout, session_id, worktree) or entry
+        except (GitError, OSError) as error:
+            remarks.append(f"its last snapshot is kept only as git objects, since {error}")
+            if store.exists():
+                trash.add(layout, session_id, store)
+    remarks.append(_delete_branch(layout, session_id, worktree, entry))
+    old_refs.delete(repository, old_refs.of_session(repository, session_id))
     return "; ".join(filter(None, remarks))
+
+
+def _save_last_snapshot(layout: Layout, session_id: str, worktree: Worktree) -> Path | None:
+    """With the worktree gone, it has the only copy of the files that were not committed."""
+    if not (last := read_workspace(layout, session_id).latest):
+        return None
+    seen = objects.seeing(_repository(worktree), layout, session_id)
+    names = (f"{name or '-'}^{{tree}}" for name in (last.head, last.base))
+    if (start := next(filter(None, seen.resolve(*names)), seen.text("mktree"))) == last.tree:
+        return None
+    entry, git_dir = (
+        trash.new_place(layout, session_id),
+        seen.text("rev-parse", "--absolute-git-dir"),
+    )
+    disk.make_directory(entry / FILES)
+    places = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(entry / FILES)}
+    there = Git(entry / FILES, seen.variables | places)
+    restoring.restore(there, start, last.tree, true=objects.true_files(seen, last))
+    trash.label(entry, inventory.all_of(entry / FILES))
+    return entry
+
+
+def _delete_branch(layout: Layout, session_id: str, worktree: Worktree, entry: Path | None) -> str:
+    """Commits that no other branch has go to the trash first, as a bundle."""
+    repository, branch = _repository(worktree).with_settings(PRIVATELY), worktree.branch
+    ref = f"refs/heads/{branch}"
+    if users := [f["worktree"] for f in registrations.listed(repository) if f.get("branch") == ref]:
+        return f"its branch {branch} stays, since {shown(users[0])} is on it"
+    if not has_branch(worktree):
+        return ""
+    own = ("rev-list", "-1", ref, "--not", *losses.ELSEWHERE, "--")
+    remark = ""
+    if repository.text(*own):
+        place = entry or trash.new_place(layout, session_id)
+        try:
+            disk.make_directory(place)
+            packs.bundle(repository, ref, place / "branch.bundle", *losses.ELSEWHERE)
+        except (GitError, OSError) as error:
+            return f"its branch {branch} stays, since its commits could not be saved: {error}"
+        if not entry:
+            trash.label(place, inventory.all_of(place))
+        remark = (
+            f"`git fetch {shown(place)}/branch.bundle {branch}:{branch}` brings back its branch"
+        )
+    registrations.patiently(lambda: repository.bytes("branch", "-q", "-D", branch))
+    return remark
 
 
 def _settle_landing(layout: Layout, session_id: str, worktree: Worktree) -> str:
     """Its record goes with the session, and then nothing could mend the user's checkout."""
-    if cut := landings.read_intent(layout, session_id):
-        try:
+    try:
+        if cut := landings.read_intent(layout, session_id):
             Landing(layout, session_id, worktree, lambda: None).settle(cut)
-        except (ConflictError, OSError) as error:  # Removal is the cure for a full disk.
-            return f"its landing was cut off, so look at the checkout of {cut.branch}: {error}"
+    except (ConflictError, StoreError, OSError) as error:  # Removal is the cure for a full disk.
+        return f"its landing was cut off, so look at the checkout of {worktree.base_name}: {error}"
     return ""
 
 
 def _repository(worktree: Worktree) -> Git:
     return Git.in_worktree(Path(worktree.repository))
-
-
-def _snapshot_refs(repository: Git, session_id: str) -> list[str]:
-    return repository.text("for-each-ref", "--format=%(refname)", f"{REFS}/{session_id}/").split()
-
-
-def _delete(directory: Path) -> None:
-    if directory.is_symlink():
-        directory.unlink()
-    shutil.rmtree(directory, ignore_errors=True)
-    if directory.exists():  # Some tools, such as Go, make directories that cannot be written.
-        directory.chmod(stat.S_IRWXU)
-        for parent, names, _ in os.walk(directory):
-            for inner in (Path(parent, name) for name in names):
-                if not inner.is_symlink():
-                    inner.chmod(stat.S_IRWXU)
-        shutil.rmtree(directory)

@@ -5,7 +5,6 @@ Everything here blocks.
 
 import hashlib
 import os
-import shutil
 from pathlib import Path
 
 from longwatch.store import Layout, disk
@@ -13,8 +12,8 @@ from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.snapshots import read_workspace
 
 from ..errors import BadRequestError, ConflictError
-from . import bases, merging, registrations, restoring
-from .checkouts import named
+from . import archives, bases, merging, objects, registrations, restoring
+from .folders import is_missing as is_missing
 from .git import Git, GitError, shown
 from .user_commands import UserCommands
 
@@ -50,42 +49,59 @@ def check_branch_is_free(layout: Layout, session_id: str, worktree: Worktree) ->
         return  # That the session exists is the better reason, which its creation gives.
     if has_branch(worktree):
         raise ConflictError(f"{worktree.repository} already has a branch {worktree.branch}")
-    if not is_missing(path := layout.worktree(session_id)):
-        raise ConflictError(f"{path} is left from an earlier session; move it, or choose a new id")
+    for path in (layout.worktree(session_id), layout.archive(session_id)):
+        if not is_missing(path):
+            advice = "move it, or choose a new id"
+            raise ConflictError(f"{path} is left from an earlier session; {advice}")
 
 
 def check_out(layout: Layout, session_id: str, worktree: Worktree) -> str:
-    """Make the directory, with the files that were last recorded. Whatever is there is replaced.
+    """Make the directory, from the archive or else from the files that were last recorded.
 
-    If the branch has moved since, the two are merged, and it returns what to say of that.
+    Whatever is there goes to the trash. If the branch has moved since, the two are merged.
+    It returns what to say of that in the conversation, which is nothing after a first checkout.
     """
-    path, repository = layout.worktree(session_id), Git(worktree.repository)
-    latest, commands = read_workspace(layout, session_id).latest, checkout_commands(path)
+    commands = checkout_commands(layout.worktree(session_id))
     # An earlier daemon's git may be at work still, and would delete the directory when it failed.
     commands.end_leftovers()
+    disk.write_json(layout.worktree_copy(session_id), worktree)
+    if worktree.stage == "checkout":
+        archives.take_back(layout, session_id)
+    entry = archives.discard_worktree(layout, session_id, worktree)
+    if archives.has_files(layout, session_id):
+        account = archives.put_back(layout, session_id, worktree, commands)
+    else:
+        archives.discard(layout, session_id)
+        account = _check_out_recorded(layout, session_id, worktree, commands)
+    if entry and account:
+        account += f" What was in its place is now in {shown(entry)}."
+    return account
+
+
+def _check_out_recorded(
+    layout: Layout, session_id: str, worktree: Worktree, commands: UserCommands
+) -> str:
+    path, repository = layout.worktree(session_id), Git(worktree.repository)
+    latest, is_first = read_workspace(layout, session_id).latest, worktree.stage == "checkout"
     # Nothing keeps a snapshot's commit from `git gc`, and its files fit only its own base.
     starts = (latest and latest.head, latest and latest.base, worktree.base_commit, "HEAD")
     tip, head, *others = repository.resolve(
         f"refs/heads/{worktree.branch}", *(start or "-" for start in starts)
     )
     start = next(filter(None, (tip, head, *others)), "HEAD")
-    registrations.patiently(lambda: _add(commands, worktree, path, start))
+    registrations.add(commands, worktree, path, start)
     if not latest:
-        return ""
-    git, shared = commands.marked(Git.in_worktree(path)), head or others[0]
+        said = "The worktree was made again from its branch. No uncommitted file had been recorded."
+        return "" if is_first else said
+    said = "The worktree was made again, with its files as last recorded, but no ignored ones."
+    git = objects.seeing(commands.marked(Git.in_worktree(path)), layout, session_id)
+    shared = head or others[0]
     if not (tip and shared) or repository.is_ancestor(tip, shared):
-        restoring.restore_work(git, start, latest.tree)
-        return ""
+        restoring.restore_work(git, start, latest.tree, source=latest)
+        return "" if is_first else said
     merged = merging.merge(git, shared, latest.tree, tip, worktree.branch)
-    restoring.restore_work(git, start, merged.tree)
-    said = "Its branch had moved meanwhile, so those files were merged with it."
-    if merged.conflicts:
-        said += (
-            f" These conflict, and must be resolved: {named(merged.conflicts)}. "
-            "A text file has markers, a binary file is the session's version, and a file that "
-            f"one side deleted is kept. The files as recorded are the git tree {latest.tree[:12]}."
-        )
-    return said
+    restoring.restore_work(git, start, merged.tree, source=latest)
+    return f"{said} {archives.merge_account(merged)}"
 
 
 def checkout_commands(path: Path) -> UserCommands:
@@ -93,29 +109,10 @@ def checkout_commands(path: Path) -> UserCommands:
     return UserCommands(hashlib.sha256(bytes(path)).hexdigest()[:32])
 
 
-def _add(commands: UserCommands, worktree: Worktree, path: Path, start: str) -> None:
-    repository, branch = Git(worktree.repository), worktree.branch
-    disk.make_directory(path.parent)
-    shutil.rmtree(path, ignore_errors=True)
-    registrations.forget(repository, path)
-    target = (str(path), branch) if has_branch(worktree) else ("-b", branch, str(path), start)
-    if (ended := commands.git(repository, "worktree", "add", "--quiet", *target)).status:
-        raise GitError(f"git worktree failed in {shown(worktree.repository)}: {ended.output}")
-
-
 def is_absent(layout: Layout, session_id: str, meta: Meta) -> bool:
     """Whether a session's worktree must be made. One that is half made counts as none."""
     is_unmade = meta.archived or (meta.worktree and meta.worktree.stage == "checkout")
     return bool(is_unmade) or is_missing(layout.worktree(session_id))
-
-
-def is_missing(path: Path) -> bool:
-    """It is also missing if all that was in it was deleted."""
-    try:
-        with os.scandir(path) as entries:
-            return next(entries, None) is None
-    except FileNotFoundError:
-        return True
 
 
 def is_ours(path: Path) -> bool:

@@ -5,48 +5,10 @@ import shutil
 import subprocess
 
 import pytest
-from msgspec.structs import replace
 
-from longwatch.store import Layout, catalog
-from longwatch.store.records import utc_now
-from longwatch.store.snapshots import Workspace, write_workspace
-from longwatch.supervisor.errors import ConflictError
-from longwatch.supervisor.workspaces import losses, removal, snapshots, worktrees
-
-LINES = [f"line {number}\n" for number in range(30)]
-
-
-class Task:
-    """A stored session with a worktree."""
-
-    def __init__(self, site, git, name):
-        self.layout, self.name, self._git = Layout(site.state), name, git
-        planned, cwd = worktrees.plan(self.layout, name, str(site.work))
-        self.worktree, self.path = replace(planned, stage=""), self.layout.worktree(name)
-        meta = replace(catalog.new_meta(utc_now(), cwd), worktree=self.worktree)
-        catalog.create_session(self.layout, name, meta, [])
-        worktrees.check_out(self.layout, name, self.worktree)
-
-    def git(self, *arguments):
-        return self._git(*arguments, cwd=self.path)
-
-    def commit(self):
-        self.git("add", "-A"), self.git("commit", "-qm", "work")
-
-    def record(self):
-        snapshot = snapshots.take(self.layout, self.name, self.worktree)
-        write_workspace(self.layout, self.name, Workspace(latest=snapshot))
-        return snapshot
-
-    def refusal(self):
-        try:
-            removal.plan(self.layout, self.name, False)
-        except ConflictError as error:
-            return str(error)
-        return ""
-
-    def archive_loss(self):
-        return losses.of_directory(self.path, self.worktree, self.record())
+from longwatch.store import Layout
+from longwatch.supervisor.workspaces import removal, snapshots
+from tests.workspaces.tidying_kit import Task, new_task
 
 
 def edit(directory, number, text):
@@ -57,11 +19,7 @@ def edit(directory, number, text):
 
 @pytest.fixture
 def task(site, git, monkeypatch):
-    monkeypatch.setenv("HOME", str(site.home))
-    (site.work / "long").write_text("".join(LINES))
-    (site.work / "script").write_text("true\n")
-    git("add", "."), git("commit", "-qm", "second")
-    return Task(site, git, "s")
+    return new_task(site, git, monkeypatch)
 
 
 def work_in_two_commits(task):
@@ -132,7 +90,7 @@ def test_work_that_is_only_in_the_index_or_in_a_commit_is_guarded(task):
 def test_a_worktree_that_is_gone_is_guarded_by_its_snapshot_and_branch(site, git, task, how):
     (task.path / "committed").write_text("1"), task.commit()
     (task.path / "loose").write_text("2"), task.record()
-    removal.free(task.path, task.worktree) if how == "archived" else shutil.rmtree(task.path)
+    task.archive() if how == "archived" else shutil.rmtree(task.path)
     git("gc", "-q", "--prune=now")
     assert "committed, loose" in task.refusal()
     git("merge", "-q", "longwatch/s")
@@ -146,9 +104,11 @@ def test_a_worktree_that_is_gone_is_guarded_by_its_snapshot_and_branch(site, git
 def test_removal_takes_its_own_refs_and_no_others(site, git, task):
     others = [Task(site, git, name) for name in ("s2", "s.x")]
     for each in (task, *others):
-        each.record(), shutil.rmtree(each.path)
+        tree = each.record().tree
+        git("update-ref", f"refs/longwatch/{each.name}/{tree}", tree)  # An earlier release did so.
+        shutil.rmtree(each.path)
     for _ in range(2):
-        assert removal.remove(task.layout, "s", task.worktree) == ""
+        assert task.remove() == ""
     names = {ref.split("/")[2] for ref in git("for-each-ref", "refs/longwatch").splitlines()}
     assert names == {"s2", "s.x"} and git("worktree", "list").count("worktrees/") == 2
     assert git("branch", "--format=%(refname:short)").split()[:2] == [
@@ -157,23 +117,23 @@ def test_removal_takes_its_own_refs_and_no_others(site, git, task):
 
 
 def test_a_branch_that_the_user_is_on_stays(git, task):
-    removal.free(task.path, task.worktree)
+    task.archive()
     git("checkout", "-q", "longwatch/s"), git("commit", "-qm", "mine", "--allow-empty")
     assert "1 unmerged commit" in task.refusal()
-    assert "stays" in removal.remove(task.layout, "s", task.worktree)
+    assert "stays" in task.remove()
     assert git("branch", "--show-current") == "longwatch/s\n"
 
 
 @pytest.mark.parametrize("is_archived", [False, True])
 def test_a_copy_of_the_state_owns_nothing_in_the_repository(site, task, is_archived):
     if is_archived:
-        removal.free(task.path, task.worktree)
+        task.archive()
     subprocess.run(["cp", "-a", site.state, site.root / "copy"], check=True)
     (site.root / "link").symlink_to(site.state)
-    assert removal.plan(Layout(site.root / "copy"), "s", True) is None
-    assert removal.plan(Layout(site.root / "link"), "s", True) == task.worktree
+    assert removal.plan(Layout(site.root / "copy"), "s", True).worktree is None
+    assert removal.plan(Layout(site.root / "link"), "s", True).worktree == task.worktree
     site.state.rename(site.root / "moved")
-    assert removal.plan(Layout(site.root / "moved"), "s", True) == task.worktree
+    assert removal.plan(Layout(site.root / "moved"), "s", True).worktree == task.worktree
 
 
 def test_a_worktree_that_git_has_forgotten_is_not_taken_for_empty(site, task):
@@ -182,15 +142,15 @@ def test_a_worktree_that_git_has_forgotten_is_not_taken_for_empty(site, task):
 
 
 def test_what_a_snapshot_cannot_hold_is_named(site, git, task):
-    assert task.archive_loss() == ""
+    assert task.unrecorded() == task.archive_loss() == ""
     (task.path / "huge").touch(), os.truncate(task.path / "huge", snapshots.MAX_FILE_SIZE + 1)
-    assert "huge" in task.archive_loss() and "huge" in task.refusal()
+    assert "huge" in task.unrecorded() and "huge" in task.refusal()
     (task.path / "huge").unlink()
 
     git("clone", "-q", site.work, task.path / "inner")
-    assert "nested repository inner" in task.archive_loss()
+    assert "nested repository inner" in task.unrecorded()
     task.git("add", "--no-warn-embedded-repo", "inner")
-    assert "nested repository inner" in task.archive_loss()
+    assert "nested repository inner" in task.unrecorded()
     task.git("rm", "-qf", "--cached", "inner"), shutil.rmtree(task.path / "inner")
 
     task.git("checkout", "-q", "--detach"), task.git("commit", "-qm", "lost", "--allow-empty")
@@ -207,9 +167,9 @@ def test_work_in_a_submodule_is_named_also_if_git_is_told_to_ignore_it(site, git
     (task.path / ".gitmodules").write_text('[submodule "sub"]\npath = sub\nurl = ./\n')
     task.commit(), git("merge", "-q", "longwatch/s")
     git("config", "submodule.sub.ignore", "all")
-    assert task.archive_loss() == task.refusal() == ""
+    assert task.unrecorded() == task.refusal() == ""
     (task.path / "sub/file").write_text("edited")
-    assert "submodule sub" in task.archive_loss() and "submodule sub" in task.refusal()
+    assert "submodule sub" in task.unrecorded() and "submodule sub" in task.refusal()
     git("commit", "-qam", "only here", cwd=task.path / "sub"), task.git("add", "sub")
     task.git("-c", "submodule.sub.ignore=none", "commit", "-qm", "moved")
-    assert "submodule sub" in task.archive_loss()
+    assert "submodule sub" in task.unrecorded()

@@ -32,8 +32,13 @@ def test_an_archive_hides_and_frees_and_can_be_taken_back(site, git):
     pid, status = session.get()["pid"], git("status", "--porcelain", cwd=directory)
     site.session(id="plain").ask("needle")
 
-    said = site.cli("archive", "tas", "missing", "plain", ok=False).stderr
-    assert "ignored files are gone" in said and "there is no session missing" in said
+    said = site.cli("archive", "task", "missing", "plain", ok=False).stderr
+    (entry,) = site.get("/trash")["entries"]
+    assert (
+        f"kept in {site.state}/archives/task/files; its ignored files are in {entry['path']}"
+        in said
+    )
+    assert "with the only copy of .env" in said and "there is no session missing" in said
     assert not is_alive(pid) and not Session(site, "plain").get()["pid"]
     assert os.listdir(directory.parent) == [] and "task" not in git("worktree", "list")
     assert listed(site) == [] and listed(site, archived=True) == ["plain", "task"]
@@ -45,7 +50,8 @@ def test_an_archive_hides_and_frees_and_can_be_taken_back(site, git):
     git("gc", "-q", "--prune=now")
     assert str(directory) in site.cli("unarchive", "task", "plain").stderr
     assert git("status", "--porcelain", cwd=directory) == status
-    assert (directory / "by hand").read_text() == "3" and not (directory / ".env").exists()
+    assert (directory / "by hand").read_text() == "3" and (directory / ".env").exists()
+    assert site.get("/trash")["entries"] == os.listdir(site.state / "archives") == []
     assert listed(site) == ["plain", "task"]
     (directory / "later").touch()
     assert session.post("unarchive")["changed"] is False and (directory / "later").exists()
@@ -64,9 +70,9 @@ def test_a_message_brings_an_archived_session_back(site, git):
 
 def test_an_archive_that_would_lose_something_disturbs_nothing(site, git):
     session, directory = with_work(site.start(), "task")
-    git("clone", "-q", site.work, directory / "inner")
+    git("bisect", "start", cwd=directory)
     refusal = session.try_post("archive")
-    assert refusal.status_code == 409 and "nested repository inner" in refusal.text
+    assert refusal.status_code == 409 and "bisection in progress" in refusal.text
     assert is_alive(session.get()["pid"]) and listed(site) == ["task"]
     for busy in (session, site.session(id="plain")):
         busy.send("gate /never"), busy.until_text("before")
@@ -101,7 +107,7 @@ def test_a_kill_while_the_worktree_is_freed_loses_nothing_and_a_repeat_ends_it(s
 def test_rm_goes_on_after_a_refusal_and_a_dry_run_changes_nothing(site, git):
     with_work(site.start(), "dirty")
     site.session(id="clean", worktree=True).ask("hi"), site.session(id="plain")
-    names = ("missing", "dirty", "clean", "cle", "plain")
+    names = ("missing", "dirty", "clean", "clean", "plain")
     trial = site.cli("rm", *names, "--dry-run", ok=False)
     assert trial.stdout == "would remove session clean\nwould remove session plain\n"
     assert len(listed(site)) == 3

@@ -72,9 +72,10 @@ function rename(session) {
 }
 
 async function archive(session) {
-  const attempt = (force) => call("POST", sessionPath(session.id, "archive"), { force }, LONG);
+  let answer;
+  const attempt = async (force) => (answer = await call("POST", sessionPath(session.id, "archive"), { force }, LONG));
   if (!(await unlessRefused(session, "archive", attempt))) return;
-  toast(`Archived “${titleOf(session)}”. A new message brings it back.`);
+  toast(`Archived “${titleOf(session)}”. A new message brings it back. `, answer.detail);
   return "archived";
 }
 
