@@ -8,8 +8,6 @@ import tarfile
 import msgspec
 import pytest
 from msgspec.structs import replace
-from longwatch.parsers.codex.approvals import MAY_LEAVE_SANDBOX
-from msgspec.structs import replace
 
 from longwatch.parsers import (
     ApprovalRequest,
@@ -20,6 +18,7 @@ from longwatch.parsers import (
     Done,
     ToolUse,
 )
+from longwatch.parsers.codex.approvals import MAY_LEAVE_SANDBOX
 from longwatch.parsers.descriptions import OUTSIDE_SANDBOX
 from longwatch.store import Layout, Store, TurnEvent, load_inflight, load_turns
 from longwatch.store.described import MAX_DESCRIPTION_CHARS
@@ -100,16 +99,16 @@ def test_the_diffs_can_be_applied(tmp_path):
     ],
 )
 def test_an_approval_that_was_stored_with_no_description_gets_the_same(tmp_path, provider, asked):
+    # What the agent's process knew of its sandbox was never stored.
+    risks = tuple(risk for risk in asked.description.risks if risk != MAY_LEAVE_SANDBOX)
+    known = replace(asked.description, risks=risks, leaves_sandbox=False)
     layout = Layout(tmp_path)
     with Store(layout, "s", agent_name="main", provider=provider) as store:
         store.apply(replace(asked, description=None))
-        # What the agent's process knew of its sandbox was never stored.
-    risks = tuple(risk for risk in asked.description.risks if risk != MAY_LEAVE_SANDBOX)
-    known = replace(asked.description, risks=risks, leaves_sandbox=False)
-    assert load_inflight(layout, "s")[0].description == known
-        assert store.in_flight_events()[0].description == asked.description
+        assert load_inflight(layout, "s")[0].description == known
+        assert store.in_flight_events()[0].description == known
         store.apply(Done())
-    assert next(load_turns(layout, "s")).events[0].description == asked.description
+    assert next(load_turns(layout, "s")).events[0].description == known
 
 
 def test_a_released_state_directory_is_described(tmp_path):
