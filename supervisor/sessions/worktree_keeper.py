@@ -132,10 +132,10 @@ class WorktreeKeeper:
     def facts(
         self,
         ledger: Ledger,
-        phase: Phase = Phase.ABSENT,
+        phase: Phase,
         *,
         message_waits: bool,
-        is_held: bool = False,
+        is_held: bool,
     ) -> WorktreeFacts:
         if not ledger.meta.worktree:
             return WorktreeFacts()
@@ -164,9 +164,6 @@ class WorktreeKeeper:
 
     def start_preparing(self) -> None:
         self._start(self._prepare)
-
-    def note_delivery(self, ledger: Ledger) -> None:
-        self._has_looked = False
 
     def _start(self, upkeep: Callable[[], Awaitable[None]]) -> None:
         scope = self._upkeep = trio.CancelScope()

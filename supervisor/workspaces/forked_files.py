@@ -24,6 +24,11 @@ def choose(
     seen = objects.seeing(Git(worktree.repository), layout, cut.session)
     start = present or _recorded(layout, worktree, cut, is_latest=is_latest)
     start = start and replace(start, raw=objects.raw_of(seen, start))
+    if start and start.base and not any(seen.resolve(start.base)):
+        raise ConflictError(
+            f"the files of turn {cut.turns} fit the commit {start.base[:12]}, which the repository "
+            f"no longer has; `longwatch diff {cut.session} --turn N` still shows each turn's work"
+        )
     changes = start and start.base and count(seen, start.base, start.tree)
     workspace = Workspace(
         turns=cut.turns,
@@ -64,12 +69,13 @@ def _copy(seen: Git, snapshots: list[Snapshot], staging: Layout, fork_id: str) -
     """The fork has a store of its own before it appears, so the original may be removed at once."""
     store = objects.directory(staging, fork_id)
     objects.make(store, seen.text("rev-parse", "--show-object-format"))
-    if snapshots:
-        objects.secure(seen, snapshots)  # Those of an earlier release may not have been moved yet.
-        original = objects.alone(objects.store_of(seen))
-        objects.pack(
-            original, objects.held(original, objects.trees_of(snapshots)), store / "objects"
-        )
+    if not snapshots:
+        return
+    original = objects.alone(objects.store_of(seen))
+    found = original.resolve(*(snapshot.tree for snapshot in snapshots))
+    # Those of an earlier release may not have been moved out of the repository yet.
+    objects.secure(seen, [s for s, is_held in zip(snapshots, found, strict=True) if not is_held])
+    objects.pack(original, objects.held(original, objects.trees_of(snapshots)), store / "objects")
 
 
 def _refill_lfs(seen: Git, start: Snapshot) -> None:

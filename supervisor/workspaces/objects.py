@@ -13,6 +13,8 @@ import threading
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from longwatch.store import Layout, disk
 from longwatch.store.errors import CorruptError
 from longwatch.store.snapshots import Snapshot
@@ -91,10 +93,18 @@ def secure(seen: Git, snapshots: Collection[Snapshot]) -> None:
     git writes no object that the repository has already. But that may be one of a commit which the
     agent then amends, or of a file that was only staged, and `git gc` deletes those.
     """
+    if not snapshots:
+        return
     store = store_of(seen)
     pairs = {(s.base, s.tree) for s in snapshots} | {("", s.raw) for s in snapshots if s.raw}
     if missing := _lacked_by(alone(store), _beyond(seen, pairs)):
         pack(seen, missing, store / "objects")
+
+
+def secure_beside(seen: Git, snapshots: Collection[Snapshot], base: str) -> None:
+    """As `secure`, when only the history of `base` can be relied on, as after a rebase."""
+    lost = {old for old in {s.base for s in snapshots} if not seen.is_ancestor(old, base)}
+    secure(seen, [replace(s, base=base) if s.base in lost else s for s in snapshots])
 
 
 def publish(git: Git, layout: Layout, session_id: str, snapshot: Snapshot) -> None:
@@ -103,10 +113,11 @@ def publish(git: Git, layout: Layout, session_id: str, snapshot: Snapshot) -> No
     Nothing refers to the objects yet, so no push sends them, and `git gc` may delete them again.
     """
     git, seen = plain(git).with_settings(PRIVATELY), seeing(git, layout, session_id)
-    if missing := _lacked_by(git, _beyond(seen, {(snapshot.base, snapshot.tree)})):
-        listing = "".join(f"{name}\n" for name in missing).encode()
-        packed = seen.with_settings(_PACKING).bytes("pack-objects", "-q", "--stdout", input=listing)
-        git.bytes("unpack-objects", "-q", input=packed)
+    wanted = _beyond(seen, {(snapshot.base, snapshot.tree)})
+    # A partial clone would ask its remote for each object that it lacks.
+    if missing := _lacked_by(git.with_variables(GIT_NO_LAZY_FETCH="1"), wanted):
+        borrowing = git.with_variables(**{_BORROWED: quoted(seen.variables[_OWN])})
+        pack(borrowing, missing, git.directory / git.text("rev-parse", "--git-path", "objects"))
     # A filter such as Git LFS keeps the true bytes in a store of its own, when it cleans a file.
     paths = [path for path in true_files(seen, snapshot) if (git.directory / path).is_file()]
     hash_files(git, filtered(git, paths))

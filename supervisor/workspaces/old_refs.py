@@ -60,7 +60,8 @@ def _copy(seen: Git, layout: Layout, session_id: str, worktree: Worktree, trees:
     # An undo promised that what it replaced could be had by its tree's id, which no record has.
     others = trees - {snapshot.tree for snapshot in recorded}
     base = latest.base if latest else worktree.base_commit
-    objects.secure(seen, [*recorded, *(Snapshot(tree=tree, base=base) for tree in others)])
+    unnamed = (Snapshot(tree=tree, base=base) for tree in others)
+    objects.secure_beside(seen, [*recorded, *unnamed], base)
     inherited = dict.fromkeys(others, "")
     if latest and latest in recorded and not latest.raw:
         with contextlib.suppress(GitError):  # Its base may be gone.

@@ -3,6 +3,8 @@
 Everything here blocks. The caller lets one such call run at a time.
 """
 
+import contextlib
+
 from msgspec.structs import replace
 
 from longwatch.store import Layout, history
@@ -11,6 +13,7 @@ from longwatch.store.snapshots import (
     Snapshot,
     TurnFiles,
     Workspace,
+    all_snapshots,
     read_workspace,
     write_turn,
     write_workspace,
@@ -100,5 +103,10 @@ def _unrecorded(
 def _with_latest(layout: Layout, session_id: str, workspace: Workspace, now: Snapshot) -> Workspace:
     if now != workspace.latest or not workspace.changes:
         seen = objects.seeing(Git.in_worktree(layout.worktree(session_id)), layout, session_id)
+        old_base = workspace.latest.base if workspace.latest else now.base
+        if old_base != now.base and not seen.is_ancestor(old_base, now.base):
+            # The branch no longer keeps the old base from `git gc`, which may have run already.
+            with contextlib.suppress(GitError):
+                objects.secure_beside(seen, {*all_snapshots(layout, session_id)}, now.base)
         workspace = replace(workspace, changes=snapshots.count(seen, now.base, now.tree))
     return replace(workspace, latest=now, is_outdated=False)

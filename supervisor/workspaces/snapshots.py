@@ -59,16 +59,15 @@ def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
 
 
 def newly_changed(layout: Layout, session_id: str, before: Snapshot) -> set[str]:
-    """The uncommitted paths that were no part of the work in `before`. No file is stored."""
+    """The paths that may have changed, and were no work in `before`. No file is stored."""
     seen = _seeing(layout, session_id)
     with _looking(seen, layout.index_cache(session_id)) as (_, _, status):
         paths = {*status.staged, *status.unstaged}
-    work = {change.path for change in changes_between(seen, before.base, before.tree)}
-    # The agent took these back by hand, after it had committed them.
-    work |= {change.path for change in changes_between(seen, before.head, before.tree)}.difference(
-        read_byproducts(layout, session_id)
-    )
-    return {path for path in paths - work if shown(path) not in before.left_out}
+    # A file that the agent committed and then took back differs only from the head.
+    for commit in {before.base, before.head}:
+        paths -= {change.path for change in changes_between(seen, commit, before.tree)}
+    paths = {path for path in paths if shown(path) not in before.left_out}
+    return paths.union(read_byproducts(layout, session_id))  # The agent may have committed these.
 
 
 def commands(layout: Layout, session_id: str) -> UserCommands:

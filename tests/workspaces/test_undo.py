@@ -12,7 +12,7 @@ EVERY_KIND = (
 
 
 @pytest.fixture
-def session(site, git):
+def session(site, git, file_tools):
     session = site.start().session(id="s", worktree=True)
     session.top = site.state / "worktrees/s"
     return session
@@ -73,7 +73,6 @@ def test_what_a_person_edits_between_turns_is_not_undone_with_the_next(site, ses
     session.ask("sh echo one >one")
     session.until(lambda snapshot: snapshot["changes"]["files"] == 1)
     (session.top / "mine").write_text("by hand\n")
-    site.cli("ls")  # A person takes longer than a tick of the clock.
     message = session.send(f"sh while ! test -e {site.root}/go; do sleep 0.01; done; touch two")
     session.until(lambda snapshot: snapshot["changes"]["files"] == 2)
     assert "is busy" in site.cli("undo", "s", ok=False).stderr
@@ -165,6 +164,10 @@ def test_a_damaged_record_loses_no_turn_number(site, session):
     site.cli("undo", "s", "--to", 1)
     assert json.loads((session.directory / "files/workspace.json").read_text())["turns"] == 2
     assert (session.top / "one").exists() and not (session.top / "two").exists()
+    assert any("workspace.json is damaged" in repair for repair in site.repairs())
+    (session.directory / "files/turn-2.json").write_text("{")
+    for command in (("undo", "s"), ("diff", "s", "--turn", 2), ("fork", "s", "f", "--at", 2)):
+        assert "turn-2.json is damaged" in site.cli(*command, ok=False).stderr
 
 
 @pytest.mark.slow
@@ -181,3 +184,38 @@ def test_a_force_added_file_follows_undo_and_fork_and_hand_edits_are_named(site,
     assert changed() == [] and (session.top / ".env").exists()
     assert not session.post("undo", redo=True)["kept"]
     assert changed() == [".env", "hand", "one"]
+
+
+@pytest.mark.slow
+def test_undo_takes_back_one_turn_or_refuses_when_a_snapshot_has_failed(site, git, session):
+    broken = site.root / "broken"
+    git("config", "filter.flaky.clean", f"! test -e {broken} && cat")
+    git("config", "filter.flaky.smudge", "cat"), git("config", "filter.flaky.required", "true")
+    (site.work / ".git/info/attributes").write_text("one filter=flaky\n")
+
+    def ask(text):
+        session.ask(text)
+        return site.get(f"{session.path}/changes/turns")["turns"][-1]
+
+    assert ask(f"sh echo 1 >one; touch {broken}")["error"]
+    ask(f"sh touch two; rm {broken}")
+    assert "before turn 2 were not recorded" in site.cli("undo", "s", ok=False).stderr
+    assert ask(f"sh touch three {broken}")["error"]
+    broken.unlink(), ask("sh touch four"), session.post("undo")
+    assert {*files(session.top)} == {".git", ".gitignore", "file", "one", "two", "three"}
+
+
+def test_what_a_child_landed_outlasts_every_undo_of_its_parent(site, git, session):
+    session.ask("sh echo 1 >one; git add one; git commit -qm one")
+    session.ask("sh echo 2 >two")
+
+    def land_a_child(name, command):
+        site.session(id=name, base="longwatch/s", worktree=True).ask(f"sh {command}")
+        site.cli("land", name)
+
+    land_a_child("child", "echo c >childs")
+    assert "what child landed here stays" in session.post("undo")["summary"]
+    assert {*files(session.top)} == {".git", ".gitignore", "file", "one", "childs"}
+    session.post("undo", redo=True), land_a_child("second", "echo more >>one")
+    assert "second has since landed here" in session.try_post("undo", to=0).text
+    assert {"one", "two", "childs"} < {*files(session.top)}
