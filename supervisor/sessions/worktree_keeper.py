@@ -27,6 +27,7 @@ from longwatch.store.snapshots import Undo, Workspace, damaged, read_workspace, 
 from ..config import Config, Project
 from ..errors import ConflictError, LongwatchError
 from ..workspaces import (
+    archives,
     byproducts,
     copying,
     recording,
@@ -225,7 +226,7 @@ class WorktreeKeeper:
     def check_present(self, meta: Meta) -> None:
         if worktrees.is_absent(self._layout, self._id, meta):
             what = "is archived" if meta.archived else "has lost its worktree"
-            advice = f"`longwatch unarchive {self._id}` brings it back as it was last recorded"
+            advice = f"`longwatch unarchive {self._id}` brings it back"
             raise ConflictError(f"session {self._id} {what}; {advice}")
 
     # The rest is called with the lock held.
@@ -361,15 +362,17 @@ class WorktreeKeeper:
         await self._git(removal.reachable_worktree, meta)
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
         await to_thread.run_sync(setup_run.clear, self._layout, self._id)
-        merge = await self._git(worktrees.check_out, worktree)
-        if worktree.stage != "checkout" or merge:
-            known = await to_thread.run_sync(read_workspace, self._layout, self._id)
+        account = await self._git(worktrees.check_out, worktree)
+        if account:
             async with self._writing() as ledger:
-                await to_thread.run_sync(ledger.announce, "worktree", _remade(known, merge))
+                await to_thread.run_sync(ledger.announce, "worktree", account)
         with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.
             await self.record()
         project = self._project(meta)
-        await self._enter("setup" if project.copy or project.setup else "")
+        is_set_up = await self._git(archives.came_back_set_up)
+        await self._enter("setup" if (project.copy or project.setup) and not is_set_up else "")
+        with contextlib.suppress(OSError):
+            await self._git(archives.finish)
 
     async def _prepare(self) -> None:
         """Get the worktree ready for the first message that waits, or else fail that message."""
@@ -495,10 +498,3 @@ class WorktreeKeeper:
 
 def _worded(error: Exception) -> str:
     return str(error if isinstance(error, LongwatchError) else explain(error))
-
-
-def _remade(known: Workspace, merge: str) -> str:
-    if not known.latest:
-        return "The worktree was made again from its branch. No uncommitted file had been recorded."
-    text = "The worktree was made again, with its files as last recorded, but no ignored ones."
-    return f"{text} {merge}".strip()
