@@ -5,12 +5,12 @@ import contextlib
 import threading
 import time
 
-import msgspec
 import psutil
 
-from longwatch.supervisor.fleet import connecting, letters, signing, subjects
-from longwatch.supervisor.fleet.letters import Letter, Verdict
-from longwatch.supervisor.service.host_schemas import HostFacts
+from longwatch.supervisor.fleet import errands
+from longwatch.supervisor.fleet.letters import Verdict
+from longwatch.supervisor.fleet.pace import FIRST_BYTES
+from tests.fleet.plain_member import PlainMember
 from tests.fleet.rig import Rig, arrival, bridge_of, task
 from tests.support.site import Session
 
@@ -46,49 +46,36 @@ def remote_stream():
 
 async def simulated_host(membership, ready, stop):
     """It takes tasks by the real protocol, and accepts each without making a session."""
-    client, name = await connecting.connect(membership, membership.servers[0]), membership.name
-    facts = HostFacts(
-        version="simulated", protocol=subjects.PROTOCOL, agents=("a",), projects={"app": "a"}
-    )
-    await client.request(subjects.entry(subjects.HOSTS, name), msgspec.json.encode(facts), 30)
-    inbox = f"{subjects.inbox(name)}.".encode()
-
-    async def each_of(stream, consumer):
-        source = await client.jetstream().pull_subscribe_bind(consumer, stream, inbox)
-        while True:
-            try:
-                yield (await source.fetch(1, letters.FETCH_SECONDS))[0]
-            except TimeoutError:
-                pass
-            except Exception:  # The queue is not made yet.
-                await asyncio.sleep(1)
+    member = await PlainMember.join(membership, ["app"])
 
     async def take():
-        async for message in each_of(subjects.WORK, subjects.queue("app", "")):
-            _, letter = signing.verify(membership, letters.SIGNED_FOR, message.data, Letter)
-            headers = letters.only_if_first(letter.id)
-            await client.request(subjects.claim(letter.id, name), message.data, 30, headers=headers)
-            await message.ack()
+        while True:
+            if await member.ask(errands.AwaitTask()) and (
+                won := await member.ask(errands.TakeTask())
+            ):
+                await member.ask(errands.Read(won["id"], 0, 0, FIRST_BYTES))
+                await member.ask(errands.Settle(won["id"], Verdict("accepted")))
 
-    async def deliver():
-        async for message in each_of(subjects.CLAIMS, name):
-            if not letters.verdict_in(message.data):
-                await client.request(message.subject, Verdict("accepted").packed(), 30)
-            await message.ack()
+    async def await_mail():
+        while True:
+            await member.ask(errands.Look())
 
-    jobs = [asyncio.create_task(job()) for job in (take, deliver)]
+    jobs = [asyncio.create_task(job()) for job in (take, await_mail)]
     ready.release()
     while not stop.is_set():
         await asyncio.sleep(0.2)
     for job in jobs:
         job.cancel()
-    await client.close()
+    await member.client.close()
 
 
 def place_among(count):
     """For each task in ms: the time to its verdict, and the CPU of the server and of its sender."""
     with new_fleet() as (fleet, _):
-        members = [fleet.directory.invite(f"h{n}", is_control=False) for n in range(count)]
+        members = [
+            fleet.directory.invite(f"h{n}", is_control=False, projects=["app"])
+            for n in range(count)
+        ]
         desk, ready, stop = fleet.host("desk", True), threading.Semaphore(0), threading.Event()
 
         async def simulate():
@@ -100,7 +87,7 @@ def place_among(count):
             for number in range(20):
                 arrival(desk, task(desk, f"warm{number}"))
             [server] = psutil.Process(fleet.server.pid).children()
-            groups = [server.pid], [desk.daemon.pid, bridge_of(desk).pid]
+            groups = [server.pid, fleet.server.pid], [desk.daemon.pid, bridge_of(desk).pid]
 
             def clocks():
                 return [time.monotonic(), *(sum(map(bench.cpu_seconds, pids)) for pids in groups)]

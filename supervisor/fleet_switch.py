@@ -50,12 +50,12 @@ class FleetSwitch:
         self._app = app
         if not self._file.exists():
             return
-        from .fleet.membership import Membership
+        from .fleet.membership import read_membership
 
         try:
-            await self._start(await to_thread.run_sync(disk.read_json, self._file, Membership))
+            await self._start(await to_thread.run_sync(read_membership, self._file))
         except (StoreError, OSError) as error:
-            log.error("the fleet is off", error=(fault := f"{error}; join again"))
+            log.error("the fleet is off", error=(fault := f"{error}; or else join again"))
             self._service.connectors[STATUS_NAME] = lambda: ["off", fault]
 
     async def join(self, invitation: str) -> "Fleet":
@@ -71,7 +71,7 @@ class FleetSwitch:
             with trio.CancelScope(shield=True), explained():  # The file and the tasks must agree.
                 await to_thread.run_sync(disk.write_json, self._file, membership)
                 await self.stop()
-                await self._start(membership)
+                await self._start(membership, has_joined_anew=True)
         return self.require()
 
     async def leave(self, *, force: bool) -> None:
@@ -86,6 +86,8 @@ class FleetSwitch:
                     "cancel them, or give --force, after which they may still arrive"
                 )
             with trio.CancelScope(shield=True), explained():  # The file and the tasks must agree.
+                if self.current:
+                    await self.current.seat.give_up()
                 await self.stop()
                 await to_thread.run_sync(self._forget)
             self._service.connectors.pop(STATUS_NAME, None)
@@ -104,14 +106,14 @@ class FleetSwitch:
             self._tasks.cancel()
             await self._ended.wait()
 
-    async def _start(self, membership: "Membership") -> None:
+    async def _start(self, membership: "Membership", *, has_joined_anew: bool = False) -> None:
         from .fleet.fleet import Fleet
 
         async def run(task_status: trio.TaskStatus[Exception | None]) -> None:
             async with trio.open_nursery() as nursery:
                 fleet = Fleet(membership, self._service, self._app, nursery)
                 try:
-                    await fleet.start()
+                    await fleet.start(has_joined_anew=has_joined_anew)
                 except (StoreError, OSError) as error:  # No task has been started yet.
                     return task_status.started(error)
                 self.current = fleet

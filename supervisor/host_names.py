@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from .errors import BadRequestError
 
 ANY_HOST = "any"
+REFUSED = "this machine is refused"  # So begins the fault of one whose name another holds.
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")
 
 

@@ -11,6 +11,7 @@ from ..checks import Check
 from ..client import systemd_units
 from ..config import Config, load_config
 from ..errors import ConfigError, LongwatchError
+from ..host_names import REFUSED
 from ..locations import MEMBERSHIP
 from ..processes import resources
 from ..secrets import CREDENTIAL, read_secret
@@ -74,7 +75,7 @@ def _fleet(client: Client, config: Config, status: Json | None) -> Iterator[Chec
     (state, *faults), me = status["connectors"]["fleet"], client.get("/v1/host")
     if faults or not me["is_connected"]:
         remedy = "see that `longwatch fleet serve` runs, and that this host can reach its port"
-        if any("revoked" in fault for fault in faults):
+        if any("revoked" in fault or fault.startswith(REFUSED) for fault in faults):
             remedy = "join again with a new invitation, or run `longwatch fleet leave`"
         yield Check("fleet", "failed", "; ".join([state, *faults]), remedy)
         return
@@ -83,6 +84,10 @@ def _fleet(client: Client, config: Config, status: Json | None) -> Iterator[Chec
         if host["error"]:
             remedy = "run `longwatch doctor` there"
             yield Check(f"host {host['name']}", "warning", host["error"], remedy)
+        if host["rival"] is not None:
+            fault = f"a second machine, {host['rival']}, has the same membership and is refused"
+            remedy = "run `longwatch fleet leave` there, and invite it under its own name"
+            yield Check(f"host {host['name']}", "warning", fault, remedy)
 
 
 def _state_directory(config: Config) -> Iterator[Check]:

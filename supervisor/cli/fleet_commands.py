@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from ..client.autostart import ensure_daemon
-from ..errors import FleetDownError
+from ..errors import ConflictError, FleetDownError
+from ..host_names import REFUSED
 from .client import Client
+from .host_commands import mention_uninvited
 from .inputs import read_stdin
 from .terminal import note
 
@@ -77,14 +79,36 @@ def serve(directory: Path, number: int | None) -> None:
 @directory_argument
 @click.argument("name")
 @click.option("--control", is_flag=True, help="Let it see and command every other host.")
-def invite(directory: Path, name: str, control: bool) -> None:
+@click.option(
+    "-p",
+    "--project",
+    "projects",
+    metavar="NAME",
+    multiple=True,
+    help="Let a worker take this project's tasks, which are sent to `--host any`. May be repeated.",
+)
+def invite(directory: Path, name: str, control: bool, projects: tuple[str, ...]) -> None:
     """Print an invitation for a host, which will be called NAME. It is a secret."""
     from ..fleet.membership import invitation
 
-    membership = _open(directory).invite(name, is_control=control)
+    membership = _open(directory).invite(name, is_control=control, projects=projects)
     print(invitation(membership), flush=True)
     note(f"give that to `longwatch fleet join -` on {name}, and to nobody else")
     _mention_copies(directory)
+
+
+@fleet.command()
+@directory_argument
+@click.argument("name")
+@click.option("--add", metavar="PROJECT", multiple=True, help="Let it take this project's tasks.")
+@click.option("--remove", metavar="PROJECT", multiple=True, help="Give it no more of them.")
+def projects(directory: Path, name: str, add: tuple[str, ...], remove: tuple[str, ...]) -> None:
+    """Show or change the projects whose tasks the worker NAME may take."""
+    member = _open(directory).change_projects(name, add, remove)
+    named = "every project" if member.is_control else ", ".join(member.projects or ())
+    print(f"{name} may take tasks of {named or 'no project'}")
+    if add or remove:
+        _mention_copies(directory)
 
 
 @fleet.command()
@@ -116,9 +140,11 @@ def join(client: Client, source: str) -> None:
         time.monotonic() + CONNECT_SECONDS,
         "control host" if me["is_control"] else "worker",
     )
-    while not client.get("/v1/host")["is_connected"]:
+    while not (me := client.get("/v1/host"))["is_connected"]:
+        fault = client.get("/v1/status")["connectors"]["fleet"][-1]
+        if fault.startswith(REFUSED):
+            raise ConflictError(fault)
         if time.monotonic() > deadline:
-            fault = client.get("/v1/status")["connectors"]["fleet"][-1]
             raise FleetDownError(
                 f"this host is now {me['name']}, but has no connection: {fault}\n"
                 "it keeps trying, and `longwatch status` shows how that goes"
@@ -127,6 +153,7 @@ def join(client: Client, source: str) -> None:
     note(f"joined as {me['name']}, a {role}")
     if not me["is_control"] and not me["projects"]:
         note("it has no projects in its config, so it takes no task that is sent to `--host any`")
+    mention_uninvited(me)
 
 
 @fleet.command()

@@ -27,6 +27,21 @@ def hosts(client: Client, as_json: bool) -> None:
         if host["error"]:
             is_named = f"host {host['name']} " in host["error"]
             note(host["error"] if is_named else f"{host['name']}: {host['error']}")
+        if host["rival"] is not None:
+            note(
+                f"{host['name']}: a second machine, {host['rival']}, has the same membership and "
+                "is refused; run `longwatch fleet leave` there, and invite it under its own name"
+            )
+        mention_uninvited(host)
+
+
+def mention_uninvited(host: Json) -> None:
+    invited, name = host["invited_for"], host["name"]
+    if others := [each for each in host["projects"] if invited is not None and each not in invited]:
+        note(
+            f"{name} takes no tasks of {', '.join(others)}, which its invitation does not name; on "
+            f"the server, `longwatch fleet projects DIR {name} --add {others[0]}` changes that"
+        )
 
 
 def _host_row(host: Json) -> tuple[str, ...]:

@@ -7,18 +7,17 @@ remembers nothing, and may be killed at any time. It ends when its stdin does.
 import asyncio
 import contextlib
 import random
+import secrets
 import sys
 
 import msgspec
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js import JetStreamContext
-from nats.js.errors import ServiceUnavailableError
 
 from ..errors import FleetDownError
 from . import connecting, frames, subjects
-from .frames import Fetch, Outcome, Packet, Request, State
+from .frames import Listen, Outcome, Packet, Request, State
 from .membership import Membership
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 2.0
@@ -28,7 +27,6 @@ class Bridge:
     def __init__(self, membership: Membership) -> None:
         self._membership = membership
         self._client: Client | None = None
-        self._consumers: dict[tuple[str, str], JetStreamContext.PullSubscription] = {}
         self._calls: set[asyncio.Task[None]] = set()
 
     async def stay_connected(self) -> None:
@@ -50,17 +48,15 @@ class Bridge:
         async def on_close() -> None:
             closed.set()
 
-        async def on_message(message: Msg) -> None:
-            _tell(_packet(message))
-
         client = await connecting.connect(self._membership, server, on_close)
         try:
-            await client.subscribe(subjects.tunnel(self._membership.name), cb=on_message)
+            line = secrets.token_hex(16)
+            await client.subscribe(subjects.line(self._membership.name, line), cb=_pass_on)
             if self._membership.is_control:
-                await client.subscribe(subjects.entry(subjects.HOSTS, "*"), cb=on_message)
+                await client.subscribe(subjects.entry(subjects.HOSTS, "*"), cb=_pass_on)
             await client.flush(connecting.CONNECT_SECONDS)
-            self._client, self._consumers = client, {}
-            _tell(State(server, connecting.version_of(client)))
+            self._client = client
+            _tell(State(server, connecting.version_of(client), line=line))
             await closed.wait()
         finally:
             self._client = None
@@ -73,17 +69,24 @@ class Bridge:
         if client := self._client:
             self._calls.add(call := asyncio.create_task(self._carry_out(client, frame)))
             call.add_done_callback(self._calls.discard)
-        elif not isinstance(frame, Packet):
+        elif isinstance(frame, Request):
             _tell(Outcome(frame.number, failure="the connection was lost"))
 
     async def _carry_out(self, client: Client, frame: frames.ToBridge) -> None:
-        if isinstance(frame, Packet):
+        if not isinstance(frame, Request):
             with contextlib.suppress(nats.errors.Error, OSError):
-                await client.publish(frame.subject, frame.data, headers=frame.headers or None)
+                if isinstance(frame, Listen):
+                    await client.subscribe(frame.subject, cb=_pass_on)
+                else:
+                    await client.publish(frame.subject, frame.data, headers=frame.headers or None)
             return
         try:
-            outcome = Outcome(frame.number, await self._answer(client, frame))
-        except (nats.errors.NoRespondersError, ServiceUnavailableError):
+            asked = frame.packet
+            answer = await client.request(
+                asked.subject, asked.data, frame.seconds, headers=asked.headers or None
+            )
+            outcome = Outcome(frame.number, _packet(answer))
+        except nats.errors.NoRespondersError:
             outcome = Outcome(frame.number, failure=frames.NOBODY_LISTENS)
         except TimeoutError:
             outcome = Outcome(frame.number, failure=frames.TIMED_OUT)
@@ -91,23 +94,9 @@ class Bridge:
             outcome = Outcome(frame.number, failure=str(error) or type(error).__name__)
         _tell(outcome)
 
-    async def _answer(self, client: Client, frame: Request | Fetch) -> Packet | None:
-        if isinstance(frame, Request):
-            asked = frame.packet
-            return _packet(
-                await client.request(
-                    asked.subject, asked.data, frame.seconds, headers=asked.headers or None
-                )
-            )
-        if (key := (frame.stream, frame.consumer)) not in self._consumers:
-            inbox = f"{subjects.inbox(self._membership.name)}.".encode()
-            self._consumers[key] = await client.jetstream().pull_subscribe_bind(
-                frame.consumer, frame.stream, inbox
-            )
-        try:
-            return _packet((await self._consumers[key].fetch(1, frame.seconds))[0])
-        except TimeoutError:
-            return None
+
+async def _pass_on(message: Msg) -> None:
+    _tell(_packet(message))
 
 
 def _packet(message: Msg) -> Packet:

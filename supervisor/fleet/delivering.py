@@ -1,4 +1,4 @@
-"""Gives the letters that this host has won to their sessions, once and in order.
+"""Gives the letters that this host has won to their sessions, once.
 
 A session knows its messages' ids, but forgets them when it is removed. So each delivery also
 leaves a mark on this host's disk, against a letter that comes again after that.
@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import disk
+from longwatch.store import Attachment, disk
 from longwatch.store.errors import StoreError
 
 from ..errors import (
@@ -35,19 +35,17 @@ from ..service.directories import existing_directory
 from ..service.loosening import Asker
 from ..service.service import Service
 from ..service.starting import StartRequest
-from . import letters, signing, streams, subjects
-from .letters import FETCH_SECONDS, MAX_DETAIL_CHARS, Letter, Verdict
-from .link import Link
+from . import letters, signing
+from .letters import MAX_DETAIL_CHARS, Letter, Verdict
 from .membership import Membership
-from .taking import Taker
 
 MARKS_KEPT_SECONDS = 30 * 86400
-HOLD_SECONDS = 2.0  # After a passing fault, this letter and all behind it wait so long.
+IN_HAND = "in-hand.json"  # A file whose name ends so becomes the mark once its letter is delivered.
 
 log = structlog.get_logger()
 
 
-class _InHand(Struct, frozen=True):
+class InHand(Struct, frozen=True):
     letter: str
     session: str
     message_id: str
@@ -56,43 +54,37 @@ class _InHand(Struct, frozen=True):
 class Deliverer:
     """Owns `fleet/delivered/`."""
 
-    def __init__(
-        self,
-        link: Link,
-        membership: Membership,
-        service: Service,
-        directory: Path,
-        taker: Taker,
-    ) -> None:
-        self._link, self._membership, self._service = link, membership, service
-        self._directory, self._in_hand = directory, directory / "in-hand.json"
-        self._taker, self._swept_at = taker, 0.0
+    def __init__(self, membership: Membership, service: Service, directory: Path) -> None:
+        self._membership, self._service, self._directory = membership, service, directory
+        self._swept_at = 0.0
+        # A letter that must wait has stored its files already, for a session or for a start.
+        self._stored: dict[str, tuple[str | None, list[Attachment]]] = {}
 
     async def recover(self) -> None:
         """It comes before any client can remove the session that a crash left a letter in."""
-        with contextlib.suppress(OSError, StoreError, LongwatchError):
-            cut = await to_thread.run_sync(disk.read_json, self._in_hand, _InHand)
-            await self._service.get_message(cut.session, cut.message_id)
-            await to_thread.run_sync(self._mark, cut.letter)
+        for path in await trio.Path(self._directory).glob(f"*{IN_HAND}"):
+            with contextlib.suppress(OSError, StoreError, LongwatchError):
+                await self._recover(Path(path))
 
-    async def deliver_next(self) -> None:
-        link, name = self._link, self._membership.name
-        if not (packet := await link.fetch(subjects.CLAIMS, name, FETCH_SECONDS)):
-            self._taker.is_held = False
-            return await to_thread.run_sync(self._sweep)
-        if not letters.verdict_in(packet.data):
-            letter_id, _ = letters.parties(packet.subject)
-            try:
-                verdict = await self._judge(letter_id, packet.data)
-            except (BusyError, DiskError, UnavailableError):
-                self._taker.is_held = True
-                await streams.hand_back(link, packet, HOLD_SECONDS)
-                raise  # `status` shows it.
-            self._taker.is_held = False
-            await streams.store(link, subjects.claim(letter_id, name), verdict.packed())
-        await streams.acknowledge(link, packet)
+    async def has_delivered(self, letter_id: str) -> bool:
+        with explained():
+            with contextlib.suppress(FileNotFoundError, MissingError):
+                await self._recover(self._in_hand(letter_id))
+            return await trio.Path(self._directory, letter_id).exists()
 
-    async def _judge(self, letter_id: str, data: bytes) -> Verdict:
+    async def sweep(self) -> None:
+        await to_thread.run_sync(self._sweep)
+
+    async def _recover(self, path: Path) -> None:
+        cut = await to_thread.run_sync(disk.read_json, path, InHand)
+        await self._service.get_message(cut.session, cut.message_id)
+        await to_thread.run_sync(self._mark, path, cut.letter)
+
+    def _in_hand(self, letter_id: str) -> Path:
+        return self._directory / f"{letter_id}.{IN_HAND}"
+
+    async def judge(self, letter_id: str, data: bytes) -> tuple[Verdict, bool]:
+        """The verdict, and whether it made a session with no message. A passing fault is raised."""
         letter, verdict = None, Verdict("accepted")
         try:
             _, letter = signing.verify(self._membership, letters.SIGNED_FOR, data, Letter)
@@ -102,7 +94,7 @@ class Deliverer:
                 if not await trio.Path(self._directory, letter_id).exists():
                     await to_thread.run_sync(self._note_in_hand, letter)
                     await self._deliver(letter)
-                    await to_thread.run_sync(self._mark, letter_id)
+                    await to_thread.run_sync(self._mark, self._in_hand(letter_id), letter_id)
         except (BusyError, DiskError, UnavailableError):
             raise
         except LongwatchError as error:
@@ -110,8 +102,8 @@ class Deliverer:
         except Exception as error:  # One letter must not hold up all that are behind it for ever.
             log.error("a letter could not be delivered", exc_info=True)
             verdict = Verdict("refused", f"a bug in longwatch: {type(error).__name__}; see its log")
-        self._taker.release(letter_id, expects_message=bool(letter and not letter.message))
-        return verdict
+        self._stored.pop(letter_id, None)
+        return verdict, bool(letter and not letter.message)
 
     async def _deliver(self, letter: Letter) -> None:
         service, asker = self._service, Asker(chat=letter.chat)
@@ -165,19 +157,25 @@ class Deliverer:
         self, session: str | None, message: schemas.NewMessage, letter: Letter
     ) -> schemas.NewMessage:
         upload = self._service.upload
-        stored = [await upload(session, f.name, f.mime, _once(f.data)) for f in letter.files]
+        if (known := self._stored.get(letter.id)) and known[0] == session:
+            stored = known[1]
+        else:
+            self._stored[letter.id] = session, (stored := [])
+        for file in letter.files[len(stored) :]:
+            stored.append(await upload(session, file.name, file.mime, _once(file.data)))
         return replace(message, attachments=(*message.attachments, *stored))
 
     # These block.
 
-    def _mark(self, letter_id: str) -> None:
-        self._in_hand.rename(self._directory / letter_id)
+    def _mark(self, in_hand: Path, letter_id: str) -> None:
+        in_hand.rename(self._directory / letter_id)
         disk.sync_directory(self._directory)
 
     def _note_in_hand(self, letter: Letter) -> None:
         disk.make_directory(self._directory)
         message_id = (letter.message and letter.message.id) or ""
-        disk.write_json(self._in_hand, _InHand(letter.id, letter.session.id or "", message_id))
+        noted = InHand(letter.id, letter.session.id or "", message_id)
+        disk.write_json(self._in_hand(letter.id), noted)
 
     def _sweep(self) -> None:
         if (now := time.time()) - self._swept_at > 86400:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlencode
@@ -23,8 +22,8 @@ from ..errors import (
 from ..host_names import check_host_name
 from ..service.host_schemas import HostFacts, HostView
 from ..service.service import Service
-from ..text import plural
-from . import streams, subjects
+from ..text import one_line, plural
+from . import errands, subjects
 from .delivering import Deliverer
 from .frames import UNREADABLE, Packet
 from .link import Link
@@ -32,6 +31,7 @@ from .members import Members
 from .membership import Membership
 from .outbox import Outbox
 from .relay import Relay
+from .seat import MAX_MACHINE_CHARS, Seat
 from .taking import Taker
 from .tunnel import Exchange, Head, error_of
 from .tunnel_server import App, TunnelServer
@@ -40,6 +40,7 @@ LOOK_SECONDS = 2.0  # A host that has not answered by then is listed as silent.
 HOSTS_ASKED_AT_ONCE = 64
 RETRY_SECONDS = 1.0
 FAULT_SHOWN_SECONDS = 8.0  # A fault that lasts is met again within this.
+FAULT_KEPT_SECONDS = 60.0
 REINTRODUCE_SECONDS = 60.0  # An agent may have been installed meanwhile.
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
 NOT_JOINED = "it has not joined yet"
@@ -57,41 +58,44 @@ class Fleet:
         """`app` is this daemon's own API, which serves other hosts."""
         self.membership, self.name, self.service = membership, membership.name, service
         self.link = Link(membership, self._take)
-        self._tunnels = TunnelServer(self.link, membership, app, nursery)
         self._nursery, directory = nursery, Path(service.config.state_dir, "fleet")
-        self._taker = Taker(self.link, membership, service)
-        self._deliverer = Deliverer(
-            self.link, membership, service, directory / "delivered", self._taker
-        )
+        self.seat = Seat(self.link, self.name, directory, service.report)
+        self._deliverer = Deliverer(membership, service, directory / "delivered")
+        self._taker = Taker(self.link, service, self._deliverer, nursery, self.note_fault)
+        self._tunnels = TunnelServer(self.link, membership, app, nursery, self._taker.whereabouts)
         self._introduced_on: object = None  # This is the state of the link at that time.
-        self._served: dict[str, trio.CancelScope] = {}  # The keys are queues of tasks.
+        self._introduced = trio.Event()
         self._faults: dict[str, tuple[str, float]] = {}  # Each job's last, with its time.
         # Only a control host uses these.
         self._relay = Relay(self, directory / "followed", nursery)
         self.members = Members(self.link, self._relay.follow_members)
-        self.outbox = Outbox(self, directory / "outbox")
+        self.outbox = Outbox(self, directory / "outbox", nursery)
 
-    async def start(self) -> None:
+    async def start(self, *, has_joined_anew: bool) -> None:
+        await self.seat.load(has_joined_anew=has_joined_anew)
         await self._deliverer.recover()
         jobs: dict[str, Callable[[], Awaitable[None]]] = {
             "telling the fleet of this host": self._introduce,
             "taking mail": self._taker.take_mail,
-            "delivering letters": self._deliverer.deliver_next,
+            "taking tasks": self._take_task,
         }
         if self.membership.is_control:
             await self.outbox.load()
             jobs["listing the hosts"] = self.members.keep_up
-            jobs["hearing of letters"] = self.outbox.hear_next
-            jobs["sending letters"] = self.outbox.audit
+            jobs["hearing of letters"] = self.outbox.hear
+            jobs["sending letters"] = self.outbox.keep_sending
+            jobs["tracing tasks"] = self.outbox.trace_tasks
         for what, work in jobs.items():
             self._nursery.start_soon(self.keep_doing, what, work)
-        for background in (self.link.run, self._tunnels.sweep, self._watch_slots):
+        for background in (self.link.run, self.seat.keep, self._tunnels.sweep, self._watch_slots):
             self._nursery.start_soon(background)
 
     def _take(self, packet: Packet) -> None:
         if packet.subject.startswith(subjects.entry(subjects.HOSTS, "")):
             self.members.note_introduction(packet.subject)
             self._relay.wake(packet.subject.rpartition(".")[2])
+        elif packet.subject != subjects.tunnel(self.name):
+            self._nursery.start_soon(self.seat.answer, packet)
         else:
             self._tunnels.take(packet)
 
@@ -122,20 +126,31 @@ class Fleet:
 
     async def keep_doing(self, what: str, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` again and again while there is a connection, whatever it raises."""
-        last_fault = ""
         while True:
             await self.link.connected()
             try:
                 await work()
-                last_fault = ""
             except Exception as error:  # No session may feel a fault of the fleet.
-                is_bug = not isinstance(error, LongwatchError | StoreError | OSError)
-                if str(error) != last_fault and (self.link.state.server or is_bug):
-                    log.error("fleet work failed", what=what, error=str(error), exc_info=is_bug)
-                last_fault = str(error)
-                if self.link.state.server:
-                    self._faults[what] = last_fault, trio.current_time()
+                self.note_fault(what, error)
                 await trio.sleep(RETRY_SECONDS)
+
+    def note_fault(self, what: str, error: Exception) -> None:
+        """`status` shows it for a while. One that lasts is logged once."""
+        is_bug = not isinstance(error, LongwatchError | StoreError | OSError)
+        if not (self.link.state.server or is_bug):
+            return
+        now = trio.current_time()
+        self._faults = {k: v for k, v in self._faults.items() if v[1] > now - FAULT_KEPT_SECONDS}
+        if self._faults.get(what, ("",))[0] != str(error):
+            log.error("fleet work failed", what=what, error=str(error), exc_info=is_bug)
+        self._faults[what] = str(error), now
+
+    async def _take_task(self) -> None:
+        """The clerk goes by what this host has said that it can take."""
+        if self._introduced_on is self.link.state:
+            return await self._taker.take_task()
+        with trio.move_on_after(RETRY_SECONDS):
+            await self._introduced.wait()
 
     async def _introduce(self) -> None:
         """The server keeps this, so that a host that is off is still known."""
@@ -143,24 +158,13 @@ class Fleet:
         while self.link.state is state:
             facts = await self.own_facts()
             if (facts := msgspec.structs.replace(facts, free_slots=0, is_connected=False)) != told:
-                entry = subjects.entry(subjects.HOSTS, self.name)
-                await streams.store(self.link, entry, msgspec.json.encode(told := facts))
+                await errands.run(self.link, errands.Introduce(told := facts), object)
                 self._introduced_on = state
-                self._serve_queues({subjects.queue(*kind) for kind in facts.kinds_of_task})
+                self._introduced.set()
+                self._introduced = trio.Event()
             with trio.move_on_after(REINTRODUCE_SECONDS):
                 if self.link.state is state:
                     await self.link.changed()
-
-    def _serve_queues(self, queues: set[str]) -> None:
-        async def serve(queue: str, scope: trio.CancelScope) -> None:
-            with scope:
-                await self.keep_doing("taking tasks", partial(self._taker.take_task, queue))
-
-        for queue in self._served.keys() - queues:
-            self._served.pop(queue).cancel()
-        for queue in queues - self._served.keys():
-            self._served[queue] = scope = trio.CancelScope()
-            self._nursery.start_soon(serve, queue, scope)
 
     async def own_facts(self) -> HostFacts:
         facts = await self.service.host_facts()
@@ -170,6 +174,7 @@ class Fleet:
             protocol=subjects.PROTOCOL,
             is_control=self.membership.is_control,
             is_connected=self._introduced_on is self.link.state,
+            invited_for=self.seat.invited_for,
         )
 
     # What only a control host can do
@@ -196,18 +201,27 @@ class Fleet:
     async def hosts(self) -> list[HostView]:
         """Each host is asked now, so that whether it is up does not depend on any clock."""
         members, views = await self.members.read(), dict[str, HostView]()
-        limiter = trio.CapacityLimiter(HOSTS_ASKED_AT_ONCE)
+        limiter, rivals = trio.CapacityLimiter(HOSTS_ASKED_AT_ONCE), dict[str, str]()
+
+        async def look_for_rival(host: str) -> None:
+            with contextlib.suppress(FleetDownError):
+                said = (await self.link.request(subjects.rival(host))).data
+                rivals[host] = one_line(said.decode(errors="replace"), MAX_MACHINE_CHARS)
 
         async def look(known: HostFacts) -> None:
-            facts, fault = known, f"it did not answer within {LOOK_SECONDS:g} s"
-            async with limiter:
-                with trio.move_on_after(LOOK_SECONDS):
-                    try:
-                        facts, fault = await self.call(known.name, "GET", "/v1/host", HostFacts), ""
-                    except LongwatchError as error:
-                        fault = str(error) if known.version else NOT_JOINED
-            views[known.name] = HostView.of(
-                facts, known.name, fault, is_this=known.name == self.name
+            name, facts, fault = known.name, known, f"it did not answer within {LOOK_SECONDS:g} s"
+            async with limiter, trio.open_nursery() as nursery:
+                nursery.cancel_scope.deadline = trio.current_time() + LOOK_SECONDS
+                nursery.start_soon(look_for_rival, name)
+                try:
+                    facts, fault = await self.call(name, "GET", "/v1/host", HostFacts), ""
+                except LongwatchError as error:
+                    has_joined = known.version or isinstance(error, UnsupportedError)
+                    fault = str(error) if has_joined else NOT_JOINED
+            views[name] = msgspec.structs.replace(
+                HostView.of(facts, name, fault, is_this=name == self.name),
+                invited_for=known.invited_for,
+                rival=rivals.get(name),
             )
 
         async with trio.open_nursery() as nursery:

@@ -23,16 +23,13 @@ class Request(Struct, frozen=True, tag=True):
     packet: Packet
 
 
-class Fetch(Struct, frozen=True, tag=True):
-    number: int
-    seconds: float
-    stream: str
-    consumer: str
+class Listen(Struct, frozen=True, tag=True):
+    """It lasts as long as the connection."""
+
+    subject: str
 
 
 class Outcome(Struct, frozen=True, tag=True):
-    """It has neither a packet nor a failure if a fetch found nothing."""
-
     number: int
     packet: Packet | None = None
     failure: str = ""
@@ -42,11 +39,12 @@ class State(Struct, frozen=True, tag=True):
     server: str = ""  # It is empty while there is no connection.
     version: str = ""
     fault: str = ""
+    line: str = ""  # This random name is the connection's own.
 
 
 NOBODY_LISTENS, TIMED_OUT = "nobody listens", "timed out"
 
-ToBridge = Packet | Request | Fetch
+ToBridge = Packet | Request | Listen
 FromBridge = Packet | Outcome | State
 
 

@@ -1,27 +1,25 @@
 """A letter is a message on its way to one host, or to any that has room.
 
-It waits in a queue on the server. A host takes it by writing all of it to the stream of claims,
-which only the first writer can do, and delivers it from there. So one write both wins and
-hands over, and nothing needs recovering. The host then writes its verdict over the claim.
+It waits in a queue on the server. A host takes it by having the clerk write all of it to the stream
+of claims, which only the first writer can do, and delivers it from there. So one write both wins
+and hands over, and nothing needs recovering. The host's verdict is then written over the claim.
 To cancel a letter is to win its claim. A claim never expires, since a silent host may be working.
 """
 
+import hashlib
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ..service.schemas import NewMessage, NewSession
-from . import streams, subjects
+from . import signing, subjects
 from .frames import UNREADABLE
-from .link import Link
 
-SIGNED_FOR = "letter"  # A letter changes subjects on its way, and so names its own host.
-ID_HEADER = "Longwatch-Letter"
+SIGNED_FOR = signing.LETTER  # A letter changes subjects on its way, and so names its own host.
 CANCELLER = "_cancelled"  # No host can have this name.
 MAX_DETAIL_CHARS = 2000
-FETCH_SECONDS = 10.0
 _VERDICT_PREFIX = b"verdict "
 
 
@@ -39,6 +37,18 @@ class Letter(Struct, frozen=True, kw_only=True):
     files: tuple[Enclosure, ...] = ()
     chat: str = ""  # This names the chat service that it came through.
     made_at: datetime | None = None  # It is only for the session that was made then.
+
+
+class _Named(Struct, frozen=True):
+    id: str | None = None
+
+
+class Address(Struct, frozen=True):
+    """The part of a letter that the clerk reads."""
+
+    id: Annotated[str, Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
+    host: str
+    session: _Named
 
 
 class Verdict(Struct, frozen=True):
@@ -71,24 +81,13 @@ def parties(claim_subject: str) -> tuple[str, str]:
     return letter_id, host
 
 
-def only_if_first(letter_id: str) -> dict[str, str]:
-    """With these headers, the server stores a claim only if the letter has none."""
-    return {
-        "Nats-Expected-Last-Subject-Sequence": "0",
-        "Nats-Expected-Last-Subject-Sequence-Subject": subjects.claim(letter_id, "*"),
-    }
-
-
-async def claim(link: Link, letter_id: str, host: str, data: bytes) -> bool:
-    """It returns False if there is a claim already. After an error, nobody knows yet."""
+def address_of(signed: bytes) -> Address | None:
+    """It is None for bytes that are no letter. Only the letter's host checks the signature."""
     try:
-        await streams.store(link, subjects.claim(letter_id, host), data, only_if_first(letter_id))
-    except streams.StreamError as error:
-        if error.number != streams.WRONG_LAST_SEQUENCE:
-            raise
-        return False
-    return True
+        return msgspec.msgpack.decode(signing.body_of(signed), type=Address)
+    except UNREADABLE:
+        return None
 
 
-async def find_claim(link: Link, letter_id: str) -> streams.Stored | None:
-    return await streams.last(link, subjects.CLAIMS, subjects.claim(letter_id, "*"))
+def digest_of(signed: bytes) -> str:
+    return hashlib.sha256(signed).hexdigest()[:32]

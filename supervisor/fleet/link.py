@@ -11,13 +11,14 @@ import structlog
 import trio
 
 from ..errors import FleetDownError
-from . import frames
-from .frames import Fetch, Outcome, Packet, Request, State
+from . import frames, subjects
+from .frames import Listen, Outcome, Packet, Request, State
 from .membership import Membership
 
 REQUEST_SECONDS = 5.0
 BRIDGE_GRACE_SECONDS = 3.0  # A bridge that is later than this with an outcome is replaced.
 FIRST_ATTEMPT_SECONDS = 8.0
+SLOWEST_BYTES_PER_SECOND = 16_000  # A request gets the time that it needs at this rate.
 RESTART_SECONDS = 0.5
 
 log = structlog.get_logger()
@@ -35,7 +36,10 @@ class Link:
     """Owns the bridge's process, the state of its connection, and the calls that are under way."""
 
     def __init__(self, membership: Membership, on_packet: Callable[[Packet], None]) -> None:
-        self.state = State(fault="it is connecting")
+        # The rest of the daemon sees a connection as its state only once that holds the name.
+        self.state = self.connection = State(fault="it is connecting")
+        self._heard: set[str] = set()
+        self._doubted = trio.Event()
         self._membership, self._on_packet = membership, on_packet
         self._bridge: trio.Process | None = None
         self._writing, self._changed, self._has_tried = trio.Lock(), trio.Event(), trio.Event()
@@ -73,22 +77,54 @@ class Link:
         headers: Mapping[str, str] | None = None,
         seconds: float = REQUEST_SECONDS,
     ) -> Packet:
-        asked = Packet(subject, data, {**(headers or {})})
-        answer = await self._call(Request(next(self._numbers), seconds, asked))
-        assert answer
-        return answer
+        await self.check()
+        return await self._call(Packet(subject, data, {**(headers or {})}), seconds)
 
-    async def fetch(self, stream: str, consumer: str, seconds: float) -> Packet | None:
-        """The consumer's next message. Only one task at a time may fetch from a consumer."""
-        return await self._call(Fetch(next(self._numbers), seconds, stream, consumer))
+    async def ask_clerk(self, data: bytes, seconds: float) -> Packet:
+        if not (server := self.connection.server):
+            raise FleetDownError(f"the fleet cannot be reached: {self.connection.fault}")
+        number = self._membership.servers.index(server) + 1
+        return await self._call(
+            Packet(subjects.clerk(number, self._membership.name), data), seconds
+        )
+
+    async def listen(self, subject: str) -> None:
+        if subject not in self._heard:
+            self._heard.add(subject)
+            with contextlib.suppress(FleetDownError):
+                await self._send(Listen(subject))
+
+    async def open(self, connection: State) -> None:
+        """This connection holds the host's name."""
+        if self.connection is connection:
+            await self.listen(subjects.tunnel(self._membership.name))
+        if self.connection is connection and self.state is not connection:
+            self._show(connection)
+
+    def bar(self, connection: State, fault: str) -> None:
+        """This connection does not hold the name. One that did is ended, with its tunnels."""
+        if self.connection is connection and self.state != State(fault=fault):
+            if self.state is connection and self._bridge:
+                self._bridge.kill()
+            self._show(State(fault=fault))
+
+    def doubt_name(self) -> None:
+        self._doubted.set()
+
+    async def await_doubt(self, connection: State) -> None:
+        """It returns when the name must be asked for again."""
+        if self.connection is connection:
+            await self._doubted.wait()
+        self._doubted = trio.Event()
 
     async def publish(self, subject: str, data: bytes = b"") -> None:
         """Nothing says whether it arrived."""
         with contextlib.suppress(FleetDownError):
             await self._send(Packet(subject, data))
 
-    async def _call(self, frame: Request | Fetch) -> Packet | None:
-        await self.check()
+    async def _call(self, asked: Packet, seconds: float) -> Packet:
+        seconds += len(asked.data) // SLOWEST_BYTES_PER_SECOND
+        frame = Request(next(self._numbers), seconds, asked)
         self._calls[frame.number], outcomes = trio.open_memory_channel[Outcome](1)
         bridge, outcome = self._bridge, None
         try:
@@ -107,6 +143,7 @@ class Link:
             raise NoAnswerError(f"the fleet's server did not answer within {frame.seconds:g} s")
         if outcome.failure:
             raise FleetDownError(f"the fleet cannot be reached: {outcome.failure}")
+        assert outcome.packet
         return outcome.packet
 
     async def _send(self, frame: object) -> None:
@@ -151,15 +188,23 @@ class Link:
         elif call := self._calls.pop(frame.number, None):
             call.send_nowait(frame)
 
-    def _enter(self, state: State) -> None:
+    def _enter(self, connection: State) -> None:
+        self.connection, self._heard = connection, set()
+        self.doubt_name()
+        if connection.server:
+            self.state = State(fault=f"it is asking {connection.server} for its name")
+            return
+        for number in list(self._calls):
+            self._take(Outcome(number, failure=connection.fault))
+        self._show(connection)
+
+    def _show(self, state: State) -> None:
         if state.server:
             log.info("fleet connected", server=state.server, version=state.version)
         elif self.state.server or not self._has_tried.is_set():
             log.warning("fleet cannot be reached", error=state.fault)
         self.state = state
         self._has_tried.set()
-        for number in [] if state.server else list(self._calls):
-            self._take(Outcome(number, failure=state.fault))
         changed, self._changed = self._changed, trio.Event()
         changed.set()
 

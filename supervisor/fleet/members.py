@@ -19,14 +19,13 @@ MAX_ENTRY_BYTES = 128 * 1024
 
 
 class Members:
-    """Owns the list of members, and makes a queue for each kind of task that one can take."""
+    """Owns the list of members."""
 
     def __init__(self, link: Link, on_change: Callable[[], None]) -> None:
         self.known: dict[str, HostFacts] = {}
         self._link, self._on_change = link, on_change
         self._stale, self._has_read = trio.Event(), False
         self._introduced: set[str] = set()
-        self._queues: tuple[object, set[str]] = None, set()  # These are of one connection.
 
     def note_introduction(self, subject: str) -> None:
         self._introduced.add(subject)
@@ -35,14 +34,12 @@ class Members:
     async def keep_up(self) -> None:
         state, until = self._link.state, trio.current_time() + REREAD_SECONDS
         await self.read()
-        await self._open_queues()
         while self._link.state is state and trio.current_time() < until:
             with trio.move_on_after(1):
                 await self._stale.wait()
             self._stale = trio.Event()
             if self._introduced:
                 await self.current()
-                await self._open_queues()
 
     async def current(self) -> dict[str, HostFacts]:
         """It asks the server only of what has changed, and fails at once with no connection."""
@@ -59,7 +56,7 @@ class Members:
         """One that has yet to join has only its name."""
         everyone = subjects.entry(subjects.HOSTS, "*")
         found = streams.scan(self._link, subjects.stream_of(subjects.HOSTS), everyone)
-        listed = [_facts_in(stored) async for stored in found]
+        listed = [facts_in(stored) async for stored in found]
         self.known = {facts.name: facts for facts in sorted(listed, key=lambda facts: facts.name)}
         self._has_read = True
         self._on_change()
@@ -70,7 +67,7 @@ class Members:
         if not (stored := await streams.last(self._link, subjects.stream_of(subjects.HOSTS), key)):
             known = ", ".join(list(await self.read())[:MAX_NAMED])
             raise MissingError(f"the fleet has no host {host}; it has {known}")
-        if self.known.get(host) != (facts := _facts_in(stored)):
+        if self.known.get(host) != (facts := facts_in(stored)):
             self.known = self.known | {host: facts}
             self._on_change()
         return facts
@@ -84,7 +81,14 @@ class Members:
 
         if is_served(await self.current()) or is_served(await self.read()):
             return
-        if having := [name for name, facts in self.known.items() if project in facts.projects]:
+        having = [name for name, facts in self.known.items() if project in facts.projects]
+        if having and not any(self.known[name].is_invited_for(project) for name in having):
+            raise BadRequestError(
+                f"no host that has the project {project} ({', '.join(having[:MAX_NAMED])}) was "
+                f"invited for it; on the server, `longwatch fleet projects DIR {having[0]} "
+                f"--add {project}` lets that one take its tasks"
+            )
+        if having := [name for name in having if self.known[name].is_invited_for(project)]:
             raise BadRequestError(
                 f"no host that has the project {project} ({', '.join(having[:MAX_NAMED])}) has "
                 f"{agent or 'its agent'} installed and this version of the fleet's protocol"
@@ -93,24 +97,9 @@ class Members:
         others = f"; they have {', '.join(projects[:MAX_NAMED])}" if projects else ""
         raise BadRequestError(f"no host of the fleet has the project {project}{others}")
 
-    async def open_queue(self, queue: str) -> None:
-        if self._queues[0] is not (state := self._link.state):
-            self._queues = state, set()
-        if queue not in (opened := self._queues[1]):
-            config = {"durable_name": queue, "filter_subject": subjects.work(queue)}
-            wanted = {"stream_name": subjects.WORK, "config": config | subjects.CONSUMING}
-            await streams.ask(
-                self._link, f"CONSUMER.CREATE.{subjects.WORK}.{queue}", wanted, object
-            )
-            opened.add(queue)
 
-    async def _open_queues(self) -> None:
-        for kind in {kind for facts in self.known.values() for kind in facts.kinds_of_task}:
-            await self.open_queue(subjects.queue(*kind))
-
-
-def _facts_in(stored: streams.Stored) -> HostFacts:
-    """A worker writes its own entry, so only the subject says whose it is."""
+def facts_in(stored: streams.Stored) -> HostFacts:
+    """A worker describes itself, so only the subject says whose it is."""
     name = stored.subject.rpartition(".")[2]
     try:
         facts = msgspec.json.decode(stored.data[:MAX_ENTRY_BYTES], type=HostFacts)

@@ -4,7 +4,6 @@ A letter is on this host's disk before it goes to the server, so it outlasts the
 """
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +13,7 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Layout, Repair, uploads
+from longwatch.store import Layout, uploads
 from longwatch.store.layout import check_id
 
 from ..errors import (
@@ -31,9 +30,10 @@ from ..quantities import Size
 from ..service.access import explained
 from ..service.host_schemas import LetterView
 from ..service.schemas import NewMessage, NewSession
-from ..text import plural
-from . import letters, signing, streams, subjects
-from .letters import FETCH_SECONDS, Enclosure, Letter, Verdict
+from . import errands, letters, signing, subjects
+from .dispatch import Dispatcher
+from .errands import Fate, News
+from .letters import Enclosure, Letter
 from .outbox_book import Book
 from .outbox_files import Record
 
@@ -42,30 +42,23 @@ if TYPE_CHECKING:
 
 MAX_LETTER_SIZE = Size(subjects.MAX_PAYLOAD - 1024 * 1024)  # The rest is for its envelope.
 AUDIT_SECONDS = 600.0
-RESEND_SECONDS = 2.0
-LOST = (
-    "the server lost its data before any host was heard to take it, so it is not sent again; "
-    "`longwatch ls --all-hosts` shows whether it ran"
-)
+RESEND_SECONDS = 1.0
+STORING_SECONDS = 5.0  # A post waits so long for the server to have all of a large letter.
 
 
 class Outbox:
-    """Owns the order in which letters go to the server."""
+    """Owns the letters' records, and the messages that are about to become letters."""
 
-    def __init__(self, fleet: "Fleet", directory: Path) -> None:
+    def __init__(self, fleet: "Fleet", directory: Path, nursery: trio.Nursery) -> None:
         self.book = Book(directory, fleet.service, fleet.fault_of)
         self._fleet, self._link, self._service = fleet, fleet.link, fleet.service
         self._layout = Layout(fleet.service.config.state_dir)
-        self._posting = defaultdict[str, trio.Lock](trio.Lock)  # The keys are destinations.
-        self._unsent = defaultdict[str, list[str]](list)  # The server may lack these.
+        self._dispatcher = Dispatcher(fleet, self.book, nursery)
+        self._posting = self._dispatcher.locks
         self._coming_in: dict[trio.Event, str] = {}
-        self._epoch: tuple[object, str] = None, ""  # It is read anew for each connection.
 
     async def load(self) -> None:
         await self.book.load()
-        for record in self.book.under_way():
-            if not record.stored_as:
-                self._unsent[record.to].append(record.id)
 
     def find(self, session: str, message_id: str) -> LetterView | None:
         return next((x for x in self.of_session(session) if x.message_id == message_id), None)
@@ -154,13 +147,16 @@ class Outbox:
                 staged = self._service.check_message(content) if content else []
                 if is_staged:
                     letter = await to_thread.run_sync(self._enclosing, letter, staged)
-                record = Record.of(letter, message_id, await self._current_epoch())
+                record = Record.of(letter, message_id, await self._dispatcher.current_epoch())
                 with explained():
                     is_in_doubt = await to_thread.run_sync(self.book.files.was_tried, letter_id)
                 await self.book.supersede(name)
                 is_known = await self._post_new(replace(record, is_in_doubt=is_in_doubt), letter)
         for stored_name in staged if is_staged else ():
             await to_thread.run_sync(uploads.discard_staged, self._layout, stored_name)
+        with trio.move_on_after(STORING_SECONDS):
+            while (now := self.book.get(letter_id)).status == "kept" and not now.stored_as:
+                await self.book.changed()
         view = self.book.view(self.book.get(letter_id))
         return replace(view, replayed=is_known, text_differs=False)
 
@@ -169,19 +165,17 @@ class Outbox:
         data = signing.sign(self._fleet.membership, letters.SIGNED_FOR, letter)
         if len(data) > subjects.MAX_PAYLOAD - 4096:
             raise TooLargeError(_too_large())
-        claim = await letters.find_claim(self._link, record.id)
+        fate = await errands.find(self._link, errands.Find(record.id), Fate)
         with trio.CancelScope(shield=True):  # Each step has a time limit, and none may be left out.
             await self.book.add(record, data)
-            if claim:
-                await self.book.note_claim(claim.subject, claim.data)
+            if fate:
+                await self.book.note_fate(fate)
                 return True
-            self._unsent[record.to].append(record.id)
             try:
-                await self._send_unsent(record.to)
+                await self._dispatcher.send_unsent(record.to, record)
             except FleetDownError:
                 pass  # It may be stored all the same, so it stays kept, and is sent again.
             except BusyError:
-                self._unsent[record.to].remove(record.id)
                 await self.book.forget(record.id)
                 raise
         return False
@@ -204,40 +198,6 @@ class Outbox:
                 raise TooLargeError(_too_large())
             files = tuple(Enclosure(f.name, f.mime, Path(f.abs_path).read_bytes()) for f in found)
         return replace(letter, message=replace(message, attachments=()), files=files)
-
-    async def _send_unsent(self, to: str) -> None:
-        """The caller holds the destination's lock. Claims make a second copy harmless."""
-        unsent = self._unsent[to]
-        while unsent:
-            epoch = await self._current_epoch()  # It may put earlier letters in front.
-            if (record := self.book.records.get(first := unsent[0])) and record.is_under_way:
-                await self._send(record, epoch)
-            with contextlib.suppress(ValueError):
-                unsent.remove(first)
-
-    async def _send(self, record: Record, epoch: str) -> None:
-        is_unplaced = record.host == ANY_HOST
-        if epoch != record.epoch and is_unplaced:
-            return await self.book.update(record.id, status="lost", detail=LOST)
-        if is_unplaced:
-            await self._fleet.members.open_queue(record.queue)
-        try:
-            data = await to_thread.run_sync(self.book.files.read_letter, record.id)
-        except FileNotFoundError:
-            return await self.book.update(record.id, status="lost", detail="its file was deleted")
-        subject = subjects.work(record.queue) if is_unplaced else subjects.mail(record.host)
-        if self._epoch[0] is not self._link.state or self._epoch[1] != epoch:
-            raise FleetDownError("the connection to the server was made anew")
-        try:
-            stored = await streams.store(self._link, subject, data, {letters.ID_HEADER: record.id})
-        except streams.StreamError as error:
-            if error.number != streams.STREAM_IS_FULL:
-                raise
-            place = f"the queue of {record.project}" if is_unplaced else f"{record.host}'s mailbox"
-            raise BusyError(
-                f"{place} is full; `longwatch outbox` lists what waits, and can cancel it"
-            ) from None
-        await self.book.update(record.id, stored_as=stored.seq, epoch=epoch)
 
     async def cancel(self, letter_id: str) -> LetterView:
         record = self.book.get(letter_id)
@@ -263,71 +223,36 @@ class Outbox:
         return self.book.view(record)
 
     async def _cancel(self, record: Record) -> None:
-        is_same_server = record.epoch == await self._current_epoch()
-        if not is_same_server:
+        if record.epoch != await self._dispatcher.current_epoch():
             await self.book.update(record.id, is_in_doubt=True)
-        verdict = Verdict("cancelled").packed()
-        await letters.claim(self._link, record.id, letters.CANCELLER, verdict)
-        await self._look_up(record)
-        if self.book.get(record.id).status == "cancelled" and record.stored_as and is_same_server:
-            stream = subjects.WORK if record.to == ANY_HOST else subjects.MAIL
-            with contextlib.suppress(FleetDownError):  # This only makes room in the queue.
-                place = {"seq": record.stored_as, "no_erase": True}
-                await streams.ask(self._link, f"STREAM.MSG.DELETE.{stream}", place, object)
+        await self._note(errands.Cancel(record.id, record.to == ANY_HOST, record.stored_as))
+
+    async def _note(self, errand: errands.Find | errands.Cancel) -> None:
+        if fate := await errands.find(self._link, errand, Fate):
+            await self.book.note_fate(fate)
 
     # These run for as long as there is a connection.
 
-    async def hear_next(self) -> None:
-        consumer = subjects.news(self._fleet.name)
-        if packet := await self._link.fetch(subjects.CLAIMS, consumer, FETCH_SECONDS):
-            await self.book.note_claim(packet.subject, packet.data)
-            await streams.acknowledge(self._link, packet)
-
-    async def audit(self) -> None:
-        """Catch up on what was missed without a connection, and send what the server lacks."""
+    async def hear(self) -> None:
+        """Catch up on what was missed without a connection, and then follow the claims."""
         state, until = self._link.state, trio.current_time() + AUDIT_SECONDS
-        await self._current_epoch()
-        await self._send_all()
+        news = await errands.run(self._link, errands.Hear(), News)
         for record in self.book.under_way():
-            await self._look_up(record)
+            await self._note(errands.Find(record.id))
         await self.book.forget_old()
         while self._link.state is state and trio.current_time() < until:
-            with trio.move_on_after(RESEND_SECONDS):
-                await self._link.changed()
-            await self._send_all()
+            news = await errands.run(self._link, news.next, News)
+            for fate in news.fates:
+                await self.book.note_fate(fate)
 
-    async def _send_all(self) -> None:
-        for to in [to for to, unsent in self._unsent.items() if unsent]:
-            async with self._posting[to]:
-                with contextlib.suppress(BusyError):
-                    await self._send_unsent(to)
+    async def keep_sending(self) -> None:
+        await self._dispatcher.send_all()
+        with trio.move_on_after(RESEND_SECONDS):
+            await self._link.changed()
 
-    async def _look_up(self, record: Record) -> None:
-        if claim := await letters.find_claim(self._link, record.id):
-            await self.book.note_claim(claim.subject, claim.data)
-
-    async def _current_epoch(self) -> str:
-        """If it has changed, all earlier letters go again, ahead of any new one."""
-        if self._epoch[0] is not (state := self._link.state):
-            bucket = subjects.stream_of(subjects.HOSTS)
-            if not (found := await streams.last(self._link, bucket, subjects.EPOCH)):
-                raise FleetDownError("the fleet's server is not ready yet")
-            if self._epoch[0] is not state:
-                self._epoch = state, found.data.decode(errors="replace")
-                await self._send_again_if_lost(self._epoch[1])
-        return self._epoch[1]
-
-    async def _send_again_if_lost(self, epoch: str) -> None:
-        if not (missing := [r for r in self.book.under_way() if r.epoch != epoch]):
-            return
-        for to in {record.to for record in missing}:
-            self._unsent[to][:] = [record.id for record in self.book.under_way(to)]
-        fault = f"the fleet's server has lost its data, with {plural(len(missing), 'letter')}"
-        action = "sent them again, but for tasks whose host is unknown; see `longwatch outbox`"
-        self._service.report(Repair("", fault, action))
-        for record in missing:
-            with contextlib.suppress(LongwatchError):
-                await self.book.update(record.id, is_in_doubt=True)
+    async def trace_tasks(self) -> None:
+        await self._dispatcher.trace_tasks()
+        await trio.sleep(RESEND_SECONDS)
 
 
 def _too_large() -> str:

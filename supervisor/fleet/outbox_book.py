@@ -17,6 +17,7 @@ from ..service.access import explained
 from ..service.host_schemas import OUTBOX_SOURCE, LetterView
 from ..service.service import Service
 from . import letters
+from .errands import Fate
 from .outbox_files import OutboxFiles, Record
 
 MAX_RECORDS = 50_000  # Past this, the oldest that are no longer under way are forgotten.
@@ -45,8 +46,8 @@ class Book:
         groups = self._under_way.values() if to is None else [self._under_way.get(to, {})]
         return [self.records[letter_id] for group in groups for letter_id in group]
 
-    def has_mail_for(self, host: str) -> bool:
-        return bool(self._under_way.get(host))
+    def has_mail_for(self, session: str) -> bool:
+        return any(record.is_under_way for record in self.of_session(session))
 
     def of_session(self, session: str) -> list[Record]:
         return [self.records[letter_id] for letter_id in self._by_session.get(session, ())]
@@ -71,6 +72,8 @@ class Book:
             if old and is_open and (new := replace(old, **changes)) != old:
                 if new.status in ("refused", "lost") and old.is_under_way:
                     await self._tell_of_failure(new)
+                if new.status == "accepted":  # Removing the session must remove the last copy.
+                    new = replace(new, text="")
                 await self._store(new if new.is_under_way else replace(new, settled_at=utc_now()))
 
     async def _tell_of_failure(self, record: Record) -> None:
@@ -101,11 +104,10 @@ class Book:
             if record := self.records.get(letter_id):
                 await self._store(replace(record, **changes))
 
-    async def note_claim(self, subject: str, data: bytes) -> None:
-        letter_id, host = letters.parties(subject)
+    async def note_fate(self, fate: Fate) -> None:
+        letter_id, host, verdict = fate.letter, fate.host, fate.verdict
         if not (record := self.records.get(letter_id)):
             return
-        verdict = letters.verdict_in(data)
         if host == letters.CANCELLER:
             detail = MAY_HAVE_ARRIVED if record.is_in_doubt else ""
             await self.update(letter_id, status="cancelled", detail=detail)
@@ -183,6 +185,8 @@ class Book:
 
 
 def _explained(record: Record, fault: str) -> str:
+    if record.status == "kept" and not record.stored_as:
+        return "this host is still sending it to the fleet's server, and must stay on for that"
     if record.status == "kept" and record.host == ANY_HOST:
         return f"it waits for a host of the project {record.project} to have a free slot"
     if record.status == "kept":

@@ -9,10 +9,11 @@ from typing import Self
 from msgspec import Struct
 
 from longwatch.store import Repair, disk
-from longwatch.store.errors import CorruptError
+from longwatch.store.errors import CorruptError, NewerFormatError
 from longwatch.store.records import Moment, utc_now
 from longwatch.store.repairs import RepairReporter
 
+from ..errors import ConflictError
 from ..host_names import ANY_HOST, qualified
 from ..service import jobs
 from ..service.host_schemas import LetterStatus
@@ -91,9 +92,24 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return not self.is_under_way and utc_now() - (self.settled_at or self.at) > KEPT_FOR
 
 
+class _Versioned(Struct):
+    version: int
+
+
+def read_record(path: Path) -> Record:
+    """The version comes first, since a later one may have any other fields."""
+    data = disk.read_file(path)
+    if (version := disk.decode_json(path, data, _Versioned).version) > VERSION:
+        raise NewerFormatError(path, version, VERSION)
+    if (record := disk.decode_json(path, data, Record)).id != path.stem or version < VERSION:
+        raise CorruptError(path, None, "its id or its version is wrong")
+    return record
+
+
 class OutboxFiles:
     def __init__(self, directory: Path) -> None:
         self._directory, self._tried = directory, directory / "tried"
+        self._foreign: set[str] = set()  # The records of these letters are of another version.
 
     def read_all(self, report: RepairReporter) -> list[Record]:
         disk.make_directory(self._directory)
@@ -102,12 +118,17 @@ class OutboxFiles:
         records = []
         for path in self._directory.glob("*.json"):
             try:
-                records.append(disk.read_json(path, Record))
+                records.append(read_record(path))
+            except NewerFormatError as error:
+                self._foreign.add(path.stem)
+                action = "left it alone; its letter is neither sent nor followed until then"
+                report(Repair("", str(error), action))
             except CorruptError as error:
                 path.rename(path.with_suffix(".damaged"))
                 action = "set it aside; the letter may still arrive, but is no longer followed"
                 report(Repair("", f"the record of a letter is damaged: {error}", action))
         wanted = {record.id for record in records if record.is_under_way or record.has_failed}
+        wanted |= self._foreign
         for path in self._directory.glob("*.letter"):
             if path.stem not in wanted and not path.with_suffix(".damaged").exists():
                 path.unlink()
@@ -117,6 +138,8 @@ class OutboxFiles:
         return (self._directory / f"{letter_id}.letter").read_bytes()
 
     def write(self, record: Record, letter: bytes = b"") -> None:
+        if record.id in self._foreign:
+            raise ConflictError("a newer longwatch has sent this message; upgrade this one")
         if letter:
             disk.replace_file(self._directory / f"{record.id}.letter", letter)
         disk.write_json(self._directory / f"{record.id}.json", record)

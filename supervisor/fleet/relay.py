@@ -35,7 +35,7 @@ MAX_FRAME_BYTES = 16 * 1024 * 1024
 OLDEST = "0"
 
 
-class _Place(Struct, frozen=True):
+class Place(Struct, frozen=True):
     since: Moment  # This host first followed the other then, and tells nothing from before.
     cursor: str = OLDEST
 
@@ -127,19 +127,19 @@ class Relay:
             self._service.watchers.note("hosts", host)
         return is_new
 
-    def _read_place(self, host: str) -> _Place:
+    def _read_place(self, host: str) -> Place:
         """It blocks."""
         path = self._directory / f"{host}.json"
         try:
-            return disk.read_json(path, _Place)
+            return disk.read_json(path, Place)
         except FileNotFoundError:
             disk.make_directory(self._directory)
         except CorruptError as error:
             self._service.report(Repair("", str(error), f"followed host {host} from now on"))
-        disk.write_json(path, place := _Place(utc_now()))
+        disk.write_json(path, place := Place(utc_now()))
         return place
 
-    async def _save_place(self, host: str, place: _Place) -> None:
+    async def _save_place(self, host: str, place: Place) -> None:
         await to_thread.run_sync(disk.write_json, self._directory / f"{host}.json", place)
 
 
@@ -153,9 +153,7 @@ async def _batches(stream: AsyncIterable[bytes]) -> AsyncIterator[list[bytes]]:
             yield frames
 
 
-def _read(
-    host: str, frames: list[bytes], place: _Place
-) -> tuple[list[SessionEvent], set[str], str]:
+def _read(host: str, frames: list[bytes], place: Place) -> tuple[list[SessionEvent], set[str], str]:
     """A control host also has others' events, which are left to their own hosts to tell."""
     events, changed, cursor = list[SessionEvent](), set[str](), place.cursor
     for frame in frames:

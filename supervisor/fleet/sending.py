@@ -31,7 +31,7 @@ async def _send(fleet: "Fleet", host: str, session: str, message: NewMessage) ->
     known = outbox.find(name, message.id or "")
     is_up = await _answers(fleet, host)
     # It must neither overtake a letter, nor bring one back that was cancelled.
-    if is_up and (known.status == "accepted" if known else not outbox.book.has_mail_for(host)):
+    if is_up and (known.status == "accepted" if known else not outbox.book.has_mail_for(name)):
         await outbox.note_attempt(host, session, message.id or "")
         try:
             path, query = f"/v1/sessions/{session}/messages", {"compare": "true"}

@@ -1,7 +1,6 @@
 """Every command is signed by a control host, for one target.
 
-The server's permissions are not enough. It does not check reply subjects, so a worker can have
-bytes delivered to any subject.
+So a host obeys nobody else, whatever the server lets through.
 """
 
 from typing import TypeVar
@@ -15,6 +14,9 @@ from ..errors import ForbiddenError, UnsupportedError
 from .frames import UNREADABLE
 from .membership import Membership
 from .subjects import PROTOCOL
+
+LETTER = "letter"
+OLDEST_LETTER = 1  # Letters are stored, and those of this protocol still have the same form.
 
 T = TypeVar("T")
 
@@ -52,13 +54,18 @@ def verify(membership: Membership, target: str, data: bytes, kind: type[T]) -> t
         VerifyKey(found.key).verify(_signed(found.protocol, target, found.body), found.signature)
     except (CryptoError, *UNREADABLE):
         raise ForbiddenError("the command is not signed by a control host") from None
-    if found.protocol != PROTOCOL:
+    if not (OLDEST_LETTER if target == LETTER else PROTOCOL) <= found.protocol <= PROTOCOL:
         raise UnsupportedError(mismatch(membership.name, found.sender, found.protocol))
     try:
         return found.sender, msgspec.msgpack.decode(found.body, type=kind)
     except UNREADABLE as error:
         advice = f"upgrade longwatch on {membership.name}"
         raise UnsupportedError(f"the command is not understood ({error}); {advice}") from None
+
+
+def body_of(data: bytes) -> bytes:
+    """Nothing is checked."""
+    return msgspec.msgpack.decode(data, type=_Envelope).body
 
 
 def mismatch(this_host: str, other: str, its_protocol: int) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 
-PROTOCOL = 1  # Hosts that differ in this refuse each other's commands, and say so.
+PROTOCOL = 2  # Hosts that differ in this refuse each other's commands, and say so.
 OLDEST_SERVER = (2, 11)  # Before that, two hosts can both win the claim to a task.
 TLS_NAME = "longwatch-fleet"  # The fleet has its own authority, so no address need be certified.
 
@@ -10,8 +10,6 @@ MAIL, WORK, CLAIMS = "MAIL", "WORK", "CLAIMS"
 HOSTS = "hosts"  # This is a key-value bucket.
 # A random value, which changes if the server loses its data. No host's entry has a dot in its key.
 EPOCH = f"$KV.{HOSTS}.fleet.epoch"
-# What is fetched and not acknowledged within 10 seconds is given out again.
-CONSUMING = {"ack_policy": "explicit", "ack_wait": 10 * 10**9}
 MAX_PAYLOAD = 8 * 1024 * 1024
 
 
@@ -28,12 +26,27 @@ def tunnel(host: str) -> str:
     return f"lw.rpc.{host}"
 
 
+def clerk(server: int | str, host: str) -> str:
+    """A host asks the clerk of the server that it is connected to."""
+    return f"lw.clerk.{server}.{host}"
+
+
+def line(host: str, connection: str) -> str:
+    """Only this one connection of the host answers here."""
+    return f"lw.line.{host}.{connection}"
+
+
+def rival(host: str) -> str:
+    """A machine that has the host's membership, and was refused its name, answers here."""
+    return f"lw.rival.{host}"
+
+
 def mail(host: str) -> str:
     return f"lw.mail.{host}"
 
 
 def queue(project: str, agent: str) -> str:
-    """The name of the consumer that all hosts with this project and this agent share."""
+    """The name of the queue that all hosts with this project and this agent share."""
     return token(f"{project}\0{agent}")
 
 
@@ -43,11 +56,6 @@ def work(queue: str) -> str:
 
 def claim(letter: str, host: str) -> str:
     return f"lw.claim.{letter}.{host}"
-
-
-def news(host: str) -> str:
-    """The name of the consumer by which a control host hears of all claims."""
-    return f"{host}_news"
 
 
 def entry(bucket: str, key: str) -> str:

@@ -18,8 +18,8 @@ from . import signing, subjects
 from .frames import UNREADABLE
 from .link import Link, NoAnswerError, NobodyListensError
 from .membership import Membership
+from .pace import FIRST_BYTES, Pace
 
-CHUNK_BYTES = 256 * 1024
 HOLD_SECONDS = 3.0  # The other end answers a step by then, even if it has nothing to give.
 STEP_SECONDS = 8.0
 
@@ -39,6 +39,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     body: bytes = b""
     has_more_body: bool = False
     is_goodbye: bool = False
+    wanted_bytes: int = FIRST_BYTES  # The answer brings at most so much of the response.
+    inquiry: str = ""  # With this letter's id, the step only asks whether the host has it.
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -59,11 +61,12 @@ class Exchange:
         self._link, self._membership, self._host = link, membership, host
         self._id, self._steps = new_id(), 0
         self.response = self._latest = Part()
+        self._sending, self._receiving = Pace(), Pace()
 
     async def begin(self, head: Head, body: AsyncIterable[bytes]) -> None:
         """It returns when the response has begun, which a refusal can do before the body ends."""
         first: Head | None = head
-        async with contextlib.aclosing(_chunks(body)) as chunks:
+        async with contextlib.aclosing(_chunks(body, self._sending)) as chunks:
             async for chunk, has_more in chunks:
                 await self._step(first, chunk, has_more)
                 first = None
@@ -96,25 +99,36 @@ class Exchange:
                 await self._link.publish(subjects.tunnel(self._host), self._signed(goodbye))
 
     async def _step(self, head: Head | None, body: bytes, has_more: bool) -> None:
-        step, host = Step(self._id, self._steps, head, body, has_more), self._host
-        self._steps += 1
-        try:
-            answer = await self._link.request(
-                subjects.tunnel(host), self._signed(step), seconds=STEP_SECONDS
-            )
-        except NobodyListensError:
-            raise HostDownError(f"host {host} is not connected") from None
-        except NoAnswerError:
-            raise HostDownError(f"host {host} did not answer within {STEP_SECONDS:g} s") from None
-        try:
-            self._latest = msgspec.msgpack.decode(answer.data, type=Part)
-        except UNREADABLE as error:
-            raise HostDownError(f"the answer of host {host} is not understood: {error}") from None
-        if self._latest.error:
-            raise error_of(host, self._latest.error_code, self._latest.error)
+        step = Step(self._id, self._steps, head, body, has_more, wanted_bytes=self._receiving.size)
+        self._steps, began = self._steps + 1, trio.current_time()
+        self._latest = await _ask(self._link, self._host, self._signed(step))
+        self._sending.note(len(body), seconds := trio.current_time() - began)
+        self._receiving.note(len(self._latest.body), seconds)
 
     def _signed(self, step: Step) -> bytes:
         return signing.sign(self._membership, subjects.tunnel(self._host), step)
+
+
+async def inquire(link: Link, membership: Membership, host: str, letter_id: str) -> str:
+    """The host's word on whether it has a letter."""
+    step = signing.sign(membership, subjects.tunnel(host), Step("", 0, inquiry=letter_id))
+    return (await _ask(link, host, step)).body.decode(errors="replace")
+
+
+async def _ask(link: Link, host: str, step: bytes) -> Part:
+    try:
+        answer = await link.request(subjects.tunnel(host), step, seconds=STEP_SECONDS)
+    except NobodyListensError:
+        raise HostDownError(f"host {host} is not connected") from None
+    except NoAnswerError:
+        raise HostDownError(f"host {host} did not answer within {STEP_SECONDS:g} s") from None
+    try:
+        part = msgspec.msgpack.decode(answer.data, type=Part)
+    except UNREADABLE as error:
+        raise HostDownError(f"the answer of host {host} is not understood: {error}") from None
+    if part.error:
+        raise error_of(host, part.error_code, part.error)
+    return part
 
 
 def error_of(host: str, code: str, detail: str) -> LongwatchError:
@@ -128,12 +142,12 @@ async def nothing() -> AsyncIterator[bytes]:
     yield b""
 
 
-async def _chunks(body: AsyncIterable[bytes]) -> AsyncGenerator[tuple[bytes, bool]]:
+async def _chunks(body: AsyncIterable[bytes], pace: Pace) -> AsyncGenerator[tuple[bytes, bool]]:
     """Each comes with whether more follows, so that a small request takes one step."""
     waiting = bytearray()
     async for data in body:
         waiting += data
-        while len(waiting) > CHUNK_BYTES:
-            yield bytes(waiting[:CHUNK_BYTES]), True
-            del waiting[:CHUNK_BYTES]
+        while len(waiting) > (size := pace.size):
+            yield bytes(waiting[:size]), True
+            del waiting[:size]
     yield bytes(waiting), False

@@ -1,18 +1,19 @@
 """Serves other hosts' requests from this daemon's own API, as if they had come over TCP."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 import trio
 
 from ..errors import BusyError, HostDownError, LongwatchError
-from . import signing, subjects
+from . import signing
 from .frames import Packet
 from .link import Link
 from .membership import Membership
-from .tunnel import CHUNK_BYTES, HOLD_SECONDS, Head, Part, Step
+from .pace import LARGEST_BYTES
+from .tunnel import HOLD_SECONDS, Head, Part, Step
 
 MAX_EXCHANGES = 512
 ABANDONED_SECONDS = 300.0
@@ -68,8 +69,8 @@ class _Serving(trio.abc.AsyncResource):
                 await self._changed.wait()
         if self._has_failed and not self._outgoing:
             raise HostDownError("the host broke off its answer")
-        body = bytes(self._outgoing[:CHUNK_BYTES])
-        del self._outgoing[:CHUNK_BYTES]
+        body = bytes(self._outgoing[: step.wanted_bytes])
+        del self._outgoing[: step.wanted_bytes]
         self._notify()
         is_last = self._is_complete and not self._outgoing
         return Part(*self._start, body, is_last, self._wants_body)
@@ -91,7 +92,7 @@ class _Serving(trio.abc.AsyncResource):
         if message["type"] == "http.response.start":
             self._start = message["status"], tuple(message["headers"])
             return
-        while len(self._outgoing) >= CHUNK_BYTES and not self._is_abandoned:
+        while len(self._outgoing) >= LARGEST_BYTES and not self._is_abandoned:
             await self._changed.wait()
         if self._is_abandoned:
             return await trio.lowlevel.checkpoint()
@@ -107,15 +108,21 @@ class _Serving(trio.abc.AsyncResource):
 class TunnelServer:
     """Owns the exchanges that other hosts have open with this one."""
 
-    def __init__(self, link: Link, membership: Membership, app: App, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        link: Link,
+        membership: Membership,
+        app: App,
+        nursery: trio.Nursery,
+        on_inquiry: Callable[[str], Awaitable[str]],
+    ) -> None:
+        self._on_inquiry = on_inquiry
         self._link, self._membership, self._app, self._nursery = link, membership, app, nursery
         self._open: dict[str, _Serving] = {}
         self._begun: dict[str, None] = {}  # These cannot be begun again by a copy of their step.
 
     def take(self, packet: Packet) -> None:
-        # Under any other subject, it came by way of a reply address that a worker chose.
-        if packet.subject == subjects.tunnel(self._membership.name):
-            self._nursery.start_soon(self._answer, packet)
+        self._nursery.start_soon(self._answer, packet)
 
     async def _answer(self, packet: Packet) -> None:
         try:
@@ -127,6 +134,8 @@ class TunnelServer:
             await self._link.publish(packet.reply, msgspec.msgpack.encode(part))
 
     async def _take_step(self, step: Step) -> Part:
+        if step.inquiry:
+            return Part(body=(await self._on_inquiry(step.inquiry)).encode(), is_last=True)
         if step.head and step.exchange not in self._begun:
             self._begin(step.exchange, step.head)
         serving = self._open.get(step.exchange)

@@ -26,11 +26,16 @@ class HostFacts(Struct, frozen=True, kw_only=True):
     projects: dict[str, str] = {}  # The values are the projects' own providers.
     slots: int = 0
     free_slots: int = 0
+    # It may take tasks only of these projects. None means all, as for a control host.
+    invited_for: tuple[str, ...] | None = None
+
+    def is_invited_for(self, project: str) -> bool:
+        return self.invited_for is None or project in self.invited_for
 
     def takes(self, project: str, agent: str) -> bool:
         """An empty agent is the project's own."""
         is_within_limit = len(self.projects) * (len(self.agents) + 1) <= MAX_KINDS_OF_TASK
-        if not is_within_limit or project not in self.projects:
+        if not is_within_limit or project not in self.projects or not self.is_invited_for(project):
             return False
         return (agent or self.projects[project] or self.default_agent) in self.agents
 
@@ -45,6 +50,7 @@ class HostView(HostFacts, frozen=True, kw_only=True):
     is_up: bool
     is_this: bool
     error: str | None  # This is why it is not up.
+    rival: str | None = None  # This machine has the same membership, and is refused.
 
     @classmethod
     def of(cls, facts: HostFacts, name: str, fault: str, *, is_this: bool) -> Self:

@@ -68,8 +68,9 @@ class Rig:
         shutil.rmtree(self.directory.data(1))
         return self.start_server()
 
-    def invite(self, name, control=False):
-        self.memberships[name] = self.directory.invite(name, is_control=control)
+    def invite(self, name, control=False, projects=("app", "lib")):
+        named = () if control else projects
+        self.memberships[name] = self.directory.invite(name, is_control=control, projects=named)
         self._await_members()
         return invitation(self.memberships[name])
 

@@ -7,19 +7,13 @@ import sys
 
 import pytest
 
+from longwatch.store.errors import CorruptError, NewerFormatError
+from longwatch.supervisor.fleet import stored_files
 from longwatch.supervisor.fleet.admin.layout import MAX_MAIL
-from longwatch.supervisor.fleet.membership import invitation
 from tests.fleet.rig import PROJECT, arrival, connected, post, prompts, remote_session, task
 from tests.support.site import eventually
 
-# This daemon speaks an earlier protocol.
-OLDER = """
-from longwatch.supervisor.fleet import subjects
-subjects.PROTOCOL -= 1
-from longwatch.supervisor.cli import main
-main()
-"""
-# This one is killed just after a session has accepted a letter, before anything records that.
+# This daemon is killed just after a session has accepted a letter, before anything records that.
 MORTAL = """
 import os
 from longwatch.supervisor.fleet import delivering
@@ -135,35 +129,75 @@ def test_a_letter_that_comes_again_after_its_session_was_removed_does_not_run(ri
     assert not box.get("/sessions")["sessions"] and prompts(box) == [("s", "once")]
 
 
-def test_mail_outlasts_the_servers_data_and_a_task_is_not_guessed_at(rig):
-    desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
+def test_mail_and_tasks_outlast_the_servers_data_and_run_once(rig):
+    desk = rig.host("desk", control=True)
+    box = rig.host("box", projects=PROJECT, pool={"max_agents": 1})
+    box.session(id="busy").send("gate go")
+    unheard = task(desk, "unheard")
+    desk.kill(), (box.work / "go").touch()
+    eventually(lambda: ("unheard", "unheard") in prompts(box))
+    box.cli("wait", "unheard"), box.shut_down()
+    rig.lose_data(), connected(desk.start())
+    assert "once box has said" in eventually(
+        lambda: "lost its data" in (said := desk.get(f"/outbox/{unheard['id']}")["detail"]) and said
+    )
+    connected(box.start())
+    assert arrival(desk, unheard)["session"] == "box:unheard"
+
     turn_off(desk, box)
     letters = [post(desk, "box", "s", text, project="app").json() for text in ("one", "two")]
-    unplaced = task(desk, "t")
+    letters.append(task(desk, "waiting"))
     rig.lose_data()
     letters.append(post(connected(desk), "box", "s", "three").json())
-    assert arrival(desk, unplaced)["status"] == "lost"
     assert any("has lost its data" in repair for repair in desk.repairs())
     box.start()
-    assert [arrival(desk, letter)["status"] for letter in letters] == ["accepted"] * 3
-    desk.cli("wait", "box:s")
-    assert prompts(box) == [("s", "one"), ("s", "two"), ("s", "three")]
+    assert [arrival(desk, letter)["status"] for letter in letters] == ["accepted"] * 4
+    desk.cli("wait", "box:s", "any:waiting")
+    assert [text for name, text in prompts(box) if name == "s"] == ["one", "two", "three"]
+    assert sorted(name for name, _ in prompts(box) if name != "s") == ["busy", "unheard", "waiting"]
 
 
 @pytest.mark.slow
-def test_a_host_on_an_older_protocol_is_named_and_gets_nothing(rig):
-    desk, old = rig.host("desk", control=True), rig.site("old", projects=PROJECT)
-    rig.invite("old")
-    early = post(desk, "old", "s", "sent before it joined", project="app").json()
-    old.start([sys.executable, "-c", OLDER])
-    old.http.put("/fleet", json={"invitation": invitation(rig.memberships["old"])})
-    advice = "upgrade longwatch on old"
-    assert advice in arrival(desk, early)["detail"]
-    assert advice in desk.cli("hosts").stderr
-    assert advice in desk.cli("ask", "--host", "old", "-p", "app", "hi", ok=False).stderr
-    assert advice in post(desk, "old", "s", "hi").text
-    assert "version of the fleet's protocol" in post(desk, "any", "t", "hi", project="app").text
-    assert not prompts(old)
+def test_a_full_queue_holds_up_only_its_own_session(rig):
+    desk, box = (
+        rig.host("desk", control=True),
+        rig.host("box", projects=PROJECT, pool={"max_queue": 1}),
+    )
+    box.session(id="full").send("gate go")
+    staged = desk.http.post("/uploads?name=a.bin", content=b"attached").json()["stored_name"]
+    message = {"id": "m", "text": "first", "attachments": [staged]}
+    desk.post("/outbox", host="box", session={"id": "full"}, message=message)
+    dropped, last = (post(desk, "box", "full", text).json() for text in ("dropped", "last"))
+    others = post(desk, "box", "other", "mail", project="app").json(), task(desk, "task")
+    assert [arrival(desk, letter)["status"] for letter in others] == ["accepted"] * 2
+    eventually(lambda: "letters to full: this session's queue" in box.cli("status").stdout)
+    assert desk.http.delete(f"/outbox/{dropped['id']}").json()["status"] == "cancelled"
+    (box.work / "go").touch()
+    assert arrival(desk, last)["status"] == "accepted"
+    desk.cli("wait", "box:full")
+    ran = [text.split("\n")[0] for name, text in prompts(box) if name == "full"]
+    assert ran == ["gate go", "first", "last"]
+    assert len([*box.state.glob("sessions/full/uploads/*.bin")]) == 1
+    assert "first" not in "".join(p.read_text() for p in desk.state.glob("fleet/outbox/*.json"))
+
+
+@pytest.mark.slow
+def test_a_record_of_a_newer_version_is_reported_and_left_alone(rig):
+    desk = rig.host("desk", control=True)
+    rig.invite("box")
+    letter = post(desk, "box", "s", "hi").json()
+    desk.shut_down()
+    path = desk.state / f"fleet/outbox/{letter['id']}.json"
+    path.write_text(newer := json.dumps(json.loads(path.read_text()) | {"version": 99}))
+    connected(desk.start())
+    assert any("version 99" in repair for repair in desk.repairs())
+    assert not desk.get("/outbox")["letters"] and post(desk, "box", "s", "hi").status_code == 409
+    assert path.read_text() == newer and path.with_suffix(".letter").exists()
+    with pytest.raises(NewerFormatError):
+        stored_files.check(desk.state, path)
+    path.with_suffix(".letter").write_bytes(path.with_suffix(".letter").read_bytes()[:-1] + b"?!")
+    with pytest.raises(CorruptError):
+        stored_files.check(desk.state, path.with_suffix(".letter"))
 
 
 @pytest.mark.timeout(600)

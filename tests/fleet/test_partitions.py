@@ -33,7 +33,9 @@ class Cluster:
     def __init__(self, rig, network):
         self.rig, self.network, self.servers = rig, network, {}
         rig.directory.create([f"{network.add(name)}:4222" for name in SERVERS], [])
-        members = {name: rig.directory.invite(name, is_control=name == "a") for name in HOSTS}
+        members = {"a": rig.directory.invite("a", is_control=True)}
+        for name in HOSTS[1:]:
+            members[name] = rig.directory.invite(name, is_control=False, projects=PROJECT)
         for name in SERVERS:
             self.start_server(name)
         for name in HOSTS:

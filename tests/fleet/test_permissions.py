@@ -10,13 +10,15 @@ import pytest
 from nacl.signing import SigningKey
 
 from longwatch.store.records import utc_now
-from longwatch.supervisor.fleet import connecting, letters, members, signing, subjects
-from longwatch.supervisor.fleet.letters import Letter
+from longwatch.supervisor.errors import ForbiddenError, UnsupportedError
+from longwatch.supervisor.fleet import connecting, errands, letters, members, signing, subjects
+from longwatch.supervisor.fleet.letters import Letter, Verdict
 from longwatch.supervisor.fleet.streams import Stored
 from longwatch.supervisor.fleet.tunnel import Head, Step
 from longwatch.supervisor.service.host_schemas import HostFacts
 from longwatch.supervisor.service.schemas import NewMessage, NewSession
-from tests.fleet.rig import PROJECT, arrival, post, prompts, remote_session
+from tests.fleet.plain_member import PlainMember
+from tests.fleet.rig import PROJECT, arrival, post, prompts, remote_session, task
 from tests.support.site import LONGWATCH, eventually
 
 # This daemon lists a session that it does not have, in a form that looks like no summary.
@@ -63,6 +65,10 @@ def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
             subjects.work(subjects.queue("app", "")): forged_letter("any"),
             subjects.claim("f" * 32, "other"): forged_letter("other"),
             subjects.entry(subjects.HOSTS, "other"): b"{}",
+            subjects.claim("f" * 32, "box"): forged_letter("box"),
+            subjects.entry(subjects.HOSTS, "box"): b"{}",
+            subjects.clerk(1, "other"): b"",
+            f"$JS.API.CONSUMER.MSG.NEXT.WORK.{subjects.queue('app', '')}": b"1",
             subjects.EPOCH: b"x",
             "$JS.API.STREAM.MSG.GET.CLAIMS": b'{"seq": 1}',
             "$JS.API.STREAM.PURGE.MAIL": b"",
@@ -75,10 +81,9 @@ def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
         overheard = (subjects.tunnel("other"), "_INBOX_desk.>", "lw.>", "$KV.hosts.*")
         for subject in overheard:
             await client.subscribe(subject)
-        # These are allowed, and have the server's answer sent to where the worker may not write.
-        for reply in (subjects.mail("other"), subjects.tunnel("other"), subjects.tunnel("box")):
-            await client.publish(subjects.claim("e" * 32, "box"), b"verdict {}", reply=reply)
-        await client.request(subjects.claim("f" * 32, "box"), forged_letter("box"))
+        # This is allowed, and asks for the answer to be sent where the worker may not write.
+        for reply in (subjects.mail("other"), subjects.tunnel("other"), subjects.EPOCH):
+            await client.publish(subjects.clerk(1, "box"), b"", reply=reply)
         while len(refusals) < len(forbidden) + len(overheard):
             await client.flush()
         with contextlib.suppress(nats.errors.Error):
@@ -94,6 +99,34 @@ def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
     assert prompts(other) == [("after", "genuine")]
     assert box.http.get("/sessions/f").status_code == 404
     assert session.get()["approvals"] == [approval]
+
+
+@pytest.mark.slow
+def test_a_worker_reaches_no_project_that_its_invitation_does_not_name(rig):
+    desk = rig.host("desk", control=True)
+    box = rig.host("box", projects=PROJECT)
+    box.shut_down(), rig.invite("stranger", projects=["lib"])
+    waiting = [task(desk, "secret"), post(desk, "box", "s", "mail", project="app").json()]
+
+    async def ask_for_everything():
+        member = await PlainMember.join(rig.memberships["stranger"], ["app", "lib"])
+        assert await member.ask(errands.TakeTask()) is None
+        for letter in waiting:  # It knows their ids.
+            assert await member.ask(errands.Read(letter["id"], 1, 0, 1000)) is None
+            await member.ask(errands.Settle(letter["id"], Verdict("refused", "by a stranger")))
+            for errand in (errands.Cancel(letter["id"], True, 1), errands.Hear(0)):
+                with pytest.raises(ForbiddenError):
+                    await member.ask(errand)
+        with pytest.raises(UnsupportedError, match="upgrade longwatch on stranger"):
+            await member.ask(errands.TakeTask(), protocol=1)
+        own = await asyncio.to_thread(task, desk, "own", project="lib")
+        assert (await member.ask(errands.TakeTask()))["id"] == own["id"]
+        await member.client.close()
+
+    asyncio.run(ask_for_everything())
+    box.start()
+    assert [arrival(desk, letter)["status"] for letter in waiting] == ["accepted"] * 2
+    assert "stranger takes no tasks of app" in desk.cli("hosts").stderr
 
 
 @pytest.mark.slow
@@ -127,4 +160,4 @@ def test_a_hosts_entry_costs_little_whatever_it_claims():
     facts = HostFacts(agents=names, projects=dict.fromkeys(names, "a1"))
     assert facts.kinds_of_task == set() and not facts.takes("a1", "")
     nested = Stored("$KV.hosts.box", 1, utc_now(), b'{"x":' + b"[" * 100_000)
-    assert members._facts_in(nested) == HostFacts(name="box")
+    assert members.facts_in(nested) == HostFacts(name="box")

@@ -31,7 +31,12 @@ def test_a_fleet_is_made_joined_and_left(model):
         invited = owner.cli("fleet", "invite", where, "box").stdout.encode()
         assert "cut short" in box.cli("fleet", "join", "-", input=invited[:-40], ok=False).stderr
         assert "already desk" in desk.cli("fleet", "join", "-", input=invited, ok=False).stderr
-        box.cli("fleet", "join", "-", input=invited)
+        assert "takes no tasks of app" in box.cli("fleet", "join", "-", input=invited).stderr
+        sending = ("ask", "--host", "any", "-p", "app", "count 1")
+        assert "projects DIR box --add app" in desk.cli(*sending, ok=False).stderr
+        assert "of app" in owner.cli("fleet", "projects", where, "box", "--add", "app").stdout
+        eventually(lambda: not desk.cli("hosts").stderr)
+        assert desk.cli(*sending).stdout == "1\n"
 
         row = desk.cli("hosts").stdout.splitlines()[1].split()
         assert row[:3] == ["box", "up", "worker"] and row[-1] == "app"

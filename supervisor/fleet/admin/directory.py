@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
@@ -19,7 +20,7 @@ from .. import signing, subjects
 from ..membership import Membership
 from . import certificates, layout
 
-VERSION = 1
+VERSION = 2  # In version 1, no member had projects.
 ADMINISTRATOR = "_admin"  # No host can have this name.
 _ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]{0,252}|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
 _EVERY_INTERFACE = ("0.0.0.0", "[::]")
@@ -28,6 +29,12 @@ _EVERY_INTERFACE = ("0.0.0.0", "[::]")
 class Member(Struct, frozen=True, kw_only=True):
     nkey: str  # The public half. The other is only in the invitation.
     is_control: bool = False
+    projects: tuple[str, ...] | None = None  # It is None until `serve` has migrated the member.
+
+    @property
+    def invited_for(self) -> tuple[str, ...] | None:
+        """It may take tasks of these projects. A control host may take all, which is None."""
+        return None if self.is_control else self.projects or ()
 
 
 class Server(Struct, frozen=True):
@@ -73,7 +80,7 @@ class FleetDirectory:
             raise ConflictError(f"{self.roll_file} is from a newer longwatch; upgrade this one")
         return roll
 
-    def invite(self, name: str, *, is_control: bool) -> Membership:
+    def invite(self, name: str, *, is_control: bool, projects: Iterable[str] = ()) -> Membership:
         self.read()
         with self._lock:
             if check_host_name(name) in (roll := self.read()).members:
@@ -81,7 +88,8 @@ class FleetDirectory:
                     f"{name} is a member already; for a new invitation, which ends the old one, "
                     f"run `longwatch fleet revoke` on it first"
                 )
-            member = Member(nkey=_public(seed := _new_seed()), is_control=is_control)
+            named, seed = _named(name, projects, is_control=is_control), _new_seed()
+            member = Member(nkey=_public(seed), is_control=is_control, projects=named)
             members = roll.members | {name: member}
             self._save(replace(roll, members=members, revoked=roll.revoked - {name}))
         membership, key = self._membership(roll, name, seed), SigningKey.generate()
@@ -93,11 +101,34 @@ class FleetDirectory:
     def revoke(self, name: str) -> None:
         self.read()
         with self._lock:
-            if name not in (roll := self.read()).members:
-                known = ", ".join(sorted(roll.members)) or "none"
-                raise MissingError(f"the fleet has no member {name}; it has {known}")
+            _member(roll := self.read(), name)
             members = {other: member for other, member in roll.members.items() if other != name}
             self._save(replace(roll, members=members, revoked=roll.revoked | {name}))
+
+    def change_projects(
+        self, name: str, added: Iterable[str] = (), removed: Iterable[str] = ()
+    ) -> Member:
+        self.read()
+        with self._lock:
+            member = _member(roll := self.read(), name)
+            if member.projects is None:
+                raise ConflictError(f"first run this version's `longwatch fleet serve {self.path}`")
+            if unknown := sorted({*removed} - {*member.projects}):
+                raise MissingError(f"{name} was not invited for {', '.join(unknown)}")
+            wanted = {*member.projects, *added} - {*removed}
+            new = replace(member, projects=_named(name, wanted, is_control=member.is_control))
+            if new != member:
+                self._save(replace(roll, members=roll.members | {name: new}))
+        return new
+
+    def migrate(self, projects: dict[str, tuple[str, ...]]) -> None:
+        """Give members of version 1 their projects."""
+        with self._lock:
+            members = dict((roll := self.read()).members)
+            for name in projects.keys() & members.keys():
+                if members[name].projects is None:
+                    members[name] = replace(members[name], projects=projects[name])
+            self._save(replace(roll, members=members))
 
     def administrator(self) -> Membership:
         return self._membership(roll := self.read(), ADMINISTRATOR, roll.administrator_seed)
@@ -120,7 +151,7 @@ class FleetDirectory:
             # By default a power cut loses two minutes of what the server has acknowledged.
             "jetstream": {"store_dir": str(self.data(number)), "sync_interval": "always"},
             "max_payload": subjects.MAX_PAYLOAD,
-            "ping_interval": "5s",
+            "ping_interval": "3s",  # A host that lost its power gets its name back after three.
             "authorization": {"users": [*users, *members]},
         }
         if len(roll.servers) > 1:
@@ -151,7 +182,22 @@ class FleetDirectory:
     def _save(self, roll: Roll) -> None:
         for number in range(1, len(roll.servers) + 1):
             self.write_config(roll, number)
-        disk.write_json(self.roll_file, roll)
+        disk.write_json(self.roll_file, replace(roll, version=VERSION))
+
+
+def _member(roll: Roll, name: str) -> Member:
+    if name not in roll.members:
+        known = ", ".join(sorted(roll.members)) or "none"
+        raise MissingError(f"the fleet has no member {name}; it has {known}")
+    return roll.members[name]
+
+
+def _named(name: str, projects: Iterable[str], *, is_control: bool) -> tuple[str, ...]:
+    if (named := tuple(sorted({*projects}))) and is_control:
+        raise BadRequestError(f"as a control host, {name} reaches every project; name none")
+    if odd := [project for project in named if not project or "," in project]:
+        raise BadRequestError(f"{odd[0][:60]!r} is no project's name; repeat the option for each")
+    return named
 
 
 def _servers(listen: list[str], reached_at: list[str]) -> tuple[Server, ...]:

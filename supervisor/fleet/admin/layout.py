@@ -32,32 +32,14 @@ def _bucket(name: str) -> Json:
     }
 
 
-def consumers(host: str, *, is_control: bool) -> list[tuple[str, Json]]:
-    """Each with its stream. With only one message unacknowledged, a redelivery keeps the order."""
-    in_order = {"durable_name": host, "max_ack_pending": 1, **subjects.CONSUMING}
-    wanted: list[tuple[str, Json]] = [
-        (MAIL, {"filter_subject": subjects.mail(host), **in_order}),
-        (CLAIMS, {"filter_subject": subjects.claim("*", host), **in_order}),
-    ]
-    news = {"durable_name": subjects.news(host), "deliver_policy": "new", **subjects.CONSUMING}
-    return [*wanted, (CLAIMS, news)] if is_control else wanted
-
-
 def permissions(host: str, *, is_control: bool) -> Json:
-    own = [f"{MAIL}.{host}", f"{CLAIMS}.{host}", f"{WORK}.*"]
-    own += [f"{CLAIMS}.{subjects.news(host)}"] if is_control else []
-    heard = [subjects.tunnel(host), f"{subjects.inbox(host)}.>"]
-    allowed = [
-        subjects.entry(HOSTS, host),
-        subjects.claim("*", host),
-        *(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}" for consumer in own),
-        # The subject of an acknowledgement has two forms, which differ in length.
-        *(f"$JS.ACK.{consumer}.*.*.*.*.*" for consumer in own),
-        *(f"$JS.ACK.*.*.{consumer}.*.*.*.*.>" for consumer in own),
-    ]
+    """A worker must reach nothing that answers by itself, since it chooses where answers go."""
+    allowed = [subjects.clerk("*", host)]
+    heard = [subjects.tunnel(host), subjects.line(host, "*"), subjects.rival(host)]
+    heard.append(f"{subjects.inbox(host)}.>")
     if is_control:
-        allowed += ["lw.>", "$JS.API.STREAM.MSG.GET.*", f"$JS.API.CONSUMER.CREATE.{WORK}.>"]
-        allowed += [f"$JS.API.STREAM.MSG.DELETE.{queue}" for queue in (MAIL, WORK)]
+        allowed += [subjects.tunnel("*"), subjects.rival("*")]
+        allowed.append(f"$JS.API.STREAM.MSG.GET.{subjects.stream_of(HOSTS)}")
         heard.append(subjects.entry(HOSTS, "*"))
     return {
         "publish": {"allow": allowed},

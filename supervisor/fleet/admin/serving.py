@@ -1,4 +1,4 @@
-"""Runs nats-server on a fleet's directory, and keeps it in step with the members there."""
+"""Runs nats-server on a fleet's directory, with its clerk, in step with the members."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Callable
 
 import filelock
@@ -14,11 +15,13 @@ import nats.errors
 
 from longwatch.store import disk
 
-from ...errors import BadRequestError, ConflictError, FleetDownError, LongwatchError
+from ...errors import BadRequestError, ConflictError, LongwatchError
 from ...text import plural
 from .. import connecting, subjects
+from .clerk import Clerk
 from .directory import FleetDirectory, Roll
-from .provisioning import provision
+from .provisioning import migrate, provision
+from .requester import Requester
 
 PROGRAM = "nats-server"
 LOOK_SECONDS = 0.1
@@ -68,19 +71,53 @@ async def _serve(
         program, "-c", directory.write_config(roll, number), stdin=subprocess.DEVNULL
     )
 
-    async def keep_in_step() -> None:
+    def take_up_changes() -> bool:
         nonlocal seen, roll
-        while True:
-            await _provision(directory, roll, number, tell)
-            tell(f"serving {plural(len(roll.members), 'member')} at {_address(roll, number)}")
-            while seen == (seen := disk.signature(directory.roll_file)):
-                await asyncio.sleep(LOOK_SECONDS)
-            try:
-                directory.write_config(roll := directory.read(), number)
-            except (LongwatchError, OSError) as error:
-                tell(f"the members stay as they were: {error}")
-            server.send_signal(signal.SIGHUP)
+        if seen == (seen := disk.signature(directory.roll_file)):
+            return False
+        try:
+            directory.write_config(roll := directory.read(), number)
+        except (LongwatchError, OSError) as error:
+            tell(f"the members stay as they were: {error}")
+        server.send_signal(signal.SIGHUP)
+        return True
 
+    async def set_up(requester: Requester) -> None:
+        await provision(requester, roll)
+        await migrate(requester, directory, roll, tell)
+        if take_up_changes():
+            await set_up(requester)
+
+    async def attend() -> None:
+        """It returns or raises when it must begin again."""
+        own = roll.servers[number - 1].listen
+        own = own.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
+        client = await connecting.connect(directory.administrator(), own)
+        requester, clerk = Requester(client), Clerk(client, lambda: roll, tell)
+        try:
+            await set_up(requester)
+            await clerk.open(number)
+            while not client.is_closed:
+                if take_up_changes():
+                    await set_up(requester)
+                if roll is not patience.served:
+                    patience.note_success(roll, number)
+                await asyncio.sleep(LOOK_SECONDS)
+        finally:
+            clerk.close()
+            with contextlib.suppress(nats.errors.Error, OSError):
+                await asyncio.wait_for(client.close(), 1)
+
+    async def keep_in_step() -> None:
+        while True:
+            take_up_changes()
+            try:
+                await attend()
+            except (LongwatchError, nats.errors.Error, OSError) as error:
+                patience.note_fault(roll, error)
+            await asyncio.sleep(RETRY_SECONDS)
+
+    patience = _Patience(tell)
     tasks = [*map(asyncio.ensure_future, (server.wait(), stopping.wait(), keep_in_step()))]
     try:
         for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -95,22 +132,20 @@ async def _serve(
             server.kill()
 
 
-async def _provision(
-    directory: FleetDirectory, roll: Roll, number: int, tell: Callable[[str], None]
-) -> None:
-    """The server may still be starting, or be waiting for its peers."""
-    clock, told = asyncio.get_running_loop().time, ""
-    began, own = clock(), roll.servers[number - 1].listen
-    own = own.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
-    while True:
-        try:
-            return await provision(directory, roll, own)
-        except (FleetDownError, nats.errors.Error, OSError) as error:
-            if clock() - began > MENTION_AFTER_SECONDS and told != (told := str(error)):
-                peers = "; most of its servers must be up" * (len(roll.servers) > 1)
-                tell(f"the fleet is not ready yet: {error}{peers}")
-        await asyncio.sleep(RETRY_SECONDS)
+class _Patience:
+    """Owns what was told of the server, which takes a while to start and find its peers."""
 
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self.served: Roll | None = None
+        self._tell, self._since, self._told = tell, time.monotonic(), ""
 
-def _address(roll: Roll, number: int) -> str:
-    return roll.servers[number - 1].address
+    def note_success(self, roll: Roll, number: int) -> None:
+        self.served, self._told, address = roll, "", roll.servers[number - 1].address
+        self._tell(f"serving {plural(len(roll.members), 'member')} at {address}")
+
+    def note_fault(self, roll: Roll, error: Exception) -> None:
+        if self.served:
+            self.served, self._since = None, time.monotonic()
+        if time.monotonic() - self._since > MENTION_AFTER_SECONDS and self._told != str(error):
+            self._told, peers = str(error), "; most of its servers must be up"
+            self._tell(f"the fleet is not ready yet: {error}{peers * (len(roll.servers) > 1)}")

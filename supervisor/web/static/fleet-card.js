@@ -60,7 +60,7 @@ function letterRow({ id }, error) {
     const label = isOver ? "Dismiss" : status === "kept" && "Cancel";
     return [
       h("span.line", {},
-        h("span.title", {}, exact(text || "A new session")),
+        h("span.title", {}, exact(text || (status === "accepted" ? "A delivered message" : "A new session"))),
         h(`span.badge.${isOver ? "failed" : "queued"}`, {}, words),
         label && actionButton("button.link", label, error, dismiss, { "data-key": id })),
       h("p.dim", {}, exact(facts(session, detail))),
