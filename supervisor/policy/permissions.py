@@ -106,6 +106,8 @@ TABLE: dict[str, Row] = {
     "unarchive": _TIDY,
     "remove_session": _TIDY,
     "remove_sessions": _TIDY,
+    "trash": Row("look into the trash", host=ALL),
+    "empty_trash": Row("empty the trash", host=ALL),
     # Schedules
     "list_schedules": _SCHEDULE,
     "get_schedule": _SCHEDULE,

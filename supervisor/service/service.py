@@ -87,7 +87,7 @@ class Service:
         self.retries = Retries(registry, self.send)
         self.starter = Starter(registry.layout, self)
         self.stored = Stored(registry.layout, registry.news.journal)
-        self.tidying = Tidying(registry)
+        self.tidying = Tidying(registry, self.history_search)
         self.unseen = Unseen(registry.layout, registry.news)
         self.todo_lists = TodoLists(registry)
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
@@ -295,10 +295,7 @@ class Service:
         self, session_id: str, *, force: bool = False, if_unused: bool = False
     ) -> None:
         refuse = partial(creation.refuse_if_used, self._layout, session_id) if if_unused else None
-        with using(self._registry, session_id) as session, explained():
-            if not force:
-                await guests.refuse_if_any_works(self._registry, session_id)
-            await session.remove(force=force, refuse=refuse)
+        await self.tidying.delete(session_id, force=force, refuse=refuse)
 
     async def change(
         self, session_id: str, change: schemas.SessionChange, asker: Asker = OWNER

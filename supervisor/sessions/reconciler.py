@@ -202,6 +202,13 @@ class Reconciler:
         if self._run:
             self._run.probe()
 
+    def decide(self, approval_id: str, verdict: approvals.Verdict) -> None:
+        """Store what a person has decided. It blocks."""
+        if self._run:
+            self._run.decide(approval_id, verdict)
+        else:
+            approvals.record(self._ledger, approval_id, verdict)
+
     async def stop_turn(self, reason: str, *, by: str, is_failure: bool = False) -> None:
         """Write down the wish. The next step acts on it, under this daemon or the next."""
         turn = self._ledger.view.turn

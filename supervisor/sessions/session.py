@@ -142,8 +142,8 @@ class Session(SessionCore):
             return await to_thread.run_sync(ledger.resume, by)
 
     async def decide(self, approval_id: str, verdict: approvals.Verdict) -> None:
-        async with self._operation() as (ledger, _):
-            await to_thread.run_sync(approvals.record, ledger, approval_id, verdict)
+        async with self._operation() as (_, reconciler):
+            await to_thread.run_sync(reconciler.decide, approval_id, verdict)
 
     async def stop(
         self, by: str, *, everything: bool, only: str | None = None, turn_id: str | None = None
@@ -362,8 +362,8 @@ class Session(SessionCore):
             await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, archived=True))
         self._news.changed(self.id)
 
-    async def check_removable(self, *, force: bool) -> catalog.Worktree | None:
-        """Raise if a removal would be refused. It returns the worktree that would go too."""
+    async def check_removable(self, *, force: bool) -> removal.Plan:
+        """Raise if a removal would be refused."""
         return await in_git_thread(self.id, removal.plan, self._layout, self.id, force)
 
     async def remove(self, *, force: bool, refuse: Callable[[], None] | None = None) -> str:
@@ -371,7 +371,7 @@ class Session(SessionCore):
 
         `refuse` is asked last, under the lock, and may raise. With it, no agent is disturbed first.
         """
-        layout, remark = self._layout, ""
+        layout = self._layout
         await self.check_removable(force=force)  # It comes first, so a refusal disturbs nothing.
         with self._held(), trio.CancelScope(shield=True):
             if not refuse:
@@ -386,8 +386,8 @@ class Session(SessionCore):
                 await self._close_files()
                 await to_thread.run_sync(end_runs, layout, self.id)
                 # The agent can add no more now.
-                if worktree := await self.check_removable(force=force):
-                    remark = await in_git_thread(self.id, removal.remove, layout, self.id, worktree)
+                plan = await self.check_removable(force=force)
+                remark = await in_git_thread(self.id, removal.remove, layout, self.id, plan)
                 await to_thread.run_sync(spent.remove_session, layout, self.id, self._news.repaired)
                 self._close_as_removed()
         return remark
