@@ -46,7 +46,7 @@ class Registry:
         self._sessions: dict[str, Session] = {}
         self._closing: UnavailableError | None = None
         self._booted = trio.Event()
-        self._unfinished: list[str] = []  # The boot recovers these, and any may join the line.
+        self._unfinished: list[str] | None = None  # The boot recovers these sessions.
 
     def is_active(self, session_id: str) -> bool:
         return session_id in self._sessions
@@ -91,11 +91,10 @@ class Registry:
             await to_thread.run_sync(self.news.journal.open)
         except (OSError, StoreError) as error:  # It is tried again with the first event.
             log.warning("cannot open the journal of events", error=str(error))
-        self._unfinished = await to_thread.run_sync(self.layout.unfinished_session_ids)
 
     async def boot(self) -> None:
         """Recover every session first, so that adopted agents are counted before any new one."""
-        await self._recover(self._unfinished)
+        await self._recover(await self._list_unfinished())
         self._pool.is_open = True
         line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]
         for _, session_id in sorted(line):
@@ -106,9 +105,15 @@ class Registry:
 
     async def await_true_line(self) -> None:
         """During a boot the line is not known, so wait for its end if that could matter."""
-        is_near_limit = len(self._unfinished) + self._pool.waiting >= self.config.pool.max_waiting
-        if is_near_limit and not self._booted.is_set():
-            await self._booted.wait()
+        if not self._booted.is_set():
+            longest = len(await self._list_unfinished()) + self._pool.waiting
+            if longest >= self.config.pool.max_waiting:
+                await self._booted.wait()
+
+    async def _list_unfinished(self) -> list[str]:
+        if self._unfinished is None:
+            self._unfinished = await to_thread.run_sync(self.layout.unfinished_session_ids)
+        return self._unfinished
 
     async def close(self, *, end_agents: bool) -> None:
         """With `end_agents`, open turns are stored as truncated. Queues are kept either way."""
