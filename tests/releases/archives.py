@@ -1,4 +1,4 @@
-"""Recorded directories, as tar files. Those keep what git cannot: FIFOs, modes and empty folders."""
+"""Recorded directories as tar files, which keep what git cannot: FIFOs, modes, empty folders."""
 
 import getpass
 import io
