@@ -36,6 +36,7 @@ from .installation import Installation
 from .lines import MAX_LINE_BYTES, LineSplitter
 from .offers import Capabilities, Choice, Chosen, Offer, Work
 from .todos import Todos
+from .trust_rules import TrustRules
 from .wire import Json
 
 PARAGRAPH_BREAK = "\n\n"
@@ -88,6 +89,7 @@ class Parser(ABC):
     heeds_unattended: ClassVar[bool] = False  # `Options.unattended` changes how it is started.
     environment: ClassVar[Mapping[str, str]] = {}  # Its process is started with these.
     variables: ClassVar[Variables] = Variables()
+    trust_rules: ClassVar[TrustRules] = TrustRules()
     version_arguments: ClassVar[tuple[str, ...]] = ("--version",)
     tool_kinds: ClassVar[Mapping[str, Kind]] = {}  # The keys are the names of its tools.
 

@@ -33,6 +33,9 @@ class Options(Struct, frozen=True, kw_only=True):
     defaults: Chosen | None = None
     # With this `Done.fork_point`, `resume` is left as it is, and a copy up to there goes on.
     fork_at: str | None = None
+    # Whether the CLI may load the hooks, servers, plugins and commands that it finds in `cwd`.
+    trusted: bool | None = None
+    real_cwd: str | None = None  # This is `cwd` with its links followed.
 
     @property
     def chosen(self) -> Chosen:

@@ -22,7 +22,7 @@ QUIRKS = {
     "gemini-cli": Quirks(
         login="Run `gemini` and sign in, or set GEMINI_API_KEY in the provider's env.",
         mode_notice="[MODE_UPDATE] ",
-        mode_remedy="To trust the folder, set GEMINI_CLI_TRUST_WORKSPACE=true in its env.",
+        mode_remedy="If you trust the folder, run `longwatch trust` there.",
     ),
     "OpenCode": Quirks(
         login="Run `opencode auth login`, or name your key's variable in the provider's pass_env.",

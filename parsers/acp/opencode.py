@@ -12,6 +12,7 @@ import secrets
 from collections.abc import Mapping
 
 from .. import wire
+from ..installation import lenient_json
 from ..wire import Json, as_object
 
 PASSWORD = "OPENCODE_SERVER_PASSWORD"
@@ -40,6 +41,13 @@ def safe_environment(environment: Mapping[str, str], *, must_ask: bool) -> dict[
         variables[RULES] = wire.to_json(_OUR_RULES | rules)
         variables[CONFIG] = _with_our_config(environment.get(CONFIG, "").strip() or "{}")
     return variables
+
+
+def without_the_project(environment: Mapping[str, str]) -> dict[str, str]:
+    """A formatter or a language server would run the project's own tools and their config."""
+    off = {"formatter": False, "lsp": False}
+    config = lenient_json(environment.get(CONFIG, "")) | off
+    return {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", CONFIG: wire.to_json(config)}
 
 
 def _with_our_config(text: str) -> str:

@@ -53,6 +53,7 @@ class AcpParser(AcpTurns):
     heeds_unattended = True
     environment = agents.ENVIRONMENT
     variables = agents.VARIABLES
+    trust_rules = known.AcpTrust()
 
     @classmethod
     def login_variables(cls, installation: Installation) -> list[str]:
@@ -222,7 +223,8 @@ class AcpParser(AcpTurns):
 
     def enforced_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Every agent gets these, since a wrapper may hide which one it is."""
-        return opencode.safe_environment(environment, must_ask=not self.options.unattended)
+        safe = opencode.safe_environment(environment, must_ask=not self.options.unattended)
+        return safe | known.trust_environment({**environment, **safe}, trusted=self.options.trusted)
 
     def is_command(self, text: str) -> bool:
         name = command_in(text).name

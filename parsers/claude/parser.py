@@ -23,7 +23,7 @@ from ..events import (
 )
 from ..todos import Todos
 from ..wire import Json, as_object, as_objects, as_text, as_texts
-from . import notices, permissions, tools, usage, work
+from . import notices, own_files, permissions, tools, usage, work
 from .control import PROBE, request, response
 from .fates import FATES
 from .offer import commands_in, model_set_by
@@ -89,6 +89,7 @@ class _Turn:
 class ClaudeParser(ClaudeSettings):
     command = ("claude",)
     variables = VARIABLES
+    trust_rules = own_files.ClaudeTrust()
     tool_kinds = tools.TOOL_KINDS
     environment: ClassVar[Mapping[str, str]] = {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
 
@@ -412,7 +413,8 @@ class ClaudeParser(ClaudeSettings):
     def arguments(self) -> list[str]:
         options = self.options
         uploads = [f"--add-dir={options.uploads}"] if options.uploads else []
-        return [*PROTOCOL_ARGUMENTS, *self.interactive_arguments(), *uploads, *options.extra_args]
+        last = [*options.extra_args, *own_files.trust_arguments(options)]
+        return [*PROTOCOL_ARGUMENTS, *self.interactive_arguments(), *uploads, *last]
 
     def interactive_arguments(self) -> list[str]:
         options = self.options

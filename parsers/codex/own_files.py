@@ -1,6 +1,11 @@
-"""What codex's own config says about its login."""
+"""What codex's own config says about its login, and about the folders that it trusts."""
 
+from collections.abc import Sequence
+
+from .. import wire
+from ..commands import Options
 from ..installation import AWS, Installation
+from ..trust_rules import Place, TrustRules, parents
 from ..wire import Json, as_object, as_texts
 
 
@@ -16,3 +21,31 @@ def named_login(installation: Installation) -> list[str]:
         headers = as_object(entry.get("env_http_headers"))
         names += as_texts([entry.get("env_key"), *headers.values()])
     return names
+
+
+class CodexTrust(TrustRules):
+    def trusts(self, installation: Installation, place: Place) -> bool:
+        projects = as_object(_config(installation).get("projects"))
+        entries = (as_object(projects.get(folder)) for folder in (place.directory, place.root))
+        levels = (entry["trust_level"] for entry in entries if "trust_level" in entry)
+        return next(levels, "") == "trusted"
+
+    def left_out(self, installation: Installation) -> Sequence[str]:
+        inside = (f".codex/{name}" for name in ("config.toml", "hooks.json", "rules"))
+        return (*inside, "AGENTS.md", "AGENTS.override.md")
+
+    def unstoppable(self, installation: Installation, folder: str) -> Sequence[str]:
+        return ()
+
+
+def trust_arguments(options: Options) -> list[str]:
+    """Told neither way, codex trusts any folder that it may write in, and notes that for good."""
+    if options.trusted is None:
+        return []
+    level = "trusted" if options.trusted else "untrusted"
+    folders = dict.fromkeys(
+        f for cwd in (options.cwd, options.real_cwd) if cwd for f in parents(cwd)
+    )
+    # A JSON string is a TOML string, but for this one character.
+    keys = (wire.to_json(folder).replace("\x7f", "\\u007f") for folder in folders)
+    return ["-c", "projects={" + ",".join(f'{k}={{trust_level="{level}"}}' for k in keys) + "}"]

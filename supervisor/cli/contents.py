@@ -48,6 +48,7 @@ SECTIONS = {
         "set": Entry("settings_commands", "build --permission-mode plan"),
         "agent": Entry("session_commands", "build codex"),
         "providers": Entry("settings_commands", "claude"),
+        "trust": Entry("trust_command", "~/code/app"),
         "title": Entry("session_commands", "build The broken build"),
         "reset": Entry("session_commands", "build"),
         "handoff": Entry("session_commands", "build"),
@@ -58,6 +59,7 @@ SECTIONS = {
         "archive": Entry("tidy_commands", "login search"),
         "unarchive": Entry("tidy_commands", "login"),
         "rm": Entry("tidy_commands", "--older-than 30d --dry-run"),
+        "trash": Entry("tidy_commands", "login --empty"),
     },
     "Walk away": {
         "schedule": Entry("schedule_commands", 'add deps --cron "0 2 * * *" "Update them"'),

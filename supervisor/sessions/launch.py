@@ -1,6 +1,5 @@
 """From a provider's settings to a running process. Everything here blocks."""
 
-import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Mapping
@@ -11,7 +10,6 @@ from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.parsers.base import short_id
-from longwatch.parsers.installation import Installation
 from longwatch.store import disk, forking, history
 from longwatch.store.catalog import AgentRecord, Meta, with_cli_session_id
 from longwatch.store.layout import is_id
@@ -27,13 +25,14 @@ from ..errors import (
     LongwatchError,
     UnsupportedError,
 )
+from ..installations import installation
+from ..policy import trust
 from ..processes import platform
-from ..processes.environment import daemon_environment, work_environment
+from ..processes.environment import work_environment
 from ..processes.process import AgentProcess
 from ..secrets import read_secret
-from . import settings
+from . import settings, untrusted
 
-MAX_CLI_FILE_BYTES = 64 * 1024 * 1024
 _FIRST_OPTIONS = (
     *("cwd", "resume", "model", "permission_mode", "sandbox"),
     *("system_prompt", "uploads", "extra_args"),
@@ -79,11 +78,16 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
     if has_stale_fork(ledger, agent_name):
         ledger.save_agents(with_cli_session_id(ledger.agents, agent_name, ""))
     agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
+    cwd = parser.options.cwd or ""
+    verdict = trust.judge_session(config, agent.provider_name, ledger.meta, cwd)
+    options = replace(parser.options, trusted=verdict.is_trusted, real_cwd=os.path.realpath(cwd))
+    parser = PARSERS[provider.type](options)
     ours = own_variables(config, ledger)
     command, environment = outfit(
         agent.provider_name, provider, parser, ours, _checkout(ledger.meta)
     )
     argv = [*command, *_supported(parser.arguments, CannotStartError)]
+    untrusted.refuse_or_tell(ledger, agent.provider_name, verdict)
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
@@ -217,19 +221,6 @@ def command_environment(config: Config, ledger: Ledger) -> dict[str, str]:
         passed, checkout=_checkout(meta), programs=known_programs().values()
     )
     return inherited | own_variables(config, ledger) | meta.env
-
-
-def installation(name: str, provider: Provider) -> Installation:
-    return Installation(name, provider.command, daemon_environment() | provider.env, _read_small)
-
-
-def _read_small(path: str) -> str:
-    """A repository could put a FIFO or a link to a device in a file's place."""
-    with contextlib.suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(MAX_CLI_FILE_BYTES).decode(errors="replace")
-    return ""
 
 
 def _checkout(meta: Meta) -> str:

@@ -19,6 +19,7 @@ from longwatch.store.errors import StoreError
 from longwatch.store.records import Moment, utc_now
 
 from ..config import Config, Provider, find_command
+from ..policy import trust
 from . import launch, settings
 from .survey import survey
 
@@ -48,7 +49,8 @@ class KnownOffer(Struct, frozen=True, kw_only=True):
 class OfferCache:
     """Owns `offers.json`. It is only a cache, so losing it or failing to write it does no harm."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, config: Config | None = None) -> None:
+        self._config = config
         self._path = state_dir / "offers.json"
         self._entries: dict[str, KnownOffer] = {}
         with contextlib.suppress(OSError, StoreError):
@@ -80,8 +82,11 @@ class OfferCache:
         async with self._asking[name]:
             known = await to_thread.run_sync(self.known, name, provider)
             is_good = not known.error and suffices(known.offer) and known.is_younger_than(GOOD_FOR)
-            is_recent = known.asked_in == cwd and known.is_younger_than(DOUBTED_AFTER)
-            if (is_good or is_recent) and not refresh:
+            if is_good and not refresh:
+                return known
+            is_trusted = await to_thread.run_sync(self._is_trusted, name, cwd)
+            cwd = cwd if is_trusted else ""  # It could add nothing, so the CLI keeps out of it.
+            if known.asked_in == cwd and known.is_younger_than(DOUBTED_AFTER) and not refresh:
                 return known
             async with self._surveys:
                 offer, error = await survey(name, _plain(provider), cwd)
@@ -105,6 +110,9 @@ class OfferCache:
                 suffices=lambda offer: all(settings.is_offered(*pair, offer) for pair in unsure),
             )
         known.check(change)
+
+    def _is_trusted(self, name: str, cwd: str) -> bool:
+        return bool(cwd and self._config and trust.judge(self._config, name, cwd).is_trusted)
 
     async def _keep(self, key: str, known: KnownOffer) -> None:
         async with self._saving:

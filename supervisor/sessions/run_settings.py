@@ -1,17 +1,20 @@
 """Compares the settings that a session wants with those that its agent's process has."""
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from longwatch.parsers import Parser
+from longwatch.store import disk, trusted
 from longwatch.store.catalog import Meta
 from longwatch.store.runs import RunRecord
 
 from ..config import Config, Provider
+from ..policy import trust
 from . import launch, settings
 
 
 class RunSettings:
-    """Owns the settings of one run, as they were taken from `meta`. It does no I/O."""
+    """Owns the settings of one run, as they were taken from `meta`."""
 
     def __init__(self, config: Config, meta: Meta, record: RunRecord, parser: Parser) -> None:
         # A turn that an earlier daemon began goes on under the approvals that it began with.
@@ -33,6 +36,29 @@ class RunSettings:
         must_ask_again = meta.approvals and started.unattended and meta.approvals != "allow"
         self._has_other_bounds = bool(must_ask_again) or own.sandbox not in (None, started.sandbox)
         self._parser = parser
+        self._config, self._record = config, record
+        self._trust_list: object = UNSET  # This is the list's signature when we last judged.
+        self._has_other_trust = False
+
+    @property
+    def has_other_trust(self) -> bool:
+        """Whether its repository has gained or lost trust. That is judged once for each change."""
+        config, options = self._config, self._record.options
+        name = self._record.provider.partition("/")[2]
+        try:
+            signature = disk.signature(trusted.path_in(config.state_dir))
+        except OSError:
+            signature = None
+        if signature != self._trust_list and options.cwd and name in config.providers:
+            self._trust_list, now = (
+                signature,
+                trust.judge_session(config, name, self.meta, options.cwd),
+            )
+            if options.trusted is None:  # An earlier release started it, and it loaded everything.
+                self._has_other_trust = bool(now.left_out or now.unstoppable)
+            else:
+                self._has_other_trust = now.is_trusted != options.trusted
+        return self._has_other_trust
 
     @property
     def differs(self) -> bool:
@@ -43,14 +69,19 @@ class RunSettings:
     def is_out_of_bounds(self) -> bool:
         """Whether the session has chosen what the agent may do, and this process cannot follow."""
         has_other_mode = self.wanted.permission_mode != self._parser.chosen.permission_mode
-        return self._has_other_bounds or (
-            self._chooses_mode and has_other_mode and self.is_outdated
+        has_lost_trust = bool(self._record.options.trusted) and self.has_other_trust
+        return (
+            has_lost_trust
+            or self._has_other_bounds
+            or (self._chooses_mode and has_other_mode and self.is_outdated)
         )
 
     @property
     def is_outdated(self) -> bool:
         """A new process that fails to take up what it was started with is a fault instead."""
         parser = self._parser
-        if self._needs_new_process or not self.differs:
-            return self._needs_new_process
+        if self._needs_new_process or self.has_other_trust:
+            return True
+        if not self.differs:
+            return False
         return self.wanted != parser.options.chosen and not parser.change(self.wanted)

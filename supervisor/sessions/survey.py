@@ -1,6 +1,7 @@
 """Starts a CLI outside any session, to ask what it offers. No model is called."""
 
 import contextlib
+import os
 import re
 import subprocess
 import tempfile
@@ -25,9 +26,15 @@ _VERSION = re.compile(r"\d+(\.\d+)+\S*")
 
 
 async def survey(name: str, provider: Provider, cwd: str) -> tuple[Offer, str]:
-    """What it offers, and why that is incomplete, if it is. With no `cwd` it gets an empty one."""
+    """What it offers, and why that is incomplete, if it is.
+
+    `cwd` must be trusted. With none, the CLI gets an empty directory.
+    """
     with tempfile.TemporaryDirectory(prefix="longwatch-", ignore_cleanup_errors=True) as empty:
-        parser, error = launch.parser_for(provider, cwd=cwd or empty), ""
+        trusted, cwd, error = bool(cwd), cwd or empty, ""
+        parser = launch.parser_for(
+            provider, cwd=cwd, real_cwd=os.path.realpath(cwd), trusted=trusted
+        )
         try:
             command, environment = await to_thread.run_sync(launch.outfit, name, provider, parser)
             with trio.fail_after(provider.start_timeout):
