@@ -30,6 +30,7 @@ from . import (
     overview_routes,
     schedule_routes,
     tidy_routes,
+    trust_routes,
 )
 from .callers import asker_of
 from .routing import SANDBOXED, SESSION, Limit, Offset, Operations, json_response, limited_body
@@ -43,6 +44,7 @@ operations = Operations(
         *fork_routes.operations,
         *fleet_routes.operations,
         *tidy_routes.operations,
+        *trust_routes.operations,
         *overview_routes.operations,
     ]
 )
@@ -63,6 +65,7 @@ class Api(
     fork_routes.ForkRoutes,
     fleet_routes.FleetRoutes,
     tidy_routes.TidyRoutes,
+    trust_routes.TrustRoutes,
     overview_routes.OverviewRoutes,
 ):
     def __init__(

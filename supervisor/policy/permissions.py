@@ -58,6 +58,9 @@ TABLE: dict[str, Row] = {
     "shut_down": Row("shut the daemon down", host=ALL),
     "open_console": Row("sign in to the console", owner=SOCKET),
     "try_notify_targets": Row("send a test notice", host=ALL),
+    "list_trusted": Row("list the trusted repositories", host=ALL),
+    "trust": Row("trust a repository; a person has to", host=ALL),
+    "revoke_trust": Row("take back trust in a repository", host=ALL),
     # All sessions
     "list_sessions": _PUBLIC,  # An agent's list has only its family.
     "follow_all": _READ_ALL,

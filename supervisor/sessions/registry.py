@@ -40,7 +40,7 @@ class Registry:
         self.config, self.layout = config, Layout(config.state_dir)
         self.news = News(self.layout)
         self.agents = LiveAgents(self.layout, self.news, nursery)
-        self.offers = OfferCache(self.layout.root)
+        self.offers = OfferCache(self.layout.root, config)
         self._nursery = nursery
         self._pool = Pool(config.pool.max_agents, self._wake)
         self._sessions: dict[str, Session] = {}
