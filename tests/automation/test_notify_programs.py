@@ -70,7 +70,7 @@ def test_each_target_gets_what_it_asked_for(site, receiver):
     }
     targets = {name: {"webhook": f"{receiver.url}/{name}"} | own for name, own in filters.items()}
     site.configure(notify=targets, projects={"app": {"cwd": "work"}}).start()
-    plain, in_app = site.session(), site.session(project="app", cwd=None)
+    plain, in_app = site.session(cwd=str(site.home)), site.session(project="app", cwd=None)
     plain.ask("/model")
     plain.ask("die 1")
     plain.send("try", until={"command": "test -e done || ! touch done"})

@@ -170,7 +170,7 @@ def test_a_run_that_cannot_start_is_a_failed_turn_and_is_in_ls_and_status(site):
     listed, status = site.cli("schedule", "ls").stdout, site.cli("status").stdout
     for job, run in runs.items():
         assert run["status"] == events[run["session"]]["status"] == "failed"
-        assert events[run["session"]].get("project") == ("app" if job.name == "c" else None)
+        assert events[run["session"]].get("project") == (None if job.name == "d" else "app")
         assert causes[job] in run["cause"] == job.session().get()["last_error"]
         assert run["cause"] in listed and run["cause"] in status
     checks = json.loads(site.cli("doctor", "--json", ok=False).stdout)
@@ -258,9 +258,12 @@ def as_its_agent(session, *requests):
 
 @pytest.mark.slow
 def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
-    own, target = start_at(site, NOON).session(), site.session()
-    loose = site.session(settings={"approvals": "allow"})
+    own, stranger = start_at(site, NOON).session(), site.session()
     own.ask("hello")
+    children = [("POST", "/sessions", {"id": name, "cwd": str(site.work)}) for name in "tlc"]
+    assert as_its_agent(own, *children) == [201] * 3
+    target, loose, ci = (Session(site, name) for name in "tlc")
+    site.http.patch(loose.path, json={"settings": {"approvals": "allow"}})
     Schedule(site, "free", cron="@yearly", settings={"approvals": "allow"})
     Schedule(site, "checked", cron="@yearly", until={"command": "true"})
     Schedule(site, "plain", cron="@yearly").post("pause")
@@ -274,6 +277,7 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
         ("PUT", "/schedules/new", job | {"settings": {"env": {"A": "b"}}}),
         ("PUT", "/schedules/new", job | {"until": {"command": "true"}}),
         ("PUT", "/schedules/new", job | {"session": loose.id}),
+        ("PUT", "/schedules/new", job | {"session": stranger.id}),
         ("PUT", "/schedules/new", job | {"session": target.id, "text": "/plan off"}),
         ("PUT", "/schedules/plain", job),
         ("DELETE", "/schedules/plain", {}),
@@ -291,12 +295,11 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
     ) == [200] * 6 + [204, 202]
     assert site.get("/schedules/new")["added_by"] == own.id
 
-    ci = site.session(id="ci")
-    checked = Schedule(site, "ci", cron="@yearly", session="ci", until={"command": "true"})
-    remade = ("POST", "/sessions", {"id": "ci", "cwd": str(site.root)})
+    checked = Schedule(site, "ci", cron="@yearly", session=ci.id, until={"command": "true"})
+    remade = ("POST", "/sessions", {"id": ci.id, "cwd": str(site.work)})
     assert as_its_agent(own, ("DELETE", ci.path, {}), remade) == [204, 201]
     assert "made again" in checked.post("run")["cause"] and not ci.turns()
-    checked.put(cron="@yearly", session="ci")
+    checked.put(cron="@yearly", session=ci.id)
     assert checked.post("run")["status"] != "failed"
 
     site.http.patch(own.path, json={"settings": {"approvals": "ask"}})

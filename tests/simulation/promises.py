@@ -212,6 +212,7 @@ def _turns_in(data):
 def _went_wrong(turn):
     """A person's own stop does not count."""
     is_stopped = "stopped by api" in (turn.text if turn.check else turn.error)
+    is_stopped |= turn.status == "cancelled"  # The stop came between two rounds.
     return turn.is_final and turn.outcome in ("failed", "interrupted") and not is_stopped
 
 
