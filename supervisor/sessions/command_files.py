@@ -1,7 +1,6 @@
 """Whether what changed in a worktree during a check or a setup is that command's. It all blocks."""
 
 import contextlib
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,23 +10,32 @@ from longwatch.store.runs import RunDirectory
 from ..processes import strays
 from ..processes.process import readable_record
 
+STORING_SECONDS = 5  # A result is stored this long after its check was timed, at most.
+
 
 def ended_at(runs: Iterable[RunDirectory]) -> int | None:
-    """When the last of them wrote its exit status, which may be long before a daemon looks."""
+    """Just after the last of them wrote its exit status, which may be long before anyone looks."""
     times = []
     for run in runs:
         with contextlib.suppress(OSError):
             if run.status.read_bytes().strip():
-                times.append(run.status.stat().st_mtime_ns)
+                times.append(run.status.stat().st_mtime_ns + 1)
     return max(times, default=None)
 
 
-def check_ended_at(layout: Layout, session_id: str) -> int:
+def time_of_check(
+    layout: Layout, session_id: str, answer: ConversationTurn, ended_ns: int | None
+) -> range:
+    """The nanoseconds in which only this answer's check was writing files."""
     last = history.last_outcome(layout, session_id)
-    return int(last.record.ts.timestamp() * 1e9) if last else time.time_ns()
+    if not (last and last.record.check) or _had_company(layout, session_id, answer):
+        return range(0)
+    stored = last.record.ts.timestamp()
+    start = stored - last.record.check.seconds - STORING_SECONDS
+    return range(int(start * 1e9), ended_ns or int(stored * 1e9))
 
 
-def had_company(layout: Layout, session_id: str, answer: ConversationTurn) -> bool:
+def _had_company(layout: Layout, session_id: str, answer: ConversationTurn) -> bool:
     """Whether another session has worked in this one's worktree since that answer."""
     top = layout.worktree(session_id).resolve()
     for run in strays.find_runs(layout.sessions):

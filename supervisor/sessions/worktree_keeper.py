@@ -5,11 +5,8 @@ always taken first. While that is held or upkeep is owed, the session starts no 
 """
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import structlog
@@ -28,8 +25,6 @@ from ..config import Config, Project
 from ..errors import ConflictError, LongwatchError
 from ..workspaces import (
     archives,
-    byproducts,
-    copying,
     recording,
     removal,
     snapshots,
@@ -39,16 +34,13 @@ from ..workspaces import (
 )
 from ..workspaces.threads import in_git_thread
 from . import command_files, setup_run
-from .alarm import Alarm
-from .check_run import CheckRun
 from .faults import explain
 from .live_agents import LiveAgents
 from .news import News
-from .project_folders import project_folders
 from .states import FREE, Phase, WorktreeFacts
+from .worktree_setup import WorktreeSetup
 
 LEAVING_SECONDS = 3.0  # What is not recorded by then is left to the next daemon.
-SETUP_CHARS_SHOWN = 500  # A setup that passed shows this much of its output's end.
 _FAILURES = (LongwatchError, StoreError, OSError)
 # This says what follows from a damaged record, by its name.
 _WITHOUT = {
@@ -77,12 +69,19 @@ class WorktreeKeeper:
         """`writing` takes the session's lock. `wake` is given any error that is a bug of ours."""
         self.activity: str | None = None  # This is what a message is waiting for.
         self._id, self._config, self._layout = session_id, config, Layout(config.state_dir)
-        self._agents, self._news, self._nursery = agents, news, nursery
+        self._news, self._nursery = news, nursery
         self._writing, self._wake = writing, wake
         self._lock = trio.Lock()
         self._upkeep: trio.CancelScope | None = None
         self._recorded_turn, self._has_open_undo = "", False
-        self._message_waits, self._setup_alarm, self._has_setup_run = False, Alarm(), False
+        self._message_waits = False
+        self._setup = WorktreeSetup(
+            session_id,
+            config,
+            agents,
+            writing,
+            lambda: self._message_waits and not self._exclusions,
+        )
         # A turn waits for a look at the files, so that what a person did before is not the agent's.
         self._owes_look, self._has_looked = False, False
         self._checked_turn, self._turn_with_background_work = "", ""
@@ -107,7 +106,7 @@ class WorktreeKeeper:
         workspace = read_workspace(*where)
         self._recorded_turn, self._checked_turn = workspace.turn_id, workspace.checked_id
         self._has_open_undo = bool(workspace.undo and not workspace.undo.is_done)
-        self._has_setup_run = bool(list_setups(*where))
+        self._setup.may_have_run = bool(list_setups(*where))
         self._check_ended_ns = command_files.ended_at(list_checks(*where))
 
     # For the reconciler, which holds the session's lock
@@ -124,7 +123,7 @@ class WorktreeKeeper:
 
     @property
     def _has_unwanted_setup(self) -> bool:
-        return self._has_setup_run and not self._message_waits
+        return self._setup.may_have_run and not self._message_waits
 
     def _has_new_check(self, ledger: Ledger) -> bool:
         last = ledger.last_answer
@@ -142,7 +141,7 @@ class WorktreeKeeper:
             return WorktreeFacts()
         self._message_waits = message_waits
         if not message_waits:
-            self._setup_alarm.ring()
+            self._setup.alarm.ring()
         if phase is Phase.BACKGROUND and ledger.unchecked:
             self._turn_with_background_work = ledger.unchecked.id
         is_unready = message_waits and self._is_unready(ledger.meta)
@@ -202,7 +201,7 @@ class WorktreeKeeper:
     async def excluded(self) -> AsyncIterator[None]:
         """As `holding`, but a setup is ended and not waited for."""
         self._exclusions += 1
-        self._setup_alarm.ring()
+        self._setup.alarm.ring()
         try:
             async with self.holding():
                 yield
@@ -237,8 +236,8 @@ class WorktreeKeeper:
             has_new_check, has_open_turn = self._has_new_check(ledger), ledger.has_open_turn
         if self._has_open_undo:
             await self._resume_undo()
-        if self._has_unwanted_setup:
-            await self._clear_setup()
+        if meta.worktree and self._has_unwanted_setup:
+            await self._setup.clear(meta.worktree)
         if not meta.worktree or not last:
             return
         if is_unrecorded := last.id != self._recorded_turn:
@@ -259,7 +258,7 @@ class WorktreeKeeper:
         if self._owes_look:
             _, worktree = await self._meta()
             try:
-                await self._git(recording.record_start_of_turn, worktree)
+                await self._git(recording.record_start, worktree)
             except _FAILURES as error:
                 self._report_failure("the files before a turn", _worded(error))
             self._has_looked = True
@@ -271,13 +270,11 @@ class WorktreeKeeper:
         is_alone &= answer.id != self._turn_with_background_work
         try:
             if not worktrees.is_absent(*where, meta):
-                ended_ns = await to_thread.run_sync(command_files.check_ended_at, *where)
-                ended_ns = min(ended_ns, self._check_ended_ns or ended_ns)
-                if not is_alone or await to_thread.run_sync(
-                    command_files.had_company, *where, answer
-                ):
-                    ended_ns = 0
-                latest = (await self._git(recording.record_command, meta.worktree, ended_ns)).latest
+                during = range(0)
+                if is_alone:
+                    find = command_files.time_of_check
+                    during = await to_thread.run_sync(find, *where, answer, self._check_ended_ns)
+                latest = (await self._git(recording.record_command, meta.worktree, during)).latest
                 tree = latest.tree if latest else ""
         except _FAILURES as error:
             self._report_failure("the files after a check", _worded(error))
@@ -381,97 +378,17 @@ class WorktreeKeeper:
             await self.check_out()
             meta, worktree = await self._meta()
             if worktree.stage == "setup":
-                await self._set_up(meta, self._project(meta))
+                self.activity = "its worktree is being set up"
+                self._news.changed(self._id)
+                if await self._setup.carry_out(meta, self._project(meta)):
+                    await self._enter("")
+                    await self._setup.clear(replace(worktree, stage=""))
         except _FAILURES as error:
             async with self._writing() as ledger:
                 if first := ledger.inbox.first("queued"):
                     await to_thread.run_sync(
                         ledger.fail, [first], "failed", _worded(error), "start"
                     )
-
-    async def _set_up(self, meta: Meta, project: Project) -> None:
-        where, notes, turn_id = (self._layout, self._id), list[str](), None
-        self.activity = "its worktree is being set up"
-        self._news.changed(self._id)
-        self._has_setup_run = True
-        if not (run := await to_thread.run_sync(setup_run.find, *where)):
-            await to_thread.run_sync(setup_run.clear, *where)
-            places = project_folders(self._config, self._id, meta)
-            unmatched = await in_git_thread(
-                self._id, copying.copy_ignored, *places, project.copy, abandon_on_cancel=True
-            )
-            notes += [f"Nothing in {places.original} matches `{p}`, to copy." for p in unmatched]
-            run = (
-                await self._start_setup(project.setup, places.in_worktree)
-                if project.setup
-                else None
-            )
-        if run:
-            turn_id = f"setup-{run.process.run.id}"
-            if not (note := await self._follow_setup(run, project)):
-                return
-            notes.append(note)
-        if notes:
-            async with self._writing() as ledger:
-                await to_thread.run_sync(ledger.announce, "setup", "\n".join(notes), turn_id)
-        await self._enter("")
-        await self._clear_setup()
-
-    async def _clear_setup(self) -> None:
-        """End a setup that is over or that no message waits for, and note what it wrote."""
-        where = self._layout, self._id
-        try:
-            runs = await to_thread.run_sync(list_setups, *where)
-            ended_ns = await to_thread.run_sync(command_files.ended_at, runs)
-            await to_thread.run_sync(setup_run.clear, *where)
-            _, worktree = await self._meta()
-            if runs and worktree.stage == "setup":
-                await self._record_setup(ended_ns)
-        finally:
-            self._has_setup_run = False
-
-    async def _record_setup(self, ended_ns: int | None) -> None:
-        _, worktree = await self._meta()
-        with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.
-            await self._git(recording.record_command, worktree, ended_ns or time.time_ns())
-
-    async def _start_setup(self, command: str, folder: Path) -> CheckRun:
-        async with self._writing() as ledger:
-            runs = self._layout.setups(self._id)
-            return await to_thread.run_sync(
-                partial(CheckRun.of_command, cwd=str(folder)), self._config, ledger, runs, command
-            )
-
-    async def _follow_setup(self, run: CheckRun, project: Project) -> str:
-        """It returns what to say of a setup that passed, and nothing if it was stopped."""
-        result, text, left = await setup_run.await_end(
-            run,
-            self._agents,
-            project.setup_timeout,
-            self._setup_alarm,
-            lambda: self._message_waits and not self._exclusions,
-        )
-        await self._record_setup(
-            await to_thread.run_sync(command_files.ended_at, [run.process.run])
-        )
-        warning = ""
-        if left:
-            warning += (
-                f" It left {', '.join(f'`{command}`' for command in left[:5])} running, which was "
-                "ended: a setup cannot start a server, so have the agent or the check start it."
-            )
-        if note := await to_thread.run_sync(byproducts.note, self._layout, self._id):
-            warning += f" Some files that git does not ignore are {note}."
-        ending, _, output = text.partition("\n\n")
-        kept = self._layout.setups(self._id).with_suffix(".log")
-        said = f"setup, `{project.setup}`, {ending} Its whole output is in {kept}."
-        if result.outcome == "passed":
-            shown = "[…] " * (len(output) > SETUP_CHARS_SHOWN) + output[-SETUP_CHARS_SHOWN:]
-            return f"The {said}{warning}\n\n{shown}".strip()
-        await to_thread.run_sync(setup_run.clear, self._layout, self._id)
-        if result.outcome == "stopped":
-            return ""
-        raise ConflictError(f"the {said}\n\n{output}".strip())
 
     async def _git(self, function: Callable[..., T], *arguments: object) -> T:
         """Only a daemon that is leaving cancels these, and it need not wait for git."""

@@ -31,10 +31,10 @@ def forget_touched(layout: Layout, session_id: str) -> dict[str, Stamp]:
     return rest
 
 
-def add(layout: Layout, session_id: str, paths: Iterable[str], ended_ns: int) -> None:
-    """A file that changed after the command had ended is someone else's, and is passed over."""
+def add(layout: Layout, session_id: str, paths: Iterable[str], during: range) -> None:
+    """The command ran `during` these nanoseconds. What changed at another time is not its own."""
     top, known = layout.worktree(session_id), forget_touched(layout, session_id)
-    stamps = {path: _stamp(top, path) for path in paths if _changed_at(top, path) <= ended_ns}
+    stamps = {path: _stamp(top, path) for path in paths if _changed_at(top, path) in during}
     files = {path: stamp for path, stamp in stamps.items() if not stat.S_ISDIR(stamp[2])}
     if known | files != known:
         write_byproducts(layout, session_id, known | files)

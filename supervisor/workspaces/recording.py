@@ -31,8 +31,8 @@ def record(layout: Layout, session_id: str, worktree: Worktree) -> Workspace:
     return updated
 
 
-def record_start_of_turn(layout: Layout, session_id: str, worktree: Worktree) -> None:
-    """If that fails, the turn has no known start, and older files must not pass for it."""
+def record_start(layout: Layout, session_id: str, worktree: Worktree) -> None:
+    """Before a turn or a setup. If this fails, older files must not pass for their start."""
     try:
         record(layout, session_id, worktree)
     except (GitError, OSError):
@@ -73,12 +73,12 @@ def record_turns(layout: Layout, session_id: str, meta: Meta, end: int) -> str:
     return last.error
 
 
-def record_command(layout: Layout, session_id: str, worktree: Worktree, ended_ns: int) -> Workspace:
+def record_command(layout: Layout, session_id: str, worktree: Worktree, during: range) -> Workspace:
     """Record the files after a check or a setup, which began with those that were last recorded."""
     workspace = read_workspace(layout, session_id)
     if (before := workspace.latest) and not workspace.is_outdated:
         paths = snapshots.newly_changed(layout, session_id, before)
-        byproducts.add(layout, session_id, paths, ended_ns)
+        byproducts.add(layout, session_id, paths, during)
     return record(layout, session_id, worktree)
 
 

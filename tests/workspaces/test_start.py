@@ -73,8 +73,9 @@ def test_a_failed_setup_fails_the_message_with_its_output_and_runs_again(site, p
     failed = site.cli("ask", "-s", "s", "hello", ok=False).stderr
     assert "exit status 3" in failed and "no such package" in failed
     assert site.prompts_run(session) == []
-    (site.root / "go").touch()
+    (site.root / "go").touch(), (site.state / "worktrees/s/file").write_text("mended\n")
     assert session.ask("hello")["status"] == "answered"
+    assert "+mended" in site.cli("diff", "s").stdout
 
 
 @pytest.mark.slow
