@@ -1,4 +1,4 @@
-"""Finds what is wrong in a state directory, and mends what can be mended.
+"""Finds what is wrong in a state directory's sessions, and mends what can be mended.
 
 Whatever a repair takes out of a file is kept in the session's `removed/`.
 """
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from . import blobs, catalog, disk, history
+from . import blobs, catalog, disk, history, lost_meta
 from .errors import CorruptError, LockedError, StoreError
 from .inbox import Inbox, InboxRecord, Progress
 from .inflight import read_leftover
@@ -47,33 +47,37 @@ class Finding(msgspec.Struct):
 class Fault(NamedTuple):
     description: str
     mend: Callable[[], object] | None = None
-    note: str = ""  # This says what the repair does, where that is not plain.
+    note: str = ""  # This says what the repair does, or what to do if there is none.
 
 
 def check(layout: Layout, *, repair: bool, daemon_is_running: bool) -> Iterator[Finding]:
     sessions = layout.sessions
     if sessions.is_dir() and (mode := stat.S_IMODE(sessions.stat().st_mode)) & 0o077:
         tighten = partial(sessions.chmod, disk.DIRECTORY_MODE)
-        yield _attempt("", Fault(f"{sessions} is open to others (mode {mode:o})", tighten), repair)
+        yield attempt("", Fault(f"{sessions} is open to others (mode {mode:o})", tighten), repair)
     for session_id in layout.session_ids():
         try:
             for fault in _Session(layout, session_id, daemon_is_running).faults():
-                yield _attempt(session_id, fault, repair)
+                yield attempt(session_id, fault, repair)
         except (StoreError, OSError) as error:
             yield Finding(session_id, str(error))
+    for folder in (layout.worktrees, layout.archives):
+        for name in filter(is_id, disk.list_names(folder)):
+            if not layout.session(name).exists() and (folder / name).exists():
+                advice = "it may hold work, so look at it, and then move or delete it"
+                yield attempt("", Fault(f"{folder / name} has no session", note=advice), repair)
 
 
-def _attempt(session_id: str, fault: Fault, repair: bool) -> Finding:
+def attempt(session_id: str, fault: Fault, repair: bool) -> Finding:
     finding = Finding(session_id, fault.description)
     if not fault.mend:
-        finding.note = "this cannot be repaired"
+        finding.note = "; ".join(filter(None, ("this cannot be repaired", fault.note)))
     elif repair:
         try:
             kept = fault.mend()
             finding.repaired = True
-            finding.note = (
-                f"the removed bytes are in {kept}" if isinstance(kept, Path) else fault.note
-            )
+            where = f"the removed bytes are in {kept}" if isinstance(kept, Path) else ""
+            finding.note = "; ".join(filter(None, (fault.note, where)))
         except LockedError:
             finding.note = "the daemon is using this session; shut it down first"
         except (StoreError, OSError) as error:
@@ -110,7 +114,9 @@ class _Session:
         except CorruptError as error:
             yield Fault(str(error), self._locked(self._rebuild_agents))
         if bad_meta:
-            yield Fault(bad_meta, self._locked(self._rebuild_meta))
+            yield Fault(bad_meta, self._locked(self._rebuild_meta), self._meta_note)
+        else:
+            yield from self._check_worktree()
         for run in list_runs(self._layout, self._id):
             try:
                 run.read()
@@ -123,6 +129,23 @@ class _Session:
                 yield from self._check_unfinished()
         except CorruptError:
             pass  # it was named above, and not repaired
+
+    @property
+    def _meta_note(self) -> str:
+        return (
+            "its settings were lost, so it now only reads, and denies every request; "
+            f"`longwatch set {self._id}` shows and changes them"
+        )
+
+    def _check_worktree(self) -> Iterator[Fault]:
+        """An earlier release left the worktree out when it rebuilt `meta.json`."""
+        layout, path = self._layout, self._layout.worktree(self._id)
+        meta = catalog.read_meta(layout, self._id)
+        is_inside = Path(meta.cwd).is_relative_to(path)
+        if not meta.worktree and is_inside and (found := lost_meta.find_worktree(layout, self._id)):
+            whole = msgspec.structs.replace(meta, worktree=found)
+            mend = self._locked(partial(catalog.write_meta, layout, self._id, whole))
+            yield Fault(f"{layout.meta(self._id)} does not name the worktree {path}", mend)
 
     def _losses(self) -> dict[Path, str]:
         seal = read_seal(self._layout, self._id)
@@ -287,14 +310,7 @@ class _Session:
         )
 
     def _rebuild_meta(self) -> Path | None:
-        answer = history.last_answer(self._layout, self._id)
-        agents = catalog.read_agents(self._layout, self._id)
-        active = answer.agent if answer else next((agent.name for agent in agents), "")
-        known: dict[str, Any] = {}
-        if self._layout.conversation(self._id).exists():
-            with Reader(self._layout.conversation(self._id), object) as reader:
-                known = reader.header.meta if reader.header else {}
-        meta = catalog.new_meta(utc_now(), str(known.get("cwd", "")), active)
+        meta = lost_meta.rebuild(self._layout, self._id)
         return self._replace_json(self._layout.meta(self._id), meta)
 
     def _replace_json(self, path: Path, value: object) -> Path | None:

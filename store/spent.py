@@ -20,7 +20,7 @@ from .jsonl.header import new_header
 from .jsonl.reader import Reader
 from .jsonl.writer import Writer
 from .layout import Layout
-from .records import ConversationTurn
+from .records import ConversationTurn, new_id
 from .repairs import Repair, RepairReporter
 
 _OWNER = "spent"
@@ -65,6 +65,17 @@ def read(path: Path, offset: int) -> Iterator[tuple[Spent | None, int]]:
                 yield decode(line), offset
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 yield None, offset
+
+
+def drop_damaged_lines(path: Path) -> Path:
+    """No daemon may be running. It returns a copy of the file as it was."""
+    data, kept, start = path.read_bytes(), [msgspec.json.encode(new_header(_OWNER)) + b"\n"], 0
+    for line, end in read(path, 0):
+        kept += [data[start:end]] if line else []
+        start = end
+    disk.replace_file(copy := path.with_name(f"{path.name}.{new_id()}.damaged"), data)
+    disk.replace_file(path, kept)
+    return copy
 
 
 def _of_session(layout: Layout, session_id: str) -> Iterator[Spent]:

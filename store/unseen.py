@@ -25,7 +25,7 @@ class Ending(Struct, frozen=True, array_like=True):
     at: Moment
 
 
-class _Record(Struct, kw_only=True):
+class Record(Struct, kw_only=True):
     cursor: str = "0"  # The journal's events before this are taken in.
     since: Moment  # This stands in for a cursor that the journal no longer has.
     endings: dict[str, Ending] = {}  # They are by session, and the oldest comes first.
@@ -41,9 +41,9 @@ class UnseenTurns:
         self, layout: Layout, journal: Journal, since: datetime, report: RepairReporter
     ) -> None:
         self._path, self._journal = layout.root / "unseen.json", journal
-        self._record, self._is_saved = _Record(since=since), False
+        self._record, self._is_saved = Record(since=since), False
         try:
-            self._record, self._is_saved = disk.read_json(self._path, _Record), True
+            self._record, self._is_saved = disk.read_json(self._path, Record), True
         except FileNotFoundError:
             pass
         except CorruptError as error:
