@@ -8,12 +8,14 @@ import structlog
 import trio
 from trio import to_thread
 
-from longwatch.store import Layout, catalog
+from longwatch.store import Layout, Repair, catalog
 from longwatch.store.errors import StoreError
 
 from ..errors import ConflictError, LongwatchError
 from ..sessions.registry import Registry
+from ..workspaces import removal
 from .tidying import Tidying, is_untouched
+from .trash import TrashFullError
 
 LONGEST_PAUSE_SECONDS = 3600.0
 
@@ -29,21 +31,31 @@ async def expire_sessions(registry: Registry) -> None:
 
 async def _expire(registry: Registry, tidying: Tidying) -> None:
     layout, retention = registry.layout, registry.config.retention
+    was_full = False
     while retention < math.inf:
         expired: list[str] = []
         with contextlib.suppress(OSError):
             expired = await to_thread.run_sync(
                 lambda: [s for s in layout.session_ids() if _has_expired(layout, s, retention)]
             )
+        is_full = False
         for session_id in expired:
             try:
+                files = await to_thread.run_sync(removal.files_of, layout, session_id)
+                if is_full and files:
+                    continue  # Each refusal would measure the whole trash again.
                 if registry.is_active(session_id):
                     raise ConflictError(f"session {session_id} is in use")
                 refuse = partial(_refuse_if_used, layout, session_id, retention)
                 await tidying.delete(session_id, force=False, refuse=refuse)
                 log.info("session expired", session=session_id)
+            except TrashFullError as error:
+                if not was_full:
+                    registry.news.repaired(Repair("", str(error), "kept the sessions that expired"))
+                is_full = True
             except (LongwatchError, OSError) as error:
                 log.info("expired session kept", session=session_id, reason=str(error))
+        was_full = is_full
         await trio.sleep(min(LONGEST_PAUSE_SECONDS, max(1.0, retention / 10)))
 
 

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from trio import from_thread, to_thread
 
 from longwatch.store import Layout, catalog, history
+from longwatch.store.errors import StoreError
 from longwatch.store.put_away import FILES
 from longwatch.store.records import utc_now
 
@@ -144,6 +146,7 @@ class Tidying:
         remnants = await to_thread.run_sync(Remnants(self._registry.config, session.id).read)
         async with self.trash.noting(session.id, is_shown=is_shown) as trashed:
             remark = await session.remove(force=force, refuse=refuse)
+            await self._end_guests(session.id)
         await to_thread.run_sync(remnants.erase_from_chat_history)
         theirs = await to_thread.run_sync(remnants.cli_files)
         copy = "the CLI may keep its own copy of the conversation" * remnants.had_conversation
@@ -159,12 +162,28 @@ class Tidying:
             await self.trash.check_room()
 
     async def _refuse_if_unfinished(self, session: Session) -> None:
-        while session.snapshot().phase is Phase.REPLAYING:  # Its work is not known until then.
-            await session.changed()
-        if work := session.snapshot().background:
-            named = describe_work([(each.kind, each.subject) for each in work])
-            advice = "wait for it, or end it with --force"
-            raise ConflictError(f"session {session.id} has work running ({named}); {advice}")
+        for session_id in (session.id, *await self._guests(session.id)):
+            with self._registry.use(session_id) as each:
+                while each.snapshot().phase is Phase.REPLAYING:  # Its work is not known yet.
+                    await each.changed()
+                if work := each.snapshot().background:
+                    named = describe_work([(one.kind, one.subject) for one in work])
+                    advice = "wait for it, or end it with --force"
+                    raise ConflictError(f"session {each.id} has work running ({named}); {advice}")
+
+    async def _end_guests(self, host_id: str) -> None:
+        """A process moves with its directory, so their agents would go on working in the trash."""
+        for guest_id in await self._guests(host_id):
+            with contextlib.suppress(LongwatchError), self._registry.use(guest_id) as guest:
+                await guest.stop(f"the tidying of session {host_id}", everything=True)
+                await guest.end_idle_agent("its directory was put away")
+
+    async def _guests(self, host_id: str) -> list[str]:
+        """The other sessions that have an agent in this one's worktree."""
+        live = [k for k, seen in self._registry.snapshots().items() if seen.pid and k != host_id]
+        return await to_thread.run_sync(
+            lambda: [k for k in live if _is_in(self._layout, k, host_id)]
+        )
 
     async def _is_a_person(self, asker: Asker) -> bool:
         return not (await restraint_on(self._registry, asker)).who
@@ -220,6 +239,7 @@ class Tidying:
                 )
             await self.trash.check_room()
         await session.end_idle_agent(ARCHIVED)
+        await self._end_guests(session.id)
         unrecorded = "files that no snapshot holds"
         with contextlib.suppress(GitError):  # The archive itself needs no snapshot.
             if is_known and (last := (await session.record_files()).latest):
@@ -237,6 +257,13 @@ class Tidying:
         summary = summary or schemas.SessionSummary(id=session.id)
         summaries.add_live_state(summary, session.snapshot())
         return Archiving(summary, changed)
+
+
+def _is_in(layout: Layout, session_id: str, host_id: str) -> bool:
+    with contextlib.suppress(StoreError, OSError):
+        cwd = catalog.read_meta(layout, session_id).cwd
+        return bool(cwd) and Path(cwd).resolve().is_relative_to(layout.worktree(host_id).resolve())
+    return False
 
 
 def _worktree_notice(layout: Layout, session_id: str) -> str:

@@ -45,6 +45,10 @@ class EmptyRequest(schemas.Request, frozen=True, kw_only=True):
     entries: tuple[str, ...]  # Each is named, so nothing goes that the caller has not seen.
 
 
+class TrashFullError(ConflictError):
+    pass
+
+
 class Trash:
     """Owns nothing. The folders in `trash/` are the truth."""
 
@@ -73,7 +77,7 @@ class Trash:
     async def check_room(self) -> None:
         size = await in_git_thread(_OWNER, trash.sweep, self._layout, self._settings)
         if size > (limit := self._settings.max_size):
-            raise ConflictError(
+            raise TrashFullError(
                 f"the trash holds {Size(size)}, and trash.max_size is {limit}; make room with "
                 "`longwatch trash --empty`, raise the limit, or go past it with --force"
             )

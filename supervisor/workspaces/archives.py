@@ -91,7 +91,7 @@ def discard(layout: Layout, session_id: str) -> Path | None:
         folders.delete(place)
         return None
     record, held_files = put_away.find(place, Archive), has_files(layout, session_id)
-    entry = trash.add(layout, session_id, place)
+    folders.move(place, entry := trash.new_place(layout, session_id))
     if record:
         contents = packs.contents(entry, record.worktree.repository) if held_files else None
         trash.label(entry, contents or inventory.Contents())

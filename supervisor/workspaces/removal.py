@@ -123,8 +123,7 @@ def remove(layout: Layout, session_id: str, planned: Plan) -> str:
     """It says what it left in the repository, if anything."""
     path, worktree = layout.worktree(session_id), planned.worktree
     if not is_missing(undone := layout.session(session_id) / "undone"):
-        contents = inventory.all_of(undone)
-        trash.label(trash.add(layout, session_id, undone), contents)
+        trash.add(layout, session_id, undone)
     had_files, store = files_of(layout, session_id), objects.directory(layout, session_id)
     if not worktree:
         if not had_files and store.exists():

@@ -82,8 +82,15 @@ def label(place: Path, contents: Contents) -> None:
 
 
 def add(layout: Layout, session_id: str, folder: Path) -> Path:
-    """Move a folder there of which nothing is known. Even a full disk has room for that."""
-    folders.move(folder, place := new_place(layout, session_id))
+    """Move a folder there of which nothing is known, so that all of its files count."""
+    place = new_place(layout, session_id)
+    try:
+        disk.make_directory(place)
+    except OSError:  # A full disk has room for no more than the rename.
+        folders.move(folder, place)
+    else:
+        folders.move(folder, place / FILES)
+        label(place, inventory.all_of(place / FILES))
     return place
 
 
@@ -128,9 +135,12 @@ def sweep(layout: Layout, settings: TrashSettings) -> int:
         for name in disk.list_names(layout.trash):
             if name.startswith(".") and name.endswith(disk.TEMPORARY_SUFFIX):
                 folders.delete(layout.trash / name)
-    dated = ((entry.path, entry.deleted_at(settings)) for entry in entries(layout))
-    delete(place for place, due in dated if due and due <= utc_now())
-    kept = entries(layout)
+    kept = []
+    for entry in entries(layout):
+        if (due := entry.deleted_at(settings)) and due <= utc_now():
+            delete([entry.path])
+        else:
+            kept.append(entry)
     if (size := sum(entry.described().size for entry in kept)) <= settings.max_size:
         return size
     # A person may have taken files out, so the records are not trusted with this.

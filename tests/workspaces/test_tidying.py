@@ -199,3 +199,57 @@ def test_work_is_merged_onto_a_branch_that_moved_while_it_was_archived(site, git
     assert {"agent", "user"} <= {*(top / "file").read_text().split()}
     assert session.post("land")["has_markers"]
     assert "--force" in site.cli("rm", session.id, ok=False).stderr
+
+
+def test_background_work_stops_archive_and_rm_until_they_are_forced(site, git):
+    site.start()
+    for name, worktree in (("task", True), ("plain", False)):
+        site.session(id=name, worktree=worktree).ask("work half of the output")
+    site.session(id="host", worktree=True).ask("hi")
+    site.session(id="guest", cwd=str(site.state / "worktrees/host")).ask("work half of the output")
+    site.crash_and_start()
+    for name in ("task", "plain", "host"):
+        session = Session(site, name)
+        for refusal in (site.http.delete(session.path), session.try_post("archive")):
+            assert refusal.status_code == 409 and "half of the output" in refusal.text, name
+    assert "--force" in site.cli("rm", "task", "--dry-run", ok=False).stderr
+    assert is_alive(pid := Session(site, "task").get()["pid"])
+    site.cli("archive", "task", "--force"), site.cli("rm", "plain", "--force")
+    assert not is_alive(pid) and is_alive(pid := Session(site, "guest").get()["pid"])
+    site.cli("rm", "host", "--force")
+    assert not is_alive(pid)
+
+
+def test_the_trash_says_what_only_it_has_and_takes_no_more_when_it_is_full(site, git):
+    project = {"cwd": str(site.work), "worktree": True, "setup": "echo example >.env"}
+    site.configure(trash={"max_size": "100kB"}, projects={"app": project}).start()
+    for name in ("first", "second"):
+        site.session(id=name, project="app", cwd=None).ask("sh seq 50000 >.env")
+    site.cli("archive", "first"), site.cli("unarchive", "first")
+    assert Session(site, "first").ask("sh cat .env")["text"].endswith("50000\n")
+
+    assert "the only copy of .env" in site.cli("rm", "first", "--dry-run").stderr
+    said = site.cli("rm", "first").stderr
+    (entry,) = site.get("/trash")["entries"]
+    assert f"in {entry['path']} until 20" in said and "with the only copy of .env" in said
+    for command in ("rm", "archive"):
+        assert "trash --empty" in site.cli(command, "second", ok=False).stderr
+    assert site.http.delete("/sessions/second", params={"force": True}).status_code == 204
+    assert site.get("/trash")["entries"][1]["deleted_at"] is None and ".env" in site.repairs()[0]
+
+    refusal = site.cli("trash", "--empty", ok=False)
+    assert "only copy of .env" in refusal.stdout and Path(entry["path"], ".env").exists()
+    assert site.http.post("/trash/empty", json={"entries": ["../sessions"]}).status_code == 404
+    site.cli("trash", "first", "--empty", "--force")
+    assert [entry["session"] for entry in site.get("/trash")["entries"]] == ["second"]
+
+
+def test_retention_keeps_an_only_copy_past_the_age_of_the_trash(site, git):
+    site.start()
+    for name, command in (("clean", "true"), ("precious", "echo 1 >.env")):
+        site.session(id=name, worktree=True).ask(f"sh {command}")
+    site.shut_down()
+    site.configure(retention="1ms", trash={"max_age": "1ms"}).start()
+    eventually(lambda: len(site.logs("session expired")) == 2)
+    (entry,) = site.get("/trash")["entries"]
+    assert Path(entry["path"], ".env").read_text() == "1\n" and entry["path"] in site.repairs()[0]
