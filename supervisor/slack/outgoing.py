@@ -88,6 +88,9 @@ class Outgoing:
         return None if is_done else PROGRESS_SECONDS
 
     async def save(self) -> None:
+        if self._record.cards and not self._thread.has_session:  # They may quote a question.
+            for card in self._record.cards.values():
+                card.answers = {}
         await self._thread.file.save()
 
     def _is_owed(self, turn: ConversationTurn) -> bool:
