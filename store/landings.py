@@ -1,6 +1,7 @@
 """The landing that is under way, and what a session's earlier ones left to remember."""
 
 import contextlib
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -31,6 +32,10 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changes: Changes | None = None
     conflicts: tuple[str, ...] = ()
     explanation: str = ""  # This is what git said of the conflicts.
+    # git was to write in this checkout, or in none if it is empty. Earlier releases did not say.
+    checkout: str | None = None
+    host: str = ""  # The base is this session's branch.
+    notes: tuple[str, ...] = ()
 
 
 class Landings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -39,11 +44,26 @@ class Landings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pushed: str = ""  # This commit was the last to be pushed for a pull request.
     request_id: str = ""  # This is the last request that had an id and an effect.
     answer: dict[str, object] = {}
+    # A landing last brought the branch and the files to this commit. A backup restores this with
+    # the files, while the branch stays where it is.
+    reached: str = ""
+
+
+class Copy(Struct, frozen=True):
+    """A file that a project's `copy` brought, known only by digests."""
+
+    name: str  # It starts at the session's directory.
+    size: int
+    digest: str
+    pieces: tuple[str, ...] = ()  # These are of its lines and its long words.
+
+
+class Copies(Struct, frozen=True):
+    files: tuple[Copy, ...] = ()
 
 
 def read_intent(layout: Layout, session_id: str) -> Intent | None:
-    """A damaged one counts as none. Work that is in the base already is not landed again."""
-    with contextlib.suppress(FileNotFoundError, CorruptError):
+    with contextlib.suppress(FileNotFoundError):
         return disk.read_json(layout.landing_intent(session_id), Intent)
     return None
 
@@ -58,15 +78,48 @@ def clear_intent(layout: Layout, session_id: str) -> None:
         disk.sync_directory(layout.session(session_id))
 
 
-def sessions_with_intent(layout: Layout) -> list[str]:
-    return layout.session_ids_with(layout.landing_intent("any").name)
+def sessions_to_recover(layout: Layout) -> list[str]:
+    """Those whose landing was cut off, or that have a damaged record of one."""
+    cut = layout.session_ids_with(layout.landing_intent("any").name)
+    others = layout.session_ids_with(layout.landings("any").name)
+    return [*cut, *(one for one in others if one not in cut and damage(layout, one))]
 
 
 def read_landings(layout: Layout, session_id: str) -> Landings:
-    with contextlib.suppress(FileNotFoundError, CorruptError):
+    with contextlib.suppress(FileNotFoundError):
         return disk.read_json(layout.landings(session_id), Landings)
     return Landings()
 
 
 def write_landings(layout: Layout, session_id: str, landings: Landings) -> None:
     disk.write_json(layout.landings(session_id), landings)
+
+
+def copies_path(layout: Layout, session_id: str) -> Path:
+    return layout.session(session_id) / "copied.json"
+
+
+def read_copies(layout: Layout, session_id: str) -> Copies:
+    with contextlib.suppress(FileNotFoundError):
+        return disk.read_json(copies_path(layout, session_id), Copies)
+    return Copies()
+
+
+def write_copies(layout: Layout, session_id: str, copies: Copies) -> None:
+    disk.write_json(copies_path(layout, session_id), copies)
+
+
+def damage(layout: Layout, session_id: str) -> list[CorruptError]:
+    found = []
+    for read in (read_intent, read_landings, read_copies):
+        try:
+            read(layout, session_id)
+        except CorruptError as error:
+            found.append(error)
+    return found
+
+
+def set_aside(damaged: Path) -> Path:
+    kept = damaged.replace(damaged.with_name(f"{damaged.name}.damaged"))
+    disk.sync_directory(kept.parent)
+    return kept

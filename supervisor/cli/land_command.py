@@ -6,12 +6,13 @@ import sys
 import click
 
 from ..client.autostart import ensure_daemon
+from ..client.operations import new_message_id
 from ..client.reconnect import read, retrying
 from ..client.work import Work
 from ..host_names import qualified, split
 from ..text import exact_line, plural, show_controls
 from . import asking
-from .client import ApiError, Client, Json, session_path
+from .client import Client, Json, session_path
 from .diff_text import totals_text
 from .group import json_option, session_argument
 from .inputs import read_stdin, typed_text
@@ -34,6 +35,14 @@ from .worktree_options import is_elsewhere
 @click.option("--resolve", is_flag=True, help="If there is a conflict, have the agent resolve it.")
 @click.option("--pr", is_flag=True, help="Push the branch, and open a pull request with gh.")
 @click.option("--onto", metavar="BRANCH", help="Land on this branch, and not on the base.")
+@click.option(
+    "--keep",
+    "choices",
+    metavar="PATH=SIDE",
+    multiple=True,
+    help="For a conflict with no markers, keep the `session` or the `base` side of this file.",
+)
+@click.option("--force", is_flag=True, help="Land work that is failed, unchecked or unfinished.")
 @json_option
 @click.pass_obj
 def land(
@@ -44,15 +53,20 @@ def land(
     resolve: bool,
     pr: bool,
     onto: str | None,
+    choices: tuple[str, ...],
+    force: bool,
     as_json: bool,
 ) -> None:
     """Squash a session's work onto its base branch, with your git identity and hooks.
 
-    Nothing changes if there is a conflict, if a hook fails, or if your own uncommitted work is in
-    the way.
+    Nothing changes if the work failed or is unfinished, if there is a conflict, if a hook fails, or
+    if your own uncommitted work is in the way.
     """
     if onto == "":
         raise click.UsageError("--onto is empty")
+    keep = dict(choice.rpartition("=")[::2] for choice in choices)
+    if "" in keep or not {"session", "base"}.issuperset(keep.values()):
+        raise click.UsageError("--keep takes PATH=session or PATH=base")
     texts = [read_stdin("the message") if each == "-" else typed_text(each) for each in paragraphs]
     message = "\n\n".join(texts) if texts else None
     ensure_daemon(client)
@@ -60,7 +74,10 @@ def land(
     summary, host = read(client, session_path(session)), split(session)[0]
     if summary.get("branch") and (host or is_elsewhere(summary)):
         note(f"session {session} is of the repository {qualified(host, summary['repository'])}")
-    request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
+    if not pr and (base := onto or summary.get("base") or "").startswith("longwatch/"):
+        note(f"{base} is another session's branch, so this waits until that session is idle")
+    request: Json = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
+    request |= {"keep": keep, "force": force, "id": new_message_id()}
     patient, path = client.patient(is_quiet=True), session_path(session, "land")
     try:
         result = retrying(client, lambda: patient.post(path, **request))
@@ -69,9 +86,11 @@ def land(
         raise
     if as_json:
         print_json(result)
+    for remark in result["notes"]:
+        note(show_controls(remark))
     if result["outcome"] == "conflict":
         # It is shown and not raised, because with --json the result is the only document.
-        click.ClickException(_conflict(session, onto, result)).show()
+        click.ClickException(_conflict(session, request, result)).show()
         sys.exit(1)
     if result["outcome"] == "resolving":
         _await_agent(client, session, result, None if as_json else Printer())
@@ -92,22 +111,35 @@ def _success(result: Json) -> str:
     return f"landed on {branch} as {commit} ({counts})"
 
 
-def _conflict(session: str, onto: str | None, result: Json) -> str:
+def _conflict(session: str, request: Json, result: Json) -> str:
     branch, count = result["branch"], plural(len(result["conflicts"]), "file")
-    command = f"longwatch land {session} --resolve" + (
-        f" --onto {shlex.quote(onto)}" if onto else ""
-    )
+    onto = f" --onto {shlex.quote(request['onto'])}" if request["onto"] else ""
+    command, choices = f"longwatch land {session} --resolve{onto}", result["choices"]
+    problem = f"the session conflicts with {branch} in {count}, so nothing has changed"
+    advice = f"`{command}` hands the conflict to the agent"
     if result["has_markers"]:
         problem = f"the conflict with {branch} is not yet resolved in {count}"
         advice = f"edit them in `longwatch path {session}`, or ask the agent again with `{command}`"
-    else:
-        problem = f"the session conflicts with {branch} in {count}, so nothing has changed"
-        advice = f"`{command}` hands the conflict to the agent"
+    elif len(choices) == len(result["conflicts"]):
+        example = shlex.quote(f"{choices[0]['path']}=session")
+        advice = (
+            "no markers can show that, so one side is lost; choose it for each file, by landing "
+            f"again with --keep PATH=session or --keep PATH=base, such as --keep {example}"
+        )
     return show_controls(f"{problem}:\n{_listed(result)}\n{advice}")
 
 
 def _listed(result: Json) -> str:
-    return "\n".join(f"  {exact_line(path)}" for path in result["conflicts"])
+    sides = {choice["path"]: _sides(choice, result["branch"]) for choice in result["choices"]}
+    return "\n".join(f"  {exact_line(path)}{sides.get(path, '')}" for path in result["conflicts"])
+
+
+def _sides(choice: Json, branch: str) -> str:
+    if choice["in_session"] and choice["in_base"]:
+        return " (both changed it)"
+    if choice["in_session"] or choice["in_base"]:
+        return f" (only {'the session' if choice['in_session'] else branch} has it)"
+    return " (neither has it any more)"
 
 
 def _await_agent(client: Client, session: str, result: Json, printer: Printer | None) -> None:
@@ -123,20 +155,7 @@ def _await_agent(client: Client, session: str, result: Json, printer: Printer | 
     if failure := ending(work.turn):
         click.ClickException(failure).show()
         sys.exit(1)
-    for path in _left_alone(client, session, work.turn["id"], result["conflicts"]):
-        note(f"warning: the agent left {exact_line(path)} as it was, so look at which side it has")
     note(f"not landed yet: look at `longwatch diff {session}`, then `longwatch land {session}`")
-
-
-def _left_alone(client: Client, session: str, turn_id: str, conflicts: list[str]) -> list[str]:
-    """A binary or deleted file has no markers, so nothing else would show that one side is lost."""
-    try:
-        turn = client.get(session_path(session, "turns", turn_id))["number"]
-        files = client.get(session_path(session, "changes"), turn=turn, stat="true")["files"]
-    except ApiError:  # The turn has no snapshot, which `status` reports.
-        return []
-    changed = {name for file in files for name in (file["path"], file["old_path"])}
-    return [path for path in conflicts if path not in changed]
 
 
 COMMANDS = (land,)

@@ -40,8 +40,10 @@ class Landing:
     commit: str | None
     changes: Changes | None
     conflicts: tuple[str, ...]
+    choices: tuple[str, ...]  # These conflicts have no markers, so `keep` must name a side.
     resolving: Message | None  # This asks the agent to resolve the conflict.
     pull_request: str | None
+    notes: tuple[str, ...]  # These are for a person, such as that a hook changed a file.
 
     @property
     def ok(self) -> bool:
@@ -68,5 +70,7 @@ def as_landing(session: str, landed: Json) -> Landing:
         **{key: landed[key] for key in ("outcome", "branch", "commit", "pull_request")},
         changes=landed["changes"] and as_changes(landed["changes"]),
         conflicts=tuple(landed["conflicts"]),
+        choices=tuple(choice["path"] for choice in landed["choices"]),
+        notes=tuple(landed["notes"]),
         resolving=landed["message_id"] and Message(session, landed["message_id"]),
     )

@@ -1,6 +1,7 @@
 """The typed client's methods that take a session's work from an answer to a commit."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from . import operations, results, review_results
 from .connection import Approvals, Connection, as_settings, id_of
@@ -74,10 +75,16 @@ class Reviewing(Connection):
         resolve: bool = False,
         pr: bool = False,
         onto: str | None = None,
+        keep: Mapping[str, Literal["session", "base"]] | None = None,
+        force: bool = False,
     ) -> Landing:
         """As `longwatch land`. A conflict is an outcome, and raises nothing."""
         request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
-        return review_results.as_landing(id_of(session), self._post(session, "land", **request))
+        request_id = operations.new_message_id()  # With it, a second attempt gets the same answer.
+        landed = self._post(
+            session, "land", **request, keep={**(keep or {})}, force=force, id=request_id
+        )
+        return review_results.as_landing(id_of(session), landed)
 
     def archive(self, session: Session | str, *, force: bool = False) -> Session:
         """Hide it and free its worktree. `force` discards what a snapshot cannot hold."""

@@ -4,7 +4,6 @@ from starlette.requests import Request
 
 from ..service.landing import Landed, LandRequest
 from ..service.service import Service
-from .callers import asker_of
 from .routing import SESSION, Operations
 
 operations = Operations()
@@ -17,4 +16,4 @@ class LandRoutes:
     @route("POST", SESSION + "/land")
     async def land(self, request: Request, id: str, body: LandRequest) -> Landed:
         """Commit the session's work onto its base, or open a pull request. It lands only once."""
-        return await self._service.lander.land(id, body, asker_of(request))
+        return await self._service.lander.land(id, body)

@@ -10,22 +10,50 @@ from longwatch.store.errors import StoreError
 
 from ..errors import ConflictError
 from ..sessions.registry import Registry
+from ..sessions.session_core import SessionSnapshot
+from ..work import describe_work
 
 
 async def refuse_if_any_works(registry: Registry, host_id: str) -> None:
     """The host's own state does not show that their files are half written."""
+    await refuse_if_any_is_busy(registry, host_id)
+    if running := _background_of(await _active(registry, host_id)):
+        raise ConflictError(f"{running[0]}; wait for it, or end it with `longwatch stop --all`")
+
+
+async def refuse_if_any_is_busy(registry: Registry, host_id: str) -> None:
+    for session_id, seen in (await _active(registry, host_id)).items():
+        if seen.state != "idle":
+            raise ConflictError(
+                f"session {session_id} is at work in the worktree of session {host_id}; "
+                "wait for it, or stop it first"
+            )
+
+
+async def background(registry: Registry, host_id: str) -> list[str]:
+    """A sentence for the host, and for each guest, that has work going on between turns."""
+    own = {key: seen for key, seen in registry.snapshots().items() if key == host_id}
+    return _background_of(own | await _active(registry, host_id))
+
+
+def _background_of(sessions: dict[str, SessionSnapshot]) -> list[str]:
+    return [
+        f"session {session_id} has background work that may still change files "
+        f"({describe_work([(work.kind, work.subject) for work in seen.background])})"
+        for session_id, seen in sessions.items()
+        if seen.background
+    ]
+
+
+async def _active(registry: Registry, host_id: str) -> dict[str, SessionSnapshot]:
     layout, live = registry.layout, registry.snapshots()
-    busy = [key for key, seen in live.items() if seen.state != "idle" and key != host_id]
+    live = {key: seen for key, seen in live.items() if seen.state != "idle" or seen.background}
 
-    def check() -> None:
-        top = layout.worktree(host_id).resolve()
-        for session_id in busy:
-            with contextlib.suppress(StoreError):
-                cwd = catalog.read_meta(layout, session_id).cwd
-                if cwd and Path(cwd).resolve().is_relative_to(top):
-                    raise ConflictError(
-                        f"session {session_id} is at work in the worktree of session {host_id}; "
-                        "wait for it, or stop it first"
-                    )
+    def is_guest(session_id: str) -> bool:
+        with contextlib.suppress(StoreError):
+            cwd = catalog.read_meta(layout, session_id).cwd
+            top = layout.worktree(host_id).resolve()
+            return session_id != host_id and bool(cwd) and Path(cwd).resolve().is_relative_to(top)
+        return False
 
-    await to_thread.run_sync(check)
+    return await to_thread.run_sync(lambda: {key: live[key] for key in filter(is_guest, live)})

@@ -1,11 +1,9 @@
 """Lands a session's work, hands a conflict to its agent, and finishes what a crash cut off."""
 
 import contextlib
-import os
 import weakref
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated
 
 import msgspec
 import structlog
@@ -17,35 +15,24 @@ from longwatch.store import Repair, catalog, landings
 from longwatch.store.catalog import Worktree
 from longwatch.store.landings import Intent
 
-from ..errors import BadRequestError, ConflictError, ForbiddenError, LongwatchError, MissingError
+from ..errors import ConflictError, DamagedError, LongwatchError, MissingError
 from ..sessions.registry import Registry
 from ..sessions.session import Session
-from ..workspaces import merging
+from ..workspaces import landable, merging
 from ..workspaces.git import Git
-from ..workspaces.landing import Landed as Landed
 from ..workspaces.landing import Landing, Wish
-from . import guests, schemas, summaries
+from ..workspaces.landing_terms import Landed as Landed
+from ..workspaces.threads import in_git_thread
+from . import guests, land_hosts, land_wishes, schemas
 from .access import explained, using
-from .loosening import OWNER, Asker
+from .land_wishes import LandRequest as LandRequest
 
-MAX_MESSAGE_CHARS = 60_000
 MAX_FILES_IN_PROMPT = 200
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 30.0
 
 Send = Callable[[str, schemas.NewMessage], Awaitable[object]]
 
 log = structlog.get_logger()
-
-
-class LandRequest(schemas.Request, frozen=True, kw_only=True):
-    # The session's title is the default.
-    message: Annotated[str, msgspec.Meta(max_length=MAX_MESSAGE_CHARS)] | None = None
-    onto: schemas.Label | None = None  # The session's base is the default.
-    merge: bool = False
-    resolve: bool = False
-    pr: bool = False
-    id: schemas.Label | None = None  # Repeating the last landing's id gives its answer again.
-    if_tree: schemas.Label | None = None  # It is refused unless the files are this tree.
 
 
 class Lander:
@@ -56,29 +43,46 @@ class Lander:
         self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._asking = weakref.WeakKeyDictionary[Session, trio.Lock]()
 
-    async def land(self, session_id: str, request: LandRequest, asker: Asker = OWNER) -> Landed:
-        if await self._registry.agents.runs_behind(asker.find_pid):
-            raise ForbiddenError("an agent's own process cannot land; a person has to")
-        _check(request)
+    async def land(self, session_id: str, request: LandRequest) -> Landed:
+        land_wishes.check(request)
         with using(self._registry, session_id) as session, explained():
             # A repeat may come while the hooks of the first request still run.
             async with self._asking.setdefault(session, trio.Lock()):
+                if damage := await self._set_damage_aside(session_id):
+                    raise DamagedError(f"nothing was landed, since {damage}")
                 known = await to_thread.run_sync(landings.read_landings, self._layout, session_id)
                 if request.id and request.id == known.request_id:
                     return msgspec.convert(known.answer, Landed)
-                return await self._land(session, request)
-
-    async def _land(self, session: Session, request: LandRequest) -> Landed:
-        async with session.holding_files() as meta:
-            assert meta.worktree
-            async with self._turn_in(meta.worktree):
-                await guests.refuse_if_any_works(self._registry, session.id)
+                async with session.holding_files():  # A refusal need not wait for another session.
+                    pass
                 result = await self._resume(session)
                 if not result or result.outcome != "resolving":
-                    result = await self._attempt(session, request)
+                    result = await self._land(session, request)
                 if request.id and result.outcome in ("landed", "resolving", "pushed"):
                     await to_thread.run_sync(self._keep_answer, session.id, request.id, result)
                 return result
+
+    async def _land(self, session: Session, request: LandRequest) -> Landed:
+        worktree, host_id = await self._worktree(session.id), ""
+        if not request.pr:
+            place = (self._layout, worktree, request.onto or worktree.base)
+            host_id = await in_git_thread(session.id, land_hosts.owner_of, *place)
+        async with self._holding(session, host_id):
+            running = []
+            for session_id in filter(None, (session.id, host_id)):
+                await guests.refuse_if_any_is_busy(self._registry, session_id)
+                running += await guests.background(self._registry, session_id)
+            config = self._registry.config
+            wish = await to_thread.run_sync(land_wishes.wish, config, session.id, request)
+            wish = wish._replace(running=running, host=host_id)
+            return await self._attempt(session, wish, is_for_pull_request=request.pr)
+
+    @contextlib.asynccontextmanager
+    async def _holding(self, session: Session, host_id: str) -> AsyncIterator[None]:
+        worktree = await self._worktree(session.id)
+        files = land_hosts.holding(self._registry, session, host_id)
+        async with files, self._turn_in(session.id, worktree):
+            yield
 
     def _keep_answer(self, session_id: str, request_id: str, result: Landed) -> None:
         """It blocks. The work has landed, so a full disk here is no reason to say otherwise."""
@@ -90,7 +94,7 @@ class Lander:
     async def recover(self) -> None:
         """At boot, finish or take back each landing that was cut off."""
         with contextlib.suppress(OSError):
-            session_ids = await to_thread.run_sync(landings.sessions_with_intent, self._layout)
+            session_ids = await to_thread.run_sync(landings.sessions_to_recover, self._layout)
             async with trio.open_nursery() as nursery:
                 for session_id in session_ids:
                     nursery.start_soon(self._keep_recovering, session_id)
@@ -111,30 +115,42 @@ class Lander:
 
     async def _recover(self, session_id: str) -> None:
         with using(self._registry, session_id) as session, explained():
-            worktree = await self._worktree(session_id)
-            async with self._turn_in(worktree):  # The user's checkout does not wait for a turn.
-                if not await self._settle(session_id):
-                    return
-            async with session.holding_files(), self._turn_in(worktree):
+            async with self._asking.setdefault(session, trio.Lock()):
+                await self._set_damage_aside(session_id)
                 await self._resume(session)
 
-    @contextlib.asynccontextmanager
-    async def _turn_in(self, worktree: Worktree) -> AsyncIterator[None]:
-        def common_directory() -> str:
-            git = Git(worktree.repository)
-            return os.path.realpath(git.directory / git.text("rev-parse", "--git-common-dir"))
+    async def _set_damage_aside(self, session_id: str) -> str:
+        """It reports each damaged record, and returns what it said."""
+        said = []
+        for error in await to_thread.run_sync(landings.damage, self._layout, session_id):
+            kept = await to_thread.run_sync(landings.set_aside, error.path)
+            if error.path == self._layout.landings(session_id):
+                await in_git_thread(session_id, (await self._landing(session_id)).trust_branch)
+            action = (
+                f"set it aside as {kept.name}; look at `git status` and `git log` in your "
+                f"checkout and at `longwatch diff {session_id}` before you land again"
+            )
+            self._registry.news.repaired(Repair(session_id, str(error), action))
+            said.append(f"{error}; {action}")
+        return "\n".join(said)
 
-        async with self._locks[await to_thread.run_sync(common_directory)]:
+    @contextlib.asynccontextmanager
+    async def _turn_in(self, session_id: str, worktree: Worktree) -> AsyncIterator[None]:
+        repository = Git(worktree.repository)
+        async with self._locks[
+            await in_git_thread(session_id, landable.common_directory, repository)
+        ]:
             self._registry.check_open()
             yield
 
-    async def _attempt(self, session: Session, request: LandRequest) -> Landed:
-        landing, wish = await self._landing(session.id), await self._wish(session, request)
+    async def _attempt(self, session: Session, wish: Wish, *, is_for_pull_request: bool) -> Landed:
+        landing = await self._landing(session.id)
+        how = landing.propose if is_for_pull_request else landing.land
         try:
-            result = await to_thread.run_sync(landing.propose if request.pr else landing.land, wish)
+            result = await in_git_thread(session.id, how, wish)
         except (LongwatchError, OSError):
             if intent := await to_thread.run_sync(landings.read_intent, self._layout, session.id):
-                left = await to_thread.run_sync(landing.settle, intent)
+                left = await in_git_thread(session.id, landing.settle, intent)
                 with contextlib.suppress(LongwatchError):
                     if left:
                         await self._finish(session, landing, left)
@@ -142,56 +158,26 @@ class Lander:
                         await session.record_files()  # A hook may have rewritten some.
             raise
         if isinstance(result, Intent):
-            try:
-                return await self._finish(session, landing, result)
-            except ConflictError as error:
-                done = f"the work has landed on {result.branch}, but " * (result.kind == "land")
-                raise ConflictError(
-                    f"{done}the worktree is not up to date: {error}; land again to finish"
-                ) from None
+            return await self._finish(session, landing, result)
         await to_thread.run_sync(landings.clear_intent, self._layout, session.id)
         if result.outcome == "pushed":
             await session.record_files()
             text = f"The work so far is committed, and is pushed to {result.pull_request}"
-            await session.announce("landed", text, f"pushed-{result.commit}")
+            await session.announce("landed", text, f"{land_wishes.PUSHED}{result.commit}")
         return result
 
-    async def _wish(self, session: Session, request: LandRequest) -> Wish:
-        message = request.message
-        if not message:
-            summary = await to_thread.run_sync(summaries.stored_summary, self._layout, session.id)
-            message = (summary and summary.title) or f"Land session {session.id}"
-        known = await to_thread.run_sync(landings.read_landings, self._layout, session.id)
-        if unanswered := known.handed_over:
-            with contextlib.suppress(MissingError):
-                if (await session.find(unanswered.id)).status == "answered":
-                    unanswered = None
-        meta = await to_thread.run_sync(catalog.read_meta, self._layout, session.id)
-        project = self._registry.config.projects.get(meta.project)
-        return Wish(
-            message.strip(),
-            request.onto or "",
-            request.merge,
-            request.resolve,
-            unanswered,
-            request.if_tree,
-            meta.cwd,
-            project.copy if project else (),
-        )
-
-    async def _settle(self, session_id: str) -> Intent | None:
-        """The landing that was cut off, if it has gone too far to be taken back."""
-        if not (cut := await to_thread.run_sync(landings.read_intent, self._layout, session_id)):
-            return None
-        intent = await to_thread.run_sync((await self._landing(session_id)).settle, cut)
-        if not intent:
-            self._report(session_id, f"left {cut.branch} as it was; land the session again")
-        return intent
-
     async def _resume(self, session: Session) -> Landed | None:
-        if not (intent := await self._settle(session.id)):
+        """Take back or finish the landing that was cut off, if there is one."""
+        if not (cut := await to_thread.run_sync(landings.read_intent, self._layout, session.id)):
             return None
-        result = await self._finish(session, await self._landing(session.id), intent)
+        landing, worktree = await self._landing(session.id), await self._worktree(session.id)
+        async with self._turn_in(session.id, worktree):  # The user's checkout waits for no turn.
+            intent = await in_git_thread(session.id, landing.settle, cut)
+        if not intent:
+            self._report(session.id, f"left {cut.branch} as it was; land the session again")
+            return None
+        async with self._holding(session, intent.host):
+            result = await self._finish(session, landing, intent)
         actions = {
             "land": f"finished it, as {intent.commit[:12]} on {intent.branch}",
             "resolve": "handed its conflict to the agent",
@@ -202,30 +188,49 @@ class Lander:
 
     async def _finish(self, session: Session, landing: Landing, intent: Intent) -> Landed:
         """Each part is safe to repeat, and the intent goes last."""
-        await to_thread.run_sync(landing.follow, intent)
+        try:
+            with explained():
+                await in_git_thread(session.id, landing.follow, intent)
+                return await self._tell(session, intent)
+        except MissingError:
+            raise
+        except LongwatchError as error:
+            done = f"the work has landed on {intent.branch}, but " * (intent.kind == "land")
+            kind = ConflictError if isinstance(error, ConflictError) else type(error)
+            raise kind(
+                f"{done}the worktree is not up to date: {error}; land again to finish"
+            ) from None
+
+    async def _tell(self, session: Session, intent: Intent) -> Landed:
         if intent.kind != "pull_request":
             await session.change(lambda meta, _: _based_on(meta, intent))
         await session.record_files()
         known = await to_thread.run_sync(landings.read_landings, self._layout, session.id)
-        result = Landed(outcome="nothing", branch=intent.branch)
+        result = Landed(outcome="nothing", branch=intent.branch, notes=intent.notes)
         if intent.kind == "land":
             known = replace(known, landed=intent, handed_over=None)
             result = replace(result, outcome="landed", commit=intent.commit, changes=intent.changes)
+            await land_hosts.tell(self._registry, session.id, intent)
             await session.announce("landed", _landed_notice(intent), intent.id)
         elif intent.kind == "resolve":
             known = replace(known, handed_over=intent)
             result = replace(
                 result, outcome="resolving", conflicts=intent.conflicts, message_id=intent.id
             )
-            prompt = schemas.NewMessage(text=_conflict_prompt(intent), id=intent.id, source="land")
-            await self._send(session.id, prompt)
+            # The merged files are new, so the work's check must pass on them too.
+            check = await to_thread.run_sync(land_wishes.last_check, self._layout, session.id)
+            text = _conflict_prompt(intent)
+            await self._send(
+                session.id, schemas.NewMessage(text=text, id=intent.id, source="land", until=check)
+            )
         await to_thread.run_sync(landings.write_landings, self._layout, session.id, known)
         await to_thread.run_sync(landings.clear_intent, self._layout, session.id)
         return result
 
     async def _worktree(self, session_id: str) -> Worktree:
         meta = await to_thread.run_sync(catalog.read_meta, self._layout, session_id)
-        assert meta.worktree
+        if not meta.worktree:
+            raise MissingError(f"session {session_id} has no worktree")
         return meta.worktree
 
     async def _landing(self, session_id: str) -> Landing:
@@ -234,15 +239,6 @@ class Lander:
 
     def _report(self, session_id: str, action: str) -> None:
         self._registry.news.repaired(Repair(session_id, "a landing was cut off", action))
-
-
-def _check(request: LandRequest) -> None:
-    if request.pr and (request.merge or request.resolve):
-        raise BadRequestError("a pull request is merged on GitHub, so it takes no merge or resolve")
-    if request.message is not None and not request.message.strip():
-        raise BadRequestError("the commit message is empty")
-    if "\0" in (request.message or ""):
-        raise BadRequestError("a commit message cannot hold a NUL character")
 
 
 def _based_on(meta: catalog.Meta, intent: Intent) -> catalog.Meta:
@@ -271,7 +267,8 @@ def _conflict_prompt(intent: Intent) -> str:
         f'Conflict markers show your side as "{merging.OUR_LABEL}", then the text that both began '
         f"from, and then the side of {intent.branch}. Edit each file so that it does what both "
         "sides meant, and remove every marker. A binary file has no markers, and is your version. "
-        "A file that one side deleted has none either: keep it or delete it. Only edit files. "
+        "A file that one side deleted has none either: keep it or delete it. The user then chooses "
+        "a side for each file that has no markers, so say which you advise. Only edit files. "
         "There is no merge to finish in git, and nothing to commit.",
     )
     return "\n\n".join(filter(None, paragraphs))

@@ -1,7 +1,10 @@
 """What a session's branch starts from, and what its work is compared with. These all block."""
 
+import contextlib
+
 from longwatch.store import Layout, landings
 from longwatch.store.catalog import Worktree
+from longwatch.store.errors import CorruptError
 from longwatch.store.landings import Intent
 
 from ..errors import BadRequestError
@@ -48,7 +51,10 @@ def head_and_branch_point(layout: Layout, session_id: str, worktree: Worktree) -
     point = _merge_base(git, head, bases) or worktree.base_commit or head
     incoming = merging and _merge_base(git, merging, bases)
     is_newer = incoming and git.is_ancestor(point, incoming)
-    point, last = incoming if is_newer else point, landings.read_landings(layout, session_id).landed
+    point, last = incoming if is_newer else point, None
+    # Damage is reported at boot and refuses a landing. It must not cost a turn its snapshot too.
+    with contextlib.suppress(CorruptError):
+        last = landings.read_landings(layout, session_id).landed
     return head, rewritten_landing(git, last, point, head, tip) or point
 
 

@@ -12,21 +12,27 @@ from pathlib import Path
 from longwatch.store.snapshots import Snapshot
 
 from ..errors import ConflictError
-from . import registrations, restoring
-from .git import Git, fields, shown
-from .snapshots import PRIVATELY
-from .trees import Version, changes_between
-from .user_commands import GRACE_SECONDS, UserCommands
+from . import reflogs, registrations, restoring, whole_files
+from .git import PRIVATELY, Git, GitError, fields, shown
+from .trees import Change, Version, changes_between
+from .user_commands import GRACE_SECONDS, NO_HOUSEKEEPING, UserCommands
 
 MAX_NAMED = 20
-_OPERATIONS = {
-    "rebase-merge": "a rebase",
-    "rebase-apply": "a rebase or `git am`",
+# Where refs are kept in a reftable, these are no files.
+_OPERATION_REFS = {
     "MERGE_HEAD": "a merge",
     "CHERRY_PICK_HEAD": "a cherry-pick",
     "REVERT_HEAD": "a revert",
+}
+# git has no command that tells of these, and keeps them as files in every kind of repository.
+_OPERATION_FILES = {
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase or `git am`",
+    "sequencer": "a cherry-pick or a revert",
     "BISECT_START": "a bisection",
 }
+# It is in the checkout's git directory, and names the landing whose git last began to write there.
+_BEGUN = "longwatch-begun"
 # While these exist HEAD is detached, and they name the branch that it will return to.
 _RETURNS_TO = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 
@@ -44,15 +50,21 @@ def current_branch(git: Git) -> str:
 
 def operation_under_way(git: Git) -> str:
     """Such as "a merge". It is empty if there is none."""
-    own = Path(git.text("rev-parse", "--absolute-git-dir"))
-    return next((words for name, words in _OPERATIONS.items() if (own / name).exists()), "")
+    own, commits = _own_directory(git), git.resolve(*_OPERATION_REFS)
+    found = [
+        words for words, commit in zip(_OPERATION_REFS.values(), commits, strict=True) if commit
+    ]
+    found += [words for name, words in _OPERATION_FILES.items() if (own / name).exists()]
+    return found[0] if found else "a conflict" * bool(_unmerged(git))
 
 
 def check_at_rest(git: Git) -> None:
-    if operation := operation_under_way(git):
-        raise ConflictError(
-            f"{shown(git.directory)} is in the middle of {operation}; finish or abort it first"
-        )
+    if not (operation := operation_under_way(git)):
+        return
+    advice = "finish or abort it first"
+    if paths := _unmerged(git):
+        advice = f"resolve {named(paths)} and `git add` that, then {advice}"
+    raise ConflictError(f"{shown(git.directory)} is in the middle of {operation}; {advice}")
 
 
 def find(repository: Git, branch: str) -> Git | None:
@@ -93,57 +105,103 @@ def check_room(checkout: Git, old: str, new: str) -> None:
         )
 
 
-def advance(
-    commands: UserCommands, repository: Git, checkout: Git | None, branch: str, old: str, new: str
-) -> str:
+def advance(commands: UserCommands, checkout: Git, branch: str, new: str, landing_id: str) -> str:
     """It returns what git said. Only the branch tells whether it moved, as a late hook may fail."""
-    if not checkout:
-        update = ("update-ref", "-m", "longwatch land", f"refs/heads/{branch}", new, old)
-        return commands.git(repository, *update, grace=GRACE_SECONDS).output
-    if current_branch(checkout) != branch:
-        return f"{shown(checkout.directory)} has just left that branch"
     # An option may not hold a branch's name that has a "=", but a variable may.
     number = int(checkout.environment().get("GIT_CONFIG_COUNT") or 0)
     variables = {
         "GIT_CONFIG_COUNT": str(number + 1),
         f"GIT_CONFIG_KEY_{number}": f"branch.{branch}.mergeOptions",
         f"GIT_CONFIG_VALUE_{number}": "",
-        "GIT_REFLOG_ACTION": "longwatch land",
+        "GIT_REFLOG_ACTION": reflogs.message(landing_id),
     }
-    # One process moves both the files and the branch, and it outlives a daemon that is killed.
-    return commands.git(
-        checkout.with_variables(**variables),
+    merge = checkout.with_settings(NO_HOUSEKEEPING | {"core.logAllRefUpdates": "true"}).command(
         *("merge", "--quiet", "--ff-only", "--no-overwrite-ignore"),
         *("--no-autostash", "--no-verify-signatures", new),
-        grace=GRACE_SECONDS,
-    ).output
+    )
+    # One process leaves its mark and moves both the files and the branch. It outlives the daemon.
+    script, mark = 'echo "$1" > "$2" && shift 2 && exec "$@"', _own_directory(checkout) / _BEGUN
+    command = ["/bin/sh", "-c", script, "git", landing_id, str(mark), *merge]
+    place = checkout.with_variables(**variables)
+    return commands.run("git merge", command, place, grace=GRACE_SECONDS).output
+
+
+def has_begun(checkout: Git, landing_id: str) -> bool:
+    """Whether this landing's git may have written there. If not, all is the user's."""
+    with contextlib.suppress(FileNotFoundError, GitError):
+        return (_own_directory(checkout) / _BEGUN).read_bytes().strip() == landing_id.encode()
+    return False
+
+
+def catch_up(checkout: Git, old: str, new: str) -> None:
+    """The user switched to the branch just as it moved, so their files may be of the old commit."""
+    quietly = checkout.with_settings(PRIVATELY)
+    staged = set(fields(quietly.bytes("diff-index", "--cached", "-z", "--name-only", new)))
+    if staged.isdisjoint(change.path for change in changes_between(checkout, old, new)):
+        return
+    quietly.attempt("update-index", "-q", "--refresh")
+    has_room = not restoring.obstacles(checkout, Snapshot(tree=old), Snapshot(tree=new))
+    if not (has_room and quietly.succeeds("read-tree", "-m", "-u", old, new)):
+        quietly.bytes("read-tree", "-m", "-i", old, new)  # At least nothing reverts it unasked.
 
 
 def take_back(checkout: Git, old: str, new: str) -> None:
     """Undo an `advance` that wrote files and did not move the branch. It is safe to repeat.
 
-    `check_room` had found these paths clean. One that now holds anything else is left alone.
+    `check_room` had found these paths clean. One that now holds anything but the new version, or
+    the start of it, is left alone.
     """
-    changes = changes_between(checkout, old, new)
-    quietly = checkout.with_settings(PRIVATELY)
-    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
-        private = quietly.with_variables(GIT_INDEX_FILE=f"{scratch}/index")
-        _set_entries(private, {change.path: change.new for change in changes})
-        private.attempt("update-index", "-q", "--refresh")
-        differing = set(fields(private.bytes("diff-files", "-z", "--name-only")))
-    kept = [
-        shown(path)
-        for path, _, entry in changes
-        if (path in differing or not entry.exists) and _is_file(checkout.directory / path)
-    ]
+    index = [line.split("\t", 1) for line in fields(checkout.bytes("ls-files", "-tz", "--stage"))]
+    staged = {path: entry[2:-2] for entry, path in index}
+    changes, top = changes_between(checkout, old, new), checkout.directory
+    not_old = differing_files(checkout, {change.path: change.old for change in changes})
+    not_new = differing_files(checkout, {change.path: change.new for change in changes})
+    # A sparse checkout is meant to lack these.
+    kept = [shown(path) for entry, path in index if entry[0] == "S"]
+    for change in changes:
+        if not _is_file(path := top / change.path) or change.is_submodule:
+            continue
+        is_ours = change.path in not_old and whole_files.has_real_parents(top, change.path)
+        if is_ours and (change.path not in not_new or _is_cut(checkout, change)):
+            whole_files.delete(top, path)  # That makes room on a full disk.
+        else:
+            kept.append(shown(change.path))
     kept += restoring.obstacles(checkout, Snapshot(tree=new), Snapshot(tree=old))
-    restoring.restore(checkout, new, old, kept)
-    index = fields(checkout.bytes("ls-files", "-z", "--stage"))
-    staged = {path: entry[:-2] for entry, path in (line.split("\t", 1) for line in index)}
+    whole_files.switch(checkout, new, old, kept)
     # A path that is missing from the index matches only a deletion.
     ours = [c for c in changes if staged.get(c.path) == (str(c.new) if c.new.exists else None)]
     if ours:
-        _set_entries(quietly, {change.path: change.old for change in ours})
+        _set_entries(checkout.with_settings(PRIVATELY), {c.path: c.old for c in ours})
+
+
+def differing_files(git: Git, versions: dict[str, Version]) -> set[str]:
+    """The paths whose file on disk is not that version."""
+    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
+        looking = PRIVATELY | {"core.ignoreStat": "false", "core.sparseCheckout": "false"}
+        private = git.with_settings(looking).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
+        _set_entries(private, versions)
+        private.attempt("update-index", "-q", "--refresh")
+        found = set(fields(private.bytes("diff-files", "-z", "--name-only")))
+    return found | {path for path, version in versions.items() if not version.exists}
+
+
+def _is_cut(checkout: Git, change: Change) -> bool:
+    """Whether the file is only the start of its new version, as a full disk or a kill leaves it."""
+    path = checkout.directory / change.path
+    if not change.new.is_regular or path.is_symlink():
+        return False
+    whole = checkout.attempt("cat-file", "--filters", f"--path={change.path}", change.new.blob)
+    size = path.stat().st_size
+    return not size or (size < len(whole.stdout) and whole.stdout.startswith(path.read_bytes()))
+
+
+def _unmerged(git: Git) -> list[str]:
+    lines = fields(git.bytes("ls-files", "--unmerged", "-z"))
+    return [*dict.fromkeys(line.split("\t", 1)[1] for line in lines)]
+
+
+def _own_directory(git: Git) -> Path:
+    return Path(git.text("rev-parse", "--absolute-git-dir"))
 
 
 def _set_entries(git: Git, entries: dict[str, Version]) -> None:

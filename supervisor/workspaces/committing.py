@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ConflictError
-from .git import Git
-from .snapshots import PRIVATELY
+from .git import PRIVATELY, Git
 from .user_commands import UserCommands
 
 

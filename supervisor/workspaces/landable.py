@@ -1,14 +1,21 @@
 """Finds what is to land and where, and refuses what would lose work. Everything here blocks."""
 
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
 from longwatch.store.catalog import Worktree
 from longwatch.store.snapshots import Snapshot
 
 from ..errors import BadRequestError, ConflictError
 from ..text import ACTIVE
-from . import checkouts
+from . import checkouts, merging, objects
 from .git import Git, fields, shown
 from .snapshots import MAX_FILE_SIZE
-from .trees import Change, changes_between
+from .trees import SUBMODULE_MODE, Change, Version, changes_between
+
+MAX_STRAYS = 1000  # So many files are looked for in each submodule that is not checked out.
 
 
 def check_name(repository: Git, branch: str) -> None:
@@ -38,8 +45,21 @@ def target(repository: Git, worktree: Worktree, onto: str) -> str:
     raise ConflictError(f"{problem}; say where it should land, such as --onto {likely}")
 
 
+def check_same_repository(git: Git, repository: Git) -> None:
+    """An agent can put a repository with its own config and hooks in the place of `.git`."""
+    if common_directory(git) != common_directory(repository):
+        raise ConflictError(
+            f"{shown(git.directory)} is no longer a worktree of {shown(repository.directory)}, "
+            "so its files cannot be landed; copy them into a checkout by hand"
+        )
+
+
+def common_directory(git: Git) -> str:
+    return os.path.realpath(git.directory / git.text("rev-parse", "--git-common-dir"))
+
+
 def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
-    """Raise unless the snapshot holds all of the session's work."""
+    """Raise unless the snapshot holds all of the session's work. `git` sees its objects."""
     checkouts.check_at_rest(git)
     [tip] = git.resolve(f"refs/heads/{worktree.branch}")
     if tip and tip != files.head and not git.is_ancestor(tip, files.head):
@@ -53,8 +73,20 @@ def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
             f"most {MAX_FILE_SIZE}, and a repository must be a submodule; ignore or delete "
             "these, or commit them by hand"
         )
-    if (git.directory / ".gitmodules").exists():
-        _check_submodules(git, files)
+    versions = merging.versions_in(git, files.tree)
+    if unseen := _unseen_edits(git, versions):
+        raise ConflictError(
+            f"git was told to overlook {checkouts.named(unseen)}, so changes there would not land; "
+            "undo that with `git update-index --no-assume-unchanged` or `--no-skip-worktree`"
+        )
+    if any(version.mode == SUBMODULE_MODE for version in versions.values()):
+        _check_submodules(objects.plain(git), checked_out_submodules(git, files.base, files.tree))
+        if strays := sorted(_in_absent_submodules(git, versions)):
+            inside = [str(path.relative_to(git.directory)) for path in strays]
+            raise ConflictError(
+                f"{checkouts.named(inside)} would not land, being inside a submodule that is not "
+                "checked out; move that away, or into a checkout of the submodule and push it there"
+            )
 
 
 def checked_out_submodules(git: Git, old: str, new: str) -> list[Change]:
@@ -63,13 +95,33 @@ def checked_out_submodules(git: Git, old: str, new: str) -> list[Change]:
     return [c for c in changes if c.is_submodule and (git.directory / c.path / ".git").exists()]
 
 
-def _check_submodules(git: Git, files: Snapshot) -> None:
+def _unseen_edits(git: Git, versions: dict[str, Version]) -> list[str]:
+    """`git status` does not look at a file that is marked as unchanged, or as not checked out."""
+    marked = [line for line in fields(git.bytes("ls-files", "-vz")) if line[0] not in "HM"]
+    paths = [x[2:] for x in marked if x[0] == "h" or os.path.lexists(git.directory / x[2:])]
+    known = {path: versions[path] for path in paths if path in versions}
+    return sorted(checkouts.differing_files(git, known)) if known else []
+
+
+def _in_absent_submodules(git: Git, versions: dict[str, Version]) -> Iterator[Path]:
+    """git never looks into the directory of a submodule that is not checked out."""
+    for name in (name for name, version in versions.items() if version.mode == SUBMODULE_MODE):
+        inner = Git.in_worktree(path := git.directory / name)
+        if (path / ".git").exists() and inner.succeeds("rev-parse", "--verify", "HEAD"):
+            yield from _in_absent_submodules(inner, merging.versions_in(inner, "HEAD"))
+        else:
+            files = (Path(top, file) for top, _, names in os.walk(path) for file in names)
+            yield from islice(files, MAX_STRAYS)
+
+
+def _check_submodules(git: Git, moved: list[Change]) -> None:
     """A worktree has its own clone of each, which goes when the session is removed."""
+    git = git.with_settings({"core.fsmonitor": ""})  # The agent can write a submodule's config.
     options = ("--porcelain=v2", "-z", "--no-renames", "--untracked-files=normal")
     status = fields(git.bytes("status", *options, "--ignore-submodules=none"))
     entries = [line.split(" ", 8) for line in status if line.startswith("1 ")]
     unsaved = [entry[8] for entry in entries if entry[2][0] == "S" and entry[2][2:] != ".."]
-    for change in checked_out_submodules(git, files.base, files.tree):
+    for change in moved:
         inner = Git(git.directory / change.path)
         if inner.text("rev-list", "--max-count=1", "HEAD", "--not", "--remotes"):
             unsaved.append(change.path)

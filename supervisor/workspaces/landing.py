@@ -4,54 +4,41 @@ store/landings.py names the steps. The work has landed at the moment that the ba
 a fault, a landing is taken back if the base has not moved, and is finished if it has.
 """
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Literal, NamedTuple
+import contextlib
+from collections.abc import Callable
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from longwatch.store import Layout, landings
 from longwatch.store.catalog import Worktree
 from longwatch.store.landings import Intent
 from longwatch.store.records import new_id
-from longwatch.store.snapshots import Changes, Snapshot
+from longwatch.store.snapshots import Snapshot, write_arrival
 
-from ..errors import ChangedError, ConflictError
-from . import bases, checkouts, committing, copying, landable, merging, restoring, snapshots
-from .git import Git
+from ..errors import ConflictError
+from . import (
+    base_moves,
+    bases,
+    checkouts,
+    committing,
+    conflicts,
+    landable,
+    merging,
+    objects,
+    reflogs,
+    restoring,
+    snapshots,
+    whole_files,
+)
+from .git import PRIVATELY, Git
+from .inspection import Inspection
+from .landing_terms import Landed as Landed
+from .landing_terms import Wish as Wish
 from .merging import Merged, tree_of
 from .pull_requests import PullRequests
 from .user_commands import GRACE_SECONDS, UserCommands
 
 MAX_ATTEMPTS = 3  # The user may commit to the base at the very moment that we do.
-
-Outcome = Literal["landed", "already_landed", "nothing", "conflict", "resolving", "pushed"]
-
-
-class Landed(Struct, frozen=True, kw_only=True):
-    """What came of a request to land."""
-
-    outcome: Outcome
-    branch: str  # The work has landed on this one, or is meant for it.
-    commit: str | None = None
-    changes: Changes | None = None
-    conflicts: tuple[str, ...] = ()
-    has_markers: bool = False  # The conflict was handed to the agent, and is still in the files.
-    message_id: str | None = None  # This message asks the agent to resolve the conflict.
-    pull_request: str | None = None  # This is its address.
-    is_new_pull_request: bool = False
-
-
-class Wish(NamedTuple):
-    message: str
-    onto: str = ""
-    keeps_commits: bool = False
-    resolves: bool = False
-    unanswered: Intent | None = None  # The agent was handed this conflict, and did not answer.
-    if_tree: str | None = None
-    cwd: str = ""  # The patterns of `copied` start in this directory of the worktree.
-    copied: Sequence[str] = ()
 
 
 class Landing:
@@ -71,47 +58,51 @@ class Landing:
         if wish.onto:
             landable.check_name(self._repository, wish.onto)
         branch = landable.target(self._repository, self._worktree, wish.onto)
-        files = self._files(wish)
-        if marked := self._unresolved(files, wish):
-            if not wish.resolves:
-                return Landed(outcome="conflict", branch=branch, conflicts=marked, has_markers=True)
-            _check_seen(files, wish)
-            return self._hand_over(
-                branch, files.base, files.head, files, Merged(files.tree, marked)
-            )
-        approved = None
+        inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
+        files, approved = inspection.files, None
+        if unresolved := inspection.unresolved():
+            return self._ask_again(inspection, unresolved, wish) if wish.resolves else unresolved
         for _ in range(1 + MAX_ATTEMPTS):
-            tip = self._tip(branch)
-            merged = self._merge(files, branch, tip, wish)
+            tip = base_moves.tip_of(self._repository, branch)
+            shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
+            merged = merging.merge(self._git, shared, inspection.chosen(files.tree), tip, branch)
             if merged.conflicts and wish.resolves:
-                _check_seen(files, wish)
-                return self._take_in(branch, tip, files, merged, wish.message)
-            if merged.conflicts:
-                return Landed(outcome="conflict", branch=branch, conflicts=merged.conflicts)
-            if merged.tree == tree_of(self._git, tip):
-                return self._nothing(branch, tip)
-            checkout = self._checkout_with_room(branch, tip, merged.tree)
+                inspection.allow_writing()
+                return self._take_in(branch, tip, shared, files, merged, wish.message)
+            choices = conflicts.unchosen(merged.clashes, wish.keep)
+            if choices or len(merged.conflicts) > len(merged.clashes):
+                paths = merged.conflicts
+                return Landed(outcome="conflict", branch=branch, conflicts=paths, choices=choices)
+            tree = conflicts.settled(self._git, merged.tree, merged.clashes, wish.keep)
+            if tree == tree_of(self._git, tip):
+                inspection.allow_nothing(tip)
+                return self._nothing(branch, tip, inspection.known.landed)
             if not approved:
-                _check_seen(files, wish)
+                self._checkout_with_room(branch, tip, tree)
+                inspection.allow(tip, keeps_commits=wish.keeps_commits)
                 # The hooks may take minutes, so afterwards everything is looked at again.
                 self._write(Intent(id=self._id, kind="land", step="commit", branch=branch))
-                approved = self._pass_hooks(files, wish.message)
+                approved = self._pass_hooks(inspection, wish.message)
                 files = replace(files, tree=approved.tree)
                 continue
             parents = [self._commit_rest(files, approved.message)] if wish.keeps_commits else []
+            commit = self._commit(tree, approved.message, tip, *parents)
+            inspection.allow_commit(commit, tip)
             intent = Intent(
                 id=self._id,
                 kind="land",
                 step="move",
                 branch=branch,
                 tip=tip,
-                commit=self._commit(merged.tree, approved.message, tip, *parents),
+                commit=commit,
                 old_files=files.tree,
-                new_files=merged.tree,
-                changes=snapshots.count(self._git, tip, merged.tree),
+                new_files=tree,
+                changes=snapshots.count(self._git, tip, tree),
+                host=wish.host,
+                notes=tuple(inspection.notes),
             )
-            if self._move(intent, checkout):
-                return self._write(replace(intent, step="follow"))
+            if moved := self._move(intent):
+                return moved
         raise ConflictError(f"{branch} keeps moving, so nothing was landed; land again")
 
     def propose(self, wish: Wish) -> Landed:
@@ -119,46 +110,58 @@ class Landing:
         if wish.onto:
             landable.check_name(self._repository, wish.onto)
         requests = PullRequests(self._commands, self._worktree, wish.onto)
-        branch, files = requests.base, self._files(wish)
-        if marked := self._unresolved(files, wish):
-            return Landed(outcome="conflict", branch=branch, conflicts=marked, has_markers=True)
+        intent = self._write(
+            Intent(id=self._id, kind="pull_request", step="commit", branch=requests.base)
+        )
+        address, branch, tip = requests.find_open(), requests.base, requests.base_tip()
+        inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
+        files, pushed_before = inspection.files, inspection.known.pushed
+        if unresolved := inspection.unresolved():
+            return unresolved
         if files.tree == tree_of(self._git, files.base):
+            inspection.allow_nothing(tip)
             return Landed(outcome="nothing", branch=branch)
-        _check_seen(files, wish)
-        intent = self._write(Intent(id=self._id, kind="pull_request", step="commit", branch=branch))
-        address = requests.find_open()
-        tree, message = self._pass_hooks(files, wish.message)
+        inspection.allow(tip, keeps_commits=True, published=pushed_before)
+        approved, message = self._pass_hooks(inspection, wish.message)
+        tree = inspection.chosen(approved)
         commit = self._commit_rest(replace(files, tree=tree), message)
-        intent = replace(intent, step="follow", commit=commit, old_files=tree, new_files=tree)
+        inspection.allow_commit(commit, tip)
+        intent = replace(intent, step="follow", commit=commit, old_files=approved, new_files=tree)
         self.follow(self._write(intent))
-        known = landings.read_landings(self._layout, self._session_id)
-        requests.push(commit, known.pushed)
-        landings.write_landings(self._layout, self._session_id, replace(known, pushed=commit))
+        requests.push(commit, pushed_before)
+        self._remember(self._session_id, pushed=commit, handed_over=None)
+        shared = self._git.attempt("merge-base", commit, tip).stdout.decode().strip()
         return Landed(
             outcome="pushed",
             branch=branch,
             commit=commit,
-            changes=snapshots.count(self._git, files.base, tree),
+            changes=snapshots.count(self._git, shared or tip, tree),
             pull_request=address or requests.open(wish.message),
             is_new_pull_request=not address,
+            notes=tuple(inspection.notes),
         )
 
     def follow(self, intent: Intent) -> None:
         """Bring the session's branch and files to the commit. What was edited meanwhile stays."""
         if intent.step != "follow":
             return
-        git = self._git.with_settings(snapshots.PRIVATELY)
-        now, _ = snapshots.capture(git, self._layout.index_cache(self._session_id))
-        wanted = merging.merge(git, intent.old_files, now, intent.new_files, intent.branch).tree
-        kept = restoring.obstacles(git, Snapshot(tree=now), Snapshot(tree=wanted))
-        submodules = [change.path for change in landable.checked_out_submodules(git, now, wanted)]
-        restoring.restore(git, now, wanted, kept)
-        ref = f"refs/heads/{self._worktree.branch}"
-        git.bytes("update-ref", "-m", "longwatch land", ref, intent.commit)
-        git.bytes("symbolic-ref", "HEAD", ref)  # The agent may have made a branch of its own.
+        git, where = self._git.with_settings(PRIVATELY), (self._layout, self._session_id)
+        landable.check_same_repository(git, self._repository)
+        whole_files.sweep(git)
+        now, seen = snapshots.take(*where, self._worktree), objects.seeing(git, *where)
+        # After a crash, `git gc` may have taken a tree that no commit has.
+        [before] = seen.resolve(intent.old_files)
+        wanted = merging.merge(seen, before or now.head, now.tree, intent.new_files, intent.branch)
+        kept = restoring.obstacles(seen, now, Snapshot(tree=wanted.tree))
+        submodules = landable.checked_out_submodules(seen, now.tree, wanted.tree)
+        whole_files.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
+        self._remember(self._session_id, reached=intent.commit)
+        ref, logged = f"refs/heads/{self._worktree.branch}", ("-m", reflogs.message(intent.id))
+        git.bytes("update-ref", "--create-reflog", *logged, ref, intent.commit)
+        git.bytes("symbolic-ref", *logged, "HEAD", ref)  # The agent may have made its own branch.
         git.bytes("read-tree", "--reset", "-i", intent.commit)
         if submodules:  # One that stayed behind would look like a change of the session's.
-            paths = (f":(literal){path}" for path in submodules)
+            paths = (f":(literal){change.path}" for change in submodules)
             self._commands.git(git, "submodule", "update", "--checkout", "--", *paths)
         self._write(replace(intent, step="tell"))
 
@@ -167,44 +170,32 @@ class Landing:
         grace = GRACE_SECONDS if intent.step == "move" else 0
         if intent.id != self._id:
             UserCommands(intent.id, self._check).end_leftovers(grace)
-        if intent.step in ("follow", "tell"):
-            return intent
         if intent.step == "move":
-            if self._has_moved(intent):
-                return self._write(replace(intent, step="follow"))
-            checkout = checkouts.find(self._repository, intent.branch)
-            if checkout and checkout.resolve("HEAD") == [intent.tip]:
-                checkouts.take_back(checkout, intent.tip, intent.commit)
+            if base_moves.has_moved(self._repository, intent):
+                return self._moved(intent)
+            base_moves.take_back(self._repository, intent)
+        elif intent.step != "commit" and any(self._repository.resolve(intent.commit)):
+            return intent
         landings.clear_intent(self._layout, self._session_id)
         return None
 
-    def _files(self, wish: Wish) -> Snapshot:
-        files = snapshots.take(self._layout, self._session_id, self._worktree)
-        landable.check_files(self._git, self._worktree, files)
-        copying.check_none_added(self._git, files, Path(wish.cwd), wish.copied)
-        return files
+    def trust_branch(self) -> None:
+        """The record of where the files were is lost, so they count as being at the branch."""
+        [tip] = self._repository.resolve(f"refs/heads/{self._worktree.branch}")
+        self._remember(self._session_id, reached=tip)
 
-    def _unresolved(self, files: Snapshot, wish: Wish) -> tuple[str, ...]:
-        if wish.unanswered and wish.unanswered.new_files == files.tree:
-            return wish.unanswered.conflicts  # A binary or a deleted file has no markers.
-        return merging.marked_files(self._git, files.base, files.tree)
-
-    def _tip(self, branch: str) -> str:
-        return self._repository.text("rev-parse", "--verify", f"refs/heads/{branch}")
-
-    def _merge(self, files: Snapshot, branch: str, tip: str, wish: Wish) -> Merged:
+    def _merge_base(
+        self, files: Snapshot, branch: str, tip: str, wish: Wish, last: Intent | None
+    ) -> str:
         """A squash takes only what the diff shows, even if the branch lacks some of the base."""
         shared = self._git.attempt("merge-base", files.head, tip).stdout.decode().strip()
         if wish.keeps_commits and not shared:
             raise ConflictError(f"{branch} shares no history with the session; leave out --merge")
         is_better = shared and (wish.keeps_commits or self._git.is_ancestor(files.base, shared))
         base = shared if is_better else files.base
-        last = landings.read_landings(self._layout, self._session_id).landed
-        base = bases.rewritten_landing(self._git, last, base, files.head, tip) or base
-        return merging.merge(self._git, base, files.tree, tip, branch)
+        return bases.rewritten_landing(self._git, last, base, files.head, tip) or base
 
-    def _nothing(self, branch: str, tip: str) -> Landed:
-        last = landings.read_landings(self._layout, self._session_id).landed
+    def _nothing(self, branch: str, tip: str, last: Intent | None) -> Landed:
         if not last or not self._git.is_ancestor(last.commit, tip):
             return Landed(outcome="nothing", branch=branch)
         return Landed(
@@ -219,10 +210,13 @@ class Landing:
             checkouts.check_room(checkout, tip, tree)
         return checkout
 
-    def _pass_hooks(self, files: Snapshot, message: str) -> committing.Approved:
-        return committing.pass_hooks(
+    def _pass_hooks(self, inspection: Inspection, message: str) -> committing.Approved:
+        files = inspection.files
+        approved = committing.pass_hooks(
             self._commands, self._git, self._repository, files.base, files.tree, message
         )
+        inspection.allow_from_hooks(approved.tree)
+        return approved
 
     def _commit(self, tree: str, message: bytes, *parents: str) -> str:
         # The identity is the one that the user has in their own checkout.
@@ -234,35 +228,49 @@ class Landing:
             return files.head
         return self._commit(files.tree, message, files.head)
 
-    def _move(self, intent: Intent, checkout: Git | None) -> bool:
-        """It returns False if someone else has moved the base first."""
-        branch, old = intent.branch, intent.tip
-        if self._tip(branch) != old:
-            return False
-        self._write(intent)
-        try:
-            said = checkouts.advance(
-                self._commands, self._repository, checkout, branch, old, intent.commit
-            )
-        except ConflictError as error:  # It may be a post-merge hook that passed a limit.
-            said = str(error)
-        if self._has_moved(intent):
-            return True
-        if self._tip(branch) != old:
-            return False
-        raise ConflictError(f"git cannot move {branch}, so nothing was landed:\n{said}")
+    def _move(self, intent: Intent) -> Intent | None:
+        """A signature may have waited for the user, so this looks at their checkout afresh."""
+        if base_moves.tip_of(self._repository, intent.branch) != intent.tip:
+            return None
+        checkout = self._checkout_with_room(intent.branch, intent.tip, intent.commit)
+        intent = self._write(replace(intent, checkout=str(checkout.directory) if checkout else ""))
+        if intent.host:
+            write_arrival(self._layout, intent.host, self._session_id, intent.tip, intent.commit)
+        has_moved = base_moves.move(self._commands, self._repository, checkout, intent)
+        return self._moved(intent) if has_moved else None
 
-    def _has_moved(self, intent: Intent) -> bool:
-        return self._repository.is_ancestor(intent.commit, f"refs/heads/{intent.branch}")
+    def _moved(self, intent: Intent) -> Intent:
+        intent = replace(intent, step="follow")
+        with contextlib.suppress(OSError):  # It has landed, and recovery would find that out too.
+            if intent.host and self._layout.session(intent.host).exists():
+                self._remember(intent.host, reached=intent.commit)
+            self._write(intent)
+        return intent
 
-    def _take_in(self, branch: str, tip: str, files: Snapshot, merged: Merged, text: str) -> Intent:
+    def _ask_again(self, inspection: Inspection, unresolved: Landed, wish: Wish) -> Intent:
+        """If only choices are left, the agent is handed any newer conflict with the base."""
+        inspection.allow_writing()
+        files, branch = inspection.files, unresolved.branch
+        if not unresolved.has_markers:
+            tip = base_moves.tip_of(self._repository, branch)
+            shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
+            if (merged := merging.merge(self._git, shared, files.tree, tip, branch)).conflicts:
+                return self._take_in(branch, tip, shared, files, merged, wish.message)
+        again = Merged(files.tree, unresolved.conflicts)
+        return self._hand_over(branch, files.base, files.head, files, again)
+
+    def _take_in(
+        self, branch: str, tip: str, shared: str, files: Snapshot, merged: Merged, text: str
+    ) -> Intent:
         """The merge is committed with the session's side of each conflict, and the markers are
         ordinary edits. So the agent needs no git to finish it.
         """
         self._write(Intent(id=self._id, kind="resolve", step="commit", branch=branch))
         work = self._commit_rest(files, f"{text}\n".encode())
-        message = f"Merge {branch} into {self._worktree.branch}\n".encode()
-        commit = self._commit(merged.unmarked, message, work, tip)
+        message = f"Merge {branch} into {self._worktree.branch}\n\n{conflicts.MERGE_BASE}{shared}\n"
+        commit = self._commit(merged.unmarked, message.encode(), work, tip)
+        seen = objects.seeing(self._git, self._layout, self._session_id)
+        objects.secure(seen, [Snapshot(tree=merged.tree, base=commit)])
         return self._hand_over(branch, tip, commit, files, merged)
 
     def _hand_over(
@@ -282,12 +290,10 @@ class Landing:
         )
         return self._write(intent)
 
+    def _remember(self, session_id: str, **facts: object) -> None:
+        known = landings.read_landings(self._layout, session_id)
+        landings.write_landings(self._layout, session_id, replace(known, **facts))
+
     def _write(self, intent: Intent) -> Intent:
         landings.write_intent(self._layout, self._session_id, intent)
         return intent
-
-
-def _check_seen(files: Snapshot, wish: Wish) -> None:
-    """It comes just before the first effect, so a repeat still learns that the work has landed."""
-    if wish.if_tree not in (None, files.tree):
-        raise ChangedError("the files have changed since they were shown; nothing was landed")

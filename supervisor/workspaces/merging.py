@@ -4,19 +4,20 @@
 private index and an empty directory, into which git writes only the files that differ.
 """
 
-import os
+import re
 import tempfile
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from .git import Git, GitError, fields, shown
-from .snapshots import PRIVATELY
+from .git import PRIVATELY, Git, GitError, fields, joined, shown
+from .trees import Version, changes_between
 
 OUR_LABEL, THEIR_SUFFIX = "this session", " as it is now"
 MAX_EXPLANATION_CHARS = 8000
-# Only our own labels count, so a file that is about conflict markers can be landed.
-_BASE_LABEL = "constructed merge base"  # git chooses this one.
-_MARKER = f"^(<<<<<<<+ {OUR_LABEL}|[|]{{7,}} {_BASE_LABEL}|>>>>>>>+ [^ ]+{THEIR_SUFFIX})"
+_OUR_MARKER = re.compile(rb"^<{7,} " + OUR_LABEL.encode(), re.MULTILINE)
+_LFS_POINTER = b"version https://git-lfs."
 _SETTINGS = PRIVATELY | {
     "core.sparseCheckout": "false",
     "core.fsmonitor": "",
@@ -30,11 +31,21 @@ _SETTINGS = PRIVATELY | {
 }
 
 
+class Clash(NamedTuple):
+    """A conflict that markers cannot show, as in a binary or a deleted file."""
+
+    path: str
+    ours: Version | None
+    theirs: Version | None
+    left: Version | None  # The merged tree has this one.
+
+
 class Merged(NamedTuple):
     tree: str  # Where there are conflicts, its files have markers.
     conflicts: tuple[str, ...] = ()
     unmarked: str = ""  # With conflicts, this tree has our side of each.
     explanation: str = ""
+    clashes: tuple[Clash, ...] = ()
 
 
 def tree_of(git: Git, commit: str) -> str:
@@ -56,7 +67,7 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
             f"GITHEAD_{theirs}": their_name + THEIR_SUFFIX,
             "LC_ALL": "C",
         }
-        private = Git(files, variables, _SETTINGS)
+        private = Git(files, git.variables | variables, _SETTINGS)
         private.bytes("read-tree", ours)
         result = private.attempt("merge-recursive", base, "--", ours, theirs)
         if result.returncode == 0:
@@ -64,36 +75,70 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
         said = (result.stdout + result.stderr).decode(errors="replace")
         if result.returncode != 1:
             raise GitError(f"git cannot merge with {their_name}: {said.strip()[-2000:]}")
-        conflicts = _take_our_side(private)
+        # Some versions of git do not notice that the disk cut a conflicted file short.
+        Path(scratch, "room").write_bytes(bytes(4096))
+        sides = _take_our_side(private)
         unmarked = private.text("write-tree")
         private.bytes("add", "--force", "--ignore-removal", ".")
+        tree = private.text("write-tree")
+        clashes = _clashes(private, sides, unmarked, tree)
+        tree = with_versions(git, tree, {clash.path: clash.left for clash in clashes})
         lines = (line for line in said.splitlines() if line.startswith(("CONFLICT", "warning")))
         explanation = "\n".join(lines)[:MAX_EXPLANATION_CHARS]
-        return Merged(private.text("write-tree"), conflicts, unmarked, explanation)
+        return Merged(tree, tuple(map(shown, sides)), unmarked, explanation, clashes)
 
 
-def marked_files(git: Git, base: str, tree: str) -> tuple[str, ...]:
-    """The files that still have markers from `merge`."""
-
-    def differing(*options: str) -> list[str]:
-        plain = ("-r", "-z", "--name-only", "--no-renames", "--no-textconv", "--diff-filter=d")
-        return fields(git.bytes("diff-tree", *plain, *options, base, tree))
-
-    def has_marker(path: str) -> bool:  # A diff also matches where a marker was taken away.
-        return git.succeeds("grep", "-qE", _MARKER, tree, "--", f":(literal){path}")
-
-    return tuple(shown(path) for path in differing(f"-G{_MARKER}") if has_marker(path))
+def versions_in(git: Git, tree: str) -> dict[str, Version]:
+    lines = (line.split("\t", 1) for line in fields(git.bytes("ls-tree", "-rz", tree)))
+    return {path: Version(*entry.split()[::2]) for entry, path in lines}
 
 
-def _take_our_side(private: Git) -> tuple[str, ...]:
-    """Settle each conflict in the index, and name its path."""
-    entries: dict[str, str] = {}
+def with_versions(git: Git, tree: str, versions: Mapping[str, Version | None]) -> str:
+    """A path whose version is None is removed."""
+    if not versions:
+        return tree
+    absent = Version("0", "0" * len(tree))
+    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
+        private = git.with_settings(_SETTINGS).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
+        private.bytes("read-tree", tree)
+        entries = joined(f"{version or absent}\t{path}" for path, version in versions.items())
+        private.bytes("update-index", "-z", "--index-info", input=entries)
+        return private.text("write-tree")
+
+
+def _take_our_side(private: Git) -> dict[str, dict[str, Version]]:
+    """Settle each conflict in the index. It returns the versions of each, by their stage."""
+    sides, settled = defaultdict[str, dict[str, Version]](dict), []
     for line in fields(private.bytes("ls-files", "--unmerged", "-z")):
         entry, path = line.split("\t", 1)
         mode, blob, stage = entry.split()
-        entries.setdefault(path, f"0 {blob}\t{path}\0")  # A mode of 0 removes every stage.
+        if path not in sides:
+            settled.append(f"0 {blob}\t{path}")  # A mode of 0 removes every stage.
+        sides[path][stage] = Version(mode, blob)
         if stage == "2":
-            entries[path] += f"{mode} {blob}\t{path}\0"
-    settled = os.fsencode("".join(entries.values()))
-    private.bytes("update-index", "-z", "--index-info", input=settled)
-    return tuple(map(shown, entries))
+            settled.append(f"{mode} {blob}\t{path}")
+    private.bytes("update-index", "-z", "--index-info", input=joined(settled))
+    return sides
+
+
+def _clashes(
+    git: Git, sides: dict[str, dict[str, Version]], unmarked: str, tree: str
+) -> tuple[Clash, ...]:
+    merged, clashes = versions_in(git, tree), []
+    added = [change.path for change in changes_between(git, unmarked, tree)]
+    for path, stages in sides.items():
+        ours, theirs = stages.get("2"), stages.get("3")
+        if path not in merged:  # git moves a file aside if the other side has a directory there.
+            path = next((name for name in added if name.startswith(f"{path}~")), path)
+        left = merged.get(path)
+        if ours and theirs and ours.is_regular and theirs.is_regular:
+            if _is_pointer(git, ours) or _is_pointer(git, theirs):
+                left = ours  # Markers in a pointer would be stored as the large file's content.
+            elif left and _OUR_MARKER.search(git.bytes("cat-file", "blob", left.blob)):
+                continue
+        clashes.append(Clash(path, ours, theirs, left))
+    return tuple(clashes)
+
+
+def _is_pointer(git: Git, version: Version) -> bool:
+    return git.bytes("cat-file", "blob", version.blob).startswith(_LFS_POINTER)

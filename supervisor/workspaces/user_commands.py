@@ -19,7 +19,7 @@ SHOWN_BYTES = 8000
 GRACE_SECONDS = 5.0
 POLL_SECONDS = 0.05
 # Housekeeping would leave a process behind, and is for the user's own commands to start.
-_NO_HOUSEKEEPING = {"gc.auto": "0", "maintenance.auto": "false"}
+NO_HOUSEKEEPING = {"gc.auto": "0", "maintenance.auto": "false"}
 
 
 class Ended(NamedTuple):
@@ -45,7 +45,7 @@ class UserCommands:
         return git.with_variables(**{tree.MARKER: self._mark})
 
     def git(self, git: Git, *arguments: str, input: bytes = b"", grace: float = 0) -> Ended:
-        command = git.with_settings(_NO_HOUSEKEEPING).command(*arguments)
+        command = git.with_settings(NO_HOUSEKEEPING).command(*arguments)
         return self.run(f"git {arguments[0]}", command, git, input=input, grace=grace)
 
     def run(

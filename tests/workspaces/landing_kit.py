@@ -1,7 +1,18 @@
-"""What the tests of landing share: hooks, a fake `gh`, and a picture of a checkout."""
+"""What the tests of landing share: hooks, a fake `gh`, and a session with no daemon."""
 
 import os
 import sys
+from pathlib import Path
+
+import pytest
+
+from longwatch.store import Layout, landings
+from longwatch.supervisor.errors import ConflictError
+from longwatch.supervisor.workspaces import worktrees
+from longwatch.supervisor.workspaces.landing import Landing, Wish
+from tests.support.needs import need
+
+NEWEST_GIT = Path(__file__).parents[2] / ".tools/git-newest/bin/git"
 
 GH = """
 import json, os, sys
@@ -23,6 +34,7 @@ if verb == "list":
 else:
     url = f"https://github.invalid/pull/{len(made) + 1}"
     state.write_text(json.dumps([*made, flags | {"url": url, "body": sys.stdin.read()}]))
+    (Path.home() / "gh-token").write_text(os.environ.get("GH_TOKEN", ""))
     print(url)
 """
 
@@ -77,3 +89,64 @@ def picture(git, top):
 
 def subjects(git, branch="main"):
     return git("log", "--first-parent", "--format=%s", branch, "--").splitlines()
+
+
+class Task:
+    """A session's worktree, and the service's part in landing it."""
+
+    def __init__(self, site, name, base):
+        self.layout, self.id = Layout(site.state), name
+        self.worktree, _ = worktrees.plan(self.layout, name, str(site.work), base)
+        self.layout.session(name).mkdir(parents=True)
+        worktrees.check_out(self.layout, name, self.worktree)
+        self.path = self.layout.worktree(name)
+
+    def landing(self):
+        return Landing(self.layout, self.id, self.worktree, lambda: None)
+
+    def land(self, message="work", how=Landing.land, **wish):
+        landing = self.landing()
+        try:
+            result = how(landing, Wish(message, **wish))
+        except ConflictError:
+            self.recover(landing)
+            raise
+        self.recover(landing)
+        return result
+
+    def propose(self, message="work", **wish):
+        return self.land(message, Landing.propose, **wish)
+
+    def recover(self, landing):
+        if (cut := landings.read_intent(self.layout, self.id)) and (left := landing.settle(cut)):
+            landing.follow(left)
+        landings.clear_intent(self.layout, self.id)
+
+
+@pytest.fixture
+def task(site, git, monkeypatch):
+    """A function that starts a task with these files written."""
+    monkeypatch.setattr(os, "environ", site.env)
+
+    def task(files=None, name="s", base=""):
+        made = Task(site, name, base)
+        write(made.path, {"new": "new\n"} if files is None else files)
+        return made
+
+    return task
+
+
+@pytest.fixture(params=["installed", pytest.param("newest", marks=pytest.mark.torture)])
+def any_git(request, site):
+    """It must come before `git` among a test's fixtures."""
+    if request.param == "newest":
+        need(NEWEST_GIT.exists(), "the newest git")
+        (site.bin / "git").unlink()
+        (site.bin / "git").symlink_to(NEWEST_GIT)
+        site.env["GIT_DEFAULT_REF_FORMAT"] = "reftable"
+
+
+def refusal(task, error=ConflictError, how="land", **wish):
+    with pytest.raises(error) as caught:
+        getattr(task, how)(**wish)
+    return str(caught.value)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -129,7 +130,8 @@ def test_a_landed_commit_may_be_dropped_or_rebased(site, git):
 @pytest.mark.slow
 def test_who_and_what_cannot_land(site, git):
     landing = f"{LONGWATCH} land s"
-    project = {"cwd": str(site.work), "worktree": True, "setup": landing}
+    commit(git, site.work, {"p/file": ""}, "second")
+    project = {"cwd": str(site.work / "p"), "worktree": True, "setup": landing}
     session = worked(site.configure(projects={"p": project}).start(), "s", "echo agent > file")
 
     def refusal(session, status=409, **request):
@@ -152,7 +154,7 @@ def test_who_and_what_cannot_land(site, git):
     assert session.get()["changes"]["added"] == 2
     session.send(f"gate {site.root}/never")
     assert "is busy" in refusal(session)
-    assert subjects(git) == ["first"] and site.repairs() == []
+    assert subjects(git) == ["second", "first"] and site.repairs() == []
 
 
 @pytest.mark.slow
@@ -241,12 +243,6 @@ def test_a_message_that_overtakes_the_repair_keeps_its_work(site, git):
     assert session.get()["changes"] == {"files": 1, "added": 1, "removed": 0}
 
 
-def test_a_conflict_that_the_agent_left_alone_is_named(site, git):
-    worked(site.start(), "s", "printf 'a\\0' > file")
-    commit(git, site.work, {"file": b"b\0"})
-    assert "the agent left file as it was" in site.cli("land", "s", "--resolve").stderr
-
-
 def test_a_wish_in_the_query_is_not_passed_over(site, git):
     worked(site.start(), "s", "echo x > new")
     for query, cause in ("dry_run=true", "not supported"), ("pr=true", "in the JSON body"):
@@ -255,3 +251,79 @@ def test_a_wish_in_the_query_is_not_passed_over(site, git):
     assert site.http.delete("/sessions/s?force=true&dry_run=true").status_code == 400
     assert subjects(git) == ["first"]
     assert site.http.post("/sessions/s/land?unknown=1").json()["outcome"] == "landed"
+
+
+def test_work_that_failed_or_is_unchecked_or_unfinished_needs_force(site, git):
+    session = worked(site.start(), "s", "echo 1 > new")
+
+    def checked(text, command):
+        session.ask(text, until={"command": command, "rounds": 1})
+        session.until(lambda snapshot: snapshot["state"] == "idle")
+
+    def reasons():
+        refusal = session.try_post("land").json()
+        assert refusal["code"] == "needs_force" and subjects(git) == ["first"]
+        return refusal["detail"].split("\n- ")[1:]
+
+    session.ask("fail")
+    assert [reason[:20] for reason in reasons()] == ["the last work failed"]
+    checked("hello", "false"), session.ask("hello")
+    assert reasons() == ["the last check, `false`, did not pass"]
+    checked("hello", "true"), session.ask("sh echo 2 > new"), session.ask("work a server")
+    running, stale = reasons()
+    assert "(command: a server)" in running and "`true` passed before new changed" in stale
+    assert "needs --force" in site.cli("land", "s", ok=False).stderr
+    assert "forced, although the check" in site.cli("land", "s", "--force").stderr
+
+    session.ask("rest"), session.ask("sh echo 3 > new")  # What has landed leaves no check behind.
+    assert session.post("land")["outcome"] == "landed"
+
+
+@pytest.mark.slow
+def test_a_conflict_with_no_markers_needs_a_choice_and_its_resolution_is_checked(site, git):
+    session = site.start().session(id="s", worktree=True)
+    session.ask("sh printf 'a\\0' > file", until={"command": "true", "rounds": 1})
+    session.until(lambda snapshot: snapshot["state"] == "idle")
+    commit(git, site.work, {"file": b"b\0"})
+    site.cli("land", "s", "--resolve")
+    assert [turn["check"]["outcome"] for turn in session.turns() if "check" in turn] == [
+        "passed"
+    ] * 2
+    site.cli("fork", "s", "twin")
+    for name in ("s", "twin"):
+        refused = site.cli("land", name, "--force", ok=False).stderr
+        assert "  file (both changed it)\n" in refused and "--keep file=session" in refused
+    assert site.cli("land", "s", "--keep", "file=mine", ok=False).returncode == 2
+    site.cli("land", "s", "--keep", "file=session")
+    assert (site.work / "file").read_bytes() == b"a\0"
+
+
+@pytest.mark.slow
+def test_a_child_lands_on_its_parent_between_turns(site, git):
+    parent, gate = worked(site.start(), "parent", "echo 1 > own"), site.root / "gate"
+    child = site.session(id="child", worktree=True, cwd=str(top(parent)))
+    child.ask("sh echo 1 > from-child")
+    message = parent.send(f"sh until [ -e {gate} ]; do sleep 0.02; done; echo 2 > own")
+    landing = site.spawn("land", "child", stderr=subprocess.PIPE)
+    assert b"waits until that session is idle" in landing.stderr.readline()
+    assert not (top(parent) / "from-child").exists()
+    gate.touch(), parent.answer(message)
+    assert landing.wait() == 0 and (top(parent) / "from-child").exists()
+    assert [f["path"] for f in site.get(f"{parent.path}/changes", turn=2)["files"]] == ["own"]
+    assert "The work of session child has landed" in parent.ask("context")["text"]
+    parent.post("undo", to=1)
+    assert (top(parent) / "own").read_text() == "1\n" and (top(parent) / "from-child").exists()
+    assert parent.post("land")["changes"]["files"] == 2
+
+
+@pytest.mark.slow
+def test_a_damaged_record_of_a_landing_is_reported(site, git):
+    session = worked(site.start(), "s", "echo 1 > new")
+    session.post("land"), session.ask("sh echo 2 > new")
+    (session.directory / "landing.json").write_text("{")
+    refusal = session.try_post("land").json()
+    assert refusal["code"] == "damaged" and "landing.json is damaged" in refusal["detail"]
+    site.shut_down(), (session.directory / "landed.json").write_text("{"), site.start()
+    eventually(lambda: any("landed.json is damaged" in repair for repair in site.repairs()))
+    assert len([*session.directory.glob("*.damaged")]) == 2
+    assert session.post("land")["changes"] == {"files": 1, "added": 1, "removed": 1}

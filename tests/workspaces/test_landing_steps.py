@@ -9,13 +9,11 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from longwatch.store import Layout, landings
 from longwatch.store.landings import Intent
 from longwatch.store.snapshots import Changes
 from longwatch.supervisor.errors import BadRequestError, ConflictError
 from longwatch.supervisor.workspaces import git as git_module
-from longwatch.supervisor.workspaces import user_commands, worktrees
-from longwatch.supervisor.workspaces.landing import Landing, Wish
+from longwatch.supervisor.workspaces import user_commands
 from tests.support.site import is_alive
 from tests.workspaces.landing_kit import (
     add_remote,
@@ -27,52 +25,10 @@ from tests.workspaces.landing_kit import (
     subjects,
     write,
 )
+from tests.workspaces.landing_kit import any_git as any_git
+from tests.workspaces.landing_kit import task as task
 
 LINES = "".join(f"line {number}\n" for number in range(20))
-
-
-class Task:
-    """A session's worktree, and the service's part in landing it."""
-
-    def __init__(self, site, name, base):
-        self.layout, self.id = Layout(site.state), name
-        self.worktree, _ = worktrees.plan(self.layout, name, str(site.work), base)
-        self.layout.session(name).mkdir(parents=True)
-        worktrees.check_out(self.layout, name, self.worktree)
-        self.path = self.layout.worktree(name)
-
-    def landing(self):
-        return Landing(self.layout, self.id, self.worktree, lambda: None)
-
-    def land(self, message="work", how=Landing.land, **wish):
-        landing = self.landing()
-        try:
-            result = how(landing, Wish(message, **wish))
-        except ConflictError:
-            self.recover(landing)
-            raise
-        self.recover(landing)
-        return result
-
-    def propose(self, message="work", **wish):
-        return self.land(message, Landing.propose, **wish)
-
-    def recover(self, landing):
-        if (cut := landings.read_intent(self.layout, self.id)) and (left := landing.settle(cut)):
-            landing.follow(left)
-        landings.clear_intent(self.layout, self.id)
-
-
-@pytest.fixture
-def task(site, git, monkeypatch):
-    monkeypatch.setattr(git_module, "agent_environment", lambda: site.env)
-
-    def task(files=None, name="s", base=""):
-        made = Task(site, name, base)
-        write(made.path, {"new": "new\n"} if files is None else files)
-        return made
-
-    return task
 
 
 def test_every_kind_of_change_lands_on_a_base_that_has_moved_whatever_the_config(site, git, task):
@@ -266,7 +222,7 @@ def test_a_hook_that_hangs_is_ended(site, git, task, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_conflict_changes_nothing_and_is_resolved_by_editing_files(site, git, task):
+def test_a_conflict_changes_nothing_and_is_resolved_by_editing_files(any_git, site, git, task):
     about_markers = "<<<<<<< HEAD\n=======\n>>>>>>> main\n"
     commit(git, site.work, {"image": b"\0a", "edited": LINES, "calm": LINES})
     one = task({"file": "agent\n", "image": b"\0b", "edited": None, "guide": about_markers})
@@ -288,17 +244,21 @@ def test_a_conflict_changes_nothing_and_is_resolved_by_editing_files(site, git, 
         *("<<<<<<< this session", "agent", "original", "=======", "user"),
         ">>>>>>> main as it is now",
     ]
-    assert one.land(unanswered=handed).conflicts == refused.conflicts
-    (one.path / "file").rename(one.path / "moved")
-    assert (again := one.land()).has_markers and again.conflicts == ("moved",)
-
-    write(one.path, {"moved": f"agent\n{marked[2]}\nuser\n"})  # Only the usual three are gone.
-    assert one.land().conflicts == ("moved",)
-
+    assert len(one.land().conflicts) == len(refused.conflicts)
     [aside] = one.path.glob("x~*")
     assert aside.read_text() == "a file"
-    write(one.path, {"moved": None, "file": "both\n", aside.name: None})
-    assert one.land().changes.files == 4
+    keep = {"edited": "base", "image": "session", aside.name: "base"}
+    assert [choice.path for choice in one.land().choices] == [*keep]
+    (one.path / "file").rename(one.path / "moved")
+    assert (again := one.land(keep=keep)).has_markers and again.conflicts == ("moved",)
+
+    write(one.path, {"moved": f"agent\n{marked[2]}\nuser\n"})  # Only the usual three are gone.
+    assert one.land(keep=keep, force=True).conflicts == ("moved",)
+
+    write(one.path, {"moved": None, "file": "both\n"})
+    with pytest.raises(ConflictError, match=r"--force:\n- there are conflict markers in guide$"):
+        one.land(keep=keep)
+    assert one.land(keep=keep, force=True).changes.files == 4
     assert (site.work / "file").read_text() == "both\n" and (site.work / "x/y").exists()
     assert subjects(git) == ["work", "theirs", "theirs", "first"]
 
@@ -370,7 +330,7 @@ def test_a_kill_before_any_git_command_lands_once(site, git, task, monkeypatch, 
     assert number > 30
 
 
-def test_a_checkout_that_was_cut_off_is_taken_back_around_the_users_edits(site, git, task):
+def test_an_earlier_releases_cut_checkout_is_taken_back_around_the_users_edits(site, git, task):
     commit(git, site.work, dict.fromkeys(("written", "unlinked", "edited", "gone"), "old\n"))
     before = picture(git, site.work)
     new = dict.fromkeys(("written", "unlinked", "edited", "file", "d/new"), "new\n")

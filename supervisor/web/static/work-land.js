@@ -6,7 +6,7 @@ import { keep, keptField } from "./kept.js";
 import { link, sessionLink } from "./routes.js";
 import { visible } from "./sections.js";
 import { WorkDialog } from "./work-dialog.js";
-import { counted, lineCounts, readChanges, totalsText } from "./work-facts.js";
+import { counted, lineCounts, readChanges, sentence, totalsText } from "./work-facts.js";
 
 const LANDING_SECONDS = 45 * 60; // The hooks, a push and two calls of gh may each take 10 minutes.
 const MOST_NAMES = 200;
@@ -47,10 +47,11 @@ export function land({ id, title }, seenTree = null) {
     const wish = { message: message.value, onto: onto.value.trim() || null, if_tree: seenTree, ...way, ...more };
     try {
       const result = await call("POST", sessionPath(id, "land"), wish, { seconds: LANDING_SECONDS });
-      if (result.outcome === "conflict") return showConflict(result);
+      if (result.outcome === "conflict") return showConflict(result, more);
       if (result.outcome !== "resolving") [messageKey, ontoKey].forEach((key) => keep(key, null));
-      dialog.finish(...outcome(id, result));
+      dialog.finish(...outcome(id, result), result.notes.map((note) => h("p.dim", {}, sentence(note))));
     } catch (error) {
+      if (error.code === "needs_force") return showDoubts(error.message, more);
       if (error.status !== 409) throw error;
       dialog.show("Land", fields);
       await look(); // Someone, or a hook that failed, may have rewritten files.
@@ -58,7 +59,33 @@ export function land({ id, title }, seenTree = null) {
     }
   }
 
-  function showConflict({ branch, conflicts, has_markers: hasMarkers }) {
+  // The first line only says that force is needed, and each reason starts with a dash.
+  function showDoubts(detail, more) {
+    const reasons = detail.split("\n- ").slice(1).map((reason) => reason.split("\n"));
+    const rows = reasons.map(([first, ...rest]) => [h("p", {}, sentence(first)), names(rest.map((line) => line.trim()))]);
+    dialog.show("Land anyway?", h("p.notice", { role: "alert" }, "Nothing was landed."), rows);
+    dialog.offer((requestId) => act({ ...more, id: requestId, force: true }), { confirm: "Land anyway", progress: PROGRESS });
+  }
+
+  function showChoices(branch, choices, more) {
+    const keep = new Map();
+    const landChosen = (requestId) => act({ ...more, id: requestId, keep: { ...more.keep, ...Object.fromEntries(keep) } });
+    const offer = () => dialog.offer(keep.size === choices.length ? landChosen : null, { confirm: "Land", progress: PROGRESS });
+    const groups = choices.map(({ path, in_session: inSession, in_base: inBase }, index) => {
+      const option = (side, name, exists) => {
+        const radio = h("input", { type: "radio", name: `side-${index}`, onchange: () => (keep.set(path, side), offer()) });
+        return h("label.way", {}, radio, name, h("span.dim", {}, exists ? "Keeps this version." : "Deletes the file."));
+      };
+      const legend = h("legend", {}, h("code", {}, visible(path)));
+      return h("fieldset", {}, legend, option("session", "The session's", inSession), option("base", `As on ${branch}`, inBase));
+    });
+    const problem = `The conflict with ${branch} cannot be merged in ${counted(choices.length, "file")}, so choose which side to keep.`;
+    dialog.show("Choose a side", h("p", { role: "alert" }, problem), groups);
+    offer();
+  }
+
+  function showConflict({ branch, conflicts, choices, has_markers: hasMarkers }, more) {
+    if (!hasMarkers && choices.length === conflicts.length) return showChoices(branch, choices, more);
     const files = counted(conflicts.length, "file");
     const problem = hasMarkers
       ? `The conflict with ${branch} is not yet resolved in ${files}, so nothing was landed.`

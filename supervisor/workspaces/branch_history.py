@@ -1,0 +1,118 @@
+"""What a session's branch has been through, and what that means for a landing. It all blocks."""
+
+import re
+from itertools import takewhile
+
+from longwatch.store.catalog import Worktree
+from longwatch.store.landings import Landings
+from longwatch.store.snapshots import Snapshot
+
+from ..errors import ConflictError
+from ..text import exact_line, plural
+from . import merging, reflogs
+from .checkouts import MAX_NAMED, current_branch, named
+from .git import Git, shown
+from .trees import changes_between
+
+# These match messages of the reflog.
+_MAKES_A_COMMIT = re.compile(
+    r"commit|cherry-pick|revert|am:|longwatch land|[^:]*: Merge made by"
+    r"|[^:]*\((pick|reword|edit|squash|fixup|continue)\)"
+)
+_MERGES = re.compile(r"merge|pull|rebase|commit \(merge\)")
+# Sessions share commits with their forks and their children, so their branches do not count.
+_OTHER_REFS = (
+    *("--exclude=longwatch/*", "--branches"),
+    *("--exclude=*/longwatch/*", "--remotes", "--tags"),
+)
+
+
+class BranchHistory:
+    """Knows the last commit that the session's files are known to have held, and what came since.
+
+    Each method that returns sentences gives reasons not to land, and none if all is well.
+    """
+
+    def __init__(self, git: Git, worktree: Worktree, files: Snapshot, known: Landings) -> None:
+        self._git, self._worktree, self._files = git, worktree, files
+        entries = reflogs.read(git, f"refs/heads/{worktree.branch}")
+        created = [e.commit for e in entries[-1:] if e.message.startswith("branch: Created")]
+        last = known.handed_over or known.landed
+        starts = (known.reached, last and last.commit, *created, worktree.base_commit)
+        self._start = next(filter(None, git.resolve(*(start or "-" for start in starts))), "")
+        self._of_branch, self._of_head = entries, reflogs.read(git, "HEAD")
+        self._since_landing = [*takewhile(lambda entry: not entry.landing_id, self._of_head)]
+
+    def check_files_followed(self) -> None:
+        """A restored backup has old files and old records, under a branch that has gone on."""
+        git = self._git
+        for entry in takewhile(lambda entry: entry.commit != self._start, self._of_branch):
+            if entry.landing_id and git.is_ancestor(entry.commit, self._files.head):
+                raise ConflictError(
+                    f"the files in {shown(git.directory)} are older than their branch, as after a "
+                    "backup is restored, so landing them would take back what has landed since; "
+                    f"`git reset {self._start[:12]}` there puts the branch where the files are, "
+                    "and changes none of them"
+                )
+
+    def reverted(self, name: str) -> list[str]:
+        """The branch can take in more of its base while the files do not, as by `git reset`."""
+        git, files = self._git, self._files
+        held = git.attempt("merge-base", self._start, files.base).stdout.decode().strip()
+        if held in ("", files.base):
+            return []
+        merged = merging.merge(git, held, files.tree, files.base, name)
+        lacking = {shown(change.path) for change in changes_between(git, files.tree, merged.tree)}
+        if any(_MERGES.match(entry.message) for entry in self._since_landing):
+            lacking.difference_update(merged.conflicts)  # Those were resolved then.
+        else:
+            lacking.update(merged.conflicts)
+        if not lacking:
+            return []
+        return [
+            f"it would take back what {name} has gained in {named(sorted(lacking))}; if that is "
+            f"not meant, run `git reset {held[:12]}` in the worktree, which changes no file"
+        ]
+
+    def set_aside(self, tip: str) -> list[str]:
+        """Work that the agent stashed, or committed on another branch, is in no diff."""
+        git, found = self._git, []
+        branches = {self._worktree.branch, current_branch(git)}
+        starts = tuple(f"{words} {name}:" for words in ("On", "WIP on") for name in branches)
+        stash = enumerate(reflogs.read(git, "refs/stash"))
+        if stashed := [f"stash@{{{n}}}" for n, entry in stash if entry.message.startswith(starts)]:
+            found.append(f"the session's {named(stashed)} would not land; pop or drop that")
+        if made := _made(self._since_landing):
+            unmerged = (f"--no-merged={self._files.head}", f"--no-merged={tip}", "refs/heads")
+            listing = git.text(
+                "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", *unmerged
+            )
+            tips = (line.split(" ", 1) for line in listing.splitlines())
+            if left := [
+                n for commit, n in tips if commit in made and not n.startswith("longwatch/")
+            ]:
+                found.append(f"the session's commits on {named(left)} would not land; merge them")
+        return found
+
+    def foreign_commits(self, name: str, tip: str, published: str = "") -> list[str]:
+        """Those that would reach `tip` with the session's own, if its history is kept."""
+        git, files = self._git, self._files
+        new = (
+            files.head,
+            *(f"^{commit}" for commit in git.resolve(tip, published or "-") if commit),
+        )
+        shown_commits = set(git.text("rev-list", *new, f"^{files.base}", "--").split())
+        own = set(git.text("rev-list", *new, f"^{files.base}", "--not", *_OTHER_REFS, "--").split())
+        own |= shown_commits & _made(self._of_head)
+        listing = git.bytes("rev-list", "--no-commit-header", "--format=%H %s", *new, "--")
+        commits = (line.partition(" ") for line in shown(listing).split("\n")[:-1])
+        lines = [f"    {c[:12]} {exact_line(text[:200])}" for c, _, text in commits if c not in own]
+        if not lines:
+            return []
+        more = [f"    and {len(lines) - MAX_NAMED:,} more"] * (len(lines) > MAX_NAMED)
+        problem = f"{name} would also get {plural(len(lines), 'commit')} from outside the session:"
+        return ["\n".join([problem, *lines[:MAX_NAMED], *more])]
+
+
+def _made(entries: list[reflogs.Entry]) -> set[str]:
+    return {entry.commit for entry in entries if _MAKES_A_COMMIT.match(entry.message)}

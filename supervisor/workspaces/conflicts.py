@@ -1,0 +1,87 @@
+"""The conflicts that are still in a session's files. Everything here blocks.
+
+Markers are found in the files. A conflict with no markers is found by making each merge with the
+base again, so it is also known in a fork, and after a merge that the agent made itself.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from longwatch.store.landings import Landings
+from longwatch.store.snapshots import Snapshot
+
+from . import merging
+from .git import Git, fields, shown
+from .merging import OUR_LABEL, THEIR_SUFFIX, Clash
+
+Side = Literal["session", "base"]
+
+MERGE_BASE = "Merge-base: "  # In the message of our own merges, it names the base that was used.
+ANY_MARKER = "^(<{7,}|[|]{7,}|>{7,}) "
+# git chooses the label of the middle part, and not all of its versions choose alike.
+OUR_MARKER = (
+    f"^(<{{7,}} {OUR_LABEL}|[|]{{7,}} (constructed merge base|0{{7}})|>{{7,}} [^ ]+{THEIR_SUFFIX})"
+)
+
+
+class Choice(Struct, frozen=True, kw_only=True):
+    """A file whose conflict has no markers, so a person must say which side to keep."""
+
+    path: str
+    in_session: bool  # If not, keeping that side deletes the file.
+    in_base: bool
+
+
+def marked_files(git: Git, base: str, tree: str, marker: str) -> tuple[str, ...]:
+    """The files that have gained such a marker."""
+
+    def has_marker(path: str) -> bool:  # A diff also matches where a marker was taken away.
+        return git.succeeds("grep", "-qE", marker, tree, "--", f":(literal){path}")
+
+    plain = ("-r", "-z", "--name-only", "-M", "--text", "--no-textconv", "--diff-filter=d")
+    differing = fields(git.bytes("diff-tree", *plain, f"-G{marker}", base, tree))
+    return tuple(shown(path) for path in differing if has_marker(path))
+
+
+def earlier_clashes(git: Git, files: Snapshot, known: Landings, name: str) -> tuple[Clash, ...]:
+    """In each, `ours` is the file as it now is, if anyone has changed it since the merge."""
+    [pushed] = git.resolve(known.pushed or "-")  # A push needed the same choices.
+    older = [f"^{commit}" for commit in (files.base, pushed) if commit]
+    merges = git.text("rev-list", "--merges", "--reverse", files.head, *older, "--").split()
+    if known.handed_over:  # The agent may have squashed that merge away.
+        [handed] = git.resolve(known.handed_over.commit)
+        merges = [handed] * (bool(handed) and handed not in merges) + merges
+    clashes = {c.path: c for commit in merges for c in _clashes_of(git, commit, files.base, name)}
+    now = merging.versions_in(git, files.tree) if clashes else {}
+    return tuple(
+        clash if now.get(path) == clash.left else clash._replace(ours=now.get(path))
+        for path, clash in clashes.items()
+    )
+
+
+def unchosen(clashes: Iterable[Clash], keep: Mapping[str, Side]) -> tuple[Choice, ...]:
+    return tuple(
+        Choice(path=shown(clash.path), in_session=bool(clash.ours), in_base=bool(clash.theirs))
+        for clash in clashes
+        if shown(clash.path) not in keep
+    )
+
+
+def settled(git: Git, tree: str, clashes: Iterable[Clash], keep: Mapping[str, Side]) -> str:
+    """The tree with the side that was chosen for each."""
+    chosen = {c.path: c.ours if keep[shown(c.path)] == "session" else c.theirs for c in clashes}
+    return merging.with_versions(git, tree, chosen)
+
+
+def _clashes_of(git: Git, commit: str, base: str, name: str) -> tuple[Clash, ...]:
+    header, _, message = shown(git.bytes("cat-file", "commit", commit)).partition("\n\n")
+    parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+    if len(parents) != 2 or not git.is_ancestor(parents[1], base):
+        return ()
+    used = re.findall(rf"^{MERGE_BASE}([0-9a-f]+)$", message, re.MULTILINE)
+    [shared] = git.resolve(used[0] if used else "-")
+    shared = shared or git.attempt("merge-base", *parents).stdout.decode().strip()
+    return merging.merge(git, shared, parents[0], parents[1], name).clashes if shared else ()

@@ -1,0 +1,123 @@
+"""Decides whether a session's files may land. Everything here blocks.
+
+What would lose work or publish a secret is always refused. What is only in doubt needs `force`.
+"""
+
+from longwatch.store import Layout, landings
+from longwatch.store.catalog import Worktree
+
+from ..errors import ChangedError
+from ..text import exact_line
+from . import byproducts, conflicts, landable, objects, snapshots
+from .branch_history import BranchHistory
+from .checkouts import named
+from .copied_secrets import Secrets
+from .git import Git, shown
+from .landing_terms import Landed, NeedsForceError, Wish
+from .trees import changes_between
+
+
+class Inspection:
+    """Owns one snapshot of the files, which is all that the landing goes by."""
+
+    def __init__(
+        self, layout: Layout, session_id: str, worktree: Worktree, wish: Wish, branch: str
+    ) -> None:
+        """It raises if they can never land. Otherwise the repository now has their objects."""
+        self._git = git = Git.in_worktree(layout.worktree(session_id))
+        self._wish, self._branch, self._base_name = wish, branch, worktree.base_name or branch
+        landable.check_same_repository(git, Git(worktree.repository))
+        self.known = landings.read_landings(layout, session_id)
+        self.files = files = snapshots.take(layout, session_id, worktree)
+        self._seen = seen = objects.seeing(git, layout, session_id)
+        landable.check_files(seen, worktree, files)
+        self._history = BranchHistory(seen, worktree, files, self.known)
+        self._history.check_files_followed()
+        self._secrets = Secrets(layout, session_id, wish.copied)
+        self._secrets.check(seen, [files.tree], files.base)
+        objects.publish(git, layout, session_id, files)
+        self._clashes = conflicts.earlier_clashes(git, files, self.known, self._base_name)
+        self.notes = [*filter(None, [byproducts.note(layout, session_id)])]
+
+    def unresolved(self) -> Landed | None:
+        """The conflicts of earlier merges that still wait for an edit or a choice."""
+        files = self.files
+        marked = conflicts.marked_files(self._git, files.base, files.tree, conflicts.OUR_MARKER)
+        choices = conflicts.unchosen(self._clashes, self._wish.keep)
+        if not (paths := tuple(sorted({*marked, *(choice.path for choice in choices)}))):
+            return None
+        return Landed(
+            outcome="conflict",
+            branch=self._branch,
+            conflicts=paths,
+            choices=choices,
+            has_markers=bool(marked),
+        )
+
+    def chosen(self, tree: str) -> str:
+        """The tree, with the side that was chosen for each conflict of an earlier merge."""
+        return conflicts.settled(self._git, tree, self._clashes, self._wish.keep)
+
+    def allow_writing(self) -> None:
+        """A conflict is about to be written into the files."""
+        self._check_seen()
+        self._insist([*self._wish.running])
+
+    def allow_nothing(self, tip: str) -> None:
+        """That there is nothing to land is no success while work is failed or lies elsewhere."""
+        self._insist([*self._wish.failures, *self._wish.running, *self._history.set_aside(tip)])
+
+    def allow(self, tip: str, *, keeps_commits: bool, published: str = "") -> None:
+        """It comes just before the first effect, so a repeat still learns that it has landed."""
+        self._check_seen()
+        git, files, wish, history = self._git, self.files, self._wish, self._history
+        starts = [files.tree, *[files.head] * keeps_commits]
+        reasons = [*wish.failures, *wish.running, *self._unchecked()]
+        reasons += self._secrets.check(git, starts, files.base)
+        if marked := conflicts.marked_files(git, files.base, files.tree, conflicts.ANY_MARKER):
+            reasons.append(f"there are conflict markers in {named(marked)}")
+        reasons += history.reverted(self._base_name) + history.set_aside(tip)
+        if keeps_commits:
+            reasons += history.foreign_commits(self._branch, tip, published)
+        self._insist(reasons)
+
+    def allow_from_hooks(self, tree: str) -> None:
+        """A hook may rewrite a file that was shown, as a formatter does, and may add no other."""
+        git, files = self._git, self.files
+        if tree == files.tree:
+            return
+        self._secrets.check(git, [tree], files.base)
+        staged = _paths(git, files.tree, tree)
+        if added := sorted(staged - _paths(git, files.base, files.tree)):
+            self._insist([f"a hook added {named(added)}, which the diff did not show"])
+        self.notes.append(f"a hook changed {named(sorted(staged))}")
+
+    def allow_commit(self, commit: str, tip: str) -> None:
+        """This sees the very objects that `tip` is to gain, whichever way they came."""
+        self._insist(self._secrets.check(self._git, [commit], tip))
+
+    def _unchecked(self) -> list[str]:
+        checked, tree = self._wish.checked, self.files.tree
+        if not checked or tree in checked.trees:
+            return []
+        problem = "passed, but on files that were not recorded"
+        if known := [*filter(None, self._seen.resolve(*checked.trees or "-"))]:
+            problem = f"passed before {named(sorted(_paths(self._seen, known[-1], tree)))} changed"
+        return [
+            f"the check `{exact_line(checked.command[:200])}` {problem}; "
+            "a message with --until runs it again"
+        ]
+
+    def _check_seen(self) -> None:
+        if self._wish.if_tree not in (None, self.files.tree):
+            raise ChangedError("the files have changed since they were shown; nothing was landed")
+
+    def _insist(self, reasons: list[str]) -> None:
+        if reasons and not self._wish.force:
+            raise NeedsForceError.of(reasons)
+        forced = (f"forced, although {reason}" for reason in reasons)
+        self.notes += [note for note in forced if note not in self.notes]
+
+
+def _paths(git: Git, old: str, new: str) -> set[str]:
+    return {shown(change.path) for change in changes_between(git, old, new)}
