@@ -176,10 +176,10 @@ def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> 
     import msgspec
 
     from longwatch.store import Layout
-    from longwatch.store.fsck import check
 
     from ..config import load_config
     from ..daemon_lock import is_held
+    from ..stored_files import check
 
     layout = Layout(directory or load_config(client.config_name).state_dir)
     if not layout.root.is_dir():
