@@ -94,7 +94,7 @@ def invite(directory: Path, name: str, control: bool, projects: tuple[str, ...])
     membership = _open(directory).invite(name, is_control=control, projects=projects)
     print(invitation(membership), flush=True)
     note(f"give that to `longwatch fleet join -` on {name}, and to nobody else")
-    _mention_copies(directory)
+    _mention_peers(directory)
 
 
 @fleet.command()
@@ -108,7 +108,7 @@ def projects(directory: Path, name: str, add: tuple[str, ...], remove: tuple[str
     named = "every project" if member.is_control else ", ".join(member.projects or ())
     print(f"{name} may take tasks of {named or 'no project'}")
     if add or remove:
-        _mention_copies(directory)
+        _mention_peers(directory)
 
 
 @fleet.command()
@@ -118,12 +118,12 @@ def revoke(directory: Path, name: str) -> None:
     """End a host's membership. Its sessions stay on it."""
     _open(directory).revoke(name)
     note(f"{name} is no longer a member")
-    _mention_copies(directory)
+    _mention_peers(directory)
 
 
-def _mention_copies(directory: Path) -> None:
-    if len((found := _open(directory)).read().servers) > 1:
-        note(f"this takes effect on each other server once {found.roll_file} is copied there")
+def _mention_peers(directory: Path) -> None:
+    if len(_open(directory).read().servers) > 1:
+        note("the other servers take this up from this one, once it and most of them are running")
 
 
 @fleet.command()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Roll(Struct, frozen=True, kw_only=True):
     administrator_seed: str
     members: dict[str, Member] = {}
     revoked: frozenset[str] = frozenset()  # A server that was down must still hear of these.
+    revision: int = 0  # It is the time of the last change in nanoseconds, but never goes back.
 
 
 class FleetDirectory:
@@ -128,7 +130,14 @@ class FleetDirectory:
             for name in projects.keys() & members.keys():
                 if members[name].projects is None:
                     members[name] = replace(members[name], projects=projects[name])
-            self._save(replace(roll, members=members))
+            # This is no person's change, so it must not win over one on another server.
+            self._save(replace(roll, members=members), roll.revision + 1)
+
+    def adopt(self, revision: int, members: dict[str, Member], revoked: frozenset[str]) -> None:
+        """Take up the members of another server, unless these have changed since."""
+        with self._lock:
+            if (roll := self.read()).revision < revision:
+                self._save(replace(roll, members=members, revoked=revoked), revision)
 
     def administrator(self) -> Membership:
         return self._membership(roll := self.read(), ADMINISTRATOR, roll.administrator_seed)
@@ -179,10 +188,11 @@ class FleetDirectory:
             fleet_key=bytes(SigningKey(roll.fleet_secret).verify_key),
         )
 
-    def _save(self, roll: Roll) -> None:
+    def _save(self, roll: Roll, revision: int = 0) -> None:
+        revision = revision or max(time.time_ns(), roll.revision + 1)
         for number in range(1, len(roll.servers) + 1):
             self.write_config(roll, number)
-        disk.write_json(self.roll_file, replace(roll, version=VERSION))
+        disk.write_json(self.roll_file, replace(roll, version=VERSION, revision=revision))
 
 
 def _member(roll: Roll, name: str) -> Member:

@@ -15,9 +15,10 @@ import nats.errors
 
 from longwatch.store import disk
 
-from ...errors import BadRequestError, ConflictError, LongwatchError
+from ...errors import BadRequestError, ConflictError, FleetDownError, LongwatchError
 from ...text import plural
-from .. import connecting, subjects
+from .. import connecting, streams, subjects
+from . import member_list
 from .clerk import Clerk
 from .directory import FleetDirectory, Roll
 from .provisioning import migrate, provision
@@ -25,6 +26,7 @@ from .requester import Requester
 
 PROGRAM = "nats-server"
 LOOK_SECONDS = 0.1
+EXCHANGE_SECONDS = 0.5
 RETRY_SECONDS = 0.3
 MENTION_AFTER_SECONDS = 10.0
 STOP_SECONDS = 20.0
@@ -83,10 +85,25 @@ async def _serve(
         return True
 
     async def set_up(requester: Requester) -> None:
+        if len(roll.servers) > 1:
+            with contextlib.suppress(streams.StreamError):  # At first there is no stream.
+                await member_list.exchange(requester, directory, roll)
+            take_up_changes()
         await provision(requester, roll)
         await migrate(requester, directory, roll, tell)
         if take_up_changes():
             await set_up(requester)
+
+    async def follow_peers(requester: Requester) -> None:
+        while len(roll.servers) > 1:
+            try:
+                await member_list.exchange(requester, directory, roll)
+            except FleetDownError:
+                pass  # The servers are choosing a leader, or most are down.
+            except (LongwatchError, OSError) as error:
+                tell(f"cannot take up the members of the other servers: {error}")
+                await asyncio.sleep(MENTION_AFTER_SECONDS)
+            await asyncio.sleep(EXCHANGE_SECONDS)
 
     async def attend() -> None:
         """It returns or raises when it must begin again."""
@@ -94,6 +111,7 @@ async def _serve(
         own = own.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
         client = await connecting.connect(directory.administrator(), own)
         requester, clerk = Requester(client), Clerk(client, lambda: roll, tell)
+        following = asyncio.create_task(follow_peers(requester))
         try:
             await set_up(requester)
             await clerk.open(number)
@@ -104,6 +122,7 @@ async def _serve(
                     patience.note_success(roll, number)
                 await asyncio.sleep(LOOK_SECONDS)
         finally:
+            following.cancel()
             clerk.close()
             with contextlib.suppress(nats.errors.Error, OSError):
                 await asyncio.wait_for(client.close(), 1)
