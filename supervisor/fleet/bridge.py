@@ -21,6 +21,7 @@ from .frames import Listen, Outcome, Packet, Request, State
 from .membership import Membership
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 2.0
+LOOK_SECONDS = 1.0
 
 
 class Bridge:
@@ -57,7 +58,9 @@ class Bridge:
             await client.flush(connecting.CONNECT_SECONDS)
             self._client = client
             _tell(State(server, connecting.version_of(client), line=line))
-            await closed.wait()
+            while not client.is_closed:  # nats-py does not call back if its last write fails.
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(closed.wait(), LOOK_SECONDS)
         finally:
             self._client = None
             for call in self._calls:  # The daemon fails them all when it hears of the new state.
