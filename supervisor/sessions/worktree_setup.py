@@ -16,7 +16,7 @@ from longwatch.store.runs import list_setups
 
 from ..config import Config, Project
 from ..errors import ConflictError
-from ..workspaces import byproducts, copying, recording
+from ..workspaces import byproducts, copied_secrets, recording
 from ..workspaces.threads import in_git_thread
 from . import command_files, setup_run
 from .alarm import Alarm
@@ -51,8 +51,9 @@ class WorktreeSetup:
         if not (run := await to_thread.run_sync(setup_run.find, self._layout, self._id)):
             await self.clear(meta.worktree)
             places = project_folders(self._config, self._id, meta)
+            where = (self._layout, self._id, *places)
             unmatched = await in_git_thread(
-                self._id, copying.copy_ignored, *places, project.copy, abandon_on_cancel=True
+                self._id, copied_secrets.copy_in, *where, project.copy, abandon_on_cancel=True
             )
             notes += [f"Nothing in {places.original} matches `{p}`, to copy." for p in unmatched]
             if project.setup:

@@ -13,7 +13,7 @@ from ..errors import ConflictError, MissingError
 from ..text import exact_line, plural
 from . import bases, byproducts, objects, snapshots, worktrees
 from .diffs import Trees, narrow
-from .git import Git, GitError, fields, shown
+from .git import PRIVATELY, Git, GitError, fields, shown
 from .scratch import Scratch, beside
 
 NAMES_IN_A_NOTE = 5
@@ -137,7 +137,7 @@ def _changed_submodules(git: Git, inside: str) -> list[str]:
     if not (git.directory / ".gitmodules").exists():
         return []
     options = ("--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=none", "-unormal")
-    private = git.with_settings(snapshots.PRIVATELY)
+    private = git.with_settings(PRIVATELY)
     status = private.bytes("status", *options, "--", f":(literal){inside or '.'}")
     entries = (entry.split(" ", 8) for entry in fields(status) if entry.startswith("1 "))
     # A submodule's state is S, and then flags for a new commit, for edits and for new files.

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import Self
 
 from ..errors import ConflictError
-from ..processes.environment import agent_environment
+from ..processes.environment import git_environment
 
 GIT_SECONDS = 300
 
@@ -67,7 +67,7 @@ class Git:
         return ["git", "-C", str(self.directory), *settings, *arguments]
 
     def environment(self) -> dict[str, str]:
-        inherited = {k: v for k, v in agent_environment().items() if k not in _UNWANTED}
+        inherited = {k: v for k, v in git_environment().items() if k not in _UNWANTED}
         return inherited | _FIXED | self.variables
 
     def attempt(

@@ -22,9 +22,7 @@ from longwatch.store.snapshots import Changes, Snapshot, read_byproducts
 from ..quantities import Size
 from . import byproducts, diffs, objects
 from .bases import head_and_branch_point
-from .git import PRIVATELY as PRIVATELY
-from .git import Git, GitError, fields, joined, shown
-from .old_refs import REFS as REFS
+from .git import PRIVATELY, Git, GitError, fields, joined, shown
 from .scratch import beside
 from .splicing import Entry, splice
 from .trees import changes_between
@@ -54,7 +52,6 @@ def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
     snapshot = Snapshot(tree=tree, head=head, base=base, left_out=left_out)
     snapshot = replace(snapshot, raw=objects.raw_tree(seen, _converted(seen, snapshot)))
     objects.secure(seen, [snapshot])
-    objects.publish(seen, layout, session_id, snapshot)
     return snapshot
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from longwatch.supervisor.workspaces import (
     worktrees,
 )
 from longwatch.supervisor.workspaces.git import Git
-from tests.support.site import Session, eventually
+from tests.support.site import eventually
 from tests.workspaces.landing_kit import commit, hook, write
 
 
@@ -185,7 +186,8 @@ def test_forks_in_a_stuck_hook_hold_up_no_other_session(site, git):
     (stuck := site.root / "stuck").mkdir()
     hook(site, "post-checkout", f"touch {stuck}/$$; while [ -e {stuck} ]; do sleep 1; done")
     with ThreadPoolExecutor(45) as pool:
-        forks = [pool.submit(original.post, "fork", id=f"f{n}", at=1) for n in range(45)]
+        fork = partial(site.http.post, f"{original.path}/fork", timeout=None)
+        forks = [pool.submit(fork, json={"id": f"f{n}", "at": 1}) for n in range(45)]
         try:
             for count in range(1, 46):
                 eventually(lambda count=count: len(os.listdir(stuck)) >= count)
@@ -194,4 +196,4 @@ def test_forks_in_a_stuck_hook_hold_up_no_other_session(site, git):
             other.send("gate /never"), other.until_text("before"), site.cli("stop", other.id)
         finally:
             shutil.rmtree(stuck)
-    assert all(Session(site, fork.result()["id"]).get() for fork in forks)
+    assert all(future.result().is_success for future in forks)
