@@ -68,6 +68,7 @@ def test_an_approved_plan_outlasts_the_agent_and_a_conversation_is_compacted(sit
 def test_choices_reach_a_live_process_and_a_resumed_one_is_back_at_the_defaults(site):
     (site.work / ".claude").mkdir()
     (site.work / ".claude/settings.json").write_text('{"model": "haiku"}')
+    site.configure(projects={"trusted": {"cwd": str(site.work)}})
     session = site.start().session("claude")
     listed = next(p for p in site.get("/providers")["providers"] if p["name"] == "claude")
     assert "sonnet" in [model["id"] for model in listed["models"]] and not listed.get("error")

@@ -69,6 +69,14 @@ SCENES = {
         "I updated flask to its latest patch release.",
         Edit("requirements.txt", "3.1.0", "3.1.1"),
     ),
+    "Add the tax": (
+        "Prices now include the tax.",
+        Edit("src/shop/__init__.py", "return cents", "return cents * 120 // 100"),
+    ),
+    "Make slugs lower case": (
+        "Slugs are now in lower case.",
+        Edit("slug/index.js", "=> title", "=> title.toLowerCase()"),
+    ),
     "Delete the build directory": ("The build directory is gone.", "rm -rf build"),
     "Review the last commit": ("I found nothing to change.",),
 }

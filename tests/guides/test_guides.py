@@ -9,6 +9,7 @@ import pytest
 from longwatch.supervisor.cli import main
 from longwatch.supervisor.config import load_config
 from tests.guides.pages import COMMAND, FENCE, GUIDES, PROJECT, blocks, matches
+from tests.guides.projects import add_projects
 from tests.guides.reader import Reader
 from tests.guides.story import Story
 from tests.support import model_server
@@ -30,7 +31,10 @@ def reader(site, monkeypatch):
 
 @pytest.mark.slow
 @each(GUIDES)
-def test_a_guide_works_as_it_is_written(page, reader):
+def test_a_guide_works_as_it_is_written(page, reader, monkeypatch):
+    if page.stem == "python-and-node":
+        monkeypatch.setattr("tests.guides.reader.PATIENCE", 180)  # Each install makes a venv.
+        add_projects(reader.laptop)
     reader.follow(page.read_text())
 
 
