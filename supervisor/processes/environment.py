@@ -155,6 +155,3 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 @functools.lru_cache(maxsize=64)
 def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns)) or "(?!)")
-
-
-agent_environment = git_environment

@@ -49,7 +49,7 @@ class KnownOffer(Struct, frozen=True, kw_only=True):
 class OfferCache:
     """Owns `offers.json`. It is only a cache, so losing it or failing to write it does no harm."""
 
-    def __init__(self, state_dir: Path, config: Config | None = None) -> None:
+    def __init__(self, state_dir: Path, config: Config) -> None:
         self._config = config
         self._path = state_dir / "offers.json"
         self._entries: dict[str, KnownOffer] = {}
@@ -112,7 +112,7 @@ class OfferCache:
         known.check(change)
 
     def _is_trusted(self, name: str, cwd: str) -> bool:
-        return bool(cwd and self._config and trust.judge(self._config, name, cwd).is_trusted)
+        return bool(cwd) and trust.judge(self._config, name, cwd).is_trusted
 
     async def _keep(self, key: str, known: KnownOffer) -> None:
         async with self._saving:
