@@ -171,6 +171,12 @@ KINDS = (
         _set_aside,
     ),
     Kind(
+        _SESSION + "copied.json",
+        _json(landings.Copies),
+        "which files `copy` brought is forgotten, so look at `diff` for secrets before you land",
+        _set_aside,
+    ),
+    Kind(
         "archives/*/archive.json",
         lambda path: put_away.read(path.parent, put_away.Archive),
         "the files are unharmed, and `unarchive` leaves the ignored ones in the trash",

@@ -21,7 +21,6 @@ from ..errors import BadRequestError, ConflictError, LongwatchError
 from ..sessions.registry import Registry
 from ..sessions.session import Session
 from ..sessions.states import Phase
-from ..work import describe_work
 from ..workspaces import archives, losses, registrations, removal, worktrees
 from ..workspaces.git import GitError, shown
 from ..workspaces.threads import in_git_thread
@@ -90,7 +89,7 @@ class Tidying:
                 self.trash.noting(session_id, is_shown=await self._is_a_person(asker)) as trashed,
                 session.holding_files(must_exist=False) as meta,
             ):
-                await guests.refuse_if_any_works(self._registry, session_id)
+                await guests.refuse_if_any_is_busy(self._registry, session_id)
                 if not request.force:
                     await self._refuse_if_unfinished(session)
                 await self._put_away(session, meta, force=request.force)
@@ -157,7 +156,7 @@ class Tidying:
 
     async def _check_removal(self, session: Session) -> None:
         await self._refuse_if_unfinished(session)
-        await guests.refuse_if_any_works(self._registry, session.id)
+        await guests.refuse_if_any_is_busy(self._registry, session.id)
         if await to_thread.run_sync(removal.files_of, self._layout, session.id):
             await self.trash.check_room()
 
@@ -166,10 +165,8 @@ class Tidying:
             with self._registry.use(session_id) as each:
                 while each.snapshot().phase is Phase.REPLAYING:  # Its work is not known yet.
                     await each.changed()
-                if work := each.snapshot().background:
-                    named = describe_work([(one.kind, one.subject) for one in work])
-                    advice = "wait for it, or end it with --force"
-                    raise ConflictError(f"session {each.id} has work running ({named}); {advice}")
+        if running := await guests.background(self._registry, session.id):
+            raise ConflictError(f"{running[0]}; wait for it, or end it with --force")
 
     async def _end_guests(self, host_id: str) -> None:
         """A process moves with its directory, so their agents would go on working in the trash."""

@@ -34,6 +34,7 @@ class TrashEntry(Struct):
     deleted_at: datetime | None  # With none, it stays until a person empties the trash.
     size: int
     only_here: tuple[str, ...]  # For all that longwatch knows, these files have no other copy.
+    caches: tuple[str, ...]  # These folders go sooner if the trash is full.
 
 
 class TrashListing(Struct):
@@ -127,6 +128,7 @@ class Trash:
             deleted_at=entry.deleted_at(self._settings),
             size=record.size,
             only_here=record.only_here,
+            caches=record.caches,
         )
 
 
@@ -137,6 +139,8 @@ def account(subject: str, entries: Sequence[TrashEntry]) -> str:
         due = entry.deleted_at
         until = f"{due.astimezone():%Y-%m-%d %H:%M}" if due else "`longwatch trash --empty`"
         own = f", with the only copy of {listed(entry.only_here)}" if entry.only_here else ""
+        if entry.caches:
+            until += f" (caches such as {entry.caches[0]} go sooner if the trash is full)"
         parts.append(f"in {entry.path} until {until}{own}")
     return f"{subject} {', and '.join(parts)}" if parts else ""
 

@@ -128,7 +128,8 @@ def remove(layout: Layout, session_id: str, planned: Plan) -> str:
     if not worktree:
         if not had_files and store.exists():
             trash.add(layout, session_id, store)
-        archives.discard(layout, session_id)
+        if entry := archives.discard(layout, session_id):  # Its commits may be gone too.
+            trash.label(entry, inventory.all_of(entry / FILES))
         if not is_missing(path):
             trash.add(layout, session_id, path)
         return ""
@@ -144,6 +145,9 @@ def remove(layout: Layout, session_id: str, planned: Plan) -> str:
             remarks.append(f"its last snapshot is kept only as git objects, since {error}")
             if store.exists():
                 trash.add(layout, session_id, store)
+    if entry and (packed := put_away.find(entry, Archive)) and packed.head:
+        if not repository.attempt("for-each-ref", "--count=1", "--contains", packed.head).stdout:
+            trash.note_only_copy(entry, f"the commits up to {packed.head[:12]}, in {packs.BUNDLE}")
     remarks.append(_delete_branch(layout, session_id, worktree, entry))
     old_refs.delete(repository, old_refs.of_session(repository, session_id))
     return "; ".join(filter(None, remarks))
@@ -187,7 +191,8 @@ def _delete_branch(layout: Layout, session_id: str, worktree: Worktree, entry: P
         except (GitError, OSError) as error:
             return f"its branch {branch} stays, since its commits could not be saved: {error}"
         if not entry:
-            trash.label(place, inventory.all_of(place))
+            trash.label(place, inventory.Contents())
+        trash.note_only_copy(place, f"the commits of {branch}")
         remark = (
             f"`git fetch {shown(place)}/branch.bundle {branch}:{branch}` brings back its branch"
         )

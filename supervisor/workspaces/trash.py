@@ -94,6 +94,11 @@ def add(layout: Layout, session_id: str, folder: Path) -> Path:
     return place
 
 
+def note_only_copy(place: Path, what: str) -> None:
+    if record := put_away.find(place, Trashed):
+        _write(place, replace(record, only_here=(*record.only_here, what)))
+
+
 def note_shown(entry: Entry) -> Entry:
     if entry.record:
         _write(entry.path, replace(entry.record, was_shown=True))

@@ -146,7 +146,7 @@ def test_a_forced_removal_keeps_the_files_and_the_commits(site, git, task):
     housekeeping(git)
     (entry,) = trash.entries(task.layout)
     assert everything(entry.files) == before and "longwatch" not in git("for-each-ref")
-    assert entry.record.only_here == ("loose", "data/ (21 files)")
+    assert entry.record.only_here == ("loose", "data/ (21 files)", "the commits of longwatch/s")
     git(*remark.split("`")[1].split()[1:], "-q")
     assert git("show", "longwatch/s~:draft") == "first"
 
@@ -178,6 +178,15 @@ def test_the_trash_deletes_an_only_copy_on_the_date_shown_and_never_sooner(
     next(task.layout.trash.glob("*/trashed.json")).write_text("{")
     a_month_later(monkeypatch, task)
     assert names() == ["fork", "results.db"]
+
+
+def test_a_commit_on_no_branch_is_an_only_copy(git, task):
+    task.git("checkout", "-q", "--detach"), write(task.path, {"work": "1"}), task.commit()
+    task.remove(), housekeeping(git)
+    (entry,) = trash.entries(task.layout)
+    assert "commits.bundle" in entry.record.only_here[0]
+    git("fetch", "-q", entry.path / "commits.bundle")
+    assert git("show", "FETCH_HEAD:work") == "1"
 
 
 def test_a_new_checkout_replaces_nothing(task):
