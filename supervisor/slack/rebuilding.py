@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from longwatch.parsers.wire import as_objects
 
-from ..errors import MissingError
+from ..errors import HostDownError, MissingError
+from ..host_names import ANY_HOST, qualified, split
 from . import commands, text
 from .errors import RefusedError
 from .records import GIVEN_UP, Card, Incoming, closing_key, is_from_a_person, read_message, when
@@ -30,6 +31,7 @@ async def ensure_whole(thread: Thread) -> None:
         if not record.lost_at:
             return
         await thread.file.save()
+        await _find_host(thread)
         try:
             shown = await thread.workspace.web.every(
                 "conversations.replies",
@@ -50,6 +52,32 @@ async def ensure_whole(thread: Thread) -> None:
             await _find_taken(thread, shown, posts)
         record.lost_at = ""
         await thread.file.save()
+
+
+async def _find_host(thread: Thread) -> None:
+    """It raises while a host that may have the session is away, and is then tried again."""
+    record, anywhere = thread.record, thread.workspace.service.anywhere
+    wanted = thread.workspace.settings.target_for(record.channel).host
+    if record.guest or record.host or not wanted or not (others := anywhere.others):
+        return
+    hosts, away = [wanted], None
+    if wanted == ANY_HOST:
+        placed = others.outbox.of_session(qualified(ANY_HOST, record.name))
+        hosts = [split(letter.session)[0] for letter in placed if letter.status == "accepted"]
+        members = await others.known_members()
+        hosts = hosts or [name for name, facts in members.items() if facts.version]
+    for host in hosts:
+        try:
+            await anywhere.get_session(qualified(host, record.name))
+        except MissingError:
+            continue
+        except HostDownError as error:
+            away = error
+        else:
+            record.host = "" if host == others.name else host
+            return
+    if away:
+        raise away
 
 
 async def _start_from_now(thread: Thread, reason: str) -> None:
