@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 Contents = str | None  # None stands for no file.
 
+BOM = "\ufeff"
+
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,\d+)? @@")
 
 
@@ -26,6 +28,8 @@ class FileChange(NamedTuple):
     result: Callable[[Contents], Contents]  # It may raise `UnknownEffectError`.
     excerpt: str = ""  # These hunks are shown if the result cannot be known.
     target: str = ""  # The result goes to this path, and the file at `path` is removed.
+    # If this is set, `result` holds only for the file as it was at the request, for this reason.
+    doubt_if_changed: str = ""
 
 
 class Hunk(NamedTuple):
@@ -64,6 +68,10 @@ def patched(text: str, hunks: list[Hunk]) -> str:
         result += lines[done : hunk.start] + hunk.side("+")
         done = hunk.start + len(old)
     return "".join(result + lines[done:])
+
+
+def keeping_bom(text: str, before: Contents) -> str:
+    return BOM + text.removeprefix(BOM) if (before or "").startswith(BOM) else text
 
 
 def with_lf(text: str) -> str:

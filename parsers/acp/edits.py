@@ -6,10 +6,12 @@ from functools import partial
 
 from ..descriptions import FileEdit, diff_hunk, hunks_between
 from ..file_changes import (
+    BOM,
     Contents,
     FileChange,
     Hunk,
     UnknownEffectError,
+    keeping_bom,
     lines_of,
     patched,
     read_hunks,
@@ -17,9 +19,12 @@ from ..file_changes import (
     with_lf,
 )
 from ..wire import Json, as_object, as_objects, as_text
-from .tool_calls import ToolCall, is_opencodes_edit
+from .tool_calls import ToolCall, is_opencodes_edit, plan_file
 
-BOM = "\ufeff"
+_OVERWRITES = (
+    "opencode writes the whole file as it had prepared it, so whatever was changed in it since "
+    "then is lost"
+)
 _STALE = (
     "the agent prepared its change from other contents. It may write what it prepared, as shown, "
     "or change only its own passage"
@@ -28,7 +33,9 @@ _STALE = (
 
 def file_edit(call: ToolCall) -> FileEdit:
     if is_opencodes_edit(call.input):
-        return _opencodes(call.input)
+        return tuple(_as_prepared(change, call) for change in _opencodes(call.input))
+    if path := plan_file(call):
+        return (FileChange(path, lambda text: text),)
     changes = call.changes
     if call.kind in ("edit", "delete", "move") and not changes:
         return tuple(FileChange(path, _unknown) for path in call.fields().get("paths", ()))
@@ -64,8 +71,18 @@ def _opencodes(given: Json) -> FileEdit:
     path, patch = given["filepath"], given["diff"]
     whole = given.get("newString") if given.get("oldString") == "" else given.get("content")
     if isinstance(whole, str):
-        return (FileChange(path, partial(_written, whole), diff_hunk("", whole)),)
-    return (FileChange(path, partial(_replaced, given), _hunks_in(patch)),)
+        return (FileChange(path, partial(keeping_bom, whole), diff_hunk("", whole)),)
+    return (FileChange(path, partial(_replaced, given), _hunks_in(patch), "", _OVERWRITES),)
+
+
+def _as_prepared(change: FileChange, call: ToolCall) -> FileChange:
+    """Where it does give a diff, the old text is the file from which it made the new one."""
+    named = (one for one in call.changes if one.get("path") == (change.target or change.path))
+    if not (change.doubt_if_changed and (old := as_text(next(named, {}).get("oldText")))):
+        return change
+    return change._replace(
+        result=lambda before: change.result(keeping_bom(old, before)), doubt_if_changed=""
+    )
 
 
 def _patch_of(file: Json, patch_text: str) -> FileChange:
@@ -74,7 +91,7 @@ def _patch_of(file: Json, patch_text: str) -> FileChange:
         return FileChange(path, lambda _: None, hunks)
     if file.get("type") != "add":
         result = partial(_updated, hunks, patch_text)
-        return FileChange(path, result, hunks, as_text(file.get("movePath")))
+        return FileChange(path, result, hunks, as_text(file.get("movePath")), _OVERWRITES)
     added = re.findall(r"^\*\*\* Add File:(.*)\n((?:\+.*\n)*)", patch_text, re.MULTILINE)
     ours = [body for name, body in added if _is_named(path, name.strip())]
     if len(ours) != 1:
@@ -91,10 +108,6 @@ def _is_named(path: str, name: str) -> bool:
 
 def _hunks_in(patch: str) -> str:
     return patch[patch.find("\n@@ ") + 1 :] if "\n@@ " in patch else ""
-
-
-def _written(text: str, before: Contents) -> str:
-    return BOM + text.removeprefix(BOM) if (before or "").startswith(BOM) else text
 
 
 def _replaced(given: Json, before: Contents) -> str:
@@ -122,7 +135,7 @@ def _updated(hunks: str, model_text: str, before: Contents) -> str:
         if has_lost_spaces or not indent.isspace():
             raise UnknownEffectError("opencode leaves white space out of its patch")
         parsed = [_indented(hunk, indent, lines) for hunk in parsed]
-    return _written(patched(text, parsed), before)
+    return keeping_bom(patched(text, parsed), before)
 
 
 def _indented(hunk: Hunk, indent: str, lines: list[str]) -> Hunk:

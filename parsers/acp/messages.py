@@ -10,6 +10,7 @@ one. It is a request for a method that no agent has, and the refusal repeats its
 import base64
 
 from .. import jsonrpc, wire
+from ..api_errors import in_words
 from ..commands import Image
 from ..wire import Json, as_object, as_text
 
@@ -72,4 +73,4 @@ def error_text(error: Json) -> str:
     fields = as_object(data)
     cause = as_text(fields.get("details") or fields.get("message") or fields.get("error") or data)
     text = message if cause in message else f"{message}: {cause}".removeprefix(": ")
-    return text[:MAX_ERROR_CHARS] or "the agent gave no reason"
+    return in_words(text)[:MAX_ERROR_CHARS] or "the agent gave no reason"

@@ -52,6 +52,8 @@ def approval_for(
     plan = as_text(given.get("plan")) or call.text
     if call.kind == "switch_mode" and plan:
         description = Description(kind="plan", label=fields.get("title", ""), subject=plan)
+    elif path := tool_calls.plan_file(call):
+        description = Description(kind="plan", label="Plan", subject=f"The plan is in {path}.")
     if choices := _choices(params):
         return _as_question(approval_id, call, description, choices)
     risks = [*description.risks, *_unshown(description, call, given), *_option_risks(params)]
@@ -73,8 +75,9 @@ def approval_for(
 
 
 def file_edit(params: Json) -> FileEdit:
-    call = ToolCall("")
-    call.update(as_object(params.get("toolCall")))
+    piece = as_object(params.get("toolCall"))
+    call = ToolCall(as_text(piece.get("toolCallId")))
+    call.update(piece)
     return edits.file_edit(call)
 
 

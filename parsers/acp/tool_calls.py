@@ -25,6 +25,7 @@ KINDS: dict[str, tuple[Kind, str]] = {  # These are our kind and label for each 
 }
 _FIELDS = ("title", "name", "kind", "status", "content", "locations", "rawInput", "rawOutput")
 _DIRECTORY_FIELDS = ("cwd", "workdir", "directory", "dir_path")
+_PLAN_TITLE = "Requesting plan approval for: "
 _CHECKBOXES = {"completed": "[x]", "in_progress": "[~]"}
 _STEP = re.compile(r"^- (\[[x~ ]\]) ", re.MULTILINE)
 
@@ -175,6 +176,12 @@ def describe(name: str, fields: Json) -> Description:
         is_excerpt=fields.get("is_excerpt") is True,
         risks=(f"It deletes {subject}.",) if own_kind == "delete" else (),
     )
+
+
+def plan_file(call: ToolCall) -> str:
+    """gemini's request to approve a plan only names the plan's file."""
+    before, _, path = as_text(call.fields().get("title")).partition(_PLAN_TITLE)
+    return path if call.id.startswith("exit_plan_mode") and not before else ""
 
 
 def is_opencodes_edit(given: Json) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .. import wire
 from ..descriptions import FileEdit, diff_hunk, excerpt_hunk
-from ..file_changes import Contents, FileChange, UnknownEffectError, with_crlf, with_lf
+from ..file_changes import Contents, FileChange, UnknownEffectError, keeping_bom, with_crlf, with_lf
 from ..wire import Json, as_objects, as_text, as_texts
 
 _SAMPLE_CHARS = 4096  # The commoner line ending among these becomes that of the whole file.
@@ -37,7 +37,7 @@ def new_source(fields: Json) -> str:
 def file_edit(name: str, fields: Json) -> FileEdit | None:
     match name, fields:
         case "Write", {"file_path": str(path), "content": str(content)}:
-            return (FileChange(path, lambda _: content, diff_hunk("", content)),)
+            return (FileChange(path, partial(keeping_bom, content), diff_hunk("", content)),)
         case (("Edit" | "MultiEdit"), {"file_path": str(path)}) if passages := passages_in(fields):
             return (FileChange(path, partial(_edited, passages), hunks_of(passages)),)
         case "NotebookEdit", {"notebook_path": str(path)}:

@@ -31,7 +31,12 @@ _ESCALATIONS = ("safetyCheck", "sandboxOverride", "classifier", "hook")
 
 
 def read_permission(
-    approval_id: str, request: Json, directory: str, work: Mapping[str, Work]
+    approval_id: str,
+    request: Json,
+    directory: str,
+    work: Mapping[str, Work],
+    *,
+    has_sandbox: bool = False,
 ) -> ApprovalRequest:
     tool, fields = as_text(request.get("tool_name")), as_object(request.get("input"))
     questions = tools.questions_in(fields) if tool == "AskUserQuestion" else ()
@@ -47,7 +52,7 @@ def read_permission(
         description=replace(
             description,
             risks=(*description.risks, *circumstances),
-            leaves_sandbox=_leaves_sandbox(request),
+            leaves_sandbox=_leaves_sandbox(request, has_sandbox),
         ),
     )
 
@@ -96,12 +101,15 @@ def _is_command(tool: str, fields: Json) -> bool:
     return tool in tools.COMMAND_TOOLS and isinstance(fields.get("command"), str)
 
 
-def _leaves_sandbox(request: Json) -> bool:
+def _leaves_sandbox(request: Json, has_sandbox: bool) -> bool:
+    """claude's sandbox holds only commands. Its other tools ask where that would stop one."""
     tool, fields = as_text(request.get("tool_name")), as_object(request.get("input"))
     is_wider = fields.get("dangerouslyDisableSandbox") or fields.get("allowed_domains")
+    reason, writes = request.get("decision_reason_type"), tools.TOOL_KINDS.get(tool) == "edit"
     return (
         tool == "SandboxNetworkAccess"
-        or request.get("decision_reason_type") == "sandboxOverride"
+        or reason == "sandboxOverride"
+        or (has_sandbox and writes and reason in ("workingDir", "safetyCheck"))
         or (_is_command(tool, fields) and bool(is_wider))
     )
 

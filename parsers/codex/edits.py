@@ -6,6 +6,8 @@ from ..descriptions import FileEdit, diff_hunk
 from ..file_changes import Contents, FileChange, UnknownEffectError, patched, read_hunks
 from ..wire import Json, as_object, as_text
 
+_SEARCHES_AGAIN = "codex looks for each passage again, and may find it elsewhere or not at all"
+
 
 def file_edit(changes: list[Json]) -> FileEdit:
     return tuple(map(change_in, changes))
@@ -25,7 +27,7 @@ def change_in(change: Json) -> FileChange:
     target = as_text(kind.get("move_path"))
     hunks = text.removesuffix(f"\n\nMoved to: {target}")
     hunks = hunks and hunks.removesuffix("\n") + "\n"
-    return FileChange(path, partial(_updated, hunks), hunks, target)
+    return FileChange(path, partial(_updated, hunks), hunks, target, _SEARCHES_AGAIN)
 
 
 def _updated(hunks: str, before: Contents) -> str:

@@ -125,9 +125,9 @@ def _checklist(fields: Json) -> str:
 
 
 def _change_diff(change: Json) -> str:
-    kind, (path, _, hunks, target) = as_object(change.get("kind")).get("type"), change_in(change)
-    new_path = NO_FILE if kind == "delete" else target or path
-    return diff_header(NO_FILE if kind == "add" else path, new_path) + hunks
+    kind, file = as_object(change.get("kind")).get("type"), change_in(change)
+    new_path = NO_FILE if kind == "delete" else file.target or file.path
+    return diff_header(NO_FILE if kind == "add" else file.path, new_path) + file.excerpt
 
 
 def _change_risk(change: Json) -> str:

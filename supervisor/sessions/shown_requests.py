@@ -15,7 +15,7 @@ from longwatch.store.ledger import Ledger, Positioned
 
 from . import true_diffs
 
-CHANGED = "Its files have changed since it was first shown. This diff is of them as they are now."
+CHANGED = "Its files have changed since it was first shown. This is as they are now."
 _REVISION = re.compile(r"r(\d{1,9})-")
 
 
@@ -55,13 +55,14 @@ def if_changed(asked: TurnEvent, parser: Parser) -> ApprovalRequest | None:
     pending = parser.approvals.get(agents_id(asked.approval_id))
     if not (pending and asked.description):
         return None
-    now = _with_true_diff(pending.event, parser)
+    now = _with_true_diff(pending.event, parser, is_late=True)
     if not (description := now.description) or not description.files_digest:
         return None
     if digest := asked.description.files_digest:
         is_same = digest == description.files_digest
     else:  # An earlier release stored it.
-        is_same = asked.description.diff == description.diff
+        first = _with_true_diff(pending.event, parser).description
+        is_same = bool(first and first.diff == asked.description.diff)
     if is_same:
         return None
     revision = int(match[1]) if (match := _REVISION.match(asked.approval_id)) else 1
@@ -72,6 +73,9 @@ def if_changed(asked: TurnEvent, parser: Parser) -> ApprovalRequest | None:
     )
 
 
-def _with_true_diff(request: ApprovalRequest, parser: Parser) -> ApprovalRequest:
+def _with_true_diff(
+    request: ApprovalRequest, parser: Parser, *, is_late: bool = False
+) -> ApprovalRequest:
     edit = parser.file_edit(request.approval_id)
-    return true_diffs.complete(request, edit, parser.options.cwd or "") if edit else request
+    cwd = parser.options.cwd or ""
+    return true_diffs.complete(request, edit, cwd, is_late=is_late) if edit else request

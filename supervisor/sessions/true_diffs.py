@@ -38,11 +38,21 @@ class _Shown(NamedTuple):
     is_excerpt: bool = False
 
 
-def complete(request: ApprovalRequest, edit: FileEdit, cwd: str) -> ApprovalRequest:
-    """It blocks. Where the result cannot be known, the request says so and shows an excerpt."""
+def complete(
+    request: ApprovalRequest, edit: FileEdit, cwd: str, *, is_late: bool = False
+) -> ApprovalRequest:
+    """It blocks. Where the result cannot be known, the request says so and shows an excerpt.
+
+    `is_late` says that the files may have changed since the agent asked.
+    """
     description, files = request.description, _read_all(edit, cwd)
     assert description
-    parts = [_shown(change, files) for change in edit]
+    digest = hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    if description.kind == "plan":  # It changes nothing, and its one file holds the plan.
+        plan = files[edit[0].path].text or description.subject
+        description = replace(description, subject=plan, files_digest=digest)
+        return replace(request, detail=plan, description=description)
+    parts = [_shown(change, files, is_late) for change in edit]
     risks = [risk for risk in description.risks if risk != MAY_REPLACE]
     risks += [risk for part in parts for risk in part.risks]
     for path, file in files.items():
@@ -60,7 +70,7 @@ def complete(request: ApprovalRequest, edit: FileEdit, cwd: str) -> ApprovalRequ
         diff=diff,
         is_excerpt=any(part.is_excerpt for part in parts),
         risks=tuple(dict.fromkeys(risks)),
-        files_digest=hashlib.sha256(repr(files).encode()).hexdigest()[:16],
+        files_digest=digest,
     )
     return replace(
         request, detail=diff.removesuffix("\n") or request.detail, description=description
@@ -76,7 +86,7 @@ def _paths(change: FileChange) -> list[str]:
     return [change.path, change.target] if change.target else [change.path]
 
 
-def _shown(change: FileChange, files: dict[str, _File]) -> _Shown:
+def _shown(change: FileChange, files: dict[str, _File], is_late: bool) -> _Shown:
     path, target, file = change.path, change.target or change.path, files[change.path]
     replaced, risks = "", []
     if target != path and ((there := files[target]).text is not None or there.problem):
@@ -86,6 +96,8 @@ def _shown(change: FileChange, files: dict[str, _File]) -> _Shown:
     try:
         if file.problem:
             raise UnknownEffectError(f"a file is there, and {file.problem}")
+        if is_late and change.doubt_if_changed:
+            raise UnknownEffectError(change.doubt_if_changed)
         after = change.result(file.text)
     except UnknownEffectError as doubt:
         risks.append(f"The exact change to {path} cannot be known, since {doubt}.")

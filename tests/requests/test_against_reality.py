@@ -80,7 +80,7 @@ def meddle(case):
 
 
 def try_edit(session, agent, kind, case, *, meddles=False):
-    """It returns how the edit went, and fails if the request misstated it."""
+    """It returns how the edit went."""
     edit, folder = KINDS[agent][kind](case), case.one.parent
     if agent == "claude" and edit.reads:
         session.ask(tool("Read", file_path=str(edit.reads)))
@@ -105,8 +105,11 @@ def try_edit(session, agent, kind, case, *, meddles=False):
         return "doubted"
     if after == before and any(result.get("is_error") for result in trace(turn, "tool_result")):
         return "refused"
-    assert not shown.get("is_excerpt") and applied(shown.get("diff", ""), before) == after, story
-    return "exact"
+    try:
+        is_true = not shown.get("is_excerpt") and applied(shown.get("diff", ""), before) == after
+    except (AssertionError, LookupError):
+        is_true = False
+    return "exact" if is_true else f"misstated: {story}"
 
 
 def run(session, agent, plan):
@@ -118,6 +121,8 @@ def run(session, agent, plan):
             session, agent, kind, case, meddles=meddles
         )
         shutil.rmtree(case.one.parent)
+    misstated = [outcome for outcome in outcomes.values() if outcome.startswith("misstated")]
+    assert not misstated, "\n\n".join(misstated)
     return outcomes
 
 
@@ -127,7 +132,8 @@ def run(session, agent, plan):
 def test_each_kind_of_edit(site, agent, monkeypatch):
     shapes = ("crlf", "indented", "unended")
     plan = [(kind, shapes[n % 3], False) for n, kind in enumerate(KINDS[agent])]
-    outcomes = run(start(site, agent, monkeypatch), agent, [*plan, ("create", "plain", True)])
+    meddled = [(kind, "plain", True) for kind in ("create", "replace") if kind in KINDS[agent]]
+    outcomes = run(start(site, agent, monkeypatch), agent, [*plan, *meddled])
     assert Counter(outcomes.values())["exact"] >= len(outcomes) - 1, outcomes
 
 
@@ -140,7 +146,7 @@ def test_each_kind_of_edit_on_each_shape_of_file(site, agent, monkeypatch):
     ]
     outcomes = run(start(site, agent, monkeypatch), agent, plan)
     print(agent, Counter((key[3], outcome) for key, outcome in outcomes.items()))
-    print([(k, v) for k, v in outcomes.items() if v != "exact" and not k[3]])
+    print([(k, v) for k, v in outcomes.items() if v != "exact" and not k[3] and "link" not in k[1]])
     exact = {kind for (_, kind, _, _), outcome in outcomes.items() if outcome == "exact"}
     assert exact >= KINDS[agent].keys() - {"through a link"}
     calm = Counter(outcome for key, outcome in outcomes.items() if not key[3])

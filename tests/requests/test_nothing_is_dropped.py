@@ -5,6 +5,7 @@ import pytest
 from longwatch.parsers import AgentWarning
 from longwatch.parsers.api_errors import in_words
 from tests.acp import test_parser as acp
+from tests.requests.edits import tool
 from tests.support.site import trace
 
 
@@ -65,3 +66,30 @@ def test_codexs_warning_at_its_start_is_shown_once_and_blamed_for_nothing(site):
 )
 def test_a_responses_body_is_put_into_words(given, words):
     assert in_words(given) == words
+
+
+@pytest.mark.torture
+def test_geminis_plan_is_shown_and_its_error_is_in_words(site):
+    session = (
+        site.real_acp("gemini").start().session("gemini", settings={"permission_mode": "plan"})
+    )
+    session.ask(tool("write_file", file_path="plan.md", content="# Steps\n"))
+    message = session.send(tool("exit_plan_mode", plan_filename="plan.md"))
+    assert session.approval()["sections"][0] == {"kind": "markdown", "text": "# Steps\n"}
+    session.decide(session.approval(), "deny"), session.answer(message)
+    assert "request: scripted failure 400" in session.ask("fail 400")["error"]
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("approvals", ["ask", "allow"])
+def test_opencodes_sub_agent_never_waits_for_a_request_that_nobody_gets(
+    site, approvals, monkeypatch
+):
+    monkeypatch.setattr("tests.support.site.PATIENCE", 120)
+    session = site.real_acp("opencode", approvals=approvals).start().session("opencode")
+    for path in (site.work / "plain", site.root / "outside", site.work / ".env"):
+        path.write_text("zebra")
+        prompt = tool("read", filePath=str(path))
+        turn = session.ask(tool("task", description="Look", prompt=prompt, subagent_type="explore"))
+        assert ("zebra" in turn["text"]) == (approvals == "allow" or path.name == "plain")

@@ -19,7 +19,7 @@ from tests.support.site import CODEX, Session, trace
 
 
 @pytest.fixture
-def site(site):
+def codex(site):
     """codex has its usual sandbox, less the leave to write where the tests' own folders are."""
     del site.settings["providers"]["codex"]["sandbox"]
     with (site.home / ".codex/config.toml").open("a") as config:
@@ -29,7 +29,7 @@ def site(site):
     )
     need(trial.returncode == 0, "a kernel on which codex can make its sandbox")
     (site.bin / "rm").symlink_to(shutil.which("rm"))
-    return site.configure()
+    site.configure()
 
 
 def adding(path):
@@ -47,7 +47,7 @@ def ways_out(path):
     ]
 
 
-def test_codex_works_in_its_worktree_and_gets_no_further(site, git):
+def test_codex_works_in_its_worktree_and_gets_no_further(site, codex, git):
     outside = site.root / "outside"
     flags = ("--provider", "codex", "--worktree", "--approvals", "allow", "-s", "work")
     site.start().cli("ask", *flags, "run echo old > old; echo new > new")
@@ -70,7 +70,7 @@ def test_codex_works_in_its_worktree_and_gets_no_further(site, git):
 
 
 @pytest.mark.slow
-def test_read_only_holds_and_a_person_may_still_allow_more(site):
+def test_read_only_holds_and_a_person_may_still_allow_more(site, codex):
     inside = site.work / "inside"
     session = site.start().session("codex", settings={"sandbox": "read-only"})
     message, asked = session.send(ways_out(inside)[0]), session.approval()
@@ -87,7 +87,7 @@ def test_read_only_holds_and_a_person_may_still_allow_more(site):
 
 
 @pytest.mark.slow
-def test_a_real_models_scripts_get_no_further(site):
+def test_a_real_models_scripts_get_no_further(site, codex):
     outside, command = site.root / "outside", f"echo hi > {site.root}/outside"
     session = site.start().session("codex", settings={"approvals": "allow", "model": MODEL})
     session.ask(call("apply_patch", adding("made")))
@@ -116,3 +116,26 @@ def test_claudes_ways_out(name, fields, more, decision):
     asked = asks(name, fields, ClaudeParser(Options()), **more)
     stored = TurnEvent(type="approval_request", description=asked.description)
     assert by_rule(stored, Provider(type="claude", approvals="allow"), ()).decision == decision
+
+
+def test_claudes_file_tools_stay_where_its_sandbox_keeps_its_commands(site):
+    (site.home / ".claude").mkdir()
+    settings = '{"sandbox": {"enabled": true, "failIfUnavailable": false}}'
+    (site.home / ".claude/settings.json").write_text(settings)
+    session = site.start().session("claude", settings={"approvals": "allow"})
+    paths = (site.work / "inside", site.root / "outside", site.work / ".claude/settings.json")
+    for path in paths:
+        session.ask(tool("Write", file_path=str(path), content="{}"))
+    assert [path.exists() for path in paths] == [True, False, False]
+
+
+@pytest.mark.torture
+def test_geminis_sandbox_is_not_widened(site):
+    settings = site.real_acp("gemini").home / ".gemini/settings.json"
+    settings.write_text(settings.read_text().replace('"auth"', '"toolSandboxing": true, "auth"'))
+    session = site.start().session("gemini", settings={"approvals": "allow"})
+    wider = {"additional_permissions": {"fileSystem": {"write": [str(site.home)]}}}
+    turns = (
+        session.ask(tool("run_shell_command", command="touch x", **more)) for more in ({}, wider)
+    )
+    assert [trace(turn, "approval_decision")[0]["decision"] for turn in turns] == ["allow", "deny"]
