@@ -84,6 +84,7 @@ class CodexParser(Parser):
     command = ("codex",)
     oldest_version = OLDEST_VERSION
     variables = VARIABLES
+    trust_rules = own_files.CodexTrust()
     tool_kinds = tools.TOOL_KINDS
 
     @classmethod
@@ -531,7 +532,7 @@ class CodexParser(Parser):
         return self.conversation_id is not None and self._setup is None and not is_refused
 
     def arguments(self) -> list[str]:
-        return ["app-server", *self.options.extra_args]
+        return ["app-server", *self.options.extra_args, *own_files.trust_arguments(self.options)]
 
     def interactive_arguments(self) -> list[str]:
         options = self.options
