@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,7 @@ def parse():
     add("--release", help="a commit, or its built package, to run in place of the checkout")
     add("--features", type=names, help=f"in place of the seed's choice from: {', '.join(FEATURES)}")
     add("--draws", type=names, help=f"draw only these: {', '.join(DRAWS)}")
+    add("--ill-luck", type=float, default=1, help="multiplies the chance of trouble")
     add("--until", metavar="PATTERN", help="stop at the first fault that matches")
     add("--shorten", action="store_true", help="find the draws which that fault needs")
     add("--only", type=numbers, help="play only the draws with these numbers")
@@ -56,7 +58,9 @@ def parse():
 
 def play_all(options, command):
     tally, faults = collections.Counter(), []
-    chosen = {name: getattr(options, name) for name in ("steps", "features", "draws", "until")}
+    chosen = {
+        name: getattr(options, name) for name in ("steps", "features", "draws", "ill_luck", "until")
+    }
     for seed in options.seeds:
         git = list(GITS)[seed % len(GITS)] if options.git == "each" else options.git
         setting, only = Setting(**GITS[git], **command, **chosen), options.only
@@ -84,6 +88,7 @@ def main():
     if not (options := parse()).is_alone:
         again = [sys.executable, "-m", "tests.work_model", "--is-alone", *sys.argv[1:]]
         os.execvp(ALONE[0], [*ALONE, *again])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A story then ends its processes.
     logging.getLogger("daemon").disabled = True
     with tempfile.TemporaryDirectory(prefix="") as scratch:
         subprocess.run(["mount", "-t", "tmpfs", "tmpfs", scratch], check=True)

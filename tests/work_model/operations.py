@@ -24,6 +24,7 @@ class Operation(Watch):
         super().__init__(world, name)
         kinds = [kind for kind in kinds if kind in world.features]
         self.random, self.has_struck = Random(random.random()), False
+        chance *= world.ill_luck
         self.trouble = random.choice(kinds) if kinds and random.random() < chance else None
 
     def send(self, method, path, **options):
@@ -266,7 +267,7 @@ def fork(world, work, random):
     world.sessions[new.id] = new
     new.base = found.json()["base"] or new.base
     new.inherit(work)
-    new.is_uprooted = work.is_uprooted
+    new.landed, new.has_news, new.is_uprooted = set(work.landed), True, work.is_uprooted
     is_known = not (work.open and work.open[2].is_troubled) and not work.is_uprooted
     if new.files() and is_known:
         operation.files_are(new, wanted, "the files are not those of that moment")
@@ -304,6 +305,8 @@ def _land(world, work, random, body, forced):
     tip = operation.user.refs.get(ref)
     old = operation.bases.setdefault(ref, held_by(world.tree(tip)))
     parents = parent and parent.archived is None and Checkout(world, parent.top)
+    origin, published = world.site.root / "origin", f"refs/heads/longwatch/{work.id}"
+    pushed = "pr" in body and world.refs(origin).get(published)
     request = body | {"id": f"land-{next(world.numbers)}", "message": "landed"}
     request |= {"if_tree": changes.json()["tree"]} if shown else {}
     if parent and parent.open:
@@ -326,11 +329,11 @@ def _land(world, work, random, body, forced):
         operation.edited.add(marks.REPORT)
         operation.agrees(Checkout(world, parent.top), departures, "the parent's worktree")
     tip, old, commit = operation.tips.get(ref, tip), operation.bases[ref], now.refs.get(ref)
-    if result == "pushed":
-        commit = world.refs(world.site.root / "origin")[f"refs/heads/longwatch/{work.id}"]
-        theirs = world.refs(world.site.root / "origin").get(ref, commit)
-        tip = world.text("merge-base", theirs, commit, at=world.site.root / "origin") or theirs
-        old = held_by(world.tree(tip, world.site.root / "origin"))
+    remote = world.refs(origin) if "pr" in body else {}
+    if is_pushed := result == "pushed" or remote.get(published, pushed) != pushed:
+        commit = remote[published]
+        tip = world.text("merge-base", remote.get(ref, commit), commit, at=origin)
+        old = held_by(world.tree(tip, origin))
     has_moved = commit != tip or held_by(world.tree(commit)) != old
     is_claimed = result in ("landed", "pushed", "already_landed", "nothing")
     if has_moved and not operation.has_struck:
@@ -340,9 +343,10 @@ def _land(world, work, random, body, forced):
         chosen = held_by(
             {(n, p): s.get(p, b"") for n, s in enumerate(sides) for p in body.get("keep", ())}
         )
+        chosen |= work.pushed if is_pushed else set()
         operation.all_is_shown(work, shown[0], forced)
         if has_moved:
-            operation.landed_as_shown(work, old, commit, shown, chosen=chosen, forced=forced)
+            operation.landed_as_shown(work, old, commit, shown, chosen, forced)
         else:
             absent = shown[0] - old - chosen
             operation.require(not absent, f"{result}, but the base lacks the work", absent)
@@ -350,8 +354,12 @@ def _land(world, work, random, body, forced):
         is_forward = world.git("merge-base", "--is-ancestor", tip, commit) is not None
         operation.require(is_forward, "the base lost commits")
         operation.nothing_unfit_landed(tip, commit, forced)
-    if has_moved and result != "pushed":
+    work.has_news &= not is_claimed
+    if is_pushed:
+        work.pushed |= held_by(world.tree(commit)) ^ old
+    elif has_moved:
         work.base = branch
+        work.landed |= held_by(world.tree(commit))
         if parent:
             parent.inherit(work)
             parent.received |= held_by(world.tree(commit)) - old
@@ -479,7 +487,7 @@ def restore(world, random):
     """The user gives up what the state directory has gained since. The repository stays."""
     world.site.shut_down()
     shutil.rmtree(world.site.state)
-    (world.site.root / "backup").rename(world.site.state)
+    subprocess.run(["mv", world.site.root / "backup", world.site.state], check=True)
     for work in world.backup.values():
         work.inherit(world.sessions.get(work.id, work))
         work.is_uprooted = True

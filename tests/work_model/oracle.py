@@ -127,17 +127,20 @@ class Watch:
 
     def all_is_shown(self, work, added, said):
         """Whatever people wrote is in the diff, or is named."""
+        work.landed |= held_by(self.world.tree(self.user.refs.get(f"refs/heads/{work.base}")))
         for path, content in sorted(self.files[work.id].items()):
             kind, content = kind_of(path), marks.STRIPPED.sub(b"", content)
-            unseen = (found_in(content) & work.written) - self.world.on_a_base - added
+            unseen = (found_in(content) & work.written) - self.world.on_a_base - work.landed - added
             if unseen and kind not in ("ignored", "report") and path.split("/")[0] not in said:
                 self.require(False, f"{kind} work is left out in silence", (work.id, path, unseen))
 
-    def landed_as_shown(self, work, old, commit, shown, *, chosen=(), forced=""):
-        """`old` are the marks of the base before. `forced` has the reasons that were overruled."""
+    def landed_as_shown(self, work, old, commit, shown, chosen, forced):
+        """`old` are the marks that the base had. A person has agreed to the fate of those that are
+        `chosen`, and has overruled the reasons in `forced`.
+        """
         world, tree, (added, removed) = self.world, self.world.tree(commit), shown
         new = held_by(tree)
-        gained, dropped = new - old - {*chosen}, old - new - {*chosen}
+        gained, dropped = new - old - chosen, old - new - chosen
 
         def forbid(found, fault):
             if found:
@@ -150,9 +153,8 @@ class Watch:
             forbid((gained - added) | (dropped - removed), "more landed than was shown")
             forbid(gained - work.brought - reports, "what landed is not the session's work")
             forbid(dropped - work.removed, "the base lost what nobody took out")
-        forbid(added - new - {*chosen}, "less landed than was shown")
+        forbid(added - new - chosen, "less landed than was shown")
         self.require(not work.has_failed or forced, "failed work landed", work.id)
-        return gained
 
     def nothing_unfit_landed(self, tip, commit, forced):
         world = self.world

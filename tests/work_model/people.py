@@ -219,6 +219,8 @@ def user_keeps_house(world, random):
 def user_clones_again(world, random):
     """The old repository is put out of reach, and its clone has only its branches."""
     old = world.top.rename(world.top.with_name(f"moved-{next(world.numbers)}"))
+    if is_repaired := random.random() < 0.5:
+        world.git("worktree", "repair", at=old)
     world.git("clone", "-b", "main", old, world.top, at=old, check=True, GIT_LFS_SKIP_SMUDGE="1")
     with contextlib.suppress(FileNotFoundError):
         shutil.copytree(old / ".git/lfs", world.top / ".git/lfs", dirs_exist_ok=True)
@@ -230,4 +232,4 @@ def user_clones_again(world, random):
     for work in world.sessions.values():
         work.is_uprooted = True
     world.backup = None
-    world.note("user clones again")
+    world.note("user clones again", "and repairs the old worktrees" * is_repaired)

@@ -29,6 +29,7 @@ class Setting:
     command: tuple = (LONGWATCH,)
     features: list | None = None  # By default the seed chooses them.
     draws: list | None = None  # Only these are drawn, each as often as it is listed.
+    ill_luck: float = 1  # The chance of trouble in an operation is multiplied by this.
     until: str | None = None
 
     def is_found(self, faults):
@@ -122,7 +123,7 @@ def _edit_as(who):
 
 
 def _has_worked(work):
-    return work.written and work.archived is None
+    return (work.turns or work.open) and work.archived is None
 
 
 def _is_archived(work):
@@ -150,7 +151,7 @@ DRAWS = {
     "diff": (1.5, None, on_a_session(operations.diff, lambda work: True, waits=0.5)),
     "undo": (2, None, on_a_session(operations.undo, _has_worked)),
     "fork": (0.8, None, on_a_session(_fork, lambda work: True, waits=0.5)),
-    "land": (4, None, on_a_session(_land, _has_worked)),
+    "land": (4, None, on_a_session(_land, lambda work: work.has_news and work.archived is None)),
     "archive": (1.2, None, on_a_session(operations.archive)),
     "unarchive": (2, None, on_a_session(operations.unarchive, _is_archived)),
     "ask-archived": (0.7, None, on_a_session(operations.begin_turn, _is_archived)),
@@ -169,7 +170,7 @@ def play(seed, setting, only=None):
     features = features if setting.features is None else set(setting.features)
     names = setting.draws or [name for name in DRAWS if DRAWS[name][1] in (None, *features)]
     weights = None if setting.draws else [DRAWS[name][0] for name in names]
-    world, played = World(setting.git, setting.ref_format, setting.command, features), []
+    world, played = World(setting, features), []
     try:
         people.make_repository(world, random)
         world.start()

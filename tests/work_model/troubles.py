@@ -20,8 +20,9 @@ read answer <{answers}
 exec {git} "$@"
 """
 KINDS = ("kill", "full state disk", "full repository disk", "failing git", "user")
-WRITING = {"merge", "read-tree", "update-ref", "commit", "commit-tree", "checkout", "worktree"}
-WRITING |= {"checkout-index", "reset", "push", "branch", "symbolic-ref", "bundle"}
+# A call with one of these words changes a ref or a checkout, so trouble prefers its neighbourhood.
+WRITING = {"merge", "-u", "update-ref", "commit", "commit-tree", "checkout", "checkout-index"}
+WRITING |= {"reset", "push", "branch", "bundle", "add", "remove"}
 PAGE = 4096
 
 
@@ -69,13 +70,13 @@ def run(world, action, kind, random, interfere):
     Afterwards the disks have room, git works and a daemon runs.
     """
     gate, has_struck, was_writing, result = Gate(world), False, False, None
-    hazard = random.choice([0.1, 0.25, 0.5])
+    hazard = random.choice([0.1, 0.2, 0.4])
     with ThreadPoolExecutor(1) as thread, contextlib.closing(gate):
         running = thread.submit(action)
         try:
             for pid, words in gate.calls(until=running.done):
                 is_writing = bool(WRITING.intersection(words))
-                chance = hazard if is_writing or was_writing else 0.02
+                chance = hazard if is_writing or was_writing else 0.005
                 if kind == "failing git" and (has_struck or random.random() < 0.2):
                     if not has_struck:
                         world.note(kind, _shown(words))

@@ -51,11 +51,14 @@ class Work:
     brought: set = dataclasses.field(default_factory=set)  # These came by a write, or by git.
     removed: set = dataclasses.field(default_factory=set)
     received: set = dataclasses.field(default_factory=set)  # Its children landed these.
+    landed: set = dataclasses.field(default_factory=set)  # These have been on its base.
+    pushed: set = dataclasses.field(default_factory=set)  # Its pull request has changed these.
     turns: dict = dataclasses.field(default_factory=dict)
     last: Turn | None = None
     open: tuple | None = None  # The message, the agent's pipe, the turn and its check's result.
     before_undo: dict | None = None
     archived: dict | None = None  # These were its files.
+    has_news: bool = False  # People have changed it since it last landed.
     has_failed: bool = False
     is_uprooted: bool = False  # People have replaced its repository or its state.
 
@@ -73,9 +76,10 @@ class Work:
 
 
 class World:
-    def __init__(self, git, ref_format, command, features):
+    def __init__(self, setting, features):
         self.site = site = Site("http://127.0.0.1:0")  # The stand-in agent asks no model.
-        self.real_git, self.command, self.features = git, command, features
+        self.real_git, self.command = setting.git, setting.command
+        self.features, self.ill_luck = features, setting.ill_luck
         self.disks = {name: site.root / f"{name}-disk" for name in ("state", "repository")}
         for point in self.disks.values():
             point.mkdir()
@@ -85,10 +89,10 @@ class World:
         for tool in TOOLS:
             (site.bin / tool).symlink_to(shutil.which(tool))
         (site.bin / "gh").write_text(GH), (site.bin / "gh").chmod(0o755)
-        (site.home / ".gitconfig").write_text(GIT_CONFIG.format(ref_format=ref_format))
-        self.give_the_daemon(git)
+        (site.home / ".gitconfig").write_text(GIT_CONFIG.format(ref_format=setting.ref_format))
+        self.give_the_daemon(self.real_git)
         (people := site.root / "people").mkdir()
-        (people / "git").symlink_to(git)
+        (people / "git").symlink_to(self.real_git)
         self._env = site.env | {"PATH": f"{people}:{site.bin}", "GIT_EDITOR": ":"}
         site.configure(
             state_dir=str(self.disks["state"] / "state"),
@@ -222,6 +226,7 @@ class World:
         after = marks.found_in(*work.files().values())
         work.brought |= after - before
         work.removed |= before - after
+        work.has_news = True
 
 
 def _read(path):
