@@ -18,6 +18,7 @@ EXCERPT = "This is only an excerpt. Its line numbers are not those of the file."
 CUT = "This was too long to describe, so here is all that the agent sent."
 WHOLE = "All that the agent sent:"
 AS_SOURCE = "This is shown as it was written, since formatting would hide a part of it."
+FILES_CHANGED = "its files have changed"  # A refusal to take a decision starts so.
 MAX_INDENTED_CHARS = 100_000  # Longer JSON is shown on one line, as it came.
 
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")

@@ -54,7 +54,7 @@ TABLE = (
         "item/fileChange/patchUpdated",
         "tracked", "It closes an approval, names the model, ends a sub-agent or amends an edit."),
     Row("notification", "rawResponseItem/completed",
-        "tracked", "It alone shows that a script is running, which is work."),
+        "tracked", "It alone shows a running script, and a step that the sandbox stopped."),
     Row("notification", "item/plan/delta item/commandExecution/outputDelta "
         "item/commandExecution/terminalInteraction item/fileChange/outputDelta "
         "item/mcpToolCall/progress item/reasoning/summaryTextDelta "

@@ -12,6 +12,7 @@ from longwatch.store.records import BY_TIMEOUT
 
 from ..config import Provider
 from ..errors import BadRequestError, ConflictError, MissingError
+from ..request_facts import FILES_CHANGED
 from . import shown_requests
 
 RULES = ("config", "session grant")  # These decide with no person looking.
@@ -66,8 +67,8 @@ def record_persons(ledger: Ledger, parser: Parser, approval_id: str, verdict: Ve
             shown_id = renewed.approval_id
         if shown_id != approval_id:
             raise ConflictError(
-                f"nothing was decided, since its files have changed; it is asked again as "
-                f"{shown_id}, with the diff of them as they are now"
+                f"{FILES_CHANGED}, so nothing was decided; it is asked again as {shown_id}, "
+                "with the diff of them as they are now"
             )
     record(ledger, approval_id, verdict)
 

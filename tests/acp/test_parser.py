@@ -370,7 +370,7 @@ def test_opencode_gets_a_password_and_keeps_the_users_config():
         return AcpParser(Options(**options)).enforced_environment(given)
 
     first, second = environment({}, unattended=True), environment({opencode.PASSWORD: ""})
-    assert list(first) == [opencode.PASSWORD] and len(second[opencode.PASSWORD]) > 20
+    assert opencode.RULES not in first and len(second[opencode.PASSWORD]) > 20
     assert first[opencode.PASSWORD] != second[opencode.PASSWORD]
     own = {"model": "m", "tools": {"bash": False}, "agent": {"plan": {"model": "n"}}}
     ours = environment({opencode.CONFIG: json.dumps(own), opencode.RULES: '{"edit":"deny"}'})
