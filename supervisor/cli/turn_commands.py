@@ -8,7 +8,7 @@ import click
 from ..client import letters, operations
 from ..client.placement import Placement
 from ..client.reconnect import follow
-from ..errors import BadRequestError, MissingError
+from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError
 from ..host_names import ANY_HOST, split
 from ..text import one_line, plural
 from . import asking, deciding, listing, logins, opening, request_text, settings
@@ -185,7 +185,13 @@ def approve(
     if always and questions:
         note("warning: --always is ignored, because a question is asked anew each time")
     decision = "allow_session" if always else "allow"
-    operations.decide(client, session, pending["id"], decision=decision, answers=answers)
+    try:
+        operations.decide(client, session, pending["id"], decision=decision, answers=answers)
+    except LongwatchError as error:
+        if error.code == ConflictError.code:  # It may have been asked anew, with another diff.
+            for waiting in operations.waiting_requests(client, session):
+                print(deciding.how_to_decide(session, waiting, sys.stderr), file=sys.stderr)
+        raise
     _say_decided("answered" if questions else "allowed", pending)
 
 

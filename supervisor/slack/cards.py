@@ -85,6 +85,8 @@ def asking(thread_ts: str, approval: Approval, *, is_shown_above: bool) -> Json:
         if question.options:
             controls = (_checkboxes if question.multiple else _option_buttons)(question, click)
             blocks.append({"type": "actions", "block_id": _block_id(number), "elements": controls})
+    if not is_shown_above:  # A question may be about a command or an edit.
+        blocks += [_block(part) for part in approval.sections if part.kind not in _CAPTIONS]
     blocks += _notices(approval.sections, is_shown_above=is_shown_above)
     blocks.append({"type": "context", "elements": [_plain(_how_to_reply(approval), 200)]})
     blocks.append({"type": "actions", "elements": [decides("Don't answer", "deny", "")]})
@@ -143,6 +145,8 @@ def _question_wording(approval: Approval, number: int) -> str:
 
 
 def _how_to_reply(approval: Approval) -> str:
+    if approval.description and approval.description.takes_only_options:
+        return "You can reply with an option or its number."
     several = " Answer in order, or with a line for each." if len(approval.questions) > 1 else ""
     return f"You can reply with an option, its number or your own words.{several}"
 

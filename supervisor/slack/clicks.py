@@ -1,6 +1,7 @@
 """Carries out a click on one of a card's buttons."""
 
 from ..errors import ConflictError, LongwatchError, MissingError
+from ..request_facts import FILES_CHANGED
 from ..service import schemas
 from ..service.retrying import TargetError
 from . import answers, cards, rebuilding, text
@@ -14,8 +15,12 @@ async def obey(thread: Thread, click: Click, user: str, state: Json) -> None:
     try:
         async with thread.deciding:  # the first click wins, however long its name takes
             await _decide(thread, click, user, state)
-    except (ConflictError, MissingError, LookupError):
-        thread.whisper(user, "That was already decided, or is no longer needed.")
+    except (ConflictError, MissingError, LookupError) as error:
+        is_asked_anew = str(error).startswith(FILES_CHANGED)
+        settled = "That was already decided, or is no longer needed."
+        thread.whisper(
+            user, text.escape(f"That was not done: {error}") if is_asked_anew else settled
+        )
     except (LongwatchError, TargetError, OSError) as error:
         thread.whisper(user, text.escape(f"That was not done: {error}"))
 
