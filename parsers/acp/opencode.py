@@ -21,6 +21,8 @@ CONFIG, RULES = "OPENCODE_CONFIG_CONTENT", "OPENCODE_PERMISSION"
 _ACTING_TOOLS = ("bash*", "edit*", "web*", "*_*")  # The last matches the tools of MCP servers.
 # A sub-agent's request never reaches us, and it would wait for ever. So only the one that explores
 # may run, and it has no tool that asks.
+_OWN_QUESTIONS = ("external_directory*", "doom_loop*")  # It asks about these, and about secrets.
+_NO_SECRETS = {"read*": {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}}
 _OUR_RULES: Json = {
     **dict.fromkeys(_ACTING_TOOLS, "ask"),
     "task*": {"*": "deny", "explore": "allow"},
@@ -28,10 +30,13 @@ _OUR_RULES: Json = {
 _OUR_CONFIG: Json = {
     "tools": dict.fromkeys(_OUR_RULES, True),
     "agent": {
-        "explore": {"permission": dict.fromkeys(_ACTING_TOOLS, "deny")},
+        "explore": {
+            "permission": dict.fromkeys(_ACTING_TOOLS + _OWN_QUESTIONS, "deny") | _NO_SECRETS
+        },
         "plan": {"permission": {"edit*": "deny"}},  # Our "ask" would replace its built-in "deny".
     },
 }
+_UNATTENDED_CONFIG: Json = {"tools": dict.fromkeys((*_OWN_QUESTIONS, *_NO_SECRETS), True)}
 
 
 def safe_environment(environment: Mapping[str, str], *, must_ask: bool) -> dict[str, str]:
@@ -39,7 +44,8 @@ def safe_environment(environment: Mapping[str, str], *, must_ask: bool) -> dict[
     if must_ask:
         rules = wire.decode_text(environment.get(RULES, "")) or {}
         variables[RULES] = wire.to_json(_OUR_RULES | rules)
-        variables[CONFIG] = _with_our_config(environment.get(CONFIG, "").strip() or "{}")
+    ours = _OUR_CONFIG if must_ask else _UNATTENDED_CONFIG
+    variables[CONFIG] = _with_our_config(ours, environment.get(CONFIG, "").strip() or "{}")
     return variables
 
 
@@ -50,11 +56,11 @@ def without_the_project(environment: Mapping[str, str]) -> dict[str, str]:
     return {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", CONFIG: wire.to_json(config)}
 
 
-def _with_our_config(text: str) -> str:
+def _with_our_config(ours: Json, text: str) -> str:
     if (config := wire.decode_text(text)) is not None:
-        return wire.to_json(_merged(_OUR_CONFIG, config))
+        return wire.to_json(_merged(ours, config))
     # It may have comments, which opencode allows. Then our keys go in front of the user's.
-    return wire.to_json(_OUR_CONFIG)[:-1] + "," + text[1:] if text.startswith("{") else text
+    return wire.to_json(ours)[:-1] + "," + text[1:] if text.startswith("{") else text
 
 
 def _merged(ours: Json, theirs: Json) -> Json:

@@ -377,7 +377,9 @@ class ClaudeParser(ClaudeSettings):
             self._open_approval(elicitation.read_elicitation(approval_id, asked), message)
         elif fate.kind == "asked":
             directory = self.options.cwd or ""
-            event = permissions.read_permission(approval_id, asked, directory, self.work)
+            event = permissions.read_permission(
+                approval_id, asked, directory, self.work, has_sandbox=self._has_sandbox
+            )
             self._open_approval(event, message)
 
     # Descriptions

@@ -6,7 +6,7 @@ from ..base import Checkpoint, Parser
 from ..events import AgentError
 from ..installation import Installation
 from ..offers import Chosen, is_older
-from ..wire import Json, as_text, as_texts
+from ..wire import Json, as_object, as_text, as_texts
 from . import own_files, usage, work
 from .control import request
 from .offer import (
@@ -21,6 +21,7 @@ from .offer import (
 )
 
 ASK_VERSION = request("version", "get_binary_version")
+ASK_SANDBOX = request("sandbox", "get_settings")
 ASK_WORK = request("work", "initialize")  # It may be repeated, and nothing else lists the timers.
 
 
@@ -50,13 +51,15 @@ class ClaudeSettings(Parser):
         started_in = PLAN_MODE if options.permission_mode == PLAN_MODE else ""
         self._mode: str = state.get("mode", started_in)
         self._own_mode = as_text(state.get("own_mode"))
+        self._has_sandbox = bool(state.get("sandbox"))
         self._running_cost: float | None = state.get(
             "cost", 0.0 if is_new and not options.resume else None
         )
 
     def _save_state(self) -> Json:
         modes = {"mode": self._mode, "own_mode": self._own_mode}
-        return {"model": self.model, "cost": self._running_cost, **modes}
+        sandbox = {"sandbox": True} if self._has_sandbox else {}
+        return {"model": self.model, "cost": self._running_cost, **modes, **sandbox}
 
     def checkpoint(self) -> Checkpoint | None:
         return None if self._is_resetting else super().checkpoint()
@@ -70,8 +73,8 @@ class ClaudeSettings(Parser):
     def handshake(self) -> bytes:
         """A resumed process may have brought back timers and a running cost."""
         if not self.options.resume:
-            return b""
-        return request("cost", "get_session_cost") + request("resumed", "initialize")
+            return ASK_SANDBOX
+        return ASK_SANDBOX + request("cost", "get_session_cost") + request("resumed", "initialize")
 
     def survey(self) -> bytes:
         return request("survey version", "get_binary_version") + request("survey", "initialize")
@@ -104,6 +107,9 @@ class ClaudeSettings(Parser):
                 self._note_choice(permission_mode=wanted or None)
             case "version":
                 self._note_version(as_text(reply.get("version")))
+            case "sandbox":
+                sandbox = as_object(as_object(reply.get("effective")).get("sandbox"))
+                self._has_sandbox = sandbox.get("enabled") is True
             case "cost":
                 self._running_cost = usage.cost_in_report(reply)
             case "work":
