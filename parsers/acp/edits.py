@@ -119,9 +119,9 @@ def _replaced(given: Json, before: Contents) -> str:
         raise UnknownEffectError("opencode may take a $ in the new text for a pattern")
     if old and (source.count(old) == 1 or (old in source and given.get("replaceAll"))):
         return source.replace(old, new)
-    if source != ending(source):
-        raise UnknownEffectError("the file has both kinds of line ending")
-    return ending(_updated(_hunks_in(given["diff"]), with_lf(new), with_lf(source)))
+    if "\r" in source:
+        raise UnknownEffectError("opencode matches the passage loosely, and hides line endings")
+    return _updated(_hunks_in(given["diff"]), new, source)
 
 
 def _updated(hunks: str, model_text: str, before: Contents) -> str:
@@ -143,7 +143,7 @@ def _indented(hunk: Hunk, indent: str, lines: list[str]) -> Hunk:
     restored, old = [], iter(lines[hunk.start : hunk.start + len(hunk.lines)])
     for mark, line in hunk.lines:
         true = line if mark == "+" else next(old, "")
-        if not line.strip():
+        if line == "\n":
             restored.append((mark, line if true.strip() else true))
         else:
             is_untouched = (mark + line).startswith(("---", "+++"))

@@ -162,7 +162,9 @@ def _detail(description: Description, fields: Json) -> str:
 
 def _scope(call: ToolCall, fields: Json) -> str:
     """It is empty if the request says too little to tell it from a wider one."""
-    if call.kind == "edit" and call.changes:
+    if any(file.get("type") in ("delete", "move") for file in as_objects(call.input.get("files"))):
+        return ""
+    if call.kind == "edit" and (call.changes or tool_calls.is_opencodes_edit(call.input)):
         return f"edit {wire.to_json(fields.get('paths'))}"
     given = fields.get("input")
     if call.kind == "switch_mode" or not (given or (call.kind == "execute" and "title" in fields)):

@@ -104,6 +104,8 @@ class ToolCall:
     def fields(self) -> Json:
         """What is stored as its input. `describe` needs nothing else."""
         places = self.changes or as_objects(self._known.get("locations"))
+        if is_opencodes_edit(self.input):  # Its diffs may leave a file out.
+            places = [*as_objects(self._known.get("locations")), *places]
         paths = list(dict.fromkeys(as_texts([place.get("path") for place in places])))
         changes, given = self.changes, self.input
         if not changes and self.kind == "edit" and len(paths) == 1:

@@ -76,7 +76,8 @@ def meddle(case):
     """The user works on all three files while the request waits."""
     for path in (case.one, case.two, case.absent):
         path.parent.mkdir(exist_ok=True)
-        path.write_bytes(b"by hand\n" + (path.read_bytes() if path.exists() else b""))
+        text = path.read_bytes().decode() if path.exists() else ""
+        path.write_bytes(re.sub("^\ufeff?", r"\g<0>by hand\n", text).encode())
 
 
 def try_edit(session, agent, kind, case, *, meddles=False):
