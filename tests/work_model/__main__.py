@@ -46,6 +46,7 @@ def parse():
     add("--release", help="a commit, or its built package, to run in place of the checkout")
     add("--features", type=names, help=f"in place of the seed's choice from: {', '.join(FEATURES)}")
     add("--draws", type=names, help=f"draw only these: {', '.join(DRAWS)}")
+    add("--in-order", action="store_true", help="take those draws in turn")
     add("--ill-luck", type=float, default=1, help="multiplies the chance of trouble")
     add("--until", metavar="PATTERN", help="stop at the first fault that matches")
     add("--shorten", action="store_true", help="find the draws which that fault needs")
@@ -58,9 +59,8 @@ def parse():
 
 def play_all(options, command):
     tally, faults = collections.Counter(), []
-    chosen = {
-        name: getattr(options, name) for name in ("steps", "features", "draws", "ill_luck", "until")
-    }
+    passed_on = ("steps", "features", "draws", "in_order", "ill_luck", "until")
+    chosen = {name: getattr(options, name) for name in passed_on}
     for seed in options.seeds:
         git = list(GITS)[seed % len(GITS)] if options.git == "each" else options.git
         setting, only = Setting(**GITS[git], **command, **chosen), options.only

@@ -21,7 +21,7 @@ NOT_THE_AGENTS = (f":!{marks.REPORT}", ":!nested")
 
 
 def _fresh(world, path):
-    gap = b"".join(b"%b %d\n" % (path.encode(), n) for n in range(1500 if "big" in path else 2))
+    gap = b"".join(b"%b %d\n" % (path.encode(), n) for n in range(1000 if "big" in path else 2))
     return b"".join(b"slot %b\n%b" % (world.new_mark(), gap) for _ in range(SLOTS))
 
 
@@ -38,6 +38,8 @@ def write(world, top, path, random):
         new = marks.large_file(b"\0" + mark)
     elif kind == "ignored" or (kind == "filtered" and old and random.random() < 0.5):
         new = old + b"output %b\n" % mark
+    elif path == "big.txt" and old:  # It grows and shrinks, so a disk can fill half way through.
+        new = _fresh(world, path) + old * (len(old) < 200_000)
     elif slots := re.findall(rb"^slot .*", old, re.MULTILINE):
         new = old.replace(random.choice(slots), b"slot " + mark)
     else:
@@ -51,7 +53,7 @@ def write(world, top, path, random):
 
 def _choose_path(world, random, but=()):
     kinds = [kind for kind in PATHS if kind in world.features and kind not in but]
-    weights = [0.3 if kind in ("nested", "submodule") else 1 for kind in kinds]
+    weights = [{"nested": 0.3, "submodule": 0.3, "big": 2}.get(kind, 1) for kind in kinds]
     return random.choice(PATHS[random.choices(["text", *kinds], [2, *weights])[0]])
 
 

@@ -29,6 +29,7 @@ class Setting:
     command: tuple = (LONGWATCH,)
     features: list | None = None  # By default the seed chooses them.
     draws: list | None = None  # Only these are drawn, each as often as it is listed.
+    in_order: bool = False
     ill_luck: float = 1  # The chance of trouble in an operation is multiplied by this.
     until: str | None = None
 
@@ -178,7 +179,8 @@ def play(seed, setting, only=None):
             if len(world.log) >= setting.steps or setting.is_found(world.faults):
                 break
             random, logged = Random(f"{seed}/{draw}"), len(world.log)
-            DRAWS[random.choices(names, weights)[0]][2](world, random)
+            [name] = random.choices(names, weights)
+            DRAWS[names[draw % len(names)] if setting.in_order else name][2](world, random)
             played += [draw] * (len(world.log) > logged)
         for work in list(filter(_is_archived, world.sessions.values())):
             operations.unarchive(world, work, random)
