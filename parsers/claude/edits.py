@@ -1,5 +1,6 @@
 """What claude's tools make of a file. tests/requests/ holds this to the real claude."""
 
+import re
 from functools import partial
 from typing import NamedTuple
 
@@ -7,8 +8,6 @@ from .. import wire
 from ..descriptions import FileEdit, diff_hunk, excerpt_hunk
 from ..file_changes import Contents, FileChange, UnknownEffectError, keeping_bom, with_crlf, with_lf
 from ..wire import Json, as_objects, as_text, as_texts
-
-_SAMPLE_CHARS = 4096  # The commoner line ending among these becomes that of the whole file.
 
 
 class Passage(NamedTuple):
@@ -37,7 +36,7 @@ def new_source(fields: Json) -> str:
 def file_edit(name: str, fields: Json) -> FileEdit | None:
     match name, fields:
         case "Write", {"file_path": str(path), "content": str(content)}:
-            return (FileChange(path, partial(keeping_bom, content), diff_hunk("", content)),)
+            return (FileChange(path, partial(_written, content), diff_hunk("", content)),)
         case (("Edit" | "MultiEdit"), {"file_path": str(path)}) if passages := passages_in(fields):
             return (FileChange(path, partial(_edited, passages), hunks_of(passages)),)
         case "NotebookEdit", {"notebook_path": str(path)}:
@@ -45,18 +44,25 @@ def file_edit(name: str, fields: Json) -> FileEdit | None:
     return None
 
 
+def _written(content: str, before: Contents) -> str:
+    return content and keeping_bom(content, before)
+
+
 def _edited(passages: list[Passage], before: Contents) -> str:
-    text, sample = with_lf(before or ""), (before or "")[:_SAMPLE_CHARS]
+    text = before = before or ""
+    is_crlf = "\r\n" in before and before == with_crlf(before)
     for old, new, everywhere in passages:
-        if not old:
-            text = new
-        elif old not in text:
+        takes_line_end = not new and not old.endswith("\n") and f"{old}\n" in with_lf(text)
+        lines = (f"{old}\n" if takes_line_end else old).split("\n")
+        passage = re.compile("\r?\n".join(map(re.escape, lines)))
+        if old and not passage.search(text):
             # It may yet find the passage with other quotation marks, and then changes ours too.
             raise UnknownEffectError("the passage to be replaced is not in it word for word")
-        else:
-            takes_line_end = not new and not old.endswith("\n") and f"{old}\n" in text
-            text = text.replace(f"{old}\n" if takes_line_end else old, new, -1 if everywhere else 1)
-    return with_crlf(text) if 2 * sample.count("\r\n") > sample.count("\n") else text
+        text = new.join(passage.split(text, maxsplit=0 if everywhere else 1)) if old else new
+    if "\r\n" in before and not is_crlf:
+        reason = "the file has both kinds of line ending, and the changed lines may get either"
+        raise UnknownEffectError(reason, at_worst=text)
+    return with_crlf(text) if is_crlf else text
 
 
 def _cell(fields: Json, before: Contents) -> str:
