@@ -111,7 +111,10 @@ def test_a_slack_channel_works_on_another_host(rig, site, slack, host):  # noqa:
 
     slack.say("gate go", thread)
     session.until_text("before")
-    site.kill(), (box.work / "go").touch(), slack.connect()
+    site.kill(), (box.work / "go").touch()
+    [record] = site.state.glob("slack/*/slack-*.json")
+    record.write_text("damaged")
+    slack.connect()
     assert slack.answers(thread, 4)[3] == "before after"
 
     connected(site), box.shut_down()
