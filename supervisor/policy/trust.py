@@ -33,7 +33,7 @@ def judge(config: Config, provider: str, cwd: str, original: str = "") -> Verdic
     """For one provider's CLI in `cwd`, which stands for `original` if that is given."""
     places = places_of(config, original or cwd)
     if next(reasons(config, places, [provider]), None):
-        return Verdict(places[0].root, is_trusted=True)
+        return Verdict(as_text(places[0].root), is_trusted=True)
     settings = config.providers[provider]
     rules, cli = PARSERS[settings.type].trust_rules, installation(provider, settings)
     cwd, left_out, unstoppable = os.path.realpath(cwd), [], []
@@ -43,9 +43,9 @@ def judge(config: Config, provider: str, cwd: str, original: str = "") -> Verdic
             unstoppable += [os.path.join(folder, name) for name in rules.unstoppable(cli, folder)]
 
     def present(paths: list[str]) -> tuple[str, ...]:
-        return tuple(os.path.relpath(path, cwd) for path in paths if os.path.exists(path))
+        return tuple(as_text(os.path.relpath(p, cwd)) for p in paths if os.path.exists(p))
 
-    return Verdict(places[0].root, False, present(left_out), present(unstoppable))
+    return Verdict(as_text(places[0].root), False, present(left_out), present(unstoppable))
 
 
 def judge_session(config: Config, provider: str, meta: Meta, cwd: str) -> Verdict:
@@ -92,6 +92,15 @@ def places_of(config: Config, directory: str) -> list[Place]:
     moved = Place(tuple(main + folder.removeprefix(top) for folder in own.folders), main)
     is_ours = os.path.realpath(config.state_dir) in parents(top)
     return [moved] if is_ours else [moved, own]
+
+
+def real_name(directory: str) -> str:
+    """Its real path as text. A link may lead to a name that is not UTF-8."""
+    return as_text(os.path.realpath(directory))
+
+
+def as_text(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
 
 
 def _main_checkout(top: str) -> str:

@@ -40,6 +40,8 @@ def listed(config: Config) -> TrustList:
 
 def grant(config: Config, directory: str) -> Trust:
     root = trust.places_of(config, existing_directory(_whole(directory)))[0].root
+    if (name := trust.as_text(root)) != root:
+        raise BadRequestError(f"{name} has a name that is not UTF-8; rename it")
 
     def add(folders: dict[str, Moment]) -> None:
         if root not in folders and len(folders) >= MAX_TRUSTED:
@@ -69,7 +71,8 @@ def revoke(config: Config, directory: str) -> Trust:
 
 
 def _standing(config: Config, root: str, providers: list[str]) -> Trust:
-    return Trust(root, list(trust.reasons(config, trust.places_of(config, root), providers)))
+    reasons = trust.reasons(config, trust.places_of(config, root), providers)
+    return Trust(trust.as_text(root), list(reasons))
 
 
 def _whole(directory: str) -> str:

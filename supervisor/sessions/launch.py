@@ -80,7 +80,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
     agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
     cwd = parser.options.cwd or ""
     verdict = trust.judge_session(config, agent.provider_name, ledger.meta, cwd)
-    options = replace(parser.options, trusted=verdict.is_trusted, real_cwd=os.path.realpath(cwd))
+    options = replace(parser.options, trusted=verdict.is_trusted, real_cwd=trust.real_name(cwd))
     parser = PARSERS[provider.type](options)
     ours = own_variables(config, ledger)
     command, environment = outfit(

@@ -1,7 +1,6 @@
 """Starts a CLI outside any session, to ask what it offers. No model is called."""
 
 import contextlib
-import os
 import re
 import subprocess
 import tempfile
@@ -17,6 +16,7 @@ from longwatch.store.records import new_id
 
 from ..config import Provider
 from ..errors import CannotStartError
+from ..policy.trust import real_name
 from ..processes import tree
 from ..processes.process import tail_of
 from . import launch
@@ -32,9 +32,7 @@ async def survey(name: str, provider: Provider, cwd: str) -> tuple[Offer, str]:
     """
     with tempfile.TemporaryDirectory(prefix="longwatch-", ignore_cleanup_errors=True) as empty:
         trusted, cwd, error = bool(cwd), cwd or empty, ""
-        parser = launch.parser_for(
-            provider, cwd=cwd, real_cwd=os.path.realpath(cwd), trusted=trusted
-        )
+        parser = launch.parser_for(provider, cwd=cwd, real_cwd=real_name(cwd), trusted=trusted)
         try:
             command, environment = await to_thread.run_sync(launch.outfit, name, provider, parser)
             with trio.fail_after(provider.start_timeout):

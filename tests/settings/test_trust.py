@@ -125,6 +125,10 @@ def test_trust_is_listed_and_taken_back_and_no_agent_grants_it(site, git):
     assert "nothing here to revoke" in site.cli("trust", "--revoke", ok=False).stderr
     assert "does not exist" in site.cli("trust", "nowhere", ok=False).stderr
     assert site.http.post("/trust", json={"directory": ""}).status_code == 400
+    write(site.root / "caf\udce9/CLAUDE.md", INSTRUCTIONS)
+    (link := site.root / "link").symlink_to("caf\udce9")
+    assert "Left out: CLAUDE.md" in site.cli("ask", "--cwd", link, "hi").stderr
+    assert "not UTF-8" in site.cli("trust", link, ok=False).stderr
     (site.state / "trust.json").write_text(json.dumps({"folders": [str(site.work)]}))
     assert "is damaged" in site.cli("trust", "--list", ok=False).stderr and is_restrained()
 
