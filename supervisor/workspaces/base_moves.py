@@ -5,7 +5,7 @@ from pathlib import Path
 from longwatch.store.landings import Intent
 
 from ..errors import ConflictError
-from . import checkouts, reflogs
+from . import checkouts, reflog_entries
 from .git import PRIVATELY, Git, shown
 from .user_commands import GRACE_SECONDS, UserCommands
 
@@ -23,14 +23,15 @@ def move(commands: UserCommands, repository: Git, checkout: Git | None, intent: 
                 return False
             said = checkouts.advance(commands, checkout, branch, new, intent.id)
         else:
-            logged = ("--create-reflog", "-m", reflogs.message(intent.id))
+            logged = ("--create-reflog", "-m", reflog_entries.message(intent.id))
             update = ("update-ref", *logged, f"refs/heads/{branch}", new, old)
             said = commands.git(repository, *update, grace=GRACE_SECONDS).output
     except ConflictError as error:  # It may be a post-merge hook that passed a limit.
         said = str(error)
     if has_moved(repository, intent):
-        late = None if checkout else checkouts.find(repository, branch)
-        if late and late.resolve("HEAD") == [new]:
+        if checkout:
+            checkouts.remove_mark(checkout)
+        elif (late := checkouts.find(repository, branch)) and late.resolve("HEAD") == [new]:
             checkouts.catch_up(late, old, new)
         return True
     if checkout and checkout.resolve("HEAD") == [new]:
@@ -48,7 +49,7 @@ def has_moved(repository: Git, intent: Intent) -> bool:
     ref = f"refs/heads/{intent.branch}"
     if repository.is_ancestor(intent.commit, ref):
         return True
-    ours = (e.commit for e in reflogs.read(repository, ref) if e.landing_id == intent.id)
+    ours = (e.commit for e in reflog_entries.read(repository, ref) if e.landing_id == intent.id)
     return intent.commit in ours
 
 
@@ -64,6 +65,7 @@ def take_back(repository: Git, intent: Intent) -> None:
             f"nothing was landed, but files in {shown(checkout.directory)} were changed and cannot "
             f"be put back yet: {error}; mend that and land again, which first puts them back"
         ) from None
+    checkouts.remove_mark(checkout)
 
 
 def _written_checkout(repository: Git, intent: Intent) -> Git | None:

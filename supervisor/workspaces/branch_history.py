@@ -9,7 +9,7 @@ from longwatch.store.snapshots import Snapshot
 
 from ..errors import ConflictError
 from ..text import exact_line, plural
-from . import merging, reflogs
+from . import merging, reflog_entries
 from .checkouts import MAX_NAMED, current_branch, named
 from .git import Git, shown
 from .trees import changes_between
@@ -35,12 +35,12 @@ class BranchHistory:
 
     def __init__(self, git: Git, worktree: Worktree, files: Snapshot, known: Landings) -> None:
         self._git, self._worktree, self._files = git, worktree, files
-        entries = reflogs.read(git, f"refs/heads/{worktree.branch}")
+        entries = reflog_entries.read(git, f"refs/heads/{worktree.branch}")
         created = [e.commit for e in entries[-1:] if e.message.startswith("branch: Created")]
         last = known.handed_over or known.landed
         starts = (known.reached, last and last.commit, *created, worktree.base_commit)
         self._start = next(filter(None, git.resolve(*(start or "-" for start in starts))), "")
-        self._of_branch, self._of_head = entries, reflogs.read(git, "HEAD")
+        self._of_branch, self._of_head = entries, reflog_entries.read(git, "HEAD")
         self._since_landing = [*takewhile(lambda entry: not entry.landing_id, self._of_head)]
 
     def check_files_followed(self) -> None:
@@ -79,7 +79,7 @@ class BranchHistory:
         git, found = self._git, []
         branches = {self._worktree.branch, current_branch(git)}
         starts = tuple(f"{words} {name}:" for words in ("On", "WIP on") for name in branches)
-        stash = enumerate(reflogs.read(git, "refs/stash"))
+        stash = enumerate(reflog_entries.read(git, "refs/stash"))
         if stashed := [f"stash@{{{n}}}" for n, entry in stash if entry.message.startswith(starts)]:
             found.append(f"the session's {named(stashed)} would not land; pop or drop that")
         if made := _made(self._since_landing):
@@ -114,5 +114,5 @@ class BranchHistory:
         return ["\n".join([problem, *lines[:MAX_NAMED], *more])]
 
 
-def _made(entries: list[reflogs.Entry]) -> set[str]:
+def _made(entries: list[reflog_entries.Entry]) -> set[str]:
     return {entry.commit for entry in entries if _MAKES_A_COMMIT.match(entry.message)}

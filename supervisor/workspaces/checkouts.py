@@ -12,7 +12,7 @@ from pathlib import Path
 from longwatch.store.snapshots import Snapshot
 
 from ..errors import ConflictError
-from . import reflogs, registrations, restoring, whole_files
+from . import reflog_entries, registrations, restoring, whole_files
 from .git import PRIVATELY, Git, GitError, fields, shown
 from .trees import Change, Version, changes_between
 from .user_commands import GRACE_SECONDS, NO_HOUSEKEEPING, UserCommands
@@ -113,7 +113,7 @@ def advance(commands: UserCommands, checkout: Git, branch: str, new: str, landin
         "GIT_CONFIG_COUNT": str(number + 1),
         f"GIT_CONFIG_KEY_{number}": f"branch.{branch}.mergeOptions",
         f"GIT_CONFIG_VALUE_{number}": "",
-        "GIT_REFLOG_ACTION": reflogs.message(landing_id),
+        "GIT_REFLOG_ACTION": reflog_entries.message(landing_id),
     }
     merge = checkout.with_settings(NO_HOUSEKEEPING | {"core.logAllRefUpdates": "true"}).command(
         *("merge", "--quiet", "--ff-only", "--no-overwrite-ignore"),
@@ -131,6 +131,11 @@ def has_begun(checkout: Git, landing_id: str) -> bool:
     with contextlib.suppress(FileNotFoundError, GitError):
         return (_own_directory(checkout) / _BEGUN).read_bytes().strip() == landing_id.encode()
     return False
+
+
+def remove_mark(checkout: Git) -> None:
+    with contextlib.suppress(OSError, GitError):
+        (_own_directory(checkout) / _BEGUN).unlink()
 
 
 def catch_up(checkout: Git, old: str, new: str) -> None:

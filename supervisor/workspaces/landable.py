@@ -10,7 +10,7 @@ from longwatch.store.snapshots import Snapshot
 
 from ..errors import BadRequestError, ConflictError
 from ..text import ACTIVE
-from . import checkouts, merging, objects
+from . import checkouts, merging, objects, worktrees
 from .git import Git, fields, shown
 from .snapshots import MAX_FILE_SIZE
 from .trees import SUBMODULE_MODE, Change, Version, changes_between
@@ -46,11 +46,14 @@ def target(repository: Git, worktree: Worktree, onto: str) -> str:
 
 
 def check_same_repository(git: Git, repository: Git) -> None:
-    """An agent can put a repository with its own config and hooks in the place of `.git`."""
-    if common_directory(git) != common_directory(repository):
+    """An agent can point `.git` at a repository with its own hooks, or at the user's checkout."""
+    if not worktrees.is_ours(git.directory) or common_directory(git) != common_directory(
+        repository
+    ):
         raise ConflictError(
-            f"{shown(git.directory)} is no longer a worktree of {shown(repository.directory)}, "
-            "so its files cannot be landed; copy them into a checkout by hand"
+            f"{shown(git.directory)} is not a worktree that {shown(repository.directory)} knows, "
+            "so it cannot be landed; if it was moved, run `git worktree repair` in it, and "
+            "otherwise copy its files into a checkout by hand"
         )
 
 

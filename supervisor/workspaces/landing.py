@@ -25,7 +25,7 @@ from . import (
     landable,
     merging,
     objects,
-    reflogs,
+    reflog_entries,
     restoring,
     snapshots,
     whole_files,
@@ -88,6 +88,8 @@ class Landing:
             parents = [self._commit_rest(files, approved.message)] if wish.keeps_commits else []
             commit = self._commit(tree, approved.message, tip, *parents)
             inspection.allow_commit(commit, tip)
+            is_unchecked = wish.checked and tree != files.tree
+            unchecked = [f"the check did not see what {branch} has gained"] if is_unchecked else []
             intent = Intent(
                 id=self._id,
                 kind="land",
@@ -99,7 +101,7 @@ class Landing:
                 new_files=tree,
                 changes=snapshots.count(self._git, tip, tree),
                 host=wish.host,
-                notes=tuple(inspection.notes),
+                notes=(*inspection.notes, *unchecked),
             )
             if moved := self._move(intent):
                 return moved
@@ -156,7 +158,10 @@ class Landing:
         submodules = landable.checked_out_submodules(seen, now.tree, wanted.tree)
         whole_files.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
         self._remember(self._session_id, reached=intent.commit)
-        ref, logged = f"refs/heads/{self._worktree.branch}", ("-m", reflogs.message(intent.id))
+        ref, logged = (
+            f"refs/heads/{self._worktree.branch}",
+            ("-m", reflog_entries.message(intent.id)),
+        )
         git.bytes("update-ref", "--create-reflog", *logged, ref, intent.commit)
         git.bytes("symbolic-ref", *logged, "HEAD", ref)  # The agent may have made its own branch.
         git.bytes("read-tree", "--reset", "-i", intent.commit)

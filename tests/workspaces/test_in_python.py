@@ -42,6 +42,13 @@ def test_from_a_task_to_a_commit(site, git, client):
     conflict = client.land(rival)
     assert (conflict.ok, conflict.conflicts, conflict.resolving) == (False, ("file",), None)
     assert client.result(client.land(rival, resolve=True).resolving).ok
+    run(client, rival, "printf 'a\\0' > picture; echo both > file")
+    (site.work / "picture").write_bytes(b"b\0"), git("add", "."), git("commit", "-qm", "theirs")
+    assert client.land(rival).choices == ("picture",)
+    assert not client.result(client.send(rival, "fail")).ok
+    assert (
+        "the last work failed" in client.land(rival, keep={"picture": "base"}, force=True).notes[0]
+    )
     assert client.archive(fix).archived and not os.path.exists(fix.cwd)
     assert not client.unarchive(fix).archived and os.path.exists(fix.cwd)
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
+from tests.crashes.test_real_disks import mounted
 from tests.support.site import LONGWATCH, eventually, is_alive
 from tests.workspaces.landing_kit import (
     add_remote,
@@ -139,7 +140,8 @@ def test_who_and_what_cannot_land(site, git):
         assert response.status_code == status
         return response.json()["detail"]
 
-    plain, cause = site.session(), "an agent's own process cannot land"
+    assert "an agent's own process cannot land" in session.ask(f"sh {landing}")["text"]
+    plain, cause = site.session(), "an agent's own process cannot"
     assert cause in plain.ask(f"sh {landing}")["text"]
     plain.ask("hello", until={"command": landing, "rounds": 1})
     assert cause in eventually(lambda: [t for t in plain.turns() if t.get("check")])[0]["text"]
@@ -327,3 +329,21 @@ def test_a_damaged_record_of_a_landing_is_reported(site, git):
     eventually(lambda: any("landed.json is damaged" in repair for repair in site.repairs()))
     assert len([*session.directory.glob("*.damaged")]) == 2
     assert session.post("land")["changes"] == {"files": 1, "added": 1, "removed": 1}
+
+
+@pytest.mark.slow
+def test_a_full_state_disk_says_that_the_work_has_landed_and_cuts_no_file(site, git):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        site.configure(state_dir=str(point / "state"), limits={"min_free_disk": 0}).start()
+        worked(site, "s", "echo 1 > new")
+        big = os.urandom(3_000_000)
+        commit(git, site.work, {"big": big}), (point / "filler").write_bytes(bytes(6_000_000))
+        assert "the work has landed on main, but" in site.cli("land", "s", ok=False).stderr
+        (point / "filler").unlink()
+        assert "already landed" in site.cli("land", "s").stdout
+        assert (
+            (site.work / "big").read_bytes()
+            == (point / "state/worktrees/s/big").read_bytes()
+            == big
+        )
+        site.shut_down()

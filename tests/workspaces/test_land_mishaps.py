@@ -139,3 +139,12 @@ def test_a_branch_that_was_reset_onto_a_newer_base_is_noticed(site, git, task):
     commit(git, site.work, {"colleague": "x", "file": "theirs\n"})
     git("reset", "-q", "--soft", "main", cwd=one.path)
     assert "take back what main has gained in colleague, file;" in refusal(one, NeedsForceError)
+
+
+def test_a_worktree_that_points_at_another_git_directory_is_not_landed(site, git, task):
+    one, before = task(), picture(git, site.work)
+    write(one.path, {".git": f"gitdir: {site.work}/.git\n"})
+    assert "is not a worktree that" in refusal(one, force=True)
+    (one.path / ".git").unlink(), git("init", "-q", cwd=one.path), commit(git, one.path, {})
+    assert "is not a worktree that" in refusal(one, force=True)
+    assert picture(git, site.work) == before

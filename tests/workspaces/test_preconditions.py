@@ -20,7 +20,7 @@ def test_nothing_unseen_is_undone_or_landed_and_a_repeat_gets_the_first_answer(s
         return site.get(f"{session.path}/changes", **query)["tree"]
 
     seen = tree()
-    assert seen == tree(path="other") == session.post("undo?dry_run=true")["tree"]
+    assert seen == tree(path=".gitignore") == session.post("undo?dry_run=true")["tree"]
     assert (top / "file").read_text() == "ours\n"
     write(top, {"unseen": "x\n"})
     for route, body in (("undo", {}), ("land", {}), ("land", {"pr": True})):

@@ -61,25 +61,30 @@ export function land({ id, title }, seenTree = null) {
 
   // The first line only says that force is needed, and each reason starts with a dash.
   function showDoubts(detail, more) {
-    const reasons = detail.split("\n- ").slice(1).map((reason) => reason.split("\n"));
-    const rows = reasons.map(([first, ...rest]) => [h("p", {}, sentence(first)), names(rest.map((line) => line.trim()))]);
+    const reasons = detail.split("\n- ").slice(1).map((reason) => reason.split(/\n */));
+    const rows = reasons.map(([first, ...rest]) => [h("p", {}, rest.length ? first : sentence(first)), names(rest)]);
     dialog.show("Land anyway?", h("p.notice", { role: "alert" }, "Nothing was landed."), rows);
-    dialog.offer((requestId) => act({ ...more, id: requestId, force: true }), { confirm: "Land anyway", progress: PROGRESS });
+    const force = (requestId) => act({ ...more, id: requestId, force: true });
+    dialog.offer(force, { confirm: "Land anyway", progress: PROGRESS });
   }
 
   function showChoices(branch, choices, more) {
-    const keep = new Map();
-    const landChosen = (requestId) => act({ ...more, id: requestId, keep: { ...more.keep, ...Object.fromEntries(keep) } });
-    const offer = () => dialog.offer(keep.size === choices.length ? landChosen : null, { confirm: "Land", progress: PROGRESS });
+    const sides = new Map();
+    const landChosen = (requestId) =>
+      act({ ...more, id: requestId, keep: { ...more.keep, ...Object.fromEntries(sides) } });
+    const offer = () =>
+      dialog.offer(sides.size === choices.length ? landChosen : null, { confirm: "Land", progress: PROGRESS });
     const groups = choices.map(({ path, in_session: inSession, in_base: inBase }, index) => {
       const option = (side, name, exists) => {
-        const radio = h("input", { type: "radio", name: `side-${index}`, onchange: () => (keep.set(path, side), offer()) });
-        return h("label.way", {}, radio, name, h("span.dim", {}, exists ? "Keeps this version." : "Deletes the file."));
+        const onchange = () => (sides.set(path, side), offer());
+        const effect = h("span.dim", {}, exists ? "Keeps this version." : "Deletes the file.");
+        return h("label.way", {}, h("input", { type: "radio", name: `side-${index}`, onchange }), name, effect);
       };
-      const legend = h("legend", {}, h("code", {}, visible(path)));
-      return h("fieldset", {}, legend, option("session", "The session's", inSession), option("base", `As on ${branch}`, inBase));
+      const options = [option("session", "The session's", inSession), option("base", `As on ${branch}`, inBase)];
+      return h("fieldset", {}, h("legend", {}, h("code", {}, visible(path))), options);
     });
-    const problem = `The conflict with ${branch} cannot be merged in ${counted(choices.length, "file")}, so choose which side to keep.`;
+    const files = counted(choices.length, "file");
+    const problem = `The conflict with ${branch} cannot be merged in ${files}, so choose which side to keep.`;
     dialog.show("Choose a side", h("p", { role: "alert" }, problem), groups);
     offer();
   }
