@@ -92,6 +92,7 @@ MORE_EXAMPLES = (  # These are for the other subcommands.
     "slack check",
     "fleet serve ~/fleet",
     "fleet invite ~/fleet laptop --control",
+    "fleet projects ~/fleet box --add api",
     "fleet revoke ~/fleet laptop",
     "fleet join -",
     "fleet leave",
