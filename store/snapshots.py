@@ -81,6 +81,8 @@ class Workspace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changes: Changes | None = None  # These are between the base and `latest`.
     undo: Undo | None = None  # This is the last one.
     is_outdated: bool = False  # A snapshot has failed since `latest`.
+    # A check or a setup ran after `latest`, between these times in nanoseconds.
+    command_ran: tuple[int, int] | None = None
     checked_id: str = ""  # What this answer's check wrote has been dealt with.
     checked_tree: str = ""  # That check left these files.
 

@@ -168,7 +168,9 @@ class FileChanges:
 
     def _check_known(self, found: Comparison, paths: list[str]) -> None:
         if paths and (unknown := diffs.unknown_paths(found.scratch, found.whole, paths)):
-            advice = "a path starts at the top of the repository, and an ignored file has no diff"
+            advice = (
+                "a path starts at the top of the repository, and must not be ignored or left out"
+            )
             if is_id(unknown[0]) and self._layout.session(unknown[0]).exists():
                 advice = "`diff` takes one session, and then paths within it"
             raise BadRequestError(f"no file matches {exact_line(unknown[0][:200])}; {advice}")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from longwatch.store import Layout
-from longwatch.store.snapshots import Stamp, read_byproducts, write_byproducts
+from longwatch.store.snapshots import Stamp, read_byproducts
 
 from ..text import exact_line
 from .git import shown
@@ -23,26 +23,19 @@ def untouched(layout: Layout, session_id: str) -> dict[str, Stamp]:
     return _untouched(layout.worktree(session_id), read_byproducts(layout, session_id))
 
 
-def forget_touched(layout: Layout, session_id: str) -> dict[str, Stamp]:
-    """It returns the rest. The caller holds the session's files."""
-    known = read_byproducts(layout, session_id)
-    if (rest := _untouched(layout.worktree(session_id), known)) != known:
-        write_byproducts(layout, session_id, rest)
-    return rest
-
-
-def add(layout: Layout, session_id: str, paths: Iterable[str], during: range) -> None:
-    """The command ran `during` these nanoseconds. What changed at another time is not its own."""
-    top, known = layout.worktree(session_id), forget_touched(layout, session_id)
+def written_during(top: Path, paths: Iterable[str], during: range) -> dict[str, Stamp]:
+    """The command ran in these nanoseconds. What changed at another time is not its own."""
     stamps = {path: _stamp(top, path) for path in paths if _changed_at(top, path) in during}
-    files = {path: stamp for path, stamp in stamps.items() if not stat.S_ISDIR(stamp[2])}
-    if known | files != known:
-        write_byproducts(layout, session_id, known | files)
+    return {path: stamp for path, stamp in stamps.items() if not stat.S_ISDIR(stamp[2])}
 
 
 def note(layout: Layout, session_id: str) -> str:
+    return note_on(untouched(layout, session_id))
+
+
+def note_on(files: Iterable[str]) -> str:
     """What a reader of the work is told of them, if there are any."""
-    if not (paths := sorted(untouched(layout, session_id))):
+    if not (paths := sorted(files)):
         return ""
     names = ", ".join(exact_line(shown(path)) for path in paths[:NAMES_IN_A_NOTE])
     if (others := len(paths) - NAMES_IN_A_NOTE) > 0:

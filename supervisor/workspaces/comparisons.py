@@ -49,8 +49,9 @@ def of_session(layout: Layout, session_id: str, meta: Meta) -> Iterator[Comparis
     else:
         with beside(git := Git.in_worktree(path)) as scratch:
             _, base = bases.head_and_branch_point(layout, session_id, meta.worktree)
-            found = _as_it_is(scratch, git, base, without=byproducts.untouched(layout, session_id))
-            found.notes += filter(None, [byproducts.note(layout, session_id)])
+            unwanted = snapshots.find_byproducts(layout, session_id)
+            found = _as_it_is(scratch, git, base, without=unwanted)
+            found.notes += filter(None, [byproducts.note_on(unwanted)])
             yield found
 
 

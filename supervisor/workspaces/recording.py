@@ -19,7 +19,7 @@ from longwatch.store.snapshots import (
     write_workspace,
 )
 
-from . import byproducts, objects, snapshots, worktrees
+from . import objects, snapshots, worktrees
 from .git import Git, GitError
 
 
@@ -74,11 +74,14 @@ def record_turns(layout: Layout, session_id: str, meta: Meta, end: int) -> str:
 
 
 def record_command(layout: Layout, session_id: str, worktree: Worktree, during: range) -> Workspace:
-    """Record the files after a check or a setup, which began with those that were last recorded."""
+    """Record the files after a check or a setup, which began with those that were last recorded.
+
+    Its time is stored first, so that if git fails now, a later snapshot still knows its files.
+    """
     workspace = read_workspace(layout, session_id)
-    if (before := workspace.latest) and not workspace.is_outdated:
-        paths = snapshots.newly_changed(layout, session_id, before)
-        byproducts.add(layout, session_id, paths, during)
+    if during and not workspace.is_outdated:
+        ran = during.start, during.stop
+        write_workspace(layout, session_id, replace(workspace, command_ran=ran))
     return record(layout, session_id, worktree)
 
 
@@ -109,4 +112,4 @@ def _with_latest(layout: Layout, session_id: str, workspace: Workspace, now: Sna
             with contextlib.suppress(GitError):
                 objects.secure_beside(seen, {*all_snapshots(layout, session_id)}, now.base)
         workspace = replace(workspace, changes=snapshots.count(seen, now.base, now.tree))
-    return replace(workspace, latest=now, is_outdated=False)
+    return replace(workspace, latest=now, is_outdated=False, command_ran=None)

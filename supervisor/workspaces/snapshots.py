@@ -17,7 +17,14 @@ from msgspec.structs import replace
 
 from longwatch.store import Layout, disk
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import Changes, Snapshot, read_byproducts
+from longwatch.store.snapshots import (
+    Changes,
+    Snapshot,
+    Stamp,
+    read_byproducts,
+    read_workspace,
+    write_byproducts,
+)
 
 from ..quantities import Size
 from . import byproducts, diffs, objects
@@ -47,7 +54,8 @@ def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
     seen = _seeing(layout, session_id)
     # This comes first, so a merge that an agent makes meanwhile shows as files that are too new.
     head, base = head_and_branch_point(layout, session_id, worktree)
-    unwanted = byproducts.forget_touched(layout, session_id)
+    if (unwanted := find_byproducts(layout, session_id)) != read_byproducts(layout, session_id):
+        write_byproducts(layout, session_id, unwanted)
     tree, left_out = capture(seen, layout.index_cache(session_id), base=base, without=unwanted)
     snapshot = Snapshot(tree=tree, head=head, base=base, left_out=left_out)
     snapshot = replace(snapshot, raw=objects.raw_tree(seen, _converted(seen, snapshot)))
@@ -55,7 +63,16 @@ def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
     return snapshot
 
 
-def newly_changed(layout: Layout, session_id: str, before: Snapshot) -> set[str]:
+def find_byproducts(layout: Layout, session_id: str) -> dict[str, Stamp]:
+    """Those on record that nobody has written since, and those of a command that has just run."""
+    found, workspace = byproducts.untouched(layout, session_id), read_workspace(layout, session_id)
+    if workspace.latest and (ran := workspace.command_ran):
+        paths = _newly_changed(layout, session_id, workspace.latest)
+        found |= byproducts.written_during(layout.worktree(session_id), paths, range(*ran))
+    return found
+
+
+def _newly_changed(layout: Layout, session_id: str, before: Snapshot) -> set[str]:
     """The paths that may have changed, and were no work in `before`. No file is stored."""
     seen = _seeing(layout, session_id)
     with _looking(seen, layout.index_cache(session_id)) as (_, _, status):

@@ -61,3 +61,15 @@ def test_what_another_session_writes_during_a_check_is_work(site, session):
     site.session(cwd=str(session.top)).ask("sh touch made")
     site.cli("wait", "s")
     assert changed(session) == ["made"]
+
+
+@pytest.mark.slow
+def test_they_are_known_later_if_git_fails_just_after_the_check(site, git, session):
+    index = site.work / ".git/worktrees/s/index"
+    check = f"touch report; mv {index} {index}.kept; echo damaged >{index}"
+    site.cli("ask", "-s", "s", "--until", check, "sh touch work")
+    eventually(lambda: any("after a check" in repair for repair in site.repairs()))
+    index.with_suffix(".kept").rename(index)
+    assert changed(session) == ["work"]
+    session.ask("sh touch more")
+    assert changed(session) == ["more", "work"]
