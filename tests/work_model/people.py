@@ -223,7 +223,8 @@ def user_clones_again(world, random):
     old = world.top.rename(world.top.with_name(f"moved-{next(world.numbers)}"))
     if is_repaired := random.random() < 0.5:
         world.git("worktree", "repair", at=old)
-    world.git("clone", "-b", "main", old, world.top, at=old, check=True, GIT_LFS_SKIP_SMUDGE="1")
+    clone = ("clone", "--no-local", "-b", "main", old, world.top)
+    world.git(*clone, at=old, check=True, GIT_LFS_SKIP_SMUDGE="1")
     with contextlib.suppress(FileNotFoundError):
         shutil.copytree(old / ".git/lfs", world.top / ".git/lfs", dirs_exist_ok=True)
         world.git("lfs", "checkout")
