@@ -174,6 +174,7 @@ def end_turn(world, work, random):
     world.note("answer", f"{work.id} {'the agent dies' * dies} {'its check fails' * (not passes)}")
     turn.is_troubled |= operation.has_struck
     work.has_failed = dies or not passes
+    work.may_own_report |= operation.has_struck and operation.trouble == "failing git"
     _record(world, work, message, turn)
     changed = set(differences(turn.after, work.files())) - {marks.REPORT}
     operation.require(not changed, "the files changed", (work.id, changed))

@@ -148,7 +148,8 @@ class Watch:
                 self.require(False, fault, (work.id, paths or found))
 
         reports = found_in(tree.get(marks.REPORT, b""))
-        forbid(gained & reports, "a check's report landed")
+        if not work.may_own_report:
+            forbid(gained & reports, "a check's report landed")
         if "commit" not in forced:
             forbid((gained - added) | (dropped - removed), "more landed than was shown")
             forbid(gained - work.brought - reports, "what landed is not the session's work")

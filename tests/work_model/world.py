@@ -59,6 +59,7 @@ class Work:
     before_undo: dict | None = None
     archived: dict | None = None  # These were its files.
     has_news: bool = False  # People have changed it since it last landed.
+    may_own_report: bool = False  # No snapshot can show that the agent did not write it too.
     has_failed: bool = False
     is_uprooted: bool = False  # People have replaced its repository or its state.
 
@@ -73,6 +74,7 @@ class Work:
         self.written |= other.written
         self.brought |= other.brought
         self.removed |= other.removed
+        self.may_own_report |= other.may_own_report
 
 
 class World:
