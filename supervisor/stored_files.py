@@ -41,20 +41,20 @@ from .slack import record_files as slack_files
 from .slack.records import ThreadRecord, Watermarks
 from .workspaces import objects
 
-Read = Callable[[Path], object]
+Check = Callable[[Path], object]
 
 _BY_THE_DAEMON = "the daemon sets it aside and makes up for it when it next starts"
 
 
 class Kind(NamedTuple):
     pattern: str  # `*` stands for any part of one name, and `{a,b}` for either.
-    read: Read | None = None  # With none, it has no form to check. A folder is then not entered.
+    read: Check | None = None  # With none, it has no form to check. A folder is then not entered.
     remedy: str = ""  # This says what a repair does, or what to do if there is none.
     mend: Callable[[Path], object] | None = None
     is_in_use: bool = False  # A running daemon has it open, so it is not mended then.
 
 
-def _json(kind: Any) -> Read:
+def _json(kind: Any) -> Check:
     return partial(disk.read_json, kind=kind)
 
 
@@ -105,7 +105,7 @@ def _rebuild_workspace(path: Path) -> Path:
     return kept
 
 
-def _cache(pattern: str, read: Read, mend: Callable[[Path], object] = Path.unlink) -> Kind:
+def _cache(pattern: str, read: Check, mend: Callable[[Path], object] = Path.unlink) -> Kind:
     return Kind(pattern, read, "it is a cache, and is made again", mend, is_in_use=True)
 
 
