@@ -20,6 +20,7 @@ from ..sessions.registry import Registry
 from ..text import one_line
 from ..turn_facts import held_advice
 from ..workspaces import reflog
+from ..workspaces.threads import in_git_thread
 from . import configuring, creation, projects, schemas, showing
 from .access import explained
 from .loosening import Asker, Restraint, restraint_on, standing
@@ -108,7 +109,7 @@ class Jobs:
                     self._layout, new_id(), new_session(job), project, meta.cwd
                 ):
                     return job
-                base = await to_thread.run_sync(reflog.checked_out_at, meta.cwd, added_at)
+                base = await in_git_thread(meta.cwd, reflog.checked_out_at, meta.cwd, added_at)
                 job = replace(job, base=base)
             return await self._with_base(job, project, meta.cwd)
 
