@@ -14,6 +14,7 @@ from longwatch.store.records import Outcome, new_id, utc_now
 
 from ..config import Project
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError, TooLargeError
+from ..host_names import split
 from ..quantities import Size
 from ..sessions.refusals import store_refusal
 from ..sessions.registry import Registry
@@ -170,6 +171,10 @@ class Jobs:
                 )
         if (await service.send(session_id, new_message(job, message_id), asker)).text_differs:
             raise ConflictError(f"another text was sent to {session_id} under this run's id")
+
+    def is_removed(self, session_id: str) -> bool:
+        """Of another host's session, that is not known."""
+        return not split(session_id)[0] and self._service.end_of_history(session_id) is None
 
     def session_of(self, session_id: str, message_id: str) -> str:
         """The name by which the message's session is known by now."""

@@ -55,6 +55,8 @@ def test_a_run_whose_request_nobody_answers_fails_in_its_folders_project(site, r
     schedule.post("run")
     run, (notice,) = schedule.ended(1), receiver.notices(1)
     assert run["status"] == "failed" and "Bash: make" in run["cause"] == notice["detail"]
+    assert site.http.delete(f"/sessions/{run['session']}").is_success
+    schedule.until(lambda found: found["last"]["cause"] == "its session was removed")
     folder.rmdir()
     schedule.post("run")
     assert "could not start" in receiver.notices(2)[1]["title"]

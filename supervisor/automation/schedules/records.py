@@ -19,6 +19,8 @@ from .timing import Timing
 VERSION = 1
 MAX_RUNS_KEPT = 30
 NAME_CHARS_IN_SESSION_ID = 40
+FAILED = "-failed"  # This ends the id of the session that tells of a run that could not start.
+REMOVED = "its session was removed"
 
 Span = tuple[Moment, Moment]  # It includes both ends.
 
@@ -58,6 +60,22 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def restraint(self) -> Restraint:
         """What binds that run. It names no session, since the author's may be gone by then."""
         return Restraint(self.author.who or self.starter.who, self.author.own + self.starter.own)
+
+    @property
+    def quoted_sessions(self) -> set[str]:
+        """A run's cause may quote its session's error or request, and so must go when that does."""
+        ended = (run for run in self.runs if run.status in ("failed", "interrupted"))
+        return {
+            run.session
+            for run in ended
+            if run.cause != REMOVED and not run.session.endswith(FAILED)
+        }
+
+    def without_quotes_of(self, sessions: set[str]) -> Self:
+        runs = (
+            replace(r, cause=REMOVED) if r.cause and r.session in sessions else r for r in self.runs
+        )
+        return replace(self, runs=tuple(runs))
 
     def session_for(self, ids: "RunIds") -> str:
         return self.job.session or qualified(self.job.host or "", ids.session)

@@ -30,7 +30,7 @@ from ...text import one_line
 from . import planning
 from .files import Files
 from .fleet_jobs import NeverArrivedError
-from .records import Record, RunIds, ids_for_request, session_of
+from .records import FAILED, Record, RunIds, ids_for_request, session_of
 from .schemas import Run
 
 STOPPER = "the schedule's timeout"
@@ -116,6 +116,8 @@ class Schedule:
             if self.is_removed:
                 return
             await self._settle()
+            gone = set(filter(self._shared.jobs.is_removed, self.record.quoted_sessions))
+            await self.save(self.record.without_quotes_of(gone))
             now = self._shared.now()
             if (due := next(planning.upcoming(self.record), None)) and due <= now:
                 await self._withdraw_if_held()
@@ -186,7 +188,7 @@ class Schedule:
         """No turn has ended for this run, so nothing would tell a person unless we store one."""
         name, cause = self.record.name, one_line(f"could not start: {reason}", MAX_CAUSE_CHARS)
         log.error("scheduled run failed", schedule=name, error=cause)
-        session = f"{session_of(name, run.message_id)}-failed"
+        session = f"{session_of(name, run.message_id)}{FAILED}"
         failed = self.record.with_attempt(status="failed", cause=cause, session=session)
         await self.save(replace(failed, is_failure_untold=True))
 

@@ -55,6 +55,7 @@ class Scheduler:
         self._schedules: dict[str, Schedule] = {}
         self._damaged: dict[str, str] = {}  # By name, this says why a file cannot be used.
         self._running: dict[Schedule, str] = {}  # These have an open run, in this session.
+        self._quoting: dict[Schedule, set[str]] = {}  # These have runs that quote these sessions.
         self._wake_at, self._alarm = math.inf, trio.Event()
         self._is_loaded, self._names_lock = False, trio.Lock()
         self._loading = RetriedTask(nursery, "schedule", "loading", self._load)
@@ -229,6 +230,8 @@ class Scheduler:
         self._note_change(schedule)
         self._show_in_status()
         self._alarm.set()
+        if any(map(self.jobs.is_removed, record.quoted_sessions)):
+            schedule.wake()
         if record.open_run or record.is_failure_untold or record.through > self._now():
             schedule.wake()
 
@@ -240,6 +243,7 @@ class Scheduler:
         if schedule := self._schedules.pop(name, None):
             schedule.is_removed = True
             self._running.pop(schedule, None)
+            self._quoting.pop(schedule, None)
         self._show_in_status()
 
     # Waking
@@ -256,6 +260,9 @@ class Scheduler:
         self._running.pop(schedule, None)
         if run := schedule.record.open_run:
             self._running[schedule] = run.session
+        self._quoting.pop(schedule, None)
+        if quoted := schedule.record.quoted_sessions:
+            self._quoting[schedule] = quoted
         if schedule.wake_at < self._wake_at:
             self._wake_at = schedule.wake_at
             self._alarm.set()
@@ -263,6 +270,9 @@ class Scheduler:
     def _note_session(self, session_id: str) -> None:
         for schedule, session in self._running.items():
             if session == session_id:
+                schedule.wake()
+        for schedule, quoted in self._quoting.items():
+            if session_id in quoted and self.jobs.is_removed(session_id):
                 schedule.wake()
 
     # Status
