@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -347,3 +348,14 @@ def test_a_full_state_disk_says_that_the_work_has_landed_and_cuts_no_file(site, 
             == big
         )
         site.shut_down()
+
+
+@pytest.mark.slow
+def test_a_restored_state_directory_lands_no_old_files(site, git):
+    session, backup = worked(site.start(), "s", "echo 1 > new"), site.root / "backup"
+    site.shut_down(), subprocess.run(["cp", "-a", site.state, backup], check=True), site.start()
+    commit(git, site.work, {"colleague": "x"}), session.post("land")
+    site.shut_down(), shutil.rmtree(site.state), backup.rename(site.state), site.start()
+    session.ask("sh echo 2 > later")
+    assert "older than their branch" in site.cli("land", "s", "--force", ok=False).stderr
+    assert (site.work / "colleague").exists()

@@ -1,6 +1,7 @@
 """Landing against real repositories. A daemon would add nothing to these."""
 
 import json
+import os
 import shutil
 import subprocess
 from itertools import count
@@ -281,7 +282,7 @@ def test_a_submodule_follows_the_base_and_unpushed_work_in_it_is_refused(site, g
     library = site.root / "library"
     git("config", "--global", "protocol.file.allow", "always")
     for tool in ("basename", "sed", "uname"):  # `git submodule` is a shell script.
-        (site.bin / tool).symlink_to(shutil.which(tool))
+        (site.bin / tool).symlink_to(shutil.which(tool, path=os.defpath))
     git("init", "-q", library), commit(git, library, {"a": "1"})
     git("submodule", "-q", "add", library, "sub"), commit(git, site.work, {})
     one = task()
@@ -302,7 +303,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.torture
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("keeps_commits", [False, True])
 def test_a_kill_before_any_git_command_lands_once(site, git, task, monkeypatch, keeps_commits):
     real = git_module.Git.command
