@@ -163,6 +163,7 @@ def test_agents_of_the_service_get_the_shells_settings_and_doctor_sees_a_change(
     site.env |= settings | {"AWS_SESSION_TOKEN": "hush"}
     manager.systemctl("set-environment", "AWS_REGION=it's \\ $odd\t")
     site.env["AWS_REGION"] = "it's \\ $odd\t"
+    site.configure(pass_env=["SSH_AUTH_SOCK"])
     manager.longwatch("service", "install")
     session = site.session()
     session.ask("hi")
