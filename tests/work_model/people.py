@@ -100,6 +100,11 @@ def _commit(paths=NOT_THE_AGENTS):
     return [["add", "-A", "--", ".", *paths], ["commit", "-m", "work"]]
 
 
+def _takes_over(work):
+    """In a conflict the agent may keep old lines that the base has dropped, and so adopts them."""
+    work.brought |= marks.found_in(*marks.committable(work.files()).values())
+
+
 def agent_runs_git(world, work, random):
     is_own = world.text("log", "-1", "--format=%s", at=work.top) == "work"
     choices = {
@@ -129,6 +134,8 @@ def agent_runs_git(world, work, random):
                 break  # It stashed nothing, and the top entry is another's.
             if world.git(*command, at=work.top) is None:
                 failed.append(command[0])
+    if {"merge", "rebase", "cherry-pick", "stash"} & {*failed}:
+        _takes_over(work)
     world.note("agent runs git", f"{work.id} {name}" + f" (failed: {failed})" * bool(failed))
 
 
@@ -152,6 +159,7 @@ def agent_tidies(world, work, random):
         world.git("rm", "--cached", ".env", at=work.top)
         for command in _commit():
             world.git(*command, at=work.top)
+    _takes_over(work)
     world.note("agent tidies", work.id)
 
 
