@@ -37,9 +37,9 @@ def spool(session):
 @pytest.mark.slow
 def test_killed_mid_text(site, cli):
     calm, session = site.start().session(cli), site.session(cli)
-    expected, message = calm.send("count 100 30"), session.send("count 100 30")
-    expected = calm.answer(expected)
-    session.answer(message)
+    for warmed in (calm, session):  # A process's first turn has its start-up warnings.
+        warmed.ask("say hi")
+    expected = calm.ask("count 100 30")
     message = session.send("count 100 30")
     pid = session.until_text("1 2 3")["pid"]
     site.crash_and_start()

@@ -15,7 +15,7 @@ def test_text_thinking_and_tools_are_stored_in_order(site, cli):
     hello = session.ask("say Hello there", source="script")
     assert (hello["text"], hello["status"]) == ("Hello there", "answered")
     assert (hello["agent"], hello["provider"]) == (cli, f"{cli}/{cli}")
-    assert not hello.get("truncated") and not hello.get("events")
+    assert not hello.get("truncated") and hello.get("events", []) == trace(hello, "warning")
     pid = session.get()["pid"]
 
     thought = session.ask("think")
