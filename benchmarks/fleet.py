@@ -44,9 +44,10 @@ def remote_stream():
     report("delay, a stream from another host", shown(there), beside, "+10 ms", max(added) < 10)
 
 
-async def simulated_host(membership, ready, stop):
+async def simulated_host(membership, joining, ready, stop):
     """It takes tasks by the real protocol, and accepts each without making a session."""
-    member = await PlainMember.join(membership, ["app"])
+    async with joining:  # One process cannot shake hands for all within the server's patience.
+        member = await PlainMember.join(membership, ["app"])
 
     async def take():
         while True:
@@ -79,7 +80,8 @@ def place_among(count):
         desk, ready, stop = fleet.host("desk", True), threading.Semaphore(0), threading.Event()
 
         async def simulate():
-            await asyncio.gather(*(simulated_host(member, ready, stop) for member in members))
+            joining = asyncio.Lock()
+            await asyncio.gather(*(simulated_host(each, joining, ready, stop) for each in members))
 
         (hosts := threading.Thread(target=asyncio.run, args=(simulate(),))).start()
         try:

@@ -72,4 +72,4 @@ def _explained(server: str, error: Exception) -> str:
         return f"nothing listens at {server}; is `longwatch fleet serve` running there?"
     if isinstance(error, TimeoutError):
         return f"the server at {server} did not answer within {CONNECT_SECONDS} s"
-    return f"cannot connect to the server at {server}: {error or type(error).__name__}"
+    return f"cannot connect to the server at {server}: {str(error) or type(error).__name__}"

@@ -173,7 +173,8 @@ class FleetDirectory:
                 # Each end must show the certificate, whose key only the servers have.
                 "tls": {**tls, "ca_file": str(self.path / certificates.AUTHORITY)},
             }
-        disk.write_json(path := self.path / f"server-{number}.conf", config)
+        with self._lock:  # `serve` and `invite` both write it.
+            disk.write_json(path := self.path / f"server-{number}.conf", config)
         return path
 
     def data(self, number: int) -> Path:
