@@ -158,7 +158,8 @@ def test_an_agents_own_process_is_known_on_the_socket_and_over_tcp(site, macos):
     other = site.session("claude")
     message = other.send(f"run {sys.executable} approve.py; {LONGWATCH} approve asker 2>&1")
     other.decide(other.approval())
-    assert other.answer(message)["text"].count("cannot decide an approval") == 2
+    said = other.answer(message)["text"]
+    assert "cannot decide an approval" in said and "cannot read a session such as asker" in said
     site.cli("deny", "asker")  # a person still can
     assert not (site.work / "made.txt").exists()
 
