@@ -12,7 +12,7 @@ from longwatch.store.snapshots import read_turn, read_workspace
 from ..errors import ConflictError, MissingError
 from ..text import exact_line, plural
 from . import bases, byproducts, objects, snapshots, worktrees
-from .diffs import Trees, narrow
+from .diffs import SUBMODULE, Trees, narrow
 from .git import PRIVATELY, Git, GitError, fields, shown
 from .scratch import Scratch, beside
 
@@ -142,7 +142,14 @@ def _changed_submodules(git: Git, inside: str) -> list[str]:
     status = private.bytes("status", *options, "--", f":(literal){inside or '.'}")
     entries = (entry.split(" ", 8) for entry in fields(status) if entry.startswith("1 "))
     # A submodule's state is S, and then flags for a new commit, for edits and for new files.
-    return [shown(entry[8]) for entry in entries if entry[2][2:] != ".."]
+    changed = [entry[8] for entry in entries if entry[2][2:] != ".."]
+    # git never looks into the directory of one that is not checked out.
+    listing = fields(private.bytes("ls-files", "--stage", "-z", "--", f":(literal){inside or '.'}"))
+    for name in (line.partition("\t")[2] for line in listing if line.startswith(SUBMODULE)):
+        path = git.directory / name
+        if not (path / ".git").exists() and any(names for _, _, names in os.walk(path)):
+            changed.append(name)
+    return [*map(shown, dict.fromkeys(changed))]
 
 
 def _note_left_out(paths: Sequence[str]) -> list[str]:

@@ -86,6 +86,8 @@ def test_what_a_diff_cannot_show_is_named(site, git):
     _, nested, module, _ = site.get(f"{session.path}/changes")["notes"]
     assert nested.endswith("a repository of its own: nested/")
     assert module == "uncommitted changes inside submodules are not shown: module"
+    (site.work / "module/.git").rename(site.root / "elsewhere")  # Now it is not checked out.
+    assert module in site.get(f"{session.path}/changes")["notes"]
 
 
 @pytest.mark.slow
