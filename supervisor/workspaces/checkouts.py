@@ -12,7 +12,7 @@ from pathlib import Path
 from longwatch.store.snapshots import Snapshot
 
 from ..errors import ConflictError
-from . import reflog_entries, registrations, restoring, whole_files
+from . import objects, reflog_entries, registrations, restoring, whole_files
 from .git import PRIVATELY, Git, GitError, fields, shown
 from .trees import Change, Version, changes_between
 from .user_commands import GRACE_SECONDS, NO_HOUSEKEEPING, UserCommands
@@ -97,12 +97,30 @@ def check_room(checkout: Git, old: str, new: str) -> None:
     status = fields(checkout.bytes("status", *listing, "--ignore-submodules=all"))
     dirty = {shown(entry[3:]) for entry in status}
     dirty.update(restoring.obstacles(checkout, Snapshot(tree=old), Snapshot(tree=new)))
+    dirty.update(filtered_away(checkout, changes))
     # Of a submodule, git moves only the pointer, and it guards that itself.
     if paths := [c.path for c in changes if shown(c.path) in dirty and not c.is_submodule]:
         raise ConflictError(
             f"landing would overwrite what is not committed in {shown(checkout.directory)}: "
             f"{named(paths)}; commit, stash or move that, and land again"
         )
+
+
+def filtered_away(git: Git, changes: list[Change]) -> list[str]:
+    """The files that these changes replace, and that have bytes which their old version lacks.
+
+    A clean filter may strip some, such as a notebook's output, and `git status` never sees those.
+    """
+    top = git.directory
+    blobs = {c.path: c.old.blob for c in changes if c.old.is_regular and (top / c.path).is_file()}
+    on_disk = objects.hash_files(git, objects.filtered(git, blobs), "--no-filters")
+    return [
+        shown(path)
+        for path, blob in on_disk.items()
+        if blob != blobs[path]
+        and git.attempt("cat-file", "--filters", f"--path={path}", blobs[path]).stdout
+        != (top / path).read_bytes()
+    ]
 
 
 def advance(commands: UserCommands, checkout: Git, branch: str, new: str, landing_id: str) -> str:

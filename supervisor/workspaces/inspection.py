@@ -10,7 +10,7 @@ from ..errors import ChangedError
 from ..text import exact_line
 from . import byproducts, conflicts, landable, objects, snapshots
 from .branch_history import BranchHistory
-from .checkouts import named
+from .checkouts import filtered_away, named
 from .copied_secrets import Secrets
 from .git import Git, shown
 from .landing_terms import Landed, NeedsForceError, Wish
@@ -58,21 +58,21 @@ class Inspection:
         """The tree, with the side that was chosen for each conflict of an earlier merge."""
         return conflicts.settled(self._git, tree, self._clashes, self._wish.keep)
 
-    def allow_writing(self) -> None:
+    def allow_writing(self, tree: str) -> None:
         """A conflict is about to be written into the files."""
         self._check_seen()
-        self._insist([*self._wish.running])
+        self._insist([*self._wish.running, *self._overwritten(tree)])
 
     def allow_nothing(self, tip: str) -> None:
         """That there is nothing to land is no success while work is failed or lies elsewhere."""
         self._insist([*self._wish.failures, *self._wish.running, *self._history.set_aside(tip)])
 
-    def allow(self, tip: str, *, keeps_commits: bool, published: str = "") -> None:
+    def allow(self, tip: str, tree: str, *, keeps_commits: bool, published: str = "") -> None:
         """It comes just before the first effect, so a repeat still learns that it has landed."""
         self._check_seen()
         git, files, wish, history = self._git, self.files, self._wish, self._history
         starts = [files.tree, *[files.head] * keeps_commits]
-        reasons = [*wish.failures, *wish.running, *self._unchecked()]
+        reasons = [*wish.failures, *wish.running, *self._unchecked(), *self._overwritten(tree)]
         reasons += self._secrets.check(git, starts, files.base)
         if marked := conflicts.marked_files(git, files.base, files.tree, conflicts.ANY_MARKER):
             reasons.append(f"there are conflict markers in {named(marked)}")
@@ -95,6 +95,17 @@ class Inspection:
     def allow_commit(self, commit: str, tip: str) -> None:
         """This sees the very objects that `tip` is to gain, whichever way they came."""
         self._insist(self._secrets.check(self._git, [commit], tip))
+
+    def _overwritten(self, tree: str) -> list[str]:
+        """The worktree is to become this tree."""
+        if not (
+            paths := filtered_away(self._git, changes_between(self._git, self.files.tree, tree))
+        ):
+            return []
+        return [
+            f"the worktree's {named(paths)} would be replaced, and what a filter keeps out of git "
+            "would be lost there; copy that away first"
+        ]
 
     def _unchecked(self) -> list[str]:
         checked, tree = self._wish.checked, self.files.tree

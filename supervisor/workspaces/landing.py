@@ -67,7 +67,7 @@ class Landing:
             shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
             merged = merging.merge(self._git, shared, inspection.chosen(files.tree), tip, branch)
             if merged.conflicts and wish.resolves:
-                inspection.allow_writing()
+                inspection.allow_writing(merged.tree)
                 return self._take_in(branch, tip, shared, files, merged, wish.message)
             choices = conflicts.unchosen(merged.clashes, wish.keep)
             if choices or len(merged.conflicts) > len(merged.clashes):
@@ -79,7 +79,7 @@ class Landing:
                 return self._nothing(branch, tip, inspection.known.landed)
             if not approved:
                 self._checkout_with_room(branch, tip, tree)
-                inspection.allow(tip, keeps_commits=wish.keeps_commits)
+                inspection.allow(tip, tree, keeps_commits=wish.keeps_commits)
                 # The hooks may take minutes, so afterwards everything is looked at again.
                 self._write(Intent(id=self._id, kind="land", step="commit", branch=branch))
                 approved = self._pass_hooks(inspection, wish.message)
@@ -123,7 +123,8 @@ class Landing:
         if files.tree == tree_of(self._git, files.base):
             inspection.allow_nothing(tip)
             return Landed(outcome="nothing", branch=branch)
-        inspection.allow(tip, keeps_commits=True, published=pushed_before)
+        chosen = inspection.chosen(files.tree)
+        inspection.allow(tip, chosen, keeps_commits=True, published=pushed_before)
         approved, message = self._pass_hooks(inspection, wish.message)
         tree = inspection.chosen(approved)
         commit = self._commit_rest(replace(files, tree=tree), message)
@@ -254,13 +255,14 @@ class Landing:
 
     def _ask_again(self, inspection: Inspection, unresolved: Landed, wish: Wish) -> Intent:
         """If only choices are left, the agent is handed any newer conflict with the base."""
-        inspection.allow_writing()
         files, branch = inspection.files, unresolved.branch
         if not unresolved.has_markers:
             tip = base_moves.tip_of(self._repository, branch)
             shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
             if (merged := merging.merge(self._git, shared, files.tree, tip, branch)).conflicts:
+                inspection.allow_writing(merged.tree)
                 return self._take_in(branch, tip, shared, files, merged, wish.message)
+        inspection.allow_writing(files.tree)
         again = Merged(files.tree, unresolved.conflicts)
         return self._hand_over(branch, files.base, files.head, files, again)
 

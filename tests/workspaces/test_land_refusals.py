@@ -198,3 +198,15 @@ def test_a_copy_runs_the_worktrees_code_and_keeps_its_edits(site, git, task):
     write(one.path, {".env": "by hand"}), write(site.work, {".env": "2", "modules/a": "2"})
     copied_secrets.copy_in(*arguments)
     assert [(one.path / name).read_text() for name in (".env", "modules/a")] == ["by hand", "2"]
+
+
+@pytest.mark.slow
+def test_what_a_filter_keeps_out_of_git_is_not_overwritten(site, git, task):
+    git("config", "filter.strip.clean", 'read -r first; echo "$first"; cat >/dev/null')
+    commit(git, site.work, {".gitattributes": "*.nb filter=strip\n", "a.nb": "1\n", "b.nb": "1\n"})
+    one = task({"a.nb": "2\n", "b.nb": "1\nthe agent's output\n"})
+    commit(git, site.work, {"a.nb": "1\nthe user's output\n", "b.nb": "2\n"})
+    assert ": a.nb; commit, stash or move" in refusal(one, force=True)
+    commit(git, site.work, {"a.nb": "1\n", "other": ""})
+    assert "the worktree's b.nb would be replaced" in refusal(one, NeedsForceError)
+    assert one.land(force=True).changes.files == 1
