@@ -90,7 +90,4 @@ def large_repository():
     report(f"a snapshot of {FILES:,} files", found, beside, "2x", take <= 2 * status)
     ours, usual = statistics.median(with_worktree), statistics.median(without)
     found, beside = f"{1000 * ours:.1f} ms", f"no worktree: {1000 * usual:.1f} ms"
-    # A turn waits for the snapshot before it, and not for the one after it.
-    report(
-        "an answer in that worktree", found, beside, "+1.5 snapshots", ours <= usual + 1.5 * take
-    )
+    report("an answer in that worktree", found, beside, "+10 ms", ours <= usual + 0.010)
