@@ -137,7 +137,7 @@ def test_an_archived_session_is_listed_on_request_and_still_found(site, git):
         "archived",
     ]
     assert "session finished · archived" in site.cli("show", "fini").stdout
-    assert site.cli("ask", "-s", "fini", "sh cat file").stdout == "original\n"
+    assert site.cli("ask", "-s", "finished", "sh cat file").stdout == "original\n"
     assert "no such sessions" in site.cli("ls", "--archived").stderr
 
 
