@@ -4,6 +4,7 @@ import base64
 import contextlib
 import copy
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -372,7 +373,8 @@ def _land(world, work, random, body, forced):
     if not has_moved and result in ("resolving", "nothing", "already_landed", "cut off"):
         work.base = world.site.get(work.path)["base"]
     if work.archived is None:
-        operation.nothing_is_lost(before, work.files())
+        named = set(re.split(r"[\s,;:]+", forced))  # A person has agreed to lose what was named.
+        operation.nothing_is_lost({p: before[p] for p in before if p not in named}, work.files())
     elif work.top.exists():
         _came_back(operation, work)
     return response
