@@ -100,14 +100,14 @@ FAULTS = {
     ),
     "--onto takes more": (
         "--merge --onto: more landed",
-        "0-19",
+        "9-19",
         "onto",
         "user-commit,edit,land,rm,rm",
         1,
     ),
     "markers land": (
         "conflict markers landed",
-        "0-19",
+        "7-19",
         "",
         "edit,edit,edit,user-commit,user-commit,agent-git,agent-git,land",
         1,
