@@ -73,9 +73,10 @@ def test_codex_works_in_its_worktree_and_gets_no_further(site, codex, git):
 def test_read_only_holds_and_a_person_may_still_allow_more(site, codex):
     inside = site.work / "inside"
     session = site.start().session("codex", settings={"sandbox": "read-only"})
-    message, asked = session.send(ways_out(inside)[0]), session.approval()
-    assert "may run outside the sandbox" in asked["description"]["risks"][0]
-    session.decide(asked), session.answer(message)
+    for prompt, decision in zip(ways_out(inside), ("deny", "allow"), strict=False):
+        message, asked = session.send(prompt), session.approval()
+        assert "may run outside the sandbox" in asked["description"]["risks"][0]
+        session.decide(asked, decision), session.answer(message)
     inside.unlink()
 
     assert patch(session, settings={"approvals": "allow"}).is_success
