@@ -71,15 +71,21 @@ def test_work_is_shown_and_a_stop_ends_it(site):
     session = site.provider("codex", permission_mode="never").start().session("codex")
     session.ask(call("exec_command", {"cmd": "sleep 9001", "yield_time_ms": 250}))
     task = {"task_name": "kid", "message": "hang", "fork_turns": "none"}
-    spawned = session.ask(f"tool collaboration.spawn_agent {json.dumps(task)}")
+    message = session.send(f"tool collaboration.spawn_agent {json.dumps(task)}")
+    spawned = session.until_text("Result")  # The turn stays open while its sub-agent works.
     assert trace(spawned, "tool_use")[0]["description"]["subject"] == "/root/kid started"
-    wait = "await new Promise(done => setTimeout(done, 9e6))"
-    message = session.send(script(f"await tools.create_goal({{objective: 'go on'}}); {wait}"))
-    eventually(lambda: work(session) == ["command", "goal", "script", "sub-agent"])
     pid = session.get()["pid"]
-    session.post("interrupt")
-    assert session.answer(message)["status"] == "interrupted"
-    eventually(lambda: not work(session) and ["sleep", "9001"] not in site.commands().values())
+
+    def stop(message, kinds):
+        eventually(lambda: work(session) == kinds)
+        session.post("interrupt")
+        assert session.answer(message)["status"] == "interrupted"
+        eventually(lambda: not work(session) and ["sleep", "9001"] not in site.commands().values())
+
+    stop(message, ["command", "sub-agent"])
+    wait = "await new Promise(done => setTimeout(done, 9e6))"
+    goal = script(f"await tools.create_goal({{objective: 'go on'}}); {wait}")
+    stop(session.send(goal), ["goal", "script"])
     assert session.get()["pid"] == pid
 
 
