@@ -44,6 +44,7 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="messag
     attachments: tuple[Attachment, ...] = ()
     until: Until | None = None
     retry_of: str = ""
+    is_aside: bool = False  # Its answer makes up for no failure, as that of `/compact` does not.
 
     @property
     def is_later_round(self) -> bool:

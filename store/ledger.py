@@ -247,10 +247,19 @@ class Ledger:
         self._check(message, "queued")
         before = self.inbox.progress[message.id]
         self._keeper.add(replace(before, status="queued", token="", run=""))
+        self._stand_at(self._setback)  # It may have been on its way when the work went wrong.
 
-    def cancel(self, message: Message) -> None:
+    def cancel(self, message: Message, reason: str = "") -> None:
+        """If no person wanted this, the messages behind it are held, as after a failure."""
         self._check(message, "cancelled")
-        self._record(message, "cancelled")
+        turn = self._turn_of(message, "cancelled")
+        if setbacks.is_unattended(reason):
+            turn.error = reason
+            behind = [m.id for m in self._waiting(message.agent) if m.at > message.at]
+            if behind and not message.is_later_round:
+                held = tuple(dict.fromkeys([*self.inbox.held, *behind]))
+                turn.setback = Setback(at=turn.ts, status="interrupted", cause=reason, held=held)
+        self._log.append(turn)
 
     def fail(
         self, messages: Sequence[Message], status: Outcome, error: str, kind: str = ""
@@ -348,24 +357,25 @@ class Ledger:
     def _check(self, message: Message, status: statuses.Status) -> None:
         self.inbox.check(Progress(message.id, status))
 
-    def _record(self, message: Message, status: Outcome | None = None) -> None:
+    def _record(self, message: Message) -> None:
         """A message enters the conversation when an agent takes it up, or when none ever will."""
-        self._log.append(
-            ConversationTurn(
-                id=new_id(),
-                ts=utc_now(),
-                role=message.role,
-                source=message.source,
-                author=message.author,
-                context=message.context,
-                text=message.text,
-                status=status,
-                message_ids=[message.id],
-                attachments=list(message.attachments),
-                until=message.until,
-                retry_of=message.retry_of,
-                during=self._during(),
-            )
+        self._log.append(self._turn_of(message))
+
+    def _turn_of(self, message: Message, status: Outcome | None = None) -> ConversationTurn:
+        return ConversationTurn(
+            id=new_id(),
+            ts=utc_now(),
+            role=message.role,
+            source=message.source,
+            author=message.author,
+            context=message.context,
+            text=message.text,
+            status=status,
+            message_ids=[message.id],
+            attachments=list(message.attachments),
+            until=message.until,
+            retry_of=message.retry_of,
+            during=self._during(),
         )
 
     def _during(self) -> During | None:
@@ -408,17 +418,22 @@ class Ledger:
             self._tell(line, self._journal.add)
 
     def _setback_after(self, turn: ConversationTurn) -> Setback | None:
-        inbox, waiting = self.inbox, list[str]()
-        if turn.outcome != "answered" and self._holds_after_failure(
-            self.meta, self.agent(turn.agent)
-        ):
-            # A later round belongs to work that has begun, and a doubted message never runs.
-            waiting = [
-                message.id
-                for message in inbox.with_status("queued")
-                if not (message.is_later_round or inbox.progress[message.id].doubted)
-            ]
-        return setbacks.after(turn, self._setback, inbox.held, waiting)
+        inbox = self.inbox
+        answered = [inbox.open[key] for key in turn.message_ids if key in inbox.open]
+        agent = turn.agent or self.meta.active_agent
+        waiting = [] if turn.outcome == "answered" else [m.id for m in self._waiting(agent)]
+        return setbacks.after(turn, self._setback, answered, inbox.held, waiting)
+
+    def _waiting(self, agent: str) -> list[Message]:
+        """The messages that a failure of this agent's work would hold."""
+        if not self._holds_after_failure(self.meta, self.agent(agent)):
+            return []
+        # A later round belongs to work that has begun, and a doubted message never runs.
+        return [
+            message
+            for message in self.inbox.with_status("queued", "sent")
+            if not (message.is_later_round or self.inbox.progress[message.id].doubted)
+        ]
 
     def _stand_at(self, setback: Setback | None) -> None:
         self._setback = setback

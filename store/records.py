@@ -115,6 +115,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
 class Setback(Struct, frozen=True, kw_only=True):
     """Work went wrong, and no later work has made up for it. `setbacks` has the rules."""
 
+    at: Moment
     status: Literal["failed", "interrupted"]
     cause: str
     held: tuple[str, ...] = ()  # These messages were waiting, and do not run until it is mended.

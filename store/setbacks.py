@@ -10,38 +10,52 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from . import history
+from .inbox import Message
 from .layout import Layout
-from .records import OWN_SOURCE, ConversationTurn, Setback
+from .records import ConversationTurn, Setback, as_moment
 
 RESUMED = "resumed"  # This is the notice of the turn that releases held messages.
 MAX_CAUSE_CHARS = 2000
+BY_AN_AGENT = "an agent"
 _STOPPED_BY = "stopped by "
-# Nobody is there to see what a time limit has cut off, so that is no person's own stop.
-_TIME_LIMITS = ("the time limit", "the schedule's timeout")
+# No person sees what these have cut off, so theirs is no person's own stop.
+_UNATTENDED = ("the time limit", "the schedule's timeout", BY_AN_AGENT)
 
 
 def stopped_by(name: str) -> str:
     return _STOPPED_BY + name
 
 
+def is_unattended(reason: str) -> bool:
+    return reason.startswith(tuple(map(stopped_by, _UNATTENDED)))
+
+
 def after(
-    turn: ConversationTurn, before: Setback | None, held: Collection[str], waiting: Sequence[str]
+    turn: ConversationTurn,
+    before: Setback | None,
+    answered: Sequence[Message],
+    held: Collection[str],
+    waiting: Sequence[str],
 ) -> Setback | None:
     """How the session stands after a turn that has an outcome.
 
-    `held` are the messages that are held now, and `waiting` those that a failure would hold.
+    `answered` are the turn's own messages, `held` those that are held now, and `waiting` those
+    that a failure would hold.
     """
     if own := _own_setback(turn):
         return replace(own, held=tuple(held if _is_a_persons_stop(turn) else waiting))
-    is_asked_for = turn.check or (turn.message_ids and turn.source != OWN_SOURCE)
-    if not before or (is_asked_for and turn.is_final):
+    if not before:
         return None
-    return replace(before, held=tuple(held))
+    asked_at = [message.at for message in answered if not message.is_aside]
+    asked_at += [turn.until.since] if turn.check and turn.until else []
+    # Work that was asked for before the failure was known is no answer to it.
+    is_mended = any(not held or at > before.at for at in asked_at)
+    return None if is_mended and turn.is_final else replace(before, held=tuple(held))
 
 
 def stored(layout: Layout, session_id: str) -> Setback | None:
     for turn in (line.record for line in history.skim(layout, session_id)):
-        if turn.role == "assistant" or turn.outcome or turn.notice == RESUMED:
+        if turn.role == "assistant" or turn.outcome or turn.setback:
             found = turn.setback or _own_setback(turn)
             return replace(found, held=()) if found and turn.copied_from else found
     return None
@@ -55,14 +69,14 @@ def _own_setback(turn: ConversationTurn) -> Setback | None:
     if turn.check and turn.until:
         start, quoted, rest = turn.text.partition(f"`{turn.until.command}`, ")
         cause = " ".join((start + quoted + rest.partition("\n\n")[0]).split())
-    return Setback(status=status, cause=cause[:MAX_CAUSE_CHARS])
+    return Setback(at=as_moment(turn.ts), status=status, cause=cause[:MAX_CAUSE_CHARS])
 
 
 def _is_a_persons_stop(turn: ConversationTurn) -> bool:
-    if turn.status == "cancelled":  # It is a later round.
-        return True
+    if turn.status == "cancelled":  # It is a later round, which says why unless a person did it.
+        return not turn.error
     reason = turn.error
     if turn.check and turn.until:
         reason = turn.text.partition(f"`{turn.until.command}`, ")[2].partition(": ")[2]
     is_stop = turn.outcome == "interrupted" and reason.startswith(_STOPPED_BY)
-    return is_stop and not reason.startswith(tuple(map(stopped_by, _TIME_LIMITS)))
+    return is_stop and not is_unattended(reason)

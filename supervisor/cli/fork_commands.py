@@ -100,7 +100,7 @@ def retry(
     with attending(client, timeout, no_input=no_input, detach=detach, as_json=as_json) as attendant:
         client = attendant.client
         ready = settings.ensure_daemon_for(client, wanted)
-        session = client.resolve(session, Caution.STRICT)
+        session = client.resolve(session, Caution.CHANGING)
         opened = opening.Opened(read(client, session_path(session)), is_new=False)
         earlier = attendant.earlier_receipt(session, message_id)
         sent = attendant.sent = Sent(opened, message_id or operations.new_message_id())

@@ -70,7 +70,7 @@ def land(
     texts = [read_stdin("the message") if each == "-" else typed_text(each) for each in paragraphs]
     message = "\n\n".join(texts) if texts else None
     ensure_daemon(client)
-    session = client.resolve(session, Caution.STRICT)
+    session = client.resolve(session, Caution.CHANGING)
     summary, host = read(client, session_path(session)), split(session)[0]
     if summary.get("branch") and (host or is_elsewhere(summary)):
         note(f"session {session} is of the repository {qualified(host, summary['repository'])}")

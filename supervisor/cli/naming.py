@@ -26,7 +26,7 @@ class Caution(enum.Enum):
 
     LOOKING = enum.auto()  # Any start will do.
     WAITING = enum.auto()  # A script acts on the verdict, so `issue-4` is not `issue-42`.
-    CHANGING = STRICT = enum.auto()  # Only a generated id may be cut, after 4 characters.
+    CHANGING = enum.auto()  # Only a generated id may be cut, after 4 characters.
     EXACT = enum.auto()  # Only the whole id will do.
 
 

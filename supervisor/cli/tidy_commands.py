@@ -204,7 +204,7 @@ def _resolve(client: Client, typed: tuple[str, ...]) -> tuple[list[str], list[Js
     refusals = []
     for name in dict.fromkeys(typed):
         try:
-            names[client.resolve(name, Caution.STRICT)] = None
+            names[client.resolve(name, Caution.CHANGING)] = None
         except LongwatchError as error:
             refusals.append(_refusal(name, error))
     return [*names], refusals

@@ -26,7 +26,7 @@ def undo(client: Client, session: str, to: int | None, redo: bool, as_json: bool
     if redo and to is not None:
         raise click.UsageError("give --to or --redo, not both")
     ensure_daemon(client)
-    session = client.resolve(session, Caution.STRICT)
+    session = client.resolve(session, Caution.CHANGING)
     undone = client.patient(is_quiet=True).post(session_path(session, "undo"), to=to, redo=redo)
     if as_json:
         return print_json(undone)

@@ -295,9 +295,11 @@ class Api(
         return await self._service.todo_lists.current(id)
 
     @route("POST", SESSION + "/interrupt")
-    async def interrupt(self, id: str, body: schemas.StopRequest) -> schemas.Stopped:
+    async def interrupt(
+        self, request: Request, id: str, body: schemas.StopRequest
+    ) -> schemas.Stopped:
         """End the turn and keep the conversation. It answers when the turn is stored."""
-        return await self._service.stop(id, body)
+        return await self._service.stop(id, body, asker_of(request))
 
     @route("POST", SESSION + "/resume")
     async def resume(self, id: str, body: schemas.ResumeRequest) -> schemas.Resumed:

@@ -20,14 +20,14 @@ class ScheduleRoutes:
         self._scheduler = scheduler
 
     @route("GET", "/v1/schedules")
-    async def list_schedules(self) -> ScheduleList:
+    async def list_schedules(self, request: Request) -> ScheduleList:
         """Every schedule, with its next times and its last run."""
-        return await self._scheduler.list_all()
+        return await self._scheduler.list_all(asker_of(request))
 
     @route("GET", SCHEDULE)
-    async def get_schedule(self, name: str) -> ScheduleView:
+    async def get_schedule(self, request: Request, name: str) -> ScheduleView:
         """A schedule, with its whole text and its recent runs."""
-        return await self._scheduler.get(name)
+        return await self._scheduler.get(name, asker_of(request))
 
     @route("PUT", SCHEDULE)
     async def put_schedule(

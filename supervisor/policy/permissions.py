@@ -43,7 +43,7 @@ _START = Row("start a session", host=ALL, agent=ALL, chat=ALL)
 _SEND = Row("send to a session", host=ALL, agent=FAMILY, chat=CHANNEL, directs=True)
 _STOP = Row("stop a session", host=ALL, agent=FAMILY, chat=CHANNEL)
 _TIDY = Row("archive or remove a session", host=ALL, agent=CHILDREN)
-_SCHEDULE = Row("use schedules", host=ALL, agent=ALL)  # An agent changes only those that it added.
+_SCHEDULE = Row("use schedules", host=ALL, agent=ALL)  # An agent has only those that it added.
 _OTHER_HOSTS = Row("reach another host", host=ALL)
 
 TABLE: dict[str, Row] = {

@@ -86,6 +86,8 @@ async def check(
         parent = await to_thread.run_sync(catalog.read_meta, registry.layout, restraint.session)
         origin = [parent.worktree.repository] if parent.worktree else []
         has_worktree = _wants_worktree(request, project)
+        if has_worktree and request.base and project.setup:
+            restraint.check_setup()
         restraint.check_directory(cwd, [parent.cwd, *(origin if has_worktree else ())])
     if meta.env:  # This comes first, since the CLI may be started with them to check the rest.
         restraint.check_variables()

@@ -97,6 +97,9 @@ class Forks:
         )
         meta = settings.apply(change, meta, agent.name)
         restraint = await restraint_on(registry, asker)
+        project = registry.config.projects.get(before.project)
+        if before.worktree and project and project.setup:
+            restraint.check_setup()
         if change.env is not UNSET:  # The CLI may be started with them to check the rest.
             restraint.check_variables()
         await check_offered(registry, meta, agent, change, before.cwd)

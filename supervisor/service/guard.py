@@ -52,6 +52,13 @@ class Guard:
             return None
         return lambda session_id: _is_within(self._layout, Reach.FAMILY, own, session_id)
 
+    async def is_from(self, asker: Asker, session_id: str) -> bool:
+        """Whether the session's own agent is asking."""
+        return session_id in await self._own_sessions(asker)
+
+    async def is_an_agent(self, asker: Asker) -> bool:
+        return bool(await self._own_sessions(asker))
+
     async def standing_of(self, session_id: str) -> Standing:
         """How much the session's active agent may do unasked."""
         with using(self._registry, session_id) as session, explained():

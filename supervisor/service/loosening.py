@@ -116,6 +116,11 @@ class Restraint(NamedTuple):
         if self.who and (not self.own or any(UNBOUNDED.beyond(own) for own in self.own)):
             self.forbid("have a command run as a check, unless it is allowed everything itself")
 
+    def check_setup(self) -> None:
+        """A project's `setup` runs the files of the worktree, which the agent may have written."""
+        if any(UNBOUNDED.beyond(own) for own in self.own):
+            self.forbid("have `setup` run on files of its choice, unless it is allowed everything")
+
     def check_variables(self) -> None:
         """A variable can make a CLI run any code as it starts."""
         if any(UNBOUNDED.beyond(own) for own in self.own):
@@ -138,7 +143,7 @@ async def restraint_on(registry: Registry, asker: Asker) -> Restraint:
         return asker.restraint
     if asker.chat:
         return Restraint(f"a message from {asker.chat}")
-    if not (runs := await registry.agents.runs_behind(asker.find_pid)):
+    if asker is OWNER or not (runs := await registry.agents.runs_behind(asker.find_pid)):
         return Restraint()
 
     def read() -> tuple[Standing, ...]:

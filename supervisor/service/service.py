@@ -17,6 +17,7 @@ from longwatch.store import Attachment, ConversationTurn, Repair
 from longwatch.store.inbox import Message
 from longwatch.store.journal import SessionEvent
 from longwatch.store.records import Until, new_id, utc_now
+from longwatch.store.setbacks import BY_AN_AGENT
 from longwatch.store.uploads import Upload, expire_staged, find_upload
 
 from ..config import find_command
@@ -353,6 +354,9 @@ class Service:
             await run_ids.check(self._registry, asker, run_ids.MESSAGE_ID, request.id)
         attachments = tuple([await self.find_upload(session_id, name) for name in names])
         is_command = own_commands.must_queue(request.text)
+        is_aside = own_commands.is_housekeeping(request.text) or await self.guard.is_from(
+            asker, session_id
+        )
         message = Message(
             id=request.id or new_id(),
             at=utc_now(),
@@ -365,6 +369,7 @@ class Service:
             text=request.text,
             attachments=attachments,
             retry_of=retry_of,
+            is_aside=is_aside,
         )
         if request.until:
             until = Until(**asdict(request.until), first_message_id=message.id, since=message.at)
@@ -415,14 +420,19 @@ class Service:
         with using(self._registry, session_id) as session:
             return schemas.Resumed(await session.resume(request.by))
 
-    async def stop(self, session_id: str, request: schemas.StopRequest) -> schemas.Stopped:
+    async def stop(
+        self, session_id: str, request: schemas.StopRequest, asker: Asker = OWNER
+    ) -> schemas.Stopped:
         if request.all and request.message_id:
             raise BadRequestError("give `all` or a `message_id`, not both")
         if request.turn_id and (request.all or request.message_id):
             raise BadRequestError("a `turn_id` goes with neither `all` nor a `message_id`")
+        by = (
+            f"{BY_AN_AGENT}, as {request.by}" if await self.guard.is_an_agent(asker) else request.by
+        )
         with using(self._registry, session_id) as session:
             stopped, cancelled, ended = await session.stop(
-                request.by, everything=request.all, only=request.message_id, turn_id=request.turn_id
+                by, everything=request.all, only=request.message_id, turn_id=request.turn_id
             )
         return schemas.Stopped(stopped, cancelled, ended or UNSET)
 

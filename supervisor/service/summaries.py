@@ -15,7 +15,7 @@ from longwatch.store.described import describe_event
 from longwatch.store.errors import CorruptError, NotFoundError, StoreError
 from longwatch.store.inbox import Message, Progress, first_messages
 from longwatch.store.layout import is_id
-from longwatch.store.records import Setback, as_moment
+from longwatch.store.records import as_moment
 from longwatch.store.search.words import fold
 from longwatch.store.snapshots import read_workspace
 from longwatch.store.unseen import Ending
@@ -78,8 +78,8 @@ def stored_summary(
         summary.title = meta.title or summary.title
         if wanted.source not in (None, summary.source) or not _has_words(summary, wanted.q):
             return None
-        for line in islice(history.skim(layout, session_id), 1):
-            summary.last_active, summary.last_status = as_moment(line.record.ts), line.record.status
+        if newest := next((line.record for line in history.skim(layout, session_id)), None):
+            summary.last_active, summary.last_status = as_moment(newest.ts), newest.status
         if answer := history.last_answer(layout, session_id):
             summary.usage = answer.session_usage
             summary.total_tokens = summary.usage.total_tokens if summary.usage else None
@@ -90,11 +90,13 @@ def stored_summary(
                 summary.last_status = last.record.outcome
                 if last.record.check and summary.last_status != "answered":
                     summary.last_error = one_line(showing.check_headline(last.record), ERROR_CHARS)
-            if answer.setback and summary.last_status == "answered" and not answer.until:
-                _add_setback(summary, setbacks.stored(layout, session_id))
             # Work that never ran must not pass for a success, and nor may it hide a failure.
             if was_cancelled and summary.last_status == "answered":
                 summary.last_status = "cancelled"
+        # An answer to `/model`, or one that nobody asked for, does not make up for a failure.
+        has_setback = any(turn and turn.setback for turn in (newest, answer))
+        if has_setback and (setback := setbacks.stored(layout, session_id)):
+            summary.last_status, summary.last_error = setback.status, setback.cause or None
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
         if wanted.outcome not in (None, summary.last_status):
@@ -106,12 +108,6 @@ def stored_summary(
         if wanted.outcome not in (None, "failed") or not _has_words(summary, wanted.q):
             return None
     return summary if _is_shown(summary, wanted) else None
-
-
-def _add_setback(summary: schemas.SessionSummary, setback: Setback | None) -> None:
-    """An answer to `/model`, or one that nobody asked for, does not make up for a failure."""
-    if setback:
-        summary.last_status, summary.last_error = setback.status, setback.cause or None
 
 
 def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) -> bool:

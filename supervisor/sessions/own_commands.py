@@ -41,6 +41,11 @@ def must_queue(text: str) -> bool:
     return command_in(text).name in ("model", "plan", "clear", "compact")
 
 
+def is_housekeeping(text: str) -> bool:
+    """These are about the conversation, and do none of its work."""
+    return must_queue(text) or command_in(text).name in ("context", "cost", "usage", "status")
+
+
 def carry_out(
     command: Command, config: Config, meta: Meta, agent: AgentRecord, known: KnownOffer
 ) -> Result:

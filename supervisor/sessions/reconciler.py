@@ -448,8 +448,7 @@ class Reconciler:
         undecided, grants = self._undecided(run), self._ledger.meta.grants
         return states.TurnFacts(
             is_open=True,
-            is_paused=bool(turn.pause)
-            and not (agent.is_in_turn or self._ledger.inbox.with_status("sent")),
+            is_paused=bool(turn.pause) and not agent.is_in_turn,
             started_at=self._monotonic(turn.start.started_at),
             stop_reason=turn.stop.text if turn.stop else None,
             is_excused=bool(turn.running_tools) or run.may_be_silent,

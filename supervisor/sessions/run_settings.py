@@ -69,7 +69,7 @@ class RunSettings:
     def is_out_of_bounds(self) -> bool:
         """Whether the session has chosen what the agent may do, and this process cannot follow."""
         has_other_mode = self.wanted.permission_mode != self._parser.chosen.permission_mode
-        has_lost_trust = bool(self._record.options.trusted) and self.has_other_trust
+        has_lost_trust = self._record.options.trusted is not False and self.has_other_trust
         return (
             has_lost_trust
             or self._has_other_bounds

@@ -102,17 +102,18 @@ class Session(SessionCore):
                 return Acceptance(known, True, inbox.has_other_text(known, message.text))
             if len(inbox.open) >= (limit := settings.max_queue):
                 raise BusyError(f"this session's queue is full (pool.max_queue is {limit})")
-            if not self._has_work:
-                if (waiting := self._pool.waiting) >= settings.max_waiting:
-                    line = plural(waiting, "session")
-                    raise BusyError(
-                        f"the line for an agent is full, with {line} (pool.max_waiting)"
-                    )
-                self._pool.expect(self.id)
-            if ledger.meta.archived and not ledger.meta.worktree:  # A worktree is remade first.
-                await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, archived=False))
+            await self._make_ready_for_work(ledger)
             message = replace(message, agent=ledger.meta.active_agent)
             return Acceptance(await to_thread.run_sync(ledger.accept, message))
+
+    async def _make_ready_for_work(self, ledger: Ledger) -> None:
+        if not self._is_at_work:
+            if (waiting := self._pool.waiting) >= self._config.pool.max_waiting:
+                line = plural(waiting, "session")
+                raise BusyError(f"the line for an agent is full, with {line} (pool.max_waiting)")
+            self._pool.expect(self.id)
+        if ledger.meta.archived and not ledger.meta.worktree:  # A worktree is remade first.
+            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, archived=False))
 
     async def expect_message(self) -> None:
         """A person has begun to type, so the agent may start now and be ready in time."""
@@ -139,6 +140,8 @@ class Session(SessionCore):
     async def resume(self, by: str) -> list[str]:
         """Let the held messages run. It returns their ids."""
         async with self._operation() as (ledger, _):
+            if ledger.inbox.held:
+                await self._make_ready_for_work(ledger)
             return await to_thread.run_sync(ledger.resume, by)
 
     async def decide(self, approval_id: str, verdict: approvals.Verdict) -> None:
@@ -194,7 +197,7 @@ class Session(SessionCore):
                     await reconciler.end_agent(_stopped_by(by))
                 if first.id not in ledger.inbox.open:
                     return Stopped(True, [])
-                await to_thread.run_sync(ledger.cancel, first)
+                await to_thread.run_sync(ledger.cancel, first, _stopped_by(by).reason)
                 return Stopped(True, [first.id])
             else:
                 return Stopped(False, [])

@@ -205,11 +205,16 @@ class SessionCore:
 
     @property
     def _has_work(self) -> bool:
+        return self._is_at_work or bool(self._open and self._open.ledger.inbox.open)
+
+    @property
+    def _is_at_work(self) -> bool:
+        """Messages that are held do not count."""
         if not self._open:
             return False
         ledger, reconciler = self._open
         has_agent = reconciler.phase is not Phase.ABSENT
-        has_turn = ledger.inbox.open or ledger.view.turn or ledger.unchecked
+        has_turn = ledger.inbox.first() or ledger.view.turn or ledger.unchecked
         has_upkeep = self._worktree.is_busy or self._worktree.is_behind(ledger)
         return bool(has_agent or has_turn or has_upkeep or ledger.meta.handed_to)
 

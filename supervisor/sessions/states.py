@@ -278,7 +278,7 @@ def _conclusion_time(s: Snapshot) -> float:
 
 def _pause_end(s: Snapshot) -> float:
     """An agent may take the turn up again when a sub-agent reports, so it gets a moment to."""
-    if not s.turn.is_paused or s.agent.has_sub_agents:
+    if not s.turn.is_paused or s.agent.has_sub_agents or s.queue.has_unbegun:
         return NEVER
     return NOW if s.turn.stop_reason is not None else s.agent.silent_since + CONCLUDE_SECONDS
 

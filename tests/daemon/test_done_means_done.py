@@ -1,12 +1,14 @@
 """Nothing is called done, or built upon, while it has failed, is blocked or is unfinished."""
 
 import json
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from longwatch.client import Client, Message
-from tests.support.site import eventually
+from tests.support.site import LONGWATCH, eventually
 
 
 def queue_behind(site, first, **more):
@@ -39,15 +41,16 @@ def test_messages_behind_a_failure_are_held_until_work_is_answered(site):
     # Neither a crash, a command of ours, a stop nor another failure lets them run.
     site.crash_and_start()
     assert session.ask("/model small")["status"] == "answered"
+    assert session.ask("/compact")["status"] == "answered"
     assert session.get()["last_status"] == "interrupted"
     assert not session.post("interrupt")["stopped"]
     assert session.ask("fail")["status"] == "failed"
     site.cli("stop", session.id, "--message", waiting[1])
-    assert len(held(session)) == 2 and len(site.prompts_run(session)) == 2
+    assert len(held(session)) == 2 and len(site.prompts_run(session)) == 3
 
     session.ask("mended")
     site.cli("wait", session.id)
-    assert site.prompts_run(session)[2:] == ["mended", "second", "fourth"]
+    assert site.prompts_run(session)[3:] == ["mended", "second", "fourth"]
 
 
 def test_a_failed_check_holds_and_resume_releases(site):
@@ -89,6 +92,38 @@ def test_only_a_persons_own_stop_and_on_failure_let_the_queue_go_on(site):
     assert held(timed) == [behind]
 
 
+def test_a_time_limit_on_a_queued_message_holds_those_behind_it(site):
+    site.start()
+    session, _ = queue_behind(site, "true")
+    asking = site.spawn("ask", "-s", session.id, "--timeout", "4s", "step 1")
+    session.until(lambda snapshot: snapshot["queued"] == 3)
+    behind = session.send("step 2")
+    assert asking.wait() == 124
+    (site.work / "go").touch()
+    assert "stopped by the time limit" in site.cli("wait", session.id, ok=False).stderr
+    assert held(session) == [behind] and site.prompts_run(session)[1:] == ["second", "third"]
+
+
+def test_an_agent_cannot_get_its_own_queue_past_a_failure(site):
+    site.start()
+    session = site.session()
+    session.send(f"sh while ! test -e go; do sleep 0.02; done; {LONGWATCH} stop {session.id}")
+    behind = session.send("next")
+    (site.work / "go").touch()
+    assert "stopped by an agent" in site.cli("wait", session.id, ok=False).stderr
+    assert held(session) == [behind]
+
+    later = (
+        f"while ! test -e again; do sleep 0.02; done; {LONGWATCH} ask --detach -s {session.id} hi"
+    )
+    session.send(f"sh ({later}) >/dev/null 2>&1 &", until={"command": "false", "rounds": 1})
+    site.cli("wait", session.id, ok=False)
+    (site.work / "again").touch()
+    eventually(lambda: "hi" in site.prompts_run(session))
+    site.cli("wait", session.id, ok=False)
+    assert held(session) == [behind]
+
+
 def test_a_shutdown_in_mid_turn_holds_the_queue(site):
     session, waiting = queue_behind(site.start(), "true")
     site.shut_down()
@@ -109,10 +144,16 @@ def test_a_turn_waits_for_its_sub_agents_and_names_a_background_command(site):
     session, made = site.session(), site.work / "made"
     message = session.send(f"delegate {made}", until={"command": "test -e made", "rounds": 1})
     session.until(lambda snapshot: snapshot["background"] and snapshot["partial_text"])
+    os.kill(pid := session.get()["pid"], signal.SIGSTOP)  # So it cannot take up what steers it.
+    steering = session.send("count 1", mode="steer")
+    session.until(lambda snapshot: snapshot["sent"])
     site.crash_and_start()
+    os.kill(pid, signal.SIGCONT)
+    session.until_text("1")
     assert site.cli("wait", session.id, "--timeout", "0.3s", ok=False).returncode == 124
     made.touch()
-    assert session.answer(message)["text"] == "delegated\n\n1 2"
+    assert session.answer(message)["text"] == "delegated\n\n1\n\n1 2"
+    assert session.status(steering) == "answered"
     site.cli("wait", session.id)
 
     message = session.send("delegate never")

@@ -7,6 +7,7 @@ import sys
 
 from longwatch.supervisor.http.api import operations
 from longwatch.supervisor.policy.permissions import TABLE, Reach, row_of
+from tests.cli.test_the_right_place import repository
 from tests.support.site import LONGWATCH, Session
 
 # It makes each request that is in a file, and prints their statuses.
@@ -97,3 +98,18 @@ def test_an_agent_directs_its_children_while_they_are_no_looser(site):
     heir = site.session(id=agent.id)
     assert statuses_for(heir, [("DELETE", child, {})]) == [403]
     assert Session(site, "child").get()["parent"] == agent.id
+
+
+def test_an_agent_gets_no_setup_run_on_its_files_and_none_of_the_owners_schedules(site):
+    app = repository(site, "app")
+    site.configure(projects={"app": {"cwd": str(app), "worktree": True, "setup": "true"}}).start()
+    assert site.http.put("/schedules/nightly", json={"text": "x", "every": 86400}).is_success
+    agent = site.session(cwd=str(app))
+    requests = [
+        ("POST", f"/v1{agent.path}/fork", {}),
+        ("POST", "/v1/sessions", {"project": "app", "base": f"longwatch/{agent.id}"}),
+        ("POST", "/v1/schedules/nightly/run", {}),
+        ("GET", "/v1/schedules/nightly", {}),
+        ("POST", "/v1/sessions", {"project": "app"}),
+    ]
+    assert statuses_for(agent, requests) == [403, 403, 403, 403, 201]

@@ -17,7 +17,7 @@ from longwatch.store.records import new_id, utc_now
 
 from ...errors import BadRequestError, ConflictError, DamagedError, MissingError
 from ...service.jobs import Job, Jobs
-from ...service.loosening import Asker, Restraint
+from ...service.loosening import OWNER, Asker, Restraint
 from ...service.retrying import RetriedTask
 from ...service.service import Service
 from . import planning
@@ -75,18 +75,22 @@ class Scheduler:
 
     # What clients can do
 
-    async def list_all(self) -> ScheduleList:
+    async def list_all(self, asker: Asker = OWNER) -> ScheduleList:
         await self._load()
-        known = [(schedule.record, schedule.fault) for schedule in self._schedules.values()]
+        restraint = await self.jobs.restraint_on(asker)
+        schedules = (s for s in self._schedules.values() if _is_its_own(s.record, restraint))
+        known = [(schedule.record, schedule.fault) for schedule in schedules]
         views = await to_thread.run_sync(lambda: [view_of(*k, is_whole=False) for k in known])
         views += (damaged_view(*damaged) for damaged in self._damaged.items())
         return ScheduleList(sorted(views, key=lambda view: view.name))
 
-    async def get(self, name: str) -> ScheduleView:
+    async def get(self, name: str, asker: Asker = OWNER) -> ScheduleView:
         await self._load()
         if name in self._damaged:
             return damaged_view(name, self._damaged[name])
-        return view_of((schedule := self._find(name)).record, schedule.fault)
+        schedule = self._find(name)
+        _check_owner(schedule.record, await self.jobs.restraint_on(asker), "read")
+        return view_of(schedule.record, schedule.fault)
 
     async def put(
         self,
@@ -134,6 +138,7 @@ class Scheduler:
 
     async def run_now(self, name: str, request: RunRequest, asker: Asker) -> Run:
         async with self._holding(name, asker) as (schedule, restraint):
+            _check_owner(schedule.record, restraint, "run")
             if restraint.who:
                 await self.jobs.check(schedule.record.job, restraint)
             return await schedule.run_now(request.id or new_id(), restraint)
@@ -303,6 +308,13 @@ class Scheduler:
         return [f"{counts}, {len(self._running):,} running", *lines]
 
 
+def _is_its_own(record: Record, restraint: Restraint) -> bool:
+    """The owner has them all, and an agent those that its session added."""
+    return not restraint.who or bool(
+        restraint.session and record.author.session == restraint.session
+    )
+
+
 def _check_owner(record: Record, restraint: Restraint, verb: str) -> None:
-    if not (restraint.session and record.author.session == restraint.session):
+    if not _is_its_own(record, restraint):
         restraint.forbid(f"{verb} a schedule that its own session did not add")
