@@ -43,7 +43,7 @@ class Files(NamedTuple):
     workspace: Workspace
     turns: list[TurnFiles]
     arrivals: list[Arrival]
-    copy_objects: Callable[[Layout, str], None]  # It is given the fork's layout and id.
+    copy_rest: Callable[[Layout, str], None]  # It is given the fork's layout and id.
 
 
 def find_cut(layout: Layout, session_id: str, end: int, at: int | None) -> Cut:
@@ -136,7 +136,7 @@ def create_fork(
                 )
         _settle_messages(staging, session_id)
         if files:
-            files.copy_objects(staging, session_id)
+            files.copy_rest(staging, session_id)
             for arrival in files.arrivals:
                 snapshots.keep_arrival(staging, session_id, arrival)
             for turn_files in files.turns:

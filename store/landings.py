@@ -1,6 +1,7 @@
 """The landing that is under way, and what a session's earlier ones left to remember."""
 
 import contextlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
@@ -36,6 +37,18 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     checkout: str | None = None
     host: str = ""  # The base is this session's branch.
     notes: tuple[str, ...] = ()
+    # The work goes up to this answer or check, and this undo. Earlier releases did not say.
+    last_turn_id: str | None = None
+    last_undo_id: str = ""
+
+
+class StoredClash(Struct, frozen=True):
+    """A conflict with no markers. Each version is a mode and a blob, if it has the file."""
+
+    path: str  # It can be any bytes, so it is written as in a URL.
+    ours: tuple[str, str] | None
+    theirs: tuple[str, str] | None
+    left: tuple[str, str] | None
 
 
 class Landings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -47,6 +60,9 @@ class Landings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # A landing last brought the branch and the files to this commit. A backup restores this with
     # the files, while the branch stays where it is.
     reached: str = ""
+    clashes: tuple[StoredClash, ...] = ()  # These arose when the worktree was made again.
+    # git forgets HEAD's reflog with a worktree. These are its commits and messages, newest first.
+    earlier_reflog: tuple[tuple[str, str], ...] = ()
 
 
 class Copy(Struct, frozen=True):
@@ -107,6 +123,12 @@ def read_copies(layout: Layout, session_id: str) -> Copies:
 
 def write_copies(layout: Layout, session_id: str, copies: Copies) -> None:
     disk.write_json(copies_path(layout, session_id), copies)
+
+
+def add_copies(layout: Layout, session_id: str, files: Collection[Copy]) -> None:
+    if files:
+        known = read_copies(layout, session_id).files
+        write_copies(layout, session_id, Copies(tuple(dict.fromkeys((*known, *files)))))
 
 
 def damage(layout: Layout, session_id: str) -> list[CorruptError]:

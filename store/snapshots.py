@@ -62,6 +62,7 @@ class Undo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     landings: tuple[str, ...] = ()  # What these sessions landed on the branch meanwhile stays.
     request_id: str = ""
     is_done: bool = False
+    has_failed: bool = False  # It was given up, so only some of the files may have changed.
 
 
 class Arrival(Struct, frozen=True, kw_only=True):
@@ -163,6 +164,11 @@ def write_arrival(layout: Layout, session_id: str, source: str, tip: str, commit
 
 def keep_arrival(layout: Layout, session_id: str, arrival: Arrival) -> None:
     _write(layout.workspace(session_id).with_name(f"arrival-{arrival.commit}.json"), arrival)
+
+
+def saved_in(layout: Layout, session_id: str, name: str = "") -> Path:
+    """This has copies of what the undo or landing of that name replaced, and no snapshot holds."""
+    return layout.session(session_id) / "undone" / name
 
 
 def damaged(layout: Layout, session_id: str, *, with_turns: bool = True) -> list[Path]:

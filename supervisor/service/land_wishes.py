@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 
 from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
+from longwatch.store.landings import Intent
 from longwatch.store.snapshots import find_turn, read_workspace
 
 from ..config import Config
@@ -19,6 +20,7 @@ from . import schemas, summaries
 MAX_MESSAGE_CHARS = 60_000
 MAX_CAUSE_CHARS = 300
 PUSHED = "pushed-"  # The id of the notice of a push starts so. That work has not landed yet.
+_UP_TO = "-up-to-"
 
 
 class LandRequest(schemas.Request, frozen=True, kw_only=True):
@@ -55,6 +57,7 @@ def wish(config: Config, session_id: str, request: LandRequest) -> Wish:
     project = config.projects.get(meta.project)
     folders = project_folders(config, session_id, meta)
     failures, checked = _verdict(layout, session_id)
+    turns = (line.record for line in history.skim(layout, session_id))
     return Wish(
         message.strip(),
         onto=request.onto or "",
@@ -66,7 +69,16 @@ def wish(config: Config, session_id: str, request: LandRequest) -> Wish:
         copied=Copied(*folders, project.copy if project else None),
         checked=checked,
         failures=failures,
+        last_turn_id=next((turn.id for turn in turns if turn.outcome), ""),
     )
+
+
+def notice_id(intent: Intent) -> str:
+    """A landing that was cut off is announced after later turns, so its notice names its last.
+
+    That is in the conversation, so a fork knows it too.
+    """
+    return intent.id if intent.last_turn_id is None else f"{intent.id}{_UP_TO}{intent.last_turn_id}"
 
 
 def last_check(layout: Layout, session_id: str) -> schemas.NewUntil | None:
@@ -105,8 +117,11 @@ def _verdict(layout: Layout, session_id: str) -> tuple[list[str], Checked | None
 def _unlanded(layout: Layout, session_id: str) -> list[ConversationTurn]:
     """Since the last landing: the newest outcome, and then the newest check with its answer."""
     found: list[ConversationTurn] = []
+    landed = set[str]()
     for turn in (line.record for line in history.skim(layout, session_id)):
         if turn.notice == "landed" and not turn.id.startswith(PUSHED):
+            landed.add(turn.id.rpartition(_UP_TO)[2])  # An older notice names only itself.
+        if turn.id in landed:
             break
         if turn.outcome and (turn.until or not found):
             found.append(turn)

@@ -18,7 +18,7 @@ from longwatch.store.landings import Intent
 from ..errors import ConflictError, DamagedError, LongwatchError, MissingError
 from ..sessions.registry import Registry
 from ..sessions.session import Session
-from ..workspaces import landable, merging
+from ..workspaces import byproducts, landable, merging
 from ..workspaces.git import Git
 from ..workspaces.landing import Landing, Wish
 from ..workspaces.landing_terms import Landed as Landed
@@ -206,12 +206,13 @@ class Lander:
             await session.change(lambda meta, _: _based_on(meta, intent))
         await session.record_files()
         known = await to_thread.run_sync(landings.read_landings, self._layout, session.id)
-        result = Landed(outcome="nothing", branch=intent.branch, notes=intent.notes)
+        saved = await to_thread.run_sync(byproducts.saved, self._layout, session.id, intent.id)
+        result = Landed(outcome="nothing", branch=intent.branch, notes=(*intent.notes, *saved))
         if intent.kind == "land":
             known = replace(known, landed=intent, handed_over=None)
             result = replace(result, outcome="landed", commit=intent.commit, changes=intent.changes)
             await land_hosts.tell(self._registry, session.id, intent)
-            await session.announce("landed", _landed_notice(intent), intent.id)
+            await session.announce("landed", _landed_notice(intent), land_wishes.notice_id(intent))
         elif intent.kind == "resolve":
             known = replace(known, handed_over=intent)
             result = replace(

@@ -305,11 +305,16 @@ class WorktreeKeeper:
 
     async def undo(self, wish: undoing.Wish, *, dry_run: bool) -> Undo:
         workspace = await self.record()
-        if wish.request_id and workspace.undo and workspace.undo.request_id == wish.request_id:
-            return workspace.undo
+        last = workspace.undo
+        if wish.request_id and last and last.request_id == wish.request_id and not last.has_failed:
+            return last
         undo = await self._git(undoing.plan, workspace, wish)
         undo = replace(undo, request_id=wish.request_id)
-        if dry_run or undo.replaced == undo.restored:
+        if dry_run:
+            return undo
+        if undo.replaced == undo.restored:
+            if last and last.has_failed:  # The files are as wanted after all.
+                await to_thread.run_sync(self._save_undo, replace(last, has_failed=False))
             return undo
         undo = await self._git(undoing.prepare, workspace, undo)
         async with self._writing() as ledger:
@@ -343,7 +348,8 @@ class WorktreeKeeper:
         text = failure[:1].upper() + failure[1:] or undoing.account(undo)
         async with self._writing() as ledger:
             await to_thread.run_sync(ledger.announce, "undo", text + note, undo.id)
-            await to_thread.run_sync(self._save_undo, replace(undo, is_done=True))
+            ended = replace(undo, is_done=True, has_failed=bool(failure))
+            await to_thread.run_sync(self._save_undo, ended)
         self._has_open_undo = False
         return failure
 

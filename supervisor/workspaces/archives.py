@@ -17,6 +17,8 @@ from longwatch.store.snapshots import read_workspace
 
 from ..errors import ConflictError
 from . import (
+    branch_history,
+    conflicts,
     folders,
     inventory,
     merging,
@@ -42,12 +44,16 @@ def has_files(layout: Layout, session_id: str) -> bool:
 def keep(layout: Layout, session_id: str, worktree: Worktree, unrecorded: str) -> None:
     """Move the worktree into the archive, and its ignored files on to the trash."""
     path, place = layout.worktree(session_id), layout.archive(session_id)
+    branch_history.remember(layout, session_id, worktree)
     if worktree.stage == "checkout":
         take_back(layout, session_id)
         discard_worktree(layout, session_id, worktree)
     elif not folders.is_missing(path):
-        discard(layout, session_id)
-        packs.pack(path, worktree, place, unrecorded)
+        if has_files(layout, session_id) and not registrations.is_of(worktree.repository, path):
+            trash.add(layout, session_id, path)  # It is a stray, such as an editor leaves.
+        else:
+            discard(layout, session_id)
+            packs.pack(path, worktree, place, unrecorded)
     elif not has_files(layout, session_id):
         discard_worktree(layout, session_id, worktree)
     packs.detach(path, worktree, place)
@@ -165,6 +171,12 @@ def _attach(layout: Layout, session_id: str, record: Archive, commands: UserComm
             folders.delete(own / name)
             folders.copy(place / packs.GIT / name, own / name)
     disk.replace_file(place / FILES / ".git", (path / ".git").read_bytes())
+    if not (record.head or packs.saved_inventory(place)):
+        # These may be mere strays, and all that they lack would count as deleted.
+        seen = objects.seeing(git, layout, session_id)
+        true = objects.true_files(seen, latest) if latest else {}
+        restoring.restore(seen, seen.text("mktree"), latest.tree if latest else head, true=true)
+        folders.fill_in(path, place / FILES)
     folders.delete(path)
     folders.move(place / FILES, path)
     if tip in ("", head):
@@ -187,6 +199,7 @@ def _merge(layout: Layout, session_id: str, record: Archive, git: Git, head: str
         restoring.restore_work(seen, ours, ours)
         return ""
     merged = merging.merge(seen, head, ours, tip, record.worktree.branch)
+    conflicts.remember(layout, session_id, merged.clashes)
     changes = changes_between(seen, ours, merged.tree)
     account, top = merge_account(merged), git.directory
     present = (c.path for c in changes if not c.is_submodule and os.path.lexists(top / c.path))
@@ -208,6 +221,6 @@ def merge_account(merged: merging.Merged) -> str:
         said += (
             f" These conflict, and must be resolved: {named(merged.conflicts)}. "
             "A text file has markers, a binary file is the session's version, and a file that "
-            "one side deleted is kept."
+            "one side deleted is kept. `land --keep` chooses a side for each that has no markers."
         )
     return said

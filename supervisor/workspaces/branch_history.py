@@ -1,17 +1,23 @@
 """What a session's branch has been through, and what that means for a landing. It all blocks."""
 
+import contextlib
 import re
+from collections.abc import Collection
 from itertools import takewhile
 
+from msgspec.structs import replace
+
+from longwatch.store import Layout, landings
 from longwatch.store.catalog import Worktree
+from longwatch.store.errors import CorruptError
 from longwatch.store.landings import Landings
 from longwatch.store.snapshots import Snapshot
 
 from ..errors import ConflictError
 from ..text import exact_line, plural
-from . import merging, reflog_entries
+from . import merging, reflog_entries, registrations
 from .checkouts import MAX_NAMED, current_branch, named
-from .git import Git, shown
+from .git import Git, fields, shown
 from .trees import changes_between
 
 # These match messages of the reflog.
@@ -25,6 +31,19 @@ _OTHER_REFS = (
     *("--exclude=longwatch/*", "--branches"),
     *("--exclude=*/longwatch/*", "--remotes", "--tags"),
 )
+
+
+def remember(layout: Layout, session_id: str, worktree: Worktree) -> None:
+    """Keep what the session committed and merged, before git forgets its worktree."""
+    if not (own := registrations.folder_of(worktree.repository, layout.worktree(session_id))):
+        return
+    entries = reflog_entries.read(Git(worktree.repository), f"worktrees/{own.name}/HEAD")
+    telling = (e for e in entries if _MAKES_A_COMMIT.match(e.message) or _MERGES.match(e.message))
+    if new := [(entry.commit, entry.message[:200]) for entry in telling]:
+        with contextlib.suppress(CorruptError):  # The next landing is refused, and names it.
+            known = landings.read_landings(layout, session_id)
+            kept = tuple(dict.fromkeys((*new, *known.earlier_reflog)))[: reflog_entries.MAX_ENTRIES]
+            landings.write_landings(layout, session_id, replace(known, earlier_reflog=kept))
 
 
 class BranchHistory:
@@ -41,6 +60,7 @@ class BranchHistory:
         starts = (known.reached, last and last.commit, *created, worktree.base_commit)
         self._start = next(filter(None, git.resolve(*(start or "-" for start in starts))), "")
         self._of_branch, self._of_head = entries, reflog_entries.read(git, "HEAD")
+        self._of_head += (reflog_entries.Entry(*entry) for entry in known.earlier_reflog)
         self._since_landing = [*takewhile(lambda entry: not entry.landing_id, self._of_head)]
 
     def check_files_followed(self) -> None:
@@ -96,11 +116,7 @@ class BranchHistory:
 
     def foreign_commits(self, name: str, tip: str, published: str = "") -> list[str]:
         """Those that would reach `tip` with the session's own, if its history is kept."""
-        git, files = self._git, self._files
-        new = (
-            files.head,
-            *(f"^{commit}" for commit in git.resolve(tip, published or "-") if commit),
-        )
+        git, files, new = self._git, self._files, self._span(tip, published)
         shown_commits = set(git.text("rev-list", *new, f"^{files.base}", "--").split())
         own = set(git.text("rev-list", *new, f"^{files.base}", "--not", *_OTHER_REFS, "--").split())
         own |= shown_commits & _made(self._of_head)
@@ -112,6 +128,24 @@ class BranchHistory:
         more = [f"    and {len(lines) - MAX_NAMED:,} more"] * (len(lines) > MAX_NAMED)
         problem = f"{name} would also get {plural(len(lines), 'commit')} from outside the session:"
         return ["\n".join([problem, *lines[:MAX_NAMED], *more])]
+
+    def committed_byproducts(self, paths: Collection[str], tip: str, published: str) -> list[str]:
+        """The files leave these out, but a history that is kept has them."""
+        if not paths:
+            return []
+        commits = self._git.bytes("rev-list", *self._span(tip, published), "--")
+        options = ("--stdin", "--root", "-r", "-c", "-z", "--name-only", "--no-commit-id")
+        changed = set(fields(self._git.bytes("diff-tree", *options, input=commits)))
+        if not (found := sorted(changed.intersection(paths))):
+            return []
+        return [
+            f"the session's commits have {named(found)}, which only a check or the setup changed; "
+            "land without --merge or --pr, or take that out of the commits"
+        ]
+
+    def _span(self, tip: str, published: str) -> tuple[str, ...]:
+        known = filter(None, self._git.resolve(tip, published or "-"))
+        return (self._files.head, *(f"^{commit}" for commit in known))
 
 
 def _made(entries: list[reflog_entries.Entry]) -> set[str]:

@@ -6,14 +6,16 @@ becomes work as soon as anyone else writes it. Everything here blocks.
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from longwatch.store import Layout
-from longwatch.store.snapshots import Stamp, read_byproducts
+from longwatch.store import Layout, disk
+from longwatch.store.snapshots import Stamp, read_byproducts, saved_in
 
 from ..text import exact_line
+from . import folders
 from .git import shown
+from .trees import Change
 
 NAMES_IN_A_NOTE = 5
 _DELETED: Stamp = (0, 0, 0)
@@ -37,13 +39,40 @@ def note_on(files: Iterable[str]) -> str:
     """What a reader of the work is told of them, if there are any."""
     if not (paths := sorted(files)):
         return ""
-    names = ", ".join(exact_line(shown(path)) for path in paths[:NAMES_IN_A_NOTE])
-    if (others := len(paths) - NAMES_IN_A_NOTE) > 0:
-        names += f" and {others:,} more"
     return (
-        f"left out, since only a check or the setup changed them: {names}; "
+        f"left out, since only a check or the setup changed them: {_named(paths)}; "
         "`touch` one in the worktree to make it part of the work"
     )
+
+
+def save(
+    layout: Layout, session_id: str, landing_id: str, changes: list[Change], kept: Collection[str]
+) -> None:
+    """Copy those that a landing is about to replace. A person may have edited one meanwhile."""
+    top, folder = layout.worktree(session_id), saved_in(layout, session_id, landing_id)
+    known = untouched(layout, session_id)
+    for path in (change.path for change in changes):
+        if known.get(path, _DELETED) != _DELETED and shown(path) not in kept:
+            disk.make_directory((folder / path).parent)
+            folders.copy_whole(top / path, folder / path, disk.temporary_name(folder))
+            disk.sync_directory((folder / path).parent)
+
+
+def saved(layout: Layout, session_id: str, landing_id: str) -> list[str]:
+    """What a person is told of them, if there are any."""
+    folder = saved_in(layout, session_id, landing_id)
+    if not (paths := sorted(folders.files_under(folder))):
+        return []
+    return [
+        f"the worktree's {_named(paths)} changed during a check or the setup, and had to be "
+        f"replaced; a copy is in {shown(folder)}"
+    ]
+
+
+def _named(paths: list[str]) -> str:
+    names = ", ".join(exact_line(shown(path)) for path in paths[:NAMES_IN_A_NOTE])
+    others = len(paths) - NAMES_IN_A_NOTE
+    return f"{names} and {others:,} more" if others > 0 else names
 
 
 def _untouched(top: Path, known: Mapping[str, Stamp]) -> dict[str, Stamp]:

@@ -1,21 +1,27 @@
 """The conflicts that are still in a session's files. Everything here blocks.
 
 Markers are found in the files. A conflict with no markers is found by making each merge with the
-base again, so it is also known in a fork, and after a merge that the agent made itself.
+base again, so it is also known in a fork, and after a merge that the agent made itself. The
+merge that brings a worktree back has no commit, so its conflicts are stored.
 """
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal
+from urllib.parse import quote, unquote_to_bytes
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from longwatch.store.landings import Landings
+from longwatch.store import Layout, landings
+from longwatch.store.landings import Landings, StoredClash
 from longwatch.store.snapshots import Snapshot
 
 from . import merging
 from .git import Git, fields, shown
 from .merging import OUR_LABEL, THEIR_SUFFIX, Clash
+from .trees import Version
 
 Side = Literal["session", "base"]
 
@@ -46,6 +52,16 @@ def marked_files(git: Git, base: str, tree: str, marker: str) -> tuple[str, ...]
     return tuple(shown(path) for path in differing if has_marker(path))
 
 
+def remember(layout: Layout, session_id: str, clashes: Collection[Clash]) -> None:
+    """It comes before the merge is written to the files, and can be repeated."""
+    if not clashes:
+        return
+    known = landings.read_landings(layout, session_id)
+    new = (StoredClash(quote(os.fsencode(c.path)), c.ours, c.theirs, c.left) for c in clashes)
+    by_path = {clash.path: clash for clash in (*known.clashes, *new)}
+    landings.write_landings(layout, session_id, replace(known, clashes=tuple(by_path.values())))
+
+
 def earlier_clashes(git: Git, files: Snapshot, known: Landings, name: str) -> tuple[Clash, ...]:
     """In each, `ours` is the file as it now is, if anyone has changed it since the merge."""
     [pushed] = git.resolve(known.pushed or "-")  # A push needed the same choices.
@@ -54,7 +70,8 @@ def earlier_clashes(git: Git, files: Snapshot, known: Landings, name: str) -> tu
     if known.handed_over:  # The agent may have squashed that merge away.
         [handed] = git.resolve(known.handed_over.commit)
         merges = [handed] * (bool(handed) and handed not in merges) + merges
-    clashes = {c.path: c for commit in merges for c in _clashes_of(git, commit, files.base, name)}
+    clashes = {clash.path: clash for clash in _remembered(git, known)}
+    clashes |= {c.path: c for commit in merges for c in _clashes_of(git, commit, files.base, name)}
     now = merging.versions_in(git, files.tree) if clashes else {}
     return tuple(
         clash if now.get(path) == clash.left else clash._replace(ours=now.get(path))
@@ -74,6 +91,15 @@ def settled(git: Git, tree: str, clashes: Iterable[Clash], keep: Mapping[str, Si
     """The tree with the side that was chosen for each."""
     chosen = {c.path: c.ours if keep[shown(c.path)] == "session" else c.theirs for c in clashes}
     return merging.with_versions(git, tree, chosen)
+
+
+def _remembered(git: Git, known: Landings) -> Iterator[Clash]:
+    for stored in known.clashes:
+        sides = (stored.ours, stored.theirs, stored.left)
+        ours, theirs, left = (Version(*side) if side else None for side in sides)
+        if ours and not any(git.resolve(ours.blob)):  # It was never committed.
+            ours = left
+        yield Clash(os.fsdecode(unquote_to_bytes(stored.path)), ours, theirs, left)
 
 
 def _clashes_of(git: Git, commit: str, base: str, name: str) -> tuple[Clash, ...]:

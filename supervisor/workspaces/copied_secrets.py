@@ -14,10 +14,10 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from longwatch.store import Layout, landings
-from longwatch.store.landings import Copies, Copy
+from longwatch.store.landings import Copy
 
 from ..errors import ConflictError
-from . import copying, merging
+from . import copying, lfs, merging
 from .git import Git, shown
 
 MAX_PIECEWISE_BYTES = 64 * 1024  # A larger copied file is known only as a whole.
@@ -27,7 +27,6 @@ BATCH_BYTES = 64 * 1024 * 1024
 MIN_WHOLE_BYTES, MIN_LINE_BYTES = 4, 8  # What is shorter is found anywhere, by chance.
 _WORD = re.compile(rb"[A-Za-z0-9_+-]{16,}")
 _DIGIT = re.compile(rb"[0-9]")
-_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:(\w+)\n")
 
 
 class Copied(NamedTuple):
@@ -52,8 +51,8 @@ def copy_in(
     if not patterns:
         return []
     before = landings.read_copies(layout, session_id).files
-    files = dict.fromkeys((*before, *_describe(source, copying.matching_files(source, patterns))))
-    landings.write_copies(layout, session_id, Copies(tuple(files)))
+    new = _describe(source, copying.matching_files(source, patterns))
+    landings.add_copies(layout, session_id, new)
     return copying.copy_ignored(source, target, patterns, {copy.digest for copy in before})
 
 
@@ -91,12 +90,12 @@ class Secrets:
             if shown(one.path) in names or self._is_listed(os.path.relpath(one.path, self._prefix)):
                 raise _refusal(git, starts, one, "but the project's `copy` lists it")
         searched = [one for one in found if one.size <= MAX_SEARCHED_BYTES or one.size in sizes]
-        for one, content in _contents(git, searched):
-            pointer = _LFS_POINTER.match(content)
-            digest = pointer[1].decode() if pointer else hashlib.sha256(content).hexdigest()
-            if copy := whole.get(digest):
+        storage = lfs.storage(git)
+        for one, blob in _contents(git, searched):
+            digest = lfs.digest_in(blob)
+            if copy := whole.get(digest or hashlib.sha256(blob).hexdigest()):
                 raise _refusal(git, starts, one, _has_bytes_of(copy))
-            pieces = _pieces(content) if owners and one.size <= MAX_SEARCHED_BYTES else {}
+            pieces = _pieces(_searchable(blob, digest, storage)) if owners else {}
             news = _not_in(git, base, {k: text for k, text in pieces.items() if k in owners})
             for copy in (copy for copy in copies if news and not news.isdisjoint(copy.pieces)):
                 if pieces.keys() >= set(copy.pieces):
@@ -173,6 +172,13 @@ def _contents(git: Git, objects: list[_Object]) -> Iterator[tuple[_Object, bytes
         for one in batch:
             start = output.index(b"\n", end + 1) + 1
             yield one, output[start : (end := start + one.size)]
+
+
+def _searchable(blob: bytes, lfs_digest: str, storage: Path) -> bytes:
+    """With a pointer, a push sends the file that Git LFS has for it."""
+    if lfs_digest and (file := lfs.file_in(storage, lfs_digest)):
+        return file.read_bytes() if file.stat().st_size <= MAX_SEARCHED_BYTES else b""
+    return blob if len(blob) <= MAX_SEARCHED_BYTES else b""
 
 
 def _has_bytes_of(copy: Copy) -> str:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from longwatch.store import disk
 
+MAX_SYNCED_ONE_BY_ONE = 500
+
 
 def is_missing(path: Path) -> bool:
     """It is also missing if all that was in it was deleted."""
@@ -31,8 +33,7 @@ def move(source: Path, target: Path) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        copy(source, partial := disk.temporary_name(target))
-        os.rename(partial, target)
+        copy_whole(source, target, disk.temporary_name(target))
         os.sync()
         delete(source)
     disk.sync_directory(target.parent)
@@ -56,13 +57,38 @@ def move_some(top: Path, paths: list[str], target: Path) -> list[str]:
     return stayed
 
 
-def fill_in(source: Path, target: Path, *, copying: bool) -> None:
-    """Give `target` all that it lacks of `source`. It replaces nothing."""
+def fill_in(source: Path, target: Path, *, copying_via: Path | None = None) -> None:
+    """Give `target` all that it lacks of `source`, by moving or copying. It replaces nothing."""
     for name in disk.list_names(source):
-        if not os.path.lexists(target / name):
-            (copy if copying else os.rename)(source / name, target / name)
-        elif is_folder(source / name) and is_folder(target / name):
-            fill_in(source / name, target / name, copying=copying)
+        if is_folder(source / name) and is_folder(target / name):
+            fill_in(source / name, target / name, copying_via=copying_via)
+        elif os.path.lexists(target / name):
+            continue
+        elif copying_via:
+            copy_whole(source / name, target / name, copying_via)
+        else:
+            os.rename(source / name, target / name)
+
+
+def copy_whole(source: Path, target: Path, partial: Path) -> None:
+    """The target appears whole or not at all. Until then it is `partial`, on the same disk."""
+    delete(partial)
+    try:
+        copy(source, partial)
+        if os.path.lexists(partial):
+            inside = files_under(partial) if is_folder(partial) else [""]
+            sync([partial / name for name in inside])
+            os.rename(partial, target)
+    finally:
+        delete(partial)
+
+
+def sync(files: list[Path]) -> None:
+    if len(files) > MAX_SYNCED_ONE_BY_ONE:
+        return os.sync()
+    for file in files:
+        if not file.is_symlink():
+            disk.sync_file(file)
 
 
 def copy(source: Path, target: Path) -> None:

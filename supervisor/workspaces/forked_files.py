@@ -4,9 +4,10 @@ import contextlib
 
 from msgspec.structs import replace
 
-from longwatch.store import Layout
+from longwatch.store import Layout, landings
 from longwatch.store.catalog import Worktree
 from longwatch.store.forking import Cut, Files
+from longwatch.store.landings import Landings
 from longwatch.store.snapshots import Snapshot, Workspace, read_arrivals, read_turn, read_workspace
 
 from ..errors import ConflictError
@@ -42,7 +43,15 @@ def choose(
     kept = [*filter(None, (start, *(s for turn in turns for s in (turn.before, turn.after))))]
     if start:
         _refill_lfs(seen, start)
-    return Files(workspace, turns, arrivals, lambda staging, fork: _copy(seen, kept, staging, fork))
+
+    def hand_down(staging: Layout, fork_id: str) -> None:
+        _copy(seen, kept, staging, fork_id)
+        # What keeps the original's files from landing keeps the fork's too.
+        landings.add_copies(staging, fork_id, landings.read_copies(layout, cut.session).files)
+        if is_latest and (clashes := landings.read_landings(layout, cut.session).clashes):
+            landings.write_landings(staging, fork_id, Landings(clashes=clashes))
+
+    return Files(workspace, turns, arrivals, hand_down)
 
 
 def _recorded(layout: Layout, worktree: Worktree, cut: Cut, *, is_latest: bool) -> Snapshot | None:

@@ -5,6 +5,7 @@ What would lose work or publish a secret is always refused. What is only in doub
 
 from longwatch.store import Layout, landings
 from longwatch.store.catalog import Worktree
+from longwatch.store.snapshots import read_workspace
 
 from ..errors import ChangedError
 from ..text import exact_line
@@ -37,7 +38,9 @@ class Inspection:
         self._secrets.check(seen, [files.tree], files.base)
         objects.publish(git, layout, session_id, files)
         self._clashes = conflicts.earlier_clashes(git, files, self.known, self._base_name)
-        self.notes = [*filter(None, [byproducts.note(layout, session_id)])]
+        self._byproducts = byproducts.untouched(layout, session_id)
+        self.notes = [*filter(None, [byproducts.note_on(self._byproducts)])]
+        self.last_undo = read_workspace(layout, session_id).undo
 
     def unresolved(self) -> Landed | None:
         """The conflicts of earlier merges that still wait for an edit or a choice."""
@@ -73,12 +76,13 @@ class Inspection:
         git, files, wish, history = self._git, self.files, self._wish, self._history
         starts = [files.tree, *[files.head] * keeps_commits]
         reasons = [*wish.failures, *wish.running, *self._unchecked(), *self._overwritten(tree)]
-        reasons += self._secrets.check(git, starts, files.base)
+        reasons += self._half_undone() + self._secrets.check(git, starts, files.base)
         if marked := conflicts.marked_files(git, files.base, files.tree, conflicts.ANY_MARKER):
             reasons.append(f"there are conflict markers in {named(marked)}")
         reasons += history.reverted(self._base_name) + history.set_aside(tip)
         if keeps_commits:
             reasons += history.foreign_commits(self._branch, tip, published)
+            reasons += history.committed_byproducts(self._byproducts, tip, published)
         self._insist(reasons)
 
     def allow_from_hooks(self, tree: str) -> None:
@@ -106,6 +110,13 @@ class Inspection:
             f"the worktree's {named(paths)} would be replaced, and what a filter keeps out of git "
             "would be lost there; copy that away first"
         ]
+
+    def _half_undone(self) -> list[str]:
+        undo, landed = self.last_undo, self.known.landed
+        if not undo or (undo.is_done and not undo.has_failed):
+            return []
+        reason = "the last undo failed, and may be half done; run it again, or `undo --redo`"
+        return [] if landed and landed.last_undo_id == undo.id else [reason]
 
     def _unchecked(self) -> list[str]:
         checked, tree = self._wish.checked, self.files.tree

@@ -19,6 +19,7 @@ from ..errors import ConflictError
 from . import (
     base_moves,
     bases,
+    byproducts,
     checkouts,
     committing,
     conflicts,
@@ -28,6 +29,7 @@ from . import (
     reflog_entries,
     restoring,
     snapshots,
+    stage,
     whole_files,
 )
 from .git import PRIVATELY, Git
@@ -36,6 +38,7 @@ from .landing_terms import Landed as Landed
 from .landing_terms import Wish as Wish
 from .merging import Merged, tree_of
 from .pull_requests import PullRequests
+from .trees import changes_between
 from .user_commands import GRACE_SECONDS, UserCommands
 
 MAX_ATTEMPTS = 3  # The user may commit to the base at the very moment that we do.
@@ -102,6 +105,8 @@ class Landing:
                 changes=snapshots.count(self._git, tip, tree),
                 host=wish.host,
                 notes=(*inspection.notes, *unchecked),
+                last_turn_id=wish.last_turn_id,
+                last_undo_id=inspection.last_undo.id if inspection.last_undo else "",
             )
             if moved := self._move(intent):
                 return moved
@@ -141,7 +146,7 @@ class Landing:
             changes=snapshots.count(self._git, shared or tip, tree),
             pull_request=address or requests.open(wish.message),
             is_new_pull_request=not address,
-            notes=tuple(inspection.notes),
+            notes=(*inspection.notes, *byproducts.saved(self._layout, self._session_id, self._id)),
         )
 
     def follow(self, intent: Intent) -> None:
@@ -150,15 +155,17 @@ class Landing:
             return
         git, where = self._git.with_settings(PRIVATELY), (self._layout, self._session_id)
         landable.check_same_repository(git, self._repository)
-        whole_files.sweep(git)
+        stage.sweep(git)
         now, seen = snapshots.take(*where, self._worktree), objects.seeing(git, *where)
         # After a crash, `git gc` may have taken a tree that no commit has.
         [before] = seen.resolve(intent.old_files)
         wanted = merging.merge(seen, before or now.head, now.tree, intent.new_files, intent.branch)
         kept = restoring.obstacles(seen, now, Snapshot(tree=wanted.tree))
         submodules = landable.checked_out_submodules(seen, now.tree, wanted.tree)
+        byproducts.save(*where, intent.id, changes_between(seen, now.tree, wanted.tree), kept)
         whole_files.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
-        self._remember(self._session_id, reached=intent.commit)
+        chosen = {} if intent.kind == "resolve" else {"clashes": ()}
+        self._remember(self._session_id, reached=intent.commit, **chosen)
         ref, logged = (
             f"refs/heads/{self._worktree.branch}",
             ("-m", reflog_entries.message(intent.id)),
@@ -241,6 +248,8 @@ class Landing:
         checkout = self._checkout_with_room(intent.branch, intent.tip, intent.commit)
         intent = self._write(replace(intent, checkout=str(checkout.directory) if checkout else ""))
         if intent.host:
+            copies = landings.read_copies(self._layout, self._session_id).files
+            landings.add_copies(self._layout, intent.host, copies)
             write_arrival(self._layout, intent.host, self._session_id, intent.tip, intent.commit)
         has_moved = base_moves.move(self._commands, self._repository, checkout, intent)
         return self._moved(intent) if has_moved else None

@@ -45,6 +45,7 @@ class Wish(NamedTuple):
     failures: Sequence[str] = ()  # These say how the work went wrong.
     running: Sequence[str] = ()  # These name what may still be writing files.
     host: str = ""  # The branch to land on is this session's.
+    last_turn_id: str = ""  # The work goes up to this answer or check.
 
 
 class Landed(Struct, frozen=True, kw_only=True):

@@ -1,8 +1,6 @@
 """Earlier releases kept snapshots under refs in the user's repository. Everything here blocks."""
 
-import contextlib
 import os
-import re
 import threading
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -13,13 +11,11 @@ from longwatch.store import Layout, disk
 from longwatch.store.catalog import Worktree
 from longwatch.store.snapshots import Snapshot, all_snapshots, read_workspace
 
-from . import objects
-from .git import PRIVATELY, Git, GitError
+from . import lfs, objects
+from .git import PRIVATELY, Git
 from .trees import changes_between
 
 REFS = "refs/longwatch"
-_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\n(?:.*\n)*oid sha256:([0-9a-f]{64})\n")
-_MAX_POINTER_BYTES = 1024
 
 _moving = threading.Lock()
 
@@ -64,22 +60,19 @@ def _copy(seen: Git, layout: Layout, session_id: str, worktree: Worktree, trees:
     objects.secure_beside(seen, [*recorded, *unnamed], base)
     inherited = dict.fromkeys(others, "")
     if latest and latest in recorded and not latest.raw:
-        with contextlib.suppress(GitError):  # Its base may be gone.
-            inherited[latest.tree] = _with_lfs_content(seen, latest).raw
+        inherited[latest.tree] = _with_lfs_content(seen, latest).raw
     objects.write_inherited(seen, objects.read_inherited(seen) | inherited)
 
 
 def _with_lfs_content(seen: Git, snapshot: Snapshot) -> Snapshot:
     """Those snapshots hold only pointers, to files that `git lfs prune` would delete."""
-    changes = changes_between(seen, snapshot.base or "HEAD", snapshot.tree)
+    [base] = seen.resolve(snapshot.base or "HEAD")  # If it is gone, every file counts.
+    changes = changes_between(seen, base or seen.text("mktree"), snapshot.tree)
     blobs = {change.path: change.new.blob for change in changes if change.new.is_regular}
-    storage = seen.directory / seen.text("rev-parse", "--git-common-dir")
-    storage /= seen.text("config", "--default=lfs", "lfs.storage")
-    true = {}
+    storage, true = lfs.storage(seen), {}
     for path in objects.filtered(seen, blobs) if storage.is_dir() else ():
-        pointer = seen.bytes("cat-file", "blob", blobs[path])[:_MAX_POINTER_BYTES]
-        oid = found[1].decode() if (found := _LFS_POINTER.match(pointer)) else ""
-        if (content := storage / "objects" / oid[:2] / oid[2:4] / oid).is_file():
+        digest = lfs.digest_in(seen.bytes("cat-file", "blob", blobs[path]))
+        if content := lfs.file_in(storage, digest):
             true[path] = seen.text("hash-object", "-w", "--no-filters", "--", str(content))
     snapshot = replace(snapshot, raw=objects.raw_tree(seen, true))
     objects.secure(seen, [snapshot])

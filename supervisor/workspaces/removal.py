@@ -1,6 +1,7 @@
 """Moves a session's worktree and branch to the trash. Each step can be redone, and blocks."""
 
 import contextlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,13 +9,14 @@ from longwatch.store import Layout, catalog, disk, landings, put_away
 from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.errors import StoreError
 from longwatch.store.put_away import FILES, Archive
-from longwatch.store.snapshots import read_workspace
+from longwatch.store.snapshots import Snapshot, read_workspace, saved_in
 
 from ..errors import ConflictError
 from . import archives, inventory, losses, objects, old_refs, packs, registrations, restoring, trash
 from .folders import is_missing
 from .git import PRIVATELY, Git, GitError, shown
 from .landing import Landing
+from .trees import changes_between
 from .worktrees import checkout_commands, has_branch
 
 _FREED = ".freed"
@@ -98,6 +100,14 @@ def _loss(layout: Layout, session_id: str, worktree: Worktree | None) -> str:
 
 def only_here(layout: Layout, session_id: str) -> tuple[str, ...]:
     """The files with no other copy that a removal would move to the trash. It changes nothing."""
+    undone = set(inventory.all_of(saved_in(layout, session_id)).only_here)
+    with contextlib.suppress(StoreError, GitError):
+        if worktree := catalog.read_meta(layout, session_id).worktree:
+            undone.update(map(shown, _undone(layout, session_id, worktree)))
+    return (*_only_in_files(layout, session_id), *sorted(undone))
+
+
+def _only_in_files(layout: Layout, session_id: str) -> tuple[str, ...]:
     path, place = layout.worktree(session_id), layout.archive(session_id)
     with contextlib.suppress(StoreError, GitError):
         if worktree := catalog.read_meta(layout, session_id).worktree:
@@ -122,11 +132,12 @@ def sweep(layout: Layout) -> None:
 def remove(layout: Layout, session_id: str, planned: Plan) -> str:
     """It says what it left in the repository, if anything."""
     path, worktree = layout.worktree(session_id), planned.worktree
-    if not is_missing(undone := layout.session(session_id) / "undone"):
+    if not is_missing(undone := saved_in(layout, session_id)):
         trash.add(layout, session_id, undone)
-    had_files, store = files_of(layout, session_id), objects.directory(layout, session_id)
+    store, workspace = objects.directory(layout, session_id), read_workspace(layout, session_id)
+    had_files = _has_all_files(layout, session_id, worktree)
     if not worktree:
-        if not had_files and store.exists():
+        if (workspace.undo or not had_files) and store.exists():
             trash.add(layout, session_id, store)
         if entry := archives.discard(layout, session_id):  # Its commits may be gone too.
             trash.label(entry, inventory.all_of(entry / FILES))
@@ -138,37 +149,90 @@ def remove(layout: Layout, session_id: str, planned: Plan) -> str:
     checkout_commands(path).end_leftovers()
     entry = archives.discard_worktree(layout, session_id, worktree)
     entry = archives.discard(layout, session_id) or entry
-    if not had_files:
-        try:
-            entry = _save_last_snapshot(layout, session_id, worktree) or entry
-        except (GitError, OSError) as error:
-            remarks.append(f"its last snapshot is kept only as git objects, since {error}")
-            if store.exists():
-                trash.add(layout, session_id, store)
-    if entry and (packed := put_away.find(entry, Archive)) and packed.head:
-        if not repository.attempt("for-each-ref", "--count=1", "--contains", packed.head).stdout:
-            trash.note_only_copy(entry, f"the commits up to {packed.head[:12]}, in {packs.BUNDLE}")
+    packed = entry and put_away.find(entry, Archive)
+    if entry and packed and packed.head and not _is_referred_to(repository, packed.head):
+        trash.note_only_copy(entry, f"the commits up to {packed.head[:12]}, in {packs.BUNDLE}")
+    try:
+        if not had_files:
+            entry = _save_last_snapshot(layout, session_id, worktree, entry) or entry
+        _save_undone(layout, session_id, worktree)
+    except (GitError, OSError) as error:
+        which = "what its last undo replaced" if had_files else "its last snapshot"
+        remarks.append(f"{which} is kept only as git objects, since {error}")
+        if store.exists():
+            trash.add(layout, session_id, store)
     remarks.append(_delete_branch(layout, session_id, worktree, entry))
     old_refs.delete(repository, old_refs.of_session(repository, session_id))
     return "; ".join(filter(None, remarks))
 
 
-def _save_last_snapshot(layout: Layout, session_id: str, worktree: Worktree) -> Path | None:
+def _has_all_files(layout: Layout, session_id: str, worktree: Worktree | None) -> bool:
+    """Not if all that is in the worktree's place may be strays, such as an editor leaves."""
+    path, record = layout.worktree(session_id), put_away.find(layout.archive(session_id), Archive)
+    if record and record.head and archives.has_files(layout, session_id):
+        return True
+    if not worktree:
+        return (path / ".git").is_file()
+    return worktree.stage != "checkout" and registrations.is_of(worktree.repository, path)
+
+
+def _is_referred_to(repository: Git, commit: str) -> bool:
+    return bool(repository.attempt("for-each-ref", "--count=1", "--contains", commit).stdout)
+
+
+def _save_last_snapshot(
+    layout: Layout, session_id: str, worktree: Worktree, trashed: Path | None
+) -> Path | None:
     """With the worktree gone, it has the only copy of the files that were not committed."""
     if not (last := read_workspace(layout, session_id).latest):
         return None
     seen = objects.seeing(_repository(worktree), layout, session_id)
-    names = (f"{name or '-'}^{{tree}}" for name in (last.head, last.base))
-    if (start := next(filter(None, seen.resolve(*names)), seen.text("mktree"))) == last.tree:
+    paths = _written_since(seen, last, last.head, last.base)
+    if trashed:  # A file that is in the trash already needs no second copy.
+        top = trashed / FILES
+        there = {f"{top}/{path}": path for path in paths if restoring.is_file(top, path)}
+        blobs = objects.blobs_of(seen, last.tree, paths) | objects.true_files(seen, last)
+        found = objects.hash_files(seen, there, "--no-filters")
+        paths -= {path for file, path in there.items() if found[file] == blobs[path]}
+    return _save(layout, session_id, seen, last, paths)
+
+
+def _save_undone(layout: Layout, session_id: str, worktree: Worktree) -> None:
+    """`undo --redo` goes with the session."""
+    if undo := read_workspace(layout, session_id).undo:
+        seen = objects.seeing(_repository(worktree), layout, session_id)
+        _save(layout, session_id, seen, undo.replaced, _undone(layout, session_id, worktree))
+
+
+def _undone(layout: Layout, session_id: str, worktree: Worktree) -> set[str]:
+    """The files of the work that the last undo replaced, unless they have come back since."""
+    workspace = read_workspace(layout, session_id)
+    if not (undo := workspace.undo):
+        return set()
+    seen = objects.seeing(_repository(worktree), layout, session_id)
+    others = (undo.replaced.base, undo.restored.tree, (workspace.latest or undo.restored).tree)
+    return set.intersection(*(_written_since(seen, undo.replaced, other) for other in others))
+
+
+def _written_since(seen: Git, snapshot: Snapshot, *starts: str) -> set[str]:
+    """Its files that differ from the first of these commits or trees that still exists."""
+    found = filter(None, seen.resolve(*(f"{name or '-'}^{{tree}}" for name in starts)))
+    changes = changes_between(seen, next(found, "") or seen.text("mktree"), snapshot.tree)
+    return {change.path for change in changes if change.new.exists}
+
+
+def _save(
+    layout: Layout, session_id: str, seen: Git, snapshot: Snapshot, paths: Collection[str]
+) -> Path | None:
+    if not paths:
         return None
-    entry, git_dir = (
-        trash.new_place(layout, session_id),
-        seen.text("rev-parse", "--absolute-git-dir"),
-    )
+    entry = trash.new_place(layout, session_id)
     disk.make_directory(entry / FILES)
+    git_dir = seen.text("rev-parse", "--absolute-git-dir")
     places = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(entry / FILES)}
-    there = Git(entry / FILES, seen.variables | places)
-    restoring.restore(there, start, last.tree, true=objects.true_files(seen, last))
+    there, nothing = Git(entry / FILES, seen.variables | places), seen.text("mktree")
+    others = [shown(path) for path in _written_since(seen, snapshot, nothing) if path not in paths]
+    restoring.restore(there, nothing, snapshot.tree, others, objects.true_files(seen, snapshot))
     trash.label(entry, inventory.all_of(entry / FILES))
     return entry
 

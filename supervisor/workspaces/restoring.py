@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 
 from longwatch.store.snapshots import Snapshot
 
-from . import objects
+from . import objects, stage
 from .git import PRIVATELY, Git, fields, joined, shown
 from .trees import SUBMODULE_MODE, Change, changes_between
 
@@ -49,7 +49,7 @@ def restore_work(
         true.pop(change.path, None)
     if dropped := restore(git, current, wanted, kept, true):
         quietly.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(dropped))
-    with _with_index_of(git, wanted) as private:
+    with with_index_of(git, wanted) as private:
         forced = set(fields(private.bytes("ls-files", "-z", "-ci", "--exclude-standard")))
     if forced:
         forced -= set(fields(quietly.bytes("ls-files", "-z")))
@@ -69,7 +69,7 @@ def restore(
     differences = [d for d in changes_between(git, current, wanted) if shown(d.path) not in spared]
     rules = [d for d in differences if PurePath(d.path).name == ".gitignore"]
     others = [d for d in differences if PurePath(d.path).name != ".gitignore"]
-    with _with_index_of(git, wanted) as private:
+    with with_index_of(git, wanted) as private:
         # The rules come first, so that a file that is ignored once more is not deleted.
         _delete(git.directory, _to_delete(git.directory, rules))
         _write(private, [d for d in rules if _has_real_parents(git.directory, d.path)])
@@ -85,7 +85,7 @@ def already_there(git: Git, tree: str, paths: Collection[str]) -> set[str]:
     """Those of the paths whose file on disk is just as the tree has it."""
     if not paths:
         return set()
-    with _with_index_of(git, tree) as private:
+    with with_index_of(git, tree) as private:
         private.attempt("update-index", "-q", "--refresh")
         listed = (line.split("\t", 1) for line in fields(private.bytes("ls-files", "-sz")))
         files = {path for entry, path in listed if not entry.startswith(SUBMODULE_MODE)}
@@ -94,7 +94,7 @@ def already_there(git: Git, tree: str, paths: Collection[str]) -> set[str]:
 
 
 @contextlib.contextmanager
-def _with_index_of(git: Git, tree: str) -> Iterator[Git]:
+def with_index_of(git: Git, tree: str) -> Iterator[Git]:
     with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
         private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
         private.bytes("read-tree", tree)
@@ -147,8 +147,7 @@ def _delete(top: Path, paths: set[str]) -> None:
 
 
 def _write(private: Git, differences: list[Change]) -> None:
-    if paths := [d.path for d in differences if d.new.exists]:
-        private.bytes("checkout-index", "--force", "-z", "--stdin", input=joined(paths))
+    stage.write(private, [d.path for d in differences if d.new.exists])
 
 
 def _write_unconverted(git: Git, differences: list[Change], true: Mapping[str, str]) -> None:
@@ -160,4 +159,4 @@ def _write_unconverted(git: Git, differences: list[Change], true: Mapping[str, s
         private = Git(git.directory, git.variables | store.variables | places, store.settings)
         entries = joined(f"{d.new.mode} {true[d.path]}\t{d.path}" for d in differences)
         private.bytes("update-index", "-z", "--index-info", input=entries)
-        private.bytes("checkout-index", "--force", "--all")
+        _write(private, differences)

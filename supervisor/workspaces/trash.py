@@ -111,7 +111,9 @@ def bring_back(place: Path, top: Path) -> bool:
     One that is not whole keeps a copy, since the project's setup then runs and may replace files.
     """
     with _deleting:
-        folders.fill_in(place / FILES, top, copying=not is_whole(place))
+        # In `top`, what a crash left of a copy would count as work.
+        partial = None if is_whole(place) else place / f".copy{disk.TEMPORARY_SUFFIX}"
+        folders.fill_in(place / FILES, top, copying_via=partial)
         return is_whole(place)
 
 

@@ -17,6 +17,7 @@ from longwatch.store.snapshots import (
     Workspace,
     read_arrivals,
     read_turn,
+    saved_in,
 )
 
 from ..errors import BadRequestError, ChangedError, ConflictError
@@ -158,7 +159,7 @@ def _unique(git: Git, on_disk: dict[str, str], known: list[Snapshot]) -> set[str
 
 
 def _save(layout: Layout, session_id: str, name: str, paths: Collection[str]) -> str:
-    folder = layout.session(session_id) / "undone" / name
+    folder = saved_in(layout, session_id, name)
     for path in paths:
         disk.make_directory((folder / path).parent)
         disk.sync_file(Path(shutil.copy(layout.worktree(session_id) / path, folder / path)))

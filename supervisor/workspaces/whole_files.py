@@ -4,26 +4,19 @@ So after a kill or a full disk, no half-written file can be taken for an edit. I
 """
 
 import contextlib
-import os
-import shutil
-import tempfile
 from collections.abc import Collection
 from pathlib import Path, PurePath
 
-from longwatch.store import disk
-
-from . import restoring
-from .git import PRIVATELY, Git, joined, shown
+from . import restoring, stage
+from .git import Git, shown
 from .trees import changes_between
 
-MAX_SYNCED_ONE_BY_ONE = 500
-_STAGE = ".longwatch-landing"  # It is in the checkout, since a rename cannot leave a file system.
 _RULES = (".gitignore", ".gitattributes")
 
 
 def switch(git: Git, current: str, wanted: str, kept: Collection[str]) -> None:
     """Go from one tree to the other, with no change to the index. It is safe to repeat."""
-    sweep(git)
+    stage.sweep(git)
     spared = set(kept)
     changes = [c for c in changes_between(git, current, wanted) if shown(c.path) not in spared]
     written = [change.path for change in changes if change.new.exists]
@@ -35,12 +28,6 @@ def switch(git: Git, current: str, wanted: str, kept: Collection[str]) -> None:
     if len(written) < len(changes):
         restoring.restore(git, current, wanted, [*spared, *map(shown, written)])
     _write(git, wanted, [path for path in written if path not in rules])
-
-
-def sweep(git: Git) -> None:
-    """Remove what a `switch` that was killed has left."""
-    shutil.rmtree(git.directory / _STAGE / "files", ignore_errors=True)
-    shutil.rmtree(git.directory / _STAGE, ignore_errors=True)
 
 
 def has_real_parents(top: Path, path: str) -> bool:
@@ -58,41 +45,8 @@ def delete(top: Path, file: Path) -> None:
 def _write(git: Git, tree: str, paths: list[str]) -> None:
     if not paths:
         return
-    stage = git.directory / _STAGE
-    try:
-        stage.mkdir()
-        (stage / ".gitignore").write_text("*\n")
-        with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
-            private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
-            private.bytes("read-tree", tree)
-            options = (f"--prefix={_STAGE}/files/", "--force", "-z", "--stdin")
-            private.bytes("checkout-index", *options, input=joined(paths))
-        _sync([stage / "files" / path for path in paths])
-        for path in paths:
-            _make_room(git.directory, path)
-            shutil.move(stage / "files" / path, git.directory / path)
-    finally:
-        sweep(git)
-
-
-def _sync(files: list[Path]) -> None:
-    if len(files) > MAX_SYNCED_ONE_BY_ONE:
-        return os.sync()
-    for file in files:
-        if not file.is_symlink():
-            disk.sync_file(file)
-
-
-def _make_room(top: Path, path: str) -> None:
-    """Only empty directories and links give way. No link is followed."""
-    for parent in (top / name for name in reversed(PurePath(path).parents[:-1])):
-        if not _is_directory(parent):
-            parent.mkdir()
-    if _is_directory(top / path):
-        for directory, _, _ in os.walk(top / path, topdown=False):
-            os.rmdir(directory)
-    elif (top / path).is_symlink():
-        (top / path).unlink()
+    with restoring.with_index_of(git, tree) as private:
+        stage.write(private, paths)
 
 
 def _is_directory(path: Path) -> bool:

@@ -12,7 +12,7 @@ from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.snapshots import read_workspace
 
 from ..errors import BadRequestError, ConflictError
-from . import archives, bases, merging, objects, registrations, restoring
+from . import archives, bases, branch_history, conflicts, merging, objects, registrations, restoring
 from .folders import is_missing as is_missing
 from .git import Git, GitError, shown
 from .user_commands import UserCommands
@@ -65,6 +65,7 @@ def check_out(layout: Layout, session_id: str, worktree: Worktree) -> str:
     # An earlier daemon's git may be at work still, and would delete the directory when it failed.
     commands.end_leftovers()
     disk.write_json(layout.worktree_copy(session_id), worktree)
+    branch_history.remember(layout, session_id, worktree)
     if worktree.stage == "checkout":
         archives.take_back(layout, session_id)
     entry = archives.discard_worktree(layout, session_id, worktree)
@@ -100,6 +101,7 @@ def _check_out_recorded(
         restoring.restore_work(git, start, latest.tree, source=latest)
         return "" if is_first else said
     merged = merging.merge(git, shared, latest.tree, tip, worktree.branch)
+    conflicts.remember(layout, session_id, merged.clashes)
     restoring.restore_work(git, start, merged.tree, source=latest)
     return f"{said} {archives.merge_account(merged)}"
 
