@@ -152,7 +152,8 @@ def _await_agent(client: Client, session: str, result: Json, printer: Printer | 
     except KeyboardInterrupt:
         note(f"\nthe agent goes on; `longwatch stop {session}` stops it")
         raise
-    if failure := ending(work.turn):
+    status, error = work.ending
+    if failure := ending({"status": status, "error": error}):
         click.ClickException(failure).show()
         sys.exit(1)
     note(f"not landed yet: look at `longwatch diff {session}`, then `longwatch land {session}`")

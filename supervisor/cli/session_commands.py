@@ -25,7 +25,7 @@ from .terminal import note, print_json, print_table
 @click.option(
     "--state",
     type=click.Choice(["idle", "queued", "running", "waiting"]),
-    help="`checking` counts as running, and `background` as idle.",
+    help="`checking` counts as running, and `background` and `held` as idle.",
 )
 @click.option("-p", "--project", metavar="NAME")
 @click.option("--provider", metavar="NAME")

@@ -54,7 +54,7 @@ def refuse_another_repository(summary: Json, here: str, remedy: str) -> None:
     home = summary.get("repository") or summary["cwd"]
     if any(Path(here).resolve().is_relative_to(Path(p).resolve()) for p in (home, summary["cwd"])):
         return
-    if (repository := _repository_of(here)) and repository != _repository_of(home):
+    if (repository := _repository_of(here)) and _repository_of(home) not in ("", repository):
         raise BadRequestError(
             f"session {summary['id']} works in {home}, and you are in another repository; "
             f"choose another name, or {remedy} to go on with that session"

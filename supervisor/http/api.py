@@ -179,6 +179,7 @@ class Api(
     async def wait(self, request: Request, body: schemas.WaitRequest) -> schemas.Waited:
         """Answers when the sessions are idle, or the time is up."""
         if any(map(is_remote, body.sessions)):
+            await self._service.guard.admit(asker_of(request), "reach_another_host")
             return await waiting_anywhere.wait(self._service, body)
         return await self._service.wait(body, asker_of(request))
 

@@ -63,6 +63,7 @@ TABLE: dict[str, Row] = {
     "revoke_trust": Row("take back trust in a repository", host=ALL),
     # All sessions
     "list_sessions": _PUBLIC,  # An agent's list has only its family.
+    "wait": _PUBLIC,  # Of other sessions, an agent learns only how they ended.
     "follow_all": _READ_ALL,
     "folders": _READ_ALL,
     "see_several": _READ_ALL,
@@ -83,7 +84,6 @@ TABLE: dict[str, Row] = {
     "todos": _READ,
     "download": _READ,
     "see": _READ,
-    "wait": _READ,
     "search": _READ,
     "usage": _READ,
     "get_changes": _READ_FILES,

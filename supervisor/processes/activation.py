@@ -37,6 +37,17 @@ def is_activating(name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in _ACTIVATING)
 
 
+def venv_named_in(command: str, checkout: str) -> str:
+    """The virtual environment of this checkout that a shell command names, if it names one."""
+    top = Path(checkout).resolve()
+    for word in re.findall(r"""[^\s"';&|()=:]+""", command):
+        path = Path(os.path.expanduser(re.sub(r"\A\$(HOME|\{HOME\})/", "~/", word)))
+        for folder in (path, *path.parents) if path.is_absolute() else ():
+            if os.path.exists(folder / "pyvenv.cfg") and folder.resolve().is_relative_to(top):
+                return str(folder)
+    return ""
+
+
 class Activation:
     """Knows which folders are of an activated environment. It looks at the disk.
 

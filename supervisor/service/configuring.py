@@ -12,6 +12,7 @@ from longwatch.store.catalog import AgentRecord, Approvals, Meta
 
 from ..config import find_command
 from ..errors import BadRequestError, ConflictError, UnsupportedError
+from ..processes.activation import venv_named_in
 from ..sessions import launch, own_commands, settings
 from ..sessions.registry import Registry
 from ..sessions.session import AgentCheck, Session
@@ -101,6 +102,15 @@ async def check_message_to(
         if request.mode == "steer":
             raise BadRequestError("a message that steers a turn cannot have a check")
         (await restraint_on(registry, asker)).check_command()
+        if meta.worktree and (
+            venv := await to_thread.run_sync(
+                venv_named_in, request.until.command, meta.worktree.repository
+            )
+        ):
+            raise BadRequestError(
+                f"the check names {venv}, which would test your checkout and not the session's "
+                "worktree; give the project a `setup` that makes a venv, and use .venv/bin/…"
+            )
     if command := own_commands.find(request.text, agent.provider):
         if request.attachments or request.until:
             raise BadRequestError(f"/{command.name} takes no attachments and no check")

@@ -15,6 +15,7 @@ from ..policy.permissions import Reach, Row, row_of
 from ..sessions.registry import Registry
 from .access import explained, using
 from .loosening import AGENT, Asker, Restraint, Standing, restraint_on, standing
+from .schemas import SessionSummary
 
 _WITHIN = {
     Reach.CHILDREN: "it can do that only to the sessions that it started",
@@ -51,6 +52,16 @@ class Guard:
         if not (own := await self._own_sessions(asker)):
             return None
         return lambda session_id: _is_within(self._layout, Reach.FAMILY, own, session_id)
+
+    async def as_seen_by(self, asker: Asker, found: list[SessionSummary]) -> list[SessionSummary]:
+        """Of a session outside its family, an agent learns only whether and how it has ended."""
+        if not (can_see := await self.sight_of(asker)):
+            return found
+
+        def reduced(whole: SessionSummary) -> SessionSummary:
+            return SessionSummary(id=whole.id, state=whole.state, last_status=whole.last_status)
+
+        return await to_thread.run_sync(lambda: [s if can_see(s.id) else reduced(s) for s in found])
 
     async def is_from(self, asker: Asker, session_id: str) -> bool:
         """Whether the session's own agent is asking."""

@@ -47,6 +47,7 @@ from . import (
     folders,
     guests,
     numbering,
+    projects,
     run_ids,
     schemas,
     summaries,
@@ -55,6 +56,7 @@ from . import (
 from .access import explained, using
 from .anywhere import Anywhere
 from .changes import FileChanges
+from .directories import existing_directory
 from .follower import Follower, Pack, T
 from .forks import Forks
 from .gathering import Gathering
@@ -97,9 +99,7 @@ class Service:
         self.gathering = Gathering(self)
         self._listing = ListingCache(self._layout)
         self._news.listen(self._listing.note)
-        self._config_digest = ""
-        with contextlib.suppress(ConfigError):
-            self._config_digest = read_config_file(str(self.config.path or "")).digest
+        self._config_digest = self._read_config_digest()
         self._version = version("longwatch")
         self._instance, self._started_at = new_id(), utc_now()
 
@@ -215,8 +215,19 @@ class Service:
         """A chat gives the request that its config would make as `usual`, if this is another."""
         with explained():
             await run_ids.check(self._registry, asker, run_ids.SESSION_ID, request.id)
+            if request.cwd and asker.via and not request.project:
+                await to_thread.run_sync(self._refuse_if_outdated, existing_directory(request.cwd))
             session_id = await creation.create(self._registry, request, asker, usual)
         return await self.get_session(session_id)
+
+    def _refuse_if_outdated(self, cwd: str) -> None:
+        if self._read_config_digest() != self._config_digest:
+            projects.refuse_if_outdated(self.config, cwd)
+
+    def _read_config_digest(self) -> str:
+        with contextlib.suppress(ConfigError):
+            return read_config_file(str(self.config.path or "")).digest
+        return ""
 
     async def planned_standing(self, request: schemas.NewSession) -> Standing:
         with explained():
@@ -231,15 +242,14 @@ class Service:
         may_be_short: bool = False,
         asker: Asker = OWNER,
     ) -> schemas.SessionPage:
-        if (can_see := await self.guard.sight_of(asker)) and wanted.prefix:
-            # A command looks a name up so, and a refusal says more than an empty list.
-            await self.guard.admit(asker, "get_session", [wanted.prefix])
+        can_see = await self.guard.sight_of(asker)
         # The endings are taken first, so none is newer than the summary that it comes with.
         endings, live = await self.unseen.endings(), self._registry.snapshots()
 
         def read() -> schemas.SessionPage:
             found = summaries.candidates(self._listing, wanted, live, endings, order, after or "")
-            found = (item for item in found if not can_see or can_see(item[1]))
+            if can_see:  # A command looks a whole name up so, before it acts or waits.
+                found = (item for item in found if item[1] == wanted.prefix or can_see(item[1]))
             return summaries.session_page(self._layout, found, wanted, limit, may_be_short)
 
         with explained():
@@ -252,6 +262,7 @@ class Service:
                 summaries.add_live_state(summary, live[summary.id])
         if wanted.unseen:
             page.sessions = [summary for summary in page.sessions if summary.unseen]
+        page.sessions = await self.guard.as_seen_by(asker, page.sessions)
         return page
 
     async def describe_folders(self) -> folders.Folders:
@@ -274,7 +285,8 @@ class Service:
             return summary
 
     async def wait(self, request: schemas.WaitRequest, asker: Asker = OWNER) -> schemas.Waited:
-        return await waiting.wait(self._registry, request, asker, self.get_summary)
+        waited = await waiting.wait(self._registry, request, asker, self.get_summary)
+        return replace(waited, sessions=await self.guard.as_seen_by(asker, waited.sessions))
 
     @contextlib.asynccontextmanager
     async def _summarized(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -23,7 +24,8 @@ from .live_agents import LiveAgents
 
 MAX_OUTPUT = Size(256 * 1024 * 1024)
 TAIL_BYTES = 8000
-NOT_FOUND = 127  # This is a shell's exit status for a missing program.
+# A shell, make or Python says one of these of a missing program or package.
+_MISSING = re.compile(r"not found|No such file or directory|No module named")
 NO_ACTIVATION = (
     "longwatch does not pass on the activated environment of the shell that started it, since that "
     "belongs to one checkout. Name the program in this directory's own, as in .venv/bin/pytest. "
@@ -111,7 +113,7 @@ class CheckRun:
             result, ending = replace(result, outcome="passed"), "passed"
         elif code is not None:
             ending = f"failed with exit status {code}"
-            if code == NOT_FOUND and Activation(os.environ).is_on_path:
+            if _MISSING.search(output) and Activation(os.environ).is_on_path:
                 output = f"{output}\n\n{NO_ACTIVATION}"
         elif process.spool_size > MAX_OUTPUT:
             ending = f"was ended, since it wrote more than {MAX_OUTPUT}"

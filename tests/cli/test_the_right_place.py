@@ -30,6 +30,14 @@ def test_a_folder_inside_a_project_is_that_project(site):
     assert site.cli("ask", "--no-worktree", "cwd", cwd=app).stdout.strip() == str(app)
     assert "choose with --project" in site.cli("ask", "hello", cwd=twins, ok=False).stderr
 
+    (app / ".venv").mkdir()
+    (app / ".venv/pyvenv.cfg").touch()
+    checked = site.cli("ask", "--until", f"{app}/.venv/bin/pytest -q", "hello", cwd=app, ok=False)
+    assert "would test your checkout" in checked.stderr
+
+    site.configure(projects={"new": {"cwd": str(site.work), "worktree": True}})
+    assert "the project new has changed" in site.cli("ask", "sh touch here", ok=False).stderr
+
 
 def test_a_session_of_another_repository_needs_confirming(site):
     one, other = repository(site, "one"), repository(site, "other")

@@ -60,11 +60,12 @@ def test_history_reads_back_as_the_release_showed_it(site, shown):
     assert '"claude"' in json.dumps(hits) and '"codex"' in json.dumps(hits)
 
 
-def test_the_open_turn_ends_visibly_and_the_queue_runs_once(site, shown):
+def test_the_open_turn_ends_visibly_and_the_queue_is_held_and_runs_once(site, shown):
     session = Session(site.start(), "busy")
     cut = session.answer("open")
     assert (cut["text"], cut["status"], cut["truncated"]) == ("before", "interrupted", True)
     assert any(repair["session"] == "busy" for repair in site.logs("repair"))
+    assert session.post("resume")["released"] == ["queued-1", "queued-2"]
     assert session.answer("queued-2")["status"] == "answered"
 
     outcomes = {

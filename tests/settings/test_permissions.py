@@ -63,7 +63,6 @@ def test_an_agent_can_use_no_route_on_another_session(site):
         ("POST", "/v1/web", {}),
         ("POST", "/v1/remove", {"sessions": [other.id], "force": True}),
         ("POST", "/v1/remove", {"older_than": 0.001}),
-        ("POST", "/v1/wait", {"sessions": [other.id]}),
         ("POST", "/v1/start", {"session": {"id": other.id}, "message": {"id": "m", "text": "x"}}),
         ("GET", "/v1/search?q=hello", {}),
         ("GET", "/v1/events", {}),
@@ -72,7 +71,8 @@ def test_an_agent_can_use_no_route_on_another_session(site):
     found = zip(requests, statuses_for(agent, requests), strict=True)
     assert [(request, status) for request, status in found if status != 403] == []
     assert f"such as {other.id}" in agent.ask(f"sh {LONGWATCH} rm --force {other.id}")["text"]
-    assert other.get()["last_status"] == "answered"
+    [seen] = json.loads(agent.ask(f"sh {LONGWATCH} wait --json {other.id}")["text"])["sessions"]
+    assert (seen["last_status"], seen["title"], seen["cwd"]) == ("answered", "", "")
 
 
 def test_an_agent_directs_its_children_while_they_are_no_looser(site):

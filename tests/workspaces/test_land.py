@@ -115,6 +115,16 @@ def test_a_conflict_goes_to_the_agent_and_lands_once_it_is_resolved(site, git):
     assert picture(git, site.work) == picture(git, top(session))
 
 
+def test_a_resolution_that_fails_its_check_is_no_success(site, git):
+    session = site.start().session(id="s", worktree=True)
+    session.ask(
+        "sh echo agent > file", until={"command": 'test "$(cat file)" = agent', "rounds": 1}
+    )
+    site.cli("wait", "s")
+    commit(git, site.work, {"file": "user\n"})
+    assert "Error: failed: Check 1 of 1" in site.cli("land", "s", "--resolve", ok=False).stderr
+
+
 @pytest.mark.slow
 def test_a_landed_commit_may_be_dropped_or_rebased(site, git):
     session = worked(site.start(), "s", "echo 1 > new")
