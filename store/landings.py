@@ -10,6 +10,7 @@ from msgspec import Struct
 from . import disk
 from .errors import CorruptError
 from .layout import Layout
+from .records import Moment
 from .snapshots import Changes
 
 # commit: the hooks run and the commit is made, which changes no branch
@@ -40,6 +41,7 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The work goes up to this answer or check, and this undo. Earlier releases did not say.
     last_turn_id: str | None = None
     last_undo_id: str = ""
+    began_at: Moment | None = None  # It has what guests in the worktree had done by then.
 
 
 class StoredClash(Struct, frozen=True):

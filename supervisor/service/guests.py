@@ -1,17 +1,21 @@
 """Sessions that work in another's worktree, as the children of its agent do by default."""
 
 import contextlib
+import os
+from datetime import datetime
 from pathlib import Path
 
 from trio import to_thread
 
-from longwatch.store import catalog
+from longwatch.store import Layout, catalog
 from longwatch.store.errors import StoreError
 
 from ..errors import ConflictError
 from ..sessions.registry import Registry
 from ..sessions.session_core import SessionSnapshot
 from ..work import describe_work
+
+_TIME_SLACK_SECONDS = 60  # A file's time may be coarser than the clock's, or another machine's.
 
 
 async def refuse_if_any_works(registry: Registry, host_id: str) -> None:
@@ -48,12 +52,27 @@ def _background_of(sessions: dict[str, SessionSnapshot]) -> list[str]:
 async def _active(registry: Registry, host_id: str) -> dict[str, SessionSnapshot]:
     layout, live = registry.layout, registry.snapshots()
     live = {key: seen for key, seen in live.items() if seen.state != "idle" or seen.background}
+    return await to_thread.run_sync(
+        lambda: {key: seen for key, seen in live.items() if is_guest(layout, key, host_id)}
+    )
 
-    def is_guest(session_id: str) -> bool:
-        with contextlib.suppress(StoreError):
-            cwd = catalog.read_meta(layout, session_id).cwd
-            top = layout.worktree(host_id).resolve()
-            return session_id != host_id and bool(cwd) and Path(cwd).resolve().is_relative_to(top)
-        return False
 
-    return await to_thread.run_sync(lambda: {key: live[key] for key in filter(is_guest, live)})
+def active_since(layout: Layout, host_id: str, moment: datetime) -> list[str]:
+    """It blocks. There may be very many sessions, so an older one costs only a `stat`."""
+    root, name = os.fspath(layout.sessions), layout.conversation(host_id).name
+    earliest, found = moment.timestamp() - _TIME_SLACK_SECONDS, []
+    for key in layout.session_ids():
+        with contextlib.suppress(OSError):
+            is_recent = os.stat(f"{root}/{key}/{name}").st_mtime > earliest
+            if is_recent and is_guest(layout, key, host_id):
+                found.append(key)
+    return found
+
+
+def is_guest(layout: Layout, session_id: str, host_id: str) -> bool:
+    """It blocks."""
+    with contextlib.suppress(StoreError, OSError):
+        cwd = catalog.read_meta(layout, session_id).cwd
+        top = layout.worktree(host_id).resolve()
+        return session_id != host_id and bool(cwd) and Path(cwd).resolve().is_relative_to(top)
+    return False

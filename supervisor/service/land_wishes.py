@@ -1,11 +1,14 @@
 """A request to land, and what the session's own records add to it."""
 
+import contextlib
 from typing import Annotated
 
 import msgspec
 
-from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
+from longwatch.store import ConversationTurn, Layout, catalog, history, landings, setbacks
+from longwatch.store.errors import StoreError
 from longwatch.store.landings import Intent
+from longwatch.store.records import as_moment
 from longwatch.store.snapshots import find_turn, read_workspace
 
 from ..config import Config
@@ -15,7 +18,7 @@ from ..text import one_line
 from ..workspaces.conflicts import Side
 from ..workspaces.copied_secrets import Copied
 from ..workspaces.landing_terms import Checked, Wish
-from . import schemas, summaries
+from . import guests, schemas, summaries
 
 MAX_MESSAGE_CHARS = 60_000
 MAX_CAUSE_CHARS = 300
@@ -56,7 +59,8 @@ def wish(config: Config, session_id: str, request: LandRequest) -> Wish:
     meta = catalog.read_meta(layout, session_id)
     project = config.projects.get(meta.project)
     folders = project_folders(config, session_id, meta)
-    failures, checked = _verdict(layout, session_id)
+    failures, checked = _verdict(layout, session_id, _unlanded(layout, session_id))
+    failures += _failures_of_guests(layout, session_id, meta)
     turns = (line.record for line in history.skim(layout, session_id))
     return Wish(
         message.strip(),
@@ -89,9 +93,23 @@ def last_check(layout: Layout, session_id: str) -> schemas.NewUntil | None:
     return schemas.NewUntil(command=until.command, rounds=until.rounds, timeout=until.timeout)
 
 
-def _verdict(layout: Layout, session_id: str) -> tuple[list[str], Checked | None]:
+def _failures_of_guests(layout: Layout, host_id: str, meta: catalog.Meta) -> list[str]:
+    """What another session wrote in the worktree lands with the host's own work."""
+    landed, found = landings.read_landings(layout, host_id).landed, list[str]()
+    since = as_moment((landed and landed.began_at) or meta.created_at)
+    for guest in guests.active_since(layout, host_id, since):
+        with contextlib.suppress(StoreError):  # It may have been removed meanwhile.
+            turns = [turn for turn in _unlanded(layout, guest) if as_moment(turn.ts) > since]
+            failures, _ = _verdict(layout, guest, turns)
+            found += (f"in session {guest}, which shares the worktree, {one}" for one in failures)
+    return found
+
+
+def _verdict(
+    layout: Layout, session_id: str, turns: list[ConversationTurn]
+) -> tuple[list[str], Checked | None]:
     """How the work went wrong, and its check if that passed. A later answer mends no check."""
-    turns, failures = _unlanded(layout, session_id), []
+    failures = []
     if turns and (setback := setbacks.stored(layout, session_id)):
         ending = "failed" if setback.status == "failed" else "was interrupted"
         cause = f": {one_line(setback.cause, MAX_CAUSE_CHARS)}" * bool(setback.cause)

@@ -5,14 +5,13 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 from trio import from_thread, to_thread
 
-from longwatch.store import Layout, catalog, history
+from longwatch.store import Layout, catalog, history, setbacks
 from longwatch.store.errors import StoreError
 from longwatch.store.put_away import FILES
 from longwatch.store.records import utc_now
@@ -21,6 +20,7 @@ from ..errors import BadRequestError, ConflictError, LongwatchError
 from ..sessions.registry import Registry
 from ..sessions.session import Session
 from ..sessions.states import Phase
+from ..text import plural
 from ..workspaces import archives, losses, registrations, removal, worktrees
 from ..workspaces.git import GitError, shown
 from ..workspaces.threads import in_git_thread
@@ -36,7 +36,7 @@ ARCHIVED = "the session was archived"
 
 
 class ArchiveRequest(schemas.Request, frozen=True, kw_only=True):
-    force: bool = False  # Go on despite background work, a merge in progress or a full trash.
+    force: bool = False  # Go on despite work that runs or is held, a merge or a full trash.
 
 
 class Archiving(Struct):
@@ -80,6 +80,8 @@ class Tidying:
     async def archive(self, session_id: str, request: ArchiveRequest, asker: Asker) -> Archiving:
         with using(self._registry, session_id) as session, explained():
             meta, _ = await session.active_agent()
+            if not (request.force or meta.archived):
+                await self._refuse_if_any_is_held(session)
             if not meta.worktree:
                 if not request.force:
                     await self._refuse_if_unfinished(session)
@@ -155,10 +157,22 @@ class Tidying:
         return Removal(session.id, "removed", detail, trash=trashed, cli_files=theirs)
 
     async def _check_removal(self, session: Session) -> None:
+        await self._refuse_if_any_is_held(session)
         await self._refuse_if_unfinished(session)
         await guests.refuse_if_any_is_busy(self._registry, session.id)
         if await to_thread.run_sync(removal.files_of, self._layout, session.id):
             await self.trash.check_room()
+
+    async def _refuse_if_any_is_held(self, session: Session) -> None:
+        """Only a session with a setback is opened for this, and a damaged one can still go."""
+        with contextlib.suppress(LongwatchError, StoreError, OSError):
+            if await to_thread.run_sync(setbacks.stored, self._layout, session.id):
+                await session.open()
+        if held := session.snapshot().held:
+            raise ConflictError(
+                f"session {session.id} has {plural(held, 'message')} held behind work that went "
+                f"wrong; `longwatch show {session.id}` lists what waits, and --force passes over it"
+            )
 
     async def _refuse_if_unfinished(self, session: Session) -> None:
         for session_id in (session.id, *await self._guests(session.id)):
@@ -179,7 +193,7 @@ class Tidying:
         """The other sessions that have an agent in this one's worktree."""
         live = [k for k, seen in self._registry.snapshots().items() if seen.pid and k != host_id]
         return await to_thread.run_sync(
-            lambda: [k for k in live if _is_in(self._layout, k, host_id)]
+            lambda: [k for k in live if guests.is_guest(self._layout, k, host_id)]
         )
 
     async def _is_a_person(self, asker: Asker) -> bool:
@@ -254,13 +268,6 @@ class Tidying:
         summary = summary or schemas.SessionSummary(id=session.id)
         summaries.add_live_state(summary, session.snapshot())
         return Archiving(summary, changed)
-
-
-def _is_in(layout: Layout, session_id: str, host_id: str) -> bool:
-    with contextlib.suppress(StoreError, OSError):
-        cwd = catalog.read_meta(layout, session_id).cwd
-        return bool(cwd) and Path(cwd).resolve().is_relative_to(layout.worktree(host_id).resolve())
-    return False
 
 
 def _worktree_notice(layout: Layout, session_id: str) -> str:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from longwatch.store import Layout, landings
 from longwatch.store.catalog import Worktree
 from longwatch.store.landings import Intent
-from longwatch.store.records import new_id
+from longwatch.store.records import new_id, utc_now
 from longwatch.store.snapshots import Snapshot, write_arrival
 
 from ..errors import ConflictError
@@ -51,7 +51,7 @@ class Landing:
         self, layout: Layout, session_id: str, worktree: Worktree, check: Callable[[], None]
     ) -> None:
         self._layout, self._session_id, self._worktree = layout, session_id, worktree
-        self._id, self._check = new_id(), check
+        self._id, self._check, self._began_at = new_id(), check, utc_now()
         self._commands = UserCommands(self._id, check)
         self._git = Git.in_worktree(layout.worktree(session_id))
         self._repository = Git(worktree.repository)
@@ -105,6 +105,7 @@ class Landing:
                 changes=snapshots.count(self._git, tip, tree),
                 host=wish.host,
                 notes=(*inspection.notes, *unchecked),
+                began_at=self._began_at,
                 last_turn_id=wish.last_turn_id,
                 last_undo_id=inspection.last_undo.id if inspection.last_undo else "",
             )

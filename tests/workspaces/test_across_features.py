@@ -230,3 +230,19 @@ def test_a_landing_keeps_a_copy_of_a_byproduct_that_it_replaces(site, git, sessi
     [copy] = session.directory.glob("undone/*/*")
     assert copy.read_text() == "edited\n" and str(copy.parent) in landed.stdout + landed.stderr
     assert (site.state / "worktrees/s/lock").read_text() == "theirs\n"
+
+
+@pytest.mark.slow
+def test_a_guests_failure_and_its_held_messages_are_not_passed_over(site, session):
+    session.ask("sh echo good >work")
+    guest, gate = site.session(id="g", cwd=str(site.state / "worktrees/s")), site.root / "gate"
+    check = f"until test -e {gate}; do sleep .02; done; false"
+    guest.send("sh echo bad >other", until={"command": check, "rounds": 1})
+    guest.send("later"), gate.touch(), site.cli("wait", "g", ok=False)
+    assert "in session g, which shares the worktree, the last" in refused(site, "land", "s")
+    site.cli("land", "s", "--force"), session.ask("sh echo more >work"), site.cli("land", "s")
+
+    site.shut_down(), site.start()
+    for command in ("rm", "archive"):
+        assert "has 1 message held" in refused(site, command, "g")
+    site.cli("archive", "g", "--force"), site.cli("rm", "g", "--force")
