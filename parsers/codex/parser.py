@@ -70,6 +70,7 @@ class _Turn:
         self.id_to_interrupt = ""  # A review has one id for its items, and another for this.
         self.command = ""  # It is "compact" or "review" if the turn carries one out.
         self.shows_raw_calls = False
+        self.failed_at_once: dict[str, str] = {}  # This is the output of calls with an open item.
         self.raw_calls: dict[str, Json] = {}  # These are the model's unanswered calls, by id.
         self.reported_calls: set[str] = set()  # These have had an item.
         self.is_in_message = False
@@ -327,6 +328,10 @@ class CodexParser(Parser):
         self._was_stopped = turn.get("status") == "interrupted"
         if self._turn.command == "compact" and turn.get("status") == "completed":
             self._finish_text(COMPACTED)
+        # The item of a command that was asked about stays open if the sandbox stops it at once.
+        for call_id, output in self._turn.failed_at_once.items():
+            if self._calls.pop(call_id, None):
+                self._emit(ToolResult(call_id, output, True))
         for call_id in self._turn.raw_calls:
             self._background.remove(f"script {call_id}")
         self._close_calls(self.conversation_id or "", self._turn.id)
@@ -426,6 +431,8 @@ class CodexParser(Parser):
         elif call_id not in self._turn.reported_calls and (step := sandbox.unreported_step(call)):
             self._use_tool(call_id, *step)
             self._emit(ToolResult(call_id, output.partition("\nOutput:\n")[2] or output, True))
+        elif call_id in self._calls and sandbox.has_failed(output):
+            self._turn.failed_at_once[call_id] = output.partition("\nOutput:\n")[2]
 
     def _note(self, name: str, fields: Json) -> None:
         if self.in_turn:

@@ -55,6 +55,11 @@ def unreported_step(raw_call: Json) -> tuple[str, Json] | None:
     return None
 
 
+def has_failed(call_output: str) -> bool:
+    heading = call_output.partition("\nOutput:\n")[0]
+    return bool(re.search(r"^Process exited with code (?!0$)", heading, re.MULTILINE))
+
+
 def refusal_in(script_output: str) -> str:
     """The part of a script's output that tells of a step that was stopped, if any does."""
     if not (found := _REFUSAL.search(script_output)):
