@@ -30,8 +30,12 @@ function waitingMessage(sessionId, { id, text, attachments = [], until }, error,
   const files = attachments.length && h(".files", {}, attachments.map((file) => attachment(sessionId, file)));
   const check = until && h("p.dim", {}, "Check: ", h("code", {}, exact(until.command)));
   const footer = h("footer.dim");
+  const heldNote = () => [
+    "held, since the work ahead of it went wrong · ",
+    actionButton("button.link", "Resume", error, resume),
+  ];
   const drawFooter = redrawer(footer, (status) => (status === "sent" ? "sent to the agent" : [
-    status === "held" ? ["held, since the work ahead of it went wrong · ", actionButton("button.link", "Resume", error, resume)] : "queued",
+    status === "held" ? heldNote() : "queued",
     " · ",
     actionButton("button.link", "Cancel", error, cancel),
   ].flat()));
