@@ -58,8 +58,6 @@ def replay(client: Client, session: str, earlier: Json, text: str) -> Json:
 
 def explain_replay(receipt: Json) -> None:
     note(f"message {receipt['id']} was sent before; this is a replay, and it does not run again")
-    if receipt["text_differs"]:
-        note("warning: the text differs from the first, and was not sent; give it another --id")
 
 
 def explain_wait(client: Client, before: Json, *, steer: bool) -> None:

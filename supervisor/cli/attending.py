@@ -12,7 +12,14 @@ from .. import check_facts
 from ..client import letters, operations
 from ..client.reconnect import await_daemon, revive
 from ..client.transport import TimedOutError
-from ..client.work import CalledOff, PersonNeededError, Work, call_off, refuse_own_session
+from ..client.work import (
+    OTHER_TEXT,
+    CalledOff,
+    PersonNeededError,
+    Work,
+    call_off,
+    refuse_own_session,
+)
 from ..errors import LongwatchError, MissingError
 from ..host_names import ANY_HOST, split
 from ..quantities import Duration
@@ -25,6 +32,7 @@ from .terminal import ending, note, print_json
 # To call work off, we wait this long for a sign of life, and then this long for the end.
 CONTACT_SECONDS, CALL_OFF_SECONDS = 3, 20
 OUTBOX_ADVICE = "`longwatch outbox` shows it, and can cancel it"
+ID_ADVICE = "give it another --id"
 
 
 class Sent(NamedTuple):
@@ -113,8 +121,7 @@ class Attendant:
         if is_earlier and wanted:
             note("a replay changes no settings")
         if self._detach:
-            print_json({"session": session, **receipt}) if self._as_json else print(session)
-            return
+            return self._leave(session, receipt)
         work = Work(client, session, receipt["id"])
         if self._no_input and not is_earlier and before["approvals"]:
             work.refuse_to_wait()
@@ -138,8 +145,7 @@ class Attendant:
                 raise LongwatchError(letters.outcome_text(letter))
             if letter["status"] == "kept" and split(letter["session"])[0] != ANY_HOST:
                 note(f"{letter['detail']}; {OUTBOX_ADVICE}")
-            named = {"session": letter["session"], **receipt}
-            return print_json(named) if self._as_json else print(letter["session"])
+            return self._leave(letter["session"], receipt)
         work = Work(client, letter["session"], receipt["id"])
         work.await_arrival()
         note(f"session {work.session}")
@@ -150,11 +156,16 @@ class Attendant:
         self.sent = None  # Nothing is left to call off.
         self._conclude(work, receipt, until, is_earlier=False)
 
+    def _leave(self, session: str, receipt: Json) -> None:
+        print_json({"session": session, **receipt}) if self._as_json else print(session)
+        if receipt["text_differs"]:
+            _fail(f"{OTHER_TEXT}; {ID_ADVICE}")
+
     def _conclude(self, work: Work, receipt: Json, until: Json | None, *, is_earlier: bool) -> None:
         if self._as_json:
             replay = {key: receipt[key] for key in ("replayed", "text_differs")}
             replay["check_differs"] = bool(_other_check(work, until))
-            print_json({"session": work.session} | _document(work, until) | replay)
+            print_json({"session": work.session} | _document(work, receipt, until) | replay)
         elif is_earlier and work.answer:
             self.printer.text(work.answer["text"])
         self.printer.end_line()
@@ -163,10 +174,14 @@ class Attendant:
             operations.mark_seen(self.client, work.session, work.last_turn)
         if not is_earlier and work.last_turn:
             asking.mention_what_is_left(self.client, work)
-        if failure := ending(_ending(work, until)):
-            # It is shown and not raised, because with --json the turn is the only document.
-            click.ClickException(failure).show()
-            sys.exit(1)
+        if failure := ending(_ending(work, receipt, until)):
+            _fail(failure)
+
+
+def _fail(problem: str) -> NoReturn:
+    """The problem is shown and not raised, because with --json there is only one document."""
+    click.ClickException(problem).show()
+    sys.exit(1)
 
 
 @contextlib.contextmanager
@@ -234,19 +249,21 @@ def _other_check(work: Work, until: Json | None) -> str:
     return "another check" if work.check["until"]["command"] != until["command"] else ""
 
 
-def _ending(work: Work, until: Json | None) -> Json:
+def _ending(work: Work, receipt: Json, until: Json | None) -> Json:
     status, error = work.ending
-    if other := _other_check(work, until):
+    if receipt["text_differs"]:
+        status, error = "failed", f"{OTHER_TEXT}; {ID_ADVICE}"
+    elif other := _other_check(work, until):
         status = "failed"
-        error = f"the message was first sent with {other}, so this one was not run; "
-        error += "give it another --id"
+        error = f"the message was first sent with {other}, so this one was not run; {ID_ADVICE}"
     return {"status": status} | ({"error": error} if error else {})
 
 
-def _document(work: Work, until: Json | None) -> Json:
+def _document(work: Work, receipt: Json, until: Json | None) -> Json:
     """The last answer, with the status of the work as a whole, and its last check."""
     answer = {key: value for key, value in (work.answer or work.turn).items() if key != "ending"}
-    document = work.turn if not (until or work.check) else answer | _ending(work, until)
+    is_the_turn = not (until or work.check or receipt["text_differs"])
+    document = work.turn if is_the_turn else answer | _ending(work, receipt, until)
     if not work.check or _other_check(work, until):
         return document
     facts = {key: work.check["check"][key] for key in ("outcome", "exit_code", "seconds")}

@@ -17,7 +17,7 @@ from .reconnect import follow_stream, read
 from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
 from .reviewing import Reviewing
 from .transport import ApiError, TimedOutError, session_path
-from .work import CalledOff, PersonNeededError, Work, call_off
+from .work import OTHER_TEXT, CalledOff, PersonNeededError, Work, call_off
 
 ALL_EVENTS = "/v1/events"
 
@@ -126,7 +126,7 @@ class Client(Reviewing):
         for event in work.events():
             if no_input and event["type"] == "approval_request" and not event.get("is_stored"):
                 work.refuse_to_wait()
-        status, error = work.ending
+        status, error = ("failed", OTHER_TEXT) if message.text_differs else work.ending
         return Result(
             status=cast(results.Status, status),
             error=error,

@@ -11,6 +11,7 @@ from .reconnect import follow, read, retrying
 from .transport import Json, Transport, session_path
 
 TURNS_AT_ONCE = 20
+OTHER_TEXT = "the message was first sent with another text, so this one was not run"
 
 
 class PersonNeededError(LongwatchError):

@@ -171,15 +171,16 @@ def test_a_message_id_runs_once_and_a_replay_says_that_it_is_one(site):
     outputs = [process.communicate() for process in racing]
     assert [answer for answer, _ in outputs] == [b"You said: X\n"] * 3
     assert sorted(b"this is a replay" in notes for _, notes in outputs) == [False, True, True]
-    assert not any(b"differs" in notes for _, notes in outputs)
+    assert not any(b"another text" in notes for _, notes in outputs)
 
     (session,) = (Session(site, name) for name in ids(site))
     (site.work / "file").touch()
-    other = site.cli("ask", "--id", "job7", "--provider", "other", "-a", "file", "Y")
-    assert other.stdout == "You said: X\n" and "the text differs" in other.stderr
+    other = site.cli("ask", "--id", "job7", "--provider", "other", "-a", "file", "Y", ok=False)
+    assert other.stdout == "You said: X\n" and "first sent with another text" in other.stderr
     for more in (["--detach"], ["-s", session.id]):
-        replay = json.loads(site.cli("ask", "--id", "job7", "--json", "Y", *more).stdout)
+        replay = json.loads(site.cli("ask", "--id", "job7", "--json", "Y", *more, ok=False).stdout)
         assert replay["replayed"] and replay["text_differs"] and replay["session"] == session.id
+    assert replay["status"] == "failed"
     assert site.prompts_run(session) == ["X"] and session.get()["agent"] == "quick"
     assert not list(session.directory.glob("uploads/*"))
 

@@ -78,7 +78,9 @@ def test_a_stream_is_whole_through_a_kill_and_afterwards(site, client):
             (2, "failed", "run 2"),
             (3, "passed", "run 3"),
         ]
-    assert client.send("s", "other", id="m") == Message("s", "m", replayed=True, text_differs=True)
+    other = client.send("s", "other", id="m")
+    assert other == Message("s", "m", replayed=True, text_differs=True)
+    assert "another text" in client.result(other).error and not client.result(other).ok
     assert client.result(message).ok
     failed = client.result(client.send("s", "x", until=Until("exit 4", rounds=1)))
     assert (failed.ok, failed.answer.status, failed.check.exit_code) == (False, "answered", 4)
