@@ -9,7 +9,7 @@ import zipfile
 from tests.support.needs import need
 
 PACKAGES = ("setuptools", "pytest", "pluggy", "iniconfig", "packaging", "pygments")
-TOOLS = ("node", "npm", "dirname", "basename", "uname", "tail")
+TOOLS = ("node", "npm", "tail")
 SHOP = {
     ".gitignore": ".venv\n*.egg-info\n__pycache__\n.pytest_cache\n",
     "pyproject.toml": (

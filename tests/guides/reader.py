@@ -21,7 +21,7 @@ from tests.support.needs import need
 from tests.support.receiver import Receiver
 from tests.support.site import CLAUDE, CODEX, LONGWATCH, PATIENCE, Site, eventually
 
-TOOLS = ("grep", "head", "jq", "make", "mkdir", "rm", "sed")
+TOOLS = ("grep", "head", "jq", "make")
 STATUS = re.compile(r"\x1e(\d+)\x1e")
 
 

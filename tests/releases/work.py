@@ -146,8 +146,6 @@ def leave_letters(rig, desk, command, receiver):
 def record(command, rig, receiver, target):
     """Writes the archive, and returns what the release showed of it."""
     command, desk = [*map(str, command)], configure(rig.site("desk"), receiver)
-    for tool in ("rm", "mkdir", "chmod", "ln"):
-        (desk.bin / tool).symlink_to(shutil.which(tool, path=os.defpath))
     make_repository(desk)
     desk.start(command)
     shown = {"place": str(desk.root), "address": rig.directory.read().servers[0].address}

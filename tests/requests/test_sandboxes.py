@@ -1,6 +1,5 @@
 """Approvals of `allow` never take an agent out of its sandbox."""
 
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -28,7 +27,6 @@ def codex(site):
         [CODEX, "sandbox", "ls"], cwd=site.work, env=site.env, capture_output=True
     )
     need(trial.returncode == 0, "a kernel on which codex can make its sandbox")
-    (site.bin / "rm").symlink_to(shutil.which("rm"))
     site.configure()
 
 

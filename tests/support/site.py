@@ -27,6 +27,7 @@ PATIENCE = 40  # seconds; only a failing test waits this long
 LONGWATCH = str(Path(sys.executable).with_name("longwatch"))
 FINAL = ("answered", "failed", "cancelled", "interrupted")
 TOOLS = ("sh", "bash", "cat", "sleep", "touch", "env", "setsid", "git", "seq", "ls", "nohup", "id")
+TOOLS += ("rm", "mv", "cp", "ln", "mkdir", "chmod", "sed", "date", "basename", "dirname", "uname")
 
 
 def package_file(package, path):

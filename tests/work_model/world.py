@@ -13,7 +13,6 @@ from pathlib import Path
 from tests.support.site import PATIENCE, Site
 from tests.work_model import marks
 
-TOOLS = ("sed", "git-lfs", "basename", "dirname", "uname")
 GIT_CONFIG = """
 [user]
 name = user
@@ -88,8 +87,7 @@ class World:
             subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", point], check=True)
         self.top = site.work = self.disks["repository"] / "work"
         self.top.mkdir()
-        for tool in TOOLS:
-            (site.bin / tool).symlink_to(shutil.which(tool))
+        (site.bin / "git-lfs").symlink_to(shutil.which("git-lfs"))
         (site.bin / "gh").write_text(GH), (site.bin / "gh").chmod(0o755)
         (site.home / ".gitconfig").write_text(GIT_CONFIG.format(ref_format=setting.ref_format))
         self.give_the_daemon(self.real_git)

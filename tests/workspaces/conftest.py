@@ -1,5 +1,3 @@
-import os
-import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -16,11 +14,3 @@ def held_snapshots(site, git):
     (site.work / ".git/info").mkdir(exist_ok=True)
     (site.work / ".git/info/attributes").write_text("held filter=slow\n")
     return SimpleNamespace(wait=lambda: eventually(reached.exists), release=gate.touch)
-
-
-@pytest.fixture
-def file_tools(site):
-    """Agents, checks and filters can run these too."""
-    for tool in ("rm", "mv", "ln", "chmod", "mkdir", "sed", "date"):
-        if not (site.bin / tool).exists():
-            (site.bin / tool).symlink_to(shutil.which(tool, path=os.defpath))

@@ -7,7 +7,7 @@ from tests.workspaces.landing_kit import commit
 
 
 @pytest.fixture
-def session(site, git, file_tools):
+def session(site, git):
     commit(git, site.work, {"lock": "old\n", "stale": "x\n"})
     session = site.start().session(id="s", worktree=True)
     session.top = site.state / "worktrees/s"

@@ -1,7 +1,6 @@
 """Landing against real repositories. A daemon would add nothing to these."""
 
 import json
-import os
 import shutil
 import subprocess
 from itertools import count
@@ -281,8 +280,6 @@ def test_work_that_would_be_left_behind_is_refused(site, git, task):
 def test_a_submodule_follows_the_base_and_unpushed_work_in_it_is_refused(site, git, task):
     library = site.root / "library"
     git("config", "--global", "protocol.file.allow", "always")
-    for tool in ("basename", "sed", "uname"):  # `git submodule` is a shell script.
-        (site.bin / tool).symlink_to(shutil.which(tool, path=os.defpath))
     git("init", "-q", library), commit(git, library, {"a": "1"})
     git("submodule", "-q", "add", library, "sub"), commit(git, site.work, {})
     one = task()

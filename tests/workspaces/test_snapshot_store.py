@@ -34,7 +34,7 @@ def git_files(site):
 
 
 @pytest.fixture
-def lfs(site, git, file_tools):
+def lfs(site, git):
     if not (program := shutil.which("git-lfs")):
         pytest.skip("git-lfs is not installed")
     if not (site.bin / "git-lfs").exists():
@@ -103,7 +103,7 @@ def test_every_turn_outlasts_an_amend_and_all_housekeeping(site, git, lfs):
 
 
 @pytest.mark.slow
-def test_undo_keeps_the_bytes_that_a_filter_hides(site, git, file_tools):
+def test_undo_keeps_the_bytes_that_a_filter_hides(site, git):
     git("config", "filter.strip.clean", "sed /^output/d")
     commit(git, site.work, {".gitattributes": "book filter=strip\n* text=auto\n", "book": "a\n"})
     session, top = site.start().session(id="s", worktree=True), site.state / "worktrees/s"

@@ -199,8 +199,6 @@ def test_a_new_checkout_replaces_nothing(task):
 
 
 def test_a_submodules_commits_and_a_sparse_checkout_come_back(site, git, task):
-    for tool in ("sed", "basename", "uname"):  # `git submodule` is a script.
-        (site.bin / tool).symlink_to(shutil.which(tool))
     git("clone", "-q", site.work, site.root / "library")
     task.git(
         "-c", "protocol.file.allow=always", "submodule", "add", "-q", site.root / "library", "sub"

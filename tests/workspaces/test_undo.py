@@ -12,7 +12,7 @@ EVERY_KIND = (
 
 
 @pytest.fixture
-def session(site, git, file_tools):
+def session(site, git):
     session = site.start().session(id="s", worktree=True)
     session.top = site.state / "worktrees/s"
     return session
