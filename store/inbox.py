@@ -95,9 +95,9 @@ class Inbox:
         self._mutex = threading.Lock()
         self._open_bytes = self._settled_bytes = 0
 
-    def load(self) -> None:
+    def load(self, synced: int = 0) -> None:
         """The caller holds the session's lock."""
-        self._writer.open(create=True)
+        self._writer.open(create=True, synced=synced)
         self.read()
         self.extent = measure(self._writer.path)
 

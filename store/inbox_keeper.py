@@ -39,7 +39,7 @@ class InboxKeeper:
         layout, session_id = self._layout, self._id
         seal = self._seal = read_seal(layout, session_id)
         losses = find_losses(layout, session_id, seal) if seal else []
-        self._inbox.load()
+        self._inbox.load(synced=seal.inbox.size if seal and not losses else 0)
         if not seal and layout.settled(session_id).exists():
             disk.sync_inherited(layout.settled(session_id))  # A compaction may have been cut off.
         if seal and (seal.conversation_size >= self._log.view.end or not self._log.origin):

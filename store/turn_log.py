@@ -41,6 +41,7 @@ from .records import (
     new_id,
 )
 from .repairs import Repair, RepairReporter
+from .seal import Seal, read_seal
 
 # These mean nothing by themselves, so they do not open a turn.
 _INCIDENTAL = frozenset({"warning", "usage", "text_withdrawn", "approval_closed", "paused"})
@@ -113,8 +114,9 @@ class TurnLog:
             with contextlib.suppress(AlreadyExistsError):
                 catalog.create_session(layout, session_id, meta, [])
         disk.sync_directory(layout.sessions)  # Whoever made the session may have died before this.
+        sealed = read_seal(layout, session_id) or Seal()
         # The conversation's lock stands for the whole session.
-        self._conversation.open(create=True, meta=header_meta)
+        self._conversation.open(create=True, meta=header_meta, synced=sealed.conversation_size)
         self.last_answer = history.last_answer(layout, session_id)
         self.origin = self.last_answer.origin if self.last_answer else None
         self.view = View(self._conversation.size, None)

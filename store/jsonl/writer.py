@@ -97,8 +97,13 @@ class Writer:
                 os.unlink(self.path)
             raise
 
-    def open(self, *, create: bool = False, meta: dict[str, Any] | None = None) -> None:
-        """Become the writer now, and not at the first append."""
+    def open(
+        self, *, create: bool = False, meta: dict[str, Any] | None = None, synced: int = 0
+    ) -> None:
+        """Become the writer now, and not at the first append.
+
+        `synced` is how many bytes are known to be on the disk. They need not be written again.
+        """
         if self._fd is not None:
             return
         if not self.path.exists():
@@ -119,8 +124,9 @@ class Writer:
                 fault = f"{self.path.name} ended in a torn line"
                 self._report(Repair(self._owner, fault, "removed the torn line", torn))
             if reader.header:
-                start = _start_of_last_line(self._fd, self.size) - _IN_DOUBT_BYTES[self._sync]
-                disk.sync_inherited(self.path, max(0, start))  # We are about to rely on its lines.
+                start = _start_of_last_line(self._fd, self.size, synced)
+                start = max(start - _IN_DOUBT_BYTES[self._sync], synced)
+                disk.sync_inherited(self.path, start)  # We are about to rely on its lines.
             else:
                 self._write(_encode_lines([self._header]), sync=True)
             disk.sync_directory(self.path.parent)
@@ -243,9 +249,10 @@ class Writer:
             os.close(fd)
 
 
-def _start_of_last_line(fd: int, size: int) -> int:
+def _start_of_last_line(fd: int, size: int, floor: int) -> int:
+    """It is 0 if the line starts well before `floor`, where the search ends."""
     step = 64 * 1024
-    for end in range(size - 1, 0, -step):
+    for end in range(size - 1, floor, -step):
         start = max(0, end - step)
         if (found := os.pread(fd, end - start, start).rfind(b"\n")) >= 0:
             return start + found + 1
