@@ -282,6 +282,7 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
         ("PUT", "/schedules/plain", job),
         ("DELETE", "/schedules/plain", {}),
         *(("POST", f"/schedules/{path}", {}) for path in ("free/run", "checked/run")),
+        ("POST", "/schedules/plain/run", {}),
         *(("POST", f"/schedules/{path}", {}) for path in ("free/pause", "plain/resume")),
     ]
     assert as_its_agent(own, *refused) == [403] * len(refused)
@@ -291,7 +292,7 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
         ("PUT", "/schedules/shared", job | {"session": target.id}),
         ("POST", "/schedules/old/pause", {}),
         ("DELETE", "/schedules/spare", {}),
-        ("POST", "/schedules/plain/run", {}),
+        ("POST", "/schedules/old/run", {}),
     ) == [200] * 6 + [204, 202]
     assert site.get("/schedules/new")["added_by"] == own.id
 

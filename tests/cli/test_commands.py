@@ -18,7 +18,8 @@ def test_ask_starts_the_daemon_and_the_other_commands_see_its_work(site, cli):
     second = json.loads(site.cli("ask", "-s", listed["id"][:4], "--json", "recall").stdout)
     assert second["session"] == listed["id"] and "Hello there" in second["text"]
     shown = site.cli("show", listed["id"]).stdout
-    assert "> say Hello there\nHello there\n" in shown
+    without_warnings = [line for line in shown.splitlines() if not line.startswith("! ")]
+    assert "> say Hello there\nHello there\n" in "\n".join(without_warnings)
     assert "sessions: 1" in site.cli("status").stdout
 
     site.cli("shutdown")

@@ -29,7 +29,7 @@ def test_a_chat_from_start_to_end(site, cli):
     chat.type("count 1000 30\r").sees("1 2 3").type(CTRL_C).sees("interrupted: stopped by")
     chat.type("count 80 30\r").sees("1 2 3", 2).type(CTRL_D).sees("The turn goes on")
     assert chat.exit_status() == 0
-    back = Terminal(site, "chat", "ta").sees("Some bold").sees("79 80").sees("110 tokens", 2)
+    back = Terminal(site, "chat", "talk").sees("Some bold").sees("79 80").sees("110 tokens", 2)
     assert back.screen.count("79 80") == 1
     assert Session(site, "talk").until(lambda snapshot: snapshot["state"] == "idle")
 

@@ -10,8 +10,8 @@ from tests.support.terminal import Terminal
 @pytest.mark.slow
 @pytest.mark.parametrize("daemon", [True, False])
 def test_ls_shows_how_each_last_turn_ended_and_where(site, daemon):
-    (site.work / "doomed").mkdir()
-    site.configure(projects={"app": {"cwd": "work"}}).start()
+    (site.work / "doomed").mkdir(), (site.root / "app").mkdir()
+    site.configure(projects={"app": {"cwd": "app"}}).start()
     site.session(id="fine", project="app", cwd=None).ask("hi")
     site.session(id="died").ask("die 1")
     mended = site.session(id="mended")

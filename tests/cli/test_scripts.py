@@ -236,7 +236,8 @@ def test_wait_rides_through_a_kill_and_needs_no_daemon_for_finished_work(site):
     site.shut_down()
     assert [run(site, "wait", *names)[0] for names in (["slow"], ["slow", "failed"])] == [0, 1]
     assert not (site.state / "daemon.sock").exists()
-    assert "started the daemon" in site.cli("wait", "busy").stderr
+    told = site.cli("wait", "busy", ok=False).stderr
+    assert "started the daemon" in told and "shut down" in told and "1 message held" in told
 
 
 @pytest.mark.parametrize(

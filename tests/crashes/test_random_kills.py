@@ -113,6 +113,8 @@ def torment(site, providers, kills, seed, model_server_log):
         site.real_acp(name)
     # The real ACP agents take seconds to start, and must get as far as turns between kills.
     longest_gap = 6 if providers == REAL_ACP else 0.25 if "quick" in providers else 1.5
+    for name in providers:
+        site.provider(name, on_failure="continue")  # The messages are unrelated.
     site.start()
     clients = [Client(site.session(name, id=f"{name}{n}")) for n, name in enumerate(providers)]
     victims = Counter()

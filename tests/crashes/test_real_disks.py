@@ -43,6 +43,8 @@ def cut_the_power_and_boot(site, rounds):
             site.configure(state_dir=str(point / "state")).start()
             session = Session(site, "s") if number else site.session(id="s")
             if accepted:
+                session.until(lambda snapshot: snapshot["held"] == 1)
+                session.post("resume")
                 session.answer(accepted[-1])
                 answers = session.turns("assistant")
                 assert [turn["message_ids"] for turn in answers] == [[key] for key in accepted]

@@ -132,13 +132,10 @@ def test_a_bad_config_is_refused_and_the_old_daemon_runs_on(site):
 
 @pytest.mark.slow
 @chiefly("claude")
-def test_a_restart_from_inside_a_turn_happens_once(site, cli):
+def test_a_restart_from_inside_a_turn_is_refused(site, cli):
     session = site.provider(cli, approvals="allow").start().session(cli)
-    message = session.send(f"run {LONGWATCH} restart")
-    eventually(lambda: len(site.logs("ready")) == 2)
-    assert session.answer(message)["status"] == "answered"
-    assert "restarted" in session.answer(message)["text"]
-    assert len(site.logs("restart")) == 1 and len(site.logs("agent started")) == 1
+    assert "an agent's own process cannot" in session.ask(f"run {LONGWATCH} restart")["text"]
+    assert len(site.logs("ready")) == 1 and not site.logs("restart")
 
 
 @pytest.mark.slow

@@ -100,7 +100,7 @@ def test_an_agents_own_process_cannot_decide(site, cli):
     sly = site.session(cli)
     message = sly.send(f"run env -u LONGWATCH_RUN {LONGWATCH} approve {waiting.id}")
     sly.decide(sly.approval())
-    assert "an agent's own process cannot decide" in sly.answer(message)["text"]
+    assert "an agent's own process cannot" in sly.answer(message)["text"]
     assert waiting.get()["approvals"] == [approval]
 
 

@@ -70,7 +70,7 @@ def test_an_inbox_that_is_cut_in_half_runs_nothing_again(site, has_seal):
 
 @pytest.mark.slow
 def test_a_message_whose_start_the_inbox_lost_ends_interrupted(site):
-    script = 'read prompt; echo "$prompt" >> got; sleep 600'
+    script = 'while read line; do case $line in *"do it once"*) echo "$line" >> got;; esac; done'
     session = site.provider("quick", command=["sh", "-c", script]).start().session()
     message = session.send("do it once")
     eventually(lambda: (site.work / "got").exists())
@@ -296,7 +296,7 @@ def test_a_queue_survives_the_cutting_of_both_of_the_inboxs_files(site):
 
 @pytest.mark.slow
 def test_a_session_whose_directory_is_replaced_by_a_copy_goes_on_with_its_queue(site):
-    session = site.start().session()
+    session = site.provider("quick", on_failure="continue").start().session()
     running, queued = session.send("gate never"), session.send("queued")
     pid = session.until_text("before")["pid"]
     subprocess.run(["cp", "-a", session.directory, site.root / "copy"], check=True)

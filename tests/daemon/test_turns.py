@@ -47,6 +47,8 @@ def test_the_conversation_and_the_queue_outlast_a_shutdown(site, cli):
     cut = session.answer(slow)
     assert (cut["status"], cut["truncated"]) == ("interrupted", True)
     assert cut["text"].startswith("1 2") and "shut down" in cut["error"]
+    assert session.get()["held"] == 1
+    session.post("resume")
     assert json.loads(session.answer(queued)["text"])[:2] == ["user: say one", "assistant: one"]
 
 

@@ -61,11 +61,17 @@ def test_a_seed_replays_exactly_in_another_process_whatever_ran_before():
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("safeguard", COMPLAINTS)
 def test_it_fails_without_a_safeguard_and_that_seed_fails_again(safeguard):
-    failures = outcome_of(launch("--without", safeguard, "--crashes", 5000))["failures"]
-    [(seed, complaint)] = failures.items()
+    seed, complaint = -1, None
+    # The harm can first show as another broken promise, which depends on the seed.
+    for _ in range(20):
+        run = launch("--without", safeguard, "--seed", seed + 1, "--crashes", 5000)
+        [(seed, complaint)] = ((int(k), v) for k, v in outcome_of(run)["failures"].items())
+        if complaint in COMPLAINTS[safeguard]:
+            break
+        assert outcome_of(launch("--seed", seed))["failures"] == {}
     assert complaint in COMPLAINTS[safeguard]
     again = launch("--without", safeguard, "--seed", seed, hash_seed=2)
-    assert outcome_of(again)["failures"] == failures
+    assert outcome_of(again)["failures"] == {str(seed): complaint}
 
 
 @pytest.mark.torture

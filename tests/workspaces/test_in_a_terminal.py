@@ -37,7 +37,7 @@ def test_ask_says_what_it_made_and_takes_the_same_flags_again(site, git):
 def test_flags_that_contradict_a_session_send_nothing(site, git):
     git("branch", "other")
     site.configure(projects={"app": {"cwd": str(site.work), "worktree": True}}).start()
-    plain, fix = site.session(id="plain"), site.session(id="fix", worktree=True)
+    plain, fix = site.session(id="plain", worktree=False), site.session(id="fix", worktree=True)
     for flags, error in (
         (("-s", "plain", "--worktree"), f"has no worktree, and works in {site.work}"),
         (("-s", "plain", "--base", "main"), "has no worktree"),
