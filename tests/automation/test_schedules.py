@@ -292,8 +292,9 @@ def test_an_agent_gets_no_freedom_from_a_schedule_now_or_later(site):
         ("PUT", "/schedules/shared", job | {"session": target.id}),
         ("POST", "/schedules/old/pause", {}),
         ("DELETE", "/schedules/spare", {}),
-        ("POST", "/schedules/old/run", {}),
-    ) == [200] * 6 + [204, 202]
+        ("PUT", "/schedules/now", job | {"text": "at once", "cron": "@yearly"}),
+        ("POST", "/schedules/now/run", {}),
+    ) == [200] * 6 + [204, 200, 202]
     assert site.get("/schedules/new")["added_by"] == own.id
 
     checked = Schedule(site, "ci", cron="@yearly", session=ci.id, until={"command": "true"})
