@@ -95,7 +95,9 @@ class Git:
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def succeeds(self, *arguments: str) -> bool:
-        return self.attempt(*arguments).returncode == 0
+        if (status := self.attempt(*arguments).returncode) not in (0, 1):
+            check_runs()
+        return status == 0
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.succeeds("merge-base", "--is-ancestor", older, newer)
@@ -115,6 +117,11 @@ class Git:
             cause = result.stderr.decode(errors="replace").strip()[-2000:]
             raise GitError(f"git {arguments[0]} failed in {shown(self.directory)}: {cause}")
         return result.stdout
+
+
+def check_runs() -> None:
+    """Call this before a failure is taken for git's answer. It may have had no memory, say."""
+    Git(os.sep).bytes("version")
 
 
 def joined(paths: Iterable[str]) -> bytes:

@@ -10,7 +10,6 @@ A pack is a folder of plain files, which no filter, no `git gc` and no loss of t
     archive.json     the record
 """
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from longwatch.store.catalog import Worktree
 from longwatch.store.put_away import FILES, VERSION, Archive
 
 from . import folders, inventory, registrations
-from .git import PRIVATELY, Git, GitError, fields, joined
+from .git import PRIVATELY, Git, GitError, check_runs, fields, joined
 from .inventory import Contents, Inventory
 
 STAGED, GIT, BUNDLE, STATUS = "staged", "git", "commits.bundle", "status"
@@ -35,8 +34,11 @@ def pack(path: Path, worktree: Worktree, place: Path, unrecorded: str = "") -> A
         if registrations.is_of(worktree.repository, path):
             (head,) = git.resolve("HEAD")
             bundle(git, "HEAD", place / BUNDLE, "--remotes", worktree.base_commit)
-            with contextlib.suppress(GitError):  # The files matter more than a damaged index.
+            try:
                 _save_index(git, inventory.take(path), place)
+            except GitError:
+                if _has_staged_work(git):
+                    raise
         else:
             has_own_git = (path / ".git").is_dir() or git.succeeds("rev-parse")
         if own := registrations.folder_of(worktree.repository, path):
@@ -78,6 +80,13 @@ def bundle(git: Git, tip: str, file: Path, *known: str) -> bool:
     git.with_settings(PRIVATELY).bytes("bundle", "create", "-q", str(file), *span)
     disk.sync_file(file)
     return True
+
+
+def _has_staged_work(git: Git) -> bool:
+    """A damaged index has none that could be saved, and must not keep the files from safety."""
+    status = git.attempt("diff-index", "--cached", "--quiet", "HEAD", "--").returncode
+    check_runs()
+    return status == 1
 
 
 def _save_index(git: Git, found: Inventory, place: Path) -> None:

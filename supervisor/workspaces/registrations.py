@@ -15,7 +15,7 @@ from typing import TypeVar
 from longwatch.store import disk
 from longwatch.store.catalog import Worktree
 
-from .git import Git, GitError, shown
+from .git import Git, GitError, check_runs, shown
 from .user_commands import UserCommands
 
 PAUSES_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5)
@@ -56,6 +56,7 @@ def folder_of(repository: str, path: Path) -> Path | None:
     try:
         common = Git.in_worktree(Path(repository)).text("rev-parse", "--git-common-dir")
     except GitError:
+        check_runs()
         return None
     records, wanted = Path(repository, common, "worktrees"), os.path.realpath(path)
     for record in (records / name for name in disk.list_names(records)):
@@ -72,6 +73,7 @@ def is_of(repository: str, path: Path) -> bool:
         own = Git.in_worktree(path).text("rev-parse", "--absolute-git-dir")
         return bool((record := folder_of(repository, path)) and record.samefile(own))
     except (GitError, OSError):
+        check_runs()
         return False
 
 

@@ -80,6 +80,32 @@ def test_an_archive_gives_back_every_byte_and_the_index(site, git, task):
     assert task.git("show", ":twice") == "staged" and git("fsck", "--no-dangling") == ""
 
 
+@pytest.mark.parametrize("failing", ["*", '*" status "*'])
+def test_staged_work_is_not_archived_without_git(site, task, monkeypatch, failing):
+    write(task.path, {"twice": "staged"}), task.git("add", "twice")
+    write(task.path, {"twice": "edited"})
+    real = (site.bin / "git").resolve()
+    (site.bin / "git").unlink()
+    (site.bin / "git").write_text(
+        f'#!/bin/sh\ncase "$*" in {failing}) echo no memory >&2; exit 128;; esac\n'
+        f'exec {real} "$@"\n'
+    )
+    (site.bin / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(site.bin))
+    with pytest.raises(ConflictError, match="no memory"):
+        archives.keep(task.layout, task.name, task.worktree, "")
+    assert (task.path / "twice").read_text() == "edited"
+
+
+def test_a_damaged_index_does_not_keep_the_files_from_an_archive(task):
+    write(task.path, {"new": "work"})
+    Path(task.git("rev-parse", "--git-path", "index")).write_text("junk" * 20)
+    archives.keep(task.layout, task.name, task.worktree, "")
+    assert not task.path.exists()
+    task.unarchive()
+    assert (task.path / "new").read_text() == "work"
+
+
 def test_an_archive_outlasts_the_trash_and_git_lfs_prune(site, git, task, monkeypatch):
     need(program := shutil.which("git-lfs"), "git-lfs")
     (site.bin / "git-lfs").symlink_to(program)
