@@ -309,6 +309,7 @@ def _land(world, work, random, body, forced):
     parents = parent and parent.archived is None and Checkout(world, parent.top)
     origin, published = world.site.root / "origin", f"refs/heads/longwatch/{work.id}"
     pushed = "pr" in body and world.refs(origin).get(published)
+    start = pushed and world.text("merge-base", ref, f"longwatch/{work.id}")  # of the shown diff
     request = body | {"id": f"land-{next(world.numbers)}", "message": "landed"}
     request |= {"if_tree": changes.json()["tree"]} if shown else {}
     if parent and parent.open:
@@ -341,13 +342,17 @@ def _land(world, work, random, body, forced):
     if has_moved and not operation.has_struck:
         operation.require(is_claimed, f"the base moved, but the answer was {result}")
     if shown and (has_moved or is_claimed) and not operation.was_rewound:
-        sides = (world.tree(tip), world.tree(commit), before)
-        chosen = held_by(
+        sides = (*map(world.tree, (tip, commit, operation.user.refs.get(ref))), before)
+        settled = held_by(
             {(n, p): s.get(p, b"") for n, s in enumerate(sides) for p in body.get("keep", ())}
         )
-        chosen |= work.pushed if is_pushed else set()
+        chosen = settled | work.pushed if is_pushed else set(settled)
+        if is_pushed and pushed and world.git("merge-base", "--is-ancestor", start, pushed) == b"":
+            chosen |= held_by(world.tree(start)) ^ old  # The pull request had that much already.
         operation.all_is_shown(work, shown[0], forced)
         if has_moved:
+            # The branch keeps these choices, so they land again if the base lacks them.
+            work.removed |= settled - held_by(world.tree(commit))
             operation.landed_as_shown(work, old, commit, shown, chosen, forced)
         else:
             absent = shown[0] - old - chosen

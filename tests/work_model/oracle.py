@@ -122,7 +122,9 @@ class Watch:
             self.require(not lost, f"the only copy of {kind_of(path)} work is gone", (path, lost))
 
     def files_are(self, work, expected, fault):
-        changed = differences(committable(expected), committable(work.files()))
+        old, new = committable(expected), committable(work.files())
+        # After a conflict an agent may leave an LFS pointer, for which git checks out its file.
+        changed = [p for p in differences(old, new) if not _points_to(old.get(p), new.get(p))]
         self.require(not changed, fault, (work.id, changed))
 
     def all_is_shown(self, work, added, said):
@@ -170,6 +172,11 @@ class Watch:
                 )
                 self.require(is_whole, "an LFS pointer landed without its file", path)
         self.require(world.secret not in world.history(commit, f"^{tip}"), "the secret landed")
+
+
+def _points_to(pointer, content):
+    oid = hashlib.sha256(content or b"").hexdigest().encode()
+    return marks.POINTER.findall(pointer or b"") == [oid]
 
 
 def nothing_private_is_published(world, remote):

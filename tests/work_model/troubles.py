@@ -5,6 +5,7 @@ So trouble can strike between any two calls, with no knowledge of the daemon's c
 """
 
 import contextlib
+import errno
 import os
 import select
 from concurrent.futures import ThreadPoolExecutor
@@ -59,9 +60,15 @@ class Gate:
 
 
 def _fill(point, pages_left):
-    facts = os.statvfs(point)
     with (point / "filler").open("wb") as file:
-        os.posix_fallocate(file.fileno(), 0, facts.f_bavail * facts.f_frsize - pages_left * PAGE)
+        while True:
+            facts = os.statvfs(point)
+            size = facts.f_bavail * facts.f_frsize - pages_left * PAGE
+            try:
+                return os.posix_fallocate(file.fileno(), 0, size)
+            except OSError as error:  # The daemon may have taken some of the room meanwhile.
+                if error.errno != errno.ENOSPC:
+                    raise
 
 
 def run(world, action, kind, random, interfere):
