@@ -30,7 +30,7 @@ test: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
 
 test-slow: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
 	$(SYNC) --group test
-	.venv/bin/pytest -q -n 4 --dist worksteal -m "slow and not torture"
+	.venv/bin/pytest -q -n 5 --dist worksteal -m "slow and not torture"
 
 test-quick: $(UV)
 	$(SYNC) --group quick-test

@@ -163,6 +163,7 @@ def fsck(site, *flags):
 
 
 def harm_a_batch(site, cases, seed, *, daemon_is_up):
+    site.provider("quick", on_failure="continue")  # Every message must come to an end.
     site.configure(record_raw=True, pool={"max_agents": 100}).start(DAEMON)
     gate, bystander = site.work / "go", site.session()
     victims = [Victim(site, *case, seed=f"{seed} {n}") for n, case in enumerate(cases)]
