@@ -16,6 +16,7 @@ from longwatch.store.records import CheckResult, utc_now
 from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..config import Config
+from ..processes import editable_installs
 from ..processes.activation import Activation
 from ..processes.process import AgentProcess, tail_of
 from ..quantities import Duration, Size
@@ -65,7 +66,11 @@ class CheckRun:
         record = launch.new_record(run, agent, provider, Options(cwd=cwd or ledger.meta.cwd))
         record = replace(record, checked_turn=answer.id if answer else "")
         argv = [SHELL, "-c", _WRAPPER, "check", command, str(run.status)]
-        return cls(launch.start(run, record, argv, launch.command_environment(config, ledger)))
+        variables, meta = launch.command_environment(config, ledger), ledger.meta
+        if answer and meta.worktree:
+            places = meta.cwd, meta.worktree.repository, ledger.layout.worktree(ledger.session_id)
+            variables |= editable_installs.redirection(variables, *places)
+        return cls(launch.start(run, record, argv, variables))
 
     @classmethod
     def found(cls, directory: RunDirectory, record: RunRecord) -> Self | None:
