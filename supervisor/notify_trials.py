@@ -43,7 +43,7 @@ async def _try_target(config: Config, name: str) -> Check:
     settings, notice = config.notify[name], notices.trial(name, link_to(config))
     target = make_target(config, name, lambda channel: _SlackOnce(config, channel), notice.key)
     try:
-        await send_within(target, notice, settings.timeout)
+        await send_within(target, notices.as_sent_to(settings, notice), settings.timeout)
     except (TargetError, ConfigError) as error:
         output, remedy = (
             (error.output, error.remedy) if isinstance(error, NotTakenError) else ("", "")

@@ -168,6 +168,13 @@ def test_no_url_reaches_a_public_service_unawares(monkeypatch):
     assert NotifySettings(url="tgram://1:a/2").gets_text
 
 
+def test_a_public_target_does_not_learn_the_consoles_address():
+    notice = notices.trial("phone", "https://watch.example")
+    public, private = (NotifySettings(url=f"ntfys://{at}/t") for at in ("ntfy.sh", "me:pw@nas"))
+    assert not notices.as_sent_to(public, notice).link
+    assert notices.as_sent_to(private, notice).link == "https://watch.example"
+
+
 def test_a_summary_is_bounded_and_begins_with_what_waits():
     def some(outcome):
         facts = {"type": "waiting", "project": "p" * 999, "title": "t\n" * 999, "outcome": outcome}

@@ -83,7 +83,7 @@ def as_sent_to(settings: NotifySettings, notice: Notice) -> Notice:
     if settings.gets_text:
         return notice
     if settings.is_public:
-        notice = replace(notice, project="", provider="", message_ids=(), seconds=0.0)
+        notice = replace(notice, project="", provider="", message_ids=(), seconds=0.0, link="")
     return without_text(notice)
 
 
