@@ -154,8 +154,10 @@ def verify_notices(receiver, final, seconds):
             found[notice.get("session"), notice.get("turn_id")].add(post.headers["webhook-id"])
         return found
 
-    deadline = time.monotonic() + seconds
+    deadline, owed = time.monotonic() + seconds, len(final)
     while (lost := final - ids_by_turn().keys()) and time.monotonic() < deadline:
+        if len(lost) < owed:  # Late notices are paced, so a long backlog takes its time.
+            deadline, owed = time.monotonic() + seconds, len(lost)
         time.sleep(0.1)
     assert not lost, f"a notice was lost: {lost}"
     told = ids_by_turn()

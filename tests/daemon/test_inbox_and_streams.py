@@ -104,7 +104,8 @@ def test_the_stream_resumes_from_any_id_with_no_gap_or_repeat(site, cli):
         )
 
     seen += rest(seen[-1][0])
-    assert story(seen).endswith(f"<message>{counted(60)}<turn>") and "<tool_result>" in story(seen)
+    told = story(seen).replace("<warning>", "")  # codex does not know the scripted model.
+    assert told.endswith(f"<message>{counted(60)}<turn>") and "<tool_result>" in told
     assert len({position for position, _ in seen}) == len(seen)
     for index, (position, _) in enumerate(seen[:-1]):
         assert story(rest(position)) == story(seen[index + 1 :])
