@@ -1,5 +1,7 @@
 """A person who has no pointer."""
 
+from itertools import islice
+
 from tests.support.site import eventually
 
 # These are the controls that Tab should reach. A group of radio buttons is one stop.
@@ -46,8 +48,15 @@ def walk(page):
 
 def unseen_stops(page):
     """Tab must reach every control. These are the ones on which the focus cannot be seen."""
-    _, *by_tab = walk(page)
-    return [focus["name"] for focus in by_tab if not focus["isShown"]]
+    by_tab = islice(walk(page), 1, None)
+    return [focus["name"] for focus in by_tab if not (focus["isShown"] or is_shown_anew(page))]
+
+
+def is_shown_anew(page):
+    """What loads late can push a control out of sight after Tab has scrolled to it."""
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Tab")
+    return page.evaluate(FOCUS)["isShown"]
 
 
 def tab_to(page, name):

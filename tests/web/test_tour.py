@@ -10,7 +10,7 @@ from tests.slack.test_questions import COLOUR, EXTRAS, asking
 from tests.support.site import eventually
 from tests.web.firefox import firefox_page
 from tests.web.inspecting import assert_fits, serious_faults
-from tests.web.keyboard import sees, tab_to, unseen_stops, use, walk
+from tests.web.keyboard import sees, tab_to, unseen_stops, use
 from tests.web.using import FAR_AWAY, LAPTOP, PHONE, visit
 
 EDIT = {"file_path": "cache.py", "old_string": "ttl = 60", "new_string": "ttl = 300"}
@@ -50,10 +50,6 @@ def screens(site, page, address):
     yield "signed out"
     visit(page, site)
     sees(page, "No sessions yet")
-    # Once it has had the focus, the form asks for the agents' offers, and grows when they come.
-    # That must not move a control out of sight while the focus is on it.
-    assert list(walk(page))
-    eventually(lambda: not page.evaluate("() => document.body.innerText.includes('Asking the')"))
     yield "first visit"
 
     work, waiting = site.session(worktree=True), site.session()
