@@ -36,11 +36,12 @@ def test_stdin_detach_and_a_repeated_id(site):
     windows = site.cli("ask", "Read:", "-", input="\ufeffé\r\nb\r\n".encode())
     assert windows.stdout == "You said: Read:\n\né\nb\n"
 
-    name = site.cli("ask", "--detach", "--id", "job", f"gate {site.work}/go").stdout.strip()
-    again = site.spawn("ask", "-s", name, "--id", "job", "ignored")
+    job = ("--id", "job", f"gate {site.work}/go")
+    name = site.cli("ask", "--detach", *job).stdout.strip()
+    again = site.spawn("ask", "-s", name, *job)
     (site.work / "go").touch()
     assert again.communicate()[0] == b"before after\n"
-    assert site.cli("ask", "-s", name, "--id", "job", "ignored").stdout == "before after\n"
+    assert site.cli("ask", "-s", name, *job).stdout == "before after\n"
     assert len(Session(site, name).turns()) == 2
 
 

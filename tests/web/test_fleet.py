@@ -1,5 +1,6 @@
 """The console of a fleet's control host."""
 
+import json
 import os
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.fleet.conftest import rig  # noqa: F401
 from tests.fleet.rig import PROJECT, prompts
+from tests.support.site import eventually
 from tests.web.inspecting import assert_accessible, assert_fits
 from tests.web.using import ASK, answers, press, say, visit
 
@@ -34,6 +36,9 @@ def test_another_hosts_work_is_started_decided_and_kept(rig, site, page, phone):
     press(page, "Allow")
     expect(answers(page)).to_contain_text('"allow"')
 
+    # Until the end of its work has been relayed, the task would be listed for a silent host.
+    (task,) = site.state.glob("fleet/outbox/*.json")
+    eventually(lambda: json.loads(task.read_text()).get("has_ended"))
     box.shut_down()
     say(page, "count 2")
     expect(page.locator(".toast")).to_contain_text("the message is kept")
