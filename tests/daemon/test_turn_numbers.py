@@ -21,10 +21,14 @@ def test_any_page_is_numbered_at_a_cost_that_does_not_grow(site):
     assert (middle["number"], later["number"]) == (1500, None)
     site.cli("search", "anything")  # Once the index is built, nothing else reads the file.
     daemon = psutil.Process(site.daemon.pid)
-    before = daemon.io_counters().read_chars
-    assert numbers(after=middle["cursor"]) == {"a1500": 1500, "a1501": 1501}
-    assert numbers(after=middle["cursor"], order="newest") == {"a1499": 1499, "a1498": 1498}
-    assert daemon.io_counters().read_chars - before < 6 * tally.STRETCH_BYTES
+    # A session is opened behind a request's back, which would be counted only some of the time.
+    with session.events():
+        session.get()
+        before = daemon.io_counters().read_chars
+        assert numbers(after=middle["cursor"]) == {"a1500": 1500, "a1501": 1501}
+        assert numbers(after=middle["cursor"], order="newest") == {"a1499": 1499, "a1498": 1498}
+        read = daemon.io_counters().read_chars - before
+    assert read < 3 * tally.STRETCH_BYTES
     assert conversation.stat().st_size > 18 * tally.STRETCH_BYTES
     assert numbers(after=middle["cursor"], before=later["cursor"]) == {"a1500": 1500}
     assert site.http.get(f"{path}/unknown").status_code == 404
