@@ -12,12 +12,10 @@ from pathlib import Path
 from longwatch.store import Layout, disk
 from longwatch.store.snapshots import Stamp, read_byproducts, saved_in
 
-from ..text import exact_line
 from . import folders
-from .git import shown
+from .git import in_a_note, shown
 from .trees import Change
 
-NAMES_IN_A_NOTE = 5
 _DELETED: Stamp = (0, 0, 0)
 
 
@@ -40,7 +38,7 @@ def note_on(files: Iterable[str]) -> str:
     if not (paths := sorted(files)):
         return ""
     return (
-        f"left out, since only a check or the setup changed them: {_named(paths)}; "
+        f"left out, since only a check or the setup changed them: {in_a_note(paths)}; "
         "`touch` one in the worktree to make it part of the work"
     )
 
@@ -64,15 +62,9 @@ def saved(layout: Layout, session_id: str, landing_id: str) -> list[str]:
     if not (paths := sorted(folders.files_under(folder))):
         return []
     return [
-        f"the worktree's {_named(paths)} changed during a check or the setup, and had to be "
+        f"the worktree's {in_a_note(paths)} changed during a check or the setup, and had to be "
         f"replaced; a copy is in {shown(folder)}"
     ]
-
-
-def _named(paths: list[str]) -> str:
-    names = ", ".join(exact_line(shown(path)) for path in paths[:NAMES_IN_A_NOTE])
-    others = len(paths) - NAMES_IN_A_NOTE
-    return f"{names} and {others:,} more" if others > 0 else names
 
 
 def _untouched(top: Path, known: Mapping[str, Stamp]) -> dict[str, Stamp]:

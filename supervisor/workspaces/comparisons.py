@@ -13,10 +13,8 @@ from ..errors import ConflictError, MissingError
 from ..text import exact_line, plural
 from . import bases, byproducts, objects, snapshots, worktrees
 from .diffs import SUBMODULE, Trees, narrow
-from .git import PRIVATELY, Git, GitError, fields, shown
+from .git import PRIVATELY, Git, GitError, fields, in_a_note, shown
 from .scratch import Scratch, beside
-
-NAMES_IN_A_NOTE = 5
 
 
 @dataclass
@@ -108,7 +106,7 @@ def _as_it_is(
     tree, left_out = snapshots.capture(collecting, None, inside, base=base, without=without)
     notes = _note_left_out(left_out)
     if changed := _changed_submodules(git, inside):
-        notes.append(f"uncommitted changes inside submodules are not shown: {_listed(changed)}")
+        notes.append(f"uncommitted changes inside submodules are not shown: {in_a_note(changed)}")
     return Comparison(scratch, Trees(base, tree), notes)
 
 
@@ -154,10 +152,4 @@ def _changed_submodules(git: Git, inside: str) -> list[str]:
 
 def _note_left_out(paths: Sequence[str]) -> list[str]:
     reason = f"unreadable, over {snapshots.MAX_FILE_SIZE}, or a repository of its own"
-    return [f"not shown, since each is {reason}: {_listed(paths)}"] if paths else []
-
-
-def _listed(paths: Sequence[str]) -> str:
-    others = len(paths) - NAMES_IN_A_NOTE
-    names = ", ".join(map(exact_line, paths[:NAMES_IN_A_NOTE]))
-    return f"{names} and {others:,} more" if others > 0 else names
+    return [f"not shown, since each is {reason}: {in_a_note(paths)}"] if paths else []

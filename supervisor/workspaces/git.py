@@ -6,14 +6,16 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Self
 
 from ..errors import ConflictError
 from ..processes.environment import git_environment
+from ..text import exact_line
 
 GIT_SECONDS = 300
+NAMES_IN_A_NOTE = 5
 
 # A daemon that was started from a hook or an alias would otherwise work on that repository.
 _UNWANTED = (
@@ -142,3 +144,10 @@ def quoted(path: str) -> str:
 def shown(path: str | bytes | PurePath) -> str:
     """A file's name can be any bytes, but JSON holds only text."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def in_a_note(paths: Sequence[str]) -> str:
+    """The first few of these paths, and how many more there are."""
+    names = ", ".join(exact_line(shown(path)) for path in paths[:NAMES_IN_A_NOTE])
+    others = len(paths) - NAMES_IN_A_NOTE
+    return f"{names} and {others:,} more" if others > 0 else names
