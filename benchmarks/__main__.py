@@ -3,9 +3,7 @@
 import logging
 import sys
 
-from longwatch.supervisor.processes.platform import raise_descriptor_limit
-
-from . import (
+from benchmarks import (
     console_changes,
     console_overview,
     console_transcript,
@@ -19,6 +17,7 @@ from . import (
     snapshots,
     streaming,
 )
+from longwatch.supervisor.processes.platform import raise_descriptor_limit
 
 ALL = [
     floods.throughput,

@@ -7,7 +7,7 @@ import shutil
 
 from playwright.sync_api import sync_playwright
 
-from .rig import report
+from benchmarks.rig import report
 
 LONGEST_TASK_MS = 100
 LAST_MARK = "measured"

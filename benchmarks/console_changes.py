@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from .browser import longest_task, signed_in_page
-from .rig import new_site
+from benchmarks.browser import longest_task, signed_in_page
+from benchmarks.rig import new_site
 
 LINES = 10_000  # Half of them are removed, and half are added.
 SCROLL_TO_END = """async () => {

@@ -1,9 +1,8 @@
 """Whether a long list of sessions keeps the browser's main thread free."""
 
+from benchmarks.browser import longest_task, signed_in_page
+from benchmarks.rig import new_site, write_history
 from tests.support.site import Session
-
-from .browser import longest_task, signed_in_page
-from .rig import new_site, write_history
 
 SESSIONS = 1000
 

@@ -1,9 +1,8 @@
 """Whether a long conversation keeps the browser's main thread free."""
 
+from benchmarks.browser import longest_task, signed_in_page
+from benchmarks.rig import new_site
 from tests.support.long_history import exchanges, start_with
-
-from .browser import longest_task, signed_in_page
-from .rig import new_site
 
 TURNS = 1000  # Each is a question, a step, and an answer with a list and highlighted code.
 SCROLL_TO_START = """async () => {

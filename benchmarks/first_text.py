@@ -6,10 +6,9 @@ import subprocess
 import time
 import uuid
 
+from benchmarks import rig
+from benchmarks.rig import new_site, report, send
 from longwatch.parsers import PARSERS, Options, Prompt, TextDelta
-
-from . import rig
-from .rig import new_site, report, send
 
 PROMPT, MODELS_PAUSE = "count 2 20", 0.02
 TYPING_SECONDS = 2.0  # A short message takes about this long to type.

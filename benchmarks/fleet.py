@@ -7,16 +7,15 @@ import time
 
 import psutil
 
+from benchmarks import rig as bench
+from benchmarks.rig import new_site, report, send
+from benchmarks.streaming import shown
 from longwatch.supervisor.fleet import errands
 from longwatch.supervisor.fleet.letters import Verdict
 from longwatch.supervisor.fleet.pace import FIRST_BYTES
 from tests.fleet.plain_member import PlainMember
 from tests.fleet.rig import Rig, arrival, bridge_of, task
 from tests.support.site import Session
-
-from . import rig as bench
-from .rig import new_site, report, send
-from .streaming import shown
 
 TASKS = 200
 ROUNDS = 3

@@ -2,14 +2,13 @@
 
 import statistics
 
+from benchmarks import agent, peers, rig
+from benchmarks.rig import new_site, peer, report, send
 from longwatch.client import Client, Text
 from longwatch.parsers import PARSERS
 from longwatch.store import Layout, catalog
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import utc_now
-
-from . import agent, peers, rig
-from .rig import new_site, peer, report, send
 
 LINES = 100_000
 

@@ -7,10 +7,9 @@ import sys
 import time
 from datetime import datetime
 
+from benchmarks import rig
+from benchmarks.rig import new_site, report, send
 from tests.support.site import LONGWATCH, Session
-
-from . import rig
-from .rig import new_site, report, send
 
 
 def boot_time(site, times=3):

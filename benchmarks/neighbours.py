@@ -3,12 +3,11 @@
 import contextlib
 import statistics
 
+from benchmarks import rig
+from benchmarks.footprint import indexed
+from benchmarks.rig import new_site, report
 from tests.support import misbehaving
 from tests.support.misbehaving import bystander, run_to_its_end
-
-from . import rig
-from .footprint import indexed
-from .rig import new_site, report
 
 
 def show(what, cost, more="", target="", met=None):

@@ -5,9 +5,8 @@ import os
 import statistics
 from datetime import datetime
 
+from benchmarks.rig import new_site, report
 from tests.support.receiver import Receiver
-
-from .rig import new_site, report
 
 TURNS = 100
 

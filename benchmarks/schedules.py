@@ -2,8 +2,8 @@
 
 import time
 
-from . import rig
-from .rig import new_site, report
+from benchmarks import rig
+from benchmarks.rig import new_site, report
 
 SCHEDULES = 1000
 SECONDS = 30

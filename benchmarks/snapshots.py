@@ -7,11 +7,10 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from benchmarks import rig
+from benchmarks.rig import new_site, report, timed
 from longwatch.store import Layout, catalog
 from longwatch.supervisor.workspaces import snapshots
-
-from . import rig
-from .rig import new_site, report, timed
 
 FILES = 50_000
 FILES_PER_DIRECTORY = 25

@@ -4,11 +4,10 @@ import shutil
 import statistics
 import time
 
+from benchmarks import rig
+from benchmarks.floods import LINES
+from benchmarks.rig import new_site, peer, report, send
 from tests.support.site import LONGWATCH
-
-from . import rig
-from .floods import LINES
-from .rig import new_site, peer, report, send
 
 STREAMING_SECONDS = 8  # All but the first and the last of these are measured.
 

@@ -1,6 +1,5 @@
 """Sessions as plain files. Synchronous, and usable without the daemon."""
 
-from . import jsonl
 from .blobs import MAX_ASSISTANT_TURN_BYTES
 from .history import load_turns
 from .inflight import load_inflight

@@ -13,7 +13,8 @@ import msgspec
 
 from . import blobs, catalog, disk, history, lost_meta
 from .errors import CorruptError, LockedError, StoreError
-from .inbox import Inbox, InboxRecord, Progress
+from .inbox.inbox_log import Inbox, InboxRecord, Progress
+from .inbox.seal import Extent, Seal, break_seal, find_losses, read_seal, write_seal
 from .inflight import read_leftover
 from .jsonl import Reader
 from .jsonl.header import decode_header, new_header
@@ -22,7 +23,6 @@ from .layout import Layout, is_id
 from .open_turn import TurnStart
 from .records import Attachment, ConversationTurn, InflightEntry, new_id, utc_now
 from .runs import RunDirectory, list_runs
-from .seal import Extent, Seal, break_seal, find_losses, read_seal, write_seal
 from .store import recover_inflight
 from .uploads import upload_url
 

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from longwatch.parsers import AgentEvent
 
-from . import catalog, disk, history, rounds, setbacks, statuses
+from . import catalog, disk, history, rounds, setbacks
 from .catalog import AgentRecord, Meta
 from .errors import CorruptError, RemovedError
-from .inbox import Inbox, Message, Progress
-from .inbox_keeper import InboxKeeper
+from .inbox import statuses
+from .inbox.inbox_log import Inbox, Message, Progress
+from .inbox.keeper import InboxKeeper
 from .journal import Journal, SessionEvent, event_for, key_of
 from .jsonl.reader import Line
 from .layout import Layout

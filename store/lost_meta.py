@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from longwatch.parsers import PARSERS
 from longwatch.parsers.offers import Freedom
 
-from . import catalog, disk, history, landings, put_away
+from . import catalog, disk, history
 from .catalog import AgentRecord, AgentSettings, Meta, Worktree
 from .errors import StoreError
 from .jsonl import Reader
 from .layout import Layout
 from .records import utc_now
-from .snapshots import read_workspace
+from .worktrees import landings, put_away
+from .worktrees.snapshots import read_workspace
 
 # A damaged file may still parse. These fields are then taken from it, since none grants anything.
 _HARMLESS = ("created_at", "cwd", "title", "project", "archived", "forked_from", "parent", "depth")

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from .inbox import Message
+from .inbox.inbox_log import Message
 from .records import OWN_SOURCE, CheckResult, ConversationTurn, utc_now
 
 SOURCE = "check"

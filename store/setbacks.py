@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from . import history
-from .inbox import Message
+from .inbox.inbox_log import Message
 from .layout import Layout
 from .records import ConversationTurn, Setback, as_moment
 

@@ -23,6 +23,7 @@ from longwatch.parsers import AgentEvent
 
 from . import blobs, catalog, disk, history, outlines
 from .errors import AlreadyExistsError
+from .inbox.seal import Seal, read_seal
 from .inflight import entry_for, read_leftover
 from .jsonl import Writer
 from .jsonl.reader import Line
@@ -41,7 +42,6 @@ from .records import (
     new_id,
 )
 from .repairs import Repair, RepairReporter
-from .seal import Seal, read_seal
 
 # These mean nothing by themselves, so they do not open a turn.
 _INCIDENTAL = frozenset({"warning", "usage", "text_withdrawn", "approval_closed", "paused"})

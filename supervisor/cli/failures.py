@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import click
 
 from ..errors import LongwatchError
-from ..text import ACTIVE, show_controls
-from .terminal import print_json
+from ..wording.text import ACTIVE, show_controls
+from .output.terminal import print_json
 
 NEEDS_PERSON, TIMED_OUT, INTERRUPTED = 3, 124, 130  # These are exit statuses.
 

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import click
 
 from ..client.autostart import ensure_daemon
+from ..config.host_names import split
 from ..errors import LongwatchError
-from ..host_names import split
-from .client import Client
+from .connection import Client
 from .contents import Commands, write_sections
 from .failures import reported
 from .inputs import typed_text
-from .terminal import note
+from .output.terminal import note
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Names = TypeVar("Names", str, tuple[str, ...], None)

@@ -9,7 +9,7 @@ import termios
 from collections.abc import Sequence
 
 from ..errors import BadRequestError, TooLargeError
-from .terminal import note
+from .output.terminal import note
 
 STDIN = 0
 MAX_STDIN_BYTES = 64 * 1024 * 1024  # the daemon's own limit is far lower, unless it was raised

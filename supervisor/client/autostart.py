@@ -7,8 +7,8 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from ..config.locations import AUTOSTARTED, DAEMON_PID, own_command
 from ..errors import LongwatchError
-from ..locations import AUTOSTARTED, DAEMON_PID, own_command
 from .transport import STALE_CONFIG, ApiError, DisconnectedError, Json, Transport
 
 START_SECONDS = 60

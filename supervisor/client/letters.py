@@ -1,7 +1,7 @@
 """Follows a message that waits on the fleet's server for its host."""
 
+from ..config.host_names import split
 from ..errors import ConflictError, LongwatchError
-from ..host_names import split
 from .reconnect import retrying
 from .transport import ApiError, Json, Transport
 

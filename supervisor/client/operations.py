@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
+from ..config.host_names import qualified, split
 from ..errors import BadRequestError, ConflictError, LongwatchError
-from ..host_names import qualified, split
 from .reconnect import await_daemon, counting_attempts, is_passing, read
 from .transport import ApiError, DisconnectedError, Json, Transport, host_path, session_path
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from .. import check_facts
+from ..wording import check_facts
 from .transport import Json
 
 Status = Literal["answered", "failed", "interrupted", "cancelled"]

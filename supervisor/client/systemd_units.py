@@ -6,8 +6,8 @@ import subprocess
 from importlib.resources import files
 from pathlib import Path
 
+from ..config.locations import config_home
 from ..errors import LongwatchError
-from ..locations import config_home
 
 UNIT = "longwatch.service"
 UNITS = (UNIT, "longwatch-agents.service")

@@ -16,8 +16,8 @@ from socket import socket as Socket
 from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
+from ..config.locations import ConfigFile, read_config_file, socket_path
 from ..errors import BadRequestError, LongwatchError
-from ..locations import ConfigFile, read_config_file, socket_path
 from . import own_run
 
 if TYPE_CHECKING:  # It is a fifth of the time of `--help`, so a request imports it.

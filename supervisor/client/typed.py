@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import cast
 
+from ..config.host_names import split
 from ..errors import ConflictError
-from ..host_names import split
 from . import operations, results
 from .connection import Approvals, as_settings, id_of
 from .placement import Placement, refuse_another, refuse_another_repository

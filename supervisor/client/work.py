@@ -4,8 +4,8 @@ import enum
 import time
 from collections.abc import Iterator
 
-from .. import check_facts, turn_facts
 from ..errors import ConflictError, LongwatchError, MissingError
+from ..wording import check_facts, turn_facts
 from . import letters, operations, own_run
 from .reconnect import follow, read, retrying
 from .transport import Json, Transport, session_path

@@ -16,7 +16,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from ..errors import FleetDownError
-from . import connecting, frames, subjects
+from . import frames, nats_connection, subjects
 from .frames import Listen, Outcome, Packet, Request, State
 from .membership import Membership
 
@@ -49,15 +49,15 @@ class Bridge:
         async def on_close() -> None:
             closed.set()
 
-        client = await connecting.connect(self._membership, server, on_close)
+        client = await nats_connection.connect(self._membership, server, on_close)
         try:
             line = secrets.token_hex(16)
             await client.subscribe(subjects.line(self._membership.name, line), cb=_pass_on)
             if self._membership.is_control:
                 await client.subscribe(subjects.entry(subjects.HOSTS, "*"), cb=_pass_on)
-            await client.flush(connecting.CONNECT_SECONDS)
+            await client.flush(nats_connection.CONNECT_SECONDS)
             self._client = client
-            _tell(State(server, connecting.version_of(client), line=line))
+            _tell(State(server, nats_connection.version_of(client), line=line))
             while not client.is_closed:  # nats-py does not call back if its last write fails.
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(closed.wait(), LOOK_SECONDS)

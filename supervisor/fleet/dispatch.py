@@ -12,10 +12,10 @@ from trio import to_thread
 
 from longwatch.store import Repair
 
+from ..config.host_names import ANY_HOST
 from ..errors import BusyError, FleetDownError, ForbiddenError, LongwatchError, UnsupportedError
-from ..host_names import ANY_HOST
-from ..text import plural
-from . import errands, letters, signing, streams, subjects, tunnel
+from ..wording.text import plural
+from . import errands, letters, signatures, streams, subjects, tunnel
 from .errands import Progress
 from .letters import Letter
 from .outbox_book import Book
@@ -110,7 +110,7 @@ class Dispatcher:
     async def _read(self, record: Record) -> bytes | None:
         def read() -> bytes:
             data = self._book.files.read_letter(record.id)
-            signing.verify(self._fleet.membership, letters.SIGNED_FOR, data, Letter)
+            signatures.verify(self._fleet.membership, letters.SIGNED_FOR, data, Letter)
             return data
 
         try:

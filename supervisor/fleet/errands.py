@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from ..errors import FleetDownError, error_for
-from ..service.host_schemas import HostFacts
+from ..service.hosts.host_schemas import HostFacts
 from . import pace, subjects
 from .letters import Verdict
 from .link import REQUEST_SECONDS, Link, NoAnswerError, NobodyListensError

@@ -12,6 +12,7 @@ import trio
 
 from longwatch.store.errors import StoreError
 
+from ..config.host_names import check_host_name
 from ..errors import (
     FleetDownError,
     ForbiddenError,
@@ -19,20 +20,19 @@ from ..errors import (
     LongwatchError,
     UnsupportedError,
 )
-from ..host_names import check_host_name
-from ..service.host_schemas import HostFacts, HostView
+from ..service.hosts.host_schemas import HostFacts, HostView
 from ..service.service import Service
-from ..text import one_line, plural
+from ..wording.text import one_line, plural
 from . import errands, subjects
-from .delivering import Deliverer
+from .deliveries import Deliverer
 from .frames import UNREADABLE, Packet
+from .intake import Taker
 from .link import Link
 from .members import Members
 from .membership import Membership
 from .outbox import Outbox
 from .relay import Relay
 from .seat import MAX_MACHINE_CHARS, Seat
-from .taking import Taker
 from .tunnel import Exchange, Head, error_of
 from .tunnel_server import App, TunnelServer
 

@@ -14,10 +14,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..service.schemas import NewMessage, NewSession
-from . import signing, subjects
+from . import signatures, subjects
 from .frames import UNREADABLE
 
-SIGNED_FOR = signing.LETTER  # A letter changes subjects on its way, and so names its own host.
+SIGNED_FOR = signatures.LETTER  # A letter changes subjects on its way, and so names its own host.
 CANCELLER = "_cancelled"  # No host can have this name.
 MAX_DETAIL_CHARS = 2000
 _VERDICT_PREFIX = b"verdict "
@@ -84,7 +84,7 @@ def parties(claim_subject: str) -> tuple[str, str]:
 def address_of(signed: bytes) -> Address | None:
     """It is None for bytes that are no letter. Only the letter's host checks the signature."""
     try:
-        return msgspec.msgpack.decode(signing.body_of(signed), type=Address)
+        return msgspec.msgpack.decode(signatures.body_of(signed), type=Address)
     except UNREADABLE:
         return None
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import msgspec
 import trio
 
+from ..config.host_names import check_host_name
 from ..errors import BadRequestError, MissingError
-from ..host_names import check_host_name
-from ..service.host_schemas import HostFacts
+from ..service.hosts.host_schemas import HostFacts
 from . import streams, subjects
 from .frames import UNREADABLE
 from .link import Link

@@ -16,6 +16,8 @@ from trio import to_thread
 from longwatch.store import Layout, uploads
 from longwatch.store.layout import check_id
 
+from ..config.host_names import ANY_HOST, qualified, split
+from ..config.quantities import Size
 from ..errors import (
     BadRequestError,
     BusyError,
@@ -25,12 +27,10 @@ from ..errors import (
     TooLargeError,
     UnsupportedError,
 )
-from ..host_names import ANY_HOST, qualified, split
-from ..quantities import Size
 from ..service.access import explained
-from ..service.host_schemas import LetterView
+from ..service.hosts.host_schemas import LetterView
 from ..service.schemas import NewMessage, NewSession
-from . import errands, letters, signing, subjects
+from . import errands, letters, signatures, subjects
 from .dispatch import Dispatcher
 from .errands import Fate, News
 from .letters import Enclosure, Letter
@@ -87,7 +87,7 @@ class Outbox:
             data = await to_thread.run_sync(
                 self.book.files.read_letter, self.book.get(letter_id).id
             )
-            _, letter = signing.verify(self._fleet.membership, letters.SIGNED_FOR, data, Letter)
+            _, letter = signatures.verify(self._fleet.membership, letters.SIGNED_FOR, data, Letter)
             return letter.message.text if letter.message else ""
         return None
 
@@ -104,7 +104,7 @@ class Outbox:
             return await self._fleet.members.check_task(session.project, session.provider or "")
         facts = await self._fleet.members.get(host)
         if facts.version and facts.protocol != subjects.PROTOCOL:
-            raise UnsupportedError(signing.mismatch(self._fleet.name, host, facts.protocol))
+            raise UnsupportedError(signatures.mismatch(self._fleet.name, host, facts.protocol))
 
     async def note_attempt(self, host: str, session: str, message_id: str) -> None:
         """Call this before a message goes straight to its host.
@@ -162,7 +162,7 @@ class Outbox:
 
     async def _post_new(self, record: Record, letter: Letter) -> bool:
         """It returns whether some host had the letter before, as from another control host."""
-        data = signing.sign(self._fleet.membership, letters.SIGNED_FOR, letter)
+        data = signatures.sign(self._fleet.membership, letters.SIGNED_FOR, letter)
         if len(data) > subjects.MAX_PAYLOAD - 4096:
             raise TooLargeError(_too_large())
         fate = await errands.find(self._link, errands.Find(record.id), Fate)

@@ -11,10 +11,10 @@ from trio import to_thread
 from longwatch.store.journal import SessionEvent, key_of
 from longwatch.store.records import utc_now
 
+from ..config.host_names import ANY_HOST, qualified, split
 from ..errors import MissingError
-from ..host_names import ANY_HOST, qualified, split
 from ..service.access import explained
-from ..service.host_schemas import OUTBOX_SOURCE, LetterView
+from ..service.hosts.host_schemas import OUTBOX_SOURCE, LetterView
 from ..service.service import Service
 from . import letters
 from .errands import Fate

@@ -13,11 +13,11 @@ from longwatch.store.errors import CorruptError, NewerFormatError
 from longwatch.store.records import Moment, utc_now
 from longwatch.store.repairs import RepairReporter
 
+from ..config.host_names import ANY_HOST, qualified
 from ..errors import ConflictError
-from ..host_names import ANY_HOST, qualified
 from ..service import jobs
-from ..service.host_schemas import LetterStatus
-from ..text import one_line
+from ..service.hosts.host_schemas import LetterStatus
+from ..wording.text import one_line
 from . import subjects
 from .letters import Letter
 

@@ -22,8 +22,8 @@ from longwatch.store.journal import SessionEvent, key_of
 from longwatch.store.layout import is_id
 from longwatch.store.records import Moment, utc_now
 
+from ..config.host_names import qualified
 from ..errors import GoneError, HostDownError, LongwatchError
-from ..host_names import qualified
 from .frames import UNREADABLE
 from .tunnel import Head, nothing
 

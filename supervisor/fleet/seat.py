@@ -23,9 +23,9 @@ from longwatch.store import Repair, disk
 from longwatch.store.errors import StoreError
 from longwatch.store.repairs import RepairReporter
 
+from ..config.host_names import REFUSED
 from ..errors import FleetDownError, LongwatchError
-from ..host_names import REFUSED
-from ..text import one_line
+from ..wording.text import one_line
 from . import errands, subjects
 from .errands import Hello, Seating
 from .frames import Packet, State

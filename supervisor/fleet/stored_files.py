@@ -7,8 +7,8 @@ from longwatch.store import disk
 from longwatch.store.errors import CorruptError, StoreError
 
 from ..errors import ForbiddenError, UnsupportedError
-from . import letters, seat, signing
-from .delivering import IN_HAND, InHand
+from . import letters, seat, signatures
+from .deliveries import IN_HAND, InHand
 from .membership import read_membership
 from .outbox_files import read_record
 from .relay import Place
@@ -41,7 +41,7 @@ def _check_letter(state_dir: Path, path: Path) -> None:
     except (OSError, StoreError):  # That file is reported by itself.
         return
     try:
-        signing.verify(membership, letters.SIGNED_FOR, disk.read_file(path), letters.Letter)
+        signatures.verify(membership, letters.SIGNED_FOR, disk.read_file(path), letters.Letter)
     except ForbiddenError:
         raise CorruptError(path, None, "its signature does not match") from None
     except UnsupportedError as error:

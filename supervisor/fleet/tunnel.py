@@ -14,7 +14,7 @@ from msgspec import Struct
 from longwatch.store.records import new_id
 
 from ..errors import HostDownError, LongwatchError, TooLargeError, UnavailableError, error_for
-from . import signing, subjects
+from . import signatures, subjects
 from .frames import UNREADABLE
 from .link import Link, NoAnswerError, NobodyListensError
 from .membership import Membership
@@ -106,12 +106,12 @@ class Exchange:
         self._receiving.note(len(self._latest.body), seconds)
 
     def _signed(self, step: Step) -> bytes:
-        return signing.sign(self._membership, subjects.tunnel(self._host), step)
+        return signatures.sign(self._membership, subjects.tunnel(self._host), step)
 
 
 async def inquire(link: Link, membership: Membership, host: str, letter_id: str) -> str:
     """The host's word on whether it has a letter."""
-    step = signing.sign(membership, subjects.tunnel(host), Step("", 0, inquiry=letter_id))
+    step = signatures.sign(membership, subjects.tunnel(host), Step("", 0, inquiry=letter_id))
     return (await _ask(link, host, step)).body.decode(errors="replace")
 
 

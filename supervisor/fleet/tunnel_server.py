@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from ..errors import BusyError, HostDownError, LongwatchError
-from . import signing
+from . import signatures
 from .frames import Packet
 from .link import Link
 from .membership import Membership
@@ -126,7 +126,7 @@ class TunnelServer:
 
     async def _answer(self, packet: Packet) -> None:
         try:
-            _, step = signing.verify(self._membership, packet.subject, packet.data, Step)
+            _, step = signatures.verify(self._membership, packet.subject, packet.data, Step)
             part = await self._take_step(step)
         except LongwatchError as error:
             part = Part(error_code=error.code, error=str(error))

@@ -10,41 +10,34 @@ from longwatch.store import Attachment
 from longwatch.store.search.queries import Filters, Grouping
 
 from ..automation.schedules.scheduler import Scheduler
-from ..checks import Check
 from ..errors import TooLargeError
-from ..fleet_switch import FleetSwitch
+from ..fleet.switch import FleetSwitch
 from ..render.renderer import Renderer
-from ..service import schemas, waiting_anywhere
-from ..service.anywhere import is_remote
-from ..service.origins import WorktreeOrigin
+from ..service import schemas
+from ..service.history.todo_lists import TodoList
+from ..service.hosts import waiting_anywhere
+from ..service.hosts.anywhere import is_remote
+from ..service.messages.starter import StartRequest
+from ..service.review.origins import WorktreeOrigin
 from ..service.service import Service
-from ..service.starting import StartRequest
-from ..service.summaries import SessionOrder, TurnOrder
-from ..service.todo_lists import TodoList
-from . import (
-    change_routes,
-    fleet_routes,
-    fork_routes,
-    land_routes,
-    openapi,
-    overview_routes,
-    schedule_routes,
-    tidy_routes,
-    trust_routes,
-)
+from ..service.sessions.summaries import SessionOrder, TurnOrder
+from ..wording.findings import Check
+from . import fork_routes, land_routes, openapi, overview_routes
 from .callers import asker_of
-from .routing import SANDBOXED, SESSION, Limit, Offset, Operations, json_response, limited_body
+from .operations import SANDBOXED, SESSION, Limit, Offset, Operations, json_response, limited_body
+from .routes import fleet as fleet_routes
+from .routes import review, schedules, tidy, trust
 from .sse import EventStream, all_events
 
 operations = Operations(
     [
-        *schedule_routes.operations,
-        *change_routes.operations,
+        *schedules.operations,
+        *review.operations,
         *land_routes.operations,
         *fork_routes.operations,
         *fleet_routes.operations,
-        *tidy_routes.operations,
-        *trust_routes.operations,
+        *tidy.operations,
+        *trust.operations,
         *overview_routes.operations,
     ]
 )
@@ -59,13 +52,13 @@ class Lifecycle(Protocol):
 
 
 class Api(
-    schedule_routes.ScheduleRoutes,
-    change_routes.ChangeRoutes,
+    schedules.ScheduleRoutes,
+    review.ChangeRoutes,
     land_routes.LandRoutes,
     fork_routes.ForkRoutes,
     fleet_routes.FleetRoutes,
-    tidy_routes.TidyRoutes,
-    trust_routes.TrustRoutes,
+    tidy.TidyRoutes,
+    trust.TrustRoutes,
     overview_routes.OverviewRoutes,
 ):
     def __init__(

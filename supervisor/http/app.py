@@ -9,11 +9,11 @@ from starlette.routing import Route
 
 from ..automation.schedules.scheduler import Scheduler
 from ..errors import LongwatchError
-from ..fleet_switch import FleetSwitch
+from ..fleet.switch import FleetSwitch
 from ..render.renderer import Renderer
 from ..service.service import Service
 from .api import Api, Lifecycle, operations
-from .routing import problem_response
+from .operations import problem_response
 
 log = structlog.get_logger()
 

@@ -2,7 +2,7 @@
 
 from starlette.requests import Request
 
-from ..service.loosening import Asker
+from ..service.restraints import Asker
 
 
 def asker_of(request: Request) -> Asker:

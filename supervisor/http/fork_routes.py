@@ -5,7 +5,7 @@ from starlette.requests import Request
 from ..service import schemas
 from ..service.service import Service
 from .callers import asker_of
-from .routing import SESSION, Operations
+from .operations import SESSION, Operations
 
 operations = Operations()
 route = operations.add

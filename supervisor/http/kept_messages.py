@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ..config.host_names import qualified
 from ..errors import ConflictError
-from ..fleet import sending
-from ..host_names import qualified
+from ..fleet import direct_send
 from ..service.schemas import NewMessage, Receipt
-from .routing import json_response, read_body
+from .operations import json_response, read_body
 
 if TYPE_CHECKING:
     from ..fleet.fleet import Fleet
@@ -25,7 +25,7 @@ async def answer(fleet: "Fleet", host: str, path: str, request: Request) -> Resp
     session, message_id = found.groups()
     if request.method == "POST" and not message_id:
         message = await read_body(request, NewMessage, fleet.service.config.limits.message_size)
-        receipt = await sending.send(fleet, host, session, message)
+        receipt = await direct_send.send(fleet, host, session, message)
         if request.query_params.get("compare", "").lower() not in ("true", "1"):
             receipt = Receipt(receipt.id, receipt.status, receipt.turn_id)
         return json_response(receipt, 202)
@@ -37,4 +37,4 @@ async def answer(fleet: "Fleet", host: str, path: str, request: Request) -> Resp
         letter = await fleet.outbox.cancel(letter.id)
         if letter.detail:  # A receipt has no room for a doubt.
             raise ConflictError(f"it is no longer kept, but {letter.detail}")
-    return json_response(sending.receipt_of(letter))
+    return json_response(direct_send.receipt_of(letter))

@@ -2,9 +2,9 @@
 
 from starlette.requests import Request
 
-from ..service.landing import Landed, LandRequest
+from ..service.review.lander import Landed, LandRequest
 from ..service.service import Service
-from .routing import SESSION, Operations
+from .operations import SESSION, Operations
 
 operations = Operations()
 route = operations.add

@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from .routing import Operation, Problem
+from .operations import Operation, Problem
 
 Json = dict[str, Any]
 BINARY = {"type": "string", "format": "binary"}

@@ -1,9 +1,9 @@
 """The routes that say what was seen, and help to start a session."""
 
-from ..service.folders import Folders
 from ..service.service import Service
-from ..service.unseen import SeenTurn, SeenTurns
-from .routing import SESSION, Operations
+from ..service.sessions.folders import Folders
+from ..service.sessions.unseen import SeenTurn, SeenTurns
+from .operations import SESSION, Operations
 
 operations = Operations()
 route = operations.add

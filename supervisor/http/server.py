@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 CLOSE_GRACE_SECONDS = 0.5
 KEEP_ALIVE_SECONDS = 60
+SMALL_BODY_BYTES, SMALL_BODY_SECONDS = 64 * 1024, 1.0
 MAX_TCP_CONNECTIONS = 512  # strangers must not use up the descriptors that sessions need
 
 log = structlog.get_logger()
@@ -85,14 +86,31 @@ class Server:
 
 
 def _discarding_unread_bodies(app: ASGIApp) -> ASGIApp:
-    """hypercorn cannot finish a response while its queue is full of a body that we refused."""
+    """hypercorn cannot finish a response while its queue is full of a body that we refused.
+
+    It also hangs up on a client that is still sending, which then gets an error in place of our
+    answer. Many clients send even `{}` apart from its headers, so a small body is waited for.
+    """
 
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        length = dict(scope["headers"]).get(b"content-length", b"0")
+        is_awaited = 0 < int(length) <= SMALL_BODY_BYTES
+
+        async def receive_and_note() -> Message:
+            nonlocal is_awaited
+            message = await receive()
+            is_awaited = is_awaited and message.get("more_body", False)
+            return message
+
         async def discard() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
         async def send_and_discard(message: Message) -> None:
+            if is_awaited and message["type"] == "http.response.start":
+                with trio.move_on_after(SMALL_BODY_SECONDS):
+                    while is_awaited:
+                        await receive_and_note()
             if message["type"] != "http.response.body" or message.get("more_body"):
                 await send(message)
                 return
@@ -101,6 +119,6 @@ def _discarding_unread_bodies(app: ASGIApp) -> ASGIApp:
                 await send(message)
                 nursery.cancel_scope.cancel()
 
-        await app(scope, receive, send_and_discard)
+        await app(scope, receive_and_note, send_and_discard)
 
     return wrapped

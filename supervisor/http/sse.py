@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..errors import LongwatchError
-from ..service.feed import Item
-from ..service.follower import Pack
+from ..service.history.feed import Item
+from ..service.history.follower import Pack
 from ..service.service import Service
 from .parcels import Parcel, deliver, pack
 

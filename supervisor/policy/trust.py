@@ -16,8 +16,8 @@ from longwatch.store import Layout, trusted
 from longwatch.store.catalog import Meta
 from longwatch.store.errors import StoreError
 
-from ..config import Config
-from ..installations import installation, read_small
+from ..config.keys import Config
+from ..processes.installations import installation, read_small
 
 BY_COMMAND = "longwatch trust"
 

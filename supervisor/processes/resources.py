@@ -9,8 +9,8 @@ import psutil
 
 from longwatch.store.catalog import ProcessId
 
-from ..config import Limits
-from ..quantities import Size
+from ..config.keys import Limits
+from ..config.quantities import Size
 from . import tree
 
 DEFAULT_FREE_DISK_BYTES = 100 * 1024 * 1024

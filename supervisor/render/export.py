@@ -7,10 +7,10 @@ from datetime import datetime
 from html import escape
 from typing import Any, NamedTuple
 
-from .. import check_facts, request_facts
-from ..request_facts import Section
-from ..text import code_block, show_controls, tool_summary
-from ..turn_facts import choice_line, ending, made_by, replay
+from ..wording import check_facts, request_facts
+from ..wording.request_facts import Section
+from ..wording.text import code_block, show_controls, tool_summary
+from ..wording.turn_facts import choice_line, ending, made_by, replay
 from .markup import highlighting_css, is_harmless, to_html
 
 Json = dict[str, Any]

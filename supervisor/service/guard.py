@@ -9,12 +9,12 @@ from longwatch.store import Layout, catalog
 from longwatch.store.errors import StoreError
 from longwatch.store.layout import is_id
 
+from ..config.host_names import split
 from ..errors import ForbiddenError
-from ..host_names import split
 from ..policy.permissions import Reach, Row, row_of
 from ..sessions.registry import Registry
 from .access import explained, using
-from .loosening import AGENT, Asker, Restraint, Standing, restraint_on, standing
+from .restraints import AGENT, Asker, Restraint, Standing, restraint_on, standing
 from .schemas import SessionSummary
 
 _WITHIN = {

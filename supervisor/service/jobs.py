@@ -9,23 +9,25 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import ConversationTurn, Layout, catalog, history
-from longwatch.store.inbox import Message
+from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.records import Outcome, new_id, utc_now
 
-from ..config import Project
+from ..config.host_names import split
+from ..config.keys import Project
+from ..config.quantities import Size
 from ..errors import BadRequestError, ConflictError, LongwatchError, MissingError, TooLargeError
-from ..host_names import split
-from ..quantities import Size
 from ..sessions.refusals import store_refusal
 from ..sessions.registry import Registry
-from ..text import one_line
-from ..turn_facts import held_advice
+from ..wording.text import one_line
+from ..wording.turn_facts import held_advice
 from ..workspaces import reflog
 from ..workspaces.threads import in_git_thread
-from . import configuring, creation, projects, schemas, showing
+from . import schemas
 from .access import explained
-from .loosening import Asker, Restraint, restraint_on, standing
+from .history import turn_views
+from .restraints import Asker, Restraint, restraint_on, standing
 from .service import Service
+from .sessions import configuration, creation, projects
 
 MAX_TEXT_BYTES = Size(64 * 1024)
 MAX_CAUSE_CHARS = 500
@@ -95,7 +97,7 @@ class Jobs:
                 meta, agent, project, _ = await creation.check(registry, request, asker)
                 job = await self._with_base(job, project, meta.cwd)
                 job = job if job.project else replace(job, cwd=meta.cwd)
-            await configuring.check_message_to(registry, meta, agent, new_message(job), asker)
+            await configuration.check_message_to(registry, meta, agent, new_message(job), asker)
         return job
 
     async def with_lasting_base(self, job: Job, added_at: datetime, last_session: str) -> Job:
@@ -276,4 +278,4 @@ def cause_of(turn: ConversationTurn, limit: int) -> str:
         return one_line(turn.error, limit)
     command = turn.until.command
     brief = one_line(command.strip(), limit // 2)
-    return one_line(showing.check_headline(turn).replace(f"`{command}`", f"`{brief}`", 1), limit)
+    return one_line(turn_views.check_headline(turn).replace(f"`{command}`", f"`{brief}`", 1), limit)

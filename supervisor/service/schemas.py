@@ -8,15 +8,15 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from longwatch.parsers import Capabilities, Choice, Description, Question, Usage, Work
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
 from longwatch.store.catalog import Approvals
-from longwatch.store.inbox import Mode
+from longwatch.store.inbox.inbox_log import Mode
 from longwatch.store.records import Outcome, Until
 from longwatch.store.search.queries import Hit, UsageRow
-from longwatch.store.snapshots import Changes
+from longwatch.store.worktrees.snapshots import Changes
 
 from ..processes.environment import AgentVariables
-from ..request_facts import Section
 from ..sessions.launch import Handoff as Handoff
 from ..sessions.states import State
+from ..wording.request_facts import Section
 
 MAX_ATTACHMENTS = 20
 NAMES_OF_SESSIONS = ("id", "parent", "forked_from")  # These are fields of a summary.

@@ -14,13 +14,14 @@ from msgspec.structs import asdict, replace
 from trio import to_thread
 
 from longwatch.store import Attachment, ConversationTurn, Repair
-from longwatch.store.inbox import Message
+from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.journal import SessionEvent
 from longwatch.store.records import Until, new_id, utc_now
 from longwatch.store.setbacks import BY_AN_AGENT
 from longwatch.store.uploads import Upload, expire_staged, find_upload
 
-from ..config import find_command
+from ..config.keys import find_command
+from ..config.locations import read_config_file
 from ..errors import (
     BadRequestError,
     ConfigError,
@@ -29,50 +30,39 @@ from ..errors import (
     TooLargeError,
     UnavailableError,
 )
-from ..locations import read_config_file
-from ..metrics import Gauges
 from ..processes import tree
 from ..processes.environment import agent_variables
 from ..sessions import own_commands
 from ..sessions.approvals import Verdict
+from ..sessions.metrics import Gauges
 from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from ..sessions.session import Contents, Session
 from ..sessions.watchers import Watcher
-from ..workspaces import undoing
-from . import (
-    configuring,
-    creation,
-    feed,
-    folders,
-    guests,
-    numbering,
-    projects,
-    run_ids,
-    schemas,
-    summaries,
-    waiting,
-)
+from ..workspaces import undo_steps
+from . import schemas
 from .access import explained, using
-from .anywhere import Anywhere
-from .changes import FileChanges
-from .directories import existing_directory
-from .follower import Follower, Pack, T
-from .forks import Forks
-from .gathering import Gathering
 from .guard import Guard
-from .host_schemas import HostFacts
-from .landing import Lander
-from .listing_cache import ListingCache
-from .loosening import OWNER, Asker, Standing
-from .origins import Origins
-from .retries import Retries
-from .search import Search
-from .starting import Starter
-from .stored import Stored
-from .tidying import Tidying
-from .todo_lists import TodoLists
-from .unseen import Unseen
+from .history import feed, turn_numbers
+from .history.follower import Follower, Pack, T
+from .history.search import Search
+from .history.todo_lists import TodoLists
+from .hosts.anywhere import Anywhere
+from .hosts.fan_out import Gathering
+from .hosts.host_schemas import HostFacts
+from .messages.retries import Retries
+from .messages.starter import Starter
+from .restraints import OWNER, Asker, Standing
+from .review.changes import FileChanges
+from .review.lander import Lander
+from .review.origins import Origins
+from .sessions import configuration, creation, folders, guests, projects, run_ids, summaries, waits
+from .sessions.directories import existing_directory
+from .sessions.forks import Forks
+from .sessions.listing_cache import ListingCache
+from .sessions.stored import Stored
+from .sessions.tidier import Tidying
+from .sessions.unseen import Unseen
 
 
 class Service:
@@ -204,7 +194,7 @@ class Service:
         return 0 if self._layout.session(session_id).is_dir() else None
 
     async def providers(self, *, refresh: bool = False) -> schemas.ProviderList:
-        return await configuring.list_providers(self._registry, refresh=refresh)
+        return await configuration.list_providers(self._registry, refresh=refresh)
 
     async def create_session(
         self,
@@ -285,7 +275,7 @@ class Service:
             return summary
 
     async def wait(self, request: schemas.WaitRequest, asker: Asker = OWNER) -> schemas.Waited:
-        waited = await waiting.wait(self._registry, request, asker, self.get_summary)
+        waited = await waits.wait(self._registry, request, asker, self.get_summary)
         return replace(waited, sessions=await self.guard.as_seen_by(asker, waited.sessions))
 
     @contextlib.asynccontextmanager
@@ -314,14 +304,14 @@ class Service:
         self, session_id: str, change: schemas.SessionChange, asker: Asker = OWNER
     ) -> schemas.SessionView:
         with using(self._registry, session_id) as session, explained():
-            await configuring.change_session(self._registry, session, change, asker)
+            await configuration.change_session(self._registry, session, change, asker)
         return await self.get_session(session_id)
 
     async def choose_agent(
         self, session_id: str, choice: schemas.AgentChoice, asker: Asker = OWNER
     ) -> schemas.SessionView:
         with using(self._registry, session_id) as session, explained():
-            check = await configuring.agent_check(self._registry, asker)
+            check = await configuration.agent_check(self._registry, asker)
             await session.choose_agent(choice.name, choice.provider, check)
         return await self.get_session(session_id)
 
@@ -335,13 +325,13 @@ class Service:
     ) -> schemas.Undone:
         if request.redo and request.to is not None:
             raise BadRequestError("give `to` or `redo`, not both")
-        wish = undoing.Wish(
+        wish = undo_steps.Wish(
             request.to, request.redo, request.id or "", request.if_tree, request.if_turns
         )
         with using(self._registry, session_id) as session, explained():
             await guests.refuse_if_any_works(self._registry, session_id)
             undo = await session.undo(wish, dry_run=dry_run)
-        summary = undoing.summary(undo, dry_run=dry_run)
+        summary = undo_steps.summary(undo, dry_run=dry_run)
         return schemas.Undone(summary, undo.changes, undo.kept, undo.replaced.tree)
 
     async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:
@@ -414,7 +404,7 @@ class Service:
             if request.id and await session.find(request.id):
                 return
         with explained():
-            await configuring.check_message(self._registry, session, request, asker)
+            await configuration.check_message(self._registry, session, request, asker)
 
     async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         with using(self._registry, session_id) as session:
@@ -488,7 +478,12 @@ class Service:
             end = (await session.current_view()).end
             await session.settled()
             return await to_thread.run_sync(
-                numbering.find_turn, self._layout, session_id, turn_id, end, limiter=session.reading
+                turn_numbers.find_turn,
+                self._layout,
+                session_id,
+                turn_id,
+                end,
+                limiter=session.reading,
             )
 
     async def turn_after(
@@ -524,7 +519,7 @@ class Service:
             batch: T | None = await follower.take() or pack([])
             # An agent that follows a session waits for it. One that has an agent needs no slot.
             lender = OWNER if session.snapshot().pid else asker
-            async with waiting.lending(self._registry, lender, (session_id,)):
+            async with waits.lending(self._registry, lender, (session_id,)):
                 while batch is not None:
                     yield batch
                     batch = await follower.wait()
@@ -548,9 +543,9 @@ class Service:
 
     def follow_all(
         self, after: str, watcher: Watcher | None = None
-    ) -> AsyncGenerator[waiting.Events]:
+    ) -> AsyncGenerator[waits.Events]:
         """Raises `GoneError` at the first batch if `after` is too old. "0" is the oldest kept."""
-        return waiting.follow_all(self._registry, waiting.parse_position(after), watcher)
+        return waits.follow_all(self._registry, waits.parse_position(after), watcher)
 
     # Attachments
 

@@ -23,15 +23,15 @@ from longwatch.parsers import (
 from longwatch.parsers.lines import LineSplitter
 from longwatch.store import Repair
 from longwatch.store.catalog import with_cli_session_id
-from longwatch.store.inbox import Message
+from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger, Positioned
 from longwatch.store.records import new_id, utc_now
 
-from ..config import Config, Provider
+from ..config.keys import Config, Provider
+from ..config.quantities import Size
 from ..processes.process import AgentProcess
-from ..quantities import Size
-from ..text import one_line, plural
-from ..work import describe_work
+from ..wording.text import one_line, plural
+from ..wording.work_facts import describe_work
 from . import approvals, launch, limits, prompts, shown_requests
 from .news import News
 from .run_settings import RunSettings

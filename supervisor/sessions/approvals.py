@@ -10,9 +10,9 @@ from longwatch.store import InflightEntry, TurnEvent, history
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import BY_TIMEOUT
 
-from ..config import Provider
+from ..config.keys import Provider
 from ..errors import BadRequestError, ConflictError, MissingError
-from ..request_facts import FILES_CHANGED
+from ..wording.request_facts import FILES_CHANGED
 from . import shown_requests
 
 RULES = ("config", "session grant")  # These decide with no person looking.

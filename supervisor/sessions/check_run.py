@@ -15,11 +15,11 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import CheckResult, utc_now
 from longwatch.store.runs import RunDirectory, RunRecord
 
-from ..config import Config
+from ..config.keys import Config
+from ..config.quantities import Duration, Size
 from ..processes import editable_installs
 from ..processes.activation import Activation
 from ..processes.process import AgentProcess, tail_of
-from ..quantities import Duration, Size
 from . import launch
 from .live_agents import LiveAgents
 

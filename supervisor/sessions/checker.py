@@ -15,10 +15,10 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import CheckResult, Until
 from longwatch.store.runs import RunDirectory, list_checks
 
-from ..config import Config
+from ..config.keys import Config
 from ..errors import CannotStartError
 from ..processes.process import end_run, readable_record
-from ..work import describe_work
+from ..wording.work_facts import describe_work
 from .check_run import CheckRun
 from .live_agents import LiveAgents
 from .news import News

@@ -10,14 +10,15 @@ from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.parsers.base import short_id
-from longwatch.store import disk, forking, history
+from longwatch.store import disk, fork_copies, history
 from longwatch.store.catalog import AgentRecord, Meta, with_cli_session_id
 from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import OWN_SOURCE, new_id, utc_now
 from longwatch.store.runs import RUN_VERSION, RunDirectory, RunRecord
 
-from ..config import Config, Provider, explain_unknown, find_command, known_programs
+from ..config.keys import Config, Provider, explain_unknown, find_command, known_programs
+from ..config.secrets import read_secret
 from ..errors import (
     BadRequestError,
     CannotStartError,
@@ -25,12 +26,11 @@ from ..errors import (
     LongwatchError,
     UnsupportedError,
 )
-from ..installations import installation
 from ..policy import trust
 from ..processes import platform
 from ..processes.environment import work_environment
+from ..processes.installations import installation
 from ..processes.process import AgentProcess
-from ..secrets import read_secret
 from . import settings, untrusted
 
 _FIRST_OPTIONS = (
@@ -120,7 +120,7 @@ def has_stale_fork(ledger: Ledger, agent_name: str) -> bool:
     """Whether the copy that the CLI is yet to make could hold turns from after the fork."""
     agent = ledger.agent(agent_name)
     source = agent.fork if agent and not agent.cli_session_id else None
-    return bool(source and not forking.can_copy(ledger.layout, source))
+    return bool(source and not fork_copies.can_copy(ledger.layout, source))
 
 
 def _follow_move(ledger: Ledger, agent_name: str) -> None:

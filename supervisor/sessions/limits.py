@@ -6,8 +6,8 @@ from longwatch.parsers import Usage
 from longwatch.store.ledger import Ledger
 from longwatch.store.open_turn import OpenTurn
 
-from ..config import Limits
-from ..quantities import Size
+from ..config.keys import Limits
+from ..config.quantities import Size
 
 MAX_JUNK_LINES = 100_000
 

@@ -12,7 +12,7 @@ from longwatch.store import ConversationTurn, Layout, Repair
 from longwatch.store.journal import Journal, Position
 from longwatch.store.repairs import log_repair
 
-from ..metrics import Metrics
+from .metrics import Metrics
 from .watchers import Watchers
 
 MAX_REPAIRS_SHOWN = 1000

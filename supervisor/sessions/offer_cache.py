@@ -18,7 +18,7 @@ from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import StoreError
 from longwatch.store.records import Moment, utc_now
 
-from ..config import Config, Provider, find_command
+from ..config.keys import Config, Provider, find_command
 from ..policy import trust
 from . import launch, settings
 from .survey import survey

@@ -12,7 +12,7 @@ from longwatch.parsers import PARSERS
 from longwatch.parsers.commands import CLEARED, Command, command_in
 from longwatch.store.catalog import AgentRecord, Meta
 
-from ..config import Config
+from ..config.keys import Config
 from ..errors import BadRequestError, UnsupportedError
 from . import settings
 from .offer_cache import KnownOffer

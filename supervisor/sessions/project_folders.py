@@ -6,7 +6,7 @@ from typing import NamedTuple
 from longwatch.store import Layout
 from longwatch.store.catalog import Meta
 
-from ..config import Config
+from ..config.keys import Config
 
 
 class ProjectFolders(NamedTuple):

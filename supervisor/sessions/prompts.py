@@ -14,7 +14,7 @@ from longwatch.parsers import Image, Prompt
 from longwatch.parsers.commands import command_in
 from longwatch.store import Attachment, ConversationTurn, Layout, history
 from longwatch.store.catalog import ForkSource
-from longwatch.store.inbox import Message
+from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.records import OWN_SOURCE
 
 MAX_RECAP_CHARS = 48_000

@@ -15,13 +15,13 @@ from longwatch.parsers import Chosen, Work
 from longwatch.parsers.commands import Command
 from longwatch.store import InflightEntry, Repair, TurnEvent, disk
 from longwatch.store.catalog import with_cli_session_id
-from longwatch.store.inbox import Message
+from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import as_moment, utc_now
 from longwatch.store.runs import list_runs
 from longwatch.store.turn_log import CRASH_REASON
 
-from ..config import Config
+from ..config.keys import Config
 from ..errors import BadRequestError, CannotStartError
 from ..processes import resources, tree
 from ..processes.process import AgentProcess, end_run

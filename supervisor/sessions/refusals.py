@@ -3,7 +3,7 @@
 from trio import to_thread
 
 from longwatch.store import ConversationTurn, Layout, catalog
-from longwatch.store.inbox import Message
+from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger
 from longwatch.store.repairs import log_repair
 

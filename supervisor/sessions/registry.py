@@ -13,7 +13,7 @@ from trio import to_thread
 from longwatch.store import Layout, disk
 from longwatch.store.errors import StoreError
 
-from ..config import Config
+from ..config.keys import Config
 from ..errors import LongwatchError, UnavailableError
 from ..workspaces import removal
 from .live_agents import LiveAgents

@@ -8,7 +8,7 @@ from longwatch.store import disk, trusted
 from longwatch.store.catalog import Meta
 from longwatch.store.runs import RunRecord
 
-from ..config import Config, Provider
+from ..config.keys import Config, Provider
 from ..policy import trust
 from . import launch, settings
 

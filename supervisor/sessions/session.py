@@ -11,11 +11,11 @@ from trio import to_thread
 from longwatch.parsers import Work
 from longwatch.store import catalog, setbacks, spent
 from longwatch.store.catalog import AgentRecord, ProcessId
-from longwatch.store.inbox import Message, Progress
+from longwatch.store.inbox.inbox_log import Message, Progress
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import Until
-from longwatch.store.snapshots import Undo, Workspace
 from longwatch.store.turn_log import View
+from longwatch.store.worktrees.snapshots import Undo, Workspace
 
 from ..errors import (
     BadRequestError,
@@ -27,8 +27,8 @@ from ..errors import (
     MissingError,
 )
 from ..processes.process import end_runs
-from ..text import plural
-from ..workspaces import removal, undoing
+from ..wording.text import plural
+from ..workspaces import removal, undo_steps
 from ..workspaces.threads import in_git_thread
 from . import approvals, launch, states
 from .reconciler import Reconciler
@@ -341,7 +341,7 @@ class Session(SessionCore):
             with trio.CancelScope(shield=True):
                 await self._worktree.check_out()
 
-    async def undo(self, wish: undoing.Wish, *, dry_run: bool) -> Undo:
+    async def undo(self, wish: undo_steps.Wish, *, dry_run: bool) -> Undo:
         async with self.holding_files():
             with trio.CancelScope(shield=True):
                 undo = await self._worktree.undo(wish, dry_run=dry_run)

@@ -19,7 +19,7 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import Until
 from longwatch.store.turn_log import View
 
-from ..config import Config
+from ..config.keys import Config
 from ..errors import (
     DamagedError,
     DiskError,
@@ -27,7 +27,7 @@ from ..errors import (
     MissingError,
     UnavailableError,
 )
-from ..text import plural
+from ..wording.text import plural
 from . import settings, states
 from .alarm import Alarm
 from .faults import explain

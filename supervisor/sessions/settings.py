@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from longwatch.parsers import Choice, Offer
 from longwatch.store.catalog import AgentRecord, AgentSettings, Approvals, Meta
 
-from ..config import Config, Provider
+from ..config.keys import Config, Provider
 from ..errors import BadRequestError, CannotStartError, UnsupportedError
 
 MAX_VARIABLES = 100

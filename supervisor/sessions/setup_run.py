@@ -14,7 +14,7 @@ from longwatch.store.runs import list_setups
 
 from ..processes import tree
 from ..processes.process import end_run, readable_record
-from ..text import one_line
+from ..wording.text import one_line
 from .alarm import Alarm
 from .check_run import CheckRun
 from .live_agents import LiveAgents

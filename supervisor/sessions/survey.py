@@ -14,7 +14,7 @@ from trio import to_thread
 from longwatch.parsers import Offer, Parser
 from longwatch.store.records import new_id
 
-from ..config import Provider
+from ..config.keys import Provider
 from ..errors import CannotStartError
 from ..policy.trust import real_name
 from ..processes import tree

@@ -19,7 +19,7 @@ from longwatch.parsers.descriptions import (
 )
 from longwatch.parsers.file_changes import Contents, FileChange, UnknownEffectError
 
-from ..quantities import Size
+from ..config.quantities import Size
 
 MAX_FILE_BYTES = Size(1024 * 1024)
 MAX_REQUEST_BYTES = Size(16 * 1024 * 1024)

@@ -19,19 +19,17 @@ from longwatch.store.catalog import Meta, Stage, Worktree
 from longwatch.store.errors import StoreError
 from longwatch.store.ledger import Ledger
 from longwatch.store.runs import list_checks, list_setups
-from longwatch.store.snapshots import Undo, Workspace, damaged, read_workspace, write_workspace
-
-from ..config import Config, Project
-from ..errors import ConflictError, LongwatchError
-from ..workspaces import (
-    archives,
-    recording,
-    removal,
-    snapshots,
-    store_limit,
-    undoing,
-    worktrees,
+from longwatch.store.worktrees.snapshots import (
+    Undo,
+    Workspace,
+    damaged,
+    read_workspace,
+    write_workspace,
 )
+
+from ..config.keys import Config, Project
+from ..errors import ConflictError, LongwatchError
+from ..workspaces import archives, recorder, removal, snapshots, store_limit, undo_steps, worktrees
 from ..workspaces.threads import in_git_thread
 from . import command_files, setup_run
 from .faults import explain
@@ -242,7 +240,7 @@ class WorktreeKeeper:
             return
         if is_unrecorded := last.id != self._recorded_turn:
             try:
-                cause = await self._git(recording.record_turns, meta, end)
+                cause = await self._git(recorder.record_turns, meta, end)
             except (StoreError, OSError) as error:
                 cause = str(explain(error))
             self._recorded_turn = last.id  # A failure must not hold up the next message.
@@ -258,7 +256,7 @@ class WorktreeKeeper:
         if self._owes_look:
             _, worktree = await self._meta()
             try:
-                await self._git(recording.record_start, worktree)
+                await self._git(recorder.record_start, worktree)
             except _FAILURES as error:
                 self._report_failure("the files before a turn", _worded(error))
             self._has_looked = True
@@ -274,12 +272,12 @@ class WorktreeKeeper:
                 if is_alone:
                     find = command_files.time_of_check
                     during = await to_thread.run_sync(find, *where, answer, self._check_ended_ns)
-                latest = (await self._git(recording.record_command, meta.worktree, during)).latest
+                latest = (await self._git(recorder.record_command, meta.worktree, during)).latest
                 tree = latest.tree if latest else ""
         except _FAILURES as error:
             self._report_failure("the files after a check", _worded(error))
         with contextlib.suppress(*_FAILURES):  # A failure must not hold up the next message.
-            await to_thread.run_sync(recording.note_checked, *where, answer.id, tree)
+            await to_thread.run_sync(recorder.note_checked, *where, answer.id, tree)
         self._checked_turn, self._check_ended_ns = answer.id, None
         self._news.changed(self._id)
 
@@ -297,18 +295,16 @@ class WorktreeKeeper:
 
     async def record(self) -> Workspace:
         _, worktree = await self._meta()
-        workspace = await in_git_thread(
-            self._id, recording.record, self._layout, self._id, worktree
-        )
+        workspace = await in_git_thread(self._id, recorder.record, self._layout, self._id, worktree)
         self._news.changed(self._id)
         return workspace
 
-    async def undo(self, wish: undoing.Wish, *, dry_run: bool) -> Undo:
+    async def undo(self, wish: undo_steps.Wish, *, dry_run: bool) -> Undo:
         workspace = await self.record()
         last = workspace.undo
         if wish.request_id and last and last.request_id == wish.request_id and not last.has_failed:
             return last
-        undo = await self._git(undoing.plan, workspace, wish)
+        undo = await self._git(undo_steps.plan, workspace, wish)
         undo = replace(undo, request_id=wish.request_id)
         if dry_run:
             return undo
@@ -316,7 +312,7 @@ class WorktreeKeeper:
             if last and last.has_failed:  # The files are as wanted after all.
                 await to_thread.run_sync(self._save_undo, replace(last, has_failed=False))
             return undo
-        undo = await self._git(undoing.prepare, workspace, undo)
+        undo = await self._git(undo_steps.prepare, workspace, undo)
         async with self._writing() as ledger:
             await to_thread.run_sync(ledger.mark_unfinished)
         await to_thread.run_sync(self._save_undo, undo)
@@ -327,7 +323,7 @@ class WorktreeKeeper:
 
     async def _resume_undo(self) -> None:
         if undo := (await to_thread.run_sync(read_workspace, self._layout, self._id)).undo:
-            await to_thread.run_sync(undoing.end_leftovers, undo)
+            await to_thread.run_sync(undo_steps.end_leftovers, undo)
             failure = await self._finish_undo(undo, was_cut_off=True)
             self._news.repaired(Repair(self._id, "an undo was cut off", failure or "finished it"))
         self._has_open_undo = False
@@ -336,16 +332,16 @@ class WorktreeKeeper:
         """It returns what went wrong, if anything did."""
         failure = note = ""
         try:
-            if was_cut_off and (folder := await self._git(undoing.save_later_edits, undo)):
+            if was_cut_off and (folder := await self._git(undo_steps.save_later_edits, undo)):
                 note = f" It was cut off, and files that changed meanwhile were copied to {folder}."
-            await self._git(undoing.carry_out, undo)
+            await self._git(undo_steps.carry_out, undo)
             await self.record()
         except _FAILURES as error:
             failure = (
                 f"an undo failed, and may have changed some files: {_worded(error)}; "
                 f"mend that, and run it again or take it back with `undo {self._id} --redo`."
             )
-        text = failure[:1].upper() + failure[1:] or undoing.account(undo)
+        text = failure[:1].upper() + failure[1:] or undo_steps.account(undo)
         async with self._writing() as ledger:
             await to_thread.run_sync(ledger.announce, "undo", text + note, undo.id)
             ended = replace(undo, is_done=True, has_failed=bool(failure))

@@ -14,9 +14,9 @@ from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.ledger import Ledger
 from longwatch.store.runs import list_setups
 
-from ..config import Config, Project
+from ..config.keys import Config, Project
 from ..errors import ConflictError
-from ..workspaces import byproducts, copied_secrets, recording
+from ..workspaces import byproducts, copied_secrets, recorder
 from ..workspaces.threads import in_git_thread
 from . import command_files, setup_run
 from .alarm import Alarm
@@ -81,7 +81,7 @@ class WorktreeSetup:
 
     async def _start(self, command: str, folder: Path, worktree: Worktree) -> CheckRun:
         # What a person mended after the last attempt must not pass for this one's.
-        await self._in_thread(recording.record_start, worktree)
+        await self._in_thread(recorder.record_start, worktree)
         self.may_have_run = True
         start = partial(CheckRun.of_command, cwd=str(folder))
         async with self._writing() as ledger:
@@ -115,7 +115,7 @@ class WorktreeSetup:
 
     async def _record(self, worktree: Worktree, ended_ns: int | None) -> None:
         during = range(ended_ns or time.time_ns())
-        await self._in_thread(recording.record_command, worktree, during)
+        await self._in_thread(recorder.record_command, worktree, during)
 
     async def _in_thread(self, record: Callable[..., object], *arguments: object) -> None:
         with contextlib.suppress(ConflictError):  # The first turn's record reports the cause.

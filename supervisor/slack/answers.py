@@ -4,8 +4,8 @@ import contextlib
 
 from ..errors import ConflictError, MissingError
 from ..service import schemas
-from ..text import one_line
-from . import choices, text
+from ..wording.text import one_line
+from . import choices, mrkdwn
 from .errors import RefusedError
 from .records import Card, Incoming, when
 from .thread import Thread
@@ -75,7 +75,7 @@ async def give(
     await thread.file.save()
     if left := [question.text for question in approval.questions if question.text not in answers]:
         noted = "; ".join(f"{one_line(key)} {one_line(answers[key])}" for key in given)
-        thread.whisper(user, text.escape(f"Noted: {noted}\nNext: {one_line(left[0], 300)}"))
+        thread.whisper(user, mrkdwn.escape(f"Noted: {noted}\nNext: {one_line(left[0], 300)}"))
     else:
         decision = schemas.NewDecision(decision="allow", answers=answers, by=by)
         await thread.workspace.service.anywhere.decide(

@@ -10,12 +10,12 @@ from longwatch.parsers import Question
 from longwatch.parsers.wire import as_object, as_objects, as_text
 from longwatch.store import TurnEvent
 
-from .. import request_facts
-from ..request_facts import Section
+from ..service.history.turn_views import shown_approval
 from ..service.schemas import Approval
-from ..service.showing import shown_approval
-from ..text import code_block, exact
-from . import text
+from ..wording import request_facts
+from ..wording.request_facts import Section
+from ..wording.text import code_block, exact
+from . import mrkdwn
 from .web import Json
 
 MAX_DETAIL_CHARS = 2800  # a longer command, diff or question is posted before its card
@@ -45,7 +45,7 @@ def is_long(approval: Approval) -> bool:
         len(q.options) > MAX_OPTIONS for q in questions
     )
     wording = [_wording(approval), *map(_worded, approval.sections)]
-    return too_many or len(text.defuse("\n".join(wording))) > MAX_DETAIL_CHARS
+    return too_many or len(mrkdwn.defuse("\n".join(wording))) > MAX_DETAIL_CHARS
 
 
 def in_full(approval: Approval) -> str:
@@ -74,7 +74,7 @@ def asking(thread_ts: str, approval: Approval, *, is_shown_above: bool) -> Json:
         ]
         effect = _effect(approval, is_shown_above=is_shown_above)
         blocks = [_section(title), *effect, {"type": "actions", "elements": buttons}]
-        return {"text": text.escape(title[:200]), "blocks": blocks}
+        return {"text": mrkdwn.escape(title[:200]), "blocks": blocks}
     blocks = [_section(_SHOWN_ABOVE)] if is_shown_above else []
     for number, question in enumerate(approval.questions[:MAX_QUESTIONS]):
         wording = _question_wording(approval, number)
@@ -104,7 +104,7 @@ def without_buttons(session: str, approval: Approval) -> Json:
             f"Read it in the console, or with: longwatch show {session}\n"
             f"Decide it there, or with: longwatch approve {where} (or longwatch deny)"
         )
-    return {"text": text.escape(words), "mrkdwn": False}
+    return {"text": mrkdwn.escape(words), "mrkdwn": False}
 
 
 def ticked(state: Json, question: int) -> list[int]:
@@ -127,7 +127,7 @@ def decided(events: list[TurnEvent]) -> Json:
     if request:
         approval = shown_approval(request)
         shown = _effect(approval, is_shown_above=is_long(approval))
-    return {"text": text.escape(verdict[:500]), "blocks": [*shown, _section(verdict)]}
+    return {"text": mrkdwn.escape(verdict[:500]), "blocks": [*shown, _section(verdict)]}
 
 
 def _block_id(question: int) -> str:
@@ -214,14 +214,14 @@ def _block(section: Section) -> Json:
     if section.kind == "note":
         return _section(section.text)
     if section.kind == "markdown":
-        return {"type": "markdown", "text": text.defuse(section.text)}
+        return {"type": "markdown", "text": mrkdwn.defuse(section.text)}
     code = {"type": "rich_text_preformatted", "elements": [_text(section.text)]}
     language = {"language": "diff"} if section.kind == "diff" else {}
     return {"type": "rich_text", "elements": [code | language]}
 
 
 def _text(words: str) -> Json:
-    return {"type": "text", "text": text.defuse(words) or " "}
+    return {"type": "text", "text": mrkdwn.defuse(words) or " "}
 
 
 def _section(words: str, limit: int = MAX_DETAIL_CHARS) -> Json:
@@ -229,6 +229,6 @@ def _section(words: str, limit: int = MAX_DETAIL_CHARS) -> Json:
 
 
 def _plain(words: str, limit: int) -> Json:
-    words = text.defuse(exact(words)).strip() or "…"
+    words = mrkdwn.defuse(exact(words)).strip() or "…"
     shown = words if len(words) <= limit else words[: limit - 1] + "…"
     return {"type": "plain_text", "text": shown, "emoji": False}

@@ -8,9 +8,9 @@ from decimal import Decimal
 import structlog
 
 from .errors import Reach, RefusedError
+from .rate_limits import Priority
 from .record_files import Saver
 from .records import LIVE_THREAD_SECONDS, ThreadRecord, Watermarks, session_for, when
-from .scheduler import Priority
 from .thread import Thread, Workspace
 from .web import PAGE, Json
 

@@ -1,10 +1,10 @@
 """Carries out a click on one of a card's buttons."""
 
+from ..background.retried_task import TargetError
 from ..errors import ConflictError, LongwatchError, MissingError
-from ..request_facts import FILES_CHANGED
 from ..service import schemas
-from ..service.retrying import TargetError
-from . import answers, cards, rebuilding, text
+from ..wording.request_facts import FILES_CHANGED
+from . import answers, cards, lost_records, mrkdwn
 from .cards import Click
 from .thread import Thread
 from .web import Json
@@ -19,16 +19,16 @@ async def obey(thread: Thread, click: Click, user: str, state: Json) -> None:
         is_asked_anew = str(error).startswith(FILES_CHANGED)
         settled = "That was already decided, or is no longer needed."
         thread.whisper(
-            user, text.escape(f"That was not done: {error}") if is_asked_anew else settled
+            user, mrkdwn.escape(f"That was not done: {error}") if is_asked_anew else settled
         )
     except (LongwatchError, TargetError, OSError) as error:
-        thread.whisper(user, text.escape(f"That was not done: {error}"))
+        thread.whisper(user, mrkdwn.escape(f"That was not done: {error}"))
 
 
 async def _decide(thread: Thread, click: Click, user: str, state: Json) -> None:
     service, by = thread.workspace.service.anywhere, await thread.workspace.signature(user)
     if thread.record.guest and not thread.record.guest_created_at:
-        await rebuilding.ensure_whole(thread)
+        await lost_records.ensure_whole(thread)
     if not thread.has_session:
         raise MissingError(f"the session {thread.session} was removed")
     if click.question is None:

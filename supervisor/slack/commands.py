@@ -8,9 +8,9 @@ from longwatch.store.records import utc_now
 
 from ..errors import ConflictError
 from ..service import schemas
-from ..service.anywhere import is_remote
-from ..text import code_block, one_line, plural
-from ..work import describe_work
+from ..service.hosts.anywhere import is_remote
+from ..wording.text import code_block, one_line, plural
+from ..wording.work_facts import describe_work
 from . import answers, patches
 from .records import Incoming, when
 from .thread import Thread

@@ -12,21 +12,21 @@ from trio import to_thread
 from longwatch.parsers.wire import as_object
 from longwatch.store import Repair
 
-from ..config import SlackSettings
+from ..background.retried_task import RetriedTask
+from ..config.host_names import split
+from ..config.keys import SlackSettings
 from ..errors import ConfigError
-from ..host_names import split
-from ..service.anywhere import is_remote
-from ..service.retrying import RetriedTask
+from ..service.hosts.anywhere import is_remote
+from ..service.hosts.subscription import Subscription
 from ..service.service import Service
-from ..service.subscription import Subscription
-from . import clicks, content, incoming, loading
-from .announcing import Announcer, Channels
+from . import clicks, content, inbound, loader
 from .cards import Click
 from .catch_up import CatchUp
 from .errors import OutageError, Reach, RefusedError
 from .indicators import Indicators
 from .link import Link
-from .outgoing import Outgoing
+from .notices import Announcer, Channels
+from .outbound import Outgoing
 from .record_files import NewerRecordError, Saver
 from .records import (
     LIVE_THREAD_SECONDS,
@@ -109,7 +109,7 @@ class Connector:
 
     async def run(self, channels: Channels) -> str:
         """Returns why it cannot go on, if that ever happens."""
-        workspace, path = self._workspace, self._directory / loading.MARKS_FILE
+        workspace, path = self._workspace, self._directory / loader.MARKS_FILE
         changed: set[str] = set()
         try:
             with self._service.anywhere.watching(changed.add):
@@ -143,7 +143,7 @@ class Connector:
 
     def _load(self) -> list[tuple[ThreadRecord, bool]]:
         """Each record, and whether its thread is behind its session. This blocks."""
-        loaded = loading.load(self._directory, self._started)
+        loaded = loader.load(self._directory, self._started)
         self._marks, self._too_new = loaded.marks, loaded.too_new
         for repair in loaded.repairs:
             self._report(repair)
@@ -177,7 +177,7 @@ class Connector:
         name = record.name
         thread = self._threads[name] = Thread(self._workspace, self._directory, record, self._nudge)
         self._intake[name] = RetriedTask(
-            self._nursery, "slack", name, partial(incoming.take_pending, thread)
+            self._nursery, "slack", name, partial(inbound.take_pending, thread)
         )
         self._delivery[name] = Subscription(
             self._nursery, "slack", self._service, lambda: record.session, record, Outgoing(thread)
@@ -261,7 +261,7 @@ class Connector:
             guest = await self._announcer.guest_of(channel, root)
         if name in self._threads or not (guest or self._service.end_of_history(name) is not None):
             return self._threads.get(name)
-        self._report(Repair(guest or name, "its Slack record is missing", loading.REBUILT))
+        self._report(Repair(guest or name, "its Slack record is missing", loader.REBUILT))
         thread = self._add(stand_in(channel, root, self._started, guest))
         self._intake[name].request()
         thread.nudge()

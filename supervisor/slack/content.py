@@ -8,7 +8,7 @@ import re
 
 from longwatch.parsers.wire import Json, as_count, as_object, as_objects, as_text
 
-from .text import as_markup, shorten
+from .mrkdwn import as_markup, shorten
 
 MAX_CHARS = 16_000
 MAX_DEPTH = 16

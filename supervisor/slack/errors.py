@@ -4,7 +4,7 @@ from enum import Enum
 
 from longwatch.parsers.wire import Json
 
-from ..service.retrying import TargetError, TargetRefusedError
+from ..background.retried_task import TargetError, TargetRefusedError
 
 
 class Reach(Enum):

@@ -4,7 +4,7 @@ import structlog
 import trio
 
 from .errors import OutageError, Reach, RefusedError
-from .scheduler import Priority
+from .rate_limits import Priority
 from .web import Json, Web
 
 MAX_WAITING = 200

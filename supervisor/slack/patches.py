@@ -9,8 +9,8 @@ from ..errors import (
     LongwatchError,
     UnavailableError,
 )
-from ..service.change_schemas import NOTHING_DIFFERS, Patch
-from ..text import code_block
+from ..service.review.change_schemas import NOTHING_DIFFERS, Patch
+from ..wording.text import code_block
 from .errors import RefusedError
 from .records import GIVEN_UP, Incoming
 from .thread import Thread

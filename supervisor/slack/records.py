@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from longwatch.parsers.wire import Json, as_count, as_text
 
-from ..host_names import qualified
+from ..config.host_names import qualified
 from . import content
 
 VERSION = 1  # an optional field can be added without raising it

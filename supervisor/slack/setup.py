@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 from urllib.parse import urlsplit
 
-from ..checks import Check
-from ..config import SlackSettings
+from ..config.keys import SlackSettings
 from ..errors import ConfigError
+from ..wording.findings import Check
 from . import link
 from .errors import OutageError, RefusedError
-from .scheduler import Priority
+from .rate_limits import Priority
 from .web import BadProxyError, Json, Web, open_web
 
 # Each with what is lost without it. An empty string means that nothing works.

@@ -11,19 +11,19 @@ import trio
 from longwatch.parsers.wire import as_count, as_object, as_objects, as_text
 from longwatch.store.records import new_id
 
-from ..config import SlackSettings
+from ..config.host_names import ANY_HOST, qualified, split
+from ..config.keys import SlackSettings
 from ..errors import ConflictError, HostDownError, MissingError
-from ..host_names import ANY_HOST, qualified, split
 from ..service import schemas
-from ..service.anywhere import is_remote
-from ..service.loosening import Asker
+from ..service.hosts.anywhere import is_remote
+from ..service.restraints import Asker
 from ..service.service import Service
-from . import text
+from . import mrkdwn
 from .errors import NoSpareError, OutageError, RefusedError
 from .indicators import Indicators
+from .rate_limits import Priority
 from .record_files import Saver
 from .records import Card, ThreadRecord
-from .scheduler import Priority
 from .web import Json, Web
 
 SETTLE_SECONDS = 1.0  # for a post whose reply was lost to show in the thread
@@ -84,7 +84,7 @@ class Workspace:
         return f"{await self.name_of(user)} (Slack {user})"
 
     def is_addressed(self, channel: str, markup: str) -> bool:
-        return channel.startswith("D") or self.bot_user in text.mentioned_users(markup)
+        return channel.startswith("D") or self.bot_user in mrkdwn.mentioned_users(markup)
 
     def without_mention(self, markup: str) -> str:
         markup = re.sub(rf"\A\s*<@{self.bot_user}(\|[^<>]*)?>[\s:,]*", "", markup)
@@ -270,7 +270,7 @@ class Thread:
                 Priority.NEEDED,
                 channel_id=self.record.channel,
                 files=[{"id": file_id, "title": name}],
-                initial_comment=text.escape(comment),
+                initial_comment=mrkdwn.escape(comment),
             )
             await self._posted(delivery, self.record.last_post, end)
 

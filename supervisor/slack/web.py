@@ -13,11 +13,11 @@ from httpx2.websockets import AsyncWebSocketSession
 
 from longwatch.parsers import wire
 
-from ..config import SlackSettings
+from ..config.keys import SlackSettings
+from ..config.secrets import read_secret
 from ..errors import ConfigError
-from ..secrets import read_secret
 from .errors import NoSpareError, OutageError, Reach, RefusedError
-from .scheduler import Priority, Scheduler
+from .rate_limits import Priority, Scheduler
 
 Json = dict[str, Any]
 

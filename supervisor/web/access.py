@@ -10,7 +10,7 @@ import trio
 
 from longwatch.store import disk
 
-from ..secrets import read_secret
+from ..config.secrets import read_secret
 
 LINK_SECONDS = 300
 COOKIE_SECONDS = 30 * 86400

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..http.routing import problem_response
+from ..http.operations import problem_response
 from .access import COOKIE_SECONDS, Access
 
 LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}

@@ -13,7 +13,7 @@ from trio import to_thread
 
 from longwatch.store import disk
 
-from ..config import split_address
+from ..config.keys import split_address
 from ..errors import ConfigError, DiskError
 from ..http.server import Server
 from ..service.service import Service

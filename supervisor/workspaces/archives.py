@@ -10,10 +10,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from longwatch.store import Layout, disk, put_away
+from longwatch.store import Layout, disk
 from longwatch.store.catalog import Worktree
-from longwatch.store.put_away import FILES, VERSION, Archive
-from longwatch.store.snapshots import read_workspace
+from longwatch.store.worktrees import put_away
+from longwatch.store.worktrees.put_away import FILES, VERSION, Archive
+from longwatch.store.worktrees.snapshots import read_workspace
 
 from ..errors import ConflictError
 from . import (
@@ -21,13 +22,13 @@ from . import (
     conflicts,
     folders,
     inventory,
-    merging,
     objects,
     packs,
     registrations,
-    restoring,
+    restore,
     snapshots,
     trash,
+    tree_merges,
 )
 from .checkouts import named
 from .git import PRIVATELY, Git, GitError, shown
@@ -175,7 +176,7 @@ def _attach(layout: Layout, session_id: str, record: Archive, commands: UserComm
         # These may be mere strays, and all that they lack would count as deleted.
         seen = objects.seeing(git, layout, session_id)
         true = objects.true_files(seen, latest) if latest else {}
-        restoring.restore(seen, seen.text("mktree"), latest.tree if latest else head, true=true)
+        restore.restore(seen, seen.text("mktree"), latest.tree if latest else head, true=true)
         folders.fill_in(path, place / FILES)
     folders.delete(path)
     folders.move(place / FILES, path)
@@ -196,9 +197,9 @@ def _merge(layout: Layout, session_id: str, record: Archive, git: Git, head: str
         put_away.write(place, replace(record, merging=ours))
     packs.restore_index(git, place, tip, with_staged=False)
     if git.is_ancestor(tip, head):  # The files stay, and what was committed is now uncommitted.
-        restoring.restore_work(seen, ours, ours)
+        restore.restore_work(seen, ours, ours)
         return ""
-    merged = merging.merge(seen, head, ours, tip, record.worktree.branch)
+    merged = tree_merges.merge(seen, head, ours, tip, record.worktree.branch)
     conflicts.remember(layout, session_id, merged.clashes)
     changes = changes_between(seen, ours, merged.tree)
     account, top = merge_account(merged), git.directory
@@ -211,11 +212,11 @@ def _merge(layout: Layout, session_id: str, record: Archive, git: Git, head: str
         own = {*edited.uncommitted} & {*replaced} if edited else replaced
         trash.label(entry, inventory.contents(entry / FILES, record.worktree.repository, (), own))
         account += f" The versions from before the merge are in {shown(entry / FILES)}."
-    restoring.restore_work(seen, ours, merged.tree)
+    restore.restore_work(seen, ours, merged.tree)
     return account
 
 
-def merge_account(merged: merging.Merged) -> str:
+def merge_account(merged: tree_merges.Merged) -> str:
     said = "Its branch had moved meanwhile, so the files were merged with it."
     if merged.conflicts:
         said += (

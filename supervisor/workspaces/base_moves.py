@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from longwatch.store.landings import Intent
+from longwatch.store.worktrees.landings import Intent
 
 from ..errors import ConflictError
 from . import checkouts, reflog_entries

@@ -2,13 +2,14 @@
 
 import contextlib
 
-from longwatch.store import Layout, landings
+from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
 from longwatch.store.errors import CorruptError
-from longwatch.store.landings import Intent
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.landings import Intent
 
 from ..errors import BadRequestError
-from ..text import ACTIVE
+from ..wording.text import ACTIVE
 from . import merged
 from .git import Git, GitError, shown
 

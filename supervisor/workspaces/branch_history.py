@@ -7,15 +7,16 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from longwatch.store import Layout, landings
+from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
 from longwatch.store.errors import CorruptError
-from longwatch.store.landings import Landings
-from longwatch.store.snapshots import Snapshot
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.landings import Landings
+from longwatch.store.worktrees.snapshots import Snapshot
 
 from ..errors import ConflictError
-from ..text import exact_line, plural
-from . import merging, reflog_entries, registrations
+from ..wording.text import exact_line, plural
+from . import reflog_entries, registrations, tree_merges
 from .checkouts import MAX_NAMED, current_branch, named
 from .git import Git, fields, shown
 from .trees import changes_between
@@ -81,7 +82,7 @@ class BranchHistory:
         held = git.attempt("merge-base", self._start, files.base).stdout.decode().strip()
         if held in ("", files.base):
             return []
-        merged = merging.merge(git, held, files.tree, files.base, name)
+        merged = tree_merges.merge(git, held, files.tree, files.base, name)
         lacking = {shown(change.path) for change in changes_between(git, files.tree, merged.tree)}
         if any(_MERGES.match(entry.message) for entry in self._since_landing):
             lacking.difference_update(merged.conflicts)  # Those were resolved then.

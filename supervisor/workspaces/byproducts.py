@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from longwatch.store import Layout, disk
-from longwatch.store.snapshots import Stamp, read_byproducts, saved_in
+from longwatch.store.worktrees.snapshots import Stamp, read_byproducts, saved_in
 
 from . import folders
 from .git import in_a_note, shown

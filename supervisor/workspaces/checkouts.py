@@ -9,10 +9,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from longwatch.store.snapshots import Snapshot
+from longwatch.store.worktrees.snapshots import Snapshot
 
 from ..errors import ConflictError
-from . import objects, reflog_entries, registrations, restoring, whole_files
+from . import objects, reflog_entries, registrations, restore, whole_files
 from .git import PRIVATELY, Git, GitError, fields, shown
 from .trees import Change, Version, changes_between
 from .user_commands import GRACE_SECONDS, NO_HOUSEKEEPING, UserCommands
@@ -96,7 +96,7 @@ def check_room(checkout: Git, old: str, new: str) -> None:
     listing = ("--porcelain", "-z", "--untracked-files=no", "--no-renames")
     status = fields(checkout.bytes("status", *listing, "--ignore-submodules=all"))
     dirty = {shown(entry[3:]) for entry in status}
-    dirty.update(restoring.obstacles(checkout, Snapshot(tree=old), Snapshot(tree=new)))
+    dirty.update(restore.obstacles(checkout, Snapshot(tree=old), Snapshot(tree=new)))
     dirty.update(filtered_away(checkout, changes))
     # Of a submodule, git moves only the pointer, and it guards that itself.
     if paths := [c.path for c in changes if shown(c.path) in dirty and not c.is_submodule]:
@@ -163,7 +163,7 @@ def catch_up(checkout: Git, old: str, new: str) -> None:
     if staged.isdisjoint(change.path for change in changes_between(checkout, old, new)):
         return
     quietly.attempt("update-index", "-q", "--refresh")
-    has_room = not restoring.obstacles(checkout, Snapshot(tree=old), Snapshot(tree=new))
+    has_room = not restore.obstacles(checkout, Snapshot(tree=old), Snapshot(tree=new))
     if not (has_room and quietly.succeeds("read-tree", "-m", "-u", old, new)):
         quietly.bytes("read-tree", "-m", "-i", old, new)  # At least nothing reverts it unasked.
 
@@ -189,7 +189,7 @@ def take_back(checkout: Git, old: str, new: str) -> None:
             whole_files.delete(top, path)  # That makes room on a full disk.
         else:
             kept.append(shown(change.path))
-    kept += restoring.obstacles(checkout, Snapshot(tree=new), Snapshot(tree=old))
+    kept += restore.obstacles(checkout, Snapshot(tree=new), Snapshot(tree=old))
     whole_files.switch(checkout, new, old, kept)
     # A path that is missing from the index matches only a deletion.
     ours = [c for c in changes if staged.get(c.path) == (str(c.new) if c.new.exists else None)]

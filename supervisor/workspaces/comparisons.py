@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from longwatch.store import Layout
 from longwatch.store.catalog import Meta, Worktree
-from longwatch.store.snapshots import read_turn, read_workspace
+from longwatch.store.worktrees.snapshots import read_turn, read_workspace
 
 from ..errors import ConflictError, MissingError
-from ..text import exact_line, plural
+from ..wording.text import exact_line, plural
 from . import bases, byproducts, objects, snapshots, worktrees
 from .diffs import SUBMODULE, Trees, narrow
 from .git import PRIVATELY, Git, GitError, fields, in_a_note, shown

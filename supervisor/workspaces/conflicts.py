@@ -14,13 +14,14 @@ from urllib.parse import quote, unquote_to_bytes
 from msgspec import Struct
 from msgspec.structs import replace
 
-from longwatch.store import Layout, landings
-from longwatch.store.landings import Landings, StoredClash
-from longwatch.store.snapshots import Snapshot
+from longwatch.store import Layout
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.landings import Landings, StoredClash
+from longwatch.store.worktrees.snapshots import Snapshot
 
-from . import merging
+from . import tree_merges
 from .git import Git, fields, shown
-from .merging import OUR_LABEL, THEIR_SUFFIX, Clash
+from .tree_merges import OUR_LABEL, THEIR_SUFFIX, Clash
 from .trees import Version
 
 Side = Literal["session", "base"]
@@ -72,7 +73,7 @@ def earlier_clashes(git: Git, files: Snapshot, known: Landings, name: str) -> tu
         merges = [handed] * (bool(handed) and handed not in merges) + merges
     clashes = {clash.path: clash for clash in _remembered(git, known)}
     clashes |= {c.path: c for commit in merges for c in _clashes_of(git, commit, files.base, name)}
-    now = merging.versions_in(git, files.tree) if clashes else {}
+    now = tree_merges.versions_in(git, files.tree) if clashes else {}
     return tuple(
         clash if now.get(path) == clash.left else clash._replace(ours=now.get(path))
         for path, clash in clashes.items()
@@ -90,7 +91,7 @@ def unchosen(clashes: Iterable[Clash], keep: Mapping[str, Side]) -> tuple[Choice
 def settled(git: Git, tree: str, clashes: Iterable[Clash], keep: Mapping[str, Side]) -> str:
     """The tree with the side that was chosen for each."""
     chosen = {c.path: c.ours if keep[shown(c.path)] == "session" else c.theirs for c in clashes}
-    return merging.with_versions(git, tree, chosen)
+    return tree_merges.with_versions(git, tree, chosen)
 
 
 def _remembered(git: Git, known: Landings) -> Iterator[Clash]:
@@ -110,4 +111,4 @@ def _clashes_of(git: Git, commit: str, base: str, name: str) -> tuple[Clash, ...
     used = re.findall(rf"^{MERGE_BASE}([0-9a-f]+)$", message, re.MULTILINE)
     [shared] = git.resolve(used[0] if used else "-")
     shared = shared or git.attempt("merge-base", *parents).stdout.decode().strip()
-    return merging.merge(git, shared, parents[0], parents[1], name).clashes if shared else ()
+    return tree_merges.merge(git, shared, parents[0], parents[1], name).clashes if shared else ()

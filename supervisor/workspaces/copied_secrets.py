@@ -13,11 +13,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from longwatch.store import Layout, landings
-from longwatch.store.landings import Copy
+from longwatch.store import Layout
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.landings import Copy
 
 from ..errors import ConflictError
-from . import copying, lfs, merging
+from . import ignored_copies, lfs, tree_merges
 from .git import Git, shown
 
 MAX_PIECEWISE_BYTES = 64 * 1024  # A larger copied file is known only as a whole.
@@ -51,9 +52,9 @@ def copy_in(
     if not patterns:
         return []
     before = landings.read_copies(layout, session_id).files
-    new = _describe(source, copying.matching_files(source, patterns))
+    new = _describe(source, ignored_copies.matching_files(source, patterns))
     landings.add_copies(layout, session_id, new)
-    return copying.copy_ignored(source, target, patterns, {copy.digest for copy in before})
+    return ignored_copies.copy_ignored(source, target, patterns, {copy.digest for copy in before})
 
 
 class Secrets:
@@ -71,7 +72,7 @@ class Secrets:
             self._patterns = [*patterns]
             self._copies = [copy for copy in self._copies if self._is_listed(copy.name)]
             with contextlib.suppress(ConflictError):  # Then nothing could be copied either.
-                self._originals = _describe(source, copying.matching_files(source, patterns))
+                self._originals = _describe(source, ignored_copies.matching_files(source, patterns))
 
     def check(self, git: Git, starts: Sequence[str], base: str) -> list[str]:
         """Raise if a copied file is in these trees or commits, and the commit `base` lacks it.
@@ -80,7 +81,7 @@ class Secrets:
         """
         if not (self._copies or self._originals or self._patterns):
             return []
-        tracked, doubts = merging.versions_in(git, base), dict[str, None]()
+        tracked, doubts = tree_merges.versions_in(git, base), dict[str, None]()
         copies = {*self._copies, *(c for c in self._originals if self._path(c) not in tracked)}
         whole = {copy.digest: copy for copy in copies if copy.size >= MIN_WHOLE_BYTES}
         owners = {piece: copy for copy in copies for piece in copy.pieces}
@@ -129,7 +130,9 @@ def _describe(source: Path, names: list[str]) -> list[Copy]:
     for size, name in sorted(((source / name).stat().st_size, name) for name in readable):
         is_small = size <= MAX_PIECEWISE_BYTES and room > 0
         pieces = sorted(_pieces((source / name).read_bytes())) if is_small else []
-        copies.append(Copy(shown(name), size, copying.digest_of(source / name), tuple(pieces)))
+        copies.append(
+            Copy(shown(name), size, ignored_copies.digest_of(source / name), tuple(pieces))
+        )
         room -= len(pieces)
     return copies
 
@@ -190,7 +193,7 @@ def _name(one: _Object) -> str:
 
 
 def _refusal(git: Git, starts: Sequence[str], one: _Object, cause: str) -> ConflictError:
-    blobs = {version.blob for version in merging.versions_in(git, starts[0]).values()}
+    blobs = {version.blob for version in tree_merges.versions_in(git, starts[0]).values()}
     if one.kind == "blob" and one.name not in blobs:
         where, advice = " in the session's commits", "land without --merge or --pr, or squash those"
     else:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO, NamedTuple
 
-from longwatch.store.snapshots import Changes
+from longwatch.store.worktrees.snapshots import Changes
 
+from ..config.quantities import Size
 from ..errors import TooLargeError
-from ..quantities import Size
 from .git import shown
 from .scratch import Scratch
 

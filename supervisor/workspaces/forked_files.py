@@ -4,11 +4,18 @@ import contextlib
 
 from msgspec.structs import replace
 
-from longwatch.store import Layout, landings
+from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
-from longwatch.store.forking import Cut, Files
-from longwatch.store.landings import Landings
-from longwatch.store.snapshots import Snapshot, Workspace, read_arrivals, read_turn, read_workspace
+from longwatch.store.fork_copies import Cut, Files
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.landings import Landings
+from longwatch.store.worktrees.snapshots import (
+    Snapshot,
+    Workspace,
+    read_arrivals,
+    read_turn,
+    read_workspace,
+)
 
 from ..errors import ConflictError
 from . import objects

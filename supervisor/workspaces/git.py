@@ -12,7 +12,7 @@ from typing import Self
 
 from ..errors import ConflictError
 from ..processes.environment import git_environment
-from ..text import exact_line
+from ..wording.text import exact_line
 
 GIT_SECONDS = 300
 NAMES_IN_A_NOTE = 5

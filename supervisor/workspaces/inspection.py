@@ -3,12 +3,13 @@
 What would lose work or publish a secret is always refused. What is only in doubt needs `force`.
 """
 
-from longwatch.store import Layout, landings
+from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import read_workspace
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.snapshots import read_workspace
 
 from ..errors import ChangedError
-from ..text import exact_line
+from ..wording.text import exact_line
 from . import byproducts, conflicts, landable, objects, snapshots
 from .branch_history import BranchHistory
 from .checkouts import filtered_away, named

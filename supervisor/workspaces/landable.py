@@ -6,11 +6,11 @@ from itertools import islice
 from pathlib import Path
 
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import Snapshot
+from longwatch.store.worktrees.snapshots import Snapshot
 
 from ..errors import BadRequestError, ConflictError
-from ..text import ACTIVE
-from . import checkouts, merging, objects, worktrees
+from ..wording.text import ACTIVE
+from . import checkouts, objects, tree_merges, worktrees
 from .git import Git, fields, shown
 from .snapshots import MAX_FILE_SIZE
 from .trees import SUBMODULE_MODE, Change, Version, changes_between
@@ -76,7 +76,7 @@ def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
             f"most {MAX_FILE_SIZE}, and a repository must be a submodule; ignore or delete "
             "these, or commit them by hand"
         )
-    versions = merging.versions_in(git, files.tree)
+    versions = tree_merges.versions_in(git, files.tree)
     if unseen := _unseen_edits(git, versions):
         raise ConflictError(
             f"git was told to overlook {checkouts.named(unseen)}, so changes there would not land; "
@@ -111,7 +111,7 @@ def _in_absent_submodules(git: Git, versions: dict[str, Version]) -> Iterator[Pa
     for name in (name for name, version in versions.items() if version.mode == SUBMODULE_MODE):
         inner = Git.in_worktree(path := git.directory / name)
         if (path / ".git").exists() and inner.succeeds("rev-parse", "--verify", "HEAD"):
-            yield from _in_absent_submodules(inner, merging.versions_in(inner, "HEAD"))
+            yield from _in_absent_submodules(inner, tree_merges.versions_in(inner, "HEAD"))
         else:
             files = (Path(top, file) for top, _, names in os.walk(path) for file in names)
             yield from islice(files, MAX_STRAYS)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from longwatch.store.snapshots import Changes
+from longwatch.store.worktrees.snapshots import Changes
 
 from ..errors import ConflictError
 from .conflicts import Choice, Side

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import Snapshot, read_workspace
+from longwatch.store.worktrees.snapshots import Snapshot, read_workspace
 
-from ..text import plural
+from ..wording.text import plural
 from . import merged, objects, old_refs, snapshots
 from .checkouts import operation_under_way
 from .git import Git, fields, shown

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from longwatch.store import Layout, disk
 from longwatch.store.errors import CorruptError
-from longwatch.store.snapshots import Snapshot
+from longwatch.store.worktrees.snapshots import Snapshot
 
 from .git import PRIVATELY, Git, fields, joined, quoted
-from .splicing import splice
+from .tree_splices import splice
 from .trees import changes_between
 
 _OWN, _BORROWED = "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"

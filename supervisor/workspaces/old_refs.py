@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from longwatch.store import Layout, disk
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import Snapshot, all_snapshots, read_workspace
+from longwatch.store.worktrees.snapshots import Snapshot, all_snapshots, read_workspace
 
 from . import lfs, objects
 from .git import PRIVATELY, Git

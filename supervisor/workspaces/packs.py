@@ -13,9 +13,10 @@ A pack is a folder of plain files, which no filter, no `git gc` and no loss of t
 import os
 from pathlib import Path
 
-from longwatch.store import disk, put_away
+from longwatch.store import disk
 from longwatch.store.catalog import Worktree
-from longwatch.store.put_away import FILES, VERSION, Archive
+from longwatch.store.worktrees import put_away
+from longwatch.store.worktrees.put_away import FILES, VERSION, Archive
 
 from . import folders, inventory, registrations
 from .git import PRIVATELY, Git, GitError, check_runs, fields, joined

@@ -5,17 +5,18 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from longwatch.store import Layout, catalog, disk, landings, put_away
+from longwatch.store import Layout, catalog, disk
 from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.errors import StoreError
-from longwatch.store.put_away import FILES, Archive
-from longwatch.store.snapshots import Snapshot, read_workspace, saved_in
+from longwatch.store.worktrees import landings, put_away
+from longwatch.store.worktrees.put_away import FILES, Archive
+from longwatch.store.worktrees.snapshots import Snapshot, read_workspace, saved_in
 
 from ..errors import ConflictError
-from . import archives, inventory, losses, objects, old_refs, packs, registrations, restoring, trash
+from . import archives, inventory, losses, objects, old_refs, packs, registrations, restore, trash
 from .folders import is_missing
 from .git import PRIVATELY, Git, GitError, shown
-from .landing import Landing
+from .landing_steps import Landing
 from .trees import changes_between
 from .worktrees import checkout_commands, has_branch
 
@@ -190,7 +191,7 @@ def _save_last_snapshot(
     paths = _written_since(seen, last, last.head, last.base)
     if trashed:  # A file that is in the trash already needs no second copy.
         top = trashed / FILES
-        there = {f"{top}/{path}": path for path in paths if restoring.is_file(top, path)}
+        there = {f"{top}/{path}": path for path in paths if restore.is_file(top, path)}
         blobs = objects.blobs_of(seen, last.tree, paths) | objects.true_files(seen, last)
         found = objects.hash_files(seen, there, "--no-filters")
         paths -= {path for file, path in there.items() if found[file] == blobs[path]}
@@ -232,7 +233,7 @@ def _save(
     places = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(entry / FILES)}
     there, nothing = Git(entry / FILES, seen.variables | places), seen.text("mktree")
     others = [shown(path) for path in _written_since(seen, snapshot, nothing) if path not in paths]
-    restoring.restore(there, nothing, snapshot.tree, others, objects.true_files(seen, snapshot))
+    restore.restore(there, nothing, snapshot.tree, others, objects.true_files(seen, snapshot))
     trash.label(entry, inventory.all_of(entry / FILES))
     return entry
 

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from longwatch.store import Layout, disk
 from longwatch.store.catalog import Worktree
-from longwatch.store.snapshots import (
+from longwatch.store.worktrees.snapshots import (
     Changes,
     Snapshot,
     Stamp,
@@ -26,12 +26,12 @@ from longwatch.store.snapshots import (
     write_byproducts,
 )
 
-from ..quantities import Size
+from ..config.quantities import Size
 from . import byproducts, diffs, objects
 from .bases import head_and_branch_point
 from .git import PRIVATELY, Git, GitError, fields, joined, shown
 from .scratch import beside
-from .splicing import Entry, splice
+from .tree_splices import Entry, splice
 from .trees import changes_between
 from .user_commands import UserCommands
 

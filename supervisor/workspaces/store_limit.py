@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from longwatch.store import Layout, disk
-from longwatch.store.snapshots import (
+from longwatch.store.worktrees.snapshots import (
     TurnFiles,
     all_snapshots,
     read_turn,
@@ -18,7 +18,7 @@ from longwatch.store.snapshots import (
     write_turn,
 )
 
-from ..quantities import Size
+from ..config.quantities import Size
 from . import objects
 
 MAX_SIZE = Size(256 * 1024 * 1024)

@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longwatch.store import Layout, disk, put_away
-from longwatch.store.put_away import FILES, VERSION, Trashed
+from longwatch.store import Layout, disk
 from longwatch.store.records import utc_now
+from longwatch.store.worktrees import put_away
+from longwatch.store.worktrees.put_away import FILES, VERSION, Trashed
 
-from ..config import TrashSettings
+from ..config.keys import TrashSettings
 from . import folders, inventory
 from .inventory import Contents
 

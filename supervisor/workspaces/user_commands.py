@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..config.quantities import Duration
 from ..errors import ConflictError
 from ..processes import tree
 from ..processes.process import tail_of
-from ..quantities import Duration
 from .git import Git
 
 TIME_LIMIT = Duration(600)

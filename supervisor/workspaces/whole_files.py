@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Collection
 from pathlib import Path, PurePath
 
-from . import restoring, stage
+from . import restore, stage
 from .git import Git, shown
 from .trees import changes_between
 
@@ -26,7 +26,7 @@ def switch(git: Git, current: str, wanted: str, kept: Collection[str]) -> None:
     ]
     _write(git, wanted, rules)
     if len(written) < len(changes):
-        restoring.restore(git, current, wanted, [*spared, *map(shown, written)])
+        restore.restore(git, current, wanted, [*spared, *map(shown, written)])
     _write(git, wanted, [path for path in written if path not in rules])
 
 
@@ -45,7 +45,7 @@ def delete(top: Path, file: Path) -> None:
 def _write(git: Git, tree: str, paths: list[str]) -> None:
     if not paths:
         return
-    with restoring.with_index_of(git, tree) as private:
+    with restore.with_index_of(git, tree) as private:
         stage.write(private, paths)
 
 

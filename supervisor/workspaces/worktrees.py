@@ -9,10 +9,19 @@ from pathlib import Path
 
 from longwatch.store import Layout, disk
 from longwatch.store.catalog import Meta, Worktree
-from longwatch.store.snapshots import read_workspace
+from longwatch.store.worktrees.snapshots import read_workspace
 
 from ..errors import BadRequestError, ConflictError
-from . import archives, bases, branch_history, conflicts, merging, objects, registrations, restoring
+from . import (
+    archives,
+    bases,
+    branch_history,
+    conflicts,
+    objects,
+    registrations,
+    restore,
+    tree_merges,
+)
 from .folders import is_missing as is_missing
 from .git import Git, GitError, shown
 from .user_commands import UserCommands
@@ -98,11 +107,11 @@ def _check_out_recorded(
     git = objects.seeing(commands.marked(Git.in_worktree(path)), layout, session_id)
     shared = head or others[0]
     if not (tip and shared) or repository.is_ancestor(tip, shared):
-        restoring.restore_work(git, start, latest.tree, source=latest)
+        restore.restore_work(git, start, latest.tree, source=latest)
         return "" if is_first else said
-    merged = merging.merge(git, shared, latest.tree, tip, worktree.branch)
+    merged = tree_merges.merge(git, shared, latest.tree, tip, worktree.branch)
     conflicts.remember(layout, session_id, merged.clashes)
-    restoring.restore_work(git, start, merged.tree, source=latest)
+    restore.restore_work(git, start, merged.tree, source=latest)
     return f"{said} {archives.merge_account(merged)}"
 
 

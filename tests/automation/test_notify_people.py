@@ -16,10 +16,10 @@ from longwatch.store.records import utc_now
 from longwatch.supervisor.automation.notifications import apprise_child, notices
 from longwatch.supervisor.automation.notifications.notices import Notice
 from longwatch.supervisor.automation.notifications.refusals import refusal
-from longwatch.supervisor.config import load_config
+from longwatch.supervisor.config.keys import load_config
+from longwatch.supervisor.config.notify_addresses import strays_to_ntfy_sh
+from longwatch.supervisor.config.notify_settings import NotifySettings
 from longwatch.supervisor.errors import ConfigError
-from longwatch.supervisor.notify_addresses import strays_to_ntfy_sh
-from longwatch.supervisor.notify_settings import NotifySettings
 from tests.automation.test_notify_programs import USE_BASH, faults
 from tests.support.needs import need
 from tests.support.site import PATIENCE, eventually

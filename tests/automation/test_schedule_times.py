@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from longwatch.store.layout import is_id
-from longwatch.supervisor import zones
-from longwatch.supervisor.automation.schedules import planning, records
+from longwatch.supervisor.automation.schedules import planner, records
 from longwatch.supervisor.automation.schedules.records import Record
 from longwatch.supervisor.automation.schedules.schemas import NewSchedule
 from longwatch.supervisor.automation.schedules.timing import timing_of
+from longwatch.supervisor.config import zones
 from longwatch.supervisor.errors import BadRequestError
-from longwatch.supervisor.service import run_ids
 from longwatch.supervisor.service.jobs import Job
+from longwatch.supervisor.service.sessions import run_ids
 
 MINUTE = timedelta(minutes=1)
 
@@ -37,14 +37,14 @@ def added(now, catch_up=True, before=None, **when):
         since=now,
         through=now,
     )
-    return planning.replacing(before, new) if before else new
+    return planner.replacing(before, new) if before else new
 
 
 def live_through(record, times):
     """Each run ends at once. It returns the record, and the due times that ran."""
     ran = []
     for now in times:
-        if run := (record := planning.advance(record, now)).open_run:
+        if run := (record := planner.advance(record, now)).open_run:
             ran.append(run.due)
             record = record.with_attempt(status="answered")
     return record, ran
@@ -69,7 +69,7 @@ def test_daylight_saving(day, cron, expected):
     record, ran = live_through(added(start, cron=cron, tz="Europe/Berlin"), minutes)
     assert [f"{due:%H:%M}" for due in ran] == expected and not record.totals.missed
     for now in minutes:  # It may be added at any moment, in either pass of the repeated hour.
-        first = next(planning.upcoming(added(now, cron=cron, tz="Europe/Berlin")))
+        first = next(planner.upcoming(added(now, cron=cron, tz="Europe/Berlin")))
         assert first == next((due for due in ran if due > now), first) and first > now
 
 
@@ -78,7 +78,7 @@ def test_an_interval_keeps_its_rhythm_when_late_when_added_again_and_through_day
     record = added(start + timedelta(seconds=0.4), every=3600, tz="Europe/Berlin")
     record, ran = live_through(record, [start + n * MINUTE for n in (59, 61, 150, 181)])
     record = added(start + 200 * MINUTE, before=record, every=3600, tz="Europe/Berlin")
-    assert [*ran, next(planning.upcoming(record))] == [start + n * 60 * MINUTE for n in range(1, 5)]
+    assert [*ran, next(planner.upcoming(record))] == [start + n * 60 * MINUTE for n in range(1, 5)]
 
 
 @pytest.mark.parametrize(
@@ -88,14 +88,14 @@ def test_an_interval_keeps_its_rhythm_when_late_when_added_again_and_through_day
         (False, "2027-01-05T09:00", [], 4),
         (False, "2027-01-02T02:00:59", ["2027-01-02T02:00"], 0),
         (False, "2027-01-02T02:01:01", [], 1),
-        (True, "2127-01-01T01:00", ["2126-12-31T02:00"], planning.MAX_MISSED_COUNTED),
+        (True, "2127-01-01T01:00", ["2126-12-31T02:00"], planner.MAX_MISSED_COUNTED),
     ],
 )
 def test_an_absence_gives_at_most_one_run(catch_up, now, runs, missed):
     record = added(utc("2027-01-01T12:00"), catch_up, cron="0 2 * * *")
     record, ran = live_through(record, [utc(now)] * 2)
     assert (ran, record.totals.missed) == ([*map(utc, runs)], missed)
-    assert next(planning.upcoming(record)) > utc(now)
+    assert next(planner.upcoming(record)) > utc(now)
 
 
 def test_a_clock_that_was_years_ahead_does_not_end_the_schedule():
@@ -114,19 +114,19 @@ def test_no_time_runs_twice_however_the_clock_is_set(steps):
         if action == "a":
             record = added(now, before=record, cron="*/20 * * * *")
         elif action == "p":
-            record = planning.resumed(replace(record, is_paused=True), now)
+            record = planner.resumed(replace(record, is_paused=True), now)
         record, more = live_through(record, [now])
         assert all(now - 20 * MINUTE < due <= now for due in more)
         ran += more
     assert len(ran) == len(set(ran))
-    assert len(record.spent) <= planning.MAX_SPANS and len(record.runs) <= records.MAX_RUNS_KEPT
+    assert len(record.spent) <= planner.MAX_SPANS and len(record.runs) <= records.MAX_RUNS_KEPT
 
 
 def test_a_pause_owes_nothing_and_a_single_run_within_it_is_noted():
     start, later = utc("2027-01-01T12:00"), utc("2027-01-09T12:00")
     for when, missed in (({"cron": "@daily"}, 0), ({"at": "13:00"}, 1)):
         paused, ran = live_through(replace(added(start, **when), is_paused=True), [later])
-        record, more = live_through(planning.resumed(paused, later), [later])
+        record, more = live_through(planner.resumed(paused, later), [later])
         assert (ran + more, record.totals.missed) == ([], missed)
 
 
@@ -134,7 +134,7 @@ def test_what_a_long_run_makes_us_skip_does_not_push_it_out_of_the_history():
     now = utc("2027-01-01")
     record = added(now, every=60)
     for minutes in [1] * 100 + [2] * 100:
-        record = planning.advance(record, now := now + minutes * MINUTE)
+        record = planner.advance(record, now := now + minutes * MINUTE)
     assert len(record.runs) == records.MAX_RUNS_KEPT
     assert record.open_run.due == utc("2027-01-01T00:01")
     assert (record.totals.runs, record.totals.skipped, record.totals.missed) == (1, 199, 100)
@@ -151,7 +151,7 @@ def test_what_a_long_run_makes_us_skip_does_not_push_it_out_of_the_history():
 )
 def test_a_single_time(at, expected):
     record = added(utc("2027-01-01T12:00"), at=at, tz="Europe/Berlin")
-    assert [*islice(planning.upcoming(record), 3)] == [utc(expected)]
+    assert [*islice(planner.upcoming(record), 3)] == [utc(expected)]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from longwatch.supervisor.cli.naming import Caution, choose_session
+from longwatch.supervisor.cli.session_names import Caution, choose_session
 from longwatch.supervisor.errors import MissingError
 from tests.support.site import Session
 from tests.support.terminal import CTRL_D, Terminal

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from longwatch.supervisor.cli.chat_commands import Completer
-from longwatch.supervisor.cli.client import Client
+from longwatch.supervisor.cli.chat.slash_commands import Completer
+from longwatch.supervisor.cli.connection import Client
 from tests.cli.test_typing_ahead import last_line_becomes
 from tests.support.site import Session, eventually, trace
 from tests.support.terminal import UP, Terminal

@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from longwatch.supervisor import config as schema
-from longwatch.supervisor.config import load_config
+from longwatch.supervisor.config import keys as schema
+from longwatch.supervisor.config.keys import load_config
+from longwatch.supervisor.config.quantities import Duration, Size
 from longwatch.supervisor.errors import ConfigError
-from longwatch.supervisor.quantities import Duration, Size
 
 PROJECT = Path(__file__).parents[2]
 EXAMPLE = (PROJECT / "config.example.toml").read_text()

@@ -4,7 +4,7 @@ import re
 import psutil
 import pytest
 
-from longwatch.supervisor.cli.markdown import Blocks, render
+from longwatch.supervisor.cli.output.markdown import Blocks, render
 from tests.support.needs import chiefly
 from tests.support.site import CLAUDE, CODEX, Session, eventually
 from tests.support.terminal import CTRL_C, CTRL_D, UP, Terminal

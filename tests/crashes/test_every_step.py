@@ -13,8 +13,9 @@ from itertools import count
 import pytest
 
 from longwatch.parsers import ClaudeParser, Done, TextDelta
-from longwatch.store import Layout, Store, catalog, disk, inbox, load_turns, recover_inflight
-from longwatch.store.inbox import Inbox, Message
+from longwatch.store import Layout, Store, catalog, disk, load_turns, recover_inflight
+from longwatch.store.inbox import inbox_log
+from longwatch.store.inbox.inbox_log import Inbox, Message
 from longwatch.store.jsonl import Writer
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import utc_now
@@ -106,7 +107,7 @@ def verify(layout, world, *, may_be_cut):
 @pytest.fixture
 def places(tmp_path, monkeypatch):
     """Makes a fresh state directory from an image. Compaction is made to happen early."""
-    monkeypatch.setattr(inbox, "MAX_SETTLED_MESSAGES", 2)
+    monkeypatch.setattr(inbox_log, "MAX_SETTLED_MESSAGES", 2)
     monkeypatch.setattr("os.fsync", lambda fd: None)  # here the model decides what is durable
     numbers = count()
 

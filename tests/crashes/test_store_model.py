@@ -18,9 +18,9 @@ from longwatch.store import (
     load_turns,
     recover_inflight,
 )
-from longwatch.store.inbox import Inbox, Message
+from longwatch.store.inbox.inbox_log import Inbox, Message
 from longwatch.store.records import utc_now
-from longwatch.supervisor.service import feed
+from longwatch.supervisor.service.history import feed
 
 TEXTS = st.text(min_size=1, max_size=8) | st.sampled_from(["\r\n", "😀" * 9000])
 

@@ -10,8 +10,9 @@ import pytest
 import trio
 
 from longwatch.parsers import Done, TextDelta
-from longwatch.store import Layout, catalog, disk, inbox, load_turns
-from longwatch.store.inbox import Message
+from longwatch.store import Layout, catalog, disk, load_turns
+from longwatch.store.inbox import inbox_log
+from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.journal import Journal, Position, SessionEvent
 from longwatch.store.jsonl import Writer
 from longwatch.store.ledger import Ledger
@@ -83,7 +84,7 @@ def test_no_session_opens_before_the_journal_has_a_start(layout):
 
 
 def test_a_compaction_that_was_cut_off_is_synced_before_it_is_sealed(layout, tmp_path, monkeypatch):
-    monkeypatch.setattr(inbox, "MAX_SETTLED_MESSAGES", 1)
+    monkeypatch.setattr(inbox_log, "MAX_SETTLED_MESSAGES", 1)
     with opened(layout) as ledger:
         for key in "ab":
             refuse(ledger, key)

@@ -9,7 +9,7 @@ import trio
 from trio.testing import MockClock
 
 from longwatch.store import Layout
-from longwatch.supervisor.config import Config
+from longwatch.supervisor.config.keys import Config
 from longwatch.supervisor.sessions.registry import BOOT_PATIENCE_SECONDS, Registry
 from longwatch.supervisor.sessions.session_core import SessionCore
 from tests.support.site import eventually

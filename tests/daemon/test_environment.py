@@ -12,7 +12,7 @@ import pytest
 
 from longwatch.parsers import PARSERS
 from longwatch.parsers.installation import Installation
-from longwatch.supervisor.config import load_config
+from longwatch.supervisor.config.keys import load_config
 from longwatch.supervisor.errors import ConfigError
 from longwatch.supervisor.processes import environment
 from longwatch.supervisor.processes.activation import Activation

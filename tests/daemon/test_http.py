@@ -1,3 +1,4 @@
+import socket
 import stat
 
 import pytest
@@ -105,3 +106,13 @@ def test_an_agent_gets_our_environment_less_our_secrets(site):
     assert (environment["EDITOR"], environment["EXTRA"]) == ("ed", "1")
     assert not environment.keys() & {"SLACK_BOT_TOKEN", "INVOCATION_ID"}
     assert agent.num_fds() == 3 and agent.cwd() == str(site.work)
+
+
+def test_a_body_that_no_route_reads_can_still_be_sent(site):
+    site.start()
+    with socket.socket(socket.AF_UNIX) as line:
+        line.connect(str(site.state / "daemon.sock"))
+        line.sendall(b"POST /v1/sessions/x/reset HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n")
+        assert site.http.post("/sessions/x/reset").status_code == 404  # By now it could have left.
+        line.sendall(b"{}")
+        assert line.recv(100).startswith(b"HTTP/1.1 404")

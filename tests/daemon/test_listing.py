@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from longwatch.store import Layout, Store
-from longwatch.supervisor.service.listing_cache import RECHECKED
+from longwatch.supervisor.service.sessions.listing_cache import RECHECKED
 from tests.support.site import Session
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from longwatch.store import Layout, catalog
 from longwatch.store.catalog import AgentRecord, AgentSettings
 from longwatch.store.records import utc_now
-from longwatch.supervisor import stored_files
+from longwatch.supervisor.daemon import state_files
 from tests.automation.conftest import receiver  # noqa: F401
 from tests.releases import recorded
 from tests.releases.archives import unpack
@@ -23,11 +23,11 @@ STORAGE = (Path(__file__).parents[2] / "docs/storage.md").read_text()
 
 
 def findings(state, *, repair=False):
-    return list(stored_files.check(Layout(state), repair=repair, daemon_is_running=False))
+    return list(state_files.check(Layout(state), repair=repair, daemon_is_running=False))
 
 
 def unknown(state):
-    return [name for name, kind in stored_files.walk(state) if not kind]
+    return [name for name, kind in state_files.walk(state) if not kind]
 
 
 def documented_names():
@@ -62,7 +62,7 @@ def test_damage_to_any_record_is_named_and_a_repair_keeps_the_bytes(site, git, m
     (task.path / ".env").touch(), task.archive()
     assert unknown(site.state) == findings(site.state) == []
 
-    read = {kind: site.state / name for name, kind in stored_files.walk(site.state) if kind.read}
+    read = {kind: site.state / name for name, kind in state_files.walk(site.state) if kind.read}
     spoilt = [path for path in read.values() if path.is_file() and path.suffix]
     spoilt += [site.state / "sessions/s/landing.json", site.state / "slack/T1/channels.json"]
     spoilt += [site.state / "slack/T1/slack-C1-1.1.json", site.state / "staged/.a.json"]

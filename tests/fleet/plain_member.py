@@ -5,8 +5,8 @@ import secrets
 import msgspec
 
 from longwatch.supervisor.errors import error_for
-from longwatch.supervisor.fleet import connecting, errands, subjects
-from longwatch.supervisor.service.host_schemas import HostFacts
+from longwatch.supervisor.fleet import errands, nats_connection, subjects
+from longwatch.supervisor.service.hosts.host_schemas import HostFacts
 
 
 class PlainMember:
@@ -14,7 +14,7 @@ class PlainMember:
     async def join(cls, membership, projects):
         self = cls()
         self.name, self.line = membership.name, secrets.token_hex(16)
-        self.client = await connecting.connect(membership, membership.servers[0])
+        self.client = await nats_connection.connect(membership, membership.servers[0])
         await self.ask(errands.Hello(keys=(self.line,), place=self.line, machine="plain"))
         facts = HostFacts(
             version="plain",

@@ -11,11 +11,18 @@ from nacl.signing import SigningKey
 
 from longwatch.store.records import utc_now
 from longwatch.supervisor.errors import ForbiddenError, UnsupportedError
-from longwatch.supervisor.fleet import connecting, errands, letters, members, signing, subjects
+from longwatch.supervisor.fleet import (
+    errands,
+    letters,
+    members,
+    nats_connection,
+    signatures,
+    subjects,
+)
 from longwatch.supervisor.fleet.letters import Letter, Verdict
 from longwatch.supervisor.fleet.streams import Stored
 from longwatch.supervisor.fleet.tunnel import Head, Step
-from longwatch.supervisor.service.host_schemas import HostFacts
+from longwatch.supervisor.service.hosts.host_schemas import HostFacts
 from longwatch.supervisor.service.schemas import NewMessage, NewSession
 from tests.fleet.plain_member import PlainMember
 from tests.fleet.rig import PROJECT, arrival, post, prompts, remote_session, task
@@ -48,10 +55,10 @@ def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
     def forged_letter(host):
         message, new = NewMessage(id="m", text="forged"), NewSession(id="f", project="app")
         letter = Letter(id="f" * 32, host=host, session=new, message=message)
-        return signing.sign(forger, letters.SIGNED_FOR, letter)
+        return signatures.sign(forger, letters.SIGNED_FOR, letter)
 
     async def try_everything():
-        client = await connecting.connect(worker, worker.servers[0])
+        client = await nats_connection.connect(worker, worker.servers[0])
         refusals = []
 
         async def note(error):
@@ -59,7 +66,7 @@ def test_a_worker_commands_nobody_reads_nothing_and_approves_nothing(rig):
 
         client._error_cb = note
         forbidden = {
-            subjects.tunnel("box"): signing.sign(forger, subjects.tunnel("box"), allowing),
+            subjects.tunnel("box"): signatures.sign(forger, subjects.tunnel("box"), allowing),
             subjects.tunnel("other"): b"",
             subjects.mail("other"): forged_letter("other"),
             subjects.work(subjects.queue("app", "")): forged_letter("any"),

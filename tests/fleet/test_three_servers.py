@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from longwatch.supervisor.errors import FleetDownError
-from longwatch.supervisor.fleet import connecting
+from longwatch.supervisor.fleet import nats_connection
 from longwatch.supervisor.fleet.admin.directory import FleetDirectory
 from tests.fleet.rig import Rig, free_address
 from tests.support.site import eventually
@@ -23,7 +23,7 @@ def address_with_a_free_neighbour():
 
 def is_let_in(membership, server):
     async def knock():
-        await (await connecting.connect(membership, server)).close()
+        await (await nats_connection.connect(membership, server)).close()
 
     try:
         asyncio.run(knock())

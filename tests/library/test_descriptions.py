@@ -23,7 +23,7 @@ from longwatch.parsers.descriptions import OUTSIDE_SANDBOX
 from longwatch.store import Layout, Store, TurnEvent, load_inflight, load_turns
 from longwatch.store.described import MAX_DESCRIPTION_CHARS
 from longwatch.store.runs import RunDirectory
-from longwatch.supervisor.cli.terminal import trace_line, usage_text
+from longwatch.supervisor.cli.output.terminal import trace_line, usage_text
 from tests.library.test_parsers import events_of, lines
 from tests.releases import recorded
 from tests.support.needs import need

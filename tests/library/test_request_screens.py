@@ -9,12 +9,13 @@ import pytest
 
 from longwatch.parsers import Description, Question
 from longwatch.store import TurnEvent
-from longwatch.supervisor import request_facts
-from longwatch.supervisor.cli import deciding, terminal
+from longwatch.supervisor.cli.conversation import decisions
+from longwatch.supervisor.cli.output import terminal
 from longwatch.supervisor.render import export
-from longwatch.supervisor.request_facts import AS_SOURCE, CUT, EXCERPT, WHOLE
-from longwatch.supervisor.service.showing import shown_approval
+from longwatch.supervisor.service.history.turn_views import shown_approval
 from longwatch.supervisor.slack import cards
+from longwatch.supervisor.wording import request_facts
+from longwatch.supervisor.wording.request_facts import AS_SOURCE, CUT, EXCERPT, WHOLE
 
 DIFF = "--- q.sql\n+++ q.sql\n@@ -1,2 +1,2 @@\n--- old\n+++ new\n same"
 PLAN = "# Steps\n\n1. Drop **everything**\n2. Run `make`\n\n```sh\nrebuild\n```"
@@ -49,7 +50,7 @@ def as_json(value):
 
 
 def in_terminal(event):
-    return deciding.describe(as_json(shown_approval(event)), Screen())
+    return decisions.describe(as_json(shown_approval(event)), Screen())
 
 
 def card(event, *, is_shown_above=False):
@@ -70,7 +71,7 @@ def words_in(value):
 
 SCREENS = {
     "terminal": lambda event: re.sub(r"\x1b\[[\d;]*m", "", in_terminal(event)),
-    "pipe": lambda event: deciding.describe(as_json(shown_approval(event))),
+    "pipe": lambda event: decisions.describe(as_json(shown_approval(event))),
     "card": lambda event: words_in(card(event)),
     "decided card": lambda event: words_in(cards.decided([event])),
     "above a card": lambda event: cards.in_full(shown_approval(event)),
@@ -125,7 +126,7 @@ def test_a_plan_that_formatting_would_hide_is_shown_as_written(plan):
 
 def test_a_request_from_a_daemon_with_no_descriptions_is_shown():
     old = {"tool_name": "tool", "detail": "a\nb", "questions": []}
-    assert deciding.describe(old) == "tool needs approval:\n    a\n    b"
+    assert decisions.describe(old) == "tool needs approval:\n    a\n    b"
 
 
 @pytest.mark.parametrize("screen", SCREENS)

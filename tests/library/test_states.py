@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from longwatch.supervisor.quantities import Duration
+from longwatch.supervisor.config.quantities import Duration
 from longwatch.supervisor.sessions import states
 from longwatch.supervisor.sessions.states import (
     NEVER,

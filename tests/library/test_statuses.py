@@ -6,10 +6,15 @@ from typing import get_args
 import pytest
 
 from longwatch.store import Layout, catalog
-from longwatch.store.inbox import Inbox, Message, Progress
+from longwatch.store.inbox.inbox_log import Inbox, Message, Progress
+from longwatch.store.inbox.statuses import (
+    OPEN_STATUSES,
+    TRANSITIONS,
+    ImpossibleTransitionError,
+    Status,
+)
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import utc_now
-from longwatch.store.statuses import OPEN_STATUSES, TRANSITIONS, ImpossibleTransitionError, Status
 from tests.support.watched_disk import WatchedDisk
 
 STATUSES = [status for part in get_args(Status) for status in get_args(part)]

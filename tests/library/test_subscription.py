@@ -6,10 +6,10 @@ import trio
 import trio.testing
 
 from longwatch.store import Layout, Store
-from longwatch.supervisor.config import Config
-from longwatch.supervisor.service.retrying import TargetError, TargetRefusedError
+from longwatch.supervisor.background.retried_task import TargetError, TargetRefusedError
+from longwatch.supervisor.config.keys import Config
+from longwatch.supervisor.service.hosts.subscription import Subscription
 from longwatch.supervisor.service.service import Service
-from longwatch.supervisor.service.subscription import Subscription
 from longwatch.supervisor.sessions.registry import Registry
 
 

@@ -5,8 +5,9 @@ import shutil
 from longwatch.store import Layout, catalog, unseen
 from longwatch.store.journal import Journal, SessionEvent
 from longwatch.store.records import utc_now
-from longwatch.supervisor.service import schemas, summaries
-from longwatch.supervisor.service.listing_cache import ListingCache
+from longwatch.supervisor.service import schemas
+from longwatch.supervisor.service.sessions import summaries
+from longwatch.supervisor.service.sessions.listing_cache import ListingCache
 
 
 def end_turn(journal, session):

@@ -11,7 +11,7 @@ from longwatch.supervisor.cli import main
 
 PROJECT = Path(__file__).parents[2]
 # The first reads another program's format. The second is itself an agent, which imitates a CLI.
-EXEMPT = ("store/wick/", "supervisor/demo_agent.py")
+EXEMPT = ("store/wick/", "supervisor/processes/demo_agent.py")
 INPUT_FIELDS = ("file_path", "old_string", "new_string", "replace_all", "move_path")
 
 

@@ -101,7 +101,7 @@ def config_keys(kind):
 
 
 if __name__ == "__main__":
-    from longwatch.supervisor.config import Settings
+    from longwatch.supervisor.config.keys import Settings
 
     parts = {"python": python_names(), "commands": commands(), "config": config_keys(Settings)}
     json.dump(parts, sys.stdout)

@@ -7,7 +7,7 @@ import pytest
 
 from longwatch.parsers import ClaudeParser, Options
 from longwatch.store import TurnEvent
-from longwatch.supervisor.config import Provider
+from longwatch.supervisor.config.keys import Provider
 from longwatch.supervisor.sessions.approvals import by_rule
 from tests.claude.test_requests import asks
 from tests.codex.test_real_model_name import MODEL, call, script

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from longwatch.supervisor.config import load_config
+from longwatch.supervisor.config.keys import load_config
 from longwatch.supervisor.policy import trust
 from tests.support.site import LONGWATCH, eventually
 

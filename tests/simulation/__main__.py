@@ -8,9 +8,9 @@ import tempfile
 import traceback
 from collections import Counter
 
-from .sabotage import SAFEGUARDS
-from .story import Story
-from .world import BrokenPromiseError
+from tests.simulation.sabotage import SAFEGUARDS
+from tests.simulation.story import Story
+from tests.simulation.world import BrokenPromiseError
 
 options = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
 options.add_argument("--seed", type=int, default=0, help="the first seed; the next ones follow")

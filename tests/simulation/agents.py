@@ -5,8 +5,8 @@ from collections import deque
 
 import msgspec
 
-from .processes import Process
-from .promises import Work, key_in
+from tests.simulation.processes import Process
+from tests.simulation.promises import Work, key_in
 
 MODELS = ("small", "large")
 

@@ -17,11 +17,11 @@ from longwatch.supervisor.errors import (
     MissingError,
     UnavailableError,
 )
-from longwatch.supervisor.service import feed, schemas
-from longwatch.supervisor.service.loosening import OWNER
-
-from .agents import MODELS
-from .promises import REPEATED, Sent
+from longwatch.supervisor.service import schemas
+from longwatch.supervisor.service.history import feed
+from longwatch.supervisor.service.restraints import OWNER
+from tests.simulation.agents import MODELS
+from tests.simulation.promises import REPEATED, Sent
 
 MAX_WAITING = 3  # A person sends no more while so many of their messages have not ended.
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from longwatch.store.catalog import ProcessId
 from longwatch.store.runs import RunDirectory
 from longwatch.supervisor.processes import strays, tree
-
-from .disk import real
+from tests.simulation.disk import real
 
 
 class Process:

@@ -15,8 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from longwatch.store import ConversationTurn
-
-from .world import EPOCH
+from tests.simulation.world import EPOCH
 
 REPEATED = "tick"  # This is the key of the one schedule that sends the same text again and again.
 APPROVAL_SECONDS = 9

@@ -1,6 +1,6 @@
 """The simulated agents' lines, in claude's protocol, in codex's and in ACP."""
 
-from .agents import MODELS, Agent
+from tests.simulation.agents import MODELS, Agent
 
 
 class Claude(Agent):

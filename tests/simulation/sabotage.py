@@ -1,11 +1,12 @@
 """Each of these takes one safeguard out of the daemon, to show that the simulation can fail."""
 
-from longwatch.store import inbox, journal, records, rounds, setbacks, turn_log
+from longwatch.store import journal, records, rounds, setbacks, turn_log
+from longwatch.store.inbox import inbox_log
 from longwatch.store.jsonl import Writer
 
 
 def _inbox_sync():
-    inbox.Writer = lambda *path, **options: Writer(*path, **options, sync="flush")
+    inbox_log.Writer = lambda *path, **options: Writer(*path, **options, sync="flush")
 
 
 def _answer_sync():
@@ -13,7 +14,7 @@ def _answer_sync():
 
 
 def _duplicate_check():
-    inbox.Inbox.find = inbox.Inbox.check = lambda *_: None
+    inbox_log.Inbox.find = inbox_log.Inbox.check = lambda *_: None
 
 
 def _replay_check():

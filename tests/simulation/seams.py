@@ -10,18 +10,18 @@ import trio
 from msgspec.structs import replace
 
 from longwatch.parsers import PARSERS, Choice
-from longwatch.store import inbox, records
+from longwatch.store import records
 from longwatch.store.errors import LockedError
+from longwatch.store.inbox import inbox_log
 from longwatch.store.jsonl import header, writer
 from longwatch.supervisor.automation.notifications import notifier
 from longwatch.supervisor.processes import platform, process, resources, stdin, strays, tree
 from longwatch.supervisor.service import service
 from longwatch.supervisor.sessions import agent_run, live_agents, offer_cache
-
-from .agents import MODELS
-from .people import Webhook
-from .processes import Check
-from .protocols import PROTOCOLS
+from tests.simulation.agents import MODELS
+from tests.simulation.people import Webhook
+from tests.simulation.processes import Check
+from tests.simulation.protocols import PROTOCOLS
 
 # No person touches the files, so a repair that blames one has been misled.
 FALSE_ALARMS = ("another program", "records may be lost", "cannot show", "cut or replaced")
@@ -36,7 +36,7 @@ def install(world, disk, table, promises, locks):
     notifier.make_target = lambda *_: Webhook(world, promises)
     service.version = lambda _: "simulated"
     # With these so low, a short run compacts its inboxes and saves its parsers' states.
-    agent_run.CHECKPOINT_BYTES, inbox.MAX_SETTLED_MESSAGES = 2000, 6
+    agent_run.CHECKPOINT_BYTES, inbox_log.MAX_SETTLED_MESSAGES = 2000, 6
 
     def heed(_logger, _level, entry):
         world.note("log", entry)

@@ -9,20 +9,19 @@ import trio
 from longwatch.store import Layout, disk, fsck
 from longwatch.supervisor.automation.notifications.notifier import Notifier
 from longwatch.supervisor.automation.schedules.scheduler import Scheduler
-from longwatch.supervisor.config import load_config
+from longwatch.supervisor.config.keys import load_config
 from longwatch.supervisor.errors import MissingError
 from longwatch.supervisor.service.jobs import Jobs
-from longwatch.supervisor.service.loosening import OWNER
+from longwatch.supervisor.service.restraints import OWNER
 from longwatch.supervisor.service.service import Service
 from longwatch.supervisor.sessions.registry import Registry
-
-from . import seams
-from .disk import Disk
-from .people import Person
-from .processes import ProcessTable
-from .promises import APPROVAL_SECONDS, REPEATED, Promises
-from .protocols import PROTOCOLS
-from .world import Killed, World
+from tests.simulation import seams
+from tests.simulation.disk import Disk
+from tests.simulation.people import Person
+from tests.simulation.processes import ProcessTable
+from tests.simulation.promises import APPROVAL_SECONDS, REPEATED, Promises
+from tests.simulation.protocols import PROTOCOLS
+from tests.simulation.world import Killed, World
 
 CRASHES = 25
 KINDS = ("daemon kills", "agent kills", "power cuts")

@@ -8,7 +8,7 @@ import pytest
 import trio
 from trio.testing import MockClock
 
-from longwatch.supervisor.slack.scheduler import Priority, Scheduler
+from longwatch.supervisor.slack.rate_limits import Priority, Scheduler
 from tests.slack.test_messages import session_of
 from tests.support.site import PATIENCE, eventually, trace
 

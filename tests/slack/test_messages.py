@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from longwatch.supervisor.slack import text
+from longwatch.supervisor.slack import mrkdwn
 from tests.daemon.test_agents import PIXEL
 from tests.support.fake_slack import BOT, OTHER_MEMBER, OUTSIDER, FakeSlack
 from tests.support.needs import chiefly
@@ -89,7 +89,7 @@ def test_markup_is_decoded():
     expected = (
         "@one @seven #dev @here @ops a.py docs (https://x.test/?a=1&b=2) https://y.test <@U1> &lt;"
     )
-    assert text.decode(typed, {"U1": "one"}) == expected
+    assert mrkdwn.decode(typed, {"U1": "one"}) == expected
 
 
 def test_a_first_mention_partway_down_brings_the_earlier_messages_once(site, slack):

@@ -6,7 +6,7 @@ import time
 import pytest
 import trio
 
-from longwatch.supervisor.slack import loading
+from longwatch.supervisor.slack import loader
 from longwatch.supervisor.slack.record_files import Saver
 from tests.slack.test_faults import once
 from tests.support.fake_slack import BOT, OUTSIDER
@@ -103,7 +103,7 @@ def test_old_threads_cost_no_call_and_a_locked_one_is_replaced(site, slack):
         slack.say("chatter", deliver=False)
     (marks,) = site.state.glob("slack/*/channels.json")
     last = slack.say("chatter", deliver=False)
-    stored = loading.load(marks.parent, last).marks  # Both notices are now pages before the mark.
+    stored = loader.load(marks.parent, last).marks  # Both notices are now pages before the mark.
     stored.channels["C1"] = last
     trio.run(Saver(marks, stored).save)
     assert slack.connect().answers(thread, 1) == ["You said: missed"]

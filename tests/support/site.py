@@ -20,7 +20,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from tests.support import model_server
+from tests.support import model_server, warm_start
 from tests.support.needs import need
 
 PATIENCE = 40  # seconds; only a failing test waits this long
@@ -130,7 +130,7 @@ class Site:
             },
         )
         self.daemon = None
-        self._children = []
+        self._children, self._forked = [], []
 
     def configure(self, **changes):
         merge(self.settings, changes)
@@ -167,11 +167,17 @@ class Site:
 
     # The daemon
 
-    def launch(self, command=(LONGWATCH,)):
+    def launch(self, command=None):
+        """With a command, the daemon starts from nothing, as a user's does."""
         with self.log_file.open("ab") as log:
-            self.daemon = self.spawn("serve", command=command, stdout=log, stderr=log)
+            if command or not warm_start.is_possible(self.env):
+                command = command or (LONGWATCH,)
+                self.daemon = self.spawn("serve", command=command, stdout=log, stderr=log)
+            else:
+                self.daemon = warm_start.ForkedDaemon(self.settings, self.env, self.work, log)
+                self._forked.append(self.daemon)
 
-    def start(self, command=(LONGWATCH,)):
+    def start(self, command=None):
         self.launch(command)
         eventually(self._is_ready, "the daemon")
         return self
@@ -238,11 +244,12 @@ class Site:
         return [prompt for owner, prompt in lines if owner == session.id]
 
     def processes(self):
-        """All that this site started, known by its own HOME."""
-        found = []
+        """All that this site started, known by its own HOME. A fork shows its template's."""
+        found, forked = [], [daemon.pid for daemon in self._forked if daemon.poll() is None]
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if process.environ().get("HOME") == str(self.home) and is_alive(process.pid):
+                is_ours = process.pid in forked or process.environ().get("HOME") == str(self.home)
+                if is_ours and is_alive(process.pid):
                     found.append(process)
         return found
 
@@ -266,6 +273,8 @@ class Site:
 
     def close(self):
         self.end_processes()
+        for daemon in self._forked:
+            daemon.wait(PATIENCE)
         for child in self._children:
             with child:
                 child.kill()

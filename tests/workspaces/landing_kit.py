@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from longwatch.store import Layout, landings
+from longwatch.store import Layout
+from longwatch.store.worktrees import landings
 from longwatch.supervisor.errors import ConflictError
 from longwatch.supervisor.workspaces import worktrees
-from longwatch.supervisor.workspaces.landing import Landing, Wish
+from longwatch.supervisor.workspaces.landing_steps import Landing, Wish
 from tests.support.needs import need
 
 NEWEST_GIT = Path(__file__).parents[2] / ".tools/git-newest/bin/git"

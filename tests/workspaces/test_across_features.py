@@ -6,9 +6,10 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from longwatch.store import Layout, landings
-from longwatch.store.landings import Copy
-from longwatch.store.snapshots import Workspace, write_byproducts, write_workspace
+from longwatch.store import Layout
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.landings import Copy
+from longwatch.store.worktrees.snapshots import Workspace, write_byproducts, write_workspace
 from longwatch.supervisor.errors import ConflictError
 from longwatch.supervisor.workspaces import (
     archives,

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from longwatch.store.snapshots import Changes
+from longwatch.store.worktrees.snapshots import Changes
 from longwatch.supervisor.errors import TooLargeError
 from longwatch.supervisor.workspaces import diffs, scratch, snapshots
 from longwatch.supervisor.workspaces.git import Git, GitError

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from longwatch.store import ConversationTurn, Layout, catalog, disk, forking, history
+from longwatch.store import ConversationTurn, Layout, catalog, disk, fork_copies, history
 from longwatch.store.records import CheckResult, Until, utc_now
 from tests.settings.test_loosening import as_its_agent, statuses
 from tests.support.site import Session, eventually
@@ -237,15 +237,15 @@ def checked(tmp_path):
         turn("user", 2, message_ids=["m2"]),
         turn("assistant", 2, message_ids=["m2"], status="answered"),
     ]
-    with forking._writer(layout.conversation("first"), "first") as writer:
+    with fork_copies._writer(layout.conversation("first"), "first") as writer:
         writer.create()
         writer.append(*turns)
     return layout
 
 
 def copy_of(layout, name, at):
-    cut = forking.find_cut(layout, "first", history.end_offset(layout, "first"), at)
-    forking.create_fork(layout, name, catalog.new_meta(utc_now()), [], cut, "Forked.")
+    cut = fork_copies.find_cut(layout, "first", history.end_offset(layout, "first"), at)
+    fork_copies.create_fork(layout, name, catalog.new_meta(utc_now()), [], cut, "Forked.")
     return list(history.load_turns(layout, name))[:-1]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from longwatch.supervisor.cli import listing
+from longwatch.supervisor.cli.output import summary_text
 from tests.support.site import PATIENCE, Session, eventually
 from tests.support.terminal import Terminal
 
@@ -117,7 +117,7 @@ def test_ls_fits_a_narrow_terminal(site, git, monkeypatch, capsys):
             monkeypatch.setattr(
                 f"longwatch.supervisor.cli.{module}.terminal_columns", lambda: columns
             )
-        listing.print_sessions(site.get("/sessions")["sessions"])
+        summary_text.print_sessions(site.get("/sessions")["sessions"])
         return capsys.readouterr().out.splitlines()
 
     heading, fix, plain = listed(80)

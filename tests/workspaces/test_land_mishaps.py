@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from longwatch.store import landings
+from longwatch.store.worktrees import landings
 from longwatch.supervisor.errors import ConflictError
-from longwatch.supervisor.workspaces.landing import Wish
+from longwatch.supervisor.workspaces.landing_steps import Wish
 from longwatch.supervisor.workspaces.landing_terms import NeedsForceError
 from tests.crashes.test_real_disks import mounted
 from tests.workspaces.landing_kit import any_git as any_git

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from longwatch.store.snapshots import Changes
+from longwatch.store.worktrees.snapshots import Changes
 from longwatch.supervisor.errors import ConflictError
-from longwatch.supervisor.workspaces import copied_secrets, copying
+from longwatch.supervisor.workspaces import copied_secrets, ignored_copies
 from longwatch.supervisor.workspaces.copied_secrets import Copied
 from longwatch.supervisor.workspaces.landing_terms import NeedsForceError
 from tests.support.needs import need
@@ -189,7 +189,7 @@ def test_a_copy_runs_the_worktrees_code_and_keeps_its_edits(site, git, task):
     )
     for pattern in (".venv", ".venv/bin/*", ".*v"):
         with pytest.raises(ConflictError, match=r'setup = "python3 -m venv .venv && .* -e \."'):
-            copying.copy_ignored(site.work, one.path, [pattern])
+            ignored_copies.copy_ignored(site.work, one.path, [pattern])
 
     (site.work / "modules/own").symlink_to(site.work / "file")
     arguments = (one.layout, one.id, site.work, one.path, [".env", "modules"])

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from longwatch.store.landings import Intent
-from longwatch.store.snapshots import Changes
+from longwatch.store.worktrees.landings import Intent
+from longwatch.store.worktrees.snapshots import Changes
 from longwatch.supervisor.errors import BadRequestError, ConflictError
 from longwatch.supervisor.workspaces import git as git_module
 from longwatch.supervisor.workspaces import user_commands

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from longwatch.store import Layout
-from longwatch.store.landings import Intent, write_intent
+from longwatch.store.worktrees.landings import Intent, write_intent
 from tests.support.site import Session, eventually, is_alive
 from tests.workspaces.landing_kit import commit, hook, picture, script, subjects
 from tests.workspaces.test_land import top, worked

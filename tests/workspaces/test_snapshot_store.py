@@ -10,12 +10,18 @@ from msgspec.structs import replace
 
 from longwatch.store import Layout, catalog
 from longwatch.store.records import utc_now
-from longwatch.store.snapshots import TurnFiles, Workspace, read_turn, write_turn, write_workspace
+from longwatch.store.worktrees.snapshots import (
+    TurnFiles,
+    Workspace,
+    read_turn,
+    write_turn,
+    write_workspace,
+)
 from longwatch.supervisor.workspaces import git as git_module
 from longwatch.supervisor.workspaces import (
     objects,
     old_refs,
-    recording,
+    recorder,
     snapshots,
     store_limit,
     worktrees,
@@ -126,11 +132,11 @@ def test_a_snapshot_stays_whole_when_its_base_is_rewritten_and_collected(site, g
     task = new_task()
     where = task.layout, "s"
     write(task.path, {"work": "work\n"})
-    old = recording.record(*where, task.worktree).latest
+    old = recorder.record(*where, task.worktree).latest
     write_turn(*where, TurnFiles(number=1, turn_id="t", after=old))
     write(site.work, {"deep/draft": "final\n"}), git("commit", "-qam", "final", "--amend")
     git("reset", "-q", "--hard", "main", cwd=task.path)
-    recording.record(*where, task.worktree)
+    recorder.record(*where, task.worktree)
     tidy(git), store_limit.shrink(*where)
     assert task.seen.resolve(old.base) == [""]
     assert task.seen.text("show", f"{old.tree}:deep/draft", f"{old.tree}:work") == "draft\nwork"

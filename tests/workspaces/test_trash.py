@@ -9,9 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from longwatch.store.records import utc_now
-from longwatch.supervisor.config import TrashSettings
+from longwatch.supervisor.config.keys import TrashSettings
+from longwatch.supervisor.config.quantities import Size
 from longwatch.supervisor.errors import ConflictError
-from longwatch.supervisor.quantities import Size
 from longwatch.supervisor.workspaces import archives, folders, trash, worktrees
 from tests.support.needs import need
 from tests.workspaces.tidying_kit import Task, new_task

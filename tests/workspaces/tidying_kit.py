@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from longwatch.store import Layout, catalog
 from longwatch.store.records import utc_now
-from longwatch.store.snapshots import Workspace, write_workspace
+from longwatch.store.worktrees.snapshots import Workspace, write_workspace
 from longwatch.supervisor.errors import ConflictError
 from longwatch.supervisor.workspaces import archives, losses, removal, snapshots, worktrees
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from longwatch.store.journal import SessionEvent
 from longwatch.store.records import OWN_SOURCE
 
-from ...notify_settings import NotifySettings
+from ...config.notify_settings import NotifySettings
 from ...service.service import Service
-from . import composing
+from . import composer
 from .notices import MAX_LISTED_ENDED, Notice, outcome_of
 from .targets import Target
 
@@ -71,7 +71,7 @@ async def read(
     async def is_open(event: SessionEvent) -> bool:
         # What was read for an earlier event may be from before this request was made.
         if event.approval_id not in (requests.get(event.session) or ()):
-            requests[event.session] = await composing.open_requests(service, event.session)
+            requests[event.session] = await composer.open_requests(service, event.session)
         return (known := requests[event.session]) is None or event.approval_id in known
 
     async with contextlib.aclosing(_events_after(service, cursor)) as events:

@@ -20,18 +20,18 @@ from longwatch.store.errors import CorruptError
 from longwatch.store.journal import SessionEvent, key_of
 from longwatch.store.records import utc_now
 
-from ...errors import GoneError, LongwatchError, UnavailableError
-from ...notify_settings import NotifySettings
-from ...service.anywhere import is_remote
-from ...service.retrying import (
+from ...background.retried_task import (
     LONGEST_RETRY_SECONDS,
     RetriedTask,
     TargetError,
     TargetRefusedError,
 )
+from ...config.notify_settings import NotifySettings
+from ...errors import GoneError, LongwatchError, UnavailableError
+from ...service.hosts.anywhere import is_remote
 from ...service.service import Service
-from ...text import plural
-from . import backlog, composing, notices, records
+from ...wording.text import plural
+from . import backlog, composer, notices, records
 from .backlog import Backlog
 from .notices import Notice
 from .records import InHand, Record, SetAside
@@ -258,11 +258,11 @@ class Courier:
 
     async def _compose(self, event: SessionEvent) -> Notice:
         quotes = self._settings.gets_text
-        notice = await composing.compose(self._service, event, quotes=quotes)
+        notice = await composer.compose(self._service, event, quotes=quotes)
         return notice if quotes else notices.without_text(notice)
 
     async def _list(self, event: SessionEvent) -> Notice:
-        notice = await composing.compose(self._service, event, quotes=False)
+        notice = await composer.compose(self._service, event, quotes=False)
         return notices.as_sent_to(self._settings, notice)
 
     async def _summarize(self, owed: Backlog, oldest: SessionEvent) -> Notice:
@@ -273,7 +273,7 @@ class Courier:
             owed.counts,
             [await self._list(event) for event in waiting],
             [await self._list(event) for event in ended],
-            composing.link_to(self._service.config),
+            composer.link_to(self._service.config),
         )
 
     async def _deliver(self, target: Target, in_hand: InHand) -> None:
@@ -360,12 +360,12 @@ class Courier:
     async def _is_stale(self, notice: Notice) -> bool:
         if notice.session and not backlog.is_wanted(self._settings, notice):
             return True
-        return notice.type == "waiting" and await composing.is_settled(
+        return notice.type == "waiting" and await composer.is_settled(
             self._service, notice.session, notice.approval_id
         )
 
     def _note_gap(self, why: str, action: str) -> None:
-        self._record.gap = notices.gap(why, composing.link_to(self._service.config))
+        self._record.gap = notices.gap(why, composer.link_to(self._service.config))
         fault = f"notify.{self._name} may have missed notices, since {why}"
         self._service.report(Repair("notify", fault, f"told the target so, and {action}"))
 

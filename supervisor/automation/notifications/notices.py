@@ -11,9 +11,9 @@ from longwatch.parsers import Work
 from longwatch.store.journal import SessionEvent
 from longwatch.store.records import Moment, Outcome, new_id, utc_now
 
-from ...notify_settings import NotifySettings
-from ...text import one_line, plural
-from ...turn_facts import held_advice
+from ...config.notify_settings import NotifySettings
+from ...wording.text import one_line, plural
+from ...wording.turn_facts import held_advice
 
 MAX_LISTED_WAITING, MAX_LISTED_ENDED = 10, 10  # in one summary
 TITLE_CHARS = 80

@@ -11,12 +11,12 @@ from trio import to_thread
 from longwatch.store import Repair, disk
 from longwatch.store.errors import CorruptError
 
-from ...config import Config
+from ...config.keys import Config
+from ...config.locations import UNSENT_NOTICES
 from ...errors import GoneError, UnavailableError
-from ...locations import UNSENT_NOTICES
 from ...service.programs import Program
 from ...service.service import Service
-from ...text import plural
+from ...wording.text import plural
 from . import records
 from .commands import APPRISE, AppriseUrl, Command
 from .courier import Courier

@@ -11,8 +11,8 @@ import httpx2
 import msgspec
 from trio import to_thread
 
+from ...config.secrets import read_secret
 from ...errors import ConfigError
-from ...secrets import read_secret
 from .notices import Notice
 from .refusals import refusal
 from .targets import NotTakenError, Target

@@ -7,8 +7,8 @@ from longwatch.store.errors import CorruptError, NewerFormatError
 from longwatch.store.jsonl.header import Versioned
 from longwatch.store.layout import is_id
 
+from ...config.zones import find_zone
 from ...errors import BadRequestError, DamagedError, DiskError
-from ...zones import find_zone
 from .records import VERSION, Record
 
 SUFFIX = ".json"

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from longwatch.store.records import new_id
 
+from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, ConflictError, FleetDownError, HostDownError, LongwatchError
-from ...host_names import ANY_HOST, split
 from ...service import jobs, schemas
-from ...service.anywhere import is_remote
-from ...service.host_schemas import LetterView
+from ...service.hosts.anywhere import is_remote
+from ...service.hosts.host_schemas import LetterView
 from ...service.jobs import Job, Jobs, Progress, Stage
-from ...service.loosening import Restraint
+from ...service.restraints import Restraint
 
 PATIENCE_SECONDS = 5.0  # A host that is off must not hold up the run, which can wait for it.
 

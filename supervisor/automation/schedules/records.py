@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from longwatch.store.journal import key_of
 from longwatch.store.records import Moment
 
-from ...host_names import qualified
+from ...config.host_names import qualified
 from ...service.jobs import Job
-from ...service.loosening import Restraint
+from ...service.restraints import Restraint
 from .schemas import Run, Totals
 from .timing import Timing
 

@@ -13,6 +13,8 @@ from trio import to_thread
 
 from longwatch.store import Repair
 
+from ...background.retried_task import RetriedTask
+from ...config.quantities import Duration
 from ...errors import (
     DamagedError,
     DiskError,
@@ -22,12 +24,10 @@ from ...errors import (
     MissingError,
     UnavailableError,
 )
-from ...quantities import Duration
 from ...service.jobs import MAX_CAUSE_CHARS, Jobs, Stage
-from ...service.loosening import Restraint
-from ...service.retrying import RetriedTask
-from ...text import one_line
-from . import planning
+from ...service.restraints import Restraint
+from ...wording.text import one_line
+from . import planner
 from .files import Files
 from .fleet_jobs import NeverArrivedError
 from .records import FAILED, Record, RunIds, ids_for_request, session_of
@@ -89,7 +89,7 @@ class Schedule:
             if earlier := find() or await self._recall(run, ids):
                 return replace(earlier, replayed=True)
             await self._withdraw_if_held()
-            await self.save(planning.begin(self.record, run, ids, now, starter))
+            await self.save(planner.begin(self.record, run, ids, now, starter))
             try:
                 await self._settle()
             except FleetDownError as error:  # The run is on disk, and so is no failure.
@@ -119,10 +119,10 @@ class Schedule:
             gone = set(filter(self._shared.jobs.is_removed, self.record.quoted_sessions))
             await self.save(self.record.without_quotes_of(gone))
             now = self._shared.now()
-            if (due := next(planning.upcoming(self.record), None)) and due <= now:
+            if (due := next(planner.upcoming(self.record), None)) and due <= now:
                 await self._withdraw_if_held()
             before = self.record
-            await self.save(await to_thread.run_sync(planning.advance, before, now))
+            await self.save(await to_thread.run_sync(planner.advance, before, now))
             if self.record.totals != before.totals:
                 run = self.record.runs[-1]
                 log.info("schedule due", schedule=before.name, status=run.status, run=run.session)
@@ -238,5 +238,5 @@ def _deadline(record: Record) -> datetime | None:
 
 
 def _wake_time(record: Record) -> float:
-    times = (next(planning.upcoming(record), None), _deadline(record))
+    times = (next(planner.upcoming(record), None), _deadline(record))
     return min((time.timestamp() for time in times if time), default=math.inf)

@@ -15,12 +15,12 @@ from longwatch.store.errors import InvalidIdError
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
 
+from ...background.retried_task import RetriedTask
 from ...errors import BadRequestError, ConflictError, DamagedError, MissingError
 from ...service.jobs import Job, Jobs
-from ...service.loosening import OWNER, Asker, Restraint
-from ...service.retrying import RetriedTask
+from ...service.restraints import OWNER, Asker, Restraint
 from ...service.service import Service
-from . import planning
+from . import planner
 from .files import Files
 from .records import VERSION, Record
 from .schedule import Schedule, Shared
@@ -134,7 +134,7 @@ class Scheduler:
             async with old.lock:
                 if not old.is_removed:
                     _check_owner(old.record, restraint, "replace")
-                    return await self._change(old, planning.replacing(old.record, record))
+                    return await self._change(old, planner.replacing(old.record, record))
 
     async def run_now(self, name: str, request: RunRequest, asker: Asker) -> Run:
         async with self._holding(name, asker) as (schedule, restraint):
@@ -146,7 +146,7 @@ class Scheduler:
     async def pause(self, name: str, asker: Asker) -> ScheduleView:
         async with self._holding(name, asker) as (schedule, restraint):
             _check_owner(schedule.record, restraint, "pause")
-            if not next(planning.upcoming(replace(schedule.record, is_paused=False)), None):
+            if not next(planner.upcoming(replace(schedule.record, is_paused=False)), None):
                 raise ConflictError(f"the schedule {name} has no more runs to pause")
             return await self._change(schedule, replace(schedule.record, is_paused=True))
 
@@ -155,7 +155,7 @@ class Scheduler:
             _check_owner(schedule.record, restraint, "resume")
             if restraint.who:
                 await self.jobs.check(schedule.record.job, restraint)
-            return await self._change(schedule, planning.resumed(schedule.record, self._now()))
+            return await self._change(schedule, planner.resumed(schedule.record, self._now()))
 
     async def remove(self, name: str, asker: Asker) -> None:
         """A run that has begun goes on in its session."""

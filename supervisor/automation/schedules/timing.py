@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from longwatch.store.records import Moment
 
+from ...config.zones import find_zone, local_zone_name
 from ...errors import BadRequestError
-from ...zones import find_zone, local_zone_name
 from .schemas import Interval, NewSchedule
 
 LAST_YEAR = 2999

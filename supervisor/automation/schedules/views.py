@@ -4,8 +4,8 @@ from itertools import islice
 
 from msgspec.structs import asdict
 
-from ...zones import find_zone
-from . import planning
+from ...config.zones import find_zone
+from . import planner
 from .records import Record
 from .schemas import JobSettings, ScheduleView
 
@@ -15,7 +15,7 @@ LISTED_TEXT_CHARS = 200
 
 def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) -> ScheduleView:
     timing, job, zone = record.timing, record.job, find_zone(record.timing.tz)
-    times = tuple(due.astimezone(zone) for due in islice(planning.upcoming(record), NEXT_TIMES))
+    times = tuple(due.astimezone(zone) for due in islice(planner.upcoming(record), NEXT_TIMES))
     chosen = {name: value for name, value in asdict(job.settings).items() if value}
     env = tuple(name for name, value in chosen.pop("env", {}).items() if value is not None)
     noted = (run for run in reversed(record.runs) if run.status != "skipped")

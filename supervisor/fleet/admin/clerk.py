@@ -12,7 +12,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from ...errors import FleetDownError, ForbiddenError, LongwatchError, UnsupportedError
-from .. import errands, signing, streams, subjects
+from .. import errands, signatures, streams, subjects
 from ..errands import Call, Reply
 from ..frames import UNREADABLE
 from ..members import MAX_ENTRY_BYTES, facts_in
@@ -73,7 +73,7 @@ class Clerk:
         try:
             call = msgspec.msgpack.decode(data, type=Call)
             if call.protocol != subjects.PROTOCOL:
-                raise UnsupportedError(signing.mismatch(SERVER, host, call.protocol))
+                raise UnsupportedError(signatures.mismatch(SERVER, host, call.protocol))
             errand: errands.Errand = msgspec.msgpack.decode(call.errand, type=errands.Errand)
         except UNREADABLE as error:
             raise UnsupportedError(f"{SERVER} does not understand the request: {error}") from None

@@ -15,9 +15,9 @@ from nacl.signing import SigningKey
 from longwatch.store import disk
 from longwatch.store.errors import CorruptError
 
+from ...config.host_names import check_host_name
 from ...errors import BadRequestError, ConflictError, DamagedError, MissingError
-from ...host_names import check_host_name
-from .. import signing, subjects
+from .. import signatures, subjects
 from ..membership import Membership
 from . import certificates, layout
 
@@ -97,7 +97,7 @@ class FleetDirectory:
         membership, key = self._membership(roll, name, seed), SigningKey.generate()
         if not is_control:
             return membership
-        voucher = signing.vouch(roll.fleet_secret, name, bytes(key.verify_key))
+        voucher = signatures.vouch(roll.fleet_secret, name, bytes(key.verify_key))
         return replace(membership, signing_key=bytes(key), voucher=voucher)
 
     def revoke(self, name: str) -> None:

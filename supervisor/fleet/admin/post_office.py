@@ -7,8 +7,8 @@ import contextlib
 import time
 from typing import TypeVar
 
+from ...config.host_names import ANY_HOST
 from ...errors import BadRequestError, BusyError, FleetDownError
-from ...host_names import ANY_HOST
 from .. import errands, letters, streams, subjects
 from ..errands import POLL_SECONDS, Fate, Listing, Look, News, Piece, Progress, Waiting
 from ..letters import Verdict

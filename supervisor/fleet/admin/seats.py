@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from ...errors import ConflictError
-from ...text import one_line
+from ...wording.text import one_line
 from .. import streams, subjects
 from ..errands import Hello, NotSeatedError
 from ..frames import UNREADABLE

@@ -1,0 +1,1 @@
+"""A session's accepted messages, and what became of them."""

@@ -1,0 +1,1 @@
+"""The records of worktrees: snapshots, landings, archives and the trash."""

@@ -1,0 +1,1 @@
+"""`longwatch chat`."""

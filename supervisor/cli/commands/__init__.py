@@ -1,0 +1,1 @@
+"""The commands. `contents.py`, one folder up, says which module has each."""

@@ -1,0 +1,220 @@
+"""Commands about the daemon and its state directory."""
+
+import contextlib
+import gc
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from ...client.autostart import ALREADY_RUNNING, ensure_daemon
+from ...client.reconnect import retrying
+from ...config.locations import UNSENT_NOTICES
+from ...config.quantities import Size
+from ...errors import LongwatchError
+from ...wording.text import plural, show_controls
+from ..connection import STALE_CONFIG, Client, NotRunningError
+from ..group import complete_file, json_option
+from ..output.terminal import age, note, print_json, usage_text
+
+LEAVE_SECONDS = 60
+REPAIRS_SHOWN = 20
+# structlog and starlette load these if they are installed, for features that the daemon never uses.
+UNUSED_EXTRAS = ("rich", "greenlet", "python_multipart", "multipart")
+
+
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """A quarter of a boot went on collecting no garbage, and on libraries' optional imports."""
+    modules: dict[str, object] = cast(Any, sys.modules)
+    hidden = [name for name in UNUSED_EXTRAS if name not in modules]
+    modules.update(dict.fromkeys(hidden))
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # a full collection stops every stream, so the libraries stay out of it
+        gc.enable()
+        for name in hidden:
+            del modules[name]
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Only check the config, and print its state directory.")
+@click.option(
+    "--log-file",
+    metavar="FILE",
+    shell_complete=complete_file,
+    help="Log here, with rotation, and not to stderr.",
+)
+@click.pass_obj
+def serve(client: Client, check: bool, log_file: str | None) -> None:
+    """Run the daemon in the foreground."""
+    with _quick_imports():
+        from ...daemon import lifecycle
+    from ...config.keys import load_config
+    from ...daemon.lock import INHERITED, DaemonRunningError
+    from ...processes.environment import pass_to_git
+
+    config = load_config(client.config_name)
+    if check:
+        print(config.state_dir)
+        return
+    try:
+        if client.is_an_agents and INHERITED not in os.environ:  # A restart is not a new daemon.
+            if not client.is_running():
+                raise client.not_running()
+            raise DaemonRunningError(f"another daemon is already running on {config.state_dir}")
+        pass_to_git(config.pass_env)
+        lifecycle.serve(config, log_file)
+    except DaemonRunningError as error:
+        click.ClickException(str(error)).show()
+        sys.exit(ALREADY_RUNNING)
+
+
+@click.command()
+@click.pass_obj
+def start(client: Client) -> None:
+    """Start the daemon in the background, unless it is running.
+
+    Commands that need it do so themselves. This is for Slack, schedules and notifications.
+    """
+    if client.is_running():
+        note("the daemon is running already")
+    ensure_daemon(client)
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def status(client: Client, as_json: bool) -> None:
+    """Show what the daemon is doing, and what it repaired since it started."""
+    try:
+        report = client.get("/v1/status")
+    except NotRunningError:
+        from ...config.keys import load_config
+
+        load_config(client.config_name)  # a mistake in it may be why
+        raise
+    if client.has_stale_config(client.get("/v1/ready")):
+        note(STALE_CONFIG)
+    if as_json:
+        print_json(report)
+        return
+    counts = report["counts"]
+    lines = [
+        f"longwatch {report['version']}, pid {report['pid']}, started {age(report['started_at'])}",
+        f"state:    {report['state_dir']}",
+        f"config:   {report['config'] or 'none'} (default provider: {report['default_provider']})",
+        "sessions: {sessions} ({running} running, {waiting} waiting for you)".format(**counts),
+        f"agents:   {counts['agents']} of {report['max_agents']}, "
+        f"using {counts['cpu_percent']:.0f}% CPU and {Size(counts['memory_bytes'])}",
+        f"queued:   {plural(counts['queued'], 'message')}",
+        f"usage:    {usage_text(report)} since it started",
+        f"repairs:  {len(report['repairs']) or 'none'}",
+    ]
+    shown = report["repairs"][-REPAIRS_SHOWN:]
+    lines += ["  {session}: {fault}; {action}".format(**repair) for repair in shown]
+    lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
+    if failed := counts.get("failed"):
+        lines += [f"failed:   {plural(failed, 'recent session')}; see `longwatch ls --failed`"]
+    for name, (state, *faults) in report["connectors"].items():
+        lines += [f"{name + ':':10}{state}", *(f"  {fault}" for fault in faults)]
+    print(show_controls("\n".join(lines)))
+
+
+@click.command()
+@click.pass_obj
+def restart(client: Client) -> None:
+    """Load new code and config. Running turns go on."""
+    before = client.get("/v1/ready")["instance"]
+    client.post("/v1/restart")
+    deadline = time.monotonic() + LEAVE_SECONDS
+    while retrying(client, lambda: client.get("/v1/ready"))["instance"] == before:
+        if time.monotonic() > deadline:
+            raise LongwatchError(f"the daemon has not restarted after {LEAVE_SECONDS} s")
+        time.sleep(0.02)
+    note("restarted")
+
+
+@click.command()
+@click.pass_obj
+def shutdown(client: Client) -> None:
+    """End the agents and the daemon. Open turns and queued messages are kept."""
+    try:
+        client.post("/v1/shutdown")
+    except NotRunningError:
+        if client.socket.exists():
+            raise LongwatchError(
+                "the daemon is gone, and its agents may be running; "
+                "start it with `longwatch start`, and then shut it down"
+            ) from None
+        note("no daemon is running")
+        return
+    deadline = time.monotonic() + LEAVE_SECONDS
+    while client.socket.exists():
+        if time.monotonic() > deadline:
+            raise LongwatchError(f"the daemon has not shut down after {LEAVE_SECONDS} s")
+        time.sleep(0.02)
+    note("shut down")
+    with contextlib.suppress(OSError, LongwatchError):
+        for line in Path(client.config_file.state_dir, UNSENT_NOTICES).read_text().splitlines():
+            note(line)
+
+
+@click.command()
+@click.argument("directory", required=False, type=click.Path(exists=True, file_okay=False))
+@click.option("--repair", is_flag=True, help="Mend what can be mended. Removed bytes are kept.")
+@json_option
+@click.pass_obj
+def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> None:
+    """Check a state directory. The exit status is 0 if no fault is left."""
+    import msgspec
+
+    from longwatch.store import Layout
+
+    from ...config.keys import load_config
+    from ...daemon.lock import is_held
+    from ...daemon.state_files import check
+
+    layout = Layout(directory or load_config(client.config_name).state_dir)
+    if not layout.root.is_dir():
+        raise LongwatchError(f"there is no state directory at {layout.root}")
+    findings = []
+    for finding in check(layout, repair=repair, daemon_is_running=is_held(layout.root)):
+        findings.append(finding)
+        if not as_json:
+            verdict = "; ".join(filter(None, ("repaired" * finding.repaired, finding.note)))
+            print(
+                show_controls(
+                    f"{finding.session or '-'}: {finding.fault}" + (verdict and f" [{verdict}]")
+                )
+            )
+    if as_json:
+        print_json(msgspec.to_builtins(findings))
+    left = sum(not finding.repaired for finding in findings)
+    advice = "; --repair mends what it can" if left and not repair else ""
+    sessions, faults = plural(len(layout.session_ids()), "session"), plural(len(findings), "fault")
+    note(f"{sessions}, {faults}, {left} left{advice}")
+    sys.exit(1 if left else 0)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script for tab completion.
+
+    For bash, put this in ~/.bashrc: eval "$(longwatch completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    root = ctx.find_root().command
+    shell_complete(root, {}, "longwatch", "_LONGWATCH_COMPLETE", f"{shell}_source")
+
+
+COMMANDS = (serve, start, status, restart, shutdown, fsck, completion)

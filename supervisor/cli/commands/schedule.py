@@ -1,0 +1,311 @@
+"""`longwatch schedule`: work that starts by itself at set times."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Callable
+from urllib.parse import quote
+
+import click
+
+from ...client.autostart import ensure_daemon
+from ...client.operations import explain_if_too_old
+from ...client.placement import Placement
+from ...client.reconnect import retrying
+from ...config.quantities import Duration
+from ...errors import BadRequestError, LongwatchError, MissingError
+from ..connection import ApiError, Client, Json
+from ..conversation import session_choice
+from ..group import (
+    cwd_option,
+    host_option,
+    json_option,
+    on_host,
+    project_option,
+    provider_option,
+    session_option,
+)
+from ..inputs import directory_on, read_prompt
+from ..options import setting_options
+from ..options.script_options import as_duration, check_options
+from ..options.worktree_options import introduction, worktree_options
+from ..output import schedule_text
+from ..output.terminal import note, print_json
+
+LONGEST_INTERVAL = Duration(366 * 86400)
+LONGEST_TIMEOUT = Duration(30 * 86400)
+
+
+def _as_interval(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    if value.strip().isdecimal():  # Whoever meant minutes would get a run every few seconds.
+        raise click.BadParameter("it needs a unit, as in 30m or 6h")
+    with contextlib.suppress(click.BadParameter):
+        if (every := as_duration(context, option, value)) and (
+            every <= LONGEST_INTERVAL and not every % 1
+        ):
+            return int(every)
+    raise click.BadParameter(
+        f"expected whole seconds from 1s to {LONGEST_INTERVAL}, such as 90s, 30m, 6h or 7d"
+    )
+
+
+@click.group()
+def schedule() -> None:
+    """Run an agent at set times, such as every night.
+
+    Schedules run only while the daemon does. `longwatch service install` keeps it running.
+    """
+
+
+@schedule.command()
+@click.argument("name")
+@click.argument("text", nargs=-1)
+@click.option("--cron", metavar="EXPR", help='Five fields, such as "0 2 * * *", or @daily.')
+@click.option("--every", metavar="DURATION", callback=_as_interval, help="Such as 30m, 6h or 7d.")
+@click.option("--at", metavar="TIME", help='Once, such as at 21:30 or "2031-05-17 21:30".')
+@click.option("--tz", metavar="ZONE", help="Such as Europe/Berlin. Default: your local zone.")
+@click.option(
+    "--catch-up/--no-catch-up",
+    default=True,
+    help="Whether one run makes up for those missed in sleep or downtime. Default: it does.",
+)
+@session_option
+@host_option
+@provider_option
+@cwd_option
+@project_option
+@worktree_options
+@setting_options.options
+@check_options
+@click.option(
+    "--timeout", metavar="DURATION", callback=as_duration, help="Stop a run after this long."
+)
+@click.option("-a", "--attach", multiple=True, hidden=True)
+@json_option
+@click.pass_obj
+def add(
+    client: Client,
+    name: str,
+    text: tuple[str, ...],
+    cron: str | None,
+    every: int | None,
+    at: str | None,
+    tz: str | None,
+    catch_up: bool,
+    session: str | None,
+    host: str | None,
+    provider: str | None,
+    cwd: str | None,
+    project: str | None,
+    placement: Placement,
+    wanted: Json,
+    until: Json | None,
+    timeout: Duration | None,
+    attach: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Add a schedule, or replace the one of this NAME. A TEXT of - is read from stdin.
+
+    Each run has a new session, unless -s names one for all of them.
+    """
+    if attach:
+        raise click.UsageError(
+            "a schedule cannot keep --attach; name the file's path in the text, "
+            "and each run reads it as it is then"
+        )
+    if timeout and LONGEST_TIMEOUT < timeout < math.inf:
+        raise click.UsageError(f"--timeout may be at most {LONGEST_TIMEOUT}")
+    body = _timing(cron, every, at, tz)
+    if not (prompt := read_prompt(text, ())).strip():
+        raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
+    body |= {"text": prompt, "catch_up": catch_up, "until": until}
+    body["timeout"] = None if timeout == math.inf else timeout
+    path = _path(name)
+    setting_options.ensure_daemon_for(client, wanted)
+    before = _find(client, path)
+    if session is None:
+        body["host"] = host if on_host(host, None) else None
+        where = directory_on(host or "", cwd) if cwd or not project else None
+        body |= {"provider": provider, "cwd": where, "project": project, "settings": wanted}
+        added = _put(client, path, body | placement._asdict())
+    else:
+        session = on_host(host, session)
+        opened = session_choice.find_or_make(
+            client, session, provider, cwd, project, wanted, placement
+        )
+        body["session"] = opened.snapshot["id"]
+        try:
+            if not opened.is_new and (provider or wanted):
+                _put(client, path, body, dry_run="true")  # A refusal must change no session.
+                session_choice.adjusted(client, opened, provider, wanted)
+            added = _put(client, path, body)
+        except LongwatchError:
+            session_choice.remove_if_unused(client, opened)
+            raise
+        for line in introduction(client, opened.snapshot) if opened.is_new else ():
+            note(line)
+    if before:
+        note(schedule_text.replaced(before))
+    print_json(added) if as_json else schedule_text.print_added(added)
+    _warn_unless_service(client)
+
+
+@schedule.command()
+@click.argument("name", required=False)
+@json_option
+@click.pass_obj
+def ls(client: Client, name: str | None, as_json: bool) -> None:
+    """List the schedules, or show one with its recent runs."""
+    found = _listing(client, name)
+    if name is not None:
+        print_json(found) if as_json else schedule_text.print_schedule(found)
+        return
+    schedules = found["schedules"]
+    if as_json:
+        print_json(schedules)
+    elif schedules:
+        schedule_text.print_schedules(schedules)
+    else:
+        note("there are no schedules; `longwatch schedule add` makes one")
+
+
+@schedule.command()
+@click.argument("name")
+@click.option("--id", "run_id", help="The run's id. Sent again, it does not run again.")
+@json_option
+@click.pass_obj
+def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
+    """Start a run now, and print its session. The schedule's times stay as they are."""
+    if run_id == "":
+        raise click.UsageError("--id is empty")
+    path, body = f"{_path(name)}/run", json.dumps({"id": run_id or os.urandom(8).hex()}).encode()
+    ensure_daemon(client)
+    begun = _asking(
+        lambda: retrying(client, lambda: client.patient().call("POST", path, body, compare="true"))
+    )
+    begun["replayed"] &= bool(run_id)  # With an id of our own, it is only our retry.
+    if begun["replayed"]:
+        note("this id was used before, so nothing was started; this is the earlier run")
+    if as_json:
+        print_json(begun)
+    if begun["status"] not in ("starting", "running", "waiting", "answered"):
+        # It is shown and not raised, because with --json the run is the only document.
+        click.ClickException(schedule_text.outcome(begun)).show()
+        sys.exit(1)
+    if begun["cause"]:
+        note(begun["cause"])
+    if not as_json:
+        print(begun["session"])
+
+
+@schedule.command()
+@click.argument("name")
+@json_option
+@click.pass_obj
+def pause(client: Client, name: str, as_json: bool) -> None:
+    """Start no more runs until it is resumed."""
+    paused = _asking(lambda: client.post(f"{_path(name)}/pause"))
+    print_json(paused) if as_json else note(f"paused {name}")
+    _mention_open_run(paused)
+
+
+@schedule.command()
+@click.argument("name")
+@json_option
+@click.pass_obj
+def resume(client: Client, name: str, as_json: bool) -> None:
+    """Go on from now. No run is made for the time that it was paused."""
+    ensure_daemon(client)
+    resumed = _asking(lambda: client.patient().post(f"{_path(name)}/resume"))
+    print_json(resumed) if as_json else schedule_text.print_next_times(resumed)
+
+
+@schedule.command()
+@click.argument("name")
+@json_option
+@click.pass_obj
+def rm(client: Client, name: str, as_json: bool) -> None:
+    """Remove a schedule. The sessions of its runs stay."""
+    before = _asking(lambda: client.get(_path(name)))
+    client.call("DELETE", _path(name))
+    print_json({"removed": name}) if as_json else note(f"removed {name}")
+    _mention_open_run(before)
+
+
+def _timing(cron: str | None, every: int | None, at: str | None, tz: str | None) -> Json:
+    from ...config.zones import local_zone_name
+
+    if [cron, every, at].count(None) != 2:
+        raise click.UsageError("give exactly one of --cron, --every and --at")
+    for flag, value in (("--cron", cron), ("--at", at), ("--tz", tz)):
+        if value == "":
+            raise click.UsageError(f"{flag} is empty")
+    # The daemon may have been started in another zone than this shell has.
+    return {"cron": cron, "every": every, "at": at, "tz": tz or local_zone_name()}
+
+
+def _path(name: str) -> str:
+    if not name.strip(".") or "/" in name:  # These would lead to another route.
+        raise BadRequestError(f"{name!r} is not a valid name for a schedule")
+    return f"/v1/schedules/{quote(name, '', errors='replace')}"
+
+
+def _find(client: Client, path: str) -> Json | None:
+    try:
+        return _asking(lambda: client.patient().get(path))
+    except ApiError as error:
+        if error.code != MissingError.code:
+            raise
+        return None
+
+
+def _listing(client: Client, name: str | None) -> Json:
+    if client.is_running():
+        return _asking(lambda: client.get("/v1/schedules" if name is None else _path(name)))
+    from ...config.keys import load_config
+    from ..offline import stored_schedules
+
+    config = load_config(client.config_name)
+    note("no daemon is running, so no run starts; this is what is stored")
+    if name is None:
+        return {"schedules": stored_schedules.list_all(config)}
+    return stored_schedules.get(config, name)
+
+
+def _put(client: Client, path: str, body: Json, **query: str) -> Json:
+    data = json.dumps({name: value for name, value in body.items() if value is not None}).encode()
+    return _asking(lambda: client.patient().call("PUT", path, data, **query))
+
+
+def _asking(request: Callable[[], Json]) -> Json:
+    try:
+        return request()
+    except ApiError as error:
+        if error.code != "no_route":
+            explain_if_too_old(error)
+            raise
+        raise LongwatchError(
+            "the running daemon is too old for schedules; run `longwatch restart`"
+        ) from None
+
+
+def _warn_unless_service(client: Client) -> None:
+    from ...client import systemd_units
+
+    if not systemd_units.serves(client.config_file.state_dir):
+        note(
+            "schedules run only while the daemon does; "
+            "`longwatch service install` keeps it running, also after a reboot"
+        )
+
+
+def _mention_open_run(found: Json) -> None:
+    if (last := found["last"]) and last["status"] in ("running", "waiting", "held"):
+        note(f"a run goes on; `longwatch stop {last['session']}` ends it")
+
+
+COMMANDS = (schedule,)

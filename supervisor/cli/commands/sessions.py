@@ -1,0 +1,232 @@
+"""Commands about sessions as a whole."""
+
+import os
+import sys
+
+import click
+
+from ...client import letters
+from ...client.autostart import ensure_daemon
+from ...config.host_names import split
+from ...errors import LongwatchError, UnsupportedError
+from ...wording.text import plural, show_controls
+from ..connection import Client, Json, session_path
+from ..group import cwd_option, json_option, provider_option, session_argument
+from ..inputs import has_unread_stdin, typed_text, working_directory
+from ..output import summary_text
+from ..output.summary_text import PAGE, SCREENFUL
+from ..output.terminal import note, print_json, print_table
+from ..session_names import Caution
+from .hosts import all_hosts_option, mention_silence, require_control
+from .show import show
+
+
+@click.command()
+@click.option(
+    "--state",
+    type=click.Choice(["idle", "queued", "running", "waiting"]),
+    help="`checking` counts as running, and `background` and `held` as idle.",
+)
+@click.option("-p", "--project", metavar="NAME")
+@click.option("--provider", metavar="NAME")
+@click.option("--source", metavar="NAME", help="Such as cli, slack or web.")
+@click.option(
+    "--failed",
+    is_flag=True,
+    help="Only those whose last turn failed or was cut off, or that are faulty.",
+)
+@click.option("--archived", is_flag=True, help="Only those that are archived, and else left out.")
+@click.option("-n", "--limit", type=click.IntRange(1), help="Default: 50, or all with --json.")
+@click.option("--after", metavar="NEXT", help="Go on from where an earlier list ended.")
+@all_hosts_option
+@json_option
+@click.pass_obj
+def ls(
+    client: Client,
+    /,
+    limit: int | None,
+    after: str | None,
+    all_hosts: bool,
+    as_json: bool,
+    **filters: str | bool | None,
+) -> None:
+    """List the sessions, most recent first."""
+    room = limit or (sys.maxsize if as_json else SCREENFUL)
+    if all_hosts:
+        require_control(client)
+    silent: Json = {}
+    if client.is_running():
+        sessions: list[Json] = []
+        while len(sessions) < room:
+            size = min(room - len(sessions), PAGE)
+            query = {"order": "recent", "limit": size, "all_hosts": all_hosts or None}
+            page = client.get("/v1/sessions", after=after, **query, **filters)
+            silent |= page.get("silent", {})
+            sessions += page["sessions"]
+            if not (after := page["next"]):
+                break
+        for flag, field in (("failed", "last_status"), ("archived", "archived")):
+            if filters[flag] and any(field not in session for session in sessions):
+                raise LongwatchError(
+                    f"the running daemon is too old for --{flag}; run `longwatch restart`"
+                )
+    else:
+        from ...config.keys import load_config
+        from ..offline import stored_sessions
+
+        load_config(client.config_name)  # a misspelt state_dir must not look like no sessions
+        page = stored_sessions.sessions(client.config_file.state_dir, filters, room, after)
+        sessions, after = page["sessions"], page["next"]
+        note("no daemon is running; this is what is stored")
+        if any(session.get("unfinished") for session in sessions):
+            note(summary_text.UNFINISHED)
+    if as_json:
+        print_json(sessions)
+    elif sessions:
+        summary_text.print_sessions(sessions)
+    elif any(filters.values()):
+        note("no such sessions")
+    elif _has_archived(client):
+        note("every session is archived; `longwatch ls --archived` lists them")
+    else:
+        note("no sessions yet; try `longwatch ask`")
+    mention_silence({"silent": silent})
+    if all_hosts and (count := len(client.get(letters.OUTBOX)["letters"])):
+        note(f"`longwatch outbox` lists {plural(count, 'message')} that wait for a host, or failed")
+    if after:
+        note(f"there are more: add --after {after}")
+
+
+def _has_archived(client: Client) -> bool:
+    if client.is_running():
+        return bool(client.get("/v1/sessions", archived=True, limit=1)["sessions"])
+    from ..offline import stored_sessions
+
+    page = stored_sessions.sessions(client.config_file.state_dir, {"archived": True}, 1, None)
+    return bool(page["sessions"])
+
+
+@click.command()
+@session_argument
+@click.argument("name", required=False)
+@provider_option
+@json_option
+@click.pass_obj
+def agent(
+    client: Client, session: str, name: str | None, provider: str | None, as_json: bool
+) -> None:
+    """List a session's agents, or switch to NAME.
+
+    A new agent's provider is NAME, unless --provider says otherwise. With its first message it is
+    given the transcript that it missed.
+    """
+    ensure_daemon(client)
+    name = name or provider
+    session = client.resolve(session, Caution.CHANGING if name else Caution.LOOKING)
+    if name:
+        snapshot = client.post(session_path(session, "agent"), name=name, provider=provider)
+    else:
+        snapshot = client.get(session_path(session))
+    agents = [item | {"active": item["name"] == snapshot["agent"]} for item in snapshot["agents"]]
+    if as_json:
+        print_json(agents)
+        return
+    rows = [("*" * a["active"], a["name"], a["provider"], a["cli_session_id"]) for a in agents]
+    print_table(("", "NAME", "PROVIDER", "CONVERSATION"), rows)
+
+
+@click.command()
+@session_argument
+@click.pass_obj
+def reset(client: Client, session: str) -> None:
+    """Make a session's agents forget the conversation. The stored turns stay."""
+    ensure_daemon(client)
+    session = client.resolve(session, Caution.CHANGING)
+    client.post(session_path(session, "reset"))
+    note(f"session {session} starts afresh")
+
+
+@click.command()
+@session_argument
+@click.pass_obj
+def handoff(client: Client, session: str) -> None:
+    """Open the CLI's own screen on a session's conversation.
+
+    Messages for the session wait until that screen is closed.
+    """
+    ensure_daemon(client)
+    session = client.resolve(session, Caution.CHANGING)
+    host, own = split(session)
+    if host:
+        raise UnsupportedError(
+            f"a CLI's own screen opens only on its host; run `longwatch handoff {own}` on {host}"
+        )
+    snapshot = client.get(session_path(session))
+    if not snapshot.get("capabilities", {}).get("hands_off", True):
+        raise UnsupportedError(
+            f"not supported: {snapshot['provider'].partition('/')[2]} cannot hand off a "
+            f"conversation to a screen of its own; use `longwatch chat {session}`"
+        )
+    variables = _own_variables(client, session)
+    # This process becomes the CLI, so the daemon can tell from our pid when that has ended.
+    plan = client.post(session_path(session, "handoff"), pid=os.getpid())
+    try:
+        os.chdir(plan["cwd"])
+        os.execve(plan["argv"][0], plan["argv"], os.environ | plan["env"] | variables)
+    except OSError as error:
+        raise LongwatchError(f"cannot run {plan['argv'][0]}: {error.strerror}") from None
+
+
+def _own_variables(client: Client, session: str) -> dict[str, str]:
+    """The API never gives their values, so they are read from the session's files."""
+    from longwatch.store import Layout, catalog
+    from longwatch.store.errors import StoreError
+
+    try:
+        return catalog.read_meta(Layout(client.config_file.state_dir), session).env
+    except StoreError as error:
+        raise LongwatchError(str(error)) from None
+
+
+@click.command()
+@click.argument("conversation")
+@click.option("-s", "--session", metavar="ID", help="The new session's id.")
+@provider_option
+@cwd_option
+@json_option
+@click.pass_obj
+def adopt(
+    client: Client,
+    conversation: str,
+    session: str | None,
+    provider: str | None,
+    cwd: str | None,
+    as_json: bool,
+) -> None:
+    """Make a session of a conversation that was begun in the CLI.
+
+    CONVERSATION is the id that the CLI prints for resuming. Close the CLI first.
+    """
+    ensure_daemon(client)
+    directory = working_directory(cwd)
+    created = client.patient(is_quiet=True).post(
+        "/v1/sessions", id=session, provider=provider, cwd=directory, cli_session_id=conversation
+    )
+    print_json(created) if as_json else print(created["id"])
+
+
+@click.command()
+@session_argument
+@click.argument("words", nargs=-1)
+@click.pass_obj
+def title(client: Client, session: str, words: tuple[str, ...]) -> None:
+    """Set a session's title. With no WORDS, it is the first prompt again."""
+    ensure_daemon(client)
+    session = client.resolve(session, Caution.CHANGING)
+    if not words and has_unread_stdin():
+        note("warning: stdin was not read; a title is given as arguments")
+    changed = client.patch(session_path(session), title=typed_text(" ".join(words)))
+    print(show_controls(changed["title"]))
+
+
+COMMANDS = (ls, show, title, agent, reset, handoff, adopt)

@@ -1,0 +1,236 @@
+"""Commands that talk to an agent."""
+
+import os
+import sys
+
+import click
+
+from ...client import letters, operations
+from ...client.placement import Placement
+from ...client.reconnect import follow
+from ...config.host_names import ANY_HOST, split
+from ...errors import BadRequestError, ConflictError, LongwatchError, MissingError
+from ...wording.text import one_line, plural
+from ..connection import Client, Json, session_path
+from ..conversation import decisions, exchange, session_choice
+from ..doctor import logins
+from ..group import (
+    as_text,
+    cwd_option,
+    host_option,
+    on_host,
+    project_option,
+    provider_option,
+    session_argument,
+    session_option,
+)
+from ..inputs import typed_text
+from ..options import setting_options
+from ..options.worktree_options import introduction, worktree_options
+from ..output import request_text, summary_text
+from ..output.printer import Printer
+from ..output.terminal import ending, note, print_json
+from ..session_names import SHORTEST_GENERATED_PREFIX
+
+
+@click.command()
+@click.argument("named", metavar="[SESSION]", required=False)
+@session_option
+@host_option
+@provider_option
+@cwd_option
+@project_option
+@worktree_options
+@setting_options.options
+@click.pass_obj
+def chat(
+    client: Client,
+    named: str | None,
+    session: str | None,
+    host: str | None,
+    provider: str | None,
+    cwd: str | None,
+    project: str | None,
+    placement: Placement,
+    wanted: Json,
+) -> None:
+    """Talk with an agent. Esc stops the turn; Ctrl-D leaves it running."""
+    if None not in (named, session) and named != session:
+        raise click.UsageError(f"give one session, not both {named!r} and {session!r}")
+    if not (os.isatty(0) and os.isatty(1)):
+        raise BadRequestError("chat needs a terminal; in a script, use `longwatch ask`")
+    from ..chat.screen import Chat
+
+    ready = setting_options.ensure_daemon_for(client, wanted)
+    opened = session_choice.find_or_make(
+        client, on_host(host, named or session), provider, cwd, project, wanted, placement
+    )
+    snapshot = session_choice.adjusted(client, opened, provider, wanted)
+    for line in introduction(client, snapshot) if opened.is_new else ():
+        note(line)
+    if not split(snapshot["id"])[0]:
+        logins.warn_of_differences(client, ready, snapshot)
+    Chat(client, snapshot, is_new=opened.is_new).run()
+
+
+@click.command()
+@session_argument
+@click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
+@click.pass_obj
+def tail(client: Client, session: str, as_json: bool) -> None:
+    """Follow a session live, from the start of its open turn."""
+    snapshot, printer = client.get(session_path(client.resolve(session))), Printer()
+    client.teller = printer.aside
+    start_of_turn = snapshot["cursor"].partition("-")[0]
+    note(f"following session {snapshot['id']}; Ctrl-C leaves it running")
+    try:
+        for event in follow(client, snapshot["id"], start_of_turn, is_onlooker=True):
+            if as_json:
+                print_json(event)
+            elif event["type"] == "message":
+                printer.message(event["turn"])
+            elif event["type"] == "turn":
+                printer.end_line()
+                if problem := ending(event["turn"]):
+                    note(problem)
+            elif event["type"] == "approval_request":
+                asked = {"questions": (), "id": event["approval_id"]} | event
+                printer.make_way()
+                advice = decisions.how_to_decide(snapshot["id"], asked, sys.stderr)
+                print(advice, file=sys.stderr, flush=True)
+            else:
+                printer.show(event)
+    except KeyboardInterrupt:
+        printer.end_line()
+
+
+@click.command()
+@session_argument
+@click.option(
+    "--all", "everything", is_flag=True, help="Also cancel the queue, and end background work."
+)
+@click.option("--message", metavar="ID", help="Only cancel this queued message.")
+@click.pass_obj
+def stop(client: Client, session: str, everything: bool, message: str | None) -> None:
+    """Stop the running turn. Its text so far and the conversation are kept."""
+    if message == "":
+        raise click.UsageError("--message is empty; without it, the running turn is stopped")
+    session = client.resolve_at_work(session)
+    if message:
+        if everything:
+            note("warning: --all is ignored, because of --message")
+        client.call("DELETE", session_path(session, "messages", message))
+        note(f"cancelled message {message}")
+        return
+    if _cancel_kept(client, session, everything):
+        return
+    result = client.post(
+        session_path(session, "interrupt"), all=everything, by=operations.who(client)
+    )
+    cancelled = f"; cancelled {', '.join(result['cancelled'])}" if result["cancelled"] else ""
+    if ended := summary_text.work_text(result.get("ended", ())):
+        note(f"stopped{cancelled}; ended the background work: {ended}")
+    elif left := exchange.work_left(client, session):
+        note(f"stopped{cancelled}" if result["stopped"] else "no turn was running")
+        note(left)
+    else:
+        note(f"stopped{cancelled}" if result["stopped"] else "nothing was running")
+    exchange.mention_children(client, session)
+
+
+@click.command()
+@session_argument
+@click.pass_obj
+def resume(client: Client, session: str) -> None:
+    """Let the messages run that are held behind work that went wrong."""
+    released = operations.resume(client, client.resolve_at_work(session))
+    note(f"released {plural(len(released), 'message')}" if released else "no message was held")
+
+
+def _cancel_kept(client: Client, session: str, everything: bool) -> bool:
+    """It returns True if the session is on no host, so that there is no more to stop."""
+    kept = [letter for letter in letters.of_session(client, session) if letter["status"] == "kept"]
+    is_unplaced = split(session)[0] == ANY_HOST
+    if kept and not (everything or is_unplaced):
+        note(
+            f"{plural(len(kept), 'message')} kept for its host will still run, unless you add --all"
+        )
+        return False
+    for letter in kept:
+        doubt = client.call("DELETE", f"{letters.OUTBOX}/{letter['id']}")["detail"]
+        note(
+            f"cancelled the kept message {one_line(letter['text'])!r}"
+            + (doubt and f", but {doubt}")
+        )
+    return bool(kept) and is_unplaced
+
+
+@click.command()
+@session_argument
+@click.argument("approval", required=False)
+@click.option("--always", is_flag=True, help="Allow the same again for the rest of the session.")
+@click.option("--answer", multiple=True, help="One for each question: a number, or text.")
+@click.pass_obj
+def approve(
+    client: Client, session: str, approval: str | None, always: bool, answer: tuple[str, ...]
+) -> None:
+    """Allow what an agent asks to do, or answer its questions."""
+    session = client.resolve_at_work(session)
+    pending = _pending(client, session, approval)
+    questions = pending["questions"]
+    if len(answer) != len(questions):
+        wanted = f"give --answer {plural(len(questions), 'time')}, not {len(answer)}"
+        raise BadRequestError(f"{wanted}, for:\n{decisions.describe(pending)}")
+    answers = {
+        q["text"]: decisions.choose(q, typed_text(a, "--answer"))
+        for q, a in zip(questions, answer, strict=True)
+    }
+    if always and questions:
+        note("warning: --always is ignored, because a question is asked anew each time")
+    decision = "allow_session" if always else "allow"
+    try:
+        operations.decide(client, session, pending["id"], decision=decision, answers=answers)
+    except LongwatchError as error:
+        if error.code == ConflictError.code:  # It may have been asked anew, with another diff.
+            for waiting in operations.waiting_requests(client, session):
+                print(decisions.how_to_decide(session, waiting, sys.stderr), file=sys.stderr)
+        raise
+    _say_decided("answered" if questions else "allowed", pending)
+
+
+@click.command()
+@session_argument
+@click.argument("approval", required=False)
+@click.option("--reason", callback=as_text, help="What to tell the agent.")
+@click.pass_obj
+def deny(client: Client, session: str, approval: str | None, reason: str | None) -> None:
+    """Refuse what an agent asks to do. Its turn goes on."""
+    session = client.resolve_at_work(session)
+    pending = _pending(client, session, approval)
+    operations.decide(client, session, pending["id"], decision="deny", reason=reason)
+    _say_decided("denied", pending)
+
+
+def _say_decided(verdict: str, approval: Json) -> None:
+    print(request_text.draw(approval, sys.stderr, verdict), file=sys.stderr)
+
+
+def _pending(client: Client, session: str, prefix: str | None) -> Json:
+    if prefix == "":
+        raise click.UsageError("APPROVAL is empty; leave it out to mean the one that is waiting")
+    approvals: list[Json] = client.get(session_path(session))["approvals"]
+    matches = [item for item in approvals if item["id"].startswith(prefix or "")]
+    if prefix and (client.exact or len(prefix) < SHORTEST_GENERATED_PREFIX):
+        matches = [item for item in matches if item["id"] == prefix]
+    if not matches:
+        which = f"approval {prefix}" if prefix else "an approval"
+        raise MissingError(f"session {session} is not waiting for {which}")
+    if len(matches) > 1:
+        listed = "\n".join(f"{item['id']}  {decisions.describe(item)}" for item in matches)
+        raise BadRequestError(f"several are waiting; name one:\n{listed}")
+    if prefix and prefix != matches[0]["id"]:
+        note(f"{prefix} is short for approval {matches[0]['id']}")
+    return matches[0]
+
+
+COMMANDS = (chat, tail, stop, resume, approve, deny)

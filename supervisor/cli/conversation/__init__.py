@@ -1,0 +1,1 @@
+"""One message from a terminal: its session, its answer, and the decisions on the way."""

@@ -1,0 +1,272 @@
+"""Stays with a message that a command sends, until its work ends or is called off."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple, NoReturn
+
+import click
+
+from ...client import letters, operations
+from ...client.reconnect import await_daemon, revive
+from ...client.transport import TimedOutError
+from ...client.work import (
+    OTHER_TEXT,
+    CalledOff,
+    PersonNeededError,
+    Work,
+    call_off,
+    refuse_own_session,
+)
+from ...config.host_names import ANY_HOST, split
+from ...config.quantities import Duration
+from ...errors import LongwatchError, MissingError
+from ...wording import check_facts
+from ..connection import Client, Json
+from ..doctor import logins
+from ..failures import INTERRUPTED, NEEDS_PERSON, TIMED_OUT, print_failure
+from ..output.printer import Printer
+from ..output.terminal import ending, note, print_json
+from . import decisions, exchange, session_choice
+
+# To call work off, we wait this long for a sign of life, and then this long for the end.
+CONTACT_SECONDS, CALL_OFF_SECONDS = 3, 20
+OUTBOX_ADVICE = "`longwatch outbox` shows it, and can cancel it"
+ID_ADVICE = "give it another --id"
+
+
+class Sent(NamedTuple):
+    """A message that the daemon has, or may have."""
+
+    opened: session_choice.Opened
+    message_id: str
+
+    @property
+    def session(self) -> str:
+        return str(self.opened.snapshot["id"])
+
+    @property
+    def names(self) -> Json:
+        return {"session": self.session, "message_id": self.message_id}
+
+    def call_off(self, client: Client, *, is_timeout: bool) -> str:
+        """End its work, and say how that went."""
+        try:
+            try:
+                await_daemon(client.within(CONTACT_SECONDS))
+            except TimedOutError:
+                if not client.within(CONTACT_SECONDS).has_crashed:
+                    raise
+                revive(client.within(CALL_OFF_SECONDS))  # The agent has outlived the daemon.
+            client = client.within(CALL_OFF_SECONDS)
+            by = ("the time limit of " if is_timeout else "") + operations.who(client)
+            outcome = call_off(
+                client, self.session, self.message_id, by=by, even_if_joined=not is_timeout
+            )
+            if outcome is CalledOff.STOPPED and not is_timeout:  # One's own Ctrl-C is no news.
+                with contextlib.suppress(LongwatchError):
+                    (work := Work(client, self.session, self.message_id)).catch_up()
+                    operations.mark_seen(client, self.session, work.last_turn)
+            return outcome.value
+        except LongwatchError as error:
+            if error.code == MissingError.code:
+                session_choice.remove_if_unused(client, self.opened)
+                return "stopped"
+            why = "the daemon does not answer" if isinstance(error, TimedOutError) else error
+            return (
+                f"the work may go on, since it could not be stopped: {why}; "
+                f"`longwatch stop {self.session}` ends it"
+            )
+
+    def mention_children(self, client: Client, outcome: str) -> None:
+        if outcome == CalledOff.STOPPED.value:
+            exchange.mention_children(client.within(CONTACT_SECONDS), self.session)
+
+
+class Attendant:
+    """Owns what a command prints of one message, and its exit status."""
+
+    def __init__(self, client: Client, *, no_input: bool, detach: bool, as_json: bool) -> None:
+        self.client, self.printer = client, Printer()
+        self.sent: Sent | None = None  # The command sets this just before it sends.
+        self._no_input, self._detach, self._as_json = no_input, detach, as_json
+        client.teller = self.printer.aside
+
+    def earlier_receipt(self, session: str, message_id: str | None) -> Json | None:
+        """It refuses a new message that nobody could wait for."""
+        earlier = exchange.earlier_receipt(self.client, session, message_id) if message_id else None
+        if not (self._detach or earlier):
+            refuse_own_session(self.client, session, "; nothing was sent, so use --detach")
+        return earlier
+
+    def see_to(
+        self,
+        ready: Json,
+        before: Json,
+        receipt: Json,
+        *,
+        is_earlier: bool,
+        wanted: Json,
+        steer: bool = False,
+        until: Json | None = None,
+    ) -> None:
+        """Follow the accepted message. `before` is its session's snapshot without it."""
+        client, session = self.client, before["id"]
+        if receipt["replayed"]:
+            exchange.explain_replay(receipt)
+        elif receipt["status"] == "kept" and self._detach:
+            note(f"it is kept for {split(session)[0]}; {OUTBOX_ADVICE}")
+        elif not split(session)[0]:
+            logins.warn_of_differences(client, ready, before)
+        if is_earlier and wanted:
+            note("a replay changes no settings")
+        if self._detach:
+            return self._leave(session, receipt)
+        work = Work(client, session, receipt["id"])
+        if self._no_input and not is_earlier and before["approvals"]:
+            work.refuse_to_wait()
+        if not receipt["replayed"] and receipt["status"] != "kept":
+            exchange.explain_wait(client, before, steer=steer)
+        events = work.events() if is_earlier else work.events_after(before["cursor"])
+        live = None if self._as_json or is_earlier else self.printer
+        exchange.see_through(client, work, events, live, no_input=self._no_input)
+        self.sent = None  # Nothing is left to call off.
+        self._conclude(work, receipt, until, is_earlier=is_earlier)
+
+    def see_to_letter(self, letter: Json, until: Json | None) -> None:
+        """Follow a message that has gone to the fleet's server, and not yet to its session."""
+        client, is_earlier = self.client, letter["replayed"]
+        receipt = {key: letter[key] for key in ("status", "replayed", "text_differs")}
+        receipt["id"] = letter["message_id"]
+        if is_earlier:
+            exchange.explain_replay(receipt)
+        if self._detach:
+            if letter["status"] not in ("accepted", *letters.UNDER_WAY):
+                raise LongwatchError(letters.outcome_text(letter))
+            if letter["status"] == "kept" and split(letter["session"])[0] != ANY_HOST:
+                note(f"{letter['detail']}; {OUTBOX_ADVICE}")
+            return self._leave(letter["session"], receipt)
+        work = Work(client, letter["session"], receipt["id"])
+        work.await_arrival()
+        note(f"session {work.session}")
+        # A quick agent may have answered before we looked, and that answer is shown too.
+        events = (event | {"is_stored": False} for event in work.events())
+        live = None if self._as_json else self.printer
+        exchange.see_through(client, work, events, live, no_input=self._no_input)
+        self.sent = None  # Nothing is left to call off.
+        self._conclude(work, receipt, until, is_earlier=False)
+
+    def _leave(self, session: str, receipt: Json) -> None:
+        print_json({"session": session, **receipt}) if self._as_json else print(session)
+        if receipt["text_differs"]:
+            _fail(f"{OTHER_TEXT}; {ID_ADVICE}")
+
+    def _conclude(self, work: Work, receipt: Json, until: Json | None, *, is_earlier: bool) -> None:
+        if self._as_json:
+            replay = {key: receipt[key] for key in ("replayed", "text_differs")}
+            replay["check_differs"] = bool(_other_check(work, until))
+            print_json({"session": work.session} | _document(work, receipt, until) | replay)
+        elif is_earlier and work.answer:
+            self.printer.text(work.answer["text"])
+        self.printer.end_line()
+        # A script has taken its answer, but only on a terminal does anyone learn of a failure.
+        if work.ending[0] == "answered" or sys.stderr.isatty():
+            operations.mark_seen(self.client, work.session, work.last_turn)
+        if not is_earlier and work.last_turn:
+            exchange.mention_what_is_left(self.client, work)
+        if failure := ending(_ending(work, receipt, until)):
+            _fail(failure)
+
+
+def _fail(problem: str) -> NoReturn:
+    """The problem is shown and not raised, because with --json there is only one document."""
+    click.ClickException(problem).show()
+    sys.exit(1)
+
+
+@contextlib.contextmanager
+def attending(
+    client: Client, timeout: Duration | None, *, no_input: bool, detach: bool, as_json: bool
+) -> Iterator[Attendant]:
+    """Within this, Ctrl-C and the time limit call off the attendant's message."""
+    client = client.within(timeout)
+    attendant = Attendant(client, no_input=no_input, detach=detach, as_json=as_json)
+    try:
+        yield attendant
+    except KeyboardInterrupt:
+        if not (sent := attendant.sent):
+            raise
+        attendant.printer.end_line()
+        outcome = sent.call_off(client, is_timeout=False)
+        if as_json:
+            print_failure("interrupted", "stopped with Ctrl-C")
+        note(outcome)
+        sent.mention_children(client, outcome)
+        sys.exit(INTERRUPTED)
+    except TimedOutError:
+        attendant.printer.end_line()
+        sent = attendant.sent
+        outcome = sent.call_off(client, is_timeout=True) if sent else "nothing was sent"
+        problem = f"timed out after {timeout}; {outcome}"
+        if as_json:
+            print_failure(TimedOutError.code, problem, **(sent.names if sent else {}))
+        note(problem)
+        if sent:
+            sent.mention_children(client, outcome)
+        sys.exit(TIMED_OUT)
+    except PersonNeededError as needed:
+        assert attendant.sent
+        attendant.printer.end_line()
+        _leave_waiting(client.within(None), attendant.sent, needed, as_json)
+
+
+def _leave_waiting(
+    client: Client, sent: Sent, needed: PersonNeededError, as_json: bool
+) -> NoReturn:
+    approvals = operations.waiting_requests(client, sent.session)
+    receipt = exchange.earlier_receipt(client, sent.session, sent.message_id)
+    is_queued = bool(receipt and receipt["status"] == "queued")
+    if as_json:
+        print_failure(needed.code, str(needed), **sent.names, approvals=approvals, queued=is_queued)
+    for approval in approvals:
+        print(decisions.how_to_decide(sent.session, approval, sys.stderr), file=sys.stderr)
+    wait = f"`longwatch wait {sent.session}`"
+    if is_queued:
+        cancel = f"longwatch stop {sent.session} --message {shlex.quote(sent.message_id)}"
+        note("another message's turn waits for a person; this one stays queued, and runs after it")
+        note(f"{wait} awaits both, and `{cancel}` cancels this one")
+    else:
+        note(f"the turn waits for a person; after that, {wait} awaits its end")
+    sys.exit(NEEDS_PERSON)
+
+
+def _other_check(work: Work, until: Json | None) -> str:
+    """What a replayed message has in place of the check that is asked for now. It may be empty."""
+    if not until:
+        return ""
+    if not work.check:
+        return "no check" if work.turn["status"] == "answered" else ""
+    return "another check" if work.check["until"]["command"] != until["command"] else ""
+
+
+def _ending(work: Work, receipt: Json, until: Json | None) -> Json:
+    status, error = work.ending
+    if receipt["text_differs"]:
+        status, error = "failed", f"{OTHER_TEXT}; {ID_ADVICE}"
+    elif other := _other_check(work, until):
+        status = "failed"
+        error = f"the message was first sent with {other}, so this one was not run; {ID_ADVICE}"
+    return {"status": status} | ({"error": error} if error else {})
+
+
+def _document(work: Work, receipt: Json, until: Json | None) -> Json:
+    """The last answer, with the status of the work as a whole, and its last check."""
+    answer = {key: value for key, value in (work.answer or work.turn).items() if key != "ending"}
+    is_the_turn = not (until or work.check or receipt["text_differs"])
+    document = work.turn if is_the_turn else answer | _ending(work, receipt, until)
+    if not work.check or _other_check(work, until):
+        return document
+    facts = {key: work.check["check"][key] for key in ("outcome", "exit_code", "seconds")}
+    output = check_facts.parts(work.check)[1]
+    return document | {"check": facts | {"round": work.check["until"]["round"], "output": output}}

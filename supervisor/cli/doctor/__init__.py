@@ -1,0 +1,1 @@
+"""What `longwatch doctor` checks."""

@@ -1,0 +1,137 @@
+"""`longwatch doctor`: each check with its remedy."""
+
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...client import systemd_units
+from ...config.host_names import REFUSED
+from ...config.keys import Config, load_config
+from ...config.locations import MEMBERSHIP
+from ...config.secrets import CREDENTIAL, read_secret
+from ...errors import ConfigError, LongwatchError
+from ...processes import resources
+from ...wording.findings import Check
+from ..connection import Client, Json
+from ..offline import stored_schedules
+from . import agent_checks, logins, service_environment
+
+
+def examine(client: Client) -> Iterator[Check]:
+    try:
+        config = load_config(client.config_name)
+    except ConfigError as error:
+        yield Check("config", "failed", str(error), "correct the file; see docs/configuration.md")
+        return
+    yield Check("config", "ok", str(config.path or "none; using the defaults"))
+    yield from _state_directory(config)
+    status = client.get("/v1/status") if client.is_running() else None
+    yield Check("daemon", "ok", f"running, pid {status['pid']}" if status else "not running")
+    if status and client.has_stale_config(client.get("/v1/ready")):
+        fault = "the daemon runs on an older config than the one checked here"
+        yield Check("daemon's config", "warning", fault, "run `longwatch restart`")
+    for session, fault in status["faults"].items() if status else ():
+        yield Check(f"session {session}", "failed", fault, "run `longwatch fsck`")
+
+    environment, whose = dict(os.environ), "this shell's"
+    if running := logins.environment_of(status["pid"]) if status else None:
+        environment, whose = running, "the running daemon's"
+    is_service = False
+    if systemd_units.serves(Path(config.state_dir)):
+        try:
+            if is_service := not (status and running) or status["pid"] == systemd_units.main_pid():
+                environment, whose = running or systemd_units.environment(), "the service's"
+        except LongwatchError as error:
+            yield Check(
+                "service", "failed", str(error), "log in as this user, or use `machinectl shell`"
+            )
+        if not systemd_units.lingers():
+            remedy = "run `loginctl enable-linger`"
+            yield Check("service", "warning", "it stops when you log out", remedy)
+    yield Check("environment", "ok", f"{whose}; PATH is {environment.get('PATH', 'not set')}")
+    yield from service_environment.compare(config, environment, whose, is_service=is_service)
+    are_listed = bool(client.config_file.table.get("providers"))
+    yield from agent_checks.examine(config, environment, are_listed=are_listed)
+    yield from _secrets(config)
+    yield from _projects(config, environment)
+    yield from stored_schedules.examine(config)
+    yield from _fleet(client, config, status)
+    if config.notify:
+        from . import notify_checks
+
+        faults = status["connectors"].get("notify", [])[1:] if status else []
+        yield from notify_checks.examine(config, environment, faults)
+
+
+def _fleet(client: Client, config: Config, status: Json | None) -> Iterator[Check]:
+    if not Path(config.state_dir, MEMBERSHIP).exists():
+        return
+    if not status or "fleet" not in status["connectors"]:
+        remedy = "start it, and keep it running with `longwatch service install`"
+        yield Check("fleet", "warning", "no host can reach this one without its daemon", remedy)
+        return
+    (state, *faults), me = status["connectors"]["fleet"], client.get("/v1/host")
+    if faults or not me["is_connected"]:
+        remedy = "see that `longwatch fleet serve` runs, and that this host can reach its port"
+        if any("revoked" in fault or fault.startswith(REFUSED) for fault in faults):
+            remedy = "join again with a new invitation, or run `longwatch fleet leave`"
+        yield Check("fleet", "failed", "; ".join([state, *faults]), remedy)
+        return
+    yield Check("fleet", "ok", state)
+    for host in client.get("/v1/hosts")["hosts"] if me["is_control"] else ():
+        if host["error"]:
+            remedy = "run `longwatch doctor` there"
+            yield Check(f"host {host['name']}", "warning", host["error"], remedy)
+        if host["rival"] is not None:
+            fault = f"a second machine, {host['rival']}, has the same membership and is refused"
+            remedy = "run `longwatch fleet leave` there, and invite it under its own name"
+            yield Check(f"host {host['name']}", "warning", fault, remedy)
+
+
+def _state_directory(config: Config) -> Iterator[Check]:
+    name, path = "state directory", Path(config.state_dir)
+    nearest = next(place for place in (path, *path.parents) if os.path.exists(place))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        remedy = "make it yours, or choose another state_dir"
+        yield Check(name, "failed", f"{nearest} is not a directory that you can write to", remedy)
+    elif shortage := resources.shortage(config.limits, str(nearest)):
+        yield Check(name, "failed", shortage, "free some, or lower the limit; no agent starts now")
+    elif nearest == path and stat.S_IMODE(path.stat().st_mode) & 0o077:
+        yield Check(name, "warning", f"{path} is open to other users", f"run `chmod 700 {path}`")
+    else:
+        yield Check(name, "ok", str(path) + ("" if nearest == path else " (not made yet)"))
+
+
+def _secrets(config: Config) -> Iterator[Check]:
+    for source in (
+        s for provider in config.providers.values() for s in provider.env_files.values()
+    ):
+        if not source.startswith(CREDENTIAL):  # only the service can see those
+            try:
+                read_secret(source)
+            except ConfigError as error:
+                yield Check("secret", "failed", str(error), "put the secret in that file")
+            else:
+                if os.stat(source).st_mode & 0o077:
+                    remedy = f"run `chmod 600 {source}`"
+                    yield Check("secret", "warning", f"{source} is open to other users", remedy)
+
+
+def _projects(config: Config, environment: dict[str, str]) -> Iterator[Check]:
+    for name, project in config.projects.items():
+        title, git = f"project {name}", shutil.which("git", path=environment.get("PATH", ""))
+        head = [git or "", "-C", project.cwd, "rev-parse", "HEAD"]
+        if not os.path.isdir(project.cwd):
+            yield Check(title, "failed", f"{project.cwd} does not exist", "correct its cwd")
+        elif project.worktree and not git:
+            yield Check(
+                title, "failed", "worktrees need git, which is not on that PATH", "install git"
+            )
+        elif project.worktree and subprocess.run(head, capture_output=True).returncode:
+            detail = f"{project.cwd} is not a git repository with a commit"
+            yield Check(title, "failed", detail, "commit something, or turn `worktree` off")
+        else:
+            yield Check(title, "ok", project.cwd)

@@ -1,0 +1,54 @@
+"""What `longwatch doctor` finds about notifications. It sends nothing."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+
+import trio
+
+from ...automation.notifications.commands import AppriseUrl
+from ...automation.notifications.notifier import make_target
+from ...automation.notifications.webhook import read_keys
+from ...background.retried_task import TargetError
+from ...config.keys import Config
+from ...config.secrets import CREDENTIAL
+from ...errors import ConfigError
+from ...wording.findings import Check
+
+
+def examine(config: Config, environment: Mapping[str, str], faults: list[str]) -> Iterator[Check]:
+    """`faults` are those that the running daemon shows."""
+    for name, settings in config.notify.items():
+        title, remedy = f"notify {name}", f"run `longwatch notify test {name}`"
+        found = [*_examine_target(config, name, environment.get("PATH", os.defpath))]
+        own = [fault.partition("): ")[2] for fault in faults if fault.startswith(f"{name} (")]
+        if own and all(check.result != "failed" for check in found):  # Otherwise that is the cause.
+            found = [Check(title, "failed", "; ".join(own), remedy), *found]
+        yield from found or [Check(title, "ok", settings.label + settings.remark)]
+    if config.http.public_url and not config.http.listen:
+        detail = "notices link to the console, which listens only after `longwatch web`"
+        yield Check("http.public_url", "warning", detail, "set http.listen")
+
+
+def _examine_target(config: Config, name: str, path: str) -> Iterator[Check]:
+    title, settings = f"notify {name}", config.notify[name]
+    if settings.command and not shutil.which(program := settings.command[0], path=path):
+        remedy = "give the whole path of an executable file; the list is not run by a shell"
+        yield Check(title, "failed", f"{program!r} is no program that can be found", remedy)
+    if settings.url:
+        target = make_target(config, name, None, "doctor")
+        assert isinstance(target, AppriseUrl)
+        try:
+            trio.run(target.check_url)
+        except TargetError as error:
+            yield Check(title, "failed", str(error), "see docs/notifications.md")
+    # Only the service can see a credential.
+    if (source := settings.secret_file) and not source.startswith(CREDENTIAL):
+        try:
+            read_keys(source)
+        except ConfigError as error:
+            yield Check(title, "failed", str(error), "put the secret in that file")
+        else:
+            if os.stat(source).st_mode & 0o077:
+                remedy = f"run `chmod 600 {source}`"
+                yield Check(title, "warning", f"{source} is open to other users", remedy)

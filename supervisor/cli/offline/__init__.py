@@ -1,0 +1,1 @@
+"""Reads the state directory when no daemon runs, so that looking starts no queued work."""

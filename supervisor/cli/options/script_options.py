@@ -1,0 +1,94 @@
+"""The flags for work that nobody watches: a check, a time limit, and not waiting for a person."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from ...config.quantities import Duration
+from ..inputs import typed_text
+from ..output.terminal import note
+
+MAX_ROUNDS = 100
+LONGEST_CHECK = Duration(7 * 86400)
+
+
+def as_duration(_: click.Context, option: click.Parameter, value: str | None) -> Duration | None:
+    """As in the config, but a bare number is seconds, as it is for timeout(1)."""
+    if value is None:
+        return None
+    try:
+        return Duration.parse(f"{value}s" if re.fullmatch(r"[0-9.]+", value) else value)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param=option) from None
+
+
+timeout_option = click.option(
+    "--timeout",
+    metavar="DURATION",
+    callback=as_duration,
+    help="Give up after this long, such as 90s or 2h, and exit with status 124.",
+)
+no_input_option = click.option(
+    "--no-input", is_flag=True, help="Exit with status 3 as soon as a person is needed."
+)
+detach_option = click.option(
+    "--detach", is_flag=True, help="Print the session's id, and do not wait."
+)
+
+
+def check_detach(detach: bool, timeout: Duration | None, no_input: bool) -> None:
+    if detach and timeout:
+        raise click.UsageError("with --detach, nothing stays to keep a --timeout")
+    if detach and no_input:
+        note("warning: --no-input is ignored, because of --detach; `longwatch wait` takes it")
+
+
+_CHECK_OPTIONS = (
+    click.option(
+        "--until",
+        metavar="COMMAND",
+        help="Run this after each answer. While it fails, the agent is told to try again.",
+    ),
+    click.option(
+        "--rounds",
+        metavar="N",
+        type=click.IntRange(1, MAX_ROUNDS),
+        help="The most answers that --until may take. Default: 5.",
+    ),
+    click.option(
+        "--check-timeout",
+        metavar="DURATION",
+        callback=as_duration,
+        help="The time limit of one check. Default: 30m.",
+    ),
+)
+
+
+def check_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --until and its flags. The command gets them as `until`, in the API's form, or None."""
+
+    @functools.wraps(command)
+    def gathered(*arguments: Any, **flags: Any) -> None:
+        until = _until(flags.pop("until"), flags.pop("rounds"), flags.pop("check_timeout"))
+        command(*arguments, until=until, **flags)
+
+    decorated: Callable[..., None] = gathered
+    for option in reversed(_CHECK_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def _until(command: str | None, rounds: int | None, limit: float | None) -> dict[str, Any] | None:
+    if command is None:
+        if rounds or limit:
+            raise click.UsageError(f"{'--rounds' if rounds else '--check-timeout'} needs --until")
+        return None
+    if not command.strip():  # An unset shell variable must not turn into a check that passes.
+        raise click.UsageError("--until is empty; give the command that must pass")
+    if limit and limit > LONGEST_CHECK:
+        raise click.UsageError(f"--check-timeout may be at most {LONGEST_CHECK}")
+    given = {"command": typed_text(command, "--until"), "rounds": rounds, "timeout": limit}
+    return {name: value for name, value in given.items() if value is not None}

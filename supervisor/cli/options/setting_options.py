@@ -1,0 +1,120 @@
+"""A session's own settings: their flags, and how they read. No variable's value is ever shown."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from ...client.autostart import ensure_daemon
+from ...errors import LongwatchError
+from ..connection import Client, Json, session_path
+from ..group import warn_if_empty
+from ..output import summary_text
+from ..output.terminal import note
+
+CHOICES = ("model", "permission_mode", "approvals", "sandbox")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def variable_name(name: str, flag: str) -> str:
+    """A bad name is not quoted, since it may be a value that was put in the wrong place."""
+    if not _VARIABLE.fullmatch(name):
+        raise click.UsageError(f"{flag}: a variable's name must be letters, digits and underscores")
+    return name
+
+
+def _variables(ctx: click.Context, _: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for item in () if ctx.resilient_parsing else given:
+        name, has_value, value = item.partition("=")
+        variable_name(name, "--env")
+        if not has_value and name not in os.environ:
+            raise click.UsageError(
+                f"--env: {name} is not set here; export it, or give {name}=VALUE"
+            )
+        variables[name] = value if has_value else os.environ[name]
+        try:
+            variables[name].encode()
+        except UnicodeEncodeError:
+            raise click.UsageError(f"--env: the value of {name} is not UTF-8") from None
+    return variables
+
+
+_OPTIONS = (
+    click.option(
+        "--model",
+        metavar="NAME",
+        callback=warn_if_empty,
+        help="The session's model. `longwatch providers` lists the choices.",
+    ),
+    click.option(
+        "--permission-mode",
+        metavar="MODE",
+        callback=warn_if_empty,
+        help="One of the agent's modes, such as plan.",
+    ),
+    click.option(
+        "--approvals",
+        type=click.Choice(["ask", "allow", "deny"]),
+        help="What becomes of the agent's requests.",
+    ),
+    click.option(
+        "--sandbox", metavar="NAME", callback=warn_if_empty, help="One of the agent's sandboxes."
+    ),
+    click.option(
+        "--env",
+        metavar="NAME[=VALUE]",
+        multiple=True,
+        callback=_variables,
+        help="A variable for this session only. A bare NAME takes your value. May be repeated.",
+    ),
+)
+
+
+def options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags. The command gets those that were given as `wanted`, in the API's form."""
+
+    @functools.wraps(command)
+    def gathered(*arguments: Any, **flags: Any) -> None:
+        wanted = {name: value for name in (*CHOICES, "env") if (value := flags.pop(name))}
+        command(*arguments, wanted=wanted, **flags)
+
+    decorated: Callable[..., None] = gathered
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def ensure_daemon_for(client: Client, wanted: Json) -> Json:
+    """As `ensure_daemon`, for a command that is about to give a session these settings."""
+    ready = ensure_daemon(client, withheld=wanted.get("env") or ())
+    if wanted:
+        require_support(ready)
+    return ready
+
+
+def require_support(ready: Json) -> None:
+    if "pid" not in ready:  # That field is as old as settings are.
+        raise LongwatchError("the running daemon is too old for this; run `longwatch restart`")
+
+
+def change(client: Client, before: Json, wanted: Json, cwd: str | None = None) -> Json:
+    """The session as it is afterwards. `before` is its snapshot."""
+    after = client.patient().patch(session_path(before["id"]), settings=wanted, cwd=cwd)
+    # The snapshot has no values of variables, so any that is given may be new.
+    is_changed = "env" in wanted or any(after[key] != before[key] for key in ("settings", "cwd"))
+    if is_changed:
+        running = "; the running one keeps what it has" * (after["state"] in ("running", "waiting"))
+        note(f"session {after['id']} is changed from its next turn{running}")
+    if is_changed and (work := summary_text.background(after)):
+        note(f"warning: if the agent must be restarted for that, its background work ends: {work}")
+    return after
+
+
+def described(settings: Json) -> dict[str, str]:
+    """Each setting's name and value, in words for a person. An unset one is empty."""
+    words = {name.replace("_", " "): settings[name] or "" for name in CHOICES}
+    return words | {"env": ", ".join(settings["env"])}

@@ -1,0 +1,1 @@
+"""What was said: turns, streams of events, and search."""

@@ -1,0 +1,51 @@
+"""Adds to what is stored the facts that a client would otherwise have to work out."""
+
+from msgspec import to_builtins
+from msgspec.structs import asdict
+
+from longwatch.store import ConversationTurn, Layout, TurnEvent, history
+from longwatch.store.described import describe_turn
+
+from ...wording import check_facts, request_facts, turn_facts
+from ...wording.text import one_line
+from ..schemas import Approval, Part, Turn
+
+SUMMARY_CHARS = 300
+
+
+def shown_turn(layout: Layout, session_id: str, stored: ConversationTurn) -> Turn:
+    """It blocks, to read the whole texts."""
+    turn = Turn(**asdict(describe_turn(history.whole(layout, session_id, stored))))
+    turn.parts = parts(turn.events, turn.text)
+    turn.total_tokens = turn.usage.total_tokens if turn.usage else None
+    was_stopped = any(event.type == "stop" for event in turn.events)
+    if ending := turn_facts.ending(turn.status, turn.error, was_stopped=was_stopped):
+        turn.ending = ending.label
+    return turn
+
+
+def shown_approval(asked: TurnEvent) -> Approval:
+    """From an `approval_request` event that has its description."""
+    return Approval(
+        id=asked.approval_id,
+        at=asked.at,
+        tool_name=asked.tool_name,
+        detail=asked.text,
+        questions=asked.questions,
+        description=asked.description,
+        sections=tuple(request_facts.sections(to_builtins(asked))),
+        summary=one_line(asked.gist, SUMMARY_CHARS),
+    )
+
+
+def check_headline(turn: ConversationTurn) -> str:
+    assert turn.until
+    return check_facts.split(turn.text, turn.until.command)[0]
+
+
+def parts(events: list[TurnEvent], text: str) -> list[Part]:
+    """Empty if there are no events, since the text is then all that there is."""
+    if not events:
+        return []
+    ordered = turn_facts.in_order(((e.type, e.text_offset) for e in events), 0, len(text))
+    return [p for p in ordered if isinstance(p, tuple) or events[p].type != "text_withdrawn"]

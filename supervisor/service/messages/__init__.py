@@ -1,0 +1,1 @@
+"""Sending messages, stopping them, and saying how their work has ended."""

@@ -1,0 +1,1 @@
+"""A session's files: what changed, and how that lands."""

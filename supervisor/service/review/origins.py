@@ -1,0 +1,50 @@
+"""Where a session's worktree came from."""
+
+import contextlib
+import os
+
+from msgspec import Struct
+
+from longwatch.store import Layout, catalog
+
+from ...errors import ConflictError
+from ...sessions.registry import Registry
+from ...workspaces.git import Git, GitError
+from ...workspaces.threads import in_git_thread
+from ..access import explained, using
+
+# Left to the user's config, untracked files or submodules might not be listed.
+_STATUS = ("status", "--porcelain", "--no-renames", "-unormal", "--ignore-submodules=dirty")
+
+
+class WorktreeOrigin(Struct, kw_only=True):
+    directory: str  # The session would work here if it had no worktree.
+    base_names: list[str]  # Each of these has meant the base. One may be how it was asked for.
+    base_commit: str
+    uncommitted: int | None  # So many paths differ in that checkout now. None if git cannot tell.
+
+
+class Origins:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    async def describe(self, session_id: str) -> WorktreeOrigin:
+        with using(self._registry, session_id), explained():
+            return await in_git_thread(session_id, _describe, self._registry.layout, session_id)
+
+
+def _describe(layout: Layout, session_id: str) -> WorktreeOrigin:
+    meta = catalog.read_meta(layout, session_id)
+    if not (worktree := meta.worktree):
+        raise ConflictError(f"session {session_id} has no worktree")
+    uncommitted = None
+    with contextlib.suppress(GitError):
+        uncommitted = Git(worktree.repository).bytes(*_STATUS, "-z").count(b"\0")
+    inside = os.path.relpath(meta.cwd, layout.worktree(session_id))
+    names = (worktree.base_name, worktree.base, worktree.base_as_given)
+    return WorktreeOrigin(
+        directory=os.path.normpath(os.path.join(worktree.repository, inside)),
+        base_names=[*dict.fromkeys(filter(None, names))],
+        base_commit=worktree.base_commit,
+        uncommitted=uncommitted,
+    )

@@ -1,0 +1,174 @@
+"""Checks a change to a session's settings, whether a request or a command makes it."""
+
+from typing import get_args
+
+import trio
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+from trio import to_thread
+
+from longwatch.parsers.commands import Command
+from longwatch.store.catalog import AgentRecord, Approvals, Meta
+
+from ...config.keys import find_command
+from ...errors import BadRequestError, ConflictError, UnsupportedError
+from ...processes.activation import venv_named_in
+from ...sessions import launch, own_commands, settings
+from ...sessions.registry import Registry
+from ...sessions.session import AgentCheck, Session
+from .. import schemas
+from ..restraints import ASKING, Asker, Restraint, restraint_on, standing
+from .directories import existing_directory
+
+
+def as_change(given: schemas.SettingsChange) -> settings.Change:
+    if given.approvals and given.approvals not in (known := get_args(Approvals)):
+        choices = ", ".join(known)
+        raise BadRequestError(f"approvals cannot be {given.approvals!r}; the choices are {choices}")
+    return settings.Change(**asdict(given))
+
+
+async def check_offered(
+    registry: Registry, meta: Meta, agent: AgentRecord, change: settings.Change, cwd: str
+) -> None:
+    if change.choices or change.takes_back_a_choice:
+        provider = settings.require(registry.config, meta, agent)
+        await registry.offers.check(agent.provider_name, provider, cwd, change)
+
+
+async def change_session(
+    registry: Registry, session: Session, request: schemas.SessionChange, asker: Asker
+) -> None:
+    """All of it is changed in one write, or nothing is."""
+    if request == schemas.SessionChange():
+        raise BadRequestError("nothing to change; give a title, a cwd or settings")
+    meta, agent = await session.active_agent()
+    change, restraint = as_change(request.settings), Restraint()
+    if request.cwd is not UNSET or change != settings.Change():
+        restraint = await restraint_on(registry, asker)
+    if request.cwd is not UNSET:
+        restraint.forbid("move a session to another directory")
+        if meta.worktree:
+            raise ConflictError("this session works in a worktree of its own, which stays")
+    if change.env is not UNSET:
+        restraint.forbid("change a session's variables")
+    cwd = None if request.cwd is UNSET else existing_directory(request.cwd)
+
+    def edit(before: Meta, agents: list[AgentRecord]) -> Meta:
+        after = settings.apply(change, before, agent.name)
+        if request.title is not UNSET:
+            after = replace(after, title=" ".join(request.title.split()))
+        if cwd and cwd != before.cwd:
+            # The grants were given for the old directory.
+            after = replace(after, cwd=cwd, grants=(), moved_agents=tuple(a.name for a in agents))
+        for each in agents if restraint.who else ():  # Approvals hold for them all.
+            restraint.check_change(
+                standing(registry, before, each), standing(registry, after, each)
+            )
+        return after
+
+    await check_offered(
+        registry, settings.apply(change, meta, agent.name), agent, change, cwd or meta.cwd
+    )
+    await session.change(edit)
+
+
+async def agent_check(registry: Registry, asker: Asker) -> AgentCheck:
+    """A switch to an agent that is set up more loosely loosens the session."""
+    restraint = await restraint_on(registry, asker)
+    return lambda meta, old, new: restraint.check_change(
+        standing(registry, meta, old), standing(registry, meta, new)
+    )
+
+
+async def check_message(
+    registry: Registry, session: Session, request: schemas.NewMessage, asker: Asker
+) -> None:
+    await check_message_to(registry, *await session.active_agent(), request, asker)
+
+
+async def check_message_to(
+    registry: Registry, meta: Meta, agent: AgentRecord, request: schemas.NewMessage, asker: Asker
+) -> None:
+    """Refuse now what could only fail when its turn comes."""
+    if request.mode == "steer" and not own_commands.must_queue(request.text):
+        known = await to_thread.run_sync(registry.offers.of, registry.config, meta, agent)
+        if not known.offer.capabilities.steers:
+            raise UnsupportedError(
+                f"not supported: {agent.provider_name} cannot be steered; "
+                "queue the message, or stop the turn first"
+            )
+    if request.until:
+        if request.mode == "steer":
+            raise BadRequestError("a message that steers a turn cannot have a check")
+        (await restraint_on(registry, asker)).check_command()
+        if meta.worktree and (
+            venv := await to_thread.run_sync(
+                venv_named_in, request.until.command, meta.worktree.repository
+            )
+        ):
+            raise BadRequestError(
+                f"the check names {venv}, which would test your checkout and not the session's "
+                "worktree; give the project a `setup` that makes a venv, and use .venv/bin/…"
+            )
+    if command := own_commands.find(request.text, agent.provider):
+        if request.attachments or request.until:
+            raise BadRequestError(f"/{command.name} takes no attachments and no check")
+        await _check_command(registry, command, meta, agent, asker)
+
+
+async def _check_command(
+    registry: Registry, command: Command, meta: Meta, agent: AgentRecord, asker: Asker
+) -> None:
+    config, offers, name = registry.config, registry.offers, agent.provider_name
+    provider = settings.require(config, meta, agent)
+    known = await to_thread.run_sync(offers.known, name, provider)
+    if command == Command("model"):
+        known = await offers.get(name, provider, cwd=meta.cwd)
+    elif command.name == "model":
+        await offers.check(name, provider, meta.cwd, own_commands.model_change(command.argument))
+    elif command == own_commands.LEAVE_PLAN or (
+        command.name == "plan" and not known.offer.lists_every_mode
+    ):
+        known = await offers.get(name, provider, cwd=meta.cwd, suffices=lambda o: o.plan_mode)
+    after = own_commands.carry_out(command, config, meta, agent, known).meta
+    if command == own_commands.LEAVE_PLAN:
+        restraint = await restraint_on(registry, asker)
+        if restraint.own:
+            restraint.forbid("end plan mode")
+        # A chat may undo `/plan`, and may always go back to being asked.
+        if after != meta and meta.settings_of(agent.name).mode_before_plan is None:
+            wanted = await to_thread.run_sync(standing, registry, after, agent)
+            restraint.check_change(wanted._replace(mode=ASKING), wanted)
+
+
+async def list_providers(registry: Registry, *, refresh: bool) -> schemas.ProviderList:
+    config, views = registry.config, dict[str, schemas.ProviderView]()
+
+    async def describe(name: str) -> None:
+        provider = config.providers[name]
+        known = await to_thread.run_sync(registry.offers.known, name, provider)
+        if is_installed := bool(await to_thread.run_sync(find_command, provider)):
+            known = await registry.offers.get(name, provider, refresh=refresh)
+        offer = known.offer
+        views[name] = schemas.ProviderView(
+            name=name,
+            type=provider.type,
+            is_default=name == config.default_provider,
+            installed=is_installed,
+            error=(known.error if is_installed else launch.missing_command(name, provider)) or None,
+            checked_at=known.asked_at,
+            version=offer.version or None,
+            models=offer.models,
+            takes_any_model=offer.takes_any_model,
+            modes=offer.modes,
+            plan_mode=offer.plan_mode or None,
+            sandboxes=offer.sandboxes,
+            commands=offer.commands,
+            capabilities=offer.capabilities,
+        )
+
+    async with trio.open_nursery() as nursery:
+        for name in config.providers:
+            nursery.start_soon(describe, name)
+    return schemas.ProviderList([views[name] for name in config.providers])

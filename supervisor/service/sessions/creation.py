@@ -1,0 +1,153 @@
+"""Checks a request for a new session, and makes it."""
+
+import contextlib
+
+from msgspec.structs import replace
+from trio import to_thread
+
+from longwatch.store import Layout, catalog, history
+from longwatch.store.catalog import AgentRecord, Meta, Worktree
+from longwatch.store.inbox.inbox_log import Inbox
+from longwatch.store.layout import check_id
+from longwatch.store.records import new_id, utc_now
+from longwatch.store.repairs import log_repair
+
+from ...config.keys import Project
+from ...errors import BadRequestError, ConflictError, LongwatchError
+from ...sessions import launch, settings
+from ...sessions.registry import Registry
+from ...workspaces import worktrees
+from ...workspaces.threads import in_git_thread
+from .. import schemas
+from ..restraints import Asker, Restraint, Standing, restraint_on, standing
+from . import projects
+from .configuration import as_change, check_offered
+from .directories import existing_directory
+
+MAX_DEPTH = 5
+
+
+async def create(
+    registry: Registry, request: schemas.NewSession, asker: Asker, usual: schemas.NewSession | None
+) -> str:
+    """A chat's session may be no looser than the `usual` one, which its config would give."""
+    layout = registry.layout
+    session_id = new_session_id() if request.id is None else check_id(request.id)
+    meta, agent, project, restraint = await check(registry, request, asker, usual)
+    meta = await with_parent(layout, meta, restraint)
+    worktree = None
+    if planned := await plan_worktree(layout, session_id, request, project, meta.cwd):
+        worktree, cwd = planned
+        meta = replace(meta, cwd=cwd, worktree=worktree)
+    if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
+        raise ConflictError(f"that conversation already belongs to session {owner}")
+
+    await notice_removal(registry, session_id)
+    await to_thread.run_sync(catalog.create_session, layout, session_id, meta, [agent])
+    with registry.use(session_id) as session:
+        try:
+            if worktree:
+                await session.make_worktree()
+            if agent.cli_session_id:
+                await session.check_conversation()
+        except (LongwatchError, OSError):
+            await session.remove(force=False)
+            raise
+    registry.news.changed(session_id)
+    return session_id
+
+
+async def with_parent(layout: Layout, meta: Meta, restraint: Restraint) -> Meta:
+    """A session that an agent starts is a child of the agent's own."""
+    if not (parent := restraint.session):
+        return meta
+    depth = (await to_thread.run_sync(catalog.read_meta, layout, parent)).depth + 1
+    if depth > MAX_DEPTH:
+        restraint.forbid(f"start a session more than {MAX_DEPTH} levels below a person's")
+    return replace(meta, parent=parent, depth=depth)
+
+
+async def notice_removal(registry: Registry, session_id: str) -> None:
+    """If another program removed a session of this name, that is noticed now and not later."""
+    if registry.is_active(session_id):
+        with contextlib.suppress(LongwatchError), registry.use(session_id) as earlier:
+            await earlier.open()
+
+
+async def check(
+    registry: Registry,
+    request: schemas.NewSession,
+    asker: Asker,
+    usual: schemas.NewSession | None = None,
+) -> tuple[Meta, AgentRecord, Project, Restraint]:
+    """What the session would be. It makes nothing."""
+    meta, agent, project = _plan(registry, request)
+    cwd, restraint = meta.cwd, await restraint_on(registry, asker)
+    if restraint.session:
+        parent = await to_thread.run_sync(catalog.read_meta, registry.layout, restraint.session)
+        origin = [parent.worktree.repository] if parent.worktree else []
+        has_worktree = _wants_worktree(request, project)
+        if has_worktree and request.base and project.setup:
+            restraint.check_setup()
+        restraint.check_directory(cwd, [parent.cwd, *(origin if has_worktree else ())])
+    if meta.env:  # This comes first, since the CLI may be started with them to check the rest.
+        restraint.check_variables()
+    if (change := as_change(request.settings)).choices:
+        await check_offered(registry, meta, agent, change, cwd)
+    if restraint.who:
+        wanted = await to_thread.run_sync(standing, registry, meta, agent)
+        restraint.check_start(wanted)
+        if usual:
+            restraint.check_change(await planned_standing(registry, usual), wanted)
+    return meta, agent, project, restraint
+
+
+async def planned_standing(registry: Registry, request: schemas.NewSession) -> Standing:
+    return await to_thread.run_sync(lambda: standing(registry, *_plan(registry, request)[:2]))
+
+
+async def plan_worktree(
+    layout: Layout, session_id: str, request: schemas.NewSession, project: Project, cwd: str
+) -> tuple[Worktree, str] | None:
+    """Its worktree and its directory there, if it is to have one. Naming a base asks for one."""
+    if request.worktree is False and request.base:
+        raise BadRequestError("a base is where a worktree starts, so it needs a worktree")
+    if not _wants_worktree(request, project):
+        return None
+    base = request.base or project.base
+    return await in_git_thread(session_id, worktrees.plan, layout, session_id, cwd, base)
+
+
+def _wants_worktree(request: schemas.NewSession, project: Project) -> bool:
+    if request.worktree is not None:
+        return request.worktree
+    # A conversation that is adopted goes on among the files that it knows.
+    is_adopted_here = request.cli_session_id and request.project is None
+    return bool(request.base or (project.worktree and not is_adopted_here))
+
+
+def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentRecord, Project]:
+    config = registry.config
+    cwd = request.cwd if request.project is not None else existing_directory(request.cwd or "")
+    name = projects.choose(config, request.project, cwd)
+    project = config.projects.get(name, Project())
+    provider = request.provider or project.provider or config.default_provider
+    agent = launch.new_agent(config, provider, provider, request.cli_session_id or "")
+    meta = catalog.new_meta(utc_now(), cwd or existing_directory(project.cwd), agent.name)
+    meta = replace(meta, project=name)
+    return settings.apply(as_change(request.settings), meta, agent.name), agent, project
+
+
+def new_session_id() -> str:
+    """It is never all digits, which commands would take for a chosen name such as a date."""
+    while (candidate := new_id()[:12]).isdigit():
+        pass
+    return candidate
+
+
+def refuse_if_used(layout: Layout, session_id: str) -> None:
+    """It blocks."""
+    if Inbox(layout, session_id, log_repair).read().progress or history.last_answer(
+        layout, session_id
+    ):
+        raise ConflictError(f"session {session_id} has been used")

@@ -1,0 +1,316 @@
+"""Describes sessions and their history to clients."""
+
+import contextlib
+import heapq
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Literal
+
+import msgspec
+
+from longwatch.parsers import Capabilities
+from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
+from longwatch.store.described import describe_event
+from longwatch.store.errors import CorruptError, NotFoundError, StoreError
+from longwatch.store.inbox.inbox_log import Message, Progress, first_messages
+from longwatch.store.layout import is_id
+from longwatch.store.records import as_moment
+from longwatch.store.search.words import fold
+from longwatch.store.unseen import Ending
+from longwatch.store.worktrees.snapshots import read_workspace
+
+from ...config.keys import Provider
+from ...errors import BadRequestError
+from ...sessions import own_commands, settings
+from ...sessions.faults import explain
+from ...sessions.registry import Registry
+from ...sessions.session import Contents
+from ...sessions.session_core import SessionSnapshot
+from ...wording.text import one_line
+from .. import schemas
+from ..history import feed, turn_numbers, turn_views
+from .listing_cache import ListingCache, id_in
+
+TITLE_CHARS = 80
+TURNS_SEARCHED_FOR_TITLE = 9
+QUEUED_TEXT_CHARS = 1000
+ERROR_CHARS = 2000
+SHORT_PAGE_SECONDS = 0.5
+MAX_PAGE_CHARS = 8 * 1024 * 1024
+
+ANY = schemas.SessionFilter(include_archived=True)
+SessionOrder = Literal["id", "recent"]
+TurnOrder = Literal["oldest", "newest"]
+
+
+def receipt(progress: Progress) -> schemas.Receipt:
+    status = "running" if progress.status == "sent" else progress.status
+    return schemas.Receipt(progress.id, status, progress.turn_id or None)
+
+
+def stored_summary(
+    layout: Layout, session_id: str, wanted: schemas.SessionFilter = ANY
+) -> schemas.SessionSummary | None:
+    """What the files say, at a cost that does not grow with the history. It blocks."""
+    summary = schemas.SessionSummary(id=session_id)
+    try:
+        meta = catalog.read_meta(layout, session_id)
+        summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
+        summary.parent, summary.forked_from = meta.parent, meta.forked_from
+        summary.archived = meta.archived
+        if wanted.project not in (None, meta.project) or not _is_shown(summary, wanted):
+            return None
+        if wanted.folder not in (None, meta.worktree.repository if meta.worktree else meta.cwd):
+            return None
+        if meta.worktree:
+            summary.branch, summary.base = meta.worktree.branch, meta.worktree.base_name
+            summary.repository = meta.worktree.repository
+            summary.changes = read_workspace(layout, session_id).changes
+        summary.created_at = summary.last_active = as_moment(meta.created_at)
+        for agent in catalog.read_agents(layout, session_id):
+            if agent.name == meta.active_agent:
+                summary.provider = agent.provider
+        if wanted.provider not in (None, summary.provider, *summary.provider.split("/")):
+            return None
+        if first := _first_prompt(layout, session_id, summary.provider):
+            text = first.text.strip() or ", ".join(file.name for file in first.attachments)
+            summary.title, summary.source = one_line(text, TITLE_CHARS), first.source
+        summary.title = meta.title or summary.title
+        if wanted.source not in (None, summary.source) or not _has_words(summary, wanted.q):
+            return None
+        if newest := next((line.record for line in history.skim(layout, session_id)), None):
+            summary.last_active, summary.last_status = as_moment(newest.ts), newest.status
+        if answer := history.last_answer(layout, session_id):
+            summary.usage = answer.session_usage
+            summary.total_tokens = summary.usage.total_tokens if summary.usage else None
+            was_cancelled, summary.last_status = summary.last_status == "cancelled", answer.status
+            summary.last_error = answer.error[:ERROR_CHARS] or None
+            is_checked = answer.until or answer.unchecked_turn
+            if is_checked and (last := history.last_outcome(layout, session_id)):
+                summary.last_status = last.record.outcome
+                if last.record.check and summary.last_status != "answered":
+                    summary.last_error = one_line(
+                        turn_views.check_headline(last.record), ERROR_CHARS
+                    )
+            # Work that never ran must not pass for a success, and nor may it hide a failure.
+            if was_cancelled and summary.last_status == "answered":
+                summary.last_status = "cancelled"
+        # An answer to `/model`, or one that nobody asked for, does not make up for a failure.
+        has_setback = any(turn and turn.setback for turn in (newest, answer))
+        if has_setback and (setback := setbacks.stored(layout, session_id)):
+            summary.last_status, summary.last_error = setback.status, setback.cause or None
+        if wanted.failed and summary.last_status not in ("failed", "interrupted"):
+            return None
+        if wanted.outcome not in (None, summary.last_status):
+            return None
+    except (NotFoundError, NotADirectoryError):
+        return None
+    except (StoreError, OSError) as error:
+        summary.error = str(explain(error))
+        if wanted.outcome not in (None, "failed") or not _has_words(summary, wanted.q):
+            return None
+    return summary if _is_shown(summary, wanted) else None
+
+
+def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) -> bool:
+    return summary.archived if wanted.archived else wanted.include_archived or not summary.archived
+
+
+def _has_words(summary: schemas.SessionSummary, query: str) -> bool:
+    if not query:
+        return True
+    places = summary.project, summary.repository or summary.cwd, summary.branch
+    labels = fold("\n".join((summary.title, summary.id, *places)))
+    return all(word in labels for word in fold(query).replace('"', " ").split())
+
+
+def _first_prompt(
+    layout: Layout, session_id: str, provider: str
+) -> ConversationTurn | Message | None:
+    """A command that only sets the session up stands for it until something better comes.
+
+    A message that has yet to begin is only in the inbox.
+    """
+    turns = (line.record for line in history.forwards(layout, session_id))
+    sources: list[Iterator[ConversationTurn | Message]] = [
+        turns,
+        first_messages(layout, session_id),
+    ]
+    first = None
+    for prompts in sources:
+        for prompt in islice(prompts, TURNS_SEARCHED_FOR_TITLE):
+            if prompt.role == "user":
+                if not own_commands.find(prompt.text, provider):
+                    return prompt
+                first = first or prompt
+    return first
+
+
+def add_unseen(summary: schemas.SessionSummary, endings: Mapping[str, Ending]) -> None:
+    ending = endings.get(summary.id)
+    # An ending from before it was made belongs to a removed session of the same name.
+    if ending and not (summary.created_at and ending.at < summary.created_at):
+        summary.unseen = ending.turn_id
+
+
+def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:
+    summary.error = live.fault or summary.error
+    summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
+    summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
+    summary.background, summary.checking, summary.held = live.background, live.checking, live.held
+    if live.memory_bytes:
+        summary.memory_bytes, summary.cpu_percent = live.memory_bytes, live.cpu_percent
+
+
+def full_view(
+    registry: Registry, summary: schemas.SessionSummary, contents: Contents
+) -> schemas.SessionView:
+    """It blocks, since a long trace takes a while to describe."""
+    end, turn = contents.view
+    events, _, text = turn.since() if turn else ([], 0, "")
+    provider = turn.start.provider if turn else ""
+    waiting = [describe_event(asked, provider) for asked in (turn.undecided() if turn else ())]
+    held = set(contents.held)
+    chosen, capabilities = _settings(registry, summary, contents.meta)
+    return schemas.SessionView(
+        **msgspec.structs.asdict(summary),
+        partial_text=text,
+        events=[describe_event(event, provider) for event in events],
+        parts=turn_views.parts(events, text),
+        approvals=[*map(turn_views.shown_approval, waiting)],
+        queue=[_waiting(message, message.id in held) for message in contents.queue],
+        sent=[*map(_waiting, contents.sent)],
+        agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in contents.agents],
+        settings=chosen,
+        capabilities=capabilities,
+        cursor=str(feed.Cursor(end, len(events), len(text))),
+        turn_id=turn.start.turn_id if turn else None,
+        message_id=contents.in_hand.message_id,
+        until=contents.in_hand.until,
+    )
+
+
+def _settings(
+    registry: Registry, summary: schemas.SessionSummary, meta: catalog.Meta
+) -> tuple[schemas.Settings, Capabilities]:
+    provider = settings.resolve(registry.config, meta, summary.agent, summary.provider)
+    known = provider and registry.offers.known(summary.provider.partition("/")[2], provider)
+    return shown_settings(meta, provider), known.offer.capabilities if known else Capabilities()
+
+
+def shown_settings(meta: catalog.Meta, provider: Provider | None) -> schemas.Settings:
+    names = tuple(sorted(meta.env))
+    if not provider:
+        return schemas.Settings(env=names)
+    return schemas.Settings(
+        model=provider.model,
+        permission_mode=provider.permission_mode,
+        approvals=provider.approvals,
+        sandbox=provider.sandbox,
+        env=names,
+    )
+
+
+def _waiting(message: Message, is_held: bool = False) -> schemas.QueuedMessage:
+    text = message.text[:QUEUED_TEXT_CHARS]
+    return schemas.QueuedMessage(
+        message.id,
+        message.at,
+        message.source,
+        message.mode,
+        text,
+        message.attachments,
+        message.until,
+        is_held,
+    )
+
+
+def candidates(
+    listing: ListingCache,
+    wanted: schemas.SessionFilter,
+    live: Mapping[str, SessionSnapshot],
+    unseen: Collection[str],
+    order: SessionOrder,
+    after: str,
+) -> Iterator[tuple[str, str]]:
+    """The key and the id of each session that may be wanted, as far as can be told without its
+    files, in order. It blocks."""
+    # Only a session that is in memory can be other than idle.
+    busy = {key for key, snapshot in live.items() if snapshot.state != "idle"}
+    limits: list[Collection[str]] = []
+    if wanted.ids is not None:
+        limits.append(set(filter(is_id, wanted.ids.split(","))))
+    if wanted.state not in (None, "idle"):
+        limits.append({key for key in busy if live[key].state == wanted.state})
+    if wanted.active:
+        held = {key for key, s in live.items() if s.fault or s.background or s.handed_off or s.held}
+        limits.append(busy | held)
+    if wanted.unseen:
+        limits.append(unseen)
+    among = set(limits[0]).intersection(*limits[1:]) if limits else None
+    left_out = busy if wanted.state == "idle" or wanted.outcome else ()
+    if order == "recent":
+        found = ((key, id_in(key)) for key in listing.most_recent(after, among))
+    else:
+        ids = listing.ids() if among is None else among
+        later = [name for name in ids if name > after and name.startswith(wanted.prefix)]
+        heapq.heapify(later)  # A page needs only the first few in order.
+        found = ((name := heapq.heappop(later), name) for _ in range(len(later)))
+    return (item for item in found if item[1].startswith(wanted.prefix) and item[1] not in left_out)
+
+
+def session_page(
+    layout: Layout,
+    found: Iterable[tuple[str, str]],
+    wanted: schemas.SessionFilter,
+    limit: int,
+    may_be_short: bool = False,
+) -> schemas.SessionPage:
+    """It blocks. Only the `candidates` that it must look at to fill the page are read."""
+    page, last = schemas.SessionPage([], None), None
+    deadline = time.monotonic() + SHORT_PAGE_SECONDS
+    for key, session_id in found:
+        if len(page.sessions) == limit or (may_be_short and last and time.monotonic() > deadline):
+            page.next = last
+            break
+        last = key
+        if summary := stored_summary(layout, session_id, wanted):
+            page.sessions.append(summary)
+    return page
+
+
+def turn_page(
+    layout: Layout,
+    session_id: str,
+    end: int,
+    limit: int,
+    after: str | None,
+    order: TurnOrder,
+    count: bool = False,
+    before: int | None = None,
+) -> schemas.TurnPage:
+    """It blocks. `after` and `next` are offsets in the file, so any page costs the same."""
+    catalog.read_meta(layout, session_id)
+    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
+        raise BadRequestError(f"after={after[:60]!r} is not the `next` of a page of turns")
+    end = end if before is None else min(before, end)
+    if order == "oldest":
+        lines = history.forwards(layout, session_id, start := int(after or 0), end)
+    else:
+        lines = history.backwards(layout, session_id, start := min(int(after or end), end))
+    page, weight = schemas.TurnPage([], None), 0
+    for line in lines:
+        if len(page.turns) == limit or weight > MAX_PAGE_CHARS:
+            page.next = str(line.start if order == "oldest" else line.end)
+            break
+        page.turns.append(turn_views.shown_turn(layout, session_id, line.record))
+        weight += feed.weigh(page.turns[-1])
+    if count:
+        with contextlib.suppress(CorruptError):  # Damage far back must not hide this page.
+            page.answers_before = known = history.count_answers(layout, session_id, min(start, end))
+            if order == "newest":
+                known -= sum(turn.role == "assistant" for turn in page.turns)
+            turns = page.turns if order == "oldest" else page.turns[::-1]
+            turn_numbers.number_answers(layout, session_id, turns, known)
+    return page

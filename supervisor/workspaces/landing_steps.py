@@ -1,0 +1,321 @@
+"""The steps that take a session's work to its base. Everything here blocks.
+
+store/worktrees/landings.py names the steps. The work has landed at the moment that the base moves.
+So after a fault, a landing is taken back if the base has not moved, and is finished if it has.
+"""
+
+import contextlib
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from longwatch.store import Layout
+from longwatch.store.catalog import Worktree
+from longwatch.store.records import new_id, utc_now
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.landings import Intent
+from longwatch.store.worktrees.snapshots import Snapshot, write_arrival
+
+from ..errors import ConflictError
+from . import (
+    base_moves,
+    bases,
+    byproducts,
+    checkouts,
+    commits,
+    conflicts,
+    landable,
+    objects,
+    reflog_entries,
+    restore,
+    snapshots,
+    stage,
+    tree_merges,
+    whole_files,
+)
+from .git import PRIVATELY, Git
+from .inspection import Inspection
+from .landing_terms import Landed as Landed
+from .landing_terms import Wish as Wish
+from .pull_requests import PullRequests
+from .tree_merges import Merged, tree_of
+from .trees import changes_between
+from .user_commands import GRACE_SECONDS, UserCommands
+
+MAX_ATTEMPTS = 3  # The user may commit to the base at the very moment that we do.
+
+
+class Landing:
+    """One attempt to land one session. Its caller holds the session's files and the repository."""
+
+    def __init__(
+        self, layout: Layout, session_id: str, worktree: Worktree, check: Callable[[], None]
+    ) -> None:
+        self._layout, self._session_id, self._worktree = layout, session_id, worktree
+        self._id, self._check, self._began_at = new_id(), check, utc_now()
+        self._commands = UserCommands(self._id, check)
+        self._git = Git.in_worktree(layout.worktree(session_id))
+        self._repository = Git(worktree.repository)
+
+    def land(self, wish: Wish) -> Landed | Intent:
+        """An intent is returned if there is still the step "follow" to take."""
+        if wish.onto:
+            landable.check_name(self._repository, wish.onto)
+        branch = landable.target(self._repository, self._worktree, wish.onto)
+        inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
+        files, approved = inspection.files, None
+        if unresolved := inspection.unresolved():
+            return self._ask_again(inspection, unresolved, wish) if wish.resolves else unresolved
+        for _ in range(1 + MAX_ATTEMPTS):
+            tip = base_moves.tip_of(self._repository, branch)
+            shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
+            merged = tree_merges.merge(
+                self._git, shared, inspection.chosen(files.tree), tip, branch
+            )
+            if merged.conflicts and wish.resolves:
+                inspection.allow_writing(merged.tree)
+                return self._take_in(branch, tip, shared, files, merged, wish.message)
+            choices = conflicts.unchosen(merged.clashes, wish.keep)
+            if choices or len(merged.conflicts) > len(merged.clashes):
+                paths = merged.conflicts
+                return Landed(outcome="conflict", branch=branch, conflicts=paths, choices=choices)
+            tree = conflicts.settled(self._git, merged.tree, merged.clashes, wish.keep)
+            if tree == tree_of(self._git, tip):
+                inspection.allow_nothing(tip)
+                return self._nothing(branch, tip, inspection.known.landed)
+            if not approved:
+                self._checkout_with_room(branch, tip, tree)
+                inspection.allow(tip, tree, keeps_commits=wish.keeps_commits)
+                # The hooks may take minutes, so afterwards everything is looked at again.
+                self._write(Intent(id=self._id, kind="land", step="commit", branch=branch))
+                approved = self._pass_hooks(inspection, wish.message)
+                files = replace(files, tree=approved.tree)
+                continue
+            parents = [self._commit_rest(files, approved.message)] if wish.keeps_commits else []
+            commit = self._commit(tree, approved.message, tip, *parents)
+            inspection.allow_commit(commit, tip)
+            is_unchecked = wish.checked and tree != files.tree
+            unchecked = [f"the check did not see what {branch} has gained"] if is_unchecked else []
+            intent = Intent(
+                id=self._id,
+                kind="land",
+                step="move",
+                branch=branch,
+                tip=tip,
+                commit=commit,
+                old_files=files.tree,
+                new_files=tree,
+                changes=snapshots.count(self._git, tip, tree),
+                host=wish.host,
+                notes=(*inspection.notes, *unchecked),
+                began_at=self._began_at,
+                last_turn_id=wish.last_turn_id,
+                last_undo_id=inspection.last_undo.id if inspection.last_undo else "",
+            )
+            if moved := self._move(intent):
+                return moved
+        raise ConflictError(f"{branch} keeps moving, so nothing was landed; land again")
+
+    def propose(self, wish: Wish) -> Landed:
+        """Commit on the session's branch, push that, and see that it has a pull request."""
+        if wish.onto:
+            landable.check_name(self._repository, wish.onto)
+        requests = PullRequests(self._commands, self._worktree, wish.onto)
+        intent = self._write(
+            Intent(id=self._id, kind="pull_request", step="commit", branch=requests.base)
+        )
+        address, branch, tip = requests.find_open(), requests.base, requests.base_tip()
+        inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
+        files, pushed_before = inspection.files, inspection.known.pushed
+        if unresolved := inspection.unresolved():
+            return unresolved
+        if files.tree == tree_of(self._git, files.base):
+            inspection.allow_nothing(tip)
+            return Landed(outcome="nothing", branch=branch)
+        chosen = inspection.chosen(files.tree)
+        inspection.allow(tip, chosen, keeps_commits=True, published=pushed_before)
+        approved, message = self._pass_hooks(inspection, wish.message)
+        tree = inspection.chosen(approved)
+        commit = self._commit_rest(replace(files, tree=tree), message)
+        inspection.allow_commit(commit, tip)
+        intent = replace(intent, step="follow", commit=commit, old_files=approved, new_files=tree)
+        self.follow(self._write(intent))
+        requests.push(commit, pushed_before)
+        self._remember(self._session_id, pushed=commit, handed_over=None)
+        shared = self._git.attempt("merge-base", commit, tip).stdout.decode().strip()
+        return Landed(
+            outcome="pushed",
+            branch=branch,
+            commit=commit,
+            changes=snapshots.count(self._git, shared or tip, tree),
+            pull_request=address or requests.open(wish.message),
+            is_new_pull_request=not address,
+            notes=(*inspection.notes, *byproducts.saved(self._layout, self._session_id, self._id)),
+        )
+
+    def follow(self, intent: Intent) -> None:
+        """Bring the session's branch and files to the commit. What was edited meanwhile stays."""
+        if intent.step != "follow":
+            return
+        git, where = self._git.with_settings(PRIVATELY), (self._layout, self._session_id)
+        landable.check_same_repository(git, self._repository)
+        stage.sweep(git)
+        now, seen = snapshots.take(*where, self._worktree), objects.seeing(git, *where)
+        # After a crash, `git gc` may have taken a tree that no commit has.
+        [before] = seen.resolve(intent.old_files)
+        wanted = tree_merges.merge(
+            seen, before or now.head, now.tree, intent.new_files, intent.branch
+        )
+        kept = restore.obstacles(seen, now, Snapshot(tree=wanted.tree))
+        submodules = landable.checked_out_submodules(seen, now.tree, wanted.tree)
+        byproducts.save(*where, intent.id, changes_between(seen, now.tree, wanted.tree), kept)
+        whole_files.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
+        chosen = {} if intent.kind == "resolve" else {"clashes": ()}
+        self._remember(self._session_id, reached=intent.commit, **chosen)
+        ref, logged = (
+            f"refs/heads/{self._worktree.branch}",
+            ("-m", reflog_entries.message(intent.id)),
+        )
+        git.bytes("update-ref", "--create-reflog", *logged, ref, intent.commit)
+        git.bytes("symbolic-ref", *logged, "HEAD", ref)  # The agent may have made its own branch.
+        git.bytes("read-tree", "--reset", "-i", intent.commit)
+        if submodules:  # One that stayed behind would look like a change of the session's.
+            paths = (f":(literal){change.path}" for change in submodules)
+            self._commands.git(git, "submodule", "update", "--checkout", "--", *paths)
+        self._write(replace(intent, step="tell"))
+
+    def settle(self, intent: Intent) -> Intent | None:
+        """Deal with a step that was cut off. It returns the intent if there is more to do."""
+        grace = GRACE_SECONDS if intent.step == "move" else 0
+        if intent.id != self._id:
+            UserCommands(intent.id, self._check).end_leftovers(grace)
+        if intent.step == "move":
+            if base_moves.has_moved(self._repository, intent):
+                return self._moved(intent)
+            base_moves.take_back(self._repository, intent)
+        elif intent.step != "commit" and any(self._repository.resolve(intent.commit)):
+            return intent
+        landings.clear_intent(self._layout, self._session_id)
+        return None
+
+    def trust_branch(self) -> None:
+        """The record of where the files were is lost, so they count as being at the branch."""
+        [tip] = self._repository.resolve(f"refs/heads/{self._worktree.branch}")
+        self._remember(self._session_id, reached=tip)
+
+    def _merge_base(
+        self, files: Snapshot, branch: str, tip: str, wish: Wish, last: Intent | None
+    ) -> str:
+        """A squash takes only what the diff shows, even if the branch lacks some of the base."""
+        shared = self._git.attempt("merge-base", files.head, tip).stdout.decode().strip()
+        if wish.keeps_commits and not shared:
+            raise ConflictError(f"{branch} shares no history with the session; leave out --merge")
+        is_better = shared and (wish.keeps_commits or self._git.is_ancestor(files.base, shared))
+        base = shared if is_better else files.base
+        return bases.rewritten_landing(self._git, last, base, files.head, tip) or base
+
+    def _nothing(self, branch: str, tip: str, last: Intent | None) -> Landed:
+        if not last or not self._git.is_ancestor(last.commit, tip):
+            return Landed(outcome="nothing", branch=branch)
+        return Landed(
+            outcome="already_landed", branch=branch, commit=last.commit, changes=last.changes
+        )
+
+    def _checkout_with_room(self, branch: str, tip: str, tree: str) -> Git | None:
+        if checkout := checkouts.find(self._repository, branch):
+            if checkout.directory.samefile(self._git.directory):
+                raise ConflictError(f"{branch} is checked out in the session's own worktree")
+            checkouts.check_at_rest(checkout)
+            checkouts.check_room(checkout, tip, tree)
+        return checkout
+
+    def _pass_hooks(self, inspection: Inspection, message: str) -> commits.Approved:
+        files = inspection.files
+        approved = commits.pass_hooks(
+            self._commands, self._git, self._repository, files.base, files.tree, message
+        )
+        inspection.allow_from_hooks(approved.tree)
+        return approved
+
+    def _commit(self, tree: str, message: bytes, *parents: str) -> str:
+        # The identity is the one that the user has in their own checkout.
+        return commits.commit(self._commands, self._repository, tree, message, *parents)
+
+    def _commit_rest(self, files: Snapshot, message: bytes) -> str:
+        """A commit with all of the session's files, which is HEAD if nothing is uncommitted."""
+        if files.tree == tree_of(self._git, files.head):
+            return files.head
+        return self._commit(files.tree, message, files.head)
+
+    def _move(self, intent: Intent) -> Intent | None:
+        """A signature may have waited for the user, so this looks at their checkout afresh."""
+        if base_moves.tip_of(self._repository, intent.branch) != intent.tip:
+            return None
+        checkout = self._checkout_with_room(intent.branch, intent.tip, intent.commit)
+        intent = self._write(replace(intent, checkout=str(checkout.directory) if checkout else ""))
+        if intent.host:
+            copies = landings.read_copies(self._layout, self._session_id).files
+            landings.add_copies(self._layout, intent.host, copies)
+            write_arrival(self._layout, intent.host, self._session_id, intent.tip, intent.commit)
+        has_moved = base_moves.move(self._commands, self._repository, checkout, intent)
+        return self._moved(intent) if has_moved else None
+
+    def _moved(self, intent: Intent) -> Intent:
+        intent = replace(intent, step="follow")
+        with contextlib.suppress(OSError):  # It has landed, and recovery would find that out too.
+            if intent.host and self._layout.session(intent.host).exists():
+                self._remember(intent.host, reached=intent.commit)
+            self._write(intent)
+        return intent
+
+    def _ask_again(self, inspection: Inspection, unresolved: Landed, wish: Wish) -> Intent:
+        """If only choices are left, the agent is handed any newer conflict with the base."""
+        files, branch = inspection.files, unresolved.branch
+        if not unresolved.has_markers:
+            tip = base_moves.tip_of(self._repository, branch)
+            shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
+            if (merged := tree_merges.merge(self._git, shared, files.tree, tip, branch)).conflicts:
+                inspection.allow_writing(merged.tree)
+                return self._take_in(branch, tip, shared, files, merged, wish.message)
+        inspection.allow_writing(files.tree)
+        again = Merged(files.tree, unresolved.conflicts)
+        return self._hand_over(branch, files.base, files.head, files, again)
+
+    def _take_in(
+        self, branch: str, tip: str, shared: str, files: Snapshot, merged: Merged, text: str
+    ) -> Intent:
+        """The merge is committed with the session's side of each conflict, and the markers are
+        ordinary edits. So the agent needs no git to finish it.
+        """
+        self._write(Intent(id=self._id, kind="resolve", step="commit", branch=branch))
+        work = self._commit_rest(files, f"{text}\n".encode())
+        message = f"Merge {branch} into {self._worktree.branch}\n\n{conflicts.MERGE_BASE}{shared}\n"
+        commit = self._commit(merged.unmarked, message.encode(), work, tip)
+        seen = objects.seeing(self._git, self._layout, self._session_id)
+        objects.secure(seen, [Snapshot(tree=merged.tree, base=commit)])
+        return self._hand_over(branch, tip, commit, files, merged)
+
+    def _hand_over(
+        self, branch: str, tip: str, commit: str, files: Snapshot, merged: Merged
+    ) -> Intent:
+        intent = Intent(
+            id=self._id,
+            kind="resolve",
+            step="follow",
+            branch=branch,
+            tip=tip,
+            commit=commit,
+            old_files=files.tree,
+            new_files=merged.tree,
+            conflicts=merged.conflicts,
+            explanation=merged.explanation,
+        )
+        return self._write(intent)
+
+    def _remember(self, session_id: str, **facts: object) -> None:
+        known = landings.read_landings(self._layout, session_id)
+        landings.write_landings(self._layout, session_id, replace(known, **facts))
+
+    def _write(self, intent: Intent) -> Intent:
+        landings.write_intent(self._layout, self._session_id, intent)
+        return intent
