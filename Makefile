@@ -11,10 +11,13 @@ export PROMPT
 
 # This cross-section needs neither a real agent nor a browser. It also runs on other versions of
 # Python and of the libraries.
-QUICK_TESTS := -q -n 2 --dist worksteal -p no:cacheprovider tests/library \
-	tests/crashes/test_store_model.py tests/platforms/test_versions.py \
-	tests/daemon/test_listing.py tests/daemon/test_true_answers.py \
-	tests/releases/test_state.py tests/releases/test_surface.py \
+QUICK_TESTS := -q -n 2 --dist worksteal -p no:cacheprovider \
+	tests/store tests/parsers/test_parsers.py tests/parsers/test_descriptions.py \
+	tests/parsers/test_joined_text.py tests/parsers/test_vendor_names.py tests/guides/test_docs.py \
+	tests/supervisor/background tests/supervisor/wording tests/supervisor/sessions/test_states.py \
+	tests/supervisor/sessions/test_true_diffs.py tests/supervisor/service/test_listing.py \
+	tests/supervisor/http/test_true_answers.py tests/crashes/test_store_model.py \
+	tests/platforms/test_versions.py tests/releases/test_state.py tests/releases/test_surface.py \
 	--deselect tests/releases/test_surface.py::test_routes_metrics_and_events
 
 .PHONY: run test test-slow test-quick test-newest test-lowest torture bench lint
@@ -69,8 +72,8 @@ lint: $(UV) $(CONSOLE)/installed
 
 # The ACP agents and the protocol's schema, and then eslint and axe. Without npm, the tests that need
 # them are skipped.
-$(AGENTS)/installed: tests/acp/npm/package.json tests/acp/npm/package-lock.json
-$(CONSOLE)/installed: tests/web/npm/package.json tests/web/npm/package-lock.json
+$(AGENTS)/installed: tests/parsers/acp/npm/package.json tests/parsers/acp/npm/package-lock.json
+$(CONSOLE)/installed: tests/supervisor/web/npm/package.json tests/supervisor/web/npm/package-lock.json
 $(AGENTS)/installed $(CONSOLE)/installed:
 	@if command -v npm >/dev/null; then \
 		mkdir -p $(@D) && cp $^ $(@D) && cd $(@D) && \

@@ -13,8 +13,8 @@ from benchmarks.streaming import shown
 from longwatch.supervisor.fleet import errands
 from longwatch.supervisor.fleet.letters import Verdict
 from longwatch.supervisor.fleet.pace import FIRST_BYTES
-from tests.fleet.plain_member import PlainMember
-from tests.fleet.rig import Rig, arrival, bridge_of, task
+from tests.supervisor.fleet.plain_member import PlainMember
+from tests.supervisor.fleet.rig import Rig, arrival, bridge_of, task
 from tests.support.site import Session
 
 TASKS = 200

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -43,13 +43,8 @@ class Worktree(Struct, frozen=True):
         return self.base.split("/", 2)[-1] or self.base_commit[:12]
 
 
-class AgentSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What was chosen for one agent of a session. These values mean nothing to another CLI."""
-
-    model: str | None = None
-    permission_mode: str | None = None
-    sandbox: str | None = None
-    mode_before_plan: str | None = None  # `/plan` sets it, to "" if no mode had been chosen.
+# By name, these are the settings that were chosen. The daemon has the table of them.
+Choices = dict[str, str | bool]
 
 
 class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -70,17 +65,29 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # These are the session's own settings, which come before the config's.
     approvals: Approvals | None = None
     env: dict[str, str] = {}
-    settings_by_agent: dict[str, AgentSettings] = {}
+    settings: Choices = {}  # These hold for all its agents, as `approvals` does.
+    # `/plan` also keeps `mode_before_plan` here, as "" if no mode had been chosen.
+    settings_by_agent: dict[str, Choices] = {}
     moved_agents: tuple[str, ...] = ()  # These have not started since `cwd` was changed.
     has_unknown_cost: bool = False  # The user was told that a limit cannot count all of it.
 
-    def settings_of(self, agent: str) -> AgentSettings:
-        return self.settings_by_agent.get(agent, AgentSettings())
+    def settings_of(self, agent: str) -> Choices:
+        """All that the session has chosen for this agent, or for all."""
+        approvals: Choices = {"approvals": self.approvals} if self.approvals else {}
+        return self.settings | approvals | self.settings_by_agent.get(agent, {})
 
-    def with_settings(self, agent: str, own: AgentSettings) -> Self:
+    def with_settings(self, agent: str | None, **changes: Any) -> Self:
+        """With no agent, they are for all. None takes a choice back."""
+        if agent is None:
+            approvals = changes.pop("approvals", self.approvals)
+            return replace(self, approvals=approvals, settings=_chosen(self.settings | changes))
+        own = _chosen(self.settings_by_agent.get(agent, {}) | changes)
         merged = self.settings_by_agent | {agent: own}
-        chosen = {name: value for name, value in merged.items() if value != AgentSettings()}
-        return replace(self, settings_by_agent=chosen)
+        return replace(self, settings_by_agent={k: v for k, v in merged.items() if v})
+
+
+def _chosen(values: dict[str, Any]) -> Choices:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 class ForkSource(Struct, frozen=True, kw_only=True):

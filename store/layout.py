@@ -120,6 +120,9 @@ class Layout:
     def landings(self, session_id: str) -> Path:
         return self._within(session_id, "landed.json")
 
+    def copies(self, session_id: str) -> Path:
+        return self._within(session_id, "copied.json")
+
     def index_cache(self, session_id: str) -> Path:
         """Copies of the worktree's git index, which may be deleted at any time."""
         return self._within(session_id, "index-cache")

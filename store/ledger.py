@@ -451,12 +451,12 @@ class Ledger:
         self.agents = agents
 
     def _on_choice_changed(self, setting: str, value: str) -> None:
-        own = self.meta.settings_of(agent := self._log.agent_name)
-        if setting == "model":
-            own = replace(own, model=value)
-        else:
-            own = replace(own, permission_mode=value, mode_before_plan=None)
-        self.save_meta(self.meta.with_settings(agent, own))
+        changes = (
+            {"model": value}
+            if setting == "model"
+            else {"permission_mode": value, "mode_before_plan": None}
+        )
+        self.save_meta(self.meta.with_settings(self._log.agent_name, **changes))
 
     def _on_taken(self, token: str) -> str | None:
         if not (message := self.inbox.by_token(token)):

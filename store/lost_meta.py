@@ -12,7 +12,7 @@ from longwatch.parsers import PARSERS
 from longwatch.parsers.offers import Freedom
 
 from . import catalog, disk, history
-from .catalog import AgentRecord, AgentSettings, Meta, Worktree
+from .catalog import AgentRecord, Choices, Meta, Worktree
 from .errors import StoreError
 from .jsonl import Reader
 from .layout import Layout
@@ -78,12 +78,12 @@ def _repository_of(path: Path) -> str:
     return str(common.parent if common.name == ".git" else common)
 
 
-def _strictest(agent: AgentRecord) -> AgentSettings:
+def _strictest(agent: AgentRecord) -> Choices:
     if not (parser := PARSERS.get(agent.provider.partition("/")[0])):
-        return AgentSettings()
+        return {}
     offer = parser.known_offer()
     mode, sandbox = (
         next((choice.id for choice in choices if choice.freedom is Freedom.READS), None)
         for choices in ((*offer.modes, *parser.usual_modes), offer.sandboxes)
     )
-    return AgentSettings(permission_mode=mode, sandbox=sandbox)
+    return {k: v for k, v in (("permission_mode", mode), ("sandbox", sandbox)) if v}

@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from longwatch.parsers import Description, Question, Usage
-from longwatch.parsers.descriptions import ComparedWithoutDescription
 
 Clock = Callable[[], datetime]
 Moment = Annotated[datetime, Meta(tz=True)]  # A time with no zone cannot be compared with others.
+NAMES_A_SESSION = {"names": "a session"}
+SessionName = Annotated[str, Meta(extra=NAMES_A_SESSION)]  # From another host it is `HOST:NAME`.
 Role = Literal["user", "assistant", "system"]
 Outcome = Literal["answered", "failed", "cancelled", "interrupted"]
 
@@ -41,7 +42,7 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     size: int = 0
 
 
-class TurnEvent(ComparedWithoutDescription, Struct, kw_only=True, omit_defaults=True):
+class TurnEvent(Struct, kw_only=True, omit_defaults=True):
     """One step in a turn's trace."""
 
     type: str
@@ -121,6 +122,14 @@ class Setback(Struct, frozen=True, kw_only=True):
     held: tuple[str, ...] = ()  # These messages were waiting, and do not run until it is mended.
 
 
+class WorkState(Struct, frozen=True):
+    """How a message's work stands after one of its turns."""
+
+    outcome: Outcome
+    cause: str  # This is why it was not answered.
+    goes_on: bool  # A check or another round follows, so this is not yet how it ended.
+
+
 class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     id: str
     ts: datetime
@@ -167,6 +176,24 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
         if self.check.outcome == "stopped":
             return "interrupted"
         return "answered" if self.check.outcome == "passed" else "failed"
+
+    @property
+    def work(self) -> WorkState | None:
+        """Everything that says how work ended takes it from here. A mere message has none."""
+        if not (outcome := self.outcome or self.status):
+            return None
+        cause = "" if outcome == "answered" else self.headline or self.error
+        return WorkState(outcome, cause, not self.is_final)
+
+    @property
+    def headline(self) -> str:
+        """A check's text without its command's output. Other turns have none."""
+        if not (self.check and self.until):
+            return ""
+        # It quotes the command, which may have blank lines of its own.
+        command = self.until.command
+        end = self.text.find("\n\n", self.text.find(f"`{command}`") + len(command))
+        return self.text if end < 0 else self.text[:end]
 
     @property
     def is_final(self) -> bool:

@@ -65,10 +65,7 @@ def _own_setback(turn: ConversationTurn) -> Setback | None:
     status = turn.outcome
     if not turn.is_final or not (status == "failed" or status == "interrupted"):
         return None
-    cause = turn.error
-    if turn.check and turn.until:
-        start, quoted, rest = turn.text.partition(f"`{turn.until.command}`, ")
-        cause = " ".join((start + quoted + rest.partition("\n\n")[0]).split())
+    cause = " ".join(turn.headline.split()) or turn.error
     return Setback(at=as_moment(turn.ts), status=status, cause=cause[:MAX_CAUSE_CHARS])
 
 

@@ -4,16 +4,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from . import disk
-from .errors import NewerFormatError
+from .record_file import RecordFile
 from .records import Moment
 
-VERSION = 1
 
-
-class _File(Struct):
-    version: int
+class _Trusted(Struct):
     folders: dict[str, Moment]
+
+
+_FILE = RecordFile(
+    "trust.json", _Trusted, "it granted nothing, so run `longwatch trust` again in each repository"
+)
 
 
 def path_in(state_dir: str | Path) -> Path:
@@ -22,14 +23,8 @@ def path_in(state_dir: str | Path) -> Path:
 
 def read(state_dir: str | Path) -> dict[str, Moment]:
     """Each folder's real path, with the time since which it is trusted."""
-    try:
-        stored = disk.read_json(path := path_in(state_dir), _File)
-    except FileNotFoundError:
-        return {}
-    if stored.version > VERSION:
-        raise NewerFormatError(path, stored.version, VERSION)
-    return stored.folders
+    return stored.folders if (stored := _FILE.find(path_in(state_dir))) else {}
 
 
 def write(state_dir: str | Path, folders: dict[str, Moment]) -> None:
-    disk.write_json(path_in(state_dir), _File(VERSION, folders))
+    _FILE.write(path_in(state_dir), _Trusted(folders))

@@ -9,12 +9,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from . import disk
-from .errors import CorruptError
 from .journal import ExpiredError, Journal, Position, SessionEvent
 from .layout import Layout, is_id
+from .record_file import RecordFile
 from .records import Moment
-from .repairs import Repair, RepairReporter
+from .repairs import RepairReporter
 
 MAX_UNSEEN = 10_000  # Past this, the oldest count as seen.
 EVENTS_AT_ONCE = 1000
@@ -31,6 +30,11 @@ class Record(Struct, kw_only=True):
     endings: dict[str, Ending] = {}  # They are by session, and the oldest comes first.
 
 
+_FILE = RecordFile(
+    "unseen.json", Record, "every earlier turn counts as seen", oldest=0, is_in_use=True
+)
+
+
 class UnseenTurns:
     """Owns `unseen.json`. Everything here blocks, and it is for one thread at a time.
 
@@ -41,13 +45,8 @@ class UnseenTurns:
         self, layout: Layout, journal: Journal, since: datetime, report: RepairReporter
     ) -> None:
         self._path, self._journal = layout.root / "unseen.json", journal
-        self._record, self._is_saved = Record(since=since), False
-        try:
-            self._record, self._is_saved = disk.read_json(self._path, Record), True
-        except FileNotFoundError:
-            pass
-        except CorruptError as error:
-            report(Repair("", str(error), "counted every earlier turn as seen"))
+        stored = _FILE.recover(self._path, report)
+        self._record, self._is_saved = stored or Record(since=since), bool(stored)
 
     def endings(self) -> dict[str, Ending]:
         self._catch_up()
@@ -66,7 +65,7 @@ class UnseenTurns:
     def save(self) -> None:
         self._catch_up()
         if not self._is_saved:
-            disk.write_json(self._path, self._record)
+            _FILE.write(self._path, self._record)
             self._is_saved = True
 
     def _catch_up(self) -> None:

@@ -95,8 +95,10 @@ def find_staged(layout: Layout, stored_name: str) -> Attachment:
 
 def adopt_staged(layout: Layout, session_id: str, stored_name: str) -> None:
     """Copy a staged upload into a session. It stays staged, in case the session is given up."""
-    staged, source = find_staged(layout, stored_name), layout.staged / stored_name
     target, url = layout.uploads(session_id) / stored_name, upload_url(session_id, stored_name)
+    if is_id(stored_name) and target.exists():  # An earlier try may have died before its sync.
+        return disk.sync_directory(target.parent)
+    staged, source = find_staged(layout, stored_name), layout.staged / stored_name
     disk.make_directory(target.parent)
     disk.write_json(_record_of(target), replace(staged, url=url, abs_path=str(target)))
     with source.open("rb") as file:

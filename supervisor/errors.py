@@ -80,6 +80,14 @@ class HostDownError(LongwatchError):
     code, status = "host_unreachable", 502
 
 
+class TargetError(Exception):
+    """Whatever we deliver to, such as Slack, cannot be reached or has a passing fault."""
+
+
+class TargetRefusedError(TargetError):
+    """The target said no, and would say so again until someone acts."""
+
+
 def error_for(code: str, detail: str) -> LongwatchError:
     """The error that another host told of."""
     kinds = [LongwatchError]

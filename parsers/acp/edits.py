@@ -1,4 +1,4 @@
-"""What ACP agents make of files. tests/requests/ holds this to the real gemini and opencode."""
+"""What ACP agents make of files. tests/parsers/ holds this to the real gemini and opencode."""
 
 import posixpath
 import re

@@ -1,4 +1,4 @@
-"""What claude's tools make of a file. tests/requests/ holds this to the real claude."""
+"""What claude's tools make of a file. tests/parsers/ holds this to the real claude."""
 
 import re
 from functools import partial

@@ -1,4 +1,4 @@
-"""What codex's patches make of files. tests/requests/ holds this to the real codex."""
+"""What codex's patches make of files. tests/parsers/ holds this to the real codex."""
 
 from functools import partial
 

@@ -12,7 +12,7 @@ from longwatch.parsers import Usage
 from .. import history
 from ..described import searchable
 from ..errors import StoreError
-from ..records import Role
+from ..records import Role, SessionName
 from . import words
 from .index import Index, row_id, tag
 from .removed import counted_turns
@@ -51,7 +51,7 @@ class Filters(Struct, frozen=True, kw_only=True):
 
 
 class Hit(Struct):
-    session: str
+    session: SessionName
     turn_id: str
     cursor: str  # as `after`, it gives the page of turns that starts with this one
     ts: datetime

@@ -1,15 +1,14 @@
 """The landing that is under way, and what a session's earlier ones left to remember."""
 
-import contextlib
 from collections.abc import Collection
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from .. import disk
-from ..errors import CorruptError
+from .. import record_file
+from ..errors import StoreError
 from ..layout import Layout
+from ..record_file import RecordFile
 from ..records import Moment
 from .snapshots import Changes
 
@@ -80,70 +79,64 @@ class Copies(Struct, frozen=True):
     files: tuple[Copy, ...] = ()
 
 
+_LOOK_FIRST = "look at `git status`, `git log` and `longwatch diff` before you land again"
+INTENT = RecordFile(
+    "sessions/*/landing.json", Intent, f"a landing was cut off, so {_LOOK_FIRST}", oldest=0
+)
+LANDINGS = RecordFile(
+    "sessions/*/landed.json",
+    Landings,
+    f"what was last landed is forgotten, so {_LOOK_FIRST}",
+    oldest=0,
+)
+COPIES = RecordFile(
+    "sessions/*/copied.json",
+    Copies,
+    "which files `copy` brought is forgotten, so look at `diff` for secrets before you land again",
+    oldest=0,
+)
+
+
 def read_intent(layout: Layout, session_id: str) -> Intent | None:
-    with contextlib.suppress(FileNotFoundError):
-        return disk.read_json(layout.landing_intent(session_id), Intent)
-    return None
+    return INTENT.find(layout.landing_intent(session_id))
 
 
 def write_intent(layout: Layout, session_id: str, intent: Intent) -> None:
-    disk.write_json(layout.landing_intent(session_id), intent)
+    INTENT.write(layout.landing_intent(session_id), intent)
 
 
 def clear_intent(layout: Layout, session_id: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        layout.landing_intent(session_id).unlink()
-        disk.sync_directory(layout.session(session_id))
+    record_file.remove(layout.landing_intent(session_id))
+
+
+def read_landings(layout: Layout, session_id: str) -> Landings:
+    return LANDINGS.find(layout.landings(session_id)) or Landings()
+
+
+def write_landings(layout: Layout, session_id: str, landings: Landings) -> None:
+    LANDINGS.write(layout.landings(session_id), landings)
+
+
+def read_copies(layout: Layout, session_id: str) -> Copies:
+    return COPIES.find(layout.copies(session_id)) or Copies()
+
+
+def add_copies(layout: Layout, session_id: str, files: Collection[Copy]) -> None:
+    if files:
+        known = read_copies(layout, session_id).files
+        COPIES.write(layout.copies(session_id), Copies(tuple(dict.fromkeys((*known, *files)))))
 
 
 def sessions_to_recover(layout: Layout) -> list[str]:
     """Those whose landing was cut off, or that have a damaged record of one."""
     cut = layout.session_ids_with(layout.landing_intent("any").name)
     others = layout.session_ids_with(layout.landings("any").name)
-    return [*cut, *(one for one in others if one not in cut and damage(layout, one))]
+    return [*cut, *(one for one in others if one not in cut and _is_damaged(layout, one))]
 
 
-def read_landings(layout: Layout, session_id: str) -> Landings:
-    with contextlib.suppress(FileNotFoundError):
-        return disk.read_json(layout.landings(session_id), Landings)
-    return Landings()
-
-
-def write_landings(layout: Layout, session_id: str, landings: Landings) -> None:
-    disk.write_json(layout.landings(session_id), landings)
-
-
-def copies_path(layout: Layout, session_id: str) -> Path:
-    return layout.session(session_id) / "copied.json"
-
-
-def read_copies(layout: Layout, session_id: str) -> Copies:
-    with contextlib.suppress(FileNotFoundError):
-        return disk.read_json(copies_path(layout, session_id), Copies)
-    return Copies()
-
-
-def write_copies(layout: Layout, session_id: str, copies: Copies) -> None:
-    disk.write_json(copies_path(layout, session_id), copies)
-
-
-def add_copies(layout: Layout, session_id: str, files: Collection[Copy]) -> None:
-    if files:
-        known = read_copies(layout, session_id).files
-        write_copies(layout, session_id, Copies(tuple(dict.fromkeys((*known, *files)))))
-
-
-def damage(layout: Layout, session_id: str) -> list[CorruptError]:
-    found = []
-    for read in (read_intent, read_landings, read_copies):
-        try:
-            read(layout, session_id)
-        except CorruptError as error:
-            found.append(error)
-    return found
-
-
-def set_aside(damaged: Path) -> Path:
-    kept = damaged.replace(damaged.with_name(f"{damaged.name}.damaged"))
-    disk.sync_directory(kept.parent)
-    return kept
+def _is_damaged(layout: Layout, session_id: str) -> bool:
+    try:
+        read_landings(layout, session_id), read_copies(layout, session_id)
+    except StoreError:
+        return True
+    return False

@@ -1,23 +1,20 @@
 """The records of worktrees that were put away, in `archives/` or in `trash/`."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 
-from .. import disk
 from ..catalog import Worktree
-from ..errors import NewerFormatError, StoreError
-from ..jsonl.header import Versioned
+from ..errors import StoreError
+from ..record_file import RecordFile
 
-VERSION = 1
 FILES = "files"  # In an archive and in an entry of the trash, this folder has the worktree's files.
 
 
 class Archive(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`archive.json`. The files beside it are whole without it."""
 
-    version: int
     worktree: Worktree
     head: str = ""  # It is empty if git could not say what the files were made on.
     has_own_git: bool = False  # Its `.git` is another repository's, and comes back as it is.
@@ -29,7 +26,6 @@ class Archive(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Trashed(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`trashed.json`. An entry without it counts as the only copy of all that it holds."""
 
-    version: int
     size: int = 0
     only_here: tuple[str, ...] = ()  # For all that we know, these files have no other copy.
     caches: tuple[str, ...] = ()  # These ignored folders are made by tools.
@@ -38,23 +34,29 @@ class Trashed(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 Record = TypeVar("Record", Archive, Trashed)
-NAMES: dict[type[Struct], str] = {Archive: "archive.json", Trashed: "trashed.json"}
+_FILES: dict[type[Struct], RecordFile[Any]] = {
+    Archive: RecordFile(
+        "archives/*/archive.json",
+        Archive,
+        "the files are unharmed, and `unarchive` leaves the ignored ones in the trash",
+    ),
+    Trashed: RecordFile(
+        "trash/*/trashed.json", Trashed, "the entry stays until you empty the trash"
+    ),
+}
 
 
-def read(directory: Path, kind: type[Record]) -> Record:
-    path = directory / NAMES[kind]
-    if (version := disk.read_json(path, Versioned).version) > VERSION:
-        raise NewerFormatError(path, version, VERSION)
-    return disk.read_json(path, kind)
+def path_of(directory: Path, kind: type[Record]) -> Path:
+    return directory / _FILES[kind].pattern.rpartition("/")[2]
 
 
 def find(directory: Path, kind: type[Record]) -> Record | None:
     """It is None if the record is missing or cannot be used. Callers treat that as doubt."""
     try:
-        return read(directory, kind)
+        return cast(Record, _FILES[kind].read(path_of(directory, kind)))
     except (OSError, StoreError):
         return None
 
 
-def write(directory: Path, record: Archive | Trashed) -> None:
-    disk.write_json(directory / NAMES[type(record)], record)
+def write(directory: Path, record: Record) -> None:
+    _FILES[type(record)].write(path_of(directory, type(record)), record)

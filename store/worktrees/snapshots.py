@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote, unquote_to_bytes
 
 from msgspec import Struct
@@ -15,7 +16,10 @@ from msgspec import Struct
 from .. import disk
 from ..errors import CorruptError
 from ..layout import Layout
+from ..record_file import RecordFile
+from ..repairs import Repair
 
+T = TypeVar("T")
 Stamp = tuple[int, int, int]  # These are a file's time of writing, its size and its mode.
 
 
@@ -88,12 +92,34 @@ class Workspace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     checked_tree: str = ""  # That check left these files.
 
 
+_WORKSPACE = RecordFile(
+    "sessions/*/files/workspace.json",
+    Workspace,
+    "the last turn's snapshot stands in until the next is taken",
+    oldest=0,
+    stand_in=lambda path: read_workspace(Layout(path.parents[3]), path.parents[1].name),
+)
+_TURN = RecordFile(
+    "sessions/*/files/turn-*.json", TurnFiles, "that turn is lost to `diff` and `undo`", oldest=0
+)
+_BYPRODUCTS = RecordFile(
+    "sessions/*/files/byproducts.json",
+    dict[str, Stamp],
+    "files that a check wrote now count as the agent's, so look at `diff` before you land",
+)
+_ARRIVAL = RecordFile(
+    "sessions/*/files/arrival-*.json",
+    Arrival,
+    "`undo` is refused, since it cannot tell what another session landed here",
+    oldest=0,
+    mended_by="person",
+)
+
+
 def read_workspace(layout: Layout, session_id: str) -> Workspace:
     """For a damaged record, the last turn's stands in until the next snapshot."""
     try:
-        return disk.read_json(layout.workspace(session_id), Workspace)
-    except FileNotFoundError:
-        return Workspace()
+        return _WORKSPACE.find(layout.workspace(session_id)) or Workspace()
     except CorruptError:
         turns = [turn for turn in _turns(layout, session_id) if turn.turn_id]
         last = turns[-1] if turns else TurnFiles(number=0, turn_id="")
@@ -102,20 +128,18 @@ def read_workspace(layout: Layout, session_id: str) -> Workspace:
 
 
 def write_workspace(layout: Layout, session_id: str, workspace: Workspace) -> None:
-    _write(layout.workspace(session_id), workspace)
+    _write(_WORKSPACE, layout.workspace(session_id), workspace)
 
 
 def read_turn(layout: Layout, session_id: str, number: int) -> TurnFiles | None:
     try:
-        return disk.read_json(path := layout.turn_files(session_id, number), TurnFiles)
-    except FileNotFoundError:
-        return None
+        return _TURN.find(path := layout.turn_files(session_id, number))
     except CorruptError:
         return TurnFiles(number=number, turn_id="", error=f"the record {path} is damaged")
 
 
 def write_turn(layout: Layout, session_id: str, turn: TurnFiles) -> None:
-    _write(layout.turn_files(session_id, turn.number), turn)
+    _write(_TURN, layout.turn_files(session_id, turn.number), turn)
 
 
 def find_turn(layout: Layout, session_id: str, turn_id: str) -> TurnFiles | None:
@@ -138,7 +162,7 @@ def all_snapshots(layout: Layout, session_id: str) -> Iterator[Snapshot]:
 def read_byproducts(layout: Layout, session_id: str) -> dict[str, Stamp]:
     """Without a sound record, every file counts as work."""
     with contextlib.suppress(FileNotFoundError, CorruptError):
-        stamps = disk.read_json(_byproducts(layout, session_id), dict[str, Stamp])
+        stamps = _BYPRODUCTS.read(_byproducts(layout, session_id))
         return {os.fsdecode(unquote_to_bytes(name)): stamp for name, stamp in stamps.items()}
     return {}
 
@@ -146,13 +170,13 @@ def read_byproducts(layout: Layout, session_id: str) -> dict[str, Stamp]:
 def write_byproducts(layout: Layout, session_id: str, stamps: Mapping[str, Stamp]) -> None:
     """A file's name can be any bytes, so it is written as in a URL."""
     encoded = {quote(os.fsencode(path)): stamp for path, stamp in stamps.items()}
-    _write(_byproducts(layout, session_id), encoded)
+    _write(_BYPRODUCTS, _byproducts(layout, session_id), encoded)
 
 
 def read_arrivals(layout: Layout, session_id: str) -> list[Arrival]:
     """The oldest is first. A damaged one raises, since an undo would remove what it brought."""
     paths = layout.workspace(session_id).parent.glob("arrival-*.json")
-    return sorted((disk.read_json(path, Arrival) for path in paths), key=lambda one: one.number)
+    return sorted(map(_ARRIVAL.read, paths), key=lambda one: one.number)
 
 
 def write_arrival(layout: Layout, session_id: str, source: str, tip: str, commit: str) -> None:
@@ -163,7 +187,9 @@ def write_arrival(layout: Layout, session_id: str, source: str, tip: str, commit
 
 
 def keep_arrival(layout: Layout, session_id: str, arrival: Arrival) -> None:
-    _write(layout.workspace(session_id).with_name(f"arrival-{arrival.commit}.json"), arrival)
+    _write(
+        _ARRIVAL, layout.workspace(session_id).with_name(f"arrival-{arrival.commit}.json"), arrival
+    )
 
 
 def saved_in(layout: Layout, session_id: str, name: str = "") -> Path:
@@ -171,21 +197,15 @@ def saved_in(layout: Layout, session_id: str, name: str = "") -> Path:
     return layout.session(session_id) / "undone" / name
 
 
-def damaged(layout: Layout, session_id: str, *, with_turns: bool = True) -> list[Path]:
-    """The records that cannot be read."""
-    kinds: dict[str, type] = {
-        "workspace.json": Workspace,
-        "byproducts.json": dict[str, Stamp],
-        "arrival-*.json": Arrival,
-    }
-    found = []
-    for pattern, kind in (kinds | {"turn-*.json": TurnFiles} if with_turns else kinds).items():
-        for path in sorted(layout.workspace(session_id).parent.glob(pattern)):
+def damage(layout: Layout, session_id: str) -> Iterator[Repair]:
+    """What the daemon must do without. Each turn's record is looked at only when it is wanted."""
+    for kind in (_WORKSPACE, _BYPRODUCTS, _ARRIVAL):
+        folder = layout.workspace(session_id).parent
+        for path in sorted(folder.glob(kind.pattern.rpartition("/")[2])):
             try:
-                disk.read_json(path, kind)
+                kind.read(path)
             except CorruptError:
-                found.append(path)
-    return found
+                yield Repair(session_id, f"{path} is damaged", kind.remedy)
 
 
 def _turns(layout: Layout, session_id: str) -> list[TurnFiles]:
@@ -198,9 +218,9 @@ def _byproducts(layout: Layout, session_id: str) -> Path:
     return layout.workspace(session_id).with_name("byproducts.json")
 
 
-def _write(path: Path, record: object) -> None:
+def _write(kind: RecordFile[T], path: Path, record: T) -> None:
     # No parent is made, so a session that was removed meanwhile stays removed.
     with contextlib.suppress(FileExistsError):
         path.parent.mkdir(disk.DIRECTORY_MODE)
         disk.sync_directory(path.parent.parent)
-    disk.write_json(path, record)
+    kind.write(path, record)

@@ -2,78 +2,87 @@
 
 from collections.abc import Awaitable, Callable
 
-import structlog
 import trio
 
-from ..errors import LongwatchError, UnavailableError
+from ..errors import TargetRefusedError
+from .backoff import Backoff
+from .health import Part
 
-FIRST_RETRY_SECONDS = 0.5
-LONGEST_RETRY_SECONDS = 30.0
-FIRST_REFUSED_RETRY_SECONDS = 15.0
-LONGEST_REFUSED_RETRY_SECONDS = 3600.0
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 30.0
+FIRST_REFUSED_RETRY_SECONDS, LONGEST_REFUSED_RETRY_SECONDS = 15.0, 3600.0
+LONGEST_REST_SECONDS = 2.0  # After a failure, a request waits at most so long.
+STEADY_SECONDS = 8.0  # Lasting work that has run for so long is over its last fault.
 
-log = structlog.get_logger()
-
-
-class TargetError(Exception):
-    """Whatever we deliver to, such as Slack, cannot be reached or has a passing fault."""
-
-
-class TargetRefusedError(TargetError):
-    """The target said no, and would say so again until someone acts."""
+# It returns in how many seconds to run again, or None to run only when it is next asked for.
+Work = Callable[[], Awaitable[float | None]]
 
 
 class RetriedTask:
-    """Owns the retries of one piece of work, and its last fault.
+    """Owns the retries of one piece of work. Its last fault is in the health of its part.
 
-    It has a task only while there is something to do. `work` may ask to be run again later.
+    It has a task only while there is something to do. Work that `is_lasting` may never return.
     """
 
     def __init__(
         self,
         nursery: trio.Nursery,
-        transport: str,
-        name: str,
-        work: Callable[[], Awaitable[float | None]],
+        part: Part,
+        subject: str,
+        work: Work,
+        *,
+        remedy: str = "",
+        backoff: Backoff | None = None,
+        is_lasting: bool = False,
     ) -> None:
-        self.fault: str | None = None
-        self._nursery, self._name, self._work = nursery, name, work
-        self._transport = transport
+        self._nursery, self._part, self._subject, self._work = nursery, part, subject, work
+        self._remedy, self._is_lasting = remedy, is_lasting
+        self._backoff = backoff or Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        self._refused_backoff = Backoff(FIRST_REFUSED_RETRY_SECONDS, LONGEST_REFUSED_RETRY_SECONDS)
         self._wanted: trio.Event | None = None
+
+    @property
+    def fault(self) -> str | None:
+        return self._part.fault_of(self)
 
     def request(self) -> None:
         if self._wanted is None:
             self._wanted = trio.Event()
-            self._nursery.start_soon(self._run)
+            self._nursery.start_soon(self.run)
         self._wanted.set()
 
-    async def _run(self) -> None:
-        backoff, refused_backoff = FIRST_RETRY_SECONDS, FIRST_REFUSED_RETRY_SECONDS
-        while True:
-            self._wanted = wanted = trio.Event()
-            try:
-                again = await self._work()
-                self.fault, backoff = None, FIRST_RETRY_SECONDS
-                refused_backoff = FIRST_REFUSED_RETRY_SECONDS
-            except Exception as error:  # No other work may feel this.
-                self._note(error)
-                await trio.sleep(min(backoff, 2))
-                again, backoff = backoff, min(2 * backoff, LONGEST_RETRY_SECONDS)
-                if isinstance(error, TargetRefusedError):
-                    again = refused_backoff
-                    refused_backoff = min(2 * refused_backoff, LONGEST_REFUSED_RETRY_SECONDS)
-            if again is None and not wanted.is_set():
-                self._wanted = None
-                return
-            with trio.move_on_after(again or 0):
-                await wanted.wait()
+    def note_fault(self, error: Exception) -> None:
+        self._part.note(self, self._subject, error, self._remedy)
 
-    def _note(self, error: Exception) -> None:
-        is_bug = not isinstance(error, TargetError | LongwatchError | OSError)
-        fault = f"a bug in longwatch: {type(error).__name__}" if is_bug else str(error)
-        # Work that meets a daemon on its way out has not failed, since the next one goes on.
-        if fault != self.fault and not isinstance(error, UnavailableError):
-            log.error(
-                f"{self._transport} work failed", what=self._name, error=fault, exc_info=is_bug
-            )
-        self.fault = fault
+    def note_recovery(self) -> None:
+        self._part.clear(self)
+        self._backoff.reset()
+        self._refused_backoff.reset()
+
+    async def run(self) -> None:
+        """It returns when nothing is left to do. Only a caller that would cancel it calls this."""
+        try:
+            while True:
+                self._wanted = wanted = trio.Event()
+                again = await self._attempt()
+                if again is None and not wanted.is_set():
+                    return
+                with trio.move_on_after(again or 0):
+                    await wanted.wait()
+        finally:
+            self._wanted = None
+            self._part.clear(self)
+
+    async def _attempt(self) -> float | None:
+        began = trio.current_time()
+        if self._is_lasting:
+            self._part.clear(self, after=STEADY_SECONDS)
+        try:
+            again = await self._work()
+        except Exception as error:  # No other work may feel this.
+            if self._is_lasting and trio.current_time() - began > STEADY_SECONDS:
+                self._backoff.reset()
+            self.note_fault(error)
+            await trio.sleep(min(pause := self._backoff.next(), LONGEST_REST_SECONDS))
+            return self._refused_backoff.next() if isinstance(error, TargetRefusedError) else pause
+        self.note_recovery()
+        return again

@@ -5,13 +5,10 @@ from collections.abc import Callable
 
 from ..client import letters
 from ..client.autostart import ensure_daemon
-from ..client.transport import STALE_CONFIG as STALE_CONFIG
-from ..client.transport import ApiError as ApiError
-from ..client.transport import Json as Json
-from ..client.transport import NotRunningError as NotRunningError
-from ..client.transport import Transport
-from ..client.transport import host_path as host_path
-from ..client.transport import session_path as session_path
+from ..client.transport import (
+    Transport,
+    host_path,
+)
 from ..config.host_names import ANY_HOST, split
 from ..errors import MissingError
 from .output.terminal import note

@@ -4,7 +4,7 @@ import contextlib
 import getpass
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..config.host_names import qualified, split
 from ..errors import BadRequestError, ConflictError, LongwatchError
@@ -14,7 +14,6 @@ from .transport import ApiError, DisconnectedError, Json, Transport, host_path, 
 LONGEST_POLL_SECONDS = 60
 # After a time limit, the daemon gets this long to say how things stand.
 ANSWER_SECONDS = 1.0
-TOO_OLD = "the running daemon is too old for this; run `longwatch restart`"
 
 
 def who(client: Transport) -> str:
@@ -26,12 +25,6 @@ def who(client: Transport) -> str:
 
 def new_message_id() -> str:
     return os.urandom(8).hex()
-
-
-def explain_if_too_old(error: ApiError) -> None:
-    """We send only what our own version takes, so a daemon that does not know it is older."""
-    if error.code == "no_route" or "contains unknown field `" in str(error):
-        raise LongwatchError(TOO_OLD) from None
 
 
 def mark_seen(client: Transport, session: str, turn: Json) -> None:
@@ -59,7 +52,7 @@ def create(client: Transport, name: str | None, **fields: object) -> Json:
                     return client.get(session_path(qualified(host, session)))
             raise
 
-    return on_a_new_route(client, attempt)
+    return counting_attempts(client, attempt)
 
 
 def new_session_id() -> str:
@@ -76,15 +69,12 @@ def send(client: Transport, session: str, message_id: str, **message: object) ->
     sender = client.patient() if is_command else client
 
     def attempt(is_repeat: bool) -> Json:
-        # A daemon that has not been restarted since an upgrade gives neither of these fields.
-        receipt = {"replayed": False, "text_differs": False} | sender.post(
-            path, id=message_id, source=client.source, **message
-        )
+        receipt = sender.post(path, id=message_id, source=client.source, **message)
         if is_repeat and not receipt["text_differs"]:
             receipt["replayed"] = False  # What the daemon knew may be our own first attempt.
         return receipt
 
-    return on_a_new_route(client, attempt)
+    return counting_attempts(client, attempt)
 
 
 def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
@@ -105,7 +95,7 @@ def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
                         return made
             raise
 
-    return on_a_new_route(client, attempt)
+    return counting_attempts(client, attempt)
 
 
 def retry(
@@ -124,16 +114,7 @@ def retry(
         receipt = {"text_differs": False} | client.patient().post(path, **fields)
         return receipt | {"replayed": False} if is_repeat else receipt
 
-    return on_a_new_route(client, attempt)
-
-
-def on_a_new_route(client: Transport, attempt: Callable[[bool], Json]) -> Json:
-    """As `counting_attempts`, for a request whose route or fields an older daemon may lack."""
-    try:
-        return counting_attempts(client, attempt)
-    except ApiError as error:
-        explain_if_too_old(error)
-        raise
+    return counting_attempts(client, attempt)
 
 
 def waiting_requests(client: Transport, session: str) -> list[Json]:
@@ -186,8 +167,6 @@ def wait(
                 "/v1/wait", sessions=sessions, any=any_one, no_input=no_input, timeout=seconds
             )
         except (DisconnectedError, ApiError) as error:
-            if isinstance(error, ApiError):
-                explain_if_too_old(error)
             if not is_passing(error):
                 raise
             time.sleep(0.05)

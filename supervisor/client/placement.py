@@ -5,8 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import BadRequestError, LongwatchError
-from .operations import TOO_OLD
+from ..errors import BadRequestError
 from .reconnect import read
 from .transport import Json, Transport, session_path
 
@@ -32,8 +31,6 @@ def refuse_another(client: Transport, summary: Json, wanted: Placement) -> None:
     """A session stays where it was made, so asking for something else must not pass in silence."""
     if wanted == Placement():
         return
-    if "branch" not in summary:
-        raise LongwatchError(TOO_OLD)
     name, advice = summary["id"], "that cannot be changed, so use a new session"
     if not summary["branch"]:
         if wanted.is_worktree:
@@ -51,7 +48,7 @@ def refuse_another(client: Transport, summary: Json, wanted: Placement) -> None:
 
 def refuse_another_repository(summary: Json, here: str, remedy: str) -> None:
     """A name such as `fix` is soon used again in another repository, for other work."""
-    home = summary.get("repository") or summary["cwd"]
+    home = summary["repository"] or summary["cwd"]
     if any(Path(here).resolve().is_relative_to(Path(p).resolve()) for p in (home, summary["cwd"])):
         return
     if (repository := _repository_of(here)) and _repository_of(home) not in ("", repository):

@@ -162,17 +162,13 @@ class SessionEvent:
 
 def as_session(summary: Json) -> Session:
     return Session(
-        **{key: summary[key] for key in ("id", "state", "title", "cwd", "project")},
+        **{key: summary[key] for key in ("id", "state", "title", "cwd", "project", "parent")},
+        **{key: summary[key] for key in ("last_status", "archived", "held", "forked_from")},
+        **{key: summary[key] for key in ("branch", "repository", "base")},
         provider=summary["provider"].partition("/")[2],
-        parent=summary.get("parent", ""),
-        last_status=summary.get("last_status"),
-        last_error=summary.get("last_error") or "",
-        # A daemon that has not been restarted since an upgrade gives none of these.
-        **{key: summary.get(key, "") for key in ("branch", "repository", "base", "forked_from")},
-        changes=as_changes(summary["changes"]) if summary.get("changes") else None,
-        archived=summary.get("archived", False),
-        held=summary.get("held", 0),
-        background=tuple(f"{w['kind']}: {w['subject']}" for w in summary.get("background", ())),
+        last_error=summary["last_error"] or "",
+        changes=summary["changes"] and as_changes(summary["changes"]),
+        background=tuple(f"{work['kind']}: {work['subject']}" for work in summary["background"]),
     )
 
 

@@ -16,6 +16,7 @@ from socket import socket as Socket
 from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
+from ..config.api_level import API_LEVEL
 from ..config.locations import ConfigFile, read_config_file, socket_path
 from ..errors import BadRequestError, LongwatchError
 from . import own_run
@@ -33,6 +34,8 @@ AGENT_STARTS_NONE = (
     "an agent's own process (LONGWATCH_RUN is set) does not start one, since every session would "
     "get its environment; a person can, with `longwatch start`"
 )
+OUTDATED = "the running daemon is older than this command; run `longwatch restart`"
+_ACROSS_LEVELS = ("/v1/ready", "/v1/restart", "/v1/shutdown")
 _ON_ANOTHER_HOST = re.compile(r"/v1/hosts/|/v1/sessions/[^/]*%3A")
 
 
@@ -50,6 +53,10 @@ class DisconnectedError(LongwatchError):
 
 class NotRunningError(DisconnectedError):
     """No daemon listens on the socket."""
+
+
+class OutdatedDaemonError(LongwatchError):
+    code = "outdated_daemon"
 
 
 class TimedOutError(LongwatchError):
@@ -70,6 +77,7 @@ class Transport:
         # No daemon that we start gets these variables of a session. Copies share the set.
         self.withheld: set[str] = set()
         self.has_reached_a_host = False  # From then on, a cut in the fleet is waited out.
+        self._ready: Json = {}  # This is what the daemon last said of itself. Copies share it.
         self._is_patient = self._explains_delay = False
 
     def tell(self, text: str) -> None:
@@ -125,7 +133,7 @@ class Transport:
 
     def has_stale_config(self, ready: Json) -> bool:
         """Whether the config file differs from what the daemon read. `ready` is its answer."""
-        return ready.get("config_digest") not in (None, self.config_file.digest)
+        return bool(ready.get("config_digest") != self.config_file.digest)
 
     def get(self, path: str, /, **query: object) -> Json:
         return self.call("GET", path, None, **query)
@@ -148,6 +156,8 @@ class Transport:
     ) -> Json:
         with self._request(method, path, body, query) as (response, _):
             answer: Json = json.loads(response.read() or "{}")
+            if path == "/v1/ready":
+                self._ready.update(answer)
             return answer
 
     def download(self, path: str, into: IO[bytes], /, **query: object) -> "HTTPMessage":
@@ -216,6 +226,8 @@ class Transport:
     ) -> Iterator[tuple["HTTPResponse", Socket]]:
         import http.client
 
+        if path not in _ACROSS_LEVELS:
+            self._check_level()
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
         connection = http.client.HTTPConnection("localhost", blocksize=BLOCK_BYTES)
@@ -236,6 +248,14 @@ class Transport:
             except (OSError, http.client.HTTPException) as error:
                 self.time_left(0)  # The deadline may be what ended the wait.
                 raise DisconnectedError(f"lost the connection to the daemon: {error}") from None
+
+    def _check_level(self) -> None:
+        """An older daemon might ignore a part of a request, so it is sent none."""
+        if not self._ready:
+            self.get("/v1/ready")
+        if self._ready.get("api_level", 0) < API_LEVEL:
+            self._ready.clear()  # It may have been restarted by the next request.
+            raise OutdatedDaemonError(OUTDATED)
 
     def _await_answer(self, line: Socket) -> None:
         def is_answered_within(seconds: float) -> bool:

@@ -4,29 +4,48 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import cast
+from typing import Literal, cast
 
 from ..config.host_names import split
 from ..errors import ConflictError
-from . import operations, results
-from .connection import Approvals, as_settings, id_of
+from . import operations, results, review_results
+from .autostart import ensure_daemon
 from .placement import Placement, refuse_another, refuse_another_repository
-from .reconnect import follow_stream, read
+from .reconnect import follow_stream, read, retrying
 from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
-from .reviewing import Reviewing
-from .transport import ApiError, TimedOutError, session_path
-from .work import OTHER_TEXT, CalledOff, PersonNeededError, Work, call_off
+from .review_results import Diff, Landing, Undone
+from .transport import ApiError, Json, TimedOutError, Transport, session_path
+from .work import CalledOff, PersonNeededError, Work, call_off
 
 ALL_EVENTS = "/v1/events"
+Approvals = Literal["ask", "allow", "deny"]
 
 
-class Client(Reviewing):
+class Client:
     """Talks to the daemon that a config names. Threads may share one, and it needs no closing.
 
     Every method rides through a restart of the daemon. Ids are never abbreviated.
     """
+
+    def __init__(
+        self, config: str | os.PathLike[str] | None = None, *, start_daemon: bool = True
+    ) -> None:
+        """Unless `start_daemon` is false, the first call starts a daemon if none is running."""
+        self._transport = Transport(None if config is None else os.fspath(config))
+        self._transport.starts_daemon = start_daemon
+        self._has_met_daemon = False
+
+    def _daemon(self, timeout: float | None = None, withheld: tuple[str, ...] = ()) -> Transport:
+        transport = self._transport.within(timeout)
+        if not self._has_met_daemon:
+            if transport.starts_daemon:
+                ensure_daemon(transport, withheld=withheld)
+            elif not transport.socket.exists():
+                transport.get("/v1/ready")  # There is no restart to wait for, so this raises.
+            self._has_met_daemon = True
+        return transport
 
     def create(
         self,
@@ -43,13 +62,19 @@ class Client(Reviewing):
         approvals: Approvals | None = None,
         sandbox: str | None = None,
         env: Mapping[str, str] | None = None,
+        **more: str | bool,
     ) -> Session:
         """Make a session, by default in this directory. `exist_ok` takes an old one as it is.
 
         An old one is refused if it contradicts `worktree` or `base`.
         """
-        settings = as_settings(
-            env, model=model, permission_mode=permission_mode, approvals=approvals, sandbox=sandbox
+        settings = _as_settings(
+            env,
+            model=model,
+            permission_mode=permission_mode,
+            approvals=approvals,
+            sandbox=sandbox,
+            **more,
         )
         if split(id or "")[0]:  # No directory here means anything there.
             if not (cwd or project):
@@ -81,7 +106,7 @@ class Client(Reviewing):
         return results.as_session(made)
 
     def get(self, session: Session | str) -> Session:
-        return results.as_session(read(self._daemon(), session_path(id_of(session))))
+        return results.as_session(read(self._daemon(), session_path(_id_of(session))))
 
     def send(
         self,
@@ -93,7 +118,7 @@ class Client(Reviewing):
         steer: bool = False,
     ) -> Message:
         """Returns once the message is on disk. A known `id` is not run again."""
-        session = id_of(session)
+        session = _id_of(session)
         check = Until(until) if isinstance(until, str) else until
         receipt = operations.send(
             self._daemon(),
@@ -122,11 +147,13 @@ class Client(Reviewing):
         self, message: Message, *, timeout: float | None = None, no_input: bool = False
     ) -> Result:
         """Wait for the message's end. Neither a timeout nor `PersonNeededError` stops the work."""
-        work = Work(self._daemon(timeout), message.session, message.id)
+        work = Work(
+            self._daemon(timeout), message.session, message.id, text_differs=message.text_differs
+        )
         for event in work.events():
             if no_input and event["type"] == "approval_request" and not event.get("is_stored"):
                 work.refuse_to_wait()
-        status, error = ("failed", OTHER_TEXT) if message.text_differs else work.ending
+        status, error = work.ending
         return Result(
             status=cast(results.Status, status),
             error=error,
@@ -142,7 +169,7 @@ class Client(Reviewing):
         no_input: bool = False,
     ) -> list[Session]:
         """Wait until all are idle, or with `any` until one is. Returns those that are idle."""
-        ids = [*map(id_of, sessions)]
+        ids = [*map(_id_of, sessions)]
         until = time.monotonic() + (math.inf if timeout is None else timeout)
         daemon = self._daemon(None if timeout is None else timeout + operations.ANSWER_SECONDS)
         waited = operations.wait(daemon, ids, any_one=any, no_input=no_input, until=until)
@@ -167,7 +194,7 @@ class Client(Reviewing):
 
     def approvals(self, session: Session | str) -> list[Approval]:
         """The requests that wait for a person."""
-        session = id_of(session)
+        session = _id_of(session)
         waiting = operations.waiting_requests(self._daemon(), session)
         return [results.as_approval(session, request) for request in waiting]
 
@@ -199,9 +226,114 @@ class Client(Reviewing):
 
     def resume(self, session: Session | str) -> list[Message]:
         """Let the messages run that are held behind work that went wrong, and return them."""
-        session = id_of(session)
+        session = _id_of(session)
         return [Message(session, key) for key in operations.resume(self._daemon(), session)]
 
     def stop(self, session: Session | str, *, all: bool = False) -> bool:
         """As `longwatch stop`. Returns whether there was anything to stop."""
-        return bool(operations.stop(self._daemon(), id_of(session), everything=all)["stopped"])
+        return bool(operations.stop(self._daemon(), _id_of(session), everything=all)["stopped"])
+
+    # From an answer to a commit
+
+    def diff(
+        self,
+        session: Session | str,
+        *,
+        turn: int | None = None,
+        paths: Sequence[str] = (),
+        stat: bool = False,
+    ) -> Diff:
+        """All that differs from the base, or what one turn changed. `stat` leaves out the patch."""
+        daemon, path = self._daemon().patient(), session_path(_id_of(session), "changes")
+        found = retrying(daemon, lambda: daemon.get(path, turn=turn, path=paths, stat=stat))
+        return review_results.as_diff(found)
+
+    def undo(self, session: Session | str, *, to: int | None = None, redo: bool = False) -> Undone:
+        """Put the files back as they were before the last turn, or as turn `to` left them."""
+        request_id = operations.new_message_id()  # With it, a second attempt undoes no more.
+        undone = self._post(session, "undo", to=to, redo=redo, id=request_id)
+        return review_results.as_undone(undone)
+
+    def fork(
+        self,
+        session: Session | str,
+        id: str | None = None,
+        *,
+        at: int | None = None,
+        provider: str | None = None,
+        model: str | None = None,
+        permission_mode: str | None = None,
+        approvals: Approvals | None = None,
+        sandbox: str | None = None,
+        env: Mapping[str, str] | None = None,
+        **more: str | bool,
+    ) -> Session:
+        """Make a session with this one's turns up to `at`, and its own worktree if this has one."""
+        settings = _as_settings(
+            env,
+            model=model,
+            permission_mode=permission_mode,
+            approvals=approvals,
+            sandbox=sandbox,
+            **more,
+        )
+        daemon = self._daemon(withheld=tuple(env or ()))
+        new = operations.new_session_id() if id is None else id
+        made = operations.fork(
+            daemon, _id_of(session), new, at=at, provider=provider, settings=settings
+        )
+        return results.as_session(made)
+
+    def retry(self, failed: Session | str | Message, *, id: str | None = None) -> Message:
+        """Send a message again that failed or was interrupted. A session means its last one."""
+        if isinstance(failed, Message):
+            session, failed_id = failed.session, failed.id
+        else:
+            session, failed_id = _id_of(failed), None
+        new = operations.new_message_id() if id is None else id
+        receipt = operations.retry(self._daemon(), session, new, failed_id)
+        return Message(session, receipt["id"], receipt["replayed"])
+
+    def land(
+        self,
+        session: Session | str,
+        message: str | None = None,
+        *,
+        merge: bool = False,
+        resolve: bool = False,
+        pr: bool = False,
+        onto: str | None = None,
+        keep: Mapping[str, Literal["session", "base"]] | None = None,
+        force: bool = False,
+    ) -> Landing:
+        """As `longwatch land`. A conflict is an outcome, and raises nothing."""
+        request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
+        request_id = operations.new_message_id()  # With it, a second attempt gets the same answer.
+        landed = self._post(
+            session, "land", **request, keep={**(keep or {})}, force=force, id=request_id
+        )
+        return review_results.as_landing(_id_of(session), landed)
+
+    def archive(self, session: Session | str, *, force: bool = False) -> Session:
+        """Hide it and free its worktree. `force` discards what a snapshot cannot hold."""
+        return results.as_session(self._post(session, "archive", force=force)["session"])
+
+    def unarchive(self, session: Session | str) -> Session:
+        return results.as_session(self._post(session, "unarchive")["session"])
+
+    def _post(self, session: Session | str, route: str, /, **fields: object) -> Json:
+        """For a request that is safe to repeat, and takes as long as git and its hooks do."""
+        daemon, path = self._daemon().patient(), session_path(_id_of(session), route)
+        return retrying(daemon, lambda: daemon.post(path, **fields))
+
+
+def _id_of(session: Session | str) -> str:
+    if not isinstance(session, Session | str):
+        raise TypeError(f"expected a Session or its id, got {type(session).__name__}")
+    return session if isinstance(session, str) else session.id
+
+
+def _as_settings(env: Mapping[str, str] | None, **choices: str | bool | None) -> Json:
+    """Those that were given, in the API's form."""
+    settings = choices | {"env": dict(env) if env else None}
+    return {name: value for name, value in settings.items() if value is not None}

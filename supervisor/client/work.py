@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 
 from ..errors import ConflictError, LongwatchError, MissingError
-from ..wording import check_facts, turn_facts
+from ..wording import turn_facts
 from . import letters, operations, own_run
-from .reconnect import follow, read, retrying
+from .reconnect import follow, retrying
 from .transport import Json, Transport, session_path
 
 TURNS_AT_ONCE = 20
@@ -46,8 +46,10 @@ class Work:
     began to look also have `is_stored`.
     """
 
-    def __init__(self, client: Transport, session: str, message_id: str) -> None:
-        self.session, self.message_id = session, message_id
+    def __init__(
+        self, client: Transport, session: str, message_id: str, *, text_differs: bool = False
+    ) -> None:
+        self.session, self.message_id, self._text_differs = session, message_id, text_differs
         self.turn: Json = {}  # This ended the latest round's message. It is usually an answer.
         self.answer: Json = {}
         self.check: Json = {}
@@ -59,13 +61,12 @@ class Work:
 
     @property
     def ending(self) -> tuple[str, str]:
-        """Its status and error. As in a session's summary, a check that fails is a failure."""
-        if self.turn["status"] != "answered" or not self.check:
-            return self.turn["status"], self.turn.get("error", "")
-        if (outcome := self.check["check"]["outcome"]) == "passed":
-            return "answered", ""
-        status = "interrupted" if outcome == "stopped" else "failed"
-        return status, check_facts.parts(self.check)[0]
+        """Its status and error, as the daemon gives them with its last turn."""
+        if self._text_differs:
+            return "failed", OTHER_TEXT
+        if self.turn["status"] == "held":
+            return "held", self.turn["error"]
+        return self.last_turn["work"]["outcome"], self.last_turn["work"]["cause"]
 
     def events_after(self, cursor: str) -> Iterator[Json]:
         """For a message that was sent after the cursor was taken."""
@@ -126,7 +127,7 @@ class Work:
             self.turn, self.last_turn, self._is_taken = turn, turn, False
             self.answer = turn if turn["role"] == "assistant" else self.answer
             # A message that steers a turn has no part in that turn's check.
-            self.is_being_checked = self._is_in_our_loop(turn) and check_facts.goes_on(turn)
+            self.is_being_checked = self._is_in_our_loop(turn) and turn["work"]["goes_on"]
             self.is_over = not self.is_being_checked
         else:
             self._is_taken = True
@@ -136,11 +137,11 @@ class Work:
         """Only a person can release it, and whoever waits here may be a script."""
         if not retrying(self._client, lambda: self._receipt(self.message_id)).get("held"):
             return
-        summary = read(self._client, session_path(self.session))
-        cause = ": ".join(filter(None, (summary["last_status"], summary["last_error"])))
-        advice = turn_facts.held_advice(self.session)
-        error = f"it has not run, since the work ahead of it ended as {cause}; {advice}"
-        self.turn, self.is_over = {"status": "held", "error": error}, True
+        path = session_path(self.session, "progress")
+        found = retrying(self._client, lambda: self._client.get(path, message=self.message_id))
+        if found["status"] == "held":
+            error = f"it has not run, since {found['cause']}"
+            self.turn, self.is_over = {"status": "held", "error": error}, True
 
     def _is_in_our_loop(self, turn: Json) -> bool:
         return bool(turn.get("until", {}).get("first_message_id") == self.message_id)

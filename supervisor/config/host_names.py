@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ..errors import BadRequestError
 
 ANY_HOST = "any"
-REFUSED = "this machine is refused"  # So begins the fault of one whose name another holds.
+NAME_TAKEN = "name_taken"  # This is the code of a machine's fault if another holds its name.
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")
 
 

@@ -1,51 +1,36 @@
 """The config file's keys and their defaults. docs/configuration.md describes each."""
 
-import contextlib
-import difflib
 import math
-import os
 import re
-import shutil
-import sys
 from pathlib import Path
-from types import NoneType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from longwatch.parsers import PARSERS, NotSupportedError, Options
-from longwatch.parsers.registry import KNOWN_AGENTS
-from longwatch.store.catalog import Approvals
-from longwatch.store.layout import is_id
+from longwatch.parsers import PARSERS, Options
 
-from ..errors import BadRequestError, ConfigError
-from .host_names import ANY_HOST, check_host_name
-from .locations import ConfigFile, read_config_file, socket_path
-from .notify_settings import NotifySettings, check_named, complete_targets
+from .notify_settings import NotifySettings
 from .quantities import Duration, Size
-from .secrets import CREDENTIAL
+from .session_settings import SETTINGS
+from .setting_structs import Optionally, WithDefaults, Word
 
+HOST = r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]"
+PUBLIC_URL = rf"https?://({HOST})(:[0-9]{{1,5}})?/?"
 Positive = Annotated[int, Meta(ge=1)]
-Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]  # fit for a command line or an environment
 OnFailure = Literal["hold", "continue"]  # what becomes of messages that wait behind failed work
 
 
-class Provider(Struct, frozen=True, kw_only=True):
+class Provider(WithDefaults, Struct, frozen=True, kw_only=True):
     type: str = ""  # left out, it follows from the provider's name
     command: tuple[Word, ...] = ()
     env: dict[str, Word] = field(default_factory=dict)
     env_files: dict[str, Word] = field(default_factory=dict)
     pass_env: tuple[Word, ...] = ()
-    approvals: Approvals = "ask"
     approval_timeout: Duration = Duration(3600)
     on_failure: OnFailure = "hold"
     stall_timeout: Duration = Duration(600)
     start_timeout: Duration = Duration(60)
-    model: Word | None = None
-    permission_mode: Word | None = None
-    sandbox: Word | None = None
     system_prompt: Word | None = None
     extra_args: tuple[Word, ...] = ()
 
@@ -61,7 +46,7 @@ class Provider(Struct, frozen=True, kw_only=True):
         )
 
 
-class Project(Struct, frozen=True, kw_only=True):
+class Project(Optionally, Struct, frozen=True, kw_only=True):
     cwd: Word = ""
     provider: str = ""
     worktree: bool = False
@@ -70,19 +55,15 @@ class Project(Struct, frozen=True, kw_only=True):
     setup: Word = ""
     setup_timeout: Duration = Duration(1800)
     pass_env: tuple[Word, ...] = ()
-    # These replace the provider's own.
-    approvals: Approvals | None = None
+    # These replace the provider's own, as do the settings that it inherits.
     on_failure: OnFailure | None = None
-    model: Word | None = None
-    permission_mode: Word | None = None
-    sandbox: Word | None = None
     system_prompt: Word | None = None
 
     def adjust(self, provider: Provider, *, is_its_own: bool) -> Provider:
         """A model or a mode means something only to the provider that the project names."""
-        names = ["approvals", "on_failure", "system_prompt"]
-        names += ["model", "permission_mode", "sandbox"] if is_its_own else []
-        own = {name: getattr(self, name) for name in names if getattr(self, name)}
+        names = ["on_failure", "system_prompt"]
+        names += (name for name, each in SETTINGS.items() if is_its_own or each.scope == "session")
+        own = {name: value for name in names if (value := getattr(self, name)) not in (None, "")}
         return replace(provider, pass_env=(*provider.pass_env, *self.pass_env), **own)
 
 
@@ -171,247 +152,3 @@ class Config(Settings, frozen=True, kw_only=True):
     """The settings with every default filled in and every path absolute."""
 
     path: Path | None = None
-
-
-Target = TypeVar("Target", bound=SlackTarget)
-
-HOST = r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]"
-PUBLIC_URL = rf"https?://({HOST})(:[0-9]{{1,5}})?/?"
-DEMO = Provider(
-    type="claude",
-    command=(sys.executable, "-P", str(Path(__file__).parents[1] / "processes/demo_agent.py")),
-)
-
-
-def load_config(named: str | None) -> Config:
-    file = read_config_file(named)
-    socket_path(file.state_dir)
-    try:
-        check_named(file.table.get("notify"))
-        settings: Settings = _convert(file.table, Settings, "")
-        written = settings.providers or _default_providers()
-        providers = {name: _complete(name, written[name], file) for name in written}
-        for name, provider in providers.items():
-            providers[name] = replace(provider, pass_env=(*settings.pass_env, *provider.pass_env))
-        installed = [name for name in providers if find_command(providers[name])]
-        if not installed and not file.path:
-            providers["demo"], installed = DEMO, ["demo"]
-        default = settings.default_provider or [*installed, *providers][0]
-        _expect_one_of(default, providers, "default_provider")
-        projects = {
-            name: _complete_project(name, project, providers, default, file)
-            for name, project in settings.projects.items()
-        }
-        notify = complete_targets(settings.notify, file, projects, has_slack=bool(settings.slack))
-        settings = replace(settings, providers=providers, projects=projects, notify=notify)
-        _check_http(settings.http)
-        slack = settings.slack and _complete_slack(settings.slack, settings, file)
-    except ConfigError as error:
-        raise ConfigError(f"{file.path}: {error}") from None
-    settings = replace(
-        settings, state_dir=str(file.state_dir), default_provider=default, slack=slack
-    )
-    return Config(**msgspec.structs.asdict(settings), path=file.path)
-
-
-def explain_unknown(config: Config, kind: Literal["project", "provider"], name: str) -> str:
-    """Why a running daemon does not know a name. The file may have changed since it was read."""
-    written = None
-    with contextlib.suppress(ConfigError):
-        written = read_config_file(str(config.path or "")).table.get(f"{kind}s")
-        if isinstance(written, dict) and name in written:
-            return (
-                f"the {kind} {name!r} was added to the config after the daemon read it; "
-                "run `longwatch restart`, which keeps the agents running"
-            )
-    known = ", ".join(config.projects if kind == "project" else config.providers) or "none"
-    having = "the config has" if kind == "project" else "there are"
-    unknown = f"no {kind} is named {name[:140]!r}; {having} {known}"
-    if kind == "project" or not (program := known_programs().get(name)):
-        return unknown
-    if written:
-        return (
-            f"{unknown}. A config that lists providers gets no others, so add "
-            f"`[providers.{name}]` to {config.path} and run `longwatch restart`"
-        )
-    return (
-        f"{unknown}. The daemon did not find {program} on its PATH when it started. Install it and "
-        "run `longwatch restart`; if only your shell's PATH has it, run `longwatch shutdown` "
-        "between turns, and start the daemon or install the service from that shell"
-    )
-
-
-def known_programs() -> dict[str, str]:
-    """The program of each provider that needs nothing but its name."""
-    own = {name: parser.command[0] for name, parser in PARSERS.items() if parser.command}
-    return own | {name: command[0] for name, (_, command) in KNOWN_AGENTS.items()}
-
-
-def find_command(provider: Provider) -> str | None:
-    found = shutil.which(provider.command[0], path=provider.env.get("PATH"))
-    return found and os.path.abspath(found)
-
-
-def split_address(address: str) -> tuple[str, int]:
-    match = re.fullmatch(rf"({HOST}):([0-9]{{1,5}})", address)
-    if not match or not 0 < int(match[2]) < 65536:
-        raise ConfigError(
-            f'http.listen: expected an address like "127.0.0.1:7878", got {address!r}'
-        )
-    return match[1], int(match[2])
-
-
-def _check_http(http: HttpSettings) -> None:
-    if http.listen:
-        split_address(http.listen)
-    if http.public_url and not re.fullmatch(PUBLIC_URL, http.public_url):
-        raise ConfigError(
-            'http.public_url: expected an address with no path, like "https://watch.example.org"'
-        )
-    for host in http.hosts:
-        if not re.fullmatch(HOST, host):
-            raise ConfigError(f"http.hosts: expected names with no scheme or port, got {host!r}")
-
-
-def _default_providers() -> dict[str, Provider]:
-    """The agents that have a parser of their own, and each other known one that is installed."""
-    installed = [name for name, (_, command) in KNOWN_AGENTS.items() if shutil.which(command[0])]
-    own = [name for name, parser in PARSERS.items() if parser.command]
-    return {name: Provider() for name in (*own, *installed)}
-
-
-def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:
-    known_kind, known_command = KNOWN_AGENTS.get(name, (name, ()))
-    key, kind = f"providers.{name}", provider.type or known_kind
-    if not is_id(name):
-        raise ConfigError(f"{key}: expected a name of letters, digits, dots and dashes")
-    _expect_one_of(kind, PARSERS, f"{key}.type")
-    for variable in [*provider.env, *provider.env_files]:
-        if not variable or "=" in variable or "\0" in variable:
-            raise ConfigError(f"{key}.env: {variable!r} cannot be the name of a variable")
-    _check_options(replace(provider, type=kind), key)
-    command = provider.command or (kind == known_kind and known_command) or PARSERS[kind].command
-    if not command:
-        raise ConfigError(f"{key}.command: expected the agent's whole command line, as a list")
-    program, *arguments = command
-    if "/" in program:
-        program = str(file.resolve(program))
-    secrets = {name: _locate_secret(source, file) for name, source in provider.env_files.items()}
-    return replace(provider, type=kind, command=(program, *arguments), env_files=secrets)
-
-
-def _complete_project(
-    name: str, project: Project, providers: dict[str, Provider], default: str, file: ConfigFile
-) -> Project:
-    key, provider = f"projects.{name}", project.provider or default
-    if not project.cwd:
-        raise ConfigError(f"{key}.cwd: expected the project's directory")
-    _expect_one_of(provider, providers, f"{key}.provider")
-    for pattern in project.copy:
-        parts = Path(pattern).parts
-        is_malformed = any("**" in part and part != "**" for part in parts)
-        if not parts or is_malformed or pattern.startswith(("/", "~")) or {"..", ".git"} & {*parts}:
-            raise ConfigError(
-                f"{key}.copy: expected paths or patterns within the project, got {pattern!r}"
-            )
-    _check_options(project.adjust(providers[provider], is_its_own=True), key)
-    return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
-
-
-def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) -> SlackSettings:
-    def complete(target: Target, key: str) -> Target:
-        if target.cwd and target.project:
-            raise ConfigError(f"{key}: expected a cwd or a project, not both")
-        if target.host:
-            _check_remote(target, key)
-            return target
-        if target.project:
-            _expect_one_of(target.project, settings.projects, f"{key}.project")
-        if target.provider and (target.project or target.cwd or not slack.host):
-            _expect_one_of(target.provider, settings.providers, f"{key}.provider")
-        return replace(target, cwd=target.cwd and str(file.resolve(target.cwd)))
-
-    for user in slack.allow_users:
-        if not re.fullmatch(r"[UW][A-Z0-9_]+", user):
-            raise ConfigError(f'slack.allow_users: expected ids like "U012AB3CD", got {user!r}')
-    for channel in slack.channels:
-        if not re.fullmatch(r"[CDG][A-Z0-9_]+", channel):
-            raise ConfigError(f'slack.channels: expected ids like "C012AB3CD", got {channel!r}')
-    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[!-~]*)?", slack.api_url, re.ASCII):
-        raise ConfigError(f"slack.api_url: expected an http or https URL, got {slack.api_url!r}")
-    return replace(
-        complete(slack, "slack"),
-        channels={
-            k: complete(target, f"slack.channels.{k}") for k, target in slack.channels.items()
-        },
-        bot_token_file=_locate_secret(slack.bot_token_file, file),
-        app_token_file=_locate_secret(slack.app_token_file, file),
-    )
-
-
-def _check_remote(target: SlackTarget, key: str) -> None:
-    if target.host == ANY_HOST:
-        if not target.project:
-            raise ConfigError(f'{key}: expected a project, since the host is "{ANY_HOST}"')
-        return
-    try:
-        check_host_name(target.host)
-    except BadRequestError as error:
-        raise ConfigError(f"{key}.host: {error}") from None
-    if not (target.project or target.cwd.startswith(("/", "~"))):
-        raise ConfigError(f"{key}: expected a project, or a cwd with its whole path on that host")
-
-
-def _check_patterns(patterns: object, key: str) -> None:
-    """A mistyped NAME=VALUE may hold a secret, so the error does not quote it."""
-    if not isinstance(patterns, list) or not all(
-        re.fullmatch(r"[\w*?]+", str(p)) for p in patterns
-    ):
-        raise ConfigError(
-            f'{key}: expected a list of names or patterns, like ["DATABASE_URL", "MYAPP_*"]; '
-            "a value goes in a provider's env"
-        )
-
-
-def _check_options(provider: Provider, key: str) -> None:
-    try:
-        PARSERS[provider.type](provider.options()).arguments()
-    except NotSupportedError as error:
-        raise ConfigError(f"{key}: not supported: {error}") from None
-
-
-def _locate_secret(source: str, file: ConfigFile) -> str:
-    return source if not source or source.startswith(CREDENTIAL) else str(file.resolve(source))
-
-
-def _expect_one_of(value: str, known: dict[str, Any] | tuple[str, ...], key: str) -> None:
-    if value not in known:
-        raise ConfigError(f"{key}: expected one of {', '.join(known) or 'none'}; got {value!r}")
-
-
-def _convert(value: object, kind: Any, key: str) -> Any:
-    """Like `msgspec.convert`, with errors that name the key as it is written in the file."""
-    if NoneType in get_args(kind):
-        kind = get_args(kind)[0]  # TOML has no null
-    is_struct = isinstance(kind, type) and issubclass(kind, Struct)
-    if is_struct or get_origin(kind) is dict:
-        if not isinstance(value, dict):
-            raise ConfigError(f"{key}: expected a table")
-        prefix = f"{key}." if key else ""
-        if not is_struct:
-            return {name: _convert(value[name], get_args(kind)[1], prefix + name) for name in value}
-        known = {entry.name: entry.type for entry in msgspec.structs.fields(kind)}
-        for name in value:
-            if name not in known:
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                raise ConfigError(f"unknown key {prefix}{name}; the nearest is {prefix}{nearest}")
-        return kind(**{name: _convert(value[name], known[name], prefix + name) for name in value})
-    if key.rpartition(".")[2] == "pass_env" and get_origin(kind) is tuple:
-        _check_patterns(value, key)
-    if get_origin(kind) is Literal:
-        _expect_one_of(str(value), get_args(kind), key)
-    try:
-        return kind.parse(value) if kind in (Duration, Size) else msgspec.convert(value, kind)
-    except (ValueError, msgspec.ValidationError) as error:
-        reason = str(error)
-        raise ConfigError(f"{key}: {reason[0].lower()}{reason[1:]}") from None

@@ -4,29 +4,26 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Literal
 
 import structlog
 import trio
 
-from ..automation.schedules.fleet_jobs import FleetJobs
 from ..automation.schedules.scheduler import Scheduler
 from ..config.keys import Config
 from ..config.locations import own_command
 from ..errors import ConfigError, UnavailableError
 from ..fleet.switch import FleetSwitch
+from ..http.api import Api
 from ..http.app import make_app
 from ..http.boot_gate import BootGate
 from ..http.proxy import Forwarding
 from ..http.server import Server
 from ..processes import platform
 from ..render.renderer import Renderer
-from ..service.review.old_snapshots import move_old_snapshots
 from ..service.service import Service
-from ..service.sessions.retention import expire_sessions
 from ..sessions.registry import PATROL_SECONDS, Registry
 from ..web.listener import Listener
 from ..wording.findings import Check
@@ -38,7 +35,6 @@ from .sd_notify import keep_reporting, notify
 SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 CHECK_SECONDS = 30
 CLOSE_SECONDS = 20  # whatever is left undone then, the next boot recovers
-RERUN_SECONDS = 60
 
 log = structlog.get_logger()
 
@@ -92,16 +88,16 @@ class Daemon:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._obey, signals, nursery)
                 registry = Registry(self.config, nursery)
-                service = Service(registry)
+                service = Service(registry, nursery)
                 nursery.start_soon(keep_reporting, lambda: _status_line(service))
                 notifier = None
                 if self.config.notify or Path(self.config.state_dir, "notify").exists():
                     from ..automation.notifications.notifier import Notifier
 
                     notifier = Notifier(service, nursery)
-                scheduler = Scheduler(service, FleetJobs(registry, service), nursery)
+                scheduler = Scheduler(service, nursery)
                 fleet = FleetSwitch(service, nursery)
-                own_api = make_app(service, self, Renderer(nursery), scheduler, fleet)
+                own_api = make_app(Api(service, self, Renderer(nursery), scheduler, fleet))
                 app = Forwarding(own_api, service, fleet)
                 server = Server(gate := BootGate(app), platform.peer_pid)
                 await registry.prepare()
@@ -113,24 +109,18 @@ class Daemon:
                 self._tcp = Listener(service, app, nursery, platform.peer_pid)
                 await self._tcp.open_if_wanted()
                 gate.opened.set()
-                nursery.start_soon(_keep_running, registry.patrol)
-                nursery.start_soon(_keep_running, registry.enforce_memory_limit)
                 nursery.start_soon(self._watch_state_directory)
-                nursery.start_soon(_keep_running, partial(expire_sessions, registry))
-                nursery.start_soon(_keep_running, service.history_search.run)
-                nursery.start_soon(_keep_running, service.unseen.run)
-                nursery.start_soon(_keep_running, scheduler.run)
-                nursery.start_soon(_keep_running, service.lander.recover)
-                nursery.start_soon(_keep_running, partial(move_old_snapshots, registry))
+                service.start_upkeep()
+                service.background.start("schedule", scheduler.run, is_lasting=True)
                 slack_targets = None
                 if self.config.slack:
-                    from ..slack.connector import run_slack  # its HTTP client is slow to load
+                    from ..slack.connector import start_slack  # its HTTP client is slow to load
                     from ..slack.notices import Channels
 
                     slack_targets = (channels := Channels()).target
-                    nursery.start_soon(run_slack, service, self.config.slack, channels)
+                    start_slack(service, self.config.slack, channels, nursery)
                 if notifier:
-                    nursery.start_soon(_keep_running, partial(notifier.run, slack_targets))
+                    notifier.start(slack_targets)
                 notify("READY=1", f"STATUS={_status_line(service)}")
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 
@@ -190,16 +180,6 @@ class Daemon:
             await self.restart()
         except (ConfigError, UnavailableError, OSError) as error:
             log.error("restart refused", error=str(error))
-
-
-async def _keep_running(work: Callable[[], Awaitable[None]]) -> None:
-    """A bug in housekeeping must not take the sessions down, and again at every boot."""
-    while True:
-        try:
-            return await work()
-        except Exception:
-            log.error("background work failed", exc_info=True)
-        await trio.sleep(RERUN_SECONDS)
 
 
 def _status_line(service: Service) -> str:

@@ -7,9 +7,8 @@ from ..automation.notifications.composer import link_to
 from ..automation.notifications.notices import Notice
 from ..automation.notifications.notifier import make_target
 from ..automation.notifications.targets import NotTakenError, Target, send_within
-from ..background.retried_task import TargetError
 from ..config.keys import Config
-from ..errors import ConfigError, MissingError
+from ..errors import ConfigError, MissingError, TargetError
 from ..wording.findings import Check
 from ..wording.text import one_line
 

@@ -1,10 +1,12 @@
 """Every kind of file in the state directory, with how fsck reads it. Everything here blocks.
 
-`store/fsck.py` checks a session's logs against each other. The rest are read here, with the readers
-of the parts that write them, which the store cannot import.
+`store/fsck.py` checks a session's logs against each other. A `RecordFile` declares how it is read.
+The table here has the rest.
 """
 
 import contextlib
+import functools
+import importlib
 import os
 import re
 import sqlite3
@@ -13,23 +15,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longwatch.store import Layout, disk, fsck, spent, trusted, unseen
+from longwatch.store import Layout, disk, fsck, record_file, spent
 from longwatch.store.catalog import Worktree
 from longwatch.store.errors import CorruptError, NewerFormatError, StoreError
 from longwatch.store.fsck import Fault, Finding
 from longwatch.store.journal import SessionEvent
 from longwatch.store.jsonl import Reader
-from longwatch.store.records import Attachment, new_id
+from longwatch.store.record_file import set_aside
+from longwatch.store.records import Attachment
 from longwatch.store.runs import RunDirectory
 from longwatch.store.search.index import Index, is_damage
-from longwatch.store.worktrees import landings, put_away, snapshots
 
-from ..automation.notifications import records as notify_records
-from ..automation.schedules.files import Files as ScheduleFiles
 from ..errors import LongwatchError
-from ..sessions.offer_cache import KnownOffer
-from ..slack import record_files as slack_files
-from ..slack.records import ThreadRecord, Watermarks
+from ..fleet.records import check_letter
 from ..workspaces import objects
 
 Check = Callable[[Path], object]
@@ -70,34 +68,12 @@ def _index(path: Path) -> None:
         raise CorruptError(path, None, verdict)
 
 
-def _of_the_fleet(depth: int, path: Path) -> None:
-    from ..fleet import stored_files  # The fleet is slow to load.
-
-    with contextlib.suppress(LookupError):
-        stored_files.check(path.parents[depth], path)
-
-
 def _git_objects(store: Path) -> None:
     result = objects.alone(store).attempt("fsck", "--no-dangling", "--no-progress")
     if result.returncode and (store / "HEAD").exists():
         said = result.stderr.decode(errors="replace").strip().splitlines()
         faults = (line for line in said if not line.startswith("notice"))
         raise CorruptError(store, None, next(faults, "git fsck failed"))
-
-
-def _set_aside(path: Path) -> Path:
-    return path.rename(path.with_name(f"{path.name}.{new_id()}.damaged"))
-
-
-def _rebuild_workspace(path: Path) -> Path:
-    stand_in = snapshots.read_workspace(Layout(path.parents[3]), path.parents[1].name)
-    kept = _set_aside(path)
-    disk.write_json(path, stand_in)
-    return kept
-
-
-def _cache(pattern: str, read: Check, mend: Callable[[Path], object] = Path.unlink) -> Kind:
-    return Kind(pattern, read, "it is a cache, and is made again", mend, is_in_use=True)
 
 
 _SESSION, _PACK = "sessions/*/", "{archives,trash}/*/"
@@ -113,84 +89,27 @@ KINDS = (
     Kind(_SESSION + "{meta.json,agents.json,seal.json,blobs,uploads,runs/*/run.json}"),
     Kind(_SESSION + "{" + ",".join(fsck.LOGS) + "}"),
     # A session's other records
-    Kind(_SESSION + "raw.1.jsonl", partial(_lines, object), "it was only a mirror", _set_aside),
+    Kind(_SESSION + "raw.1.jsonl", partial(_lines, object), "it was only a mirror", set_aside),
     Kind(
         _SESSION + "{checks,setup}/*/run.json",
         lambda path: RunDirectory(path.parent).read(),
         "the daemon ends that command, and runs it again",
-        _set_aside,
+        set_aside,
     ),
-    Kind(_SESSION + "worktree.json", _json(Worktree), "it was a copy from meta.json", _set_aside),
-    Kind(
-        _SESSION + "files/workspace.json",
-        _json(snapshots.Workspace),
-        "the last turn's snapshot stands in until the next is taken",
-        _rebuild_workspace,
-    ),
-    Kind(
-        _SESSION + "files/turn-*.json",
-        _json(snapshots.TurnFiles),
-        "that turn is lost to `diff` and `undo`",
-        _set_aside,
-    ),
-    Kind(
-        _SESSION + "files/byproducts.json",
-        _json(dict[str, snapshots.Stamp]),
-        "files that a check wrote now count as the agent's, so look at `diff` before you land",
-        _set_aside,
-    ),
-    Kind(
-        _SESSION + "files/arrival-*.json",
-        _json(snapshots.Arrival),
-        "`undo` is refused, since it cannot tell what another session landed here",
-    ),
+    Kind(_SESSION + "worktree.json", _json(Worktree), "it was a copy from meta.json", set_aside),
     Kind(
         _SESSION + "snapshots.git",
         _git_objects,
         "the worktree's files are unharmed; restore this from a backup, or delete it to start anew",
     ),
-    Kind(
-        _SESSION + "landing.json",
-        _json(landings.Intent),
-        "a landing was cut off, so look at the base and its checkout before you land again",
-        _set_aside,
-    ),
-    Kind(
-        _SESSION + "landed.json",
-        _json(landings.Landings),
-        "what was last landed or pushed is forgotten, so look at `diff` before you land again",
-        _set_aside,
-    ),
-    Kind(
-        _SESSION + "copied.json",
-        _json(landings.Copies),
-        "which files `copy` brought is forgotten, so look at `diff` for secrets before you land",
-        _set_aside,
-    ),
-    Kind(
-        "archives/*/archive.json",
-        lambda path: put_away.read(path.parent, put_away.Archive),
-        "the files are unharmed, and `unarchive` leaves the ignored ones in the trash",
-        _set_aside,
-    ),
-    Kind(
-        "trash/*/trashed.json",
-        lambda path: put_away.read(path.parent, put_away.Trashed),
-        "the entry stays until you empty the trash",
-        _set_aside,
-    ),
     Kind("trash/*/*"),
     # The daemon's own
-    _cache("index.sqlite", _index, lambda path: Index(Layout(path.parent)).discard()),
-    _cache("offers.json", _json(dict[str, KnownOffer])),
     Kind(
-        "unseen.json", _json(unseen.Record), "every earlier turn counts as seen", _set_aside, True
-    ),
-    Kind(
-        "trust.json",
-        lambda path: trusted.read(path.parent),
-        "it granted nothing, so run `longwatch trust` again in each repository",
-        _set_aside,
+        "index.sqlite",
+        _index,
+        "it is a cache, and is made again",
+        lambda path: Index(Layout(path.parent)).discard(),
+        is_in_use=True,
     ),
     Kind("spent.jsonl", partial(_lines, spent.Spent), "", spent.drop_damaged_lines, True),
     Kind(
@@ -198,35 +117,45 @@ KINDS = (
         partial(_lines, SessionEvent),
         "readers pass over it, and the file expires within eight days",
     ),
-    Kind("staged/.*.json", _json(Attachment), "that file must be attached again", _set_aside),
+    Kind("staged/.*.json", _json(Attachment), "that file must be attached again", set_aside),
     Kind("staged/*"),
-    Kind(
-        "schedules/*.json",
-        lambda path: ScheduleFiles(str(path.parents[1])).read(path.stem),
-        "add the schedule again, or remove it",
-    ),
-    Kind("notify/*.json", notify_records.read, _BY_THE_DAEMON),
-    Kind("slack/*/channels.json", partial(slack_files.read, kind=Watermarks), _BY_THE_DAEMON),
-    Kind("slack/*/slack-*.json", partial(slack_files.read, kind=ThreadRecord), _BY_THE_DAEMON),
-    Kind("fleet.json", partial(_of_the_fleet, 0), "join the fleet again"),
-    Kind("fleet/seat.json", partial(_of_the_fleet, 1), "join the fleet again"),
-    Kind("fleet/{followed/*.json,delivered/*}", partial(_of_the_fleet, 2), _BY_THE_DAEMON),
-    Kind("fleet/outbox/*.{json,letter}", partial(_of_the_fleet, 2), _BY_THE_DAEMON),
+    Kind("fleet/outbox/*.letter", check_letter, _BY_THE_DAEMON),
     Kind("fleet/outbox/tried"),
 )
 _SET_ASIDE = re.compile(r".*\.damaged|\..*\.tmp", re.DOTALL)
 _WILDCARDS = {"*": "[^/]*", "{": "(?:", "}": ")", ",": "|"}
-_PATTERNS = [
-    (re.compile("".join(_WILDCARDS.get(c) or re.escape(c) for c in kind.pattern)), kind)
-    for kind in KINDS
-]
+
+
+@functools.cache
+def _patterns() -> list[tuple[re.Pattern[str], Kind]]:
+    """A record has declared itself once its module is imported."""
+    for module in declaring_modules():
+        importlib.import_module(module)
+    return [
+        (re.compile("".join(_WILDCARDS.get(c) or re.escape(c) for c in kind.pattern)), kind)
+        for kind in (*map(_kind_of_record, record_file.DECLARED), *KINDS)
+    ]
+
+
+def declaring_modules() -> Iterator[str]:
+    """Any module of the store may declare a record, and of the daemon those named `…records`."""
+    for package, pattern in (("store", "[!_]*.py"), ("supervisor", "*records.py")):
+        top = Path(*importlib.import_module(f"longwatch.{package}").__path__)
+        for path in top.rglob(pattern):
+            yield ".".join(("longwatch", package, *path.relative_to(top).with_suffix("").parts))
+
+
+def _kind_of_record(file: record_file.RecordFile[Any]) -> Kind:
+    remedy = _BY_THE_DAEMON if file.mended_by == "daemon" else file.remedy
+    mend = file.mend if file.mended_by == "fsck" else None
+    return Kind(file.pattern, file.read, remedy, mend, file.is_in_use)
 
 
 def kind_of(name: str) -> Kind | None:
     """`name` is a path within the state directory."""
     if _SET_ASIDE.fullmatch(name.rpartition("/")[2]):
         return Kind(name)
-    return next((kind for pattern, kind in _PATTERNS if pattern.fullmatch(name)), None)
+    return next((kind for pattern, kind in _patterns() if pattern.fullmatch(name)), None)
 
 
 def walk(root: Path, folder: str = "") -> Iterator[tuple[str, Kind | None]]:
@@ -250,7 +179,7 @@ def _fault_of(path: Path, kind: Kind, daemon_is_running: bool) -> Fault | None:
     try:
         if kind.read:
             kind.read(path)
-    except (NewerFormatError, slack_files.NewerRecordError) as error:
+    except NewerFormatError as error:
         return Fault(str(error))
     except (StoreError, LongwatchError, OSError) as error:
         if not os.path.lexists(path):  # The daemon has removed it meanwhile.

@@ -15,6 +15,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from ..background.backoff import Backoff
 from ..errors import FleetDownError
 from . import frames, nats_connection, subjects
 from .frames import Listen, Outcome, Packet, Request, State
@@ -31,17 +32,19 @@ class Bridge:
         self._calls: set[asyncio.Task[None]] = set()
 
     async def stay_connected(self) -> None:
-        servers, delay = self._membership.servers, FIRST_RETRY_SECONDS
+        servers = self._membership.servers
+        backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         while True:
             for server in random.sample(servers, len(servers)):
                 try:
                     await self._use(server)
-                    fault, delay = f"the connection to {server} was lost", FIRST_RETRY_SECONDS
+                    backoff.reset()
+                    _tell(State(fault=f"the connection to {server} was lost"))
+                except nats_connection.KeyRefusedError as error:
+                    _tell(State(fault=str(error), code="key_refused"))
                 except (FleetDownError, nats.errors.Error, OSError) as error:
-                    fault = str(error)
-                _tell(State(fault=fault))
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
-            delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+                    _tell(State(fault=str(error)))
+            await asyncio.sleep(backoff.next() * random.uniform(0.5, 1))
 
     async def _use(self, server: str) -> None:
         closed = asyncio.Event()

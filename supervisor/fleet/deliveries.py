@@ -7,12 +7,13 @@ leaves a mark on this host's disk, against a letter that comes again after that.
 import contextlib
 import os
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 import structlog
 import trio
-from msgspec import Struct
 from msgspec.structs import replace
 from trio import to_thread
 
@@ -29,26 +30,20 @@ from ..errors import (
     MissingError,
     UnavailableError,
 )
+from ..policy.callers import Asker
 from ..service import schemas
 from ..service.access import explained
-from ..service.messages.starter import StartRequest
-from ..service.restraints import Asker
 from ..service.service import Service
 from ..service.sessions.directories import existing_directory
 from . import letters, signatures
 from .letters import MAX_DETAIL_CHARS, Letter, Verdict
 from .membership import Membership
+from .records import DELIVERY_FILE, InHand
 
 MARKS_KEPT_SECONDS = 30 * 86400
 IN_HAND = "in-hand.json"  # A file whose name ends so becomes the mark once its letter is delivered.
 
 log = structlog.get_logger()
-
-
-class InHand(Struct, frozen=True):
-    letter: str
-    session: str
-    message_id: str
 
 
 class Deliverer:
@@ -57,8 +52,8 @@ class Deliverer:
     def __init__(self, membership: Membership, service: Service, directory: Path) -> None:
         self._membership, self._service, self._directory = membership, service, directory
         self._swept_at = 0.0
-        # A letter that must wait has stored its files already, for a session or for a start.
-        self._stored: dict[str, tuple[str | None, list[Attachment]]] = {}
+        # A letter that must wait has staged its files already.
+        self._staged = defaultdict[str, list[Attachment]](list)
 
     async def recover(self) -> None:
         """It comes before any client can remove the session that a crash left a letter in."""
@@ -76,8 +71,8 @@ class Deliverer:
         await to_thread.run_sync(self._sweep)
 
     async def _recover(self, path: Path) -> None:
-        cut = await to_thread.run_sync(disk.read_json, path, InHand)
-        await self._service.get_message(cut.session, cut.message_id)
+        cut = await to_thread.run_sync(DELIVERY_FILE.read, path)
+        await self._service.messages.get_message(cut.session, cut.message_id)
         await to_thread.run_sync(self._mark, path, cut.letter)
 
     def _in_hand(self, letter_id: str) -> Path:
@@ -102,33 +97,31 @@ class Deliverer:
         except Exception as error:  # One letter must not hold up all that are behind it for ever.
             log.error("a letter could not be delivered", exc_info=True)
             verdict = Verdict("refused", f"a bug in longwatch: {type(error).__name__}; see its log")
-        self._stored.pop(letter_id, None)
+        self._staged.pop(letter_id, None)
         return verdict, bool(letter and not letter.message)
 
     async def _deliver(self, letter: Letter) -> None:
-        service, asker = self._service, Asker(chat=letter.chat)
-        name, message = letter.session.id or "", letter.message
-        exists = service.end_of_history(name) is not None
-        if not message:
-            if not exists:
-                await service.create_session(letter.session, asker)
+        starter, asker, wanted = self._service.starter, Asker(chat=letter.chat), letter.session
+        if not (message := letter.message):
+            await starter.make(wanted, asker)
             return
-        with contextlib.suppress(MissingError):
-            if exists and await service.get_message(name, message.id or ""):
-                return
-        may_be_new = bool(letter.session.cwd or letter.session.project)
-        if letter.host == ANY_HOST or (may_be_new and not exists):
-            message = await self._with_files(None, message, letter)
-            await service.starter.start(
-                StartRequest(session=letter.session, message=message), asker
-            )
-        else:
-            await self._adjust(name, letter, asker)
-            await service.send(name, await self._with_files(name, message, letter), asker)
+        stored, is_task = self._staged[letter.id], letter.host == ANY_HOST
+        for file in letter.files[len(stored) :]:
+            upload = self._service.messages.upload
+            stored.append(await upload(None, file.name, file.mime, _once(file.data)))
+        await starter.send_once(
+            wanted,
+            replace(message, attachments=(*message.attachments, *stored)),
+            asker,
+            may_make=is_task or bool(wanted.cwd or wanted.project),
+            vet=None if is_task else partial(self._adjust, wanted.id or "", letter, asker),
+            staged=[attachment.stored_name for attachment in stored],
+        )
 
     async def _adjust(self, name: str, letter: Letter, asker: Asker) -> None:
         """The sender could not know that the session exists, so each wish is met or refused."""
-        service, found = self._service, await self._service.get_summary(name)
+        sessions = self._service.sessions
+        found = await sessions.get_summary(name)
         if letter.made_at not in (None, found.created_at):
             raise BadRequestError(f"session {name} was removed and made again, in {found.cwd}")
         wanted = letter.session
@@ -149,21 +142,9 @@ class Deliverer:
                 "worktree or base than was asked for"
             )
         if wanted.provider and wanted.provider != found.provider.partition("/")[2]:
-            await service.choose_agent(name, schemas.AgentChoice(name=wanted.provider), asker)
+            await sessions.choose_agent(name, schemas.AgentChoice(name=wanted.provider), asker)
         if wanted.settings != schemas.SettingsChange():
-            await service.change(name, schemas.SessionChange(settings=wanted.settings), asker)
-
-    async def _with_files(
-        self, session: str | None, message: schemas.NewMessage, letter: Letter
-    ) -> schemas.NewMessage:
-        upload = self._service.upload
-        if (known := self._stored.get(letter.id)) and known[0] == session:
-            stored = known[1]
-        else:
-            self._stored[letter.id] = session, (stored := [])
-        for file in letter.files[len(stored) :]:
-            stored.append(await upload(session, file.name, file.mime, _once(file.data)))
-        return replace(message, attachments=(*message.attachments, *stored))
+            await sessions.change(name, schemas.SessionChange(settings=wanted.settings), asker)
 
     # These block.
 
@@ -175,7 +156,7 @@ class Deliverer:
         disk.make_directory(self._directory)
         message_id = (letter.message and letter.message.id) or ""
         noted = InHand(letter.id, letter.session.id or "", message_id)
-        disk.write_json(self._in_hand(letter.id), noted)
+        DELIVERY_FILE.write(self._in_hand(letter.id), noted)
 
     def _sweep(self) -> None:
         if (now := time.time()) - self._swept_at > 86400:

@@ -5,12 +5,12 @@ One session's letters go in order. A large one goes in pieces, beside those of o
 
 import contextlib
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import trio
 from trio import to_thread
 
 from longwatch.store import Repair
+from longwatch.store.repairs import RepairReporter
 
 from ..config.host_names import ANY_HOST
 from ..errors import BusyError, FleetDownError, ForbiddenError, LongwatchError, UnsupportedError
@@ -18,12 +18,11 @@ from ..wording.text import plural
 from . import errands, letters, signatures, streams, subjects, tunnel
 from .errands import Progress
 from .letters import Letter
+from .link_tasks import LinkTasks
 from .outbox_book import Book
-from .outbox_files import Record
 from .pace import Pace
-
-if TYPE_CHECKING:
-    from .fleet import Fleet
+from .peers import Peers
+from .records import Record
 
 UPLOADS_AT_ONCE = 4
 MAX_NAMED = 5
@@ -32,9 +31,17 @@ MAX_NAMED = 5
 class Dispatcher:
     """Owns the order in which letters go to the server, and what is known of its epoch."""
 
-    def __init__(self, fleet: "Fleet", book: Book, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        peers: Peers,
+        book: Book,
+        tasks: LinkTasks,
+        report: RepairReporter,
+        nursery: trio.Nursery,
+    ) -> None:
         self.locks = defaultdict[str, trio.Lock](trio.Lock)  # The keys are destinations.
-        self._fleet, self._link, self._book, self._nursery = fleet, fleet.link, book, nursery
+        self._peers, self._link, self._book, self._nursery = peers, peers.link, book, nursery
+        self._tasks, self._report = tasks, report
         self._uploading: set[str] = set()
         self._uploads = trio.CapacityLimiter(UPLOADS_AT_ONCE)
         self._denied_by = defaultdict[str, set[str]](set)  # These hosts lack an unplaced task.
@@ -72,7 +79,7 @@ class Dispatcher:
             async with self._uploads:
                 await self._send(record, epoch, is_brief=False)
         except Exception as error:  # The next round of sending goes on where this was cut off.
-            self._fleet.note_fault("sending letters", error)
+            self._tasks.note_fault("sending letters", error)
         finally:
             self._uploading.discard(record.id)
 
@@ -110,7 +117,7 @@ class Dispatcher:
     async def _read(self, record: Record) -> bytes | None:
         def read() -> bytes:
             data = self._book.files.read_letter(record.id)
-            signatures.verify(self._fleet.membership, letters.SIGNED_FOR, data, Letter)
+            signatures.verify(self._peers.membership, letters.SIGNED_FOR, data, Letter)
             return data
 
         try:
@@ -140,7 +147,7 @@ class Dispatcher:
             return
         fault = f"the fleet's server has lost its data, with {plural(len(missing), 'letter')}"
         action = "sends them again, but for tasks that a host has run; see `longwatch outbox`"
-        self._fleet.service.report(Repair("", fault, action))
+        self._report(Repair("", fault, action))
         for record in missing:
             with contextlib.suppress(LongwatchError):
                 await self._book.update(record.id, is_in_doubt=True, stored_as=0)
@@ -150,13 +157,13 @@ class Dispatcher:
         epoch, silent = await self.current_epoch(), set[str]()
         if not (tasks := [r for r in self._book.under_way(ANY_HOST) if _may_have_run(r, epoch)]):
             return
-        members = await self._fleet.members.read()
+        members = await self._peers.members.read()
         for record in tasks:
             able = {name for name, facts in members.items() if facts.is_invited_for(record.project)}
             await self._trace(record, able, silent, epoch)
 
     async def _trace(self, record: Record, able: set[str], silent: set[str], epoch: str) -> None:
-        denied, membership = self._denied_by[record.id], self._fleet.membership
+        denied, membership = self._denied_by[record.id], self._peers.membership
         for host in sorted(able - denied - silent):
             try:
                 answer = await tunnel.inquire(self._link, membership, host, record.id)

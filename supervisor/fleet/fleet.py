@@ -1,22 +1,15 @@
 """This host as a member of a fleet."""
 
 import contextlib
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
-from urllib.parse import urlencode
 
 import msgspec
-import structlog
 import trio
 
-from longwatch.store.errors import StoreError
-
-from ..config.host_names import check_host_name
+from ..background.health import Description, Fault
 from ..errors import (
     FleetDownError,
-    ForbiddenError,
-    HostDownError,
     LongwatchError,
     UnsupportedError,
 )
@@ -25,28 +18,24 @@ from ..service.service import Service
 from ..wording.text import one_line, plural
 from . import errands, subjects
 from .deliveries import Deliverer
-from .frames import UNREADABLE, Packet
+from .frames import Packet
 from .intake import Taker
 from .link import Link
-from .members import Members
+from .link_tasks import LinkTasks
 from .membership import Membership
 from .outbox import Outbox
+from .peers import Peers
 from .relay import Relay
 from .seat import MAX_MACHINE_CHARS, Seat
-from .tunnel import Exchange, Head, error_of
 from .tunnel_server import App, TunnelServer
 
 LOOK_SECONDS = 2.0  # A host that has not answered by then is listed as silent.
 HOSTS_ASKED_AT_ONCE = 64
 RETRY_SECONDS = 1.0
-FAULT_SHOWN_SECONDS = 8.0  # A fault that lasts is met again within this.
-FAULT_KEPT_SECONDS = 60.0
 REINTRODUCE_SECONDS = 60.0  # An agent may have been installed meanwhile.
-MAX_ANSWER_BYTES = 256 * 1024 * 1024
 NOT_JOINED = "it has not joined yet"
-
-T = TypeVar("T")
-log = structlog.get_logger()
+NEEDS_SERVER = "see that `longwatch fleet serve` runs, and that this host can reach its port"
+NEEDS_INVITATION = "join again with a new invitation, or run `longwatch fleet leave`"
 
 
 class Fleet:
@@ -59,17 +48,20 @@ class Fleet:
         self.membership, self.name, self.service = membership, membership.name, service
         self.link = Link(membership, self._take)
         self._nursery, directory = nursery, Path(service.config.state_dir, "fleet")
+        self._tasks = LinkTasks(self.link, service.background.part("fleet"), nursery)
         self.seat = Seat(self.link, self.name, directory, service.report)
         self._deliverer = Deliverer(membership, service, directory / "delivered")
-        self._taker = Taker(self.link, service, self._deliverer, nursery, self.note_fault)
+        self._taker = Taker(self.link, service, self._deliverer, nursery, self._tasks.note_fault)
         self._tunnels = TunnelServer(self.link, membership, app, nursery, self._taker.whereabouts)
         self._introduced_on: object = None  # This is the state of the link at that time.
         self._introduced = trio.Event()
-        self._faults: dict[str, tuple[str, float]] = {}  # Each job's last, with its time.
         # Only a control host uses these.
-        self._relay = Relay(self, directory / "followed", nursery)
-        self.members = Members(self.link, self._relay.follow_members)
-        self.outbox = Outbox(self, directory / "outbox", nursery)
+        self.peers = peers = Peers(membership, self.link)
+        self.members = peers.members
+        self.outbox = Outbox(peers, service, self._tasks, directory / "outbox", nursery)
+        self._relay = Relay(
+            peers, service, self._tasks, self.outbox.book, directory / "followed", nursery
+        )
 
     async def start(self, *, has_joined_anew: bool) -> None:
         await self.seat.load(has_joined_anew=has_joined_anew)
@@ -86,7 +78,7 @@ class Fleet:
             jobs["sending letters"] = self.outbox.keep_sending
             jobs["tracing tasks"] = self.outbox.trace_tasks
         for what, work in jobs.items():
-            self._nursery.start_soon(self.keep_doing, what, work)
+            self._nursery.start_soon(self._tasks.keep_doing, what, work)
         for background in (self.link.run, self.seat.keep, self._tunnels.sweep, self._watch_slots):
             self._nursery.start_soon(background)
 
@@ -99,51 +91,20 @@ class Fleet:
         else:
             self._tunnels.take(packet)
 
-    async def _watch_slots(self) -> None:
-        with self.service.watching(self._taker.note_change):
-            await trio.sleep_forever()
-
-    def fault_of(self, host: str) -> str:
-        """Why the host is not heard from. It is empty if it is."""
-        if host == self.name:
-            return ""
-        if not self.link.state.server:
-            return f"the fleet cannot be reached: {self.link.state.fault}"
-        if self.members.known and host not in self.members.known:
-            return f"{host} is no longer a member"
-        return self._relay.faults.get(host, "")
-
-    def describe(self) -> list[str]:
-        """Its state and then its faults, for `longwatch status`."""
+    def describe(self) -> Description:
         state, role = self.link.state, "control" if self.membership.is_control else "worker"
         if not state.server:
-            return [f"{self.name} ({role}), not connected", state.fault]
+            remedy = NEEDS_INVITATION if state.code else NEEDS_SERVER
+            fault = Fault("", state.fault, remedy, code=state.code)
+            return f"{self.name} ({role}), not connected", [fault]
         line = f"{self.name} ({role}), connected to {state.server} (nats-server {state.version})"
         if waiting := len(self.outbox.book.under_way()):
             line += f"; {plural(waiting, 'message')} in `longwatch outbox`"
-        since = trio.current_time() - FAULT_SHOWN_SECONDS
-        return [line, *(f"{what}: {why}" for what, (why, at) in self._faults.items() if at > since)]
+        return line, ()
 
-    async def keep_doing(self, what: str, work: Callable[[], Awaitable[None]]) -> None:
-        """Run `work` again and again while there is a connection, whatever it raises."""
-        while True:
-            await self.link.connected()
-            try:
-                await work()
-            except Exception as error:  # No session may feel a fault of the fleet.
-                self.note_fault(what, error)
-                await trio.sleep(RETRY_SECONDS)
-
-    def note_fault(self, what: str, error: Exception) -> None:
-        """`status` shows it for a while. One that lasts is logged once."""
-        is_bug = not isinstance(error, LongwatchError | StoreError | OSError)
-        if not (self.link.state.server or is_bug):
-            return
-        now = trio.current_time()
-        self._faults = {k: v for k, v in self._faults.items() if v[1] > now - FAULT_KEPT_SECONDS}
-        if self._faults.get(what, ("",))[0] != str(error):
-            log.error("fleet work failed", what=what, error=str(error), exc_info=is_bug)
-        self._faults[what] = str(error), now
+    async def _watch_slots(self) -> None:
+        with self.service.hosts.watching(self._taker.note_change):
+            await trio.sleep_forever()
 
     async def _take_task(self) -> None:
         """The clerk goes by what this host has said that it can take."""
@@ -179,19 +140,9 @@ class Fleet:
 
     # What only a control host can do
 
-    def check_control(self) -> None:
-        if not self.membership.is_control:
-            raise ForbiddenError(
-                f"{self.name} is a worker, and only a host that was invited with --control can "
-                "see or command others"
-            )
-
-    async def known_members(self) -> dict[str, HostFacts]:
-        return await self.members.current()
-
     async def hosts_as_known(self) -> list[HostView]:
         def view(facts: HostFacts) -> HostView:
-            fault = self.fault_of(facts.name) if facts.version else NOT_JOINED
+            fault = self.peers.fault_of(facts.name) if facts.version else NOT_JOINED
             return HostView.of(facts, facts.name, fault, is_this=facts.name == self.name)
 
         with contextlib.suppress(FleetDownError):  # Each host then has that as its fault.
@@ -214,7 +165,7 @@ class Fleet:
                 nursery.cancel_scope.deadline = trio.current_time() + LOOK_SECONDS
                 nursery.start_soon(look_for_rival, name)
                 try:
-                    facts, fault = await self.call(name, "GET", "/v1/host", HostFacts), ""
+                    facts, fault = await self.peers.call(name, "GET", "/v1/host", HostFacts), ""
                 except LongwatchError as error:
                     has_joined = known.version or isinstance(error, UnsupportedError)
                     fault = str(error) if has_joined else NOT_JOINED
@@ -228,58 +179,3 @@ class Fleet:
             for known in members.values():
                 nursery.start_soon(look, known)
         return [views[name] for name in members]
-
-    @contextlib.asynccontextmanager
-    async def exchange(
-        self, host: str, head: Head, body: AsyncIterable[bytes]
-    ) -> AsyncIterator[Exchange]:
-        """A request to another host's API, once its response has begun."""
-        self.check_control()
-        exchange = Exchange(self.link, self.membership, check_host_name(host))
-        try:
-            try:
-                await exchange.begin(head, body)
-            except HostDownError as error:
-                if head.path != "/v1/events":
-                    self._relay.note_absence(host, str(error))
-                with contextlib.suppress(FleetDownError):
-                    await self.members.get(host)  # A name that was mistyped is no host that is off.
-                raise
-            yield exchange
-        finally:
-            await exchange.end()
-
-    async def call(
-        self,
-        host: str,
-        method: str,
-        path: str,
-        kind: type[T],
-        body: object = None,
-        query: Mapping[str, object] | None = None,
-        chat: str = "",
-    ) -> T:
-        """It raises the error that the other host did."""
-        given = {name: value for name, value in (query or {}).items() if value is not None}
-        head = Head(method, path, urlencode(given, doseq=True).encode(), chat=chat)
-        chunks = body if isinstance(body, AsyncIterable) else _once(body)
-        async with self.exchange(host, head, chunks) as exchange:
-            answer = await exchange.read(MAX_ANSWER_BYTES)
-        try:
-            if exchange.response.status < 400:
-                return msgspec.json.decode(answer or b"null", type=kind)
-            problem = msgspec.json.decode(answer, type=_Problem)
-        except UNREADABLE as error:
-            raise UnsupportedError(
-                f"the answer of host {host} is not understood: {error}"
-            ) from None
-        raise error_of(host, problem.code, problem.detail)
-
-
-class _Problem(msgspec.Struct):
-    code: str
-    detail: str
-
-
-async def _once(body: object) -> AsyncIterator[bytes]:
-    yield b"" if body is None else msgspec.json.encode(body)

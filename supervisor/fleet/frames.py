@@ -39,6 +39,7 @@ class State(Struct, frozen=True, tag=True):
     server: str = ""  # It is empty while there is no connection.
     version: str = ""
     fault: str = ""
+    code: str = ""  # A fault that only a new invitation mends has one.
     line: str = ""  # This random name is the connection's own.
 
 

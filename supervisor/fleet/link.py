@@ -101,12 +101,14 @@ class Link:
         if self.connection is connection and self.state is not connection:
             self._show(connection)
 
-    def bar(self, connection: State, fault: str) -> None:
+    def bar(self, connection: State, fault: str, code: str = "") -> None:
         """This connection does not hold the name. One that did is ended, with its tunnels."""
-        if self.connection is connection and self.state != State(fault=fault):
+        if self.connection is connection and self.state != (
+            barred := State(fault=fault, code=code)
+        ):
             if self.state is connection and self._bridge:
                 self._bridge.kill()
-            self._show(State(fault=fault))
+            self._show(barred)
 
     def doubt_name(self) -> None:
         self._doubted.set()

@@ -21,9 +21,10 @@ MAX_ENTRY_BYTES = 128 * 1024
 class Members:
     """Owns the list of members."""
 
-    def __init__(self, link: Link, on_change: Callable[[], None]) -> None:
+    def __init__(self, link: Link) -> None:
         self.known: dict[str, HostFacts] = {}
-        self._link, self._on_change = link, on_change
+        self.on_change: Callable[[], None] = lambda: None
+        self._link = link
         self._stale, self._has_read = trio.Event(), False
         self._introduced: set[str] = set()
 
@@ -59,7 +60,7 @@ class Members:
         listed = [facts_in(stored) async for stored in found]
         self.known = {facts.name: facts for facts in sorted(listed, key=lambda facts: facts.name)}
         self._has_read = True
-        self._on_change()
+        self.on_change()
         return self.known
 
     async def get(self, host: str) -> HostFacts:
@@ -69,7 +70,7 @@ class Members:
             raise MissingError(f"the fleet has no host {host}; it has {known}")
         if self.known.get(host) != (facts := facts_in(stored)):
             self.known = self.known | {host: facts}
-            self._on_change()
+            self.on_change()
         return facts
 
     async def check_task(self, project: str, agent: str) -> None:

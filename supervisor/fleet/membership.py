@@ -2,13 +2,9 @@
 
 import base64
 import zlib
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-
-from longwatch.store import disk
-from longwatch.store.errors import NewerFormatError
 
 from ..errors import BadRequestError
 
@@ -35,13 +31,6 @@ class Membership(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<the membership of {self.name}>"  # Its keys must reach no log.
-
-
-def read_membership(path: Path) -> Membership:
-    """It blocks."""
-    if (membership := disk.read_json(path, Membership)).version > VERSION:
-        raise NewerFormatError(path, membership.version, VERSION)
-    return membership
 
 
 def invitation(membership: Membership) -> str:

@@ -15,6 +15,10 @@ CONNECT_SECONDS = 5
 PING_SECONDS, PINGS_MISSED = 3, 2  # By these a silent server is given up in about 9 seconds.
 
 
+class KeyRefusedError(FleetDownError):
+    pass
+
+
 async def connect(
     membership: Membership, server: str, on_close: Callable[[], Awaitable[None]] | None = None
 ) -> Client:
@@ -44,7 +48,12 @@ async def connect(
                 closed_cb=on_close,
             )
     except (nats.errors.Error, OSError) as error:
-        raise FleetDownError(_explained(server, errors[0] if errors else error)) from None
+        if "authorization" in str(cause := errors[0] if errors else error).lower():
+            refusal = (
+                f"the server at {server} refuses this host's key; its membership may be revoked"
+            )
+            raise KeyRefusedError(refusal) from None
+        raise FleetDownError(_explained(server, cause)) from None
     if ((found := client.connected_server_version).major, found.minor) < subjects.OLDEST_SERVER:
         await client.close()
         raise FleetDownError(f"the server at {server} is {too_old(version_of(client))}")
@@ -64,8 +73,6 @@ def too_old(version: str) -> str:
 
 
 def _explained(server: str, error: Exception) -> str:
-    if "authorization" in str(error).lower():
-        return f"the server at {server} refuses this host's key; its membership may be revoked"
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"the server at {server} is not this fleet's: {error.verify_message}"
     if isinstance(error, ConnectionRefusedError):

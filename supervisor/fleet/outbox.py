@@ -7,7 +7,6 @@ import contextlib
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 from msgspec.structs import replace
@@ -30,15 +29,15 @@ from ..errors import (
 from ..service.access import explained
 from ..service.hosts.host_schemas import LetterView
 from ..service.schemas import NewMessage, NewSession
+from ..service.service import Service
 from . import errands, letters, signatures, subjects
 from .dispatch import Dispatcher
 from .errands import Fate, News
 from .letters import Enclosure, Letter
+from .link_tasks import LinkTasks
 from .outbox_book import Book
-from .outbox_files import Record
-
-if TYPE_CHECKING:
-    from .fleet import Fleet
+from .peers import Peers
+from .records import Record
 
 MAX_LETTER_SIZE = Size(subjects.MAX_PAYLOAD - 1024 * 1024)  # The rest is for its envelope.
 AUDIT_SECONDS = 600.0
@@ -49,11 +48,18 @@ STORING_SECONDS = 5.0  # A post waits so long for the server to have all of a la
 class Outbox:
     """Owns the letters' records, and the messages that are about to become letters."""
 
-    def __init__(self, fleet: "Fleet", directory: Path, nursery: trio.Nursery) -> None:
-        self.book = Book(directory, fleet.service, fleet.fault_of)
-        self._fleet, self._link, self._service = fleet, fleet.link, fleet.service
-        self._layout = Layout(fleet.service.config.state_dir)
-        self._dispatcher = Dispatcher(fleet, self.book, nursery)
+    def __init__(
+        self,
+        peers: Peers,
+        service: Service,
+        tasks: LinkTasks,
+        directory: Path,
+        nursery: trio.Nursery,
+    ) -> None:
+        self.book = Book(directory, service, peers.fault_of)
+        self._peers, self._link, self._service = peers, peers.link, service
+        self._layout = Layout(service.config.state_dir)
+        self._dispatcher = Dispatcher(peers, self.book, tasks, service.report, nursery)
         self._posting = self._dispatcher.locks
         self._coming_in: dict[trio.Event, str] = {}
 
@@ -87,7 +93,7 @@ class Outbox:
             data = await to_thread.run_sync(
                 self.book.files.read_letter, self.book.get(letter_id).id
             )
-            _, letter = signatures.verify(self._fleet.membership, letters.SIGNED_FOR, data, Letter)
+            _, letter = signatures.verify(self._peers.membership, letters.SIGNED_FOR, data, Letter)
             return letter.message.text if letter.message else ""
         return None
 
@@ -101,10 +107,10 @@ class Outbox:
         if host == ANY_HOST:
             if not session.project or session.cwd:
                 raise BadRequestError("a task for any host needs a project, and takes no directory")
-            return await self._fleet.members.check_task(session.project, session.provider or "")
-        facts = await self._fleet.members.get(host)
+            return await self._peers.members.check_task(session.project, session.provider or "")
+        facts = await self._peers.members.get(host)
         if facts.version and facts.protocol != subjects.PROTOCOL:
-            raise UnsupportedError(signatures.mismatch(self._fleet.name, host, facts.protocol))
+            raise UnsupportedError(signatures.mismatch(self._peers.name, host, facts.protocol))
 
     async def note_attempt(self, host: str, session: str, message_id: str) -> None:
         """Call this before a message goes straight to its host.
@@ -144,7 +150,7 @@ class Outbox:
                 await self.check(host, session)
                 if host == ANY_HOST and content:
                     self._refuse_second_task(session.id)
-                staged = self._service.check_message(content) if content else []
+                staged = self._service.messages.check_message(content) if content else []
                 if is_staged:
                     letter = await to_thread.run_sync(self._enclosing, letter, staged)
                 record = Record.of(letter, message_id, await self._dispatcher.current_epoch())
@@ -162,7 +168,7 @@ class Outbox:
 
     async def _post_new(self, record: Record, letter: Letter) -> bool:
         """It returns whether some host had the letter before, as from another control host."""
-        data = signatures.sign(self._fleet.membership, letters.SIGNED_FOR, letter)
+        data = signatures.sign(self._peers.membership, letters.SIGNED_FOR, letter)
         if len(data) > subjects.MAX_PAYLOAD - 4096:
             raise TooLargeError(_too_large())
         fate = await errands.find(self._link, errands.Find(record.id), Fate)

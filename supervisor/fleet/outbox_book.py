@@ -18,7 +18,8 @@ from ..service.hosts.host_schemas import OUTBOX_SOURCE, LetterView
 from ..service.service import Service
 from . import letters
 from .errands import Fate
-from .outbox_files import OutboxFiles, Record
+from .outbox_files import OutboxFiles
+from .records import Record
 
 MAX_RECORDS = 50_000  # Past this, the oldest that are no longer under way are forgotten.
 MAY_HAVE_ARRIVED = "an earlier attempt may have got through, so its host may have it all the same"
@@ -91,7 +92,7 @@ class Book:
             status="failed",
             final=True,
         )
-        await self._service.add_events([event], may_be_known=True)
+        await self._service.history.add_events([event], may_be_known=True)
 
     async def supersede(self, session: str) -> None:
         """The session is sent a new message, so an earlier failure is no longer its last word."""
@@ -167,7 +168,7 @@ class Book:
         self._take(record)
         self._service.watchers.note("letters", record.id)
         for name in record.names:
-            self._service.anywhere.changed(name)
+            self._service.hosts.changed(name)
         changed, self._changed = self._changed, trio.Event()
         changed.set()
 

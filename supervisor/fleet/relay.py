@@ -7,7 +7,6 @@ after its events are, so a crash can repeat some, and those are then looked for 
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 import msgspec
@@ -17,27 +16,23 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Repair, disk
-from longwatch.store.errors import CorruptError
 from longwatch.store.journal import SessionEvent, key_of
 from longwatch.store.layout import is_id
-from longwatch.store.records import Moment, utc_now
+from longwatch.store.records import utc_now
 
+from ..background.backoff import Backoff
 from ..config.host_names import qualified
 from ..errors import GoneError, HostDownError, LongwatchError
+from ..service.service import Service
 from .frames import UNREADABLE
+from .link_tasks import LinkTasks
+from .outbox_book import Book
+from .peers import Peers
+from .records import OLDEST, PLACE_FILE, Place
 from .tunnel import Head, nothing
-
-if TYPE_CHECKING:
-    from .fleet import Fleet
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 10.0
 MAX_FRAME_BYTES = 16 * 1024 * 1024
-OLDEST = "0"
-
-
-class Place(Struct, frozen=True):
-    since: Moment  # This host first followed the other then, and tells nothing from before.
-    cursor: str = OLDEST
 
 
 class _Changed(Struct):
@@ -48,19 +43,27 @@ class _Changed(Struct):
 class Relay:
     """Owns a task and a stored cursor for each other host, and knows which of them are silent."""
 
-    def __init__(self, fleet: "Fleet", directory: Path, nursery: trio.Nursery) -> None:
-        self.faults: dict[str, str] = {}
-        self._fleet, self._service = fleet, fleet.service
+    def __init__(
+        self,
+        peers: Peers,
+        service: Service,
+        tasks: LinkTasks,
+        book: Book,
+        directory: Path,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._peers, self._service, self._tasks, self._book = peers, service, tasks, book
+        peers.members.on_change, peers.on_absence = self._follow_members, self._note_absence
         self._directory, self._nursery = directory, nursery
         self._following: dict[str, trio.CancelScope] = {}
         self._attempts: dict[str, trio.CancelScope] = {}
 
-    def follow_members(self) -> None:
+    def _follow_members(self) -> None:
         """It begins when a host is invited, so that not even its first event is missed."""
-        wanted = self._fleet.members.known.keys() - {self._fleet.name}
+        wanted = self._peers.members.known.keys() - {self._peers.name}
         for host in self._following.keys() - wanted:
             self._following.pop(host).cancel()
-            self.faults.pop(host, None)
+            self._peers.faults.pop(host, None)
             self._service.watchers.note("hosts", host)
         for host in wanted - self._following.keys():
             self._following[host] = scope = trio.CancelScope()
@@ -71,34 +74,34 @@ class Relay:
         if host in self._attempts:
             self._attempts[host].cancel()
 
-    def note_absence(self, host: str, fault: str) -> None:
+    def _note_absence(self, host: str, fault: str) -> None:
         """Another request has found out what a stream takes some seconds to."""
-        if self.faults.get(host) == "":
+        if self._peers.faults.get(host) == "":
             self._note_fault(host, fault)
             self.wake(host)
 
     async def _keep_following(self, host: str, scope: trio.CancelScope) -> None:
-        pause = FIRST_RETRY_SECONDS
+        backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
 
         async def follow() -> None:
-            nonlocal pause
+            """A host that is off is no fault of this one, so it is kept out of its health."""
             with trio.CancelScope() as self._attempts[host]:
                 try:
                     await self._follow(host)
-                    pause = FIRST_RETRY_SECONDS
+                    backoff.reset()
                 except LongwatchError as error:
-                    is_new = self._note_fault(host, str(error))
-                    pause = FIRST_RETRY_SECONDS if is_new else min(2 * pause, LONGEST_RETRY_SECONDS)
-                await trio.sleep(pause)
+                    if self._note_fault(host, str(error)):
+                        backoff.reset()
+                await trio.sleep(backoff.next())
 
         with scope:
-            await self._fleet.keep_doing(f"following host {host}", follow)
+            await self._tasks.keep_doing(f"following host {host}", follow)
 
     async def _follow(self, host: str) -> None:
         place = await to_thread.run_sync(self._read_place, host)
         query = urlencode({"changes": "true", "after": place.cursor}).encode()
         may_be_known = True
-        async with self._fleet.exchange(
+        async with self._peers.exchange(
             host, Head("GET", "/v1/events", query), nothing()
         ) as answer:
             if answer.response.status == GoneError.status:
@@ -110,11 +113,11 @@ class Relay:
             self._note_fault(host, "")
             async for frames in _batches(answer):
                 events, changed, cursor = _read(host, frames, place)
-                await self._service.add_events(events, may_be_known=may_be_known)
+                await self._service.history.add_events(events, may_be_known=may_be_known)
                 for event in events:
-                    await self._fleet.outbox.book.note_ending(event)
+                    await self._book.note_ending(event)
                 for session in {*changed, *(event.session for event in events)}:
-                    self._service.anywhere.changed(session)
+                    self._service.hosts.changed(session)
                 if cursor != place.cursor:
                     await self._save_place(host, place := replace(place, cursor=cursor))
                 # What an earlier try may have added ends where the host first has nothing new.
@@ -122,25 +125,21 @@ class Relay:
 
     def _note_fault(self, host: str, fault: str) -> bool:
         """It returns whether that is news."""
-        if is_new := self.faults.get(host) != fault:
-            self.faults[host] = fault
+        if is_new := self._peers.faults.get(host) != fault:
+            self._peers.faults[host] = fault
             self._service.watchers.note("hosts", host)
         return is_new
 
     def _read_place(self, host: str) -> Place:
         """It blocks."""
         path = self._directory / f"{host}.json"
-        try:
-            return disk.read_json(path, Place)
-        except FileNotFoundError:
+        if not (place := PLACE_FILE.recover(path, self._service.report)):
             disk.make_directory(self._directory)
-        except CorruptError as error:
-            self._service.report(Repair("", str(error), f"followed host {host} from now on"))
-        disk.write_json(path, place := Place(utc_now()))
+            PLACE_FILE.write(path, place := Place(utc_now()))
         return place
 
     async def _save_place(self, host: str, place: Place) -> None:
-        await to_thread.run_sync(disk.write_json, self._directory / f"{host}.json", place)
+        await to_thread.run_sync(PLACE_FILE.write, self._directory / f"{host}.json", place)
 
 
 async def _batches(stream: AsyncIterable[bytes]) -> AsyncIterator[list[bytes]]:

@@ -15,21 +15,21 @@ from pathlib import Path
 import psutil
 import structlog
 import trio
-from msgspec import Struct
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import Repair, disk
+from longwatch.store import disk
 from longwatch.store.errors import StoreError
 from longwatch.store.repairs import RepairReporter
 
-from ..config.host_names import REFUSED
+from ..config.host_names import NAME_TAKEN
 from ..errors import FleetDownError, LongwatchError
 from ..wording.text import one_line
 from . import errands, subjects
 from .errands import Hello, Seating
 from .frames import Packet, State
 from .link import Link
+from .records import SEAT_FILE, Ticket
 
 FILE = "seat.json"
 RENEW_SECONDS = 60.0
@@ -38,12 +38,6 @@ GOODBYE_SECONDS = 2.0
 MAX_MACHINE_CHARS = 200
 
 log = structlog.get_logger()
-
-
-class Ticket(Struct, frozen=True, kw_only=True):
-    lineage: str  # It tells apart two machines that look alike and have each joined.
-    keys: tuple[str, ...]  # There are two while the server may have either.
-    lost_to: str | None = None  # This machine had the name when this one was refused.
 
 
 class Seat:
@@ -57,14 +51,10 @@ class Seat:
         self._ticket: Ticket
 
     async def load(self, *, has_joined_anew: bool) -> None:
-        try:
-            self._ticket = await to_thread.run_sync(disk.read_json, self._file, Ticket)
-        except (FileNotFoundError, StoreError) as error:
-            if isinstance(error, StoreError):
-                action = "made it anew; if this host is now refused, revoke it and invite it again"
-                self._report(Repair("", str(error), action))
-            await self._save(_new_ticket())
-        if has_joined_anew and self._ticket.lost_to is not None:
+        ticket = await to_thread.run_sync(SEAT_FILE.recover, self._file, self._report)
+        if ticket and not (has_joined_anew and ticket.lost_to is not None):
+            self._ticket = ticket
+        else:
             await self._save(_new_ticket())
 
     async def keep(self) -> None:
@@ -113,11 +103,11 @@ class Seat:
             log.error("another machine holds this host's name", holder=seating.other_holder)
             await self._save(replace(self._ticket, lost_to=seating.other_holder))
         await link.listen(subjects.rival(self._name))
-        link.bar(connection, self._refusal())
+        link.bar(connection, self._refusal(), NAME_TAKEN)
 
     def _refusal(self) -> str:
         return (
-            f"{REFUSED}, since {self._ticket.lost_to} has the same membership and "
+            f"this machine is refused, since {self._ticket.lost_to} has the same membership and "
             f"holds the name {self._name}; run `longwatch fleet leave` here, and join with an "
             f"invitation of its own. To move the name here, have {self._name} revoked and "
             "invited again"
@@ -132,7 +122,7 @@ class Seat:
 
     async def _save(self, ticket: Ticket) -> None:
         await to_thread.run_sync(disk.make_directory, self._file.parent)
-        await to_thread.run_sync(disk.write_json, self._file, ticket)
+        await to_thread.run_sync(SEAT_FILE.write, self._file, ticket)
         self._ticket = ticket
 
 

@@ -11,9 +11,11 @@ from trio import to_thread
 from longwatch.store import disk
 from longwatch.store.errors import StoreError
 
+from ..background.health import Fault
 from ..config.locations import MEMBERSHIP
 from ..errors import ConflictError
 from ..service.access import explained
+from ..service.hosts.other_hosts import OtherHosts
 from ..service.service import Service
 from ..wording.text import plural
 
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from .fleet import Fleet
     from .membership import Membership
 
-STATUS_NAME = "fleet"
 
 log = structlog.get_logger()
 
@@ -32,6 +33,7 @@ class FleetSwitch:
     def __init__(self, service: Service, nursery: trio.Nursery) -> None:
         self.current: Fleet | None = None
         self._service, self._nursery = service, nursery
+        self._part = service.background.part("fleet")
         self._file = Path(service.config.state_dir, MEMBERSHIP)
         self._lock, self._tasks, self._ended = trio.Lock(), trio.CancelScope(), trio.Event()
         self._app: ASGIApp  # It is set at the boot.
@@ -42,7 +44,7 @@ class FleetSwitch:
         return self.current
 
     def require_control(self) -> "Fleet":
-        (fleet := self.require()).check_control()
+        (fleet := self.require()).peers.check_control()
         return fleet
 
     async def boot(self, app: ASGIApp) -> None:
@@ -50,16 +52,17 @@ class FleetSwitch:
         self._app = app
         if not self._file.exists():
             return
-        from .membership import read_membership
+        from .records import MEMBERSHIP_FILE
 
         try:
-            await self._start(await to_thread.run_sync(read_membership, self._file))
+            await self._start(await to_thread.run_sync(MEMBERSHIP_FILE.read, self._file))
         except (StoreError, OSError) as error:
-            log.error("the fleet is off", error=(fault := f"{error}; or else join again"))
-            self._service.connectors[STATUS_NAME] = lambda: ["off", fault]
+            log.error("the fleet is off", error=str(error))
+            self._part.show("off", Fault("", str(error), "mend that, or else join again"))
 
     async def join(self, invitation: str) -> "Fleet":
         from .membership import read_invitation
+        from .records import MEMBERSHIP_FILE
 
         membership = read_invitation(invitation)
         async with self._lock:
@@ -69,7 +72,7 @@ class FleetSwitch:
                     f"this host is already {old.name} in a fleet; run `longwatch fleet leave` first"
                 )
             with trio.CancelScope(shield=True), explained():  # The file and the tasks must agree.
-                await to_thread.run_sync(disk.write_json, self._file, membership)
+                await to_thread.run_sync(MEMBERSHIP_FILE.write, self._file, membership)
                 await self.stop()
                 await self._start(membership, has_joined_anew=True)
         return self.require()
@@ -90,7 +93,7 @@ class FleetSwitch:
                     await self.current.seat.give_up()
                 await self.stop()
                 await to_thread.run_sync(self._forget)
-            self._service.connectors.pop(STATUS_NAME, None)
+            self._part.show("")
 
     def _forget(self) -> None:
         for name in ("outbox", "followed"):
@@ -101,8 +104,8 @@ class FleetSwitch:
 
     async def stop(self) -> None:
         if self.current:
-            self.current = self._service.anywhere.others = None
-            del self._service.connectors[STATUS_NAME]
+            self.current = self._service.hosts.others = None
+            self._part.show("")
             self._tasks.cancel()
             await self._ended.wait()
 
@@ -117,8 +120,10 @@ class FleetSwitch:
                 except (StoreError, OSError) as error:  # No task has been started yet.
                     return task_status.started(error)
                 self.current = fleet
-                self._service.anywhere.others = fleet if membership.is_control else None
-                self._service.connectors[STATUS_NAME] = fleet.describe
+                self._service.hosts.others = (
+                    OtherHosts(fleet.peers, fleet.outbox) if membership.is_control else None
+                )
+                self._part.describe = fleet.describe
                 self._tasks, self._ended = nursery.cancel_scope, trio.Event()
                 task_status.started(None)
             self._ended.set()

@@ -7,34 +7,21 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..automation.schedules.scheduler import Scheduler
 from ..errors import LongwatchError
-from ..fleet.switch import FleetSwitch
-from ..render.renderer import Renderer
-from ..service.service import Service
-from .api import Api, Lifecycle, operations
+from .api import Api
 from .operations import problem_response
+from .routes import operations
 
 log = structlog.get_logger()
 
 
-def make_app(
-    service: Service,
-    lifecycle: Lifecycle,
-    renderer: Renderer,
-    scheduler: Scheduler,
-    fleet: FleetSwitch,
-) -> Starlette:
-    api, max_body = (
-        Api(service, lifecycle, renderer, scheduler, fleet),
-        service.config.limits.message_size,
-    )
-    routes = [
-        Route(op.path, op.endpoint(api, service.guard, max_body), methods=[op.method])
-        for op in operations
+def make_app(api: Api) -> Starlette:
+    guard, max_body = api.service.guard, api.service.config.limits.message_size
+    endpoints = [
+        Route(op.path, op.endpoint(api, guard, max_body), methods=[op.method]) for op in operations
     ]
     handled = (LongwatchError, HTTPException, ClientDisconnect, Exception)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _explain))
+    return Starlette(routes=endpoints, exception_handlers=dict.fromkeys(handled, _explain))
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -2,7 +2,7 @@
 
 from starlette.requests import Request
 
-from ..service.restraints import Asker
+from ..policy.callers import Asker
 
 
 def asker_of(request: Request) -> Asker:

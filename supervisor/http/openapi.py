@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterable
 from importlib.metadata import version
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 
@@ -26,7 +26,7 @@ def document(operations: Iterable[Operation]) -> Json:
     paths: dict[str, Json] = {}
     for operation in operations:
         handler = operation.handler
-        returned = get_type_hints(handler)["return"]
+        returned = operation.returns
         success: Json = {"description": "Done."}
         if operation.produces:
             success["content"] = {operation.produces: {"schema": BINARY}}

@@ -1,5 +1,6 @@
 """One table of typed operations gives the routes, their validation and the OpenAPI document."""
 
+import functools
 import inspect
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -10,6 +11,7 @@ from typing import Annotated, Any, TypeVar, get_type_hints
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import compile_path
 
 from ..errors import BadRequestError, TooLargeError
 from ..service.guard import Guard
@@ -39,7 +41,8 @@ class Problem(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Operation:
-    """A handler's parameters are filled by name: `request`, `body`, the path's, the query's.
+    """After the `Api`, a handler's parameters are filled by name:
+    `request`, `body`, the path's, the query's.
 
     `filters` is a struct whose fields are all query parameters.
     """
@@ -60,9 +63,11 @@ class Operation:
     def parameters(self) -> list[inspect.Parameter]:
         hints = get_type_hints(self.handler, include_extras=True)
         declared = inspect.signature(self.handler).parameters
-        return [
-            declared[name].replace(annotation=hints[name]) for name in declared if name in hints
-        ]
+        return [declared[name].replace(annotation=hints[name]) for name in [*declared][1:]]
+
+    @property
+    def returns(self) -> Any:
+        return get_type_hints(self.handler)["return"]
 
     @property
     def path_parameters(self) -> list[str]:
@@ -124,6 +129,16 @@ class Operations(list[Operation]):
             return handler
 
         return register
+
+    def find(self, method: str, path: str) -> Operation | None:
+        return next(
+            (op for op in self if op.method == method and _regex(op.path).match(path)), None
+        )
+
+
+@functools.cache
+def _regex(path: str) -> re.Pattern[str]:
+    return compile_path(path)[0]
 
 
 def json_response(value: object, status: int = 200) -> Response:

@@ -5,7 +5,7 @@
 """
 
 import re
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import trio
@@ -16,11 +16,12 @@ from ..config.host_names import ANY_HOST, qualified, split
 from ..errors import ConflictError, HostDownError, LongwatchError, MissingError
 from ..fleet.switch import FleetSwitch
 from ..service.hosts.host_schemas import LetterView
-from ..service.schemas import NAMES_OF_SESSIONS
+from ..service.hosts.session_names import places_in, qualify
 from ..service.service import Service
 from ..wording.text import plural
 from .callers import asker_of
 from .operations import SANDBOXED, problem_response
+from .routes import operations
 
 if TYPE_CHECKING:
     from ..fleet.fleet import Fleet
@@ -30,8 +31,6 @@ MAX_RENAMED_BYTES = 256 * 1024 * 1024
 _ON_HOST = re.compile(r"/v1/hosts/([^/]+)(/.*)", re.DOTALL)
 _SESSION_ON_HOST = re.compile(r"/v1/sessions/([^/:]+):(.+)", re.DOTALL)
 _SESSION = re.compile(r"/v1/sessions/([^/]+)")
-_GIVES_A_SESSION = re.compile(r"/v1/start|/v1/sessions/[^/]+(/(fork|agent|reset|approvals/.+))?")
-_NAMES_SESSIONS = re.compile(r"/v1/(sessions|wait|search|remove|sessions/[^/]+/(un)?archive)")
 _SENT = {b"content-type", b"content-length", b"last-event-id", b"range"}
 # Another host chooses nothing else, since its answer is served from this one's origin.
 _RETURNED = {b"content-type", b"content-length", b"content-disposition", b"content-range"}
@@ -72,7 +71,7 @@ class Forwarding:
         headers = tuple(pair for pair in request.headers.raw if pair[0] in _SENT)
         head = Head(request.method, path, request.scope["query_string"], headers)
         try:
-            async with fleet.exchange(host, head, request.stream()) as exchange:
+            async with fleet.peers.exchange(host, head, request.stream()) as exchange:
                 await _relay(host, path, exchange, request, send)
         except HostDownError as error:
             if kept := sum(letter.is_under_way for letter in _letters(fleet, host, path)):
@@ -110,8 +109,10 @@ def _target(path: str) -> tuple[str, str]:
 async def _relay(host: str, path: str, exchange: "Exchange", request: Request, send: Send) -> None:
     headers = {name: value for name, value in exchange.response.headers if name in _RETURNED}
     start = {"type": "http.response.start", "status": exchange.response.status}
-    if exchange.response.status < 400 and (kind := _named_in(request.method, path)):
-        body = _renamed(host, await exchange.read(MAX_RENAMED_BYTES), is_session=kind == "session")
+    # The request says what the answer is, since the other host chooses all else.
+    operation = operations.find(request.method, path)
+    if exchange.response.status < 400 and operation and places_in(kind := operation.returns):
+        body = _renamed(host, await exchange.read(MAX_RENAMED_BYTES), kind)
         headers[b"content-length"] = b"%d" % len(body)
         await send({**start, "headers": [*headers.items(), *_SANDBOXED]})
         return await send({"type": "http.response.body", "body": body})
@@ -133,31 +134,9 @@ async def _relay(host: str, path: str, exchange: "Exchange", request: Request, s
         nursery.cancel_scope.cancel()
 
 
-def _named_in(method: str, path: str) -> Literal["session", "sessions", ""]:
-    """What the answer is. It goes by the request, since the other host chooses all else."""
-    if (method, path) == ("POST", "/v1/sessions"):
-        return "session"
-    if method not in ("GET", "POST", "PATCH"):
-        return ""
-    if _GIVES_A_SESSION.fullmatch(path):
-        return "session"
-    return "sessions" if _NAMES_SESSIONS.fullmatch(path) else ""
-
-
-def _renamed(host: str, data: bytes, *, is_session: bool) -> bytes:
-    """Each session gets its host's name, or else it could pass for one of this host's."""
+def _renamed(host: str, data: bytes, kind: Any) -> bytes:
     try:
         answer = msgspec.json.decode(data, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise HostDownError(f"the answer of host {host} is not understood") from None
-
-    def rename(items: Any, keys: tuple[str, ...]) -> None:
-        for item in items if isinstance(items, list) else [items]:
-            for key in keys if isinstance(item, dict) else ():
-                if item.get(key):
-                    item[key] = qualified(host, str(item[key]))
-
-    for items in [answer] if is_session else map(answer.get, ("sessions", "results", "session")):
-        rename(items, NAMES_OF_SESSIONS)
-    rename(answer.get("hits"), ("session",))
-    return msgspec.json.encode(answer)
+    return msgspec.json.encode(qualify(host, answer, kind))

@@ -55,10 +55,10 @@ async def all_events(
     service: Service, after: str | None, *, with_changes: bool = False
 ) -> AsyncGenerator[Parcel]:
     """A client that gave no id is first given one, so that it can resume before any event."""
-    start = after or service.last_event_id
+    start = after or service.feed.end
     greeting = b"" if after else _frame(start, {"type": "ready"})
     with service.watchers.new() if with_changes else contextlib.nullcontext() as watcher:
-        async with contextlib.aclosing(service.follow_all(start, watcher)) as batches:
+        async with contextlib.aclosing(service.history.follow_all(start, watcher)) as batches:
             async for batch in batches:
                 frames = greeting + b"".join([_frame(str(at), event) for at, event in batch])
                 greeting = b""

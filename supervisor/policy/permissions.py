@@ -5,7 +5,7 @@ process that descends from an agent, a check or a setup. A chat is a person in S
 control host of a fleet, which speaks for the owner. What a row does not grant is refused, and so is
 an operation that has no row.
 
-A row says which sessions a caller reaches. `service/loosening.py` then says which settings it may
+A row says which sessions a caller reaches. `standing.py` then says which settings it may
 give them.
 """
 
@@ -53,6 +53,7 @@ TABLE: dict[str, Row] = {
     "metrics": _PUBLIC,
     "openapi_document": _PUBLIC,
     "providers": _PUBLIC,
+    "list_settings": _PUBLIC,
     "render": _PUBLIC,
     "restart": Row("restart the daemon", host=ALL),
     "shut_down": Row("shut the daemon down", host=ALL),

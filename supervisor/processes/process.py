@@ -9,19 +9,28 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import IO
 
 from msgspec.structs import replace
 
-from longwatch.parsers import Checkpoint
+from longwatch.parsers import Checkpoint, Options
 from longwatch.store import Layout, disk
 from longwatch.store.errors import StoreError
-from longwatch.store.runs import RunDirectory, RunRecord, list_checks, list_runs, list_setups
+from longwatch.store.records import new_id, utc_now
+from longwatch.store.runs import (
+    RUN_VERSION,
+    RunDirectory,
+    RunRecord,
+    list_checks,
+    list_runs,
+    list_setups,
+)
 
 from ..errors import CannotStartError
 from . import platform, tree
+from .launch import Launch
 from .stdin import Stdin
 from .strays import DIRECTORY
 
@@ -58,10 +67,11 @@ class AgentProcess:
         before = os.pread(self._spool, 1, self.offset - 1) if self.offset else b"\n"
         self._has_gap = before not in (b"\n", b"\0")
 
-    def spawn(self, argv: Sequence[str], environment: Mapping[str, str]) -> None:
+    def spawn(self, launch: Launch) -> None:
         """The record is on disk already, so a crash here leaves a process that can be found."""
         self.keep_reserve()
-        cwd = self.record.options.cwd
+        environment = {**launch.environment, DIRECTORY: str(self.run.path)}
+        launch = launch._replace(environment=environment, mark=self.run.id)
         with (
             self.run.stdin.open("r+b", buffering=0) as stdin,
             # It does not append, so that a cut leaves a gap which shows that output was lost.
@@ -69,17 +79,11 @@ class AgentProcess:
             self.run.stderr.open("ab") as stderr,
         ):
             try:
-                self._child = subprocess.Popen(
-                    argv,
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                    cwd=cwd,
-                    env={**environment, tree.MARKER: self.run.id, DIRECTORY: str(self.run.path)},
-                    start_new_session=True,
-                )
+                self._child = launch.spawn(stdin, stdout, stderr)
             except OSError as error:
-                raise CannotStartError(f"cannot run {argv[0]} in {cwd}: {error.strerror}") from None
+                raise CannotStartError(
+                    f"cannot run {launch.argv[0]} in {launch.cwd}: {error.strerror}"
+                ) from None
         self.record = replace(self.record, process=tree.identify(self._child.pid))
         self.run.write(self.record)
 
@@ -219,6 +223,41 @@ class AgentProcess:
                 pid, status = os.waitpid(process.pid, os.WNOHANG)
                 return os.waitstatus_to_exitcode(status) if pid else None
         return None
+
+
+def new_run(directory: Path) -> RunDirectory:
+    run = RunDirectory(directory / new_id())
+    run.create()
+    return run
+
+
+def new_record(run: RunDirectory, agent: str, provider: str, options: Options) -> RunRecord:
+    return RunRecord(
+        version=RUN_VERSION,
+        agent=agent,
+        provider=provider,
+        options=options,
+        settings="",
+        started_at=utc_now(),
+        boot=platform.boot_id(),
+        directory_id=run.directory_id(),
+        inodes=run.inodes(),
+    )
+
+
+def start(run: RunDirectory, record: RunRecord, launch: Launch) -> AgentProcess:
+    run.write(record)
+    process = AgentProcess(run, record)
+    try:
+        process.spawn(launch)
+    except BaseException as error:
+        process.end()
+        process.reap()
+        process.close()
+        if isinstance(error, CannotStartError):
+            run.remove()
+        raise
+    return process
 
 
 def tail_of(output: IO[bytes], size: int = STDERR_TAIL_BYTES) -> str:

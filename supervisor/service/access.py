@@ -1,13 +1,14 @@
 """How every part of the service reaches a session, and words the store's errors."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 
 from longwatch.store import errors as store_errors
 from longwatch.store import history
 from longwatch.store.layout import check_id
 
 from ..errors import BadRequestError, ConflictError, MissingError
+from ..policy.callers import OWNER, Asker
 from ..sessions.faults import explain
 from ..sessions.registry import Registry
 from ..sessions.session import Session
@@ -33,3 +34,17 @@ def using(registry: Registry, session_id: str) -> Iterator[Session]:
         raise MissingError(f"there is no session {session_id}")
     with registry.use(session_id) as session:
         yield session
+
+
+@contextlib.asynccontextmanager
+async def lending(
+    registry: Registry, asker: Asker, session_ids: tuple[str, ...]
+) -> AsyncGenerator[set[str]]:
+    """An agent that waits for sessions lends them its slot. This gives the agent's session."""
+    runs = [] if asker is OWNER else await registry.agents.runs_behind(asker.find_pid)
+    own = {session_id for session_id, _ in runs}
+    with contextlib.ExitStack() as stack:
+        for lender in own:
+            for borrower in session_ids:
+                stack.enter_context(registry.lending(lender, borrower))
+        yield own

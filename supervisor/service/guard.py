@@ -11,10 +11,12 @@ from longwatch.store.layout import is_id
 
 from ..config.host_names import split
 from ..errors import ForbiddenError
+from ..policy.callers import AGENT, Asker
 from ..policy.permissions import Reach, Row, row_of
+from ..policy.standing import Restraint, Standing
 from ..sessions.registry import Registry
 from .access import explained, using
-from .restraints import AGENT, Asker, Restraint, Standing, restraint_on, standing
+from .restraints import restraint_on, standing
 from .schemas import SessionSummary
 
 _WITHIN = {
@@ -46,6 +48,10 @@ class Guard:
                     await self._check_no_looser(
                         await restraint_on(self._registry, asker), session_id
                     )
+
+    async def restraint_on(self, asker: Asker) -> Restraint:
+        with explained():
+            return await restraint_on(self._registry, asker)
 
     async def sight_of(self, asker: Asker) -> Callable[[str], bool] | None:
         """For an agent, a test of whether it may know of a session. The test blocks."""

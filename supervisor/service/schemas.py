@@ -3,46 +3,37 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from longwatch.parsers import Capabilities, Choice, Description, Question, Usage, Work
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
-from longwatch.store.catalog import Approvals
 from longwatch.store.inbox.inbox_log import Mode
-from longwatch.store.records import Outcome, Until
+from longwatch.store.records import Outcome, SessionName, Until, WorkState
 from longwatch.store.search.queries import Hit, UsageRow
 from longwatch.store.worktrees.snapshots import Changes
 
+from ..background.health import Health
+from ..config.setting_structs import Label as Label
+from ..config.setting_structs import SettingsChange as SettingsChange
+from ..config.setting_structs import WithDefaults
 from ..processes.environment import AgentVariables
 from ..sessions.launch import Handoff as Handoff
 from ..sessions.states import State
 from ..wording.request_facts import Section
 
 MAX_ATTACHMENTS = 20
-NAMES_OF_SESSIONS = ("id", "parent", "forked_from")  # These are fields of a summary.
 MAX_RENDERED_CHARS = 200_000  # in one request
 
 MessageStatus = Literal["queued", "running"] | Outcome
 WaitOutcome = Literal["finished", "waiting", "timeout"]
 # With `all_hosts`, this says by host why it did not answer.
 Silent = dict[str, str] | UnsetType
-Label = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 Note = Annotated[str, Meta(max_length=10_000)]
 Part = tuple[int, int] | int  # A span of the text in code points, or the index of an event.
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
-
-
-class SettingsChange(Request, frozen=True, kw_only=True):
-    """What is left out stays. With null, the project's or the provider's value holds again."""
-
-    model: Label | UnsetType | None = UNSET
-    permission_mode: Label | UnsetType | None = UNSET
-    approvals: Label | UnsetType | None = UNSET  # ask, allow or deny
-    sandbox: Label | UnsetType | None = UNSET
-    env: dict[str, str | None] | UnsetType | None = UNSET  # It is merged, and null removes.
 
 
 class NewSession(Request, frozen=True, kw_only=True):
@@ -177,6 +168,13 @@ class Receipt(Struct):
     retried: str | UnsetType = UNSET  # A retry has sent this message again.
 
 
+class Progress(Struct, frozen=True):
+    """How far a message has come, with all the rounds of its check."""
+
+    status: Literal["running", "waiting", "held"] | Outcome
+    cause: str = ""
+
+
 class QueuedMessage(Struct):
     id: str
     at: datetime
@@ -205,14 +203,23 @@ class AgentView(Struct):
     cli_session_id: str
 
 
-class Settings(Struct, kw_only=True):
+class Settings(WithDefaults, Struct, frozen=True, kw_only=True):
     """What the active agent's next turn runs with. None is the CLI's own default."""
 
-    model: str | None = None
-    permission_mode: str | None = None
-    approvals: Approvals = "ask"
-    sandbox: str | None = None
     env: tuple[str, ...] = ()  # the names of the session's own variables, and never their values
+
+
+class SettingView(Struct):
+    """A row of the table of settings, from which a screen makes its control."""
+
+    name: str
+    help: str
+    choices: tuple[str | bool, ...]  # With none, it takes any text, or what a provider offers.
+    offered_as: str  # This field of a provider lists its values.
+
+
+class SettingList(Struct):
+    settings: list[SettingView]
 
 
 class ProviderView(Struct, kw_only=True):
@@ -237,7 +244,7 @@ class ProviderList(Struct):
 
 
 class SessionSummary(Struct, kw_only=True):
-    id: str
+    id: SessionName
     state: State = "idle"
     pid: int | None = None
     title: str = ""
@@ -262,13 +269,13 @@ class SessionSummary(Struct, kw_only=True):
     last_error: str | None = None
     background: tuple[Work, ...] = ()  # what goes on between turns, and holds the agent
     checking: Until | None = None  # the check that is running
-    parent: str = ""  # the session whose agent started this one
+    parent: SessionName = ""  # the session whose agent started this one
     branch: str = ""  # It is empty if the session has no worktree.
     repository: str = ""  # This is the checkout that the worktree was made from.
     base: str = ""  # This is the branch, tag or commit that it started from.
     changes: Changes | None = None  # These are against the base, as of the last snapshot.
     archived: bool = False
-    forked_from: str = ""
+    forked_from: SessionName = ""
     unseen: str = ""  # This is the id of the turn that ended its work, until a person has seen it.
 
 
@@ -320,6 +327,8 @@ class Turn(ConversationTurn, kw_only=True, omit_defaults=True):
     """A stored turn, with its whole texts and with what follows from its fields."""
 
     parts: list[Part] = []  # noqa: RUF012
+    work_state: WorkState | None = field(default=None, name="work")
+    check_headline: str = field(default="", name="headline")
     ending: str = ""  # How it went wrong, in a few words for a person.
     total_tokens: int | None = None
     # An answer has these in a page that was counted.
@@ -381,6 +390,7 @@ class Ready(Struct):
     instance: str  # new at each restart, which keeps the pid
     config_digest: str  # A client compares this with the file's, to learn that it has changed.
     pid: int
+    api_level: int  # A client of a higher level asks for a restart.
     variables: AgentVariables  # These are patterns of names. They say nothing of what is set.
 
 
@@ -414,7 +424,7 @@ class Status(Struct, kw_only=True):
     total_tokens: int = 0
     repairs: list[Repair]  # the latest of this boot
     faults: dict[str, str]  # by session
-    connectors: dict[str, list[str]]  # each one's state, and then its faults
+    health: list[Health]  # It has each part of the daemon that has something to say.
 
     def __post_init__(self) -> None:
         self.total_tokens = self.usage.total_tokens

@@ -17,9 +17,10 @@ from longwatch.store.runs import RunDirectory, list_checks
 
 from ..config.keys import Config
 from ..errors import CannotStartError
+from ..processes.lasting_run import LastingRun
 from ..processes.process import end_run, readable_record
 from ..wording.work_facts import describe_work
-from .check_run import CheckRun
+from . import launch
 from .live_agents import LiveAgents
 from .news import News
 from .states import CheckFacts
@@ -38,7 +39,7 @@ class Checker:
     ) -> None:
         self._config, self._agents, self._news, self._ledger = config, agents, news, ledger
         self._wake = wake
-        self._run: CheckRun | None = None
+        self._run: LastingRun | None = None
         self._unwatch: Callable[[], None] | None = None
 
     @property
@@ -62,10 +63,10 @@ class Checker:
             else:
                 self._agents.forget(directory.path)
 
-    def _take_up(self, directory: RunDirectory) -> CheckRun | None:
+    def _take_up(self, directory: RunDirectory) -> LastingRun | None:
         record, answer = readable_record(directory), self._ledger.unchecked
         is_owed = record and answer and record.checked_turn == answer.id and not self._run
-        if record and is_owed and (run := CheckRun.found(directory, record)):
+        if record and is_owed and (run := LastingRun.found(directory, record)):
             return run
         had_processes = end_run(directory, record)
         directory.remove()
@@ -85,7 +86,7 @@ class Checker:
             runs, command = ledger.layout.checks(ledger.session_id), answer.until.command
             self._watch(
                 await to_thread.run_sync(
-                    CheckRun.of_command, self._config, ledger, runs, command, answer
+                    launch.start_command, self._config, ledger, runs, command, answer
                 )
             )
         except CannotStartError as error:
@@ -124,5 +125,5 @@ class Checker:
         if run:
             run.process.close()
 
-    def _watch(self, run: CheckRun) -> None:
-        self._run, self._unwatch = run, run.watch(self._agents, self._wake)
+    def _watch(self, run: LastingRun) -> None:
+        self._run, self._unwatch = run, run.watch(self._agents.watch, self._wake)

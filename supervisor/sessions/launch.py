@@ -10,15 +10,16 @@ from msgspec.structs import asdict, replace
 
 from longwatch.parsers import PARSERS, Chosen, NotSupportedError, Options, Parser
 from longwatch.parsers.base import short_id
-from longwatch.store import disk, fork_copies, history
+from longwatch.store import ConversationTurn, disk, fork_copies, history
 from longwatch.store.catalog import AgentRecord, Meta, with_cli_session_id
 from longwatch.store.layout import is_id
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import OWN_SOURCE, new_id, utc_now
-from longwatch.store.runs import RUN_VERSION, RunDirectory, RunRecord
+from longwatch.store.records import OWN_SOURCE, utc_now
 
-from ..config.keys import Config, Provider, explain_unknown, find_command, known_programs
+from ..config.keys import Config, Provider
+from ..config.loader import explain_unknown, find_command, known_programs
 from ..config.secrets import read_secret
+from ..config.session_settings import DEFAULTS, SETTINGS, chosen_in
 from ..errors import (
     BadRequestError,
     CannotStartError,
@@ -27,10 +28,12 @@ from ..errors import (
     UnsupportedError,
 )
 from ..policy import trust
-from ..processes import platform
+from ..processes import editable_installs
 from ..processes.environment import work_environment
 from ..processes.installations import installation
-from ..processes.process import AgentProcess
+from ..processes.lasting_run import SHELL, LastingRun
+from ..processes.launch import Launch
+from ..processes.process import AgentProcess, new_record, new_run, start
 from . import settings, untrusted
 
 _FIRST_OPTIONS = (
@@ -68,6 +71,9 @@ def digest(provider: Provider) -> str:
     environment = sorted((provider.env | provider.env_files).items())
     text = f"({provider.command!r}, {environment!r}, Options({fields}))"
     text += f", {sorted(provider.pass_env)!r}" if provider.pass_env else ""
+    for name, value in chosen_in(provider).items():
+        if SETTINGS[name].needs_new_process and name not in options and value != DEFAULTS[name]:
+            text += f", {name}={value!r}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -82,7 +88,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
     verdict = trust.judge_session(config, agent.provider_name, ledger.meta, cwd)
     options = replace(parser.options, trusted=verdict.is_trusted, real_cwd=trust.real_name(cwd))
     parser = PARSERS[provider.type](options)
-    ours = own_variables(config, ledger)
+    ours = _own_variables(config, ledger.session_id)
     command, environment = outfit(
         agent.provider_name, provider, parser, ours, _checkout(ledger.meta)
     )
@@ -98,7 +104,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
         own_settings=settings.own_digest(ledger.meta, agent.name),
         approvals=ledger.meta.approvals,
     )
-    return start(run, record, argv, environment)
+    return start(run, record, Launch(argv, environment, parser.options.cwd))
 
 
 def may_start_ahead(ledger: Ledger) -> bool:
@@ -139,47 +145,10 @@ def _follow_move(ledger: Ledger, agent_name: str) -> None:
     ledger.save_meta(replace(meta, moved_agents=others))
 
 
-def own_variables(config: Config, ledger: Ledger) -> dict[str, str]:
+def _own_variables(config: Config, session_id: str) -> dict[str, str]:
     """With these, `longwatch` in an agent's shell finds this daemon, and knows where it is."""
-    ours = {"LONGWATCH_SESSION": ledger.session_id}
+    ours = {"LONGWATCH_SESSION": session_id}
     return ours | ({"LONGWATCH_CONFIG": str(config.path)} if config.path else {})
-
-
-def new_run(directory: Path) -> RunDirectory:
-    run = RunDirectory(directory / new_id())
-    run.create()
-    return run
-
-
-def new_record(run: RunDirectory, agent: str, provider: str, options: Options) -> RunRecord:
-    return RunRecord(
-        version=RUN_VERSION,
-        agent=agent,
-        provider=provider,
-        options=options,
-        settings="",
-        started_at=utc_now(),
-        boot=platform.boot_id(),
-        directory_id=run.directory_id(),
-        inodes=run.inodes(),
-    )
-
-
-def start(
-    run: RunDirectory, record: RunRecord, argv: list[str], environment: Mapping[str, str]
-) -> AgentProcess:
-    run.write(record)
-    process = AgentProcess(run, record)
-    try:
-        process.spawn(argv, environment)
-    except BaseException as error:
-        process.end()
-        process.reap()
-        process.close()
-        if isinstance(error, CannotStartError):
-            run.remove()
-        raise
-    return process
 
 
 def interactive(config: Config, ledger: Ledger) -> Handoff:
@@ -213,14 +182,36 @@ def outfit(
     return command, environment | parser.enforced_environment(environment)
 
 
-def command_environment(config: Config, ledger: Ledger) -> dict[str, str]:
+def command_environment(config: Config, session_id: str, meta: Meta) -> dict[str, str]:
     """For a check or a setup. It gets the session's variables, and none of a provider's."""
-    meta, project = ledger.meta, config.projects.get(ledger.meta.project)
+    project = config.projects.get(meta.project)
     passed = [*config.pass_env, *(project.pass_env if project else ())]
     inherited = work_environment(
         passed, checkout=_checkout(meta), programs=known_programs().values()
     )
-    return inherited | own_variables(config, ledger) | meta.env
+    return inherited | _own_variables(config, session_id) | meta.env
+
+
+def start_command(
+    config: Config,
+    ledger: Ledger,
+    runs: Path,
+    command: str,
+    answer: ConversationTurn | None = None,
+    *,
+    cwd: str = "",
+) -> LastingRun:
+    """The check of an answer, or else a setup. By default it runs in the session's directory."""
+    meta, name = ledger.meta, answer.agent if answer else ledger.meta.active_agent
+    provider = (
+        answer.provider if answer else active.provider if (active := ledger.agent(name)) else ""
+    )
+    variables = command_environment(config, ledger.session_id, meta)
+    if answer and meta.worktree:
+        places = meta.cwd, meta.worktree.repository, ledger.layout.worktree(ledger.session_id)
+        variables |= editable_installs.redirection(variables, *places)
+    launch = Launch([SHELL, "-c", command], variables, cwd or meta.cwd)
+    return LastingRun.start(runs, launch, name, provider, answer.id if answer else "")
 
 
 def _checkout(meta: Meta) -> str:

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 import structlog
-import trio
 
 from longwatch.parsers import Usage
 from longwatch.store import ConversationTurn, Layout, Repair
-from longwatch.store.journal import Journal, Position
+from longwatch.store.journal import Journal
 from longwatch.store.repairs import log_repair
 
+from ..background.journal_feed import JournalFeed
 from .metrics import Metrics
 from .watchers import Watchers
 
@@ -27,7 +27,7 @@ class News:
 
     def __init__(self, layout: Layout) -> None:
         self.journal = Journal(layout, self.repaired)
-        self._journal_end, self._journal_grew = self.journal.end, trio.Event()
+        self.feed = JournalFeed(self.journal)
         self.metrics = Metrics()
         self.repairs: deque[Repair] = deque(maxlen=MAX_REPAIRS_SHOWN)
         self.usage = Usage()
@@ -35,6 +35,7 @@ class News:
         self.failed: set[str] = set()
         self._listeners: list[Listener] = []
         self.watchers = Watchers()
+        self.feed.on_growth(self.watchers.wake)
 
     def listen(self, listener: Listener) -> None:
         """It is called with a session's id when anything but the open turn's text has changed."""
@@ -57,18 +58,6 @@ class News:
                 listener(session_id)
             except Exception:  # A transport's fault must not reach the session.
                 log.error("a listener failed", exc_info=True)
-
-    def look_at_journal(self) -> None:
-        """Threads write it, so a session calls this afterwards to wake its readers."""
-        if self._journal_end != self.journal.end:
-            grew, self._journal_grew = self._journal_grew, trio.Event()
-            self._journal_end = self.journal.end
-            grew.set()
-            self.watchers.wake()
-
-    async def journal_passes(self, position: Position) -> None:
-        while self.journal.end == position:
-            await self._journal_grew.wait()
 
     def removed(self, session_id: str) -> None:
         self.failed.discard(session_id)

@@ -8,7 +8,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import trio
-from msgspec import Struct
 from msgspec.structs import replace
 from trio import to_thread
 
@@ -16,34 +15,21 @@ from longwatch.parsers import PARSERS, Offer
 from longwatch.store import disk
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import StoreError
-from longwatch.store.records import Moment, utc_now
+from longwatch.store.records import utc_now
 
-from ..config.keys import Config, Provider, find_command
+from ..config.keys import Config, Provider
+from ..config.loader import find_command
+from ..config.session_settings import DEFAULTS
+from ..config.setting_structs import SettingsChange
 from ..policy import trust
 from . import launch, settings
+from .offer_records import FILE, KnownOffer
 from .survey import survey
 
 MAX_ENTRIES = 64
 MAX_SURVEYS_AT_ONCE = 2
 GOOD_FOR = timedelta(days=1)
 DOUBTED_AFTER = timedelta(minutes=1)  # This is for a failure, or a list that lacks what is wanted.
-
-
-class KnownOffer(Struct, frozen=True, kw_only=True):
-    name: str  # of the provider
-    offer: Offer
-    asked_at: Moment | None = None  # It is None if the CLI has not been asked.
-    asked_in: str = ""  # A directory can add modes and models of its own.
-    error: str = ""
-
-    def check(self, change: settings.Change) -> None:
-        """What cannot be known is let through. The agent then refuses it when it starts."""
-        for setting, value in change.choices.items():
-            if (self.asked_at and not self.error) or not settings.needs_survey(setting, self.offer):
-                settings.check(setting, value, self.name, self.offer)
-
-    def is_younger_than(self, age: timedelta) -> bool:
-        return bool(self.asked_at and abs(utc_now() - self.asked_at) < age)
 
 
 class OfferCache:
@@ -54,7 +40,7 @@ class OfferCache:
         self._path = state_dir / "offers.json"
         self._entries: dict[str, KnownOffer] = {}
         with contextlib.suppress(OSError, StoreError):
-            self._entries = disk.read_json(self._path, dict[str, KnownOffer])
+            self._entries = FILE.read(self._path)
         self._asking: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._surveys = trio.CapacityLimiter(MAX_SURVEYS_AT_ONCE)
         self._saving = trio.Lock()
@@ -96,7 +82,7 @@ class OfferCache:
             await self._keep(await to_thread.run_sync(_key, name, provider), known)
             return known
 
-    async def check(self, name: str, provider: Provider, cwd: str, change: settings.Change) -> None:
+    async def check(self, name: str, provider: Provider, cwd: str, change: SettingsChange) -> None:
         """Refuse a value that the agent does not offer. Only some need the CLI to be asked."""
         known = await to_thread.run_sync(self.known, name, provider)
         choices = change.choices.items()
@@ -121,12 +107,12 @@ class OfferCache:
             # An error can quote what the CLI printed, which is not for the disk.
             lasting = {key: entry for key, entry in self._entries.items() if not entry.error}
             with contextlib.suppress(OSError):
-                await to_thread.run_sync(disk.write_json, self._path, lasting)
+                await to_thread.run_sync(FILE.write, self._path, lasting)
 
 
 def _plain(provider: Provider) -> Provider:
     """The choices that are being checked must not keep the CLI from starting."""
-    return replace(provider, model=None, permission_mode=None, sandbox=None, approvals="ask")
+    return replace(provider, **DEFAULTS)
 
 
 def _key(name: str, provider: Provider) -> str:

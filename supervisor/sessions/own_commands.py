@@ -13,9 +13,10 @@ from longwatch.parsers.commands import CLEARED, Command, command_in
 from longwatch.store.catalog import AgentRecord, Meta
 
 from ..config.keys import Config
+from ..config.setting_structs import SettingsChange
 from ..errors import BadRequestError, UnsupportedError
 from . import settings
-from .offer_cache import KnownOffer
+from .offer_records import KnownOffer
 
 MAX_MODEL_CHARS = 200
 RESET = "reset"  # `/model reset` goes back to the config's model.
@@ -59,10 +60,10 @@ def carry_out(
     return Result(meta, CLEARED, clears=True)
 
 
-def model_change(name: str) -> settings.Change:
+def model_change(name: str) -> SettingsChange:
     if len(name) > MAX_MODEL_CHARS or " " in name or not name.isprintable():
         raise BadRequestError(f"/model takes one model's name, `{RESET}`, or nothing")
-    return settings.Change(model=None if name == RESET else name)
+    return SettingsChange(model=None if name == RESET else name)
 
 
 def _model(name: str, config: Config, meta: Meta, agent: AgentRecord, known: KnownOffer) -> Result:
@@ -96,10 +97,12 @@ def _plan(word: str, config: Config, meta: Meta, agent: AgentRecord, known: Know
     is_planning = settings.require(config, meta, agent).permission_mode == plan
     if word != "off":
         if not is_planning:
-            own = replace(own, permission_mode=plan, mode_before_plan=own.permission_mode or "")
-        return Result(meta.with_settings(agent.name, own), "Plan mode is on. `/plan off` ends it.")
+            before = own.get("permission_mode", "")
+            meta = meta.with_settings(agent.name, permission_mode=plan, mode_before_plan=before)
+        return Result(meta, "Plan mode is on. `/plan off` ends it.")
     if is_planning:
         configured = settings.require(config, replace(meta, settings_by_agent={}), agent)
-        meta = meta.with_settings(agent.name, settings.leave_plan(own, configured, known.offer))
+        back = settings.mode_after_plan(own, configured, known.offer)
+        meta = meta.with_settings(agent.name, permission_mode=back, mode_before_plan=None)
     mode = settings.require(config, meta, agent).permission_mode
     return Result(meta, "Plan mode is off." + (f" The mode is `{mode}`." if mode else ""))

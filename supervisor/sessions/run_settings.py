@@ -25,16 +25,19 @@ class RunSettings:
         self.wanted = self.provider.options().chosen
         started = record.options
         has_moved = meta.cwd not in ("", started.cwd)
-        own_settings = settings.own_digest(meta, record.agent)
-        self.session_has_changed = has_moved or own_settings != record.own_settings
+        is_unchanged = settings.was_started_with(record.own_settings, meta, record.agent)
+        self.session_has_changed = has_moved or not is_unchanged
         fixed = replace(self.provider, model=started.model, permission_mode=started.permission_mode)
         # Only the session's own choice is passed to a live process. A new config gets a new one.
         compared = fixed if self.session_has_changed else self.provider
         self._needs_new_process = has_moved or launch.digest(compared) != record.settings
         own = meta.settings_of(record.agent)
-        self._chooses_mode = own.permission_mode is not None
+        self._chooses_mode = "permission_mode" in own
         must_ask_again = meta.approvals and started.unattended and meta.approvals != "allow"
-        self._has_other_bounds = bool(must_ask_again) or own.sandbox not in (None, started.sandbox)
+        self._has_other_bounds = bool(must_ask_again) or own.get("sandbox") not in (
+            None,
+            started.sandbox,
+        )
         self._parser = parser
         self._config, self._record = config, record
         self._trust_list: object = UNSET  # This is the list's signature when we last judged.

@@ -395,7 +395,7 @@ class SessionCore:
         if (outline := self._outline()) and outline != self._last_outline:
             self._last_outline = outline
             self._news.watchers.note("sessions", self.id)
-        self._news.look_at_journal()
+        self._news.feed.look()
         self._sync_soon()
         self.text_path.close_taps()
         changed, self._changed = self._changed, trio.Event()

@@ -3,43 +3,22 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from typing import Literal
 
-from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import asdict, replace
+from msgspec import UNSET, json
+from msgspec.structs import replace
 
 from longwatch.parsers import Choice, Offer
-from longwatch.store.catalog import AgentRecord, AgentSettings, Approvals, Meta
+from longwatch.store.catalog import AgentRecord, Choices, Meta
 
 from ..config.keys import Config, Provider
+from ..config.session_settings import SETTINGS, Value
+from ..config.setting_structs import SettingsChange
 from ..errors import BadRequestError, CannotStartError, UnsupportedError
 
 MAX_VARIABLES = 100
 MAX_ENV_BYTES = 64 * 1024
 MAX_CHOICES_NAMED = 40
 RESERVED_PREFIX = "LONGWATCH_"  # An agent's processes are found by variables that start so.
-
-AgentSetting = Literal["model", "permission_mode", "sandbox"]
-AGENT_SETTINGS: tuple[AgentSetting, ...] = ("model", "permission_mode", "sandbox")
-
-
-class Change(Struct, frozen=True, kw_only=True):
-    """None gives a setting back to the project and the provider, and takes a variable away."""
-
-    model: str | UnsetType | None = UNSET
-    permission_mode: str | UnsetType | None = UNSET
-    sandbox: str | UnsetType | None = UNSET
-    approvals: Approvals | UnsetType | None = UNSET
-    env: Mapping[str, str | None] | UnsetType | None = UNSET
-
-    @property
-    def choices(self) -> dict[AgentSetting, str]:
-        """The values that the agent must offer."""
-        return {name: value for name in AGENT_SETTINGS if (value := getattr(self, name))}
-
-    @property
-    def takes_back_a_choice(self) -> bool:
-        return self.model is None or self.permission_mode is None
 
 
 def resolve(config: Config, meta: Meta, agent: str, provider_stamp: str) -> Provider | None:
@@ -50,14 +29,11 @@ def resolve(config: Config, meta: Meta, agent: str, provider_stamp: str) -> Prov
         return None
     if project := config.projects.get(meta.project):
         provider = project.adjust(provider, is_its_own=project.provider == name)
-    own = meta.settings_of(agent)
-    chosen = {name: value for name in AGENT_SETTINGS if (value := getattr(own, name))}
     return replace(
         provider,
-        approvals=meta.approvals or provider.approvals,
         env=provider.env | meta.env,
         env_files={k: source for k, source in provider.env_files.items() if k not in meta.env},
-        **chosen,
+        **{name: value for name, value in meta.settings_of(agent).items() if name in SETTINGS},
     )
 
 
@@ -69,57 +45,79 @@ def require(config: Config, meta: Meta, agent: AgentRecord) -> Provider:
 
 def own_digest(meta: Meta, agent: str) -> str:
     """It changes with the session's own settings, and is empty if it has none."""
-    own = meta.approvals, sorted(meta.env.items()), meta.settings_by_agent.get(agent)
-    return hashlib.sha256(repr(own).encode()).hexdigest()[:16] if any(own) else ""
+    own = meta.settings_of(agent), meta.env
+    return _digest(json.encode(own, order="sorted")) if any(own) else ""
 
 
-def apply(change: Change, meta: Meta, agent: str) -> Meta:
-    given = {name: value for name, value in asdict(change).items() if value is not UNSET}
+def was_started_with(recorded: str, meta: Meta, agent: str) -> bool:
+    """Whether a run's record has the digest of these settings, in today's form or in 63275e3's."""
+    own, names = (
+        meta.settings_by_agent.get(agent),
+        ("model", "permission_mode", "sandbox", "mode_before_plan"),
+    )
+    chosen = own and f"AgentSettings({', '.join(f'{k}={own.get(k)!r}' for k in names)})"
+    earlier = f"({meta.approvals!r}, {sorted(meta.env.items())!r}, {chosen or None})"
+    return recorded == own_digest(meta, agent) or (
+        not meta.settings and recorded == _digest(earlier.encode())
+    )
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def apply(change: SettingsChange, meta: Meta, agent: str) -> Meta:
     before = meta.settings_of(agent)
-    own = replace(before, **{name: given[name] for name in AGENT_SETTINGS if name in given})
-    if own.permission_mode != before.permission_mode:
-        own = replace(own, mode_before_plan=None)
-    if own.sandbox != before.sandbox:
+    for name, value in change.given.items():
+        if (choices := SETTINGS[name].choices) and value not in (None, *choices):
+            known = ", ".join(map(str, choices))
+            raise BadRequestError(f"{name} cannot be {value!r}; the choices are {known}")
+        meta = meta.with_settings(
+            agent if SETTINGS[name].scope == "agent" else None, **{name: value}
+        )
+    after = meta.settings_of(agent)
+    if after.get("permission_mode") != before.get("permission_mode"):
+        meta = meta.with_settings(agent, mode_before_plan=None)
+    if after.get("sandbox") != before.get("sandbox"):
         meta = replace(meta, grants=())  # They were given for what the old sandbox would allow.
-    if "env" in given:
-        merged = {} if given["env"] is None else meta.env | given["env"]
+    if change.env is not UNSET:
+        merged = {} if change.env is None else meta.env | change.env
         meta = replace(meta, env={k: value for k, value in merged.items() if value is not None})
         _check_environment(meta.env)
-    meta = replace(meta, approvals=given.get("approvals", meta.approvals))
-    return meta.with_settings(agent, own)
+    return meta
 
 
-def leave_plan(own: AgentSettings, configured: Provider, offer: Offer) -> AgentSettings:
-    """Back to the mode from before `/plan`, or else to the config's or the CLI's own."""
-    mode = own.mode_before_plan or None
-    if not mode and configured.permission_mode == offer.plan_mode:
+def mode_after_plan(own: Choices, configured: Provider, offer: Offer) -> Value | None:
+    """The mode from before `/plan`, or else the config's or the CLI's own."""
+    if (
+        not (mode := own.get("mode_before_plan") or None)
+        and configured.permission_mode == offer.plan_mode
+    ):
         others = (choice.id for choice in offer.modes if choice.id != offer.plan_mode)
         usual = offer.defaults.permission_mode
         mode = usual if usual not in (None, offer.plan_mode) else next(others, None)
-    return replace(own, permission_mode=mode, mode_before_plan=None)
+    return mode
 
 
-def choices_for(setting: AgentSetting, offer: Offer) -> tuple[Choice, ...]:
-    return {"model": offer.models, "permission_mode": offer.modes, "sandbox": offer.sandboxes}[
-        setting
-    ]
+def choices_for(setting: str, offer: Offer) -> tuple[Choice, ...]:
+    return tuple(getattr(offer, SETTINGS[setting].offered_as))
 
 
-def needs_survey(setting: AgentSetting, offer: Offer) -> bool:
+def needs_survey(setting: str, offer: Offer) -> bool:
     """Whether only the CLI itself can say which values are good."""
     is_known = {"model": offer.takes_any_model, "permission_mode": offer.lists_every_mode}
     return not is_known.get(setting, True)
 
 
-def is_offered(setting: AgentSetting, value: str, offer: Offer) -> bool:
+def is_offered(setting: str, value: str, offer: Offer) -> bool:
     is_free = setting == "model" and offer.takes_any_model
     return is_free or any(choice.id == value for choice in choices_for(setting, offer))
 
 
-def check(setting: AgentSetting, value: str, provider_name: str, offer: Offer) -> None:
+def check(setting: str, value: str, provider_name: str, offer: Offer) -> None:
     if is_offered(setting, value, offer):
         return
-    what = setting.replace("_", " ")
+    what = SETTINGS[setting].words
     if not (choices := choices_for(setting, offer)):
         raise UnsupportedError(f"not supported: {provider_name} has no choice of {what}")
     raise BadRequestError(

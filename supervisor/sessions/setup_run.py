@@ -13,18 +13,18 @@ from longwatch.store.records import CheckResult, utc_now
 from longwatch.store.runs import list_setups
 
 from ..processes import tree
+from ..processes.lasting_run import LastingRun
 from ..processes.process import end_run, readable_record
 from ..wording.text import one_line
 from .alarm import Alarm
-from .check_run import CheckRun
 from .live_agents import LiveAgents
 
 
-def find(layout: Layout, session_id: str) -> CheckRun | None:
+def find(layout: Layout, session_id: str) -> LastingRun | None:
     """The run that an earlier daemon left, if it goes on or has a result. It blocks."""
     disk.sweep(layout.setups(session_id))
     for directory in list_setups(layout, session_id):
-        if (record := readable_record(directory)) and (run := CheckRun.found(directory, record)):
+        if (record := readable_record(directory)) and (run := LastingRun.found(directory, record)):
             return run
     return None
 
@@ -37,7 +37,7 @@ def clear(layout: Layout, session_id: str) -> None:
 
 
 async def await_end(
-    run: CheckRun, agents: LiveAgents, timeout: float, alarm: Alarm, is_wanted: Callable[[], bool]
+    run: LastingRun, agents: LiveAgents, timeout: float, alarm: Alarm, is_wanted: Callable[[], bool]
 ) -> tuple[CheckResult, str, list[str]]:
     """The result, how it ended with its last output, and what it had left running.
 
@@ -45,7 +45,7 @@ async def await_end(
     """
     age = (utc_now() - run.process.record.started_at).total_seconds()
     deadline = trio.current_time() + timeout - max(0.0, age)
-    unwatch = run.watch(agents, alarm.ring)
+    unwatch = run.watch(agents.watch, alarm.ring)
     try:
         while not run.is_over and is_wanted() and trio.current_time() < deadline:
             await alarm.wait(deadline)
@@ -60,7 +60,7 @@ async def await_end(
         run.process.close()
 
 
-def _survivors(run: CheckRun) -> list[str]:
+def _survivors(run: LastingRun) -> list[str]:
     """The commands that a setup which has exited has left running. It blocks."""
     if run.exit_code is None:
         return []
@@ -72,7 +72,7 @@ def _survivors(run: CheckRun) -> list[str]:
     return [*dict.fromkeys(filter(None, commands))]
 
 
-def _keep_output(run: CheckRun) -> None:
+def _keep_output(run: LastingRun) -> None:
     directory = run.process.run
     run.process.cut_spool(run.process.spool_size)  # This frees its reserve.
     with directory.stdout.open("rb") as output:

@@ -22,7 +22,7 @@ from longwatch.store.runs import list_checks, list_setups
 from longwatch.store.worktrees.snapshots import (
     Undo,
     Workspace,
-    damaged,
+    damage,
     read_workspace,
     write_workspace,
 )
@@ -41,11 +41,6 @@ from .worktree_setup import WorktreeSetup
 LEAVING_SECONDS = 3.0  # What is not recorded by then is left to the next daemon.
 _FAILURES = (LongwatchError, StoreError, OSError)
 # This says what follows from a damaged record, by its name.
-_WITHOUT = {
-    "workspace": "the last turn's snapshot stands in for it, and `undo --redo` is lost",
-    "byproducts": "files that a check or the setup wrote now count as work",
-    "arrival": "`undo` and `fork` are refused until it is deleted",
-}
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -98,9 +93,8 @@ class WorktreeKeeper:
             if any(name.startswith(".") for name in disk.list_names(cache)):
                 snapshots.commands(*where).end_leftovers()  # A snapshot was cut off.
                 disk.sweep(cache)
-        for path in damaged(*where, with_turns=False):
-            action = _WITHOUT[path.stem.partition("-")[0]]
-            self._news.repaired(Repair(self._id, f"{path} is damaged", action))
+        for repair in damage(*where):
+            self._news.repaired(repair)
         workspace = read_workspace(*where)
         self._recorded_turn, self._checked_turn = workspace.turn_id, workspace.checked_id
         self._has_open_undo = bool(workspace.undo and not workspace.undo.is_done)

@@ -16,11 +16,11 @@ from longwatch.store.runs import list_setups
 
 from ..config.keys import Config, Project
 from ..errors import ConflictError
+from ..processes.lasting_run import LastingRun
 from ..workspaces import byproducts, copied_secrets, recorder
 from ..workspaces.threads import in_git_thread
-from . import command_files, setup_run
+from . import command_files, launch, setup_run
 from .alarm import Alarm
-from .check_run import CheckRun
 from .live_agents import LiveAgents
 from .project_folders import project_folders
 
@@ -79,16 +79,16 @@ class WorktreeSetup:
         finally:
             self.may_have_run = False  # A failure must not hold up the session for ever.
 
-    async def _start(self, command: str, folder: Path, worktree: Worktree) -> CheckRun:
+    async def _start(self, command: str, folder: Path, worktree: Worktree) -> LastingRun:
         # What a person mended after the last attempt must not pass for this one's.
         await self._in_thread(recorder.record_start, worktree)
         self.may_have_run = True
-        start = partial(CheckRun.of_command, cwd=str(folder))
+        start = partial(launch.start_command, cwd=str(folder))
         async with self._writing() as ledger:
             runs = self._layout.setups(self._id)
             return await to_thread.run_sync(start, self._config, ledger, runs, command)
 
-    async def _follow(self, run: CheckRun, project: Project, worktree: Worktree) -> str:
+    async def _follow(self, run: LastingRun, project: Project, worktree: Worktree) -> str:
         """It returns what to say of a setup that passed, and nothing if it was stopped."""
         result, text, left = await setup_run.await_end(
             run, self._agents, project.setup_timeout, self.alarm, self._is_wanted

@@ -59,7 +59,7 @@ async def waiting(thread: Thread) -> list[schemas.Approval]:
     if not (thread.record.cards and thread.has_session):
         return []
     try:
-        session = await thread.workspace.service.anywhere.get_session(thread.session)
+        session = await thread.hosted.get_session()
     except MissingError:
         return []
     return [approval for approval in session.approvals if approval.id in thread.record.cards]
@@ -78,6 +78,4 @@ async def give(
         thread.whisper(user, mrkdwn.escape(f"Noted: {noted}\nNext: {one_line(left[0], 300)}"))
     else:
         decision = schemas.NewDecision(decision="allow", answers=answers, by=by)
-        await thread.workspace.service.anywhere.decide(
-            thread.session, approval.id, decision, thread.asker
-        )
+        await thread.hosted.decide(approval.id, decision, thread.asker)

@@ -7,9 +7,9 @@ from decimal import Decimal
 
 import structlog
 
+from ..background.record_saver import RecordSaver
 from .errors import Reach, RefusedError
 from .rate_limits import Priority
-from .record_files import Saver
 from .records import LIVE_THREAD_SECONDS, ThreadRecord, Watermarks, session_for, when
 from .thread import Thread, Workspace
 from .web import PAGE, Json
@@ -33,7 +33,7 @@ class CatchUp:
         workspace: Workspace,
         threads: Mapping[str, Thread],
         marks: Watermarks,
-        file: Saver,
+        file: RecordSaver[Watermarks],
         offer: Offer,
     ) -> None:
         self._workspace, self._web = workspace, workspace.web

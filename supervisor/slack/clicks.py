@@ -1,7 +1,6 @@
 """Carries out a click on one of a card's buttons."""
 
-from ..background.retried_task import TargetError
-from ..errors import ConflictError, LongwatchError, MissingError
+from ..errors import ConflictError, LongwatchError, MissingError, TargetError
 from ..service import schemas
 from ..wording.request_facts import FILES_CHANGED
 from . import answers, cards, lost_records, mrkdwn
@@ -26,16 +25,16 @@ async def obey(thread: Thread, click: Click, user: str, state: Json) -> None:
 
 
 async def _decide(thread: Thread, click: Click, user: str, state: Json) -> None:
-    service, by = thread.workspace.service.anywhere, await thread.workspace.signature(user)
+    by = await thread.workspace.signature(user)
     if thread.record.guest and not thread.record.guest_created_at:
         await lost_records.ensure_whole(thread)
     if not thread.has_session:
         raise MissingError(f"the session {thread.session} was removed")
     if click.question is None:
         decision = schemas.NewDecision(decision=click.decision, by=by)
-        await service.decide(thread.session, click.approval, decision, thread.asker)
+        await thread.hosted.decide(click.approval, decision, thread.asker)
         return
-    session = await service.get_session(thread.session)
+    session = await thread.hosted.get_session()
     approval = {item.id: item for item in session.approvals}[click.approval]
     question = approval.questions[click.question]
     chosen = cards.ticked(state, click.question) if click.submits else [click.option]

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from longwatch.store.records import utc_now
 
+from ..config.session_settings import SETTINGS, chosen_in, shown_value
 from ..errors import ConflictError
 from ..service import schemas
-from ..service.hosts.anywhere import is_remote
 from ..wording.text import code_block, one_line, plural
 from ..wording.work_facts import describe_work
 from . import answers, patches
@@ -74,18 +74,18 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         return ""
     refuse_if_late(thread, message, command)
     await thread.ensure_session()
-    service, name = thread.workspace.service.anywhere, thread.session
+    hosted = thread.hosted
     by = await thread.workspace.signature(message.user)
     if command == "stop":
         return await _stop(
             thread, message, schemas.StopRequest(all=argument.lower() == "all", by=by)
         )
     if command == "resume":
-        released = (await service.resume(name, by, thread.asker)).released
+        released = (await hosted.resume(schemas.ResumeRequest(by=by), thread.asker)).released
         return f"Released {plural(len(released), 'message')}." if released else "Nothing is held."
     if command == "new":
-        await service.stop(name, schemas.StopRequest(all=True, by=by), thread.asker)
-        await service.reset(name, thread.asker)
+        await hosted.stop(schemas.StopRequest(all=True, by=by), thread.asker)
+        await hosted.reset(thread.asker)
         return "The conversation starts afresh."
     if command == "answer":
         if not argument:
@@ -94,23 +94,21 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
             raise ConflictError("no question was waiting when this was written")
         return ""
     if command == "agent" and argument:
-        session = await service.choose_agent(name, schemas.AgentChoice(name=argument), thread.asker)
+        session = await hosted.choose_agent(schemas.AgentChoice(name=argument), thread.asker)
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
-    providers = () if is_remote(name) else thread.workspace.service.config.providers
-    return _status(await service.get_session(name), providers)
+    return _status(await hosted.get_session(), hosted.known_providers)
 
 
 async def _stop(thread: Thread, message: Incoming, request: schemas.StopRequest) -> str:
     """Background work that this ends is named by a system turn, which no crash can lose."""
-    service = thread.workspace.service.anywhere
     if not request.all and await _was_stopped(thread, message):
         return ""
-    result = await service.stop(thread.session, request, thread.asker)
+    result = await thread.hosted.stop(request, thread.asker)
     if result.cancelled:
         return f"Cancelled {plural(len(result.cancelled), 'queued message')}."
     if result.stopped:
         return ""
-    work = _background(await service.get_session(thread.session))
+    work = _background(await thread.hosted.get_session())
     return f"No turn is running. {work}" if work else "Nothing is running."
 
 
@@ -122,8 +120,9 @@ def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     facts += [fact for fact in (held, usage, cost, session.blocked) if fact]
     settings = session.settings
     chosen = [f"Model {_setting(settings.model)}", f"mode {_setting(settings.permission_mode)}"]
-    chosen.append(f"approvals {_setting(settings.approvals)}")
-    chosen += [f"sandbox {_setting(settings.sandbox)}"] if settings.sandbox else []
+    for name, value in chosen_in(settings).items():
+        if name not in ("model", "permission_mode") and value is not None:
+            chosen.append(f"{SETTINGS[name].words} {_setting(shown_value(value))}")
     known = ", ".join(f"`{provider}`" for provider in providers)
     where = f"Session `{session.id}`, in `{session.cwd}`." + f" Providers: {known}." * bool(known)
     parts = [" · ".join(facts), " · ".join(chosen), _background(session), where]
@@ -150,10 +149,10 @@ async def _first_aim(thread: Thread, message: Incoming, target: str) -> str:
 
 
 async def _was_stopped(thread: Thread, message: Incoming) -> bool:
-    service, now = thread.workspace.service.anywhere, utc_now().isoformat()
+    now = utc_now().isoformat()
     if (first_tried := await _first_aim(thread, message, now)) == now:
         return False
-    if any(event.type == "stop" for event in (await service.get_session(thread.session)).events):
+    if any(event.type == "stop" for event in (await thread.hosted.get_session()).events):
         return True
-    page = await service.turns(thread.session, TURNS_SEARCHED, "newest")
+    page = await thread.hosted.turns(TURNS_SEARCHED, "newest")
     return any(turn.status and turn.ts > datetime.fromisoformat(first_tried) for turn in page.turns)

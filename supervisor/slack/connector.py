@@ -1,6 +1,7 @@
 """Ties the link, the threads and the sessions together, and decides what is let in."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +12,15 @@ from trio import to_thread
 
 from longwatch.parsers.wire import as_object
 from longwatch.store import Repair
+from longwatch.store.errors import NewerFormatError
 
+from ..background.backoff import Backoff
+from ..background.health import Description, Fault
+from ..background.record_saver import RecordSaver
 from ..background.retried_task import RetriedTask
 from ..config.host_names import split
 from ..config.keys import SlackSettings
-from ..errors import ConfigError
-from ..service.hosts.anywhere import is_remote
+from ..errors import ConfigError, TargetError
 from ..service.hosts.subscription import Subscription
 from ..service.service import Service
 from . import clicks, content, inbound, loader
@@ -27,12 +31,12 @@ from .indicators import Indicators
 from .link import Link
 from .notices import Announcer, Channels
 from .outbound import Outgoing
-from .record_files import NewerRecordError, Saver
 from .records import (
     LIVE_THREAD_SECONDS,
+    MARKS_FILE,
+    REBUILT,
     SESSION,
     TS,
-    VERSION,
     Incoming,
     ThreadRecord,
     Watermarks,
@@ -45,57 +49,60 @@ from .records import (
 from .thread import Thread, Workspace
 from .web import Json, open_web
 
-FIRST_RESTART_SECONDS, RESTART_SECONDS = 1.0, 5.0
+RESTART_SECONDS = 0.5, 3.0
+REMEDY = "run `longwatch slack check`, and then `longwatch restart`"
 NOT_ALLOWED = "You are not on this longwatch's allowlist (slack.allow_users)."
 TOO_NEW = "A newer longwatch wrote this thread's record, so this one cannot serve the thread."
 
 log = structlog.get_logger()
 
 
-async def run_slack(service: Service, settings: SlackSettings, channels: Channels) -> None:
+def start_slack(
+    service: Service, settings: SlackSettings, channels: Channels, nursery: trio.Nursery
+) -> None:
     """Whatever happens in here, the rest of the daemon goes on."""
 
-    def report(state: str) -> None:
-        if service.connectors.get("slack", list)() != [state]:
-            log.error("slack is not working", reason=state)
-        service.connectors["slack"] = lambda: [state]
+    async def serve() -> None:
+        try:
+            refusal = await _serve(service, settings, channels, task.note_recovery)
+        except (ConfigError, RefusedError, OutageError) as error:
+            is_fatal = isinstance(error, RefusedError) and error.reach is Reach.FATAL
+            if not (is_fatal or isinstance(error, ConfigError)):
+                raise TargetError(str(error)) from None
+            refusal = str(error)
+        finally:
+            part.show("reconnecting")
+        log.error("slack is not working", reason=refusal)
+        part.show("refused", Fault("", refusal, REMEDY))
 
-    service.connectors["slack"] = lambda: ["connecting"]
+    (part := service.background.part("slack")).show("connecting")
     if not settings.allow_users:
         log.warning("slack.allow_users is empty, so nobody is let in")
-    pause = FIRST_RESTART_SECONDS
-    while True:
-        try:
-            async with open_web(settings) as web:
-                me = await web.call("auth.test")
-                async with trio.open_nursery() as nursery:
-                    indicators = Indicators(web, nursery)
-                    workspace = Workspace(
-                        service, settings, web, indicators, me["team_id"], me["user_id"]
-                    )
-                    try:
-                        refusal = await Connector(workspace, nursery).run(channels)
-                    finally:
-                        channels.disconnect()
-                    nursery.cancel_scope.cancel()
-            return report(refusal)
-        except ConfigError as error:
-            return report(f"refused: {error}")
-        except (RefusedError, OutageError) as error:
-            if isinstance(error, RefusedError) and error.reach is Reach.FATAL:
-                return report(f"refused: {error}")
-            report(f"reconnecting: {error}")
-        except Exception:
-            log.error("slack connector failed", exc_info=True)
-            report("restarting after an error; see the log")
-        await trio.sleep(pause)
-        pause = RESTART_SECONDS
+    task = RetriedTask(nursery, part, "", serve, backoff=Backoff(*RESTART_SECONDS))
+    task.request()
+
+
+async def _serve(
+    service: Service, settings: SlackSettings, channels: Channels, on_ready: Callable[[], None]
+) -> str:
+    async with open_web(settings) as web:
+        me = await web.call("auth.test")
+        async with trio.open_nursery() as nursery:
+            indicators = Indicators(web, nursery)
+            workspace = Workspace(service, settings, web, indicators, me["team_id"], me["user_id"])
+            try:
+                refusal = await Connector(workspace, nursery).run(channels, on_ready)
+            finally:
+                channels.disconnect()
+            nursery.cancel_scope.cancel()
+    return refusal
 
 
 class Connector:
     def __init__(self, workspace: Workspace, nursery: trio.Nursery) -> None:
         self._workspace, self._service, self._nursery = workspace, workspace.service, nursery
         self._directory = Path(workspace.service.config.state_dir, "slack", workspace.team)
+        self._part = workspace.service.background.part("slack")
         self._threads: dict[str, Thread] = {}
         self._intake: dict[str, RetriedTask] = {}
         self._delivery: dict[str, Subscription] = {}
@@ -103,26 +110,30 @@ class Connector:
             str, list[Subscription]
         ] = {}  # The keys name no host. A guest may have several threads.
         self._started = f"{time.time():.6f}"
-        self._marks = Watermarks(version=VERSION, since=self._started)
+        self._marks = Watermarks(since=self._started)
         self._too_new: dict[str, str] = {}
         self._repairs: list[Repair] = []
 
-    async def run(self, channels: Channels) -> str:
+    async def run(self, channels: Channels, on_ready: Callable[[], None]) -> str:
         """Returns why it cannot go on, if that ever happens."""
-        workspace, path = self._workspace, self._directory / loader.MARKS_FILE
+        workspace, path = self._workspace, self._directory / loader.MARKS_NAME
         changed: set[str] = set()
         try:
-            with self._service.anywhere.watching(changed.add):
+            with self._service.hosts.watching(changed.add):
                 records = await to_thread.run_sync(self._load)
-        except NewerRecordError as error:
-            return f"refused: {error}"
+        except NewerFormatError as error:
+            return str(error)
         for record, is_behind in records:
             self._add(record)
             if record.pending or record.lost_at:
                 self._intake[record.name].request()
-            if is_behind or record.session in changed or self._service.is_active(record.session):
+            if (
+                is_behind
+                or record.session in changed
+                or self._service.sessions.is_active(record.session)
+            ):
                 self._nudge(record.session)
-        self._marks_file = Saver(path, self._marks)
+        self._marks_file = RecordSaver(MARKS_FILE, path, self._marks)
         self._announcer = Announcer(
             workspace, self._threads, self._marks, self._marks_file, self._add
         )
@@ -132,14 +143,15 @@ class Connector:
             await fetch.run()
             return workspace.settings.catch_up_interval
 
-        catching_up = RetriedTask(self._nursery, "slack", "catch-up", catch_up)
+        catching_up = RetriedTask(self._nursery, self._part, "catch-up", catch_up)
         link = Link(workspace.web, self._handle, catching_up.request)
-        self._service.connectors["slack"] = lambda: [link.state, *self._faults(catching_up, fetch)]
-        with self._service.anywhere.watching(self._nudge):
+        self._part.describe = partial(self._describe, link, fetch)
+        with self._service.hosts.watching(self._nudge):
             await self._marks_file.save()
             channels.connect(self._announcer)
+            on_ready()
             await link.run()
-        return link.state
+        return link.fault
 
     def _load(self) -> list[tuple[ThreadRecord, bool]]:
         """Each record, and whether its thread is behind its session. This blocks."""
@@ -153,15 +165,14 @@ class Connector:
         for record in loaded.threads:
             owed = (record.notes, record.diffs, record.posting, record.cards, record.progress_ts)
             is_owing = any(owed) or bool(record.lost_at)
-            if is_remote(record.session):  # Only its host can tell, so each recent thread asks.
+            hosted = self._service.hosts.session(record.session)
+            if hosted.is_removed and self._can_forget(record):
+                (self._directory / f"{record.file_stem}.json").unlink()
+            elif (end := hosted.known_end) is None:  # Each recent thread then asks its host.
                 age = when(self._started) - when(record.last_activity)
                 found.append((record, is_owing or age < LIVE_THREAD_SECONDS))
-                continue
-            end = self._service.end_of_history(record.session)
-            if end is None and self._can_forget(record):
-                (self._directory / f"{record.file_stem}.json").unlink()
             else:
-                found.append((record, is_owing or str(end or 0) != record.cursor))
+                found.append((record, is_owing or str(end) != record.cursor))
         return found
 
     def _can_forget(self, record: ThreadRecord) -> bool:
@@ -177,10 +188,10 @@ class Connector:
         name = record.name
         thread = self._threads[name] = Thread(self._workspace, self._directory, record, self._nudge)
         self._intake[name] = RetriedTask(
-            self._nursery, "slack", name, partial(inbound.take_pending, thread)
+            self._nursery, self._part, name, partial(inbound.take_pending, thread)
         )
         self._delivery[name] = Subscription(
-            self._nursery, "slack", self._service, lambda: record.session, record, Outgoing(thread)
+            self._nursery, self._part, lambda: thread.hosted, record, Outgoing(thread)
         )
         self._by_session.setdefault(split(record.session)[1], []).append(self._delivery[name])
         return thread
@@ -193,13 +204,13 @@ class Connector:
         self._repairs.append(repair)
         self._service.report(repair)
 
-    def _faults(self, catching_up: RetriedTask, fetch: CatchUp) -> list[str]:
-        tasks = [("catch-up", catching_up), *self._intake.items(), *self._delivery.items()]
-        return [
-            *(f"{session}: {task.fault}" for session, task in tasks if task.fault),
-            *(f"catch-up in {channel}: {why}" for channel, why in fetch.refusals.items()),
-            *(f"{session}: {why}" for session, why in self._too_new.items()),
-            *(f"{repair.session}: {repair.fault}; {repair.action}" for repair in self._repairs),
+    def _describe(self, link: Link, fetch: CatchUp) -> Description:
+        refused = ((f"catch-up in {channel}", why) for channel, why in fetch.refusals.items())
+        return link.state, [
+            *([Fault("", link.fault, "it connects again by itself")] if link.fault else []),
+            *(Fault(*pair, "run `longwatch slack check`", "warning") for pair in refused),
+            *(Fault(*pair, "upgrade longwatch") for pair in self._too_new.items()),
+            *(Fault(r.session, f"{r.fault}; {r.action}", level="note") for r in self._repairs),
         ]
 
     # What Slack sends. When one of these returns, the envelope is acknowledged.
@@ -259,9 +270,11 @@ class Connector:
         name, guest = session_for(channel, root), ""
         if name not in self._threads and may_have_guest:
             guest = await self._announcer.guest_of(channel, root)
-        if name in self._threads or not (guest or self._service.end_of_history(name) is not None):
+        if name in self._threads or not (
+            guest or self._service.sessions.end_of_history(name) is not None
+        ):
             return self._threads.get(name)
-        self._report(Repair(guest or name, "its Slack record is missing", loader.REBUILT))
+        self._report(Repair(guest or name, "its Slack record is missing", REBUILT))
         thread = self._add(stand_in(channel, root, self._started, guest))
         self._intake[name].request()
         thread.nudge()
@@ -269,7 +282,6 @@ class Connector:
 
     def _join(self, channel: str, root: str, mention: Incoming) -> Thread:
         record = ThreadRecord(
-            version=VERSION,
             channel=channel,
             ts=root,
             joined=mention.ts,

@@ -4,7 +4,7 @@ from enum import Enum
 
 from longwatch.parsers.wire import Json
 
-from ..background.retried_task import TargetError, TargetRefusedError
+from ..errors import TargetError, TargetRefusedError
 
 
 class Reach(Enum):

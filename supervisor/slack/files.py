@@ -67,6 +67,5 @@ async def _download(thread: Thread, file: File, address: str) -> str:
             if is_page and not is_expected:
                 raise BadRequestError(f"Slack sent a sign-in page; {SCOPE_ADVICE}")
 
-        service = thread.workspace.service.anywhere
-        stored = await service.upload(thread.session, file.name or "file", file.mimetype, checked())
+        stored = await thread.hosted.upload(file.name or "file", file.mimetype, checked())
         return stored.stored_name

@@ -155,7 +155,7 @@ async def _send(thread: Thread, message: Incoming, request: schemas.NewMessage) 
     author = await thread.workspace.signature(message.user)
     request = replace(request, id=thread.message_id(message.ts), source="slack", author=author)
     await thread.note_asked(message.ts)
-    await thread.workspace.service.anywhere.send(thread.session, request, thread.asker)
+    await thread.hosted.send(request, thread.asker)
 
 
 async def _decoded(thread: Thread, markup: str) -> str:

@@ -9,13 +9,14 @@ from httpx2.websockets import AsyncWebSocketSession
 
 from longwatch.parsers import wire
 
+from ..background.backoff import Backoff
 from .errors import OutageError, Reach, RefusedError
 from .web import Json, Web
 
 HELLO_SECONDS = 20
 OVERLAP_SECONDS = 12  # Slack warns about 10 s before it closes a link
 HEALTHY_SECONDS = 10
-LONGEST_BACKOFF_SECONDS = 15
+FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 0.2, 15
 
 log = structlog.get_logger()
 
@@ -41,21 +42,23 @@ class Link:
     def __init__(
         self, web: Web, handle: Callable[[Json], Awaitable[None]], on_connect: Callable[[], None]
     ) -> None:
-        self.state = "connecting"
+        self.state = "connecting"  # It may also be connected, reconnecting or refused.
+        self.fault = ""
         self._web, self._handle, self._on_connect = web, handle, on_connect
         self._open = 0
 
     async def run(self) -> None:
         """Returns only if the app token is refused for good."""
-        backoff = 0.0
+        backoff = Backoff(FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
         async with trio.open_nursery() as nursery:
-            while not self.state.startswith("refused"):
-                await trio.sleep(backoff * random.uniform(0.5, 1))
+            while self.state != "refused":
                 began, wants_successor = trio.current_time(), trio.Event()
                 nursery.start_soon(self._hold, wants_successor)
                 await wants_successor.wait()
-                was_healthy = trio.current_time() - began > HEALTHY_SECONDS
-                backoff = 0 if was_healthy else min(LONGEST_BACKOFF_SECONDS, backoff * 2 or 0.2)
+                if trio.current_time() - began > HEALTHY_SECONDS:
+                    backoff.reset()
+                elif self.state != "refused":
+                    await trio.sleep(backoff.next() * random.uniform(0.5, 1))
 
     async def _hold(self, wants_successor: trio.Event) -> None:
         problem = "closed"
@@ -70,11 +73,11 @@ class Link:
         except Exception as error:  # whatever ended it, the answer is a new link
             problem = describe(error)
             if isinstance(error, RefusedError) and error.reach is Reach.FATAL:
-                self.state = f"refused: {error}"
-        if not self._open and not self.state.startswith("refused"):
-            if self.state != f"reconnecting: {problem}":
+                self.state, self.fault = "refused", str(error)
+        if not self._open and self.state != "refused":
+            if self.fault != problem:
                 log.warning("slack link lost", reason=problem)
-            self.state = f"reconnecting: {problem}"
+            self.state, self.fault = "reconnecting", problem
         wants_successor.set()
 
     async def _listen(self, socket: AsyncWebSocketSession, wants_successor: trio.Event) -> None:
@@ -84,7 +87,7 @@ class Link:
             while True:
                 frame = wire.decode((await socket.receive_text()).encode()) or {}
                 if frame.get("type") == "hello":
-                    scope.deadline, self.state = float("inf"), "connected"
+                    scope.deadline, self.state, self.fault = float("inf"), "connected", ""
                     log.info("slack connected")
                     if (links := frame.get("num_connections", 1)) > self._open:
                         log.warning("another daemon may be using this Slack app", links=links)

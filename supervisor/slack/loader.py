@@ -5,22 +5,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from longwatch.store import Repair, disk
+from longwatch.store.errors import CorruptError, NewerFormatError
+from longwatch.store.record_file import set_aside
 
-from ..errors import DamagedError
-from . import record_files
-from .record_files import NewerRecordError
 from .records import (
     FILE_STEM,
     LIVE_THREAD_SECONDS,
-    VERSION,
+    MARKS_FILE,
+    REBUILT,
+    THREAD_FILE,
     ThreadRecord,
     Watermarks,
     stand_in,
     when,
 )
 
-MARKS_FILE = "channels.json"
-REBUILT = "the record is rebuilt from the thread and the session, and no message runs again"
+MARKS_NAME = "channels.json"
 
 
 @dataclass
@@ -32,17 +32,17 @@ class Loaded:
 
 
 def load(directory: Path, now: str) -> Loaded:
-    """This blocks. It raises `NewerRecordError` if the file that all threads share is too new."""
+    """This blocks. It raises `NewerFormatError` if the file that all threads share is too new."""
     disk.make_directory(directory)
-    loaded = Loaded(Watermarks(version=VERSION, since=now))
+    loaded = Loaded(Watermarks(since=now))
     marks_fault = ""
     try:
-        loaded.marks = record_files.read(directory / MARKS_FILE, Watermarks)
+        loaded.marks = MARKS_FILE.read(directory / MARKS_NAME)
     except FileNotFoundError as error:
         marks_fault = f"{error.filename} is missing"
-    except DamagedError as error:
-        marks_fault = str(error)
-        record_files.set_aside(directory / MARKS_FILE)
+    except (CorruptError, IsADirectoryError, PermissionError) as error:
+        marks_fault = _damage(directory / MARKS_NAME, error)
+        set_aside(directory / MARKS_NAME)
     disk.sweep(directory)
     for path in sorted(directory.glob("slack-*.json")):
         _load_thread(path, now, loaded)
@@ -59,14 +59,14 @@ def _load_thread(path: Path, now: str, loaded: Loaded) -> None:
         loaded.repairs.append(Repair(path.stem, f"{path} is named for no thread", "ignored it"))
         return
     try:
-        loaded.threads.append(record_files.read(path, ThreadRecord))
-    except NewerRecordError as error:
+        loaded.threads.append(THREAD_FILE.read(path))
+    except NewerFormatError as error:
         loaded.too_new[named["name"]] = str(error)
-    except (DamagedError, OSError) as error:
-        record_files.set_aside(path)
+    except (CorruptError, OSError) as error:
+        set_aside(path)
         loaded.threads.append(stand_in(named["channel"], named["ts"], now, named["guest"] or ""))
         loaded.repairs.append(
-            Repair(loaded.threads[-1].session, str(error), f"set it aside; {REBUILT}")
+            Repair(loaded.threads[-1].session, _damage(path, error), f"set it aside; {REBUILT}")
         )
 
 
@@ -75,3 +75,7 @@ def _last_activity(threads: list[ThreadRecord], now: str) -> str:
     oldest_kept = str(when(now) - LIVE_THREAD_SECONDS)
     last = max((record.last_activity for record in threads), key=when, default=now)
     return min(max(last, oldest_kept, key=when), now, key=when)
+
+
+def _damage(path: Path, error: CorruptError | OSError) -> str:
+    return str(error if isinstance(error, CorruptError) else CorruptError(path, None, str(error)))

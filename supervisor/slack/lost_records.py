@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from longwatch.parsers.wire import as_objects
 
-from ..config.host_names import ANY_HOST, qualified, split
-from ..errors import HostDownError, MissingError
+from ..errors import MissingError
 from . import commands, mrkdwn
 from .errors import RefusedError
 from .rate_limits import Priority
@@ -56,33 +55,15 @@ async def ensure_whole(thread: Thread) -> None:
 
 async def _find_host(thread: Thread) -> None:
     """It raises while a host that may have the session is away, and is then tried again."""
-    record, anywhere = thread.record, thread.workspace.service.anywhere
-    wanted = thread.workspace.settings.target_for(record.channel).host
-    if record.guest or record.host or not wanted or not (others := anywhere.others):
-        return
-    hosts, away = [wanted], None
-    if wanted == ANY_HOST:
-        placed = others.outbox.of_session(qualified(ANY_HOST, record.name))
-        hosts = [split(letter.session)[0] for letter in placed if letter.status == "accepted"]
-        members = await others.known_members()
-        hosts = hosts or [name for name, facts in members.items() if facts.version]
-    for host in hosts:
-        try:
-            await anywhere.get_session(qualified(host, record.name))
-        except MissingError:
-            continue
-        except HostDownError as error:
-            away = error
-        else:
-            record.host = "" if host == others.name else host
-            return
-    if away:
-        raise away
+    record, workspace = thread.record, thread.workspace
+    if not (record.guest or record.host):
+        wanted = workspace.settings.target_for(record.channel).host
+        record.host = await workspace.service.hosts.find(wanted, record.name)
 
 
 async def _start_from_now(thread: Thread, reason: str) -> None:
     record = thread.record
-    record.cursor = str(await thread.workspace.service.anywhere.end_of_history(thread.session))
+    record.cursor = str(await thread.hosted.end_of_history())
     record.closed_to = record.lost_at
     record.pending = [m for m in record.pending if when(m.ts) > when(record.lost_at)]
     advice = f"If something above has no answer, see `longwatch show {thread.session}`."
@@ -91,7 +72,7 @@ async def _start_from_now(thread: Thread, reason: str) -> None:
 
 async def _find_delivered(thread: Thread, posts: list[Json]) -> None:
     """Every post of ours names what it delivered, in its metadata or as its file's name."""
-    record, service = thread.record, thread.workspace.service
+    record = thread.record
     shown = replace(record, sent={}, last_pieces={})  # It gathers every text, and few are kept.
     for post in posts:
         delivery, end = delivery_of(post)
@@ -108,7 +89,7 @@ async def _find_delivered(thread: Thread, posts: list[Json]) -> None:
         record.last_post = post["ts"]
     cursor, cursor_ts = "0", None
     with contextlib.suppress(MissingError):
-        while found := await service.anywhere.turn_after(thread.session, cursor, cursor_ts):
+        while found := await thread.hosted.turn_after(cursor, cursor_ts):
             turn, after = found
             # Delivery goes on from the last one, which may be partly posted.
             if keys := shown.sent.keys() & {turn.id, closing_key(turn.id)}:
@@ -159,7 +140,7 @@ async def _find_taken(thread: Thread, shown: list[Json], posts: list[Json]) -> N
     record.closed_to, record.caught_up = closed_to, closed_to or record.caught_up
     record.pending = missed + [m for m in record.pending if when(m.ts) > when(closed_to)]
     if not posts and not taken:  # the session was begun elsewhere, so its past is not owed here
-        record.cursor = str(await workspace.service.anywhere.end_of_history(thread.session))
+        record.cursor = str(await thread.hosted.end_of_history())
     if in_doubt:
         thread.reply(f"lost-{record.lost_at}", _name_them(in_doubt))
 

@@ -16,15 +16,14 @@ from longwatch.store.layout import is_id
 from ..automation.notifications import notices
 from ..automation.notifications.notices import Notice
 from ..automation.notifications.targets import NotTakenError, Target
+from ..background.record_saver import RecordSaver
 from ..config.host_names import split
 from ..errors import LongwatchError
-from ..service.hosts.anywhere import is_remote
 from . import mrkdwn
 from .catch_up import CLOCK_SLACK_SECONDS
 from .errors import Reach, RefusedError
 from .rate_limits import Priority
-from .record_files import Saver
-from .records import VERSION, ThreadRecord, Watermarks, session_for, when
+from .records import ThreadRecord, Watermarks, session_for, when
 from .thread import EVENT_TYPE, SETTLE_SECONDS, Thread, Workspace, delivery_of, guest_named_by
 from .web import Json, Web
 
@@ -68,7 +67,7 @@ class Announcer:
         workspace: Workspace,
         threads: Mapping[str, Thread],
         marks: Watermarks,
-        marks_file: Saver,
+        marks_file: RecordSaver[Watermarks],
         add: Callable[[ThreadRecord], Thread],
     ) -> None:
         self._workspace, self._web, self._threads = workspace, workspace.web, threads
@@ -145,12 +144,15 @@ class Announcer:
         return guest
 
     def _created_at(self, about: Notice | SessionEvent) -> str:
-        """It is empty if the session is gone, even if a later one has its name."""
-        if is_remote(about.session):  # Its thread asks its host, before it sends anything.
-            return ""
+        """It is empty if the session is gone, even if a later one has its name.
+
+        So it is for another host's, whose thread asks that host before it sends anything.
+        """
         with contextlib.suppress(LongwatchError):  # A damaged one gets its notice all the same.
             created_at = (
-                self._workspace.service.stored.created_at(about.session) if about.session else None
+                self._workspace.service.hosts.session(about.session).known_creation
+                if about.session
+                else None
             )
             if created_at and created_at <= about.at:
                 return created_at.isoformat()
@@ -178,7 +180,6 @@ class Announcer:
     async def _open(self, channel: str, ts: str, session: str, created_at: str) -> Thread:
         service = self._workspace.service
         record = ThreadRecord(
-            version=VERSION,
             channel=channel,
             ts=ts,
             joined=ts,
@@ -186,9 +187,9 @@ class Announcer:
             guest=session,
             guest_created_at=created_at,
         )
-        if not is_remote(session):  # Its past is not owed. Another host's is read and passed over.
-            end = service.end_of_history(session) or 0
-            for last in await service.stored.turns_before(session, end, 1):
+        # Its past is not owed. Another host's is read and passed over.
+        if end := service.hosts.session(session).known_end:
+            for last in await service.history.turns_before(session, end, 1):
                 record.cursor, record.cursor_ts = str(end), last.ts
         return self._threads.get(session_for(channel, ts)) or self._add(record)
 

@@ -34,7 +34,7 @@ class Outgoing:
 
     def __init__(self, thread: Thread) -> None:
         self._thread, self._record = thread, thread.record
-        self._service, self._web = thread.workspace.service.anywhere, thread.workspace.web
+        self._web = thread.workspace.web
         self._status: tuple[str, float] = ("", 0.0)
         self._busy_since: float | None = None
         self._progress, self._progress_at = "", 0.0
@@ -57,12 +57,12 @@ class Outgoing:
             await long_posts.deliver(thread, turn.id, markdown)
         if turn.role == "assistant":
             # The answer is out before this waits for the snapshot of its files.
-            changes = await self._service.changes_of_turn(thread.session, turn.id)
+            changes = await thread.hosted.changes_of_turn(turn.id)
             if changes and changes.files:
                 await long_posts.close_with(thread, turn.id, markdown, str(changes))
         if turn.outcome == "answered":  # Slack shows what is unread. A failure stays new as well.
             with contextlib.suppress(LongwatchError):
-                await self._service.see(thread.session, turn.id)
+                await thread.hosted.see(turn.id)
         # Nothing waits from here until the cursor has moved, so no save can hold only one change.
         record.forget_text(turn.id)
         if turn.status:
@@ -164,7 +164,7 @@ class Outgoing:
     async def _events_of(self, approval_id: str, session: SessionView) -> list[TurnEvent]:
         events = [event for event in session.events if event.approval_id == approval_id]
         if not events:
-            page = await self._service.turns(session.id, TURNS_SEARCHED, "newest")
+            page = await self._thread.hosted.turns(TURNS_SEARCHED, "newest")
             events = [e for turn in page.turns for e in turn.events if e.approval_id == approval_id]
         return events
 

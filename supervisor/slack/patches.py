@@ -41,7 +41,7 @@ async def _upload(thread: Thread, key: str, turn: int | None) -> str:
     """What to say if it posted nothing."""
     try:
         _check_session(thread)
-        patch = await thread.workspace.service.anywhere.patch(thread.session, turn, thread.asker)
+        patch = await thread.hosted.patch(turn, thread.asker)
     except (UnavailableError, DiskError):
         raise  # It stays owed.
     except LongwatchError as error:

@@ -3,15 +3,16 @@
 import re
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 
 from msgspec import Struct
 
 from longwatch.parsers.wire import Json, as_count, as_text
+from longwatch.store.record_file import RecordFile
 
 from ..config.host_names import qualified
 from . import content
 
-VERSION = 1  # an optional field can be added without raising it
 TS = re.compile(r"[0-9]{1,12}\.[0-9]{1,9}")
 CHANNEL = re.compile(r"[A-Z0-9_]{2,30}")
 SESSION = re.compile(rf"slack-(?P<channel>{CHANNEL.pattern})-(?P<ts>{TS.pattern})")
@@ -91,7 +92,6 @@ class Piece(Struct, frozen=True):
 
 
 class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
-    version: int
     channel: str
     ts: str
     guest: str = ""  # This is the session, if it was begun elsewhere and a notice began the thread.
@@ -158,15 +158,15 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
             self.sent.pop(each, None)
             self.last_pieces.pop(each, None)
 
-    def check(self, file_stem: str) -> None:
+    def check(self, path: Path) -> None:
         """Raises `ValueError` for a value that we cannot have written."""
         cards = self.cards.values()
         optional = [self.last_post, self.progress_ts, self.lost_at, self.closed_to]
         optional += [self.last_notice, *(card.last_reply for card in cards)]
         optional += [piece.ts for piece in self.last_pieces.values()]
         times = [self.joined, self.caught_up, *self.handled, *filter(None, optional)]
-        _check(self.version, [*times, *(m.ts for m in self.pending), *(c.ts for c in cards)])
-        if self.file_stem != file_stem:
+        _check_times([*times, *(m.ts for m in self.pending), *(c.ts for c in cards)])
+        if self.file_stem != path.stem:
             raise ValueError("it is the record of another thread")
         if not re.fullmatch("[0-9]{1,15}", self.cursor) or min([0, *self.sent.values()]) < 0:
             raise ValueError("an offset is not a whole number")
@@ -178,24 +178,38 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
 
 def stand_in(channel: str, ts: str, now: str, guest: str = "") -> ThreadRecord:
     """For a record that is lost. It takes new messages while it waits to be rebuilt."""
-    return ThreadRecord(
-        version=VERSION, channel=channel, ts=ts, joined=now, caught_up=now, lost_at=now, guest=guest
-    )
+    return ThreadRecord(channel=channel, ts=ts, joined=now, caught_up=now, lost_at=now, guest=guest)
 
 
 class Watermarks(Struct, kw_only=True):
-    version: int
     since: str  # for a channel that is not listed
     channels: dict[str, str] = {}
     opening: dict[str, str] = {}  # by channel, the notice whose thread may have no record yet
 
-    def check(self, file_stem: str) -> None:
-        _check(self.version, [self.since, *self.channels.values()])
+    def check(self, path: Path) -> None:
+        _check_times([self.since, *self.channels.values()])
 
 
-def _check(version: int, times: list[str]) -> None:
-    if version != VERSION:
-        raise ValueError(f"there is no version {version}")
+REBUILT = "the record is rebuilt from the thread and the session, and no message runs again"
+THREAD_FILE = RecordFile(
+    "slack/*/slack-*.json",
+    ThreadRecord,
+    REBUILT,
+    check=ThreadRecord.check,
+    has_checksum=True,
+    mended_by="daemon",
+)
+MARKS_FILE = RecordFile(
+    "slack/*/channels.json",
+    Watermarks,
+    "Slack's history is read from the last activity in any thread",
+    check=Watermarks.check,
+    has_checksum=True,
+    mended_by="daemon",
+)
+
+
+def _check_times(times: list[str]) -> None:
     for ts in times:
         if not TS.fullmatch(ts):
             raise ValueError(f"{ts[:40]!r} is not a Slack time")

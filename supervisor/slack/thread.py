@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -11,25 +12,24 @@ import trio
 from longwatch.parsers.wire import as_count, as_object, as_objects, as_text
 from longwatch.store.records import new_id
 
-from ..config.host_names import ANY_HOST, qualified, split
+from ..background.record_saver import RecordSaver
+from ..config.host_names import qualified
 from ..config.keys import SlackSettings
-from ..errors import ConflictError, HostDownError, MissingError
+from ..errors import ConflictError, MissingError
+from ..policy.callers import Asker
 from ..service import schemas
-from ..service.hosts.anywhere import is_remote
-from ..service.restraints import Asker
+from ..service.hosts.hosts import HostedSession
 from ..service.service import Service
 from . import mrkdwn
 from .errors import NoSpareError, OutageError, RefusedError
 from .indicators import Indicators
 from .rate_limits import Priority
-from .record_files import Saver
-from .records import Card, ThreadRecord
+from .records import THREAD_FILE, Card, ThreadRecord
 from .web import Json, Web
 
 SETTLE_SECONDS = 1.0  # for a post whose reply was lost to show in the thread
 FILE_SETTLE_SECONDS = 4.0  # more for a file, which Slack shares after it has replied
 NAME_SECONDS = 2.0
-PLACING_SECONDS = 3.0
 SKEW_SECONDS = 60  # Another host's clock may be so far ahead of Slack's.
 MAX_ASKED = 1000
 EVENT_TYPE = "longwatch_delivery"
@@ -102,7 +102,7 @@ class Thread:
         nudge: Callable[[str], None],
     ) -> None:
         self.workspace, self.record = workspace, record
-        self.file = Saver(directory / f"{record.file_stem}.json", record)
+        self.file = RecordSaver(THREAD_FILE, directory / f"{record.file_stem}.json", record)
         self.deciding, self.rebuilding = trio.Lock(), trio.Lock()
         self._posting = trio.Lock()
         self._nudge = nudge
@@ -112,13 +112,20 @@ class Thread:
         return self.record.session
 
     @property
+    def hosted(self) -> HostedSession:
+        return self.workspace.service.hosts.session(self.session)
+
+    @property
     def asker(self) -> Asker:
         """A guest was set up by someone else, so the channel's own settings are its limit."""
         if not self.record.guest:
             return FROM_SLACK
         # Another host's projects are not known here, so this host's defaults stand for them.
         is_here = not self.workspace.settings.target_for(self.record.channel).host
-        return FROM_SLACK._replace(channel=self._usual() if is_here else schemas.NewSession())
+        usual = self._usual() if is_here else schemas.NewSession()
+        return FROM_SLACK._replace(
+            channel=partial(self.workspace.service.sessions.planned_standing, usual)
+        )
 
     def _usual(self) -> schemas.NewSession:
         """The session that the channel's config asks for."""
@@ -135,7 +142,7 @@ class Thread:
 
     async def is_in_inbox(self, ts: str) -> bool:
         try:
-            await self.workspace.service.anywhere.get_message(self.session, self.message_id(ts))
+            await self.hosted.get_message(self.message_id(ts))
         except MissingError:
             return False
         return True
@@ -151,9 +158,7 @@ class Thread:
         """Whether a guest is working on a message that was sent from this thread."""
         for message_id in list(self.record.asked):
             with contextlib.suppress(MissingError):
-                receipt = await self.workspace.service.anywhere.get_message(
-                    self.session, message_id
-                )
+                receipt = await self.hosted.get_message(message_id)
                 if receipt.status == "running" or (or_queued and receipt.status == "queued"):
                     return True
         return False
@@ -161,16 +166,13 @@ class Thread:
     @property
     def has_session(self) -> bool:
         """Anyone can give a removed guest's name to a new session, which is not this thread's."""
-        service, record = self.workspace.service, self.record
-        if is_remote(self.session):  # Only its host knows, and `ensure_session` asks.
-            return True
-        if not record.guest:
-            return service.end_of_history(self.session) is not None
-        created_at = service.stored.created_at(record.guest)
-        return created_at is not None and created_at.isoformat() == record.guest_created_at
+        if (hosted := self.hosted).is_removed or not self.record.guest:
+            return not hosted.is_removed
+        made = hosted.known_creation  # If only its host knows, `ensure_session` asks.
+        return not made or made.isoformat() == self.record.guest_created_at
 
     async def ensure_session(self) -> None:
-        service, record = self.workspace.service, self.record
+        record = self.record
         if await self._session_exists():
             return
         if record.guest:
@@ -178,50 +180,32 @@ class Thread:
             raise ConflictError(f"the session {record.guest} was removed; {advice}")
         # One of this name may have been removed, and its offsets mean nothing in the next.
         record.cursor, record.cursor_ts, record.cards = "0", None, {}
-        record.host = ""
-        await self.file.save()
         target = self.workspace.settings.target_for(record.channel)
+        record.host, record.placing = "", target.host and (record.placing or new_id())
+        await self.file.save()
         request = usual = self._usual()
-        if target.host:
-            return await self._make_elsewhere(target.host, request)
-        if record.project:
-            request = schemas.NewSession(id=self.session, project=record.project)
-        await service.create_session(request, FROM_SLACK, usual)
+        if record.project and not target.host:
+            request = schemas.NewSession(id=record.name, project=record.project)
+        wanted = self.workspace.service.hosts.session(qualified(target.host, record.name))
+        try:
+            record.host = await wanted.make(request, FROM_SLACK, usual, record.placing)
+        except ConflictError:
+            record.placing = ""
+            raise
+        record.placing = ""
+        await self.file.save()  # No message is sent before this, so a crash loses and repeats none.
 
     async def _session_exists(self) -> bool:
-        if not is_remote(self.session):
+        if not self.has_session or self.hosted.known_end is not None:
             return self.has_session
         try:
-            made = (await self.workspace.service.anywhere.get_session(self.session)).created_at
+            made = await self.hosted.created_at()
         except MissingError:
             return False
         # A guest that is younger than the notice about it has only taken a removed one's name.
         return not (
             self.record.guest and made and made.timestamp() > float(self.record.ts) + SKEW_SECONDS
         )
-
-    async def _make_elsewhere(self, host: str, request: schemas.NewSession) -> None:
-        """No message is sent before the host is saved, so a crash loses and repeats none."""
-        others, record = self.workspace.service.anywhere.require(), self.record
-        if host == ANY_HOST:
-            record.placing = record.placing or new_id()
-            await self.file.save()
-            letter = await others.outbox.post(host, request, record.placing, chat=FROM_SLACK.chat)
-            letter = await others.outbox.await_arrival(letter.id, PLACING_SECONDS)
-            if letter.is_under_way:
-                raise HostDownError(letter.detail)
-            record.placing, host = "", split(letter.session)[0]
-            if letter.status != "accepted":
-                raise ConflictError(letter.detail or f"the request for a host was {letter.status}")
-        else:
-            try:  # An earlier try may have made it.
-                await self.workspace.service.anywhere.get_session(qualified(host, record.name))
-            except MissingError:
-                await others.call(
-                    host, "POST", "/v1/sessions", object, request, chat=FROM_SLACK.chat
-                )
-        record.host = "" if host == others.name else host
-        await self.file.save()
 
     def reply(self, delivery: str, markdown: str) -> None:
         """Say something of our own. It is kept from the next save, and posted in its turn."""

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from importlib.resources import files
+from pathlib import Path
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -119,8 +119,8 @@ def _assets() -> dict[str, bytes]:
     """Read once, so that an upgrade cannot mix two versions before the restart."""
     from ..render.markup import highlighting_css  # most daemons never need its libraries
 
-    static = files(__package__) / "static"
-    found = {f"/static/{file.name}": file.read_bytes() for file in static.iterdir()}
+    static = Path(__file__).with_name("static")
+    found = {f"/static/{f.relative_to(static)}": f.read_bytes() for f in static.rglob("*.*")}
     return found | {
         "/": found["/static/index.html"],
         "/service-worker.js": found["/static/service-worker.js"],  # Its path is its scope.

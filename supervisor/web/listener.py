@@ -13,7 +13,8 @@ from trio import to_thread
 
 from longwatch.store import disk
 
-from ..config.keys import split_address
+from ..background.health import Fault
+from ..config.loader import split_address
 from ..errors import ConfigError, DiskError
 from ..http.server import Server
 from ..service.service import Service
@@ -55,7 +56,9 @@ class Listener:
                 await self._listen(*split_address(address))
         except (ConfigError, OSError, ValueError) as error:
             log.error("TCP is off", error=(fault := str(error)))
-            self._service.connectors["web"] = lambda: ["off", fault]
+            self._service.background.part("web").show(
+                "off", Fault("", fault, "correct http.listen, and restart")
+            )
 
     async def new_link(self) -> str:
         async with self._lock:
@@ -96,6 +99,6 @@ class Listener:
         self._nursery.start_soon(server.serve, listening)
         reachable = {"0.0.0.0": LOOPBACK, "[::]": "[::1]"}.get(host, host)
         address = f"{reachable}:{listening.getsockname()[1]}"
-        self._service.connectors["web"] = lambda: [f"http://{address}"]
+        self._service.background.part("web").show(f"http://{address}")
         self._open = _Open(server, listening, access, address)
         return self._open

@@ -54,8 +54,7 @@ def sections(request: Json) -> list[Section]:
 
     The risks come last, so that a long diff cannot push them away from where a person decides.
     """
-    # A daemon that has not been restarted since an upgrade sends no descriptions.
-    description = request.get("description") or {"kind": "other"}
+    description = request["description"]
     detail = request.get("detail") or request.get("tool_input") or request.get("text", "")
     # Some requests ask in which way a command or an edit is to be allowed.
     is_only_question = request.get("questions") and (

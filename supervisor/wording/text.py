@@ -1,4 +1,4 @@
-"""Text from an agent, made fit to be shown. At the top it imports only the standard library."""
+"""Text from an agent, made fit to be shown. It imports only the standard library."""
 
 import re
 from typing import Any
@@ -48,19 +48,10 @@ def plural(count: int, noun: str) -> str:
 def tool_summary(call: dict[str, Any]) -> str:
     """One line for a `tool_use` event, from the API's JSON."""
     name, given = call.get("tool_name", ""), call.get("tool_input", "")
-    description = call.get("description") or _describe(name, given)
+    description = call["description"]
     # A question is nothing without its options, and only the input has those.
     subject = "" if description["kind"] == "question" else description.get("subject")
     return one_line(f"{description.get('label') or name} {subject or given}")
-
-
-def _describe(name: str, given: str) -> dict[str, Any]:
-    """A daemon that has not been restarted since an upgrade sends no descriptions."""
-    from longwatch.parsers import wire
-    from longwatch.parsers.registry import describer
-
-    description = describer("", name).describe_tool(name, wire.decode_text(given) or {})
-    return {"kind": description.kind, "label": description.label, "subject": description.subject}
 
 
 def code_block(text: str, language: str = "") -> str:

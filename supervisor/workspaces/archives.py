@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from longwatch.store import Layout, disk
 from longwatch.store.catalog import Worktree
 from longwatch.store.worktrees import put_away
-from longwatch.store.worktrees.put_away import FILES, VERSION, Archive
+from longwatch.store.worktrees.put_away import FILES, Archive
 from longwatch.store.worktrees.snapshots import read_workspace
 
 from ..errors import ConflictError
@@ -108,7 +108,7 @@ def discard(layout: Layout, session_id: str) -> Path | None:
 def take_back(layout: Layout, session_id: str) -> None:
     """Undo a `put_back` that was cut off. The caller knows that the worktree is half made."""
     path, place = layout.worktree(session_id), layout.archive(session_id)
-    if (place / put_away.NAMES[Archive]).exists() and not has_files(layout, session_id):
+    if put_away.path_of(place, Archive).exists() and not has_files(layout, session_id):
         with contextlib.suppress(FileNotFoundError):
             folders.move(path, place / FILES)
 
@@ -118,7 +118,7 @@ def put_back(layout: Layout, session_id: str, worktree: Worktree, commands: User
     path, place = layout.worktree(session_id), layout.archive(session_id)
     own_git = folders.is_folder(place / FILES / ".git")
     record = put_away.find(place, Archive)
-    record = record or Archive(version=VERSION, worktree=worktree, has_own_git=own_git)
+    record = record or Archive(worktree=worktree, has_own_git=own_git)
     put_away.write(place, record)
     try:
         if record.has_own_git:

@@ -12,6 +12,7 @@ from typing import Self
 
 from ..errors import ConflictError
 from ..processes.environment import git_environment
+from ..processes.launch import Launch
 from ..wording.text import exact_line
 
 GIT_SECONDS = 300
@@ -72,18 +73,16 @@ class Git:
         inherited = {k: v for k, v in git_environment().items() if k not in _UNWANTED}
         return inherited | _FIXED | self.variables
 
+    def launch(self, *arguments: str) -> Launch:
+        return Launch(self.command(*arguments), self.environment())
+
     def attempt(
         self, *arguments: str, input: bytes = b"", seconds: float = GIT_SECONDS
     ) -> subprocess.CompletedProcess[bytes]:
         """It raises only if git cannot be run or takes too long."""
         try:
-            process = subprocess.Popen(
-                self.command(*arguments),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=self.environment(),
-                start_new_session=True,
+            process = self.launch(*arguments).spawn(
+                subprocess.PIPE, subprocess.PIPE, subprocess.PIPE
             )
         except OSError as error:
             raise GitError(f"cannot run git: {error.strerror}") from None

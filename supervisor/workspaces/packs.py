@@ -16,7 +16,7 @@ from pathlib import Path
 from longwatch.store import disk
 from longwatch.store.catalog import Worktree
 from longwatch.store.worktrees import put_away
-from longwatch.store.worktrees.put_away import FILES, VERSION, Archive
+from longwatch.store.worktrees.put_away import FILES, Archive
 
 from . import folders, inventory, registrations
 from .git import PRIVATELY, Git, GitError, check_runs, fields, joined
@@ -48,7 +48,6 @@ def pack(path: Path, worktree: Worktree, place: Path, unrecorded: str = "") -> A
             if not (place / name).is_symlink():
                 disk.sync_file(place / name)
         record = Archive(
-            version=VERSION,
             worktree=worktree,
             head=head,
             has_own_git=has_own_git,

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from longwatch.store import Layout, disk
 from longwatch.store.records import utc_now
 from longwatch.store.worktrees import put_away
-from longwatch.store.worktrees.put_away import FILES, VERSION, Trashed
+from longwatch.store.worktrees.put_away import FILES, Trashed
 
 from ..config.keys import TrashSettings
 from . import folders, inventory
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
         if self.record:
             return self.record
         only_here = inventory.all_of(self.path).only_here
-        return Trashed(version=VERSION, size=folders.size_of(self.path), only_here=only_here)
+        return Trashed(size=folders.size_of(self.path), only_here=only_here)
 
 
 def entries(layout: Layout, session_id: str = "") -> list[Entry]:
@@ -79,7 +79,7 @@ def new_place(layout: Layout, session_id: str) -> Path:
 def label(place: Path, contents: Contents) -> None:
     """It comes last. If a full disk or a crash prevents it, the entry merely gets no date."""
     size, (only_here, caches) = folders.size_of(place), contents
-    _write(place, Trashed(version=VERSION, size=size, only_here=only_here, caches=caches))
+    _write(place, Trashed(size=size, only_here=only_here, caches=caches))
 
 
 def add(layout: Layout, session_id: str, folder: Path) -> Path:

@@ -13,7 +13,7 @@ import pytest
 from longwatch import client as api
 from longwatch.client import Answer, Approval, Check, Client, Message, Text, Until
 from longwatch.supervisor.client.transport import Transport
-from tests.automation.test_checks import THIRD_TIME
+from tests.support.checks import THIRD_TIME
 from tests.support.site import PATIENCE, Session
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -19,7 +19,7 @@ from tests.support.site import FINAL, eventually
 DAEMON = (
     sys.executable,
     "-c",
-    "from longwatch.store import inbox; inbox.MAX_SETTLED_MESSAGES = 2\n"
+    "from longwatch.store.inbox import inbox_log; inbox_log.MAX_SETTLED_MESSAGES = 2\n"
     "from longwatch.supervisor.cli import main; main()",
 )
 FILES = [

@@ -1,6 +1,5 @@
 """Real power loss, a really full disk, and real errors from fsync. Mounting needs root."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -10,26 +9,9 @@ import time
 import psutil
 import pytest
 
+from tests.support.disks import fill, mounted
 from tests.support.needs import need
 from tests.support.site import LONGWATCH, QUICK, Session, counted, eventually
-
-
-@contextlib.contextmanager
-def mounted(site, name, *how):
-    (point := site.root / name).mkdir()
-    result = subprocess.run(["mount", *map(str, how), point], capture_output=True, text=True)
-    need(result.returncode == 0, f"the right to mount ({result.stderr.strip()})")
-    try:
-        yield point
-    finally:
-        site.end_processes()
-        subprocess.run(["umount", "--lazy", point], check=True)
-
-
-def fill(point):
-    with contextlib.suppress(OSError), (point / "filler").open("ab", buffering=0) as file:
-        while True:
-            file.write(bytes(4096))
 
 
 def cut_the_power_and_boot(site, rounds):

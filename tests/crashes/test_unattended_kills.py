@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.automation.scheduling import OPEN, Schedule, prompts
+from tests.supervisor.automation.scheduling import OPEN, Schedule, prompts
 from tests.support.receiver import Receiver
 from tests.support.site import LONGWATCH, Session, eventually
 
@@ -21,23 +21,27 @@ NOTICE_SECONDS = 40  # The courier's longest pause between two tries is shorter.
 # Each takes one safeguard out of the daemon, and names the complaint that must follow.
 SABOTAGE = {
     "a run was missed": """
-advance, booted = planning.advance, datetime.now(UTC)
-planning.advance = lambda r, now: advance(replace(r, through=max(r.through, booted)), now)
+advance, booted = planner.advance, datetime.now(UTC)
+planner.advance = lambda r, now: advance(replace(r, through=max(r.through, booted)), now)
 """,
     "a run was repeated": """
-read = files.Files.read
-files.Files.read = lambda *a: replace(r := read(*a), through=r.since, spent=())
-planning.ids_for_due = lambda name, due: records.ids_for_request(name, str(datetime.now()))
+def forgetful(path):
+    return replace(r := records.FILE.read(path), through=r.since, spent=())
+files.FILE = SimpleNamespace(read=forgetful, write=records.FILE.write)
+planner.ids_for_due = lambda name, due: records.ids_for_request(name, str(datetime.now()))
 """,
     "a notice was lost": """
-courier.Courier.load = courier.Courier._save
+def lost(path):
+    raise FileNotFoundError
+courier.records.FILE = SimpleNamespace(read=lost, encode=courier.records.FILE.encode)
 """,
 }
 SABOTEUR = """
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from msgspec.structs import replace
 from longwatch.supervisor.automation.notifications import courier
-from longwatch.supervisor.automation.schedules import files, planning, records
+from longwatch.supervisor.automation.schedules import files, planner, records
 from longwatch.supervisor.cli import main
 {}
 main()

@@ -19,6 +19,7 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import utc_now
 from longwatch.supervisor.automation.notifications import records
 from longwatch.supervisor.automation.schedules.files import Files
+from longwatch.supervisor.background.record_saver import RecordSaver
 from tests.simulation.disk import Disk
 from tests.simulation.world import World
 from tests.support.watched_disk import WatchedDisk, restore
@@ -143,15 +144,16 @@ def test_a_line_whose_sync_failed_and_that_was_not_cut_off_outlasts_a_power_cut(
 def test_no_event_precedes_the_first_record_of_a_target(layout):
     (journal := Journal(layout, lambda _: None)).open()
     event = SessionEvent(type="turn_ended", key="k", at=utc_now(), session="s")
-    file = records.RecordFile(path := layout.root / "notify/new.json")
+    record = records.Record(cursor=str(journal.end))
+    file = RecordSaver(records.FILE, path := layout.root / "notify/new.json", record)
     journal.preconditions.append(file.make_sure_of_one)
     with mock.patch.object(disk, "replace_file", side_effect=FULL):
         with pytest.raises(OSError):
-            trio.run(file.save, records.Record(version=1, cursor=str(journal.end)))
+            trio.run(file.save)
         with pytest.raises(OSError):
             journal.add(event)
     journal.add_if_missing(event)
-    owed, _ = journal.read(Position.parse(records.read(path).cursor), 10)
+    owed, _ = journal.read(Position.parse(records.FILE.read(path).cursor), 10)
     assert [found for _, found in owed] == [event]
 
 

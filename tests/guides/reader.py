@@ -13,9 +13,9 @@ import termios
 import time
 from pathlib import Path
 
-from tests.fleet.rig import SERVER, free_address
 from tests.guides.pages import Command, blocks, matches
 from tests.guides.story import FILES, LONG_ANSWER
+from tests.supervisor.fleet.rig import SERVER, free_address
 from tests.support import model_server
 from tests.support.needs import need
 from tests.support.receiver import Receiver

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from longwatch.supervisor.cli import main
-from longwatch.supervisor.config.keys import load_config
+from longwatch.supervisor.config.loader import load_config
 from tests.guides.pages import COMMAND, FENCE, GUIDES, PROJECT, blocks, matches
 from tests.guides.projects import add_projects
 from tests.guides.reader import Reader

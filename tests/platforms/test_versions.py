@@ -13,9 +13,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from tests.slack.conftest import fake, slack  # noqa: F401
+from tests.supervisor.slack.conftest import fake, slack  # noqa: F401
+from tests.supervisor.web.browsers import sign_in
 from tests.support.terminal import CTRL_D, Terminal
-from tests.web.test_access import sign_in
 
 MARKDOWN = "A **bold** needle\n\n```python\nprint(1)\n```\n\n| a |\n|---|\n| b |\n\nThe end"
 

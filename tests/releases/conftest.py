@@ -1,7 +1,7 @@
 import pytest
 
 from tests.releases import RELEASES
-from tests.slack.conftest import fake, slack  # noqa: F401
+from tests.supervisor.slack.conftest import fake, slack  # noqa: F401
 
 
 @pytest.fixture(scope="session", params=RELEASES)

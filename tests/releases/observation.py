@@ -102,3 +102,12 @@ def stored_events(session):
             if event.get("turn", {}).get("id") == last:
                 break
     return seen
+
+
+def limited_to(released, today):
+    """Today's value without the fields that were added since."""
+    if isinstance(released, dict) and isinstance(today, dict):
+        return {name: limited_to(released[name], today[name]) for name in released if name in today}
+    if isinstance(released, list) and isinstance(today, list):
+        return [*map(limited_to, released, today), *today[len(released) :]]
+    return today

@@ -19,10 +19,10 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tests.fleet.rig import Rig
 from tests.releases import manual, observation, recorded, work
 from tests.releases.archives import anonymous, pack
 from tests.releases.installation import PROJECT, Installation, build
+from tests.supervisor.fleet.rig import Rig
 from tests.support import fake_slack, model_server
 from tests.support.receiver import Receiver
 from tests.support.site import Session, Site, eventually

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.releases import observation, recorded
+from tests.releases.observation import limited_to
 from tests.support.site import Session
 
 LASTING = ("title", "agent", "provider", "cwd", "source", "created_at", "usage", "agents")
@@ -20,15 +21,6 @@ def shown(site, release):
     with tarfile.open(recorded(release) / "state.tar.gz") as archive:
         archive.extractall(site.state, filter="fully_trusted")
     return json.loads((recorded(release) / "shown.json").read_text())
-
-
-def limited_to(released, today):
-    """Today's value without the fields that were added since."""
-    if isinstance(released, dict) and isinstance(today, dict):
-        return {name: limited_to(released[name], today[name]) for name in released if name in today}
-    if isinstance(released, list) and isinstance(today, list):
-        return [*map(limited_to, released, today), *today[len(released) :]]
-    return today
 
 
 def assert_begins_with(released, today):

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from tests.fleet.rig import Rig, arrival, connected, free_address, prompts
 from tests.releases import RELEASES, recorded, work
 from tests.releases.archives import relocate, unpack
-from tests.releases.test_state import limited_to
+from tests.releases.observation import limited_to
 from tests.releases.work import files, git, patch
+from tests.supervisor.fleet.rig import Rig, arrival, connected, free_address, prompts
 from tests.support.receiver import Receiver
 from tests.support.site import Session, eventually
 

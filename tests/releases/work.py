@@ -10,8 +10,8 @@ import shlex
 import shutil
 import subprocess
 
-from tests.fleet.rig import arrival, connected, post, task
 from tests.releases.archives import pack
+from tests.supervisor.fleet.rig import arrival, connected, post, task
 from tests.support.site import Session, eventually
 
 IDENTITY = "[user]\nname = user\nemail = user@example.invalid\n"

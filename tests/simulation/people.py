@@ -17,9 +17,9 @@ from longwatch.supervisor.errors import (
     MissingError,
     UnavailableError,
 )
+from longwatch.supervisor.policy.callers import OWNER
 from longwatch.supervisor.service import schemas
 from longwatch.supervisor.service.history import feed
-from longwatch.supervisor.service.restraints import OWNER
 from tests.simulation.agents import MODELS
 from tests.simulation.promises import REPEATED, Sent
 
@@ -109,22 +109,22 @@ class Person:
     async def _create(self):
         with contextlib.suppress(ConflictError):  # An earlier attempt has made it.
             request = schemas.NewSession(id=self.session, **self._new_session())
-            await self._service.create_session(request)
-        await self._service.get_session(self.session)
+            await self._service.sessions.create_session(request)
+        await self._service.sessions.get_session(self.session)
         self._exists = True
 
     async def _send(self, message):
-        await self._service.send(self.session, message)
+        await self._service.messages.send(self.session, message)
         sent = self._promises.sent[message.id]
         sent.is_accepted, sent.accepted_by = True, self._world.wall_time()
         self._world.tally("messages", message.id)
 
     async def _resume(self):
-        if (await self._service.resume(self.session, schemas.ResumeRequest())).released:
+        if (await self._service.messages.resume(self.session, schemas.ResumeRequest())).released:
             self._world.tally("resumes", self.session)
 
     async def _type(self):
-        await self._service.expect_message(self.session)
+        await self._service.messages.expect_message(self.session)
         self._world.tally("typing", self.session)
 
     async def _stop(self, everything):
@@ -132,7 +132,7 @@ class Person:
         self._world.tally("stops", self.session)
         self._promises.note_cause(self.session)
         try:
-            await self._service.stop(self.session, schemas.StopRequest(all=everything))
+            await self._service.messages.stop(self.session, schemas.StopRequest(all=everything))
         finally:
             self._promises.note_cause(self.session)
 
@@ -140,7 +140,7 @@ class Person:
         for key in self._waiting:
             self._promises.sent[key].models.add(model)
         change = schemas.SessionChange(settings=schemas.SettingsChange(model=model))
-        await self._service.change(self.session, change)
+        await self._service.sessions.change(self.session, change)
         self._models = {model}
         self._world.tally("settings", f"{self.session} {model}")
 
@@ -148,7 +148,7 @@ class Person:
         allows = self._promises.tried.setdefault(request, allows)
         decision = schemas.NewDecision(decision="allow" if allows else "deny")
         with contextlib.suppress(ConflictError, MissingError):  # It is decided, or is over.
-            await self._service.decide(self.session, approval_id, decision)
+            await self._service.messages.decide(self.session, approval_id, decision)
             self._promises.decided[request] = allows
             self._world.tally("approvals", request)
 
@@ -180,7 +180,7 @@ class Person:
 
     async def _follow(self):
         while True:
-            stream = self._service.follow(self.session, self._cursor, lambda items: [items])
+            stream = self._service.history.follow(self.session, self._cursor, lambda items: [items])
             with self._riding_through():
                 async with contextlib.aclosing(stream):
                     async for (items,) in stream:

@@ -63,7 +63,7 @@ class Check(Process):
         self.later(self.world.pause(0.15), self._finish)
 
     def _finish(self):
-        *_, command, status_file = self.argv
+        *_, status_file, _, _, command = self.argv
         self.print(b"checked\n")
         Path(status_file).write_text("0\n" if command == "true" else "1\n")
         self.exit(0)

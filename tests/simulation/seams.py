@@ -15,7 +15,7 @@ from longwatch.store.errors import LockedError
 from longwatch.store.inbox import inbox_log
 from longwatch.store.jsonl import header, writer
 from longwatch.supervisor.automation.notifications import notifier
-from longwatch.supervisor.processes import platform, process, resources, stdin, strays, tree
+from longwatch.supervisor.processes import launch, platform, resources, stdin, strays, tree
 from longwatch.supervisor.service import service
 from longwatch.supervisor.sessions import agent_run, live_agents, offer_cache
 from tests.simulation.agents import MODELS
@@ -81,7 +81,7 @@ def _install_processes(world, table, promises):
         capabilities = replace(known.capabilities, changes_model=True)
         return replace(known, capabilities=capabilities, models=tuple(map(Choice, MODELS))), ""
 
-    process.subprocess = SimpleNamespace(Popen=spawn)
+    launch.subprocess = SimpleNamespace(Popen=spawn)
     stdin.Stdin._try_write, offer_cache.survey = write_to_agent, survey
     platform.boot_id, platform.start_time = table.boot_id, table.start_time
     tree.send_signal, tree.end_tree = table.send_signal, table.end_tree

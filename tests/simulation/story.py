@@ -9,10 +9,9 @@ import trio
 from longwatch.store import Layout, disk, fsck
 from longwatch.supervisor.automation.notifications.notifier import Notifier
 from longwatch.supervisor.automation.schedules.scheduler import Scheduler
-from longwatch.supervisor.config.keys import load_config
+from longwatch.supervisor.config.loader import load_config
 from longwatch.supervisor.errors import MissingError
-from longwatch.supervisor.service.jobs import Jobs
-from longwatch.supervisor.service.restraints import OWNER
+from longwatch.supervisor.policy.callers import OWNER
 from longwatch.supervisor.service.service import Service
 from longwatch.supervisor.sessions.registry import Registry
 from tests.simulation import seams
@@ -94,9 +93,9 @@ class Story:
         except OSError:  # The daemon exits, since it cannot take its lock.
             raise Killed from None
         registry = Registry(self._config, nursery)
-        service = Service(registry)
+        service = Service(registry, nursery)
         notifier = Notifier(service, nursery)
-        scheduler = Scheduler(service, Jobs(registry, service), nursery)
+        scheduler = Scheduler(service, nursery)
         await registry.prepare()
         await notifier.load()
         for person in self._people:
@@ -104,7 +103,7 @@ class Story:
         await registry.boot()
         nursery.start_soon(registry.patrol)
         nursery.start_soon(scheduler.run)
-        nursery.start_soon(notifier.run, None)
+        notifier.start(None)
         return registry, scheduler
 
     # Faults

@@ -20,6 +20,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
+from longwatch.supervisor.wording import health_facts
 from tests.support import model_server, warm_start
 from tests.support.needs import need
 
@@ -38,7 +39,11 @@ def package_file(package, path):
 CLAUDE = package_file("claude_agent_sdk", "_bundled/claude")
 CODEX = package_file("codex_cli_bin", "bin/codex")
 QUICK = [sys.executable, "-IS", str(Path(__file__).with_name("quick_agent.py"))]
-SCRIPTED_ACP = [sys.executable, "-IS", str(Path(__file__).parents[1] / "acp/scripted_agent.py")]
+SCRIPTED_ACP = [
+    sys.executable,
+    "-IS",
+    str(Path(__file__).parents[1] / "parsers/acp/scripted_agent.py"),
+]
 NODE_MODULES = Path(__file__).parents[2] / ".tools/agents/node_modules"  # `make test` fills it.
 NODE_CHECK = "process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)"
 NEEDS_NODE = "node 20 or later, and the agents that `make test` then installs"
@@ -152,7 +157,7 @@ class Site:
         return self.configure(providers={name: settings})
 
     def scripted_acp(self, *switches, name="acp", **settings):
-        """Adds a provider that runs tests/acp/scripted_agent.py."""
+        """Adds a provider that runs tests/parsers/acp/scripted_agent.py."""
         logs = {"QUICK_LOG": str(self.root / "quick.log"), "ACP_LOG": str(self.root / "acp.log")}
         command = [*SCRIPTED_ACP, *switches]
         return self.provider(name, type="acp", command=command, env=logs, **settings)
@@ -204,6 +209,11 @@ class Site:
         lines = [json.loads(line) for line in self.log_file.read_text().splitlines()]
         return [line for line in lines if event in (None, line["event"])]
 
+    def health(self, name):
+        """The lines that `longwatch status` has for this part. Its state is the first."""
+        parts = (part for part in self.get("/status")["health"] if part["name"] == name)
+        return [line for part in parts for line in health_facts.lines(part)]
+
     def repairs(self):
         return [f"{r['fault']}; {r['action']}" for r in self.get("/status")["repairs"]]
 
@@ -244,12 +254,11 @@ class Site:
         return [prompt for owner, prompt in lines if owner == session.id]
 
     def processes(self):
-        """All that this site started, known by its own HOME. A fork shows its template's."""
-        found, forked = [], [daemon.pid for daemon in self._forked if daemon.poll() is None]
+        """All that this site started, known by its own HOME."""
+        found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                is_ours = process.pid in forked or process.environ().get("HOME") == str(self.home)
-                if is_ours and is_alive(process.pid):
+                if process.environ().get("HOME") == str(self.home) and is_alive(process.pid):
                     found.append(process)
         return found
 
@@ -274,7 +283,7 @@ class Site:
     def close(self):
         self.end_processes()
         for daemon in self._forked:
-            daemon.wait(PATIENCE)
+            daemon.kill(), daemon.wait(PATIENCE)
         for child in self._children:
             with child:
                 child.kill()

@@ -53,3 +53,7 @@ class Terminal:
     def exit_status(self):
         eventually(lambda: self.screen is not None and not self.child.isalive(), "its exit")
         return self.child.exitstatus
+
+
+def last_line_becomes(terminal, text):
+    eventually(lambda: terminal.screen.rpartition("\n")[2] == text, f"{text!r} as the last line")

@@ -5,8 +5,8 @@ environment and an exit status of its own, so it can be killed and restarted as 
 """
 
 import contextlib
+import ctypes
 import functools
-import gc
 import importlib
 import json
 import os
@@ -18,7 +18,8 @@ import sys
 import time
 
 LANG = "C.UTF-8"
-PRELOADED = ("cli.commands.daemon", "daemon.lifecycle")
+ROOM_BYTES = 64 * 1024
+PRELOADED = ("daemon.lifecycle",)
 FOR_FEATURES = {
     "slack": "slack.connector",
     "notify": "automation.notifications.notifier",
@@ -77,7 +78,7 @@ def _template(modules):
         os.posix_spawn(
             command[0],
             command,
-            {"LANG": LANG},
+            {"LANG": LANG, "ROOM": ROOM_BYTES * " "},
             file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
         )
     return ours
@@ -103,15 +104,26 @@ def _await_order():
     os._exit(0)
 
 
+def _take_environment(env):
+    """Other processes read the memory that it started with, so that is written over too."""
+    os.environ.clear(), os.environ.update(env), time.tzset()
+    with open("/proc/self/stat") as status:
+        start, end = map(int, status.read().rpartition(")")[2].split()[47:49])
+    block = b"".join(b"%b=%b\0" % pair for pair in os.environb.items())
+    assert len(block) < end - start
+    ctypes.memmove(start, block.ljust(end - start, b"\0"), end - start)
+
+
 if __name__ == "__main__":
     from longwatch.supervisor.cli import main
+    from longwatch.supervisor.cli.commands.daemon import quick_imports
 
-    for name in sys.argv[1:]:
-        importlib.import_module(f"longwatch.supervisor.{name}")
-    gc.freeze()  # A collection would copy every page that the daemons share.
+    with quick_imports():
+        for name in sys.argv[1:]:
+            importlib.import_module(f"longwatch.supervisor.{name}")
     env, cwd, log = _await_order()
     os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
     os.dup2(log, 1), os.dup2(log, 2), os.close(log)
-    os.environ.clear(), os.environ.update(env), time.tzset()
+    _take_environment(env)
     os.chdir(cwd)
     main(["serve"], prog_name="longwatch")

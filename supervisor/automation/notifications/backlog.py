@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from longwatch.store.journal import SessionEvent
@@ -74,7 +74,7 @@ async def read(
             requests[event.session] = await composer.open_requests(service, event.session)
         return (known := requests[event.session]) is None or event.approval_id in known
 
-    async with contextlib.aclosing(_events_after(service, cursor)) as events:
+    async with contextlib.aclosing(service.feed.events_after(cursor)) as events:
         async for backlog.end, event in events:
             if not event or event.key in sent or not is_wanted(settings, event):
                 continue
@@ -85,16 +85,3 @@ async def read(
                 if not whole:
                     break
     return backlog
-
-
-async def _events_after(
-    service: Service, cursor: str
-) -> AsyncGenerator[tuple[str, SessionEvent | None]]:
-    """The last id comes with no event. It keeps a quiet target's cursor from expiring."""
-    while True:
-        end = service.last_event_id
-        if not (batch := await service.stored.events_after(cursor)):
-            yield cursor if end == "0" else end, None
-            return
-        for position, event in batch:
-            yield (cursor := str(position)), event

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...service.programs import Finished, Program
+from ...service.programs import Ended, Program
 from . import notices
 from .notices import Notice
 from .refusals import refusal
@@ -40,12 +40,14 @@ class Command(Target):
         self._program = program
 
     async def send(self, notice: Notice) -> None:
-        status, output = await self._run(msgspec.json.encode(notice) + b"\n")
-        if status:
+        ended = await self._run(msgspec.json.encode(notice) + b"\n")
+        if status := ended.status:
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
-            raise NotTakenError(f"it {how}", may_be_the_notice=True, output=output)
+            raise NotTakenError(
+                f"it {ended.excess or how}", may_be_the_notice=True, output=ended.output
+            )
 
-    async def _run(self, stdin: bytes) -> Finished:
+    async def _run(self, stdin: bytes) -> Ended:
         try:
             return await self._program.run(stdin)
         except OSError as error:
@@ -73,7 +75,7 @@ class AppriseUrl(Command):
         await self._ask()
 
     async def _ask(self, **message: str) -> None:
-        status, output = await self._run(msgspec.json.encode({"url": self._url, **message}))
+        status, output, *_ = await self._run(msgspec.json.encode({"url": self._url, **message}))
         if not status:
             return
         try:

@@ -14,10 +14,9 @@ from longwatch.store.journal import SessionEvent
 from ...config.host_names import ANY_HOST, qualified, split
 from ...config.keys import Config
 from ...errors import LongwatchError, MissingError, UnavailableError
-from ...service.hosts.anywhere import is_remote
 from ...service.hosts.host_schemas import OUTBOX_SOURCE
 from ...service.hosts.other_hosts import Letters
-from ...service.jobs import cause_of
+from ...service.messages.outcomes import brief_cause
 from ...service.schemas import Approval
 from ...service.service import Service
 from ...wording.text import one_line, show_controls
@@ -42,11 +41,11 @@ def link_to(config: Config, event: SessionEvent | None = None) -> str:
 
 async def open_requests(service: Service, session: str) -> dict[str, Approval] | None:
     """By id. It is None if that cannot be known, and a request then counts as open."""
-    if not (is_remote(session) or service.is_active(session)):
+    if not (hosted := service.hosts.session(session)).may_be_active:
         return {}
     with _if_readable():
         try:
-            found = await service.anywhere.get_session(session)
+            found = await hosted.get_session()
             return {item.id: item for item in found.approvals}
         except MissingError:
             return {}
@@ -66,12 +65,16 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
         title=event.session,
         link=link_to(service.config, event),
     )
-    if event.source == OUTBOX_SOURCE and service.anywhere.others:
-        return await _with_its_letter(service.anywhere.others.outbox, notice, quotes)
-    if is_remote(event.session):
-        return await _with_words_of_its_host(service, notice, event, quotes)
+    if event.source == OUTBOX_SOURCE and service.hosts.others:
+        return await _with_its_letter(service.hosts.others.outbox, notice, quotes)
     with _if_readable():
-        summary = await service.stored.summary(event.session)
+        own, hosted = (
+            replace(event, session=split(event.session)[1]),
+            service.hosts.session(event.session),
+        )
+        if told := await hosted.ask_its_host("POST", "/v1/notice", Notice, own, quotes=quotes):
+            return _with_words_of_its_host(notice, told, quotes)
+        summary = await service.sessions.stored_summary(event.session)
         if not summary or (summary.created_at or event.at) > event.at:
             return notice  # It was removed, and another session may have its name.
         notice = replace(notice, title=one_line(summary.title, 200) or event.session)
@@ -80,7 +83,7 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
             if request := requests.get(event.approval_id):
                 notice = replace(notice, detail=request.summary)
         elif quotes:
-            turn = await service.stored.turn_at(event.session, event.offset)
+            turn = await service.history.turn_at(event.session, event.offset)
             if turn and turn.id == event.turn_id:
                 notice = await _with_turn(service, notice, turn, event.offset)
     return await _with_background(service, notice) if event.final else notice
@@ -88,9 +91,9 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
 
 async def _with_background(service: Service, notice: Notice) -> Notice:
     """Only a session that is active has any, and none has once the daemon is leaving."""
-    if service.is_active(notice.session):
+    if service.sessions.is_active(notice.session):
         with trio.move_on_after(PATIENCE_SECONDS), contextlib.suppress(LongwatchError):
-            found = await service.get_summary(notice.session)
+            found = await service.sessions.get_summary(notice.session)
             return replace(notice, background=_in_brief(found.background))
     return notice
 
@@ -112,19 +115,10 @@ async def _with_its_letter(outbox: Letters, notice: Notice, quotes: bool) -> Not
     return notice
 
 
-async def _with_words_of_its_host(
-    service: Service, notice: Notice, event: SessionEvent, quotes: bool
-) -> Notice:
-    host, session = split(event.session)
-    with _if_readable():
-        own, query = replace(event, session=session), {"quotes": quotes}
-        told = await service.anywhere.require().call(host, "POST", "/v1/notice", Notice, own, query)
-        detail, excerpt = one_line(told.detail, DETAIL_CHARS), told.excerpt[:EXCERPT_CHARS]
-        notice = replace(
-            notice, title=one_line(told.title, 200), background=_in_brief(told.background)
-        )
-        return replace(notice, detail=detail, excerpt=show_controls(excerpt)) if quotes else notice
-    return notice
+def _with_words_of_its_host(notice: Notice, told: Notice, quotes: bool) -> Notice:
+    detail, excerpt = one_line(told.detail, DETAIL_CHARS), told.excerpt[:EXCERPT_CHARS]
+    notice = replace(notice, title=one_line(told.title, 200), background=_in_brief(told.background))
+    return replace(notice, detail=detail, excerpt=show_controls(excerpt)) if quotes else notice
 
 
 async def _with_turn(
@@ -132,11 +126,11 @@ async def _with_turn(
 ) -> Notice:
     answer = turn.text
     if turn.check:
-        before = await service.stored.turns_before(notice.session, offset, TURNS_BEFORE_CHECK)
+        before = await service.history.turns_before(notice.session, offset, TURNS_BEFORE_CHECK)
         answer = next((earlier.text for earlier in before if earlier.awaits_check), "")
     start = show_controls(answer.lstrip()[: EXCERPT_CHARS + 1].replace("\r\n", "\n")).rstrip()
     excerpt = start if len(start) <= EXCERPT_CHARS else start[: EXCERPT_CHARS - 1] + "…"
-    return replace(notice, detail=cause_of(turn, DETAIL_CHARS), excerpt=excerpt)
+    return replace(notice, detail=brief_cause(turn, DETAIL_CHARS), excerpt=excerpt)
 
 
 @contextlib.contextmanager

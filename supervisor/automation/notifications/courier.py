@@ -6,6 +6,7 @@ belong in a summary.
 """
 
 import contextlib
+import errno
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -16,19 +17,16 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Repair
-from longwatch.store.errors import CorruptError
+from longwatch.store.errors import StoreError
 from longwatch.store.journal import SessionEvent, key_of
+from longwatch.store.record_file import set_aside
 from longwatch.store.records import utc_now
 
-from ...background.retried_task import (
-    LONGEST_RETRY_SECONDS,
-    RetriedTask,
-    TargetError,
-    TargetRefusedError,
-)
+from ...background.health import Fault
+from ...background.record_saver import RecordSaver
+from ...background.retried_task import LONGEST_RETRY_SECONDS, RetriedTask
 from ...config.notify_settings import NotifySettings
-from ...errors import GoneError, LongwatchError, UnavailableError
-from ...service.hosts.anywhere import is_remote
+from ...errors import GoneError, LongwatchError, TargetError, TargetRefusedError, UnavailableError
 from ...service.service import Service
 from ...wording.text import plural
 from . import backlog, composer, notices, records
@@ -58,10 +56,14 @@ class Courier:
     def __init__(self, service: Service, name: str, path: Path, nursery: trio.Nursery) -> None:
         self._service, self._name, self._path = service, name, path
         self._settings: NotifySettings = service.config.notify[name]
-        self._file = records.RecordFile(path)
-        self._record = Record(version=records.VERSION, cursor=service.last_event_id)
-        self._task = RetriedTask(nursery, "notify", name, self._work)
-        self._scrubber = RetriedTask(nursery, "notify", name, self._save)
+        self._record = Record(cursor=service.feed.end)
+        self._file: RecordSaver[Record]  # It is set by `load`.
+        part, self._remedy = (
+            service.background.part("notify"),
+            f"run `longwatch notify test {name}`",
+        )
+        self._task = RetriedTask(nursery, part, name, self._work, remedy=self._remedy)
+        self._scrubber = RetriedTask(nursery, part, name, self._save)
         self._target: Target | None = None
         self._is_behind = True  # What is found after a boot or a failure is a backlog.
         self._failures, self._tried_at, self._not_before = 0, 0.0, 0.0
@@ -73,19 +75,34 @@ class Courier:
     async def load(self) -> None:
         """A new target starts at the journal's present end, which is stored before any event."""
         try:
-            self._record = await to_thread.run_sync(records.read, self._path)
+            self._record = await to_thread.run_sync(records.FILE.read, self._path)
         except FileNotFoundError:
             pass
-        except (CorruptError, OSError) as error:
+        except (StoreError, OSError) as error:
+            with contextlib.suppress(OSError):
+                await to_thread.run_sync(set_aside, self._path)
             self._note_gap("the record of what was sent is damaged", f"went on from now ({error})")
+        self._file = RecordSaver(records.FILE, self._path, self._record)
         for stored in (self._record.in_hand, *self._record.aside):
             if stored:  # A kill may have come just after the removal.
                 stored.notice = self._after_removal(stored.notice, stored.notice.session)
         try:
             await self._save()
         except OSError as error:  # The first run tries again, and so does each event.
-            self._task.fault = str(error)
-            self._service.stored.before_each_event(self._file.make_sure_of_one)
+            self._task.note_fault(error)
+            self._service.feed.journal.preconditions.append(self._make_sure_of_a_record)
+
+    def _make_sure_of_a_record(self) -> None:
+        """It blocks. With no record, the next daemon would start the target after what it is owed.
+
+        Only a disk that is full or failing raises. The journal is on it too, and waits for it
+        anyway, whereas a fault of this one file must not stop every session.
+        """
+        try:
+            self._file.make_sure_of_one()
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
+                raise
 
     def start(self, target: Target) -> None:
         self._target = target
@@ -105,17 +122,22 @@ class Courier:
                 self._scrubber.request()
 
     def _after_removal(self, notice: Notice, session: str) -> Notice:
-        is_gone = notice.session == session and self._service.end_of_history(session) is None
-        return notices.without_text(notice) if is_gone and not is_remote(session) else notice
+        is_gone = notice.session == session and self._service.hosts.session(session).is_removed
+        return notices.without_text(notice) if is_gone else notice
 
-    def faults(self) -> list[str]:
-        found = [f"{self._task.fault}; trying again"] if self._task.fault else []
+    @property
+    def is_failing(self) -> bool:
+        return bool(self._task.fault or self.faults())
+
+    def faults(self) -> list[Fault]:
+        """Those that are not its task's."""
         if self._gone:
-            return [f"{self._name} ({self._settings.label}): {self._gone}"]
-        if aside := self._record.aside:
-            why = self._aside_fault and f" ({self._aside_fault})"
-            found.append(f"{plural(len(aside), 'refused notice')} will be tried again{why}")
-        return [f"{self._name} ({self._settings.label}): {fault}" for fault in found]
+            return [Fault(self._name, self._gone, self._remedy)]
+        if not (aside := self._record.aside):
+            return []
+        why = self._aside_fault and f" ({self._aside_fault})"
+        text = f"{plural(len(aside), 'refused notice')} will be tried again{why}"
+        return [Fault(self._name, text, self._remedy)]
 
     async def finish_in_hand(self) -> None:
         """The next daemon sends the rest, and would send this again if it were cut short."""
@@ -128,7 +150,7 @@ class Courier:
             return ""
 
         def is_done() -> bool:
-            has_more = self._record.gap or self._record.cursor != self._service.last_event_id
+            has_more = self._record.gap or self._record.cursor != self._service.feed.end
             has_more = has_more and not self._gone
             if has_more and not self._working:
                 self.wake()
@@ -162,7 +184,7 @@ class Courier:
         with trio.move_on_after(COUNT_SECONDS):
             with contextlib.suppress(LongwatchError, TargetError, OSError):
                 count = len(record.aside) + bool(record.gap)
-                if record.cursor != self._service.last_event_id:
+                if record.cursor != self._service.feed.end:
                     count += (await self._read_backlog(target, whole=True)).counts.total()
                 return count
         return None
@@ -235,7 +257,7 @@ class Courier:
         if not owed.first:
             record.cursor, record.ahead = owed.end, []
             await self._save()
-            return self._service.last_event_id not in (owed.end, "0")
+            return self._service.feed.end not in (owed.end, "0")
         cursor, event = owed.first
         if not self._needs_summary(owed, event):
             notice = await self._compose(event)
@@ -370,4 +392,4 @@ class Courier:
         self._service.report(Repair("notify", fault, f"told the target so, and {action}"))
 
     async def _save(self) -> None:
-        await self._file.save(self._record)
+        await self._file.save()

@@ -9,11 +9,13 @@ import trio
 from trio import to_thread
 
 from longwatch.store import Repair, disk
-from longwatch.store.errors import CorruptError
+from longwatch.store.errors import StoreError
 
+from ...background.health import Description
+from ...background.journal_feed import parse_position
 from ...config.keys import Config
 from ...config.locations import UNSENT_NOTICES
-from ...errors import GoneError, UnavailableError
+from ...errors import GoneError
 from ...service.programs import Program
 from ...service.service import Service
 from ...wording.text import plural
@@ -66,17 +68,13 @@ class Notifier:
             self._couriers[name] = Courier(self._service, name, path, self._nursery)
             await self._couriers[name].load()
         if self._couriers:
-            self._service.connectors["notify"] = self._describe
+            self._service.background.part("notify").describe = self._describe
 
-    async def run(self, slack: SlackTargets | None) -> None:
+    def start(self, slack: SlackTargets | None) -> None:
         for name, courier in self._couriers.items():
             courier.start(make_target(self._service.config, name, slack))
-        leaving = contextlib.suppress(UnavailableError)
-        with leaving, self._service.watching(self._note_session):
-            while self._couriers:
-                with contextlib.suppress(GoneError):  # Each courier finds that out for itself.
-                    await self._wake_couriers()
-                await trio.sleep(1)
+            self._service.feed.on_growth(courier.wake)
+            self._service.listen(courier.forget_text)
 
     async def finish_in_hand(self) -> None:
         """It comes before a restart closes the sessions."""
@@ -101,24 +99,11 @@ class Notifier:
                 text = "".join(sorted(left)).encode(errors="replace")
                 await to_thread.run_sync(disk.replace_file, self._unsent, text)
 
-    async def _wake_couriers(self) -> None:
-        seen = None
-        batches = self._service.follow_all(self._service.last_event_id)
-        async with contextlib.aclosing(batches):
-            async for _ in batches:
-                if seen != (seen := self._service.last_event_id):
-                    for courier in self._couriers.values():
-                        courier.wake()
-
-    def _note_session(self, session: str) -> None:
-        for courier in self._couriers.values():
-            courier.forget_text(session)
-
-    def _describe(self) -> list[str]:
-        faults = [courier.faults() for courier in self._couriers.values()]
-        failing = sum(map(bool, faults))
-        state = plural(len(faults), "target") + (f", {failing} failing" if failing else "")
-        return [state, *(fault for own in faults for fault in own)]
+    def _describe(self) -> Description:
+        couriers = self._couriers.values()
+        failing = sum(courier.is_failing for courier in couriers)
+        state = plural(len(couriers), "target") + (f", {failing} failing" if failing else "")
+        return state, (fault for courier in couriers for fault in courier.faults())
 
     async def _tidy_up(self) -> None:
         """A removed target that is added again is new, and is not sent what happened meanwhile."""
@@ -127,8 +112,8 @@ class Notifier:
         await trio.Path(self._unsent).unlink(missing_ok=True)
         for path in await directory.glob("*.json"):
             name, record = path.stem, None
-            with contextlib.suppress(CorruptError, OSError):
-                record = await to_thread.run_sync(records.read, Path(path))
+            with contextlib.suppress(StoreError, OSError):
+                record = await to_thread.run_sync(records.FILE.read, Path(path))
             if not record or record.in_hand or record.aside:  # A kill may have left it running.
                 await _program(config, name, ()).end_leftovers()
             if name in config.notify:
@@ -145,6 +130,6 @@ class Notifier:
         if record.in_hand or record.aside or record.gap:
             return True
         try:
-            return bool(await self._service.stored.events_after(record.cursor))
+            return bool((await self._service.feed.read(parse_position(record.cursor)))[0])
         except GoneError:
             return True

@@ -6,8 +6,8 @@ import trio
 
 from longwatch.store.journal import SessionEvent
 
-from ...background.retried_task import TargetError
 from ...config.quantities import Duration
+from ...errors import TargetError
 from .notices import Notice
 
 RECOVERY_SECONDS = 60  # Looking for a notice may take many calls, so it gets this much longer.

@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-from longwatch.store import disk
-from longwatch.store.errors import CorruptError, NewerFormatError
-from longwatch.store.jsonl.header import Versioned
+from longwatch.store import disk, record_file
+from longwatch.store.errors import StoreError
 from longwatch.store.layout import is_id
 
-from ...config.zones import find_zone
-from ...errors import BadRequestError, DamagedError, DiskError
-from .records import VERSION, Record
+from ...errors import DiskError
+from .records import FILE, Record
 
 SUFFIX = ".json"
 
@@ -34,26 +32,12 @@ class Files:
         found: dict[str, Record | str] = {}
         for name in filter(is_id, (n.removesuffix(SUFFIX) for n in names if n.endswith(SUFFIX))):
             try:
-                found[name] = self.read(name)
-            except DamagedError as error:
+                found[name] = FILE.read(self._path(name))
+            except StoreError as error:
                 found[name] = str(error)
+            except OSError as error:
+                found[name] = f"{self._path(name)} cannot be used: {error}"
         return found
-
-    def read(self, name: str) -> Record:
-        path = self._path(name)
-        try:
-            if (version := disk.read_json(path, Versioned).version) > VERSION:
-                raise NewerFormatError(path, version, VERSION)
-            record = disk.read_json(path, Record)
-            if record.name != name:
-                raise BadRequestError("it holds a schedule of another name")
-            record.through.astimezone(find_zone(record.timing.tz))
-            next(record.timing.times_after(record.through), None)
-        except (CorruptError, NewerFormatError) as error:
-            raise DamagedError(str(error)) from None
-        except (BadRequestError, OSError, OverflowError, ValueError) as error:
-            raise DamagedError(f"{path} cannot be used: {error}") from None
-        return record
 
     def write(self, record: Record) -> None:
         try:
@@ -61,16 +45,13 @@ class Files:
                 self._is_durable = False
                 self._directory.mkdir(disk.DIRECTORY_MODE, exist_ok=True)
                 self._make_durable()
-            disk.write_json(self._path(record.name), record)
+            FILE.write(self._path(record.name), record)
         except OSError as error:
             raise DiskError(f"cannot store the schedule: {error}") from None
 
     def remove(self, name: str) -> None:
         try:
-            self._path(name).unlink()
-            disk.sync_directory(self._directory)
-        except FileNotFoundError:
-            pass
+            record_file.remove(self._path(name))
         except OSError as error:
             raise DiskError(f"cannot remove the schedule: {error}") from None
 

@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
-from ...service.restraints import Restraint
+from ...policy.standing import Restraint
 from .records import Record, RunIds, Span, ids_for_due
 from .schemas import Run
 

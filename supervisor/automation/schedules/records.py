@@ -2,21 +2,24 @@
 
 import re
 from datetime import UTC, datetime
-from typing import NamedTuple, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from longwatch.store.journal import key_of
+from longwatch.store.record_file import Fields, RecordFile
 from longwatch.store.records import Moment
 
 from ...config.host_names import qualified
-from ...service.jobs import Job
-from ...service.restraints import Restraint
+from ...config.zones import find_zone
+from ...errors import BadRequestError
+from ...policy.standing import Restraint
+from ...service.messages.jobs import Job
 from .schemas import Run, Totals
 from .timing import Timing
 
-VERSION = 1
 MAX_RUNS_KEPT = 30
 NAME_CHARS_IN_SESSION_ID = 40
 FAILED = "-failed"  # This ends the id of the session that tells of a run that could not start.
@@ -26,7 +29,6 @@ Span = tuple[Moment, Moment]  # It includes both ends.
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    version: int
     name: str
     timing: Timing
     job: Job
@@ -95,6 +97,42 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
         attempt = self.attempt
         runs = (replace(run, **changes) if run is attempt else run for run in self.runs)
         return replace(self, runs=tuple(runs))
+
+
+def _name_the_restraints(fields: Fields) -> None:
+    """Version 1 stored them by position."""
+
+    def level(name: str, freedom: int | None) -> Fields:
+        return {"name": name, "freedom": freedom}
+
+    def standing(approvals: str, mode: list[Any], sandbox: list[Any] | None) -> Fields:
+        ranked = {"approvals": approvals}
+        return {"ranked": ranked, "mode": level(*mode), "sandbox": sandbox and level(*sandbox)}
+
+    for key in fields.keys() & {"author", "starter"}:
+        named = fields[key] = dict(zip(("who", "own", "session"), fields[key], strict=False))
+        named["own"] = [standing(*own) for own in named.get("own", ())]
+
+
+def _check(record: Record, path: Path) -> None:
+    if record.name != path.stem:
+        raise ValueError("it holds a schedule of another name")
+    try:
+        record.through.astimezone(find_zone(record.timing.tz))
+        next(record.timing.times_after(record.through), None)
+    except BadRequestError as error:
+        raise ValueError(error) from None
+
+
+FILE = RecordFile(
+    "schedules/*.json",
+    Record,
+    "add the schedule again, or remove it",
+    version=2,
+    upgrade=_name_the_restraints,
+    check=_check,
+    mended_by="person",
+)
 
 
 class RunIds(NamedTuple):

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import structlog
 import trio
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from trio import to_thread
 
 from longwatch.store import Repair
 
+from ...background.health import Part
 from ...background.retried_task import RetriedTask
 from ...config.quantities import Duration
 from ...errors import (
@@ -24,12 +25,14 @@ from ...errors import (
     MissingError,
     UnavailableError,
 )
-from ...service.jobs import MAX_CAUSE_CHARS, Jobs, Stage
-from ...service.restraints import Restraint
+from ...policy.standing import Restraint
+from ...service.hosts.other_hosts import NeverArrivedError
+from ...service.messages.outcomes import MAX_CAUSE_CHARS
+from ...service.schemas import Progress
+from ...service.service import Service
 from ...wording.text import one_line
 from . import planner
 from .files import Files
-from .fleet_jobs import NeverArrivedError
 from .records import FAILED, Record, RunIds, ids_for_request, session_of
 from .schemas import Run
 
@@ -43,12 +46,12 @@ log = structlog.get_logger()
 
 class Shared(NamedTuple):
     files: Files
-    jobs: Jobs
+    service: Service
     nursery: trio.Nursery
+    part: Part
     now: Callable[[], datetime]
     starts: trio.CapacityLimiter  # Many schedules that are due at once leave threads for the rest.
     on_change: Callable[["Schedule"], None]
-    report: Callable[[Repair], None]
 
 
 class Schedule:
@@ -58,8 +61,8 @@ class Schedule:
         self.record, self.lock = record, trio.Lock()
         self.wake_at = _wake_time(record)  # This is a time of the wall clock.
         self.is_removed = False
-        self._shared = shared
-        self._task = RetriedTask(shared.nursery, "schedule", record.name, self._reconcile)
+        self._shared, self._hosts = shared, shared.service.hosts
+        self._task = RetriedTask(shared.nursery, shared.part, record.name, self._reconcile)
 
     @property
     def fault(self) -> str | None:
@@ -107,8 +110,8 @@ class Schedule:
         with contextlib.suppress(
             DamagedError, NeverArrivedError
         ):  # Starting the run records that as a failure.
-            if await self._shared.jobs.is_accepted(run.session, run.message_id):
-                return replace(run, **(await self._look(run))._asdict())
+            if await self._hosts.session(run.session).has_accepted(run.message_id):
+                return replace(run, **asdict(await self._look(run)))
         return None
 
     async def _reconcile(self) -> None:
@@ -116,7 +119,7 @@ class Schedule:
             if self.is_removed:
                 return
             await self._settle()
-            gone = set(filter(self._shared.jobs.is_removed, self.record.quoted_sessions))
+            gone = {s for s in self.record.quoted_sessions if self._hosts.session(s).is_removed}
             await self.save(self.record.without_quotes_of(gone))
             now = self._shared.now()
             if (due := next(planner.upcoming(self.record), None)) and due <= now:
@@ -133,7 +136,7 @@ class Schedule:
     async def _withdraw_if_held(self) -> None:
         """The next run takes its place. Otherwise that one's answer would release it to run too."""
         if (run := self.record.open_run) and run.status == "held":
-            await self._shared.jobs.stop(run.session, run.message_id, "the schedule's next run")
+            await self._hosts.call_off(run.session, run.message_id, "the schedule's next run")
             await self._settle()
             if (run := self.record.attempt) and run.status == "cancelled":
                 await self.save(self.record.with_attempt(cause="it was held until the next run"))
@@ -143,7 +146,7 @@ class Schedule:
         if (run := self.record.open_run) and run.status == "starting":
             await self._start(run)
         if run := self.record.open_run:
-            session = self._shared.jobs.session_of(run.session, run.message_id)
+            session = self._hosts.session(run.session).name_for(run.message_id)
             await self.save(self.record.with_attempt(session=session))
             try:
                 await self._follow(replace(run, session=session))
@@ -153,17 +156,18 @@ class Schedule:
             await self._tell_of_failure(run)
 
     async def _start(self, run: Run) -> None:
-        record, jobs, now = self.record, self._shared.jobs, self._shared.now
-        ids = run.session, run.message_id
+        record, session, now = self.record, self._hosts.session(run.session), self._shared.now
         try:
             async with self._shared.starts:
-                is_new = not await jobs.is_accepted(*ids)
+                is_new = not await session.has_accepted(run.message_id)
                 if is_new and not record.has_lasting_base:
                     record = await self._keep_base()
                 if is_new and run.started_at and now() - run.started_at > PROMPT_START:
                     # A kill just after the message is accepted must not leave the old time.
                     await self.save(record.with_attempt(started_at=now()))
-                await jobs.start(record.job, record.restraint, *ids, record.session_created_at)
+                await session.start_job(
+                    record.job, record.restraint, run.message_id, record.session_created_at
+                )
         except PASSING_FAULTS:
             raise
         except LongwatchError as error:
@@ -174,14 +178,14 @@ class Schedule:
 
     async def _keep_base(self) -> Record:
         """It is stored before the run begins, so that all later runs have the same."""
-        record, jobs = self.record, self._shared.jobs
+        record, session = self.record, self._hosts.session_of(self.record.job)
         earlier = [run.session for run in record.runs if run.session and not run.is_open]
-        job = await jobs.with_lasting_base(record.job, record.since, "".join(earlier[-1:]))
+        job = await session.with_lasting_base(record.job, record.since, "".join(earlier[-1:]))
         await self.save(replace(record, job=job, has_lasting_base=job.has_a_base))
         if job.base != record.job.base:
             fault = f"the schedule {record.name} had no base of its own"
             action = f"gave it {job.base}; for another, add it again with --base"
-            self._shared.report(Repair("", fault, action))
+            self._shared.service.report(Repair("", fault, action))
         return self.record
 
     async def _fail(self, run: Run, reason: str) -> None:
@@ -199,7 +203,7 @@ class Schedule:
         if is_open and deadline and self._shared.now() >= deadline:
             await self.save(replace(self.record, is_overdue=True))
             try:
-                await self._shared.jobs.stop(run.session, run.message_id, STOPPER)
+                await self._hosts.call_off(run.session, run.message_id, STOPPER)
             except (HostDownError, MissingError) as error:  # Later runs must not wait for it.
                 cause = f"timed out, and could not be stopped: {error}"
                 return await self.save(self.record.with_attempt(status="interrupted", cause=cause))
@@ -210,21 +214,24 @@ class Schedule:
             if stage.status == "cancelled":
                 why = "held it behind work that went wrong" if was_held else "waited for an agent"
                 return await self._fail(run, f"{cause}, while {run.session} {why}")
-            stage = stage._replace(cause=cause)
+            stage = replace(stage, cause=cause)
         await self.save(self.record.with_attempt(status=stage.status, cause=stage.cause))
 
-    async def _look(self, run: Run) -> Stage:
+    async def _look(self, run: Run) -> Progress:
         try:
-            return await self._shared.jobs.look(run.session, run.message_id)
+            return await self._hosts.session(run.session).progress(run.message_id)
         except (MissingError, DamagedError) as error:
-            return Stage("interrupted", one_line(str(error), MAX_CAUSE_CHARS))
+            return Progress("interrupted", one_line(str(error), MAX_CAUSE_CHARS))
 
     async def _tell_of_failure(self, run: Run) -> None:
-        jobs, record = self._shared.jobs, self.record
-        await jobs.remove_if_unused(session_of(record.name, run.message_id))
+        service, record = self._shared.service, self.record
+        with contextlib.suppress(LongwatchError):
+            await service.tidier.delete(session_of(record.name, run.message_id), if_unused=True)
         title = f"The schedule {record.name} could not start"
         try:
-            await jobs.tell_of_failure(record.job, run.session, run.message_id, title, run.cause)
+            await service.jobs.tell_of_failure(
+                record.job, run.session, run.message_id, title, run.cause
+            )
         except DamagedError as error:  # That must not hold up the runs to come.
             log.error("a failed run was not stored", schedule=record.name, error=str(error))
         await self.save(replace(record, is_failure_untold=False))

@@ -15,14 +15,16 @@ from longwatch.store.errors import InvalidIdError
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
 
+from ...background.health import Description, Fault
 from ...background.retried_task import RetriedTask
 from ...errors import BadRequestError, ConflictError, DamagedError, MissingError
-from ...service.jobs import Job, Jobs
-from ...service.restraints import OWNER, Asker, Restraint
+from ...policy.callers import OWNER, Asker
+from ...policy.standing import Restraint
+from ...service.messages.jobs import Job
 from ...service.service import Service
 from . import planner
 from .files import Files
-from .records import VERSION, Record
+from .records import Record
 from .schedule import Schedule, Shared
 from .schemas import NewSchedule, Run, RunRequest, ScheduleList, ScheduleView
 from .timing import timing_of
@@ -30,10 +32,8 @@ from .views import damaged_view, view_of
 
 MAX_SCHEDULES = 2000
 MAX_STARTS_AT_ONCE = 8
-MAX_FAULTS_SHOWN = 20
 # The monotonic clock stands still while the machine sleeps, and knows nothing of a clock being set.
 LONGEST_SLEEP_SECONDS = 2.0
-STATUS_NAME = "schedule"
 
 
 class Scheduler:
@@ -42,15 +42,16 @@ class Scheduler:
     def __init__(
         self,
         service: Service,
-        jobs: Jobs,
         nursery: trio.Nursery,
         now: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._service, self.jobs, self._now = service, jobs, now
+        self._service, self._hosts, self._now = service, service.hosts, now
+        self._part = service.background.part("schedule")
+        self._part.describe = self._describe
         self._files = Files(service.config.state_dir)
         starts = trio.CapacityLimiter(MAX_STARTS_AT_ONCE)
         self._shared = Shared(
-            self._files, jobs, nursery, now, starts, self._note_change, service.report
+            self._files, service, nursery, self._part, now, starts, self._note_change
         )
         self._schedules: dict[str, Schedule] = {}
         self._damaged: dict[str, str] = {}  # By name, this says why a file cannot be used.
@@ -58,12 +59,12 @@ class Scheduler:
         self._quoting: dict[Schedule, set[str]] = {}  # These have runs that quote these sessions.
         self._wake_at, self._alarm = math.inf, trio.Event()
         self._is_loaded, self._names_lock = False, trio.Lock()
-        self._loading = RetriedTask(nursery, "schedule", "loading", self._load)
+        self._loading = RetriedTask(nursery, self._part, "loading", self._load)
 
     async def run(self) -> None:
         self._loading.request()
         before = self._now()
-        with self._service.anywhere.watching(self._note_session):
+        with self._hosts.watching(self._note_session):
             while True:
                 self._alarm, now = trio.Event(), self._now()
                 if now < before or now.timestamp() >= self._wake_at:
@@ -77,7 +78,7 @@ class Scheduler:
 
     async def list_all(self, asker: Asker = OWNER) -> ScheduleList:
         await self._load()
-        restraint = await self.jobs.restraint_on(asker)
+        restraint = await self._service.guard.restraint_on(asker)
         schedules = (s for s in self._schedules.values() if _is_its_own(s.record, restraint))
         known = [(schedule.record, schedule.fault) for schedule in schedules]
         views = await to_thread.run_sync(lambda: [view_of(*k, is_whole=False) for k in known])
@@ -89,7 +90,7 @@ class Scheduler:
         if name in self._damaged:
             return damaged_view(name, self._damaged[name])
         schedule = self._find(name)
-        _check_owner(schedule.record, await self.jobs.restraint_on(asker), "read")
+        _check_owner(schedule.record, await self._service.guard.restraint_on(asker), "read")
         return view_of(schedule.record, schedule.fault)
 
     async def put(
@@ -102,19 +103,20 @@ class Scheduler:
         if_new: bool = False,
     ) -> ScheduleView:
         await self._load()
-        restraint, now = await self.jobs.restraint_on(asker), self._now()
+        restraint, now = await self._service.guard.restraint_on(asker), self._now()
         self._check_name(name, restraint, if_new)
         old = self._schedules.get(name)
         timing = timing_of(request, now, old.record.timing if old else None)
         job = Job(**{k: v for k, v in asdict(request).items() if k in Job.__struct_fields__})
         record = Record(
-            version=VERSION,
             name=name,
             timing=timing,
-            job=(checked := await self.jobs.check(job, restraint)),
-            project=self.jobs.project_of(checked),
+            job=(checked := await self._check(job, restraint)),
+            project=self._service.jobs.project_of(checked),
             has_lasting_base=checked.has_a_base,
-            session_created_at=await self.jobs.session_created_at(job),
+            session_created_at=await self._hosts.session_of(job).created_at()
+            if job.session
+            else None,
             identity=new_id(),
             catch_up=request.catch_up,
             author=restraint,
@@ -140,7 +142,7 @@ class Scheduler:
         async with self._holding(name, asker) as (schedule, restraint):
             _check_owner(schedule.record, restraint, "run")
             if restraint.who:
-                await self.jobs.check(schedule.record.job, restraint)
+                await self._check(schedule.record.job, restraint)
             return await schedule.run_now(request.id or new_id(), restraint)
 
     async def pause(self, name: str, asker: Asker) -> ScheduleView:
@@ -154,7 +156,7 @@ class Scheduler:
         async with self._holding(name, asker) as (schedule, restraint):
             _check_owner(schedule.record, restraint, "resume")
             if restraint.who:
-                await self.jobs.check(schedule.record.job, restraint)
+                await self._check(schedule.record.job, restraint)
             return await self._change(schedule, planner.resumed(schedule.record, self._now()))
 
     async def remove(self, name: str, asker: Asker) -> None:
@@ -162,18 +164,18 @@ class Scheduler:
         await self._load()
         async with self._names_lock:
             if name in self._damaged:
-                (await self.jobs.restraint_on(asker)).forbid("remove a damaged schedule")
+                (await self._service.guard.restraint_on(asker)).forbid("remove a damaged schedule")
                 return await self._forget(name)
         async with self._holding(name, asker) as (schedule, restraint):
             _check_owner(schedule.record, restraint, "remove")
             if run := schedule.record.open_run:
-                await self.jobs.withdraw(run.session, run.message_id)
+                await self._hosts.session(run.session).withdraw(run.message_id)
             await self._forget(name)
 
     @contextlib.asynccontextmanager
     async def _holding(self, name: str, asker: Asker) -> AsyncIterator[tuple[Schedule, Restraint]]:
         await self._load()
-        restraint = await self.jobs.restraint_on(asker)
+        restraint = await self._service.guard.restraint_on(asker)
         async with (schedule := self._find(name)).lock:
             if schedule.is_removed:
                 raise MissingError(f"the schedule {name} was removed")
@@ -183,6 +185,9 @@ class Scheduler:
         await schedule.save(record)
         schedule.wake()
         return view_of(record, schedule.fault)
+
+    async def _check(self, job: Job, restraint: Restraint) -> Job:
+        return await self._hosts.session_of(job).check_job(job, restraint)
 
     def _find(self, name: str) -> Schedule:
         if name in self._damaged:
@@ -215,11 +220,7 @@ class Scheduler:
         async with self._names_lock:
             if self._is_loaded:
                 return
-            try:
-                found = await to_thread.run_sync(lambda: self._files.read_all(sweep=True))
-            except Exception:
-                self._service.connectors[STATUS_NAME] = self._status
-                raise
+            found = await to_thread.run_sync(lambda: self._files.read_all(sweep=True))
             for name, record in found.items():
                 if isinstance(record, Record):
                     self._take(record)
@@ -227,15 +228,13 @@ class Scheduler:
                     self._damaged[name] = record
                     self._service.report(Repair("", record, f"left the schedule {name} out"))
             self._is_loaded = True
-            self._show_in_status()
 
     def _take(self, record: Record) -> None:
         schedule = self._schedules[record.name] = Schedule(record, self._shared)
         self._damaged.pop(record.name, None)
         self._note_change(schedule)
-        self._show_in_status()
         self._alarm.set()
-        if any(map(self.jobs.is_removed, record.quoted_sessions)):
+        if any(self._hosts.session(name).is_removed for name in record.quoted_sessions):
             schedule.wake()
         if record.open_run or record.is_failure_untold or record.through > self._now():
             schedule.wake()
@@ -249,7 +248,6 @@ class Scheduler:
             schedule.is_removed = True
             self._running.pop(schedule, None)
             self._quoting.pop(schedule, None)
-        self._show_in_status()
 
     # Waking
 
@@ -277,35 +275,24 @@ class Scheduler:
             if session == session_id:
                 schedule.wake()
         for schedule, quoted in self._quoting.items():
-            if session_id in quoted and self.jobs.is_removed(session_id):
+            if session_id in quoted and self._hosts.session(session_id).is_removed:
                 schedule.wake()
 
-    # Status
-
-    def _show_in_status(self) -> None:
-        if self._schedules or self._damaged:
-            self._service.connectors[STATUS_NAME] = self._status
-        else:
-            self._service.connectors.pop(STATUS_NAME, None)
-
-    def _status(self) -> list[str]:
-        if not self._is_loaded:
-            return ["not loaded", *filter(None, [self._loading.fault])]
-        faults, paused = dict(self._damaged), Counter[bool]()
+    def _describe(self) -> Description:
+        """These are only notes, since `doctor` reads the schedules itself."""
+        if not (self._schedules or self._damaged):
+            return "", ()
+        notes, paused = dict(self._damaged), Counter[bool]()
         for name, schedule in self._schedules.items():
             paused[schedule.record.is_paused] += 1
-            run = schedule.record.attempt
-            if schedule.fault:
-                faults[name] = schedule.fault
-            elif run and run.status == "waiting":
-                faults[name] = f"session {run.session} waits for a person; later runs are skipped"
+            run = None if schedule.fault else schedule.record.attempt
+            if run and run.status == "waiting":
+                notes[name] = f"session {run.session} waits for a person; later runs are skipped"
             elif run and run.status in ("held", "failed", "interrupted"):
-                faults[name] = f"its last run: {run.status}: {run.cause}"
+                notes[name] = f"its last run: {run.status}: {run.cause}"
         counts = f"{paused.total() + len(self._damaged):,} in all, {paused[True]:,} paused"
-        lines = [f"{name}: {fault}" for name, fault in sorted(faults.items())]
-        if (more := len(lines) - MAX_FAULTS_SHOWN) > 0:
-            lines[MAX_FAULTS_SHOWN:] = [f"and {more:,} more; see `longwatch schedule ls`"]
-        return [f"{counts}, {len(self._running):,} running", *lines]
+        faults = (Fault(name, text, level="note") for name, text in sorted(notes.items()))
+        return f"{counts}, {len(self._running):,} running", faults
 
 
 def _is_its_own(record: Record, restraint: Restraint) -> bool:

@@ -7,7 +7,8 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from longwatch.store.records import Moment, Outcome
 
-from ...service.jobs import Job
+from ...config.setting_structs import Optionally
+from ...service.messages.jobs import Job
 from ...service.schemas import Label, NewUntil, Request
 
 LONGEST_INTERVAL_SECONDS = 366 * 86400
@@ -52,11 +53,7 @@ class Totals(Struct, frozen=True, kw_only=True):
     missed: int = 0
 
 
-class JobSettings(Struct, frozen=True, kw_only=True):
-    model: str | None = None
-    permission_mode: str | None = None
-    approvals: str | None = None
-    sandbox: str | None = None
+class JobSettings(Optionally, Struct, frozen=True, kw_only=True):
     env: tuple[str, ...] = ()  # the names of the variables, and never their values
 
 

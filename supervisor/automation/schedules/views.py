@@ -2,8 +2,6 @@
 
 from itertools import islice
 
-from msgspec.structs import asdict
-
 from ...config.zones import find_zone
 from . import planner
 from .records import Record
@@ -16,8 +14,7 @@ LISTED_TEXT_CHARS = 200
 def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) -> ScheduleView:
     timing, job, zone = record.timing, record.job, find_zone(record.timing.tz)
     times = tuple(due.astimezone(zone) for due in islice(planner.upcoming(record), NEXT_TIMES))
-    chosen = {name: value for name, value in asdict(job.settings).items() if value}
-    env = tuple(name for name, value in chosen.pop("env", {}).items() if value is not None)
+    env = tuple(name for name, value in (job.settings.env or {}).items() if value is not None)
     noted = (run for run in reversed(record.runs) if run.status != "skipped")
     return ScheduleView(
         name=record.name,
@@ -36,7 +33,7 @@ def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) 
         project=job.project or record.project or None,
         worktree=job.worktree,
         base=job.base,
-        settings=JobSettings(**chosen, env=env),
+        settings=JobSettings(**job.settings.given, env=env),
         until=job.until,
         timeout=job.timeout,
         added_by=record.author.session if record.author.who else None,

@@ -16,11 +16,12 @@ import time
 from ...client import operations
 from ...client.autostart import ensure_daemon
 from ...client.reconnect import follow
+from ...client.transport import ApiError, Json, session_path
 from ...errors import BadRequestError, LongwatchError, UnsupportedError
 from ...wording import check_facts
 from ...wording.text import one_line, plural, show_controls
 from ...wording.turn_facts import replay
-from ..connection import ApiError, Client, Json, session_path
+from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
 from ..inputs import typed_text
 from ..output import markdown
@@ -58,7 +59,7 @@ class Chat:
     def run(self) -> None:
         snapshot = self._snapshot
         with self._prompt.open():
-            where = snapshot.get("branch") or snapshot["cwd"]
+            where = snapshot["branch"] or snapshot["cwd"]
             self._say(f"session {self._id} · {snapshot['provider']} · {where} · /help")
             self._recall()
             threading.Thread(target=self._follow, daemon=True).start()
@@ -105,15 +106,14 @@ class Chat:
         return lines
 
     def _status(self) -> str:
-        # A daemon that has not been restarted since an upgrade gives no settings.
-        chosen = self._latest.get("settings", {})
+        chosen = self._latest["settings"]
         facts = (
             f"{'checking' if self._latest.get('checking') else 'working'}… Esc stops"
             * self._is_busy,
             self._latest["agent"],
-            chosen.get("model") or "default model",
-            (mode := chosen.get("permission_mode")) and f"{mode} mode",
-            "background work" * bool(self._latest.get("background")),
+            chosen["model"] or "default model",
+            (mode := chosen["permission_mode"]) and f"{mode} mode",
+            "background work" * bool(self._latest["background"]),
         )
         return one_line(" · ".join(filter(None, facts)), 200)
 
@@ -211,7 +211,7 @@ class Chat:
             self._say("Its host is away, so it is kept. `longwatch outbox` can cancel it.")
         elif was_busy and mode == "queue":
             self._say(f"queued: {one_line(text)}")
-        elif not was_busy and self._latest.get("branch"):
+        elif not was_busy and self._latest["branch"]:
             threading.Thread(target=self._explain_delays, daemon=True).start()
 
     def _explain_delays(self) -> None:
@@ -269,7 +269,7 @@ class Chat:
             self._prompt.close()
 
     def _note_printed(self, turn: Json | None) -> None:
-        if turn and turn["id"] == self._latest.get("unseen"):
+        if turn and turn["id"] == self._latest["unseen"]:
             operations.mark_seen(self._client, self._id, turn)
 
     def _track(self, event: Json) -> None:
@@ -279,7 +279,7 @@ class Chat:
             if event["type"] == "turn":
                 self._prompt.withdraw_all()
             if event["type"] == "turn" or turn.get("check") or check_facts.is_later_round(turn):
-                self._in_turn = check_facts.goes_on(turn)
+                self._in_turn = "work" not in turn or turn["work"]["goes_on"]
                 if not self._in_turn:
                     self._prompt.ring()
             elif not turn.get("status") and not turn.get("notice"):

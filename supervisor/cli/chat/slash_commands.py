@@ -4,8 +4,9 @@ import contextlib
 import threading
 from collections.abc import Callable
 
+from ...client.transport import Json
 from ...errors import LongwatchError
-from ..connection import Client, Json
+from ..connection import Client
 
 OWN = ("/steer", "/attach", "/agent", "/reset", "/help", "/quit", "/exit")
 COMMON = ("/model", "/plan", "/compact", "/clear")  # These are messages, which the daemon handles.

@@ -4,10 +4,11 @@ import click
 
 from ...client import operations
 from ...client.placement import Placement
+from ...client.transport import Json
 from ...config.host_names import ANY_HOST
 from ...config.quantities import Duration
 from ...errors import LongwatchError
-from ..connection import Client, Json
+from ..connection import Client
 from ..conversation import exchange, kept_messages, session_choice
 from ..conversation.attendant import Sent, attending
 from ..group import (

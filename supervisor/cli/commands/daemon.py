@@ -13,11 +13,13 @@ import click
 
 from ...client.autostart import ALREADY_RUNNING, ensure_daemon
 from ...client.reconnect import retrying
+from ...client.transport import STALE_CONFIG, NotRunningError
 from ...config.locations import UNSENT_NOTICES
 from ...config.quantities import Size
 from ...errors import LongwatchError
+from ...wording import health_facts
 from ...wording.text import plural, show_controls
-from ..connection import STALE_CONFIG, Client, NotRunningError
+from ..connection import Client
 from ..group import complete_file, json_option
 from ..output.terminal import age, note, print_json, usage_text
 
@@ -28,7 +30,7 @@ UNUSED_EXTRAS = ("rich", "greenlet", "python_multipart", "multipart")
 
 
 @contextlib.contextmanager
-def _quick_imports() -> Iterator[None]:
+def quick_imports() -> Iterator[None]:
     """A quarter of a boot went on collecting no garbage, and on libraries' optional imports."""
     modules: dict[str, object] = cast(Any, sys.modules)
     hidden = [name for name in UNUSED_EXTRAS if name not in modules]
@@ -54,9 +56,9 @@ def _quick_imports() -> Iterator[None]:
 @click.pass_obj
 def serve(client: Client, check: bool, log_file: str | None) -> None:
     """Run the daemon in the foreground."""
-    with _quick_imports():
+    with quick_imports():
         from ...daemon import lifecycle
-    from ...config.keys import load_config
+    from ...config.loader import load_config
     from ...daemon.lock import INHERITED, DaemonRunningError
     from ...processes.environment import pass_to_git
 
@@ -96,7 +98,7 @@ def status(client: Client, as_json: bool) -> None:
     try:
         report = client.get("/v1/status")
     except NotRunningError:
-        from ...config.keys import load_config
+        from ...config.loader import load_config
 
         load_config(client.config_name)  # a mistake in it may be why
         raise
@@ -120,10 +122,11 @@ def status(client: Client, as_json: bool) -> None:
     shown = report["repairs"][-REPAIRS_SHOWN:]
     lines += ["  {session}: {fault}; {action}".format(**repair) for repair in shown]
     lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
-    if failed := counts.get("failed"):
+    if failed := counts["failed"]:
         lines += [f"failed:   {plural(failed, 'recent session')}; see `longwatch ls --failed`"]
-    for name, (state, *faults) in report["connectors"].items():
-        lines += [f"{name + ':':10}{state}", *(f"  {fault}" for fault in faults)]
+    for part in report["health"]:
+        state, *faults = health_facts.lines(part)
+        lines += [f"{part['name'] + ':':9} {state}", *(f"  {fault}" for fault in faults)]
     print(show_controls("\n".join(lines)))
 
 
@@ -177,7 +180,7 @@ def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> 
 
     from longwatch.store import Layout
 
-    from ...config.keys import load_config
+    from ...config.loader import load_config
     from ...daemon.lock import is_held
     from ...daemon.state_files import check
 

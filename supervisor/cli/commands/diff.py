@@ -8,10 +8,11 @@ import click
 
 from ...client.autostart import ensure_daemon
 from ...client.patches import exact_patch
+from ...client.transport import Json, session_path
 from ...config.host_names import qualified, split
 from ...errors import ConflictError, LongwatchError
 from ...wording.text import exact_line, plural
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..group import json_option, session_argument
 from ..output import diff_text
 from ..output.pager import page
@@ -144,7 +145,7 @@ def print_path(client: Client, session: str) -> None:
     if host := split(summary["id"])[0]:  # This is how scp and rsync name it, and `cd` refuses it.
         return print(exact_line(qualified(host, directory)))
     if not os.path.isdir(directory):
-        advice = "; its next message makes it" if summary.get("branch") else ""
+        advice = "; its next message makes it" if summary["branch"] else ""
         raise ConflictError(
             f"{directory}, where session {summary['id']} works, does not exist{advice}"
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ...client.autostart import ensure_daemon
-from ...config.host_names import REFUSED
+from ...config.host_names import NAME_TAKEN
 from ...errors import ConflictError, FleetDownError
 from ..connection import Client
 from ..inputs import read_stdin
@@ -141,8 +141,9 @@ def join(client: Client, source: str) -> None:
         "control host" if me["is_control"] else "worker",
     )
     while not (me := client.get("/v1/host"))["is_connected"]:
-        fault = client.get("/v1/status")["connectors"]["fleet"][-1]
-        if fault.startswith(REFUSED):
+        part = next(part for part in client.get("/v1/status")["health"] if part["name"] == "fleet")
+        fault = "; ".join(fault["text"] for fault in part["faults"]) or part["state"]
+        if any(fault["code"] == NAME_TAKEN for fault in part["faults"]):
             raise ConflictError(fault)
         if time.monotonic() > deadline:
             raise FleetDownError(

@@ -4,8 +4,9 @@ import click
 
 from ...client import operations
 from ...client.reconnect import read
+from ...client.transport import Json, session_path
 from ...config.quantities import Duration
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..conversation import exchange, session_choice
 from ..conversation.attendant import Sent, attending
 from ..group import json_option, provider_option, session_argument, warn_if_empty

@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 
+from ...client.transport import Json, session_path
 from ...config.host_names import split
 from ...config.zones import local_zone_name
 from ...errors import BadRequestError, LongwatchError, MissingError
 from ...wording.text import plural, show_controls
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..group import (
     Command,
     as_text,
@@ -240,7 +241,7 @@ def import_wick(client: Client, directory: Path, cwd: str, dry_run: bool, as_jso
     from longwatch.store import Layout
     from longwatch.store.wick.importer import find_sessions, import_session
 
-    from ...config.keys import load_config
+    from ...config.loader import load_config
 
     config = load_config(client.config_name)
     layout = Layout(config.state_dir)

@@ -4,8 +4,9 @@ import click
 
 from ...client import letters
 from ...client.autostart import ensure_daemon
+from ...client.transport import Json
 from ...errors import BadRequestError, MissingError
-from ..connection import Client, Json
+from ..connection import Client
 from ..group import json_option
 from ..output.terminal import age, note, print_json, print_table, prose
 

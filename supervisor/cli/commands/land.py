@@ -8,10 +8,11 @@ import click
 from ...client.autostart import ensure_daemon
 from ...client.operations import new_message_id
 from ...client.reconnect import read, retrying
+from ...client.transport import Json, session_path
 from ...client.work import Work
 from ...config.host_names import qualified, split
 from ...wording.text import exact_line, plural, show_controls
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..conversation import exchange
 from ..group import json_option, session_argument
 from ..inputs import read_stdin, typed_text
@@ -72,9 +73,9 @@ def land(
     ensure_daemon(client)
     session = client.resolve(session, Caution.CHANGING)
     summary, host = read(client, session_path(session)), split(session)[0]
-    if summary.get("branch") and (host or is_elsewhere(summary)):
+    if summary["branch"] and (host or is_elsewhere(summary)):
         note(f"session {session} is of the repository {qualified(host, summary['repository'])}")
-    if not pr and (base := onto or summary.get("base") or "").startswith("longwatch/"):
+    if not pr and (base := onto or summary["base"] or "").startswith("longwatch/"):
         note(f"{base} is another session's branch, so this waits until that session is idle")
     request: Json = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
     request |= {"keep": keep, "force": force, "id": new_message_id()}

@@ -28,7 +28,7 @@ def test(client: Client, name: str | None, as_json: bool) -> None:
         return
     import trio
 
-    from ...config.keys import load_config
+    from ...config.loader import load_config
     from ...daemon.notify_trials import try_targets
 
     checks = trio.run(try_targets, load_config(client.config_name), name)

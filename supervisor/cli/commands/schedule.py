@@ -5,18 +5,17 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable
 from urllib.parse import quote
 
 import click
 
 from ...client.autostart import ensure_daemon
-from ...client.operations import explain_if_too_old
 from ...client.placement import Placement
 from ...client.reconnect import retrying
+from ...client.transport import ApiError, Json
 from ...config.quantities import Duration
 from ...errors import BadRequestError, LongwatchError, MissingError
-from ..connection import ApiError, Client, Json
+from ..connection import Client
 from ..conversation import session_choice
 from ..group import (
     cwd_option,
@@ -184,9 +183,7 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
         raise click.UsageError("--id is empty")
     path, body = f"{_path(name)}/run", json.dumps({"id": run_id or os.urandom(8).hex()}).encode()
     ensure_daemon(client)
-    begun = _asking(
-        lambda: retrying(client, lambda: client.patient().call("POST", path, body, compare="true"))
-    )
+    begun = retrying(client, lambda: client.patient().call("POST", path, body, compare="true"))
     begun["replayed"] &= bool(run_id)  # With an id of our own, it is only our retry.
     if begun["replayed"]:
         note("this id was used before, so nothing was started; this is the earlier run")
@@ -208,7 +205,7 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
 @click.pass_obj
 def pause(client: Client, name: str, as_json: bool) -> None:
     """Start no more runs until it is resumed."""
-    paused = _asking(lambda: client.post(f"{_path(name)}/pause"))
+    paused = client.post(f"{_path(name)}/pause")
     print_json(paused) if as_json else note(f"paused {name}")
     _mention_open_run(paused)
 
@@ -220,7 +217,7 @@ def pause(client: Client, name: str, as_json: bool) -> None:
 def resume(client: Client, name: str, as_json: bool) -> None:
     """Go on from now. No run is made for the time that it was paused."""
     ensure_daemon(client)
-    resumed = _asking(lambda: client.patient().post(f"{_path(name)}/resume"))
+    resumed = client.patient().post(f"{_path(name)}/resume")
     print_json(resumed) if as_json else schedule_text.print_next_times(resumed)
 
 
@@ -230,7 +227,7 @@ def resume(client: Client, name: str, as_json: bool) -> None:
 @click.pass_obj
 def rm(client: Client, name: str, as_json: bool) -> None:
     """Remove a schedule. The sessions of its runs stay."""
-    before = _asking(lambda: client.get(_path(name)))
+    before = client.get(_path(name))
     client.call("DELETE", _path(name))
     print_json({"removed": name}) if as_json else note(f"removed {name}")
     _mention_open_run(before)
@@ -256,7 +253,7 @@ def _path(name: str) -> str:
 
 def _find(client: Client, path: str) -> Json | None:
     try:
-        return _asking(lambda: client.patient().get(path))
+        return client.patient().get(path)
     except ApiError as error:
         if error.code != MissingError.code:
             raise
@@ -265,8 +262,8 @@ def _find(client: Client, path: str) -> Json | None:
 
 def _listing(client: Client, name: str | None) -> Json:
     if client.is_running():
-        return _asking(lambda: client.get("/v1/schedules" if name is None else _path(name)))
-    from ...config.keys import load_config
+        return client.get("/v1/schedules" if name is None else _path(name))
+    from ...config.loader import load_config
     from ..offline import stored_schedules
 
     config = load_config(client.config_name)
@@ -278,19 +275,7 @@ def _listing(client: Client, name: str | None) -> Json:
 
 def _put(client: Client, path: str, body: Json, **query: str) -> Json:
     data = json.dumps({name: value for name, value in body.items() if value is not None}).encode()
-    return _asking(lambda: client.patient().call("PUT", path, data, **query))
-
-
-def _asking(request: Callable[[], Json]) -> Json:
-    try:
-        return request()
-    except ApiError as error:
-        if error.code != "no_route":
-            explain_if_too_old(error)
-            raise
-        raise LongwatchError(
-            "the running daemon is too old for schedules; run `longwatch restart`"
-        ) from None
+    return client.patient().call("PUT", path, data, **query)
 
 
 def _warn_unless_service(client: Client) -> None:

@@ -34,7 +34,7 @@ def install(client: Client, no_start: bool) -> None:
     Run it again after changing those, or moving longwatch, a CLI or node. Running turns go on.
     """
     from ...client import systemd_units
-    from ...config.keys import load_config
+    from ...config.loader import load_config
     from ..doctor import service_environment
 
     if client.is_an_agents:
@@ -159,7 +159,7 @@ def check(client: Client, as_json: bool) -> None:
     """Test the tokens and scopes, and name what is missing."""
     import trio
 
-    from ...config.keys import load_config
+    from ...config.loader import load_config
     from ...slack import setup
 
     if not (settings := load_config(client.config_name).slack):

@@ -7,10 +7,11 @@ import click
 
 from ...client import letters
 from ...client.autostart import ensure_daemon
+from ...client.transport import Json, session_path
 from ...config.host_names import split
 from ...errors import LongwatchError, UnsupportedError
 from ...wording.text import plural, show_controls
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..group import cwd_option, json_option, provider_option, session_argument
 from ..inputs import has_unread_stdin, typed_text, working_directory
 from ..output import summary_text
@@ -65,13 +66,8 @@ def ls(
             sessions += page["sessions"]
             if not (after := page["next"]):
                 break
-        for flag, field in (("failed", "last_status"), ("archived", "archived")):
-            if filters[flag] and any(field not in session for session in sessions):
-                raise LongwatchError(
-                    f"the running daemon is too old for --{flag}; run `longwatch restart`"
-                )
     else:
-        from ...config.keys import load_config
+        from ...config.loader import load_config
         from ..offline import stored_sessions
 
         load_config(client.config_name)  # a misspelt state_dir must not look like no sessions
@@ -162,7 +158,7 @@ def handoff(client: Client, session: str) -> None:
             f"a CLI's own screen opens only on its host; run `longwatch handoff {own}` on {host}"
         )
     snapshot = client.get(session_path(session))
-    if not snapshot.get("capabilities", {}).get("hands_off", True):
+    if not snapshot["capabilities"]["hands_off"]:
         raise UnsupportedError(
             f"not supported: {snapshot['provider'].partition('/')[2]} cannot hand off a "
             f"conversation to a screen of its own; use `longwatch chat {session}`"

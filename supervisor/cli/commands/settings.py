@@ -7,17 +7,20 @@ from collections.abc import Iterator, Sequence
 import click
 
 from ...client.autostart import ensure_daemon
+from ...client.transport import Json, session_path
 from ...config.host_names import split
+from ...config.session_settings import SETTINGS
 from ...errors import MissingError
 from ...wording.text import one_line, show_controls
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..group import complete_directory, json_option, session_argument, warn_if_empty
 from ..inputs import directory_on
 from ..options import setting_options
+from ..output import summary_text
 from ..output.terminal import note, print_json, styled
 from ..session_names import Caution
 
-UNSETTABLE = [*(name.replace("_", "-") for name in setting_options.CHOICES), "env"]
+UNSETTABLE = [*(name.replace("_", "-") for name in SETTINGS), "env"]
 CHOICES_IN_OVERVIEW = 12
 LABEL_COLUMNS = 13
 WIDEST_ID = 28  # A longer one pushes its own description along, and no other.
@@ -64,7 +67,7 @@ def set_(
     A change holds from the next turn, and keeps the conversation.
     """
     wanted = _with_removals(wanted, unset, unset_env)
-    setting_options.require_support(setting_options.ensure_daemon_for(client, wanted))
+    setting_options.ensure_daemon_for(client, wanted)
     session = client.resolve(session, Caution.CHANGING if wanted or cwd else Caution.LOOKING)
     snapshot = client.get(session_path(session))
     for name in unset_env:
@@ -77,7 +80,7 @@ def set_(
         print_json({key: snapshot[key] for key in ("id", "agent", "provider", "cwd", "settings")})
         return
     facts = {"agent": snapshot["agent"], "cwd": snapshot["cwd"]}
-    for name, value in (facts | setting_options.described(snapshot["settings"])).items():
+    for name, value in (facts | summary_text.described_settings(snapshot["settings"])).items():
         unset_text = "(none)" if name == "env" else "(the agent's default)"
         print(show_controls(f"{name + ':':17}{value or unset_text}"))
 
@@ -102,7 +105,7 @@ def providers(client: Client, name: str | None, refresh: bool, as_json: bool) ->
 
     With NAME it describes that one in full, with its commands.
     """
-    setting_options.require_support(ensure_daemon(client))
+    ensure_daemon(client)
     if name is not None:
         _check_known(client, name)
     listed = client.patient().get("/v1/providers", refresh=refresh or None)["providers"]
@@ -116,7 +119,8 @@ def providers(client: Client, name: str | None, refresh: bool, as_json: bool) ->
 def _check_known(client: Client, name: str) -> None:
     if name in (known := client.get("/v1/status")["providers"]):
         return
-    from ...config.keys import Config, Provider, explain_unknown
+    from ...config.keys import Config, Provider
+    from ...config.loader import explain_unknown
 
     running = Config(providers=dict.fromkeys(known, Provider()), path=client.config_file.path)
     raise MissingError(explain_unknown(running, "provider", name))

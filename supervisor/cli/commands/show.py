@@ -6,12 +6,12 @@ from itertools import chain, islice
 
 import click
 
+from ...client.transport import Json, session_path
 from ...wording.text import one_line, show_controls
 from ...wording.turn_facts import made_by, replay
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..conversation import decisions
 from ..group import json_option, session_argument
-from ..options import setting_options
 from ..output import summary_text
 from ..output.printer import Printer, draw_message
 from ..output.summary_text import PAGE, SCREENFUL
@@ -41,7 +41,6 @@ def show(
         query = {"order": "newest", "limit": min(skip + 1 + (last or PAGE), PAGE)}
         page = client.get(path, after=end, count=last != 0, **query)
         earlier = client.pages(path, "turns", page["next"], **query) if page["next"] else ()
-        # A daemon that has not been restarted since an upgrade does not count.
         newest = _numbered(chain(page["turns"], earlier), page.get("answers_before"))
     else:
         from ..offline import stored_sessions
@@ -66,15 +65,15 @@ def show(
         snapshot["provider"],
         snapshot["project"],
         snapshot["cwd"],
-        (parent := snapshot.get("parent")) and f"started by {parent}",
-        (original := snapshot.get("forked_from")) and f"forked from {original}",
+        (parent := snapshot["parent"]) and f"started by {parent}",
+        (original := snapshot["forked_from"]) and f"forked from {original}",
         usage_text(snapshot),
     )
     _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
     if worktree := summary_text.worktree_text(snapshot):
         _print_dim(worktree)
     if "settings" in snapshot:
-        described = setting_options.described(snapshot["settings"]).items()
+        described = summary_text.described_settings(snapshot["settings"]).items()
         _print_dim(" · ".join(f"{name}: {value}" for name, value in described if value))
     if work := summary_text.background(snapshot):
         _print_dim(f"background work: {work}")

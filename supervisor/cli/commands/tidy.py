@@ -8,11 +8,12 @@ from datetime import datetime
 import click
 
 from ...client.autostart import ensure_daemon
+from ...client.transport import ApiError, Json, host_path, session_path
 from ...config.host_names import by_host, qualified
 from ...config.quantities import Duration, Size
 from ...errors import LongwatchError
 from ...wording.text import exact_line, show_controls
-from ..connection import ApiError, Client, Json, host_path, session_path
+from ..connection import Client
 from ..group import complete_session, exact_option, json_option, sessions_argument
 from ..output.terminal import note, print_json
 from ..session_names import Caution

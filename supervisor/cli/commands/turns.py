@@ -8,10 +8,11 @@ import click
 from ...client import letters, operations
 from ...client.placement import Placement
 from ...client.reconnect import follow
+from ...client.transport import Json, session_path
 from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, ConflictError, LongwatchError, MissingError
 from ...wording.text import one_line, plural
-from ..connection import Client, Json, session_path
+from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
 from ..doctor import logins
 from ..group import (

@@ -3,8 +3,9 @@
 import click
 
 from ...client.autostart import ensure_daemon
+from ...client.transport import session_path
 from ...wording.text import exact_line
-from ..connection import Client, session_path
+from ..connection import Client
 from ..group import session_argument
 from ..output.terminal import note, print_json
 from ..session_names import Caution

@@ -10,10 +10,10 @@ import click
 from ...client import operations
 from ...client.autostart import ensure_daemon
 from ...client.reconnect import retrying
-from ...client.transport import TimedOutError
+from ...client.transport import Json, TimedOutError
 from ...config.host_names import split
 from ...config.quantities import Duration
-from ..connection import Client, Json
+from ..connection import Client
 from ..conversation import decisions
 from ..failures import NEEDS_PERSON, TIMED_OUT
 from ..group import json_option, sessions_argument

@@ -35,7 +35,7 @@ def web(client: Client, no_open: bool, via: str | None) -> None:
     # With no screen, a text browser would start and use the link up.
     has_screen = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
     opens = not (no_open or via) and (has_screen or sys.platform == "darwin")
-    outside = via or made.get("public_url") or link.partition("/login")[0]
+    outside = via or made["public_url"] or link.partition("/login")[0]
     if sys.stdout.isatty() and not _is_loopback(_host(outside)):
         # The code is a link of its own, so that using one does not spend the other.
         _print_qr_code(_moved(client.post("/v1/web")["url"], outside))

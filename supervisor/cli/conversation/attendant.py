@@ -10,7 +10,7 @@ import click
 
 from ...client import letters, operations
 from ...client.reconnect import await_daemon, revive
-from ...client.transport import TimedOutError
+from ...client.transport import Json, TimedOutError
 from ...client.work import (
     OTHER_TEXT,
     CalledOff,
@@ -23,7 +23,7 @@ from ...config.host_names import ANY_HOST, split
 from ...config.quantities import Duration
 from ...errors import LongwatchError, MissingError
 from ...wording import check_facts
-from ..connection import Client, Json
+from ..connection import Client
 from ..doctor import logins
 from ..failures import INTERRUPTED, NEEDS_PERSON, TIMED_OUT, print_failure
 from ..output.printer import Printer
@@ -123,7 +123,7 @@ class Attendant:
             note("a replay changes no settings")
         if self._detach:
             return self._leave(session, receipt)
-        work = Work(client, session, receipt["id"])
+        work = Work(client, session, receipt["id"], text_differs=receipt["text_differs"])
         if self._no_input and not is_earlier and before["approvals"]:
             work.refuse_to_wait()
         if not receipt["replayed"] and receipt["status"] != "kept":
@@ -147,7 +147,7 @@ class Attendant:
             if letter["status"] == "kept" and split(letter["session"])[0] != ANY_HOST:
                 note(f"{letter['detail']}; {OUTBOX_ADVICE}")
             return self._leave(letter["session"], receipt)
-        work = Work(client, letter["session"], receipt["id"])
+        work = Work(client, letter["session"], receipt["id"], text_differs=receipt["text_differs"])
         work.await_arrival()
         note(f"session {work.session}")
         # A quick agent may have answered before we looked, and that answer is shown too.
@@ -253,7 +253,7 @@ def _other_check(work: Work, until: Json | None) -> str:
 def _ending(work: Work, receipt: Json, until: Json | None) -> Json:
     status, error = work.ending
     if receipt["text_differs"]:
-        status, error = "failed", f"{OTHER_TEXT}; {ID_ADVICE}"
+        error += f"; {ID_ADVICE}"
     elif other := _other_check(work, until):
         status = "failed"
         error = f"the message was first sent with {other}, so this one was not run; {ID_ADVICE}"
@@ -262,7 +262,11 @@ def _ending(work: Work, receipt: Json, until: Json | None) -> Json:
 
 def _document(work: Work, receipt: Json, until: Json | None) -> Json:
     """The last answer, with the status of the work as a whole, and its last check."""
-    answer = {key: value for key, value in (work.answer or work.turn).items() if key != "ending"}
+    answer = {
+        key: value
+        for key, value in (work.answer or work.turn).items()
+        if key not in ("ending", "work")
+    }
     is_the_turn = not (until or work.check or receipt["text_differs"])
     document = work.turn if is_the_turn else answer | _ending(work, receipt, until)
     if not work.check or _other_check(work, until):

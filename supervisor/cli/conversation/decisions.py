@@ -2,8 +2,8 @@
 
 from typing import IO
 
+from ...client.transport import Json
 from ...errors import BadRequestError
-from ..connection import Json
 from ..output import request_text
 
 # A request is shown only after this long without a key, so that it lands in nobody's sentence.

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from ...client import operations
 from ...client.reconnect import read
+from ...client.transport import ApiError, Json, host_path, session_path
 from ...client.work import Work
 from ...config.host_names import split
 from ...errors import BadRequestError, LongwatchError, MissingError
 from ...wording import check_facts
 from ...wording.text import one_line, show_controls
-from ..connection import ApiError, Client, Json, host_path, session_path
+from ..connection import Client
 from ..inputs import typed_text
 from ..output import summary_text
 from ..output.printer import Printer
@@ -82,9 +83,9 @@ def delays(client: Client, session: str) -> Iterator[str]:
     told: set[str | None] = {None}
     earlier, pause = None, FIRST_LOOK_SECONDS
     while not (now := read(client, session_path(session)))["place"]:
-        is_watched = now.get("branch") and now["state"] == "queued" and not now["pid"]
+        is_watched = now["branch"] and now["state"] == "queued" and not now["pid"]
         # A step that is over by the next look is not worth a line.
-        if (reason := now["blocked"]) not in told and (reason == earlier or not now.get("branch")):
+        if (reason := now["blocked"]) not in told and (reason == earlier or not now["branch"]):
             told.add(reason)
             yield f"waiting, because {reason}"
         if not is_watched:
@@ -155,7 +156,7 @@ def mention_children(client: Client, session: str) -> None:
             for child in client.pages(
                 host_path(split(session)[0], "sessions"), "sessions", state=state, limit=1000
             )
-            if child.get("parent") == session
+            if child["parent"] == session
         }
         if busy:
             names = ", ".join(sorted(busy))

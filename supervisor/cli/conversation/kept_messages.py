@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from ...client import letters, operations
+from ...client import letters
 from ...client.placement import Placement
-from ...client.reconnect import retrying
+from ...client.reconnect import counting_attempts, retrying
+from ...client.transport import ApiError, Json, host_path
 from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, HostDownError, UnavailableError
-from ..connection import ApiError, Client, Json, host_path
+from ..connection import Client
 from ..inputs import directory_on
 from . import exchange
 from .attendant import Attendant, Sent
@@ -62,4 +63,4 @@ def post(
         letter = client.post(letters.OUTBOX, **body)
         return letter | {"replayed": False} if is_repeat and not letter["text_differs"] else letter
 
-    attendant.see_to_letter(operations.on_a_new_route(client, attempt), message["until"])
+    attendant.see_to_letter(counting_attempts(client, attempt), message["until"])

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ...client import operations
 from ...client.placement import Placement, origin_of, refuse_another, refuse_another_repository
 from ...client.reconnect import read, retrying
+from ...client.transport import ApiError, Json, host_path, session_path
 from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, ConflictError, LongwatchError, MissingError
-from ..connection import ApiError, Client, Json, host_path, session_path
+from ..connection import Client
 from ..inputs import directory_on
 from ..options import setting_options
 from ..options.worktree_options import is_elsewhere
@@ -144,7 +145,7 @@ def _existing(
 def _check_origin(client: Client, snapshot: Json, directory: str) -> None:
     """The `--cwd` that made a worktree may be given again."""
     name = snapshot["id"]
-    if not snapshot.get("branch"):
+    if not snapshot["branch"]:
         raise BadRequestError(
             f"session {name} works in {snapshot['cwd']}, not in {directory}; "
             f"if it was moved, run `longwatch set {name} --cwd DIRECTORY`"

@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from longwatch.parsers import PARSERS, Offer
 from longwatch.parsers.offers import is_older
 
-from ...config.keys import Config, Provider, known_programs
+from ...config.keys import Config, Provider
+from ...config.loader import known_programs
 from ...config.secrets import CREDENTIAL
 from ...sessions.survey import survey, version_in
 from ...wording.findings import Check

@@ -4,18 +4,19 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ...client import systemd_units
-from ...config.host_names import REFUSED
-from ...config.keys import Config, load_config
+from ...client.transport import Json, OutdatedDaemonError
+from ...config.keys import Config
+from ...config.loader import load_config
 from ...config.locations import MEMBERSHIP
 from ...config.secrets import CREDENTIAL, read_secret
 from ...errors import ConfigError, LongwatchError
 from ...processes import resources
 from ...wording.findings import Check
-from ..connection import Client, Json
+from ..connection import Client
 from ..offline import stored_schedules
 from . import agent_checks, logins, service_environment
 
@@ -28,8 +29,12 @@ def examine(client: Client) -> Iterator[Check]:
         return
     yield Check("config", "ok", str(config.path or "none; using the defaults"))
     yield from _state_directory(config)
-    status = client.get("/v1/status") if client.is_running() else None
-    yield Check("daemon", "ok", f"running, pid {status['pid']}" if status else "not running")
+    try:
+        status = client.get("/v1/status") if client.is_running() else None
+        yield Check("daemon", "ok", f"running, pid {status['pid']}" if status else "not running")
+    except OutdatedDaemonError:
+        yield Check("daemon", "failed", "it is older than this command", "run `longwatch restart`")
+        return
     if status and client.has_stale_config(client.get("/v1/ready")):
         fault = "the daemon runs on an older config than the one checked here"
         yield Check("daemon's config", "warning", fault, "run `longwatch restart`")
@@ -58,29 +63,42 @@ def examine(client: Client) -> Iterator[Check]:
     yield from _secrets(config)
     yield from _projects(config, environment)
     yield from stored_schedules.examine(config)
-    yield from _fleet(client, config, status)
+    health = {part["name"]: part for part in status["health"]} if status else {}
+    checks = [*_fleet(client, config, health.get("fleet"))]
     if config.notify:
         from . import notify_checks
 
-        faults = status["connectors"].get("notify", [])[1:] if status else []
-        yield from notify_checks.examine(config, environment, faults)
+        checks += notify_checks.examine(config, environment)
+    yield from _with_faults(checks, health.values())
 
 
-def _fleet(client: Client, config: Config, status: Json | None) -> Iterator[Check]:
+def _with_faults(checks: list[Check], parts: Iterable[Json]) -> list[Check]:
+    """The running daemon's faults. Where a check of that name has failed, it has the cause."""
+    explained = {check.name for check in checks if check.result == "failed"}
+    faults = [
+        Check(name, fault["level"], fault["text"], fault["remedy"])
+        for part in parts
+        for fault in part["faults"]
+        if (name := f"{part['name']} {fault['subject']}".strip()) not in explained
+        if fault["level"] != "note"
+    ]
+    faulty = {fault.name for fault in faults}
+    return [*faults, *(c for c in checks if c.result != "ok" or c.name not in faulty)]
+
+
+def _fleet(client: Client, config: Config, part: Json | None) -> Iterator[Check]:
     if not Path(config.state_dir, MEMBERSHIP).exists():
         return
-    if not status or "fleet" not in status["connectors"]:
+    if not part:
         remedy = "start it, and keep it running with `longwatch service install`"
         yield Check("fleet", "warning", "no host can reach this one without its daemon", remedy)
         return
-    (state, *faults), me = status["connectors"]["fleet"], client.get("/v1/host")
-    if faults or not me["is_connected"]:
-        remedy = "see that `longwatch fleet serve` runs, and that this host can reach its port"
-        if any("revoked" in fault or fault.startswith(REFUSED) for fault in faults):
-            remedy = "join again with a new invitation, or run `longwatch fleet leave`"
-        yield Check("fleet", "failed", "; ".join([state, *faults]), remedy)
+    if part["faults"]:
         return
-    yield Check("fleet", "ok", state)
+    if not (me := client.get("/v1/host"))["is_connected"]:
+        yield Check("fleet", "failed", "it is not known to the fleet yet", "try again in a moment")
+        return
+    yield Check("fleet", "ok", part["state"])
     for host in client.get("/v1/hosts")["hosts"] if me["is_control"] else ():
         if host["error"]:
             remedy = "run `longwatch doctor` there"

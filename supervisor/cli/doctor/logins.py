@@ -7,8 +7,9 @@ passes through the API, and neither does a digest against which one could be gue
 import os
 from pathlib import Path
 
+from ...client.transport import Json
 from ...processes.login_variables import is_for_agents, login_differences
-from ..connection import Client, Json
+from ..connection import Client
 from ..output.terminal import note
 
 

@@ -9,22 +9,16 @@ import trio
 from ...automation.notifications.commands import AppriseUrl
 from ...automation.notifications.notifier import make_target
 from ...automation.notifications.webhook import read_keys
-from ...background.retried_task import TargetError
 from ...config.keys import Config
 from ...config.secrets import CREDENTIAL
-from ...errors import ConfigError
+from ...errors import ConfigError, TargetError
 from ...wording.findings import Check
 
 
-def examine(config: Config, environment: Mapping[str, str], faults: list[str]) -> Iterator[Check]:
-    """`faults` are those that the running daemon shows."""
+def examine(config: Config, environment: Mapping[str, str]) -> Iterator[Check]:
     for name, settings in config.notify.items():
-        title, remedy = f"notify {name}", f"run `longwatch notify test {name}`"
         found = [*_examine_target(config, name, environment.get("PATH", os.defpath))]
-        own = [fault.partition("): ")[2] for fault in faults if fault.startswith(f"{name} (")]
-        if own and all(check.result != "failed" for check in found):  # Otherwise that is the cause.
-            found = [Check(title, "failed", "; ".join(own), remedy), *found]
-        yield from found or [Check(title, "ok", settings.label + settings.remark)]
+        yield from found or [Check(f"notify {name}", "ok", settings.label + settings.remark)]
     if config.http.public_url and not config.http.listen:
         detail = "notices link to the console, which listens only after `longwatch web`"
         yield Check("http.public_url", "warning", detail, "set http.listen")

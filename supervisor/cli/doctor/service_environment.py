@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Iterator, Mapping
 
 from ...client import systemd_units
-from ...config.keys import Config, find_command
+from ...config.keys import Config
+from ...config.loader import find_command
 from ...processes.activation import Activation
 from ...processes.environment import PROGRAMS, TOOLCHAINS, agent_variables, matches
 from ...processes.login_variables import is_proxy, login_differences, login_variables

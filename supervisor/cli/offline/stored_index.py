@@ -11,12 +11,12 @@ from longwatch.store.search.index import Index
 from longwatch.store.search.indexer import PATIENCE_SECONDS, Indexer, UnusableIndexError
 from longwatch.store.search.words import BadQueryError
 
-from ...config.keys import load_config
+from ...client.transport import Json, Transport
+from ...config.loader import load_config
 from ...errors import BadRequestError, DiskError, LongwatchError
-from ..connection import Client, Json
 
 
-def ask(client: Client, route: str, query: Json) -> Json:
+def ask(client: Transport, route: str, query: Json) -> Json:
     """As the daemon would answer."""
     layout = Layout(load_config(client.config_name).state_dir)
     if not layout.root.is_dir():

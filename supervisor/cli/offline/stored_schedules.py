@@ -12,12 +12,13 @@ from longwatch.store.errors import StoreError
 from ...automation.schedules.files import Files
 from ...automation.schedules.records import Record
 from ...automation.schedules.views import damaged_view, view_of
+from ...client.transport import Json
 from ...config.host_names import split
-from ...config.keys import Config, explain_unknown
+from ...config.keys import Config
+from ...config.loader import explain_unknown
 from ...config.locations import MEMBERSHIP
 from ...errors import DiskError, MissingError
 from ...wording.findings import Check
-from ..connection import Json
 
 
 def list_all(config: Config) -> list[Json]:

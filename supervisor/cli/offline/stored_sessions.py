@@ -8,7 +8,8 @@ import msgspec
 from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import StoreError
 
-from ...config.keys import load_config
+from ...client.transport import Json
+from ...config.loader import load_config
 from ...errors import ConfigError, DamagedError
 from ...service import schemas
 from ...service.history import turn_views
@@ -16,7 +17,6 @@ from ...service.sessions import summaries
 from ...service.sessions.listing_cache import ListingCache
 from ...sessions import settings
 from ...sessions.faults import explain
-from ..connection import Json
 from ..session_names import Caution, choose_session
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from ...client.autostart import ensure_daemon
-from ...errors import LongwatchError
-from ..connection import Client, Json, session_path
+from ...client.transport import Json, session_path
+from ...config.session_settings import SETTINGS, Setting
+from ..connection import Client
 from ..group import warn_if_empty
 from ..output import summary_text
 from ..output.terminal import note
 
-CHOICES = ("model", "permission_mode", "approvals", "sandbox")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -43,27 +43,19 @@ def _variables(ctx: click.Context, _: click.Parameter, given: Sequence[str]) -> 
     return variables
 
 
+def _option(setting: Setting) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    flag = setting.name.replace("_", "-")
+    if setting.kind is bool:
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=setting.help)
+    if setting.choices:
+        return click.option(f"--{flag}", type=click.Choice(setting.choices), help=setting.help)
+    return click.option(
+        f"--{flag}", metavar=setting.metavar, callback=warn_if_empty, help=setting.help
+    )
+
+
 _OPTIONS = (
-    click.option(
-        "--model",
-        metavar="NAME",
-        callback=warn_if_empty,
-        help="The session's model. `longwatch providers` lists the choices.",
-    ),
-    click.option(
-        "--permission-mode",
-        metavar="MODE",
-        callback=warn_if_empty,
-        help="One of the agent's modes, such as plan.",
-    ),
-    click.option(
-        "--approvals",
-        type=click.Choice(["ask", "allow", "deny"]),
-        help="What becomes of the agent's requests.",
-    ),
-    click.option(
-        "--sandbox", metavar="NAME", callback=warn_if_empty, help="One of the agent's sandboxes."
-    ),
+    *map(_option, SETTINGS.values()),
     click.option(
         "--env",
         metavar="NAME[=VALUE]",
@@ -79,7 +71,11 @@ def options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gathered(*arguments: Any, **flags: Any) -> None:
-        wanted = {name: value for name in (*CHOICES, "env") if (value := flags.pop(name))}
+        wanted = {
+            name: value
+            for name in (*SETTINGS, "env")
+            if (value := flags.pop(name)) or value is False
+        }
         command(*arguments, wanted=wanted, **flags)
 
     decorated: Callable[..., None] = gathered
@@ -90,15 +86,7 @@ def options(command: Callable[..., None]) -> Callable[..., None]:
 
 def ensure_daemon_for(client: Client, wanted: Json) -> Json:
     """As `ensure_daemon`, for a command that is about to give a session these settings."""
-    ready = ensure_daemon(client, withheld=wanted.get("env") or ())
-    if wanted:
-        require_support(ready)
-    return ready
-
-
-def require_support(ready: Json) -> None:
-    if "pid" not in ready:  # That field is as old as settings are.
-        raise LongwatchError("the running daemon is too old for this; run `longwatch restart`")
+    return ensure_daemon(client, withheld=wanted.get("env") or ())
 
 
 def change(client: Client, before: Json, wanted: Json, cwd: str | None = None) -> Json:
@@ -112,9 +100,3 @@ def change(client: Client, before: Json, wanted: Json, cwd: str | None = None) -
     if is_changed and (work := summary_text.background(after)):
         note(f"warning: if the agent must be restarted for that, its background work ends: {work}")
     return after
-
-
-def described(settings: Json) -> dict[str, str]:
-    """Each setting's name and value, in words for a person. An unset one is empty."""
-    words = {name.replace("_", " "): settings[name] or "" for name in CHOICES}
-    return words | {"env": ", ".join(settings["env"])}

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from ...client.placement import Placement, origin_of
-from ...client.transport import ApiError
+from ...client.transport import ApiError, Json
 from ...wording.text import plural
-from ..connection import Client, Json
+from ..connection import Client
 from ..group import as_text
 
 COMMIT_CHARS = 12
@@ -59,7 +59,7 @@ def is_elsewhere(summary: Json) -> bool:
 def introduction(client: Client, summary: Json) -> list[str]:
     """The lines that say what a new session's worktree holds. There are none if it has none."""
     lines: list[str] = []
-    if not summary.get("branch"):
+    if not summary["branch"]:
         return lines
     with contextlib.suppress(ApiError):  # The work is under way, and matters more.
         origin = origin_of(client, summary["id"])

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
+from ...client.transport import Json
 from ...wording.text import exact, exact_line
-from ..connection import Json
 from .terminal import has_colour
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"

@@ -2,9 +2,9 @@
 
 import sys
 
+from ...client.transport import Json
 from ...wording import check_facts
 from ...wording.text import show_controls
-from ..connection import Json
 from .terminal import note, prose, styled, trace_line
 
 

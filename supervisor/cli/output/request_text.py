@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import IO
 
+from ...client.transport import Json
 from ...wording import request_facts
 from ...wording.request_facts import Section
-from ..connection import Json
 from .terminal import has_colour, styled
 
 INDENT = "    "

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterable
 from datetime import datetime
 
+from ...client.transport import Json
 from ...config.quantities import Duration
 from ...wording.text import one_line, show_controls
-from ..connection import Json
-from ..options import setting_options
+from . import summary_text
 from .terminal import LONGEST_CELL, age, print_table, styled, table_lines, terminal_columns
 
 HEADING = ("NAME", "STATE", "WHEN", "NEXT", "LAST", "SKIPPED", "MISSED", "TEXT")
@@ -29,7 +29,7 @@ def print_next_times(schedule: Json) -> None:
 def print_added(schedule: Json) -> None:
     """The text is shown, since with NAME forgotten its first word has become the name."""
     print_next_times(schedule)
-    if host := schedule.get("host"):
+    if host := schedule["host"]:
         print(f"its host: {host}")
     if base := schedule["base"]:
         print(f"its base: {one_line(base, LONGEST_CELL)}")
@@ -74,11 +74,11 @@ def print_schedule(schedule: Json) -> None:
         "zone": schedule["tz"],
         "catch-up": "" if schedule["catch_up"] else "off",
         "next": ", ".join(_next_times(schedule)),
-        "host": schedule.get("host"),
+        "host": schedule["host"],
         **{key: schedule[key] for key in ("session", "provider", "cwd", "project")},
         "worktree": {True: "yes", False: "no", None: ""}[schedule["worktree"]],
         "base": schedule["base"],
-        **setting_options.described(schedule["settings"]),
+        **summary_text.described_settings(schedule["settings"]),
         "until": until and f"{until['command']} (rounds: {until['rounds']})",
         "timeout": timeout and str(Duration(timeout)),
         "added by": schedule["added_by"] and f"the agent of session {schedule['added_by']}",

@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Sequence
 
+from ...client.transport import Json
 from ...config.quantities import Size
+from ...config.session_settings import SETTINGS, shown_value
 from ...wording.text import one_line, plural
 from ...wording.turn_facts import held_advice
 from ...wording.work_facts import describe_work
-from ..connection import Json
 from .terminal import LONGEST_CELL, age, styled, table_lines, terminal_columns, usage_text
 
 PAGE = 1000
@@ -35,15 +36,15 @@ def state_text(session: Json) -> str:
         return "faulty"
     if session.get("unfinished"):
         return "unfinished"
-    if session.get("archived") and session["state"] == "idle":
+    if session["archived"] and session["state"] == "idle":
         return "archived"
     if session["handed_off"]:
         return "handed off"
-    if session["state"] == "idle" and session.get("held"):
+    if session["state"] == "idle" and session["held"]:
         return "held"
     if session["state"] == "idle" and background(session):
         return "background"
-    if session["state"] == "running" and session.get("checking"):
+    if session["state"] == "running" and session["checking"]:
         return "checking"
     return str(session["state"]) + (f" #{session['place']}" if session["place"] else "")
 
@@ -53,20 +54,19 @@ def work_text(work: Sequence[Json]) -> str:
 
 
 def background(session: Json) -> str:
-    # A daemon that has not been restarted since an upgrade gives no such list.
-    return work_text(session.get("background", ()))
+    return work_text(session["background"])
 
 
 def held_text(session: Json) -> str:
     """It is empty if no message is held."""
-    if not (count := session.get("held")):
+    if not (count := session["held"]):
         return ""
     return f"{plural(count, 'message')} held; {held_advice(session['id'])}"
 
 
 def check_text(session: Json) -> str:
     """The check that is running. It may be empty."""
-    if not (until := session.get("checking")):
+    if not (until := session["checking"]):
         return ""
     return one_line(
         f"check {until['round']} of {until['rounds']}: {until['command']}", LONGEST_CELL
@@ -86,7 +86,7 @@ def changes_text(changes: Json | None, *, is_short: bool = False) -> str:
 
 def worktree_text(session: Json) -> str:
     """It is empty for a session that has no worktree."""
-    if not (branch := session.get("branch")):
+    if not (branch := session["branch"]):
         return ""
     start = f" from {session['base']}" if session["base"] else ""
     changes = session["changes"] and (changes_text(session["changes"]) or "no changes")
@@ -94,13 +94,12 @@ def worktree_text(session: Json) -> str:
 
 
 def has_failed(session: Json) -> bool:
-    # A daemon that has not been restarted since an upgrade gives no `last_status`.
-    return session.get("last_status") in ("failed", "interrupted")
+    return session["last_status"] in ("failed", "interrupted")
 
 
 def problem(session: Json) -> str:
     """Why the session cannot work, or else why its last turn went wrong. It may be empty."""
-    text = session["error"] or session["blocked"] or session.get("last_error") or ""
+    text = session["error"] or session["blocked"] or session["last_error"] or ""
     return one_line(text, LONGEST_CELL)
 
 
@@ -111,9 +110,9 @@ def print_sessions(sessions: list[Json]) -> None:
     if room := terminal_columns():
         for row, session in zip(rows, sessions, strict=True):
             # A worktree's own path is in the state directory, and tells a person nothing.
-            where = session["project"] or session.get("repository") or session["cwd"]
+            where = session["project"] or session["repository"] or session["cwd"]
             row["WHERE"], row["BRANCH"] = _shortened(where), _shortened(row["BRANCH"])
-            row["CHANGES"] = changes_text(session.get("changes"), is_short=True)
+            row["CHANGES"] = changes_text(session["changes"], is_short=True)
         columns = _make_fit(rows, room)
     else:
         extra = (*OCCASIONAL, *OF_WORKTREES)
@@ -134,9 +133,9 @@ def _cells(session: Json) -> dict[str, str]:
         session["id"],
         state_text(session),
         session["agent"],
-        session.get("last_status") or "",
+        session["last_status"] or "",
         session["project"] or session["cwd"],
-        str(session["queued"] + session.get("held", 0) or ""),
+        str(session["queued"] + session["held"] or ""),
         "" if session["cpu_percent"] is None else f"{session['cpu_percent']:.0f}%",
         str(Size(session["memory_bytes"])) if session["memory_bytes"] else "",
         usage_text(session),
@@ -147,9 +146,9 @@ def _cells(session: Json) -> dict[str, str]:
         problem(session),
         background(session),
         check_text(session),
-        session.get("parent", ""),
-        session.get("branch", ""),
-        changes_text(session.get("changes")),
+        session["parent"],
+        session["branch"],
+        changes_text(session["changes"]),
     )
     return dict(zip((*HEADING, *OCCASIONAL, *OF_WORKTREES), (*cells, *remarks), strict=True))
 
@@ -184,3 +183,9 @@ def _make_fit(rows: list[dict[str, str]], room: int) -> list[str]:
         if room_for_title() < len("TITLE"):  # A count that is cut would read as a smaller one.
             columns.remove("WHERE")
     return [*columns, "TITLE"]
+
+
+def described_settings(settings: Json) -> dict[str, str]:
+    """Each setting's name and value, in words for a person. An unset one is empty."""
+    words = {each.words: shown_value(settings[name]) for name, each in SETTINGS.items()}
+    return words | {"env": ", ".join(settings["env"])}

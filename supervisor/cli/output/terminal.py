@@ -84,14 +84,7 @@ def usage_text(report: dict[str, Any]) -> str:
     """Of a turn, a session or the daemon's status."""
     if not (usage := report.get("usage")):
         return ""
-    if (tokens := report.get("total_tokens")) is None:
-        # A daemon that has not been restarted since an upgrade gives no total.
-        import msgspec
-
-        from longwatch.parsers import Usage
-
-        tokens = msgspec.convert(usage, Usage).total_tokens
-    cost = usage["cost_usd"]
+    tokens, cost = report["total_tokens"], usage["cost_usd"]
     return plural(tokens, "token") + ("" if cost is None else f", ${cost:.{4 if cost < 1 else 2}f}")
 
 

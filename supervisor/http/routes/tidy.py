@@ -2,40 +2,38 @@
 
 from starlette.requests import Request
 
-from ...service.service import Service
 from ...service.sessions.tidier import ArchiveRequest, Archiving, RemovalRequest, Removals
 from ...service.sessions.trash import EmptyRequest, TrashListing
+from ..api import Api, route
 from ..callers import asker_of
-from ..operations import SESSION, Operations
-
-operations = Operations()
-route = operations.add
+from ..operations import SESSION
 
 
-class TidyRoutes:
-    _service: Service
+@route("POST", SESSION + "/archive")
+async def archive(api: Api, request: Request, id: str, body: ArchiveRequest) -> Archiving:
+    """Hide the session, end its idle agent and put its worktree away. All of its work stays."""
+    return await api.service.tidier.archive(id, body, asker_of(request))
 
-    @route("POST", SESSION + "/archive")
-    async def archive(self, request: Request, id: str, body: ArchiveRequest) -> Archiving:
-        """Hide the session, end its idle agent and put its worktree away. All of its work stays."""
-        return await self._service.tidying.archive(id, body, asker_of(request))
 
-    @route("POST", SESSION + "/unarchive")
-    async def unarchive(self, id: str) -> Archiving:
-        """List the session again, and remake its worktree if that is gone."""
-        return await self._service.tidying.unarchive(id)
+@route("POST", SESSION + "/unarchive")
+async def unarchive(api: Api, id: str) -> Archiving:
+    """List the session again, and remake its worktree if that is gone."""
+    return await api.service.tidier.unarchive(id)
 
-    @route("POST", "/v1/remove")
-    async def remove_sessions(self, request: Request, body: RemovalRequest) -> Removals:
-        """Remove the sessions that are named, or those unused for so long. Each has a result."""
-        return await self._service.tidying.remove(body, asker_of(request))
 
-    @route("GET", "/v1/trash")
-    async def trash(self) -> TrashListing:
-        """What `archive` and `rm` have moved to the trash, the oldest first."""
-        return await self._service.tidying.trash.listing()
+@route("POST", "/v1/remove")
+async def remove_sessions(api: Api, request: Request, body: RemovalRequest) -> Removals:
+    """Remove the sessions that are named, or those unused for so long. Each has a result."""
+    return await api.service.tidier.remove(body, asker_of(request))
 
-    @route("POST", "/v1/trash/empty")
-    async def empty_trash(self, body: EmptyRequest) -> TrashListing:
-        """Delete the entries that are named, for good. The answer has those that are left."""
-        return await self._service.tidying.trash.empty(body)
+
+@route("GET", "/v1/trash")
+async def trash(api: Api) -> TrashListing:
+    """What `archive` and `rm` have moved to the trash, the oldest first."""
+    return await api.service.tidier.trash.listing()
+
+
+@route("POST", "/v1/trash/empty")
+async def empty_trash(api: Api, body: EmptyRequest) -> TrashListing:
+    """Delete the entries that are named, for good. The answer has those that are left."""
+    return await api.service.tidier.trash.empty(body)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import structlog
 import trio
 from trio import to_thread
 
@@ -15,6 +14,9 @@ from longwatch.store.search.index import Index
 from longwatch.store.search.indexer import PATIENCE_SECONDS, Indexer, UnusableIndexError
 from longwatch.store.search.words import BadQueryError
 
+from ...background.health import Description
+from ...background.loops import Background
+from ...background.retried_task import RetriedTask
 from ...errors import BadRequestError, DiskError
 from ...sessions.news import News
 from .. import schemas
@@ -26,8 +28,6 @@ WORTH_SHOWING = 500  # A backlog of fewer sessions is gone in about a second.
 
 T = TypeVar("T")
 
-log = structlog.get_logger()
-
 
 class Search:
     """Owns the daemon's indexer. It tells it which sessions changed, and runs it in a thread."""
@@ -36,19 +36,17 @@ class Search:
         self._indexer = Indexer(layout, news.repaired)
         self._lock = trio.Lock()
         self._changed: set[str] = set()
-        self._wanted = trio.Event()
+        self._task: RetriedTask | None = None
         news.listen(self._note)
 
-    async def run(self) -> None:
-        while True:
-            await trio.sleep(SETTLE_SECONDS)
-            self._wanted = trio.Event()
-            try:
-                while await self._use(lambda changed: self._indexer.advance(changed, SIP_SECONDS)):
-                    await trio.sleep(REST_SECONDS)
-            except DiskError as error:
-                log.warning("the index is not up to date", error=str(error))
-            await self._wanted.wait()
+    def start(self, background: Background) -> None:
+        background.part("index").describe = self._describe
+        self._task = background.start("index", self._advance)
+
+    async def _advance(self) -> None:
+        await trio.sleep(SETTLE_SECONDS)
+        while await self._use(lambda changed: self._indexer.advance(changed, SIP_SECONDS)):
+            await trio.sleep(REST_SECONDS)
 
     async def search(
         self, query: str, filters: queries.Filters, limit: int, after: str | None
@@ -64,20 +62,23 @@ class Search:
         )
 
     async def catch_up(self) -> None:
-        """After a removal, this erases the session's words. What it cannot do now, `run` does."""
+        """After a removal, this erases the session's words. Its task does what is left."""
         with contextlib.suppress(DiskError):
             await self._ask(lambda index: None)
 
-    def progress(self) -> dict[str, list[str]]:
-        """A line for `status`, while the index is far behind."""
+    def _describe(self) -> Description:
         backlog = self._indexer.backlog
         if not backlog or backlog.total < WORTH_SHOWING:
-            return {}
-        return {"index": [f"being built, {backlog.done:,} of {backlog.total:,} sessions"]}
+            return "", ()
+        return f"being built, {backlog.done:,} of {backlog.total:,} sessions", ()
+
+    def _wake(self) -> None:
+        if self._task:
+            self._task.request()
 
     def _note(self, session_id: str) -> None:
         self._changed.add(session_id)
-        self._wanted.set()
+        self._wake()
 
     async def _ask(self, question: Callable[[Index], T]) -> tuple[T, schemas.Indexing | None]:
         deadline = time.monotonic() + PATIENCE_SECONDS  # The wait for the lock counts too.
@@ -89,7 +90,7 @@ class Search:
             raise BadRequestError(str(error)) from None
         if not backlog:
             return answer, None
-        self._wanted.set()
+        self._wake()
         return answer, schemas.Indexing(*backlog)
 
     async def _use(self, action: Callable[[set[str]], T]) -> T:

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 from longwatch.store import ConversationTurn, Layout, TurnEvent, history
 from longwatch.store.described import describe_turn
 
-from ...wording import check_facts, request_facts, turn_facts
+from ...wording import request_facts, turn_facts
 from ...wording.text import one_line
 from ..schemas import Approval, Part, Turn
 
@@ -16,6 +16,7 @@ SUMMARY_CHARS = 300
 def shown_turn(layout: Layout, session_id: str, stored: ConversationTurn) -> Turn:
     """It blocks, to read the whole texts."""
     turn = Turn(**asdict(describe_turn(history.whole(layout, session_id, stored))))
+    turn.work_state, turn.check_headline = turn.work, turn.headline
     turn.parts = parts(turn.events, turn.text)
     turn.total_tokens = turn.usage.total_tokens if turn.usage else None
     was_stopped = any(event.type == "stop" for event in turn.events)
@@ -36,11 +37,6 @@ def shown_approval(asked: TurnEvent) -> Approval:
         sections=tuple(request_facts.sections(to_builtins(asked))),
         summary=one_line(asked.gist, SUMMARY_CHARS),
     )
-
-
-def check_headline(turn: ConversationTurn) -> str:
-    assert turn.until
-    return check_facts.split(turn.text, turn.until.command)[0]
 
 
 def parts(events: list[TurnEvent], text: str) -> list[Part]:

@@ -3,7 +3,7 @@
 import base64
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import trio
@@ -13,12 +13,13 @@ from longwatch.store.search.queries import Filters, Grouping, Hit, UsageRow
 
 from ...config.host_names import by_host, qualified, split
 from ...errors import BadRequestError, FleetDownError, LongwatchError
+from ...policy.callers import Asker
 from .. import schemas
+from ..history.search import Search
 from ..sessions.summaries import SessionOrder
-from .anywhere import qualify
-
-if TYPE_CHECKING:
-    from ..service import Service
+from .hosts import Hosts
+from .other_hosts import require
+from .session_names import qualify
 
 HERE = ""  # This stands for this host.
 ANSWER_SECONDS = 6.0
@@ -32,11 +33,17 @@ Places = dict[str, tuple[str | None, Annotated[int, msgspec.Meta(ge=0, le=1000)]
 PageReader = Callable[[str, str | None, int], Awaitable[tuple[list[T], str | None]]]
 
 
-class Gathering:
+class FanOut:
     """It owns nothing. Outside a fleet, and on a worker, all hosts are only this one."""
 
-    def __init__(self, service: "Service") -> None:
-        self._service, self._anywhere = service, service.anywhere
+    def __init__(self, hosts: Hosts, search: Search) -> None:
+        self._hosts, self._sessions, self._search = hosts, hosts.here.sessions, search
+
+    async def reaches_out(self, asker: Asker, all_hosts: bool, session: str | None = None) -> bool:
+        """Whether a question is for other hosts too. Only a control host knows any."""
+        if is_wanted := bool((all_hosts or split(session or "")[0]) and self._hosts.others):
+            await self._hosts.here.guard.admit(asker, "reach_another_host")
+        return is_wanted
 
     async def sessions(
         self, wanted: schemas.SessionFilter, limit: int, after: str | None, order: SessionOrder
@@ -48,13 +55,11 @@ class Gathering:
         ) -> tuple[list[schemas.SessionSummary], str | None]:
             own = replace(wanted, ids=",".join(named[host])) if named else wanted
             if host == HERE:
-                page = await self._service.list_sessions(own, limit, after, order)
+                page = await self._sessions.list_sessions(own, limit, after, order)
             else:
                 query = {"limit": limit, "after": after, "order": order}
                 page = await self._get(host, "/v1/sessions", schemas.SessionPage, own, **query)
-            for summary in page.sessions:
-                qualify(host, summary)
-            return page.sessions, page.next
+            return qualify(host, page).sessions, page.next
 
         def rank(summary: schemas.SessionSummary) -> Any:
             if order == "id":
@@ -71,12 +76,12 @@ class Gathering:
 
         async def read(host: str, after: str | None, limit: int) -> tuple[list[Hit], str | None]:
             if host == HERE:
-                page = await self._service.history_search.search(words, own, limit, after)
+                page = await self._search.search(words, own, limit, after)
             else:
                 query = {"q": words, "limit": limit, "after": after}
                 page = await self._get(host, "/v1/search", schemas.HitPage, own, **query)
             progress.append(page.indexing)
-            return [replace(h, session=qualified(host, h.session)) for h in page.hits], page.next
+            return qualify(host, page).hits, page.next
 
         hits, following, silent = await self._merged(
             read, lambda hit: -hit.ts.timestamp(), limit, after, named
@@ -88,7 +93,7 @@ class Gathering:
 
         async def read(host: str) -> schemas.UsageReport:
             if host == HERE:
-                return await self._service.history_search.usage(by, own)
+                return await self._search.usage(by, own)
             return await self._get(host, "/v1/usage", schemas.UsageReport, own, by=by)
 
         reports, silent = await self.ask(read, named)
@@ -104,8 +109,10 @@ class Gathering:
         async def tell(host: str) -> None:
             own = {name: turns[qualified(host, name)] for name in named[host]}
             if host == HERE:
-                return await self._service.unseen.see(own)
-            await self._anywhere.require().call(host, "POST", "/v1/seen", object, {"turns": own})
+                return await self._sessions.unseen.see(own)
+            await require(self._hosts.others).peers.call(
+                host, "POST", "/v1/seen", object, {"turns": own}
+            )
 
         await self.ask(tell, named := by_host(turns))
 
@@ -140,10 +147,12 @@ class Gathering:
         return answers, dict(sorted(silent.items()))
 
     async def _others(self) -> list[str]:
-        if not (others := self._anywhere.others):
+        if not (others := self._hosts.others):
             return []
-        members = await others.known_members()
-        return [name for name, facts in members.items() if facts.version and name != others.name]
+        members = await others.peers.known_members()
+        return [
+            name for name, facts in members.items() if facts.version and name != others.peers.name
+        ]
 
     async def _merged(
         self,
@@ -178,7 +187,9 @@ class Gathering:
         self, host: str, path: str, kind: type[T], filters: msgspec.Struct, **more: object
     ) -> T:
         given = {name: value for name, value in msgspec.to_builtins(filters).items() if value}
-        return await self._anywhere.require().call(host, "GET", path, kind, query=given | more)
+        return await require(self._hosts.others).peers.call(
+            host, "GET", path, kind, query=given | more
+        )
 
 
 def _narrowed(filters: Filters) -> tuple[list[str] | None, Filters]:

@@ -7,6 +7,8 @@ from typing import Annotated, Literal, Self
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
+from longwatch.store import ConversationTurn
+
 from ..schemas import Label, NewMessage, NewSession, Request
 
 MAX_KINDS_OF_TASK = 1000
@@ -61,6 +63,11 @@ class HostView(HostFacts, frozen=True, kw_only=True):
 
 class HostList(Struct):
     hosts: list[HostView]
+
+
+class NextTurn(Struct):
+    turn: ConversationTurn | None
+    cursor: str  # The turn ends here.
 
 
 class Joining(Request, frozen=True, kw_only=True):

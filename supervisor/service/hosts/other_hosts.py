@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncIterable, Mapping
 from datetime import datetime
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
+from ...errors import ConflictError
 from ..schemas import NewMessage, NewSession
 from .host_schemas import HostFacts, LetterView
 
@@ -31,12 +32,9 @@ class Letters(Protocol):
     async def cancel(self, letter_id: str) -> LetterView: ...
 
 
-class OtherHosts(Protocol):
+class Peers(Protocol):
     @property
     def name(self) -> str: ...
-
-    @property
-    def outbox(self) -> Letters: ...
 
     async def known_members(self) -> Mapping[str, HostFacts]: ...
 
@@ -50,3 +48,18 @@ class OtherHosts(Protocol):
         query: Mapping[str, object] | None = None,
         chat: str = "",
     ) -> T: ...
+
+
+class OtherHosts(NamedTuple):
+    peers: Peers
+    outbox: Letters
+
+
+def require(others: OtherHosts | None) -> OtherHosts:
+    if not others:
+        raise ConflictError("this host is no control host of a fleet; see `longwatch fleet --help`")
+    return others
+
+
+class NeverArrivedError(ConflictError):
+    """The message reached no session, so no turn will tell of it."""

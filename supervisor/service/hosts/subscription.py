@@ -8,10 +8,11 @@ import trio
 
 from longwatch.store import ConversationTurn
 
+from ...background.health import Part
 from ...background.retried_task import RetriedTask
 from ...errors import MissingError
 from ..schemas import SessionView
-from ..service import Service
+from .hosts import HostedSession
 
 
 class Bookmark(Protocol):
@@ -41,27 +42,25 @@ class Subscription(RetriedTask):
     def __init__(
         self,
         nursery: trio.Nursery,
-        transport: str,
-        service: Service,
-        name_session: Callable[[], str],
+        part: Part,
+        find_session: Callable[[], HostedSession],
         bookmark: Bookmark,
         subscriber: Subscriber,
     ) -> None:
-        super().__init__(nursery, transport, name_session(), self._catch_up)
-        # The name gains its host once the session is placed on another.
-        self._service, self._name_session = service.anywhere, name_session
+        super().__init__(nursery, part, find_session().name, self._catch_up)
+        self._find_session = find_session  # Its name gains its host once it is placed on another.
         self._bookmark, self._subscriber = bookmark, subscriber
 
     async def _catch_up(self) -> float | None:
-        service, bookmark, subscriber = self._service, self._bookmark, self._subscriber
+        bookmark, subscriber = self._bookmark, self._subscriber
         await subscriber.prepare()
-        name = self._name_session()
+        hosted = self._find_session()
         try:
-            while found := await service.turn_after(name, bookmark.cursor, bookmark.cursor_ts):
+            while found := await hosted.turn_after(bookmark.cursor, bookmark.cursor_ts):
                 turn, cursor = found
                 await subscriber.deliver(turn)
                 bookmark.cursor, bookmark.cursor_ts = cursor, turn.ts
-            session = await service.get_session(name)
+            session = await hosted.get_session()
         except MissingError:  # The session has yet to be made, or was removed.
             session = None
         again = await subscriber.show(session) if session else None

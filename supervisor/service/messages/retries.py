@@ -13,11 +13,11 @@ from longwatch.store import ConversationTurn, Layout, history
 from longwatch.store.records import OWN_SOURCE, Outcome
 
 from ...errors import ConflictError, MissingError
+from ...policy.callers import OWNER, Asker
 from ...sessions.registry import Registry
 from ...sessions.session import Contents, Session
 from .. import schemas
 from ..access import explained, using
-from ..restraints import OWNER, Asker
 from ..sessions import summaries
 
 
@@ -152,8 +152,7 @@ def _works(layout: Layout, session_id: str, end: int) -> Iterator[_Work]:
     for line in history.skim(layout, session_id, end):
         turn = line.record
         if turn.until:
-            goes_on = turn.check.next_message_id if turn.check else turn.awaits_check
-            looped.setdefault(turn.until.first_message_id, None if goes_on else turn.outcome)
+            looped.setdefault(turn.until.first_message_id, turn.outcome if turn.is_final else None)
         if turn.role == "assistant":
             yield from finish()
             answer = turn

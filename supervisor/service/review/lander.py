@@ -4,18 +4,22 @@ import contextlib
 import weakref
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import msgspec
-import structlog
 import trio
 from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Repair, catalog
 from longwatch.store.catalog import Worktree
+from longwatch.store.record_file import RecordFile
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Intent
 
+from ...background.loops import Background
 from ...errors import ConflictError, DamagedError, LongwatchError, MissingError
 from ...sessions.registry import Registry
 from ...sessions.session import Session
@@ -31,11 +35,8 @@ from . import land_targets, land_wishes
 from .land_wishes import LandRequest as LandRequest
 
 MAX_FILES_IN_PROMPT = 200
-FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 30.0
 
 Send = Callable[[str, schemas.NewMessage], Awaitable[object]]
-
-log = structlog.get_logger()
 
 
 class Lander:
@@ -94,48 +95,40 @@ class Lander:
             known = replace(known, request_id=request_id, answer=msgspec.to_builtins(result))
             landings.write_landings(self._layout, session_id, known)
 
-    async def recover(self) -> None:
+    async def recover(self, background: Background) -> None:
         """At boot, finish or take back each landing that was cut off."""
-        with contextlib.suppress(OSError):
-            session_ids = await to_thread.run_sync(landings.sessions_to_recover, self._layout)
-            async with trio.open_nursery() as nursery:
-                for session_id in session_ids:
-                    nursery.start_soon(self._keep_recovering, session_id)
-
-    async def _keep_recovering(self, session_id: str) -> None:
-        """A queued message may have begun first, and then its turn must end."""
-        delay, last_error = FIRST_RETRY_SECONDS, ""
-        while True:
-            try:
-                return await self._recover(session_id)
-            except MissingError:
-                return
-            except LongwatchError as error:
-                if last_error != (last_error := str(error)):
-                    log.warning("cannot finish a landing yet", session=session_id, error=last_error)
-            await trio.sleep(delay)
-            delay = min(2 * delay, LAST_RETRY_SECONDS)
+        for session_id in await to_thread.run_sync(landings.sessions_to_recover, self._layout):
+            background.start("landing", partial(self._recover, session_id), subject=session_id)
 
     async def _recover(self, session_id: str) -> None:
-        with using(self._registry, session_id) as session, explained():
+        """A queued message may have begun first, and this then fails until its turn has ended."""
+        with (
+            contextlib.suppress(MissingError),
+            using(self._registry, session_id) as session,
+            explained(),
+        ):
             async with self._asking.setdefault(session, trio.Lock()):
                 await self._set_damage_aside(session_id)
                 await self._resume(session)
 
     async def _set_damage_aside(self, session_id: str) -> str:
         """It reports each damaged record, and returns what it said."""
-        said = []
-        for error in await to_thread.run_sync(landings.damage, self._layout, session_id):
-            kept = await to_thread.run_sync(landings.set_aside, error.path)
-            if error.path == self._layout.landings(session_id):
+        layout, repairs = self._layout, list[Repair]()
+
+        async def is_damaged(kind: RecordFile[Any], path: Path) -> bool:
+            before = len(repairs)
+            await to_thread.run_sync(kind.recover, path, repairs.append, session_id)
+            return len(repairs) > before
+
+        try:
+            await is_damaged(landings.INTENT, layout.landing_intent(session_id))
+            if await is_damaged(landings.LANDINGS, layout.landings(session_id)):
                 await in_git_thread(session_id, (await self._landing(session_id)).trust_branch)
-            action = (
-                f"set it aside as {kept.name}; look at `git status` and `git log` in your "
-                f"checkout and at `longwatch diff {session_id}` before you land again"
-            )
-            self._registry.news.repaired(Repair(session_id, str(error), action))
-            said.append(f"{error}; {action}")
-        return "\n".join(said)
+            await is_damaged(landings.COPIES, layout.copies(session_id))
+        finally:
+            for repair in repairs:
+                self._registry.news.repaired(repair)
+        return "\n".join(f"{repair.fault}; {repair.action}" for repair in repairs)
 
     @contextlib.asynccontextmanager
     async def _turn_in(self, session_id: str, worktree: Worktree) -> AsyncIterator[None]:

@@ -1,35 +1,29 @@
 """Checks a change to a session's settings, whether a request or a command makes it."""
 
-from typing import get_args
-
 import trio
 from msgspec import UNSET
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.parsers.commands import Command
-from longwatch.store.catalog import AgentRecord, Approvals, Meta
+from longwatch.store.catalog import AgentRecord, Meta
 
-from ...config.keys import find_command
+from ...config.loader import find_command
+from ...config.setting_structs import SettingsChange
 from ...errors import BadRequestError, ConflictError, UnsupportedError
+from ...policy.callers import Asker
+from ...policy.standing import ASKING, Restraint
 from ...processes.activation import venv_named_in
 from ...sessions import launch, own_commands, settings
 from ...sessions.registry import Registry
 from ...sessions.session import AgentCheck, Session
 from .. import schemas
-from ..restraints import ASKING, Asker, Restraint, restraint_on, standing
+from ..restraints import restraint_on, standing
 from .directories import existing_directory
 
 
-def as_change(given: schemas.SettingsChange) -> settings.Change:
-    if given.approvals and given.approvals not in (known := get_args(Approvals)):
-        choices = ", ".join(known)
-        raise BadRequestError(f"approvals cannot be {given.approvals!r}; the choices are {choices}")
-    return settings.Change(**asdict(given))
-
-
 async def check_offered(
-    registry: Registry, meta: Meta, agent: AgentRecord, change: settings.Change, cwd: str
+    registry: Registry, meta: Meta, agent: AgentRecord, change: SettingsChange, cwd: str
 ) -> None:
     if change.choices or change.takes_back_a_choice:
         provider = settings.require(registry.config, meta, agent)
@@ -43,8 +37,8 @@ async def change_session(
     if request == schemas.SessionChange():
         raise BadRequestError("nothing to change; give a title, a cwd or settings")
     meta, agent = await session.active_agent()
-    change, restraint = as_change(request.settings), Restraint()
-    if request.cwd is not UNSET or change != settings.Change():
+    change, restraint = request.settings, Restraint()
+    if request.cwd is not UNSET or change != SettingsChange():
         restraint = await restraint_on(registry, asker)
     if request.cwd is not UNSET:
         restraint.forbid("move a session to another directory")
@@ -137,9 +131,9 @@ async def _check_command(
         if restraint.own:
             restraint.forbid("end plan mode")
         # A chat may undo `/plan`, and may always go back to being asked.
-        if after != meta and meta.settings_of(agent.name).mode_before_plan is None:
+        if after != meta and meta.settings_of(agent.name).get("mode_before_plan") is None:
             wanted = await to_thread.run_sync(standing, registry, after, agent)
-            restraint.check_change(wanted._replace(mode=ASKING), wanted)
+            restraint.check_change(replace(wanted, mode=ASKING), wanted)
 
 
 async def list_providers(registry: Registry, *, refresh: bool) -> schemas.ProviderList:

@@ -14,14 +14,16 @@ from longwatch.store.repairs import log_repair
 
 from ...config.keys import Project
 from ...errors import BadRequestError, ConflictError, LongwatchError
+from ...policy.callers import Asker
+from ...policy.standing import Restraint, Standing
 from ...sessions import launch, settings
 from ...sessions.registry import Registry
 from ...workspaces import worktrees
 from ...workspaces.threads import in_git_thread
 from .. import schemas
-from ..restraints import Asker, Restraint, Standing, restraint_on, standing
+from ..restraints import restraint_on, standing
 from . import projects
-from .configuration import as_change, check_offered
+from .configuration import check_offered
 from .directories import existing_directory
 
 MAX_DEPTH = 5
@@ -92,7 +94,7 @@ async def check(
         restraint.check_directory(cwd, [parent.cwd, *(origin if has_worktree else ())])
     if meta.env:  # This comes first, since the CLI may be started with them to check the rest.
         restraint.check_variables()
-    if (change := as_change(request.settings)).choices:
+    if (change := request.settings).choices:
         await check_offered(registry, meta, agent, change, cwd)
     if restraint.who:
         wanted = await to_thread.run_sync(standing, registry, meta, agent)
@@ -135,7 +137,7 @@ def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentR
     agent = launch.new_agent(config, provider, provider, request.cli_session_id or "")
     meta = catalog.new_meta(utc_now(), cwd or existing_directory(project.cwd), agent.name)
     meta = replace(meta, project=name)
-    return settings.apply(as_change(request.settings), meta, agent.name), agent, project
+    return settings.apply(request.settings, meta, agent.name), agent, project
 
 
 def new_session_id() -> str:

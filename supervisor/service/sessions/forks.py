@@ -20,6 +20,7 @@ from longwatch.store.worktrees.snapshots import Snapshot
 
 from ...config.keys import Config
 from ...errors import BadRequestError, ConflictError, LongwatchError
+from ...policy.callers import OWNER, Asker
 from ...sessions import launch, settings
 from ...sessions.registry import Registry
 from ...sessions.session import MAX_AGENTS_PER_SESSION, Session
@@ -28,9 +29,9 @@ from ...workspaces import forked_files, worktrees
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..access import explained, using
-from ..restraints import OWNER, Asker, restraint_on, standing
+from ..restraints import restraint_on, standing
 from . import creation, run_ids
-from .configuration import as_change, check_offered
+from .configuration import check_offered
 
 
 class Forks:
@@ -84,7 +85,7 @@ class Forks:
         asker: Asker,
     ) -> tuple[Meta, list[AgentRecord]]:
         """The original's choices are kept, but not what was granted or lent to it."""
-        registry, change = self._registry, as_change(request.settings)
+        registry, change = self._registry, request.settings
         old = next((agent for agent in agents if agent.name == before.active_agent), None)
         agent = _chosen_agent(registry.config, agents, old, request.provider)
         meta = replace(
@@ -94,6 +95,7 @@ class Forks:
             forked_from=original_id,
             approvals=before.approvals,
             env=before.env,
+            settings=before.settings,
             settings_by_agent=before.settings_by_agent,
         )
         meta = settings.apply(change, meta, agent.name)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from longwatch.store import Layout
 
-from ...config.keys import Config, explain_unknown, load_config
+from ...config.keys import Config
+from ...config.loader import explain_unknown, load_config
 from ...errors import BadRequestError, ConfigError, ConflictError
 
 

@@ -1,11 +1,9 @@
 """Removes the sessions that were unused for longer than `retention`, unless they are archived."""
 
-import contextlib
 import math
 from functools import partial
 
 import structlog
-import trio
 from trio import to_thread
 
 from longwatch.store import Layout, Repair, catalog
@@ -14,7 +12,7 @@ from longwatch.store.errors import StoreError
 from ...errors import ConflictError, LongwatchError
 from ...sessions.registry import Registry
 from ...workspaces import removal
-from .tidier import Tidying, is_untouched
+from .tidier import Tidier, is_untouched
 from .trash import TrashFullError
 
 LONGEST_PAUSE_SECONDS = 3600.0
@@ -22,22 +20,19 @@ LONGEST_PAUSE_SECONDS = 3600.0
 log = structlog.get_logger()
 
 
-async def expire_sessions(registry: Registry) -> None:
-    tidying = Tidying(registry)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(tidying.trash.run)
-        await _expire(registry, tidying)
+class Retention:
+    def __init__(self, registry: Registry, tidier: Tidier) -> None:
+        self._registry, self._tidier = registry, tidier
+        self._was_full = False
 
-
-async def _expire(registry: Registry, tidying: Tidying) -> None:
-    layout, retention = registry.layout, registry.config.retention
-    was_full = False
-    while retention < math.inf:
-        expired: list[str] = []
-        with contextlib.suppress(OSError):
-            expired = await to_thread.run_sync(
-                lambda: [s for s in layout.session_ids() if _has_expired(layout, s, retention)]
-            )
+    async def expire(self) -> float | None:
+        registry = self._registry
+        layout, retention = registry.layout, registry.config.retention
+        if retention == math.inf:
+            return None
+        expired = await to_thread.run_sync(
+            lambda: [s for s in layout.session_ids() if _has_expired(layout, s, retention)]
+        )
         is_full = False
         for session_id in expired:
             try:
@@ -47,16 +42,16 @@ async def _expire(registry: Registry, tidying: Tidying) -> None:
                 if registry.is_active(session_id):
                     raise ConflictError(f"session {session_id} is in use")
                 refuse = partial(_refuse_if_used, layout, session_id, retention)
-                await tidying.delete(session_id, force=False, refuse=refuse)
+                await self._tidier.delete(session_id, refuse=refuse)
                 log.info("session expired", session=session_id)
             except TrashFullError as error:
-                if not was_full:
+                if not self._was_full:
                     registry.news.repaired(Repair("", str(error), "kept the sessions that expired"))
                 is_full = True
             except (LongwatchError, OSError) as error:
                 log.info("expired session kept", session=session_id, reason=str(error))
-        was_full = is_full
-        await trio.sleep(min(LONGEST_PAUSE_SECONDS, max(1.0, retention / 10)))
+        self._was_full = is_full
+        return min(LONGEST_PAUSE_SECONDS, max(1.0, retention / 10))
 
 
 def _refuse_if_used(layout: Layout, session_id: str, retention: float) -> None:

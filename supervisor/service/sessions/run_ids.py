@@ -2,8 +2,9 @@
 
 import re
 
+from ...policy.callers import Asker
 from ...sessions.registry import Registry
-from ..restraints import Asker, restraint_on
+from ..restraints import restraint_on
 
 _OCCASION = r"(?:\d{8}T\d{6}Z|manual-[0-9a-f]{16})"
 MESSAGE_ID = re.compile(rf"schedule:[^:]+:{_OCCASION}")

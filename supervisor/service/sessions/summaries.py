@@ -1,6 +1,5 @@
 """Describes sessions and their history to clients."""
 
-import contextlib
 import heapq
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,7 +11,7 @@ import msgspec
 from longwatch.parsers import Capabilities
 from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
 from longwatch.store.described import describe_event
-from longwatch.store.errors import CorruptError, NotFoundError, StoreError
+from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox.inbox_log import Message, Progress, first_messages
 from longwatch.store.layout import is_id
 from longwatch.store.records import as_moment
@@ -21,7 +20,7 @@ from longwatch.store.unseen import Ending
 from longwatch.store.worktrees.snapshots import read_workspace
 
 from ...config.keys import Provider
-from ...errors import BadRequestError
+from ...config.session_settings import chosen_in
 from ...sessions import own_commands, settings
 from ...sessions.faults import explain
 from ...sessions.registry import Registry
@@ -29,7 +28,7 @@ from ...sessions.session import Contents
 from ...sessions.session_core import SessionSnapshot
 from ...wording.text import one_line
 from .. import schemas
-from ..history import feed, turn_numbers, turn_views
+from ..history import feed, turn_views
 from .listing_cache import ListingCache, id_in
 
 TITLE_CHARS = 80
@@ -37,11 +36,9 @@ TURNS_SEARCHED_FOR_TITLE = 9
 QUEUED_TEXT_CHARS = 1000
 ERROR_CHARS = 2000
 SHORT_PAGE_SECONDS = 0.5
-MAX_PAGE_CHARS = 8 * 1024 * 1024
 
 ANY = schemas.SessionFilter(include_archived=True)
 SessionOrder = Literal["id", "recent"]
-TurnOrder = Literal["oldest", "newest"]
 
 
 def receipt(progress: Progress) -> schemas.Receipt:
@@ -84,15 +81,14 @@ def stored_summary(
         if answer := history.last_answer(layout, session_id):
             summary.usage = answer.session_usage
             summary.total_tokens = summary.usage.total_tokens if summary.usage else None
-            was_cancelled, summary.last_status = summary.last_status == "cancelled", answer.status
-            summary.last_error = answer.error[:ERROR_CHARS] or None
+            was_cancelled, last = summary.last_status == "cancelled", answer
             is_checked = answer.until or answer.unchecked_turn
-            if is_checked and (last := history.last_outcome(layout, session_id)):
-                summary.last_status = last.record.outcome
-                if last.record.check and summary.last_status != "answered":
-                    summary.last_error = one_line(
-                        turn_views.check_headline(last.record), ERROR_CHARS
-                    )
+            if is_checked and (line := history.last_outcome(layout, session_id)):
+                last = line.record
+            if work := last.work:
+                summary.last_status = work.outcome
+                cause = one_line(work.cause, ERROR_CHARS) if last.check else answer.error
+                summary.last_error = cause[:ERROR_CHARS] or None
             # Work that never ran must not pass for a success, and nor may it hide a failure.
             if was_cancelled and summary.last_status == "answered":
                 summary.last_status = "cancelled"
@@ -200,16 +196,7 @@ def _settings(
 
 
 def shown_settings(meta: catalog.Meta, provider: Provider | None) -> schemas.Settings:
-    names = tuple(sorted(meta.env))
-    if not provider:
-        return schemas.Settings(env=names)
-    return schemas.Settings(
-        model=provider.model,
-        permission_mode=provider.permission_mode,
-        approvals=provider.approvals,
-        sandbox=provider.sandbox,
-        env=names,
-    )
+    return schemas.Settings(**chosen_in(provider) if provider else {}, env=tuple(sorted(meta.env)))
 
 
 def _waiting(message: Message, is_held: bool = False) -> schemas.QueuedMessage:
@@ -277,40 +264,4 @@ def session_page(
         last = key
         if summary := stored_summary(layout, session_id, wanted):
             page.sessions.append(summary)
-    return page
-
-
-def turn_page(
-    layout: Layout,
-    session_id: str,
-    end: int,
-    limit: int,
-    after: str | None,
-    order: TurnOrder,
-    count: bool = False,
-    before: int | None = None,
-) -> schemas.TurnPage:
-    """It blocks. `after` and `next` are offsets in the file, so any page costs the same."""
-    catalog.read_meta(layout, session_id)
-    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 16):
-        raise BadRequestError(f"after={after[:60]!r} is not the `next` of a page of turns")
-    end = end if before is None else min(before, end)
-    if order == "oldest":
-        lines = history.forwards(layout, session_id, start := int(after or 0), end)
-    else:
-        lines = history.backwards(layout, session_id, start := min(int(after or end), end))
-    page, weight = schemas.TurnPage([], None), 0
-    for line in lines:
-        if len(page.turns) == limit or weight > MAX_PAGE_CHARS:
-            page.next = str(line.start if order == "oldest" else line.end)
-            break
-        page.turns.append(turn_views.shown_turn(layout, session_id, line.record))
-        weight += feed.weigh(page.turns[-1])
-    if count:
-        with contextlib.suppress(CorruptError):  # Damage far back must not hide this page.
-            page.answers_before = known = history.count_answers(layout, session_id, min(start, end))
-            if order == "newest":
-                known -= sum(turn.role == "assistant" for turn in page.turns)
-            turns = page.turns if order == "oldest" else page.turns[::-1]
-            turn_numbers.number_answers(layout, session_id, turns, known)
     return page

@@ -13,10 +13,11 @@ from trio import from_thread, to_thread
 
 from longwatch.store import Layout, catalog, history, setbacks
 from longwatch.store.errors import StoreError
-from longwatch.store.records import utc_now
+from longwatch.store.records import SessionName, utc_now
 from longwatch.store.worktrees.put_away import FILES
 
 from ...errors import BadRequestError, ConflictError, LongwatchError
+from ...policy.callers import Asker
 from ...sessions.registry import Registry
 from ...sessions.session import Session
 from ...sessions.states import Phase
@@ -27,8 +28,8 @@ from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..access import explained, using
 from ..history.search import Search
-from ..restraints import Asker, restraint_on
-from . import guests, summaries
+from ..restraints import restraint_on
+from . import creation, guests, summaries
 from .remnants import Remnants
 from .trash import Trash, TrashEntry, account, listed
 
@@ -55,7 +56,7 @@ class RemovalRequest(schemas.Request, frozen=True, kw_only=True):
 
 
 class Removal(Struct):
-    id: str
+    id: SessionName
     outcome: Literal["removed", "would_remove", "in_use", "refused"]
     detail: str = ""  # This says why it was refused, or where what is left of it is.
     code: str = ""  # A refusal has the code of its error.
@@ -71,10 +72,10 @@ class _InUseError(ConflictError):
     pass
 
 
-class Tidying:
+class Tidier:
     """Owns nothing. A session's files say how far an operation came, so each can be redone."""
 
-    def __init__(self, registry: Registry, search: Search | None = None) -> None:
+    def __init__(self, registry: Registry, search: Search) -> None:
         self._registry, self._layout, self._search = registry, registry.layout, search
         self.trash = Trash(registry)
 
@@ -129,16 +130,23 @@ class Tidying:
                 names = await to_thread.run_sync(_older_than, self._layout, age)
         is_shown = await self._is_a_person(asker)
         results = [await self._remove_one(name, request, is_shown) for name in names]
-        await self._erase_from_index()
+        await self._search.catch_up()
         return Removals(results)
 
     async def delete(
-        self, session_id: str, *, force: bool, refuse: Callable[[], None] | None = None
+        self,
+        session_id: str,
+        *,
+        force: bool = False,
+        if_unused: bool = False,
+        refuse: Callable[[], None] | None = None,
     ) -> None:
         """Remove one for a caller that shows nobody its files. `refuse` is asked last."""
+        if if_unused:
+            refuse = partial(creation.refuse_if_used, self._layout, session_id)
         with using(self._registry, session_id) as session, explained():
             await self._remove(session, force=force, refuse=refuse, is_shown=False)
-        await self._erase_from_index()
+        await self._search.catch_up()
 
     async def _remove(
         self, session: Session, *, force: bool, refuse: Callable[[], None] | None, is_shown: bool
@@ -199,10 +207,6 @@ class Tidying:
 
     async def _is_a_person(self, asker: Asker) -> bool:
         return not (await restraint_on(self._registry, asker)).who
-
-    async def _erase_from_index(self) -> None:
-        if self._search:
-            await self._search.catch_up()
 
     async def _remove_one(
         self, session_id: str, request: RemovalRequest, is_shown: bool

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 
-import structlog
-import trio
 from msgspec import Struct
 
 from longwatch.store import Repair
@@ -22,8 +20,6 @@ from ..access import explained
 NAMES_IN_A_SENTENCE = 12
 LONGEST_PAUSE_SECONDS = 3600.0
 _OWNER = "/trash"  # Deleting can take minutes, so it stays out of the threads that sync.
-
-log = structlog.get_logger()
 
 
 class TrashEntry(Struct):
@@ -103,20 +99,14 @@ class Trash:
                 fault = "it was removed with files that have no other copy"
                 self._news.repaired(Repair(session_id, fault, account("they are", [entry])))
         if added:
-            await self._sweep()
+            with contextlib.suppress(OSError):  # The next sweep reports it.
+                await self.keep_within_bounds()
 
-    async def run(self) -> None:
-        while True:
-            await self._sweep()
-            await trio.sleep(min(LONGEST_PAUSE_SECONDS, max(1.0, self._settings.max_age / 10)))
-
-    async def _sweep(self) -> None:
-        try:
-            await in_git_thread(
-                _OWNER, trash.sweep, self._layout, self._settings, abandon_on_cancel=True
-            )
-        except OSError as error:
-            log.warning("cannot sweep the trash", error=str(error))
+    async def keep_within_bounds(self) -> float:
+        await in_git_thread(
+            _OWNER, trash.sweep, self._layout, self._settings, abandon_on_cancel=True
+        )
+        return min(LONGEST_PAUSE_SECONDS, max(1.0, self._settings.max_age / 10))
 
     def _view(self, entry: trash.Entry) -> TrashEntry:
         record = entry.described()

@@ -40,15 +40,9 @@ class Unseen:
         self._turns: UnseenTurns | None = None
         self._lock = trio.Lock()
 
-    async def run(self) -> None:
-        while True:
-            end = self._news.journal.end
-            try:
-                await self._use(UnseenTurns.save)
-            except (OSError, StoreError) as error:
-                log.warning("cannot save what is unseen", error=str(error))
-            await self._news.journal_passes(end)
-            await trio.sleep(SAVE_SECONDS)
+    async def save(self) -> float:
+        await self._use(UnseenTurns.save)
+        return SAVE_SECONDS
 
     async def endings(self) -> dict[str, Ending]:
         """A fault here must not hide the sessions themselves."""

@@ -1,17 +1,17 @@
 // Picks the page from the address, and keeps the bar and the tab's title up to date.
 
-import { connection, get } from "./api.js";
-import { setUpBell } from "./bell.js";
-import { showChanges } from "./changes.js";
-import { empty, fill, h } from "./dom.js";
-import { competeToLead, isLeading } from "./leader.js";
-import { showOverview } from "./overview.js";
-import { currentPlace } from "./routes.js";
-import { showSchedules } from "./schedules.js";
-import { showSession } from "./session.js";
-import { returnToPlace, signInPage } from "./sign-in.js";
-import { followNews, news, watch } from "./streams.js";
-import { showUsage } from "./usage.js";
+import { connection, get } from "./shared/api.js";
+import { setUpBell } from "./frame/bell.js";
+import { showChanges } from "./changes/page.js";
+import { empty, fill, h } from "./shared/dom.js";
+import { competeToLead, isLeading } from "./frame/leader.js";
+import { showOverview } from "./overview/page.js";
+import { currentPlace } from "./shared/routes.js";
+import { showSchedules } from "./schedules/page.js";
+import { showSession } from "./session/page.js";
+import { returnToPlace, signInPage } from "./frame/sign-in.js";
+import { followNews, news, watch } from "./shared/streams.js";
+import { showUsage } from "./usage/page.js";
 
 const [page, navigation, needsYou] = ["page", "pages", "needs-you"].map((id) => document.getElementById(id));
 const otherTabs = new BroadcastChannel("waiting"); // Those that are hidden hear nothing from the daemon.

@@ -1,0 +1,173 @@
+"""What can be done with a session's messages, and with their attachments."""
+
+import contextlib
+from collections.abc import AsyncIterable
+
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+from trio import to_thread
+
+from longwatch.store import Attachment
+from longwatch.store.inbox.inbox_log import Message
+from longwatch.store.records import Until, new_id, utc_now
+from longwatch.store.setbacks import BY_AN_AGENT
+from longwatch.store.uploads import Upload, expire_staged, find_upload
+
+from ...errors import (
+    BadRequestError,
+    ConflictError,
+    MissingError,
+    TooLargeError,
+)
+from ...policy.callers import OWNER, Asker
+from ...sessions import own_commands
+from ...sessions.approvals import Verdict
+from ...sessions.registry import Registry
+from ...sessions.session import Session
+from .. import schemas
+from ..access import explained, using
+from ..guard import Guard
+from ..sessions import configuration, run_ids, summaries
+from . import outcomes
+
+
+class Messages:
+    """Owns nothing. It checks each request, and hands it to its session."""
+
+    def __init__(self, registry: Registry, guard: Guard) -> None:
+        self.config = registry.config
+        self._registry, self._layout, self._guard = registry, registry.layout, guard
+
+    async def send(
+        self,
+        session_id: str,
+        request: schemas.NewMessage,
+        asker: Asker = OWNER,
+        *,
+        retry_of: str = "",
+    ) -> schemas.Receipt:
+        """The message is synced before this returns."""
+        names = self.check_message(request)
+        with explained():
+            await run_ids.check(self._registry, asker, run_ids.MESSAGE_ID, request.id)
+        attachments = tuple([await self.find_upload(session_id, name) for name in names])
+        is_command = own_commands.must_queue(request.text)
+        is_aside = own_commands.is_housekeeping(request.text) or await self._guard.is_from(
+            asker, session_id
+        )
+        message = Message(
+            id=request.id or new_id(),
+            at=utc_now(),
+            agent="",
+            role=request.role,
+            source=request.source,
+            author=request.author or "",
+            context=request.context,
+            mode="queue" if is_command else request.mode,
+            text=request.text,
+            attachments=attachments,
+            retry_of=retry_of,
+            is_aside=is_aside,
+        )
+        if request.until:
+            until = Until(**asdict(request.until), first_message_id=message.id, since=message.at)
+            message = replace(message, until=until)
+        await self._registry.await_true_line()
+        with using(self._registry, session_id) as session:
+            if is_command or request.mode == "steer" or request.until:
+                await self._check_unless_known(session, request, asker)
+            progress, replayed, differs = await session.accept(message, id_is_new=not request.id)
+        return replace(summaries.receipt(progress), replayed=replayed, text_differs=differs)
+
+    def check_message(self, request: schemas.NewMessage) -> list[str]:
+        """Refuse what no session would take. It returns the stored names of the attachments."""
+        limit = self.config.limits.message_size
+        if (size := len(request.text.encode())) > limit:
+            raise TooLargeError(f"the text has {size:,} bytes, over the limit of {limit}")
+        if not request.text.strip() and not request.attachments:
+            raise BadRequestError("the message is empty")
+        return [item if isinstance(item, str) else item.stored_name for item in request.attachments]
+
+    async def expect_message(self, session_id: str) -> None:
+        with using(self._registry, session_id) as session:
+            await session.expect_message()
+
+    async def _check_unless_known(
+        self, session: Session, request: schemas.NewMessage, asker: Asker
+    ) -> None:
+        """A message that was accepted once is a replay, whatever has changed since."""
+        with contextlib.suppress(MissingError):
+            if request.id and await session.find(request.id):
+                return
+        with explained():
+            await configuration.check_message(self._registry, session, request, asker)
+
+    async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
+        with using(self._registry, session_id) as session:
+            receipt = summaries.receipt(await session.find(message_id))
+            return replace(receipt, held=session.is_held(message_id) or UNSET)
+
+    async def is_known(self, session_id: str, message_id: str) -> bool:
+        with contextlib.suppress(MissingError):
+            return bool(await self.get_message(session_id, message_id))
+        return False
+
+    async def progress(self, session_id: str, message_id: str) -> schemas.Progress:
+        receipt = await self.get_message(session_id, message_id)
+        with self._registry.use(session_id) as session, explained():
+            return await outcomes.progress(self._layout, session, receipt)
+
+    async def cancel_message(self, session_id: str, message_id: str) -> schemas.Receipt:
+        with using(self._registry, session_id) as session:
+            receipt = summaries.receipt(await session.cancel(message_id))
+        if (status := receipt.status) != "cancelled":
+            raise ConflictError(f"only a queued message can be cancelled; this one is {status}")
+        return receipt
+
+    async def resume(self, session_id: str, request: schemas.ResumeRequest) -> schemas.Resumed:
+        with using(self._registry, session_id) as session:
+            return schemas.Resumed(await session.resume(request.by))
+
+    async def stop(
+        self, session_id: str, request: schemas.StopRequest, asker: Asker = OWNER
+    ) -> schemas.Stopped:
+        if request.all and request.message_id:
+            raise BadRequestError("give `all` or a `message_id`, not both")
+        if request.turn_id and (request.all or request.message_id):
+            raise BadRequestError("a `turn_id` goes with neither `all` nor a `message_id`")
+        by = (
+            f"{BY_AN_AGENT}, as {request.by}"
+            if await self._guard.is_an_agent(asker)
+            else request.by
+        )
+        with using(self._registry, session_id) as session:
+            stopped, cancelled, ended = await session.stop(
+                by, everything=request.all, only=request.message_id, turn_id=request.turn_id
+            )
+        return schemas.Stopped(stopped, cancelled, ended or UNSET)
+
+    async def decide(
+        self, session_id: str, approval_id: str, decision: schemas.NewDecision
+    ) -> None:
+        with using(self._registry, session_id) as session:
+            await session.decide(approval_id, Verdict(**asdict(decision)))
+
+    async def upload(
+        self, session_id: str | None, name: str, mime: str, chunks: AsyncIterable[bytes]
+    ) -> Attachment:
+        """With no session, the file is staged for a start."""
+        limit = self.config.limits.upload_size
+        with explained():
+            if session_id is None:
+                await to_thread.run_sync(expire_staged, self._layout)
+            upload = await to_thread.run_sync(Upload, self._layout, session_id, name, mime)
+            with contextlib.closing(upload):
+                async for chunk in chunks:
+                    if upload.size + len(chunk) > limit:
+                        raise TooLargeError(f"the file is over the limit of {limit}")
+                    await to_thread.run_sync(upload.write, chunk)
+                return await to_thread.run_sync(upload.finish)
+
+    async def find_upload(self, session_id: str, stored_name: str) -> Attachment:
+        with explained():
+            return await to_thread.run_sync(find_upload, self._layout, session_id, stored_name)

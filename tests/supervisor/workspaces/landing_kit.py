@@ -1,0 +1,153 @@
+"""What the tests of landing share: hooks, a fake `gh`, and a session with no daemon."""
+
+import os
+import sys
+
+import pytest
+
+from longwatch.store import Layout
+from longwatch.store.worktrees import landings
+from longwatch.supervisor.errors import ConflictError
+from longwatch.supervisor.workspaces import worktrees
+from longwatch.supervisor.workspaces.landing_steps import Landing, Wish
+from tests.support.needs import need
+from tests.support.places import PROJECT
+
+NEWEST_GIT = PROJECT / ".tools/git-newest/bin/git"
+
+GH = """
+import json, os, sys
+from pathlib import Path
+
+state = Path.home() / "gh.json"
+made = json.loads(state.read_text()) if state.exists() else []
+verb, flags = sys.argv[2], dict(flag[2:].split("=", 1) for flag in sys.argv[3:])
+known = {"list": "head repo state json", "create": "head repo base title body-file"}
+assert sys.argv[1] == "pr" and set(flags) <= set(known[verb].split()), sys.argv
+if (Path.home() / "logged-out").exists():
+    print("To get started with GitHub CLI, please run:  gh auth login", file=sys.stderr)
+    sys.exit(4)
+if verb == "list":
+    fork = {"url": "https://github.invalid/pull/99", "isCrossRepository": True}
+    urls = [one["url"] for one in made if one["head"] == flags["head"]]
+    ours = [{"url": url, "isCrossRepository": False} for url in urls]
+    print(json.dumps([fork, *ours]))
+else:
+    url = f"https://github.invalid/pull/{len(made) + 1}"
+    state.write_text(json.dumps([*made, flags | {"url": url, "body": sys.stdin.read()}]))
+    (Path.home() / "gh-token").write_text(os.environ.get("GH_TOKEN", ""))
+    print(url)
+"""
+
+
+def script(path, body, interpreter="/bin/sh"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!{interpreter}\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def hook(site, name, body):
+    return script(site.work / ".git/hooks" / name, body)
+
+
+def install_gh(site):
+    script(site.bin / "gh", GH, f"{sys.executable} -IS")
+
+
+def add_remote(site, git, name="origin"):
+    bare = site.root / f"{name}.git"
+    git("init", "-q", "--bare", bare), git("remote", "add", name, bare)
+    git("push", "-q", name, "main")
+    return bare
+
+
+def write(top, files):
+    """A value of None deletes the file."""
+    for name, content in files.items():
+        (path := top / name).parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            path.unlink()
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def commit(git, top, files, message="theirs"):
+    write(top, files)
+    git("add", "-A", cwd=top), git("commit", "-qm", message, cwd=top)
+
+
+def picture(git, top):
+    """HEAD, the index, and every file."""
+    paths = (p for p in top.rglob("*") if ".git" not in p.relative_to(top).parts)
+    files = {
+        str(path.relative_to(top)): os.readlink(path) if path.is_symlink() else path.read_bytes()
+        for path in paths
+        if path.is_symlink() or path.is_file()
+    }
+    return git("rev-parse", "HEAD", cwd=top), git("ls-files", "--stage", cwd=top), files
+
+
+def subjects(git, branch="main"):
+    return git("log", "--first-parent", "--format=%s", branch, "--").splitlines()
+
+
+class Task:
+    """A session's worktree, and the service's part in landing it."""
+
+    def __init__(self, site, name, base):
+        self.layout, self.id = Layout(site.state), name
+        self.worktree, _ = worktrees.plan(self.layout, name, str(site.work), base)
+        self.layout.session(name).mkdir(parents=True)
+        worktrees.check_out(self.layout, name, self.worktree)
+        self.path = self.layout.worktree(name)
+
+    def landing(self):
+        return Landing(self.layout, self.id, self.worktree, lambda: None)
+
+    def land(self, message="work", how=Landing.land, **wish):
+        landing = self.landing()
+        try:
+            result = how(landing, Wish(message, **wish))
+        except ConflictError:
+            self.recover(landing)
+            raise
+        self.recover(landing)
+        return result
+
+    def propose(self, message="work", **wish):
+        return self.land(message, Landing.propose, **wish)
+
+    def recover(self, landing):
+        if (cut := landings.read_intent(self.layout, self.id)) and (left := landing.settle(cut)):
+            landing.follow(left)
+        landings.clear_intent(self.layout, self.id)
+
+
+@pytest.fixture
+def task(site, git, monkeypatch):
+    """A function that starts a task with these files written."""
+    monkeypatch.setattr(os, "environ", site.env)
+
+    def task(files=None, name="s", base=""):
+        made = Task(site, name, base)
+        write(made.path, {"new": "new\n"} if files is None else files)
+        return made
+
+    return task
+
+
+@pytest.fixture(params=["installed", pytest.param("newest", marks=pytest.mark.torture)])
+def any_git(request, site):
+    """It must come before `git` among a test's fixtures."""
+    if request.param == "newest":
+        need(NEWEST_GIT.exists(), "the newest git")
+        (site.bin / "git").unlink()
+        (site.bin / "git").symlink_to(NEWEST_GIT)
+        site.env["GIT_DEFAULT_REF_FORMAT"] = "reftable"
+
+
+def refusal(task, error=ConflictError, how="land", **wish):
+    with pytest.raises(error) as caught:
+        getattr(task, how)(**wish)
+    return str(caught.value)
