@@ -64,6 +64,31 @@ class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return bounded if is_whole else replace(bounded, is_cut=True)
 
 
+class ComparedWithoutDescription:
+    """Leaves the field `description` out of a struct's `==` and hash.
+
+    A description restates its event. So an event that a program makes without one is still equal
+    to the one that a parser or the store gives.
+    """
+
+    __slots__ = ()
+    __struct_fields__: tuple[str, ...]
+
+    def _compared(self) -> tuple[object, ...]:
+        return tuple(getattr(self, n) for n in self.__struct_fields__ if n != "description")
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return self._compared() == other._compared()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._compared())
+
+
 def guess(fields: Json) -> Description:
     """Describes a tool that no parser knows, by the names of its input's fields."""
     subject = next((fields[name] for name in _SUBJECT_FIELDS if fields.get(name)), "")

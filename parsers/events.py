@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .descriptions import Description
+from .descriptions import ComparedWithoutDescription, Description
 
 
 class _Event(Struct, frozen=True, tag_field="type"):
@@ -51,7 +51,7 @@ class Thinking(_Event, frozen=True, tag="thinking"):
     text: str
 
 
-class ToolUse(_Event, frozen=True, tag="tool_use"):
+class ToolUse(ComparedWithoutDescription, _Event, frozen=True, tag="tool_use"):
     tool_use_id: str
     tool_name: str
     tool_input: str  # JSON
@@ -71,7 +71,7 @@ class Question(Struct, frozen=True):
     descriptions: tuple[str, ...] = ()  # one for each option, or none at all
 
 
-class ApprovalRequest(_Event, frozen=True, tag="approval_request"):
+class ApprovalRequest(ComparedWithoutDescription, _Event, frozen=True, tag="approval_request"):
     """The agent waits for permission, or for answers if there are `questions`."""
 
     approval_id: str
@@ -134,7 +134,7 @@ class AgentWarning(_Event, frozen=True, tag="warning"):
     message: str
 
 
-class Done(_Event, frozen=True, tag="done"):
+class Done(ComparedWithoutDescription, _Event, frozen=True, tag="done"):
     interrupted: bool = False
     fork_point: str = ""  # This names the turn's end for `Options.fork_at`, if the CLI can fork.
     goes_on: bool = False  # A sub-agent is still at work, so the work has not ended.

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from longwatch.parsers import Description, Question, Usage
+from longwatch.parsers.descriptions import ComparedWithoutDescription
 
 Clock = Callable[[], datetime]
 Moment = Annotated[datetime, Meta(tz=True)]  # A time with no zone cannot be compared with others.
@@ -42,7 +43,7 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     size: int = 0
 
 
-class TurnEvent(Struct, kw_only=True, omit_defaults=True):
+class TurnEvent(ComparedWithoutDescription, Struct, kw_only=True, omit_defaults=True):
     """One step in a turn's trace."""
 
     type: str

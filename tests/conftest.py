@@ -33,6 +33,14 @@ def site(model):
     site.close()
 
 
+@pytest.fixture
+def in_process(tmp_path, monkeypatch):
+    from tests.support.in_process import InProcess  # Most workers never need the daemon's code.
+
+    yield (rig := InProcess(tmp_path, monkeypatch))
+    rig.table.cut_power()
+
+
 @pytest.fixture(params=["claude", "codex"])
 def cli(request):
     """Runs a test once with each real CLI."""

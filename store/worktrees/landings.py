@@ -79,7 +79,7 @@ class Copies(Struct, frozen=True):
     files: tuple[Copy, ...] = ()
 
 
-_LOOK_FIRST = "look at `git status`, `git log` and `longwatch diff` before you land again"
+_LOOK_FIRST = "look at the base, its checkout and `longwatch diff` before you land again"
 INTENT = RecordFile(
     "sessions/*/landing.json", Intent, f"a landing was cut off, so {_LOOK_FIRST}", oldest=0
 )

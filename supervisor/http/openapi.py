@@ -14,14 +14,12 @@ BINARY = {"type": "string", "format": "binary"}
 
 
 def document(operations: Iterable[Operation]) -> Json:
-    components: Json = {}
+    wanted: list[tuple[Any, Json]] = []
 
     def schema(kind: Any) -> Json:
-        (result,), used = msgspec.json.schema_components(
-            [kind], ref_template="#/components/schemas/{name}"
-        )
-        components.update(used)
-        return result
+        """All are filled in at the end, since only then can two types of one name be told apart."""
+        wanted.append((kind, {}))
+        return wanted[-1][1]
 
     paths: dict[str, Json] = {}
     for operation in operations:
@@ -64,6 +62,12 @@ def document(operations: Iterable[Operation]) -> Json:
                 )
         path = operation.path.replace(":path}", "}")
         paths.setdefault(path, {})[operation.method.lower()] = described
+    kinds, places = zip(*wanted, strict=True)
+    schemas, components = msgspec.json.schema_components(
+        kinds, ref_template="#/components/schemas/{name}"
+    )
+    for place, found in zip(places, schemas, strict=True):
+        place.update(found)
     return {
         "openapi": "3.1.0",
         "info": {"title": "longwatch", "version": version("longwatch")},

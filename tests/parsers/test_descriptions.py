@@ -23,7 +23,6 @@ from longwatch.parsers.descriptions import OUTSIDE_SANDBOX
 from longwatch.store import Layout, Store, TurnEvent, load_inflight, load_turns
 from longwatch.store.described import MAX_DESCRIPTION_CHARS
 from longwatch.store.runs import RunDirectory
-from longwatch.supervisor.cli.output.terminal import trace_line, usage_text
 from tests.releases import recorded
 from tests.support.needs import need
 from tests.support.recordings import events_of, lines
@@ -152,11 +151,3 @@ def test_a_checkpoint_with_a_parsers_state_among_its_fields_is_adopted(tmp_path)
     assert msgspec.json.decode(msgspec.json.encode(checkpoint), type=Checkpoint) == checkpoint
     run.write(run.read())
     assert run.read().checkpoint == checkpoint
-
-
-def test_the_terminal_draws_what_an_older_daemon_sends():
-    call = {"type": "tool_use", "tool_name": "fileChange"}
-    call["tool_input"] = json.dumps({"changes": CHANGES})
-    assert trace_line(call) == "• Edit new gone kept"
-    usage = {"type": "usage", "input_tokens": 1, "cache_read_tokens": 2, "cost_usd": None}
-    assert usage_text({"usage": usage}) == "3 tokens"

@@ -30,7 +30,7 @@ FALSE_ALARMS = ("another program", "records may be lost", "cannot show", "cut or
 def install(world, disk, table, promises, locks):
     """It lasts until the next call, so a simulation needs a process of its own."""
     _install_time_and_chance(world)
-    _install_processes(world, table, promises)
+    install_processes(world, table, promises)
     platform.reserve = lambda *_: disk.step("reserve", "")
     writer.take_lock = lambda path, patience=0: _Lock(locks, path)
     notifier.make_target = lambda *_: Webhook(world, promises)
@@ -59,7 +59,7 @@ def _install_time_and_chance(world):
     trio._core._run._r.seed(world.random.random())
 
 
-def _install_processes(world, table, promises):
+def install_processes(world, table, promises, patch=setattr):
     def spawn(argv, *, stdout, env, **_):
         world.step("spawn", env["LONGWATCH_SESSION"])
         if protocol := PROTOCOLS.get(argv[1]):
@@ -81,13 +81,16 @@ def _install_processes(world, table, promises):
         capabilities = replace(known.capabilities, changes_model=True)
         return replace(known, capabilities=capabilities, models=tuple(map(Choice, MODELS))), ""
 
-    launch.subprocess = SimpleNamespace(Popen=spawn)
-    stdin.Stdin._try_write, offer_cache.survey = write_to_agent, survey
-    platform.boot_id, platform.start_time = table.boot_id, table.start_time
-    tree.send_signal, tree.end_tree = table.send_signal, table.end_tree
-    tree.is_writing_to, strays.find_runs = table.is_writing_to, table.find_runs
-    live_agents.AgentMonitor = lambda _nursery: table
-    resources.shortage = lambda *_: None
+    patch(launch, "subprocess", SimpleNamespace(Popen=spawn))
+    patch(stdin.Stdin, "_try_write", write_to_agent)
+    patch(offer_cache, "survey", survey)
+    patch(strays, "find_runs", table.find_runs)
+    patch(live_agents, "AgentMonitor", lambda _nursery: table)
+    patch(resources, "shortage", lambda *_: None)
+    for name in ("boot_id", "start_time"):
+        patch(platform, name, getattr(table, name))
+    for name in ("send_signal", "end_tree", "is_writing_to"):
+        patch(tree, name, getattr(table, name))
 
 
 class _Lock:

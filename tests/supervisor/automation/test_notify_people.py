@@ -214,7 +214,7 @@ def test_notify_test_and_doctor_name_what_is_wrong(site, receiver):
     assert "the config has good, " in site.cli("notify", "test", "god", ok=False).stderr
 
     site.session().ask("hello")
-    eventually(lambda: {"absent", "broken"} <= {fault.split()[0] for fault in faults(site)})
+    eventually(lambda: {"absent", "broken"} <= {fault.split(":")[0] for fault in faults(site)})
     site.settings["providers"] = {"quick": site.settings["providers"]["quick"]}
     report = site.configure().cli("doctor", "--json", ok=False).stdout
     failed = [check["name"] for check in json.loads(report) if check["result"] == "failed"]

@@ -1,5 +1,6 @@
 """When runs are due, and what is owed after a change of the clock. No daemon is needed."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
@@ -8,13 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from longwatch.parsers.offers import Freedom
 from longwatch.store.layout import is_id
 from longwatch.supervisor.automation.schedules import planner, records
-from longwatch.supervisor.automation.schedules.records import Record
+from longwatch.supervisor.automation.schedules.records import FILE, Record
 from longwatch.supervisor.automation.schedules.schemas import NewSchedule
 from longwatch.supervisor.automation.schedules.timing import timing_of
 from longwatch.supervisor.config import zones
 from longwatch.supervisor.errors import BadRequestError
+from longwatch.supervisor.policy.standing import Level, Restraint, Standing
 from longwatch.supervisor.service.messages.jobs import Job
 from longwatch.supervisor.service.sessions import run_ids
 
@@ -29,7 +32,6 @@ def added(now, catch_up=True, before=None, **when):
     request = NewSchedule(text="x", **{"tz": "UTC"} | when)
     timing = timing_of(request, now, before and before.timing)
     new = Record(
-        version=1,
         name="job",
         timing=timing,
         job=Job(text="x"),
@@ -211,3 +213,22 @@ def test_the_local_zone_is_found_by_name(monkeypatch, tmp_path):
     monkeypatch.setattr(zones.time, "timezone", -10800)
     with pytest.raises(BadRequestError, match="--tz"):
         zones.local_zone_name()
+
+
+def test_a_schedule_of_version_1_keeps_what_bound_its_author(tmp_path):
+    """The arrays are as 63275e3 wrote them for an agent, and for a run that a person asked for."""
+    own = ["deny", ["plan", 0], ["read-only", 0]]
+    fields = {"version": 1, "name": "s", "timing": {"tz": "UTC", "cron": "0 2 * * *"}}
+    fields |= {
+        "job": {"text": "x"},
+        "since": "2027-01-01T00:00:00Z",
+        "through": "2027-01-01T00:00:00Z",
+    }
+    fields |= {"author": ["an agent", [own], "parent"], "starter": ["", [], ""]}
+    (path := tmp_path / "s.json").write_text(json.dumps(fields))
+    levels = Level("plan", Freedom.READS), Level("read-only", Freedom.READS)
+    bound = Restraint("an agent", (Standing({"approvals": "deny"}, *levels),), "parent")
+    for _ in range(2):
+        record = FILE.read(path)
+        assert (record.author, record.starter) == (bound, Restraint())
+        FILE.write(path, record)

@@ -199,7 +199,7 @@ def test_damaged_files_and_a_disk_that_fails_stop_nothing_else(site):
     directory = site.state / "schedules"
     for name, old, new in (
         ("cut", "}", ""),
-        ("newer", '"version": 1', '"version": 2'),
+        ("newer", '"version": 2', '"version": 3'),
         ("odd", NIGHTLY, "0 25 * * *"),
     ):
         path = directory / f"{name}.json"

@@ -26,7 +26,7 @@ def help_of(*path):
 
 def test_every_command_is_under_one_heading_with_its_whole_first_sentence():
     files = Path(cli.__file__).parent.glob("commands/[!_]*.py")
-    modules = [importlib.import_module(f"{cli.__name__}.{file.stem}") for file in files]
+    modules = [importlib.import_module(f"{cli.__name__}.commands.{file.stem}") for file in files]
     written = [command.name for module in modules for command in getattr(module, "COMMANDS", ())]
     assert sorted(written) == sorted(name for names in SECTIONS.values() for name in names)
     text = help_of()

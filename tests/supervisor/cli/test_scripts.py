@@ -79,7 +79,8 @@ def test_a_round_that_is_cancelled_is_a_failure(site):
     (queued,) = session.until(lambda snapshot: snapshot["queue"])["queue"]
     site.cli("stop", "s", "--message", queued["id"])
     status, out, _ = ended(asking)
-    assert (status, json.loads(out)["status"]) == (1, "cancelled")
+    assert (status, json.loads(out)["status"]) == (1, "interrupted")
+    assert session.get()["last_status"] == "interrupted"
     shown = site.cli("show", "s").stdout
     assert shown.count("broken\n") == 1 and "Round 2 was cancelled." in shown
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 from longwatch.supervisor.client.autostart import is_unattended
@@ -31,3 +32,14 @@ def test_a_daemon_that_someone_else_runs_is_left_to_them(site):
     site.cli("shutdown")
     site.start().kill()
     assert not is_unattended(Transport(str(site.config)))
+
+
+def test_an_older_daemon_is_sent_nothing_but_the_request_to_restart(site):
+    older = "from longwatch.supervisor.service import service; service.API_LEVEL -= 1\n"
+    site.start([sys.executable, "-c", f"{older}from longwatch.supervisor.cli import main; main()"])
+    for command in (["ask", "hello"], ["ls"], ["status"], ["schedule", "ls"], ["doctor"]):
+        result = site.cli(*command, ok=False)
+        assert "run `longwatch restart`" in result.stdout + result.stderr
+    assert site.get("/sessions")["sessions"] == []
+    site.cli("restart")
+    assert site.cli("ask", "hello").stdout == "You said: hello\n"

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from longwatch.store.worktrees.landings import Intent
 from longwatch.store.worktrees.snapshots import Changes
 from longwatch.supervisor.errors import BadRequestError, ConflictError
+from longwatch.supervisor.processes import short_run
 from longwatch.supervisor.workspaces import git as git_module
-from longwatch.supervisor.workspaces import user_commands
 from tests.supervisor.workspaces.landing_kit import (
     add_remote,
     commit,
@@ -211,7 +211,7 @@ def test_a_hook_that_hangs_is_ended(site, git, task, monkeypatch):
         """It stands still until the hook hangs, and then it races."""
         return next(hours) if pid.exists() and pid.read_text() else 0
 
-    monkeypatch.setattr(user_commands, "time", SimpleNamespace(monotonic=clock))
+    monkeypatch.setattr(short_run, "time", SimpleNamespace(monotonic=clock))
     hanging = hook(site, "pre-commit", f"echo waiting; sleep 1000 & echo $! > {pid}; wait")
     with pytest.raises(ConflictError, match="took more than 10m\nwaiting"):
         one.land()
