@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from . import disk
-from .errors import AlreadyExistsError, CorruptError, NewerFormatError, NotFoundError
+from .errors import AlreadyExistsError, CorruptError, NewerFormatError, NotFoundError, StoreError
 from .jsonl.header import FORMAT_VERSION, Versioned
 from .layout import Layout
 
@@ -175,11 +175,20 @@ def write_meta(layout: Layout, session_id: str, meta: Meta) -> None:
     disk.write_json(layout.meta(session_id), meta)
 
 
-def read_agents(layout: Layout, session_id: str) -> list[AgentRecord]:
+def read_agents(layout: Layout, session_id: str, *, must_exist: bool = False) -> list[AgentRecord]:
     try:
         return disk.read_json(layout.agents(session_id), list[AgentRecord])
     except FileNotFoundError:
+        if must_exist:
+            raise CorruptError(layout.agents(session_id), None, "the file is missing") from None
         return []
+
+
+def provider_of(layout: Layout, session_id: str, agent: str) -> str:
+    """It is empty if that cannot be read."""
+    with contextlib.suppress(StoreError, OSError):
+        return next((a.provider for a in read_agents(layout, session_id) if a.name == agent), "")
+    return ""
 
 
 def write_agents(layout: Layout, session_id: str, agents: list[AgentRecord]) -> None:

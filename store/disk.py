@@ -78,6 +78,13 @@ def make_directory(path: Path) -> None:
         sync_directory(path.parent)
 
 
+def make_child(path: Path) -> None:
+    """No parent is made, so a session that was removed meanwhile stays removed."""
+    with contextlib.suppress(FileExistsError):
+        path.mkdir(DIRECTORY_MODE)
+        sync_directory(path.parent)
+
+
 def write_all(fd: int, data: bytes) -> None:
     # One write, unless the disk is filling up; the next one then raises the reason.
     written = os.write(fd, data)
@@ -101,6 +108,13 @@ def replace_file(path: Path, data: bytes | Iterable[bytes]) -> None:
     finally:
         os.close(fd)
     sync_directory(path.parent)
+
+
+def copy_file(source: Path, target: Path, size: int | None = None) -> None:
+    """As `replace_file`, with the whole of another file or with its first `size` bytes."""
+    with source.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size if size is None else size
+        replace_file(target, read_blocks(file.fileno(), size))
 
 
 def read_blocks(fd: int, size: int) -> Iterator[bytes]:
@@ -168,10 +182,14 @@ def temporary_name(path: Path) -> Path:
     return path.with_name(f".{os.urandom(8).hex()}{TEMPORARY_SUFFIX}")
 
 
+def is_temporary(name: str) -> bool:
+    return name.startswith(".") and name.endswith(TEMPORARY_SUFFIX)
+
+
 def sweep(directory: Path) -> None:
     """Remove what a crash left half made or half removed. Nothing may be writing there."""
     for name in list_names(directory):
-        if name.startswith(".") and name.endswith(TEMPORARY_SUFFIX):
+        if is_temporary(name):
             leftover = directory / name
             if leftover.is_dir():
                 sync_directory(directory)  # Or a power cut could give it its old name back.

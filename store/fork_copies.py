@@ -4,7 +4,6 @@ Everything here blocks, and takes no lock: the part of a conversation that is co
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -21,9 +20,9 @@ from .inbox.inbox_log import Inbox, Progress
 from .inbox.statuses import OPEN_STATUSES
 from .jsonl import Writer
 from .layout import Layout, is_id
-from .records import OWN_SOURCE, Attachment, ConversationTurn, new_id, utc_now
+from .records import Attachment, ConversationTurn, own_notice
 from .repairs import log_repair
-from .uploads import upload_url
+from .uploads import hand_down
 from .worktrees import snapshots
 from .worktrees.snapshots import Arrival, TurnFiles, Workspace
 
@@ -126,16 +125,7 @@ def create_fork(
                 ]
                 conversation.append(turn)
             if cut.end:
-                conversation.append(
-                    ConversationTurn(
-                        id=new_id(),
-                        ts=utc_now(),
-                        role="system",
-                        source=OWN_SOURCE,
-                        text=notice,
-                        notice=NOTICE,
-                    )
-                )
+                conversation.append(own_notice(NOTICE, notice))
         _settle_messages(staging, session_id)
         if files:
             files.copy_rest(staging, session_id)
@@ -197,13 +187,9 @@ def _writer(path: Path, session_id: str) -> Writer:
 def _copy_upload(
     layout: Layout, original: str, staging: Layout, session_id: str, attachment: Attachment
 ) -> Attachment:
-    name, directory = attachment.stored_name, staging.uploads(session_id)
-    if not _copy(layout.uploads(original), directory, name):
+    if not _copy(layout.uploads(original), staging.uploads(session_id), attachment.stored_name):
         return replace(attachment, stored_name="", url="", abs_path="")
-    path = layout.uploads(session_id) / name
-    copied = replace(attachment, url=upload_url(session_id, name), abs_path=str(path))
-    disk.write_json(directory / f".{name}.json", copied)
-    return copied
+    return hand_down(attachment, staging, layout, session_id)
 
 
 def _copy(source: Path, target: Path, name: str) -> bool:
@@ -212,7 +198,5 @@ def _copy(source: Path, target: Path, name: str) -> bool:
         return False
     if not (target / name).exists():
         disk.make_directory(target)
-        with (source / name).open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            disk.replace_file(target / name, disk.read_blocks(file.fileno(), size))
+        disk.copy_file(source / name, target / name)
     return True

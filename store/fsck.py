@@ -24,7 +24,7 @@ from .open_turn import TurnStart
 from .records import Attachment, ConversationTurn, InflightEntry, new_id, utc_now
 from .runs import RunDirectory, list_runs
 from .store import recover_inflight
-from .uploads import upload_url
+from .uploads import record_of, upload_url
 
 LOCK_SECONDS = 1.0  # A daemon takes the lock for a moment when it retries a damaged session.
 LOGS: dict[str, type[Any]] = {
@@ -108,9 +108,7 @@ class _Session:
                     f"{path} {lost[path]}", self._locked(partial(self._unseal, path)), _LOSS_NOTE
                 )
         try:
-            if not self._layout.agents(self._id).exists():
-                raise CorruptError(self._layout.agents(self._id), None, "the file is missing")
-            catalog.read_agents(self._layout, self._id)
+            catalog.read_agents(self._layout, self._id, must_exist=True)
         except CorruptError as error:
             yield Fault(str(error), self._locked(self._rebuild_agents))
         if bad_meta:
@@ -149,7 +147,7 @@ class _Session:
 
     def _losses(self) -> dict[Path, str]:
         seal = read_seal(self._layout, self._id)
-        losses = dict(find_losses(self._layout, self._id, seal)) if seal else {}
+        losses = find_losses(self._layout, self._id, seal) if seal else {}
         # A seal that changed meanwhile is that of a daemon which is rewriting the inbox.
         return losses if losses and read_seal(self._layout, self._id) == seal else {}
 
@@ -194,9 +192,9 @@ class _Session:
         directory = self._layout.uploads(self._id)
         for name in disk.list_names(directory):
             path = directory / name
-            if name.startswith(".") and name.endswith(disk.TEMPORARY_SUFFIX) and not self._live:
+            if disk.is_temporary(name) and not self._live:
                 yield Fault(f"{path} is left from an upload that was cut short", path.unlink)
-            elif is_id(name) and (record := directory / f".{name}.json").exists():
+            elif is_id(name) and (record := record_of(path)).exists():
                 try:
                     if (size := path.stat().st_size) < disk.read_json(record, Attachment).size:
                         yield Fault(f"{path} was cut to {size} bytes")

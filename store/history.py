@@ -85,13 +85,6 @@ def last_outcome(layout: Layout, session_id: str) -> Line[ConversationTurn] | No
     return next((x for x in lines if x.record.role == "assistant" or x.record.outcome), None)
 
 
-def end_offset(layout: Layout, session_id: str) -> int:
-    if reader := _open(layout, session_id):
-        with reader:
-            return reader.end
-    return 0
-
-
 def is_work(turn: ConversationTurn) -> bool:
     """Whether `usage` counts it. A turn that a fork inherited is counted where it ran."""
     is_own_answer = turn.role == "assistant" and not turn.copied_from

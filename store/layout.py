@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from . import disk
@@ -23,7 +24,41 @@ def check_id(name: str, what: str = "session id") -> str:
     return name
 
 
+def _in_session(name: str) -> Callable[["Layout", str], Path]:
+    """A method that takes a session's id, and gives the path of this name in its directory."""
+    return lambda layout, session_id: layout._within(session_id, name)
+
+
 class Layout:
+    meta = _in_session("meta.json")
+    agents = _in_session("agents.json")
+    conversation = _in_session("conversation.jsonl")
+    inflight = _in_session("inflight.jsonl")
+    inbox = _in_session("inbox.jsonl")
+    settled = _in_session("settled.jsonl")
+    seal = _in_session("seal.json")
+    outlines = _in_session("outlines")
+    raw = _in_session("raw.jsonl")
+    uploads = _in_session("uploads")
+    blobs = _in_session("blobs")
+    runs = _in_session("runs")
+    checks = _in_session("checks")
+    setups = _in_session("setup")
+    # This repeats what `meta.json` says of the worktree, so that fsck can rebuild that.
+    worktree_copy = _in_session("worktree.json")
+    # This is there only while a landing is under way.
+    landing_intent = _in_session("landing.json")
+    landings = _in_session("landed.json")
+    copies = _in_session("copied.json")
+    # This has copies of the worktree's git index, which may be deleted at any time.
+    index_cache = _in_session("index-cache")
+    # This has the bytes that a repair took out of a file.
+    removed = _in_session("removed")
+    # This empty file is there from before a message or agent exists until after both are gone.
+    unfinished_mark = _in_session("unfinished")
+    # This is there while a repaired inbox has yet to be checked against the whole conversation.
+    inbox_doubt_mark = _in_session("inbox-repaired")
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root).absolute()
         self.sessions = self.root / "sessions"
@@ -51,48 +86,6 @@ class Layout:
             paths[name] = paths[""] / name
         return paths[name]
 
-    def meta(self, session_id: str) -> Path:
-        return self._within(session_id, "meta.json")
-
-    def agents(self, session_id: str) -> Path:
-        return self._within(session_id, "agents.json")
-
-    def conversation(self, session_id: str) -> Path:
-        return self._within(session_id, "conversation.jsonl")
-
-    def inflight(self, session_id: str) -> Path:
-        return self._within(session_id, "inflight.jsonl")
-
-    def inbox(self, session_id: str) -> Path:
-        return self._within(session_id, "inbox.jsonl")
-
-    def settled(self, session_id: str) -> Path:
-        return self._within(session_id, "settled.jsonl")
-
-    def seal(self, session_id: str) -> Path:
-        return self._within(session_id, "seal.json")
-
-    def outlines(self, session_id: str) -> Path:
-        return self._within(session_id, "outlines")
-
-    def raw(self, session_id: str) -> Path:
-        return self._within(session_id, "raw.jsonl")
-
-    def uploads(self, session_id: str) -> Path:
-        return self._within(session_id, "uploads")
-
-    def blobs(self, session_id: str) -> Path:
-        return self._within(session_id, "blobs")
-
-    def runs(self, session_id: str) -> Path:
-        return self._within(session_id, "runs")
-
-    def checks(self, session_id: str) -> Path:
-        return self._within(session_id, "checks")
-
-    def setups(self, session_id: str) -> Path:
-        return self._within(session_id, "setup")
-
     @property
     def worktrees(self) -> Path:
         return self.root / "worktrees"
@@ -103,41 +96,11 @@ class Layout:
     def archive(self, session_id: str) -> Path:
         return self.archives / check_id(session_id)
 
-    def worktree_copy(self, session_id: str) -> Path:
-        """A copy of what `meta.json` says of the worktree, from which fsck can rebuild that."""
-        return self._within(session_id, "worktree.json")
-
     def workspace(self, session_id: str) -> Path:
         return self.session(session_id) / "files" / "workspace.json"
 
     def turn_files(self, session_id: str, number: int) -> Path:
         return self.session(session_id) / "files" / f"turn-{number}.json"
-
-    def landing_intent(self, session_id: str) -> Path:
-        """It is there only while a landing is under way."""
-        return self._within(session_id, "landing.json")
-
-    def landings(self, session_id: str) -> Path:
-        return self._within(session_id, "landed.json")
-
-    def copies(self, session_id: str) -> Path:
-        return self._within(session_id, "copied.json")
-
-    def index_cache(self, session_id: str) -> Path:
-        """Copies of the worktree's git index, which may be deleted at any time."""
-        return self._within(session_id, "index-cache")
-
-    def removed(self, session_id: str) -> Path:
-        """Bytes that a repair took out of a file."""
-        return self._within(session_id, "removed")
-
-    def unfinished_mark(self, session_id: str) -> Path:
-        """An empty file, there from before a message or agent exists until after both are gone."""
-        return self._within(session_id, "unfinished")
-
-    def inbox_doubt_mark(self, session_id: str) -> Path:
-        """There while a repaired inbox has yet to be checked against the whole conversation."""
-        return self._within(session_id, "inbox-repaired")
 
     def unfinished_session_ids(self) -> list[str]:
         """The sessions that a boot must look at."""

@@ -4,7 +4,7 @@ After an `OSError` a ledger must be closed, and a new one opened on what the dis
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from longwatch.parsers import AgentEvent
 
 from . import catalog, disk, history, rounds, setbacks
 from .catalog import AgentRecord, Meta
-from .errors import CorruptError, RemovedError
+from .errors import RemovedError
 from .inbox import statuses
 from .inbox.inbox_log import Inbox, Message, Progress
 from .inbox.keeper import InboxKeeper
@@ -25,12 +25,12 @@ from .records import (
     CheckResult,
     ConversationTurn,
     During,
-    InflightEntry,
     Outcome,
     Setback,
     TurnEvent,
     Until,
     new_id,
+    own_notice,
     utc_now,
 )
 from .repairs import RepairReporter
@@ -84,6 +84,12 @@ class Ledger:
         self._log = TurnLog(
             layout, session_id, hooks, record_raw=record_raw, now=utc_now, on_repair=on_repair
         )
+        # An agent's output goes straight to the turn log.
+        self.attach = self._log.attach
+        self.ingest = self._log.ingest
+        self.ingest_text = self._log.ingest_text
+        self.mirror = self._log.mirror
+        self.note = self._log.note
         self._keeper = InboxKeeper(self.inbox, self._log, lambda: self.meta.active_agent, on_repair)
 
     def __enter__(self) -> Self:
@@ -156,6 +162,9 @@ class Ledger:
         """Whether a turn is open, or an agent has a message that it has not begun."""
         return self.has_open_turn or bool(self.inbox.with_status("sent"))
 
+    def stamp(self, model: str, cli_version: str) -> None:
+        self._log.model, self._log.cli_version = model, cli_version
+
     def mark_unfinished(self) -> None:
         if not self._marked:
             self._unfinished.touch(disk.FILE_MODE)
@@ -196,9 +205,7 @@ class Ledger:
     def _read_catalog(self) -> None:
         self._signatures = [*map(disk.signature, self._watched)]
         self.meta = catalog.read_meta(self.layout, self.session_id)
-        if not (path := self.layout.agents(self.session_id)).exists():
-            raise CorruptError(path, None, "the file is missing")
-        self.agents = catalog.read_agents(self.layout, self.session_id)
+        self.agents = catalog.read_agents(self.layout, self.session_id, must_exist=True)
 
     # The session itself
 
@@ -217,17 +224,8 @@ class Ledger:
         """Add a system turn of our own. With a `turn_id`, repeating it at once adds nothing."""
         last = next(history.skim(self.layout, self.session_id), None)
         if not (last and last.record.id == turn_id):
-            self._log.append(
-                ConversationTurn(
-                    id=turn_id or new_id(),
-                    ts=utc_now(),
-                    role="system",
-                    source=OWN_SOURCE,
-                    text=text,
-                    notice=notice,
-                    during=self._during(),
-                )
-            )
+            turn = own_notice(notice, text)
+            self._log.append(replace(turn, id=turn_id or turn.id, during=self._during()))
 
     # Messages
 
@@ -317,18 +315,9 @@ class Ledger:
     def resume(self, by: str) -> list[str]:
         """Let the held messages run. It returns their ids."""
         if (held := self.inbox.held) and self._setback:
-            self._log.append(
-                ConversationTurn(
-                    id=new_id(),
-                    ts=utc_now(),
-                    role="system",
-                    source=OWN_SOURCE,
-                    text=f"The held messages were released by {by}.",
-                    notice=setbacks.RESUMED,
-                    during=self._during(),
-                    setback=replace(self._setback, held=()),
-                )
-            )
+            turn = own_notice(setbacks.RESUMED, f"The held messages were released by {by}.")
+            released = replace(self._setback, held=())
+            self._log.append(replace(turn, during=self._during(), setback=released))
         return held
 
     def end_check(self, result: CheckResult, ending: str, goes_on: bool) -> None:
@@ -383,26 +372,6 @@ class Ledger:
         """An answer is stored when it ends, so its line comes after all that happened meanwhile."""
         turn = self.view.turn
         return During(turn.steps, turn.length) if turn and (turn.steps or turn.length) else None
-
-    # An agent's output, which goes to the turn log
-
-    def attach(self, run: str, agent: str, provider: str, cli_session_id: str | None) -> None:
-        self._log.attach(run, agent, provider, cli_session_id)
-
-    def stamp(self, model: str, cli_version: str) -> None:
-        self._log.model, self._log.cli_version = model, cli_version
-
-    def ingest_text(self, events: list[Positioned]) -> bool:
-        return self._log.ingest_text(events)
-
-    def ingest(self, events: Iterable[tuple[int | None, AgentEvent]]) -> None:
-        self._log.ingest(events)
-
-    def mirror(self, lines: Iterable[tuple[int | None, bytes]]) -> None:
-        self._log.mirror(lines)
-
-    def note(self, entry: InflightEntry) -> None:
-        self._log.note(entry)
 
     # What the turn log tells us
 

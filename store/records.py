@@ -204,3 +204,10 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     @property
     def awaits_check(self) -> bool:
         return self.until is not None and self.status == "answered" and not self.copied_from
+
+
+def own_notice(notice: str, text: str) -> ConversationTurn:
+    """A system turn in which longwatch itself announces something."""
+    return ConversationTurn(
+        id=new_id(), ts=utc_now(), role="system", source=OWN_SOURCE, text=text, notice=notice
+    )

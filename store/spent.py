@@ -83,9 +83,7 @@ def _of_session(layout: Layout, session_id: str) -> Iterator[Spent]:
     project = active = source = ""
     with contextlib.suppress(StoreError, OSError):
         meta = catalog.read_meta(layout, session_id)
-        project = meta.project
-        agents = catalog.read_agents(layout, session_id)
-        active = next((agent.provider for agent in agents if agent.name == meta.active_agent), "")
+        project, active = meta.project, catalog.provider_of(layout, session_id, meta.active_agent)
     with (
         contextlib.suppress(StoreError, OSError),
         Reader(layout.conversation(session_id), ConversationTurn, salvage=True) as reader,

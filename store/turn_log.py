@@ -95,6 +95,7 @@ class TurnLog:
         self.view = View(0, None)
         self.last_answer: ConversationTurn | None = None  # It has no text and no trace.
         self.origin: Origin | None = None  # The stored answers go this far into a spool.
+        self.found_seal: Seal | None = None  # The last writer left this one.
         self.stored_position = -1  # All of the attached spool up to here is stored.
         # These say whose output comes next, and are stamped on its turns.
         self.model = self.cli_version = ""
@@ -114,9 +115,10 @@ class TurnLog:
             with contextlib.suppress(AlreadyExistsError):
                 catalog.create_session(layout, session_id, meta, [])
         disk.sync_directory(layout.sessions)  # Whoever made the session may have died before this.
-        sealed = read_seal(layout, session_id) or Seal()
-        # The conversation's lock stands for the whole session.
-        self._conversation.open(create=True, meta=header_meta, synced=sealed.conversation_size)
+        self._conversation.hold()  # The conversation's lock stands for the whole session.
+        seal = self.found_seal = read_seal(layout, session_id)
+        synced = seal.conversation_size if seal else 0
+        self._conversation.open(create=True, meta=header_meta, synced=synced)
         self.last_answer = history.last_answer(layout, session_id)
         self.origin = self.last_answer.origin if self.last_answer else None
         self.view = View(self._conversation.size, None)

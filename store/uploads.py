@@ -52,7 +52,7 @@ class Upload:
         disk.sync_descriptor(self._fd)
         attachment = replace(self._attachment, size=self.size)
         # The record goes first, so that a crash cannot leave a large file that nothing names.
-        disk.write_json(_record_of(self._path), attachment)
+        disk.write_json(record_of(self._path), attachment)
         os.rename(self._temporary, self._path)
         disk.sync_directory(self._path.parent)
         return attachment
@@ -75,7 +75,7 @@ def clean_mime(claimed: str, name: str) -> str:
 
 def find_upload(layout: Layout, session_id: str, stored_name: str) -> Attachment:
     path = layout.uploads(session_id) / stored_name
-    if not is_id(stored_name) or not (record := _record_of(path)).exists():
+    if not is_id(stored_name) or not (record := record_of(path)).exists():
         raise NotFoundError(f"session {session_id} has no upload {stored_name[:140]!r}")
     # The state directory may have moved since.
     found = replace(disk.read_json(record, Attachment), stored_name=stored_name, abs_path=str(path))
@@ -90,7 +90,7 @@ def find_staged(layout: Layout, stored_name: str) -> Attachment:
     source = layout.staged / stored_name
     if not is_id(stored_name) or not source.is_file():
         raise NotFoundError(f"the upload {stored_name[:140]!r} is not staged; attach it again")
-    return replace(disk.read_json(_record_of(source), Attachment), abs_path=str(source))
+    return replace(disk.read_json(record_of(source), Attachment), abs_path=str(source))
 
 
 def adopt_staged(layout: Layout, session_id: str, stored_name: str) -> None:
@@ -100,13 +100,23 @@ def adopt_staged(layout: Layout, session_id: str, stored_name: str) -> None:
         return disk.sync_directory(target.parent)
     staged, source = find_staged(layout, stored_name), layout.staged / stored_name
     disk.make_directory(target.parent)
-    disk.write_json(_record_of(target), replace(staged, url=url, abs_path=str(target)))
-    with source.open("rb") as file:
-        disk.replace_file(target, disk.read_blocks(file.fileno(), staged.size))
+    disk.write_json(record_of(target), replace(staged, url=url, abs_path=str(target)))
+    disk.copy_file(source, target, staged.size)
+
+
+def hand_down(
+    attachment: Attachment, staging: Layout, layout: Layout, session_id: str
+) -> Attachment:
+    """Record an upload that was copied into a session, which is to move from `staging`."""
+    name = attachment.stored_name
+    path = layout.uploads(session_id) / name
+    attachment = replace(attachment, url=upload_url(session_id, name), abs_path=str(path))
+    disk.write_json(record_of(staging.uploads(session_id) / name), attachment)
+    return attachment
 
 
 def discard_staged(layout: Layout, stored_name: str) -> None:
-    for path in (source := layout.staged / stored_name, _record_of(source)):
+    for path in (source := layout.staged / stored_name, record_of(source)):
         with contextlib.suppress(OSError):  # It expires in time.
             path.unlink()
 
@@ -118,5 +128,5 @@ def expire_staged(layout: Layout) -> None:
                 path.unlink()
 
 
-def _record_of(path: Path) -> Path:
+def record_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.json")

@@ -16,7 +16,7 @@ from ..repairs import Repair, RepairReporter
 from ..turn_log import TurnLog
 from . import gaps
 from .inbox_log import Inbox, Message, Progress
-from .seal import Extent, Seal, break_seal, find_losses, measure, read_seal, write_seal
+from .seal import Extent, Seal, break_seal, find_losses, measure, write_seal
 from .statuses import OPEN_STATUSES
 
 # One would do after a crash. A copy of a live session can lag by a few more.
@@ -38,17 +38,17 @@ class InboxKeeper:
     def open(self) -> None:
         """Load the inbox, and make good what it lacks. The turn log must be open already."""
         layout, session_id = self._layout, self._id
-        seal = self._seal = read_seal(layout, session_id)
-        losses = find_losses(layout, session_id, seal) if seal else []
+        seal = self._seal = self._log.found_seal
+        losses = find_losses(layout, session_id, seal) if seal else {}
         self._inbox.load(synced=seal.inbox.size if seal and not losses else 0)
         if not seal and layout.settled(session_id).exists():
             disk.sync_inherited(layout.settled(session_id))  # A compaction may have been cut off.
         if seal and (seal.conversation_size >= self._log.view.end or not self._log.origin):
             self._log.origin = seal.origin
-        lost, mark = {loss.path for loss in losses}, layout.inbox_doubt_mark(session_id)
-        if layout.inbox(session_id) in lost or mark.exists():
+        mark = layout.inbox_doubt_mark(session_id)
+        if layout.inbox(session_id) in losses or mark.exists():
             self._reconcile(is_damaged=True)
-        elif layout.settled(session_id) in lost or (not seal and self._may_have_lost_records()):
+        elif layout.settled(session_id) in losses or (not seal and self._may_have_lost_records()):
             self._reconcile(is_damaged=False)
         else:
             self._catch_up()
@@ -57,7 +57,7 @@ class InboxKeeper:
                 self._inbox.add_unchecked(Progress(key, "interrupted"))
                 fault = f"the inbox has lost the text of message {key}"
                 self._report(Repair(session_id, fault, "marked it interrupted"))
-        for path, fault in losses:
+        for path, fault in losses.items():
             self._report(Repair(session_id, f"{path.name} {fault}", "went on with what is left"))
         self._settled = measure(layout.settled(session_id))
         self._update_seal()

@@ -11,7 +11,6 @@ import contextlib
 import os
 import zlib
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -38,11 +37,6 @@ class Seal(Struct, frozen=True):
     settled: Extent = Extent()
     conversation_size: int = 0  # People may edit a conversation, so it has no checksum.
     origin: Origin | None = None  # How far the stored answers go into the agent's spool.
-
-
-class Loss(NamedTuple):
-    path: Path
-    fault: str
 
 
 class _Checked(Struct):
@@ -88,21 +82,22 @@ def break_seal(layout: Layout, session_id: str) -> None:
     disk.sync_directory(layout.session(session_id))
 
 
-def find_losses(layout: Layout, session_id: str, seal: Seal) -> list[Loss]:
-    losses = []
+def find_losses(layout: Layout, session_id: str, seal: Seal) -> dict[Path, str]:
+    """For each log that lacks something, the words that follow its name in a report."""
+    losses = {}
     for path, sealed in (
         (layout.inbox(session_id), seal.inbox),
         (layout.settled(session_id), seal.settled),
     ):
         if (found := measure(path, sealed.size)).size < sealed.size:
-            losses.append(_shrunk(path, sealed.size, found.size))
+            losses[path] = _shrunk(sealed.size, found.size)
         elif found != sealed:
-            losses.append(Loss(path, "was changed by another program"))
+            losses[path] = "was changed by another program"
     found_signature = disk.signature(path := layout.conversation(session_id))
     if (size := found_signature[1] if found_signature else 0) < seal.conversation_size:
-        losses.append(_shrunk(path, seal.conversation_size, size))
+        losses[path] = _shrunk(seal.conversation_size, size)
     return losses
 
 
-def _shrunk(path: Path, before: int, now: int) -> Loss:
-    return Loss(path, f"had {before} bytes and now has {now}, so records may be lost")
+def _shrunk(before: int, now: int) -> str:
+    return f"had {before} bytes and now has {now}, so records may be lost"

@@ -55,7 +55,7 @@ class Reader(Generic[T]):
         try:
             size = os.fstat(self._file.fileno()).st_size
             # Stopping here for good keeps us off bytes that the next writer may replace.
-            self.end = self._start_of_line(size)
+            self.end = start_of_line(self._file.fileno(), size)
             self.report = LoadReport(torn_bytes=size - self.end)
             first = self._file.readline() if self.end else b""
             self.start = len(first)
@@ -90,7 +90,7 @@ class Reader(Generic[T]):
     def backwards(self) -> Iterator[Line[T]]:
         end = self.end
         while end > self.start:
-            start = self._start_of_line(end - 1)
+            start = start_of_line(self._file.fileno(), end - 1)
             yield from self._decoded(self._read(start, end), start, None)
             end = start
 
@@ -120,14 +120,6 @@ class Reader(Generic[T]):
     def _read(self, start: int, end: int) -> bytes:
         return os.pread(self._file.fileno(), end - start, start)
 
-    def _start_of_line(self, offset: int) -> int:
-        while offset > 0:
-            block_start = max(0, offset - BLOCK_BYTES)
-            if (newline := self._read(block_start, offset).rfind(b"\n")) >= 0:
-                return block_start + newline + 1
-            offset = block_start
-        return 0
-
     def _line_number(self, offset: int) -> int:
         """Counts from the last damage that was met, so that much damage still costs one pass."""
         known = self.report.skipped[-1] if self.report.skipped else Damage(1, 0, 0, "")
@@ -137,3 +129,12 @@ class Reader(Generic[T]):
             for start in range(low, high, BLOCK_BYTES)
         )
         return known.line + (between if offset > known.offset else -between)
+
+
+def start_of_line(fd: int, offset: int, floor: int = 0) -> int:
+    """It is 0 if the line starts well before `floor`, where the search ends."""
+    for end in range(offset, floor, -BLOCK_BYTES):
+        start = max(0, end - BLOCK_BYTES)
+        if (newline := os.pread(fd, end - start, start).rfind(b"\n")) >= 0:
+            return start + newline + 1
+    return 0

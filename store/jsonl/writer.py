@@ -22,7 +22,7 @@ from ..errors import AlreadyExistsError, LockedError, NotFoundError, StoreError
 from ..repairs import Repair, RepairReporter
 from . import displaced
 from .header import Header, new_header
-from .reader import Reader
+from .reader import Reader, start_of_line
 
 SyncPolicy = Literal["append", "flush"]
 
@@ -81,7 +81,7 @@ class Writer:
         line = _encode_lines([header])
         if self.path.exists():
             raise AlreadyExistsError(f"{self.path} already exists")
-        self._take_lock()
+        self.hold()
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL
         try:
             self._fd = os.open(self.path, flags, disk.FILE_MODE)
@@ -111,7 +111,7 @@ class Writer:
                 raise NotFoundError(f"{self.path} does not exist")
             with contextlib.suppress(AlreadyExistsError):
                 return self.create(meta)
-        self._take_lock()
+        self.hold()
         with Reader(self.path, object) as reader:  # refuses a newer format before any change
             torn = reader.report.torn_bytes
         self._fd = os.open(self.path, os.O_RDWR | os.O_APPEND)
@@ -124,7 +124,7 @@ class Writer:
                 fault = f"{self.path.name} ended in a torn line"
                 self._report(Repair(self._owner, fault, "removed the torn line", torn))
             if reader.header:
-                start = _start_of_last_line(self._fd, self.size, synced)
+                start = start_of_line(self._fd, self.size - 1, synced)
                 start = max(start - _IN_DOUBT_BYTES[self._sync], synced)
                 disk.sync_inherited(self.path, start)  # We are about to rely on its lines.
             else:
@@ -176,7 +176,7 @@ class Writer:
     def delete(self) -> None:
         if not self.path.exists():
             raise NotFoundError(f"{self.path} does not exist")
-        self._take_lock()
+        self.hold()
         self._close()
         os.unlink(self.path)
         disk.sync_directory(self.path.parent)
@@ -200,7 +200,8 @@ class Writer:
             self._lock.release()
             self._lock = None
 
-    def _take_lock(self) -> None:
+    def hold(self) -> None:
+        """Take the lock now, if that has not been done."""
         if self.released:
             raise StoreError(f"this writer has released {self.path}")
         if self._wants_lock and not self._lock:
@@ -247,16 +248,6 @@ class Writer:
         self.size = self._synced_size = 0
         if fd is not None:
             os.close(fd)
-
-
-def _start_of_last_line(fd: int, size: int, floor: int) -> int:
-    """It is 0 if the line starts well before `floor`, where the search ends."""
-    step = 64 * 1024
-    for end in range(size - 1, floor, -step):
-        start = max(0, end - step)
-        if (found := os.pread(fd, end - start, start).rfind(b"\n")) >= 0:
-            return start + found + 1
-    return 0
 
 
 def take_lock(guarded: Path, patience: float = 0) -> filelock.BaseFileLock:

@@ -207,7 +207,9 @@ class Index:
                 if known:  # It was repaired, or is another of the same name.
                     self._forget(session_id)
                 offset, source = 0, ""
-            active = functools.partial(self._provider_of, session_id, meta.active_agent)
+            active = functools.partial(
+                catalog.provider_of, self.layout, session_id, meta.active_agent
+            )
             size = stamp[1]
             for line, provider in history.with_providers(reader.forwards(offset), active):
                 turn = line.record
@@ -224,12 +226,6 @@ class Index:
         row = (session_id, now_made, stamp[0], size, offset, source, meta.project)
         self.db.execute("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         return size >= 0
-
-    def _provider_of(self, session_id: str, agent: str) -> str:
-        with contextlib.suppress(StoreError, OSError):
-            agents = catalog.read_agents(self.layout, session_id)
-            return next((known.provider for known in agents if known.name == agent), "")
-        return ""
 
     def _add(
         self,

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,7 +19,7 @@ from ..jsonl import Writer
 from ..layout import Layout, check_id, is_id
 from ..records import Attachment, ConversationTurn, new_id, utc_now
 from ..repairs import log_repair
-from ..uploads import clean_mime
+from ..uploads import clean_mime, hand_down
 from .reader import WickSession, known_time
 
 
@@ -165,19 +164,9 @@ class _Builder:
             return replace(attachment, stored_name="", url="", abs_path="")
         directory = self._staging.uploads(name)
         disk.make_directory(directory)
-        with source.open("rb") as original, (directory / stored).open("wb") as copy:
-            os.fchmod(copy.fileno(), disk.FILE_MODE)
-            shutil.copyfileobj(original, copy)
-            copy.flush()
-            disk.sync_descriptor(copy.fileno())
-        attachment = replace(
-            attachment,
-            url=f"/v1/sessions/{name}/uploads/{stored}",
-            abs_path=str(self._final.uploads(name) / stored),
-            mime=clean_mime(attachment.mime, stored),
-        )
-        disk.write_json(directory / f".{stored}.json", attachment)
-        return attachment
+        disk.copy_file(source, directory / stored)
+        attachment = replace(attachment, mime=clean_mime(attachment.mime, stored))
+        return hand_down(attachment, self._staging, self._final, name)
 
 
 def _type(stamp: str) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -16,11 +16,9 @@ from longwatch.parsers.wire import content_text
 from .. import disk
 from ..errors import CorruptError
 from ..layout import is_id
-from ..records import Attachment, ConversationTurn, Role, TurnEvent
+from ..records import Attachment, ConversationTurn, Moment, Role, TurnEvent
 
 T = TypeVar("T")
-Time = Annotated[datetime, msgspec.Meta(tz=True)]
-
 CUT_NOTE = "\n…(truncated, see raw.jsonl)"
 # A quote inside a JSON string is escaped, so these can only be the start of an object.
 TURN_START = re.compile(rb'(?=\{"(?:ts|turn_id|_meta)":)')
@@ -28,7 +26,7 @@ EVENT_START = re.compile(rb'(?=\{"(?:type|_meta)":)')
 
 
 class WickMeta(Struct):
-    created_at: Time
+    created_at: Moment
     origin: str = ""
     active_agent: str = ""
     label: str = ""
@@ -45,8 +43,8 @@ class WickAgent(Struct):
 
 class WickEvent(Struct):
     type: str = ""
-    at: Time | None = None
-    end_at: Time | None = None
+    at: Moment | None = None
+    end_at: Moment | None = None
     text: str = ""
     tool_name: str = ""
     tool_input: str = ""
@@ -61,7 +59,7 @@ class WickTrace(Struct):
 
 
 class WickTurn(Struct):
-    ts: Time
+    ts: Moment
     role: Role
     text: str = ""
     turn_id: str = ""

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import record_file
 from ..errors import StoreError
@@ -115,6 +116,11 @@ def read_landings(layout: Layout, session_id: str) -> Landings:
 
 def write_landings(layout: Layout, session_id: str, landings: Landings) -> None:
     LANDINGS.write(layout.landings(session_id), landings)
+
+
+def remember(layout: Layout, session_id: str, **facts: object) -> None:
+    """Change these fields of its `Landings`."""
+    write_landings(layout, session_id, replace(read_landings(layout, session_id), **facts))
 
 
 def read_copies(layout: Layout, session_id: str) -> Copies:

@@ -219,8 +219,5 @@ def _byproducts(layout: Layout, session_id: str) -> Path:
 
 
 def _write(kind: RecordFile[T], path: Path, record: T) -> None:
-    # No parent is made, so a session that was removed meanwhile stays removed.
-    with contextlib.suppress(FileExistsError):
-        path.parent.mkdir(disk.DIRECTORY_MODE)
-        disk.sync_directory(path.parent.parent)
+    disk.make_child(path.parent)
     kind.write(path, record)

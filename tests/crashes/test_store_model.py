@@ -12,7 +12,6 @@ from longwatch.parsers import AgentError, Done, TextDelta, TextWithdrawn, Thinki
 from longwatch.store import (
     Layout,
     Store,
-    history,
     jsonl,
     load_inflight,
     load_turns,
@@ -98,7 +97,8 @@ class StoreMachine(RuleBasedStateMachine):
 
     @rule(at_most=st.integers(1, 6))
     def client_reads(self, at_most):
-        end, turn = history.end_offset(self.layout, "s"), self.store._log.view.turn
+        path, turn = self.layout.conversation("s"), self.store._log.view.turn
+        end = path.read_bytes().rfind(b"\n") + 1 if path.exists() else 0
         if self.cursor.offset < end:
             items = feed.from_history(self.layout, "s", self.cursor, end)
         else:

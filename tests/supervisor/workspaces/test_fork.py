@@ -241,7 +241,7 @@ def checked(tmp_path):
 
 
 def copy_of(layout, name, at):
-    cut = fork_copies.find_cut(layout, "first", history.end_offset(layout, "first"), at)
+    cut = fork_copies.find_cut(layout, "first", layout.conversation("first").stat().st_size, at)
     fork_copies.create_fork(layout, name, catalog.new_meta(utc_now()), [], cut, "Forked.")
     return list(history.load_turns(layout, name))[:-1]
 
