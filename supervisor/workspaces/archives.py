@@ -157,16 +157,16 @@ def _attach(layout: Layout, session_id: str, record: Archive, commands: UserComm
     """Make the files a worktree of the repository again. It returns what to say of a merge."""
     path, place, worktree = layout.worktree(session_id), layout.archive(session_id), record.worktree
     repository, latest = Git(worktree.repository), read_workspace(layout, session_id).latest
-    if (place / packs.BUNDLE).exists() and not any(repository.resolve(record.head or "-")):
+    if (place / packs.BUNDLE).exists() and not repository.find(record.head):
         repository.attempt("bundle", "unbundle", str(place / packs.BUNDLE))
     # On any other commit, the files would seem to undo what others have done since.
-    starts = (record.head, latest and latest.head, latest and latest.base, worktree.base_commit)
-    tip, *known = repository.resolve(f"refs/heads/{worktree.branch}", *(s or "-" for s in starts))
+    starts = (record.head, *((latest.head, latest.base) if latest else ()), worktree.base_commit)
+    tip, *known = repository.resolve(f"refs/heads/{worktree.branch}", *starts)
     if not (head := next(filter(None, known), "")):
         raise ConflictError(f"{worktree.repository} lacks the commit that the session worked on")
     registrations.add(commands, worktree, path, head, "--no-checkout")
     git = commands.marked(Git.in_worktree(path))
-    own = Path(git.text("rev-parse", "--absolute-git-dir"))
+    own = git.own_directory()
     for name in _OF_THE_WORKTREE:
         if (place / packs.GIT / name).exists():
             folders.delete(own / name)

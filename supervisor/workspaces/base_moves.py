@@ -1,11 +1,9 @@
 """The one step of a landing that touches the user's branch and files. Everything here blocks."""
 
-from pathlib import Path
-
 from longwatch.store.worktrees.landings import Intent
 
 from ..errors import ConflictError
-from . import checkouts, reflog_entries
+from . import checkouts, reflog
 from .git import PRIVATELY, Git, shown
 from .user_commands import GRACE_SECONDS, UserCommands
 
@@ -23,7 +21,7 @@ def move(commands: UserCommands, repository: Git, checkout: Git | None, intent: 
                 return False
             said = checkouts.advance(commands, checkout, branch, new, intent.id)
         else:
-            logged = ("--create-reflog", "-m", reflog_entries.message(intent.id))
+            logged = ("--create-reflog", "-m", reflog.message(intent.id))
             update = ("update-ref", *logged, f"refs/heads/{branch}", new, old)
             said = commands.git(repository, *update, grace=GRACE_SECONDS).output
     except ConflictError as error:  # It may be a post-merge hook that passed a limit.
@@ -49,7 +47,7 @@ def has_moved(repository: Git, intent: Intent) -> bool:
     ref = f"refs/heads/{intent.branch}"
     if repository.is_ancestor(intent.commit, ref):
         return True
-    ours = (e.commit for e in reflog_entries.read(repository, ref) if e.landing_id == intent.id)
+    ours = (e.commit for e in reflog.read(repository, ref) if e.landing_id == intent.id)
     return intent.commit in ours
 
 
@@ -71,5 +69,5 @@ def take_back(repository: Git, intent: Intent) -> None:
 def _written_checkout(repository: Git, intent: Intent) -> Git | None:
     if intent.checkout is None:
         return checkouts.find(repository, intent.branch)
-    checkout = Git.in_worktree(Path(intent.checkout))
+    checkout = Git.in_worktree(intent.checkout)
     return checkout if intent.checkout and checkouts.has_begun(checkout, intent.id) else None

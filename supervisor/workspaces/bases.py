@@ -41,7 +41,7 @@ def head_and_branch_point(layout: Layout, session_id: str, worktree: Worktree) -
     """
     git = Git.in_worktree(layout.worktree(session_id))
     names = (f"{worktree.base or worktree.base_commit}^{{commit}}", worktree.base_commit)
-    head, merging, *bases = git.resolve("HEAD", "MERGE_HEAD", *(n or "-" for n in names))
+    head, merging, *bases = git.resolve("HEAD", "MERGE_HEAD", *names)
     if not head:
         raise GitError(f"{shown(git.directory)} is on a branch that has no commits")
     if not worktree.base_commit:  # The first release recorded no base.
@@ -49,8 +49,8 @@ def head_and_branch_point(layout: Layout, session_id: str, worktree: Worktree) -
     tip, bases = bases[0], [*filter(None, bases)]
     if head in bases and not merging:
         return head, head
-    point = _merge_base(git, head, bases) or worktree.base_commit or head
-    incoming = merging and _merge_base(git, merging, bases)
+    point = git.merge_base(head, *bases) or worktree.base_commit or head
+    incoming = merging and git.merge_base(merging, *bases)
     is_newer = incoming and git.is_ancestor(point, incoming)
     point, last = incoming if is_newer else point, None
     # Damage is reported at boot and refuses a landing. It must not cost a turn its snapshot too.
@@ -73,7 +73,3 @@ def rewritten_landing(git: Git, last: Intent | None, point: str, head: str, tip:
     if twins and all(line.startswith(b"-") for line in twins):
         return last.commit
     return last.commit if merged.missing_paths(git, last.commit, last.commit, tip) == [] else ""
-
-
-def _merge_base(git: Git, commit: str, bases: list[str]) -> str:
-    return git.attempt("merge-base", commit, *bases).stdout.decode().strip() if bases else ""

@@ -16,10 +16,10 @@ from longwatch.store.worktrees.snapshots import Snapshot
 
 from ..errors import ConflictError
 from ..wording.text import exact_line, plural
-from . import reflog_entries, registrations, tree_merges
+from . import reflog, registrations, tree_merges
 from .checkouts import MAX_NAMED, current_branch, named
 from .git import Git, fields, shown
-from .trees import changes_between
+from .trees import changed_names
 
 # These match messages of the reflog.
 _MAKES_A_COMMIT = re.compile(
@@ -38,12 +38,12 @@ def remember(layout: Layout, session_id: str, worktree: Worktree) -> None:
     """Keep what the session committed and merged, before git forgets its worktree."""
     if not (own := registrations.folder_of(worktree.repository, layout.worktree(session_id))):
         return
-    entries = reflog_entries.read(Git(worktree.repository), f"worktrees/{own.name}/HEAD")
+    entries = reflog.read(Git(worktree.repository), f"worktrees/{own.name}/HEAD")
     telling = (e for e in entries if _MAKES_A_COMMIT.match(e.message) or _MERGES.match(e.message))
     if new := [(entry.commit, entry.message[:200]) for entry in telling]:
         with contextlib.suppress(CorruptError):  # The next landing is refused, and names it.
             known = landings.read_landings(layout, session_id)
-            kept = tuple(dict.fromkeys((*new, *known.earlier_reflog)))[: reflog_entries.MAX_ENTRIES]
+            kept = tuple(dict.fromkeys((*new, *known.earlier_reflog)))[: reflog.MAX_ENTRIES]
             landings.write_landings(layout, session_id, replace(known, earlier_reflog=kept))
 
 
@@ -55,13 +55,14 @@ class BranchHistory:
 
     def __init__(self, git: Git, worktree: Worktree, files: Snapshot, known: Landings) -> None:
         self._git, self._worktree, self._files = git, worktree, files
-        entries = reflog_entries.read(git, f"refs/heads/{worktree.branch}")
+        entries = reflog.read(git, f"refs/heads/{worktree.branch}")
         created = [e.commit for e in entries[-1:] if e.message.startswith("branch: Created")]
         last = known.handed_over or known.landed
-        starts = (known.reached, last and last.commit, *created, worktree.base_commit)
-        self._start = next(filter(None, git.resolve(*(start or "-" for start in starts))), "")
-        self._of_branch, self._of_head = entries, reflog_entries.read(git, "HEAD")
-        self._of_head += (reflog_entries.Entry(*entry) for entry in known.earlier_reflog)
+        self._start = git.find(
+            known.reached, last.commit if last else "", *created, worktree.base_commit
+        )
+        self._of_branch, self._of_head = entries, reflog.read(git, "HEAD")
+        self._of_head += (reflog.Entry(*entry) for entry in known.earlier_reflog)
         self._since_landing = [*takewhile(lambda entry: not entry.landing_id, self._of_head)]
 
     def check_files_followed(self) -> None:
@@ -79,11 +80,11 @@ class BranchHistory:
     def reverted(self, name: str) -> list[str]:
         """The branch can take in more of its base while the files do not, as by `git reset`."""
         git, files = self._git, self._files
-        held = git.attempt("merge-base", self._start, files.base).stdout.decode().strip()
+        held = git.merge_base(self._start, files.base)
         if held in ("", files.base):
             return []
         merged = tree_merges.merge(git, held, files.tree, files.base, name)
-        lacking = {shown(change.path) for change in changes_between(git, files.tree, merged.tree)}
+        lacking = changed_names(git, files.tree, merged.tree)
         if any(_MERGES.match(entry.message) for entry in self._since_landing):
             lacking.difference_update(merged.conflicts)  # Those were resolved then.
         else:
@@ -100,7 +101,7 @@ class BranchHistory:
         git, found = self._git, []
         branches = {self._worktree.branch, current_branch(git)}
         starts = tuple(f"{words} {name}:" for words in ("On", "WIP on") for name in branches)
-        stash = enumerate(reflog_entries.read(git, "refs/stash"))
+        stash = enumerate(reflog.read(git, "refs/stash"))
         if stashed := [f"stash@{{{n}}}" for n, entry in stash if entry.message.startswith(starts)]:
             found.append(f"the session's {named(stashed)} would not land; pop or drop that")
         if made := _made(self._since_landing):
@@ -145,9 +146,9 @@ class BranchHistory:
         ]
 
     def _span(self, tip: str, published: str) -> tuple[str, ...]:
-        known = filter(None, self._git.resolve(tip, published or "-"))
+        known = filter(None, self._git.resolve(tip, published))
         return (self._files.head, *(f"^{commit}" for commit in known))
 
 
-def _made(entries: list[reflog_entries.Entry]) -> set[str]:
+def _made(entries: list[reflog.Entry]) -> set[str]:
     return {entry.commit for entry in entries if _MAKES_A_COMMIT.match(entry.message)}

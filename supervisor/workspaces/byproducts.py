@@ -6,7 +6,7 @@ becomes work as soon as anyone else writes it. Everything here blocks.
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from longwatch.store import Layout, disk
@@ -20,7 +20,8 @@ _DELETED: Stamp = (0, 0, 0)
 
 
 def untouched(layout: Layout, session_id: str) -> dict[str, Stamp]:
-    return _untouched(layout.worktree(session_id), read_byproducts(layout, session_id))
+    top, known = layout.worktree(session_id), read_byproducts(layout, session_id)
+    return {path: stamp for path, stamp in known.items() if _stamp(top, path) == stamp}
 
 
 def written_during(top: Path, paths: Iterable[str], during: range) -> dict[str, Stamp]:
@@ -65,10 +66,6 @@ def saved(layout: Layout, session_id: str, landing_id: str) -> list[str]:
         f"the worktree's {in_a_note(paths)} changed during a check or the setup, and had to be "
         f"replaced; a copy is in {shown(folder)}"
     ]
-
-
-def _untouched(top: Path, known: Mapping[str, Stamp]) -> dict[str, Stamp]:
-    return {path: stamp for path, stamp in known.items() if _stamp(top, path) == stamp}
 
 
 def _stamp(top: Path, path: str) -> Stamp:

@@ -5,16 +5,15 @@ That checkout is the user's, so whatever they have not committed stays as it is.
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from longwatch.store.worktrees.snapshots import Snapshot
 
 from ..errors import ConflictError
-from . import objects, reflog_entries, registrations, restore, whole_files
+from . import objects, reflog, registrations, restore
 from .git import PRIVATELY, Git, GitError, fields, shown
-from .trees import Change, Version, changes_between
+from .trees import Change, Version, changes_between, index_entries, private_index, set_entries
 from .user_commands import GRACE_SECONDS, NO_HOUSEKEEPING, UserCommands
 
 MAX_NAMED = 20
@@ -50,7 +49,7 @@ def current_branch(git: Git) -> str:
 
 def operation_under_way(git: Git) -> str:
     """Such as "a merge". It is empty if there is none."""
-    own, commits = _own_directory(git), git.resolve(*_OPERATION_REFS)
+    own, commits = git.own_directory(), git.resolve(*_OPERATION_REFS)
     found = [
         words for words, commit in zip(_OPERATION_REFS.values(), commits, strict=True) if commit
     ]
@@ -71,7 +70,7 @@ def find(repository: Git, branch: str) -> Git | None:
     """The checkout that is on the branch, or will be again after a rebase."""
     found = []
     for number, facts in enumerate(registrations.listed(repository)):
-        git = Git.in_worktree(Path(facts["worktree"]))
+        git = Git.in_worktree(facts["worktree"])
         if number == 0 and not (git.directory / ".git").exists():
             git = repository  # git lists a separate git directory in place of its checkout.
         if "prunable" in facts:
@@ -131,14 +130,14 @@ def advance(commands: UserCommands, checkout: Git, branch: str, new: str, landin
         "GIT_CONFIG_COUNT": str(number + 1),
         f"GIT_CONFIG_KEY_{number}": f"branch.{branch}.mergeOptions",
         f"GIT_CONFIG_VALUE_{number}": "",
-        "GIT_REFLOG_ACTION": reflog_entries.message(landing_id),
+        "GIT_REFLOG_ACTION": reflog.message(landing_id),
     }
     merge = checkout.with_settings(NO_HOUSEKEEPING | {"core.logAllRefUpdates": "true"}).command(
         *("merge", "--quiet", "--ff-only", "--no-overwrite-ignore"),
         *("--no-autostash", "--no-verify-signatures", new),
     )
     # One process leaves its mark and moves both the files and the branch. It outlives the daemon.
-    script, mark = 'echo "$1" > "$2" && shift 2 && exec "$@"', _own_directory(checkout) / _BEGUN
+    script, mark = 'echo "$1" > "$2" && shift 2 && exec "$@"', checkout.own_directory() / _BEGUN
     command = ["/bin/sh", "-c", script, "git", landing_id, str(mark), *merge]
     place = checkout.with_variables(**variables)
     return commands.run("git merge", command, place, grace=GRACE_SECONDS).output
@@ -147,13 +146,13 @@ def advance(commands: UserCommands, checkout: Git, branch: str, new: str, landin
 def has_begun(checkout: Git, landing_id: str) -> bool:
     """Whether this landing's git may have written there. If not, all is the user's."""
     with contextlib.suppress(FileNotFoundError, GitError):
-        return (_own_directory(checkout) / _BEGUN).read_bytes().strip() == landing_id.encode()
+        return (checkout.own_directory() / _BEGUN).read_bytes().strip() == landing_id.encode()
     return False
 
 
 def remove_mark(checkout: Git) -> None:
     with contextlib.suppress(OSError, GitError):
-        (_own_directory(checkout) / _BEGUN).unlink()
+        (checkout.own_directory() / _BEGUN).unlink()
 
 
 def catch_up(checkout: Git, old: str, new: str) -> None:
@@ -182,27 +181,26 @@ def take_back(checkout: Git, old: str, new: str) -> None:
     # A sparse checkout is meant to lack these.
     kept = [shown(path) for entry, path in index if entry[0] == "S"]
     for change in changes:
-        if not _is_file(path := top / change.path) or change.is_submodule:
+        if not _is_file(top / change.path) or change.is_submodule:
             continue
-        is_ours = change.path in not_old and whole_files.has_real_parents(top, change.path)
+        is_ours = change.path in not_old and restore.has_real_parents(top, change.path)
         if is_ours and (change.path not in not_new or _is_cut(checkout, change)):
-            whole_files.delete(top, path)  # That makes room on a full disk.
+            restore.delete(top, [change.path])  # That makes room on a full disk.
         else:
             kept.append(shown(change.path))
     kept += restore.obstacles(checkout, Snapshot(tree=new), Snapshot(tree=old))
-    whole_files.switch(checkout, new, old, kept)
+    restore.switch(checkout, new, old, kept)
     # A path that is missing from the index matches only a deletion.
     ours = [c for c in changes if staged.get(c.path) == (str(c.new) if c.new.exists else None)]
     if ours:
-        _set_entries(checkout.with_settings(PRIVATELY), {c.path: c.old for c in ours})
+        set_entries(checkout.with_settings(PRIVATELY), ((c.path, c.old) for c in ours))
 
 
 def differing_files(git: Git, versions: dict[str, Version]) -> set[str]:
     """The paths whose file on disk is not that version."""
-    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
-        looking = PRIVATELY | {"core.ignoreStat": "false", "core.sparseCheckout": "false"}
-        private = git.with_settings(looking).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
-        _set_entries(private, versions)
+    looking = git.with_settings({"core.ignoreStat": "false", "core.sparseCheckout": "false"})
+    with private_index(looking) as private:
+        set_entries(private, versions.items())
         private.attempt("update-index", "-q", "--refresh")
         found = set(fields(private.bytes("diff-files", "-z", "--name-only")))
     return found | {path for path, version in versions.items() if not version.exists}
@@ -219,17 +217,7 @@ def _is_cut(checkout: Git, change: Change) -> bool:
 
 
 def _unmerged(git: Git) -> list[str]:
-    lines = fields(git.bytes("ls-files", "--unmerged", "-z"))
-    return [*dict.fromkeys(line.split("\t", 1)[1] for line in lines)]
-
-
-def _own_directory(git: Git) -> Path:
-    return Path(git.text("rev-parse", "--absolute-git-dir"))
-
-
-def _set_entries(git: Git, entries: dict[str, Version]) -> None:
-    lines = "".join(f"{entry}\t{path}\0" for path, entry in entries.items())
-    git.bytes("update-index", "-z", "--index-info", input=os.fsencode(lines))
+    return [*dict.fromkeys(path for path, _, _ in index_entries(git, "--unmerged"))]
 
 
 def _is_file(path: Path) -> bool:

@@ -11,9 +11,9 @@ from longwatch.store.worktrees.snapshots import read_turn, read_workspace
 
 from ..errors import ConflictError, MissingError
 from ..wording.text import exact_line, plural
-from . import bases, byproducts, objects, snapshots, worktrees
-from .diffs import SUBMODULE, Trees, narrow
-from .git import PRIVATELY, Git, GitError, fields, in_a_note, shown
+from . import bases, byproducts, objects, snapshots, submodules, worktrees
+from .diffs import Trees, narrow
+from .git import PRIVATELY, Git, GitError, in_a_note, shown
 from .scratch import Scratch, beside
 
 
@@ -28,10 +28,6 @@ class Comparison:
 
     def __post_init__(self) -> None:
         self.whole = self.trees
-
-    @property
-    def whole_tree(self) -> str:
-        return self.whole.new
 
 
 @contextlib.contextmanager
@@ -85,7 +81,7 @@ def _of_directory(directory: str) -> Iterator[Comparison]:
         raise ConflictError(f"a diff needs a git repository, but {error}") from None
     inside = Git(directory).text("rev-parse", "--show-prefix")
     with beside(git) as scratch:
-        (head,) = git.resolve("HEAD")
+        head = git.find("HEAD")
         comparison = _as_it_is(scratch, git, head or scratch.tree_of([]), inside)
         if inside:
             comparison.trees = narrow(scratch, comparison.trees, [shown(inside.rstrip("/"))])
@@ -124,7 +120,7 @@ def _as_last_seen(
         trees = Trees(latest.base, latest.tree)
         return Comparison(scratch, trees, [note, *_note_left_out(latest.left_out)])
     git = Git(worktree.repository)
-    names = (f"refs/heads/{worktree.branch}", worktree.base or "-", worktree.base_commit or "HEAD")
+    names = (f"refs/heads/{worktree.branch}", worktree.base, worktree.base_commit or "HEAD")
     tip, *starts = git.resolve(*names)
     if not tip:
         return Comparison(scratch, Trees(empty := scratch.tree_of([]), empty), [cause])
@@ -135,17 +131,11 @@ def _as_last_seen(
 def _changed_submodules(git: Git, inside: str) -> list[str]:
     if not (git.directory / ".gitmodules").exists():
         return []
-    options = ("--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=none", "-unormal")
-    private = git.with_settings(PRIVATELY)
-    status = private.bytes("status", *options, "--", f":(literal){inside or '.'}")
-    entries = (entry.split(" ", 8) for entry in fields(status) if entry.startswith("1 "))
-    # A submodule's state is S, and then flags for a new commit, for edits and for new files.
-    changed = [entry[8] for entry in entries if entry[2][2:] != ".."]
-    # git never looks into the directory of one that is not checked out.
-    listing = fields(private.bytes("ls-files", "--stage", "-z", "--", f":(literal){inside or '.'}"))
-    for name in (line.partition("\t")[2] for line in listing if line.startswith(SUBMODULE)):
+    private, where = git.with_settings(PRIVATELY), f":(literal){inside or '.'}"
+    changed = submodules.edited(private, where)
+    for name in submodules.in_index(private, where):
         path = git.directory / name
-        if not (path / ".git").exists() and any(names for _, _, names in os.walk(path)):
+        if not (path / ".git").exists() and any(submodules.strays(path)):
             changed.append(name)
     return [*map(shown, dict.fromkeys(changed))]
 

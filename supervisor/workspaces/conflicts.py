@@ -22,7 +22,7 @@ from longwatch.store.worktrees.snapshots import Snapshot
 from . import tree_merges
 from .git import Git, fields, shown
 from .tree_merges import OUR_LABEL, THEIR_SUFFIX, Clash
-from .trees import Version
+from .trees import Version, versions_in
 
 Side = Literal["session", "base"]
 
@@ -65,15 +65,15 @@ def remember(layout: Layout, session_id: str, clashes: Collection[Clash]) -> Non
 
 def earlier_clashes(git: Git, files: Snapshot, known: Landings, name: str) -> tuple[Clash, ...]:
     """In each, `ours` is the file as it now is, if anyone has changed it since the merge."""
-    [pushed] = git.resolve(known.pushed or "-")  # A push needed the same choices.
+    pushed = git.find(known.pushed)  # A push needed the same choices.
     older = [f"^{commit}" for commit in (files.base, pushed) if commit]
     merges = git.text("rev-list", "--merges", "--reverse", files.head, *older, "--").split()
     if known.handed_over:  # The agent may have squashed that merge away.
-        [handed] = git.resolve(known.handed_over.commit)
+        handed = git.find(known.handed_over.commit)
         merges = [handed] * (bool(handed) and handed not in merges) + merges
     clashes = {clash.path: clash for clash in _remembered(git, known)}
     clashes |= {c.path: c for commit in merges for c in _clashes_of(git, commit, files.base, name)}
-    now = tree_merges.versions_in(git, files.tree) if clashes else {}
+    now = versions_in(git, files.tree) if clashes else {}
     return tuple(
         clash if now.get(path) == clash.left else clash._replace(ours=now.get(path))
         for path, clash in clashes.items()
@@ -98,7 +98,7 @@ def _remembered(git: Git, known: Landings) -> Iterator[Clash]:
     for stored in known.clashes:
         sides = (stored.ours, stored.theirs, stored.left)
         ours, theirs, left = (Version(*side) if side else None for side in sides)
-        if ours and not any(git.resolve(ours.blob)):  # It was never committed.
+        if ours and not git.find(ours.blob):  # It was never committed.
             ours = left
         yield Clash(os.fsdecode(unquote_to_bytes(stored.path)), ours, theirs, left)
 
@@ -109,6 +109,5 @@ def _clashes_of(git: Git, commit: str, base: str, name: str) -> tuple[Clash, ...
     if len(parents) != 2 or not git.is_ancestor(parents[1], base):
         return ()
     used = re.findall(rf"^{MERGE_BASE}([0-9a-f]+)$", message, re.MULTILINE)
-    [shared] = git.resolve(used[0] if used else "-")
-    shared = shared or git.attempt("merge-base", *parents).stdout.decode().strip()
+    shared = git.find(*used[:1]) or git.merge_base(*parents)
     return tree_merges.merge(git, shared, parents[0], parents[1], name).clashes if shared else ()

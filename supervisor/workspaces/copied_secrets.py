@@ -18,8 +18,9 @@ from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Copy
 
 from ..errors import ConflictError
-from . import ignored_copies, lfs, tree_merges
+from . import ignored_copies, lfs
 from .git import Git, shown
+from .trees import versions_in
 
 MAX_PIECEWISE_BYTES = 64 * 1024  # A larger copied file is known only as a whole.
 MAX_PIECES = 20_000  # This counts all copied files, the smallest first.
@@ -81,7 +82,7 @@ class Secrets:
         """
         if not (self._copies or self._originals or self._patterns):
             return []
-        tracked, doubts = tree_merges.versions_in(git, base), dict[str, None]()
+        tracked, doubts = versions_in(git, base), dict[str, None]()
         copies = {*self._copies, *(c for c in self._originals if self._path(c) not in tracked)}
         whole = {copy.digest: copy for copy in copies if copy.size >= MIN_WHOLE_BYTES}
         owners = {piece: copy for copy in copies for piece in copy.pieces}
@@ -193,7 +194,7 @@ def _name(one: _Object) -> str:
 
 
 def _refusal(git: Git, starts: Sequence[str], one: _Object, cause: str) -> ConflictError:
-    blobs = {version.blob for version in tree_merges.versions_in(git, starts[0]).values()}
+    blobs = {version.blob for version in versions_in(git, starts[0]).values()}
     if one.kind == "blob" and one.name not in blobs:
         where, advice = " in the session's commits", "land without --merge or --pr, or squash those"
     else:

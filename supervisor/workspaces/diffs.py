@@ -12,13 +12,14 @@ from ..config.quantities import Size
 from ..errors import TooLargeError
 from .git import shown
 from .scratch import Scratch
+from .trees import SUBMODULE_MODE
 
 MAX_FILE_PATCH = Size(2**20)
 MAX_PATCH = Size(16 * 2**20)
 MAX_FILES = 100_000
 CHUNK_BYTES = 256 * 1024
 
-ABSENT, SUBMODULE = "000000", "160000"  # These are git's modes.
+ABSENT = "000000"  # This is git's mode for a file that is not there.
 _DIFF = ("diff-tree", "-r", "--find-renames", "-l1000")
 _PATCH = (*_DIFF, "--patch", "--binary")
 _NEXT_FILE = b"\ndiff --git "  # Every line of content has a prefix, so none can pass for this.
@@ -172,7 +173,7 @@ def _trees_of(scratch: Scratch, files: list[File]) -> Trees:
 def _split_by_size(scratch: Scratch, files: list[File]) -> tuple[list[File], list[File]]:
     """The second list has the files whose sizes alone show that they are over the limit."""
     sides = (side for file in files for side in (file.old, file.new))
-    names = list({side.object for side in sides if side.mode not in (ABSENT, SUBMODULE)})
+    names = list({side.object for side in sides if side.mode not in (ABSENT, SUBMODULE_MODE)})
     answer = scratch.run("cat-file", "--batch-check=%(objectsize)", input="\n".join(names).encode())
     sizes = dict(zip(names, map(int, answer.split()), strict=True))
     small: list[File] = []

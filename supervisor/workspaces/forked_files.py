@@ -18,11 +18,9 @@ from longwatch.store.worktrees.snapshots import (
 )
 
 from ..errors import ConflictError
-from . import objects
+from . import lfs, objects
 from .git import Git, GitError
 from .snapshots import count
-
-LFS_POINTER = b"version https://git-lfs"
 
 
 def choose(
@@ -32,7 +30,7 @@ def choose(
     seen = objects.seeing(Git(worktree.repository), layout, cut.session)
     start = present or _recorded(layout, worktree, cut, is_latest=is_latest)
     start = start and replace(start, raw=objects.raw_of(seen, start))
-    if start and start.base and not any(seen.resolve(start.base)):
+    if start and start.base and not seen.find(start.base):
         raise ConflictError(
             f"the files of turn {cut.turns} fit the commit {start.base[:12]}, which the repository "
             f"no longer has; `longwatch diff {cut.session} --turn N` still shows each turn's work"
@@ -99,7 +97,7 @@ def _refill_lfs(seen: Git, start: Snapshot) -> None:
     true = objects.true_files(seen, start)
     for path in objects.filtered(seen, true) if start.head else ():
         with contextlib.suppress(GitError):  # The commit may be gone, or lack the file.
-            if seen.bytes("cat-file", "blob", f"{start.head}:{path}").startswith(LFS_POINTER):
+            if lfs.is_pointer(seen, f"{start.head}:{path}"):
                 objects.plain(seen).bytes(
                     "lfs", "clean", input=seen.bytes("cat-file", "blob", true[path])
                 )

@@ -55,9 +55,9 @@ class Git:
         self.variables, self.settings = {**(variables or {})}, {**(settings or {})}
 
     @classmethod
-    def in_worktree(cls, path: Path) -> Self:
+    def in_worktree(cls, path: str | Path) -> Self:
         """If its `.git` is gone, git fails, and does not find a repository further up."""
-        return cls(path, {"GIT_CEILING_DIRECTORIES": str(path.parent.resolve())})
+        return cls(path, {"GIT_CEILING_DIRECTORIES": str(Path(path).parent.resolve())})
 
     def with_variables(self, **variables: str) -> Self:
         return type(self)(self.directory, self.variables | variables, self.settings)
@@ -106,11 +106,32 @@ class Git:
     def text(self, *arguments: str, input: bytes = b"") -> str:
         return os.fsdecode(self.bytes(*arguments, input=input)).removesuffix("\n")
 
+    def merge_base(self, *commits: str) -> str:
+        """It is empty if they share no history, or if there is only one."""
+        return self.attempt("merge-base", *commits).stdout.decode().strip()
+
+    def own_directory(self) -> Path:
+        return Path(self.text("rev-parse", "--absolute-git-dir"))
+
+    def common_directory(self) -> Path:
+        """All worktrees of a repository share this one."""
+        return self.directory / self.text("rev-parse", "--git-common-dir")
+
+    def object_store(self) -> tuple[str, Path]:
+        """The format of the repository's objects, and their directory."""
+        facts = self.text("rev-parse", "--show-object-format", "--git-path", "objects")
+        object_format, objects = facts.split("\n", 1)
+        return object_format, self.directory / objects
+
     def resolve(self, *names: str) -> list[str]:
         """The object that each name stands for, or "" if there is none. It runs git once."""
-        asked = os.fsencode("".join(f"{name}\n" for name in names))
+        asked = os.fsencode("".join(f"{name or '-'}\n" for name in names))
         lines = self.text("cat-file", "--batch-check=%(objectname)", input=asked).split("\n")
         return ["" if " " in line else line for line in lines]
+
+    def find(self, *names: str) -> str:
+        """The first of these objects that exists, or "" if none does."""
+        return next(filter(None, self.resolve(*names)), "")
 
     def bytes(self, *arguments: str, input: builtins.bytes = b"") -> builtins.bytes:
         result = self.attempt(*arguments, input=input)

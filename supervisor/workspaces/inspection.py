@@ -14,9 +14,9 @@ from . import byproducts, conflicts, landable, objects, snapshots
 from .branch_history import BranchHistory
 from .checkouts import filtered_away, named
 from .copied_secrets import Secrets
-from .git import Git, shown
+from .git import Git
 from .landing_terms import Landed, NeedsForceError, Wish
-from .trees import changes_between
+from .trees import changed_names, changes_between
 
 
 class Inspection:
@@ -92,8 +92,8 @@ class Inspection:
         if tree == files.tree:
             return
         self._secrets.check(git, [tree], files.base)
-        staged = _paths(git, files.tree, tree)
-        if added := sorted(staged - _paths(git, files.base, files.tree)):
+        staged = changed_names(git, files.tree, tree)
+        if added := sorted(staged - changed_names(git, files.base, files.tree)):
             self._insist([f"a hook added {named(added)}, which the diff did not show"])
         self.notes.append(f"a hook changed {named(sorted(staged))}")
 
@@ -124,8 +124,9 @@ class Inspection:
         if not checked or tree in checked.trees:
             return []
         problem = "passed, but on files that were not recorded"
-        if known := [*filter(None, self._seen.resolve(*checked.trees or "-"))]:
-            problem = f"passed before {named(sorted(_paths(self._seen, known[-1], tree)))} changed"
+        if last := self._seen.find(*reversed(checked.trees)):
+            changed = sorted(changed_names(self._seen, last, tree))
+            problem = f"passed before {named(changed)} changed"
         return [
             f"the check `{exact_line(checked.command[:200])}` {problem}; "
             "a message with --until runs it again"
@@ -140,7 +141,3 @@ class Inspection:
             raise NeedsForceError.of(reasons)
         forced = (f"forced, although {reason}" for reason in reasons)
         self.notes += [note for note in forced if note not in self.notes]
-
-
-def _paths(git: Git, old: str, new: str) -> set[str]:
-    return {shown(change.path) for change in changes_between(git, old, new)}

@@ -10,10 +10,10 @@ from longwatch.store.worktrees.snapshots import Snapshot
 
 from ..errors import BadRequestError, ConflictError
 from ..wording.text import ACTIVE
-from . import checkouts, objects, tree_merges, worktrees
+from . import checkouts, objects, submodules, worktrees
 from .git import Git, fields, shown
 from .snapshots import MAX_FILE_SIZE
-from .trees import SUBMODULE_MODE, Change, Version, changes_between
+from .trees import SUBMODULE_MODE, Change, Version, changes_between, versions_in
 
 MAX_STRAYS = 1000  # So many files are looked for in each submodule that is not checked out.
 
@@ -30,7 +30,7 @@ def target(repository: Git, worktree: Worktree, onto: str) -> str:
     if onto or worktree.base.startswith("refs/heads/"):
         if branch == worktree.branch:
             raise BadRequestError(f"{branch} is the session's own branch")
-        if any(repository.resolve(f"refs/heads/{branch}")):
+        if repository.find(f"refs/heads/{branch}"):
             return branch
         if onto:
             raise BadRequestError(f"{shown(repository.directory)} has no local branch {branch}")
@@ -58,13 +58,13 @@ def check_same_repository(git: Git, repository: Git) -> None:
 
 
 def common_directory(git: Git) -> str:
-    return os.path.realpath(git.directory / git.text("rev-parse", "--git-common-dir"))
+    return os.path.realpath(git.common_directory())
 
 
 def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
     """Raise unless the snapshot holds all of the session's work. `git` sees its objects."""
     checkouts.check_at_rest(git)
-    [tip] = git.resolve(f"refs/heads/{worktree.branch}")
+    tip = git.find(f"refs/heads/{worktree.branch}")
     if tip and tip != files.head and not git.is_ancestor(tip, files.head):
         raise ConflictError(
             f"the worktree has left {worktree.branch}, and lacks some of its commits; "
@@ -76,7 +76,7 @@ def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
             f"most {MAX_FILE_SIZE}, and a repository must be a submodule; ignore or delete "
             "these, or commit them by hand"
         )
-    versions = tree_merges.versions_in(git, files.tree)
+    versions = versions_in(git, files.tree)
     if unseen := _unseen_edits(git, versions):
         raise ConflictError(
             f"git was told to overlook {checkouts.named(unseen)}, so changes there would not land; "
@@ -107,23 +107,18 @@ def _unseen_edits(git: Git, versions: dict[str, Version]) -> list[str]:
 
 
 def _in_absent_submodules(git: Git, versions: dict[str, Version]) -> Iterator[Path]:
-    """git never looks into the directory of a submodule that is not checked out."""
     for name in (name for name, version in versions.items() if version.mode == SUBMODULE_MODE):
         inner = Git.in_worktree(path := git.directory / name)
         if (path / ".git").exists() and inner.succeeds("rev-parse", "--verify", "HEAD"):
-            yield from _in_absent_submodules(inner, tree_merges.versions_in(inner, "HEAD"))
+            yield from _in_absent_submodules(inner, versions_in(inner, "HEAD"))
         else:
-            files = (Path(top, file) for top, _, names in os.walk(path) for file in names)
-            yield from islice(files, MAX_STRAYS)
+            yield from islice(submodules.strays(path), MAX_STRAYS)
 
 
 def _check_submodules(git: Git, moved: list[Change]) -> None:
     """A worktree has its own clone of each, which goes when the session is removed."""
     git = git.with_settings({"core.fsmonitor": ""})  # The agent can write a submodule's config.
-    options = ("--porcelain=v2", "-z", "--no-renames", "--untracked-files=normal")
-    status = fields(git.bytes("status", *options, "--ignore-submodules=none"))
-    entries = [line.split(" ", 8) for line in status if line.startswith("1 ")]
-    unsaved = [entry[8] for entry in entries if entry[2][0] == "S" and entry[2][2:] != ".."]
+    unsaved = submodules.edited(git)
     for change in moved:
         inner = Git(git.directory / change.path)
         if inner.text("rev-list", "--max-count=1", "HEAD", "--not", "--remotes"):

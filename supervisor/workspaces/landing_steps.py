@@ -26,20 +26,19 @@ from . import (
     conflicts,
     landable,
     objects,
-    reflog_entries,
+    reflog,
     restore,
     snapshots,
     stage,
     tree_merges,
-    whole_files,
 )
 from .git import PRIVATELY, Git
 from .inspection import Inspection
 from .landing_terms import Landed as Landed
 from .landing_terms import Wish as Wish
 from .pull_requests import PullRequests
-from .tree_merges import Merged, tree_of
-from .trees import changes_between
+from .tree_merges import Merged
+from .trees import changes_between, tree_of
 from .user_commands import GRACE_SECONDS, UserCommands
 
 MAX_ATTEMPTS = 3  # The user may commit to the base at the very moment that we do.
@@ -141,8 +140,8 @@ class Landing:
         intent = replace(intent, step="follow", commit=commit, old_files=approved, new_files=tree)
         self.follow(self._write(intent))
         requests.push(commit, pushed_before)
-        self._remember(self._session_id, pushed=commit, handed_over=None)
-        shared = self._git.attempt("merge-base", commit, tip).stdout.decode().strip()
+        landings.remember(self._layout, self._session_id, pushed=commit, handed_over=None)
+        shared = self._git.merge_base(commit, tip)
         return Landed(
             outcome="pushed",
             branch=branch,
@@ -162,20 +161,15 @@ class Landing:
         stage.sweep(git)
         now, seen = snapshots.take(*where, self._worktree), objects.seeing(git, *where)
         # After a crash, `git gc` may have taken a tree that no commit has.
-        [before] = seen.resolve(intent.old_files)
-        wanted = tree_merges.merge(
-            seen, before or now.head, now.tree, intent.new_files, intent.branch
-        )
+        before = seen.find(intent.old_files) or now.head
+        wanted = tree_merges.merge(seen, before, now.tree, intent.new_files, intent.branch)
         kept = restore.obstacles(seen, now, Snapshot(tree=wanted.tree))
         submodules = landable.checked_out_submodules(seen, now.tree, wanted.tree)
         byproducts.save(*where, intent.id, changes_between(seen, now.tree, wanted.tree), kept)
-        whole_files.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
+        restore.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
         chosen = {} if intent.kind == "resolve" else {"clashes": ()}
-        self._remember(self._session_id, reached=intent.commit, **chosen)
-        ref, logged = (
-            f"refs/heads/{self._worktree.branch}",
-            ("-m", reflog_entries.message(intent.id)),
-        )
+        landings.remember(self._layout, self._session_id, reached=intent.commit, **chosen)
+        ref, logged = f"refs/heads/{self._worktree.branch}", ("-m", reflog.message(intent.id))
         git.bytes("update-ref", "--create-reflog", *logged, ref, intent.commit)
         git.bytes("symbolic-ref", *logged, "HEAD", ref)  # The agent may have made its own branch.
         git.bytes("read-tree", "--reset", "-i", intent.commit)
@@ -193,21 +187,21 @@ class Landing:
             if base_moves.has_moved(self._repository, intent):
                 return self._moved(intent)
             base_moves.take_back(self._repository, intent)
-        elif intent.step != "commit" and any(self._repository.resolve(intent.commit)):
+        elif intent.step != "commit" and self._repository.find(intent.commit):
             return intent
         landings.clear_intent(self._layout, self._session_id)
         return None
 
     def trust_branch(self) -> None:
         """The record of where the files were is lost, so they count as being at the branch."""
-        [tip] = self._repository.resolve(f"refs/heads/{self._worktree.branch}")
-        self._remember(self._session_id, reached=tip)
+        tip = self._repository.find(f"refs/heads/{self._worktree.branch}")
+        landings.remember(self._layout, self._session_id, reached=tip)
 
     def _merge_base(
         self, files: Snapshot, branch: str, tip: str, wish: Wish, last: Intent | None
     ) -> str:
         """A squash takes only what the diff shows, even if the branch lacks some of the base."""
-        shared = self._git.attempt("merge-base", files.head, tip).stdout.decode().strip()
+        shared = self._git.merge_base(files.head, tip)
         if wish.keeps_commits and not shared:
             raise ConflictError(f"{branch} shares no history with the session; leave out --merge")
         is_better = shared and (wish.keeps_commits or self._git.is_ancestor(files.base, shared))
@@ -264,7 +258,7 @@ class Landing:
         intent = replace(intent, step="follow")
         with contextlib.suppress(OSError):  # It has landed, and recovery would find that out too.
             if intent.host and self._layout.session(intent.host).exists():
-                self._remember(intent.host, reached=intent.commit)
+                landings.remember(self._layout, intent.host, reached=intent.commit)
             self._write(intent)
         return intent
 
@@ -311,10 +305,6 @@ class Landing:
             explanation=merged.explanation,
         )
         return self._write(intent)
-
-    def _remember(self, session_id: str, **facts: object) -> None:
-        known = landings.read_landings(self._layout, session_id)
-        landings.write_landings(self._layout, session_id, replace(known, **facts))
 
     def _write(self, intent: Intent) -> Intent:
         landings.write_intent(self._layout, self._session_id, intent)

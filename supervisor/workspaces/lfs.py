@@ -14,9 +14,12 @@ def digest_in(blob: bytes) -> str:
     return found[1].decode() if (found := _POINTER.match(blob[:_MAX_POINTER_BYTES])) else ""
 
 
+def is_pointer(git: Git, blob: str) -> bool:
+    return git.bytes("cat-file", "blob", blob).startswith(b"version https://git-lfs.")
+
+
 def storage(git: Git) -> Path:
-    common = git.directory / git.text("rev-parse", "--git-common-dir")
-    return common / git.text("config", "--default=lfs", "lfs.storage")
+    return git.common_directory() / git.text("config", "--default=lfs", "lfs.storage")
 
 
 def file_in(folder: Path, digest: str) -> Path | None:

@@ -11,11 +11,10 @@ from longwatch.store.catalog import Worktree
 from longwatch.store.worktrees.snapshots import Snapshot, read_workspace
 
 from ..wording.text import plural
-from . import merged, objects, old_refs, snapshots
+from . import merged, objects, old_refs, snapshots, submodules
 from .checkouts import operation_under_way
 from .git import Git, fields, shown
 from .snapshots import MAX_FILE_SIZE
-from .trees import SUBMODULE_MODE
 
 PATHS_SHOWN = 3
 # Other sessions' branches keep no commit safe, since they come and go.
@@ -74,8 +73,8 @@ def of_recorded_session(
 
 
 def _of_snapshot(git: Git, worktree: Worktree, last: Snapshot | None, checked_out: str = "") -> str:
-    names = (last and last.tree, last and last.head, f"refs/heads/{worktree.branch}", checked_out)
-    tree, head, *tips = git.resolve(*(name or "-" for name in names))
+    recorded = (last.tree, last.head) if last else ("", "")
+    tree, head, *tips = git.resolve(*recorded, f"refs/heads/{worktree.branch}", checked_out)
     if last and not tree:
         return f"files of which {shown(worktree.repository)} has no record"
     destinations, superseded = merged.destinations(git, worktree), ""
@@ -111,18 +110,18 @@ def _missing(git: Git, head: str, tree: str, destinations: list[str]) -> list[st
 
 def _is_unchanged(git: Git, head: str, tree: str, destinations: list[str]) -> bool:
     """Whether the files are those that the branch started from, as after an undo."""
-    points = (git.attempt("merge-base", head, end).stdout.decode().strip() for end in destinations)
+    points = (git.merge_base(head, end) for end in destinations)
     return any(git.resolve(f"{point}^{{tree}}") == [tree] for point in points if point)
 
 
 def _has_caught_up(git: Git, tip: str, destinations: list[str]) -> bool:
     """Whether the base was merged into the branch after a squash, and that left no difference."""
     merges = git.text("rev-list", "--merges", "-1", tip, "--not", *destinations, "--")
-    return bool(merges) and _is_unchanged(git, tip, git.resolve(f"{tip}^{{tree}}")[0], destinations)
+    return bool(merges) and _is_unchanged(git, tip, git.find(f"{tip}^{{tree}}"), destinations)
 
 
 def _count_own_commits(git: Git, worktree: Worktree, tip: str) -> int:
-    inherited = filter(None, git.resolve(worktree.base_commit or "-"))
+    inherited = filter(None, git.resolve(worktree.base_commit))
     return int(git.text("rev-list", "--count", tip, "--not", *ELSEWHERE, *inherited, "--"))
 
 
@@ -138,10 +137,7 @@ def _beyond_snapshots(git: Git, left_out: Sequence[str]) -> str:
 
 def _in_submodules(git: Git, prefix: str = "") -> str:
     """A worktree has its own clone of each submodule, which goes with it."""
-    for entry in fields(git.bytes("ls-files", "--stage", "-z")):
-        facts, _, name = entry.partition("\t")
-        if not facts.startswith(SUBMODULE_MODE):
-            continue
+    for name in submodules.in_index(git):
         inner, path = Git.in_worktree(git.directory / name), shown(prefix + name)
         if not (inner.directory / ".git").exists():
             if inner.directory.is_dir() and any(inner.directory.iterdir()):

@@ -38,7 +38,7 @@ def missing_paths(repository: Git, head: str, tree: str, destination: str) -> li
 
     It is None if there are no changes, or if the two share no history.
     """
-    point = repository.attempt("merge-base", head, destination).stdout.decode().strip()
+    point = repository.merge_base(head, destination)
     if not point or not (changes := changes_between(repository, point, tree)):
         return None
     history = _history(repository, point, destination, [change.path for change in changes])

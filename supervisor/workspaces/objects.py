@@ -21,7 +21,7 @@ from longwatch.store.worktrees.snapshots import Snapshot
 
 from .git import PRIVATELY, Git, fields, joined, quoted
 from .tree_splices import splice
-from .trees import changes_between
+from .trees import changes_between, versions_in
 
 _OWN, _BORROWED = "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"
 _CONFIG = "[core]\nrepositoryFormatVersion = 1\nbare = true\n[extensions]\nobjectFormat = {}\n"
@@ -45,10 +45,9 @@ def seeing(git: Git, layout: Layout, session_id: str) -> Git:
     The repository lacks those objects, so this must move no ref and write no real index.
     """
     git, store = plain(git), directory(layout, session_id)
-    facts = git.text("rev-parse", "--show-object-format", "--git-path", "objects")
-    object_format, borrowed = facts.split("\n", 1)
+    object_format, borrowed = git.object_store()
     make(store, object_format)
-    places = {_OWN: str(store / "objects"), _BORROWED: quoted(str(git.directory / borrowed))}
+    places = {_OWN: str(store / "objects"), _BORROWED: quoted(str(borrowed))}
     return git.with_variables(**places)
 
 
@@ -59,17 +58,9 @@ def plain(git: Git) -> Git:
 
 
 def make(store: Path, object_format: str) -> None:
-    """No parent is made, so a session that was removed meanwhile stays removed."""
-    for name in (
-        "",
-        "refs",
-        "objects",
-        "objects/pack",
-        "info",
-    ):  # A backup may drop the empty ones.
-        with contextlib.suppress(FileExistsError):
-            (store / name).mkdir(disk.DIRECTORY_MODE)
-            disk.sync_directory((store / name).parent)
+    # A backup may drop the empty ones.
+    for name in ("", "refs", "objects", "objects/pack", "info"):
+        disk.make_child(store / name)
     if not (store / "HEAD").exists():
         with _making:
             disk.replace_file(store / "config", _CONFIG.format(object_format).encode())
@@ -130,9 +121,18 @@ def true_files(seen: Git, snapshot: Snapshot) -> dict[str, str]:
     return {c.path: c.new.blob for c in changes_between(seen, _EMPTY_TREES[len(raw)], raw)}
 
 
-def blobs_of(git: Git, tree: str, paths: Collection[str]) -> dict[str, str]:
-    entries = (line.split("\t", 1) for line in fields(git.bytes("ls-tree", "-r", "-z", tree)))
-    return {path: facts.split()[2] for facts, path in entries if path in paths}
+def true_files_kept(seen: Git, snapshot: Snapshot, tree: str) -> dict[str, str]:
+    """As `true_files`, for those that are the same in this tree."""
+    true = true_files(seen, snapshot)
+    for change in changes_between(seen, snapshot.tree, tree) if true else ():
+        true.pop(change.path, None)
+    return true
+
+
+def blobs_on_disk(seen: Git, snapshot: Snapshot) -> dict[str, str]:
+    """For each of its files, the blob that has the bytes which were on disk."""
+    stored = {path: version.blob for path, version in versions_in(seen, snapshot.tree).items()}
+    return stored | true_files(seen, snapshot)
 
 
 def raw_of(seen: Git, snapshot: Snapshot) -> str:

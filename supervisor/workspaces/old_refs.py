@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -39,7 +38,7 @@ def move_out(layout: Layout, session_id: str, worktree: Worktree) -> None:
     if are_moved(layout, session_id):
         return
     with _moving:
-        repository = Git.in_worktree(Path(worktree.repository))
+        repository = Git.in_worktree(worktree.repository)
         refs = of_session(repository, session_id)
         seen = objects.seeing(repository, layout, session_id)
         if refs:
@@ -66,7 +65,7 @@ def _copy(seen: Git, layout: Layout, session_id: str, worktree: Worktree, trees:
 
 def _with_lfs_content(seen: Git, snapshot: Snapshot) -> Snapshot:
     """Those snapshots hold only pointers, to files that `git lfs prune` would delete."""
-    [base] = seen.resolve(snapshot.base or "HEAD")  # If it is gone, every file counts.
+    base = seen.find(snapshot.base or "HEAD")  # If it is gone, every file counts.
     changes = changes_between(seen, base or seen.text("mktree"), snapshot.tree)
     blobs = {change.path: change.new.blob for change in changes if change.new.is_regular}
     storage, true = lfs.storage(seen), {}

@@ -27,13 +27,13 @@ _SKIPPED = "--"  # In `status`, this marks a path that a sparse checkout leaves 
 _STDIN = ("-z", "--stdin")
 
 
-def pack(path: Path, worktree: Worktree, place: Path, unrecorded: str = "") -> Archive:
+def pack(path: Path, worktree: Worktree, place: Path, unrecorded: str = "") -> None:
     """The rename comes last, so until then a failure leaves the worktree as it was."""
     git, head, has_own_git = Git.in_worktree(path).with_settings(PRIVATELY), "", False
     disk.make_directory(place)
     try:
         if registrations.is_of(worktree.repository, path):
-            (head,) = git.resolve("HEAD")
+            head = git.find("HEAD")
             bundle(git, "HEAD", place / BUNDLE, "--remotes", worktree.base_commit)
             try:
                 _save_index(git, inventory.take(path), place)
@@ -59,12 +59,11 @@ def pack(path: Path, worktree: Worktree, place: Path, unrecorded: str = "") -> A
         raise
     if os.path.lexists(path):
         folders.move(path, place / FILES)
-    return record
 
 
 def detach(path: Path, worktree: Worktree, place: Path) -> None:
     """Have git forget a worktree that is packed. It can be repeated."""
-    registrations.forget(Git.in_worktree(Path(worktree.repository)), path)
+    registrations.forget(Git.in_worktree(worktree.repository), path)
     if (record := put_away.find(place, Archive)) and record.head:
         # It would lead git to whichever worktree next gets that name.
         (place / FILES / ".git").unlink(missing_ok=True)
@@ -73,7 +72,7 @@ def detach(path: Path, worktree: Worktree, place: Path) -> None:
 def bundle(git: Git, tip: str, file: Path, *known: str) -> bool:
     """Save the commits of `tip` that are not `known`. It returns whether there were any."""
     options = [name for name in known if name.startswith("-")]
-    found, *commits = git.resolve(tip, *(name or "-" for name in known if name not in options))
+    found, *commits = git.resolve(tip, *(name for name in known if name not in options))
     span = (tip, "--not", *options, *filter(None, commits))
     if not found or not git.text("rev-list", "-1", *span, "--"):
         return False

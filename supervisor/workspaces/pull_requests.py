@@ -81,10 +81,10 @@ class PullRequests:
                 f"{self.remote} has no branch {self.base} to merge into; push that first, or name "
                 f"another with --onto {self.remote}/BRANCH"
             )
-        if not any(self._git.resolve(tips[0])):
+        if not self._git.find(tips[0]):
             only = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
             fetched = self._commands.git(self._git, "fetch", *only, "--refmap=", self.remote, ref)
-            if not any(self._git.resolve(tips[0])):
+            if not self._git.find(tips[0]):
                 raise ConflictError(f"cannot fetch {self.base}:\n{fetched.output}")
         return tips[0]
 

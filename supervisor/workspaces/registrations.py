@@ -54,11 +54,11 @@ def of_directory(repository: Git, path: Path) -> dict[str, str]:
 def folder_of(repository: str, path: Path) -> Path | None:
     """The folder in which this repository keeps its record of a worktree at that path."""
     try:
-        common = Git.in_worktree(Path(repository)).text("rev-parse", "--git-common-dir")
+        records = Git.in_worktree(repository).common_directory() / "worktrees"
     except GitError:
         check_runs()
         return None
-    records, wanted = Path(repository, common, "worktrees"), os.path.realpath(path)
+    wanted = os.path.realpath(path)
     for record in (records / name for name in disk.list_names(records)):
         with contextlib.suppress(OSError):
             named = os.fsdecode((record / "gitdir").read_bytes()).removesuffix("\n")
@@ -70,7 +70,7 @@ def folder_of(repository: str, path: Path) -> Path | None:
 def is_of(repository: str, path: Path) -> bool:
     """Whether the directory and this very repository name each other."""
     try:
-        own = Git.in_worktree(path).text("rev-parse", "--absolute-git-dir")
+        own = Git.in_worktree(path).own_directory()
         return bool((record := folder_of(repository, path)) and record.samefile(own))
     except (GitError, OSError):
         check_runs()

@@ -18,7 +18,8 @@ from .folders import is_missing
 from .git import PRIVATELY, Git, GitError, shown
 from .landing_steps import Landing
 from .trees import changes_between
-from .worktrees import checkout_commands, has_branch
+from .user_commands import UserCommands
+from .worktrees import has_branch
 
 _FREED = ".freed"
 
@@ -147,7 +148,7 @@ def remove(layout: Layout, session_id: str, planned: Plan) -> str:
         return ""
     repository = _repository(worktree)
     remarks = [_settle_landing(layout, session_id, worktree)]
-    checkout_commands(path).end_leftovers()
+    UserCommands.of_directory(path).end_leftovers()
     entry = archives.discard_worktree(layout, session_id, worktree)
     entry = archives.discard(layout, session_id) or entry
     packed = entry and put_away.find(entry, Archive)
@@ -192,7 +193,7 @@ def _save_last_snapshot(
     if trashed:  # A file that is in the trash already needs no second copy.
         top = trashed / FILES
         there = {f"{top}/{path}": path for path in paths if restore.is_file(top, path)}
-        blobs = objects.blobs_of(seen, last.tree, paths) | objects.true_files(seen, last)
+        blobs = objects.blobs_on_disk(seen, last)
         found = objects.hash_files(seen, there, "--no-filters")
         paths -= {path for file, path in there.items() if found[file] == blobs[path]}
     return _save(layout, session_id, seen, last, paths)
@@ -217,8 +218,8 @@ def _undone(layout: Layout, session_id: str, worktree: Worktree) -> set[str]:
 
 def _written_since(seen: Git, snapshot: Snapshot, *starts: str) -> set[str]:
     """Its files that differ from the first of these commits or trees that still exists."""
-    found = filter(None, seen.resolve(*(f"{name or '-'}^{{tree}}" for name in starts)))
-    changes = changes_between(seen, next(found, "") or seen.text("mktree"), snapshot.tree)
+    start = seen.find(*(f"{name or '-'}^{{tree}}" for name in starts))
+    changes = changes_between(seen, start or seen.text("mktree"), snapshot.tree)
     return {change.path for change in changes if change.new.exists}
 
 
@@ -229,8 +230,7 @@ def _save(
         return None
     entry = trash.new_place(layout, session_id)
     disk.make_directory(entry / FILES)
-    git_dir = seen.text("rev-parse", "--absolute-git-dir")
-    places = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(entry / FILES)}
+    places = {"GIT_DIR": str(seen.own_directory()), "GIT_WORK_TREE": str(entry / FILES)}
     there, nothing = Git(entry / FILES, seen.variables | places), seen.text("mktree")
     others = [shown(path) for path in _written_since(seen, snapshot, nothing) if path not in paths]
     restore.restore(there, nothing, snapshot.tree, others, objects.true_files(seen, snapshot))
@@ -276,4 +276,4 @@ def _settle_landing(layout: Layout, session_id: str, worktree: Worktree) -> str:
 
 
 def _repository(worktree: Worktree) -> Git:
-    return Git.in_worktree(Path(worktree.repository))
+    return Git.in_worktree(worktree.repository)

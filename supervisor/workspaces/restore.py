@@ -5,15 +5,25 @@ Everything here blocks.
 
 import contextlib
 import os
-import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePath
 
 from longwatch.store.worktrees.snapshots import Snapshot
 
 from . import objects, stage
+from .folders import is_folder
 from .git import PRIVATELY, Git, fields, joined, shown
-from .trees import SUBMODULE_MODE, Change, changes_between
+from .trees import (
+    SUBMODULE_MODE,
+    Change,
+    Version,
+    changes_between,
+    index_entries,
+    private_index,
+    set_entries,
+)
+
+_RULES = (".gitignore", ".gitattributes")
 
 
 def obstacles(git: Git, current: Snapshot, wanted: Snapshot) -> tuple[str, ...]:
@@ -44,12 +54,10 @@ def restore_work(
     A file that `wanted` has from the snapshot `source` gets its true bytes, and not a filter's.
     """
     quietly, spared = objects.plain(git).with_settings(PRIVATELY), set(kept)
-    true = objects.true_files(git, source) if source else {}
-    for change in changes_between(git, source.tree, wanted) if source and true else ():
-        true.pop(change.path, None)
+    true = objects.true_files_kept(git, source, wanted) if source else {}
     if dropped := restore(git, current, wanted, kept, true):
         quietly.bytes("update-index", "--force-remove", "-z", "--stdin", input=joined(dropped))
-    with with_index_of(git, wanted) as private:
+    with private_index(git, wanted) as private:
         forced = set(fields(private.bytes("ls-files", "-z", "-ci", "--exclude-standard")))
     if forced:
         forced -= set(fields(quietly.bytes("ls-files", "-z")))
@@ -69,66 +77,73 @@ def restore(
     differences = [d for d in changes_between(git, current, wanted) if shown(d.path) not in spared]
     rules = [d for d in differences if PurePath(d.path).name == ".gitignore"]
     others = [d for d in differences if PurePath(d.path).name != ".gitignore"]
-    with with_index_of(git, wanted) as private:
+    with private_index(git, wanted) as private:
         # The rules come first, so that a file that is ignored once more is not deleted.
-        _delete(git.directory, _to_delete(git.directory, rules))
-        _write(private, [d for d in rules if _has_real_parents(git.directory, d.path)])
+        delete(git.directory, _to_delete(git.directory, rules))
+        _write(private, [d for d in rules if has_real_parents(git.directory, d.path)])
         doomed = _to_delete(git.directory, others)
         staying = ignored(private, doomed, even_if_tracked=True)
-        _delete(git.directory, doomed - staying)
+        delete(git.directory, doomed - staying)
         _write(private, [d for d in differences if d.path not in true])
         _write_unconverted(git, [d for d in differences if d.path in true], true)
     return staying
+
+
+def switch(git: Git, current: str, wanted: str, kept: Collection[str]) -> None:
+    """Go from one tree to the other, with no change to the index. It is safe to repeat.
+
+    Each file is always whole, in its old version or its new one. So after a kill or a full disk,
+    no half-written file can be taken for an edit.
+    """
+    stage.sweep(git)
+    spared = set(kept)
+    changes = [c for c in changes_between(git, current, wanted) if shown(c.path) not in spared]
+    written = [change.path for change in changes if change.new.exists]
+    # These come first, since they decide which files are deleted and how the others are written.
+    rules = [
+        p for p in written if PurePath(p).name in _RULES and has_real_parents(git.directory, p)
+    ]
+    _write_from(git, wanted, rules)
+    if len(written) < len(changes):
+        restore(git, current, wanted, [*spared, *map(shown, written)])
+    _write_from(git, wanted, [path for path in written if path not in rules])
 
 
 def already_there(git: Git, tree: str, paths: Collection[str]) -> set[str]:
     """Those of the paths whose file on disk is just as the tree has it."""
     if not paths:
         return set()
-    with with_index_of(git, tree) as private:
+    with private_index(git, tree) as private:
         private.attempt("update-index", "-q", "--refresh")
-        listed = (line.split("\t", 1) for line in fields(private.bytes("ls-files", "-sz")))
-        files = {path for entry, path in listed if not entry.startswith(SUBMODULE_MODE)}
+        files = {path for path, (mode, _), _ in index_entries(private) if mode != SUBMODULE_MODE}
         files -= set(fields(private.bytes("diff-files", "-z", "--name-only")))
     return set(map(shown, files)).intersection(paths)
-
-
-@contextlib.contextmanager
-def with_index_of(git: Git, tree: str) -> Iterator[Git]:
-    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
-        private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
-        private.bytes("read-tree", tree)
-        yield private
 
 
 def _is_occupied(top: Path, path: str, doomed: set[str]) -> bool:
     """Whether writing a new file there would destroy one that is not about to be deleted."""
     for parent in reversed(PurePath(path).parents[:-1]):
-        if not _is_directory(top / parent):
+        if not is_folder(top / parent):
             return os.path.lexists(top / parent) and str(parent) not in doomed
-    if not _is_directory(top / path):
+    if not is_folder(top / path):
         return os.path.lexists(top / path)
-    inside = (entry for entry in (top / path).rglob("*") if not _is_directory(entry))
+    inside = (entry for entry in (top / path).rglob("*") if not is_folder(entry))
     return any(str(entry.relative_to(top)) not in doomed for entry in inside)
 
 
 def is_file(top: Path, path: str) -> bool:
     """Whether it is a regular file, which no link leads to."""
-    return _has_real_parents(top, path) and (top / path).is_file() and not (top / path).is_symlink()
+    return has_real_parents(top, path) and (top / path).is_file() and not (top / path).is_symlink()
 
 
-def _is_directory(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
-
-
-def _has_real_parents(top: Path, path: str) -> bool:
-    return all(_is_directory(top / parent) for parent in PurePath(path).parents[:-1])
+def has_real_parents(top: Path, path: str) -> bool:
+    return all(is_folder(top / parent) for parent in PurePath(path).parents[:-1])
 
 
 def _to_delete(top: Path, differences: list[Change]) -> set[str]:
     """On a second attempt a link may stand where a directory was, and it must not be followed."""
     paths = (d.path for d in differences if not d.new.exists)
-    return {p for p in paths if _has_real_parents(top, p) and not _is_directory(top / p)}
+    return {p for p in paths if has_real_parents(top, p) and not is_folder(top / p)}
 
 
 def ignored(git: Git, paths: set[str], *, even_if_tracked: bool) -> set[str]:
@@ -138,7 +153,8 @@ def ignored(git: Git, paths: set[str], *, even_if_tracked: bool) -> set[str]:
     return {path.removeprefix("./") for path in fields(found)}
 
 
-def _delete(top: Path, paths: set[str]) -> None:
+def delete(top: Path, paths: Collection[str]) -> None:
+    """As git would, it removes the directories that become empty."""
     for path in paths:
         (top / path).unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # It stops at the first directory that is not empty.
@@ -150,13 +166,18 @@ def _write(private: Git, differences: list[Change]) -> None:
     stage.write(private, [d.path for d in differences if d.new.exists])
 
 
+def _write_from(git: Git, tree: str, paths: list[str]) -> None:
+    if not paths:
+        return
+    with private_index(git, tree) as private:
+        stage.write(private, paths)
+
+
 def _write_unconverted(git: Git, differences: list[Change], true: Mapping[str, str]) -> None:
     if not differences:
         return
-    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
-        store = objects.alone(objects.store_of(git))
-        places = {"GIT_WORK_TREE": str(git.directory), "GIT_INDEX_FILE": f"{scratch}/index"}
-        private = Git(git.directory, git.variables | store.variables | places, store.settings)
-        entries = joined(f"{d.new.mode} {true[d.path]}\t{d.path}" for d in differences)
-        private.bytes("update-index", "-z", "--index-info", input=entries)
+    store = objects.alone(objects.store_of(git))
+    variables = git.variables | store.variables | {"GIT_WORK_TREE": str(git.directory)}
+    with private_index(Git(git.directory, variables, store.settings)) as private:
+        set_entries(private, ((d.path, Version(d.new.mode, true[d.path])) for d in differences))
         _write(private, differences)

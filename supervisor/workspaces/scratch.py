@@ -36,14 +36,12 @@ class Scratch:
     """Owns a temporary git directory. All of its methods block."""
 
     def __init__(self, directory: Path, source: Git) -> None:
-        object_format, objects = source.text(
-            "rev-parse", "--show-object-format", "--git-path", "objects"
-        ).split("\n", 1)
+        object_format, objects = source.object_store()
         self._directory, self._source = directory, source
         (directory / "refs").mkdir()
         (directory / "objects/info").mkdir(parents=True)
         # A link can hold any path, which a line of `alternates` cannot.
-        (directory / "borrowed").symlink_to(Path(source.directory, objects))
+        (directory / "borrowed").symlink_to(objects)
         (directory / "objects/info/alternates").write_text("../borrowed\n")
         (directory / "HEAD").write_text("ref: refs/heads/none\n")
         (directory / "config").write_text(_CONFIG.format(object_format=object_format))

@@ -32,7 +32,7 @@ from .bases import head_and_branch_point
 from .git import PRIVATELY, Git, GitError, fields, joined, shown
 from .scratch import beside
 from .tree_splices import Entry, splice
-from .trees import changes_between
+from .trees import changes_between, index_entries
 from .user_commands import UserCommands
 
 MAX_FILE_SIZE = Size(100 * 1024 * 1024)
@@ -85,8 +85,7 @@ def _newly_changed(layout: Layout, session_id: str, before: Snapshot) -> set[str
 
 
 def commands(layout: Layout, session_id: str) -> UserCommands:
-    """Their mark comes from the directory, so a later daemon needs no record to find them."""
-    return UserCommands(hashlib.sha256(bytes(layout.index_cache(session_id))).hexdigest()[:32])
+    return UserCommands.of_directory(layout.index_cache(session_id))
 
 
 def _seeing(layout: Layout, session_id: str) -> Git:
@@ -175,12 +174,7 @@ def _store(private: Git, scratch: Path, staged: Entries) -> Entries:
         small = private.with_variables(GIT_INDEX_FILE=str(scratch / f"changed-{attempt}"))
         small.bytes("update-index", "-z", "--index-info", input=known)
         if (result := small.attempt(*adding, input=joined(staged))).returncode == 0:
-            stored: Entries = dict.fromkeys(staged)
-            for line in fields(small.bytes("ls-files", "--stage", "-z")):
-                facts, _, path = line.partition("\t")
-                mode, name, _ = facts.split()
-                stored[path] = mode, name
-            return stored
+            return dict.fromkeys(staged) | {path: entry for path, entry, _ in index_entries(small)}
     cause = result.stderr.decode(errors="replace").strip()[-2000:] or "one of them keeps changing"
     raise GitError(f"git could not read the files in {shown(private.directory)}: {cause}")
 

@@ -141,7 +141,7 @@ def sweep(layout: Layout, settings: TrashSettings) -> int:
     """Delete what is due, and then caches while it is too large. It returns the size left."""
     with _deleting:
         for name in disk.list_names(layout.trash):
-            if name.startswith(".") and name.endswith(disk.TEMPORARY_SUFFIX):
+            if disk.is_temporary(name):
                 folders.delete(layout.trash / name)
     kept = []
     for entry in entries(layout):

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from .git import PRIVATELY, Git, GitError, fields, joined, shown
-from .trees import Version, changes_between
+from . import lfs
+from .git import PRIVATELY, Git, GitError, shown
+from .trees import Version, changes_between, index_entries, private_index, set_entries, versions_in
 
 OUR_LABEL, THEIR_SUFFIX = "this session", " as it is now"
 MAX_EXPLANATION_CHARS = 8000
 _OUR_MARKER = re.compile(rb"^<{7,} " + OUR_LABEL.encode(), re.MULTILINE)
-_LFS_POINTER = b"version https://git-lfs."
 _SETTINGS = PRIVATELY | {
     "core.sparseCheckout": "false",
     "core.fsmonitor": "",
@@ -48,10 +48,6 @@ class Merged(NamedTuple):
     clashes: tuple[Clash, ...] = ()
 
 
-def tree_of(git: Git, commit: str) -> str:
-    return git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
-
-
 def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merged:
     """Each of the three is a tree or a commit."""
     base, ours, theirs = git.resolve(*(f"{name}^{{tree}}" for name in (base, ours, theirs)))
@@ -60,7 +56,7 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
     with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
         (files := Path(scratch, "files")).mkdir()
         variables = {
-            "GIT_DIR": git.text("rev-parse", "--absolute-git-dir"),
+            "GIT_DIR": str(git.own_directory()),
             "GIT_WORK_TREE": str(files),
             "GIT_INDEX_FILE": f"{scratch}/index",
             f"GITHEAD_{ours}": OUR_LABEL,
@@ -88,36 +84,26 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
         return Merged(tree, tuple(map(shown, sides)), unmarked, explanation, clashes)
 
 
-def versions_in(git: Git, tree: str) -> dict[str, Version]:
-    lines = (line.split("\t", 1) for line in fields(git.bytes("ls-tree", "-rz", tree)))
-    return {path: Version(*entry.split()[::2]) for entry, path in lines}
-
-
 def with_versions(git: Git, tree: str, versions: Mapping[str, Version | None]) -> str:
     """A path whose version is None is removed."""
     if not versions:
         return tree
     absent = Version("0", "0" * len(tree))
-    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
-        private = git.with_settings(_SETTINGS).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
-        private.bytes("read-tree", tree)
-        entries = joined(f"{version or absent}\t{path}" for path, version in versions.items())
-        private.bytes("update-index", "-z", "--index-info", input=entries)
+    with private_index(git.with_settings(_SETTINGS), tree) as private:
+        set_entries(private, ((path, version or absent) for path, version in versions.items()))
         return private.text("write-tree")
 
 
 def _take_our_side(private: Git) -> dict[str, dict[str, Version]]:
     """Settle each conflict in the index. It returns the versions of each, by their stage."""
     sides, settled = defaultdict[str, dict[str, Version]](dict), []
-    for line in fields(private.bytes("ls-files", "--unmerged", "-z")):
-        entry, path = line.split("\t", 1)
-        mode, blob, stage = entry.split()
+    for path, version, stage in index_entries(private, "--unmerged"):
         if path not in sides:
-            settled.append(f"0 {blob}\t{path}")  # A mode of 0 removes every stage.
-        sides[path][stage] = Version(mode, blob)
+            settled.append((path, Version("0", version.blob)))
+        sides[path][stage] = version
         if stage == "2":
-            settled.append(f"{mode} {blob}\t{path}")
-    private.bytes("update-index", "-z", "--index-info", input=joined(settled))
+            settled.append((path, version))
+    set_entries(private, settled)
     return sides
 
 
@@ -132,13 +118,9 @@ def _clashes(
             path = next((name for name in added if name.startswith(f"{path}~")), path)
         left = merged.get(path)
         if ours and theirs and ours.is_regular and theirs.is_regular:
-            if _is_pointer(git, ours) or _is_pointer(git, theirs):
+            if lfs.is_pointer(git, ours.blob) or lfs.is_pointer(git, theirs.blob):
                 left = ours  # Markers in a pointer would be stored as the large file's content.
             elif left and _OUR_MARKER.search(git.bytes("cat-file", "blob", left.blob)):
                 continue
         clashes.append(Clash(path, ours, theirs, left))
     return tuple(clashes)
-
-
-def _is_pointer(git: Git, version: Version) -> bool:
-    return git.bytes("cat-file", "blob", version.blob).startswith(_LFS_POINTER)

@@ -1,8 +1,11 @@
-"""The files that differ between two trees, as git's plumbing lists them. It blocks."""
+"""The files of trees and of indexes, as git's plumbing lists and takes them. It blocks."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .git import Git, fields
+from .git import PRIVATELY, Git, fields, joined, shown
 
 RAW_DIFF = ("diff-tree", "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
 SUBMODULE_MODE = "160000"
@@ -45,3 +48,41 @@ def read_changes(output: bytes) -> list[Change]:
         old_mode, new_mode, old, new, _ = facts.removeprefix(":").split()
         changes.append(Change(path, Version(old_mode, old), Version(new_mode, new)))
     return changes
+
+
+def changed_names(git: Git, old: str, new: str) -> set[str]:
+    """The paths that differ, as they are shown."""
+    return {shown(change.path) for change in changes_between(git, old, new)}
+
+
+def tree_of(git: Git, commit: str) -> str:
+    return git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+
+def versions_in(git: Git, tree: str) -> dict[str, Version]:
+    lines = (line.split("\t", 1) for line in fields(git.bytes("ls-tree", "-rz", tree)))
+    return {path: Version(*entry.split()[::2]) for entry, path in lines}
+
+
+def index_entries(git: Git, *options: str) -> Iterator[tuple[str, Version, str]]:
+    """Each path with a version, and that version's stage."""
+    for line in fields(git.bytes("ls-files", "--stage", "-z", *options)):
+        facts, _, path = line.partition("\t")
+        mode, blob, stage = facts.split()
+        yield path, Version(mode, blob), stage
+
+
+def set_entries(git: Git, entries: Iterable[tuple[str, Version]]) -> None:
+    """A version whose mode is 0 removes every stage of its path."""
+    lines = joined(f"{version}\t{path}" for path, version in entries)
+    git.bytes("update-index", "-z", "--index-info", input=lines)
+
+
+@contextlib.contextmanager
+def private_index(git: Git, tree: str = "") -> Iterator[Git]:
+    """git with a temporary index, which has this tree or else is empty."""
+    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
+        private = git.with_settings(PRIVATELY).with_variables(GIT_INDEX_FILE=f"{scratch}/index")
+        if tree:
+            private.bytes("read-tree", tree)
+        yield private

@@ -25,7 +25,7 @@ from ..wording.text import plural
 from . import objects, restore, snapshots, tree_merges
 from .checkouts import named
 from .git import PRIVATELY, Git, shown
-from .trees import changes_between
+from .trees import changed_names, changes_between
 from .user_commands import UserCommands
 
 MAX_PATHS_TOLD = 20
@@ -76,7 +76,8 @@ def plan(layout: Layout, session_id: str, workspace: Workspace, wish: Wish) -> U
     kept = tuple(path for path in obstacles if path not in harmless)
     last = read_turn(layout, session_id, workspace.turns)
     known = (wanted, last and last.after, workspace.undo and workspace.undo.restored)
-    edited = set.intersection(*(_differing(git, now, other) for other in known if other))
+    differing = (changed_names(git, now.tree, other.tree) for other in known if other)
+    edited = set.intersection(*differing)
     edited = edited.difference(kept) if last and last.after else set()
     return replace(undo, changes=changes, kept=kept, edited=tuple(sorted(edited)))
 
@@ -107,9 +108,7 @@ def _with_arrival(git: Git, wanted: Snapshot, arrival: Arrival, moment: str) -> 
             f"{named(merged.conflicts)} do not fit the files from {moment}; nothing was undone, "
             "so ask the agent to take its work back"
         )
-    true = objects.true_files(git, wanted)
-    for change in changes_between(git, wanted.tree, merged.tree):
-        true.pop(change.path, None)
+    true = objects.true_files_kept(git, wanted, merged.tree)
     return replace(wanted, tree=merged.tree, raw=objects.raw_tree(git, true))
 
 
@@ -153,7 +152,7 @@ def _unique(git: Git, on_disk: dict[str, str], known: list[Snapshot]) -> set[str
     """Those of the files on disk whose bytes none of the known snapshots has."""
     unique = set(on_disk)
     for snapshot in known:
-        blobs = objects.blobs_of(git, snapshot.tree, unique) | objects.true_files(git, snapshot)
+        blobs = objects.blobs_on_disk(git, snapshot)
         unique = {path for path in unique if blobs.get(path) != on_disk[path]}
     return unique
 
@@ -171,10 +170,6 @@ def _save(layout: Layout, session_id: str, name: str, paths: Collection[str]) ->
 def _seeing(layout: Layout, session_id: str) -> Git:
     git = Git.in_worktree(layout.worktree(session_id)).with_settings(PRIVATELY)
     return objects.seeing(git, layout, session_id)
-
-
-def _differing(git: Git, one: Snapshot, other: Snapshot) -> set[str]:
-    return {shown(change.path) for change in changes_between(git, one.tree, other.tree)}
 
 
 def summary(undo: Undo, *, dry_run: bool) -> str:

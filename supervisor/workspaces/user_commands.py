@@ -1,6 +1,9 @@
 """Runs what may take any time: a user's hooks, a signing program, a push. It all blocks."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
+from typing import Self
 
 from ..config.quantities import Duration
 from ..errors import ConflictError
@@ -23,6 +26,11 @@ class UserCommands:
 
     def __init__(self, mark: str, check: Callable[[], None] = lambda: None) -> None:
         self._mark, self._check = mark, check
+
+    @classmethod
+    def of_directory(cls, path: Path) -> Self:
+        """Their mark comes from the directory, so a later daemon needs no record to find them."""
+        return cls(hashlib.sha256(bytes(path)).hexdigest()[:32])
 
     def marked(self, git: Git) -> Git:
         return git.with_variables(**{tree.MARKER: self._mark})

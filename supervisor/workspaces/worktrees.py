@@ -3,7 +3,6 @@
 Everything here blocks.
 """
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -70,7 +69,7 @@ def check_out(layout: Layout, session_id: str, worktree: Worktree) -> str:
     Whatever is there goes to the trash. If the branch has moved since, the two are merged.
     It returns what to say of that in the conversation, which is nothing after a first checkout.
     """
-    commands = checkout_commands(layout.worktree(session_id))
+    commands = UserCommands.of_directory(layout.worktree(session_id))
     # An earlier daemon's git may be at work still, and would delete the directory when it failed.
     commands.end_leftovers()
     disk.write_json(layout.worktree_copy(session_id), worktree)
@@ -94,10 +93,8 @@ def _check_out_recorded(
     path, repository = layout.worktree(session_id), Git(worktree.repository)
     latest, is_first = read_workspace(layout, session_id).latest, worktree.stage == "checkout"
     # Nothing keeps a snapshot's commit from `git gc`, and its files fit only its own base.
-    starts = (latest and latest.head, latest and latest.base, worktree.base_commit, "HEAD")
-    tip, head, *others = repository.resolve(
-        f"refs/heads/{worktree.branch}", *(start or "-" for start in starts)
-    )
+    starts = (*((latest.head, latest.base) if latest else ("", "")), worktree.base_commit, "HEAD")
+    tip, head, *others = repository.resolve(f"refs/heads/{worktree.branch}", *starts)
     start = next(filter(None, (tip, head, *others)), "HEAD")
     registrations.add(commands, worktree, path, start)
     if not latest:
@@ -115,11 +112,6 @@ def _check_out_recorded(
     return f"{said} {archives.merge_account(merged)}"
 
 
-def checkout_commands(path: Path) -> UserCommands:
-    """Their mark comes from the directory, so a later daemon needs no record to find them."""
-    return UserCommands(hashlib.sha256(bytes(path)).hexdigest()[:32])
-
-
 def is_absent(layout: Layout, session_id: str, meta: Meta) -> bool:
     """Whether a session's worktree must be made. One that is half made counts as none."""
     is_unmade = meta.archived or (meta.worktree and meta.worktree.stage == "checkout")
@@ -129,7 +121,7 @@ def is_absent(layout: Layout, session_id: str, meta: Meta) -> bool:
 def is_ours(path: Path) -> bool:
     """Not if it is gone, or is in a copy of the state directory. Its files are left alone then."""
     try:
-        registration = Path(Git.in_worktree(path).text("rev-parse", "--absolute-git-dir"), "gitdir")
+        registration = Git.in_worktree(path).own_directory() / "gitdir"
         return (registration.parent / registration.read_text().strip()).samefile(path / ".git")
     except (GitError, OSError):
         return False

@@ -76,7 +76,7 @@ class FileChanges:
                 branch=meta.worktree.branch if meta.worktree else None,
                 base=meta.worktree.base_name or None if meta.worktree else None,
                 turn=turn,
-                tree=found.whole_tree,
+                tree=found.whole.new,
                 totals=diffs.totals(files),
                 notes=_notes(found, len(files), sum(file.is_cut for file in described), paths),
                 files=described,

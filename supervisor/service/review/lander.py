@@ -91,9 +91,8 @@ class Lander:
     def _keep_answer(self, session_id: str, request_id: str, result: Landed) -> None:
         """It blocks. The work has landed, so a full disk here is no reason to say otherwise."""
         with contextlib.suppress(OSError):
-            known = landings.read_landings(self._layout, session_id)
-            known = replace(known, request_id=request_id, answer=msgspec.to_builtins(result))
-            landings.write_landings(self._layout, session_id, known)
+            answer = msgspec.to_builtins(result)
+            landings.remember(self._layout, session_id, request_id=request_id, answer=answer)
 
     async def recover(self, background: Background) -> None:
         """At boot, finish or take back each landing that was cut off."""

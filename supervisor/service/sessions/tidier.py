@@ -25,6 +25,7 @@ from ...wording.text import plural
 from ...workspaces import archives, losses, registrations, removal, worktrees
 from ...workspaces.git import GitError, shown
 from ...workspaces.threads import in_git_thread
+from ...workspaces.user_commands import UserCommands
 from .. import schemas
 from ..access import explained, using
 from ..history.search import Search
@@ -260,7 +261,7 @@ class Tidier:
         with contextlib.suppress(GitError):  # The archive itself needs no snapshot.
             if is_known and (last := (await session.record_files()).latest):
                 unrecorded = await run(losses.beyond_snapshot, path, last)
-        await run(worktrees.checkout_commands(path).end_leftovers)
+        await run(UserCommands.of_directory(path).end_leftovers)
         await run(archives.keep, layout, session.id, worktree, unrecorded)
 
     async def _mark(self, session: Session, *, archived: bool) -> None:
