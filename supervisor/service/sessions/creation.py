@@ -1,6 +1,8 @@
 """Checks a request for a new session, and makes it."""
 
 import contextlib
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 from trio import to_thread
@@ -96,16 +98,32 @@ async def check(
         restraint.check_variables()
     if (change := request.settings).choices:
         await check_offered(registry, meta, agent, change, cwd)
-    if restraint.who:
-        wanted = await to_thread.run_sync(standing, registry, meta, agent)
-        restraint.check_start(wanted)
-        if usual:
-            restraint.check_change(await planned_standing(registry, usual), wanted)
+    limit = partial(_standing_of, registry, usual) if usual else None
+    await check_standing(registry, restraint, meta, agent, limit)
     return meta, agent, project, restraint
 
 
+async def check_standing(
+    registry: Registry,
+    restraint: Restraint,
+    meta: Meta,
+    agent: AgentRecord,
+    limit: Callable[[], Standing] | None,
+) -> None:
+    """Refuse a new session that its asker may not start, or that is looser than the `limit`."""
+    if restraint.who:
+        wanted = await to_thread.run_sync(standing, registry, meta, agent)
+        restraint.check_start(wanted)
+        if limit:
+            restraint.check_change(await to_thread.run_sync(limit), wanted)
+
+
 async def planned_standing(registry: Registry, request: schemas.NewSession) -> Standing:
-    return await to_thread.run_sync(lambda: standing(registry, *_plan(registry, request)[:2]))
+    return await to_thread.run_sync(_standing_of, registry, request)
+
+
+def _standing_of(registry: Registry, request: schemas.NewSession) -> Standing:
+    return standing(registry, *_plan(registry, request)[:2])
 
 
 async def plan_worktree(

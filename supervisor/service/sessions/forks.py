@@ -106,12 +106,8 @@ class Forks:
         if change.env is not UNSET:  # The CLI may be started with them to check the rest.
             restraint.check_variables()
         await check_offered(registry, meta, agent, change, before.cwd)
-        if restraint.who:
-            wanted = await to_thread.run_sync(standing, registry, meta, agent)
-            restraint.check_start(wanted)
-            if not restraint.own:
-                limit = await to_thread.run_sync(standing, registry, before, old)
-                restraint.check_change(limit, wanted)
+        limit = None if restraint.own else partial(standing, registry, before, old)
+        await creation.check_standing(registry, restraint, meta, agent, limit)
         meta = await creation.with_parent(self._layout, meta, restraint)
         return meta, agents if agent in agents else [*agents, agent]
 
