@@ -5,10 +5,7 @@ from collections.abc import Callable
 
 from ..client import letters
 from ..client.autostart import ensure_daemon
-from ..client.transport import (
-    Transport,
-    host_path,
-)
+from ..client.transport import Transport, host_path
 from ..config.host_names import ANY_HOST, split
 from ..errors import MissingError
 from .output.terminal import note

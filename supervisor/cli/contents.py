@@ -31,7 +31,7 @@ SECTIONS = {
     },
     "Look at sessions": {
         "ls": Entry("sessions", "--state waiting"),
-        "show": Entry("sessions", "build --last 2"),
+        "show": Entry("show", "build --last 2"),
         "web": Entry("web", ""),
         "search": Entry("history", "flaky test --since 7d"),
         "usage": Entry("history", "--by project --since 30d"),
@@ -123,7 +123,8 @@ _NOT_LOADED = click.Command(None)
 
 def _load(name: str) -> click.Command:
     module = importlib.import_module(f"{__package__}.commands.{_ENTRIES[name].module}")
-    command: click.Command = next(found for found in module.COMMANDS if found.name == name)
+    commands = (found for found in vars(module).values() if isinstance(found, click.Command))
+    command = next(found for found in commands if found.name == name)
     command.epilog = _epilog(example := example_of(name))
     if isinstance(command, click.Group):
         for line in (example, *(f"longwatch {words}" for words in MORE_EXAMPLES)):

@@ -146,6 +146,3 @@ def ask(
             steer=steer,
             until=until,
         )
-
-
-COMMANDS = (ask,)

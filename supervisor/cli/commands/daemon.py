@@ -218,6 +218,3 @@ def completion(ctx: click.Context, shell: str) -> None:
 
     root = ctx.find_root().command
     shell_complete(root, {}, "longwatch", "_LONGWATCH_COMPLETE", f"{shell}_source")
-
-
-COMMANDS = (serve, start, status, restart, shutdown, fsck, completion)

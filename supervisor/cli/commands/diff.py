@@ -154,6 +154,3 @@ def print_path(client: Client, session: str) -> None:
     else:
         sys.stdout.buffer.write(os.fsencode(directory) + b"\n")
         sys.stdout.flush()
-
-
-COMMANDS = (diff, print_path)

@@ -165,6 +165,3 @@ def leave(client: Client, force: bool) -> None:
     ensure_daemon(client)
     client.call("DELETE", "/v1/fleet", force=force)
     note("left the fleet; `longwatch fleet revoke`, on its server, also ends the invitation")
-
-
-COMMANDS = (fleet,)

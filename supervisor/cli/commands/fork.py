@@ -117,6 +117,3 @@ def retry(
         if "retried" in receipt:
             note(f"sending message {receipt['retried']} again, as {receipt['id']}")
         attendant.see_to(ready, snapshot, receipt, is_earlier=bool(earlier), wanted=wanted)
-
-
-COMMANDS = (fork, retry)

@@ -262,6 +262,3 @@ def import_wick(client: Client, directory: Path, cwd: str, dry_run: bool, as_jso
     if as_json:
         print_json(msgspec.to_builtins(outcomes))
     sys.exit(any(outcome.result in ("failed", "id taken") for outcome in outcomes))
-
-
-COMMANDS = (search, usage, export, import_wick)

@@ -124,5 +124,3 @@ def require_control(client: Client) -> None:
 
 
 all_hosts_option = click.option("--all-hosts", is_flag=True, help="Ask every host of the fleet.")
-
-COMMANDS = (hosts, outbox)

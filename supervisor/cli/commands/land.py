@@ -158,6 +158,3 @@ def _await_agent(client: Client, session: str, result: Json, printer: Printer | 
         click.ClickException(failure).show()
         sys.exit(1)
     note(f"not landed yet: look at `longwatch diff {session}`, then `longwatch land {session}`")
-
-
-COMMANDS = (land,)

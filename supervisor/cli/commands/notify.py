@@ -35,6 +35,3 @@ def test(client: Client, name: str | None, as_json: bool) -> None:
     if is_running:
         note("the daemon has an older config, so this was sent from here; run `longwatch restart`")
     report_checks(checks, as_json)
-
-
-COMMANDS = (notify,)

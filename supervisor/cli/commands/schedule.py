@@ -291,6 +291,3 @@ def _warn_unless_service(client: Client) -> None:
 def _mention_open_run(found: Json) -> None:
     if (last := found["last"]) and last["status"] in ("running", "waiting", "held"):
         note(f"a run goes on; `longwatch stop {last['session']}` ends it")
-
-
-COMMANDS = (schedule,)

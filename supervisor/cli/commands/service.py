@@ -178,6 +178,3 @@ def report_checks(checks: list[Check], as_json: bool) -> None:
         remedy = f"\n{'':9}remedy: {found.remedy}" if found.remedy else ""
         print(show_controls(f"{found.result:9}{found.name}: {found.detail}{remedy}"))
     sys.exit(any(found.result == "failed" for found in checks))
-
-
-COMMANDS = (service, doctor, slack)

@@ -19,7 +19,6 @@ from ..output.summary_text import PAGE, SCREENFUL
 from ..output.terminal import note, print_json, print_table
 from ..session_names import Caution
 from .hosts import all_hosts_option, mention_silence, require_control
-from .show import show
 
 
 @click.command()
@@ -223,6 +222,3 @@ def title(client: Client, session: str, words: tuple[str, ...]) -> None:
         note("warning: stdin was not read; a title is given as arguments")
     changed = client.patch(session_path(session), title=typed_text(" ".join(words)))
     print(show_controls(changed["title"]))
-
-
-COMMANDS = (ls, show, title, agent, reset, handoff, adopt)

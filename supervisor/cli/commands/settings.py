@@ -182,6 +182,3 @@ def _wrapped(label: str, text: str) -> list[str]:
 
 def _columns() -> int:
     return shutil.get_terminal_size().columns
-
-
-COMMANDS = (set_, providers)

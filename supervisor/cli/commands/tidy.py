@@ -222,6 +222,3 @@ def _finish(results: list[Json], as_json: bool) -> None:
     if as_json:
         print_json(results)
     sys.exit(1 if refusals else 0)
-
-
-COMMANDS = (archive, unarchive, rm, trash)

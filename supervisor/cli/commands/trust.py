@@ -46,6 +46,3 @@ def trust(client: Client, directory: str | None, lists: bool, revoke: bool, as_j
         note(f"{answer['directory']} is still trusted by {' and '.join(answer['trusted_by'])}")
     else:
         note(f"{answer['directory']} is no longer trusted, from each session's next turn")
-
-
-COMMANDS = (trust,)

@@ -232,6 +232,3 @@ def _pending(client: Client, session: str, prefix: str | None) -> Json:
     if prefix and prefix != matches[0]["id"]:
         note(f"{prefix} is short for approval {matches[0]['id']}")
     return matches[0]
-
-
-COMMANDS = (chat, tail, stop, resume, approve, deny)

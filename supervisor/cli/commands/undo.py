@@ -38,6 +38,3 @@ def undo(client: Client, session: str, to: int | None, redo: bool, as_json: bool
         note(f"`longwatch undo {session} --redo` takes this back")
     elif to is None and not redo:
         note(f"`longwatch diff {session} --turns` lists the turns, and `undo --to N` goes to one")
-
-
-COMMANDS = (undo,)

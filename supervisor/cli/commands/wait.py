@@ -129,6 +129,3 @@ def _say_who_waits(client: Client, sessions: list[Json]) -> None:
         note(f"session {name} waits for a person")
         for approval in operations.waiting_requests(client, name):
             print(decisions.how_to_decide(name, approval, sys.stderr), file=sys.stderr)
-
-
-COMMANDS = (wait,)

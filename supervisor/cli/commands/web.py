@@ -69,6 +69,3 @@ def _print_qr_code(link: str) -> None:
         return
     print(*(styled(line, WHITE_ON_BLACK, sys.stdout) for line in lines), sep="\n", flush=True)
     note(f"scan this to sign a phone in at {_host(link)}; it also works once")
-
-
-COMMANDS = (web,)

@@ -27,7 +27,11 @@ def help_of(*path):
 def test_every_command_is_under_one_heading_with_its_whole_first_sentence():
     files = Path(cli.__file__).parent.glob("commands/[!_]*.py")
     modules = [importlib.import_module(f"{cli.__name__}.commands.{file.stem}") for file in files]
-    written = [command.name for module in modules for command in getattr(module, "COMMANDS", ())]
+    values = [value for module in modules for value in vars(module).values()]
+    commands = {value for value in values if isinstance(value, click.Command)}
+    groups = [command for command in commands if isinstance(command, click.Group)]
+    subcommands = {command for group in groups for command in group.commands.values()}
+    written = [command.name for command in commands - subcommands]
     assert sorted(written) == sorted(name for names in SECTIONS.values() for name in names)
     text = help_of()
     for heading, names in SECTIONS.items():
