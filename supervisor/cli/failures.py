@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
+from typing import NoReturn
 
 import click
 
@@ -17,6 +19,12 @@ def print_failure(code: str, detail: str, **more: object) -> None:
     """`error` holds the words, as it does in a turn that failed."""
     with contextlib.suppress(OSError):  # The failure may be that stdout cannot be written.
         print_json({"error": detail, "code": code} | more)
+
+
+def fail(problem: str) -> NoReturn:
+    """The problem is shown and not raised, because with --json the result is the only document."""
+    click.ClickException(problem).show()
+    sys.exit(1)
 
 
 @contextlib.contextmanager

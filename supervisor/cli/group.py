@@ -1,6 +1,7 @@
 """The root command, and what its subcommands share."""
 
 import contextlib
+import functools
 import gc
 import io
 import sys
@@ -19,7 +20,9 @@ from .failures import reported
 from .inputs import typed_text
 from .output.terminal import note
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+Take = Callable[[str], Any]  # It gives a flag's value, which the command then does not get.
 Names = TypeVar("Names", str, tuple[str, ...], None)
 
 
@@ -116,6 +119,31 @@ def as_text(_: click.Context, option: click.Parameter, value: str | None) -> str
     return value and typed_text(value, option.opts[-1])
 
 
+def together(*options: Decorator) -> Decorator:
+    """Several options as one. `--help` lists them in this order."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def gathered(name: str, gather: Callable[[Take], object], *options: Decorator) -> Decorator:
+    """Options that the command gets as the one argument `name`, which `gather` makes of them."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(*arguments: Any, **flags: Any) -> None:
+            flags[name] = gather(flags.pop)
+            command(*arguments, **flags)
+
+        return together(*options)(run)
+
+    return decorate
+
+
 exact_option = click.option(
     "--exact",
     is_flag=True,
@@ -123,44 +151,26 @@ exact_option = click.option(
     callback=_set_exact,
     help="Take ids as they are typed, and never as short for longer ones.",
 )
-
-
-def session_argument(command: Command) -> Command:
-    argument = click.argument("session", shell_complete=complete_session, callback=reachable)
-    return argument(exact_option(command))
-
-
-def sessions_argument(command: Command) -> Command:
-    several = click.argument(
+session_argument = together(
+    click.argument("session", shell_complete=complete_session, callback=reachable), exact_option
+)
+sessions_argument = together(
+    click.argument(
         "sessions",
         metavar="SESSION...",
         nargs=-1,
         required=True,
         shell_complete=complete_session,
         callback=reachable,
-    )
-    return several(exact_option(command))
-
-
-def session_option(command: Command) -> Command:
-    return click.option(
-        "-s",
-        "--session",
-        metavar="SESSION",
-        shell_complete=complete_session,
-        help="Go on with this session, or make it. It may be abbreviated.",
-    )(exact_option(command))
-
-
+    ),
+    exact_option,
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 provider_option = click.option(
     "--provider",
     metavar="NAME",
     callback=warn_if_empty,
     help="An agent that `longwatch providers` lists.",
-)
-project_option = click.option(
-    "-p", "--project", metavar="NAME", callback=warn_if_empty, help="As named in the config."
 )
 cwd_option = click.option(
     "--cwd",
@@ -169,20 +179,3 @@ cwd_option = click.option(
     callback=warn_if_empty,
     help="Where a new session works. Default: the current directory.",
 )
-host_option = click.option(
-    "--host",
-    metavar="NAME",
-    help="The host of the fleet that the session is on, or `any` for one that has room.",
-)
-
-
-def on_host(host: str | None, session: str | None) -> str | None:
-    """The session's name with its host. With no session it is `HOST:`, which asks for a new one."""
-    if host == "":  # An unset shell variable must not start the work here.
-        raise click.UsageError("--host is empty")
-    if host is None:
-        return session
-    named, own = split(session or "")
-    if named not in ("", host):
-        raise click.UsageError(f"the session is on {named}, and not on --host {host}")
-    return f"{host}:{own}"

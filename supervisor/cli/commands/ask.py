@@ -3,47 +3,22 @@
 import click
 
 from ...client import operations
-from ...client.placement import Placement
 from ...client.transport import Json
 from ...config.host_names import ANY_HOST
-from ...config.quantities import Duration
 from ...errors import LongwatchError
 from ..connection import Client
 from ..conversation import exchange, kept_messages, session_choice
-from ..conversation.attendant import Sent, attending
-from ..group import (
-    cwd_option,
-    host_option,
-    json_option,
-    on_host,
-    project_option,
-    provider_option,
-    session_option,
-    warn_if_empty,
-)
+from ..conversation.attendant import attending
+from ..group import warn_if_empty
 from ..inputs import read_prompt
-from ..options import setting_options
-from ..options.script_options import (
-    check_detach,
-    check_options,
-    detach_option,
-    no_input_option,
-    timeout_option,
-)
-from ..options.worktree_options import introduction, worktree_options
+from ..options.script_options import Attendance, attendance_options, check_options
 from ..output.terminal import note
 from ..session_names import Caution
 
 
 @click.command()
 @click.argument("text", nargs=-1)
-@session_option
-@host_option
-@provider_option
-@cwd_option
-@project_option
-@worktree_options
-@setting_options.options
+@session_choice.options
 @click.option(
     "-a",
     "--attach",
@@ -59,90 +34,54 @@ from ..session_names import Caution
     help="The message's id. Sent again, it does not run again, and its answer is replayed.",
 )
 @check_options
-@timeout_option
-@no_input_option
-@detach_option
-@json_option
+@attendance_options
 @click.pass_obj
 def ask(
     client: Client,
     text: tuple[str, ...],
-    session: str | None,
-    host: str | None,
-    provider: str | None,
-    cwd: str | None,
-    project: str | None,
-    placement: Placement,
-    wanted: Json,
+    choice: session_choice.Choice,
     attach: tuple[str, ...],
     steer: bool,
     message_id: str | None,
     until: Json | None,
-    timeout: Duration | None,
-    no_input: bool,
-    detach: bool,
-    as_json: bool,
+    attendance: Attendance,
 ) -> None:
     """Send a message and print the answer. A TEXT of - is read from stdin.
 
     It starts the daemon if none is running. Ctrl-C and --timeout stop the turn.
     """
-    check_detach(detach, timeout, no_input)
     if steer and until:
         raise click.UsageError("a message that steers a turn cannot have a check")
     prompt = read_prompt(text, attach)
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
-    with attending(client, timeout, no_input=no_input, detach=detach, as_json=as_json) as attendant:
+    with attending(client, attendance, choice.wanted) as attendant:
         client = attendant.client
-        ready = setting_options.ensure_daemon_for(client, wanted)
-        name, caution = session, Caution.CHANGING
-        if session is None and message_id:
+        name, caution = choice.session, Caution.CHANGING
+        if name is None and message_id:
             name, caution = session_choice.session_for_message(message_id), Caution.EXACT
-        name, mode = on_host(host, name), "steer" if steer else "queue"
-        if name and name.startswith(f"{ANY_HOST}:") and host is None:
+        name = choice.on_host(name)
+        message: Json = {"text": prompt, "mode": "steer" if steer else "queue", "until": until}
+        if name and name.startswith(f"{ANY_HOST}:") and choice.host is None:
             name = client.resolve(name)  # It is a task that was sent before.
         if name and kept_messages.is_needed(client, name):
-            letter = {"id": message_id or operations.new_message_id(), "text": prompt}
-            return kept_messages.post(
-                attendant,
-                name + operations.new_session_id() * name.endswith(":"),
-                letter | {"mode": mode, "until": until},
-                attach,
-                provider=provider,
-                cwd=cwd,
-                project=project,
-                placement=placement,
-                wanted=wanted,
-                is_new=session is None,
-            )
-        opened = session_choice.find_or_make(
-            client, name, provider, cwd, project, wanted, placement, caution
-        )
+            name += operations.new_session_id() * name.endswith(":")
+            message["id"] = message_id or operations.new_message_id()
+            return kept_messages.post(attendant, name, choice, message, attach)
+        opened = session_choice.find_or_make(client, name, choice, caution)
         snapshot, name = opened.snapshot, str(opened.snapshot["id"])
-        earlier = attendant.earlier_receipt(name, message_id)
-        sent = attendant.sent = Sent(opened, message_id or operations.new_message_id())
+        sent = attendant.prepare(opened, message_id)
         try:
-            if earlier:
-                receipt = exchange.replay(client, name, earlier, prompt)
+            if sent.earlier:
+                receipt = exchange.replay(client, name, sent.earlier, prompt)
             else:
-                attachments = exchange.upload(client, name, attach)
-                snapshot = session_choice.adjusted(client, opened, provider, wanted)
-                message = {"text": prompt, "attachments": attachments, "until": until}
-                receipt = operations.send(client, name, sent.message_id, mode=mode, **message)
+                message["attachments"] = exchange.upload(client, name, attach)
+                snapshot = session_choice.adjusted(client, opened, choice.provider, choice.wanted)
+                receipt = operations.send(client, name, sent.message_id, **message)
         except LongwatchError:
             session_choice.remove_if_unused(client, opened)
             raise
-        if session is None and not detach:
+        if choice.session is None and not attendance.detach:
             note(f"session {name}")
-        for line in introduction(client, snapshot) if opened.is_new else ():
-            note(line)
-        attendant.see_to(
-            ready,
-            snapshot,
-            receipt,
-            is_earlier=bool(earlier),
-            wanted=wanted,
-            steer=steer,
-            until=until,
-        )
+        session_choice.introduce(client, opened)
+        attendant.see_to(snapshot, receipt, steer=steer, until=until)

@@ -5,13 +5,12 @@ import click
 from ...client import operations
 from ...client.reconnect import read
 from ...client.transport import Json, session_path
-from ...config.quantities import Duration
 from ..connection import Client
 from ..conversation import exchange, session_choice
-from ..conversation.attendant import Sent, attending
+from ..conversation.attendant import attending
 from ..group import json_option, provider_option, session_argument, warn_if_empty
 from ..options import setting_options
-from ..options.script_options import check_detach, detach_option, no_input_option, timeout_option
+from ..options.script_options import Attendance, attendance_options
 from ..output.terminal import note, print_json
 from ..session_names import Caution
 
@@ -75,10 +74,7 @@ def fork(
 )
 @provider_option
 @setting_options.options
-@timeout_option
-@no_input_option
-@detach_option
-@json_option
+@attendance_options
 @click.pass_obj
 def retry(
     client: Client,
@@ -87,28 +83,22 @@ def retry(
     message_id: str | None,
     provider: str | None,
     wanted: Json,
-    timeout: Duration | None,
-    no_input: bool,
-    detach: bool,
-    as_json: bool,
+    attendance: Attendance,
 ) -> None:
     """Send the last message again, if it failed or was interrupted, and print the answer.
 
     Its attachments and its check go with it. Ctrl-C and --timeout stop the turn.
     """
-    check_detach(detach, timeout, no_input)
     if failed_id == "":  # An unset shell variable must not send another message.
         raise click.UsageError("--message is empty; give the id of the message to send again")
-    with attending(client, timeout, no_input=no_input, detach=detach, as_json=as_json) as attendant:
+    with attending(client, attendance, wanted) as attendant:
         client = attendant.client
-        ready = setting_options.ensure_daemon_for(client, wanted)
         session = client.resolve(session, Caution.CHANGING)
         opened = session_choice.Opened(read(client, session_path(session)), is_new=False)
-        earlier = attendant.earlier_receipt(session, message_id)
-        sent = attendant.sent = Sent(opened, message_id or operations.new_message_id())
+        sent = attendant.prepare(opened, message_id)
         snapshot = opened.snapshot
-        if earlier:
-            receipt = exchange.replay(client, session, earlier, "")
+        if sent.earlier:
+            receipt = exchange.replay(client, session, sent.earlier, "")
         else:
             if provider or wanted:  # A retry that is refused must change nothing.
                 operations.retry(client, session, None, failed_id, dry_run=True)
@@ -116,4 +106,4 @@ def retry(
             receipt = operations.retry(client, session, sent.message_id, failed_id)
         if "retried" in receipt:
             note(f"sending message {receipt['retried']} again, as {receipt['id']}")
-        attendant.see_to(ready, snapshot, receipt, is_earlier=bool(earlier), wanted=wanted)
+        attendant.see_to(snapshot, receipt)

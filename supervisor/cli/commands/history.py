@@ -16,7 +16,6 @@ from ...errors import BadRequestError, LongwatchError, MissingError
 from ...wording.text import plural, show_controls
 from ..connection import Client
 from ..group import (
-    Command,
     as_text,
     complete_file,
     complete_session,
@@ -24,6 +23,7 @@ from ..group import (
     json_option,
     reachable,
     session_argument,
+    together,
 )
 from ..inputs import typed_text, working_directory
 from ..output.terminal import age, note, print_json, print_table, styled
@@ -35,26 +35,21 @@ GROUPINGS = ("day", "project", "provider", "model", "session")
 COUNTS = ("turns", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
-def _filters(command: Command) -> Command:
-    for option in (
-        click.option(
-            "--tz", metavar="ZONE", callback=as_text, help="Whose days count. Default: your zone."
-        ),
-        click.option("--until", metavar="DATE", help="Up to and including this day."),
-        click.option("--since", metavar="DATE", help="A date like 2030-01-31, or an age like 7d."),
-        click.option(
-            "--source", metavar="NAME", callback=as_text, help="Such as cli, slack or web."
-        ),
-        click.option("--provider", metavar="NAME", callback=as_text),
-        click.option("-p", "--project", metavar="NAME", callback=as_text),
-        exact_option,
-        click.option(
-            "-s", "--session", metavar="ID", shell_complete=complete_session, callback=reachable
-        ),
-        all_hosts_option,
-    ):
-        command = option(command)
-    return command
+_filters = together(
+    all_hosts_option,
+    click.option(
+        "-s", "--session", metavar="ID", shell_complete=complete_session, callback=reachable
+    ),
+    exact_option,
+    click.option("-p", "--project", metavar="NAME", callback=as_text),
+    click.option("--provider", metavar="NAME", callback=as_text),
+    click.option("--source", metavar="NAME", callback=as_text, help="Such as cli, slack or web."),
+    click.option("--since", metavar="DATE", help="A date like 2030-01-31, or an age like 7d."),
+    click.option("--until", metavar="DATE", help="Up to and including this day."),
+    click.option(
+        "--tz", metavar="ZONE", callback=as_text, help="Whose days count. Default: your zone."
+    ),
+)
 
 
 def _session_filter(client: Client, name: str) -> str:

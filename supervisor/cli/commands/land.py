@@ -1,7 +1,6 @@
 """`longwatch land`: a session's work becomes a commit on its base, or a pull request."""
 
 import shlex
-import sys
 
 import click
 
@@ -14,6 +13,7 @@ from ...config.host_names import qualified, split
 from ...wording.text import exact_line, plural, show_controls
 from ..connection import Client
 from ..conversation import exchange
+from ..failures import fail
 from ..group import json_option, session_argument
 from ..inputs import read_stdin, typed_text
 from ..options.worktree_options import is_elsewhere
@@ -90,9 +90,7 @@ def land(
     for remark in result["notes"]:
         note(show_controls(remark))
     if result["outcome"] == "conflict":
-        # It is shown and not raised, because with --json the result is the only document.
-        click.ClickException(_conflict(session, request, result)).show()
-        sys.exit(1)
+        fail(_conflict(session, request, result))
     if result["outcome"] == "resolving":
         _await_agent(client, session, result, None if as_json else Printer())
     elif not as_json:
@@ -147,14 +145,11 @@ def _await_agent(client: Client, session: str, result: Json, printer: Printer | 
     note(f"asked the agent to resolve the conflict with {result['branch']} in:\n{_listed(result)}")
     work = Work(client, session, result["message_id"])
     try:
-        # A quick agent may have answered before we looked, and that answer is shown too.
-        events = (event | {"is_stored": False} for event in work.events())
-        exchange.see_through(client, work, events, printer, no_input=False)
+        exchange.see_through(client, work, exchange.as_if_live(work), printer, no_input=False)
     except KeyboardInterrupt:
         note(f"\nthe agent goes on; `longwatch stop {session}` stops it")
         raise
     status, error = work.ending
     if failure := ending({"status": status, "error": error}):
-        click.ClickException(failure).show()
-        sys.exit(1)
+        fail(failure)
     note(f"not landed yet: look at `longwatch diff {session}`, then `longwatch land {session}`")

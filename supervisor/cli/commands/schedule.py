@@ -3,33 +3,23 @@
 import contextlib
 import json
 import math
-import os
-import sys
 from urllib.parse import quote
 
 import click
 
 from ...client.autostart import ensure_daemon
-from ...client.placement import Placement
+from ...client.operations import new_message_id
 from ...client.reconnect import retrying
 from ...client.transport import ApiError, Json
 from ...config.quantities import Duration
 from ...errors import BadRequestError, LongwatchError, MissingError
 from ..connection import Client
 from ..conversation import session_choice
-from ..group import (
-    cwd_option,
-    host_option,
-    json_option,
-    on_host,
-    project_option,
-    provider_option,
-    session_option,
-)
-from ..inputs import directory_on, read_prompt
+from ..failures import fail
+from ..group import json_option
+from ..inputs import read_prompt
 from ..options import setting_options
 from ..options.script_options import as_duration, check_options
-from ..options.worktree_options import introduction, worktree_options
 from ..output import schedule_text
 from ..output.terminal import note, print_json
 
@@ -72,13 +62,7 @@ def schedule() -> None:
     default=True,
     help="Whether one run makes up for those missed in sleep or downtime. Default: it does.",
 )
-@session_option
-@host_option
-@provider_option
-@cwd_option
-@project_option
-@worktree_options
-@setting_options.options
+@session_choice.options
 @check_options
 @click.option(
     "--timeout", metavar="DURATION", callback=as_duration, help="Stop a run after this long."
@@ -95,13 +79,7 @@ def add(
     at: str | None,
     tz: str | None,
     catch_up: bool,
-    session: str | None,
-    host: str | None,
-    provider: str | None,
-    cwd: str | None,
-    project: str | None,
-    placement: Placement,
-    wanted: Json,
+    choice: session_choice.Choice,
     until: Json | None,
     timeout: Duration | None,
     attach: tuple[str, ...],
@@ -124,29 +102,23 @@ def add(
     body |= {"text": prompt, "catch_up": catch_up, "until": until}
     body["timeout"] = None if timeout == math.inf else timeout
     path = _path(name)
-    setting_options.ensure_daemon_for(client, wanted)
+    setting_options.ensure_daemon_for(client, choice.wanted)
     before = _find(client, path)
-    if session is None:
-        body["host"] = host if on_host(host, None) else None
-        where = directory_on(host or "", cwd) if cwd or not project else None
-        body |= {"provider": provider, "cwd": where, "project": project, "settings": wanted}
-        added = _put(client, path, body | placement._asdict())
+    if choice.session is None:
+        body["host"] = choice.host if choice.on_host(None) else None
+        added = _put(client, path, body | choice.fields(choice.host or ""))
     else:
-        session = on_host(host, session)
-        opened = session_choice.find_or_make(
-            client, session, provider, cwd, project, wanted, placement
-        )
+        opened = session_choice.find_or_make(client, choice.on_host(choice.session), choice)
         body["session"] = opened.snapshot["id"]
         try:
-            if not opened.is_new and (provider or wanted):
+            if not opened.is_new and (choice.provider or choice.wanted):
                 _put(client, path, body, dry_run="true")  # A refusal must change no session.
-                session_choice.adjusted(client, opened, provider, wanted)
+                session_choice.adjusted(client, opened, choice.provider, choice.wanted)
             added = _put(client, path, body)
         except LongwatchError:
             session_choice.remove_if_unused(client, opened)
             raise
-        for line in introduction(client, opened.snapshot) if opened.is_new else ():
-            note(line)
+        session_choice.introduce(client, opened)
     if before:
         note(schedule_text.replaced(before))
     print_json(added) if as_json else schedule_text.print_added(added)
@@ -181,7 +153,7 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
     """Start a run now, and print its session. The schedule's times stay as they are."""
     if run_id == "":
         raise click.UsageError("--id is empty")
-    path, body = f"{_path(name)}/run", json.dumps({"id": run_id or os.urandom(8).hex()}).encode()
+    path, body = f"{_path(name)}/run", json.dumps({"id": run_id or new_message_id()}).encode()
     ensure_daemon(client)
     begun = retrying(client, lambda: client.patient().call("POST", path, body, compare="true"))
     begun["replayed"] &= bool(run_id)  # With an id of our own, it is only our retry.
@@ -190,9 +162,7 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
     if as_json:
         print_json(begun)
     if begun["status"] not in ("starting", "running", "waiting", "answered"):
-        # It is shown and not raised, because with --json the run is the only document.
-        click.ClickException(schedule_text.outcome(begun)).show()
-        sys.exit(1)
+        fail(schedule_text.outcome(begun))
     if begun["cause"]:
         note(begun["cause"])
     if not as_json:

@@ -6,7 +6,6 @@ import sys
 import click
 
 from ...client import letters, operations
-from ...client.placement import Placement
 from ...client.reconnect import follow
 from ...client.transport import Json, session_path
 from ...config.host_names import ANY_HOST, split
@@ -15,19 +14,9 @@ from ...wording.text import one_line, plural
 from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
 from ..doctor import logins
-from ..group import (
-    as_text,
-    cwd_option,
-    host_option,
-    on_host,
-    project_option,
-    provider_option,
-    session_argument,
-    session_option,
-)
+from ..group import as_text, session_argument
 from ..inputs import typed_text
 from ..options import setting_options
-from ..options.worktree_options import introduction, worktree_options
 from ..output import request_text, summary_text
 from ..output.printer import Printer
 from ..output.terminal import ending, note, print_json
@@ -36,39 +25,20 @@ from ..session_names import SHORTEST_GENERATED_PREFIX
 
 @click.command()
 @click.argument("named", metavar="[SESSION]", required=False)
-@session_option
-@host_option
-@provider_option
-@cwd_option
-@project_option
-@worktree_options
-@setting_options.options
+@session_choice.options
 @click.pass_obj
-def chat(
-    client: Client,
-    named: str | None,
-    session: str | None,
-    host: str | None,
-    provider: str | None,
-    cwd: str | None,
-    project: str | None,
-    placement: Placement,
-    wanted: Json,
-) -> None:
+def chat(client: Client, named: str | None, choice: session_choice.Choice) -> None:
     """Talk with an agent. Esc stops the turn; Ctrl-D leaves it running."""
-    if None not in (named, session) and named != session:
-        raise click.UsageError(f"give one session, not both {named!r} and {session!r}")
+    if None not in (named, choice.session) and named != choice.session:
+        raise click.UsageError(f"give one session, not both {named!r} and {choice.session!r}")
     if not (os.isatty(0) and os.isatty(1)):
         raise BadRequestError("chat needs a terminal; in a script, use `longwatch ask`")
     from ..chat.screen import Chat
 
-    ready = setting_options.ensure_daemon_for(client, wanted)
-    opened = session_choice.find_or_make(
-        client, on_host(host, named or session), provider, cwd, project, wanted, placement
-    )
-    snapshot = session_choice.adjusted(client, opened, provider, wanted)
-    for line in introduction(client, snapshot) if opened.is_new else ():
-        note(line)
+    ready = setting_options.ensure_daemon_for(client, choice.wanted)
+    opened = session_choice.find_or_make(client, choice.on_host(named or choice.session), choice)
+    snapshot = session_choice.adjusted(client, opened, choice.provider, choice.wanted)
+    session_choice.introduce(client, opened)
     if not split(snapshot["id"])[0]:
         logins.warn_of_differences(client, ready, snapshot)
     Chat(client, snapshot, is_new=opened.is_new).run()
@@ -97,8 +67,7 @@ def tail(client: Client, session: str, as_json: bool) -> None:
             elif event["type"] == "approval_request":
                 asked = {"questions": (), "id": event["approval_id"]} | event
                 printer.make_way()
-                advice = decisions.how_to_decide(snapshot["id"], asked, sys.stderr)
-                print(advice, file=sys.stderr, flush=True)
+                decisions.print_advice(snapshot["id"], [asked])
             else:
                 printer.show(event)
     except KeyboardInterrupt:
@@ -193,8 +162,7 @@ def approve(
         operations.decide(client, session, pending["id"], decision=decision, answers=answers)
     except LongwatchError as error:
         if error.code == ConflictError.code:  # It may have been asked anew, with another diff.
-            for waiting in operations.waiting_requests(client, session):
-                print(decisions.how_to_decide(session, waiting, sys.stderr), file=sys.stderr)
+            decisions.print_advice(session, operations.waiting_requests(client, session))
         raise
     _say_decided("answered" if questions else "allowed", pending)
 

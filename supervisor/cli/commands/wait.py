@@ -127,5 +127,4 @@ def _finished_on_disk(client: Client, typed: Sequence[str], any_one: bool) -> Js
 def _say_who_waits(client: Client, sessions: list[Json]) -> None:
     for name in (session["id"] for session in sessions if session["state"] == "waiting"):
         note(f"session {name} waits for a person")
-        for approval in operations.waiting_requests(client, name):
-            print(decisions.how_to_decide(name, approval, sys.stderr), file=sys.stderr)
+        decisions.print_advice(name, operations.waiting_requests(client, name))

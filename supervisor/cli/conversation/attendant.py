@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
-import click
-
 from ...client import letters, operations
 from ...client.reconnect import await_daemon, revive
 from ...client.transport import Json, TimedOutError
@@ -20,12 +18,13 @@ from ...client.work import (
     refuse_own_session,
 )
 from ...config.host_names import ANY_HOST, split
-from ...config.quantities import Duration
 from ...errors import LongwatchError, MissingError
 from ...wording import check_facts
 from ..connection import Client
 from ..doctor import logins
-from ..failures import INTERRUPTED, NEEDS_PERSON, TIMED_OUT, print_failure
+from ..failures import INTERRUPTED, NEEDS_PERSON, TIMED_OUT, fail, print_failure
+from ..options import setting_options
+from ..options.script_options import Attendance
 from ..output.printer import Printer
 from ..output.terminal import ending, note, print_json
 from . import decisions, exchange, session_choice
@@ -41,6 +40,7 @@ class Sent(NamedTuple):
 
     opened: session_choice.Opened
     message_id: str
+    earlier: Json | None = None  # This is its receipt, if its id was used before.
 
     @property
     def session(self) -> str:
@@ -87,39 +87,36 @@ class Sent(NamedTuple):
 class Attendant:
     """Owns what a command prints of one message, and its exit status."""
 
-    def __init__(self, client: Client, *, no_input: bool, detach: bool, as_json: bool) -> None:
+    def __init__(self, client: Client, attendance: Attendance, wanted: Json) -> None:
         self.client, self.printer = client, Printer()
-        self.sent: Sent | None = None  # The command sets this just before it sends.
-        self._no_input, self._detach, self._as_json = no_input, detach, as_json
+        self.sent: Sent | None = None  # This is set just before the command sends.
+        self.ready: Json = {}  # This is what the daemon says of itself.
+        self._wanted = wanted
+        _, self._no_input, self._detach, self._as_json = attendance
         client.teller = self.printer.aside
 
-    def earlier_receipt(self, session: str, message_id: str | None) -> Json | None:
+    def prepare(self, opened: session_choice.Opened, message_id: str | None) -> Sent:
         """It refuses a new message that nobody could wait for."""
+        session = opened.snapshot["id"]
         earlier = exchange.earlier_receipt(self.client, session, message_id) if message_id else None
         if not (self._detach or earlier):
             refuse_own_session(self.client, session, "; nothing was sent, so use --detach")
-        return earlier
+        self.sent = Sent(opened, message_id or operations.new_message_id(), earlier)
+        return self.sent
 
     def see_to(
-        self,
-        ready: Json,
-        before: Json,
-        receipt: Json,
-        *,
-        is_earlier: bool,
-        wanted: Json,
-        steer: bool = False,
-        until: Json | None = None,
+        self, before: Json, receipt: Json, *, steer: bool = False, until: Json | None = None
     ) -> None:
         """Follow the accepted message. `before` is its session's snapshot without it."""
-        client, session = self.client, before["id"]
+        assert self.sent
+        client, session, is_earlier = self.client, before["id"], bool(self.sent.earlier)
         if receipt["replayed"]:
             exchange.explain_replay(receipt)
         elif receipt["status"] == "kept" and self._detach:
             note(f"it is kept for {split(session)[0]}; {OUTBOX_ADVICE}")
         elif not split(session)[0]:
-            logins.warn_of_differences(client, ready, before)
-        if is_earlier and wanted:
+            logins.warn_of_differences(client, self.ready, before)
+        if is_earlier and self._wanted:
             note("a replay changes no settings")
         if self._detach:
             return self._leave(session, receipt)
@@ -129,10 +126,7 @@ class Attendant:
         if not receipt["replayed"] and receipt["status"] != "kept":
             exchange.explain_wait(client, before, steer=steer)
         events = work.events() if is_earlier else work.events_after(before["cursor"])
-        live = None if self._as_json or is_earlier else self.printer
-        exchange.see_through(client, work, events, live, no_input=self._no_input)
-        self.sent = None  # Nothing is left to call off.
-        self._conclude(work, receipt, until, is_earlier=is_earlier)
+        self._follow(work, events, receipt, until, is_earlier=is_earlier)
 
     def see_to_letter(self, letter: Json, until: Json | None) -> None:
         """Follow a message that has gone to the fleet's server, and not yet to its session."""
@@ -150,19 +144,25 @@ class Attendant:
         work = Work(client, letter["session"], receipt["id"], text_differs=receipt["text_differs"])
         work.await_arrival()
         note(f"session {work.session}")
-        # A quick agent may have answered before we looked, and that answer is shown too.
-        events = (event | {"is_stored": False} for event in work.events())
-        live = None if self._as_json else self.printer
-        exchange.see_through(client, work, events, live, no_input=self._no_input)
-        self.sent = None  # Nothing is left to call off.
-        self._conclude(work, receipt, until, is_earlier=False)
+        self._follow(work, exchange.as_if_live(work), receipt, until, is_earlier=False)
 
     def _leave(self, session: str, receipt: Json) -> None:
         print_json({"session": session, **receipt}) if self._as_json else print(session)
         if receipt["text_differs"]:
-            _fail(f"{OTHER_TEXT}; {ID_ADVICE}")
+            fail(f"{OTHER_TEXT}; {ID_ADVICE}")
 
-    def _conclude(self, work: Work, receipt: Json, until: Json | None, *, is_earlier: bool) -> None:
+    def _follow(
+        self,
+        work: Work,
+        events: Iterator[Json],
+        receipt: Json,
+        until: Json | None,
+        *,
+        is_earlier: bool,
+    ) -> None:
+        live = None if self._as_json or is_earlier else self.printer
+        exchange.see_through(self.client, work, events, live, no_input=self._no_input)
+        self.sent = None  # Nothing is left to call off.
         if self._as_json:
             replay = {key: receipt[key] for key in ("replayed", "text_differs")}
             replay["check_differs"] = bool(_other_check(work, until))
@@ -176,23 +176,16 @@ class Attendant:
         if not is_earlier and work.last_turn:
             exchange.mention_what_is_left(self.client, work)
         if failure := ending(_ending(work, receipt, until)):
-            _fail(failure)
-
-
-def _fail(problem: str) -> NoReturn:
-    """The problem is shown and not raised, because with --json there is only one document."""
-    click.ClickException(problem).show()
-    sys.exit(1)
+            fail(failure)
 
 
 @contextlib.contextmanager
-def attending(
-    client: Client, timeout: Duration | None, *, no_input: bool, detach: bool, as_json: bool
-) -> Iterator[Attendant]:
-    """Within this, Ctrl-C and the time limit call off the attendant's message."""
-    client = client.within(timeout)
-    attendant = Attendant(client, no_input=no_input, detach=detach, as_json=as_json)
+def attending(client: Client, attendance: Attendance, wanted: Json) -> Iterator[Attendant]:
+    """Within this there is a daemon, and Ctrl-C and the time limit call off the message."""
+    client, as_json = client.within(attendance.timeout), attendance.as_json
+    attendant = Attendant(client, attendance, wanted)
     try:
+        attendant.ready = setting_options.ensure_daemon_for(client, wanted)
         yield attendant
     except KeyboardInterrupt:
         if not (sent := attendant.sent):
@@ -208,7 +201,7 @@ def attending(
         attendant.printer.end_line()
         sent = attendant.sent
         outcome = sent.call_off(client, is_timeout=True) if sent else "nothing was sent"
-        problem = f"timed out after {timeout}; {outcome}"
+        problem = f"timed out after {attendance.timeout}; {outcome}"
         if as_json:
             print_failure(TimedOutError.code, problem, **(sent.names if sent else {}))
         note(problem)
@@ -229,8 +222,7 @@ def _leave_waiting(
     is_queued = bool(receipt and receipt["status"] == "queued")
     if as_json:
         print_failure(needed.code, str(needed), **sent.names, approvals=approvals, queued=is_queued)
-    for approval in approvals:
-        print(decisions.how_to_decide(sent.session, approval, sys.stderr), file=sys.stderr)
+    decisions.print_advice(sent.session, approvals)
     wait = f"`longwatch wait {sent.session}`"
     if is_queued:
         cancel = f"longwatch stop {sent.session} --message {shlex.quote(sent.message_id)}"

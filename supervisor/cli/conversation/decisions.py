@@ -1,5 +1,7 @@
 """Puts an approval or a question to the person at the terminal."""
 
+import sys
+from collections.abc import Iterable
 from typing import IO
 
 from ...client.transport import Json
@@ -21,6 +23,11 @@ def how_to_decide(session: str, approval: Json, screen: IO[str] | None = None) -
     where = f"{session} {approval['id']}"
     advice = f"Run `longwatch approve {where}{answers}` or `longwatch deny {where}`."
     return f"{describe(approval, screen)}\n{advice}"
+
+
+def print_advice(session: str, approvals: Iterable[Json]) -> None:
+    for approval in approvals:
+        print(how_to_decide(session, approval, sys.stderr), file=sys.stderr, flush=True)
 
 
 def choose(question: Json, typed: str) -> str:

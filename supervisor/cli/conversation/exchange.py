@@ -95,6 +95,11 @@ def delays(client: Client, session: str) -> Iterator[str]:
     yield f"every agent is busy; number {now['place']} in line"
 
 
+def as_if_live(work: Work) -> Iterator[Json]:
+    """A quick agent may have answered before we looked, and that answer is shown too."""
+    return (event | {"is_stored": False} for event in work.events())
+
+
 def see_through(
     client: Client, work: Work, events: Iterator[Json], printer: Printer | None, *, no_input: bool
 ) -> None:

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 
 from ...client import letters
-from ...client.placement import Placement
 from ...client.reconnect import counting_attempts, retrying
 from ...client.transport import ApiError, Json, host_path
 from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, HostDownError, UnavailableError
 from ..connection import Client
-from ..inputs import directory_on
 from . import exchange
 from .attendant import Attendant, Sent
-from .session_choice import Opened
+from .session_choice import Choice, Opened
 
 
 def is_needed(client: Client, name: str) -> bool:
@@ -33,31 +31,19 @@ def is_needed(client: Client, name: str) -> bool:
 
 
 def post(
-    attendant: Attendant,
-    name: str,
-    message: Json,
-    attach: Sequence[str],
-    *,
-    provider: str | None,
-    cwd: str | None,
-    project: str | None,
-    placement: Placement,
-    wanted: Json,
-    is_new: bool,
+    attendant: Attendant, name: str, choice: Choice, message: Json, attach: Sequence[str]
 ) -> None:
-    """With `is_new`, nobody has chosen the name, so no session has it."""
     client, (host, own) = attendant.client, split(name)
-    if host == ANY_HOST and (cwd or not project):
+    if host == ANY_HOST and (choice.cwd or not choice.project):
         raise BadRequestError("--host any needs --project, since directories differ between hosts")
-    if cwd or (is_new and not project):
-        cwd = directory_on(host, cwd)
-    session = {"id": own, "provider": provider, "cwd": cwd, "project": project, "settings": wanted}
+    # If nobody has chosen the name, no session has it.
+    session = {"id": own} | choice.fields(host, may_exist=choice.session is not None)
     message = message | {
         "source": client.source,
         "attachments": exchange.upload(client, None, attach),
     }
     attendant.sent = Sent(Opened({"id": name}, is_new=False), message["id"])
-    body = {"host": host, "session": session | placement._asdict(), "message": message}
+    body = {"host": host, "session": session, "message": message}
 
     def attempt(is_repeat: bool) -> Json:
         letter = client.post(letters.OUTBOX, **body)

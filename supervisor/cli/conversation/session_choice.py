@@ -4,21 +4,92 @@ import contextlib
 import os
 from typing import NamedTuple
 
+import click
+
 from ...client import operations
 from ...client.placement import Placement, origin_of, refuse_another, refuse_another_repository
 from ...client.reconnect import read, retrying
 from ...client.transport import ApiError, Json, host_path, session_path
 from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, ConflictError, LongwatchError, MissingError
+from ...wording.text import plural
 from ..connection import Client
+from ..group import (
+    complete_session,
+    cwd_option,
+    exact_option,
+    gathered,
+    provider_option,
+    warn_if_empty,
+)
 from ..inputs import directory_on
 from ..options import setting_options
-from ..options.worktree_options import is_elsewhere
+from ..options.worktree_options import is_elsewhere, worktree_options
 from ..output.terminal import note
 from ..session_names import Caution, NoSuchSessionError, listed
 
+COMMIT_CHARS = 12
 # Whatever anyone does with a session changes one of these.
 _SIGNS_OF_USE = ("created_at", "state", "cursor", "title", "agent", "agents")
+
+
+class Choice(NamedTuple):
+    """What a command's flags say of the session that it is to work in."""
+
+    session: str | None
+    host: str | None
+    provider: str | None
+    cwd: str | None
+    project: str | None
+    placement: Placement
+    wanted: Json
+
+    def on_host(self, session: str | None) -> str | None:
+        """The name with its host. With no session it is `HOST:`, which asks for a new one."""
+        if self.host == "":  # An unset shell variable must not start the work here.
+            raise click.UsageError("--host is empty")
+        if self.host is None:
+            return session
+        named, own = split(session or "")
+        if named not in ("", self.host):
+            raise click.UsageError(f"the session is on {named}, and not on --host {self.host}")
+        return f"{self.host}:{own}"
+
+    def fields(self, host: str, *, may_exist: bool = False) -> Json:
+        """The API's fields for a new session on that host. One that may exist needs no place."""
+        has_directory = self.cwd or not (self.project or may_exist)
+        return self.placement._asdict() | {
+            "provider": self.provider,
+            "cwd": directory_on(host, self.cwd) if has_directory else None,
+            "project": self.project,
+            "settings": self.wanted,
+        }
+
+
+options = gathered(
+    "choice",
+    lambda take: Choice(*map(take, Choice._fields)),
+    click.option(
+        "-s",
+        "--session",
+        metavar="SESSION",
+        shell_complete=complete_session,
+        help="Go on with this session, or make it. It may be abbreviated.",
+    ),
+    exact_option,
+    click.option(
+        "--host",
+        metavar="NAME",
+        help="The host of the fleet that the session is on, or `any` for one that has room.",
+    ),
+    provider_option,
+    cwd_option,
+    click.option(
+        "-p", "--project", metavar="NAME", callback=warn_if_empty, help="As named in the config."
+    ),
+    worktree_options,
+    setting_options.options,
+)
 
 
 class Opened(NamedTuple):
@@ -34,18 +105,11 @@ def session_for_message(message_id: str) -> str:
 
 
 def find_or_make(
-    client: Client,
-    name: str | None,
-    provider: str | None,
-    cwd: str | None,
-    project: str | None,
-    wanted: Json,
-    placement: Placement,
-    caution: Caution = Caution.CHANGING,
+    client: Client, name: str | None, choice: Choice, caution: Caution = Caution.CHANGING
 ) -> Opened:
     """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
-    if placement.is_worktree:  # Whoever asks for a worktree is naming a task, and not abbreviating.
+    if choice.placement.is_worktree:  # Whoever asks for one is naming a task, and not abbreviating.
         caution = Caution.EXACT
     host, own = split(name or "")
     if host == ANY_HOST and not own:
@@ -54,22 +118,13 @@ def find_or_make(
         assert name is not None
         try:
             whole = retrying(client, lambda: client.resolve(name, caution))
-            return _existing(client, whole, cwd, project, placement)
+            return _existing(client, whole, choice)
         except NoSuchSessionError as error:
             longer = error.longer
-            if host and not (cwd or project):
+            if host and not (choice.cwd or choice.project):
                 raise MissingError(f"{error}; a new one needs --project or --cwd") from None
-    where = directory_on(host, cwd) if cwd or not project else None
     try:
-        made = operations.create(
-            client,
-            name,
-            provider=provider,
-            cwd=where,
-            project=project,
-            settings=wanted or None,
-            **placement._asdict(),
-        )
+        made = operations.create(client, name, **choice.fields(host))
     except ApiError as error:
         if (
             not (name and own)
@@ -77,7 +132,7 @@ def find_or_make(
             or name not in client.session_ids(name, 1)
         ):
             raise
-        return _existing(client, name, cwd, project, placement)  # Someone else made it meanwhile.
+        return _existing(client, name, choice)  # Someone else made it meanwhile.
     if longer:
         note(f"{name} is a new session; if you meant {listed(longer)}, type the whole id")
     return Opened(made, is_new=True)
@@ -105,6 +160,23 @@ def adjusted(client: Client, opened: Opened, provider: str | None, wanted: Json)
     return after
 
 
+def introduce(client: Client, opened: Opened) -> None:
+    """Say what a new session's worktree holds, if it has one."""
+    summary = opened.snapshot
+    if not (opened.is_new and summary["branch"]):
+        return
+    with contextlib.suppress(ApiError):  # The work is under way, and matters more.
+        origin = origin_of(client, summary["id"])
+        commit, base = origin["base_commit"][:COMMIT_CHARS], summary["base"]
+        start = f"commit {commit}" if base == commit else f"{base} at {commit}"
+        note(f"made the branch {summary['branch']} from {start}")
+        if count := origin["uncommitted"]:
+            note(
+                f"warning: {summary['repository']} has uncommitted changes in "
+                f"{plural(count, 'path')}, which the worktree does not have"
+            )
+
+
 def remove_if_unused(client: Client, opened: Opened) -> bool:
     """Remove a session that this command made, unless someone has used it since."""
     if not opened.is_new:
@@ -118,9 +190,8 @@ def remove_if_unused(client: Client, opened: Opened) -> bool:
     return False
 
 
-def _existing(
-    client: Client, name: str, cwd: str | None, project: str | None, placement: Placement
-) -> Opened:
+def _existing(client: Client, name: str, choice: Choice) -> Opened:
+    cwd, project, placement = choice.cwd, choice.project, choice.placement
     snapshot = read(client, session_path(name))
     refuse_another(client, snapshot, placement)
     host = split(name)[0]

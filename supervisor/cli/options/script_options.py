@@ -1,13 +1,12 @@
 """The flags for work that nobody watches: a check, a time limit, and not waiting for a person."""
 
-import functools
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from ...config.quantities import Duration
+from ..group import Take, gathered, json_option
 from ..inputs import typed_text
 from ..output.terminal import note
 
@@ -34,19 +33,54 @@ timeout_option = click.option(
 no_input_option = click.option(
     "--no-input", is_flag=True, help="Exit with status 3 as soon as a person is needed."
 )
-detach_option = click.option(
-    "--detach", is_flag=True, help="Print the session's id, and do not wait."
+
+
+class Attendance(NamedTuple):
+    """How a command stays with the message that it sends."""
+
+    timeout: Duration | None
+    no_input: bool
+    detach: bool
+    as_json: bool
+
+
+def _attendance(take: Take) -> Attendance:
+    given = Attendance(*map(take, Attendance._fields))
+    if given.detach and given.timeout:
+        raise click.UsageError("with --detach, nothing stays to keep a --timeout")
+    if given.detach and given.no_input:
+        note("warning: --no-input is ignored, because of --detach; `longwatch wait` takes it")
+    return given
+
+
+attendance_options = gathered(
+    "attendance",
+    _attendance,
+    timeout_option,
+    no_input_option,
+    click.option("--detach", is_flag=True, help="Print the session's id, and do not wait."),
+    json_option,
 )
 
 
-def check_detach(detach: bool, timeout: Duration | None, no_input: bool) -> None:
-    if detach and timeout:
-        raise click.UsageError("with --detach, nothing stays to keep a --timeout")
-    if detach and no_input:
-        note("warning: --no-input is ignored, because of --detach; `longwatch wait` takes it")
+def _until(take: Take) -> dict[str, Any] | None:
+    """The check in the API's form, or None."""
+    command, rounds, limit = take("until"), take("rounds"), take("check_timeout")
+    if command is None:
+        if rounds or limit:
+            raise click.UsageError(f"{'--rounds' if rounds else '--check-timeout'} needs --until")
+        return None
+    if not command.strip():  # An unset shell variable must not turn into a check that passes.
+        raise click.UsageError("--until is empty; give the command that must pass")
+    if limit and limit > LONGEST_CHECK:
+        raise click.UsageError(f"--check-timeout may be at most {LONGEST_CHECK}")
+    given = {"command": typed_text(command, "--until"), "rounds": rounds, "timeout": limit}
+    return {name: value for name, value in given.items() if value is not None}
 
 
-_CHECK_OPTIONS = (
+check_options = gathered(
+    "until",
+    _until,
     click.option(
         "--until",
         metavar="COMMAND",
@@ -65,30 +99,3 @@ _CHECK_OPTIONS = (
         help="The time limit of one check. Default: 30m.",
     ),
 )
-
-
-def check_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --until and its flags. The command gets them as `until`, in the API's form, or None."""
-
-    @functools.wraps(command)
-    def gathered(*arguments: Any, **flags: Any) -> None:
-        until = _until(flags.pop("until"), flags.pop("rounds"), flags.pop("check_timeout"))
-        command(*arguments, until=until, **flags)
-
-    decorated: Callable[..., None] = gathered
-    for option in reversed(_CHECK_OPTIONS):
-        decorated = option(decorated)
-    return decorated
-
-
-def _until(command: str | None, rounds: int | None, limit: float | None) -> dict[str, Any] | None:
-    if command is None:
-        if rounds or limit:
-            raise click.UsageError(f"{'--rounds' if rounds else '--check-timeout'} needs --until")
-        return None
-    if not command.strip():  # An unset shell variable must not turn into a check that passes.
-        raise click.UsageError("--until is empty; give the command that must pass")
-    if limit and limit > LONGEST_CHECK:
-        raise click.UsageError(f"--check-timeout may be at most {LONGEST_CHECK}")
-    given = {"command": typed_text(command, "--until"), "rounds": rounds, "timeout": limit}
-    return {name: value for name, value in given.items() if value is not None}

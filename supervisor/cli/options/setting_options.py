@@ -1,10 +1,8 @@
 """A session's own settings: their flags, and how they read. No variable's value is ever shown."""
 
-import functools
 import os
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import click
 
@@ -12,7 +10,7 @@ from ...client.autostart import ensure_daemon
 from ...client.transport import Json, session_path
 from ...config.session_settings import SETTINGS, Setting
 from ..connection import Client
-from ..group import warn_if_empty
+from ..group import Decorator, Take, gathered, warn_if_empty
 from ..output import summary_text
 from ..output.terminal import note
 
@@ -43,7 +41,7 @@ def _variables(ctx: click.Context, _: click.Parameter, given: Sequence[str]) -> 
     return variables
 
 
-def _option(setting: Setting) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _option(setting: Setting) -> Decorator:
     flag = setting.name.replace("_", "-")
     if setting.kind is bool:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=setting.help)
@@ -54,7 +52,14 @@ def _option(setting: Setting) -> Callable[[Callable[..., None]], Callable[..., N
     )
 
 
-_OPTIONS = (
+def _wanted(take: Take) -> Json:
+    """The settings that were given, in the API's form."""
+    return {name: value for name in (*SETTINGS, "env") if (value := take(name)) or value is False}
+
+
+options = gathered(
+    "wanted",
+    _wanted,
     *map(_option, SETTINGS.values()),
     click.option(
         "--env",
@@ -64,24 +69,6 @@ _OPTIONS = (
         help="A variable for this session only. A bare NAME takes your value. May be repeated.",
     ),
 )
-
-
-def options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags. The command gets those that were given as `wanted`, in the API's form."""
-
-    @functools.wraps(command)
-    def gathered(*arguments: Any, **flags: Any) -> None:
-        wanted = {
-            name: value
-            for name in (*SETTINGS, "env")
-            if (value := flags.pop(name)) or value is False
-        }
-        command(*arguments, wanted=wanted, **flags)
-
-    decorated: Callable[..., None] = gathered
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
 
 
 def ensure_daemon_for(client: Client, wanted: Json) -> Json:
