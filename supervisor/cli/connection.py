@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..client import letters
 from ..client.autostart import ensure_daemon
@@ -10,6 +11,10 @@ from ..config.host_names import ANY_HOST, split
 from ..errors import MissingError
 from .output.terminal import note
 from .session_names import Caution, choose_session
+
+if TYPE_CHECKING:  # These are slow to load, so only a command that needs one imports it.
+    from ..config.keys import Config
+    from .offline.stored_sessions import StoredSessions
 
 SLOW_ANSWER = "asking what the agents offer; the first time, that can take a minute"
 FIRST_MATCHES = 6
@@ -29,6 +34,18 @@ class Client(Transport):
         if sys.stderr.isatty():
             note(SLOW_ANSWER)
 
+    def load_config(self) -> "Config":
+        from ..config.loader import load_config
+
+        return load_config(self.config_name)
+
+    @property
+    def stored(self) -> "StoredSessions":
+        """What can be read of the sessions when no daemon runs."""
+        from .offline.stored_sessions import StoredSessions
+
+        return StoredSessions(self.config_file.state_dir, self.caution)
+
     def session_ids(self, prefix: str, limit: int) -> list[str]:
         host, own = split(prefix)
         page = self.get(host_path(host, "sessions"), prefix=own, limit=limit, include_archived=True)
@@ -37,14 +54,16 @@ class Client(Transport):
     def caution(self, usual: Caution) -> Caution:
         return Caution.EXACT if self.exact else usual
 
+    def resolve_to_change(self, prefix: str) -> str:
+        """For a command that changes a session, which only a daemon can do."""
+        ensure_daemon(self)
+        return self.resolve(prefix, Caution.CHANGING)
+
     def resolve_at_work(self, prefix: str) -> str:
         """For a command that acts on a session's work, which may have outlived the daemon."""
         if not self.is_running():
-            from .offline import stored_sessions
-
-            state_dir = self.config_file.state_dir
-            prefix = stored_sessions.resolve(state_dir, prefix, self.caution(Caution.CHANGING))
-            if stored_sessions.is_unfinished(state_dir, prefix):
+            prefix = self.stored.resolve(prefix, Caution.CHANGING)
+            if self.stored.is_unfinished(prefix):
                 ensure_daemon(self)
         return self.resolve(prefix, Caution.CHANGING)
 

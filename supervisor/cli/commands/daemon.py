@@ -58,11 +58,10 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
     """Run the daemon in the foreground."""
     with quick_imports():
         from ...daemon import lifecycle
-    from ...config.loader import load_config
     from ...daemon.lock import INHERITED, DaemonRunningError
     from ...processes.environment import pass_to_git
 
-    config = load_config(client.config_name)
+    config = client.load_config()
     if check:
         print(config.state_dir)
         return
@@ -98,9 +97,7 @@ def status(client: Client, as_json: bool) -> None:
     try:
         report = client.get("/v1/status")
     except NotRunningError:
-        from ...config.loader import load_config
-
-        load_config(client.config_name)  # a mistake in it may be why
+        client.load_config()  # a mistake in it may be why
         raise
     if client.has_stale_config(client.get("/v1/ready")):
         note(STALE_CONFIG)
@@ -180,11 +177,10 @@ def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> 
 
     from longwatch.store import Layout
 
-    from ...config.loader import load_config
     from ...daemon.lock import is_held
     from ...daemon.state_files import check
 
-    layout = Layout(directory or load_config(client.config_name).state_dir)
+    layout = Layout(directory or client.load_config().state_dir)
     if not layout.root.is_dir():
         raise LongwatchError(f"there is no state directory at {layout.root}")
     findings = []

@@ -17,7 +17,6 @@ from ..group import json_option, session_argument
 from ..output import diff_text
 from ..output.pager import page
 from ..output.terminal import note, print_json, print_table
-from ..session_names import Caution
 
 CUT_FILES_NAMED = 20
 
@@ -135,10 +134,7 @@ def print_path(client: Client, session: str) -> None:
     if client.is_running():
         summary = client.get(session_path(client.resolve(session)))
     else:
-        from ..offline import stored_sessions
-
-        caution = client.caution(Caution.LOOKING)
-        summary = stored_sessions.session(client.config_file.state_dir, session, caution)
+        summary = client.stored.summary(session)
     directory = summary["cwd"]
     if not directory:
         raise ConflictError(summary["error"] or f"session {summary['id']} has no directory")

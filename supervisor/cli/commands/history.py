@@ -27,7 +27,6 @@ from ..group import (
 )
 from ..inputs import typed_text, working_directory
 from ..output.terminal import age, note, print_json, print_table, styled
-from ..session_names import Caution
 from .hosts import all_hosts_option, mention_silence, require_control
 
 SUFFIXES = {".json": "json", ".html": "html", ".htm": "html"}
@@ -55,13 +54,7 @@ _filters = together(
 def _session_filter(client: Client, name: str) -> str:
     """Strict, since a report does not show whose figures it has. A missing session has none."""
     try:
-        if client.is_running():
-            return client.resolve(name, Caution.LOOKING)
-        from ..offline import stored_sessions
-
-        return stored_sessions.resolve(
-            client.config_file.state_dir, name, client.caution(Caution.LOOKING)
-        )
+        return client.resolve(name) if client.is_running() else client.stored.resolve(name)
     except MissingError as error:
         note(str(error))
         return name
@@ -194,18 +187,13 @@ def _cost(row: Json) -> str:
 def export(client: Client, session: str, kind: str | None, output: str | None) -> None:
     """Write a session's finished turns as Markdown, JSON, or one HTML page."""
     from ...render.export import FORMATS
-    from ..offline import stored_sessions
 
     if client.is_running():
         summary = client.get(session_path(client.resolve(session)))
         turns = client.pages(session_path(summary["id"], "turns"), "turns", limit=1000)
     else:
-        summary = stored_sessions.session(
-            client.config_file.state_dir, session, client.caution(Caution.LOOKING)
-        )
-        turns = stored_sessions.turns(
-            client.config_file.state_dir, summary["id"], newest_first=False
-        )
+        summary = client.stored.summary(session)
+        turns = client.stored.turns(summary["id"], newest_first=False)
     kept = ("id", "title", "project", "provider", "cwd", "created_at", "usage")
     kind = kind or SUFFIXES.get(Path(output or "").suffix.lower())
     pieces = FORMATS[kind if kind in FORMATS else "markdown"]({k: summary[k] for k in kept}, turns)
@@ -236,9 +224,7 @@ def import_wick(client: Client, directory: Path, cwd: str, dry_run: bool, as_jso
     from longwatch.store import Layout
     from longwatch.store.wick.importer import find_sessions, import_session
 
-    from ...config.loader import load_config
-
-    config = load_config(client.config_name)
+    config = client.load_config()
     layout = Layout(config.state_dir)
     providers = {name: provider.type for name, provider in config.providers.items()}
     if not (found := list(find_sessions(directory))):

@@ -4,7 +4,6 @@ import shlex
 
 import click
 
-from ...client.autostart import ensure_daemon
 from ...client.operations import new_message_id
 from ...client.reconnect import read, retrying
 from ...client.transport import Json, session_path
@@ -20,7 +19,6 @@ from ..options.worktree_options import is_elsewhere
 from ..output.diff_text import totals_text
 from ..output.printer import Printer
 from ..output.terminal import ending, note, print_json
-from ..session_names import Caution
 
 
 @click.command()
@@ -70,8 +68,7 @@ def land(
         raise click.UsageError("--keep takes PATH=session or PATH=base")
     texts = [read_stdin("the message") if each == "-" else typed_text(each) for each in paragraphs]
     message = "\n\n".join(texts) if texts else None
-    ensure_daemon(client)
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_to_change(session)
     summary, host = read(client, session_path(session)), split(session)[0]
     if summary["branch"] and (host or is_elsewhere(summary)):
         note(f"session {session} is of the repository {qualified(host, summary['repository'])}")

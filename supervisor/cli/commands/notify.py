@@ -28,10 +28,9 @@ def test(client: Client, name: str | None, as_json: bool) -> None:
         return
     import trio
 
-    from ...config.loader import load_config
     from ...daemon.notify_trials import try_targets
 
-    checks = trio.run(try_targets, load_config(client.config_name), name)
+    checks = trio.run(try_targets, client.load_config(), name)
     if is_running:
         note("the daemon has an older config, so this was sent from here; run `longwatch restart`")
     report_checks(checks, as_json)

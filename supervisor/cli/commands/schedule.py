@@ -233,10 +233,9 @@ def _find(client: Client, path: str) -> Json | None:
 def _listing(client: Client, name: str | None) -> Json:
     if client.is_running():
         return client.get("/v1/schedules" if name is None else _path(name))
-    from ...config.loader import load_config
     from ..offline import stored_schedules
 
-    config = load_config(client.config_name)
+    config = client.load_config()
     note("no daemon is running, so no run starts; this is what is stored")
     if name is None:
         return {"schedules": stored_schedules.list_all(config)}

@@ -34,7 +34,6 @@ def install(client: Client, no_start: bool) -> None:
     Run it again after changing those, or moving longwatch, a CLI or node. Running turns go on.
     """
     from ...client import systemd_units
-    from ...config.loader import load_config
     from ..doctor import service_environment
 
     if client.is_an_agents:
@@ -42,7 +41,7 @@ def install(client: Client, no_start: bool) -> None:
             "an agent's own process (LONGWATCH_RUN is set) cannot install the service, since every "
             "session would get its paths and login settings; run this in your own shell"
         )
-    config = load_config(client.config_name)
+    config = client.load_config()
     environment = service_environment.from_shell(config)
     command, state_dir = own_command(config.path), client.config_file.state_dir
     texts = {
@@ -159,10 +158,9 @@ def check(client: Client, as_json: bool) -> None:
     """Test the tokens and scopes, and name what is missing."""
     import trio
 
-    from ...config.loader import load_config
     from ...slack import setup
 
-    if not (settings := load_config(client.config_name).slack):
+    if not (settings := client.load_config().slack):
         raise LongwatchError("the config has no [slack] table; see docs/slack.md")
 
     async def collect() -> list[Check]:

@@ -66,11 +66,8 @@ def ls(
             if not (after := page["next"]):
                 break
     else:
-        from ...config.loader import load_config
-        from ..offline import stored_sessions
-
-        load_config(client.config_name)  # a misspelt state_dir must not look like no sessions
-        page = stored_sessions.sessions(client.config_file.state_dir, filters, room, after)
+        client.load_config()  # a misspelt state_dir must not look like no sessions
+        page = client.stored.page(filters, room, after)
         sessions, after = page["sessions"], page["next"]
         note("no daemon is running; this is what is stored")
         if any(session.get("unfinished") for session in sessions):
@@ -95,10 +92,7 @@ def ls(
 def _has_archived(client: Client) -> bool:
     if client.is_running():
         return bool(client.get("/v1/sessions", archived=True, limit=1)["sessions"])
-    from ..offline import stored_sessions
-
-    page = stored_sessions.sessions(client.config_file.state_dir, {"archived": True}, 1, None)
-    return bool(page["sessions"])
+    return bool(client.stored.page({"archived": True}, 1, None)["sessions"])
 
 
 @click.command()
@@ -135,8 +129,7 @@ def agent(
 @click.pass_obj
 def reset(client: Client, session: str) -> None:
     """Make a session's agents forget the conversation. The stored turns stay."""
-    ensure_daemon(client)
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_to_change(session)
     client.post(session_path(session, "reset"))
     note(f"session {session} starts afresh")
 
@@ -149,8 +142,7 @@ def handoff(client: Client, session: str) -> None:
 
     Messages for the session wait until that screen is closed.
     """
-    ensure_daemon(client)
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_to_change(session)
     host, own = split(session)
     if host:
         raise UnsupportedError(
@@ -216,8 +208,7 @@ def adopt(
 @click.pass_obj
 def title(client: Client, session: str, words: tuple[str, ...]) -> None:
     """Set a session's title. With no WORDS, it is the first prompt again."""
-    ensure_daemon(client)
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_to_change(session)
     if not words and has_unread_stdin():
         note("warning: stdin was not read; a title is given as arguments")
     changed = client.patch(session_path(session), title=typed_text(" ".join(words)))

@@ -16,7 +16,6 @@ from ..output import summary_text
 from ..output.printer import Printer, draw_message
 from ..output.summary_text import PAGE, SCREENFUL
 from ..output.terminal import ending, note, print_json, styled, trace_line, usage_text
-from ..session_names import Caution
 
 
 @click.command()
@@ -43,15 +42,10 @@ def show(
         earlier = client.pages(path, "turns", page["next"], **query) if page["next"] else ()
         newest = _numbered(chain(page["turns"], earlier), page.get("answers_before"))
     else:
-        from ..offline import stored_sessions
-
-        snapshot = stored_sessions.session(
-            client.config_file.state_dir, session, client.caution(Caution.LOOKING)
-        )
-        snapshot |= stored_sessions.settings_of(client.config_name, snapshot)
-        state_dir, name = client.config_file.state_dir, snapshot["id"]
-        stored = stored_sessions.turns(state_dir, name, newest_first=True)
-        newest = _numbered(stored, stored_sessions.count_answers(state_dir, name))
+        snapshot = client.stored.summary(session)
+        snapshot |= client.stored.settings_of(client.config_name, snapshot)
+        stored = client.stored.turns(snapshot["id"], newest_first=True)
+        newest = _numbered(stored, client.stored.count_answers(snapshot["id"]))
     newest = islice((turn for turn in newest if role in (None, turn["role"])), skip, None)
     turns = list(islice(newest, last))[::-1]
     if next(newest, None):

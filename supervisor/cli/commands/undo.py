@@ -2,13 +2,11 @@
 
 import click
 
-from ...client.autostart import ensure_daemon
 from ...client.transport import session_path
 from ...wording.text import exact_line
 from ..connection import Client
 from ..group import session_argument
 from ..output.terminal import note, print_json
-from ..session_names import Caution
 
 
 @click.command()
@@ -26,8 +24,7 @@ def undo(client: Client, session: str, to: int | None, redo: bool, as_json: bool
     """Put a worktree's files back as they were before the last turn."""
     if redo and to is not None:
         raise click.UsageError("give --to or --redo, not both")
-    ensure_daemon(client)
-    session = client.resolve(session, Caution.CHANGING)
+    session = client.resolve_to_change(session)
     undone = client.patient(is_quiet=True).post(session_path(session, "undo"), to=to, redo=redo)
     if as_json:
         return print_json(undone)

@@ -110,10 +110,7 @@ def _finished_on_disk(client: Client, typed: Sequence[str], any_one: bool) -> Js
     """With no daemon, finished work needs none. Other work cannot end without one."""
     if client.is_running():
         return None
-    from ..offline import stored_sessions
-
-    state_dir, caution = client.config_file.state_dir, client.caution(Caution.WAITING)
-    stored = [stored_sessions.session(state_dir, name, caution) for name in dict.fromkeys(typed)]
+    stored = [client.stored.summary(name, Caution.WAITING) for name in dict.fromkeys(typed)]
     for session in stored:
         if session.get("unfinished"):
             session["state"] = "queued"

@@ -1,6 +1,6 @@
 """Reads sessions straight from disk when no daemon runs, so that looking starts no queued work."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -20,60 +20,58 @@ from ...sessions.faults import explain
 from ..session_names import Caution, choose_session
 
 
-def sessions(state_dir: Path, filters: Json, limit: int, after: str | None) -> Json:
-    layout, wanted = Layout(state_dir), msgspec.convert(filters, schemas.SessionFilter)
-    found = summaries.candidates(ListingCache(layout), wanted, {}, (), "recent", after or "")
-    page: Json = msgspec.to_builtins(summaries.session_page(layout, found, wanted, limit))
-    return page | {"sessions": [_marked(state_dir, summary) for summary in page["sessions"]]}
+class StoredSessions:
+    """The sessions of one state directory. `caution` is the client's, which knows of --exact."""
 
+    def __init__(self, state_dir: Path, caution: Callable[[Caution], Caution]) -> None:
+        self._layout, self._caution = Layout(state_dir), caution
 
-def resolve(state_dir: Path, prefix: str, caution: Caution) -> str:
-    matches = [name for name in Layout(state_dir).session_ids() if name.startswith(prefix)]
-    return choose_session(prefix, matches, caution)
+    def page(self, filters: Json, limit: int, after: str | None) -> Json:
+        layout, wanted = self._layout, msgspec.convert(filters, schemas.SessionFilter)
+        found = summaries.candidates(ListingCache(layout), wanted, {}, (), "recent", after or "")
+        page: Json = msgspec.to_builtins(summaries.session_page(layout, found, wanted, limit))
+        return page | {"sessions": [*map(self._marked, page["sessions"])]}
 
+    def resolve(self, prefix: str, caution: Caution = Caution.LOOKING) -> str:
+        matches = [name for name in self._layout.session_ids() if name.startswith(prefix)]
+        return choose_session(prefix, matches, self._caution(caution))
 
-def session(state_dir: Path, prefix: str, caution: Caution = Caution.LOOKING) -> Json:
-    name = resolve(state_dir, prefix, caution)
-    summary: Json | None = msgspec.to_builtins(summaries.stored_summary(Layout(state_dir), name))
-    if not summary:
+    def summary(self, prefix: str, caution: Caution = Caution.LOOKING) -> Json:
+        name = self.resolve(prefix, caution)
+        if summary := msgspec.to_builtins(summaries.stored_summary(self._layout, name)):
+            return self._marked(summary)
         raise DamagedError(f"session {name} lacks some of its files; `longwatch fsck` names them")
-    return _marked(state_dir, summary)
 
+    def _marked(self, summary: Json) -> Json:
+        """Only a daemon can tell what state its work is in, so `state` is left as idle."""
+        return summary | ({"unfinished": True} if self.is_unfinished(summary["id"]) else {})
 
-def _marked(state_dir: Path, summary: Json) -> Json:
-    """Only a daemon can tell what state its work is in, so `state` is left as idle."""
-    return summary | ({"unfinished": True} if is_unfinished(state_dir, summary["id"]) else {})
+    def settings_of(self, config_name: str | None, summary: Json) -> Json:
+        """The field that a snapshot would have, or nothing if it cannot be worked out."""
+        try:
+            config = load_config(config_name)
+            meta = catalog.read_meta(self._layout, summary["id"])
+        except (ConfigError, StoreError, OSError):
+            return {}
+        provider = settings.resolve(config, meta, summary["agent"], summary["provider"])
+        return {"settings": msgspec.to_builtins(summaries.shown_settings(meta, provider))}
 
+    def turns(self, name: str, *, newest_first: bool) -> Iterator[Json]:
+        read = history.backwards if newest_first else history.forwards
+        try:
+            for line in read(self._layout, name):
+                turn = turn_views.shown_turn(self._layout, name, line.record)
+                yield msgspec.json.decode(msgspec.json.encode(turn))
+        except (StoreError, OSError) as error:
+            raise explain(error) from None
 
-def settings_of(config_name: str | None, summary: Json) -> Json:
-    """The field that a snapshot would have, or nothing if it cannot be worked out."""
-    try:
-        config = load_config(config_name)
-        meta = catalog.read_meta(Layout(config.state_dir), summary["id"])
-    except (ConfigError, StoreError, OSError):
-        return {}
-    provider = settings.resolve(config, meta, summary["agent"], summary["provider"])
-    return {"settings": msgspec.to_builtins(summaries.shown_settings(meta, provider))}
+    def count_answers(self, name: str) -> int | None:
+        """None if they cannot be counted. The turns after the damage can still be shown."""
+        try:
+            return history.count_answers(self._layout, name)
+        except (StoreError, OSError):
+            return None
 
-
-def turns(state_dir: Path, name: str, *, newest_first: bool) -> Iterator[Json]:
-    layout = Layout(state_dir)
-    try:
-        for line in (history.backwards if newest_first else history.forwards)(layout, name):
-            turn = turn_views.shown_turn(layout, name, line.record)
-            yield msgspec.json.decode(msgspec.json.encode(turn))
-    except (StoreError, OSError) as error:
-        raise explain(error) from None
-
-
-def count_answers(state_dir: Path, name: str) -> int | None:
-    """None if they cannot be counted. The turns after the damage can still be shown."""
-    try:
-        return history.count_answers(Layout(state_dir), name)
-    except (StoreError, OSError):
-        return None
-
-
-def is_unfinished(state_dir: Path, name: str) -> bool:
-    """Whether a daemon would have something to do for the session."""
-    return Layout(state_dir).unfinished_mark(name).exists()
+    def is_unfinished(self, name: str) -> bool:
+        """Whether a daemon would have something to do for the session."""
+        return self._layout.unfinished_mark(name).exists()
