@@ -86,7 +86,7 @@ class Work:
         for turn in turns:
             # A stored answer is ours from its first word, though its message was not read.
             self._is_taken = self._is_taken or turn["role"] == "assistant"
-            for event in _events_of(turn):
+            for event in turn_facts.events_of(turn):
                 yield event | {"is_ours": self._take(event), "is_stored": True}
         if not self.is_over:
             self._end_if_held()
@@ -219,11 +219,3 @@ def call_off(
     while (outcome := retrying(client, attempt)) is None:
         time.sleep(client.time_left(0.01))
     return outcome
-
-
-def _events_of(turn: Json) -> Iterator[Json]:
-    if turn["role"] != "assistant":
-        yield {"type": "message", "turn": turn}
-        return
-    yield from turn_facts.replay(turn)
-    yield {"type": "turn", "turn": turn}

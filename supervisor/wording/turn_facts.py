@@ -36,6 +36,13 @@ def replay(turn: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield events[part]
 
 
+def events_of(turn: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A stored turn of any role, as a follower of its session got it."""
+    if is_answer := turn["role"] == "assistant":
+        yield from replay(turn)
+    yield {"type": "turn" if is_answer else "message", "turn": turn}
+
+
 def choice_line(event: dict[str, Any]) -> str:
     """For a `choice_changed` event."""
     setting = event.get("tool_name", "").replace("_", " ")

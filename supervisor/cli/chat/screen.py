@@ -20,7 +20,7 @@ from ...client.transport import ApiError, Json, session_path
 from ...errors import BadRequestError, LongwatchError, UnsupportedError
 from ...wording import check_facts
 from ...wording.text import one_line, plural, show_controls
-from ...wording.turn_facts import replay
+from ...wording.turn_facts import events_of
 from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
 from ..inputs import typed_text
@@ -182,7 +182,7 @@ class Chat:
         self._say(f"{plural(len(self._attachments), 'file')} will go with the next message")
 
     def _send(self, text: str, mode: str) -> None:
-        message_id, was_busy = os.urandom(8).hex(), self._is_busy
+        message_id, was_busy = operations.new_message_id(), self._is_busy
         self._unanswered.add(message_id)
         try:
             if not self._client.socket.exists():  # It was shut down, so it will not come back.
@@ -245,12 +245,8 @@ class Chat:
         path, end = session_path(self._id, "turns"), self._snapshot["cursor"].partition("-")[0]
         page = self._client.get(path, order="newest", limit=TURNS_RECALLED, after=end)
         for turn in reversed(page["turns"]):
-            if turn["role"] == "assistant":
-                for event in replay(turn):
-                    self._print(event)
-            self._print(
-                {"type": "turn" if turn["role"] == "assistant" else "message", "turn": turn}
-            )
+            for event in events_of(turn):
+                self._print(event)
             self._note_printed(turn)
 
     def _follow(self) -> None:

@@ -12,13 +12,13 @@ from ...client.transport import Json, OutdatedDaemonError
 from ...config.keys import Config
 from ...config.loader import load_config
 from ...config.locations import MEMBERSHIP
-from ...config.secrets import CREDENTIAL, read_secret
+from ...config.secrets import read_secret
 from ...errors import ConfigError, LongwatchError
 from ...processes import resources
 from ...wording.findings import Check
 from ..connection import Client
 from ..offline import stored_schedules
-from . import agent_checks, logins, service_environment
+from . import agent_checks, logins, secret_files, service_environment
 
 
 def examine(client: Client) -> Iterator[Check]:
@@ -60,7 +60,9 @@ def examine(client: Client) -> Iterator[Check]:
     yield from service_environment.compare(config, environment, whose, is_service=is_service)
     are_listed = bool(client.config_file.table.get("providers"))
     yield from agent_checks.examine(config, environment, are_listed=are_listed)
-    yield from _secrets(config)
+    for provider in config.providers.values():
+        for source in provider.env_files.values():
+            yield from secret_files.examine("secret", source, read_secret)
     yield from _projects(config, environment)
     yield from stored_schedules.examine(config)
     health = {part["name"]: part for part in status["health"]} if status else {}
@@ -121,21 +123,6 @@ def _state_directory(config: Config) -> Iterator[Check]:
         yield Check(name, "warning", f"{path} is open to other users", f"run `chmod 700 {path}`")
     else:
         yield Check(name, "ok", str(path) + ("" if nearest == path else " (not made yet)"))
-
-
-def _secrets(config: Config) -> Iterator[Check]:
-    for source in (
-        s for provider in config.providers.values() for s in provider.env_files.values()
-    ):
-        if not source.startswith(CREDENTIAL):  # only the service can see those
-            try:
-                read_secret(source)
-            except ConfigError as error:
-                yield Check("secret", "failed", str(error), "put the secret in that file")
-            else:
-                if os.stat(source).st_mode & 0o077:
-                    remedy = f"run `chmod 600 {source}`"
-                    yield Check("secret", "warning", f"{source} is open to other users", remedy)
 
 
 def _projects(config: Config, environment: dict[str, str]) -> Iterator[Check]:

@@ -10,9 +10,9 @@ from ...automation.notifications.commands import AppriseUrl
 from ...automation.notifications.notifier import make_target
 from ...automation.notifications.webhook import read_keys
 from ...config.keys import Config
-from ...config.secrets import CREDENTIAL
-from ...errors import ConfigError, TargetError
+from ...errors import TargetError
 from ...wording.findings import Check
+from . import secret_files
 
 
 def examine(config: Config, environment: Mapping[str, str]) -> Iterator[Check]:
@@ -36,13 +36,5 @@ def _examine_target(config: Config, name: str, path: str) -> Iterator[Check]:
             trio.run(target.check_url)
         except TargetError as error:
             yield Check(title, "failed", str(error), "see docs/notifications.md")
-    # Only the service can see a credential.
-    if (source := settings.secret_file) and not source.startswith(CREDENTIAL):
-        try:
-            read_keys(source)
-        except ConfigError as error:
-            yield Check(title, "failed", str(error), "put the secret in that file")
-        else:
-            if os.stat(source).st_mode & 0o077:
-                remedy = f"run `chmod 600 {source}`"
-                yield Check(title, "warning", f"{source} is open to other users", remedy)
+    if settings.secret_file:
+        yield from secret_files.examine(title, settings.secret_file, read_keys)

@@ -18,7 +18,7 @@ def draw(approval: Json, screen: IO[str] | None, verdict: str = "") -> str:
     if verdict or not lines:
         name = request_facts.name(approval)
         title = f"{verdict}: {name}" if verdict else f"{name} needs approval:"
-        lines.insert(0, _painted(title, "1;33", screen))
+        lines.insert(0, styled(title, "1;33", screen))
     return "\n".join([*lines, *_section_lines(approval, screen)])
 
 
@@ -29,7 +29,7 @@ def _question(question: Json) -> str:
 def _section_lines(approval: Json, screen: IO[str] | None) -> Iterator[str]:
     for section in request_facts.sections(approval):
         if section.kind == "risk":
-            yield _painted(f"Risk: {section.text}", "1;31", screen)
+            yield styled(f"Risk: {section.text}", "1;31", screen)
         elif section.kind == "directory":
             yield f"Directory: {section.text}"
         elif section.kind == "note":
@@ -41,13 +41,9 @@ def _section_lines(approval: Json, screen: IO[str] | None) -> Iterator[str]:
 def _body(section: Section, screen: IO[str] | None) -> list[str]:
     if section.kind == "diff":
         lines = request_facts.diff_lines(section.text)
-        return [_painted(line, _COLOURS[kind], screen) for kind, line in lines]
+        return [styled(line, _COLOURS[kind], screen) for kind, line in lines]
     if section.kind == "markdown" and screen and has_colour(screen):
         from . import markdown  # It takes long to import, and few requests are plans.
 
         return markdown.render_whole(section.text, len(INDENT)).split("\n")
     return section.text.split("\n")
-
-
-def _painted(text: str, code: str, screen: IO[str] | None) -> str:
-    return styled(text, code, screen) if screen and code else text

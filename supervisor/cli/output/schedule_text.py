@@ -1,6 +1,5 @@
 """How schedules and their runs read in the terminal. Times are in each schedule's own zone."""
 
-import sys
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -8,7 +7,7 @@ from ...client.transport import Json
 from ...config.quantities import Duration
 from ...wording.text import one_line, show_controls
 from . import summary_text
-from .terminal import LONGEST_CELL, age, print_table, styled, table_lines, terminal_columns
+from .terminal import LONGEST_CELL, age, print_table, terminal_columns
 
 HEADING = ("NAME", "STATE", "WHEN", "NEXT", "LAST", "SKIPPED", "MISSED", "TEXT")
 
@@ -55,13 +54,8 @@ def print_schedules(schedules: list[Json]) -> None:
     if not terminal_columns() and any(problems):
         rows = [[*row, problem] for row, problem in zip(rows, problems, strict=True)]
         print_table([*HEADING, "PROBLEM"], rows)
-        return
-    heading, *lines = table_lines(HEADING, rows)
-    print(styled(heading, "1", sys.stdout))
-    for line, problem in zip(lines, problems, strict=True):
-        print(line)
-        if problem:
-            print(styled(f"  {problem}", "33", sys.stdout))
+    else:
+        print_table(HEADING, rows, [[(problem, "33")] for problem in problems])
 
 
 def print_schedule(schedule: Json) -> None:

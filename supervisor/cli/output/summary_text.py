@@ -1,7 +1,6 @@
 """How a session's summary reads in `ls`, `show` and `status`."""
 
 import os
-import sys
 from collections.abc import Sequence
 
 from ...client.transport import Json
@@ -10,7 +9,7 @@ from ...config.session_settings import SETTINGS, shown_value
 from ...wording.text import one_line, plural
 from ...wording.turn_facts import held_advice
 from ...wording.work_facts import describe_work
-from .terminal import LONGEST_CELL, age, styled, table_lines, terminal_columns, usage_text
+from .terminal import LONGEST_CELL, Remarks, age, print_table, terminal_columns, usage_text
 
 PAGE = 1000
 SCREENFUL = 50
@@ -107,25 +106,21 @@ def print_sessions(sessions: list[Json]) -> None:
     """A terminal gets a problem or ongoing work below its row. A pipe gets them in the row."""
     rows = [*map(_cells, sessions)]
     columns = list(HEADING)
+    below: list[Remarks] = []
     if room := terminal_columns():
         for row, session in zip(rows, sessions, strict=True):
             # A worktree's own path is in the state directory, and tells a person nothing.
             where = session["project"] or session["repository"] or session["cwd"]
             row["WHERE"], row["BRANCH"] = _shortened(where), _shortened(row["BRANCH"])
             row["CHANGES"] = changes_text(session["changes"], is_short=True)
+            remarks = row["BACKGROUND"], row["CHECK"], held_text(session)
+            work = [(one_line(remark, LONGEST_CELL), "2") for remark in remarks]
+            below.append([(row["PROBLEM"], "33"), *work])
         columns = _make_fit(rows, room)
     else:
         extra = (*OCCASIONAL, *OF_WORKTREES)
         columns += [name for name in extra if any(row[name] for row in rows)]
-    heading, *lines = table_lines(columns, [[row[name] for name in columns] for row in rows])
-    print(styled(heading, "1", sys.stdout))
-    for line, row, session in zip(lines, rows, sessions, strict=True):
-        print(line)
-        if room and row["PROBLEM"]:
-            print(styled(f"  {row['PROBLEM']}", "33", sys.stdout))
-        remarks = row["BACKGROUND"], row["CHECK"], held_text(session)
-        for work in filter(None, remarks if room else ()):
-            print(styled(f"  {one_line(work, LONGEST_CELL)}", "2", sys.stdout))
+    print_table(columns, [[row[name] for name in columns] for row in rows], below)
 
 
 def _cells(session: Json) -> dict[str, str]:

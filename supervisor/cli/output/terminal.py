@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import IO, Any
 
 from ...wording import turn_facts
@@ -12,6 +13,8 @@ from ...wording.text import ACTIVE, one_line, plural, show_controls, tool_summar
 
 LONGEST_CELL = 300
 MAX_NOTE_CHARS = 2000  # A warning or a refusal often has its remedy at the end.
+
+Remarks = Sequence[tuple[str, str]]  # Each is a text, which may be empty, and its style.
 
 
 def prose(text: str) -> str:
@@ -23,8 +26,9 @@ def has_colour(stream: IO[str]) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def styled(text: str, code: str, stream: IO[str]) -> str:
-    return f"\x1b[{code}m{text}\x1b[0m" if has_colour(stream) else text
+def styled(text: str, code: str, stream: IO[str] | None) -> str:
+    """With no code, or no stream to show it, the text stays plain."""
+    return f"\x1b[{code}m{text}\x1b[0m" if code and stream and has_colour(stream) else text
 
 
 def note(text: str) -> None:
@@ -43,17 +47,21 @@ def terminal_columns() -> int | None:
     return os.get_terminal_size().columns or None if sys.stdout.isatty() else None
 
 
-def table_lines(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+def print_table(
+    heading: Sequence[str], rows: Sequence[Sequence[str]], below: Sequence[Remarks] = ()
+) -> None:
+    """`below` has what stands under each row, if anything does."""
     cells = [heading, *([one_line(cell, LONGEST_CELL) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(heading))]
     room = terminal_columns()
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return [f"{line[: room - 1]}…" if room and len(line) > room else line for line in lines]
-
-
-def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    first, *others = table_lines(heading, rows)
-    print(styled(first, "1", sys.stdout), *others, sep="\n")
+    whole = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    first, *lines = (f"{row[: room - 1]}…" if room and len(row) > room else row for row in whole)
+    print(styled(first, "1", sys.stdout))
+    for line, remarks in zip_longest(lines, below):
+        print(line)
+        for text, code in remarks or ():
+            if text:
+                print(styled(f"  {text}", code, sys.stdout))
 
 
 def trace_line(event: dict[str, Any]) -> str | None:
