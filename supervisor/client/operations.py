@@ -4,7 +4,7 @@ import contextlib
 import getpass
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..config.host_names import qualified, split
 from ..errors import BadRequestError, ConflictError, LongwatchError
@@ -62,19 +62,24 @@ def new_session_id() -> str:
     return candidate
 
 
-def send(client: Transport, session: str, message_id: str, **message: object) -> Json:
-    """With its id fixed here, it can be sent again until the daemon has it."""
-    path = f"{session_path(session, 'messages')}?compare=true"
-    is_command = str(message["text"]).lstrip().startswith("/")  # It may have to be checked.
-    sender = client.patient() if is_command else client
+def hand_over(client: Transport, post: Callable[[], Json]) -> Json:
+    """The receipt of a message. With its id fixed, it can be sent again until the daemon has it."""
 
     def attempt(is_repeat: bool) -> Json:
-        receipt = sender.post(path, id=message_id, source=client.source, **message)
+        receipt = post()
         if is_repeat and not receipt["text_differs"]:
             receipt["replayed"] = False  # What the daemon knew may be our own first attempt.
         return receipt
 
     return counting_attempts(client, attempt)
+
+
+def send(client: Transport, session: str, message_id: str, **message: object) -> Json:
+    path = f"{session_path(session, 'messages')}?compare=true"
+    is_command = str(message["text"]).lstrip().startswith("/")  # It may have to be checked.
+    sender = client.patient() if is_command else client
+    fields = {"id": message_id, "source": client.source, **message}
+    return hand_over(client, lambda: sender.post(path, **fields))
 
 
 def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
@@ -108,13 +113,10 @@ def retry(
 ) -> Json:
     """As `send`, for the message `failed_id`, or else the last one."""
     path = session_path(session, "retry") + "?dry_run=true" * dry_run
-
-    def attempt(is_repeat: bool) -> Json:
-        fields = {"id": message_id, "message_id": failed_id, "source": client.source}
-        receipt = {"text_differs": False} | client.patient().post(path, **fields)
-        return receipt | {"replayed": False} if is_repeat else receipt
-
-    return counting_attempts(client, attempt)
+    fields = {"id": message_id, "message_id": failed_id, "source": client.source}
+    return hand_over(
+        client, lambda: {"text_differs": False} | client.patient().post(path, **fields)
+    )
 
 
 def waiting_requests(client: Transport, session: str) -> list[Json]:

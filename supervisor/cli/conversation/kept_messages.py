@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...client import letters
-from ...client.reconnect import counting_attempts, retrying
+from ...client import letters, operations
+from ...client.reconnect import retrying
 from ...client.transport import ApiError, Json, host_path
 from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, HostDownError, UnavailableError
@@ -44,9 +44,5 @@ def post(
     }
     attendant.sent = Sent(Opened({"id": name}, is_new=False), message["id"])
     body = {"host": host, "session": session, "message": message}
-
-    def attempt(is_repeat: bool) -> Json:
-        letter = client.post(letters.OUTBOX, **body)
-        return letter | {"replayed": False} if is_repeat and not letter["text_differs"] else letter
-
-    attendant.see_to_letter(counting_attempts(client, attempt), message["until"])
+    letter = operations.hand_over(client, lambda: client.post(letters.OUTBOX, **body))
+    attendant.see_to_letter(letter, message["until"])
