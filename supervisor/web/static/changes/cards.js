@@ -3,10 +3,11 @@
 import { askFirst, button, toast } from "../shared/actions.js";
 import { MOST_COMMENT_CHARS, placeOf, quoteOf, textOf } from "./comments.js";
 import { errorLine, fill, h, labelled, redrawer } from "../shared/dom.js";
+import { plural } from "../shared/format.js";
 import { keep, keptField } from "../shared/kept.js";
 import { link, sessionLink } from "../shared/routes.js";
 import { visible } from "../shared/sections.js";
-import { counted, sentence } from "../shared/work-facts.js";
+import { sentence } from "../shared/work-facts.js";
 
 // The element lasts as long as the comment, so no new diff disturbs the typing. `leave` takes the keyboard elsewhere.
 export function commentCard(comment, comments, leave) {
@@ -77,7 +78,7 @@ export function commentBar(id, comments, signal, prepare) {
     const list = h("ol.review", { tabindex: 0, "aria-label": "Comments" }, shown.map(reviewed));
     const body = [list, labelled("Anything else", remark)];
     const action = () => (fill(error), comments.send(shown, remark.value.trim()));
-    askFirst({ title: `Send ${counted(shown.length, "comment")} as one message`, body, confirm: "Send", action });
+    askFirst({ title: `Send ${plural(shown.length, "comment")} as one message`, body, confirm: "Send", action });
   }
 
   function reviewed(comment) {
@@ -90,8 +91,8 @@ export function commentBar(id, comments, signal, prepare) {
   function update() {
     const { written, message } = comments;
     const outdated = written.filter((comment) => comment.isOutdated).length;
-    const waiting = counted(written.length, "comment") + (outdated ? `, ${outdated} outdated` : "");
-    const text = message ? `Sending ${counted(message.comments.length, "comment")}…` : waiting;
+    const waiting = plural(written.length, "comment") + (outdated ? `, ${outdated} outdated` : "");
+    const text = message ? `Sending ${plural(message.comments.length, "comment")}…` : waiting;
     if (status.textContent !== text) status.textContent = text;
     [element.hidden, send.hidden] = [!written.length, Boolean(message)];
   }
@@ -99,7 +100,7 @@ export function commentBar(id, comments, signal, prepare) {
   comments.addEventListener("refused", ({ detail }) => fill(error, `Not sent. ${sentence(detail)}`), { signal });
   comments.addEventListener("sent", ({ detail }) => {
     keep(key, null);
-    toast(`Sent ${counted(detail, "comment")}. `, h("a", { href: sessionLink(id) }, "Follow the answer"));
+    toast(`Sent ${plural(detail, "comment")}. `, h("a", { href: sessionLink(id) }, "Follow the answer"));
   }, { signal });
   return { element, update };
 }

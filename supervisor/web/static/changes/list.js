@@ -3,7 +3,8 @@
 import { button } from "../shared/actions.js";
 import { fileName, fileView, statusOf } from "./file.js";
 import { breathe, h, keyedList, redrawer } from "../shared/dom.js";
-import { counted, lineCounts } from "../shared/work-facts.js";
+import { plural } from "../shared/format.js";
+import { lineCounts } from "../shared/work-facts.js";
 
 const FILES_AT_FIRST = 1000;
 const MOST_FILES_IN_OPEN_INDEX = 12;
@@ -17,7 +18,7 @@ export function fileList(context) {
   const index = h("details.card.file-index", { hidden: true, ontoggle: () => drawAll() }, summary, entries);
   const more = button("button", null, () => ((limit += FILES_AT_FIRST), drawAll()), { hidden: true });
   const drawSummary = redrawer(summary, (totals) =>
-    [h("b", {}, `${counted(totals.files, "file")} changed`), lineCounts(totals)]);
+    [h("b", {}, `${plural(totals.files, "file")} changed`), lineCounts(totals)]);
   const drawViews = keyedList(container, (file) => file.path, (file) =>
     views.set(file.path, fileView(file, context)).get(file.path));
   const drawEntries = keyedList(entries, (file) => file, (file) => {

@@ -7,7 +7,7 @@ import { commentsOf } from "./comments.js";
 import { fileList } from "./list.js";
 import { ChangeSource } from "./source.js";
 import { Viewport } from "./viewport.js";
-import { empty, errorLine, fill, h, redrawer } from "../shared/dom.js";
+import { empty, errorLine, fill, h, options, redrawer } from "../shared/dom.js";
 import { facts, titleOf } from "../shared/format.js";
 import { sessionHeading } from "../shared/heading.js";
 import { noteInAddress, redrawPage } from "../shared/routes.js";
@@ -31,7 +31,7 @@ export async function showChanges({ view, parts: [, id], query, signal, setTitle
   const scroller = h(".changes.holds-place", {}, heading.element, tools, bar.element, stage);
   fill(view, scroller);
 
-  const drawScopes = redrawer(scope, (choices) => choices.map(([value, label]) => h("option", { value }, label)));
+  const drawScopes = redrawer(scope, options);
   const drawActions = redrawer(actions, ({ turn, hasWorktree, hasFailed }) => {
     const act = (label, action, kind = "") => button(`button.${kind}`, label, action, { "data-key": label });
     return [

@@ -2,10 +2,9 @@
 
 import { button } from "../shared/actions.js";
 import { h, redrawer } from "../shared/dom.js";
-import { exact, titleOf } from "../shared/format.js";
+import { exact, plural, titleOf } from "../shared/format.js";
 import { sessionLink } from "../shared/routes.js";
 import { sessionsNamed } from "./session-source.js";
-import { counted } from "../shared/work-facts.js";
 
 const MOST_SHOWN = 50;
 
@@ -25,7 +24,7 @@ export function repairsCard(signal) {
     const sessions = await sessionsNamed(ids, { include_archived: true }, signal);
     const titles = new Map(sessions.map((session) => [session.id, session.title ? titleOf(session) : session.id]));
     draw([shown.map((repair) => ({ ...repair, title: titles.get(repair.session) })), repairs.length - real.length]);
-    Object.assign(badge, { hidden: !real.length, textContent: counted(real.length, "repair") });
+    Object.assign(badge, { hidden: !real.length, textContent: plural(real.length, "repair") });
     last = key;
   }
   return { element, badge, update };
@@ -36,7 +35,7 @@ function card([repairs, adoptions]) {
   return [
     h("h2", {}, "Since start-up"),
     repairs.length && h("ul", { tabindex: 0, "aria-label": "Repairs, the latest first" }, repairs.map(item)),
-    adoptions && h("p.dim", {}, `Adopted ${counted(adoptions, "agent")} that worked on through the restart.`),
+    adoptions && h("p.dim", {}, `Adopted ${plural(adoptions, "agent")} that worked on through the restart.`),
   ];
 }
 

@@ -1,10 +1,10 @@
 // One session in the overview.
 
 import { h, redrawer } from "../shared/dom.js";
-import { age, cost, exact, facts, placeOf, providerName, state, titleOf, work } from "../shared/format.js";
+import { age, cost, exact, facts, placeOf, plural, providerName, state, titleOf, work } from "../shared/format.js";
 import { sessionLink } from "../shared/routes.js";
 import { sessionMenu } from "../shared/session-menu.js";
-import { counted, lineCounts } from "../shared/work-facts.js";
+import { lineCounts } from "../shared/work-facts.js";
 
 // `update` keeps the row's height. Only `settle` may add or take away its line of remarks.
 export function sessionRow(session, home, onDone) {
@@ -59,5 +59,5 @@ function lines(row) {
 
 function linesChanged(changes) {
   if (!changes?.files) return null;
-  return h("span.changed", {}, changes.added || changes.removed ? lineCounts(changes) : counted(changes.files, "file"));
+  return h("span.changed", {}, changes.added || changes.removed ? lineCounts(changes) : plural(changes.files, "file"));
 }

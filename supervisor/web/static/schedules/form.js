@@ -2,7 +2,7 @@
 
 import { askFirst, button, perform, toast } from "../shared/actions.js";
 import { call, get } from "../shared/api.js";
-import { errorLine, h, labelled } from "../shared/dom.js";
+import { errorLine, h, labelled, options } from "../shared/dom.js";
 import { exact } from "../shared/format.js";
 import { keep, keptField, literalField, recall } from "../shared/kept.js";
 import { moment, schedulePath, whenOf } from "./text.js";
@@ -18,8 +18,7 @@ export function scheduleForm(folders, hosts, signal, onAdded) {
   const text = keptField("schedule text", h("textarea", { rows: 3, placeholder: "What should the agent do?" }));
   const work = workPicker({ folders, hosts, key: "schedule", signal });
   const timing = timingPicker(() => (work.value().host ? null : work.value().provider), signal);
-  const choices = APPROVALS.map(([value, label]) => h("option", { value }, label));
-  const approvals = keptField("schedule approvals", h("select", {}, choices));
+  const approvals = keptField("schedule approvals", h("select", {}, options(APPROVALS)));
   const check = literalField("schedule check", { placeholder: "make test", maxlength: 10_000 });
   const [add, error] = [h("button.primary", {}, "Add schedule"), errorLine()];
   const close = button("button.link.close", "Close", () => element.classList.remove("is-open"));

@@ -1,7 +1,7 @@
 // Chooses when a schedule runs, and shows the next times as the daemon works them out.
 
 import { call, newId, patiently, pause } from "../shared/api.js";
-import { fill, h, labelled } from "../shared/dom.js";
+import { fill, h, labelled, options } from "../shared/dom.js";
 import { viewerZone } from "../shared/format.js";
 import { keptField, literalField } from "../shared/kept.js";
 import { moment, schedulePath, UNITS } from "./text.js";
@@ -9,8 +9,6 @@ import { moment, schedulePath, UNITS } from "./text.js";
 const TYPING_SECONDS = 0.25;
 const LONGEST_DAYS = 366;
 const KINDS = [["cron", "By a cron expression"], ["every", "At an interval"], ["at", "Once"]];
-
-const options = (pairs) => pairs.map(([value, label]) => h("option", { value }, label));
 
 // `value()` gives the fields that the API takes, or throws what is missing. `provider` gives the chosen agent.
 export function timingPicker(provider, signal) {

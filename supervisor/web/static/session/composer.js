@@ -4,9 +4,9 @@ import { button } from "../shared/actions.js";
 import { call, sessionPath } from "../shared/api.js";
 import { attachmentPicker } from "../shared/attachments.js";
 import { errorLine, h, labelled } from "../shared/dom.js";
+import { plural } from "../shared/format.js";
 import { outboxOf } from "./outbox.js";
 import { stopButton } from "./stop.js";
-import { counted } from "../shared/work-facts.js";
 
 const MOST_ROWS = 8;
 const USUAL_ROUNDS = 5;
@@ -45,7 +45,7 @@ export function composer(sessionId, dropArea, signal, { onSent, onStopped }) {
     steer.hidden = !canSteer || Boolean(draft.until); // A message that steers can have no check.
     sending.hidden = !unsent;
     const left = tray.files.filter(({ key, stored }) => !stored && unsent?.files?.includes(key)).length;
-    const doing = left ? `Uploading ${counted(left, "file")}…` : "Sending…";
+    const doing = left ? `Uploading ${plural(left, "file")}…` : "Sending…";
     if (progress.textContent !== doing) progress.textContent = doing;
     error.textContent = outbox.error;
     check.draw();

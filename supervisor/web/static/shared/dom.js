@@ -63,3 +63,4 @@ export async function inSlices(items, work, signal) {
 export const errorLine = () => h("p.error", { role: "alert" });
 export const empty = (title, ...more) => h(".empty", {}, h("h2", {}, title), h("p", {}, more));
 export const labelled = (label, control) => h("label.field", {}, h("span.dim", {}, label), control);
+export const options = (pairs) => pairs.map(([value, label]) => h("option", { value }, label));

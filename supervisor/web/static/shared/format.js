@@ -51,7 +51,6 @@ export function shortPath(path, home) {
   return (parts.length < whole ? "…/" : "") + parts.join("/");
 }
 
-export const startedBy = ({ parent }) => parent && `started by ${parent}`;
 export const work = ({ kind, subject }) => exact(subject ? `${kind}: ${subject}` : kind);
 
 // Of a turn or a session.

@@ -2,13 +2,12 @@
 
 import { get, sessionPath } from "./api.js";
 import { h } from "./dom.js";
-import { exact, facts } from "./format.js";
+import { exact, facts, plural } from "./format.js";
 
 export const GIT_SECONDS = 320; // The daemon gives up on one run of git after 5 minutes.
 
-export const counted = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const totalsText = ({ files, added, removed }) =>
-  `${counted(files, "file")}, +${added.toLocaleString()} −${removed.toLocaleString()}`;
+  `${plural(files, "file")}, +${added.toLocaleString()} −${removed.toLocaleString()}`;
 
 // The daemon words its notes and errors for a terminal.
 export const sentence = (text) =>

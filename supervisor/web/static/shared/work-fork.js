@@ -3,7 +3,7 @@
 import { toast } from "./actions.js";
 import { agentPicker } from "./agent-picker.js";
 import { call, get, sessionPath } from "./api.js";
-import { fill, h, labelled } from "./dom.js";
+import { fill, h, labelled, options } from "./dom.js";
 import { providerName } from "./format.js";
 import { hostOf, onHost } from "./hosts.js";
 import { keep, keptField } from "./kept.js";
@@ -30,7 +30,7 @@ export function fork({ id, title, branch }, at = null) {
     if (at !== null && chosen === "") return dialog.explain("That turn has not finished, so no fork can begin there.");
     const upTo = turns.toReversed().map((turn) => [turn.number, `Up to ${turnLabel(turn)}`]);
     const choices = [["", "All of it"], ...upTo, [0, "None of it"]];
-    fill(from, choices.map(([value, label]) => h("option", { value }, label))).value = chosen;
+    fill(from, options(choices)).value = chosen;
     const { model, permission_mode: mode } = session.settings;
     const initial = { provider: providerName(session.provider), model, mode };
     const choiceFor = (provider) => (provider === initial.provider ? initial : {});

@@ -2,11 +2,12 @@
 
 import { call, sessionPath } from "./api.js";
 import { fill, h, labelled } from "./dom.js";
+import { plural } from "./format.js";
 import { keep, keptField } from "./kept.js";
 import { link, sessionLink } from "./routes.js";
 import { visible } from "./sections.js";
 import { WorkDialog } from "./work-dialog.js";
-import { counted, lineCounts, readChanges, sentence, totalsText } from "./work-facts.js";
+import { lineCounts, readChanges, sentence, totalsText } from "./work-facts.js";
 
 const LANDING_SECONDS = 45 * 60; // The hooks, a push and two calls of gh may each take 10 minutes.
 const MOST_NAMES = 200;
@@ -83,7 +84,7 @@ export function land({ id, title }, seenTree = null) {
       const options = [option("session", "The session's", inSession), option("base", `As on ${branch}`, inBase)];
       return h("fieldset", {}, h("legend", {}, h("code", {}, visible(path))), options);
     });
-    const files = counted(choices.length, "file");
+    const files = plural(choices.length, "file");
     const problem = `The conflict with ${branch} cannot be merged in ${files}, so choose which side to keep.`;
     dialog.show("Choose a side", h("p", { role: "alert" }, problem), groups);
     offer();
@@ -91,7 +92,7 @@ export function land({ id, title }, seenTree = null) {
 
   function showConflict({ branch, conflicts, choices, has_markers: hasMarkers }, more) {
     if (!hasMarkers && choices.length === conflicts.length) return showChoices(branch, choices, more);
-    const files = counted(conflicts.length, "file");
+    const files = plural(conflicts.length, "file");
     const problem = hasMarkers
       ? `The conflict with ${branch} is not yet resolved in ${files}, so nothing was landed.`
       : `The work conflicts with newer commits on ${branch} in ${files}, so nothing was landed.`;
@@ -130,7 +131,7 @@ function outcome(id, result) {
 const names = (paths) => list(paths.map((path) => h("code", {}, visible(path))));
 
 function list(rows) {
-  const others = rows.length > MOST_NAMES ? [`and ${counted(rows.length - MOST_NAMES, "other file")}`] : [];
+  const others = rows.length > MOST_NAMES ? [`and ${plural(rows.length - MOST_NAMES, "other file")}`] : [];
   const items = [...rows.slice(0, MOST_NAMES), ...others].map((row) => h("li", {}, row));
   return rows.length > 0 && h("ul.work-files", { tabindex: 0, "aria-label": "Files" }, items);
 }

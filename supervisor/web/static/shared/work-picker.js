@@ -1,7 +1,7 @@
 // Where new work runs and with which agent. On a fleet's control host, that begins with the host.
 
 import { agentPicker } from "./agent-picker.js";
-import { fill, h, labelled } from "./dom.js";
+import { fill, h, labelled, options } from "./dom.js";
 import { ANY_HOST } from "./hosts.js";
 import { keptField, recall } from "./kept.js";
 import { placePicker } from "./place-picker.js";
@@ -13,7 +13,7 @@ export function workPicker({ folders, hosts, key, signal, whenWanted }) {
   const others = new Set([...hosts.map(({ name }) => name), recall(`${key} host`)?.value].filter(Boolean));
   const listed = [...others].filter((name) => name !== ANY_HOST).map((name) => [name, name]);
   const names = [["", "This one"], ...listed, [ANY_HOST, "Any that has room"]];
-  const host = keptField(`${key} host`, h("select", {}, names.map(([value, name]) => h("option", { value }, name))));
+  const host = keptField(`${key} host`, h("select", {}, options(names)));
   const chosen = h(".contents");
   let place, agent;
 

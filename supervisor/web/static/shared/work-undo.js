@@ -2,7 +2,7 @@
 
 import { button } from "./actions.js";
 import { call, sessionPath, withQuery } from "./api.js";
-import { fill, h, labelled } from "./dom.js";
+import { fill, h, labelled, options } from "./dom.js";
 import { exact } from "./format.js";
 import { WorkDialog } from "./work-dialog.js";
 import { GIT_SECONDS, readTurns, sentence, turnLabel } from "./work-facts.js";
@@ -29,7 +29,7 @@ export function undo({ id }, to = LAST) {
   async function read() {
     turns = await readTurns(id);
     choice ??= String(to.before === turns.length ? LAST : to.before ? to.before - 1 : to);
-    fill(target, choices(turns).map(([value, label]) => h("option", { value }, label))).value = choice;
+    fill(target, options(choices(turns))).value = choice;
     return request({}, { dry_run: true });
   }
 
