@@ -8,7 +8,7 @@ old daemon knew, and can go on talking to the same process.
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -56,14 +56,6 @@ class Checkpoint(Struct, frozen=True):
     def __hash__(self) -> int:
         return hash((self.offset, self.conversation_id, self.background_tasks))
 
-    if not TYPE_CHECKING:  # A type checker should still refuse a misspelt field.
-
-        def __getattr__(self, name: str) -> Any:
-            """Parts of the state were fields once, and programs may read them as such."""
-            if name != "state" and name in self.state:
-                return self.state[name]
-            raise AttributeError(name)
-
 
 class Variables(Struct, frozen=True, kw_only=True):
     """The environment variables that a CLI reads. It inherits them, and no other CLI does."""
@@ -103,7 +95,6 @@ class Parser(ABC):
         checkpoint = checkpoint or Checkpoint()
         self.options = options or Options()
         self.conversation_id = checkpoint.conversation_id
-        self.background_tasks = checkpoint.background_tasks  # This counts `work`.
         unnamed = {f"unnamed {n}": Work("task") for n in range(checkpoint.background_tasks)}
         self.work: Mapping[str, Work] = checkpoint.work or unnamed
         self.offer = checkpoint.offer or self.known_offer()
@@ -206,7 +197,7 @@ class Parser(ABC):
         return Checkpoint(
             offset=self._lines.offset,
             conversation_id=self.conversation_id,
-            background_tasks=self.background_tasks,
+            background_tasks=len(self.work),
             state=self._save_state(),
             work=dict(self.work),
             offer=None if self.offer == self.known_offer() else self.offer,
@@ -373,9 +364,6 @@ class Parser(ABC):
                 self.chosen = replace(self.chosen, **{setting: value})
                 if self.in_turn and value:
                     self._emit(ChoiceChanged(setting, value))
-
-    def _set_work(self, work: Mapping[str, Work]) -> None:
-        self.work, self.background_tasks = work, len(work)
 
     def _request_next(self, data: bytes) -> None:
         """The next step of an exchange. It replaces the last, so a replay repeats no step.

@@ -9,10 +9,6 @@ def request(request_id: str, method: str, params: Json) -> Json:
     return {"id": request_id, "method": method, "params": params}
 
 
-def notification(method: str, params: Json) -> Json:
-    return {"method": method, "params": params}
-
-
 def result(request_id: object, value: Json) -> Json:
     return {"id": request_id, "result": value}
 

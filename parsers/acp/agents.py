@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..base import Variables
 from ..events import Question
 from ..questions import read_question
-from ..wire import Json, as_objects, as_text
+from ..wire import Json, as_objects
 
 
 class Quirks(NamedTuple):
@@ -62,9 +62,4 @@ VARIABLES = Variables(
 def questions_in(tool_name: str, given: Json) -> tuple[Question, ...]:
     """qwen asks its questions as a request for permission, and takes the answers by number."""
     asked = as_objects(given.get("questions")) if tool_name == "ask_user_question" else []
-    return tuple(
-        read_question(
-            as_text(one.get("question")), one.get("options"), multiple=bool(one.get("multiSelect"))
-        )
-        for one in asked
-    )
+    return tuple(map(read_question, asked))

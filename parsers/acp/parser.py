@@ -14,12 +14,9 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from .. import jsonrpc
 from ..commands import WHOLE_CONVERSATION, Decision, NotSupportedError, Prompt, command_in
-from ..descriptions import Description, FileEdit
+from ..descriptions import FileEdit
 from ..events import AgentError, AgentWarning, Done
-from ..installation import Installation
-from ..todos import Todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 from . import agents, known, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
@@ -54,10 +51,7 @@ class AcpParser(AcpTurns):
     environment = agents.ENVIRONMENT
     variables = agents.VARIABLES
     trust_rules = known.AcpTrust()
-
-    @classmethod
-    def login_variables(cls, installation: Installation) -> list[str]:
-        return known.login(installation)
+    login_variables = staticmethod(known.login)
 
     # Output
 
@@ -203,13 +197,8 @@ class AcpParser(AcpTurns):
 
     # Descriptions
 
-    @classmethod
-    def todos_after(cls, todos: Todos, name: str, fields: Json, result: str) -> Todos:
-        return tool_calls.todos_after(todos, fields)
-
-    @classmethod
-    def describe_tool(cls, name: str, fields: Json) -> Description:
-        return tool_calls.describe(name, fields)
+    todos_after = staticmethod(tool_calls.todos_after)
+    describe_tool = staticmethod(tool_calls.describe)
 
     def file_edit(self, approval_id: str) -> FileEdit | None:
         pending = self.approvals.get(approval_id)
@@ -261,7 +250,7 @@ class AcpParser(AcpTurns):
         return mark("before", subject) + request + mark("after", subject)
 
     def interrupt(self) -> bytes:
-        cancel = jsonrpc.notification("session/cancel", {"sessionId": self.conversation_id})
+        cancel = {"method": "session/cancel", "params": {"sessionId": self.conversation_id}}
         replies = [messages.permission_reply(p.request["id"]) for p in self.approvals.values()]
         marks = [mark("decided", approval_id) for approval_id in self.approvals]
         marks.append(mark("stopping", self._prompts_answered))

@@ -137,7 +137,7 @@ def plan_fields(entries: list[Json]) -> Json:
     return {"kind": PLAN, "title": "\n".join(steps)}
 
 
-def todos_after(todos: Todos, fields: Json) -> Todos:
+def todos_after(todos: Todos, name: str, fields: Json, result: str) -> Todos:
     """Some agents send a plan, which is stored as a checklist. Others call their own tool."""
     if isinstance(given := as_object(fields.get("input")).get("todos"), list):
         return read_todos((e.get("content"), e.get("status"), "") for e in as_objects(given))

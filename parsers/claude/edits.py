@@ -66,10 +66,8 @@ def _edited(passages: list[Passage], before: Contents) -> str:
 
 
 def _cell(fields: Json, before: Contents) -> str:
-    cells, name = (
-        as_objects((wire.decode_text(before or "") or {}).get("cells")),
-        fields.get("cell_id"),
-    )
+    notebook, name = wire.decode_text(before or "") or {}, fields.get("cell_id")
+    cells = as_objects(notebook.get("cells"))
     named = [cell for cell in cells if cell.get("id") == name]
     named += [cell for number, cell in enumerate(cells) if f"cell-{number}" == name]
     source = named[0].get("source") if named and fields.get("edit_mode") != "insert" else ""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .. import elicitation, wire
 from ..base import short_id
 from ..commands import CLEARED, Decision, NotSupportedError, Prompt, command_in
-from ..descriptions import Description, FileEdit, searchable_fields
+from ..descriptions import FileEdit, searchable_fields
 from ..events import (
     AgentError,
     AgentWarning,
@@ -21,9 +21,8 @@ from ..events import (
     ToolResult,
     Usage,
 )
-from ..todos import Todos
 from ..wire import Json, as_object, as_objects, as_text, as_texts
-from . import notices, own_files, permissions, tools, usage, work
+from . import edits, notices, own_files, permissions, tools, usage, work
 from .control import PROBE, request, response
 from .fates import FATES
 from .offer import commands_in, model_set_by
@@ -220,7 +219,7 @@ class ClaudeParser(ClaudeSettings):
                 call = self._turn.timer_calls.pop(as_text(block.get("tool_use_id")), None)
                 if call and not block.get("is_error"):
                     outcome = as_object(message.get("tool_use_result"))
-                    self._set_work(work.after_call(self.work, call, outcome))
+                    self.work = work.after_call(self.work, call, outcome)
 
     def _is_history(self, message: Json) -> bool:
         """Compaction may print again the messages that it kept."""
@@ -270,7 +269,7 @@ class ClaudeParser(ClaudeSettings):
             case "system/local_command_output" if self.in_turn:
                 self._say(as_text(message.get("uuid")), as_text(message.get("content")))
             case "system/background_tasks_changed":
-                self._set_work(work.with_tasks(self.work, message.get("tasks")))
+                self.work = work.with_tasks(self.work, message.get("tasks"))
             case "system/commands_changed":
                 self._learn(commands=commands_in(message))
             case "system/compact_boundary":
@@ -351,7 +350,7 @@ class ClaudeParser(ClaudeSettings):
             self._has_touched_timers = False
             self._request_next(ASK_WORK)
             if not self._turn.is_asked_for and origin.get("kind") != "task-notification":
-                self._set_work(work.after_firing(self.work))
+                self.work = work.after_firing(self.work)
 
     def _end_turn(self, ending: Done | AgentError) -> None:
         super()._end_turn(ending)
@@ -384,17 +383,9 @@ class ClaudeParser(ClaudeSettings):
 
     # Descriptions
 
-    @classmethod
-    def todos_after(cls, todos: Todos, name: str, fields: Json, result: str) -> Todos:
-        return after_call(todos, name, fields, result)
-
-    @classmethod
-    def describe_tool(cls, name: str, fields: Json) -> Description:
-        return tools.describe(name, fields)
-
-    @classmethod
-    def describe_approval(cls, name: str, detail: str, scope: str) -> Description:
-        return permissions.describe_stored(name, detail, scope)
+    todos_after = staticmethod(after_call)
+    describe_tool = staticmethod(tools.describe)
+    describe_approval = staticmethod(permissions.describe_stored)
 
     @classmethod
     def search_text(cls, name: str, fields: Json) -> str:
@@ -404,7 +395,7 @@ class ClaudeParser(ClaudeSettings):
         if not (pending := self.approvals.get(approval_id)):
             return None
         asked = pending.request["request"]
-        return tools.file_edit(as_text(asked.get("tool_name")), as_object(asked.get("input")))
+        return edits.file_edit(as_text(asked.get("tool_name")), as_object(asked.get("input")))
 
     # Commands
 

@@ -64,24 +64,24 @@ def answer_permission(request: Json, decision: Decision) -> Json:
     return {"behavior": "allow", "updatedInput": as_object(request.get("input")) | answers}
 
 
-def describe_stored(tool: str, detail: str, scope: str) -> Description:
+def describe_stored(name: str, detail: str, scope: str) -> Description:
     """For a request that was stored with no description. It works back to the call's input."""
-    covered = scope.removeprefix(f"{tool} ")
+    covered = scope.removeprefix(f"{name} ")
     header = _marked_lines(covered, "", "")
     fields: Json | None
-    if tool == "Bash":
+    if name == "Bash":
         command = detail if covered == detail else detail.removesuffix(UNSANDBOXED)
         fields = {"command": command, "dangerouslyDisableSandbox": command != detail}
-    elif tool in ("Edit", "Write") and detail.startswith(header):
+    elif name in ("Edit", "Write") and detail.startswith(header):
         lines = detail.removeprefix(header).split("\n")
         old, new = ("".join(f"{n[1:]}\n" for n in lines if n[:1] == mark) for mark in "-+")
         fields = {"file_path": covered, "replace_all": detail.endswith(EVERYWHERE)}
-        fields |= {"old_string": old, "new_string": new} if tool == "Edit" else {"content": new}
-    elif tool == "AskUserQuestion":
+        fields |= {"old_string": old, "new_string": new} if name == "Edit" else {"content": new}
+    elif name == "AskUserQuestion":
         fields = {}
     elif (fields := wire.decode_text(covered) or wire.decode_text(detail)) is None:
-        return Description(kind=tools.TOOL_KINDS.get(tool, "other"), subject=detail)
-    return _describe(tool, fields)
+        return Description(kind=tools.TOOL_KINDS.get(name, "other"), subject=detail)
+    return _describe(name, fields)
 
 
 def _describe(tool: str, fields: Json) -> Description:

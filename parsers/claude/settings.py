@@ -113,11 +113,11 @@ class ClaudeSettings(Parser):
             case "cost":
                 self._running_cost = usage.cost_in_report(reply)
             case "work":
-                self._set_work(work.with_listed_timers(self.work, reply))
+                self.work = work.with_listed_timers(self.work, reply)
                 self._request_next(b"")
             case "resumed":
                 self._read_greeting(reply)
-                self._set_work(work.with_listed_timers(self.work, reply))
+                self.work = work.with_listed_timers(self.work, reply)
                 if self._is_resetting:
                     self._request_next(request("reset settings", "get_settings"))
             case "reset settings":

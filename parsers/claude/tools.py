@@ -16,7 +16,6 @@ from ..descriptions import (
 from ..events import Question
 from ..questions import read_question
 from ..wire import Json, as_objects, as_text, as_texts
-from .edits import file_edit as file_edit
 from .edits import hunks_of, new_source, passages_in
 
 IN_BACKGROUND = "It goes on in the background."
@@ -74,14 +73,7 @@ def describe(name: str, fields: Json) -> Description:
 
 
 def questions_in(fields: Json) -> tuple[Question, ...]:
-    return tuple(
-        read_question(
-            as_text(question.get("question")),
-            [_with_preview(option) for option in as_objects(question.get("options"))],
-            multiple=bool(question.get("multiSelect")),
-        )
-        for question in as_objects(fields.get("questions"))
-    )
+    return tuple(read_question(_with_previews(one)) for one in as_objects(fields.get("questions")))
 
 
 def readable(fields: Json) -> str:
@@ -96,9 +88,12 @@ def _readable_value(value: object) -> str:
     return value.replace("\n", "\n    ") if isinstance(value, str) else wire.to_json(value)
 
 
-def _with_preview(option: Json) -> Json:
-    parts = as_texts([option.get("description"), option.get("preview")])
-    return option | {"description": "\n".join(filter(None, parts))}
+def _with_previews(question: Json) -> Json:
+    options = []
+    for option in as_objects(question.get("options")):
+        parts = as_texts([option.get("description"), option.get("preview")])
+        options.append(option | {"description": "\n".join(filter(None, parts))})
+    return question | {"options": options}
 
 
 def _command_risks(name: str, fields: Json) -> tuple[str, ...]:

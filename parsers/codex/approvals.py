@@ -8,7 +8,7 @@ from .. import wire
 from ..commands import Decision
 from ..descriptions import OUTSIDE_SANDBOX, Description
 from ..elicitation import answer_elicitation, read_elicitation
-from ..events import ApprovalRequest, Question
+from ..events import ApprovalRequest
 from ..questions import read_question
 from ..wire import Json, as_object, as_objects, as_text, as_texts
 from . import tools
@@ -75,7 +75,7 @@ def for_permissions(approval_id: str, params: Json) -> ApprovalRequest:
 
 def for_questions(approval_id: str, params: Json) -> ApprovalRequest:
     asked = as_objects(params.get("questions"))
-    questions = tuple(map(_question, asked))
+    questions = tuple(read_question(question, may_be_multiple=False) for question in asked)
     description = Description(
         kind="question",
         subject=questions[0].text if questions else "",
@@ -125,7 +125,7 @@ def result_for(method: str, params: Json, decision: Decision) -> Json:
         chosen = {
             as_text(question.get("id")): {"answers": [answer]}
             for question in as_objects(params.get("questions"))
-            if (answer := decision.answers.get(_question(question).text))
+            if (answer := decision.answers.get(as_text(question.get("question"))))
         }
         return {"answers": chosen}
     if method == PERMISSIONS_APPROVAL:
@@ -208,7 +208,3 @@ def _changes_in(detail: str, paths: list[str]) -> list[Json]:
         {"path": path, "kind": {"type": at[1], "move_path": at[2]}, "diff": text[at.end() : end]}
         for path, at, end in zip(paths, headings, ends, strict=False)
     ]
-
-
-def _question(question: Json) -> Question:
-    return read_question(as_text(question.get("question")), question.get("options"))

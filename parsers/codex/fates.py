@@ -106,4 +106,3 @@ def _fates_of(group: Group) -> dict[str, Fate]:
 
 
 REQUESTS, NOTIFICATIONS, ITEMS = _fates_of("request"), _fates_of("notification"), _fates_of("item")
-IGNORED = frozenset(name for name, fate in NOTIFICATIONS.items() if fate == "ignored")

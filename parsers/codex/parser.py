@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from .. import jsonrpc, wire
 from ..base import Checkpoint, Parser, short_id
-from ..commands import Decision, Prompt
+from ..commands import Decision, Prompt, command_in
 from ..descriptions import Description, FileEdit, searchable_fields
 from ..events import (
     AgentError,
@@ -25,7 +25,6 @@ from ..events import (
 from ..installation import Installation
 from ..jsonrpc import request
 from ..offers import Chosen
-from ..todos import Todos
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
 from . import approvals, edits, fates, notices, own_files, sandbox, settings, slash, tools
 from .offer import (
@@ -148,9 +147,9 @@ class CodexParser(Parser):
             self._read_reply(message)
         elif method not in fates.NOTIFICATIONS:
             return False
-        elif method not in fates.IGNORED:
+        elif fates.NOTIFICATIONS[method] != "ignored":
             self._read_notification(method, params)
-        self._set_work(dict(self._background.work))
+        self.work = dict(self._background.work)
         if not self.work:
             self._request_next(b"")
         return True
@@ -513,13 +512,8 @@ class CodexParser(Parser):
 
     # Descriptions
 
-    @classmethod
-    def todos_after(cls, todos: Todos, name: str, fields: Json, result: str) -> Todos:
-        return tools.steps_in(fields) if name == tools.PLAN_UPDATE else todos
-
-    @classmethod
-    def describe_tool(cls, name: str, fields: Json) -> Description:
-        return tools.describe(name, fields)
+    todos_after = staticmethod(tools.todos_after)
+    describe_tool = staticmethod(tools.describe)
 
     @classmethod
     def describe_approval(cls, name: str, detail: str, scope: str) -> Description:
@@ -583,7 +577,7 @@ class CodexParser(Parser):
         return wire.encode(request(f"change:{choices}", "thread/settings/update", params))
 
     def is_command(self, text: str) -> bool:
-        return slash.is_command(text)
+        return command_in(text).name in slash.COMMANDS
 
     def prompt(self, prompt: Prompt) -> bytes:
         owed = sandbox.keeping_sandbox(self._owed_settings(), self.options)

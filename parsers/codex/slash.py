@@ -13,10 +13,6 @@ _OF_ITS_SCREEN = """
 COMMANDS = frozenset(_OF_ITS_SCREEN.split())
 
 
-def is_command(text: str) -> bool:
-    return command_in(text).name in COMMANDS
-
-
 def request_for(prompt: Prompt, *, in_turn: bool) -> tuple[str, str, Json]:
     """The name, the method and the parameters that carry a command out."""
     name, argument = command_in(prompt.text)

@@ -110,7 +110,9 @@ def _label_and_subject(name: str, fields: Json) -> tuple[str, str] | None:
     }.get(name)
 
 
-def steps_in(fields: Json) -> Todos:
+def todos_after(todos: Todos, name: str, fields: Json, result: str) -> Todos:
+    if name != PLAN_UPDATE:
+        return todos
     steps = as_objects(fields.get("plan"))
     return read_todos((step.get("step"), step.get("status"), "") for step in steps)
 

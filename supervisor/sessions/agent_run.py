@@ -108,7 +108,7 @@ class AgentRun:
             is_ready=parser.ready,
             is_in_turn=parser.in_turn or bool(parser.approvals),
             needs_conclusion=bool(parser.conclusion()),
-            has_background_tasks=bool(parser.background_tasks),
+            has_background_tasks=bool(parser.work),
             has_new_settings=self.settings.meta is not self._ledger.meta,
             is_outdated=(is_outdated := self.settings.is_outdated),
             is_outdated_by_session=is_outdated and self.settings.session_has_changed,

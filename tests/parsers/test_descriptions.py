@@ -147,7 +147,8 @@ def test_a_checkpoint_with_a_parsers_state_among_its_fields_is_adopted(tmp_path)
     run.record.write_text(json.dumps(record))
     checkpoint = CodexParser(checkpoint=run.read().checkpoint).checkpoint()
     assert checkpoint == Checkpoint(9, "T", 0, {"tokens_counted": 110, "model": "m"})
-    assert (checkpoint.tokens_counted, checkpoint.model) == (110, "m") and {checkpoint}
+    assert (checkpoint.state["tokens_counted"], checkpoint.state["model"]) == (110, "m")
+    assert {checkpoint}
     assert msgspec.json.decode(msgspec.json.encode(checkpoint), type=Checkpoint) == checkpoint
     run.write(run.read())
     assert run.read().checkpoint == checkpoint

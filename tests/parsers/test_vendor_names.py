@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from longwatch.parsers import PARSERS, NotSupportedError, Options, codex
+from longwatch.parsers import PARSERS, NotSupportedError, Options
+from longwatch.parsers.codex.tools import TOOL_INPUTS
 from longwatch.supervisor.cli import main
 from tests.support.places import PROJECT
 
@@ -15,7 +16,7 @@ INPUT_FIELDS = ("file_path", "old_string", "new_string", "replace_all", "move_pa
 
 
 def vendor_pattern():
-    words, fragments = {*INPUT_FIELDS, *codex.TOOL_INPUTS}, set()
+    words, fragments = {*INPUT_FIELDS, *TOOL_INPUTS}, set()
     for parser in PARSERS.values():
         own = parser.variables
         words |= {*parser.tool_kinds, *parser.environment, *own.private}

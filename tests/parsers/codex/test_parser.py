@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from longwatch.parsers import AgentWarning, CodexParser, Options, Prompt, TextDelta, ToolUse
-from longwatch.parsers.codex import COMMAND_APPROVAL, fates
+from longwatch.parsers.codex import fates
+from longwatch.parsers.codex.approvals import COMMAND_APPROVAL
 from longwatch.parsers.descriptions import OUTSIDE_SANDBOX
 from tests.support.recordings import lines
 from tests.support.site import CODEX
