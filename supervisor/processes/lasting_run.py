@@ -41,7 +41,8 @@ class LastingRun:
 
     def __init__(self, process: AgentProcess) -> None:
         self.process = process
-        self.has_exited = not process.alive
+        self._has_exited = not process.alive
+        self._unwatch: Callable[[], None] = lambda: None
 
     @classmethod
     def start(
@@ -60,23 +61,29 @@ class LastingRun:
     def found(cls, directory: RunDirectory, record: RunRecord) -> Self | None:
         """It is None if the run was cut off before it had a result."""
         run = cls(AgentProcess(directory, record))
-        if not run.has_exited or run.exit_code is not None:
+        if not run._has_exited or run.exit_code is not None:
             return run
         run.process.close()
         return None
 
-    def watch(self, watch: Watch, wake: Callable[[], None]) -> Callable[[], None]:
-        """Call `wake` once it is over, unless the returned function was called first."""
+    def watch(self, watch: Watch, wake: Callable[[], None]) -> None:
+        """Call `wake` once it is over, unless it is closed first."""
 
         def on_output() -> None:
             if self.is_over:
                 wake()
 
         def on_exit() -> None:
-            self.has_exited = True
+            self._has_exited = True
             wake()
 
-        return (lambda: None) if self.has_exited else watch(self.process, on_output, on_exit)
+        if not self._has_exited:
+            self._unwatch = watch(self.process, on_output, on_exit)
+
+    def close(self) -> None:
+        """Let go of the process, which lives on."""
+        self._unwatch()
+        self.process.close()
 
     @property
     def exit_code(self) -> int | None:
@@ -86,7 +93,7 @@ class LastingRun:
 
     @property
     def is_over(self) -> bool:
-        return self.has_exited or self.process.spool_size > MAX_OUTPUT
+        return self._has_exited or self.process.spool_size > MAX_OUTPUT
 
     def finish(self, timeout: float, stop_reason: str = "") -> tuple[CheckResult, str]:
         """End all its processes. It returns the result, and how it ended with its last output."""
@@ -94,6 +101,7 @@ class LastingRun:
         output = _last_output(process.run)  # What a shell says as we end it is not the check's.
         process.end()
         how = process.reap()
+        process.cut_spool()
         seconds = round(max(0.0, (utc_now() - process.record.started_at).total_seconds()), 3)
         result = CheckResult(outcome="failed", exit_code=code, seconds=seconds)
         if stop_reason:

@@ -9,6 +9,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from datetime import datetime
 from pathlib import Path
 from typing import IO
@@ -157,19 +158,18 @@ class AgentProcess:
         self.save_record(replace(self.record, checkpoint=checkpoint))
         platform.give_back(self._spool, checkpoint.offset)
 
-    def cut_spool(self, size: int) -> None:
-        """Free the reserve, and all after `size`. This is only for an agent that has ended."""
+    def cut_spool(self, size: int = sys.maxsize) -> None:
+        """Free the reserve, and all after `size`. This is only for a process that has ended.
+
+        A full disk must not keep us from storing the last that it said.
+        """
         if self.is_ours:
             os.ftruncate(self._spool, min(size, self.spool_size))
 
-    def pause(self) -> None:
-        """The whole group, since the CLI may be the child of a wrapper."""
+    def signal_group(self, number: int) -> None:
+        """The whole group gets it, since the CLI may be the child of a wrapper."""
         if self.is_ours:
-            tree.send_signal(self.record.process, signal.SIGSTOP, group=True)
-
-    def resume(self) -> None:
-        if self.is_ours:
-            tree.send_signal(self.record.process, signal.SIGCONT, group=True)
+            tree.send_signal(self.record.process, number, group=True)
 
     def end(self) -> int:
         """End it and all its descendants. It blocks, and returns how many of those there were."""

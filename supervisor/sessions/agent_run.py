@@ -1,5 +1,6 @@
 """One agent process in conversation: its output goes to the ledger, and our wishes go to it."""
 
+import signal
 import uuid
 from datetime import datetime
 from pathlib import Path
@@ -61,7 +62,7 @@ class AgentRun:
         self.name = record.agent
         self.directory: Path = process.run.path
         self.pid = record.process.pid if record.process else None
-        self._config, self._news, self._ledger, self._process = config, news, ledger, process
+        self._config, self._news, self._ledger, self.process = config, news, ledger, process
         self.is_ahead = False  # It was started with no message, and has been given none.
         self._origin: Literal["spawned", "found"] = origin
         self._parser = PARSERS[kind](record.options, checkpoint=record.checkpoint)
@@ -87,17 +88,13 @@ class AgentRun:
             turn = None if process.alive else ledger.view.turn
             process.pass_over_stderr(if_older_than=turn.start.started_at if turn else None)
 
-    def close(self) -> None:
-        """Let go of it. The process lives on."""
-        self._process.close()
-
     def note_exit(self) -> None:
-        self._has_exited, self._backlog_end = True, self._process.spool_size
+        self._has_exited, self._backlog_end = True, self.process.spool_size
 
     # What can be known of it
 
     def facts(self, memory_bytes: int) -> AgentFacts:
-        parser, process, probe = self._parser, self._process, self._probe
+        parser, process, probe = self._parser, self.process, self._probe
         has_unsaved = process.offset - process.record.checkpoint.offset > CHECKPOINT_BYTES
         displaced = [] if self._has_exited else process.displaced
         return AgentFacts(
@@ -109,6 +106,7 @@ class AgentRun:
             is_in_turn=parser.in_turn or bool(parser.approvals),
             needs_conclusion=bool(parser.conclusion()),
             has_background_tasks=bool(parser.work),
+            has_sub_agents=any(work.is_sub_agent for work in parser.work.values()),
             has_new_settings=self.settings.meta is not self._ledger.meta,
             is_outdated=(is_outdated := self.settings.is_outdated),
             is_outdated_by_session=is_outdated and self.settings.session_has_changed,
@@ -139,7 +137,7 @@ class AgentRun:
     @property
     def has_more(self) -> bool:
         """Whether `read` should be called again at once."""
-        return self._process.has_more or self._is_behind
+        return self.process.has_more or self._is_behind
 
     @property
     def can_be_steered(self) -> bool:
@@ -164,42 +162,35 @@ class AgentRun:
 
     @property
     def _is_behind(self) -> bool:
-        return self._process.offset < self._backlog_end
+        return self.process.offset < self._backlog_end
 
     def _lost_output(self) -> str:
-        is_lost = self._process.lost_output(max(self._ledger.stored_position, self._backlog_end))
+        is_lost = self.process.lost_output(max(self._ledger.stored_position, self._backlog_end))
         return "the file that takes the agent's output was cut or replaced" if is_lost else ""
 
     def _flood(self) -> str:
         # Junk that comes before what is stored was put up with once, and is being replayed.
-        is_new = self._process.offset > self._ledger.stored_position
+        is_new = self.process.offset > self._ledger.stored_position
         junk_lines = self._parser.junk_lines if is_new else 0
         return limits.flood(self._config.limits, self._ledger.view.turn, junk_lines)
 
     # Its files
 
-    @property
-    def is_disturbed(self) -> bool:
-        return self._process.record_is_disturbed
-
     def mend(self) -> None:
         """It blocks."""
-        if self._process.mend_record():
+        if self.process.mend_record():
             self._report("run.json was changed while in use", "wrote it again from memory")
 
     async def checkpoint(self) -> None:
         if checkpoint := self._parser.checkpoint():
-            await to_thread.run_sync(self._process.save_checkpoint, checkpoint)
-
-    def pause(self) -> None:
-        self._process.pause()
+            await to_thread.run_sync(self.process.save_checkpoint, checkpoint)
 
     async def resume(self) -> None:
         """It may have been paused for a full disk."""
-        await to_thread.run_sync(self._process.keep_reserve)
+        await to_thread.run_sync(self.process.keep_reserve)
         if self.awaits_any:
             await to_thread.run_sync(self._find_stale_decisions)
-        self._process.resume()
+        self.process.signal_group(signal.SIGCONT)
 
     def _find_stale_decisions(self) -> None:
         """The last daemon may have died between storing a decision and sending it."""
@@ -216,12 +207,12 @@ class AgentRun:
     async def read(self) -> None:
         """Read and store one batch, and renew the room that it has on a full disk."""
         await self._read_batch()
-        if self._process.reserve_is_low and not (self._has_exited or self._is_behind):
-            await to_thread.run_sync(self._process.keep_reserve)
+        if self.process.reserve_is_low and not (self._has_exited or self._is_behind):
+            await to_thread.run_sync(self.process.keep_reserve)
 
     def store_without_waiting(self) -> bool:
         """Read a batch, and store it if that needs no sync. False if `read` has more to do."""
-        process = self._process
+        process = self.process
         if self._unstored or self._mirrored or self._is_behind:
             return False
         if not self._parse():
@@ -232,7 +223,7 @@ class AgentRun:
         return not (process.has_more or process.reserve_is_low)
 
     async def catch_up(self, seconds: float) -> None:
-        process = self._process
+        process = self.process
         size, deadline = process.spool_size, trio.current_time() + seconds
         while (before := process.offset) < size or self._unstored:
             await self._read_batch()
@@ -265,8 +256,8 @@ class AgentRun:
         ledger.ingest(events)
 
     def _parse(self) -> bytes:
-        parser, is_replay = self._parser, self._process.offset <= self._ledger.stored_position
-        if data := self._process.read():
+        parser, is_replay = self._parser, self.process.offset <= self._ledger.stored_position
+        if data := self.process.read():
             before = parser.useful_end
             self._unstored += (parser.feed_positioned if is_replay else parser.feed_joined)(data)
             if self._parser.useful_end > before:
@@ -283,10 +274,10 @@ class AgentRun:
     async def deliver(self, message: Message) -> None:
         ledger = self._ledger
         # Its exit may be yet to be noticed, and nothing would prove that the message never began.
-        if not (self._parser.capabilities.acknowledges or self._process.alive):
+        if not (self._parser.capabilities.acknowledges or self.process.alive):
             self.note_exit()
             return
-        options, agent = self._process.record.options, ledger.agent(self.name)
+        options, agent = self.process.record.options, ledger.agent(self.name)
         resumed = None if options.fork_at else options.resume
         conversation = self._parser.conversation_id or resumed or ""
         fork = agent.fork if agent else None
@@ -313,16 +304,16 @@ class AgentRun:
 
         self._change_sent_at, self.is_ahead = None, False
         self._asked_at = self._asked_at if ledger.view.turn else message.at
-        self._delivered_at = self._process.offset
-        self._process.pass_over_stderr()
+        self._delivered_at = self.process.offset
+        self.process.pass_over_stderr()
         self._send(await to_thread.run_sync(prepare))
 
     async def take_settings(self) -> None:
         """Call this between turns. The record keeps them for a daemon that comes in the next."""
-        meta, record = self._ledger.meta, self._process.record
+        meta, record = self._ledger.meta, self.process.record
         if record.approvals != meta.approvals:
             record = replace(record, approvals=meta.approvals)
-            await to_thread.run_sync(self._process.save_record, record)
+            await to_thread.run_sync(self.process.save_record, record)
         self.settings = RunSettings(self._config, meta, record, self._parser)
         self._change_sent_at = None
 
@@ -377,7 +368,7 @@ class AgentRun:
 
     async def flush(self) -> bool:
         """Write what it has room for. True if this should be called again soon."""
-        stdin = self._process.stdin
+        stdin = self.process.stdin
         if not self._has_exited and not self._is_behind:
             self._send(self._parser.data_to_send())
         if stdin.needs_helper:
@@ -388,19 +379,10 @@ class AgentRun:
 
     def _send(self, data: bytes) -> None:
         if data:
-            self._process.stdin.send(data)
+            self.process.stdin.send(data)
             self._silent_since, self._was_pinged = trio.current_time(), False
 
     # Its end
-
-    async def kill(self) -> None:
-        """End the process, and store nothing. This is for when its files are no longer there."""
-        await to_thread.run_sync(self._process.end)
-        self._process.reap()
-
-    async def free_reserve(self) -> None:
-        """A full disk must not keep us from storing the last turn of an agent that has ended."""
-        await to_thread.run_sync(self._process.cut_spool, self._process.spool_size)
 
     async def finish(self, end: End) -> AgentError | None:
         """End the process, store all that it said, and settle the messages that it held.
@@ -408,11 +390,11 @@ class AgentRun:
         If it failed before it began a turn, that failure is returned. Each step can be repeated
         after a crash, since the run's directory goes last.
         """
-        process, parser = self._process, self._parser
+        process, parser = self.process, self._parser
         # A CLI that is asked to end may first report that it has no work.
         work = () if self._is_behind else self.work
         strays = await to_thread.run_sync(process.end)
-        await self.free_reserve()
+        await to_thread.run_sync(process.cut_spool)
         await self.catch_up(DRAIN_SECONDS)
         breakdown = self._lost_output() or self._flood()
         unread = process.spool_size - process.offset
@@ -456,7 +438,7 @@ class AgentRun:
         # With no message waiting, the next start may yet find the conversation.
         if fatal and fatal.kind == "conversation_lost" and (had_turn or ledger.inbox.open):
             self._forget_conversation(fatal)
-        self._process.run.remove()
+        self.process.run.remove()
         ledger.attach("", "", "", None)
         return had_turn
 
@@ -467,7 +449,7 @@ class AgentRun:
             self._ledger.fail([first], "failed", error.message, error.kind)
 
     def _forget_conversation(self, error: AgentError) -> None:
-        record, ledger = self._process.record, self._ledger
+        record, ledger = self.process.record, self._ledger
         fault = f"{record.provider} no longer has conversation {record.options.resume}"
         if record.options.fork_at:
             reason = one_line(error.message, 200)

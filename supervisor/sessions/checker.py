@@ -15,32 +15,22 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import CheckResult, Until
 from longwatch.store.runs import RunDirectory, list_checks
 
-from ..config.keys import Config
 from ..errors import CannotStartError
 from ..processes.lasting_run import LastingRun
 from ..processes.process import end_run, readable_record
 from ..wording.work_facts import describe_work
 from . import launch
-from .live_agents import LiveAgents
-from .news import News
+from .shared import Shared
 from .states import CheckFacts
 
 
 class Checker:
     """Owns the run of one session's check. The caller holds the session's lock."""
 
-    def __init__(
-        self,
-        config: Config,
-        agents: LiveAgents,
-        news: News,
-        ledger: Ledger,
-        wake: Callable[[], None],
-    ) -> None:
-        self._config, self._agents, self._news, self._ledger = config, agents, news, ledger
-        self._wake = wake
+    def __init__(self, shared: Shared, ledger: Ledger, wake: Callable[[], None]) -> None:
+        self._config, self._agents, self._news = shared.config, shared.agents, shared.news
+        self._ledger, self._wake = ledger, wake
         self._run: LastingRun | None = None
-        self._unwatch: Callable[[], None] | None = None
 
     @property
     def owed(self) -> Until | None:
@@ -99,8 +89,6 @@ class Checker:
         result, text = CheckResult(outcome="stopped"), f"was not run: {stop_reason}."
         if run := self._run:
             result, text = await to_thread.run_sync(run.finish, until.timeout, stop_reason)
-            # This frees its reserve, so that a full disk has room for the result.
-            await to_thread.run_sync(run.process.cut_spool, run.process.spool_size)
         if named := describe_work([(work.kind, work.subject) for work in background]):
             ending, gap, output = text.partition("\n\n")
             text = f"{ending} Background work was still running ({named}).{gap}{output}"
@@ -119,11 +107,10 @@ class Checker:
 
     def close(self) -> None:
         """Let go of the process, which lives on."""
-        run, unwatch, self._run, self._unwatch = self._run, self._unwatch, None, None
-        if unwatch:
-            unwatch()
+        run, self._run = self._run, None
         if run:
-            run.process.close()
+            run.close()
 
     def _watch(self, run: LastingRun) -> None:
-        self._run, self._unwatch = run, run.watch(self._agents.watch, self._wake)
+        run.watch(self._agents.watch, self._wake)
+        self._run = run

@@ -83,10 +83,10 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
         _follow_move(ledger, agent_name)
     if has_stale_fork(ledger, agent_name):
         ledger.save_agents(with_cli_session_id(ledger.agents, agent_name, ""))
-    agent, provider, parser = _prepare(config, ledger, agent_name, defaults)
-    cwd = parser.options.cwd or ""
+    agent, provider, options = _prepare(config, ledger, agent_name, defaults)
+    cwd = options.cwd or ""
     verdict = trust.judge_session(config, agent.provider_name, ledger.meta, cwd)
-    options = replace(parser.options, trusted=verdict.is_trusted, real_cwd=trust.real_name(cwd))
+    options = replace(options, trusted=verdict.is_trusted, real_cwd=trust.real_name(cwd))
     parser = PARSERS[provider.type](options)
     ours = _own_variables(config, ledger.session_id)
     command, environment = outfit(
@@ -156,15 +156,11 @@ def interactive(config: Config, ledger: Ledger) -> Handoff:
 
     The session's own variables are left out, since their values never leave its files.
     """
-    agent, provider, parser = _prepare(config, ledger, ledger.meta.active_agent, Chosen())
-    arguments = _supported(parser.interactive_arguments, UnsupportedError)
+    agent, provider, options = _prepare(config, ledger, ledger.meta.active_agent, Chosen())
+    arguments = _supported(PARSERS[provider.type](options).interactive_arguments, UnsupportedError)
     argv = [*_command(agent.provider_name, provider), *arguments]
     shared = {k: v for k, v in _environment(provider).items() if k not in ledger.meta.env}
     return Handoff(argv, ledger.meta.cwd, shared)
-
-
-def parser_for(provider: Provider, **options: object) -> Parser:
-    return PARSERS[provider.type](provider.options(**options))
 
 
 def outfit(
@@ -240,7 +236,7 @@ def _environment(provider: Provider) -> dict[str, str]:
 
 def _prepare(
     config: Config, ledger: Ledger, agent_name: str, defaults: Chosen
-) -> tuple[AgentRecord, Provider, Parser]:
+) -> tuple[AgentRecord, Provider, Options]:
     if not (agent := ledger.agent(agent_name)):
         raise CannotStartError(f"this session has no agent {agent_name!r}; choose one for it")
     provider = settings.require(config, ledger.meta, agent)
@@ -263,7 +259,7 @@ def _prepare(
     if agent.fork and not agent.cli_session_id:
         resume, fork_at = agent.fork.cli_session_id, agent.fork.fork_point
     resuming = {"resume": resume, "fork_at": fork_at, "defaults": defaults} if resume else {}
-    return agent, provider, parser_for(provider, cwd=cwd, uploads=uploads, **resuming)
+    return agent, provider, provider.options(cwd=cwd, uploads=uploads, **resuming)
 
 
 def missing_command(name: str, provider: Provider) -> str:

@@ -1,6 +1,7 @@
 """Brings a session's agent into line with its files, by doing what `states.decide` says."""
 
 import contextlib
+import signal
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -21,17 +22,14 @@ from longwatch.store.records import as_moment, utc_now
 from longwatch.store.runs import list_runs
 from longwatch.store.turn_log import CRASH_REASON
 
-from ..config.keys import Config
 from ..errors import BadRequestError, CannotStartError
 from ..processes import resources, tree
 from ..processes.process import AgentProcess, end_run
 from . import approvals, launch, limits, own_commands, states
 from .agent_run import AgentRun
 from .checker import Checker
-from .live_agents import Footprint, LiveAgents
-from .news import News
-from .offer_cache import OfferCache
-from .pool import Pool
+from .live_agents import Footprint
+from .shared import Shared
 from .states import NEVER, NOW, Action, Do, End, FailTurn, Phase, Refuse, Report
 from .text_path import TextPath
 from .worktree_keeper import WorktreeKeeper
@@ -52,11 +50,7 @@ class Reconciler:
 
     def __init__(
         self,
-        config: Config,
-        pool: Pool,
-        agents: LiveAgents,
-        news: News,
-        offers: OfferCache,
+        shared: Shared,
         ledger: Ledger,
         text_path: TextPath,
         worktree: WorktreeKeeper,
@@ -65,9 +59,10 @@ class Reconciler:
         self.phase = Phase.ABSENT
         self.blocked: str | None = None  # This is why no agent may start just now.
         self.start_failure = ""  # This is why the last agent could not start.
-        self._config, self._pool, self._agents, self._news = config, pool, agents, news
+        self._config, self._pool, self._agents = shared.config, shared.pool, shared.agents
+        self._news, self._offers = shared.news, shared.offers
         self._id, self._ledger, self._text_path = ledger.session_id, ledger, text_path
-        self._offers, self._worktree, self._wake = offers, worktree, wake
+        self._worktree, self._wake = worktree, wake
         self._since = trio.current_time()
         self._run: AgentRun | None = None
         self._unwatch: Callable[[], None] | None = None
@@ -75,7 +70,7 @@ class Reconciler:
         self._failed_at = self._shortage_seen_at = self._handoff_checked_at = NOW
         self._times: dict[datetime, float] = {}
         self._told: set[str] = set()  # The journal knows that these requests wait.
-        self.checker = Checker(config, agents, news, ledger, wake)
+        self.checker = Checker(shared, ledger, wake)
 
     @property
     def pid(self) -> int | None:
@@ -92,7 +87,8 @@ class Reconciler:
     @property
     def is_disturbed(self) -> bool:
         """Whether another program may have changed one of the files. Any thread may ask."""
-        return self._ledger.is_disturbed or bool((run := self._run) and run.is_disturbed)
+        run = self._run
+        return self._ledger.is_disturbed or bool(run and run.process.record_is_disturbed)
 
     def mend(self) -> None:
         """It blocks."""
@@ -120,7 +116,7 @@ class Reconciler:
                 continue
             run = self._take(process := AgentProcess(directory, record), "found")
             if not process.alive:
-                await run.free_reserve()
+                await to_thread.run_sync(process.cut_spool)
                 if end:
                     await self.end_agent(end)
                     continue
@@ -142,9 +138,9 @@ class Reconciler:
         if run:
             try:
                 if pause:
-                    run.pause()
+                    run.process.signal_group(signal.SIGSTOP)
             finally:
-                run.close()
+                run.process.close()
 
     async def spawn(self, agent_name: str) -> None:
         def start() -> AgentProcess:
@@ -192,9 +188,11 @@ class Reconciler:
             log.warning("agent failed to start", session=self._id, attempt=attempt)
 
     async def kill_agent(self) -> None:
+        """End the process, and store nothing. This is for when its files are no longer there."""
         await self.checker.discard()
         if run := self._run:
-            await run.kill()
+            await to_thread.run_sync(run.process.end)
+            run.process.reap()
             self._agents.forget(run.directory)
             self._report("the directory of a running agent was removed", "ended the agent")
 
@@ -423,7 +421,6 @@ class Reconciler:
             idle=config.pool.idle_timeout,
         )
         agent = run.facts(footprint.sample.memory_bytes if footprint else 0)
-        agent = replace(agent, has_sub_agents=any(work.is_sub_agent for work in run.work))
         return replace(snapshot, timeouts=timeouts, agent=agent, turn=self._turn_facts(run, agent))
 
     def _queue_facts(self) -> states.QueueFacts:

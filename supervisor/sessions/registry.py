@@ -22,6 +22,7 @@ from .offer_cache import OfferCache
 from .pool import Pool
 from .session import Session
 from .session_core import SessionSnapshot
+from .shared import Shared
 from .states import Phase
 
 BOOT_PATIENCE_SECONDS = 2.0
@@ -43,6 +44,9 @@ class Registry:
         self.offers = OfferCache(self.layout.root, config)
         self._nursery = nursery
         self._pool = Pool(config.pool.max_agents, self._wake)
+        self._shared = Shared(
+            config, self.layout, self._pool, self.agents, self.news, self.offers, nursery
+        )
         self._sessions: dict[str, Session] = {}
         self._closing: UnavailableError | None = None
         self._booted = trio.Event()
@@ -66,15 +70,7 @@ class Registry:
         self.check_open()
         session = self._sessions.get(session_id)
         if not session or session.closed:
-            session = self._sessions[session_id] = Session(
-                session_id,
-                self.config,
-                self._pool,
-                self.agents,
-                self.news,
-                self.offers,
-                self._nursery,
-            )
+            session = self._sessions[session_id] = Session(session_id, self._shared)
             self._nursery.start_soon(session.run, lambda: self._forget(session))
         with session.in_use():
             yield session

@@ -34,10 +34,8 @@ class RunSettings:
         own = meta.settings_of(record.agent)
         self._chooses_mode = "permission_mode" in own
         must_ask_again = meta.approvals and started.unattended and meta.approvals != "allow"
-        self._has_other_bounds = bool(must_ask_again) or own.get("sandbox") not in (
-            None,
-            started.sandbox,
-        )
+        has_other_sandbox = own.get("sandbox") not in (None, started.sandbox)
+        self._has_other_bounds = bool(must_ask_again) or has_other_sandbox
         self._parser = parser
         self._config, self._record = config, record
         self._trust_list: object = UNSET  # This is the list's signature when we last judged.
@@ -53,10 +51,8 @@ class RunSettings:
         except OSError:
             signature = None
         if signature != self._trust_list and options.cwd and name in config.providers:
-            self._trust_list, now = (
-                signature,
-                trust.judge_session(config, name, self.meta, options.cwd),
-            )
+            now = trust.judge_session(config, name, self.meta, options.cwd)
+            self._trust_list = signature
             if options.trusted is None:  # An earlier release started it, and it loaded everything.
                 self._has_other_trust = bool(now.left_out or now.unstoppable)
             else:

@@ -12,14 +12,13 @@ from msgspec import Struct
 from trio import to_thread
 
 from longwatch.parsers import Work
-from longwatch.store import Layout, Repair, disk
+from longwatch.store import Repair, disk
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import Until
 from longwatch.store.turn_log import View
 
-from ..config.keys import Config
 from ..errors import (
     DamagedError,
     DiskError,
@@ -31,11 +30,8 @@ from ..wording.text import plural
 from . import settings, states
 from .alarm import Alarm
 from .faults import explain
-from .live_agents import LiveAgents
-from .news import News
-from .offer_cache import OfferCache
-from .pool import Pool
 from .reconciler import Reconciler
+from .shared import Shared
 from .states import NEVER, NOW, End, Phase
 from .syncer import Syncer
 from .text_path import TextPath
@@ -76,23 +72,14 @@ class SessionCore:
     Any fault closes the files and sets the session aside. It is opened again from disk, as at boot.
     """
 
-    def __init__(
-        self,
-        session_id: str,
-        config: Config,
-        pool: Pool,
-        agents: LiveAgents,
-        news: News,
-        offers: OfferCache,
-        nursery: trio.Nursery,
-    ) -> None:
+    def __init__(self, session_id: str, shared: Shared) -> None:
         self.id = session_id
         self.view: View | None = None  # This is all that clients may be shown.
         self.closed: LongwatchError | None = None  # This is why it can no longer be used.
         # A turn is read whole, so many readers of a large one take it in turns.
         self.reading = trio.CapacityLimiter(1)
-        self._config, self._pool, self._agents, self._news = config, pool, agents, news
-        self._offers, self._layout = offers, Layout(config.state_dir)
+        self._shared, self._config, self._layout = shared, shared.config, shared.layout
+        self._pool, self._news = shared.pool, shared.news
         self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), trio.Event()
         self._open: Opened | None = None
         self._while_open = contextlib.ExitStack()
@@ -103,15 +90,13 @@ class SessionCore:
         self._unrecorded_end: End | None = None
         self._announced: object = None  # The last state told to listeners, to suppress repeats.
         self._last_outline: object = None  # The same for watchers.
-        self._syncer = Syncer(nursery, self._layout.inflight(session_id), self._defer)
+        self._syncer = Syncer(shared.nursery, self._layout.inflight(session_id), self._defer)
         self.text_path = TextPath(
             is_free=lambda: not (self._lock.locked() or self._deferred),
             on_stored=self._sync_soon,
             on_other=self._defer,
         )
-        self._worktree = WorktreeKeeper(
-            session_id, config, agents, news, nursery, self._writing, self._defer
-        )
+        self._worktree = WorktreeKeeper(session_id, shared, self._writing, self._defer)
 
     # Looking
 
@@ -290,17 +275,7 @@ class SessionCore:
                 holds_after_failure=self._holds_after_failure,
             )
         )
-        reconciler = Reconciler(
-            config,
-            self._pool,
-            self._agents,
-            news,
-            self._offers,
-            ledger,
-            self.text_path,
-            self._worktree,
-            self.wake,
-        )
+        reconciler = Reconciler(self._shared, ledger, self.text_path, self._worktree, self.wake)
         opened = self._open = Opened(ledger, reconciler)
         if ledger.meta.parent:
             self._while_open.enter_context(self._pool.lending(ledger.meta.parent, self.id))
@@ -351,7 +326,7 @@ class SessionCore:
         # What the agent cannot write now would be lost for good, so a disk's fault pauses it.
         await self._close_files(pause_agent=isinstance(error, OSError))
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            await self._agents.free_space()
+            await self._shared.agents.free_space()
         if last.pid:
             self._pool.set_idle(self.id, False)
         else:

@@ -51,10 +51,8 @@ def own_digest(meta: Meta, agent: str) -> str:
 
 def was_started_with(recorded: str, meta: Meta, agent: str) -> bool:
     """Whether a run's record has the digest of these settings, in today's form or in 63275e3's."""
-    own, names = (
-        meta.settings_by_agent.get(agent),
-        ("model", "permission_mode", "sandbox", "mode_before_plan"),
-    )
+    own = meta.settings_by_agent.get(agent)
+    names = "model", "permission_mode", "sandbox", "mode_before_plan"
     chosen = own and f"AgentSettings({', '.join(f'{k}={own.get(k)!r}' for k in names)})"
     earlier = f"({meta.approvals!r}, {sorted(meta.env.items())!r}, {chosen or None})"
     return recorded == own_digest(meta, agent) or (
@@ -89,10 +87,8 @@ def apply(change: SettingsChange, meta: Meta, agent: str) -> Meta:
 
 def mode_after_plan(own: Choices, configured: Provider, offer: Offer) -> Value | None:
     """The mode from before `/plan`, or else the config's or the CLI's own."""
-    if (
-        not (mode := own.get("mode_before_plan") or None)
-        and configured.permission_mode == offer.plan_mode
-    ):
+    mode = own.get("mode_before_plan") or None
+    if not mode and configured.permission_mode == offer.plan_mode:
         others = (choice.id for choice in offer.modes if choice.id != offer.plan_mode)
         usual = offer.defaults.permission_mode
         mode = usual if usual not in (None, offer.plan_mode) else next(others, None)

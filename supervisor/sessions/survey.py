@@ -7,7 +7,7 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.parsers import Offer, Parser
+from longwatch.parsers import PARSERS, Offer, Parser
 from longwatch.store.records import new_id
 
 from ..config.keys import Provider
@@ -28,7 +28,8 @@ async def survey(name: str, provider: Provider, cwd: str) -> tuple[Offer, str]:
     """
     with tempfile.TemporaryDirectory(prefix="longwatch-", ignore_cleanup_errors=True) as empty:
         trusted, cwd, error = bool(cwd), cwd or empty, ""
-        parser = launch.parser_for(provider, cwd=cwd, real_cwd=real_name(cwd), trusted=trusted)
+        options = provider.options(cwd=cwd, real_cwd=real_name(cwd), trusted=trusted)
+        parser = PARSERS[provider.type](options)
         try:
             command, environment = await to_thread.run_sync(launch.outfit, name, provider, parser)
             with trio.fail_after(provider.start_timeout):

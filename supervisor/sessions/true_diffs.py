@@ -106,10 +106,8 @@ def _shown(change: FileChange, files: dict[str, _File], is_late: bool) -> _Shown
             excerpt = diff_header(path, target) + hunks if hunks or change.target else ""
             return _Shown(replaced + excerpt, risks, is_excerpt=bool(hunks))
         after = doubt.at_worst
-    old_path, new_path = (
-        NO_FILE if file.text is None else path,
-        NO_FILE if after is None else target,
-    )
+    old_path = NO_FILE if file.text is None else path
+    new_path = NO_FILE if after is None else target
     return _Shown(replaced + unified_diff(old_path, new_path, file.text or "", after or ""), risks)
 
 

@@ -14,7 +14,7 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.store import ConversationTurn, Layout, Repair, disk
+from longwatch.store import ConversationTurn, Repair, disk
 from longwatch.store.catalog import Meta, Stage, Worktree
 from longwatch.store.errors import StoreError
 from longwatch.store.ledger import Ledger
@@ -27,20 +27,18 @@ from longwatch.store.worktrees.snapshots import (
     write_workspace,
 )
 
-from ..config.keys import Config, Project
+from ..config.keys import Project
 from ..errors import ConflictError, LongwatchError
 from ..workspaces import archives, recorder, removal, snapshots, store_limit, undo_steps, worktrees
 from ..workspaces.threads import in_git_thread
-from . import command_files, setup_run
+from . import command_files
 from .faults import explain
-from .live_agents import LiveAgents
-from .news import News
+from .shared import Shared
 from .states import FREE, Phase, WorktreeFacts
 from .worktree_setup import WorktreeSetup
 
 LEAVING_SECONDS = 3.0  # What is not recorded by then is left to the next daemon.
 _FAILURES = (LongwatchError, StoreError, OSError)
-# This says what follows from a damaged record, by its name.
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -52,28 +50,21 @@ class WorktreeKeeper:
     def __init__(
         self,
         session_id: str,
-        config: Config,
-        agents: LiveAgents,
-        news: News,
-        nursery: trio.Nursery,
+        shared: Shared,
         writing: Callable[[], AbstractAsyncContextManager[Ledger]],
         wake: Callable[[Exception | None], None],
     ) -> None:
         """`writing` takes the session's lock. `wake` is given any error that is a bug of ours."""
         self.activity: str | None = None  # This is what a message is waiting for.
-        self._id, self._config, self._layout = session_id, config, Layout(config.state_dir)
-        self._news, self._nursery = news, nursery
+        self._id, self._config, self._layout = session_id, shared.config, shared.layout
+        self._news, self._nursery = shared.news, shared.nursery
         self._writing, self._wake = writing, wake
         self._lock = trio.Lock()
         self._upkeep: trio.CancelScope | None = None
         self._recorded_turn, self._has_open_undo = "", False
         self._message_waits = False
         self._setup = WorktreeSetup(
-            session_id,
-            config,
-            agents,
-            writing,
-            lambda: self._message_waits and not self._exclusions,
+            session_id, shared, writing, lambda: self._message_waits and not self._exclusions
         )
         # A turn waits for a look at the files, so that what a person did before is not the agent's.
         self._owes_look, self._has_looked = False, False
@@ -212,7 +203,7 @@ class WorktreeKeeper:
             self._upkeep.cancel()
         if end_setup:
             with contextlib.suppress(OSError):
-                await to_thread.run_sync(setup_run.clear, self._layout, self._id)
+                await to_thread.run_sync(self._setup.remove_runs)
 
     def check_present(self, meta: Meta) -> None:
         if worktrees.is_absent(self._layout, self._id, meta):
@@ -354,7 +345,7 @@ class WorktreeKeeper:
             return
         await self._git(removal.reachable_worktree, meta)
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
-        await to_thread.run_sync(setup_run.clear, self._layout, self._id)
+        await to_thread.run_sync(self._setup.remove_runs)
         account = await self._git(worktrees.check_out, worktree)
         if account:
             async with self._writing() as ledger:
