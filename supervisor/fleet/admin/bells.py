@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 
 import nats.errors
 from nats.aio.client import Client
@@ -14,6 +14,8 @@ from .. import subjects
 SUBJECT = "lw.bell"
 NEXT_HOST_SECONDS = 0.2
 
+Chore = Coroutine[None, None, None]  # The clerk runs it, and cancels it when it closes.
+
 
 class Bells:
     """Owns those who wait, by the subject that they wait for, with the earliest first."""
@@ -21,9 +23,10 @@ class Bells:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._waiting: dict[str, dict[asyncio.Event, None]] = {}
-        self._offers: set[asyncio.Task[None]] = set()
 
-    async def open(self, has_tasks: Callable[[set[str]], Awaitable[bool]]) -> None:
+    async def open(
+        self, has_tasks: Callable[[set[str]], Awaitable[bool]], start: Callable[[Chore], None]
+    ) -> None:
         async def offer(queue: str) -> None:
             """Hosts are woken one by one, so that a task costs the same among many."""
             with contextlib.suppress(FleetDownError):
@@ -36,17 +39,12 @@ class Bells:
 
         async def hear(message: Msg) -> None:
             if (subject := message.data.decode()).startswith(subjects.work("")):
-                self._offers.add(task := asyncio.create_task(offer(subject)))
-                task.add_done_callback(self._offers.discard)
+                start(offer(subject))
             else:
                 for bell in self._waiting.get(subject, ()):
                     bell.set()
 
         await self._client.subscribe(SUBJECT, cb=hear)
-
-    def close(self) -> None:
-        for task in self._offers:
-            task.cancel()
 
     async def ring(self, subject: str) -> None:
         with contextlib.suppress(nats.errors.Error, OSError):

@@ -16,7 +16,7 @@ from .. import errands, signatures, streams, subjects
 from ..errands import Call, Reply
 from ..frames import UNREADABLE
 from ..members import MAX_ENTRY_BYTES, facts_in
-from .bells import Bells
+from .bells import Bells, Chore
 from .directory import Member, Roll
 from .post_office import PostOffice
 from .requester import Requester
@@ -37,12 +37,11 @@ class Clerk:
         self._under_way = Counter[str]()
 
     async def open(self, number: int) -> None:
-        await self._bells.open(self._office.has_tasks)
+        await self._bells.open(self._office.has_tasks, self._start)
         await self._client.subscribe(subjects.clerk(number, "*"), cb=self._take)
         await self._client.flush()
 
     def close(self) -> None:
-        self._bells.close()
         for task in self._tasks:
             task.cancel()
 
@@ -50,8 +49,11 @@ class Clerk:
         host = message.subject.rpartition(".")[2]
         # An answer sent anywhere else would be a write in the administrator's name.
         if message.reply.startswith(f"{subjects.inbox(host)}."):
-            self._tasks.add(task := asyncio.create_task(self._answer(host, message)))
-            task.add_done_callback(self._tasks.discard)
+            self._start(self._answer(host, message))
+
+    def _start(self, chore: Chore) -> None:
+        self._tasks.add(task := asyncio.create_task(chore))
+        task.add_done_callback(self._tasks.discard)
 
     async def _answer(self, host: str, message: Msg) -> None:
         self._under_way[host] += 1
@@ -88,7 +90,7 @@ class Clerk:
         return await self._carry_out(host, member, errand)
 
     async def _carry_out(self, host: str, member: Member, errand: errands.Errand) -> object:
-        office, result = self._office, None
+        office = self._office
         match errand:
             case errands.Goodbye():
                 await self._seats.vacate(host)
@@ -115,12 +117,11 @@ class Clerk:
                 return await office.cancel(errand)
             case errands.Hear():
                 return await office.hear(errand)
-        return result
+        return None
 
     async def _queues_of(self, host: str, member: Member) -> set[str]:
         """A host may say that it has any project, so only those of its invitation count."""
-        bucket, key = subjects.stream_of(subjects.HOSTS), subjects.entry(subjects.HOSTS, host)
-        if not (stored := await streams.last(self._server, bucket, key)):
+        if not (stored := await self._server.entry(subjects.entry(subjects.HOSTS, host))):
             return set()
         facts = replace(facts_in(stored), invited_for=member.invited_for)
         return {subjects.work(subjects.queue(*kind)) for kind in facts.kinds_of_task}

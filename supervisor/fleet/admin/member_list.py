@@ -20,7 +20,7 @@ class _Shared(Struct, frozen=True):
 
 async def exchange(server: Requester, directory: FleetDirectory, roll: Roll) -> None:
     """The later of the stored list and this directory's replaces the other."""
-    stored = await streams.last(server, subjects.stream_of(subjects.HOSTS), SUBJECT)
+    stored = await server.entry(SUBJECT)
     shared = msgspec.json.decode(stored.data, type=_Shared) if stored else None
     if shared and shared.revision > roll.revision:
         directory.adopt(shared.revision, shared.members, shared.revoked)

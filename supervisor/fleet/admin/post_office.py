@@ -66,7 +66,7 @@ class PostOffice:
     async def _open_claims(self, host: str, after: int) -> tuple[list[Waiting], int, bool]:
         """The floor is a stored number up to which all of the host's claims have verdicts."""
         key, floor = subjects.entry(subjects.HOSTS, f"{host}.floor"), 0
-        if stored := await streams.last(self._server, subjects.stream_of(subjects.HOSTS), key):
+        if stored := await self._server.entry(key):
             floor = int(stored.data)
         found, end, settled_to = list[Waiting](), max(after, floor), floor
         until, is_whole = time.monotonic() + SCAN_SECONDS, True
@@ -160,7 +160,7 @@ class PostOffice:
         return Progress(stored_as=receipt.seq)
 
     async def _check_room(self, stream: str, asked: errands.Put) -> None:
-        epoch = await streams.last(self._server, subjects.stream_of(subjects.HOSTS), subjects.EPOCH)
+        epoch = await self._server.entry(subjects.EPOCH)
         if not epoch or epoch.data.decode() != asked.epoch:
             raise FleetDownError("the fleet's server has lost its data since the letter set out")
         if asked.total > len(asked.data):  # A large letter is refused before it has been sent.

@@ -6,6 +6,7 @@ import nats.errors
 from nats.aio.client import Client
 
 from ...errors import FleetDownError
+from .. import streams, subjects
 from ..frames import Packet
 from ..link import REQUEST_SECONDS, NoAnswerError, NobodyListensError
 
@@ -34,3 +35,7 @@ class Requester:
         except (nats.errors.Error, OSError) as error:
             raise FleetDownError(f"the fleet's server cannot be used: {error}") from None
         return Packet(answer.subject, answer.data)
+
+    async def entry(self, key: str) -> streams.Stored | None:
+        """What the bucket of hosts holds under this subject."""
+        return await streams.last(self, subjects.stream_of(subjects.HOSTS), key)

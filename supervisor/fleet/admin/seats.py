@@ -64,8 +64,7 @@ class Seats:
         return True
 
     async def _read(self, host: str) -> tuple[_Holder, int]:
-        bucket = subjects.stream_of(subjects.HOSTS)
-        if not (stored := await streams.last(self._server, bucket, _subject(host))):
+        if not (stored := await self._server.entry(_subject(host))):
             return _Holder(), 0
         with contextlib.suppress(*UNREADABLE):
             return msgspec.json.decode(stored.data, type=_Holder), stored.seq

@@ -29,7 +29,7 @@ async def provision(server: Requester, roll: Roll) -> None:
                 raise
             await streams.ask(server, f"STREAM.UPDATE.{stream['name']}", stream, object)
     for host, member in roll.members.items():
-        stored = await streams.last(server, _BUCKET, key := subjects.entry(subjects.HOSTS, host))
+        stored = await server.entry(key := subjects.entry(subjects.HOSTS, host))
         facts = facts_in(stored) if stored else HostFacts()
         is_awaiting_migration = member.projects is None
         if not stored or not (is_awaiting_migration or facts.invited_for == member.invited_for):
@@ -60,7 +60,7 @@ async def migrate(
     had: dict[str, tuple[str, ...]] = {}
     for host, member in roll.members.items():
         if member.projects is None:
-            stored = await streams.last(server, _BUCKET, subjects.entry(subjects.HOSTS, host))
+            stored = await server.entry(subjects.entry(subjects.HOSTS, host))
             facts = facts_in(stored) if stored else HostFacts()
             named = facts.projects if facts.invited_for is None else facts.invited_for
             had[host] = () if member.is_control else tuple(sorted(named))
