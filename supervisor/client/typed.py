@@ -39,9 +39,10 @@ class Client:
 
     def _daemon(self, timeout: float | None = None, withheld: tuple[str, ...] = ()) -> Transport:
         transport = self._transport.within(timeout)
+        transport.withheld.update(withheld)
         if not self._has_met_daemon:
             if transport.starts_daemon:
-                ensure_daemon(transport, withheld=withheld)
+                ensure_daemon(transport)
             elif not transport.socket.exists():
                 transport.get("/v1/ready")  # There is no restart to wait for, so this raises.
             self._has_met_daemon = True

@@ -20,17 +20,21 @@ def _kind(setting: Setting) -> Any:
     return setting.kind if setting.choices else Word | None
 
 
+def _any_word(setting: Setting) -> Any:
+    """A wrong word is let in, so that its refusal can name the choices."""
+    return bool if setting.kind is bool else Label
+
+
 if TYPE_CHECKING:  # The type checker cannot follow `defstruct`, and sees the table itself.
     WithDefaults = SessionSettings
     Optionally = SessionSettings
+    AsGiven = SessionSettings
     _Changes = SessionSettings
 else:
     WithDefaults = _struct("WithDefaults", lambda each: (_kind(each), each.default))
     Optionally = _struct("Optionally", lambda each: (_kind(each) | None, None))
-    # A wrong word is let in here, so that its refusal can name the choices.
-    _Changes = _struct(
-        "_Changes", lambda each: ((bool if each.kind is bool else Label) | UnsetType | None, UNSET)
-    )
+    AsGiven = _struct("AsGiven", lambda each: (_any_word(each) | None, None))
+    _Changes = _struct("_Changes", lambda each: (_any_word(each) | UnsetType | None, UNSET))
 
 
 class SettingsChange(_Changes, Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -164,3 +164,20 @@ def test_errors_say_what_is_wrong(site, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(api.LongwatchError, match=cause):
             patch.setattr(socket.socket, "connect", Mock(side_effect=OSError(number, "refused")))
             client.get("s")
+
+
+def test_a_sessions_variable_never_reaches_a_daemon_that_the_client_starts_later(site):
+    program = f"""
+import os, psutil
+from longwatch.client import Client
+client = Client()
+client.create("first", cwd={str(site.work)!r})
+os.environ["OWN"] = "mine"
+client.create("second", cwd={str(site.work)!r}, env={{"OWN": "mine"}})
+(daemon,) = psutil.Process().children()
+daemon.kill(), daemon.wait()
+client.result(client.send("first", "hello"))
+(daemon,) = psutil.Process().children()
+print("OWN" in daemon.environ())
+"""
+    assert run_python(site, program) == "False\n"

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from longwatch.store.records import Moment, Outcome
 
-from ...config.setting_structs import Optionally
+from ...config.setting_structs import AsGiven
 from ...service.messages.jobs import Job
 from ...service.schemas import Label, NewUntil, Request
 
@@ -53,7 +53,7 @@ class Totals(Struct, frozen=True, kw_only=True):
     missed: int = 0
 
 
-class JobSettings(Optionally, Struct, frozen=True, kw_only=True):
+class JobSettings(AsGiven, Struct, frozen=True, kw_only=True):
     env: tuple[str, ...] = ()  # the names of the variables, and never their values
 
 

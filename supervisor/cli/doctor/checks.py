@@ -84,8 +84,9 @@ def _with_faults(checks: list[Check], parts: Iterable[Json]) -> list[Check]:
         if (name := f"{part['name']} {fault['subject']}".strip()) not in explained
         if fault["level"] != "note"
     ]
-    faulty = {fault.name for fault in faults}
-    return [*faults, *(c for c in checks if c.result != "ok" or c.name not in faulty)]
+    faulty, places = {fault.name for fault in faults}, {c.name: i for i, c in enumerate(checks)}
+    kept = (check for check in checks if check.result != "ok" or check.name not in faulty)
+    return sorted([*faults, *kept], key=lambda check: places.get(check.name, len(checks)))
 
 
 def _fleet(client: Client, config: Config, part: Json | None) -> Iterator[Check]:

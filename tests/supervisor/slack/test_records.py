@@ -129,7 +129,7 @@ def test_a_newer_record_is_refused_by_name_and_left_alone(site, slack):
     slack.connect().mention("two", thread)
     slack.whispered("newer longwatch")
     assert slack.answers(slack.mention("other"), 1) == ["You said: other"]
-    assert f"{path.name} has version 2" in status(site) and path.read_bytes() == newer
+    assert f"{path.name} has format version 2" in status(site) and path.read_bytes() == newer
     assert site.prompts_run(session_of(site, thread)) == ["one"]
 
     site.shut_down()

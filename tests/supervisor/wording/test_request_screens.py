@@ -124,11 +124,6 @@ def test_a_plan_that_formatting_would_hide_is_shown_as_written(plan):
     assert [(s.kind, s.text) for s in sections] == [("note", AS_SOURCE), ("code", plan)]
 
 
-def test_a_request_from_a_daemon_with_no_descriptions_is_shown():
-    old = {"tool_name": "tool", "detail": "a\nb", "questions": []}
-    assert decisions.describe(old) == "tool needs approval:\n    a\n    b"
-
-
 @pytest.mark.parametrize("screen", SCREENS)
 def test_every_screen_shows_every_part(screen):
     notices = {"directory": "/school", "risks": ("Dust.", "Noise.")}

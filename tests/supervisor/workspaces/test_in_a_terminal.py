@@ -113,9 +113,9 @@ def test_ls_fits_a_narrow_terminal(site, git, monkeypatch, capsys):
     session.until(lambda snapshot: snapshot["changes"]["files"])
 
     def listed(columns):
-        for module in ("listing", "terminal"):
+        for module in ("summary_text", "terminal"):
             monkeypatch.setattr(
-                f"longwatch.supervisor.cli.{module}.terminal_columns", lambda: columns
+                f"longwatch.supervisor.cli.output.{module}.terminal_columns", lambda: columns
             )
         summary_text.print_sessions(site.get("/sessions")["sessions"])
         return capsys.readouterr().out.splitlines()
