@@ -5,11 +5,7 @@ from .base import Parser
 from .claude import ClaudeParser
 from .codex import CodexParser
 
-PARSERS: dict[str, type[Parser]] = {
-    "claude": ClaudeParser,
-    "codex": CodexParser,
-    "acp": AcpParser,
-}
+PARSERS: dict[str, type[Parser]] = {"claude": ClaudeParser, "codex": CodexParser, "acp": AcpParser}
 # A provider of one of these names needs neither its type nor its command line written out.
 KNOWN_AGENTS: dict[str, tuple[str, tuple[str, ...]]] = {
     name: ("acp", command) for name, command in agents.COMMAND_LINES.items()

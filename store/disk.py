@@ -11,6 +11,8 @@ from typing import TypeVar
 
 import msgspec
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from .errors import CorruptError
 
 DIRECTORY_MODE = 0o700
@@ -166,7 +168,7 @@ def expect_read(path: str) -> None:
 def decode_json(path: Path, data: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(data.decode("utf-8-sig"), type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except DECODE_ERRORS as error:
         raise CorruptError(path, None, str(error)) from None
 
 

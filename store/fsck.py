@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from . import blobs, catalog, disk, history, lost_meta
 from .errors import CorruptError, LockedError, StoreError
 from .inbox.inbox_log import Inbox, InboxRecord, Progress
@@ -251,7 +253,7 @@ class _Session:
                     return where
                 try:
                     record = msgspec.json.decode(line, type=kind)
-                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                except DECODE_ERRORS:
                     removed.append(line)
                     continue
                 if number == 1 and isinstance(record, InflightEntry) and record.type == "header":

@@ -26,7 +26,7 @@ def check_id(name: str, what: str = "session id") -> str:
 
 def _in_session(name: str) -> Callable[["Layout", str], Path]:
     """A method that takes a session's id, and gives the path of this name in its directory."""
-    return lambda layout, session_id: layout._within(session_id, name)
+    return lambda self, session_id: self._within(session_id, name)
 
 
 class Layout:

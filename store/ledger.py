@@ -5,7 +5,6 @@ After an `OSError` a ledger must be closed, and a new one opened on what the dis
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Self
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from longwatch.parsers import AgentEvent
 
 from . import catalog, disk, history, rounds, setbacks
 from .catalog import AgentRecord, Meta
+from .closing import Closing
 from .errors import RemovedError
 from .inbox import statuses
 from .inbox.inbox_log import Inbox, Message, Progress
@@ -39,7 +39,7 @@ from .turn_log import Hooks, TurnLog, View
 Positioned = tuple[int, AgentEvent]
 
 
-class Ledger:
+class Ledger(Closing):
     """Owns the session's files: a turn log, an inbox, `meta.json` and `agents.json`.
 
     It moves messages between the inbox and the conversation, and refuses a change of status that
@@ -91,12 +91,6 @@ class Ledger:
         self.mirror = self._log.mirror
         self.note = self._log.note
         self._keeper = InboxKeeper(self.inbox, self._log, lambda: self.meta.active_agent, on_repair)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def open(self) -> None:
         """Take the session. A turn that was left open stays open: its agent may be alive."""

@@ -26,10 +26,8 @@ _HARMLESS = ("created_at", "cwd", "title", "project", "archived", "forked_from",
 
 def rebuild(layout: Layout, session_id: str) -> Meta:
     """What the session was allowed is lost, so it gets the strictest settings."""
-    answer, agents = (
-        history.last_answer(layout, session_id),
-        catalog.read_agents(layout, session_id),
-    )
+    answer = history.last_answer(layout, session_id)
+    agents = catalog.read_agents(layout, session_id)
     active = answer.agent if answer else next((agent.name for agent in agents), "")
     created_at, cwd = utc_now(), ""
     if layout.conversation(session_id).exists():

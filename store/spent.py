@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from longwatch.parsers import Usage
+from longwatch.parsers.wire import DECODE_ERRORS
 
 from . import catalog, disk, history
 from .errors import CorruptError, StoreError
@@ -63,7 +64,7 @@ def read(path: Path, offset: int) -> Iterator[tuple[Spent | None, int]]:
             offset += len(line)
             try:
                 yield decode(line), offset
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            except DECODE_ERRORS:
                 yield None, offset
 
 

@@ -1,10 +1,11 @@
 """The public way to write a session: a turn log with no inbox, which opens itself when used."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal
 
 from longwatch.parsers import AgentEvent
 
+from .closing import Closing
 from .described import describe_event
 from .layout import Layout
 from .records import Attachment, Clock, ConversationTurn, TurnEvent, new_id, utc_now
@@ -12,7 +13,7 @@ from .repairs import Repair, RepairReporter, log_repair
 from .turn_log import CRASH_REASON, Hooks, TurnLog
 
 
-class Store:
+class Store(Closing):
     """The one writer of a session. One thread writes; any thread may read the open turn."""
 
     def __init__(
@@ -36,12 +37,6 @@ class Store:
             layout, session_id, Hooks(), record_raw=record_raw, now=now, on_repair=on_repair
         )
         self._is_open = False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def append_user_turn(
         self,

@@ -13,15 +13,7 @@ from .. import jsonrpc, wire
 from ..base import Checkpoint, Parser, short_id
 from ..commands import Decision, Prompt, command_in
 from ..descriptions import Description, FileEdit, searchable_fields
-from ..events import (
-    AgentError,
-    AgentWarning,
-    ApprovalRequest,
-    Done,
-    Thinking,
-    ToolResult,
-    Usage,
-)
+from ..events import AgentError, AgentWarning, ApprovalRequest, Done, Thinking, ToolResult, Usage
 from ..installation import Installation
 from ..jsonrpc import request
 from ..offers import Chosen

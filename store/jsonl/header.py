@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ..errors import CorruptError, NewerFormatError
 
 FORMAT_VERSION = 1
@@ -36,5 +38,5 @@ def decode_header(path: Path, line: bytes) -> Header:
         if version > FORMAT_VERSION:
             raise NewerFormatError(path, version, FORMAT_VERSION)
         return msgspec.json.decode(text, type=Header)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except DECODE_ERRORS as error:
         raise CorruptError(path, 1, f"not a header: {error}") from None

@@ -4,10 +4,13 @@ import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
+from ..closing import Closing
 from ..errors import CorruptError, NotFoundError
 from .header import Header, decode_header
 
@@ -41,7 +44,7 @@ class Line(NamedTuple, Generic[T]):
     record: T
 
 
-class Reader(Generic[T]):
+class Reader(Closing, Generic[T]):
     """The whole lines that a file had when it was opened, decoded as `kind`."""
 
     def __init__(self, path: Path, kind: type[T], *, salvage: bool = False) -> None:
@@ -63,12 +66,6 @@ class Reader(Generic[T]):
         except BaseException:
             self._file.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._file.close()
@@ -109,7 +106,7 @@ class Reader(Generic[T]):
             return
         try:
             record = self._decode(data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except DECODE_ERRORS as error:
             number = number or self._line_number(offset)
             if not self._salvage:
                 raise CorruptError(self.path, number, str(error)) from None

@@ -6,11 +6,12 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
+from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import filelock
 
 from .. import disk
+from ..closing import Closing
 from ..errors import LockedError, StoreError
 from ..layout import check_id, is_id
 from ..repairs import RepairReporter, log_repair
@@ -27,7 +28,7 @@ class Loaded(NamedTuple, Generic[T]):
     report: LoadReport
 
 
-class Storage:
+class Storage(Closing):
     """Safe to share between threads. Its own methods count as one writer, each lease as another."""
 
     def __init__(
@@ -52,12 +53,6 @@ class Storage:
         self._own: dict[str, Writer] = {}
         self._leases: dict[str, Writer] = {}
         disk.make_directory(self.directory)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def path(self, log_id: str) -> Path:
         return self.directory / f"{check_id(log_id)}.jsonl"

@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from longwatch.parsers.wire import content_text
+from longwatch.parsers.wire import DECODE_ERRORS, content_text
 
 from .. import disk
 from ..errors import CorruptError
@@ -145,7 +145,7 @@ class WickSession:
                         continue
                     try:
                         record = decode(piece)
-                    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                    except DECODE_ERRORS as error:
                         self.mends.append(
                             f"{name}, line {number}: set {len(piece)} bytes aside ({error})"
                         )

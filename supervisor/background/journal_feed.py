@@ -31,7 +31,7 @@ class JournalFeed:
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self._told, self._grew = journal.end, trio.Event()
+        self._told, self._grew = journal.end, trio.lowlevel.ParkingLot()
         self._listeners: list[Callable[[], None]] = []
 
     @property
@@ -44,14 +44,14 @@ class JournalFeed:
     def look(self) -> None:
         """Threads write the journal, so whoever had one do so calls this afterwards."""
         if self._told != self.journal.end:
-            grew, self._grew, self._told = self._grew, trio.Event(), self.journal.end
-            grew.set()
+            self._told = self.journal.end
+            self._grew.unpark_all()
             for listener in self._listeners:
                 listener()
 
     async def passes(self, position: Position) -> None:
         while self.journal.end == position:
-            await self._grew.wait()
+            await self._grew.park()
 
     async def read(self, after: Position) -> tuple[Events, Position]:
         """One batch, and where it ends. It raises `GoneError` if `after` is too old."""

@@ -179,3 +179,8 @@ cwd_option = click.option(
     callback=warn_if_empty,
     help="Where a new session works. Default: the current directory.",
 )
+
+
+def client_command(name: str | None = None, *, of: Any = click, **options: Any) -> Decorator:
+    """Makes a command, which is given the client before its arguments. `of` is its group."""
+    return together(of.command(name, **options), click.pass_obj)

@@ -34,7 +34,6 @@ from .keys import (
 from .locations import ConfigFile, read_config_file, socket_path
 from .notify_settings import check_named, complete_targets
 from .quantities import Duration, Size
-from .secrets import CREDENTIAL
 
 Target = TypeVar("Target", bound=SlackTarget)
 
@@ -154,11 +153,8 @@ def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:
     command = provider.command or (kind == known_kind and known_command) or PARSERS[kind].command
     if not command:
         raise ConfigError(f"{key}.command: expected the agent's whole command line, as a list")
-    program, *arguments = command
-    if "/" in program:
-        program = str(file.resolve(program))
-    secrets = {name: _locate_secret(source, file) for name, source in provider.env_files.items()}
-    return replace(provider, type=kind, command=(program, *arguments), env_files=secrets)
+    secrets = {name: file.locate_secret(source) for name, source in provider.env_files.items()}
+    return replace(provider, type=kind, command=file.locate_program(command), env_files=secrets)
 
 
 def _complete_project(
@@ -205,8 +201,8 @@ def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) 
         channels={
             k: complete(target, f"slack.channels.{k}") for k, target in slack.channels.items()
         },
-        bot_token_file=_locate_secret(slack.bot_token_file, file),
-        app_token_file=_locate_secret(slack.app_token_file, file),
+        bot_token_file=file.locate_secret(slack.bot_token_file),
+        app_token_file=file.locate_secret(slack.app_token_file),
     )
 
 
@@ -225,9 +221,8 @@ def _check_remote(target: SlackTarget, key: str) -> None:
 
 def _check_patterns(patterns: object, key: str) -> None:
     """A mistyped NAME=VALUE may hold a secret, so the error does not quote it."""
-    if not isinstance(patterns, list) or not all(
-        re.fullmatch(r"[\w*?]+", str(p)) for p in patterns
-    ):
+    is_a_pattern = re.compile(r"[\w*?]+").fullmatch
+    if not isinstance(patterns, list) or not all(is_a_pattern(str(each)) for each in patterns):
         raise ConfigError(
             f'{key}: expected a list of names or patterns, like ["DATABASE_URL", "MYAPP_*"]; '
             "a value goes in a provider's env"
@@ -239,10 +234,6 @@ def _check_options(provider: Provider, key: str) -> None:
         PARSERS[provider.type](provider.options()).arguments()
     except NotSupportedError as error:
         raise ConfigError(f"{key}: not supported: {error}") from None
-
-
-def _locate_secret(source: str, file: ConfigFile) -> str:
-    return source if not source or source.startswith(CREDENTIAL) else str(file.resolve(source))
 
 
 def _expect_one_of(value: str, known: dict[str, Any] | tuple[str, ...], key: str) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import ConfigError
+from .secrets import CREDENTIAL
 
 MAX_CONFIG_BYTES = 1024 * 1024
 MAX_SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
@@ -28,6 +29,14 @@ class ConfigFile(NamedTuple):
         """A path in the file is relative to the file."""
         base = self.path.parent if self.path else Path.cwd()
         return Path(os.path.normpath(base / os.path.expanduser(value)))
+
+    def locate_secret(self, source: str) -> str:
+        return source if not source or source.startswith(CREDENTIAL) else str(self.resolve(source))
+
+    def locate_program(self, command: tuple[str, ...]) -> tuple[str, ...]:
+        """A bare name is left to be looked for on the PATH."""
+        is_path = command and "/" in command[0]
+        return (str(self.resolve(command[0])), *command[1:]) if is_path else command
 
     @property
     def digest(self) -> str:

@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Collection
-from typing import Annotated
 from urllib.parse import urlsplit
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from longwatch.store.layout import is_id
@@ -15,20 +14,18 @@ from ..errors import ConfigError
 from .locations import MEMBERSHIP, ConfigFile
 from .notify_addresses import is_public, strays_to_ntfy_sh
 from .quantities import Duration
-from .secrets import CREDENTIAL
+from .setting_structs import Word
 
 KINDS = ("url", "webhook", "command", "slack_channel")
 OUTCOMES = ("answered", "failed", "interrupted", "waiting")
 
-_Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
-
 
 class NotifySettings(Struct, frozen=True, kw_only=True):
-    url: _Word = ""
-    webhook: _Word = ""
-    command: tuple[_Word, ...] = ()
+    url: Word = ""
+    webhook: Word = ""
+    command: tuple[Word, ...] = ()
     slack_channel: str = ""
-    secret_file: _Word | None = None
+    secret_file: Word | None = None
     on: tuple[str, ...] = OUTCOMES
     projects: tuple[str, ...] = ()  # With none, every session counts.
     min_duration: Duration | None = None
@@ -111,12 +108,8 @@ def _complete(
         raise ConfigError(f"{key}.secret_file: expected a file; to sign nothing, leave the key out")
     if target.secret_file and not target.webhook:
         raise ConfigError(f"{key}.secret_file: only a webhook is signed")
-    if target.secret_file and not target.secret_file.startswith(CREDENTIAL):
-        target = replace(target, secret_file=str(file.resolve(target.secret_file)))
-    if target.command and "/" in target.command[0]:
-        program, *arguments = target.command
-        target = replace(target, command=(str(file.resolve(program)), *arguments))
-    return target
+    secret_file = target.secret_file and file.locate_secret(target.secret_file)
+    return replace(target, secret_file=secret_file, command=file.locate_program(target.command))
 
 
 def _check_address(key: str, kind: str, target: NotifySettings, has_slack: bool) -> None:

@@ -1,12 +1,13 @@
 """`longwatch notify test`: one notice to each target, with no cursor and no retry."""
 
-import trio
+from functools import partial
 
 from ..automation.notifications import notices
 from ..automation.notifications.composer import link_to
 from ..automation.notifications.notices import Notice
 from ..automation.notifications.notifier import make_target
 from ..automation.notifications.targets import NotTakenError, Target, send_within
+from ..background.at_once import at_once
 from ..config.keys import Config
 from ..errors import ConfigError, MissingError, TargetError
 from ..wording.findings import Check
@@ -26,16 +27,7 @@ async def try_targets(config: Config, only: str | None) -> list[Check]:
     if only is not None and only not in config.notify:
         known = ", ".join(config.notify)
         raise MissingError(f"no target is named {only[:140]!r}; the config has {known}")
-    names = [*config.notify] if only is None else [only]
-    found: dict[str, Check] = {}
-
-    async def attempt(name: str) -> None:
-        found[name] = await _try_target(config, name)
-
-    async with trio.open_nursery() as nursery:
-        for name in names:
-            nursery.start_soon(attempt, name)
-    return [found[name] for name in names]
+    return await at_once(partial(_try_target, config), config.notify if only is None else [only])
 
 
 async def _try_target(config: Config, name: str) -> Check:

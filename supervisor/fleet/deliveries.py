@@ -8,7 +8,6 @@ import contextlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
@@ -39,6 +38,7 @@ from . import letters, signatures
 from .letters import MAX_DETAIL_CHARS, Letter, Verdict
 from .membership import Membership
 from .records import DELIVERY_FILE, InHand
+from .tunnel import in_one_piece
 
 MARKS_KEPT_SECONDS = 30 * 86400
 IN_HAND = "in-hand.json"  # A file whose name ends so becomes the mark once its letter is delivered.
@@ -108,7 +108,7 @@ class Deliverer:
         stored, is_task = self._staged[letter.id], letter.host == ANY_HOST
         for file in letter.files[len(stored) :]:
             upload = self._service.messages.upload
-            stored.append(await upload(None, file.name, file.mime, _once(file.data)))
+            stored.append(await upload(None, file.name, file.mime, in_one_piece(file.data)))
         await starter.send_once(
             wanted,
             replace(message, attachments=(*message.attachments, *stored)),
@@ -164,8 +164,3 @@ class Deliverer:
             for path in (self._directory / name for name in disk.list_names(self._directory)):
                 if now - path.stat().st_mtime > MARKS_KEPT_SECONDS:
                     path.unlink()
-
-
-async def _once(data: bytes) -> AsyncIterator[bytes]:
-    await trio.lowlevel.checkpoint()
-    yield data

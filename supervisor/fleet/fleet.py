@@ -7,12 +7,9 @@ from pathlib import Path
 import msgspec
 import trio
 
+from ..background.at_once import at_once
 from ..background.health import Description, Fault
-from ..errors import (
-    FleetDownError,
-    LongwatchError,
-    UnsupportedError,
-)
+from ..errors import FleetDownError, LongwatchError, UnsupportedError
 from ..service.hosts.host_schemas import HostFacts, HostView
 from ..service.service import Service
 from ..wording.text import one_line, plural
@@ -54,7 +51,7 @@ class Fleet:
         self._taker = Taker(self.link, service, self._deliverer, nursery, self._tasks.note_fault)
         self._tunnels = TunnelServer(self.link, membership, app, nursery, self._taker.whereabouts)
         self._introduced_on: object = None  # This is the state of the link at that time.
-        self._introduced = trio.Event()
+        self._introduced = trio.lowlevel.ParkingLot()
         # Only a control host uses these.
         self.peers = peers = Peers(membership, self.link)
         self.members = peers.members
@@ -111,7 +108,7 @@ class Fleet:
         if self._introduced_on is self.link.state:
             return await self._taker.take_task()
         with trio.move_on_after(RETRY_SECONDS):
-            await self._introduced.wait()
+            await self._introduced.park()
 
     async def _introduce(self) -> None:
         """The server keeps this, so that a host that is off is still known."""
@@ -121,8 +118,7 @@ class Fleet:
             if (facts := msgspec.structs.replace(facts, free_slots=0, is_connected=False)) != told:
                 await errands.run(self.link, errands.Introduce(told := facts), object)
                 self._introduced_on = state
-                self._introduced.set()
-                self._introduced = trio.Event()
+                self._introduced.unpark_all()
             with trio.move_on_after(REINTRODUCE_SECONDS):
                 if self.link.state is state:
                     await self.link.changed()
@@ -151,7 +147,7 @@ class Fleet:
 
     async def hosts(self) -> list[HostView]:
         """Each host is asked now, so that whether it is up does not depend on any clock."""
-        members, views = await self.members.read(), dict[str, HostView]()
+        members = await self.members.read()
         limiter, rivals = trio.CapacityLimiter(HOSTS_ASKED_AT_ONCE), dict[str, str]()
 
         async def look_for_rival(host: str) -> None:
@@ -159,7 +155,7 @@ class Fleet:
                 said = (await self.link.request(subjects.rival(host))).data
                 rivals[host] = one_line(said.decode(errors="replace"), MAX_MACHINE_CHARS)
 
-        async def look(known: HostFacts) -> None:
+        async def look(known: HostFacts) -> HostView:
             name, facts, fault = known.name, known, f"it did not answer within {LOOK_SECONDS:g} s"
             async with limiter, trio.open_nursery() as nursery:
                 nursery.cancel_scope.deadline = trio.current_time() + LOOK_SECONDS
@@ -169,13 +165,10 @@ class Fleet:
                 except LongwatchError as error:
                     has_joined = known.version or isinstance(error, UnsupportedError)
                     fault = str(error) if has_joined else NOT_JOINED
-            views[name] = msgspec.structs.replace(
+            return msgspec.structs.replace(
                 HostView.of(facts, name, fault, is_this=name == self.name),
                 invited_for=known.invited_for,
                 rival=rivals.get(name),
             )
 
-        async with trio.open_nursery() as nursery:
-            for known in members.values():
-                nursery.start_soon(look, known)
-        return [views[name] for name in members]
+        return await at_once(look, members.values())

@@ -4,8 +4,6 @@ import msgspec
 from msgspec import Struct
 
 LENGTH_BYTES = 4
-# Decoding another host's bytes can raise any of these.
-UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Packet(Struct, frozen=True, tag=True):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Literal
 
 import trio
+from trio.lowlevel import ParkingLot
 
 from ..errors import BusyError, DiskError, FleetDownError
 from ..service.service import Service
@@ -47,11 +48,10 @@ class Taker:
         self._without_disk: set[str] = set()
         self._reading = trio.CapacityLimiter(PIECES_AT_ONCE)
         self._delivering = trio.CapacityLimiter(DELIVERIES_AT_ONCE)
-        self._changed = trio.Event()
+        self._changed = ParkingLot()
 
     def note_change(self, _session: str = "") -> None:
-        changed, self._changed = self._changed, trio.Event()
-        changed.set()
+        self._changed.unpark_all()
 
     async def whereabouts(self, letter_id: str) -> Whereabouts:
         """A control host asks this when the server has lost its record of who took what."""
@@ -62,7 +62,7 @@ class Taker:
     async def take_mail(self) -> None:
         if self._listed_on is not self._link.state:
             while self._lanes:  # The server may have lost its data, so all is listed afresh.
-                await self._changed.wait()
+                await self._changed.park()
             self._listed_on = self._link.state
         listing = await errands.run(self._link, self._look if self._lanes else Look(), Listing)
         if not (listing.letters or self._lanes) and listing.next == self._look:
@@ -75,7 +75,7 @@ class Taker:
     async def take_task(self) -> None:
         while not self._has_room():
             with trio.move_on_after(LOOK_SECONDS):
-                await self._changed.wait()
+                await self._changed.park()
         if not (await errands.run(self._link, errands.AwaitTask(), bool) and self._has_room()):
             return
         if waiting := await errands.find(self._link, errands.TakeTask(), Waiting):

@@ -13,9 +13,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ..service.schemas import NewMessage, NewSession
 from . import signatures, subjects
-from .frames import UNREADABLE
 
 SIGNED_FOR = signatures.LETTER  # A letter changes subjects on its way, and so names its own host.
 CANCELLER = "_cancelled"  # No host can have this name.
@@ -71,7 +72,7 @@ def verdict_in(claim: bytes) -> Verdict | None:
         found = msgspec.json.decode(claim.removeprefix(_VERDICT_PREFIX), type=Verdict)
         detail = found.detail[:MAX_DETAIL_CHARS] or "its host gave no reason"
         return Verdict("accepted") if found.status == "accepted" else Verdict("refused", detail)
-    except UNREADABLE:
+    except DECODE_ERRORS:
         return Verdict("refused", "its host's answer is not understood")
 
 
@@ -85,7 +86,7 @@ def address_of(signed: bytes) -> Address | None:
     """It is None for bytes that are no letter. Only the letter's host checks the signature."""
     try:
         return msgspec.msgpack.decode(signatures.body_of(signed), type=Address)
-    except UNREADABLE:
+    except DECODE_ERRORS:
         return None
 
 

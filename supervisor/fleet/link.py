@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 import msgspec
 import structlog
 import trio
+from trio.lowlevel import ParkingLot
 
 from ..errors import FleetDownError
 from . import frames, subjects
@@ -42,7 +43,7 @@ class Link:
         self._doubted = trio.Event()
         self._membership, self._on_packet = membership, on_packet
         self._bridge: trio.Process | None = None
-        self._writing, self._changed, self._has_tried = trio.Lock(), trio.Event(), trio.Event()
+        self._writing, self._changed, self._has_tried = trio.Lock(), ParkingLot(), trio.Event()
         self._numbers = itertools.count()
         self._calls: dict[int, trio.MemorySendChannel[Outcome]] = {}
 
@@ -60,7 +61,7 @@ class Link:
             await self.changed()
 
     async def changed(self) -> None:
-        await self._changed.wait()
+        await self._changed.park()
 
     async def check(self) -> None:
         """Raise the cause if there is no connection. It waits only for the very first attempt."""
@@ -103,9 +104,8 @@ class Link:
 
     def bar(self, connection: State, fault: str, code: str = "") -> None:
         """This connection does not hold the name. One that did is ended, with its tunnels."""
-        if self.connection is connection and self.state != (
-            barred := State(fault=fault, code=code)
-        ):
+        barred = State(fault=fault, code=code)
+        if self.connection is connection and self.state != barred:
             if self.state is connection and self._bridge:
                 self._bridge.kill()
             self._show(barred)
@@ -207,8 +207,7 @@ class Link:
             log.warning("fleet cannot be reached", error=state.fault)
         self.state = state
         self._has_tried.set()
-        changed, self._changed = self._changed, trio.Event()
-        changed.set()
+        self._changed.unpark_all()
 
 
 async def _frames_of(stream: trio.abc.ReceiveStream) -> AsyncGenerator[frames.FromBridge]:

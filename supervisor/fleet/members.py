@@ -6,11 +6,12 @@ from collections.abc import Callable
 import msgspec
 import trio
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ..config.host_names import check_host_name
 from ..errors import BadRequestError, MissingError
 from ..service.hosts.host_schemas import HostFacts
 from . import streams, subjects
-from .frames import UNREADABLE
 from .link import Link
 
 REREAD_SECONDS = 60.0  # A revocation is told to nobody.
@@ -105,5 +106,5 @@ def facts_in(stored: streams.Stored) -> HostFacts:
     try:
         facts = msgspec.json.decode(stored.data[:MAX_ENTRY_BYTES], type=HostFacts)
         return msgspec.structs.replace(facts, name=name)
-    except UNREADABLE:
+    except DECODE_ERRORS:
         return HostFacts(name=name)

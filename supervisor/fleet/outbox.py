@@ -26,7 +26,7 @@ from ..errors import (
     TooLargeError,
     UnsupportedError,
 )
-from ..service.access import explained
+from ..service.access import explained, in_thread
 from ..service.hosts.host_schemas import LetterView
 from ..service.schemas import NewMessage, NewSession
 from ..service.service import Service
@@ -118,9 +118,7 @@ class Outbox:
         Its sender may not hear how that went, and repeat it when the host is away. The letter that
         it then becomes can be cancelled, but nobody may be told that it therefore did not run.
         """
-        with explained():
-            letter_id = letters.id_for(host, session, message_id)
-            await to_thread.run_sync(self.book.files.note_tried, letter_id)
+        await in_thread(self.book.files.note_tried, letters.id_for(host, session, message_id))
 
     async def post(
         self,
@@ -152,10 +150,9 @@ class Outbox:
                     self._refuse_second_task(session.id)
                 staged = self._service.messages.check_message(content) if content else []
                 if is_staged:
-                    letter = await to_thread.run_sync(self._enclosing, letter, staged)
+                    letter = await in_thread(self._enclosing, letter, staged)
                 record = Record.of(letter, message_id, await self._dispatcher.current_epoch())
-                with explained():
-                    is_in_doubt = await to_thread.run_sync(self.book.files.was_tried, letter_id)
+                is_in_doubt = await in_thread(self.book.files.was_tried, letter_id)
                 await self.book.supersede(name)
                 is_known = await self._post_new(replace(record, is_in_doubt=is_in_doubt), letter)
         for stored_name in staged if is_staged else ():
@@ -198,11 +195,10 @@ class Outbox:
         """It blocks."""
         if not (message := letter.message):
             return letter
-        with explained():
-            found = [uploads.find_staged(self._layout, name) for name in staged]
-            if len(message.text.encode()) + sum(file.size for file in found) > MAX_LETTER_SIZE:
-                raise TooLargeError(_too_large())
-            files = tuple(Enclosure(f.name, f.mime, Path(f.abs_path).read_bytes()) for f in found)
+        found = [uploads.find_staged(self._layout, name) for name in staged]
+        if len(message.text.encode()) + sum(file.size for file in found) > MAX_LETTER_SIZE:
+            raise TooLargeError(_too_large())
+        files = tuple(Enclosure(f.name, f.mime, Path(f.abs_path).read_bytes()) for f in found)
         return replace(letter, message=replace(message, attachments=()), files=files)
 
     async def cancel(self, letter_id: str) -> LetterView:

@@ -7,13 +7,14 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 from trio import to_thread
+from trio.lowlevel import ParkingLot
 
 from longwatch.store.journal import SessionEvent, key_of
 from longwatch.store.records import utc_now
 
 from ..config.host_names import ANY_HOST, qualified, split
 from ..errors import MissingError
-from ..service.access import explained
+from ..service.access import explained, in_thread
 from ..service.hosts.host_schemas import OUTBOX_SOURCE, LetterView
 from ..service.service import Service
 from . import letters
@@ -33,7 +34,7 @@ class Book:
         self.records: dict[str, Record] = {}  # The oldest is first.
         self._by_session = defaultdict[str, dict[str, None]](dict)
         self._under_way = defaultdict[str, dict[str, None]](dict)  # The keys are their `to`.
-        self._writing, self._changed = trio.Lock(), trio.Event()
+        self._writing, self._changed = trio.Lock(), ParkingLot()
 
     async def load(self) -> None:
         for record in await to_thread.run_sync(self.files.read_all, self._service.report):
@@ -59,7 +60,7 @@ class Book:
         return self.records[letter_id]
 
     async def changed(self) -> None:
-        await self._changed.wait()
+        await self._changed.park()
 
     async def add(self, record: Record, letter: bytes) -> None:
         async with self._writing:
@@ -140,8 +141,7 @@ class Book:
             self._service.watchers.note("letters", letter_id)
 
     async def forget_old(self) -> None:
-        with explained():
-            await to_thread.run_sync(self.files.forget_old_tries)
+        await in_thread(self.files.forget_old_tries)
         for record in [record for record in self.records.values() if not record.is_under_way]:
             if record.has_expired or len(self.records) > MAX_RECORDS:
                 await self.forget(record.id)
@@ -169,8 +169,7 @@ class Book:
         self._service.watchers.note("letters", record.id)
         for name in record.names:
             self._service.hosts.changed(name)
-        changed, self._changed = self._changed, trio.Event()
-        changed.set()
+        self._changed.unpark_all()
 
     def _take(self, record: Record) -> None:
         self.records[record.id] = record

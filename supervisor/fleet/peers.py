@@ -7,19 +7,15 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ..config.host_names import check_host_name
-from ..errors import (
-    FleetDownError,
-    ForbiddenError,
-    HostDownError,
-    UnsupportedError,
-)
+from ..errors import FleetDownError, ForbiddenError, HostDownError, UnsupportedError
 from ..service.hosts.host_schemas import HostFacts
-from .frames import UNREADABLE
 from .link import Link
 from .members import Members
 from .membership import Membership
-from .tunnel import Exchange, Head, error_of
+from .tunnel import Exchange, Head, error_of, in_one_piece
 
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
 
@@ -88,14 +84,15 @@ class Peers:
         """It raises the error that the other host did."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
         head = Head(method, path, urlencode(given, doseq=True).encode(), chat=chat)
-        chunks = body if isinstance(body, AsyncIterable) else _once(body)
-        async with self.exchange(host, head, chunks) as exchange:
+        if not isinstance(body, AsyncIterable):
+            body = in_one_piece(b"" if body is None else msgspec.json.encode(body))
+        async with self.exchange(host, head, body) as exchange:
             answer = await exchange.read(MAX_ANSWER_BYTES)
         try:
             if exchange.response.status < 400:
                 return msgspec.json.decode(answer or b"null", type=kind)
             problem = msgspec.json.decode(answer, type=_Problem)
-        except UNREADABLE as error:
+        except DECODE_ERRORS as error:
             raise UnsupportedError(
                 f"the answer of host {host} is not understood: {error}"
             ) from None
@@ -105,7 +102,3 @@ class Peers:
 class _Problem(msgspec.Struct):
     code: str
     detail: str
-
-
-async def _once(body: object) -> AsyncIterator[bytes]:
-    yield b"" if body is None else msgspec.json.encode(body)

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from trio import to_thread
 
+from longwatch.parsers.wire import DECODE_ERRORS
 from longwatch.store import Repair, disk
 from longwatch.store.journal import SessionEvent, key_of
 from longwatch.store.layout import is_id
@@ -24,12 +25,11 @@ from ..background.backoff import Backoff
 from ..config.host_names import qualified
 from ..errors import GoneError, HostDownError, LongwatchError
 from ..service.service import Service
-from .frames import UNREADABLE
 from .link_tasks import LinkTasks
 from .outbox_book import Book
 from .peers import Peers
 from .records import OLDEST, PLACE_FILE, Place
-from .tunnel import Head, nothing
+from .tunnel import Head, in_one_piece
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 10.0
 MAX_FRAME_BYTES = 16 * 1024 * 1024
@@ -102,7 +102,7 @@ class Relay:
         query = urlencode({"changes": "true", "after": place.cursor}).encode()
         may_be_known = True
         async with self._peers.exchange(
-            host, Head("GET", "/v1/events", query), nothing()
+            host, Head("GET", "/v1/events", query), in_one_piece()
         ) as answer:
             if answer.response.status == GoneError.status:
                 fault = f"some events of host {host} are no longer kept there"
@@ -157,7 +157,7 @@ def _read(host: str, frames: list[bytes], place: Place) -> tuple[list[SessionEve
     events, changed, cursor = list[SessionEvent](), set[str](), place.cursor
     for frame in frames:
         head, _, data = frame.partition(b"data: ")
-        with contextlib.suppress(*UNREADABLE):  # A later version may have new kinds.
+        with contextlib.suppress(*DECODE_ERRORS):  # A later version may have new kinds.
             if not head.startswith(b"id: "):
                 named = msgspec.json.decode(data, type=_Changed).sessions
                 changed.update(qualified(host, session) for session in filter(is_id, named))

@@ -10,8 +10,9 @@ from msgspec import Struct
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ..errors import ForbiddenError, UnsupportedError
-from .frames import UNREADABLE
 from .membership import Membership
 from .subjects import PROTOCOL
 
@@ -52,13 +53,13 @@ def verify(membership: Membership, target: str, data: bytes, kind: type[T]) -> t
         found = msgspec.msgpack.decode(data, type=_Envelope)
         VerifyKey(membership.fleet_key).verify(_vouched(found.sender, found.key), found.voucher)
         VerifyKey(found.key).verify(_signed(found.protocol, target, found.body), found.signature)
-    except (CryptoError, *UNREADABLE):
+    except (CryptoError, *DECODE_ERRORS):
         raise ForbiddenError("the command is not signed by a control host") from None
     if not (OLDEST_LETTER if target == LETTER else PROTOCOL) <= found.protocol <= PROTOCOL:
         raise UnsupportedError(mismatch(membership.name, found.sender, found.protocol))
     try:
         return found.sender, msgspec.msgpack.decode(found.body, type=kind)
-    except UNREADABLE as error:
+    except DECODE_ERRORS as error:
         advice = f"upgrade longwatch on {membership.name}"
         raise UnsupportedError(f"the command is not understood ({error}); {advice}") from None
 

@@ -11,11 +11,11 @@ import msgspec
 import trio
 from msgspec import Struct
 
+from longwatch.parsers.wire import DECODE_ERRORS
 from longwatch.store.records import new_id
 
 from ..errors import HostDownError, LongwatchError, TooLargeError, UnavailableError, error_for
 from . import signatures, subjects
-from .frames import UNREADABLE
 from .link import Link, NoAnswerError, NobodyListensError
 from .membership import Membership
 from .pace import FIRST_BYTES, Pace
@@ -124,7 +124,7 @@ async def _ask(link: Link, host: str, step: bytes) -> Part:
         raise HostDownError(f"host {host} did not answer within {STEP_SECONDS:g} s") from None
     try:
         part = msgspec.msgpack.decode(answer.data, type=Part)
-    except UNREADABLE as error:
+    except DECODE_ERRORS as error:
         raise HostDownError(f"the answer of host {host} is not understood: {error}") from None
     if part.error:
         raise error_of(host, part.error_code, part.error)
@@ -137,9 +137,8 @@ def error_of(host: str, code: str, detail: str) -> LongwatchError:
     return error_for(code, detail)
 
 
-async def nothing() -> AsyncIterator[bytes]:
-    """The body of a request that has none."""
-    yield b""
+async def in_one_piece(body: bytes = b"") -> AsyncIterator[bytes]:
+    yield body
 
 
 async def _chunks(body: AsyncIterable[bytes], pace: Pace) -> AsyncGenerator[tuple[bytes, bool]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import trio
+from trio.lowlevel import ParkingLot
 
 from ..errors import BusyError, HostDownError, LongwatchError
 from . import signatures
@@ -31,7 +32,7 @@ class _Serving(trio.abc.AsyncResource):
         self._incoming: tuple[bytes, bool] | None = None
         self._has_whole_body = self._is_complete = self._has_failed = self._is_abandoned = False
         self._start: tuple[int, tuple[tuple[bytes, bytes], ...]] = 0, ()
-        self._outgoing, self._changed = bytearray(), trio.Event()
+        self._outgoing, self._changed = bytearray(), ParkingLot()
 
     async def run(self, app: App, head: Head) -> None:
         state = {"find_peer": lambda: None, "is_unix": False, "stream": self, "chat": head.chat}
@@ -48,7 +49,7 @@ class _Serving(trio.abc.AsyncResource):
         with contextlib.suppress(Exception):
             await app(request, self._receive, self._send)
         self._has_failed = not self._is_complete
-        self._notify()
+        self._changed.unpark_all()
 
     async def aclose(self) -> None:
         self.abandon()
@@ -56,22 +57,22 @@ class _Serving(trio.abc.AsyncResource):
     def abandon(self) -> None:
         """As when a client closes its socket, the request is told so and is not cancelled."""
         self._is_abandoned = True
-        self._notify()
+        self._changed.unpark_all()
 
     async def answer(self, step: Step) -> Part:
         self.steps, self.used_at = self.steps + 1, trio.current_time()
         if not self._has_whole_body and (step.body or not (step.has_more_body or self._incoming)):
             self._incoming = step.body, step.has_more_body
             self._has_whole_body = not step.has_more_body
-            self._notify()
+            self._changed.unpark_all()
         with trio.move_on_after(HOLD_SECONDS):
             while not (self._outgoing or self._is_complete or self._has_failed or self._wants_body):
-                await self._changed.wait()
+                await self._changed.park()
         if self._has_failed and not self._outgoing:
             raise HostDownError("the host broke off its answer")
         body = bytes(self._outgoing[: step.wanted_bytes])
         del self._outgoing[: step.wanted_bytes]
-        self._notify()
+        self._changed.unpark_all()
         is_last = self._is_complete and not self._outgoing
         return Part(*self._start, body, is_last, self._wants_body)
 
@@ -83,9 +84,9 @@ class _Serving(trio.abc.AsyncResource):
         while not self._incoming:
             if self._is_abandoned:
                 return {"type": "http.disconnect"}
-            await self._changed.wait()
+            await self._changed.park()
         (body, has_more), self._incoming = self._incoming, None
-        self._notify()
+        self._changed.unpark_all()
         return {"type": "http.request", "body": body, "more_body": has_more}
 
     async def _send(self, message: dict[str, Any]) -> None:
@@ -93,16 +94,12 @@ class _Serving(trio.abc.AsyncResource):
             self._start = message["status"], tuple(message["headers"])
             return
         while len(self._outgoing) >= LARGEST_BYTES and not self._is_abandoned:
-            await self._changed.wait()
+            await self._changed.park()
         if self._is_abandoned:
             return await trio.lowlevel.checkpoint()
         self._outgoing += message.get("body", b"")
         self._is_complete = not message.get("more_body")
-        self._notify()
-
-    def _notify(self) -> None:
-        changed, self._changed = self._changed, trio.Event()
-        changed.set()
+        self._changed.unpark_all()
 
 
 class TunnelServer:

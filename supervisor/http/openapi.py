@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from .operations import Operation, Problem
+from .operations import GIVEN, Operation, Problem
 
 Json = dict[str, Any]
 BINARY = {"type": "string", "format": "binary"}
@@ -51,7 +51,7 @@ def document(operations: Iterable[Operation]) -> Json:
                     {"name": field.name, "in": "query", "schema": schema(field.type)}
                     for field in msgspec.structs.fields(parameter.annotation)
                 ]
-            elif parameter.name != "request":
+            elif parameter.name not in GIVEN:
                 described["parameters"].append(
                     {
                         "name": parameter.name,

@@ -13,9 +13,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import compile_path
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ..errors import BadRequestError, TooLargeError
+from ..policy.callers import Asker
 from ..service.guard import Guard
-from .callers import asker_of
 from .parcels import MEMORY_BYTES, LargeResponse
 
 T = TypeVar("T")
@@ -27,6 +29,7 @@ SANDBOXED = {
     "Content-Security-Policy": "sandbox; default-src 'none'",
     "X-Content-Type-Options": "nosniff",
 }
+GIVEN = ("request", "asker")  # A handler's parameters of these names are not the caller's to give.
 
 
 class Problem(msgspec.Struct):
@@ -42,7 +45,7 @@ class Problem(msgspec.Struct):
 @dataclass(frozen=True)
 class Operation:
     """After the `Api`, a handler's parameters are filled by name:
-    `request`, `body`, the path's, the query's.
+    `request`, `asker`, `body`, the path's, the query's.
 
     `filters` is a struct whose fields are all query parameters.
     """
@@ -141,6 +144,14 @@ def _regex(path: str) -> re.Pattern[str]:
     return compile_path(path)[0]
 
 
+def asker_of(request: Request) -> Asker:
+    """Only a request from another host says whether it came through a chat."""
+    state = request.state
+    if hasattr(state, "chat"):
+        return Asker(chat=state.chat, via="fleet")
+    return Asker(state.find_peer, via="socket" if state.is_unix else "tcp")
+
+
 def json_response(value: object, status: int = 200) -> Response:
     if len(data := msgspec.json.encode(value)) > MEMORY_BYTES:
         return LargeResponse(data, status, "application/json")
@@ -171,14 +182,14 @@ async def read_body(request: Request, kind: type[T], max_body: int) -> T:
     data = b"".join([chunk async for chunk in chunks])
     try:
         return msgspec.json.decode(data.decode("utf-8-sig").strip() or "{}", type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except DECODE_ERRORS as error:
         raise BadRequestError(f"body: {error}") from None
 
 
 async def _argument(parameter: inspect.Parameter, request: Request, max_body: int) -> object:
     name, kind = parameter.name, parameter.annotation
-    if name == "request":
-        return request
+    if name in GIVEN:
+        return request if name == "request" else asker_of(request)
     if name in request.path_params:
         return request.path_params[name]
     if name == "body":
@@ -193,7 +204,7 @@ async def _argument(parameter: inspect.Parameter, request: Request, max_body: in
             return (
                 value if kind in (str, str | None) else msgspec.convert(value, kind, strict=False)
             )
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except DECODE_ERRORS as error:
         raise BadRequestError(f"{name}: {error}") from None
     if parameter.default is inspect.Parameter.empty:
         raise BadRequestError(f"the query parameter {name} is required")

@@ -12,6 +12,8 @@ import trio
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ..config.host_names import ANY_HOST, qualified, split
 from ..errors import ConflictError, HostDownError, LongwatchError, MissingError
 from ..fleet.switch import FleetSwitch
@@ -19,9 +21,9 @@ from ..service.hosts.host_schemas import LetterView
 from ..service.hosts.session_names import places_in, qualify
 from ..service.service import Service
 from ..wording.text import plural
-from .callers import asker_of
-from .operations import SANDBOXED, problem_response
+from .operations import SANDBOXED, asker_of, problem_response
 from .routes import operations
+from .sse import cancel_on_disconnect
 
 if TYPE_CHECKING:
     from ..fleet.fleet import Fleet
@@ -118,13 +120,8 @@ async def _relay(host: str, path: str, exchange: "Exchange", request: Request, s
         return await send({"type": "http.response.body", "body": body})
     await send({**start, "headers": [*headers.items(), *_SANDBOXED]})
 
-    async def cancel_on_disconnect(scope: trio.CancelScope) -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-        scope.cancel()
-
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(cancel_on_disconnect, nursery.cancel_scope)
+        nursery.start_soon(cancel_on_disconnect, request.receive, nursery.cancel_scope)
         try:
             async for data in exchange:
                 await send({"type": "http.response.body", "body": data, "more_body": True})
@@ -137,6 +134,6 @@ async def _relay(host: str, path: str, exchange: "Exchange", request: Request, s
 def _renamed(host: str, data: bytes, kind: Any) -> bytes:
     try:
         answer = msgspec.json.decode(data, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except DECODE_ERRORS:
         raise HostDownError(f"the answer of host {host} is not understood") from None
     return msgspec.json.encode(qualify(host, answer, kind))

@@ -39,7 +39,7 @@ class EventStream(Response):
             first = await anext(batches)  # A refusal comes here, before the headers.
             await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_cancel_on_disconnect, receive, nursery.cancel_scope)
+                nursery.start_soon(cancel_on_disconnect, receive, nursery.cancel_scope)
                 await deliver(first, send, stream)
                 # After one of our own errors, the client hears why when it reconnects.
                 with contextlib.suppress(
@@ -80,7 +80,7 @@ def _frames(batch: list[Item]) -> bytes:
     return b"".join([b"id: %d-%d-%d\ndata: %b\n\n" % (*at, _encode(event)) for at, event in batch])
 
 
-async def _cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
+async def cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
     scope.cancel()

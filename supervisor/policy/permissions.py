@@ -28,9 +28,7 @@ class Row(NamedTuple):
     host: Reach = Reach.NONE
     agent: Reach = Reach.NONE
     chat: Reach = Reach.NONE
-    directs: bool = (
-        False  # It sets an agent to work, so that agent may be no looser than the caller.
-    )
+    directs: bool = False  # It sets an agent to work, which may be no looser than the caller.
 
 
 NONE, CHILDREN, FAMILY, CHANNEL, SOCKET, ALL = Reach

@@ -1,7 +1,10 @@
 """How every part of the service reaches a session, and words the store's errors."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import TypeVar, TypeVarTuple
+
+from trio import to_thread
 
 from longwatch.store import errors as store_errors
 from longwatch.store import history
@@ -12,6 +15,9 @@ from ..policy.callers import OWNER, Asker
 from ..sessions.faults import explain
 from ..sessions.registry import Registry
 from ..sessions.session import Session
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 @contextlib.contextmanager
@@ -30,10 +36,15 @@ def explained() -> Iterator[None]:
 def using(registry: Registry, session_id: str) -> Iterator[Session]:
     with explained():
         check_id(session_id)
-    if not registry.is_active(session_id) and not registry.layout.session(session_id).is_dir():
-        raise MissingError(f"there is no session {session_id}")
-    with registry.use(session_id) as session:
-        yield session
+        if not registry.is_active(session_id) and not registry.layout.session(session_id).is_dir():
+            raise MissingError(f"there is no session {session_id}")
+        with registry.use(session_id) as session:
+            yield session
+
+
+async def in_thread(blocking: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    with explained():
+        return await to_thread.run_sync(blocking, *arguments)
 
 
 @contextlib.asynccontextmanager

@@ -78,7 +78,7 @@ class Guard:
 
     async def standing_of(self, session_id: str) -> Standing:
         """How much the session's active agent may do unasked."""
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             meta, agent = await session.active_agent()
             return await to_thread.run_sync(standing, self._registry, meta, agent)
 

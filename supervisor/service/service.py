@@ -15,9 +15,7 @@ from longwatch.store.records import new_id, utc_now
 from ..background.loops import Background
 from ..config.api_level import API_LEVEL
 from ..config.loader import find_command
-from ..errors import (
-    UnavailableError,
-)
+from ..errors import UnavailableError
 from ..processes.environment import agent_variables
 from ..sessions.metrics import Gauges
 from ..sessions.news import Listener
@@ -61,7 +59,7 @@ class Service:
         self.forks = Forks(registry, sessions.get_session)
         self.tidier = Tidier(registry, self.search)
         self.messages = messages = Messages(registry, guard)
-        self.retries = Retries(registry, messages.send)
+        self.retries = Retries(registry, messages)
         self.starter = Starter(registry.layout, guard, sessions, messages, self.tidier)
         self.jobs = Jobs(registry, guard, sessions, messages, self.starter)
         self.changes = FileChanges(registry)
@@ -169,7 +167,7 @@ class Service:
 
     def listen(self, listener: Listener) -> None:
         """It is called with the id of a session of this host, as by `Hosts.watching`."""
-        self._news.listen(listener)
+        self._news.listeners.append(listener)
 
     def report(self, repair: Repair) -> None:
         """A transport has repaired something of its own. Any thread may call this."""

@@ -22,6 +22,23 @@ Listener = Callable[[str], None]
 log = structlog.get_logger()
 
 
+class Listeners(list[Listener]):
+    @contextlib.contextmanager
+    def including(self, listener: Listener) -> Iterator[None]:
+        self.append(listener)
+        try:
+            yield
+        finally:
+            self.remove(listener)
+
+    def tell(self, session_id: str) -> None:
+        for listener in self:
+            try:
+                listener(session_id)
+            except Exception:  # A transport's fault must reach neither a session nor the fleet.
+                log.error("a listener failed", exc_info=True)
+
+
 class News:
     """Owns the metrics, the repairs and usage of this boot, the journal, and who listens."""
 
@@ -33,31 +50,16 @@ class News:
         self.usage = Usage()
         # These sessions' last turns, in this boot, were not answered.
         self.failed: set[str] = set()
-        self._listeners: list[Listener] = []
+        # Each is told when anything but the open turn's text has changed.
+        self.listeners = Listeners()
         self.watchers = Watchers()
         self.feed.on_growth(self.watchers.wake)
-
-    def listen(self, listener: Listener) -> None:
-        """It is called with a session's id when anything but the open turn's text has changed."""
-        self._listeners.append(listener)
-
-    @contextlib.contextmanager
-    def listening(self, listener: Listener) -> Iterator[None]:
-        self.listen(listener)
-        try:
-            yield
-        finally:
-            self._listeners.remove(listener)
 
     def changed(self, session_id: str, *, is_step: bool = False) -> None:
         """A step within a turn is too frequent for those who only watch summaries."""
         if not is_step:
             self.watchers.note("sessions", session_id)
-        for listener in self._listeners:
-            try:
-                listener(session_id)
-            except Exception:  # A transport's fault must not reach the session.
-                log.error("a listener failed", exc_info=True)
+        self.listeners.tell(session_id)
 
     def removed(self, session_id: str) -> None:
         self.failed.discard(session_id)

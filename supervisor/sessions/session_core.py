@@ -10,6 +10,7 @@ import structlog
 import trio
 from msgspec import Struct
 from trio import to_thread
+from trio.lowlevel import ParkingLot
 
 from longwatch.parsers import Work
 from longwatch.store import Repair, disk
@@ -19,13 +20,7 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import Until
 from longwatch.store.turn_log import View
 
-from ..errors import (
-    DamagedError,
-    DiskError,
-    LongwatchError,
-    MissingError,
-    UnavailableError,
-)
+from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
 from ..wording.text import plural
 from . import settings, states
 from .alarm import Alarm
@@ -80,7 +75,7 @@ class SessionCore:
         self.reading = trio.CapacityLimiter(1)
         self._shared, self._config, self._layout = shared, shared.config, shared.layout
         self._pool, self._news = shared.pool, shared.news
-        self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), trio.Event()
+        self._lock, self._alarm, self._changed = trio.Lock(), Alarm(), ParkingLot()
         self._open: Opened | None = None
         self._while_open = contextlib.ExitStack()
         self._users = self._holds = 0
@@ -136,7 +131,7 @@ class SessionCore:
 
     async def changed(self) -> None:
         """Wait for the next step. Text that takes the short cut is no step."""
-        await self._changed.wait()
+        await self._changed.park()
 
     @property
     def is_disturbed(self) -> bool:
@@ -373,8 +368,7 @@ class SessionCore:
         self._news.feed.look()
         self._sync_soon()
         self.text_path.close_taps()
-        changed, self._changed = self._changed, trio.Event()
-        changed.set()
+        self._changed.unpark_all()
 
     def _outline(self) -> object:
         """A value that changes when the session's summary, settings or queue does."""

@@ -10,13 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from longwatch.parsers import ApprovalRequest
-from longwatch.parsers.descriptions import (
-    MAY_REPLACE,
-    NO_FILE,
-    FileEdit,
-    diff_header,
-    unified_diff,
-)
+from longwatch.parsers.descriptions import MAY_REPLACE, NO_FILE, FileEdit, diff_header, unified_diff
 from longwatch.parsers.file_changes import Contents, FileChange, UnknownEffectError
 
 from ..config.quantities import Size

@@ -113,12 +113,7 @@ class WorktreeKeeper:
         return bool(last and last.until and last.id != self._checked_turn and not ledger.unchecked)
 
     def facts(
-        self,
-        ledger: Ledger,
-        phase: Phase,
-        *,
-        message_waits: bool,
-        is_held: bool,
+        self, ledger: Ledger, phase: Phase, *, message_waits: bool, is_held: bool
     ) -> WorktreeFacts:
         if not ledger.meta.worktree:
             return WorktreeFacts()

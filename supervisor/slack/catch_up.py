@@ -8,7 +8,7 @@ from decimal import Decimal
 import structlog
 
 from ..background.record_saver import RecordSaver
-from .errors import Reach, RefusedError
+from .errors import MessageRefusedError, RefusedError
 from .rate_limits import Priority
 from .records import LIVE_THREAD_SECONDS, ThreadRecord, Watermarks, session_for, when
 from .thread import Thread, Workspace
@@ -148,23 +148,12 @@ class CatchUp:
     ) -> str:
         """Returns the thread's new mark. A refusal of this thread alone is added to `refusals`."""
         try:
-            replies = await self._web.every(
-                "conversations.replies",
-                "messages",
-                Priority.BACKGROUND,
-                channel=channel,
-                ts=ts,
-                oldest=mark,
-            )
-        except RefusedError as error:
-            if error.reach is not Reach.MESSAGE:
-                raise
+            replies = await self._web.replies(channel, ts, Priority.BACKGROUND, oldest=mark)
+        except MessageRefusedError as error:
             if error.code != "thread_not_found":
                 refusals.append(error)
             return mark
-        later = sorted(
-            (r for r in replies if when(r["ts"]) > when(mark)), key=lambda r: when(r["ts"])
-        )
+        later = [reply for reply in replies if when(reply["ts"]) > when(mark)]
         for reply in later:
             await self._offer(channel, reply)
         return str(later[-1]["ts"]) if later else mark

@@ -106,9 +106,8 @@ class Connector:
         self._threads: dict[str, Thread] = {}
         self._intake: dict[str, RetriedTask] = {}
         self._delivery: dict[str, Subscription] = {}
-        self._by_session: dict[
-            str, list[Subscription]
-        ] = {}  # The keys name no host. A guest may have several threads.
+        # The keys name no host. A guest may have several threads.
+        self._by_session: dict[str, list[Subscription]] = {}
         self._started = f"{time.time():.6f}"
         self._marks = Watermarks(since=self._started)
         self._too_new: dict[str, str] = {}
@@ -270,9 +269,7 @@ class Connector:
         name, guest = session_for(channel, root), ""
         if name not in self._threads and may_have_guest:
             guest = await self._announcer.guest_of(channel, root)
-        if name in self._threads or not (
-            guest or self._service.sessions.end_of_history(name) is not None
-        ):
+        if name in self._threads or (not guest and self._service.hosts.session(name).is_removed):
             return self._threads.get(name)
         self._report(Repair(guest or name, "its Slack record is missing", REBUILT))
         thread = self._add(stand_in(channel, root, self._started, guest))

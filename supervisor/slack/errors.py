@@ -162,6 +162,15 @@ class RefusedError(TargetRefusedError):
         super().__init__(f"{method}: {self.code}{needed}")
 
 
+class MessageRefusedError(RefusedError):
+    """It is about this one message, file or person, so another may be taken."""
+
+
+def refusal_of(method: str, answer: Json) -> RefusedError:
+    refusal = RefusedError(method, answer)
+    return MessageRefusedError(method, answer) if refusal.reach is Reach.MESSAGE else refusal
+
+
 class OutageError(TargetError):
     """Slack cannot be reached or has a passing fault, and whether it did it is unknown."""
 

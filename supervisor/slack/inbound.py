@@ -18,7 +18,6 @@ from ..service import schemas
 from ..wording.text import code_block, one_line
 from . import answers, commands, content, files, lost_records, mrkdwn, projects
 from .errors import RefusedError
-from .rate_limits import Priority
 from .records import Incoming, when
 from .thread import Thread
 
@@ -204,14 +203,7 @@ async def _fetch_files(thread: Thread, message: Incoming) -> tuple[list[str], li
 async def _earlier_messages(thread: Thread, mention: Incoming) -> str:
     record, workspace = thread.record, thread.workspace
     try:
-        found = await workspace.web.every(
-            "conversations.replies",
-            "messages",
-            Priority.NEEDED,
-            channel=record.channel,
-            ts=record.ts,
-            latest=mention.ts,
-        )
+        found = await workspace.web.replies(record.channel, record.ts, latest=mention.ts)
     except RefusedError as error:
         thread.reply(f"context-{mention.ts}", f"⚠️ I could not read this thread's start: `{error}`")
         return ""

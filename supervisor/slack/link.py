@@ -32,9 +32,7 @@ async def greet(web: Web, url: str) -> None:
     """Open a socket only until Slack says hello. It acknowledges nothing, so events come again."""
     with trio.fail_after(HELLO_SECONDS):
         async with web.socket(url) as socket:
-            while (wire.decode((await socket.receive_text()).encode()) or {}).get(
-                "type"
-            ) != "hello":
+            while (await _next_frame(socket)).get("type") != "hello":
                 pass
 
 
@@ -85,7 +83,7 @@ class Link:
             scope = handlers.cancel_scope
             scope.deadline = trio.current_time() + HELLO_SECONDS
             while True:
-                frame = wire.decode((await socket.receive_text()).encode()) or {}
+                frame = await _next_frame(socket)
                 if frame.get("type") == "hello":
                     scope.deadline, self.state, self.fault = float("inf"), "connected", ""
                     log.info("slack connected")
@@ -111,3 +109,7 @@ class Link:
         except Exception:
             log.error("slack envelope not understood", exc_info=True)
         await socket.send_json({"envelope_id": envelope["envelope_id"]})
+
+
+async def _next_frame(socket: AsyncWebSocketSession) -> Json:
+    return wire.decode_text(await socket.receive_text()) or {}

@@ -12,7 +12,6 @@ from longwatch.parsers.wire import as_objects
 from ..errors import MissingError
 from . import commands, mrkdwn
 from .errors import RefusedError
-from .rate_limits import Priority
 from .records import GIVEN_UP, Card, Incoming, closing_key, is_from_a_person, read_message, when
 from .thread import MAX_ASKED, Thread, delivery_of, guest_named_by, key_of_file
 from .web import Json
@@ -32,18 +31,10 @@ async def ensure_whole(thread: Thread) -> None:
         await thread.file.save()
         await _find_host(thread)
         try:
-            shown = await thread.workspace.web.every(
-                "conversations.replies",
-                "messages",
-                Priority.NEEDED,
-                channel=record.channel,
-                ts=record.ts,
-                include_all_metadata=True,
-            )
+            shown = await thread.workspace.web.replies(record.channel, record.ts)
         except RefusedError as error:
             await _start_from_now(thread, str(error))
         else:
-            shown.sort(key=lambda message: when(message["ts"]))
             posts = [m for m in shown if m.get("user") == thread.workspace.bot_user]
             if record.guest and posts and posts[0]["ts"] == record.ts:
                 _, record.guest_created_at = guest_named_by(posts[0])

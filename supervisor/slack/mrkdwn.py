@@ -85,11 +85,9 @@ def piece(markdown: str, start: int, budget: int) -> tuple[str, int]:
             if (found := window.rfind(boundary)) > len(window) // 2:
                 end = start + found + len(boundary)
                 break
-    body, opened, left_open = (
-        markdown[start:end],
-        _fence_at(markdown, start),
-        _fence_at(markdown, end),
-    )
+    body = markdown[start:end]
+    opened = _fence_at(markdown, start)
+    left_open = _fence_at(markdown, end)
     carried = f"{opened[0]}\n" if opened else _table_head(markdown, start)
     closing = ("" if body.endswith("\n") else "\n") + left_open[1] if left_open else ""
     return (carried if len(carried) <= MAX_CARRIED_CHARS else "") + body + closing, end

@@ -21,7 +21,7 @@ from ..config.host_names import split
 from ..errors import LongwatchError
 from . import mrkdwn
 from .catch_up import CLOCK_SLACK_SECONDS
-from .errors import Reach, RefusedError
+from .errors import MessageRefusedError, RefusedError
 from .rate_limits import Priority
 from .records import ThreadRecord, Watermarks, session_for, when
 from .thread import EVENT_TYPE, SETTLE_SECONDS, Thread, Workspace, delivery_of, guest_named_by
@@ -240,9 +240,7 @@ class _Channel(Target):
     async def send(self, notice: Notice) -> None:
         try:
             await (await self._channels.announcer()).send(self._channel, notice)
-        except RefusedError as error:
-            if error.reach is not Reach.MESSAGE:
-                raise
+        except MessageRefusedError as error:
             raise NotTakenError(str(error), may_be_the_notice=True) from None
 
     async def shows_already(self, event: SessionEvent) -> bool:

@@ -14,7 +14,7 @@ from ..service.schemas import Approval, SessionView
 from ..wording.text import code_block, plural, tool_summary
 from ..wording.turn_facts import ending
 from . import cards, commands, long_posts, lost_records, mrkdwn, patches
-from .errors import NoSpareError, Reach, RefusedError
+from .errors import MessageRefusedError, NoSpareError, RefusedError
 from .rate_limits import Priority
 from .thread import Thread
 from .web import Json
@@ -135,13 +135,10 @@ class Outgoing:
 
         async def try_card(*, is_shown_above: bool) -> bool:
             card = cards.asking(ts, approval, is_shown_above=is_shown_above)
-            try:
+            with contextlib.suppress(MessageRefusedError):
                 await thread.post(f"card:{approval.id}", **card)
-            except RefusedError as error:
-                if error.reach is not Reach.MESSAGE:
-                    raise
-                return False
-            return True
+                return True
+            return False
 
         if not cards.is_long(approval) and await try_card(is_shown_above=False):
             return
@@ -154,12 +151,8 @@ class Outgoing:
         """A card that cannot be changed is left as it is. Its buttons then decide nothing."""
         words_only: Json = content | {"blocks": []}
         for form in (content, words_only):
-            try:
-                await self._change("chat.update", Priority.NEEDED, ts, parse="none", **form)
-                return
-            except RefusedError as error:
-                if error.reach is not Reach.MESSAGE:
-                    raise
+            with contextlib.suppress(MessageRefusedError):
+                return await self._change("chat.update", Priority.NEEDED, ts, parse="none", **form)
 
     async def _events_of(self, approval_id: str, session: SessionView) -> list[TurnEvent]:
         events = [event for event in session.events if event.approval_id == approval_id]

@@ -2,13 +2,7 @@
 
 import re
 
-from ..errors import (
-    BadRequestError,
-    ConflictError,
-    DiskError,
-    LongwatchError,
-    UnavailableError,
-)
+from ..errors import BadRequestError, ConflictError, DiskError, LongwatchError, UnavailableError
 from ..service.review.change_schemas import NOTHING_DIFFERS, Patch
 from ..wording.text import code_block
 from .errors import RefusedError

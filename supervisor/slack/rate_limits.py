@@ -45,11 +45,9 @@ class _Gate:
         ticket = (priority, next(self._tickets), trio.Event())
         bisect.insort(self._line, ticket)
         try:
-            while (wait := self._opens_at() - trio.current_time()) > 0 or self._line[
-                0
-            ] is not ticket:
+            while self._opens_at() > trio.current_time() or self._line[0] is not ticket:
                 if self._line[0] is ticket:
-                    await trio.sleep(wait)
+                    await trio.sleep_until(self._opens_at())
                 else:
                     await ticket[2].wait()
                     self._line[self._line.index(ticket)] = ticket = (*ticket[:2], trio.Event())

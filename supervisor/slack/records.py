@@ -117,9 +117,7 @@ class ThreadRecord(Struct, kw_only=True, omit_defaults=True):
     posting: str = ""  # the delivery id of a post whose outcome is unknown
     last_post: str = ""
     notes: dict[str, str] = {}  # replies of our own that are to be posted, by delivery id
-    diffs: dict[
-        str, int | None
-    ] = {}  # The patches that are owed, each with its turn if it has one.
+    diffs: dict[str, int | None] = {}  # The patches that are owed, each with its turn, if any.
     cards: dict[str, Card] = {}
     progress_ts: str = ""
     # For a guest

@@ -75,9 +75,8 @@ class Workspace:
             except (RefusedError, OutageError, NoSpareError, trio.TooSlowError):
                 return user  # not worth delaying a message for
             name = found.get("profile", {}).get("display_name") or found.get("real_name")
-            self.names[user] = "".join(filter(str.isprintable, name or found.get("name") or user))[
-                :80
-            ]
+            name = name or found.get("name") or user
+            self.names[user] = "".join(filter(str.isprintable, name))[:80]
         return self.names[user]
 
     async def signature(self, user: str) -> str:
@@ -284,16 +283,9 @@ class Thread:
             record.posting = ""
 
     async def _look_for(self, delivery: str) -> None:
+        record, web = self.record, self.workspace.web
         try:
-            posts = await self.workspace.web.every(
-                "conversations.replies",
-                "messages",
-                Priority.NEEDED,
-                channel=self.record.channel,
-                ts=self.record.ts,
-                oldest=self.record.last_post or None,
-                include_all_metadata=True,
-            )
+            posts = await web.replies(record.channel, record.ts, oldest=record.last_post or None)
         except RefusedError as error:
             # A second progress message is better than answers that wait behind the first.
             if error.code != "thread_not_found" and not delivery.startswith("progress:"):

@@ -16,8 +16,9 @@ from longwatch.parsers import wire
 from ..config.keys import SlackSettings
 from ..config.secrets import read_secret
 from ..errors import ConfigError
-from .errors import NoSpareError, OutageError, Reach, RefusedError
+from .errors import NoSpareError, OutageError, Reach, refusal_of
 from .rate_limits import Priority, Scheduler
+from .records import when
 
 Json = dict[str, Any]
 
@@ -105,7 +106,7 @@ class Web:
         if status >= 500:
             raise OutageError(f"{method}: {answer.get('error', status)}")
         if not answer.get("ok"):
-            refusal = RefusedError(method, answer)
+            refusal = refusal_of(method, answer)
             raise OutageError(str(refusal)) if refusal.reach is Reach.PASSING else refusal
         if method == "auth.test" and "x-oauth-scopes" in response.headers:
             self.scopes = set(response.headers["x-oauth-scopes"].replace(" ", "").split(","))
@@ -127,6 +128,14 @@ class Web:
         return [
             item async for page in self.pages(method, key, priority, **arguments) for item in page
         ]
+
+    async def replies(
+        self, channel: str, ts: str, priority: Priority = Priority.NEEDED, **arguments: object
+    ) -> list[Json]:
+        """A thread's messages, oldest first, with the metadata that our posts carry."""
+        arguments |= {"channel": channel, "ts": ts, "include_all_metadata": True}
+        found = await self.every("conversations.replies", "messages", priority, **arguments)
+        return sorted(found, key=lambda message: when(message["ts"]))
 
     def may_have_token(self, address: str) -> bool:
         with contextlib.suppress(httpx2.InvalidURL):
@@ -155,7 +164,7 @@ class Web:
             except httpx2.HTTPError as error:
                 problem = type(error).__name__
         # Files go to a host of their own, which a firewall may block for good.
-        raise RefusedError("the upload", {"error": problem})
+        raise refusal_of("the upload", {"error": problem})
 
     def socket(self, url: str) -> contextlib.AbstractAsyncContextManager[AsyncWebSocketSession]:
         return self.http.websocket(

@@ -85,10 +85,8 @@ class Guard:
             return True
         if request.method != "GET":
             return False
-        key, is_a_file = (
-            request.query_params.get(KEY_PARAMETER, ""),
-            _FILE.fullmatch(request.scope["path"]),
-        )
+        key = request.query_params.get(KEY_PARAMETER, "")
+        is_a_file = _FILE.fullmatch(request.scope["path"])
         return accepts("key", key) or bool(is_a_file and accepts("file_key", key))
 
     def _sign_in(self, request: Request) -> Response:

@@ -47,9 +47,8 @@ def target(repository: Git, worktree: Worktree, onto: str) -> str:
 
 def check_same_repository(git: Git, repository: Git) -> None:
     """An agent can point `.git` at a repository with its own hooks, or at the user's checkout."""
-    if not worktrees.is_ours(git.directory) or common_directory(git) != common_directory(
-        repository
-    ):
+    is_ours = worktrees.is_ours(git.directory)
+    if not is_ours or common_directory(git) != common_directory(repository):
         raise ConflictError(
             f"{shown(git.directory)} is not a worktree that {shown(repository.directory)} knows, "
             "so it cannot be landed; if it was moved, run `git worktree repair` in it, and "

@@ -48,10 +48,7 @@ def pack(path: Path, worktree: Worktree, place: Path, unrecorded: str = "") -> N
             if not (place / name).is_symlink():
                 disk.sync_file(place / name)
         record = Archive(
-            worktree=worktree,
-            head=head,
-            has_own_git=has_own_git,
-            unrecorded=unrecorded,
+            worktree=worktree, head=head, has_own_git=has_own_git, unrecorded=unrecorded
         )
         put_away.write(place, record)
     except (OSError, GitError):

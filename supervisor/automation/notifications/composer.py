@@ -68,10 +68,8 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
     if event.source == OUTBOX_SOURCE and service.hosts.others:
         return await _with_its_letter(service.hosts.others.outbox, notice, quotes)
     with _if_readable():
-        own, hosted = (
-            replace(event, session=split(event.session)[1]),
-            service.hosts.session(event.session),
-        )
+        own = replace(event, session=split(event.session)[1])
+        hosted = service.hosts.session(event.session)
         if told := await hosted.ask_its_host("POST", "/v1/notice", Notice, own, quotes=quotes):
             return _with_words_of_its_host(notice, told, quotes)
         summary = await service.sessions.stored_summary(event.session)

@@ -58,10 +58,8 @@ class Courier:
         self._settings: NotifySettings = service.config.notify[name]
         self._record = Record(cursor=service.feed.end)
         self._file: RecordSaver[Record]  # It is set by `load`.
-        part, self._remedy = (
-            service.background.part("notify"),
-            f"run `longwatch notify test {name}`",
-        )
+        part = service.background.part("notify")
+        self._remedy = f"run `longwatch notify test {name}`"
         self._task = RetriedTask(nursery, part, name, self._work, remedy=self._remedy)
         self._scrubber = RetriedTask(nursery, part, name, self._save)
         self._target: Target | None = None

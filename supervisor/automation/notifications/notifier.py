@@ -11,6 +11,7 @@ from trio import to_thread
 from longwatch.store import Repair, disk
 from longwatch.store.errors import StoreError
 
+from ...background.at_once import at_once
 from ...background.health import Description
 from ...background.journal_feed import parse_position
 from ...config.keys import Config
@@ -78,25 +79,16 @@ class Notifier:
 
     async def finish_in_hand(self) -> None:
         """It comes before a restart closes the sessions."""
-        async with trio.open_nursery() as nursery:
-            for courier in self._couriers.values():
-                nursery.start_soon(courier.finish_in_hand)
+        await at_once(Courier.finish_in_hand, self._couriers.values())
 
     async def drain(self) -> None:
         """It comes after a shutdown has ended the open turns, so that those are told too."""
-        left: list[str] = []
-
-        async def drain_one(courier: Courier) -> None:
-            if sentence := await courier.drain():
-                log.warning("notices not sent", left=sentence)
-                left.append(f"{sentence}\n")
-
-        async with trio.open_nursery() as nursery:
-            for courier in self._couriers.values():
-                nursery.start_soon(drain_one, courier)
+        left = [*filter(None, await at_once(Courier.drain, self._couriers.values()))]
+        for sentence in left:
+            log.warning("notices not sent", left=sentence)
         if left:
             with contextlib.suppress(OSError):
-                text = "".join(sorted(left)).encode(errors="replace")
+                text = "".join(f"{line}\n" for line in sorted(left)).encode(errors="replace")
                 await to_thread.run_sync(disk.replace_file, self._unsent, text)
 
     def _describe(self) -> Description:

@@ -107,9 +107,8 @@ class Schedule:
     async def _recall(self, run: Run, ids: RunIds) -> Run | None:
         """A run that has left the history is still known to its session."""
         run = replace(run, session=self.record.session_for(ids), message_id=ids.message)
-        with contextlib.suppress(
-            DamagedError, NeverArrivedError
-        ):  # Starting the run records that as a failure.
+        # Starting the run records that as a failure.
+        with contextlib.suppress(DamagedError, NeverArrivedError):
             if await self._hosts.session(run.session).has_accepted(run.message_id):
                 return replace(run, **asdict(await self._look(run)))
         return None

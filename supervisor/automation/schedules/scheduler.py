@@ -40,10 +40,7 @@ class Scheduler:
     """Owns the schedules by name, and the one task that watches the wall clock for all of them."""
 
     def __init__(
-        self,
-        service: Service,
-        nursery: trio.Nursery,
-        now: Callable[[], datetime] = utc_now,
+        self, service: Service, nursery: trio.Nursery, now: Callable[[], datetime] = utc_now
     ) -> None:
         self._service, self._hosts, self._now = service, service.hosts, now
         self._part = service.background.part("schedule")

@@ -9,14 +9,14 @@ from ...errors import LongwatchError
 from ..connection import Client
 from ..conversation import exchange, kept_messages, session_choice
 from ..conversation.attendant import attending
-from ..group import warn_if_empty
+from ..group import client_command, warn_if_empty
 from ..inputs import read_prompt
 from ..options.script_options import Attendance, attendance_options, check_options
 from ..output.terminal import note
 from ..session_names import Caution
 
 
-@click.command()
+@client_command()
 @click.argument("text", nargs=-1)
 @session_choice.options
 @click.option(
@@ -35,7 +35,6 @@ from ..session_names import Caution
 )
 @check_options
 @attendance_options
-@click.pass_obj
 def ask(
     client: Client,
     text: tuple[str, ...],

@@ -20,7 +20,7 @@ from ...errors import LongwatchError
 from ...wording import health_facts
 from ...wording.text import plural, show_controls
 from ..connection import Client
-from ..group import complete_file, json_option
+from ..group import client_command, complete_file, json_option
 from ..output.terminal import age, note, print_json, usage_text
 
 LEAVE_SECONDS = 60
@@ -45,7 +45,7 @@ def quick_imports() -> Iterator[None]:
             del modules[name]
 
 
-@click.command()
+@client_command()
 @click.option("--check", is_flag=True, help="Only check the config, and print its state directory.")
 @click.option(
     "--log-file",
@@ -53,7 +53,6 @@ def quick_imports() -> Iterator[None]:
     shell_complete=complete_file,
     help="Log here, with rotation, and not to stderr.",
 )
-@click.pass_obj
 def serve(client: Client, check: bool, log_file: str | None) -> None:
     """Run the daemon in the foreground."""
     with quick_imports():
@@ -77,8 +76,7 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
         sys.exit(ALREADY_RUNNING)
 
 
-@click.command()
-@click.pass_obj
+@client_command()
 def start(client: Client) -> None:
     """Start the daemon in the background, unless it is running.
 
@@ -89,9 +87,8 @@ def start(client: Client) -> None:
     ensure_daemon(client)
 
 
-@click.command()
+@client_command()
 @json_option
-@click.pass_obj
 def status(client: Client, as_json: bool) -> None:
     """Show what the daemon is doing, and what it repaired since it started."""
     try:
@@ -127,8 +124,7 @@ def status(client: Client, as_json: bool) -> None:
     print(show_controls("\n".join(lines)))
 
 
-@click.command()
-@click.pass_obj
+@client_command()
 def restart(client: Client) -> None:
     """Load new code and config. Running turns go on."""
     before = client.get("/v1/ready")["instance"]
@@ -141,8 +137,7 @@ def restart(client: Client) -> None:
     note("restarted")
 
 
-@click.command()
-@click.pass_obj
+@client_command()
 def shutdown(client: Client) -> None:
     """End the agents and the daemon. Open turns and queued messages are kept."""
     try:
@@ -166,11 +161,10 @@ def shutdown(client: Client) -> None:
             note(line)
 
 
-@click.command()
+@client_command()
 @click.argument("directory", required=False, type=click.Path(exists=True, file_okay=False))
 @click.option("--repair", is_flag=True, help="Mend what can be mended. Removed bytes are kept.")
 @json_option
-@click.pass_obj
 def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> None:
     """Check a state directory. The exit status is 0 if no fault is left."""
     import msgspec

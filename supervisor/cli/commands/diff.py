@@ -13,7 +13,7 @@ from ...config.host_names import qualified, split
 from ...errors import ConflictError, LongwatchError
 from ...wording.text import exact_line, plural
 from ..connection import Client
-from ..group import json_option, session_argument
+from ..group import client_command, json_option, session_argument
 from ..output import diff_text
 from ..output.pager import page
 from ..output.terminal import note, print_json, print_table
@@ -21,7 +21,7 @@ from ..output.terminal import note, print_json, print_table
 CUT_FILES_NAMED = 20
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--stat", is_flag=True, help="List the files, with their counts of lines.")
@@ -29,7 +29,6 @@ CUT_FILES_NAMED = 20
 @click.option("--turns", "lists_turns", is_flag=True, help="List the turns, with their numbers.")
 @click.option("--full", is_flag=True, help="Cut no file, however large the patch is.")
 @json_option
-@click.pass_obj
 def diff(
     client: Client,
     session: str,
@@ -126,9 +125,8 @@ def _counts(turn: Json) -> str:
     return diff_text.totals_text(changes) if changes["files"] else "none"
 
 
-@click.command("path")
+@client_command("path")
 @session_argument
-@click.pass_obj
 def print_path(client: Client, session: str) -> None:
     """Print the directory that a session works in."""
     if client.is_running():

@@ -12,6 +12,7 @@ from ...client.autostart import ensure_daemon
 from ...config.host_names import NAME_TAKEN
 from ...errors import ConflictError, FleetDownError
 from ..connection import Client
+from ..group import client_command
 from ..inputs import read_stdin
 from ..output.terminal import note
 from .hosts import mention_uninvited
@@ -126,9 +127,8 @@ def _mention_peers(directory: Path) -> None:
         note("the other servers take this up from this one, once it and most of them are running")
 
 
-@fleet.command()
+@client_command(of=fleet)
 @click.argument("source", metavar="-")
-@click.pass_obj
 def join(client: Client, source: str) -> None:
     """Read an invitation from stdin, and join its fleet at once."""
     if source != "-":
@@ -136,10 +136,8 @@ def join(client: Client, source: str) -> None:
     text = read_stdin("the invitation")
     ensure_daemon(client)
     me = client.call("PUT", "/v1/fleet", json.dumps({"invitation": text}).encode())
-    deadline, role = (
-        time.monotonic() + CONNECT_SECONDS,
-        "control host" if me["is_control"] else "worker",
-    )
+    deadline = time.monotonic() + CONNECT_SECONDS
+    role = "control host" if me["is_control"] else "worker"
     while not (me := client.get("/v1/host"))["is_connected"]:
         part = next(part for part in client.get("/v1/status")["health"] if part["name"] == "fleet")
         fault = "; ".join(fault["text"] for fault in part["faults"]) or part["state"]
@@ -157,9 +155,8 @@ def join(client: Client, source: str) -> None:
     mention_uninvited(me)
 
 
-@fleet.command()
+@client_command(of=fleet)
 @click.option("--force", is_flag=True, help="Leave though messages are still on their way.")
-@click.pass_obj
 def leave(client: Client, force: bool) -> None:
     """Forget this host's membership. Its sessions stay."""
     ensure_daemon(client)

@@ -8,14 +8,14 @@ from ...client.transport import Json, session_path
 from ..connection import Client
 from ..conversation import exchange, session_choice
 from ..conversation.attendant import attending
-from ..group import json_option, provider_option, session_argument, warn_if_empty
+from ..group import client_command, json_option, provider_option, session_argument, warn_if_empty
 from ..options import setting_options
 from ..options.script_options import Attendance, attendance_options
 from ..output.terminal import note, print_json
 from ..session_names import Caution
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.argument("new")
 @click.option(
@@ -27,7 +27,6 @@ from ..session_names import Caution
 @provider_option
 @setting_options.options
 @json_option
-@click.pass_obj
 def fork(
     client: Client,
     session: str,
@@ -58,13 +57,10 @@ def fork(
         note(f"{session} has no worktree, so both work on the same files, in {made['cwd']}")
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.option(
-    "--message",
-    "failed_id",
-    metavar="ID",
-    help="The message to send again. Default: the last one.",
+    "--message", "failed_id", metavar="ID", help="The message to send again. Default: the last one."
 )
 @click.option(
     "--id",
@@ -75,7 +71,6 @@ def fork(
 @provider_option
 @setting_options.options
 @attendance_options
-@click.pass_obj
 def retry(
     client: Client,
     session: str,

@@ -17,6 +17,7 @@ from ...wording.text import plural, show_controls
 from ..connection import Client
 from ..group import (
     as_text,
+    client_command,
     complete_file,
     complete_session,
     exact_option,
@@ -87,7 +88,7 @@ def _ask_index(client: Client, route: str, **query: Any) -> Json:
     return answer
 
 
-@click.command()
+@client_command()
 @click.argument("words", nargs=-1, required=True)
 @_filters
 @click.option(
@@ -95,7 +96,6 @@ def _ask_index(client: Client, route: str, **query: Any) -> Json:
 )
 @click.option("--after", metavar="NEXT", help="Go on from where an earlier search ended.")
 @json_option
-@click.pass_obj
 def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: Any) -> None:
     """Find turns that have all the WORDS, in a prompt, an answer or a command. Newest first."""
     if query["session"]:
@@ -118,12 +118,11 @@ def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: An
         note("nothing found")
 
 
-@click.command()
+@client_command()
 @click.option("--by", type=click.Choice(GROUPINGS), default="day")
 @_filters
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@click.pass_obj
 def usage(client: Client, /, by: str, as_json: bool, as_csv: bool, **query: Any) -> None:
     """Report tokens and cost."""
     if as_json and as_csv:
@@ -171,7 +170,7 @@ def _cost(row: Json) -> str:
     return known + (f" + {row['unpriced_turns']} unknown" if row["unpriced_turns"] else "")
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.option(
     "-f",
@@ -183,7 +182,6 @@ def _cost(row: Json) -> str:
 @click.option(
     "-o", "--output", metavar="FILE", shell_complete=complete_file, help="Default: stdout."
 )
-@click.pass_obj
 def export(client: Client, session: str, kind: str | None, output: str | None) -> None:
     """Write a session's finished turns as Markdown, JSON, or one HTML page."""
     from ...render.export import FORMATS
@@ -206,7 +204,7 @@ def export(client: Client, session: str, kind: str | None, output: str | None) -
         raise LongwatchError(f"cannot write {output}: {error.strerror}") from None
 
 
-@click.command("import-wick")
+@client_command("import-wick")
 @click.argument("directory", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option(
     "--cwd",
@@ -216,7 +214,6 @@ def export(client: Client, session: str, kind: str | None, output: str | None) -
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
 @json_option
-@click.pass_obj
 def import_wick(client: Client, directory: Path, cwd: str, dry_run: bool, as_json: bool) -> None:
     """Bring in wick's sessions, under the same ids. DIRECTORY is not changed."""
     import msgspec

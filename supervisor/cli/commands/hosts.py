@@ -7,15 +7,14 @@ from ...client.autostart import ensure_daemon
 from ...client.transport import Json
 from ...errors import BadRequestError, MissingError
 from ..connection import Client
-from ..group import json_option
+from ..group import client_command, json_option
 from ..output.terminal import age, note, print_json, print_table, prose
 
 ID_CHARS = 8
 
 
-@click.command()
+@client_command()
 @json_option
-@click.pass_obj
 def hosts(client: Client, as_json: bool) -> None:
     """List the fleet's hosts, with their agents, projects and free slots."""
     ensure_daemon(client)
@@ -57,7 +56,7 @@ def _host_row(host: Json) -> tuple[str, ...]:
     )
 
 
-@click.command()
+@client_command()
 @click.option("--all", "everything", is_flag=True, help="Also list those that have arrived.")
 @click.option(
     "--cancel",
@@ -67,7 +66,6 @@ def _host_row(host: Json) -> tuple[str, ...]:
 )
 @click.option("--text", metavar="ID", help="Print the whole text of one that has not arrived.")
 @json_option
-@click.pass_obj
 def outbox(
     client: Client, everything: bool, cancel: tuple[str, ...], text: str | None, as_json: bool
 ) -> None:

@@ -13,7 +13,7 @@ from ...wording.text import exact_line, plural, show_controls
 from ..connection import Client
 from ..conversation import exchange
 from ..failures import fail
-from ..group import json_option, session_argument
+from ..group import client_command, json_option, session_argument
 from ..inputs import read_stdin, typed_text
 from ..options.worktree_options import is_elsewhere
 from ..output.diff_text import totals_text
@@ -21,7 +21,7 @@ from ..output.printer import Printer
 from ..output.terminal import ending, note, print_json
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.option(
     "-m",
@@ -43,7 +43,6 @@ from ..output.terminal import ending, note, print_json
 )
 @click.option("--force", is_flag=True, help="Land work that is failed, unchecked or unfinished.")
 @json_option
-@click.pass_obj
 def land(
     client: Client,
     session: str,

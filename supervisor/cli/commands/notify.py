@@ -4,7 +4,7 @@ import click
 
 from ...wording.findings import Check
 from ..connection import Client
-from ..group import json_option
+from ..group import client_command, json_option
 from ..output.terminal import note
 from .service import report_checks
 
@@ -14,10 +14,9 @@ def notify() -> None:
     """Try the targets of notifications."""
 
 
-@notify.command()
+@client_command(of=notify)
 @click.argument("name", required=False)
 @json_option
-@click.pass_obj
 def test(client: Client, name: str | None, as_json: bool) -> None:
     """Send a test notice to each [notify.NAME] of the config, or to one."""
     is_running = client.is_running()

@@ -16,7 +16,7 @@ from ...errors import BadRequestError, LongwatchError, MissingError
 from ..connection import Client
 from ..conversation import session_choice
 from ..failures import fail
-from ..group import json_option
+from ..group import client_command, json_option
 from ..inputs import read_prompt
 from ..options import setting_options
 from ..options.script_options import as_duration, check_options
@@ -50,7 +50,7 @@ def schedule() -> None:
     """
 
 
-@schedule.command()
+@client_command(of=schedule)
 @click.argument("name")
 @click.argument("text", nargs=-1)
 @click.option("--cron", metavar="EXPR", help='Five fields, such as "0 2 * * *", or @daily.')
@@ -69,7 +69,6 @@ def schedule() -> None:
 )
 @click.option("-a", "--attach", multiple=True, hidden=True)
 @json_option
-@click.pass_obj
 def add(
     client: Client,
     name: str,
@@ -125,10 +124,9 @@ def add(
     _warn_unless_service(client)
 
 
-@schedule.command()
+@client_command(of=schedule)
 @click.argument("name", required=False)
 @json_option
-@click.pass_obj
 def ls(client: Client, name: str | None, as_json: bool) -> None:
     """List the schedules, or show one with its recent runs."""
     found = _listing(client, name)
@@ -144,11 +142,10 @@ def ls(client: Client, name: str | None, as_json: bool) -> None:
         note("there are no schedules; `longwatch schedule add` makes one")
 
 
-@schedule.command()
+@client_command(of=schedule)
 @click.argument("name")
 @click.option("--id", "run_id", help="The run's id. Sent again, it does not run again.")
 @json_option
-@click.pass_obj
 def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
     """Start a run now, and print its session. The schedule's times stay as they are."""
     if run_id == "":
@@ -169,10 +166,9 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
         print(begun["session"])
 
 
-@schedule.command()
+@client_command(of=schedule)
 @click.argument("name")
 @json_option
-@click.pass_obj
 def pause(client: Client, name: str, as_json: bool) -> None:
     """Start no more runs until it is resumed."""
     paused = client.post(f"{_path(name)}/pause")
@@ -180,10 +176,9 @@ def pause(client: Client, name: str, as_json: bool) -> None:
     _mention_open_run(paused)
 
 
-@schedule.command()
+@client_command(of=schedule)
 @click.argument("name")
 @json_option
-@click.pass_obj
 def resume(client: Client, name: str, as_json: bool) -> None:
     """Go on from now. No run is made for the time that it was paused."""
     ensure_daemon(client)
@@ -191,10 +186,9 @@ def resume(client: Client, name: str, as_json: bool) -> None:
     print_json(resumed) if as_json else schedule_text.print_next_times(resumed)
 
 
-@schedule.command()
+@client_command(of=schedule)
 @click.argument("name")
 @json_option
-@click.pass_obj
 def rm(client: Client, name: str, as_json: bool) -> None:
     """Remove a schedule. The sessions of its runs stay."""
     before = client.get(_path(name))

@@ -13,7 +13,7 @@ from ...errors import LongwatchError
 from ...wording.findings import Check
 from ...wording.text import show_controls
 from ..connection import Client
-from ..group import json_option
+from ..group import client_command, json_option
 from ..output.terminal import note, print_json
 
 LEAVE_SECONDS = 30
@@ -25,9 +25,8 @@ def service() -> None:
     """Run the daemon as a systemd user service."""
 
 
-@service.command()
+@client_command(of=service)
 @click.option("--no-start", is_flag=True, help="Only write the units.")
-@click.pass_obj
 def install(client: Client, no_start: bool) -> None:
     """Write the units with this shell's paths and settings, then enable and start them.
 
@@ -126,9 +125,8 @@ def status(as_json: bool) -> None:
     sys.exit(report["state"] != "active")
 
 
-@click.command()
+@client_command()
 @json_option
-@click.pass_obj
 def doctor(client: Client, as_json: bool) -> None:
     """Check the config, the state directory and each CLI, as the daemon would find them."""
     from ..doctor.checks import examine
@@ -151,9 +149,8 @@ def manifest(name: str, plain: bool) -> None:
     print(json.dumps(setup.manifest(name, as_agent=not plain), indent=2))
 
 
-@slack.command()
+@client_command(of=slack)
 @json_option
-@click.pass_obj
 def check(client: Client, as_json: bool) -> None:
     """Test the tokens and scopes, and name what is missing."""
     import trio

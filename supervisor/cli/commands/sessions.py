@@ -12,7 +12,7 @@ from ...config.host_names import split
 from ...errors import LongwatchError, UnsupportedError
 from ...wording.text import plural, show_controls
 from ..connection import Client
-from ..group import cwd_option, json_option, provider_option, session_argument
+from ..group import client_command, cwd_option, json_option, provider_option, session_argument
 from ..inputs import has_unread_stdin, typed_text, working_directory
 from ..output import summary_text
 from ..output.summary_text import PAGE, SCREENFUL
@@ -21,7 +21,7 @@ from ..session_names import Caution
 from .hosts import all_hosts_option, mention_silence, require_control
 
 
-@click.command()
+@client_command()
 @click.option(
     "--state",
     type=click.Choice(["idle", "queued", "running", "waiting"]),
@@ -40,7 +40,6 @@ from .hosts import all_hosts_option, mention_silence, require_control
 @click.option("--after", metavar="NEXT", help="Go on from where an earlier list ended.")
 @all_hosts_option
 @json_option
-@click.pass_obj
 def ls(
     client: Client,
     /,
@@ -95,12 +94,11 @@ def _has_archived(client: Client) -> bool:
     return bool(client.stored.page({"archived": True}, 1, None)["sessions"])
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.argument("name", required=False)
 @provider_option
 @json_option
-@click.pass_obj
 def agent(
     client: Client, session: str, name: str | None, provider: str | None, as_json: bool
 ) -> None:
@@ -124,9 +122,8 @@ def agent(
     print_table(("", "NAME", "PROVIDER", "CONVERSATION"), rows)
 
 
-@click.command()
+@client_command()
 @session_argument
-@click.pass_obj
 def reset(client: Client, session: str) -> None:
     """Make a session's agents forget the conversation. The stored turns stay."""
     session = client.resolve_to_change(session)
@@ -134,9 +131,8 @@ def reset(client: Client, session: str) -> None:
     note(f"session {session} starts afresh")
 
 
-@click.command()
+@client_command()
 @session_argument
-@click.pass_obj
 def handoff(client: Client, session: str) -> None:
     """Open the CLI's own screen on a session's conversation.
 
@@ -175,13 +171,12 @@ def _own_variables(client: Client, session: str) -> dict[str, str]:
         raise LongwatchError(str(error)) from None
 
 
-@click.command()
+@client_command()
 @click.argument("conversation")
 @click.option("-s", "--session", metavar="ID", help="The new session's id.")
 @provider_option
 @cwd_option
 @json_option
-@click.pass_obj
 def adopt(
     client: Client,
     conversation: str,
@@ -202,10 +197,9 @@ def adopt(
     print_json(created) if as_json else print(created["id"])
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.argument("words", nargs=-1)
-@click.pass_obj
 def title(client: Client, session: str, words: tuple[str, ...]) -> None:
     """Set a session's title. With no WORDS, it is the first prompt again."""
     session = client.resolve_to_change(session)

@@ -13,7 +13,7 @@ from ...config.session_settings import SETTINGS
 from ...errors import MissingError
 from ...wording.text import one_line, show_controls
 from ..connection import Client
-from ..group import complete_directory, json_option, session_argument, warn_if_empty
+from ..group import client_command, complete_directory, json_option, session_argument, warn_if_empty
 from ..inputs import directory_on
 from ..options import setting_options
 from ..output import summary_text
@@ -34,7 +34,7 @@ ABILITIES = {
 }
 
 
-@click.command("set")
+@client_command("set")
 @session_argument
 @setting_options.options
 @click.option(
@@ -52,7 +52,6 @@ ABILITIES = {
 )
 @click.option("--unset-env", metavar="NAME", multiple=True, help="Remove one variable.")
 @json_option
-@click.pass_obj
 def set_(
     client: Client,
     session: str,
@@ -95,11 +94,10 @@ def _with_removals(wanted: Json, unset: Sequence[str], unset_env: Sequence[str])
     return wanted | ({"env": wanted.get("env", {}) | variables} if variables else {}) | removed
 
 
-@click.command()
+@client_command()
 @click.argument("name", required=False)
 @click.option("--refresh", is_flag=True, help="Ask the agents again, though the answer is recent.")
 @json_option
-@click.pass_obj
 def providers(client: Client, name: str | None, refresh: bool, as_json: bool) -> None:
     """List each agent's version, models, modes and capabilities.
 

@@ -11,14 +11,14 @@ from ...wording.text import one_line, show_controls
 from ...wording.turn_facts import made_by, replay
 from ..connection import Client
 from ..conversation import decisions
-from ..group import json_option, session_argument
+from ..group import client_command, json_option, session_argument
 from ..output import summary_text
 from ..output.printer import Printer, draw_message
 from ..output.summary_text import PAGE, SCREENFUL
 from ..output.terminal import ending, note, print_json, styled, trace_line, usage_text
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.option(
     "-n", "--last", type=click.IntRange(0), help="Turns. Default: 50, or all with --json."
@@ -26,7 +26,6 @@ from ..output.terminal import ending, note, print_json, styled, trace_line, usag
 @click.option("--skip", type=click.IntRange(0), default=0, help="Leave out so many of the newest.")
 @click.option("--role", type=click.Choice(["user", "assistant", "system"]))
 @json_option
-@click.pass_obj
 def show(
     client: Client, session: str, last: int | None, skip: int, role: str | None, as_json: bool
 ) -> None:

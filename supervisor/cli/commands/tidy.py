@@ -14,7 +14,7 @@ from ...config.quantities import Duration, Size
 from ...errors import LongwatchError
 from ...wording.text import exact_line, show_controls
 from ..connection import Client
-from ..group import complete_session, exact_option, json_option, sessions_argument
+from ..group import client_command, complete_session, exact_option, json_option, sessions_argument
 from ..output.terminal import note, print_json
 from ..session_names import Caution
 
@@ -32,7 +32,7 @@ def _parse_age(_: click.Context, __: click.Parameter, text: str | None) -> Durat
     raise click.BadParameter(f"{text[:40]!r} is not an age such as 12h or 30d")
 
 
-@click.command()
+@client_command()
 @sessions_argument
 @click.option(
     "--force",
@@ -40,7 +40,6 @@ def _parse_age(_: click.Context, __: click.Parameter, text: str | None) -> Durat
     help="Go on despite background work, a merge in progress or a full trash.",
 )
 @json_option
-@click.pass_obj
 def archive(client: Client, sessions: tuple[str, ...], force: bool, as_json: bool) -> None:
     """Hide sessions, and put their worktrees away. Ignored files go to the trash."""
 
@@ -53,10 +52,9 @@ def archive(client: Client, sessions: tuple[str, ...], force: bool, as_json: boo
     _post_to_each(client, sessions, "archive", {"force": force}, words, as_json)
 
 
-@click.command()
+@client_command()
 @sessions_argument
 @json_option
-@click.pass_obj
 def unarchive(client: Client, sessions: tuple[str, ...], as_json: bool) -> None:
     """List sessions again, and remake their worktrees, also if they were deleted by hand."""
 
@@ -69,7 +67,7 @@ def unarchive(client: Client, sessions: tuple[str, ...], as_json: bool) -> None:
     _post_to_each(client, sessions, "unarchive", {}, words, as_json)
 
 
-@click.command()
+@client_command()
 @click.argument("sessions", metavar="[SESSION]...", nargs=-1, shell_complete=complete_session)
 @exact_option
 @click.option(
@@ -83,7 +81,6 @@ def unarchive(client: Client, sessions: tuple[str, ...], as_json: bool) -> None:
     "--force", is_flag=True, help="Go on despite unmerged work, background work or a full trash."
 )
 @json_option
-@click.pass_obj
 def rm(
     client: Client,
     sessions: tuple[str, ...],
@@ -133,12 +130,11 @@ def _note_detail(result: Json) -> None:
         note(f"  {result['detail']}")
 
 
-@click.command()
+@client_command()
 @click.argument("sessions", metavar="[SESSION]...", nargs=-1)
 @click.option("--empty", is_flag=True, help="Delete what is listed for good, after asking.")
 @click.option("--force", is_flag=True, help="With --empty, do not ask.")
 @json_option
-@click.pass_obj
 def trash(
     client: Client, sessions: tuple[str, ...], empty: bool, force: bool, as_json: bool
 ) -> None:

@@ -5,17 +5,16 @@ import click
 from ...client.autostart import ensure_daemon
 from ...wording.text import exact_line
 from ..connection import Client
-from ..group import complete_directory, json_option
+from ..group import client_command, complete_directory, json_option
 from ..inputs import working_directory
 from ..output.terminal import note, print_json, print_table
 
 
-@click.command()
+@client_command()
 @click.argument("directory", required=False, shell_complete=complete_directory)
 @click.option("--list", "lists", is_flag=True, help="List the trusted repositories.")
 @click.option("--revoke", is_flag=True, help="Take the trust back.")
 @json_option
-@click.pass_obj
 def trust(client: Client, directory: str | None, lists: bool, revoke: bool, as_json: bool) -> None:
     """Let agents load a repository's hooks, MCP servers and instructions.
 

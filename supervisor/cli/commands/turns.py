@@ -14,7 +14,7 @@ from ...wording.text import one_line, plural
 from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
 from ..doctor import logins
-from ..group import as_text, session_argument
+from ..group import as_text, client_command, session_argument
 from ..inputs import typed_text
 from ..options import setting_options
 from ..output import request_text, summary_text
@@ -23,10 +23,9 @@ from ..output.terminal import ending, note, print_json
 from ..session_names import SHORTEST_GENERATED_PREFIX
 
 
-@click.command()
+@client_command()
 @click.argument("named", metavar="[SESSION]", required=False)
 @session_choice.options
-@click.pass_obj
 def chat(client: Client, named: str | None, choice: session_choice.Choice) -> None:
     """Talk with an agent. Esc stops the turn; Ctrl-D leaves it running."""
     if None not in (named, choice.session) and named != choice.session:
@@ -44,10 +43,9 @@ def chat(client: Client, named: str | None, choice: session_choice.Choice) -> No
     Chat(client, snapshot, is_new=opened.is_new).run()
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
-@click.pass_obj
 def tail(client: Client, session: str, as_json: bool) -> None:
     """Follow a session live, from the start of its open turn."""
     snapshot, printer = client.get(session_path(client.resolve(session))), Printer()
@@ -74,13 +72,12 @@ def tail(client: Client, session: str, as_json: bool) -> None:
         printer.end_line()
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.option(
     "--all", "everything", is_flag=True, help="Also cancel the queue, and end background work."
 )
 @click.option("--message", metavar="ID", help="Only cancel this queued message.")
-@click.pass_obj
 def stop(client: Client, session: str, everything: bool, message: str | None) -> None:
     """Stop the running turn. Its text so far and the conversation are kept."""
     if message == "":
@@ -108,9 +105,8 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
     exchange.mention_children(client, session)
 
 
-@click.command()
+@client_command()
 @session_argument
-@click.pass_obj
 def resume(client: Client, session: str) -> None:
     """Let the messages run that are held behind work that went wrong."""
     released = operations.resume(client, client.resolve_at_work(session))
@@ -135,12 +131,11 @@ def _cancel_kept(client: Client, session: str, everything: bool) -> bool:
     return bool(kept) and is_unplaced
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.argument("approval", required=False)
 @click.option("--always", is_flag=True, help="Allow the same again for the rest of the session.")
 @click.option("--answer", multiple=True, help="One for each question: a number, or text.")
-@click.pass_obj
 def approve(
     client: Client, session: str, approval: str | None, always: bool, answer: tuple[str, ...]
 ) -> None:
@@ -167,11 +162,10 @@ def approve(
     _say_decided("answered" if questions else "allowed", pending)
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.argument("approval", required=False)
 @click.option("--reason", callback=as_text, help="What to tell the agent.")
-@click.pass_obj
 def deny(client: Client, session: str, approval: str | None, reason: str | None) -> None:
     """Refuse what an agent asks to do. Its turn goes on."""
     session = client.resolve_at_work(session)

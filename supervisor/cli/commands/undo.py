@@ -5,11 +5,11 @@ import click
 from ...client.transport import session_path
 from ...wording.text import exact_line
 from ..connection import Client
-from ..group import session_argument
+from ..group import client_command, session_argument
 from ..output.terminal import note, print_json
 
 
-@click.command()
+@client_command()
 @session_argument
 @click.option(
     "--to",
@@ -19,7 +19,6 @@ from ..output.terminal import note, print_json
 )
 @click.option("--redo", is_flag=True, help="Take back the last undo.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.pass_obj
 def undo(client: Client, session: str, to: int | None, redo: bool, as_json: bool) -> None:
     """Put a worktree's files back as they were before the last turn."""
     if redo and to is not None:

@@ -16,20 +16,19 @@ from ...config.quantities import Duration
 from ..connection import Client
 from ..conversation import decisions
 from ..failures import NEEDS_PERSON, TIMED_OUT
-from ..group import json_option, sessions_argument
+from ..group import client_command, json_option, sessions_argument
 from ..options.script_options import no_input_option, timeout_option
 from ..output import summary_text
 from ..output.terminal import note, print_json
 from ..session_names import Caution
 
 
-@click.command()
+@client_command()
 @sessions_argument
 @click.option("--any", "any_one", is_flag=True, help="Wait only for the first, and print its id.")
 @timeout_option
 @no_input_option
 @json_option
-@click.pass_obj
 def wait(
     client: Client,
     sessions: tuple[str, ...],

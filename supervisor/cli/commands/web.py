@@ -12,15 +12,15 @@ import click
 from ...client.autostart import ensure_daemon
 from ...errors import LongwatchError
 from ..connection import Client
+from ..group import client_command
 from ..output.terminal import note, styled, terminal_columns
 
 WHITE_ON_BLACK = "97;40"  # Not every camera reads the negative that a light terminal would show.
 
 
-@click.command()
+@client_command()
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @click.option("--via", metavar="URL", help="Print it for a tunnel or a proxy at this address.")
-@click.pass_obj
 def web(client: Client, no_open: bool, via: str | None) -> None:
     """Open the console in a browser, signed in."""
     import webbrowser

@@ -58,9 +58,7 @@ def make_certificates(directory: Path, hosts: list[str]) -> None:
     names = [*map(_as_name, dict.fromkeys([subjects.TLS_NAME, *hosts]))]
     server = certify(name, server_key, x509.SubjectAlternativeName(names))
     secret = server_key.private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.PKCS8,
-        serialization.NoEncryption(),
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     disk.replace_file(directory / AUTHORITY, authority)
     disk.replace_file(directory / CERTIFICATE, server)

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ...errors import FleetDownError, ForbiddenError, LongwatchError, UnsupportedError
 from .. import errands, signatures, streams, subjects
 from ..errands import Call, Reply
-from ..frames import UNREADABLE
 from ..members import MAX_ENTRY_BYTES, facts_in
 from .bells import Bells, Chore
 from .directory import Member, Roll
@@ -77,7 +78,7 @@ class Clerk:
             if call.protocol != subjects.PROTOCOL:
                 raise UnsupportedError(signatures.mismatch(SERVER, host, call.protocol))
             errand: errands.Errand = msgspec.msgpack.decode(call.errand, type=errands.Errand)
-        except UNREADABLE as error:
+        except DECODE_ERRORS as error:
             raise UnsupportedError(f"{SERVER} does not understand the request: {error}") from None
         if not (member := self._roll().members.get(host)):
             raise ForbiddenError(f"{host} is no member; its membership may be revoked")

@@ -5,11 +5,12 @@ import contextlib
 import msgspec
 from msgspec import Struct
 
+from longwatch.parsers.wire import DECODE_ERRORS
+
 from ...errors import ConflictError
 from ...wording.text import one_line
 from .. import streams, subjects
 from ..errands import Hello, NotSeatedError
-from ..frames import UNREADABLE
 from ..link import NoAnswerError, NobodyListensError
 from .requester import Requester
 
@@ -66,7 +67,7 @@ class Seats:
     async def _read(self, host: str) -> tuple[_Holder, int]:
         if not (stored := await self._server.entry(_subject(host))):
             return _Holder(), 0
-        with contextlib.suppress(*UNREADABLE):
+        with contextlib.suppress(*DECODE_ERRORS):
             return msgspec.json.decode(stored.data, type=_Holder), stored.seq
         return _Holder(), stored.seq
 

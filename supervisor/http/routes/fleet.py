@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
-from starlette.requests import Request
 
 from longwatch.store.journal import SessionEvent
 
 from ...automation.notifications.notices import Notice
+from ...policy.callers import Asker
 from ...policy.standing import Standing
 from ...service.hosts.host_schemas import (
     HostFacts,
@@ -22,7 +22,6 @@ from ...service.hosts.host_schemas import (
     NextTurn,
 )
 from ..api import Api, route
-from ..callers import asker_of
 from ..operations import SESSION, Limit
 
 if TYPE_CHECKING:
@@ -60,10 +59,10 @@ async def leave_fleet(api: Api, force: bool = False) -> None:
 
 
 @route("POST", "/v1/outbox", 202)
-async def post_letter(api: Api, request: Request, body: NewLetter) -> LetterView:
+async def post_letter(api: Api, asker: Asker, body: NewLetter) -> LetterView:
     """Keep a message for one host, or for any. A repeat with the same ids changes nothing."""
     outbox = _outbox(api)
-    return await outbox.post(body.host, body.session, body.message, chat=asker_of(request).chat)
+    return await outbox.post(body.host, body.session, body.message, chat=asker.chat)
 
 
 @route("GET", "/v1/outbox")

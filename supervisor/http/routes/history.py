@@ -7,11 +7,11 @@ from starlette.responses import Response
 
 from longwatch.store.search.queries import Filters, Grouping
 
+from ...policy.callers import Asker
 from ...service import schemas
 from ...service.history.todo_lists import TodoList
 from ...service.history.turn_pages import TurnOrder
 from ..api import Api, route
-from ..callers import asker_of
 from ..operations import SESSION, Limit, Offset
 from ..sse import EventStream, all_events
 
@@ -28,7 +28,7 @@ async def follow_all(
 @route("GET", "/v1/search")
 async def search(
     api: Api,
-    request: Request,
+    asker: Asker,
     q: str,
     filters: Filters,
     limit: Limit = 20,
@@ -36,17 +36,17 @@ async def search(
     all_hosts: bool = False,
 ) -> schemas.HitPage:
     """The turns that have all the words, newest first."""
-    if await api.service.fan_out.reaches_out(asker_of(request), all_hosts, filters.session):
+    if await api.service.fan_out.reaches_out(asker, all_hosts, filters.session):
         return await api.service.fan_out.search(q, filters, limit, after)
     return await api.service.search.search(q, filters, limit, after)
 
 
 @route("GET", "/v1/usage")
 async def usage(
-    api: Api, request: Request, filters: Filters, by: Grouping = "day", all_hosts: bool = False
+    api: Api, asker: Asker, filters: Filters, by: Grouping = "day", all_hosts: bool = False
 ) -> schemas.UsageReport:
     """Tokens and cost."""
-    if await api.service.fan_out.reaches_out(asker_of(request), all_hosts, filters.session):
+    if await api.service.fan_out.reaches_out(asker, all_hosts, filters.session):
         return await api.service.fan_out.usage(by, filters)
     return await api.service.search.usage(by, filters)
 
@@ -72,10 +72,12 @@ async def find_turn(api: Api, id: str, turn: str) -> schemas.TurnPlace:
 
 
 @route("GET", SESSION + "/events", produces="text/event-stream")
-async def follow_events(api: Api, request: Request, id: str, after: str | None = None) -> Response:
+async def follow_events(
+    api: Api, request: Request, asker: Asker, id: str, after: str | None = None
+) -> Response:
     """The events after `Last-Event-ID` or `after`, or else from the start of the open turn."""
     after = request.headers.get("last-event-id") or after
-    return EventStream(partial(api.service.history.follow, id, after, asker=asker_of(request)))
+    return EventStream(partial(api.service.history.follow, id, after, asker=asker))
 
 
 @route("GET", SESSION + "/todos")

@@ -5,18 +5,18 @@ from starlette.responses import FileResponse, Response
 
 from longwatch.store import Attachment
 
+from ...policy.callers import Asker
 from ...service import schemas
 from ..api import Api, route
-from ..callers import asker_of
 from ..operations import SANDBOXED, SESSION, limited_body
 
 
 @route("POST", SESSION + "/messages", 202)
 async def send_message(
-    api: Api, request: Request, id: str, body: schemas.NewMessage, compare: bool = False
+    api: Api, asker: Asker, id: str, body: schemas.NewMessage, compare: bool = False
 ) -> schemas.Receipt:
     """Accept a message. It is on disk by the answer, and a repeated id changes nothing."""
-    receipt = await api.service.messages.send(id, body, asker_of(request))
+    receipt = await api.service.messages.send(id, body, asker)
     return receipt if compare else schemas.Receipt(receipt.id, receipt.status, receipt.turn_id)
 
 
@@ -48,11 +48,9 @@ async def decide(
 
 
 @route("POST", SESSION + "/interrupt")
-async def interrupt(
-    api: Api, request: Request, id: str, body: schemas.StopRequest
-) -> schemas.Stopped:
+async def interrupt(api: Api, asker: Asker, id: str, body: schemas.StopRequest) -> schemas.Stopped:
     """End the turn and keep the conversation. It answers when the turn is stored."""
-    return await api.service.messages.stop(id, body, asker_of(request))
+    return await api.service.messages.stop(id, body, asker)
 
 
 @route("POST", SESSION + "/resume")
@@ -88,19 +86,15 @@ async def download(api: Api, id: str, stored_name: str) -> Response:
     """An uploaded file."""
     attachment = await api.service.messages.find_upload(id, stored_name)
     return FileResponse(
-        attachment.abs_path,
-        headers=SANDBOXED,
-        media_type=attachment.mime,
-        filename=attachment.name,
+        attachment.abs_path, headers=SANDBOXED, media_type=attachment.mime, filename=attachment.name
     )
 
 
 @route("POST", SESSION + "/retry", 202)
 async def retry(
-    api: Api, request: Request, id: str, body: schemas.RetryRequest, dry_run: bool = False
+    api: Api, asker: Asker, id: str, body: schemas.RetryRequest, dry_run: bool = False
 ) -> schemas.Receipt:
     """Send the last message again if it failed. A repeated id sends nothing."""
-    asker = asker_of(request)
     return await api.service.retries.retry(id, body, asker, dry_run=dry_run)
 
 

@@ -2,63 +2,61 @@
 
 from msgspec import UNSET
 from msgspec.structs import replace
-from starlette.requests import Request
 
 from ...automation.schedules.schemas import NewSchedule, Run, RunRequest, ScheduleList, ScheduleView
+from ...policy.callers import Asker
 from ..api import Api, route
-from ..callers import asker_of
 
 SCHEDULE = "/v1/schedules/{name}"
 
 
 @route("GET", "/v1/schedules")
-async def list_schedules(api: Api, request: Request) -> ScheduleList:
+async def list_schedules(api: Api, asker: Asker) -> ScheduleList:
     """Every schedule, with its next times and its last run."""
-    return await api.scheduler.list_all(asker_of(request))
+    return await api.scheduler.list_all(asker)
 
 
 @route("GET", SCHEDULE)
-async def get_schedule(api: Api, request: Request, name: str) -> ScheduleView:
+async def get_schedule(api: Api, asker: Asker, name: str) -> ScheduleView:
     """A schedule, with its whole text and its recent runs."""
-    return await api.scheduler.get(name, asker_of(request))
+    return await api.scheduler.get(name, asker)
 
 
 @route("PUT", SCHEDULE)
 async def put_schedule(
     api: Api,
-    request: Request,
+    asker: Asker,
     name: str,
     body: NewSchedule,
     dry_run: bool = False,
     if_new: bool = False,
 ) -> ScheduleView:
     """Add a schedule, or replace the one of that name. It is on disk by the answer."""
-    asker = asker_of(request)
     return await api.scheduler.put(name, body, asker, dry_run=dry_run, if_new=if_new)
 
 
 @route("DELETE", SCHEDULE, 204)
-async def remove_schedule(api: Api, request: Request, name: str) -> None:
+async def remove_schedule(api: Api, asker: Asker, name: str) -> None:
     """Remove a schedule. Its sessions stay, and a run that has begun goes on."""
-    await api.scheduler.remove(name, asker_of(request))
+    await api.scheduler.remove(name, asker)
 
 
 @route("POST", SCHEDULE + "/run", 202)
 async def run_schedule(
-    api: Api, request: Request, name: str, body: RunRequest, compare: bool = False
+    api: Api, asker: Asker, name: str, body: RunRequest, compare: bool = False
 ) -> Run:
     """Start a run now, unless the last is still open. A repeated id starts nothing."""
-    run = await api.scheduler.run_now(name, body, asker_of(request))
+    run = await api.scheduler.run_now(name, body, asker)
     return run if compare else replace(run, replayed=UNSET)
 
 
 @route("POST", SCHEDULE + "/pause")
-async def pause_schedule(api: Api, request: Request, name: str) -> ScheduleView:
+async def pause_schedule(api: Api, asker: Asker, name: str) -> ScheduleView:
     """Start no more runs until it is resumed."""
-    return await api.scheduler.pause(name, asker_of(request))
+    return await api.scheduler.pause(name, asker)
 
 
 @route("POST", SCHEDULE + "/resume")
-async def resume_schedule(api: Api, request: Request, name: str) -> ScheduleView:
+async def resume_schedule(api: Api, asker: Asker, name: str) -> ScheduleView:
     """Go on from now. No run is made for the time that it was paused."""
-    return await api.scheduler.resume(name, asker_of(request))
+    return await api.scheduler.resume(name, asker)

@@ -1,35 +1,31 @@
 """The routes that make, list, change and wait for sessions."""
 
-from starlette.requests import Request
-
+from ...policy.callers import Asker
 from ...service import schemas
 from ...service.messages.starter import StartRequest
 from ...service.sessions.folders import Folders
 from ...service.sessions.summaries import SessionOrder
 from ...service.sessions.unseen import SeenTurn, SeenTurns
 from ..api import Api, route
-from ..callers import asker_of
 from ..operations import SESSION, Limit
 
 
 @route("POST", "/v1/sessions", 201)
-async def create_session(
-    api: Api, request: Request, body: schemas.NewSession
-) -> schemas.SessionView:
+async def create_session(api: Api, asker: Asker, body: schemas.NewSession) -> schemas.SessionView:
     """Make a session. No agent starts until it has a message."""
-    return await api.service.sessions.create_session(body, asker_of(request))
+    return await api.service.sessions.create_session(body, asker)
 
 
 @route("POST", "/v1/start", 201)
-async def start(api: Api, request: Request, body: StartRequest) -> schemas.SessionView:
+async def start(api: Api, asker: Asker, body: StartRequest) -> schemas.SessionView:
     """Make a session with its first message, or neither. It is safe to repeat."""
-    return await api.service.starter.start(body, asker_of(request))
+    return await api.service.starter.start(body, asker)
 
 
 @route("GET", "/v1/sessions")
 async def list_sessions(
     api: Api,
-    request: Request,
+    asker: Asker,
     filters: schemas.SessionFilter,
     limit: Limit = 100,
     after: str | None = None,
@@ -38,25 +34,23 @@ async def list_sessions(
     all_hosts: bool = False,
 ) -> schemas.SessionPage:
     """A page of sessions. With `partial`, a long look ends early, with a short page."""
-    if await api.service.fan_out.reaches_out(asker_of(request), all_hosts):
+    if await api.service.fan_out.reaches_out(asker, all_hosts):
         return await api.service.fan_out.sessions(filters, limit, after, order)
-    return await api.service.sessions.list_sessions(
-        filters, limit, after, order, partial, asker_of(request)
-    )
+    return await api.service.sessions.list_sessions(filters, limit, after, order, partial, asker)
 
 
 @route("POST", "/v1/wait")
-async def wait(api: Api, request: Request, body: schemas.WaitRequest) -> schemas.Waited:
+async def wait(api: Api, asker: Asker, body: schemas.WaitRequest) -> schemas.Waited:
     """Answers when the sessions are idle, or the time is up."""
-    return await api.service.waits.wait(body, asker_of(request))
+    return await api.service.waits.wait(body, asker)
 
 
 @route("PATCH", SESSION)
 async def change_session(
-    api: Api, request: Request, id: str, body: schemas.SessionChange
+    api: Api, asker: Asker, id: str, body: schemas.SessionChange
 ) -> schemas.SessionView:
     """Set the title, the directory or the settings. They hold from the next turn."""
-    return await api.service.sessions.change(id, body, asker_of(request))
+    return await api.service.sessions.change(id, body, asker)
 
 
 @route("GET", SESSION)
@@ -73,10 +67,10 @@ async def remove_session(api: Api, id: str, force: bool = False, if_unused: bool
 
 @route("POST", SESSION + "/agent")
 async def choose_agent(
-    api: Api, request: Request, id: str, body: schemas.AgentChoice
+    api: Api, asker: Asker, id: str, body: schemas.AgentChoice
 ) -> schemas.SessionView:
     """Choose the agent that gets new messages, adding it if it is new."""
-    return await api.service.sessions.choose_agent(id, body, asker_of(request))
+    return await api.service.sessions.choose_agent(id, body, asker)
 
 
 @route("POST", SESSION + "/reset")
@@ -92,9 +86,9 @@ async def hand_off(api: Api, id: str, body: schemas.HandoffRequest) -> schemas.H
 
 
 @route("POST", SESSION + "/fork", 201)
-async def fork(api: Api, request: Request, id: str, body: schemas.NewFork) -> schemas.SessionView:
+async def fork(api: Api, asker: Asker, id: str, body: schemas.NewFork) -> schemas.SessionView:
     """Make a session with this one's finished turns, and its own worktree if this has one."""
-    return await api.service.forks.fork(id, body, asker_of(request))
+    return await api.service.forks.fork(id, body, asker)
 
 
 @route("POST", SESSION + "/seen", 204)

@@ -1,18 +1,16 @@
 """The routes that archive sessions, remove several, and empty the trash."""
 
-from starlette.requests import Request
-
+from ...policy.callers import Asker
 from ...service.sessions.tidier import ArchiveRequest, Archiving, RemovalRequest, Removals
 from ...service.sessions.trash import EmptyRequest, TrashListing
 from ..api import Api, route
-from ..callers import asker_of
 from ..operations import SESSION
 
 
 @route("POST", SESSION + "/archive")
-async def archive(api: Api, request: Request, id: str, body: ArchiveRequest) -> Archiving:
+async def archive(api: Api, asker: Asker, id: str, body: ArchiveRequest) -> Archiving:
     """Hide the session, end its idle agent and put its worktree away. All of its work stays."""
-    return await api.service.tidier.archive(id, body, asker_of(request))
+    return await api.service.tidier.archive(id, body, asker)
 
 
 @route("POST", SESSION + "/unarchive")
@@ -22,9 +20,9 @@ async def unarchive(api: Api, id: str) -> Archiving:
 
 
 @route("POST", "/v1/remove")
-async def remove_sessions(api: Api, request: Request, body: RemovalRequest) -> Removals:
+async def remove_sessions(api: Api, asker: Asker, body: RemovalRequest) -> Removals:
     """Remove the sessions that are named, or those unused for so long. Each has a result."""
-    return await api.service.tidier.remove(body, asker_of(request))
+    return await api.service.tidier.remove(body, asker)
 
 
 @route("GET", "/v1/trash")

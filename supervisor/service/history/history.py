@@ -13,14 +13,12 @@ from longwatch.store.errors import StoreError
 from longwatch.store.journal import SessionEvent
 
 from ...background.journal_feed import EVENTS_AT_ONCE, Events, parse_position
-from ...errors import (
-    BadRequestError,
-)
+from ...errors import BadRequestError
 from ...policy.callers import OWNER, Asker
 from ...sessions.registry import Registry
 from ...sessions.watchers import Watcher
 from .. import schemas
-from ..access import explained, lending, using
+from ..access import in_thread, lending, using
 from . import feed, turn_numbers, turn_pages
 from .follower import Follower, Pack, T
 
@@ -46,35 +44,16 @@ class History:
         with using(self._registry, session_id) as session:
             # Past this end a line may be written and not yet synced.
             end = (await session.current_view()).end
-            with explained():
-                return await to_thread.run_sync(
-                    partial(
-                        turn_pages.turn_page,
-                        self._layout,
-                        session_id,
-                        end,
-                        limit,
-                        after,
-                        order,
-                        count,
-                        before,
-                    ),
-                    limiter=session.reading,
-                )
+            page = partial(turn_pages.turn_page, self._layout, session_id, end, limit, after, order)
+            return await to_thread.run_sync(page, count, before, limiter=session.reading)
 
     async def find_turn(self, session_id: str, turn_id: str) -> schemas.TurnPlace:
         """It waits until the files of the last turn are recorded."""
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             end = (await session.current_view()).end
             await session.settled()
-            return await to_thread.run_sync(
-                turn_numbers.find_turn,
-                self._layout,
-                session_id,
-                turn_id,
-                end,
-                limiter=session.reading,
-            )
+            find = partial(turn_numbers.find_turn, self._layout, session_id, turn_id, end)
+            return await to_thread.run_sync(find, limiter=session.reading)
 
     async def turn_after(
         self, session_id: str, cursor: str, last_ts: datetime | None
@@ -82,10 +61,9 @@ class History:
         """The next finished turn, and the cursor after it."""
         with using(self._registry, session_id) as session:
             end = (await session.current_view()).end
-            with explained():
-                return await to_thread.run_sync(
-                    feed.next_turn, self._layout, session_id, int(cursor), last_ts, end
-                )
+            return await to_thread.run_sync(
+                feed.next_turn, self._layout, session_id, int(cursor), last_ts, end
+            )
 
     async def follow(
         self,
@@ -100,7 +78,7 @@ class History:
         With no `after` it starts at the beginning of the open turn. Given the `stream` of a chunked
         HTTP response, plain text may be written straight to that, between batches.
         """
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             view = await session.current_view()
             cursor = feed.Cursor.parse(after) if after else feed.Cursor(view.end)
             if cursor.offset > view.end:
@@ -142,10 +120,8 @@ class History:
         """These are another host's, and from here on are told as this one's own are."""
         journal = self._feed.journal
         try:
-            with explained():
-                for event in events:
-                    add = journal.add_if_missing if may_be_known else journal.add
-                    await to_thread.run_sync(add, event)
+            for event in events:
+                await in_thread(journal.add_if_missing if may_be_known else journal.add, event)
         finally:
             self._feed.look()
 
@@ -157,10 +133,8 @@ class History:
         A batch also comes when the `watcher` has something to tell. It raises `GoneError` at the
         first batch if the cursor is too old.
         """
-        after, quiet = (
-            parse_position(cursor),
-            WATCHER_HEARTBEAT_SECONDS if watcher else HEARTBEAT_SECONDS,
-        )
+        after = parse_position(cursor)
+        quiet = WATCHER_HEARTBEAT_SECONDS if watcher else HEARTBEAT_SECONDS
         while True:
             self._registry.check_open()
             end = self._feed.journal.end

@@ -37,7 +37,7 @@ class Search:
         self._lock = trio.Lock()
         self._changed: set[str] = set()
         self._task: RetriedTask | None = None
-        news.listen(self._note)
+        news.listeners.append(self._note)
 
     def start(self, background: Background) -> None:
         background.part("index").describe = self._describe

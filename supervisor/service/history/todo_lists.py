@@ -13,7 +13,7 @@ from longwatch.store import Layout, TurnEvent, catalog, history
 from longwatch.store.open_turn import OpenTurn
 
 from ...sessions.registry import Registry
-from ..access import explained, using
+from ..access import using
 
 MAX_REMEMBERED_SESSIONS = 100
 
@@ -39,7 +39,7 @@ class TodoLists:
 
     async def current(self, session_id: str) -> TodoList:
         layout = self._registry.layout
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             async with session.reading:
                 end, turn = await session.current_view()
                 known = self._readings.pop(session_id, None)

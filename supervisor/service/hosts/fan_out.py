@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from longwatch.store.search.queries import Filters, Grouping, Hit, UsageRow
 
+from ...background.at_once import at_once
 from ...config.host_names import by_host, qualified, split
 from ...errors import BadRequestError, FleetDownError, LongwatchError
 from ...policy.callers import Asker
@@ -141,9 +142,7 @@ class FanOut:
                 silent[THE_OTHERS] = str(error)
         if HERE in (asked := set(hosts)):  # It goes first, so that a bad question is one error.
             answers[HERE] = await question(HERE)
-        async with trio.open_nursery() as nursery:
-            for host in asked - {HERE}:
-                nursery.start_soon(ask_one, host)
+        await at_once(ask_one, asked - {HERE})
         return answers, dict(sorted(silent.items()))
 
     async def _others(self) -> list[str]:

@@ -3,11 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-import structlog
-
 from ...config.host_names import ANY_HOST, qualified, split
 from ...errors import HostDownError, MissingError
-from ...sessions.news import Listener, News
+from ...sessions.news import Listener, Listeners, News
 from .. import schemas
 from ..messages.jobs import Job
 from .local import LocalSession, ThisHost
@@ -16,8 +14,6 @@ from .remote import RemoteSession
 
 HostedSession = LocalSession | RemoteSession  # The type checker holds both to each use.
 
-log = structlog.get_logger()
-
 
 class Hosts:
     """Owns the way to other hosts, and those who listen for changes in their sessions."""
@@ -25,7 +21,7 @@ class Hosts:
     def __init__(self, here: ThisHost, news: News) -> None:
         self.here, self._news = here, news
         self.others: OtherHosts | None = None  # Only a control host has any.
-        self._listeners: list[Listener] = []
+        self._listeners = Listeners()
 
     def session(self, name: str) -> HostedSession:
         """`HOST:SESSION` is another host's."""
@@ -71,18 +67,10 @@ class Hosts:
 
     @contextlib.contextmanager
     def watching(self, listener: Listener) -> Iterator[None]:
-        self._listeners.append(listener)
-        try:
-            with self._news.listening(listener):
-                yield
-        finally:
-            self._listeners.remove(listener)
+        with self._listeners.including(listener), self._news.listeners.including(listener):
+            yield
 
     def changed(self, session: str) -> None:
         """The fleet calls this for a session of another host."""
         self._news.watchers.note("sessions", session)
-        for listener in self._listeners:
-            try:
-                listener(session)
-            except Exception:  # A transport's fault must not reach the fleet.
-                log.error("a listener failed", exc_info=True)
+        self._listeners.tell(session)

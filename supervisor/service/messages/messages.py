@@ -13,19 +13,14 @@ from longwatch.store.records import Until, new_id, utc_now
 from longwatch.store.setbacks import BY_AN_AGENT
 from longwatch.store.uploads import Upload, expire_staged, find_upload
 
-from ...errors import (
-    BadRequestError,
-    ConflictError,
-    MissingError,
-    TooLargeError,
-)
+from ...errors import BadRequestError, ConflictError, MissingError, TooLargeError
 from ...policy.callers import OWNER, Asker
 from ...sessions import own_commands
 from ...sessions.approvals import Verdict
 from ...sessions.registry import Registry
 from ...sessions.session import Session
 from .. import schemas
-from ..access import explained, using
+from ..access import explained, in_thread, using
 from ..guard import Guard
 from ..sessions import configuration, run_ids, summaries
 from . import outcomes
@@ -99,8 +94,7 @@ class Messages:
         with contextlib.suppress(MissingError):
             if request.id and await session.find(request.id):
                 return
-        with explained():
-            await configuration.check_message(self._registry, session, request, asker)
+        await configuration.check_message(self._registry, session, request, asker)
 
     async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         with using(self._registry, session_id) as session:
@@ -169,5 +163,4 @@ class Messages:
                 return await to_thread.run_sync(upload.finish)
 
     async def find_upload(self, session_id: str, stored_name: str) -> Attachment:
-        with explained():
-            return await to_thread.run_sync(find_upload, self._layout, session_id, stored_name)
+        return await in_thread(find_upload, self._layout, session_id, stored_name)

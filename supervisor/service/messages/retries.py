@@ -3,7 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
@@ -17,14 +17,9 @@ from ...policy.callers import OWNER, Asker
 from ...sessions.registry import Registry
 from ...sessions.session import Contents, Session
 from .. import schemas
-from ..access import explained, using
+from ..access import using
 from ..sessions import summaries
-
-
-class Send(Protocol):
-    async def __call__(
-        self, session_id: str, request: schemas.NewMessage, asker: Asker, *, retry_of: str
-    ) -> schemas.Receipt: ...
+from .messages import Messages
 
 
 class _Work(NamedTuple):
@@ -47,8 +42,8 @@ class _Work(NamedTuple):
 class Retries:
     """Owns a lock for each session that is being retried, so that two requests send one message."""
 
-    def __init__(self, registry: Registry, send: Send) -> None:
-        self._registry, self._send = registry, send
+    def __init__(self, registry: Registry, messages: Messages) -> None:
+        self._registry, self._send = registry, messages.send
         self._locks = weakref.WeakKeyDictionary[Session, trio.Lock]()
 
     async def retry(
@@ -63,7 +58,7 @@ class Retries:
 
         A dry run gives the receipt of the message that would be sent again.
         """
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             async with self._locks.setdefault(session, trio.Lock()):
                 with contextlib.suppress(MissingError):
                     if request.id:

@@ -119,7 +119,7 @@ class FileChanges:
 
     async def of_turn(self, session_id: str, turn_id: str) -> Changes | None:
         """It waits for the turn's snapshot. None if the turn's files are not recorded."""
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             await session.settled()
             turn = await to_thread.run_sync(find_turn, self._layout, session_id, turn_id)
         return turn.changes if turn else None
@@ -129,7 +129,7 @@ class FileChanges:
         if not (cursor := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,15})", after or "0-0")):
             raise BadRequestError(f"after={str(after)[:60]!r} is not the `next` of a page of turns")
         number, start = map(int, cursor.groups())
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             end = (await session.current_view()).end
             await session.settled()
             return await to_thread.run_sync(
@@ -160,7 +160,7 @@ class FileChanges:
                     found.trees = diffs.narrow(found.scratch, found.trees, wanted)
                 return read(meta, found)
 
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             # Only then are a check's own files known. But a damaged session has a diff too.
             with contextlib.suppress(*() if turn else (LongwatchError,)):
                 await session.settled()

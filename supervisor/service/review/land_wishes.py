@@ -124,10 +124,8 @@ def _verdict(
             failures.append(f"the last check, `{one_line(until.command, 200)}`, did not pass")
         return failures, None
     answer_id = next((turn.id for turn in asked if turn.role == "assistant"), "")
-    recorded, workspace = (
-        find_turn(layout, session_id, answer_id),
-        read_workspace(layout, session_id),
-    )
+    recorded = find_turn(layout, session_id, answer_id)
+    workspace = read_workspace(layout, session_id)
     trees = [recorded.after.tree] if recorded and recorded.after else []
     if workspace.checked_id == answer_id and workspace.checked_tree:
         trees.append(workspace.checked_tree)  # The check may have formatted the files.

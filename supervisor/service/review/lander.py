@@ -49,7 +49,7 @@ class Lander:
 
     async def land(self, session_id: str, request: LandRequest) -> Landed:
         land_wishes.check(request)
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             # A repeat may come while the hooks of the first request still run.
             async with self._asking.setdefault(session, trio.Lock()):
                 if damage := await self._set_damage_aside(session_id):
@@ -132,9 +132,8 @@ class Lander:
     @contextlib.asynccontextmanager
     async def _turn_in(self, session_id: str, worktree: Worktree) -> AsyncIterator[None]:
         repository = Git(worktree.repository)
-        async with self._locks[
-            await in_git_thread(session_id, landable.common_directory, repository)
-        ]:
+        common = await in_git_thread(session_id, landable.common_directory, repository)
+        async with self._locks[common]:
             self._registry.check_open()
             yield
 

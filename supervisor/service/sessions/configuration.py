@@ -1,6 +1,5 @@
 """Checks a change to a session's settings, whether a request or a command makes it."""
 
-import trio
 from msgspec import UNSET
 from msgspec.structs import replace
 from trio import to_thread
@@ -8,6 +7,7 @@ from trio import to_thread
 from longwatch.parsers.commands import Command
 from longwatch.store.catalog import AgentRecord, Meta
 
+from ...background.at_once import at_once
 from ...config.loader import find_command
 from ...config.setting_structs import SettingsChange
 from ...errors import BadRequestError, ConflictError, UnsupportedError
@@ -137,15 +137,15 @@ async def _check_command(
 
 
 async def list_providers(registry: Registry, *, refresh: bool) -> schemas.ProviderList:
-    config, views = registry.config, dict[str, schemas.ProviderView]()
+    config = registry.config
 
-    async def describe(name: str) -> None:
+    async def describe(name: str) -> schemas.ProviderView:
         provider = config.providers[name]
         known = await to_thread.run_sync(registry.offers.known, name, provider)
         if is_installed := bool(await to_thread.run_sync(find_command, provider)):
             known = await registry.offers.get(name, provider, refresh=refresh)
         offer = known.offer
-        views[name] = schemas.ProviderView(
+        return schemas.ProviderView(
             name=name,
             type=provider.type,
             is_default=name == config.default_provider,
@@ -162,7 +162,4 @@ async def list_providers(registry: Registry, *, refresh: bool) -> schemas.Provid
             capabilities=offer.capabilities,
         )
 
-    async with trio.open_nursery() as nursery:
-        for name in config.providers:
-            nursery.start_soon(describe, name)
-    return schemas.ProviderList([views[name] for name in config.providers])
+    return schemas.ProviderList(await at_once(describe, config.providers))

@@ -167,7 +167,6 @@ def new_session_id() -> str:
 
 def refuse_if_used(layout: Layout, session_id: str) -> None:
     """It blocks."""
-    if Inbox(layout, session_id, log_repair).read().progress or history.last_answer(
-        layout, session_id
-    ):
+    has_messages = Inbox(layout, session_id, log_repair).read().progress
+    if has_messages or history.last_answer(layout, session_id):
         raise ConflictError(f"session {session_id} has been used")

@@ -28,7 +28,7 @@ from ...wording.text import plural
 from ...workspaces import forked_files, worktrees
 from ...workspaces.threads import in_git_thread
 from .. import schemas
-from ..access import explained, using
+from ..access import using
 from ..restraints import restraint_on, standing
 from . import creation, run_ids
 from .configuration import check_offered
@@ -46,7 +46,7 @@ class Forks:
         self, original_id: str, request: schemas.NewFork, asker: Asker = OWNER
     ) -> schemas.SessionView:
         registry, layout = self._registry, self._layout
-        with using(registry, original_id) as original, explained():
+        with using(registry, original_id) as original:
             await run_ids.check(registry, asker, run_ids.SESSION_ID, request.id)
             fork_id = creation.new_session_id() if request.id is None else check_id(request.id)
             await creation.notice_removal(registry, fork_id)

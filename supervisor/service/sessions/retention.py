@@ -55,9 +55,8 @@ class Retention:
 
 
 def _refuse_if_used(layout: Layout, session_id: str, retention: float) -> None:
-    if layout.unfinished_mark(session_id).exists() or not _has_expired(
-        layout, session_id, retention
-    ):
+    has_work = layout.unfinished_mark(session_id).exists()
+    if has_work or not _has_expired(layout, session_id, retention):
         raise ConflictError(f"session {session_id} is in use")
 
 

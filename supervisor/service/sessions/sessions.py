@@ -11,11 +11,7 @@ from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.records import as_moment
 
 from ...config.locations import read_config_file
-from ...errors import (
-    BadRequestError,
-    ConfigError,
-    MissingError,
-)
+from ...errors import BadRequestError, ConfigError, MissingError
 from ...policy.callers import OWNER, Asker
 from ...policy.standing import Standing
 from ...processes import tree
@@ -24,7 +20,7 @@ from ...sessions.registry import Registry
 from ...sessions.session import Contents
 from ...workspaces import undo_steps
 from .. import schemas
-from ..access import explained, using
+from ..access import explained, in_thread, using
 from ..guard import Guard
 from . import configuration, creation, folders, guests, projects, run_ids, summaries
 from .directories import existing_directory
@@ -40,11 +36,10 @@ class Sessions:
         self.config_digest = self._read_config_digest()
         self._registry, self._layout, self._guard = registry, registry.layout, guard
         self._listing = ListingCache(self._layout)
-        registry.news.listen(self._listing.note)
+        registry.news.listeners.append(self._listing.note)
 
     async def count(self) -> int:
-        with explained():
-            return await to_thread.run_sync(self._listing.count)
+        return await in_thread(self._listing.count)
 
     def is_active(self, session_id: str) -> bool:
         return self._registry.is_active(session_id)
@@ -119,8 +114,7 @@ class Sessions:
                 found = (item for item in found if item[1] == wanted.prefix or can_see(item[1]))
             return summaries.session_page(self._layout, found, wanted, limit, may_be_short)
 
-        with explained():
-            page = await to_thread.run_sync(read)
+        page = await in_thread(read)
         await self._registry.agents.measure()
         live = self._registry.snapshots()
         for summary in page.sessions:
@@ -133,8 +127,7 @@ class Sessions:
         return page
 
     async def describe_folders(self) -> folders.Folders:
-        with explained():
-            return await to_thread.run_sync(folders.describe, self._listing, self.config)
+        return await in_thread(folders.describe, self._listing, self.config)
 
     async def see(self, session_id: str, turn_id: str) -> None:
         """It opens no session, so a look is no activity."""
@@ -170,14 +163,14 @@ class Sessions:
     async def change(
         self, session_id: str, change: schemas.SessionChange, asker: Asker = OWNER
     ) -> schemas.SessionView:
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             await configuration.change_session(self._registry, session, change, asker)
         return await self.get_session(session_id)
 
     async def choose_agent(
         self, session_id: str, choice: schemas.AgentChoice, asker: Asker = OWNER
     ) -> schemas.SessionView:
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             check = await configuration.agent_check(self._registry, asker)
             await session.choose_agent(choice.name, choice.provider, check)
         return await self.get_session(session_id)
@@ -195,7 +188,7 @@ class Sessions:
         wish = undo_steps.Wish(
             request.to, request.redo, request.id or "", request.if_tree, request.if_turns
         )
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             await guests.refuse_if_any_works(self._registry, session_id)
             undo = await session.undo(wish, dry_run=dry_run)
         summary = undo_steps.summary(undo, dry_run=dry_run)

@@ -27,7 +27,7 @@ from ...workspaces.git import GitError, shown
 from ...workspaces.threads import in_git_thread
 from ...workspaces.user_commands import UserCommands
 from .. import schemas
-from ..access import explained, using
+from ..access import in_thread, using
 from ..history.search import Search
 from ..restraints import restraint_on
 from . import creation, guests, summaries
@@ -81,7 +81,7 @@ class Tidier:
         self.trash = Trash(registry)
 
     async def archive(self, session_id: str, request: ArchiveRequest, asker: Asker) -> Archiving:
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             meta, _ = await session.active_agent()
             if not (request.force or meta.archived):
                 await self._refuse_if_any_is_held(session)
@@ -108,7 +108,7 @@ class Tidier:
             return replace(result, detail=detail, trash=trashed)
 
     async def unarchive(self, session_id: str) -> Archiving:
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             meta, _ = await session.active_agent()
             changed, detail = meta.archived, ""
             if not meta.worktree:
@@ -127,8 +127,7 @@ class Tidier:
             raise BadRequestError("give either `sessions` or `older_than`")
         names = [*dict.fromkeys(request.sessions)]
         if age := request.older_than:
-            with explained():
-                names = await to_thread.run_sync(_older_than, self._layout, age)
+            names = await in_thread(_older_than, self._layout, age)
         is_shown = await self._is_a_person(asker)
         results = [await self._remove_one(name, request, is_shown) for name in names]
         await self._search.catch_up()
@@ -145,7 +144,7 @@ class Tidier:
         """Remove one for a caller that shows nobody its files. `refuse` is asked last."""
         if if_unused:
             refuse = partial(creation.refuse_if_used, self._layout, session_id)
-        with using(self._registry, session_id) as session, explained():
+        with using(self._registry, session_id) as session:
             await self._remove(session, force=force, refuse=refuse, is_shown=False)
         await self._search.catch_up()
 
@@ -213,7 +212,7 @@ class Tidier:
         self, session_id: str, request: RemovalRequest, is_shown: bool
     ) -> Removal:
         try:
-            with using(self._registry, session_id) as session, explained():
+            with using(self._registry, session_id) as session:
                 refuse: Callable[[], None] | None = None
                 if age := request.older_than:
                     refuse = partial(self._refuse_if_used, session, age)
