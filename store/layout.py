@@ -26,7 +26,11 @@ def check_id(name: str, what: str = "session id") -> str:
 
 def _in_session(name: str) -> Callable[["Layout", str], Path]:
     """A method that takes a session's id, and gives the path of this name in its directory."""
-    return lambda self, session_id: self._within(session_id, name)
+
+    def path(self: "Layout", session_id: str) -> Path:
+        return self._within(session_id, name)
+
+    return path
 
 
 class Layout:
