@@ -27,7 +27,8 @@ PROJECT = Path(__file__).parent.parent
 def new_site(**settings):
     with model_server.Server(("127.0.0.1", 0), model_server.Handler) as model:
         threading.Thread(target=model.serve_forever, args=(0.05,), daemon=True).start()
-        site = Site(f"http://127.0.0.1:{model.server_port}")
+        # A forked daemon would flatter the time and the memory of a boot.
+        site = Site(f"http://127.0.0.1:{model.server_port}", starts_cold=True)
         site.agent = site.root / "agent"
         site.agent.write_text(
             f'#!/bin/sh\nexec {sys.executable} -IS {PROJECT}/benchmarks/agent.py "$@"\n'

@@ -97,7 +97,8 @@ def merge(into, changes):
 
 
 class Site:
-    def __init__(self, model_url):
+    def __init__(self, model_url, starts_cold=False):
+        self.starts_cold = starts_cold
         self.root = Path(tempfile.mkdtemp(prefix="lw")).resolve()  # short, for the socket's sake
         self.home, self.work, self.bin = (self.root / name for name in ("home", "work", "bin"))
         self.model_url = model_url
@@ -175,7 +176,7 @@ class Site:
     def launch(self, command=None):
         """With a command, the daemon starts from nothing, as a user's does."""
         with self.log_file.open("ab") as log:
-            if command or not warm_start.is_possible(self.env):
+            if command or self.starts_cold or not warm_start.is_possible(self.env):
                 command = command or (LONGWATCH,)
                 self.daemon = self.spawn("serve", command=command, stdout=log, stderr=log)
             else:

@@ -136,7 +136,7 @@ FILE = RecordFile(
 
 
 class RunIds(NamedTuple):
-    """Their forms are kept from agents by `service/run_ids.py`."""
+    """Their forms are kept from agents by `service/sessions/run_ids.py`."""
 
     message: str
     session: str  # This is for a run that has a session of its own.

@@ -91,6 +91,24 @@ def test_the_agent_the_model_and_the_mode_are_changed_in_the_heading(site, page)
     assert session.ask("count 1")["provider"] == "acp/acp"
 
 
+def test_every_other_row_of_the_table_has_a_control_on_a_phone(site, phone):
+    session = site.start().session("codex")
+    visit(phone, site, session)
+    dialog = phone.get_by_role("dialog")
+    for choices, wanted in [
+        ({"Approvals": "deny", "Sandbox": "read-only"}, ["deny", "read-only"]),
+        ({"Approvals": "Default"}, ["ask", "read-only"]),
+    ]:
+        phone.locator(".session-heading .settings").click()
+        for name, label in choices.items():
+            dialog.get_by_role("combobox", name=name).select_option(label=label)
+        assert_accessible(phone)
+        assert dialog.evaluate("(dialog) => dialog.scrollWidth <= dialog.clientWidth")
+        press(phone, "Apply")
+        expect(dialog).to_have_count(0)
+        assert [session.get()["settings"][name] for name in ("approvals", "sandbox")] == wanted
+
+
 def test_all_that_goes_on_is_in_view_on_a_phone(site, phone):
     def call(*blocks):
         line = {"type": "assistant" if "name" in blocks[0] else "user"}
