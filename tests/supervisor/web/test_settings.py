@@ -103,7 +103,7 @@ def test_every_other_row_of_the_table_has_a_control_on_a_phone(site, phone):
         for name, label in choices.items():
             dialog.get_by_role("combobox", name=name).select_option(label=label)
         assert_accessible(phone)
-        assert dialog.evaluate("(dialog) => dialog.scrollWidth <= dialog.clientWidth")
+        assert_fits(phone)
         press(phone, "Apply")
         expect(dialog).to_have_count(0)
         assert [session.get()["settings"][name] for name in ("approvals", "sandbox")] == wanted
