@@ -28,9 +28,9 @@ from slack_sdk import WebClient
 from slack_sdk.models.blocks import Block
 from wsproto import events
 
-from longwatch.supervisor.slack.errors import DOCUMENTED
 from longwatch.supervisor.slack.setup import SCOPES
 from tests.support.site import eventually
+from tests.support.slack_codes import DOCUMENTED
 
 BOT_TOKEN, APP_TOKEN = "xoxb-not-real", "xapp-not-real"
 TEAM, BOT, BOT_ID = "T1", "UBOT", "B1"

@@ -101,11 +101,7 @@ class Lander:
 
     async def _recover(self, session_id: str) -> None:
         """A queued message may have begun first, and this then fails until its turn has ended."""
-        with (
-            contextlib.suppress(MissingError),
-            using(self._registry, session_id) as session,
-            explained(),
-        ):
+        with contextlib.suppress(MissingError), using(self._registry, session_id) as session:
             async with self._asking.setdefault(session, trio.Lock()):
                 await self._set_damage_aside(session_id)
                 await self._resume(session)

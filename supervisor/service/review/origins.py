@@ -11,7 +11,7 @@ from ...errors import ConflictError
 from ...sessions.registry import Registry
 from ...workspaces.git import Git, GitError
 from ...workspaces.threads import in_git_thread
-from ..access import explained, using
+from ..access import using
 
 # Left to the user's config, untracked files or submodules might not be listed.
 _STATUS = ("status", "--porcelain", "--no-renames", "-unormal", "--ignore-submodules=dirty")
@@ -29,7 +29,7 @@ class Origins:
         self._registry = registry
 
     async def describe(self, session_id: str) -> WorktreeOrigin:
-        with using(self._registry, session_id), explained():
+        with using(self._registry, session_id):
             return await in_git_thread(session_id, _describe, self._registry.layout, session_id)
 
 

@@ -9,10 +9,11 @@ import random
 
 import pytest
 
-from longwatch.supervisor.slack.errors import ANY_METHOD, DOCUMENTED, Reach, reach_of
+from longwatch.supervisor.slack.errors import Reach, reach_of
 from tests.supervisor.slack.threads import session_of
 from tests.support.fake_slack import OUTSIDER
 from tests.support.site import eventually
+from tests.support.slack_codes import ANY_METHOD, DOCUMENTED
 
 PASSING, MESSAGE, CHANNEL, FATAL = Reach
 METHODS = [method for method in DOCUMENTED if method != ANY_METHOD]
@@ -286,6 +287,11 @@ def batches():
         for first in range(0, len(trials), CODES_FOR_ONE_DAEMON):
             batch = trials[first : first + CODES_FOR_ONE_DAEMON]
             yield pytest.param(batch, id=f"{method}-{first}", marks=pytest.mark.torture)
+
+
+def test_each_documented_code_has_its_reach():
+    for method, codes in DOCUMENTED.items():
+        assert {code: reach_of(method, code) for code in codes} == codes, method
 
 
 def test_every_method_is_tried():
