@@ -140,11 +140,8 @@ def _epilog(example: str) -> str:
 def write_sections(group: click.Group, formatter: click.HelpFormatter) -> None:
     """Each command has the whole first sentence of its help, and each heading an example."""
     width = max(map(len, group.commands))
-    added = [name for name in group.commands if name not in _ENTRIES]
-    for heading, names in (*SECTIONS.items(), ("Other", added)):
+    for heading, names in SECTIONS.items():
         rows = [(name.ljust(width), group.commands[name].get_short_help_str(200)) for name in names]
-        if rows:
-            with formatter.section(heading):
-                formatter.write_dl(rows)
-                if (first := next(iter(names))) in _ENTRIES:
-                    formatter.write(f"  For example: {example_of(first)}\n")
+        with formatter.section(heading):
+            formatter.write_dl(rows)
+            formatter.write(f"  For example: {example_of(next(iter(names)))}\n")

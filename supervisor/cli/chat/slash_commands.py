@@ -4,7 +4,8 @@ import contextlib
 import threading
 from collections.abc import Callable
 
-from ...client.transport import Json
+from ...client.transport import Json, host_path
+from ...config.host_names import split
 from ...errors import LongwatchError
 from ..connection import Client
 
@@ -71,5 +72,6 @@ class Completer:
 
     def _fetch(self) -> None:
         with contextlib.suppress(LongwatchError):  # Our own commands are still completed.
-            listed = self._client.get("/v1/providers")["providers"]
+            path = host_path(split(self._session()["id"])[0], "providers")
+            listed = self._client.get(path)["providers"]
             self._providers = {provider["name"]: provider for provider in listed}

@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,10 +18,10 @@ from ...config.locations import UNSENT_NOTICES
 from ...config.quantities import Size
 from ...errors import LongwatchError
 from ...wording import health_facts
-from ...wording.text import plural, show_controls
+from ...wording.text import plural
 from ..connection import Client
 from ..group import client_command, complete_file, json_option
-from ..output.terminal import age, note, print_json, usage_text
+from ..output.terminal import age, note, print_json, say, usage_text
 
 LEAVE_SECONDS = 60
 REPAIRS_SHOWN = 20
@@ -121,7 +121,7 @@ def status(client: Client, as_json: bool) -> None:
     for part in report["health"]:
         state, *faults = health_facts.lines(part)
         lines += [f"{part['name'] + ':':9} {state}", *(f"  {fault}" for fault in faults)]
-    print(show_controls("\n".join(lines)))
+    say(*lines)
 
 
 @client_command()
@@ -129,11 +129,9 @@ def restart(client: Client) -> None:
     """Load new code and config. Running turns go on."""
     before = client.get("/v1/ready")["instance"]
     client.post("/v1/restart")
-    deadline = time.monotonic() + LEAVE_SECONDS
-    while retrying(client, lambda: client.get("/v1/ready"))["instance"] == before:
-        if time.monotonic() > deadline:
-            raise LongwatchError(f"the daemon has not restarted after {LEAVE_SECONDS} s")
-        time.sleep(0.02)
+    wait_until(
+        lambda: retrying(client, lambda: client.get("/v1/ready"))["instance"] != before, "restarted"
+    )
     note("restarted")
 
 
@@ -150,11 +148,7 @@ def shutdown(client: Client) -> None:
             ) from None
         note("no daemon is running")
         return
-    deadline = time.monotonic() + LEAVE_SECONDS
-    while client.socket.exists():
-        if time.monotonic() > deadline:
-            raise LongwatchError(f"the daemon has not shut down after {LEAVE_SECONDS} s")
-        time.sleep(0.02)
+    wait_until(lambda: not client.socket.exists(), "shut down")
     note("shut down")
     with contextlib.suppress(OSError, LongwatchError):
         for line in Path(client.config_file.state_dir, UNSENT_NOTICES).read_text().splitlines():
@@ -182,11 +176,7 @@ def fsck(client: Client, directory: str | None, repair: bool, as_json: bool) -> 
         findings.append(finding)
         if not as_json:
             verdict = "; ".join(filter(None, ("repaired" * finding.repaired, finding.note)))
-            print(
-                show_controls(
-                    f"{finding.session or '-'}: {finding.fault}" + (verdict and f" [{verdict}]")
-                )
-            )
+            say(f"{finding.session or '-'}: {finding.fault}" + (verdict and f" [{verdict}]"))
     if as_json:
         print_json(msgspec.to_builtins(findings))
     left = sum(not finding.repaired for finding in findings)
@@ -208,3 +198,11 @@ def completion(ctx: click.Context, shell: str) -> None:
 
     root = ctx.find_root().command
     shell_complete(root, {}, "longwatch", "_LONGWATCH_COMPLETE", f"{shell}_source")
+
+
+def wait_until(is_done: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + LEAVE_SECONDS
+    while not is_done():
+        if time.monotonic() > deadline:
+            raise LongwatchError(f"the daemon has not {what} after {LEAVE_SECONDS} s")
+        time.sleep(0.02)

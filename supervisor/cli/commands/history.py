@@ -27,7 +27,7 @@ from ..group import (
     together,
 )
 from ..inputs import typed_text, working_directory
-from ..output.terminal import age, note, print_json, print_table, styled
+from ..output.terminal import age, note, print_json, print_table, say, styled
 from .hosts import all_hosts_option, mention_silence, require_control
 
 SUFFIXES = {".json": "json", ".html": "html", ".htm": "html"}
@@ -234,9 +234,7 @@ def import_wick(client: Client, directory: Path, cwd: str, dry_run: bool, as_jso
         outcomes.append(outcome)
         if not as_json:
             count = f", {plural(outcome.turns, 'turn')}" if outcome.turns else ""
-            print(
-                show_controls("\n    ".join([f"{name}: {outcome.result}{count}", *outcome.notes]))
-            )
+            say("\n    ".join([f"{name}: {outcome.result}{count}", *outcome.notes]))
     if as_json:
         print_json(msgspec.to_builtins(outcomes))
     sys.exit(any(outcome.result in ("failed", "id taken") for outcome in outcomes))

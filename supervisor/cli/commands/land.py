@@ -18,7 +18,7 @@ from ..inputs import read_stdin, typed_text
 from ..options.worktree_options import is_elsewhere
 from ..output.diff_text import totals_text
 from ..output.printer import Printer
-from ..output.terminal import ending, note, print_json
+from ..output.terminal import ending, note, print_json, say
 
 
 @client_command()
@@ -84,13 +84,13 @@ def land(
     if as_json:
         print_json(result)
     for remark in result["notes"]:
-        note(show_controls(remark))
+        note(remark)
     if result["outcome"] == "conflict":
         fail(_conflict(session, request, result))
     if result["outcome"] == "resolving":
         _await_agent(client, session, result, None if as_json else Printer())
     elif not as_json:
-        print(show_controls(_success(result)))
+        say(_success(result))
 
 
 def _success(result: Json) -> str:

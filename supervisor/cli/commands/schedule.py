@@ -33,9 +33,8 @@ def _as_interval(context: click.Context, option: click.Parameter, value: str | N
     if value.strip().isdecimal():  # Whoever meant minutes would get a run every few seconds.
         raise click.BadParameter("it needs a unit, as in 30m or 6h")
     with contextlib.suppress(click.BadParameter):
-        if (every := as_duration(context, option, value)) and (
-            every <= LONGEST_INTERVAL and not every % 1
-        ):
+        every = as_duration(context, option, value)
+        if every and every <= LONGEST_INTERVAL and not every % 1:
             return int(every)
     raise click.BadParameter(
         f"expected whole seconds from 1s to {LONGEST_INTERVAL}, such as 90s, 30m, 6h or 7d"

@@ -4,19 +4,17 @@ import json
 import os
 import signal
 import sys
-import time
 
 import click
 
 from ...config.locations import own_command
 from ...errors import LongwatchError
 from ...wording.findings import Check
-from ...wording.text import show_controls
 from ..connection import Client
 from ..group import client_command, json_option
-from ..output.terminal import note, print_json
+from ..output.terminal import note, print_json, say
+from .daemon import wait_until
 
-LEAVE_SECONDS = 30
 LINGER_ADVICE = "To start it at boot, and keep it after you log out, run: loginctl enable-linger"
 
 
@@ -73,9 +71,7 @@ def _make_room(client: Client, service_pid: int) -> None:
     """A daemon that was started by hand leaves, and the service adopts its agents."""
     if client.is_running() and (pid := client.get("/v1/status")["pid"]) != service_pid:
         os.kill(pid, signal.SIGUSR2)
-        deadline = time.monotonic() + LEAVE_SECONDS
-        while client.is_running() and time.monotonic() < deadline:
-            time.sleep(0.02)
+        wait_until(lambda: not client.is_running(), "made way for the service")
 
 
 @service.command()
@@ -115,11 +111,7 @@ def status(as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        print(
-            "\n".join(
-                f"{name + ':':11}{show_controls(str(value))}" for name, value in report.items()
-            )
-        )
+        say(*(f"{name + ':':11}{value!s}" for name, value in report.items()))
         if not report["lingering"]:
             note(LINGER_ADVICE)
     sys.exit(report["state"] != "active")
@@ -171,5 +163,5 @@ def report_checks(checks: list[Check], as_json: bool) -> None:
         print_json([found._asdict() for found in checks])
     for found in () if as_json else checks:
         remedy = f"\n{'':9}remedy: {found.remedy}" if found.remedy else ""
-        print(show_controls(f"{found.result:9}{found.name}: {found.detail}{remedy}"))
+        say(f"{found.result:9}{found.name}: {found.detail}{remedy}")
     sys.exit(any(found.result == "failed" for found in checks))

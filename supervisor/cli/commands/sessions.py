@@ -10,13 +10,13 @@ from ...client.autostart import ensure_daemon
 from ...client.transport import Json, session_path
 from ...config.host_names import split
 from ...errors import LongwatchError, UnsupportedError
-from ...wording.text import plural, show_controls
+from ...wording.text import plural
 from ..connection import Client
 from ..group import client_command, cwd_option, json_option, provider_option, session_argument
 from ..inputs import has_unread_stdin, typed_text, working_directory
 from ..output import summary_text
 from ..output.summary_text import PAGE, SCREENFUL
-from ..output.terminal import note, print_json, print_table
+from ..output.terminal import note, print_json, print_table, say
 from ..session_names import Caution
 from .hosts import all_hosts_option, mention_silence, require_control
 
@@ -206,4 +206,4 @@ def title(client: Client, session: str, words: tuple[str, ...]) -> None:
     if not words and has_unread_stdin():
         note("warning: stdin was not read; a title is given as arguments")
     changed = client.patch(session_path(session), title=typed_text(" ".join(words)))
-    print(show_controls(changed["title"]))
+    say(changed["title"])

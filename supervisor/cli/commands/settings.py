@@ -17,7 +17,7 @@ from ..group import client_command, complete_directory, json_option, session_arg
 from ..inputs import directory_on
 from ..options import setting_options
 from ..output import summary_text
-from ..output.terminal import note, print_json, styled
+from ..output.terminal import note, print_json, say, styled
 from ..session_names import Caution
 
 UNSETTABLE = [*(name.replace("_", "-") for name in SETTINGS), "env"]
@@ -81,7 +81,7 @@ def set_(
     facts = {"agent": snapshot["agent"], "cwd": snapshot["cwd"]}
     for name, value in (facts | summary_text.described_settings(snapshot["settings"])).items():
         unset_text = "(none)" if name == "env" else "(the agent's default)"
-        print(show_controls(f"{name + ':':17}{value or unset_text}"))
+        say(f"{name + ':':17}{value or unset_text}")
 
 
 def _with_removals(wanted: Json, unset: Sequence[str], unset_env: Sequence[str]) -> Json:
@@ -162,7 +162,8 @@ def _explained(choices: list[Json], mark: str) -> Iterator[str]:
         start = f"    {text:{width}}  "
         about = choice.get("description") or choice.get("name", "")
         about = "" if about == choice["id"] else about
-        yield (start + one_line(about, max(_columns() - len(start), 1))).rstrip()
+        room = shutil.get_terminal_size().columns - len(start)
+        yield (start + one_line(about, max(room, 1))).rstrip()
 
 
 def _wrapped(label: str, text: str) -> list[str]:
@@ -170,13 +171,9 @@ def _wrapped(label: str, text: str) -> list[str]:
 
     return textwrap.wrap(
         show_controls(text),
-        _columns(),
+        shutil.get_terminal_size().columns,
         initial_indent=f"  {label}:".ljust(LABEL_COLUMNS),
         subsequent_indent=" " * LABEL_COLUMNS,
         break_long_words=False,
         break_on_hyphens=False,
     )
-
-
-def _columns() -> int:
-    return shutil.get_terminal_size().columns

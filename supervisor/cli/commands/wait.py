@@ -58,11 +58,8 @@ def wait(
     failed = [session for session in counted if session["last_status"] != "answered"]
     for session in failed:
         how = session["last_status"] or "it has had no turn"
-        note(
-            ": ".join(
-                filter(None, (f"session {session['id']}", how, summary_text.problem(session)))
-            )
-        )
+        problem = summary_text.problem(session)
+        note(f"session {session['id']}: {how}" + (f": {problem}" if problem else ""))
     for session in counted:
         if held := summary_text.held_text(session):
             note(f"session {session['id']}: {held}")

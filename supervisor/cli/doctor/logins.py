@@ -29,8 +29,7 @@ def environment_of(pid: int) -> dict[str, str] | None:
 
 def warn_of_differences(client: Client, ready: Json, session: Json) -> None:
     """`ready` is the daemon's answer, and `session` the snapshot of the one that is talked to."""
-    is_an_agents = "LONGWATCH_RUN" in os.environ
-    if is_an_agents or "pid" not in ready or not (theirs := environment_of(ready["pid"])):
+    if "LONGWATCH_RUN" in os.environ or not (theirs := environment_of(ready["pid"])):
         return
     covered = {*session["settings"]["env"], *_configured(client, session)}
     is_service = theirs.get("SYSTEMD_EXEC_PID") == str(ready["pid"]) or "NOTIFY_SOCKET" in theirs

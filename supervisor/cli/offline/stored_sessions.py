@@ -12,11 +12,11 @@ from ...client.transport import Json
 from ...config.loader import load_config
 from ...errors import ConfigError, DamagedError
 from ...service import schemas
+from ...service.access import explained
 from ...service.history import turn_views
 from ...service.sessions import summaries
 from ...service.sessions.listing_cache import ListingCache
 from ...sessions import settings
-from ...sessions.faults import explain
 from ..session_names import Caution, choose_session
 
 
@@ -58,12 +58,10 @@ class StoredSessions:
 
     def turns(self, name: str, *, newest_first: bool) -> Iterator[Json]:
         read = history.backwards if newest_first else history.forwards
-        try:
+        with explained():
             for line in read(self._layout, name):
                 turn = turn_views.shown_turn(self._layout, name, line.record)
                 yield msgspec.json.decode(msgspec.json.encode(turn))
-        except (StoreError, OSError) as error:
-            raise explain(error) from None
 
     def count_answers(self, name: str) -> int | None:
         """None if they cannot be counted. The turns after the damage can still be shown."""

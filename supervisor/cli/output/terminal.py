@@ -31,6 +31,11 @@ def styled(text: str, code: str, stream: IO[str] | None) -> str:
     return f"\x1b[{code}m{text}\x1b[0m" if code and stream and has_colour(stream) else text
 
 
+def say(*lines: str) -> None:
+    """Lines of a result, in which nothing can act on the terminal."""
+    print(show_controls("\n".join(lines)))
+
+
 def note(text: str) -> None:
     """Progress, which goes to stderr."""
     print(styled(show_controls(text), "2", sys.stderr), file=sys.stderr, flush=True)

@@ -7,7 +7,7 @@ from datetime import datetime
 from trio import to_thread
 
 from longwatch.store import catalog
-from longwatch.store.errors import NotFoundError, StoreError
+from longwatch.store.errors import NotFoundError
 from longwatch.store.records import as_moment
 
 from ...config.locations import read_config_file
@@ -15,7 +15,6 @@ from ...errors import BadRequestError, ConfigError, MissingError
 from ...policy.callers import OWNER, Asker
 from ...policy.standing import Standing
 from ...processes import tree
-from ...sessions.faults import explain
 from ...sessions.registry import Registry
 from ...sessions.session import Contents
 from ...workspaces import undo_steps
@@ -52,12 +51,9 @@ class Sessions:
 
     def created_at(self, session_id: str) -> datetime | None:
         """A quick look. It tells a session from an earlier one of its name."""
-        try:
+        with explained(), contextlib.suppress(NotFoundError, NotADirectoryError):
             return as_moment(catalog.read_meta(self._layout, session_id).created_at)
-        except (NotFoundError, NotADirectoryError):
-            return None
-        except (StoreError, OSError) as error:
-            raise explain(error) from None
+        return None
 
     async def stored_summary(self, session_id: str) -> schemas.SessionSummary | None:
         """It opens no session, so it works while the daemon leaves."""

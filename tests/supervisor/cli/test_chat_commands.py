@@ -33,12 +33,13 @@ def test_an_agents_commands_are_completed_once_they_are_known(monkeypatch):
     commands = [{"id": name} for name in ("memory", "help")]
     has_answered = threading.Event()
 
-    def providers(*_):
+    def providers(_, path):
+        assert path == "/v1/hosts/box/providers"  # The session's own host knows its agents.
         has_answered.wait()
         return {"providers": [{"name": "g", "commands": commands}]}
 
     monkeypatch.setattr(Client, "get", providers)
-    completer = Completer(Client(None), lambda: {"provider": "acp/g"})
+    completer = Completer(Client(None), lambda: {"id": "box:s", "provider": "acp/g"})
     completer.prepare()
     assert completer.candidates("/m") == ["/model"] and completer.is_incomplete
     has_answered.set()

@@ -1,6 +1,6 @@
 // How schedules and their runs read.
 
-import { exact, viewerZone } from "../shared/format.js";
+import { exact, OUTCOMES as ENDINGS, viewerZone } from "../shared/format.js";
 
 export const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
 const OUTCOMES = {
@@ -8,10 +8,7 @@ const OUTCOMES = {
   running: ["running", "Running"],
   waiting: ["waiting", "Needs you"],
   held: ["failed", "Held"],
-  answered: ["idle", "Finished"],
-  failed: ["failed", "Failed"],
-  interrupted: ["failed", "Interrupted"],
-  cancelled: ["idle", "Cancelled"],
+  ...ENDINGS,
   skipped: ["idle", "Skipped"],
   missed: ["waiting", "Missed"],
 };

@@ -3,7 +3,7 @@
 import { hostOf, onHost } from "./hosts.js";
 
 const STATES = { waiting: "Needs you", running: "Running", queued: "Queued" };
-const OUTCOMES = {
+export const OUTCOMES = {
   answered: ["idle", "Finished"],
   failed: ["failed", "Failed"],
   interrupted: ["failed", "Interrupted"],
