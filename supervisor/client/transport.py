@@ -72,7 +72,7 @@ class Transport:
 
     def __init__(self, config_name: str | None) -> None:
         self.config_name = config_name
-        self.starts_daemon = True
+        self.starts_daemon = self.checks_level = True
         self.deadline = math.inf  # This is on the monotonic clock.
         # No daemon that we start gets these variables of a session. Copies share the set.
         self.withheld: set[str] = set()
@@ -226,7 +226,7 @@ class Transport:
     ) -> Iterator[tuple["HTTPResponse", Socket]]:
         import http.client
 
-        if path not in _ACROSS_LEVELS:
+        if self.checks_level and path not in _ACROSS_LEVELS:
             self._check_level()
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path

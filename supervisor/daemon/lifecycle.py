@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -120,7 +121,7 @@ class Daemon:
                     slack_targets = (channels := Channels()).target
                     start_slack(service, self.config.slack, channels, nursery)
                 if notifier:
-                    notifier.start(slack_targets)
+                    service.background.start("notify", partial(notifier.start, slack_targets))
                 notify("READY=1", f"STATUS={_status_line(service)}")
                 log.info("ready", pid=os.getpid(), state_dir=self.config.state_dir)
 

@@ -29,7 +29,7 @@ NO_ACTIVATION = (
 )
 SHELL = "/bin/sh"
 # Only a parent learns an exit status, so this small one writes it down for any daemon to read.
-_WRAPPER = '(shift; exec "$@") </dev/null 2>&1; echo $? 1<>"$1"'
+_WRAPPER = 'f=$1; shift; "$@" </dev/null 2>&1; echo $? 1<>"$f"'
 
 
 # It is given a process and what to call on its output and its exit, and returns how to stop that.

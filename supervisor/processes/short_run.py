@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -20,6 +21,7 @@ from .process import tail_of
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024
 TAIL_BYTES = 8000
 POLL_SECONDS = 0.02
+STRAY_SECONDS = 0.2  # What a program has left running gets this long to finish.
 NO_LIMIT = Duration(math.inf)
 
 # It is given each new piece of output, and returns what to send next, or None to end the run.
@@ -53,9 +55,9 @@ def run(
     """
     check()
     # With files and not pipes, nothing waits for a stray, and a daemon's death cuts nothing short.
-    with _scratch() as stdin, _scratch() as stdout, _scratch() as stderr:
-        stdin.write(input)
-        stdin.seek(0)
+    # A stray may write for as long as it lives, so that does not go to memory.
+    output = tempfile.TemporaryFile if spares_strays else _scratch
+    with _holding(input) as stdin, output() as stdout, output() as stderr:
         process = launch.spawn(subprocess.PIPE if reply else stdin, stdout, stderr)
         leader, deadline, excess = tree.identify(process.pid), time.monotonic() + time_limit, ""
         try:
@@ -72,12 +74,16 @@ def run(
                         raise
             if talk:
                 talk.is_over()  # It may have said its last just before it exited.
+            elif not (excess or spares_strays):
+                end_leftovers(launch.mark, STRAY_SECONDS)
         finally:
             if process.poll() is None or not spares_strays:
                 tree.end_tree(launch.mark, leader)
             if process.stdin:
                 process.stdin.close()
-            status = process.wait()
+            # One that is stuck in the kernel, or is another user's, may outlast any signal.
+            has_exited = _exits_within(process, tree.KILL_SECONDS)
+        status = process.returncode if has_exited else -signal.SIGKILL
         return Ended(status, tail_of(stdout, TAIL_BYTES), tail_of(stderr, TAIL_BYTES), excess)
 
 
@@ -89,7 +95,7 @@ async def run_in_a_thread(launch: Launch, input: bytes = b"", reply: Reply | Non
 
 
 def end_leftovers(mark: str, grace: float = 0) -> None:
-    """End what an earlier daemon left running. It blocks."""
+    """End what a program, or an earlier daemon, left running. It blocks."""
     deadline = time.monotonic() + grace
     while tree.members_of({mark: None})[mark]:
         if time.monotonic() >= deadline:
@@ -119,6 +125,19 @@ class _Conversation:
             self._offset += len(said)
             self._unsent = None if (answer := self._reply(said)) is None else self._unsent + answer
         return self._unsent is None
+
+
+def _holding(data: bytes) -> IO[bytes]:
+    """A pipe that has all of it already, as scripts expect one, or a file if it does not fit."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with open(writing, "wb", buffering=0) as pipe:
+        if pipe.write(data) == len(data):
+            return open(reading, "rb")
+    os.close(reading)
+    (file := _scratch()).write(data)
+    file.seek(0)
+    return file
 
 
 def _scratch() -> IO[bytes]:

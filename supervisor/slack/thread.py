@@ -168,7 +168,9 @@ class Thread:
         if (hosted := self.hosted).is_removed or not self.record.guest:
             return not hosted.is_removed
         made = hosted.known_creation  # If only its host knows, `ensure_session` asks.
-        return not made or made.isoformat() == self.record.guest_created_at
+        return (
+            made.isoformat() == self.record.guest_created_at if made else hosted.known_end is None
+        )
 
     async def ensure_session(self) -> None:
         record = self.record

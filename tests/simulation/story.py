@@ -103,7 +103,7 @@ class Story:
         await registry.boot()
         nursery.start_soon(registry.patrol)
         nursery.start_soon(scheduler.run)
-        notifier.start(None)
+        await notifier.start(None)
         return registry, scheduler
 
     # Faults

@@ -26,6 +26,12 @@ from tests.support.needs import need
 
 PATIENCE = 40  # seconds; only a failing test waits this long
 LONGWATCH = str(Path(sys.executable).with_name("longwatch"))
+NEWER_LONGWATCH = (
+    sys.executable,
+    "-c",
+    "from longwatch.supervisor.config import api_level; api_level.API_LEVEL += 1\n"
+    "from longwatch.supervisor.cli import main; main()",
+)
 FINAL = ("answered", "failed", "cancelled", "interrupted")
 TOOLS = ("sh", "bash", "cat", "sleep", "touch", "env", "setsid", "git", "seq", "ls", "nohup", "id")
 TOOLS += ("rm", "mv", "cp", "ln", "mkdir", "chmod", "sed", "date", "basename", "dirname", "uname")

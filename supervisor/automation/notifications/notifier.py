@@ -71,7 +71,7 @@ class Notifier:
         if self._couriers:
             self._service.background.part("notify").describe = self._describe
 
-    def start(self, slack: SlackTargets | None) -> None:
+    async def start(self, slack: SlackTargets | None) -> None:
         for name, courier in self._couriers.items():
             courier.start(make_target(self._service.config, name, slack))
             self._service.feed.on_growth(courier.wake)

@@ -14,6 +14,7 @@ import click
 from ...client.autostart import ALREADY_RUNNING, ensure_daemon
 from ...client.reconnect import retrying
 from ...client.transport import STALE_CONFIG, NotRunningError
+from ...config.api_level import API_LEVEL
 from ...config.locations import UNSENT_NOTICES
 from ...config.quantities import Size
 from ...errors import LongwatchError
@@ -132,6 +133,11 @@ def restart(client: Client) -> None:
     wait_until(
         lambda: retrying(client, lambda: client.get("/v1/ready"))["instance"] != before, "restarted"
     )
+    if client.get("/v1/ready").get("api_level", 0) < API_LEVEL:
+        raise LongwatchError(
+            "the daemon has restarted, but from an older installation than this command's; run "
+            "`longwatch service install`, or `longwatch shutdown` between turns"
+        )
     note("restarted")
 
 

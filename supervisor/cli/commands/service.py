@@ -69,6 +69,7 @@ def install(client: Client, no_start: bool) -> None:
 
 def _make_room(client: Client, service_pid: int) -> None:
     """A daemon that was started by hand leaves, and the service adopts its agents."""
+    client.checks_level = False  # It may be of an older installation, which no restart upgrades.
     if client.is_running() and (pid := client.get("/v1/status")["pid"]) != service_pid:
         os.kill(pid, signal.SIGUSR2)
         wait_until(lambda: not client.is_running(), "made way for the service")

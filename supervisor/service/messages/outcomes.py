@@ -36,7 +36,7 @@ def _ending(layout: Layout, session_id: str, message_id: str, status: Outcome) -
             continue
         if not (work := turn.work):
             return None if is_a_round else Progress(status)
-        if work.goes_on:
+        if work.goes_on and is_a_round:  # A message that steered the turn has no check.
             return None
         return Progress(work.outcome, work.cause and brief_cause(turn, MAX_CAUSE_CHARS))
     return Progress(status)

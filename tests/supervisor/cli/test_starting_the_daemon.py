@@ -8,6 +8,7 @@ import time
 from longwatch.supervisor.client.autostart import is_unattended
 from longwatch.supervisor.client.reconnect import REVIVE_AFTER_SECONDS
 from longwatch.supervisor.client.transport import Transport
+from tests.support.site import NEWER_LONGWATCH
 
 
 def test_start_starts_one_daemon_and_ask_replaces_it_at_once_after_a_kill(site):
@@ -43,3 +44,8 @@ def test_an_older_daemon_is_sent_nothing_but_the_request_to_restart(site):
     assert site.get("/sessions")["sessions"] == []
     site.cli("restart")
     assert site.cli("ask", "hello").stdout == "You said: hello\n"
+
+
+def test_a_restart_that_leaves_the_daemon_older_says_so(site):
+    site.start()
+    assert "older installation" in site.cli("restart", command=NEWER_LONGWATCH, ok=False).stderr

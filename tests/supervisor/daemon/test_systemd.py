@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.needs import chiefly, need
 from tests.support.places import PROJECT
-from tests.support.site import LONGWATCH, Session, eventually, trace
+from tests.support.site import LONGWATCH, NEWER_LONGWATCH, Session, eventually, trace
 from tests.support.user_manager import user_manager
 
 UNITS = PROJECT / "systemd"
@@ -110,6 +110,15 @@ def test_the_watchdog_restarts_a_daemon_that_hangs_and_only_such_a_one(site, man
     manager.systemctl("kill", "--kill-who=main", "--signal=STOP", "longwatch")
     until_restarted(manager, "1")
     assert session.get()["pid"] == pid
+
+
+@pytest.mark.slow
+def test_install_takes_over_from_an_older_installation(site, manager):
+    manager.longwatch("start")
+    (session := site.session()).ask("hi")
+    pid = session.get()["pid"]
+    manager.run(*NEWER_LONGWATCH, "service", "install")
+    assert site.get("/ready")["pid"] == int(manager.show("MainPID")) and session.get()["pid"] == pid
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 from tests.supervisor.automation.stream import told
 from tests.support.as_an_agent import as_its_agent, statuses
 from tests.support.checks import GATED, THIRD_TIME, checks, outcomes, sleepers
-from tests.support.site import eventually
+from tests.support.site import eventually, trace
 
 
 def finish(session):
@@ -28,6 +28,25 @@ def test_rounds_go_before_the_queue_and_only_the_last_event_is_final(site):
         ("chec", "answered"),
         ("turn", "answered"),
     ]
+
+
+def test_a_check_that_dies_of_a_signal_says_so(site):
+    session = site.start().session()
+    session.send("fix it", until={"command": "kill -SEGV $$", "rounds": 1})
+    assert finish(session)["last_status"] == "failed"
+    assert "Segmentation fault" in checks(session)[-1]["text"]
+
+
+def test_a_message_that_steered_a_checked_turn_ends_with_that_turn(site):
+    site.provider("claude", approvals="allow")
+    session = site.start().session("claude")
+    session.send(f"run until [ -e {site.work}/go ]; do sleep 0.05; done", until={"command": "true"})
+    session.until(lambda snapshot: trace(snapshot, "approval_closed"))
+    steering = session.send("also this", mode="steer")
+    session.until(lambda snapshot: snapshot["sent"])
+    (site.work / "go").touch()
+    assert finish(session)["last_status"] == "answered" and len(session.turns("assistant")) == 1
+    assert site.get(f"{session.path}/progress", message=steering)["status"] == "answered"
 
 
 @pytest.mark.slow

@@ -136,7 +136,7 @@ def test_a_newer_record_is_refused_by_name_and_left_alone(site, slack):
     edit(path := path.with_name("channels.json"), lambda _: {"version": 3})
     newer = path.read_bytes()
     assert site.start().session().ask("hi")["status"] == "answered"
-    eventually(lambda: "channels.json has version 3" in status(site))
+    eventually(lambda: "channels.json has format version 3" in status(site))
     assert path.read_bytes() == newer
 
 
