@@ -20,7 +20,7 @@ class Setting(NamedTuple):
     scope: Literal["agent", "session"] = "session"
     # These are all its values. Only a person at a terminal may move towards the end.
     strictest_first: tuple[Value, ...] = ()
-    needs_new_process: bool = False  # Otherwise a running agent goes on with the new value.
+    needs_new_process: bool = True  # It is False only if a running agent can take up a change.
     offered_as: str = ""  # This field of a CLI's `Offer` lists the values, and how strict each is.
     metavar: str = "NAME"
     # These follow from the row's name and annotation.
@@ -52,6 +52,7 @@ class SessionSettings:
             "The session's model. `longwatch providers` lists the choices.",
             scope="agent",
             offered_as="models",
+            needs_new_process=False,
         )
     )
     permission_mode: str | None = row(
@@ -59,6 +60,7 @@ class SessionSettings:
             "One of the agent's modes, such as plan.",
             scope="agent",
             offered_as="modes",
+            needs_new_process=False,
             metavar="MODE",
         )
     )
@@ -67,15 +69,11 @@ class SessionSettings:
             "What becomes of the agent's requests.",
             default="ask",
             strictest_first=("deny", "ask", "allow"),
+            needs_new_process=False,
         )
     )
     sandbox: str | None = row(
-        Setting(
-            "One of the agent's sandboxes.",
-            scope="agent",
-            needs_new_process=True,
-            offered_as="sandboxes",
-        )
+        Setting("One of the agent's sandboxes.", scope="agent", offered_as="sandboxes")
     )
 
 

@@ -69,7 +69,7 @@ class Fleet:
             "taking tasks": self._take_task,
         }
         if self.membership.is_control:
-            await self.outbox.load()
+            await self.outbox.book.load()
             jobs["listing the hosts"] = self.members.keep_up
             jobs["hearing of letters"] = self.outbox.hear
             jobs["sending letters"] = self.outbox.keep_sending

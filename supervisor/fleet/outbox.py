@@ -63,9 +63,6 @@ class Outbox:
         self._posting = self._dispatcher.locks
         self._coming_in: dict[trio.Event, str] = {}
 
-    async def load(self) -> None:
-        await self.book.load()
-
     def find(self, session: str, message_id: str) -> LetterView | None:
         return next((x for x in self.of_session(session) if x.message_id == message_id), None)
 

@@ -15,7 +15,6 @@ from longwatch.store.records import new_id, utc_now
 from ..background.loops import Background
 from ..config.api_level import API_LEVEL
 from ..config.loader import find_command
-from ..errors import UnavailableError
 from ..processes.environment import agent_variables
 from ..sessions.metrics import Gauges
 from ..sessions.news import Listener
@@ -95,11 +94,7 @@ class Service:
 
     @property
     def is_leaving(self) -> bool:
-        try:
-            self._registry.check_open()
-        except UnavailableError:
-            return True
-        return False
+        return bool(self._registry.closing)
 
     def activity(self) -> schemas.Activity:
         live = self._registry.snapshots().values()

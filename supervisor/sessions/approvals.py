@@ -16,6 +16,7 @@ from ..wording.request_facts import FILES_CHANGED
 from . import shown_requests
 
 RULES = ("config", "session grant")  # These decide with no person looking.
+NOBODY_ANSWERS = "Nobody is here to answer questions. Use your own judgement."
 KEEPS_SANDBOX = (
     "Approvals of `allow` never grant leaving the sandbox, and this might. Do the work inside it, "
     "with no escalation (and `rm -r` for `rm -rf`), or say what you could not do."
@@ -32,9 +33,7 @@ class Verdict(NamedTuple):
 def by_rule(request: TurnEvent, provider: Provider, grants: tuple[str, ...]) -> Verdict | None:
     """None if it is for a person to decide."""
     if provider.approvals != "ask" and request.questions:
-        return Verdict(
-            "deny", "config", "Nobody is here to answer questions. Use your own judgement."
-        )
+        return Verdict("deny", "config", NOBODY_ANSWERS)
     if provider.approvals == "deny":
         return Verdict("deny", "config", "longwatch is set to deny every request for approval.")
     if provider.approvals == "allow":

@@ -48,7 +48,7 @@ class Registry:
             config, self.layout, self._pool, self.agents, self.news, self.offers, nursery
         )
         self._sessions: dict[str, Session] = {}
-        self._closing: UnavailableError | None = None
+        self.closing: UnavailableError | None = None
         self._booted = trio.Event()
         self._unfinished: list[str] | None = None  # The boot recovers these sessions.
 
@@ -62,8 +62,8 @@ class Registry:
         return self._pool.lending(lender, borrower)
 
     def check_open(self) -> None:
-        if self._closing:
-            raise self._closing.with_traceback(None)
+        if self.closing:
+            raise self.closing.with_traceback(None)
 
     @contextlib.contextmanager
     def use(self, session_id: str) -> Iterator[Session]:
@@ -117,7 +117,7 @@ class Registry:
         if end_agents:
             await self._recover(await self.agents.find_strays())
         what = "shutting down" if end_agents else "restarting"
-        closing = self._closing = UnavailableError(f"the daemon is {what}")
+        closing = self.closing = UnavailableError(f"the daemon is {what}")
         # Ending an agent is mostly waiting, so all of them can be ended at once.
         to_thread.current_default_thread_limiter().total_tokens += len(self._sessions)
         async with trio.open_nursery() as nursery:

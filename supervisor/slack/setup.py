@@ -11,6 +11,7 @@ from .errors import OutageError, RefusedError
 from .rate_limits import Priority
 from .web import BadProxyError, Json, Web, open_web
 
+_FOR_LISTING = ("channels:read", "groups:read", "im:read", "mpim:read")
 # Each with what is lost without it. An empty string means that nothing works.
 SCOPES = {
     "app_mentions:read": "",
@@ -24,19 +25,9 @@ SCOPES = {
     "reactions:write": "receipts",
     "users:read": "people's names",
     "assistant:write": "the working status and the Stop button",
-    **dict.fromkeys(
-        ("channels:read", "groups:read", "im:read", "mpim:read"),
-        "catching up on a channel's first mention",
-    ),
+    **dict.fromkeys(_FOR_LISTING, "catching up on a channel's first mention"),
 }
-OPTIONAL = {
-    "assistant:write",
-    "files:write",
-    "channels:read",
-    "groups:read",
-    "im:read",
-    "mpim:read",
-}
+OPTIONAL = {"assistant:write", "files:write", *_FOR_LISTING}
 EVENTS = ["app_mention", *(f"message.{kind}" for kind in ("channels", "groups", "im", "mpim"))]
 _PROXY_ADVICE = "and check HTTPS_PROXY and NO_PROXY"
 

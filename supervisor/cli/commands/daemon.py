@@ -115,7 +115,7 @@ def status(client: Client, as_json: bool) -> None:
         f"repairs:  {len(report['repairs']) or 'none'}",
     ]
     shown = report["repairs"][-REPAIRS_SHOWN:]
-    lines += ["  {session}: {fault}; {action}".format(**repair) for repair in shown]
+    lines += [f"  {r['session'] or '-'}: {r['fault']}; {r['action']}" for r in shown]
     lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
     if failed := counts["failed"]:
         lines += [f"failed:   {plural(failed, 'recent session')}; see `longwatch ls --failed`"]

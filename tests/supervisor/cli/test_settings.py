@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from longwatch.supervisor.config.session_settings import DEFAULTS
 from tests.support.site import QUICK, SCRIPTED_ACP, Session
 from tests.support.terminal import Terminal
 
@@ -42,7 +43,7 @@ def test_ask_gives_settings_before_its_message_or_does_nothing(site):
     assert (
         "changes no settings" in site.cli(*switch, "--id", "m", "--model", "small", "state").stderr
     )
-    assert session.get()["settings"] == {
+    assert session.get()["settings"] == DEFAULTS | {
         "model": "large",
         "permission_mode": "plan",
         "approvals": "deny",

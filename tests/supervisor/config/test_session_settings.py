@@ -13,7 +13,7 @@ from tests.support.site import LONGWATCH, Session
 
 ROW = """
     network: bool = row(
-        Setting("Go online.", default=True, strictest_first=(False, True), needs_new_process=True)
+        Setting("Go online.", default=True, strictest_first=(False, True))
     )
 
 

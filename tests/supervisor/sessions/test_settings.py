@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from longwatch.supervisor.config.session_settings import DEFAULTS
 from tests.supervisor.sessions.asking import choose, chosen, patch, refusal
 from tests.support.site import eventually, trace
 
@@ -16,7 +17,7 @@ def test_the_session_comes_before_the_project_and_that_before_the_provider(site)
     site.provider("quick", model="provider's", permission_mode="acceptEdits", approvals="deny")
     site.configure(projects={"app": {"cwd": str(site.work), "model": "project's"}}).start()
     session = site.session(project="app", cwd=None, settings={"permission_mode": "plan"})
-    assert session.get()["settings"] == {
+    assert session.get()["settings"] == DEFAULTS | {
         "model": "project's",
         "permission_mode": "plan",
         "approvals": "deny",
