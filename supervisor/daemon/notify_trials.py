@@ -36,13 +36,10 @@ async def _try_target(config: Config, name: str) -> Check:
     try:
         await send_within(target, notices.as_sent_to(settings, notice), settings.timeout)
     except (TargetError, ConfigError) as error:
-        output, remedy = (
-            (error.output, error.remedy) if isinstance(error, NotTakenError) else ("", "")
-        )
-        said = output and f": {one_line(output[-300:], 300)}"
-        return Check(
-            name, "failed", f"{settings.label}: {error}{said}", remedy or _REMEDIES[settings.kind]
-        )
+        refusal = error if isinstance(error, NotTakenError) else NotTakenError(str(error))
+        said = refusal.output and f": {one_line(refusal.output[-300:], 300)}"
+        remedy = refusal.remedy or _REMEDIES[settings.kind]
+        return Check(name, "failed", f"{settings.label}: {error}{said}", remedy)
     return Check(name, "ok", f"{settings.label} took the notice{settings.remark}")
 
 

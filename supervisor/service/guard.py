@@ -45,9 +45,7 @@ class Guard:
             with explained():
                 await to_thread.run_sync(self._check_reach, row, own, sessions)
                 for session_id in sessions if row.directs else ():
-                    await self._check_no_looser(
-                        await restraint_on(self._registry, asker), session_id
-                    )
+                    await self._check_no_looser(await self.restraint_on(asker), session_id)
 
     async def restraint_on(self, asker: Asker) -> Restraint:
         with explained():

@@ -6,6 +6,7 @@ failed check's turn names the next round's message, so that is accepted once, wh
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 
 from trio import to_thread
 
@@ -74,11 +75,8 @@ class Checker:
             return await self.finish(reason)
         try:
             runs, command = ledger.layout.checks(ledger.session_id), answer.until.command
-            self._watch(
-                await to_thread.run_sync(
-                    launch.start_command, self._config, ledger, runs, command, answer
-                )
-            )
+            start = partial(launch.start_command, self._config, ledger, runs, command, answer)
+            self._watch(await to_thread.run_sync(start))
         except CannotStartError as error:
             result = CheckResult(outcome="failed")
             await to_thread.run_sync(ledger.end_check, result, f"could not start: {error}", False)

@@ -126,11 +126,8 @@ class Connector:
             self._add(record)
             if record.pending or record.lost_at:
                 self._intake[record.name].request()
-            if (
-                is_behind
-                or record.session in changed
-                or self._service.sessions.is_active(record.session)
-            ):
+            may_have_news = is_behind or record.session in changed
+            if may_have_news or self._service.sessions.is_active(record.session):
                 self._nudge(record.session)
         self._marks_file = RecordSaver(MARKS_FILE, path, self._marks)
         self._announcer = Announcer(

@@ -11,6 +11,7 @@ _LIVE = re.compile(
     re.IGNORECASE,
 )
 _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
+_ADDED_SCHEMES = ("", "http://", "mailto:", "tel:")
 ZERO_WIDTH_SPACE = "\u200b"
 MAX_CARRIED_CHARS = 400  # of a fence's line or a table's head, repeated on the next piece
 
@@ -31,12 +32,7 @@ def decode(text: str, names: Mapping[str, str]) -> str:
         if target.startswith("!"):
             return label or "@" + target[1:].partition("^")[0]
         # Slack makes links of "main.py" and of addresses, and then the label is what was typed.
-        is_automatic = label and target in (
-            label,
-            f"http://{label}",
-            f"mailto:{label}",
-            f"tel:{label}",
-        )
+        is_automatic = label and target in (f"{scheme}{label}" for scheme in _ADDED_SCHEMES)
         return label if is_automatic else f"{label} ({target})" if label else target
 
     return _TOKEN.sub(plain, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")

@@ -149,11 +149,8 @@ class Announcer:
         So it is for another host's, whose thread asks that host before it sends anything.
         """
         with contextlib.suppress(LongwatchError):  # A damaged one gets its notice all the same.
-            created_at = (
-                self._workspace.service.hosts.session(about.session).known_creation
-                if about.session
-                else None
-            )
+            hosted = self._workspace.service.hosts.session(about.session)
+            created_at = hosted.known_creation if about.session else None
             if created_at and created_at <= about.at:
                 return created_at.isoformat()
         return ""

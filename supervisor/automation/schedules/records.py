@@ -67,11 +67,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def quoted_sessions(self) -> set[str]:
         """A run's cause may quote its session's error or request, and so must go when that does."""
         ended = (run for run in self.runs if run.status in ("failed", "interrupted"))
-        return {
-            run.session
-            for run in ended
-            if run.cause != REMOVED and not run.session.endswith(FAILED)
-        }
+        return {r.session for r in ended if r.cause != REMOVED and not r.session.endswith(FAILED)}
 
     def without_quotes_of(self, sessions: set[str]) -> Self:
         runs = (

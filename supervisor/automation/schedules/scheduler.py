@@ -105,15 +105,14 @@ class Scheduler:
         old = self._schedules.get(name)
         timing = timing_of(request, now, old.record.timing if old else None)
         job = Job(**{k: v for k, v in asdict(request).items() if k in Job.__struct_fields__})
+        hosted = self._hosts.session_of(job)
         record = Record(
             name=name,
             timing=timing,
-            job=(checked := await self._check(job, restraint)),
+            job=(checked := await hosted.check_job(job, restraint)),
             project=self._service.jobs.project_of(checked),
             has_lasting_base=checked.has_a_base,
-            session_created_at=await self._hosts.session_of(job).created_at()
-            if job.session
-            else None,
+            session_created_at=await hosted.created_at() if job.session else None,
             identity=new_id(),
             catch_up=request.catch_up,
             author=restraint,

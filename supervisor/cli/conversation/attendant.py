@@ -254,11 +254,8 @@ def _ending(work: Work, receipt: Json, until: Json | None) -> Json:
 
 def _document(work: Work, receipt: Json, until: Json | None) -> Json:
     """The last answer, with the status of the work as a whole, and its last check."""
-    answer = {
-        key: value
-        for key, value in (work.answer or work.turn).items()
-        if key not in ("ending", "work")
-    }
+    last = work.answer or work.turn
+    answer = {key: value for key, value in last.items() if key not in ("ending", "work")}
     is_the_turn = not (until or work.check or receipt["text_differs"])
     document = work.turn if is_the_turn else answer | _ending(work, receipt, until)
     if not work.check or _other_check(work, until):

@@ -126,11 +126,8 @@ def find_or_make(
     try:
         made = operations.create(client, name, **choice.fields(host))
     except ApiError as error:
-        if (
-            not (name and own)
-            or error.code != ConflictError.code
-            or name not in client.session_ids(name, 1)
-        ):
+        is_taken = own and error.code == ConflictError.code
+        if not (name and is_taken and name in client.session_ids(name, 1)):
             raise
         return _existing(client, name, choice)  # Someone else made it meanwhile.
     if longer:

@@ -52,12 +52,9 @@ def examine(config: Config) -> Iterator[Check]:
 
 
 def _view(name: str, record: Record | str, *, is_whole: bool) -> Json:
-    view: Json = msgspec.to_builtins(
-        damaged_view(name, record)
-        if isinstance(record, str)
-        else view_of(record, is_whole=is_whole)
-    )
-    return view
+    if isinstance(record, str):
+        return dict(msgspec.to_builtins(damaged_view(name, record)))
+    return dict(msgspec.to_builtins(view_of(record, is_whole=is_whole)))
 
 
 def _obstacle(config: Config, record: Record) -> str:

@@ -129,11 +129,8 @@ class Messages:
             raise BadRequestError("give `all` or a `message_id`, not both")
         if request.turn_id and (request.all or request.message_id):
             raise BadRequestError("a `turn_id` goes with neither `all` nor a `message_id`")
-        by = (
-            f"{BY_AN_AGENT}, as {request.by}"
-            if await self._guard.is_an_agent(asker)
-            else request.by
-        )
+        is_an_agent = await self._guard.is_an_agent(asker)
+        by = f"{BY_AN_AGENT}, as {request.by}" if is_an_agent else request.by
         with using(self._registry, session_id) as session:
             stopped, cancelled, ended = await session.stop(
                 by, everything=request.all, only=request.message_id, turn_id=request.turn_id

@@ -96,11 +96,8 @@ async def check_message_to(
         if request.mode == "steer":
             raise BadRequestError("a message that steers a turn cannot have a check")
         (await restraint_on(registry, asker)).check_command()
-        if meta.worktree and (
-            venv := await to_thread.run_sync(
-                venv_named_in, request.until.command, meta.worktree.repository
-            )
-        ):
+        command_line, checkout = request.until.command, meta.worktree and meta.worktree.repository
+        if checkout and (venv := await to_thread.run_sync(venv_named_in, command_line, checkout)):
             raise BadRequestError(
                 f"the check names {venv}, which would test your checkout and not the session's "
                 "worktree; give the project a `setup` that makes a venv, and use .venv/bin/…"
