@@ -18,6 +18,7 @@ QUICK_TESTS := -q -n 2 --dist worksteal -p no:cacheprovider \
 	tests/supervisor/sessions/test_true_diffs.py tests/supervisor/service/test_listing.py \
 	tests/supervisor/http/test_true_answers.py tests/crashes/test_store_model.py \
 	tests/platforms/test_versions.py tests/releases/test_state.py tests/releases/test_surface.py \
+	--ignore tests/store/test_import_wick.py \
 	--deselect tests/releases/test_surface.py::test_routes_metrics_and_events
 
 .PHONY: run test test-slow test-quick test-newest test-lowest torture bench lint

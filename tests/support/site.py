@@ -69,11 +69,11 @@ def real_acp_command(name):
 
 def eventually(check, what="the condition"):
     """For what no event announces, such as another process's state."""
-    deadline, pause = time.monotonic() + PATIENCE, 0.01
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(pause)
-        pause = min(0.06, 1.5 * pause)  # a check often costs as much CPU as what it waits for
+        assert (waited := time.monotonic() - began) < PATIENCE, f"gave up waiting for {what}"
+        # A check often costs as much CPU as what it waits for.
+        time.sleep(min(0.01 + waited / 6, 0.2))
     return result
 
 
@@ -186,7 +186,7 @@ class Site:
                 command = command or (LONGWATCH,)
                 self.daemon = self.spawn("serve", command=command, stdout=log, stderr=log)
             else:
-                self.daemon = warm_start.ForkedDaemon(self.settings, self.env, self.work, log)
+                self.daemon = warm_start.daemon(self.settings, self.env, self.work, log)
                 self._forked.append(self.daemon)
 
     def start(self, command=None):
@@ -233,11 +233,20 @@ class Site:
         return self._children[-1]
 
     def cli(self, *arguments, ok=True, input=b"", **options):
-        process = self.spawn(*arguments, stdin=subprocess.PIPE, **options)
-        out, err = (data.decode() for data in process.communicate(input, PATIENCE))
+        words, usual = [*map(str, arguments)], {"env": self.env, "cwd": self.work}
+        given = usual | options
+        is_plain = (
+            given.keys() == usual.keys() and sum(map(len, words)) < warm_start.ROOM_BYTES // 4
+        )
+        if is_plain and not self.starts_cold and warm_start.is_possible(given["env"]):
+            status, *outputs = warm_start.run(words, **given, input=input, timeout=PATIENCE)
+        else:
+            process = self.spawn(*arguments, stdin=subprocess.PIPE, **options)
+            outputs, status = process.communicate(input, PATIENCE), process.returncode
+        out, err = (data.decode() for data in outputs)
         assert "Traceback" not in err, err
-        assert (process.returncode == 0) == ok, (process.returncode, out, err)
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        assert (status == 0) == ok, (status, out, err)
+        return subprocess.CompletedProcess(arguments, status, out, err)
 
     def get(self, path, /, **params):
         response = self.http.get(path, params=params)

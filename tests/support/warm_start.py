@@ -1,7 +1,7 @@
-"""Starts daemons by forking a process that has imported them already.
+"""Starts daemons and commands by forking a process that has imported them already.
 
-Importing is most of the cost of a short test. What is forked is a real daemon with a process, an
-environment and an exit status of its own, so it can be killed and restarted as any other.
+Importing is most of the cost of a short test. What is forked has a process, an environment and an
+exit status of its own, so a daemon can be killed and restarted as any other.
 """
 
 import contextlib
@@ -16,10 +16,16 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 LANG = "C.UTF-8"
 ROOM_BYTES = 64 * 1024
-PRELOADED = ("daemon.lifecycle",)
+FOR_A_DAEMON = ("daemon.lifecycle",)
+FOR_A_COMMAND = (
+    *(f"cli.commands.{name}" for name in ("ask", "diff", "land", "sessions", "show", "turns")),
+    *("cli.doctor.checks", "cli.offline.stored_sessions", "daemon.state_files"),
+    "fleet.admin.directory",
+)
 FOR_FEATURES = {
     "slack": "slack.connector",
     "notify": "automation.notifications.notifier",
@@ -32,15 +38,43 @@ def is_possible(env):
     return sys.platform == "linux" and env.get("LANG") == LANG and not is_read_early
 
 
-class ForkedDaemon:
+def daemon(config, env, cwd, log):
+    modules = (*FOR_A_DAEMON, *(FOR_FEATURES[key] for key in FOR_FEATURES if config.get(key)))
+    with open(os.devnull, "rb") as nothing:
+        return Forked(modules, ["serve"], env, cwd, (nothing, log, log))
+
+
+def run(arguments, env, cwd, input, timeout):
+    """A command's exit status, its stdout and its stderr. All three of its streams are pipes."""
+    with contextlib.ExitStack() as files, ThreadPoolExecutor(3) as threads:
+        (stdin, feed), (out, stdout), (err, stderr) = (
+            (files.enter_context(open(r, "rb", 0)), files.enter_context(open(w, "wb")))
+            for r, w in (os.pipe(), os.pipe(), os.pipe())
+        )
+        with stdin, stdout, stderr:
+            process = Forked(FOR_A_COMMAND, arguments, env, cwd, (stdin, stdout, stderr))
+        try:
+            threads.submit(_write_and_close, feed, input)
+            outputs = [threads.submit(pipe.readall) for pipe in (out, err)]
+            return process.wait(timeout), *(output.result(timeout) for output in outputs)
+        finally:
+            process.kill()
+
+
+def _write_and_close(pipe, data):
+    with contextlib.suppress(BrokenPipeError), pipe:
+        pipe.write(data)
+
+
+class Forked:
     """It offers what the tests use of `subprocess.Popen`."""
 
-    def __init__(self, config, env, cwd, log):
+    def __init__(self, modules, arguments, env, cwd, streams):
         self._reports, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        modules = (*PRELOADED, *(FOR_FEATURES[key] for key in FOR_FEATURES if config.get(key)))
         with theirs:
-            order = json.dumps([env, str(cwd)], default=str).encode()
-            socket.send_fds(_template(modules), [order], [theirs.fileno(), log.fileno()])
+            order = json.dumps([arguments, env, cwd], default=str).encode()
+            descriptors = [each.fileno() for each in (theirs, *streams)]
+            socket.send_fds(_template(modules), [order], descriptors)
         self.pid, self.returncode = int(self._reports.recv(20)), None
 
     def poll(self):
@@ -52,7 +86,7 @@ class ForkedDaemon:
             poller = select.poll()
             poller.register(self._reports, select.POLLIN)
             if not poller.poll(timeout and 1000 * timeout):
-                raise subprocess.TimeoutExpired("longwatch serve", timeout)
+                raise subprocess.TimeoutExpired("longwatch", timeout)
             with self._reports:
                 self.returncode = int(self._reports.recv(20))
         return self.returncode
@@ -79,28 +113,31 @@ def _template(modules):
             command[0],
             command,
             {"LANG": LANG, "ROOM": ROOM_BYTES * " "},
-            file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
+            file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), stream) for stream in (0, 1)],
         )
     return ours
 
 
 def _await_order():
-    """This returns only in a new daemon's process. Its parent stays to report its exit status."""
+    """This returns only in a new process. Its parent stays to report its exit status."""
     orders = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while (received := socket.recv_fds(orders, 1 << 20, 2))[0]:
-        order, (reports, log), *_ = received
+    while (received := socket.recv_fds(orders, 1 << 20, 4))[0]:
+        order, (reports, *streams), *_ = received
         if not os.fork():
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            orders.close()
+            orders.detach()
             if not (pid := os.fork()):
                 os.close(reports)
-                return *json.loads(order), log
+                return *json.loads(order), streams
+            for stream in streams:
+                os.close(stream)
             with contextlib.suppress(BrokenPipeError):
                 os.write(reports, b"%d" % pid)
                 os.write(reports, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             os._exit(0)
-        os.close(reports), os.close(log)
+        for descriptor in (reports, *streams):
+            os.close(descriptor)
     os._exit(0)
 
 
@@ -121,9 +158,16 @@ if __name__ == "__main__":
     with quick_imports():
         for name in sys.argv[1:]:
             importlib.import_module(f"longwatch.supervisor.{name}")
-    env, cwd, log = _await_order()
-    os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
-    os.dup2(log, 1), os.dup2(log, 2), os.close(log)
+        if state_files := sys.modules.get("longwatch.supervisor.daemon.state_files"):
+            state_files.kind_of("")  # This imports every kind of record.
+    arguments, env, cwd, streams = _await_order()
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number), os.close(stream)
     _take_environment(env)
     os.chdir(cwd)
-    main(["serve"], prog_name="longwatch")
+    sys.argv[1:] = arguments
+    try:
+        main(prog_name="longwatch")
+    except SystemExit as ending:  # Taking all those imports apart costs more than a command.
+        sys.stdout.flush(), sys.stderr.flush()
+        os._exit(ending.code or 0)

@@ -22,6 +22,7 @@ from tests.supervisor.workspaces.landing_kit import (
     subjects,
     write,
 )
+from tests.support.site import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -73,6 +74,7 @@ def test_retry_and_fork_each_act_once(site, git, page):
     expect(page.locator("dialog blockquote")).to_have_text("die 1")
     confirm_twice(page, "Send again", "retry")
     expect(page.locator(".toast")).to_contain_text("sent again")
+    eventually(lambda: len(session.turns("assistant")) == 4)  # Or else the next would be held.
     session.ask("enough")
     assert [turn["text"] for turn in session.turns("user")].count("die 1") == 2
 
