@@ -71,7 +71,8 @@ def eventually(check, what="the condition"):
     """For what no event announces, such as another process's state."""
     began = time.monotonic()
     while not (result := check()):
-        assert (waited := time.monotonic() - began) < PATIENCE, f"gave up waiting for {what}"
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, f"gave up waiting for {what}"
         # A check often costs as much CPU as what it waits for.
         time.sleep(min(0.01 + waited / 6, 0.2))
     return result
