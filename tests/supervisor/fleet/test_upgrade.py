@@ -45,7 +45,7 @@ def test_each_step_names_the_next_and_all_that_waited_arrives(model, tmp_path):
             connected(site)
         box.session(id="s").send("gate go")
         letters = [post(desk, "box", "s", text).json() for text in ("taken", "kept")]
-        eventually(lambda: "queue is full" in str(box.get("/status")["health"]))
+        eventually(lambda: "queue is full" in str(box.get("/status")["connectors"]))
         letters.append(task(desk, "t"))
 
         early.crash_and_start()
