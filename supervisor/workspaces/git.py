@@ -95,10 +95,17 @@ class Git:
                 raise GitError(f"git {arguments[0]} took more than {seconds:g} s") from None
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
-    def succeeds(self, *arguments: str) -> bool:
-        if (status := self.attempt(*arguments).returncode) not in (0, 1):
+    def _ask(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        """git may say no, but one that was killed or cannot run has given no answer."""
+        answer = self.attempt(*arguments)
+        if answer.returncode < 0:
+            raise GitError(f"git {arguments[0]} was ended by signal {-answer.returncode}")
+        if answer.returncode > 1:
             check_runs()
-        return status == 0
+        return answer
+
+    def succeeds(self, *arguments: str) -> bool:
+        return self._ask(*arguments).returncode == 0
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.succeeds("merge-base", "--is-ancestor", older, newer)
@@ -108,7 +115,9 @@ class Git:
 
     def merge_base(self, *commits: str) -> str:
         """It is empty if they share no history, or if there is only one."""
-        return self.attempt("merge-base", *commits).stdout.decode().strip()
+        if len(commits) < 2:
+            return ""
+        return self._ask("merge-base", *commits).stdout.decode().strip()
 
     def own_directory(self) -> Path:
         return Path(self.text("rev-parse", "--absolute-git-dir"))
