@@ -28,6 +28,7 @@ from .events import (
     Usage,
 )
 from .lines import MAX_LINE_BYTES
+from .needs import Needs
 from .offers import Capabilities, Choice, Chosen, Offer, Work
 from .registry import PARSERS as PARSERS
 
@@ -53,6 +54,7 @@ __all__ = [
     "Image",
     "MessageRefused",
     "MessageTaken",
+    "Needs",
     "NotSupportedError",
     "Offer",
     "Options",

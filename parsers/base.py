@@ -34,6 +34,7 @@ from .events import (
 )
 from .installation import Installation
 from .lines import MAX_LINE_BYTES, LineSplitter
+from .needs import ConversationFiles, Needs
 from .offers import Capabilities, Choice, Chosen, Offer, Work
 from .todos import Todos
 from .trust_rules import TrustRules
@@ -82,6 +83,8 @@ class Parser(ABC):
     environment: ClassVar[Mapping[str, str]] = {}  # Its process is started with these.
     variables: ClassVar[Variables] = Variables()
     trust_rules: ClassVar[TrustRules] = TrustRules()
+    # The CLI loads code or permissions from these names at the top of a project.
+    project_settings: ClassVar[tuple[str, ...]] = ()
     version_arguments: ClassVar[tuple[str, ...]] = ("--version",)
     tool_kinds: ClassVar[Mapping[str, Kind]] = {}  # The keys are the names of its tools.
 
@@ -132,6 +135,23 @@ class Parser(ABC):
     def login_variables(cls, installation: Installation) -> list[str]:
         """The names and patterns of the variables that this CLI inherits from the daemon."""
         return [*cls.variables.settings, *(f"{prefix}*" for prefix in cls.variables.prefixes)]
+
+    @classmethod
+    def needs(cls, installation: Installation) -> Needs:
+        """What this CLI must be able to reach when it is confined."""
+        return Needs()
+
+    @classmethod
+    def conversation_files(
+        cls, installation: Installation, conversation_id: str
+    ) -> ConversationFiles:
+        """What to copy so that this conversation resumes elsewhere. Empty if copying cannot."""
+        return ()
+
+    @classmethod
+    def configured_mode(cls, installation: Installation) -> str | None:
+        """The permission mode that the user's own settings give a process for which we set none."""
+        return None
 
     # Output
 

@@ -36,6 +36,7 @@ class Options(Struct, frozen=True, kw_only=True):
     # Whether the CLI may load the hooks, servers, plugins and commands that it finds in `cwd`.
     trusted: bool | None = None
     real_cwd: str | None = None  # This is `cwd` with its links followed.
+    confined: bool = False  # Our walls replace the CLI's own, unless the user chose a sandbox.
 
     @property
     def chosen(self) -> Chosen:

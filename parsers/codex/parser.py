@@ -18,7 +18,7 @@ from ..installation import Installation
 from ..jsonrpc import request
 from ..offers import Chosen
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
-from . import approvals, edits, fates, notices, own_files, sandbox, settings, slash, tools
+from . import approvals, edits, fates, needs, notices, own_files, sandbox, settings, slash, tools
 from .offer import (
     CAPABILITIES,
     FULL_ACCESS,
@@ -77,6 +77,9 @@ class CodexParser(Parser):
     oldest_version = OLDEST_VERSION
     variables = VARIABLES
     trust_rules = own_files.CodexTrust()
+    project_settings = needs.PROJECT_SETTINGS
+    conversation_files = staticmethod(needs.conversation_files)
+    needs = staticmethod(needs.needs)
     tool_kinds = tools.TOOL_KINDS
 
     @classmethod
