@@ -7,7 +7,7 @@ old daemon knew, and can go on talking to the same process.
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct, field
@@ -137,8 +137,12 @@ class Parser(ABC):
         return [*cls.variables.settings, *(f"{prefix}*" for prefix in cls.variables.prefixes)]
 
     @classmethod
-    def needs(cls, installation: Installation) -> Needs:
-        """What this CLI must be able to reach when it is confined."""
+    def needs(cls, installation: Installation, project: Sequence[str] = ()) -> Needs:
+        """What this CLI must be able to reach when it is confined.
+
+        `project` has the real paths of the session's directory and of its repository's checkout.
+        What the CLI has noted about those is kept in the copies, and nothing about any other.
+        """
         return Needs()
 
     @classmethod

@@ -28,10 +28,15 @@ class Installation(NamedTuple):
         return lenient_json(self.read(path))
 
     def toml(self, path: str) -> Json:
-        try:
-            return tomllib.loads(self.read(path))
-        except (tomllib.TOMLDecodeError, RecursionError):
-            return {}
+        return lenient_toml(self.read(path))
+
+
+def lenient_toml(text: str) -> Json:
+    """It is empty if the text is not TOML."""
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return {}
 
 
 def lenient_json(text: str) -> Json:

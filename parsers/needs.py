@@ -1,14 +1,24 @@
 """What a confined CLI needs of the user's files and of the network."""
 
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, field
+
+from .installation import Installation
+from .wire import Json, as_object
 
 # Each is one of `Needs.folders`, and a glob below it whose `*` stays within one segment.
 ConversationFiles = tuple[tuple[str, str], ...]
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_HOST = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)+")
+_URL = re.compile(r"https?://[^/{}$\s]+(/|\Z)")
+_ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=[ \t]*["']?([^"'\s#]*)""", re.MULTILINE)
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_IMPORT = re.compile(r"(?<!\S)@(\S+\.md)\b")
+MAX_IMPORTS = 50
 
 
 class Needs(Struct, frozen=True, kw_only=True):
@@ -32,15 +42,87 @@ class Needs(Struct, frozen=True, kw_only=True):
     environment: dict[str, str] = field(default_factory=dict)
 
 
-def is_uuid(conversation_id: str) -> bool:
-    """A confined agent reports its own id, so no other kind may become part of a path."""
-    return bool(_UUID.fullmatch(conversation_id))
+def joined(*parts: Needs) -> Needs:
+    """The sum of these, less what a bad setting has made into no absolute path or no host."""
+    return Needs(
+        folders=_paths(path for part in parts for path in part.folders),
+        reads=_paths(path for part in parts for path in part.reads),
+        logins=_paths(path for part in parts for path in part.logins),
+        copies={
+            path: text
+            for part in parts
+            for given, text in part.copies.items()
+            for path in _paths([given])
+            if text
+        },
+        services=_once(url for part in parts for url in part.services if _URL.match(url)),
+        hosts=_once(host for part in parts for host in part.hosts if _HOST.fullmatch(host)),
+        quiet_hosts=_once(host for part in parts for host in part.quiet_hosts),
+        environment={name: value for part in parts for name, value in part.environment.items()},
+    )
+
+
+def _once(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))
+
+
+def _paths(paths: Iterable[str]) -> tuple[str, ...]:
+    return _once(posixpath.normpath(path) for path in paths if path.startswith("/"))
+
+
+def files_of(conversation_id: str, folder: str, *globs: str) -> ConversationFiles:
+    """A confined agent reports its own id, so only a plain UUID may become part of a path."""
+    if not _UUID.fullmatch(conversation_id):
+        return ()
+    return tuple((path, glob) for path in _paths([folder]) for glob in globs)
 
 
 def below(folder: str, *names: str) -> tuple[str, ...]:
     return tuple(f"{folder}/{name}" for name in names)
 
 
-def urls_among(values: Iterable[object]) -> tuple[str, ...]:
-    texts = (value for value in values if isinstance(value, str))
-    return tuple(dict.fromkeys(text for text in texts if re.match("(http|ws)s?://[^/]", text)))
+def in_home(installation: Installation, *names: str) -> tuple[str, ...]:
+    return below(installation.environment.get("HOME", "").rstrip("/"), *names)
+
+
+def resolved(installation: Installation, folder: str, path: str) -> str:
+    """A path as a file in `folder` gives it: absolute, relative, or from `~/`."""
+    full = in_home(installation, path[2:])[0] if path.startswith("~/") else path
+    return posixpath.normpath(posixpath.join(folder, full))
+
+
+def values_of(given: Mapping[str, object], *names: str) -> tuple[str, ...]:
+    """The texts under these names, less those that are unset or empty."""
+    return tuple(value for value in map(given.get, names) if value and isinstance(value, str))
+
+
+def nested(settings: Json, *keys: str) -> Json:
+    for key in keys:
+        settings = as_object(settings.get(key))
+    return settings
+
+
+def only_of(project: Sequence[str], entries: object) -> Json:
+    """What a table of all the user's projects says of this one."""
+    return {path: entry for path, entry in as_object(entries).items() if path in project}
+
+
+def dotenv(installation: Installation, path: str) -> dict[str, str]:
+    return dict(_ASSIGNMENT.findall(installation.read(path)))
+
+
+def with_imports(installation: Installation, instructions: str) -> tuple[str, ...]:
+    """A file of instructions, and the Markdown files that it takes in with `@path`."""
+    found = [instructions]
+    for path in found:
+        for name in _IMPORT.findall(_CODE.sub("", installation.read(path))):
+            imported = resolved(installation, posixpath.dirname(path), name)
+            if imported not in found and len(found) <= MAX_IMPORTS:
+                found.append(imported)
+    return tuple(found)
+
+
+def flag_value(installation: Installation, flag: str) -> str:
+    """What the command last gives this flag, as `--flag=value` or as two words."""
+    values = re.findall(rf"\0{re.escape(flag)}[=\0]([^\0]*)", "\0".join(installation.command))
+    return str(values[-1]) if values else ""

@@ -49,14 +49,19 @@ def login(installation: Installation) -> list[str]:
     return [*_LOGINS.get(name, ()), *(_opencode_keys(installation) if name == "opencode" else ())]
 
 
-def _opencode_keys(installation: Installation) -> list[str]:
-    """Those of the makers that the user's own config chooses, and those that it names for them."""
+def opencode_configs(installation: Installation) -> list[Json]:
+    """The user's own. A later one outranks an earlier one."""
     folder = installation.path("XDG_CONFIG_HOME", ".config", "opencode")
     paths = [f"{folder}/{name}" for name in ("config.json", "opencode.json", "opencode.jsonc")]
     paths += as_texts([installation.environment.get("OPENCODE_CONFIG")])
     inline = lenient_json(installation.environment.get("OPENCODE_CONFIG_CONTENT", ""))
+    return [*map(installation.json, paths), inline]
+
+
+def _opencode_keys(installation: Installation) -> list[str]:
+    """Those of the makers that the user's own config chooses, and those that it names for them."""
     names: list[str] = []
-    for config in (*map(installation.json, paths), inline):
+    for config in opencode_configs(installation):
         names += re.findall(r"\{env:(\w+)\}", str(config.get("provider")))
         models = [as_text(config.get(key)) for key in ("model", "small_model")]
         for chosen in filter(None, (*models, *as_texts(config.get("enabled_providers")))):

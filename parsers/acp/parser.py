@@ -18,7 +18,7 @@ from ..commands import WHOLE_CONVERSATION, Decision, NotSupportedError, Prompt, 
 from ..descriptions import FileEdit
 from ..events import AgentError, AgentWarning, Done
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
-from . import agents, known, messages, needs, opencode, permissions, tool_calls, usage
+from . import agents, confined, known, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
 from .selectors import MODE, has, listed
 from .turns import MAX_CLOSED_AT_ONCE, AcpTurns
@@ -51,8 +51,10 @@ class AcpParser(AcpTurns):
     environment = agents.ENVIRONMENT
     variables = agents.VARIABLES
     trust_rules = known.AcpTrust()
-    project_settings = needs.PROJECT_SETTINGS
-    needs = staticmethod(needs.needs)
+    project_settings = confined.PROJECT_SETTINGS
+    conversation_files = staticmethod(confined.conversation_files)
+    configured_mode = staticmethod(confined.configured_mode)
+    needs = staticmethod(confined.needs)
     login_variables = staticmethod(known.login)
 
     # Output

@@ -22,7 +22,7 @@ from ..events import (
     Usage,
 )
 from ..wire import Json, as_object, as_objects, as_text, as_texts
-from . import edits, needs, notices, own_files, permissions, tools, usage, work
+from . import confined, edits, notices, own_files, permissions, tools, usage, work
 from .control import PROBE, request, response
 from .fates import FATES
 from .offer import commands_in, model_set_by
@@ -89,10 +89,10 @@ class ClaudeParser(ClaudeSettings):
     command = ("claude",)
     variables = VARIABLES
     trust_rules = own_files.ClaudeTrust()
-    project_settings = needs.PROJECT_SETTINGS
-    conversation_files = staticmethod(needs.conversation_files)
-    configured_mode = staticmethod(needs.configured_mode)
-    needs = staticmethod(needs.needs)
+    project_settings = confined.PROJECT_SETTINGS
+    conversation_files = staticmethod(confined.conversation_files)
+    configured_mode = staticmethod(confined.configured_mode)
+    needs = staticmethod(confined.needs)
     tool_kinds = tools.TOOL_KINDS
     environment: ClassVar[Mapping[str, str]] = {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
 

@@ -18,7 +18,7 @@ from ..installation import Installation
 from ..jsonrpc import request
 from ..offers import Chosen
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
-from . import approvals, edits, fates, needs, notices, own_files, sandbox, settings, slash, tools
+from . import approvals, confined, edits, fates, notices, own_files, sandbox, settings, slash, tools
 from .offer import (
     CAPABILITIES,
     FULL_ACCESS,
@@ -77,9 +77,9 @@ class CodexParser(Parser):
     oldest_version = OLDEST_VERSION
     variables = VARIABLES
     trust_rules = own_files.CodexTrust()
-    project_settings = needs.PROJECT_SETTINGS
-    conversation_files = staticmethod(needs.conversation_files)
-    needs = staticmethod(needs.needs)
+    project_settings = confined.PROJECT_SETTINGS
+    conversation_files = staticmethod(confined.conversation_files)
+    needs = staticmethod(confined.needs)
     tool_kinds = tools.TOOL_KINDS
 
     @classmethod
@@ -567,7 +567,7 @@ class CodexParser(Parser):
         if self._defaults is None or not (model := wanted.model or self._defaults.model):
             return b""
         params = self._thread(**settings.model_and_mode(wanted, model, self._defaults))
-        params = sandbox.keeping_sandbox(params, self.options)
+        params = self._keeping_sandbox(params)
         choices = wire.to_json({"model": wanted.model, "mode": wanted.permission_mode})
         return wire.encode(request(f"change:{choices}", "thread/settings/update", params))
 
@@ -575,7 +575,7 @@ class CodexParser(Parser):
         return command_in(text).name in slash.COMMANDS
 
     def prompt(self, prompt: Prompt) -> bytes:
-        owed = sandbox.keeping_sandbox(self._owed_settings(), self.options)
+        owed = self._keeping_sandbox(self._owed_settings())
         if self.is_command(prompt.text):
             name, method, params = slash.request_for(prompt, in_turn=self.in_turn)
             update = request("settings", "thread/settings/update", self._thread(**owed))
@@ -590,6 +590,11 @@ class CodexParser(Parser):
         params["expectedTurnId"] = self._turn.id
         return wire.encode(request(f"steer:{prompt.id}", "turn/steer", params))
 
+    def _keeping_sandbox(self, params: Json) -> Json:
+        if self._defaults and self._defaults.has_only_our_walls:
+            return params
+        return sandbox.keeping_sandbox(params, self.options)
+
     def _owed_settings(self) -> Json:
         is_planning = self.chosen.permission_mode == PLAN_MODE
         if self._defaults is None and is_planning:
@@ -597,7 +602,9 @@ class CodexParser(Parser):
         if self._defaults is None or not self._owes_settings:
             return {}
         if not (is_planning or self.options.resume):
-            return self._defaults.sandbox
+            # The thread was opened before its config was known, as if it had a sandbox to keep.
+            policy = {"approvalPolicy": settings.approval_policy(self.chosen.permission_mode)}
+            return self._defaults.sandbox | (policy if self._defaults.has_only_our_walls else {})
         model = self.chosen.model or self._defaults.model or self._thread_model
         return self._defaults.sandbox | settings.model_and_mode(self.chosen, model, self._defaults)
 

@@ -19,8 +19,8 @@ MAX_REFUSAL_CHARS = 500
 
 def keeping_sandbox(params: Json, options: Options) -> Json:
     """Where nobody is asked, a thread gets the policy under which its work needs no yes."""
-    is_confined = options.unattended and options.sandbox != FULL_ACCESS
-    if is_confined and params.get("approvalPolicy") == ASK_FIRST:
+    must_keep = options.unattended and options.sandbox != FULL_ACCESS
+    if must_keep and params.get("approvalPolicy") == ASK_FIRST:
         return params | {"approvalPolicy": ON_REQUEST}
     return params
 

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from ..commands import Options
 from ..offers import Chosen
 from ..wire import Json, as_object, as_text, as_texts
-from .offer import ASK_FIRST, PLAN_MODE, WORKSPACE_WRITE
+from .offer import ASK_FIRST, FULL_ACCESS, PLAN_MODE, WORKSPACE_WRITE
 
 
 class Defaults(Struct, kw_only=True, omit_defaults=True):
@@ -20,6 +20,7 @@ class Defaults(Struct, kw_only=True, omit_defaults=True):
     effort: str = ""
     plan_effort: str = ""
     sandbox: Json = field(default_factory=dict)  # These are parameters of `turn/start`.
+    has_only_our_walls: bool = False  # It is confined, and is to make no sandbox of its own.
 
 
 def approval_policy(mode: str | None) -> str:
@@ -46,11 +47,34 @@ def read_defaults(options: Options, config_reply: Json, requirements_reply: Json
     config = as_object(config_reply.get("config"))
     profile = as_object(as_object(config.get("profiles")).get(as_text(config.get("profile"))))
     config = config | {name: value for name, value in profile.items() if value is not None}
+    requirements = as_object(requirements_reply.get("requirements"))
+    has_only_our_walls = _has_only_our_walls(options, config, requirements)
     return Defaults(
         model=as_text(config.get("model")),
         effort=as_text(config.get("model_reasoning_effort")),
         plan_effort=as_text(config.get("plan_mode_reasoning_effort")),
-        sandbox=_sandbox(options, config, as_object(requirements_reply.get("requirements"))),
+        sandbox=_no_sandbox() if has_only_our_walls else _sandbox(options, config, requirements),
+        has_only_our_walls=has_only_our_walls,
+    )
+
+
+def _no_sandbox() -> Json:
+    return {"sandboxPolicy": {"type": "dangerFullAccess"}}
+
+
+def _has_only_our_walls(options: Options, config: Json, requirements: Json) -> bool:
+    """A sandbox that the user chose, or that an administrator requires, stays within our walls."""
+    chosen = (
+        options.sandbox
+        or config.get("default_permissions")
+        or config.get("sandbox_mode")
+        or requirements.get("defaultPermissions")
+    )
+    return (
+        options.confined
+        and (chosen or FULL_ACCESS) == FULL_ACCESS
+        and FULL_ACCESS in (as_texts(requirements.get("allowedSandboxModes")) or [FULL_ACCESS])
+        and not requirements.get("allowedPermissionProfiles")
     )
 
 
@@ -67,8 +91,8 @@ def _sandbox(options: Options, config: Json, requirements: Json) -> Json:
     if profiles := as_object(requirements.get("allowedPermissionProfiles")):
         may_write = mode != "read-only" and profiles.get(":workspace")
         return {"permissions": ":workspace" if may_write else ":read-only"}
-    if mode == "danger-full-access" and mode in allowed:
-        return {"sandboxPolicy": {"type": "dangerFullAccess"}}
+    if mode == FULL_ACCESS and mode in allowed:
+        return _no_sandbox()
     if mode != WORKSPACE_WRITE or mode not in allowed:
         return {"sandboxPolicy": {"type": "readOnly"}}
     # Naming this sandbox in `thread/start` would also mark the directory as trusted for good.
