@@ -24,6 +24,7 @@ SECTIONS = {
         "tail": Entry("turns", "build"),
         "stop": Entry("turns", "build"),
         "resume": Entry("turns", "build"),
+        "approvals": Entry("approvals", ""),
         "approve": Entry("turns", "build"),
         "deny": Entry("turns", 'build --reason "Use the staging database"'),
         "wait": Entry("wait", "login search --timeout 30m"),

@@ -10,6 +10,7 @@ from ...client.reconnect import follow
 from ...client.transport import Json, session_path
 from ...config.host_names import ANY_HOST, split
 from ...errors import BadRequestError, ConflictError, LongwatchError, MissingError
+from ...policy import rules
 from ...wording.text import one_line, plural
 from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
@@ -131,18 +132,44 @@ def _cancel_kept(client: Client, session: str, everything: bool) -> bool:
     return bool(kept) and is_unplaced
 
 
+def _as_pattern(ctx: click.Context, option: click.Parameter, pattern: str | None) -> str | None:
+    if pattern is not None and not ctx.resilient_parsing:
+        try:
+            rules.check_pattern(pattern)
+        except ValueError as error:
+            raise click.BadParameter(str(error), param=option) from None
+    return pattern
+
+
 @client_command()
 @session_argument
 @click.argument("approval", required=False)
 @click.option("--always", is_flag=True, help="Allow the same again for the rest of the session.")
+@click.option(
+    "--keep",
+    metavar="PATTERN",
+    callback=_as_pattern,
+    help='Also allow commands that match it, such as "pytest *", for the rest of the session.',
+)
 @click.option("--answer", multiple=True, help="One for each question: a number, or text.")
 def approve(
-    client: Client, session: str, approval: str | None, always: bool, answer: tuple[str, ...]
+    client: Client,
+    session: str,
+    approval: str | None,
+    always: bool,
+    keep: str | None,
+    answer: tuple[str, ...],
 ) -> None:
     """Allow what an agent asks to do, or answer its questions."""
+    if always and keep:
+        raise click.UsageError("give --always for this very request, or --keep for a pattern")
     session = client.resolve_at_work(session)
     pending = _pending(client, session, approval)
-    questions = pending["questions"]
+    questions, about = pending["questions"], pending.get("description") or {}
+    if keep and about.get("kind") != "run":
+        raise BadRequestError(
+            f"--keep is for commands, so nothing was decided of:\n{decisions.describe(pending)}"
+        )
     if len(answer) != len(questions):
         wanted = f"give --answer {plural(len(questions), 'time')}, not {len(answer)}"
         raise BadRequestError(f"{wanted}, for:\n{decisions.describe(pending)}")
@@ -152,14 +179,19 @@ def approve(
     }
     if always and questions:
         note("warning: --always is ignored, because a question is asked anew each time")
-    decision = "allow_session" if always else "allow"
+    verdict = {"decision": "allow_session" if always else "allow", "answers": answers}
+    kept = {"pattern": keep} if keep else {}
     try:
-        operations.decide(client, session, pending["id"], decision=decision, answers=answers)
+        operations.decide(client, session, pending["id"], **verdict, **kept)
     except LongwatchError as error:
         if error.code == ConflictError.code:  # It may have been asked anew, with another diff.
             decisions.print_advice(session, operations.waiting_requests(client, session))
         raise
     _say_decided("answered" if questions else "allowed", pending)
+    if keep:
+        note(f'session {session} keeps allowing "{keep}"')
+        if about.get("leaves_sandbox"):
+            note("warning: no pattern covers a command that may leave the sandbox, as this one may")
 
 
 @client_command()

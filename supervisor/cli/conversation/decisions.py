@@ -6,11 +6,12 @@ from typing import IO
 
 from ...client.transport import Json
 from ...errors import BadRequestError
+from ...policy import rules
 from ..output import request_text
 
 # A request is shown only after this long without a key, so that it lands in nobody's sentence.
 PAUSE_SECONDS = 0.5
-NOT_AN_ANSWER = "That is not y, a or n, so nothing was decided and nothing was sent."
+NOT_AN_ANSWER = "That is not {keys} or n, so nothing was decided and nothing was sent."
 
 
 def describe(approval: Json, screen: IO[str] | None = None) -> str:
@@ -42,12 +43,21 @@ def choose(question: Json, typed: str) -> str:
     return ", ".join(numbers[number] for number in picked)
 
 
+def pattern_to_offer(approval: Json) -> str:
+    """It is empty unless a modest pattern would spare a person more requests like this one."""
+    about = approval.get("description") or {}
+    if about.get("kind") != "run" or about.get("is_cut") or about.get("leaves_sandbox"):
+        return ""
+    return rules.suggest(about.get("subject", ""))
+
+
 class Dialogue:
     """The lines that a person types, until they make up a decision."""
 
     def __init__(self, approval: Json) -> None:
         self.approval = approval
         self._answers: dict[str, str] = {}
+        self._pattern = pattern_to_offer(approval)
 
     @property
     def prompt(self) -> str:
@@ -55,7 +65,8 @@ class Dialogue:
             several = "numbers" if question["multiple"] else "number"
             asked = describe(self.approval | {"questions": [question]})
             return f"{asked}\nYour answer ({several} or text): "
-        return "Allow? [y]es, [a]lways in this session, [n]o and a reason: "
+        keep = self._pattern and f'[k]eep allowing "{self._pattern}", '
+        return f"Allow? [y]es, [a]lways in this session, {keep}[n]o and a reason: "
 
     def take(self, line: str) -> Json | None:
         """The decision, once it is complete. A line that is no answer is an error."""
@@ -71,9 +82,11 @@ class Dialogue:
         if word.lower().rstrip(",:") in ("n", "no"):
             return {"decision": "deny", "reason": reason.strip() or None}
         # The whole line, so that a sentence that was being typed cannot allow anything.
+        if self._pattern and line.lower() in ("k", "keep"):
+            return {"decision": "allow", "pattern": self._pattern}
         known = {"y": "allow", "yes": "allow", "a": "allow_session", "always": "allow_session"}
         if line and line.lower() not in known:
-            raise BadRequestError(NOT_AN_ANSWER)
+            raise BadRequestError(NOT_AN_ANSWER.format(keys="y, a, k" if self._pattern else "y, a"))
         return {"decision": known[line.lower()]} if line else None
 
     @property

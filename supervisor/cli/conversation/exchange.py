@@ -123,7 +123,7 @@ def see_through(
             elif event["is_ours"]:
                 if printer:
                     printer.make_way()
-                _put_to_person(client, work.session, event["approval_id"])
+                put_to_person(client, work.session, event["approval_id"])
 
 
 def print_check(turn: Json) -> None:
@@ -168,17 +168,30 @@ def mention_children(client: Client, session: str) -> None:
             note(f"sessions that it started go on: {names}; `longwatch stop` ends each")
 
 
-def _put_to_person(client: Client, session: str, approval_id: str) -> None:
+def has_person() -> bool:
+    return all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+
+
+def put_to_person(
+    client: Client, session: str, approval_id: str, *, heading: str = "", may_skip: bool = False
+) -> bool:
+    """Shows a request, if it still waits, and sends the decision. False if nobody will answer.
+
+    With `may_skip`, an empty line leaves the request waiting.
+    """
+
     def pending() -> Json | None:
         return operations.waiting_request(client, session, approval_id)
 
     if not (approval := pending()):
-        return  # the config decided
-    if not all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        return True  # A rule or another person has decided it.
+    if not has_person():
         note(decisions.how_to_decide(session, approval))
-        return
+        return False
     if typed_ahead := keyboard.discard_typing(decisions.PAUSE_SECONDS):
         print(file=sys.stderr)  # The terminal has echoed it.
+    if heading:
+        note(heading)
     if not approval["questions"]:
         print(decisions.describe(approval, sys.stderr), file=sys.stderr, flush=True)
     if keyboard.discard_typing(0) or typed_ahead:
@@ -189,10 +202,12 @@ def _put_to_person(client: Client, session: str, approval_id: str) -> None:
         while not keyboard.has_input(POLL_SECONDS):
             if not pending():
                 note("\nthat request is no longer waiting")
-                return
+                return True
         if not (line := keyboard.read_line()):
             note("\n" + decisions.how_to_decide(session, approval))
-            return
+            return False
+        if may_skip and line.isspace():
+            return True
         try:
             decision = dialogue.take(line)
         except LongwatchError as error:
@@ -201,3 +216,4 @@ def _put_to_person(client: Client, session: str, approval_id: str) -> None:
         operations.decide(client, session, approval_id, **decision)
     except ApiError as error:
         note(str(error))
+    return True
