@@ -153,6 +153,19 @@ class Parser(ABC):
         return ()
 
     @classmethod
+    def source_conversation(cls, first_line: bytes) -> str | None:
+        """The conversation that a copied file builds on, whose files must then be copied too."""
+        return None
+
+    @classmethod
+    def usual_sandbox(cls, installation: Installation) -> str | None:
+        """The `Options.sandbox` for its own screen, when a confined conversation goes on outside.
+
+        That screen would otherwise resume with no sandbox, as the conversation last ran.
+        """
+        return None
+
+    @classmethod
     def configured_mode(cls, installation: Installation) -> str | None:
         """The permission mode that the user's own settings give a process for which we set none."""
         return None

@@ -54,7 +54,7 @@ def google_login(installation: Installation, variables: Environment) -> Needs:
     folder = (*values_of(variables, "CLOUDSDK_CONFIG"), *in_home(installation, ".config/gcloud"))[0]
     usual = below(folder, "application_default_credentials.json")
     path = (*values_of(variables, "GOOGLE_APPLICATION_CREDENTIALS"), *usual)[0]
-    # A service account's key is exchanged on www.googleapis.com by older libraries.
+    # Each of these kinds of login is exchanged for a token on more hosts.
     others = {
         "service_account": ("www.googleapis.com",),
         "external_account": ("sts.googleapis.com", "iamcredentials.googleapis.com"),

@@ -44,6 +44,7 @@ class Needs(Struct, frozen=True, kw_only=True):
 
 def joined(*parts: Needs) -> Needs:
     """The sum of these, less what a bad setting has made into no absolute path or no host."""
+    hosts = _once(host for part in parts for host in part.hosts if _HOST.fullmatch(host))
     return Needs(
         folders=_paths(path for part in parts for path in part.folders),
         reads=_paths(path for part in parts for path in part.reads),
@@ -56,8 +57,8 @@ def joined(*parts: Needs) -> Needs:
             if text
         },
         services=_once(url for part in parts for url in part.services if _URL.match(url)),
-        hosts=_once(host for part in parts for host in part.hosts if _HOST.fullmatch(host)),
-        quiet_hosts=_once(host for part in parts for host in part.quiet_hosts),
+        hosts=hosts,
+        quiet_hosts=_once(host for part in parts for host in part.quiet_hosts if host not in hosts),
         environment={name: value for part in parts for name, value in part.environment.items()},
     )
 

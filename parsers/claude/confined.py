@@ -36,6 +36,8 @@ _TELEMETRY = ("http-intake.logs.us5.datadoghq.com", "browser-intake-us5-datadogh
 _ENVIRONMENT = {
     "DISABLE_AUTOUPDATER": "1",
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+    # These are the account's connectors, such as its mail, which lie outside the walls.
+    "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
 }
 
 
@@ -47,6 +49,7 @@ def needs(installation: Installation, project: Sequence[str] = ()) -> Needs:
         folders=(folder,),
         reads=(
             *below(folder, *_READS),
+            *_marketplaces(installation),
             *with_imports(installation, f"{folder}/CLAUDE.md"),
             *in_home(installation, ".agents/skills"),  # Installers of skills link to this.
             *values_of(variables, *_FILE_VARIABLES),
@@ -72,6 +75,14 @@ def _settings(installation: Installation) -> list[Json]:
         wire.decode_text(given) or (installation.json(given) if given.startswith("/") else {}),
         installation.json(_MANAGED_SETTINGS),
     ]
+
+
+def _marketplaces(installation: Installation) -> Iterator[str]:
+    """The plugins of a marketplace that is a local folder are loaded from there."""
+    known = installation.json(f"{_folder(installation)}/plugins/known_marketplaces.json")
+    for entry in map(as_object, known.values()):
+        if nested(entry, "source").get("source") == "directory":
+            yield as_text(entry.get("installLocation"))
 
 
 def _state(installation: Installation, project: Sequence[str]) -> dict[str, str]:

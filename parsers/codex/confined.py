@@ -6,7 +6,7 @@ It has no configured mode, since every thread is told its approval policy.
 import itertools
 from collections.abc import Sequence
 
-from .. import clouds
+from .. import clouds, wire
 from ..installation import Installation, lenient_toml
 from ..needs import (
     ConversationFiles,
@@ -21,6 +21,7 @@ from ..needs import (
     values_of,
 )
 from ..wire import Json, as_object, as_text
+from .offer import WORKSPACE_WRITE
 
 PROJECT_SETTINGS = (".codex", ".agents")
 
@@ -28,7 +29,11 @@ _SYSTEM_CONFIG, _MANAGED_CONFIG = "/etc/codex/config.toml", "/etc/codex/managed_
 _READS = (
     *("config.toml", ".env", "AGENTS.md", "AGENTS.override.md", "hooks.json", "hooks"),
     *("agents", "prompts", "rules", "skills", "plugins/cache"),
+    *below(".tmp", "plugins", "plugins.sha", "marketplaces"),
 )
+# At each start codex fetches a list of plugins from GitHub, and no setting stops only that. A
+# folder in the place of its lock does, and spares the user a report that GitHub was refused.
+_NO_PLUGIN_FETCH = ".tmp/plugins.sync.lock/README"
 _FILE_KEYS = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
 _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 
@@ -50,6 +55,7 @@ def needs(installation: Installation, project: Sequence[str] = ()) -> Needs:
             *(resolved(installation, folder, path) for path in named),
             *values_of(variables, "CODEX_CA_CERTIFICATE"),
         ),
+        copies={f"{folder}/{_NO_PLUGIN_FETCH}": "This folder keeps codex from updating plugins.\n"},
         quiet_hosts=("ab.chatgpt.com", "chatgpt.com"),
     )
     return joined(own, _model(installation, config, variables))
@@ -119,3 +125,17 @@ def conversation_files(installation: Installation, conversation_id: str) -> Conv
     """codex fills its databases again from the transcript."""
     transcript = f"sessions/*/*/*/rollout-*-{conversation_id}*"
     return files_of(conversation_id, _folder(installation), transcript)
+
+
+def source_conversation(first_line: bytes) -> str | None:
+    """A fork's transcript has only its own turns, and points into the original's for the rest."""
+    base = nested(wire.decode(first_line) or {}, "payload", "history_base")
+    return as_text(base.get("thread_id")) or None
+
+
+def usual_sandbox(installation: Installation) -> str | None:
+    """A thread with a permission profile keeps that when it is confined, and so needs none."""
+    config = _config(installation)
+    if config.get("default_permissions"):
+        return None
+    return as_text(config.get("sandbox_mode")) or WORKSPACE_WRITE

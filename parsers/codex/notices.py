@@ -22,7 +22,8 @@ def turn_error(error: Json) -> AgentError:
 
 
 def start_error(reason: str) -> AgentError:
-    is_lost = "no rollout found" in reason or "invalid thread id" in reason
+    signs = ("no rollout found", "invalid thread id", "missing source rollout")
+    is_lost = any(sign in reason for sign in signs)
     return AgentError(reason, "conversation_lost" if is_lost else "start")
 
 

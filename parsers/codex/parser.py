@@ -79,6 +79,8 @@ class CodexParser(Parser):
     trust_rules = own_files.CodexTrust()
     project_settings = confined.PROJECT_SETTINGS
     conversation_files = staticmethod(confined.conversation_files)
+    source_conversation = staticmethod(confined.source_conversation)
+    usual_sandbox = staticmethod(confined.usual_sandbox)
     needs = staticmethod(confined.needs)
     tool_kinds = tools.TOOL_KINDS
 
