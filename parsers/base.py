@@ -84,6 +84,7 @@ class Parser(ABC):
     variables: ClassVar[Variables] = Variables()
     trust_rules: ClassVar[TrustRules] = TrustRules()
     # The CLI loads code or permissions from these names at the top of a project.
+    other_shells: ClassVar[tuple[str, ...]] = ()  # These tools run commands that are not bash's.
     project_settings: ClassVar[tuple[str, ...]] = ()
     version_arguments: ClassVar[tuple[str, ...]] = ("--version",)
     tool_kinds: ClassVar[Mapping[str, Kind]] = {}  # The keys are the names of its tools.

@@ -43,8 +43,18 @@ class Worktree(Struct, frozen=True):
         return self.base.split("/", 2)[-1] or self.base_commit[:12]
 
 
+class Confined(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a confined session works. For one with a worktree of its own, that says it all."""
+
+    host: str = ""  # It works in the worktree of this session.
+    root: str = ""  # Or else it may write in this directory,
+    checkout: str = ""  # which is part of this checkout,
+    protected: tuple[str, ...] = ()  # except to these paths below it.
+    has_run: bool = False  # A confined process may have written its files.
+
+
 # By name, these are the settings that were chosen. The daemon has the table of them.
-Choices = dict[str, str | bool]
+Choices = dict[str, str | bool | tuple[str, ...]]
 
 
 class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -69,6 +79,7 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # `/plan` also keeps `mode_before_plan` here, as "" if no mode had been chosen.
     settings_by_agent: dict[str, Choices] = {}
     moved_agents: tuple[str, ...] = ()  # These have not started since `cwd` was changed.
+    confined: Confined | None = None
     has_unknown_cost: bool = False  # The user was told that a limit cannot count all of it.
 
     def settings_of(self, agent: str) -> Choices:

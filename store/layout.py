@@ -48,6 +48,8 @@ class Layout:
     runs = _in_session("runs")
     checks = _in_session("checks")
     setups = _in_session("setup")
+    # This has the home, the git directory and the network's files of a confined session.
+    confined = _in_session("confined")
     # This repeats what `meta.json` says of the worktree, so that fsck can rebuild that.
     worktree_copy = _in_session("worktree.json")
     # This is there only while a landing is under way.

@@ -44,6 +44,10 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inodes: tuple[int, int] | None = None  # of the stdin and stdout that the process was given
     own_settings: str = ""  # a digest of the session's own settings when the process started
     approvals: Approvals | None = None  # The session's choice, as it was when the turn began.
+    # A confined run has these: the process that is its network, and the directory that it works in.
+    gate: ProcessId | None = None
+    root: str = ""
+    logins: dict[str, int] = {}  # A file that has another inode by now is no longer mounted.
     checked_turn: str = ""  # For a check, this is the id of the answer that it follows.
 
 

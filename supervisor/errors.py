@@ -68,6 +68,14 @@ class CannotStartError(LongwatchError):
     code, status = "cannot_start", 400
 
 
+class CannotConfineError(CannotStartError):
+    code = "cannot_confine"
+
+    def __init__(self, message: str, cause: str = "", remedy: str = "") -> None:
+        super().__init__(message)
+        self.cause, self.remedy = cause, remedy  # `doctor` shows these apart.
+
+
 class FleetDownError(LongwatchError):
     """The fleet's server cannot be reached, or cannot do its work."""
 

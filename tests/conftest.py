@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import model_server
+from tests.support.needs import need_bubblewrap
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -30,6 +31,16 @@ def site(model):
     """Not yet started, so that a test can change the config first."""
     site = Site(f"http://127.0.0.1:{model.server_port}")
     yield site
+    site.close()
+
+
+@pytest.fixture
+def walled(model):
+    """As `site`, but its sessions are confined as a user's are. Name it `site` to use `git` too."""
+    need_bubblewrap()
+    site = Site(f"http://127.0.0.1:{model.server_port}", confines=True)
+    del site.settings["providers"]["codex"]["sandbox"]
+    yield site.configure()
     site.close()
 
 

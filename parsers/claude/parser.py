@@ -88,6 +88,7 @@ class _Turn:
 class ClaudeParser(ClaudeSettings):
     command = ("claude",)
     variables = VARIABLES
+    other_shells = ("PowerShell",)
     trust_rules = own_files.ClaudeTrust()
     project_settings = confined.PROJECT_SETTINGS
     conversation_files = staticmethod(confined.conversation_files)

@@ -44,6 +44,8 @@ SECTIONS = {
         "fork": Entry("fork", "login login-codex --provider codex"),
         "land": Entry("land", 'login -m "Fix the login"'),
         "path": Entry("diff", "login"),
+        "exec": Entry("walls", "login -- pytest"),
+        "port": Entry("walls", "login 3000"),
     },
     "Change a session": {
         "set": Entry("settings", "build --permission-mode plan"),

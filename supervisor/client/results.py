@@ -49,6 +49,7 @@ class Session:
     forked_from: str = ""
     held: int = 0  # So many messages wait behind work that went wrong.
     background: tuple[str, ...] = ()  # This goes on between turns, such as "command: npm start".
+    confined: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,10 @@ class SessionEvent:
 def as_session(summary: Json) -> Session:
     return Session(
         **{key: summary[key] for key in ("id", "state", "title", "cwd", "project", "parent")},
-        **{key: summary[key] for key in ("last_status", "archived", "held", "forked_from")},
+        **{
+            key: summary[key]
+            for key in ("last_status", "archived", "held", "forked_from", "confined")
+        },
         **{key: summary[key] for key in ("branch", "repository", "base")},
         provider=summary["provider"].partition("/")[2],
         last_error=summary["last_error"] or "",

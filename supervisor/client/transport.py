@@ -5,6 +5,7 @@ import copy
 import errno
 import json
 import math
+import os
 import re
 import select
 import time
@@ -133,6 +134,8 @@ class Transport:
 
     def has_stale_config(self, ready: Json) -> bool:
         """Whether the config file differs from what the daemon read. `ready` is its answer."""
+        if os.environ.get("LONGWATCH_CONFINED"):  # It has only a stand-in for the file.
+            return False
         return bool(ready.get("config_digest") != self.config_file.digest)
 
     def get(self, path: str, /, **query: object) -> Json:

@@ -63,7 +63,7 @@ class Client:
         approvals: Approvals | None = None,
         sandbox: str | None = None,
         env: Mapping[str, str] | None = None,
-        **more: str | bool,
+        **more: str | bool | list[str],
     ) -> Session:
         """Make a session, by default in this directory. `exist_ok` takes an old one as it is.
 
@@ -267,7 +267,7 @@ class Client:
         approvals: Approvals | None = None,
         sandbox: str | None = None,
         env: Mapping[str, str] | None = None,
-        **more: str | bool,
+        **more: str | bool | list[str],
     ) -> Session:
         """Make a session with this one's turns up to `at`, and its own worktree if this has one."""
         settings = _as_settings(
@@ -334,7 +334,7 @@ def _id_of(session: Session | str) -> str:
     return session if isinstance(session, str) else session.id
 
 
-def _as_settings(env: Mapping[str, str] | None, **choices: str | bool | None) -> Json:
+def _as_settings(env: Mapping[str, str] | None, **choices: str | bool | list[str] | None) -> Json:
     """Those that were given, in the API's form."""
     settings = choices | {"env": dict(env) if env else None}
     return {name: value for name, value in settings.items() if value is not None}

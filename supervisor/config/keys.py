@@ -12,7 +12,7 @@ from longwatch.parsers import PARSERS, Options
 
 from .notify_settings import NotifySettings
 from .quantities import Duration, Size
-from .session_settings import SETTINGS
+from .session_settings import SETTINGS, over
 from .setting_structs import Optionally, WithDefaults, Word
 
 HOST = r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]"
@@ -35,13 +35,15 @@ class Provider(WithDefaults, Struct, frozen=True, kw_only=True):
     extra_args: tuple[Word, ...] = ()
 
     def options(self, **more: Any) -> Options:
+        # An agent that makes no requests would get past `deny_commands`.
+        is_unattended = self.approvals == "allow" and not self.deny_commands
         return Options(
             model=self.model,
             permission_mode=self.permission_mode,
             sandbox=self.sandbox,
             system_prompt=self.system_prompt,
             extra_args=self.extra_args,
-            unattended=self.approvals == "allow" and PARSERS[self.type].heeds_unattended,
+            unattended=is_unattended and PARSERS[self.type].heeds_unattended,
             **more,
         )
 
@@ -64,6 +66,7 @@ class Project(Optionally, Struct, frozen=True, kw_only=True):
         names = ["on_failure", "system_prompt"]
         names += (name for name, each in SETTINGS.items() if is_its_own or each.scope == "session")
         own = {name: value for name in names if (value := getattr(self, name)) not in (None, "")}
+        own |= over(provider, own)
         return replace(provider, pass_env=(*provider.pass_env, *self.pass_env), **own)
 
 
@@ -152,3 +155,12 @@ class Config(Settings, frozen=True, kw_only=True):
     """The settings with every default filled in and every path absolute."""
 
     path: Path | None = None
+
+    @property
+    def own_files(self) -> list[str]:
+        """The state, the config and the secrets that it names, which no confined process sees."""
+        named = [source for each in self.providers.values() for source in each.env_files.values()]
+        named += (self.slack.bot_token_file, self.slack.app_token_file) if self.slack else ()
+        named += (target.secret_file or "" for target in self.notify.values())
+        paths = (self.state_dir, str(self.path or ""), *named)
+        return [path for path in paths if path and path.startswith("/")]

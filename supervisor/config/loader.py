@@ -19,6 +19,7 @@ from longwatch.parsers.registry import KNOWN_AGENTS
 from longwatch.store.layout import is_id
 
 from ..errors import BadRequestError, ConfigError
+from .entries import check_entries
 from .host_names import ANY_HOST, check_host_name
 from .keys import (
     HOST,
@@ -34,6 +35,7 @@ from .keys import (
 from .locations import ConfigFile, read_config_file, socket_path
 from .notify_settings import check_named, complete_targets
 from .quantities import Duration, Size
+from .session_settings import SETTINGS, chosen_in
 
 Target = TypeVar("Target", bound=SlackTarget)
 
@@ -149,6 +151,7 @@ def _complete(name: str, provider: Provider, file: ConfigFile) -> Provider:
     for variable in [*provider.env, *provider.env_files]:
         if not variable or "=" in variable or "\0" in variable:
             raise ConfigError(f"{key}.env: {variable!r} cannot be the name of a variable")
+    provider = replace(provider, **_complete_lists(provider, key, file))
     _check_options(replace(provider, type=kind), key)
     command = provider.command or (kind == known_kind and known_command) or PARSERS[kind].command
     if not command:
@@ -171,8 +174,21 @@ def _complete_project(
             raise ConfigError(
                 f"{key}.copy: expected paths or patterns within the project, got {pattern!r}"
             )
+    project = replace(project, **_complete_lists(project, key, file))
     _check_options(project.adjust(providers[provider], is_its_own=True), key)
     return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
+
+
+def _complete_lists(holder: Provider | Project, key: str, file: ConfigFile) -> dict[str, Any]:
+    lists = {k: v for k, v in chosen_in(holder).items() if v and SETTINGS[k].effect}
+    for name, entries in lists.items():
+        if (kind := SETTINGS[name].metavar) == "PATH":
+            lists[name] = tuple(str(file.resolve(path)) for path in entries)
+        try:
+            check_entries(kind, lists[name])
+        except ValueError as error:
+            raise ConfigError(f"{key}.{name}: {error}") from None
+    return lists
 
 
 def _complete_slack(slack: SlackSettings, settings: Settings, file: ConfigFile) -> SlackSettings:

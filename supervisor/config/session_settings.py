@@ -10,7 +10,7 @@ Commands import this at every start, so it uses only the standard library.
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-Value = str | bool
+Value = str | bool | tuple[str, ...]
 
 
 class Setting(NamedTuple):
@@ -23,6 +23,12 @@ class Setting(NamedTuple):
     needs_new_process: bool = True  # It is False only if a running agent can take up a change.
     offered_as: str = ""  # This field of a CLI's `Offer` lists the values, and how strict each is.
     metavar: str = "NAME"
+    # A list adds up over the provider, the project and the session. Each entry either "allows"
+    # more or "denies" more, and `entry` names the flag that gives one.
+    effect: Literal["", "allows", "denies"] = ""
+    entry: str = ""
+    # It matters only while the session is confined, or only while its requests are asked.
+    matters: Literal["", "confined", "asked"] = ""
     # These follow from the row's name and annotation.
     name: str = ""
     kind: Any = str
@@ -32,9 +38,18 @@ class Setting(NamedTuple):
         return self.name.replace("_", " ")
 
     @property
-    def choices(self) -> tuple[Value, ...]:
+    def decides(self) -> bool:
+        """Whether it bears on requests, and so reaches a turn that is running."""
+        return self.name == "approvals" or self.effect == "denies" or self.matters == "asked"
+
+    @property
+    def is_switch(self) -> bool:
+        return self.kind in (bool, bool | None)
+
+    @property
+    def choices(self) -> tuple[str | bool, ...]:
         """It is empty if any text will do, or if the CLI says which."""
-        if self.kind is bool:
+        if self.is_switch:
             return False, True
         return get_args(self.kind) if get_origin(self.kind) is Literal else ()
 
@@ -43,9 +58,13 @@ def row(setting: Setting) -> Any:
     return field(default=setting.default, metadata={"setting": setting})
 
 
+def _listed(help: str, **more: Any) -> Any:
+    return row(Setting(help, **{"default": (), "effect": "allows", **more}))
+
+
 @dataclass(frozen=True, kw_only=True)
 class SessionSettings:
-    """A row's type is `str | None`, `bool`, or a `Literal` of words."""
+    """A row's type is `str | None`, `bool`, `bool | None`, a `Literal` of words, or a tuple."""
 
     model: str | None = row(
         Setting(
@@ -75,6 +94,53 @@ class SessionSettings:
     sandbox: str | None = row(
         Setting("One of the agent's sandboxes.", scope="agent", offered_as="sandboxes")
     )
+    confine: bool | None = row(
+        Setting(
+            "Keep the agent to its own work. By default, that is so when nobody is asked.",
+            needs_new_process=False,  # What counts is whether the session is then confined.
+        )
+    )
+    allow_hosts: tuple[str, ...] = _listed(
+        "A host that a confined agent may reach, such as github.com or localhost:5432.",
+        entry="allow-host",
+        metavar="HOST",
+        matters="confined",
+    )
+    allow_read: tuple[str, ...] = _listed(
+        "A path that a confined agent may read.",
+        entry="allow-read",
+        metavar="PATH",
+        matters="confined",
+    )
+    allow_write: tuple[str, ...] = _listed(
+        "A path that a confined agent may write.",
+        entry="allow-write",
+        metavar="PATH",
+        matters="confined",
+    )
+    allow_commands: tuple[str, ...] = _listed(
+        "A pattern of commands that are allowed unasked, such as 'pytest *'.",
+        entry="allow-command",
+        metavar="PATTERN",
+        matters="asked",
+        needs_new_process=False,
+    )
+    deny_commands: tuple[str, ...] = _listed(
+        "A pattern of commands that are denied.",
+        entry="deny-command",
+        metavar="PATTERN",
+        effect="denies",
+        needs_new_process=False,
+    )
+    allow_edits: bool = row(
+        Setting(
+            "Allow edits inside the session's directory unasked.",
+            default=False,
+            strictest_first=(False, True),
+            matters="asked",
+            needs_new_process=False,
+        )
+    )
 
 
 SETTINGS: dict[str, Setting] = {
@@ -89,6 +155,19 @@ def chosen_in(source: object) -> dict[str, Any]:
     return {name: getattr(source, name) for name in SETTINGS}
 
 
-def shown_value(value: Value | None) -> str:
+def over(base: object, chosen: dict[str, Any]) -> dict[str, Any]:
+    """The values that hold if these are chosen over those of `base`."""
+    return {
+        name: tuple(dict.fromkeys((*getattr(base, name), *value)))
+        if SETTINGS[name].effect
+        else value
+        for name, value in chosen.items()
+        if name in SETTINGS
+    }
+
+
+def shown_value(value: Value | list[str] | None) -> str:
     """It is empty for a setting that is left to the CLI."""
+    if isinstance(value, tuple | list):
+        return ", ".join(value)
     return ("on" if value else "off") if isinstance(value, bool) else value or ""

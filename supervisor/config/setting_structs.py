@@ -9,6 +9,9 @@ from .session_settings import SETTINGS, SessionSettings, Setting
 
 Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]  # fit for a command line or an environment
 Label = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+MAX_ENTRIES = 100
+Entry = Annotated[str, Meta(min_length=1, max_length=1000, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+Entries = Annotated[tuple[Entry, ...], Meta(max_length=MAX_ENTRIES)]
 
 
 def _struct(name: str, field_of: Callable[[Setting], tuple[Any, object]]) -> Any:
@@ -17,12 +20,14 @@ def _struct(name: str, field_of: Callable[[Setting], tuple[Any, object]]) -> Any
 
 
 def _kind(setting: Setting) -> Any:
+    if setting.effect:
+        return Entries
     return setting.kind if setting.choices else Word | None
 
 
 def _any_word(setting: Setting) -> Any:
     """A wrong word is let in, so that its refusal can name the choices."""
-    return bool if setting.kind is bool else Label
+    return Entries if setting.effect else bool if setting.is_switch else Label
 
 
 if TYPE_CHECKING:  # The type checker cannot follow `defstruct`, and sees the table itself.
@@ -38,7 +43,7 @@ else:
 
 
 class SettingsChange(_Changes, Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What is left out stays. With null, the project's or the provider's value holds again."""
+    """What is left out stays, and a list is added to. Null takes the session's own value back."""
 
     env: dict[str, str | None] | UnsetType | None = UNSET  # It is merged, and null removes.
 

@@ -12,6 +12,8 @@ from typing import Literal
 import structlog
 import trio
 
+from longwatch.store import Layout
+
 from ..automation.schedules.scheduler import Scheduler
 from ..config.keys import Config
 from ..config.locations import own_command
@@ -23,12 +25,15 @@ from ..http.boot_gate import BootGate
 from ..http.proxy import Forwarding
 from ..http.server import Server
 from ..processes import platform
+from ..processes.confinement.mounts import keep_secret
+from ..processes.environment import pass_to_git
 from ..render.renderer import Renderer
 from ..service.service import Service
 from ..sessions.registry import PATROL_SECONDS, Registry
 from ..web.listener import Listener
 from ..wording.findings import Check
 from ..wording.text import plural
+from ..workspaces.git import guard_worktrees_of
 from .lock import DaemonLock
 from .logs import configure_logging
 from .sd_notify import keep_reporting, notify
@@ -190,6 +195,9 @@ def _status_line(service: Service) -> str:
 
 
 def serve(config: Config, log_file: str | None) -> None:
+    pass_to_git(config.pass_env)
+    guard_worktrees_of(Layout(config.state_dir))
+    keep_secret(config.own_files)
     lock = DaemonLock(Path(config.state_dir))
     listening = lock.take()
     configure_logging(config.log_level, log_file)

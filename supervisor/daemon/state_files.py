@@ -84,6 +84,8 @@ KINDS = (
     Kind(_PACK + "{files,staged,git,status,*.bundle}"),
     Kind(_SESSION + "{removed,undone,outlines,index-cache,setup.log,unfinished,inbox-repaired}"),
     Kind(_SESSION + ".*.lock"),
+    Kind(_SESSION + "confined/{own,given,git,git-given,guarded,merging,agents,run-inside}"),
+    Kind(_SESSION + "confined/{walls.json,guard.gitconfig,hosts.log,*.lock,*.sock}"),
     Kind(_SESSION + "{runs,checks,setup}/*/{stdin*,stdout,stderr,status}"),
     # `store/fsck.py` reads these.
     Kind(_SESSION + "{meta.json,agents.json,seal.json,blobs,uploads,runs/*/run.json}"),

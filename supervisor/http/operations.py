@@ -149,7 +149,7 @@ def asker_of(request: Request) -> Asker:
     state = request.state
     if hasattr(state, "chat"):
         return Asker(chat=state.chat, via="fleet")
-    return Asker(state.find_peer, via="socket" if state.is_unix else "tcp")
+    return Asker(state.find_peer, state.confined_in, via="socket" if state.is_unix else "tcp")
 
 
 def json_response(value: object, status: int = 200) -> Response:

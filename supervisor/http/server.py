@@ -4,7 +4,6 @@ Its own `serve` would hide two things that we need: which process is at the othe
 close a connection whose client has stopped reading, as its sends cannot be cancelled.
 """
 
-import contextlib
 import logging
 import socket
 from collections.abc import Callable
@@ -19,8 +18,13 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from longwatch.store.layout import is_id
+
+from ..gate.main import PREAMBLE
+
 CLOSE_GRACE_SECONDS = 0.5
 KEEP_ALIVE_SECONDS = 60
+MAX_PREAMBLE_BYTES = 256
 SMALL_BODY_BYTES, SMALL_BODY_SECONDS = 64 * 1024, 1.0
 MAX_TCP_CONNECTIONS = 512  # strangers must not use up the descriptors that sessions need
 
@@ -73,16 +77,30 @@ class Server:
         context = self._streams[stream] = WorkerContext(None)
         try:
             state: Any = {
+                "confined_in": await _confined_in(stream) if is_unix else "",
                 "find_peer": cache(partial(self._peer_pid, cast(socket.socket, stream.socket))),
                 "is_unix": is_unix,
                 "stream": stream,
             }
-            with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-                await _Connection(self._app, self._config, context, state, cast(Any, stream))
+            await _Connection(self._app, self._config, context, state, cast(Any, stream))
+        except (trio.BrokenResourceError, trio.ClosedResourceError, ConnectionError):
+            return
         except Exception:  # one connection must never take the daemon down
             log.warning("connection failed", exc_info=True)
         finally:
             del self._streams[stream]
+
+
+async def _confined_in(stream: trio.SocketStream) -> str:
+    """A gate names its session before anything that a confined process sends."""
+    with trio.move_on_after(KEEP_ALIVE_SECONDS):
+        if await stream.socket.recv(1, socket.MSG_PEEK) != PREAMBLE[:1]:
+            return ""
+        start = await stream.socket.recv(MAX_PREAMBLE_BYTES, socket.MSG_PEEK)
+        line = await stream.socket.recv(start.find(b"\n") + 1 or 1)
+        if is_id(session_id := line.removeprefix(PREAMBLE)[:-1].decode(errors="replace")):
+            return session_id
+    raise ConnectionError("the client said nothing, or named no session")
 
 
 def _discarding_unread_bodies(app: ASGIApp) -> ASGIApp:

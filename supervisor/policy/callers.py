@@ -12,6 +12,7 @@ class Asker(NamedTuple):
     """Who makes a request. With the defaults, it is the owner."""
 
     find_pid: Callable[[], int | None] = lambda: None  # It blocks, so it is called only if needed.
+    confined_in: str = ""  # It came through the gate of this session.
     chat: str = ""  # This names the chat service that the request came through.
     restraint: Restraint | None = None  # It was found earlier, for work that starts later.
     via: Literal["", "socket", "tcp", "fleet"] = ""  # It is empty within the daemon.

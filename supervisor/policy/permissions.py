@@ -101,6 +101,8 @@ TABLE: dict[str, Row] = {
     "choose_agent": Row("switch a session's agent", host=ALL, agent=FAMILY, chat=CHANNEL),
     "reset": Row("reset a session", host=ALL, agent=CHILDREN, chat=CHANNEL),
     "hand_off": Row("hand a conversation off", owner=SOCKET),  # The answer holds secrets.
+    "way_in": Row("run a command in a session", owner=SOCKET),
+    "open_port": Row("open a session's port", host=ALL),
     "fork": Row("fork a session", host=ALL, agent=FAMILY),
     "undo": Row("undo a session's work", host=ALL, agent=CHILDREN),
     "land": Row("land; a person has to", host=ALL),

@@ -1,11 +1,12 @@
 """How much an agent may do unasked, and who may give it more. Only the owner may.
 
-This keeps an agent from using longwatch to get round its own settings. It is no sandbox: an agent
-that may run any command can also edit the config.
+This keeps an agent from using longwatch to get round its own settings. For a confined agent that is
+a boundary. Any other that may run any command can also edit the config.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -34,14 +35,25 @@ ASKING = Level("one that asks", Freedom.ASKS)
 class Standing(Struct, frozen=True):
     """How much an agent may do unasked."""
 
-    ranked: dict[str, Value]  # These are the settings that the table orders by strictness.
+    ranked: dict[str, Value]  # These are the table's lists, and what it orders by strictness.
     mode: Level
     sandbox: Level | None  # It is None if the CLI has no sandbox.
+    confined: bool = False
 
     def beyond(self, limit: "Standing") -> str:
         """The setting in which this is looser than `limit`, or nothing."""
+        if limit.confined and not self.confined:
+            return "it would not be confined"
+        matters = {"confined": limit.confined, "asked": limit.ranked.get("approvals") != "allow"}
         for name, setting in SETTINGS.items():
-            own, most = (each.ranked.get(name, DEFAULTS[name]) for each in (self, limit))
+            if not matters.get(setting.matters, True):
+                continue
+            own: Any = self.ranked.get(name, DEFAULTS[name])
+            most: Any = limit.ranked.get(name, DEFAULTS[name])
+            if setting.effect == "allows" and (more := [*{*own} - {*most}]):
+                return f"{name} has {min(more)}"
+            if setting.effect == "denies" and (fewer := [*{*most} - {*own}]):
+                return f"{name} lacks {min(fewer)}"
             if (order := setting.strictest_first) and order.index(own) > order.index(most):
                 return f"{setting.words} {own} is looser than {most}"
         if self.mode.exceeds(limit.mode):
@@ -54,7 +66,9 @@ class Standing(Struct, frozen=True):
         return ""
 
 
-UNBOUNDED = Standing({"approvals": "allow"}, ASKING, None)
+UNBOUNDED = Standing(
+    {"approvals": "allow"}, ASKING, None, confined=True
+)  # That is, within its walls.
 
 
 class Restraint(Struct, frozen=True):
@@ -63,6 +77,10 @@ class Restraint(Struct, frozen=True):
     who: str = ""  # It is empty for the owner, whom nothing restrains.
     own: tuple[Standing, ...] = ()  # These are the standings of the agents that may be asking.
     session: str = ""  # This is the asking agent's session, if it is known which one asks.
+
+    @property
+    def is_confined(self) -> bool:
+        return any(own.confined for own in self.own)
 
     def forbid(self, what: str) -> None:
         if self.who:
@@ -73,7 +91,7 @@ class Restraint(Struct, frozen=True):
             self.forbid(f"loosen a session's settings: {how}")
 
     def check_command(self) -> None:
-        """A check runs outside any sandbox, and nobody is asked."""
+        """Nobody is asked about a check, and the CLI's own sandbox does not hold it."""
         if self.who and (not self.own or any(UNBOUNDED.beyond(own) for own in self.own)):
             self.forbid("have a command run as a check, unless it is allowed everything itself")
 
@@ -83,13 +101,17 @@ class Restraint(Struct, frozen=True):
             self.forbid("have `setup` run on files of its choice, unless it is allowed everything")
 
     def check_variables(self) -> None:
-        """A variable can make a CLI run any code as it starts."""
+        """A variable can make a CLI run any code as it starts, and decides what its walls show."""
+        if self.is_confined:
+            self.forbid("give a session variables, since it is confined")
         if any(UNBOUNDED.beyond(own) for own in self.own):
             self.forbid("give a session variables, unless it is allowed everything itself")
 
     def check_directory(self, cwd: str, own_places: Sequence[str]) -> None:
         """A mode or a sandbox lets an agent edit its directory, so another one is more freedom."""
         is_own = any(Path(cwd).resolve().is_relative_to(Path(own).resolve()) for own in own_places)
+        if not is_own and self.is_confined:
+            self.forbid("start a session in another directory, since it is confined")
         if not is_own and any(UNBOUNDED.beyond(own) for own in self.own):
             self.forbid("start a session in another directory, unless it is allowed everything")
 

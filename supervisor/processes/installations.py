@@ -13,7 +13,12 @@ TOO_LARGE = "\0"  # No format takes this, so such a file counts as one that cann
 
 
 def installation(name: str, provider: Provider) -> Installation:
-    return Installation(name, provider.command, daemon_environment() | provider.env, read_small)
+    return Installation(
+        name,
+        (*provider.command, *provider.extra_args),
+        daemon_environment() | provider.env,
+        read_small,
+    )
 
 
 def read_small(path: str) -> str:

@@ -10,12 +10,15 @@ from typing import Self
 from msgspec.structs import replace
 
 from longwatch.parsers import Options
+from longwatch.store import Layout
 from longwatch.store.records import CheckResult, utc_now
 from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..config.quantities import Duration, Size
 from .activation import Activation
-from .launch import Launch
+from .confinement.network import refusals_since
+from .confinement.walls import Folder
+from .launch import SHELL, Launch
 from .process import AgentProcess, new_record, new_run, start, tail_of
 
 MAX_OUTPUT = Size(256 * 1024 * 1024)
@@ -27,7 +30,6 @@ NO_ACTIVATION = (
     "belongs to one checkout. Name the program in this directory's own, as in .venv/bin/pytest. "
     "A project's `setup` can make one in each worktree."
 )
-SHELL = "/bin/sh"
 # Only a parent learns an exit status, so this small one writes it down for any daemon to read.
 _WRAPPER = 'f=$1; shift; "$@" </dev/null 2>&1; echo $? 1<>"$f"'
 
@@ -119,6 +121,11 @@ class LastingRun:
         else:
             result = replace(result, outcome="timed_out")
             ending = f"was ended after its time limit of {Duration(timeout)}"
+        if process.record.gate and result.outcome != "passed":
+            session = process.run.path.parents[1]
+            folder = Folder(Layout(session.parents[1]).confined(session.name))
+            since_ns = int(process.record.started_at.timestamp() * 1e9)
+            output = "\n\n".join([output, *refusals_since(folder, session.name, since_ns)]).strip()
         return result, f"{ending}.\n\n{output}".strip()
 
 

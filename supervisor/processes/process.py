@@ -174,7 +174,8 @@ class AgentProcess:
     def end(self) -> int:
         """End it and all its descendants. It blocks, and returns how many of those there were."""
         if self.is_ours:
-            strays = tree.end_tree(self.run.id, self.record.process)
+            leader = self.record.process
+            strays = tree.end_tree(self.run.id, leader, is_confined=bool(self.record.gate))
         else:
             strays = end_run(self.run, self.record)
         self.stdin.discard()
@@ -183,6 +184,8 @@ class AgentProcess:
     def reap(self) -> str:
         """How it ended, as far as can be known. Only a parent learns that."""
         code = self._exit_code = self._child.poll() if self._child else self._reap_inherited()
+        if code and self.record.gate and 128 < code <= 128 + signal.NSIG:
+            code = self._exit_code = 128 - code  # bwrap reports a signal as a shell does.
         if code is None:
             return "ended"
         if code >= 0:
@@ -246,6 +249,7 @@ def new_record(run: RunDirectory, agent: str, provider: str, options: Options) -
 
 
 def start(run: RunDirectory, record: RunRecord, launch: Launch) -> AgentProcess:
+    record = replace(record, gate=launch.gate)
     run.write(record)
     process = AgentProcess(run, record)
     try:

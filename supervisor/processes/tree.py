@@ -26,6 +26,7 @@ AGENT_GRACE_SECONDS = 1.0
 STRAY_GRACE_SECONDS = 0.3
 KILL_SECONDS = 2.0  # only a process that is stuck in the kernel takes longer
 POLL_SECONDS = 0.005
+WRAPPERS = 3  # A shell and two of bwrap stand before a confined command.
 
 
 def identify(pid: int) -> ProcessId | None:
@@ -71,12 +72,13 @@ def members_of(agents: dict[str, ProcessId | None]) -> dict[str, list[ProcessId]
     return found
 
 
-def end_tree(run: str, agent: ProcessId | None) -> int:
+def end_tree(run: str, agent: ProcessId | None, *, is_confined: bool = False) -> int:
     """Ask, wait, then kill. It blocks, and returns how many besides the agent there were."""
     seen = set(members_of({run: agent})[run])  # now, while the tree still hangs together
-    if agent:
-        _ask_to_end([agent], AGENT_GRACE_SECONDS)
-    _ask_to_end([member for member in seen if member != agent], STRAY_GRACE_SECONDS)
+    # bwrap passes no signal on, so the agent itself is asked first.
+    own = _firstborn(agent, WRAPPERS if is_confined else 0) if agent else []
+    _ask_to_end(own[-1:], AGENT_GRACE_SECONDS)
+    _ask_to_end([member for member in seen if member not in own[-1:]], STRAY_GRACE_SECONDS)
     deadline, empty_passes = time.monotonic() + KILL_SECONDS, 0
     # Two passes, since a process in the middle of `exec` shows no environment.
     while empty_passes < 2 and time.monotonic() < deadline:
@@ -86,7 +88,19 @@ def end_tree(run: str, agent: ProcessId | None) -> int:
             send_signal(member, signal.SIGKILL)
         empty_passes = 0 if living else empty_passes + 1
         time.sleep(POLL_SECONDS)
-    return len(seen - {agent})
+    return len(seen - {*own})
+
+
+def _firstborn(process: ProcessId, generations: int) -> list[ProcessId]:
+    """The process, its oldest child, and so on."""
+    line = [process]
+    with contextlib.suppress(psutil.Error):
+        while len(line) <= generations and is_alive(line[-1]):
+            children = (identify(child.pid) for child in psutil.Process(line[-1].pid).children())
+            if not (living := [*filter(None, children)]):
+                break
+            line.append(min(living, key=lambda child: (child.started, child.pid)))
+    return line
 
 
 def is_writing_to(run: str, spool: Path) -> bool:

@@ -52,7 +52,7 @@ async def lending(
     registry: Registry, asker: Asker, session_ids: tuple[str, ...]
 ) -> AsyncGenerator[set[str]]:
     """An agent that waits for sessions lends them its slot. This gives the agent's session."""
-    runs = [] if asker is OWNER else await registry.agents.runs_behind(asker.find_pid)
+    runs = [] if asker is OWNER else await registry.agents.runs_behind(asker)
     own = {session_id for session_id, _ in runs}
     with contextlib.ExitStack() as stack:
         for lender in own:

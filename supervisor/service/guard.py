@@ -86,7 +86,7 @@ class Guard:
             return {asker.restraint.session} - {""}
         if asker.via not in ("socket", "tcp"):
             return set()
-        return {session for session, _ in await self._registry.agents.runs_behind(asker.find_pid)}
+        return {session for session, _ in await self._registry.agents.runs_behind(asker)}
 
     def _check_reach(self, row: Row, own: Collection[str], sessions: Sequence[str]) -> None:
         refusal = f"{AGENT} cannot {row.action}"

@@ -10,7 +10,7 @@ from longwatch.store.catalog import AgentRecord, Meta
 from ..config.session_settings import SETTINGS, chosen_in
 from ..policy.callers import AGENT, OWNER, Asker
 from ..policy.standing import ASKING, Level, Restraint, Standing
-from ..sessions import settings
+from ..sessions import confinement, settings
 from ..sessions.registry import Registry
 
 
@@ -18,13 +18,16 @@ def standing(registry: Registry, meta: Meta, agent: AgentRecord | None) -> Stand
     """It blocks. An agent whose settings cannot be known counts as a cautious one."""
     provider = agent and settings.resolve(registry.config, meta, agent.name, agent.provider)
     if not agent or not provider:
-        return Standing({}, ASKING, None)
+        return Standing({}, ASKING, None, bool(meta.confined))
     offer = registry.offers.known(agent.provider_name, provider).offer
     modes = (*offer.modes, *PARSERS[provider.type].usual_modes)
     mode = _level(provider.permission_mode or offer.defaults.permission_mode, modes, Freedom.ASKS)
-    sandbox = _level(provider.sandbox, offer.sandboxes, Freedom.EDITS) if offer.sandboxes else None
-    ranked = {k: v for k, v in chosen_in(provider).items() if SETTINGS[k].strictest_first}
-    return Standing(ranked, mode, sandbox)
+    confined = confinement.is_wanted(agent.provider_name, provider, meta)
+    has_sandbox = offer.sandboxes and (provider.sandbox or not confined)  # Ours replaces the usual.
+    sandbox = _level(provider.sandbox, offer.sandboxes, Freedom.EDITS) if has_sandbox else None
+    chosen = chosen_in(provider).items()
+    ranked = {k: v for k, v in chosen if SETTINGS[k].strictest_first or SETTINGS[k].effect}
+    return Standing(ranked, mode, sandbox, confined)
 
 
 def _level(value: str | None, choices: tuple[Choice, ...], usual: Freedom) -> Level:
@@ -38,13 +41,13 @@ async def restraint_on(registry: Registry, asker: Asker) -> Restraint:
         return asker.restraint
     if asker.chat:
         return Restraint(f"a message from {asker.chat}")
-    if asker is OWNER or not (runs := await registry.agents.runs_behind(asker.find_pid)):
+    if asker is OWNER or not (runs := await registry.agents.runs_behind(asker)):
         return Restraint()
 
     def read() -> tuple[Standing, ...]:
         found = []
         for session_id, run in runs:
-            meta, record = catalog.read_meta(registry.layout, session_id), run.read()
+            meta, record = catalog.read_meta(registry.layout, session_id), run and run.read()
             agents = catalog.read_agents(registry.layout, session_id)
             name = record.agent if record else meta.active_agent
             agent = next((agent for agent in agents if agent.name == name), None)

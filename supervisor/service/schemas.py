@@ -13,11 +13,12 @@ from longwatch.store.search.queries import Hit, UsageRow
 from longwatch.store.worktrees.snapshots import Changes
 
 from ..background.health import Health
+from ..config.setting_structs import Entry, WithDefaults
 from ..config.setting_structs import Label as Label
 from ..config.setting_structs import SettingsChange as SettingsChange
-from ..config.setting_structs import WithDefaults
 from ..processes.environment import AgentVariables
 from ..sessions.launch import Handoff as Handoff
+from ..sessions.launch import WayIn as WayIn
 from ..sessions.states import State
 from ..wording.request_facts import Section
 
@@ -91,6 +92,7 @@ class NewDecision(Request, frozen=True, kw_only=True):
     decision: Literal["allow", "allow_session", "deny"]
     reason: Note | None = None
     answers: dict[str, Note] | None = None
+    pattern: Entry | None = None  # It joins the session's `allow_commands`.
     by: Label = "api"
 
 
@@ -127,6 +129,14 @@ class UndoRequest(Request, frozen=True, kw_only=True):
 
 class HandoffRequest(Request, frozen=True, kw_only=True):
     pid: Annotated[int, Meta(ge=1, lt=2**31)]  # has the conversation for as long as it lives
+
+
+class EntryRequest(Request, frozen=True, kw_only=True):
+    as_agent: bool = False  # The command also gets the variables of the agent's CLI.
+
+
+class PortRequest(Request, frozen=True, kw_only=True):
+    port: Annotated[int, Meta(ge=1, le=65535)]
 
 
 class RenderRequest(Request, frozen=True, kw_only=True):
@@ -216,6 +226,7 @@ class SettingView(Struct):
     help: str
     choices: tuple[str | bool, ...]  # With none, it takes any text, or what a provider offers.
     offered_as: str  # This field of a provider lists its values.
+    is_list: bool = False  # A change adds to it, and null empties the session's own part.
 
 
 class SettingList(Struct):
@@ -275,6 +286,7 @@ class SessionSummary(Struct, kw_only=True):
     base: str = ""  # This is the branch, tag or commit that it started from.
     changes: Changes | None = None  # These are against the base, as of the last snapshot.
     archived: bool = False
+    confined: bool = False  # While it has an agent, this is about that very process.
     forked_from: SessionName = ""
     unseen: str = ""  # This is the id of the turn that ended its work, until a person has seen it.
 

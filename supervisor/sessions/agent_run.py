@@ -15,6 +15,7 @@ from longwatch.parsers import (
     AgentError,
     AgentWarning,
     Decision,
+    Done,
     MessageTaken,
     NotSupportedError,
     SessionStart,
@@ -33,14 +34,19 @@ from ..config.quantities import Size
 from ..processes.process import AgentProcess
 from ..wording.text import one_line, plural
 from ..wording.work_facts import describe_work
+from ..workspaces.confined.private_git import PrivateGit
 from . import approvals, launch, limits, prompts, shown_requests
+from .host_requests import HostRequests
 from .news import News
+from .request_rules import RequestRules
 from .run_settings import RunSettings
 from .states import NOW, AgentFacts, End
 
 CHECKPOINT_BYTES = 1024 * 1024
+SYNC_SECONDS = 20.0  # The session is locked meanwhile. What takes longer is done by the next look.
 DRAIN_SECONDS = 1.5  # This is how long we read on in the output of an agent that we ended.
 _LOST_INPUT = "the pipe that takes the agent's input was removed or replaced"
+_LOST_GATE = "the process that connects the confined agent to the network was ended"
 _STALE = "The files changed after this was allowed, while no daemon ran. So it was denied."
 _REBOOT = "the machine was restarted"
 _START_FAILURES = ("start", "conversation_lost")
@@ -67,7 +73,10 @@ class AgentRun:
         self._origin: Literal["spawned", "found"] = origin
         self._parser = PARSERS[kind](record.options, checkpoint=record.checkpoint)
         self.settings = RunSettings(config, ledger.meta, record, self._parser)
+        self.rules = RequestRules(config, ledger, record, self._parser)
+        self.hosts = HostRequests(ledger) if record.gate else None
         self._has_exited = not process.alive
+        self._has_lost_its_gate = False
         self._mirrored = LineSplitter(process.offset) if config.record_raw else None
         self._unstored: list[Positioned] = []
         self._answered: set[str] = set()  # These are the agent's own ids of approvals.
@@ -91,6 +100,10 @@ class AgentRun:
     def note_exit(self) -> None:
         self._has_exited, self._backlog_end = True, self.process.spool_size
 
+    def note_gate_exit(self) -> None:
+        """The gate also ends by itself, just after the agent."""
+        self._has_lost_its_gate = self.process.alive
+
     # What can be known of it
 
     def facts(self, memory_bytes: int) -> AgentFacts:
@@ -109,7 +122,7 @@ class AgentRun:
             has_sub_agents=any(work.is_sub_agent for work in parser.work.values()),
             has_new_settings=self.settings.meta is not self._ledger.meta,
             is_outdated=(is_outdated := self.settings.is_outdated),
-            is_outdated_by_session=is_outdated and self.settings.session_has_changed,
+            is_outdated_by_session=is_outdated and self.settings.is_urgent,
             is_out_of_bounds=self.settings.is_out_of_bounds,
             needs_change=self.settings.differs and not is_outdated,
             change_sent_at=self._change_sent_at,
@@ -121,7 +134,9 @@ class AgentRun:
             probed_at=probe[1] if probe else None,
             has_answered_probe=bool(probe and parser.last_probe == probe[0]),
             fatal_error=parser.fatal.message if parser.fatal else "",
-            damage=self._lost_output() or (_LOST_INPUT if "stdin" in displaced else ""),
+            damage=self._lost_output()
+            or _LOST_INPUT * ("stdin" in displaced)
+            or _LOST_GATE * (self._has_lost_its_gate and not self._has_exited),
             flood=self._flood(),
             excess_memory=limits.excess_memory(self._config.limits, memory_bytes),
         )
@@ -150,11 +165,12 @@ class AgentRun:
         """The ids of the approvals that it waits for, and has been sent no decision on."""
         self._answered &= self._parser.approvals.keys()
         waiting = (key for key in self._parser.approvals if key not in self._answered)
-        return [shown_requests.shown_id(self._ledger, key) for key in waiting]
+        shown = [shown_requests.shown_id(self._ledger, key) for key in waiting]
+        return shown + (self.hosts.unanswered if self.hosts else [])
 
     @property
     def awaits_any(self) -> bool:
-        return bool(self._parser.approvals)
+        return bool(self._parser.approvals or (self.hosts and self.hosts.unanswered))
 
     @property
     def may_be_silent(self) -> bool:
@@ -197,8 +213,10 @@ class AgentRun:
         turn = self._ledger.view.turn
         for key, asked in shown_requests.open_requests(self._ledger).items():
             made = turn.decisions.get(asked.approval_id) if turn else None
-            is_allowed = made and made.decision != "deny" and made.by not in approvals.RULES
-            if is_allowed and shown_requests.if_changed(asked, self._parser):
+            is_allowed = made and made.decision != "deny" and approvals.is_by_a_person(made)
+            if is_allowed and shown_requests.if_changed(
+                asked, self._parser, self.process.record.root
+            ):
                 self._stale.add(key)
                 self._ledger.ingest([(None, AgentWarning(_STALE))])
 
@@ -207,6 +225,8 @@ class AgentRun:
     async def read(self) -> None:
         """Read and store one batch, and renew the room that it has on a full disk."""
         await self._read_batch()
+        if self.hosts and self.hosts.has_news and not self._is_behind:
+            await to_thread.run_sync(self.hosts.tell)
         if self.process.reserve_is_low and not (self._has_exited or self._is_behind):
             await to_thread.run_sync(self.process.keep_reserve)
 
@@ -248,12 +268,39 @@ class AgentRun:
         if is_named and launch.has_stale_fork(ledger, self.name):
             parser.fatal = AgentError("the original went on meanwhile", "conversation_lost")
             return
-        shown_requests.prepare(events, parser, ledger)
+        shown_requests.prepare(events, parser, ledger, self.process.record.root)
         # An agent that cannot even be probed names its message only when the turn is over.
         if parser.in_turn and not self._is_behind and not parser.probe(""):
             for message in ledger.inbox.with_status("sent"):
                 ledger.ingest([(None, MessageTaken(ledger.inbox.progress[message.id].token))])
+        for last in self._endings_in(events) if self.hosts else ():
+            # A turn is not over until its commits are in the repository.
+            ledger.ingest(events[:last])
+            self._close_confined_turn()
+            events = events[last:]
         ledger.ingest(events)
+
+    def _endings_in(self, events: list[Positioned]) -> list[int]:
+        """The place of the last new event that ends a turn, if there is one."""
+        stored = self._ledger.stored_position
+        return [
+            index
+            for index, (position, event) in enumerate(events)
+            if isinstance(event, Done | AgentError) and position > stored
+        ][-1:]
+
+    def _close_confined_turn(self) -> None:
+        if self.hosts:
+            self.hosts.tell()
+        if (note := self._git.sync(SYNC_SECONDS)) and self._ledger.view.turn:
+            self._ledger.ingest([(None, AgentWarning(note))])
+
+    @property
+    def _git(self) -> PrivateGit:
+        confined = self._ledger.meta.confined
+        return PrivateGit(
+            self._ledger.layout, (confined and confined.host) or self._ledger.session_id
+        )
 
     def _parse(self) -> bytes:
         parser, is_replay = self._parser, self.process.offset <= self._ledger.stored_position
@@ -289,6 +336,10 @@ class AgentRun:
 
         def prepare() -> bytes:
             where = ledger.layout, ledger.session_id
+            if self.hosts:
+                self.hosts.skip_to_now()
+                if not ledger.meta.worktree:  # A worktree's files were looked at just now.
+                    self._git.sync(SYNC_SECONDS)
             is_command = self._parser.is_command(message.text)
             needs_recap = not (ledger.view.turn or is_command)
             missed = prompts.recap(*where, self.name, conversation, fork) if needs_recap else ""
@@ -309,12 +360,12 @@ class AgentRun:
         self._send(await to_thread.run_sync(prepare))
 
     async def take_settings(self) -> None:
-        """Call this between turns. The record keeps them for a daemon that comes in the next."""
+        """Call this between turns. The record keeps the approvals that a turn begins with."""
         meta, record = self._ledger.meta, self.process.record
-        if record.approvals != meta.approvals:
+        self.settings = RunSettings(self._config, meta, record, self._parser)
+        if record.approvals != meta.approvals and not self.settings.lacks_walls:
             record = replace(record, approvals=meta.approvals)
             await to_thread.run_sync(self.process.save_record, record)
-        self.settings = RunSettings(self._config, meta, record, self._parser)
         self._change_sent_at = None
 
     def change(self) -> None:
@@ -325,9 +376,12 @@ class AgentRun:
 
     def decide(self, approval_id: str, verdict: approvals.Verdict) -> None:
         """Store what a person has decided. It blocks."""
-        approvals.record_persons(self._ledger, self._parser, approval_id, verdict)
+        root = self.process.record.root
+        approvals.record_persons(self._ledger, self._parser, approval_id, verdict, root)
 
-    def send_decisions(self) -> None:
+    async def send_decisions(self) -> None:
+        if self.hosts and self.hosts.unanswered:
+            await to_thread.run_sync(self.hosts.send_decisions)
         turn = self._ledger.view.turn
         for shown_id in self.unanswered:
             if turn and (stored := turn.decisions.get(shown_id)):
@@ -422,6 +476,8 @@ class AgentRun:
         """True if it ended a turn. With `has_proof`, what was not acknowledged never began."""
         ledger, fatal = self._ledger, self._parser.fatal
         ledger.stamp(self._parser.model, self._parser.offer.version)
+        if self.hosts:
+            self._close_confined_turn()
         unbegun = ledger.inbox.with_status("sent")
         while unbegun and has_proof:
             ledger.requeue(unbegun.pop())

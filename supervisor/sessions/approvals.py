@@ -11,16 +11,12 @@ from longwatch.store.ledger import Ledger
 from longwatch.store.records import BY_TIMEOUT
 
 from ..config.keys import Provider
+from ..config.setting_structs import SettingsChange
 from ..errors import BadRequestError, ConflictError, MissingError
 from ..wording.request_facts import FILES_CHANGED
-from . import shown_requests
+from . import settings, shown_requests
 
-RULES = ("config", "session grant")  # These decide with no person looking.
-NOBODY_ANSWERS = "Nobody is here to answer questions. Use your own judgement."
-KEEPS_SANDBOX = (
-    "Approvals of `allow` never grant leaving the sandbox, and this might. Do the work inside it, "
-    "with no escalation (and `rm -r` for `rm -rf`), or say what you could not do."
-)
+BY_CONFIG, BY_GRANT = "config", "session grant"
 
 
 class Verdict(NamedTuple):
@@ -28,21 +24,13 @@ class Verdict(NamedTuple):
     by: str
     reason: str | None = None
     answers: dict[str, str] | None = None
+    pattern: str | None = None  # Commands that match it are allowed from now on.
 
 
-def by_rule(request: TurnEvent, provider: Provider, grants: tuple[str, ...]) -> Verdict | None:
-    """None if it is for a person to decide."""
-    if provider.approvals != "ask" and request.questions:
-        return Verdict("deny", "config", NOBODY_ANSWERS)
-    if provider.approvals == "deny":
-        return Verdict("deny", "config", "longwatch is set to deny every request for approval.")
-    if provider.approvals == "allow":
-        if request.description and request.description.leaves_sandbox:
-            return Verdict("deny", "config", KEEPS_SANDBOX)
-        return Verdict("allow", "config")
-    if request.scope and grant_for(request) in grants:
-        return Verdict("allow", "session grant")
-    return None
+def is_by_a_person(decision: TurnEvent) -> bool:
+    return decision.by not in (BY_CONFIG, BY_GRANT) and not decision.by.startswith(
+        ("allow_", "deny_")
+    )
 
 
 def by_timeout(provider: Provider) -> Verdict:
@@ -54,14 +42,16 @@ def grant_for(request: TurnEvent) -> str:
     return hashlib.sha256(request.scope.encode()).hexdigest()[:32]
 
 
-def record_persons(ledger: Ledger, parser: Parser, approval_id: str, verdict: Verdict) -> None:
+def record_persons(
+    ledger: Ledger, parser: Parser, approval_id: str, verdict: Verdict, root: str
+) -> None:
     """A person allows only what they were shown, so a request whose files changed is asked anew."""
     asked = shown_requests.open_requests(ledger).get(shown_requests.agents_id(approval_id))
     turn = ledger.view.turn
     if asked and turn and asked.approval_id not in turn.decisions:
         shown_id, is_allowed = asked.approval_id, verdict.decision != "deny"
         may_renew = is_allowed and shown_id == approval_id
-        if may_renew and (renewed := shown_requests.if_changed(asked, parser)):
+        if may_renew and (renewed := shown_requests.if_changed(asked, parser, root)):
             ledger.ingest([(None, ApprovalClosed(shown_id)), (None, renewed)])
             shown_id = renewed.approval_id
         if shown_id != approval_id:
@@ -91,6 +81,13 @@ def record(ledger: Ledger, approval_id: str, verdict: Verdict) -> None:
         for question in request.questions:
             if verdict.decision != "deny" and answers[question.text] not in question.options:
                 raise BadRequestError(f"the agent takes only one of {list(question.options)}")
+    if verdict.pattern:
+        if verdict.decision == "deny" or not (
+            request.description and request.description.kind == "run"
+        ):
+            raise BadRequestError("a pattern can be kept only when a command is allowed")
+        kept = SettingsChange(allow_commands=(verdict.pattern,))
+        ledger.save_meta(settings.apply(kept, ledger.meta, ledger.meta.active_agent))
     if verdict.decision == "allow_session" and request.scope:
         grants = tuple(dict.fromkeys([*ledger.meta.grants, grant_for(request)]))
         ledger.save_meta(replace(ledger.meta, grants=grants))

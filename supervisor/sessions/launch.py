@@ -18,6 +18,7 @@ from longwatch.store.records import OWN_SOURCE, utc_now
 
 from ..config.keys import Config, Provider
 from ..config.loader import explain_unknown, find_command, known_programs
+from ..config.locations import own_command
 from ..config.secrets import read_secret
 from ..config.session_settings import DEFAULTS, SETTINGS, chosen_in
 from ..errors import (
@@ -29,12 +30,16 @@ from ..errors import (
 )
 from ..policy import trust
 from ..processes import editable_installs
+from ..processes.confinement.bubblewrap import confined, with_a_parent
+from ..processes.confinement.walls import Folder, Walls
 from ..processes.environment import work_environment
 from ..processes.installations import installation
-from ..processes.lasting_run import SHELL, LastingRun
-from ..processes.launch import Launch
+from ..processes.lasting_run import LastingRun
+from ..processes.launch import SHELL, Launch
 from ..processes.process import AgentProcess, new_record, new_run, start
-from . import settings, untrusted
+from ..workspaces.confined import guard
+from ..workspaces.confined.private_git import PrivateGit
+from . import cli_files, confinement, settings, untrusted, walls
 
 _FIRST_OPTIONS = (
     *("cwd", "resume", "model", "permission_mode", "sandbox"),
@@ -46,6 +51,12 @@ class Handoff(Struct):
     argv: list[str]
     cwd: str
     env: dict[str, str]
+
+
+class WayIn(Struct):
+    cwd: str
+    env: dict[str, str]  # The session's own variables are left out.
+    confined: bool
 
 
 def new_agent(config: Config, name: str, provider: str, conversation: str = "") -> AgentRecord:
@@ -86,7 +97,11 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
     agent, provider, options = _prepare(config, ledger, agent_name, defaults)
     cwd = options.cwd or ""
     verdict = trust.judge_session(config, agent.provider_name, ledger.meta, cwd)
-    options = replace(options, trusted=verdict.is_trusted, real_cwd=trust.real_name(cwd))
+    inside = walls_for(config, ledger, agent)
+    cli_files.bring(ledger.layout, ledger.session_id, ledger.meta, agent, provider)
+    options = replace(
+        options, trusted=verdict.is_trusted, real_cwd=trust.real_name(cwd), confined=bool(inside)
+    )
     parser = PARSERS[provider.type](options)
     ours = _own_variables(config, ledger.session_id)
     command, environment = outfit(
@@ -97,14 +112,32 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
-    run = new_run(ledger.layout.runs(ledger.session_id))
-    record = replace(
-        new_record(run, agent.name, agent.provider, parser.options),
-        settings=digest(provider),
-        own_settings=settings.own_digest(ledger.meta, agent.name),
-        approvals=ledger.meta.approvals,
-    )
-    return start(run, record, Launch(argv, environment, parser.options.cwd))
+    with confined(Launch(argv, environment, parser.options.cwd), inside) as agents:
+        run = new_run(ledger.layout.runs(ledger.session_id))
+        record = replace(
+            new_record(run, agent.name, agent.provider, parser.options),
+            settings=digest(provider),
+            own_settings=settings.own_digest(ledger.meta, agent.name),
+            approvals=ledger.meta.approvals,
+            root=inside.root if inside else "",
+            logins=inside.inodes_of_logins() if inside else {},
+        )
+        return start(run, record, with_a_parent(agents) if inside else agents)
+
+
+def walls_for(config: Config, ledger: Ledger, agent: AgentRecord | None) -> Walls | None:
+    """Every process that runs the session's files gets its walls here, if it is to have any."""
+    meta = confinement.settled(config, ledger.meta, agent)
+    if meta.confined:
+        meta = replace(meta, confined=replace(meta.confined, has_run=True))
+    elif (
+        provider := agent and settings.resolve(config, meta, agent.name, agent.provider)
+    ) and provider.confine is False:
+        PrivateGit(ledger.layout, ledger.session_id).sync()
+        guard.take_down(ledger.layout, ledger.session_id)
+    if meta != ledger.meta:
+        ledger.save_meta(meta)
+    return walls.build(config, ledger.session_id, meta, agent)
 
 
 def may_start_ahead(ledger: Ledger) -> bool:
@@ -157,10 +190,41 @@ def interactive(config: Config, ledger: Ledger) -> Handoff:
     The session's own variables are left out, since their values never leave its files.
     """
     agent, provider, options = _prepare(config, ledger, ledger.meta.active_agent, Chosen())
-    arguments = _supported(PARSERS[provider.type](options).interactive_arguments, UnsupportedError)
+    parser, inside = PARSERS[provider.type], walls_for(config, ledger, agent)
+    was_confined = Folder(ledger.layout.confined(ledger.session_id)).path.exists()
+    if was_confined and not (inside or options.sandbox):  # It would resume with no sandbox at all.
+        options = replace(
+            options, sandbox=parser.usual_sandbox(installation(agent.provider_name, provider))
+        )
+    options = replace(options, confined=bool(inside))
+    arguments = _supported(parser(options).interactive_arguments, UnsupportedError)
     argv = [*_command(agent.provider_name, provider), *arguments]
+    cli_files.bring(ledger.layout, ledger.session_id, ledger.meta, agent, provider)
+    if inside:
+        entering = own_command(config.path, "exec", "--as-agent", ledger.session_id, "--")
+        return Handoff([*entering, *argv], ledger.meta.cwd, {})
     shared = {k: v for k, v in _environment(provider).items() if k not in ledger.meta.env}
     return Handoff(argv, ledger.meta.cwd, shared)
+
+
+def way_in(config: Config, ledger: Ledger, *, as_agent: bool) -> WayIn:
+    """How to run a person's command as the session would. `as_agent` adds the CLI's login."""
+    agent, provider, options = _prepare(config, ledger, ledger.meta.active_agent, Chosen())
+    inside = walls_for(config, ledger, agent)
+    variables = command_environment(config, ledger.session_id, ledger.meta)
+    if as_agent:
+        parser = PARSERS[provider.type]
+        passed = [
+            *parser.login_variables(installation(agent.provider_name, provider)),
+            *provider.pass_env,
+        ]
+        variables |= work_environment(passed, checkout=_checkout(ledger.meta)) | _environment(
+            provider
+        )
+    if inside and ledger.meta.confined:
+        PrivateGit(ledger.layout, ledger.meta.confined.host or ledger.session_id).sync()
+    shared = {name: value for name, value in variables.items() if name not in ledger.meta.env}
+    return WayIn(options.cwd or "", shared, bool(inside))
 
 
 def outfit(
@@ -203,11 +267,14 @@ def start_command(
         answer.provider if answer else active.provider if (active := ledger.agent(name)) else ""
     )
     variables = command_environment(config, ledger.session_id, meta)
+    inside = walls_for(config, ledger, ledger.agent(name))
     if answer and meta.worktree:
-        places = meta.cwd, meta.worktree.repository, ledger.layout.worktree(ledger.session_id)
+        # A version manager reads the files where Python starts, and this runs outside the walls.
+        start_in = meta.worktree.repository if inside else meta.cwd
+        places = start_in, meta.worktree.repository, ledger.layout.worktree(ledger.session_id)
         variables |= editable_installs.redirection(variables, *places)
-    launch = Launch([SHELL, "-c", command], variables, cwd or meta.cwd)
-    return LastingRun.start(runs, launch, name, provider, answer.id if answer else "")
+    with confined(Launch([SHELL, "-c", command], variables, cwd or meta.cwd), inside) as launch:
+        return LastingRun.start(runs, launch, name, provider, answer.id if answer else "")
 
 
 def _checkout(meta: Meta) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from longwatch.store.catalog import ProcessId
 from longwatch.store.records import utc_now
 from longwatch.store.runs import RunDirectory
 
+from ..policy.callers import Asker
 from ..processes import resources, strays, tree
 from ..processes.monitor import AgentMonitor
 from ..processes.process import AgentProcess
@@ -43,7 +44,7 @@ class LiveAgents:
 
     def __init__(self, layout: Layout, news: News, nursery: trio.Nursery) -> None:
         self._layout, self._news = layout, news
-        self._monitor = AgentMonitor(nursery)
+        self.monitor = AgentMonitor(nursery)
         self._processes: dict[Path, ProcessId | None] = {}
         self._footprints: dict[Path, Footprint] = {}
         self._measuring = trio.Lock()
@@ -58,7 +59,7 @@ class LiveAgents:
         age = (utc_now() - record.started_at).total_seconds()
         self._processes[run.path] = record.process
         self._footprints[run.path] = Footprint(resources.Sample(time.monotonic() - age))
-        return self._monitor.watch(run.stdout, record.process, on_output, on_exit)
+        return self.monitor.watch(run.stdout, record.process, on_output, on_exit)
 
     def forget(self, run: Path) -> None:
         self._processes.pop(run, None)
@@ -81,13 +82,13 @@ class LiveAgents:
                 for run, footprint in wanted.items():
                     footprint.update(samples[run.name])
 
-    async def runs_behind(
-        self, find_pid: Callable[[], int | None]
-    ) -> list[tuple[str, RunDirectory]]:
+    async def runs_behind(self, asker: Asker) -> Sequence[tuple[str, RunDirectory | None]]:
         """The session and the run of each agent that a process is, or may descend from."""
+        if asker.confined_in:
+            return [(asker.confined_in, None)]
 
         def look() -> frozenset[str] | None:
-            return frozenset() if (pid := find_pid()) is None else tree.runs_behind(pid)
+            return frozenset() if (pid := asker.find_pid()) is None else tree.runs_behind(pid)
 
         if self.are_listed.is_set() and not self._processes:
             return []

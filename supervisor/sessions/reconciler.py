@@ -66,6 +66,7 @@ class Reconciler:
         self._since = trio.current_time()
         self._run: AgentRun | None = None
         self._unwatch: Callable[[], None] | None = None
+        self._unwatch_gate: Callable[[], None] = lambda: None
         self._failed_starts = "", 0  # These are a message's id, and how often it has had one.
         self._failed_at = self._shortage_seen_at = self._handoff_checked_at = NOW
         self._times: dict[datetime, float] = {}
@@ -75,6 +76,10 @@ class Reconciler:
     @property
     def pid(self) -> int | None:
         return self._run.pid if self._run else None
+
+    @property
+    def is_confined(self) -> bool:
+        return bool(self._run.hosts if self._run else self._ledger.meta.confined)
 
     @property
     def work(self) -> tuple[Work, ...]:
@@ -135,6 +140,8 @@ class Reconciler:
         unwatch, self._unwatch = self._unwatch, None
         if unwatch:
             unwatch()
+            self._unwatch_gate()
+            self._unwatch_gate = lambda: None
         if run:
             try:
                 if pause:
@@ -219,6 +226,10 @@ class Reconciler:
             run.note_exit()
             self._wake()
 
+        def on_gate_exit() -> None:
+            run.note_gate_exit()
+            self._wake()
+
         try:
             run = self._run = AgentRun(self._config, self._news, self._ledger, process, origin)
         except BaseException:
@@ -228,6 +239,9 @@ class Reconciler:
             self._pool.occupy(self._id)
             on_output = partial(self._text_path.on_output, run)
             self._unwatch = self._agents.watch(process, on_output, on_exit)
+            if run.hosts and (gate := process.record.gate):
+                watch = self._agents.monitor.watch
+                self._unwatch_gate = watch(run.hosts.log, gate, self._wake, on_gate_exit)
         else:
             run.note_exit()
         return run
@@ -322,7 +336,8 @@ class Reconciler:
                 await run.deliver(next(m for m in ledger.inbox.steering() if m.agent == run.name))
             case Do.DECIDE_BY_RULE:
                 for request in self._undecided(run):
-                    if verdict := approvals.by_rule(request, run.provider, ledger.meta.grants):
+                    is_new = run.rules.may_decide(request)
+                    if is_new and (verdict := await to_thread.run_sync(run.rules.decide, request)):
                         await self._record(request, verdict)
             case Do.TELL_OF_REQUESTS:
                 for request in (undecided := self._undecided(run)):
@@ -332,7 +347,7 @@ class Reconciler:
             case Do.DENY_OLDEST:
                 await self._record(self._undecided(run)[0], approvals.by_timeout(run.provider))
             case Do.SEND_DECISIONS:
-                run.send_decisions()
+                await run.send_decisions()
             case Do.TAKE_SETTINGS:
                 await run.take_settings()
             case Do.CHANGE:
@@ -442,7 +457,7 @@ class Reconciler:
     def _turn_facts(self, run: AgentRun, agent: states.AgentFacts) -> states.TurnFacts:
         if not (turn := self._ledger.view.turn):
             return states.TurnFacts(is_open=self._ledger.has_open_turn)
-        undecided, grants = self._undecided(run), self._ledger.meta.grants
+        undecided = self._undecided(run)
         return states.TurnFacts(
             is_open=True,
             is_paused=bool(turn.pause) and not agent.is_in_turn,
@@ -450,9 +465,7 @@ class Reconciler:
             stop_reason=turn.stop.text if turn.stop else None,
             is_excused=bool(turn.running_tools) or run.may_be_silent,
             undecided_since=self._monotonic(undecided[0].at) if undecided else NEVER,
-            can_be_decided_by_rule=any(
-                approvals.by_rule(request, run.provider, grants) for request in undecided
-            ),
+            can_be_decided_by_rule=any(map(run.rules.may_decide, undecided)),
             has_untold_request=any(request.approval_id not in self._told for request in undecided),
             has_unsent_decision=any(key in turn.decisions for key in run.unanswered),
         )

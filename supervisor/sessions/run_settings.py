@@ -5,28 +5,32 @@ from msgspec.structs import replace
 
 from longwatch.parsers import Parser
 from longwatch.store import disk, trusted
-from longwatch.store.catalog import Meta
+from longwatch.store.catalog import Approvals, Meta
 from longwatch.store.runs import RunRecord
 
 from ..config.keys import Config, Provider
 from ..policy import trust
-from . import launch, settings
+from ..processes.confinement.walls import inode_of
+from . import confinement, launch, settings
 
 
 class RunSettings:
     """Owns the settings of one run, as they were taken from `meta`."""
 
     def __init__(self, config: Config, meta: Meta, record: RunRecord, parser: Parser) -> None:
-        # A turn that an earlier daemon began goes on under the approvals that it began with.
-        in_force = replace(meta, approvals=record.approvals)
-        self.meta = meta if meta.approvals == record.approvals else in_force
-        resolved = settings.resolve(config, in_force, record.agent, record.provider)
-        self.provider = resolved or Provider(type=record.provider.partition("/")[0])
+        self.meta, self._config, self._record = meta, config, record
+        resolved = settings.resolve(config, meta, record.agent, record.provider)
+        kind, _, name = record.provider.partition("/")
+        self.provider = resolved or Provider(type=kind)
+        self.must_be_confined = bool(resolved) and confinement.is_wanted(name, self.provider, meta)
+        self._has_other_walls = bool(resolved) and self.must_be_confined != bool(record.gate)
         self.wanted = self.provider.options().chosen
         started = record.options
         has_moved = meta.cwd not in ("", started.cwd)
         is_unchanged = settings.was_started_with(record.own_settings, meta, record.agent)
         self.session_has_changed = has_moved or not is_unchanged
+        # Not even background work keeps a process from the walls that it now needs.
+        self.is_urgent = self.session_has_changed or self._has_other_walls
         fixed = replace(self.provider, model=started.model, permission_mode=started.permission_mode)
         # Only the session's own choice is passed to a live process. A new config gets a new one.
         compared = fixed if self.session_has_changed else self.provider
@@ -36,10 +40,28 @@ class RunSettings:
         must_ask_again = meta.approvals and started.unattended and meta.approvals != "allow"
         has_other_sandbox = own.get("sandbox") not in (None, started.sandbox)
         self._has_other_bounds = bool(must_ask_again) or has_other_sandbox
+        self._has_other_bounds |= self.session_has_changed and self.lacks_walls
         self._parser = parser
-        self._config, self._record = config, record
         self._trust_list: object = UNSET  # This is the list's signature when we last judged.
         self._has_other_trust = False
+
+    @property
+    def lacks_walls(self) -> bool:
+        return self.must_be_confined and not self._record.gate
+
+    @property
+    def deciding(self) -> Provider:
+        """A turn that began unconfined is not allowed everything until it can be confined."""
+        began_with = self._record.approvals or self._configured_approvals
+        if self.provider.approvals == "allow" and self.lacks_walls:
+            return replace(self.provider, approvals=began_with)
+        return self.provider
+
+    @property
+    def _configured_approvals(self) -> Approvals:
+        record, plain = self._record, replace(self.meta, approvals=None)
+        provider = settings.resolve(self._config, plain, record.agent, record.provider)
+        return provider.approvals if provider else "ask"
 
     @property
     def has_other_trust(self) -> bool:
@@ -79,7 +101,9 @@ class RunSettings:
     def is_outdated(self) -> bool:
         """A new process that fails to take up what it was started with is a fault instead."""
         parser = self._parser
-        if self._needs_new_process or self.has_other_trust:
+        if self._needs_new_process or self._has_other_walls or self.has_other_trust:
+            return True
+        if any(inode_of(path) != inode for path, inode in self._record.logins.items()):
             return True
         if not self.differs:
             return False

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import NamedTuple
 
 import trio
@@ -30,7 +31,7 @@ from ..processes.process import end_runs
 from ..wording.text import plural
 from ..workspaces import removal, undo_steps
 from ..workspaces.threads import in_git_thread
-from . import approvals, launch, states
+from . import approvals, confinement, launch, states
 from .reconciler import Reconciler
 from .session_core import Opened, SessionCore
 from .states import End, Phase
@@ -241,9 +242,10 @@ class Session(SessionCore):
             chosen = known or launch.new_agent(self._config, name, provider or name)
             meta = ledger.meta
             await to_thread.run_sync(check, meta, ledger.agent(meta.active_agent), chosen)
+            meta = await to_thread.run_sync(confinement.settled, self._config, meta, chosen)
             if not known:
                 await to_thread.run_sync(ledger.save_agents, [*ledger.agents, chosen])
-            await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, active_agent=name))
+            await to_thread.run_sync(ledger.save_meta, replace(meta, active_agent=name))
 
     async def reset(self) -> None:
         """Every agent forgets the conversation, and the session its grants. The turns stay."""
@@ -274,6 +276,20 @@ class Session(SessionCore):
             )
             await to_thread.run_sync(ledger.announce, "handoff", text)
             return handoff
+
+    async def way_in(self, *, as_agent: bool) -> launch.WayIn:
+        async with self._operation() as (ledger, _):
+            if ledger.meta.worktree:
+                self._worktree.check_present(ledger.meta)
+            find = partial(launch.way_in, self._config, ledger, as_agent=as_agent)
+            return await to_thread.run_sync(find)
+
+    async def renew_walls(self) -> None:
+        """A landing's hooks get the walls that the session's settings give now."""
+        async with self._operation() as (ledger, _):
+            agent = ledger.agent(ledger.meta.active_agent)
+            if self._layout.confined(self.id).exists():
+                await to_thread.run_sync(launch.walls_for, self._config, ledger, agent)
 
     async def check_conversation(self) -> None:
         """Have the CLI open the conversation that is being adopted, so a wrong id fails now."""

@@ -52,6 +52,7 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     handed_off: bool = False
     background: tuple[Work, ...] = ()
     checking: Until | None = None
+    confined: bool | None = None  # It is None while the files are not open.
 
 
 class Opened(NamedTuple):
@@ -121,6 +122,7 @@ class SessionCore:
             handed_off=ledger.meta.handed_to is not None,
             background=reconciler.work,
             checking=reconciler.checker.owed,
+            confined=reconciler.is_confined,
         )
 
     async def current_view(self) -> View:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import UNSET, json
 from msgspec.structs import replace
@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from longwatch.parsers import Choice, Offer
 from longwatch.store.catalog import AgentRecord, Choices, Meta
 
+from ..config.entries import check_entries
 from ..config.keys import Config, Provider
-from ..config.session_settings import SETTINGS, Value
-from ..config.setting_structs import SettingsChange
+from ..config.session_settings import SETTINGS, Value, over
+from ..config.setting_structs import MAX_ENTRIES, SettingsChange
 from ..errors import BadRequestError, CannotStartError, UnsupportedError
 
 MAX_VARIABLES = 100
@@ -33,7 +34,7 @@ def resolve(config: Config, meta: Meta, agent: str, provider_stamp: str) -> Prov
         provider,
         env=provider.env | meta.env,
         env_files={k: source for k, source in provider.env_files.items() if k not in meta.env},
-        **{name: value for name, value in meta.settings_of(agent).items() if name in SETTINGS},
+        **over(provider, meta.settings_of(agent)),
     )
 
 
@@ -70,6 +71,8 @@ def apply(change: SettingsChange, meta: Meta, agent: str) -> Meta:
         if (choices := SETTINGS[name].choices) and value not in (None, *choices):
             known = ", ".join(map(str, choices))
             raise BadRequestError(f"{name} cannot be {value!r}; the choices are {known}")
+        if SETTINGS[name].effect and value is not None:
+            value = _extended(name, before.get(name, ()), value)
         meta = meta.with_settings(
             agent if SETTINGS[name].scope == "agent" else None, **{name: value}
         )
@@ -83,6 +86,17 @@ def apply(change: SettingsChange, meta: Meta, agent: str) -> Meta:
         meta = replace(meta, env={k: value for k, value in merged.items() if value is not None})
         _check_environment(meta.env)
     return meta
+
+
+def _extended(name: str, entries: Value, more: Sequence[str]) -> tuple[str, ...] | None:
+    try:
+        check_entries(SETTINGS[name].metavar, more)
+    except ValueError as error:
+        raise BadRequestError(f"{name}: {error}") from None
+    merged = tuple(dict.fromkeys((*(entries if isinstance(entries, tuple) else ()), *more)))
+    if len(merged) > MAX_ENTRIES:
+        raise BadRequestError(f"{name}: a session can have at most {MAX_ENTRIES} of its own")
+    return merged or None
 
 
 def mode_after_plan(own: Choices, configured: Provider, offer: Offer) -> Value | None:

@@ -35,7 +35,7 @@ def shown_id(ledger: Ledger, approval_id: str) -> str:
     return asked.approval_id if asked else approval_id
 
 
-def prepare(events: list[Positioned], parser: Parser, ledger: Ledger) -> None:
+def prepare(events: list[Positioned], parser: Parser, ledger: Ledger, root: str) -> None:
     """Gives new requests their true diffs, and open ones the ids that they are shown under."""
     shown = open_requests(ledger)
     for index, (position, event) in enumerate(events):
@@ -46,22 +46,22 @@ def prepare(events: list[Positioned], parser: Parser, ledger: Ledger) -> None:
             if isinstance(event, ApprovalRequest):  # It outlasts its turn, and is still on screens.
                 event = replace(event, detail=earlier.text, description=earlier.description)
         elif isinstance(event, ApprovalRequest) and position > ledger.stored_position:
-            event = _with_true_diff(event, parser)
+            event = _with_true_diff(event, parser, root)
         events[index] = position, event
 
 
-def if_changed(asked: TurnEvent, parser: Parser) -> ApprovalRequest | None:
+def if_changed(asked: TurnEvent, parser: Parser, root: str) -> ApprovalRequest | None:
     """The request as it is now, if its files are not those that were shown. It blocks."""
     pending = parser.approvals.get(agents_id(asked.approval_id))
     if not (pending and asked.description):
         return None
-    now = _with_true_diff(pending.event, parser, is_late=True)
+    now = _with_true_diff(pending.event, parser, root, is_late=True)
     if not (description := now.description) or not description.files_digest:
         return None
     if digest := asked.description.files_digest:
         is_same = digest == description.files_digest
     else:  # An earlier release stored it.
-        first = _with_true_diff(pending.event, parser).description
+        first = _with_true_diff(pending.event, parser, root).description
         is_same = bool(first and first.diff == asked.description.diff)
     if is_same:
         return None
@@ -74,8 +74,8 @@ def if_changed(asked: TurnEvent, parser: Parser) -> ApprovalRequest | None:
 
 
 def _with_true_diff(
-    request: ApprovalRequest, parser: Parser, *, is_late: bool = False
+    request: ApprovalRequest, parser: Parser, root: str, *, is_late: bool = False
 ) -> ApprovalRequest:
     edit = parser.file_edit(request.approval_id)
     cwd = parser.options.cwd or ""
-    return true_diffs.complete(request, edit, cwd, is_late=is_late) if edit else request
+    return true_diffs.complete(request, edit, cwd, root=root, is_late=is_late) if edit else request

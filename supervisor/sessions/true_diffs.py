@@ -14,6 +14,8 @@ from longwatch.parsers.descriptions import MAY_REPLACE, NO_FILE, FileEdit, diff_
 from longwatch.parsers.file_changes import Contents, FileChange, UnknownEffectError
 
 from ..config.quantities import Size
+from ..processes.confinement import beneath
+from ..processes.confinement.walls import lies_in
 
 MAX_FILE_BYTES = Size(1024 * 1024)
 MAX_REQUEST_BYTES = Size(16 * 1024 * 1024)
@@ -33,13 +35,14 @@ class _Shown(NamedTuple):
 
 
 def complete(
-    request: ApprovalRequest, edit: FileEdit, cwd: str, *, is_late: bool = False
+    request: ApprovalRequest, edit: FileEdit, cwd: str, *, root: str = "", is_late: bool = False
 ) -> ApprovalRequest:
     """It blocks. Where the result cannot be known, the request says so and shows an excerpt.
 
-    `is_late` says that the files may have changed since the agent asked.
+    `is_late` says that the files may have changed since the agent asked. A confined agent can read
+    its own requests, so with its `root` no file outside that is read.
     """
-    description, files = request.description, _read_all(edit, cwd)
+    description, files = request.description, _read_all(edit, cwd, root)
     assert description
     digest = hashlib.sha256(repr(files).encode()).hexdigest()[:16]
     if description.kind == "plan":  # It changes nothing, and its one file holds the plan.
@@ -105,20 +108,22 @@ def _shown(change: FileChange, files: dict[str, _File], is_late: bool) -> _Shown
     return _Shown(replaced + unified_diff(old_path, new_path, file.text or "", after or ""), risks)
 
 
-def _read_all(edit: FileEdit, cwd: str) -> dict[str, _File]:
+def _read_all(edit: FileEdit, cwd: str, root: str) -> dict[str, _File]:
     files: dict[str, _File] = {}
     room = int(MAX_REQUEST_BYTES)
     for path in (path for change in edit for path in _paths(change)):
-        files[path] = _read(Path(cwd, path), room)
+        files[path] = _read(Path(cwd, path), room, root)
         room -= len(files[path].text or "")
     return files
 
 
-def _read(path: Path, room: int) -> _File:
+def _read(path: Path, room: int, root: str) -> _File:
     try:
         real = os.path.realpath(path)
     except ValueError:
         return _File(str(path), problem="its name is not valid")
+    if root and (not lies_in(real, root) or ".git" in Path(real).parts):
+        return _File(str(path), problem="it is outside the session's own files")
     try:
         status = path.stat()
         version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -129,7 +134,11 @@ def _read(path: Path, room: int) -> _File:
             return _File(real, None, f"it is over {MAX_FILE_BYTES}", version)
         if status.st_size > room:
             return _File(real, None, f"the request's files are over {MAX_REQUEST_BYTES}", version)
-        data = path.read_bytes()
+        if root:
+            with beneath.reading(Path(root), Path(real).relative_to(root)) as file:
+                data = file.read(MAX_FILE_BYTES)
+        else:
+            data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return _File(real)
     except OSError as error:

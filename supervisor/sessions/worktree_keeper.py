@@ -341,7 +341,8 @@ class WorktreeKeeper:
         await self._git(removal.reachable_worktree, meta)
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
         await to_thread.run_sync(self._setup.remove_runs)
-        account = await self._git(worktrees.check_out, worktree)
+        is_guarded = bool(meta.confined and meta.confined.has_run)
+        account = await self._git(worktrees.check_out, worktree, is_guarded)
         if account:
             async with self._writing() as ledger:
                 await to_thread.run_sync(ledger.announce, "worktree", account)

@@ -117,11 +117,15 @@ def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     cost = session.usage and session.usage.cost_usd and f"${session.usage.cost_usd:.2f}"
     facts = [f"**{session.state}**", f"agent `{session.agent}`", f"{session.queued} queued"]
     held = session.held and f"{session.held} held until `!resume`"
-    facts += [fact for fact in (held, usage, cost, session.blocked) if fact]
+    facts += [
+        fact
+        for fact in (session.confined and "confined", held, usage, cost, session.blocked)
+        if fact
+    ]
     settings = session.settings
     chosen = [f"Model {_setting(settings.model)}", f"mode {_setting(settings.permission_mode)}"]
     for name, value in chosen_in(settings).items():
-        if name not in ("model", "permission_mode") and value is not None:
+        if name not in ("model", "permission_mode") and value not in (None, False, ()):
             chosen.append(f"{SETTINGS[name].words} {_setting(shown_value(value))}")
     known = ", ".join(f"`{provider}`" for provider in providers)
     where = f"Session `{session.id}`, in `{session.cwd}`." + f" Providers: {known}." * bool(known)

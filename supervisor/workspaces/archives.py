@@ -31,6 +31,7 @@ from . import (
     tree_merges,
 )
 from .checkouts import named
+from .confined.private_git import PrivateGit
 from .git import PRIVATELY, Git, GitError, shown
 from .trees import changes_between
 from .user_commands import UserCommands
@@ -45,6 +46,7 @@ def has_files(layout: Layout, session_id: str) -> bool:
 def keep(layout: Layout, session_id: str, worktree: Worktree, unrecorded: str) -> None:
     """Move the worktree into the archive, and its ignored files on to the trash."""
     path, place = layout.worktree(session_id), layout.archive(session_id)
+    PrivateGit(layout, session_id).sync()
     branch_history.remember(layout, session_id, worktree)
     if worktree.stage == "checkout":
         take_back(layout, session_id)

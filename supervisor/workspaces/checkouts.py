@@ -202,7 +202,9 @@ def differing_files(git: Git, versions: dict[str, Version]) -> set[str]:
     with private_index(looking) as private:
         set_entries(private, versions.items())
         private.attempt("update-index", "-q", "--refresh")
-        found = set(fields(private.bytes("diff-files", "-z", "--name-only")))
+        found = set(
+            fields(private.bytes("diff-files", "--ignore-submodules=dirty", "-z", "--name-only"))
+        )
     return found | {path for path, version in versions.items() if not version.exists}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ConflictError
+from .confined import hooks as confined_hooks
 from .git import PRIVATELY, Git
 from .user_commands import UserCommands
 
@@ -30,18 +31,28 @@ def pass_hooks(
     those of the user's checkout, since a relative `core.hooksPath` is often not in a worktree.
     """
     hooks = repository.directory / repository.text("rev-parse", "--git-path", "hooks")
-    with _staged(git, parent, tree) as staged:
-        ended = commands.git(
-            staged.with_settings({"core.hooksPath": str(hooks)}),
-            *("commit", "--quiet", "--allow-empty", "--no-gpg-sign"),
-            *("--cleanup=whitespace", "--file=-"),
-            input=message.encode(),
+    words = (
+        "commit",
+        "--quiet",
+        "--allow-empty",
+        "--no-gpg-sign",
+        "--cleanup=whitespace",
+        "--file=-",
+    )
+    if git.guard:
+        ended, made = confined_hooks.commit(
+            commands, git, hooks, parent, tree, *words, input=message.encode()
         )
-        if ended.status:
-            cause = ended.output or "a hook failed, and printed nothing"
-            raise ConflictError(f"git refused the commit, so nothing was landed:\n{cause}")
-        header, _, text = staged.bytes("cat-file", "commit", "HEAD").partition(b"\n\n")
-        return Approved(header.split()[1].decode(), text)
+    else:
+        with _staged(git, parent, tree) as staged:
+            hooked = staged.with_settings({"core.hooksPath": str(hooks)})
+            ended = commands.git(hooked, *words, input=message.encode())
+            made = staged.find("HEAD")
+    if ended.status:
+        cause = ended.output or "a hook failed, and printed nothing"
+        raise ConflictError(f"git refused the commit, so nothing was landed:\n{cause}")
+    header, _, text = git.bytes("cat-file", "commit", made).partition(b"\n\n")
+    return Approved(header.split()[1].decode(), text)
 
 
 def commit(commands: UserCommands, git: Git, tree: str, message: bytes, *parents: str) -> str:

@@ -4,14 +4,17 @@ import contextlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from longwatch.store import Layout
 from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.worktrees.snapshots import read_turn, read_workspace
 
 from ..errors import ConflictError, MissingError
+from ..processes.confinement.walls import Folder
 from ..wording.text import exact_line, plural
 from . import bases, byproducts, objects, snapshots, submodules, worktrees
+from .confined import guard
 from .diffs import Trees, narrow
 from .git import PRIVATELY, Git, GitError, in_a_note, shown
 from .scratch import Scratch, beside
@@ -35,7 +38,7 @@ def of_session(layout: Layout, session_id: str, meta: Meta) -> Iterator[Comparis
     """The files as they are now, against the base. It is safe while a turn runs."""
     path = layout.worktree(session_id)
     if not meta.worktree:
-        with _of_directory(meta.cwd) as comparison:
+        with _of_directory(meta.cwd, _guard_of(layout, session_id, meta)) as comparison:
             yield comparison
     elif meta.worktree.stage == "checkout" or meta.archived or not worktrees.is_ours(path):
         with beside(objects.seeing(Git(meta.worktree.repository), layout, session_id)) as scratch:
@@ -71,12 +74,29 @@ def of_turn(layout: Layout, session_id: str, meta: Meta, number: int) -> Iterato
         yield Comparison(scratch, Trees(turn.before.tree, turn.after.tree), notes)
 
 
+def _guard_of(layout: Layout, session_id: str, meta: Meta) -> Folder | None:
+    """A repository that a confined agent has made could run any code in our git."""
+    if not (meta.confined and meta.confined.has_run):
+        return None
+    place = meta.confined
+    known = os.path.realpath(layout.worktree(place.host)) if place.host else place.checkout
+    top = Git(meta.cwd).attempt("rev-parse", "--show-toplevel").stdout
+    if top and os.fsdecode(top).removesuffix("\n") != known:
+        raise ConflictError(
+            f"the confined agent has made the repository in {shown(meta.cwd)}, so git is not run "
+            f"there with your rights; use `longwatch exec {session_id} -- git diff`"
+        )
+    if top and not guard.is_up(layout, place.host or session_id):
+        guard.put_up(layout, place.host or session_id, Path(known), Git(known))
+    return Folder(layout.confined(place.host or session_id))
+
+
 @contextlib.contextmanager
-def _of_directory(directory: str) -> Iterator[Comparison]:
+def _of_directory(directory: str, guarded: Folder | None) -> Iterator[Comparison]:
     if not os.path.isdir(directory):
         raise ConflictError(f"the session's directory {shown(directory)} does not exist")
     try:
-        git = Git(Git(directory).text("rev-parse", "--show-toplevel"))
+        git = Git(Git(directory).text("rev-parse", "--show-toplevel")).guarded_by(guarded)
     except GitError as error:
         raise ConflictError(f"a diff needs a git repository, but {error}") from None
     inside = Git(directory).text("rev-parse", "--show-prefix")
@@ -85,7 +105,7 @@ def _of_directory(directory: str) -> Iterator[Comparison]:
         comparison = _as_it_is(scratch, git, head or scratch.tree_of([]), inside)
         if inside:
             comparison.trees = narrow(scratch, comparison.trees, [shown(inside.rstrip("/"))])
-        if inside and Git(directory).succeeds("check-ignore", "--quiet", "."):
+        if inside and git.succeeds("check-ignore", "--quiet", "--", f"./{inside}"):
             comparison.notes.append("git ignores this directory, so its new files are not shown")
         comparison.notes.insert(
             0,

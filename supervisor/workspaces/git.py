@@ -10,7 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Self
 
+from longwatch.store.layout import Layout, is_id
+
 from ..errors import ConflictError
+from ..processes.confinement.walls import Folder
 from ..processes.environment import git_environment
 from ..processes.launch import Launch
 from ..wording.text import exact_line
@@ -38,6 +41,18 @@ PRIVATELY = {
 }
 
 
+# These would look into a nested repository, whose config an agent may have written.
+_NESTING = ("status", "diff-files")
+_GUARD = "include.path"
+
+_guarded_layouts: list[Layout] = []
+
+
+def guard_worktrees_of(layout: Layout) -> None:
+    """The daemon says this once. From then on, git in a confined worktree has its guard."""
+    _guarded_layouts[:] = [layout, Layout(layout.root.resolve())]
+
+
 class GitError(ConflictError):
     pass
 
@@ -53,6 +68,25 @@ class Git:
     ) -> None:
         self.directory = Path(directory)
         self.variables, self.settings = {**(variables or {})}, {**(settings or {})}
+        self._is_nested = False
+        for layout in _guarded_layouts:
+            below = str(self.directory).removeprefix(f"{layout.worktrees}/")
+            name, _, inner = below.partition("/")
+            if is_id(name) and (guard := Folder(layout.confined(name)).git_guard).exists():
+                self.settings.setdefault(_GUARD, str(guard))
+                self._is_nested = bool(inner)
+
+    @property
+    def guard(self) -> Folder | None:
+        """That of the confined session whose files these are. See `confined/guard.py`."""
+        path = self.settings.get(_GUARD, os.devnull)
+        return None if path == os.devnull else Folder(os.path.dirname(path))
+
+    def guarded_by(self, folder: Folder | None) -> Self:
+        return self.with_settings({_GUARD: str(folder.git_guard)}) if folder else self
+
+    def unguarded(self) -> Self:
+        return self.with_settings({_GUARD: os.devnull})
 
     @classmethod
     def in_worktree(cls, path: str | Path) -> Self:
@@ -67,7 +101,13 @@ class Git:
 
     def command(self, *arguments: str) -> list[str]:
         settings = (part for pair in self.settings.items() for part in ("-c", "=".join(pair)))
-        return ["git", "-C", str(self.directory), *settings, *arguments]
+        command = ["git", "-C", str(self.directory), *settings, *arguments]
+        stays_out = {"--ignore-submodules=dirty", "--ignore-submodules=all"} & {*arguments}
+        if (guard := self.guard) and (
+            self._is_nested or (arguments[0] in _NESTING and not stays_out)
+        ):
+            return [str(guard.git_runner), *self.unguarded().command(*arguments)]
+        return command
 
     def environment(self) -> dict[str, str]:
         inherited = {k: v for k, v in git_environment().items() if k not in _UNWANTED}

@@ -13,6 +13,7 @@ from ..wording.text import exact_line
 from . import byproducts, conflicts, landable, objects, snapshots
 from .branch_history import BranchHistory
 from .checkouts import filtered_away, named
+from .confined.private_git import PrivateGit
 from .copied_secrets import Secrets
 from .git import Git
 from .landing_terms import Landed, NeedsForceError, Wish
@@ -40,6 +41,10 @@ class Inspection:
         objects.publish(git, layout, session_id, files)
         self._clashes = conflicts.earlier_clashes(git, files, self.known, self._base_name)
         self._byproducts = byproducts.untouched(layout, session_id)
+        self._left_behind = [
+            f"the session's own git has {what}, which would not land; have the agent see to that"
+            for what in PrivateGit(layout, session_id).left_behind()
+        ]
         self.notes = [*filter(None, [byproducts.note_on(self._byproducts)])]
         self.last_undo = read_workspace(layout, session_id).undo
 
@@ -69,7 +74,8 @@ class Inspection:
 
     def allow_nothing(self, tip: str) -> None:
         """That there is nothing to land is no success while work is failed or lies elsewhere."""
-        self._insist([*self._wish.failures, *self._wish.running, *self._history.set_aside(tip)])
+        elsewhere = [*self._history.set_aside(tip), *self._left_behind]
+        self._insist([*self._wish.failures, *self._wish.running, *elsewhere])
 
     def allow(self, tip: str, tree: str, *, keeps_commits: bool, published: str = "") -> None:
         """It comes just before the first effect, so a repeat still learns that it has landed."""
@@ -80,7 +86,7 @@ class Inspection:
         reasons += self._half_undone() + self._secrets.check(git, starts, files.base)
         if marked := conflicts.marked_files(git, files.base, files.tree, conflicts.ANY_MARKER):
             reasons.append(f"there are conflict markers in {named(marked)}")
-        reasons += history.reverted(self._base_name) + history.set_aside(tip)
+        reasons += history.reverted(self._base_name) + history.set_aside(tip) + self._left_behind
         if keeps_commits:
             reasons += history.foreign_commits(self._branch, tip, published)
             reasons += history.committed_byproducts(self._byproducts, tip, published)

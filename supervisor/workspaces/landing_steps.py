@@ -32,6 +32,8 @@ from . import (
     stage,
     tree_merges,
 )
+from .confined import hooks as confined_hooks
+from .confined.private_git import PrivateGit
 from .git import PRIVATELY, Git
 from .inspection import Inspection
 from .landing_terms import Landed as Landed
@@ -175,7 +177,12 @@ class Landing:
         git.bytes("read-tree", "--reset", "-i", intent.commit)
         if submodules:  # One that stayed behind would look like a change of the session's.
             paths = (f":(literal){change.path}" for change in submodules)
-            self._commands.git(git, "submodule", "update", "--checkout", "--", *paths)
+            update = ("submodule", "update", "--checkout", "--", *paths)
+            if git.guard:
+                PrivateGit(*where).sync()
+                confined_hooks.run(self._commands, git, git.guard.read_walls(), *update)
+            else:
+                self._commands.git(git, *update)
         self._write(replace(intent, step="tell"))
 
     def settle(self, intent: Intent) -> Intent | None:

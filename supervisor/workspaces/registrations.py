@@ -81,6 +81,9 @@ def add(commands: UserCommands, worktree: Worktree, path: Path, start: str, *opt
     """Make the worktree, and its branch at `start` if that is missing. Nothing is at the path."""
     repository, branch = Git(worktree.repository), worktree.branch
     disk.make_directory(path.parent)
+    # git would run hooks and filters among the new files, which may be a confined agent's.
+    fills_later = bool(Git(path).guard) and "--no-checkout" not in options
+    options += ("--no-checkout",) * fills_later
 
     def attempt() -> None:
         if not path.exists():
@@ -91,6 +94,11 @@ def add(commands: UserCommands, worktree: Worktree, path: Path, start: str, *opt
             raise GitError(f"git worktree failed in {shown(worktree.repository)}: {ended.output}")
 
     patiently(attempt)
+    if (
+        fills_later
+        and (ended := commands.git(Git.in_worktree(path), "reset", "-q", "--hard")).status
+    ):
+        raise GitError(f"git cannot check out {shown(path)}: {ended.output}")
 
 
 def forget(repository: Git, path: Path) -> None:

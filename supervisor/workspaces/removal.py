@@ -13,7 +13,19 @@ from longwatch.store.worktrees.put_away import FILES, Archive
 from longwatch.store.worktrees.snapshots import Snapshot, read_workspace, saved_in
 
 from ..errors import ConflictError
-from . import archives, inventory, losses, objects, old_refs, packs, registrations, restore, trash
+from . import (
+    archives,
+    folders,
+    inventory,
+    losses,
+    objects,
+    old_refs,
+    packs,
+    registrations,
+    restore,
+    trash,
+)
+from .confined.private_git import PrivateGit
 from .folders import is_missing
 from .git import PRIVATELY, Git, GitError, shown
 from .landing_steps import Landing
@@ -69,7 +81,11 @@ def plan(layout: Layout, session_id: str, force: bool) -> Plan:
     worktree = None
     with contextlib.suppress(StoreError):
         worktree = owned_worktree(layout, session_id, catalog.read_meta(layout, session_id))
-    if not force and (loss := _loss(layout, session_id, worktree)):
+    with contextlib.suppress(GitError, OSError):  # It stays owed, and counts as left behind.
+        (private := PrivateGit(layout, session_id)).sync()
+    if not force and (
+        loss := _loss(layout, session_id, worktree) or " and ".join(private.left_behind())
+    ):
         raise ConflictError(
             f"session {session_id} has {loss}; land its work, or move it to the trash with --force"
         )
@@ -136,6 +152,10 @@ def remove(layout: Layout, session_id: str, planned: Plan) -> str:
     path, worktree = layout.worktree(session_id), planned.worktree
     if not is_missing(undone := saved_in(layout, session_id)):
         trash.add(layout, session_id, undone)
+    private = PrivateGit(layout, session_id)
+    if (private.left_behind() or private.has_news) and private.folder.private_git.exists():
+        trash.add(layout, session_id, private.folder.private_git)
+    folders.delete(private.folder.path)  # Tools leave folders there that cannot be written.
     store, workspace = objects.directory(layout, session_id), read_workspace(layout, session_id)
     had_files = _has_all_files(layout, session_id, worktree)
     if not worktree:

@@ -116,7 +116,9 @@ def already_there(git: Git, tree: str, paths: Collection[str]) -> set[str]:
     with private_index(git, tree) as private:
         private.attempt("update-index", "-q", "--refresh")
         files = {path for path, (mode, _), _ in index_entries(private) if mode != SUBMODULE_MODE}
-        files -= set(fields(private.bytes("diff-files", "-z", "--name-only")))
+        files -= set(
+            fields(private.bytes("diff-files", "--ignore-submodules=dirty", "-z", "--name-only"))
+        )
     return set(map(shown, files)).intersection(paths)
 
 

@@ -29,6 +29,7 @@ from longwatch.store.worktrees.snapshots import (
 from ..config.quantities import Size
 from . import byproducts, diffs, objects
 from .bases import head_and_branch_point
+from .confined.private_git import PrivateGit
 from .git import PRIVATELY, Git, GitError, fields, joined, shown
 from .scratch import beside
 from .tree_splices import Entry, splice
@@ -51,6 +52,7 @@ class _Status(NamedTuple):
 
 def take(layout: Layout, session_id: str, worktree: Worktree) -> Snapshot:
     """The work as it is now, kept in the session's store. The caller holds the session's files."""
+    PrivateGit(layout, session_id).sync()
     seen = _seeing(layout, session_id)
     # This comes first, so a merge that an agent makes meanwhile shows as files that are too new.
     head, base = head_and_branch_point(layout, session_id, worktree)

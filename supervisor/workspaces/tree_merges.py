@@ -53,7 +53,11 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
     base, ours, theirs = git.resolve(*(f"{name}^{{tree}}" for name in (base, ours, theirs)))
     if base == ours or theirs in (base, ours):
         return Merged(theirs if base == ours else ours)
-    with tempfile.TemporaryDirectory(prefix="longwatch-") as scratch:
+    if (
+        place := git.guard.merging if git.guard else None
+    ):  # A confined merge driver can work only there.
+        place.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="longwatch-", dir=place) as scratch:
         (files := Path(scratch, "files")).mkdir()
         variables = {
             "GIT_DIR": str(git.own_directory()),
@@ -63,7 +67,7 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
             f"GITHEAD_{theirs}": their_name + THEIR_SUFFIX,
             "LC_ALL": "C",
         }
-        private = Git(files, git.variables | variables, _SETTINGS)
+        private = Git(files, git.variables | variables, _SETTINGS).guarded_by(git.guard)
         private.bytes("read-tree", ours)
         result = private.attempt("merge-recursive", base, "--", ours, theirs)
         if result.returncode == 0:

@@ -8,6 +8,8 @@ from typing import Self
 from ..config.quantities import Duration
 from ..errors import ConflictError
 from ..processes import short_run, tree
+from ..processes.confinement.bubblewrap import confined
+from ..processes.confinement.walls import Walls
 from ..processes.launch import Launch
 from ..processes.short_run import Ended
 from .git import Git
@@ -40,13 +42,26 @@ class UserCommands:
         return self.run(f"git {arguments[0]}", command, git, input=input, grace=grace)
 
     def run(
-        self, name: str, command: list[str], place: Git, *, input: bytes = b"", grace: float = 0
+        self,
+        name: str,
+        command: list[str],
+        place: Git,
+        *,
+        input: bytes = b"",
+        grace: float = 0,
+        walls: Walls | None = None,
     ) -> Ended:
         """If the daemon leaves, the command still gets `grace` seconds to finish."""
         launch = Launch(command, place.environment(), place.directory, self._mark)
-        ended = short_run.run(
-            launch, input, time_limit=TIME_LIMIT, check=self._check, grace=grace, spares_strays=True
-        )
+        with confined(launch, walls) as launch:
+            ended = short_run.run(
+                launch,
+                input,
+                time_limit=TIME_LIMIT,
+                check=self._check,
+                grace=grace,
+                spares_strays=True,
+            )
         if ended.excess:
             raise ConflictError(
                 f"{name} was ended, since it {ended.excess}\n{ended.output}".strip()

@@ -21,6 +21,7 @@ from . import (
     restore,
     tree_merges,
 )
+from .confined import guard
 from .folders import is_missing as is_missing
 from .git import Git, GitError, shown
 from .user_commands import UserCommands
@@ -63,12 +64,15 @@ def check_branch_is_free(layout: Layout, session_id: str, worktree: Worktree) ->
             raise ConflictError(f"{path} is left from an earlier session; {advice}")
 
 
-def check_out(layout: Layout, session_id: str, worktree: Worktree) -> str:
+def check_out(layout: Layout, session_id: str, worktree: Worktree, is_guarded: bool) -> str:
     """Make the directory, from the archive or else from the files that were last recorded.
 
     Whatever is there goes to the trash. If the branch has moved since, the two are merged.
     It returns what to say of that in the conversation, which is nothing after a first checkout.
+    With `is_guarded`, the files may be a confined agent's.
     """
+    if is_guarded:
+        guard.put_up(layout, session_id, layout.worktree(session_id), Git(worktree.repository))
     commands = UserCommands.of_directory(layout.worktree(session_id))
     # An earlier daemon's git may be at work still, and would delete the directory when it failed.
     commands.end_leftovers()

@@ -1,4 +1,7 @@
+import functools
 import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -13,3 +16,14 @@ def chiefly(cli):
     """For a slow test that is not about the CLI. The other one is left to `make torture`."""
     other = pytest.param("codex" if cli == "claude" else "claude", marks=pytest.mark.torture)
     return pytest.mark.parametrize("cli", [cli, other])
+
+
+@functools.cache
+def has_bubblewrap():
+    program = shutil.which("bwrap", path=os.defpath)
+    trial = [program, "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    return bool(program) and subprocess.run(trial, capture_output=True).returncode == 0
+
+
+def need_bubblewrap():
+    need(has_bubblewrap(), "bubblewrap, and leave to make namespaces")

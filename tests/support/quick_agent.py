@@ -231,7 +231,8 @@ def main():
         emit(
             type="system", subtype="init", session_id=SESSION, claude_code_version=VERSION, **facts
         )
-        with open(os.environ["QUICK_LOG"], "a") as log:
+        # A confined one may have no way to the log.
+        with contextlib.suppress(OSError), open(os.environ["QUICK_LOG"], "a") as log:
             log.write(json.dumps([os.environ["LONGWATCH_SESSION"], prompt[:200]]) + "\n")
         said = []
         blocks = [] if isinstance(content, str) else content[:-1]

@@ -35,6 +35,7 @@ NEWER_LONGWATCH = (
 FINAL = ("answered", "failed", "cancelled", "interrupted")
 TOOLS = ("sh", "bash", "cat", "sleep", "touch", "env", "setsid", "git", "seq", "ls", "nohup", "id")
 TOOLS += ("rm", "mv", "cp", "ln", "mkdir", "chmod", "sed", "date", "basename", "dirname", "uname")
+TOOLS += ("bwrap",)
 
 
 def package_file(package, path):
@@ -104,8 +105,9 @@ def merge(into, changes):
 
 
 class Site:
-    def __init__(self, model_url, starts_cold=False):
-        self.starts_cold = starts_cold
+    def __init__(self, model_url, starts_cold=False, confines=False):
+        """Most tests are not about confinement, and must pass where there is no bubblewrap."""
+        self.starts_cold, self.confines = starts_cold, confines
         self.root = Path(tempfile.mkdtemp(prefix="lw")).resolve()  # short, for the socket's sake
         self.home, self.work, self.bin = (self.root / name for name in ("home", "work", "bin"))
         self.model_url = model_url
@@ -147,6 +149,8 @@ class Site:
 
     def configure(self, **changes):
         merge(self.settings, changes)
+        for provider in () if self.confines else self.settings["providers"].values():
+            provider.setdefault("confine", False)
         self.config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in self.settings.items()))
         self.state = Path(self.settings["state_dir"])
         self.http = httpx2.Client(

@@ -59,7 +59,6 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
     with quick_imports():
         from ...daemon import lifecycle
     from ...daemon.lock import INHERITED, DaemonRunningError
-    from ...processes.environment import pass_to_git
 
     config = client.load_config()
     if check:
@@ -70,7 +69,6 @@ def serve(client: Client, check: bool, log_file: str | None) -> None:
             if not client.is_running():
                 raise client.not_running()
             raise DaemonRunningError(f"another daemon is already running on {config.state_dir}")
-        pass_to_git(config.pass_env)
         lifecycle.serve(config, log_file)
     except DaemonRunningError as error:
         click.ClickException(str(error)).show()

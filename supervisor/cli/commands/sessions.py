@@ -150,7 +150,9 @@ def handoff(client: Client, session: str) -> None:
             f"not supported: {snapshot['provider'].partition('/')[2]} cannot hand off a "
             f"conversation to a screen of its own; use `longwatch chat {session}`"
         )
-    variables = _own_variables(client, session)
+    from ..entering import own_variables
+
+    variables = own_variables(client, session)
     # This process becomes the CLI, so the daemon can tell from our pid when that has ended.
     plan = client.post(session_path(session, "handoff"), pid=os.getpid())
     try:
@@ -158,17 +160,6 @@ def handoff(client: Client, session: str) -> None:
         os.execve(plan["argv"][0], plan["argv"], os.environ | plan["env"] | variables)
     except OSError as error:
         raise LongwatchError(f"cannot run {plan['argv'][0]}: {error.strerror}") from None
-
-
-def _own_variables(client: Client, session: str) -> dict[str, str]:
-    """The API never gives their values, so they are read from the session's files."""
-    from longwatch.store import Layout, catalog
-    from longwatch.store.errors import StoreError
-
-    try:
-        return catalog.read_meta(Layout(client.config_file.state_dir), session).env
-    except StoreError as error:
-        raise LongwatchError(str(error)) from None
 
 
 @client_command()

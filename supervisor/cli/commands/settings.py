@@ -63,7 +63,8 @@ def set_(
 ) -> None:
     """Change a session's settings, or with no flags print them.
 
-    A change holds from the next turn, and keeps the conversation.
+    A change keeps the conversation. Approvals and their rules hold at once, and the rest from the
+    next turn. A list is added to.
     """
     wanted = _with_removals(wanted, unset, unset_env)
     setting_options.ensure_daemon_for(client, wanted)
@@ -80,7 +81,10 @@ def set_(
         return
     facts = {"agent": snapshot["agent"], "cwd": snapshot["cwd"]}
     for name, value in (facts | summary_text.described_settings(snapshot["settings"])).items():
-        unset_text = "(none)" if name == "env" else "(the agent's default)"
+        setting = SETTINGS.get(name.replace(" ", "_"))
+        unset_text = "(the agent's default)" if setting and setting.offered_as else "(none)"
+        if name == "confine":
+            unset_text = f"({'on' if snapshot['confined'] else 'off'}, by default)"
         say(f"{name + ':':17}{value or unset_text}")
 
 

@@ -56,6 +56,7 @@ def show(
         summary_text.state_text(snapshot),
         f"last turn {snapshot['last_status']}" if summary_text.has_failed(snapshot) else "",
         snapshot["provider"],
+        "confined" if snapshot["confined"] else "not confined",
         snapshot["project"],
         snapshot["cwd"],
         (parent := snapshot["parent"]) and f"started by {parent}",
@@ -67,7 +68,9 @@ def show(
         _print_dim(worktree)
     if "settings" in snapshot:
         described = summary_text.described_settings(snapshot["settings"]).items()
-        _print_dim(" · ".join(f"{name}: {value}" for name, value in described if value))
+        _print_dim(
+            " · ".join(f"{name}: {value}" for name, value in described if value not in ("", "off"))
+        )
     if work := summary_text.background(snapshot):
         _print_dim(f"background work: {work}")
     if problem := summary_text.problem(snapshot):

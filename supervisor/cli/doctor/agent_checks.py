@@ -17,9 +17,11 @@ from msgspec.structs import replace
 from longwatch.parsers import PARSERS, Offer
 from longwatch.parsers.offers import is_older
 
-from ...config.keys import Config, Provider
+from ...config.keys import Config, Project, Provider
 from ...config.loader import known_programs
 from ...config.secrets import CREDENTIAL
+from ...errors import CannotConfineError
+from ...processes.confinement import trial
 from ...sessions.survey import survey, version_in
 from ...wording.findings import Check
 
@@ -48,6 +50,21 @@ def examine(config: Config, environment: Mapping[str, str], *, are_listed: bool)
             detail = f"{found} is installed, but the config's providers leave it out"
             remedy = f"add `[providers.{name}]` to the config, and run `longwatch restart`"
             yield Check(f"provider {name}", "warning", detail, remedy)
+
+
+def confinement(config: Config, environment: Mapping[str, str]) -> Check:
+    """It is a failure only if the config has sessions that would be refused."""
+    try:
+        with _as_our_environment(environment):
+            trial.check()
+    except CannotConfineError as error:
+        holders: list[Provider | Project] = [*config.providers.values(), *config.projects.values()]
+        is_needed = any(
+            h.confine or (h.approvals == "allow" and h.confine is None) for h in holders
+        )
+        detail = f"an unattended session would be refused: {error.cause}"
+        return Check("confinement", "failed" if is_needed else "warning", detail, error.remedy)
+    return Check("confinement", "ok", "a command ran inside bubblewrap")
 
 
 def _provider(

@@ -63,6 +63,7 @@ def examine(client: Client) -> Iterator[Check]:
     for provider in config.providers.values():
         for source in provider.env_files.values():
             yield from secret_files.examine("secret", source, read_secret)
+    yield agent_checks.confinement(config, environment)
     yield from _projects(config, environment)
     yield from stored_schedules.examine(config)
     health = {part["name"]: part for part in status["health"]} if status else {}

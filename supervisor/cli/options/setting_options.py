@@ -41,9 +41,24 @@ def _variables(ctx: click.Context, _: click.Parameter, given: Sequence[str]) -> 
     return variables
 
 
+def _whole_paths(_: click.Context, __: click.Parameter, given: Sequence[str]) -> list[str]:
+    """A `~` is left for the session's own host."""
+    return [path if path.startswith("~") else os.path.abspath(path) for path in given]
+
+
 def _option(setting: Setting) -> Decorator:
     flag = setting.name.replace("_", "-")
-    if setting.kind is bool:
+    if setting.effect:
+        names = dict.fromkeys((f"--{setting.entry}", f"--{flag}"))
+        return click.option(
+            *names,
+            setting.name,
+            metavar=setting.metavar,
+            multiple=True,
+            callback=_whole_paths if setting.metavar == "PATH" else None,
+            help=f"{setting.help} May be repeated.",
+        )
+    if setting.is_switch:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=setting.help)
     if setting.choices:
         return click.option(f"--{flag}", type=click.Choice(setting.choices), help=setting.help)
@@ -76,14 +91,31 @@ def ensure_daemon_for(client: Client, wanted: Json) -> Json:
     return ensure_daemon(client, withheld=wanted.get("env") or ())
 
 
+def _from_when(wanted: Json, after: Json, cwd: str | None) -> str:
+    if after["state"] not in ("running", "waiting"):
+        return " from its next turn"
+    settings = after["settings"]
+    if (
+        settings["approvals"] == "allow"
+        and settings["confine"] is not False
+        and not after["confined"]
+    ):
+        return (
+            " from its next turn; the running one is not confined, and so goes on as it began "
+            "unless you add --no-confine"
+        )
+    if not cwd and all(name in SETTINGS and SETTINGS[name].decides for name in wanted):
+        return ", in its running turn too"
+    return " from its next turn; the running one keeps what it has, but for its approvals"
+
+
 def change(client: Client, before: Json, wanted: Json, cwd: str | None = None) -> Json:
     """The session as it is afterwards. `before` is its snapshot."""
     after = client.patient().patch(session_path(before["id"]), settings=wanted, cwd=cwd)
     # The snapshot has no values of variables, so any that is given may be new.
     is_changed = "env" in wanted or any(after[key] != before[key] for key in ("settings", "cwd"))
     if is_changed:
-        running = "; the running one keeps what it has" * (after["state"] in ("running", "waiting"))
-        note(f"session {after['id']} is changed from its next turn{running}")
+        note(f"session {after['id']} is changed{_from_when(wanted, after, cwd)}")
     if is_changed and (work := summary_text.background(after)):
         note(f"warning: if the agent must be restarted for that, its background work ends: {work}")
     return after

@@ -20,7 +20,7 @@ HEADING = (
 OCCASIONAL = ("PROBLEM", "BACKGROUND", "CHECK", "PARENT")  # A pipe gets those that have a value.
 OF_WORKTREES = ("BRANCH", "CHANGES")  # So does it with these, and so does a terminal.
 # On a narrow terminal, they go in this order.
-DISPENSABLE = ("CPU", "MEMORY", "USAGE", "AGENT", "PARENT")
+DISPENSABLE = ("CPU", "MEMORY", "USAGE", "AGENT", "PARENT", "CONFINED")
 SHORTEST_TITLE = 20
 SHORTEST_TITLE_BESIDE_A_BRANCH = 12
 LONGEST_DIRECTORY = 24  # This holds on a terminal only.
@@ -118,7 +118,7 @@ def print_sessions(sessions: list[Json]) -> None:
             below.append([(row["PROBLEM"], "33"), *work])
         columns = _make_fit(rows, room)
     else:
-        extra = (*OCCASIONAL, *OF_WORKTREES)
+        extra = (*OCCASIONAL, *OF_WORKTREES, "CONFINED")
         columns += [name for name in extra if any(row[name] for row in rows)]
     print_table(columns, [[row[name] for name in columns] for row in rows], below)
 
@@ -145,7 +145,8 @@ def _cells(session: Json) -> dict[str, str]:
         session["branch"],
         changes_text(session["changes"]),
     )
-    return dict(zip((*HEADING, *OCCASIONAL, *OF_WORKTREES), (*cells, *remarks), strict=True))
+    row = dict(zip((*HEADING, *OCCASIONAL, *OF_WORKTREES), (*cells, *remarks), strict=True))
+    return row | {"CONFINED": "yes" * session["confined"]}
 
 
 def _shortened(directory: str) -> str:
@@ -159,7 +160,7 @@ def _shortened(directory: str) -> str:
 def _make_fit(rows: list[dict[str, str]], room: int) -> list[str]:
     """The columns to show. With no room for both, a branch takes the place of its repository."""
     split = HEADING.index("WHERE") + 1
-    every = (*HEADING[:split], *OF_WORKTREES, *HEADING[split:-1], "PARENT")
+    every = (*HEADING[:split], *OF_WORKTREES, *HEADING[split:-1], "PARENT", "CONFINED")
     columns = [name for name in every if any(row[name] for row in rows)]
 
     def room_for_title() -> int:

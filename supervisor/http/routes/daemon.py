@@ -78,5 +78,5 @@ async def list_settings(api: Api) -> schemas.SettingList:
     """The settings that a session can choose, each with its help and its choices."""
     rows = SETTINGS.values()
     return schemas.SettingList(
-        [schemas.SettingView(s.name, s.help, s.choices, s.offered_as) for s in rows]
+        [schemas.SettingView(s.name, s.help, s.choices, s.offered_as, bool(s.effect)) for s in rows]
     )

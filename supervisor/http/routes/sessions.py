@@ -49,7 +49,7 @@ async def wait(api: Api, asker: Asker, body: schemas.WaitRequest) -> schemas.Wai
 async def change_session(
     api: Api, asker: Asker, id: str, body: schemas.SessionChange
 ) -> schemas.SessionView:
-    """Set the title, the directory or the settings. They hold from the next turn."""
+    """Set the title, the directory or the settings. Approvals and their rules hold at once."""
     return await api.service.sessions.change(id, body, asker)
 
 
@@ -83,6 +83,18 @@ async def reset(api: Api, id: str) -> schemas.SessionView:
 async def hand_off(api: Api, id: str, body: schemas.HandoffRequest) -> schemas.Handoff:
     """End our agent, and hold the queue while process `pid` lives. Only on the unix socket."""
     return await api.service.sessions.hand_off(id, body)
+
+
+@route("POST", SESSION + "/exec")
+async def way_in(api: Api, id: str, body: schemas.EntryRequest) -> schemas.WayIn:
+    """Get the session ready for `longwatch exec`. Only on the unix socket."""
+    return await api.service.sessions.way_in(id, body)
+
+
+@route("POST", SESSION + "/ports")
+async def open_port(api: Api, id: str, body: schemas.PortRequest) -> schemas.Link:
+    """A URL on the session's host that leads to this port of the session's own loopback."""
+    return await api.service.sessions.open_port(id, body.port)
 
 
 @route("POST", SESSION + "/fork", 201)

@@ -10,7 +10,7 @@ standard library until `judge` is called.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .patterns import Ruling, check_pattern, suggest
+from ...config.command_patterns import Ruling, check_pattern, suggest
 
 if TYPE_CHECKING:
     from longwatch.parsers.descriptions import Description
@@ -26,7 +26,7 @@ def judge(
     deny_commands: Sequence[str],
     allow_edits: bool,
     protected: Sequence[str],
-    tool_name: str = "",
+    is_bash: bool = True,
 ) -> Ruling | None:
     """None if no rule decides. It blocks.
 
@@ -36,7 +36,7 @@ def judge(
     from . import requests
 
     if description.kind == "run":
-        return requests.judge_command(description, tool_name, cwd, allow_commands, deny_commands)
+        return requests.judge_command(description, is_bash, cwd, allow_commands, deny_commands)
     if description.kind == "edit" and allow_edits:
         return requests.judge_edit(description, cwd, protected)
     return None

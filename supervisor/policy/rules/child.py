@@ -10,8 +10,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from . import patterns, shell
-from .patterns import Ruling, Word
+from ...config import command_patterns as patterns
+from ...config.command_patterns import Ruling, Word
+from . import shell
 
 
 def judge_script(

@@ -13,10 +13,10 @@ import structlog
 
 from longwatch.parsers.descriptions import NO_FILE, Description
 
+from ...config.command_patterns import Ruling
 from ...config.quantities import Duration
 from ...processes import short_run
 from ...processes.launch import Launch
-from .patterns import Ruling
 
 log = structlog.get_logger()
 
@@ -53,12 +53,12 @@ _DIFF_HEADER = re.compile(r"^--- (.*)\n\+\+\+ (.*)$", re.MULTILINE)
 
 
 def judge_command(
-    description: Description, tool_name: str, cwd: str, allow: Sequence[str], deny: Sequence[str]
+    description: Description, is_bash: bool, cwd: str, allow: Sequence[str], deny: Sequence[str]
 ) -> Ruling | None:
     if not (allow or deny) or len(description.subject) > MAX_COMMAND_CHARS:
         return None
     directory = _directory_if_plain(description, cwd)
-    if not directory or tool_name == "PowerShell":
+    if not directory or not is_bash:
         allow = ()
     if not (allow or deny):
         return None

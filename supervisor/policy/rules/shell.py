@@ -15,7 +15,7 @@ from itertools import pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from .patterns import SHELLS, WRAPPERS, Word, script_of
+from ...config.command_patterns import SHELLS, WRAPPERS, Word, script_of
 
 MAX_NESTED_SHELLS = 5
 

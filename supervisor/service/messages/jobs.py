@@ -85,7 +85,7 @@ class Jobs:
             else:
                 request = new_session(job)
                 meta, agent, project, _ = await creation.check(registry, request, asker)
-                job = await self._with_base(job, project, meta.cwd)
+                job = await self._with_base(job, project, meta.cwd, restraint)
                 job = job if job.project else replace(job, cwd=meta.cwd)
             await configuration.check_message_to(registry, meta, agent, new_message(job), asker)
         return job
@@ -99,17 +99,17 @@ class Jobs:
             meta, _, project, _ = await creation.check(self._registry, place, Asker())
             if (job.base or project.base or "HEAD") == "HEAD":
                 if not await creation.plan_worktree(
-                    self._layout, new_id(), new_session(job), project, meta.cwd
+                    self._layout, new_id(), new_session(job), project, meta.cwd, Restraint()
                 ):
                     return job
                 base = await in_git_thread(meta.cwd, reflog.checked_out_at, meta.cwd, added_at)
                 job = replace(job, base=base)
-            return await self._with_base(job, project, meta.cwd)
+            return await self._with_base(job, project, meta.cwd, Restraint())
 
-    async def _with_base(self, job: Job, project: Project, cwd: str) -> Job:
+    async def _with_base(self, job: Job, project: Project, cwd: str, restraint: Restraint) -> Job:
         """The base gets a name that means the same whatever is checked out later."""
         planned = await creation.plan_worktree(
-            self._layout, new_id(), new_session(job), project, cwd
+            self._layout, new_id(), new_session(job), project, cwd, restraint
         )
         if not planned:
             return job

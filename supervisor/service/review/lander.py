@@ -76,6 +76,7 @@ class Lander:
             for session_id in filter(None, (session.id, host_id)):
                 await guests.refuse_if_any_is_busy(self._registry, session_id)
                 running += await guests.background(self._registry, session_id)
+            await session.renew_walls()
             config = self._registry.config
             wish = await to_thread.run_sync(land_wishes.wish, config, session.id, request)
             wish = wish._replace(running=running, host=host_id)

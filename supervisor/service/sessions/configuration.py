@@ -14,7 +14,7 @@ from ...errors import BadRequestError, ConflictError, UnsupportedError
 from ...policy.callers import Asker
 from ...policy.standing import ASKING, Restraint
 from ...processes.activation import venv_named_in
-from ...sessions import launch, own_commands, settings
+from ...sessions import confinement, launch, own_commands, settings
 from ...sessions.registry import Registry
 from ...sessions.session import AgentCheck, Session
 from .. import schemas
@@ -27,7 +27,12 @@ async def check_offered(
 ) -> None:
     if change.choices or change.takes_back_a_choice:
         provider = settings.require(registry.config, meta, agent)
-        await registry.offers.check(agent.provider_name, provider, cwd, change)
+        await registry.offers.check(agent.provider_name, provider, _survey_place(meta, cwd), change)
+
+
+def _survey_place(meta: Meta, cwd: str) -> str:
+    """A survey is not confined, so it keeps out of what a confined agent has written."""
+    return "" if meta.confined and meta.confined.has_run else cwd
 
 
 async def change_session(
@@ -55,11 +60,14 @@ async def change_session(
         if cwd and cwd != before.cwd:
             # The grants were given for the old directory.
             after = replace(after, cwd=cwd, grants=(), moved_agents=tuple(a.name for a in agents))
+            after = confinement.moved(registry.config, after)
         for each in agents if restraint.who else ():  # Approvals hold for them all.
             restraint.check_change(
                 standing(registry, before, each), standing(registry, after, each)
             )
-        return after
+        if request.cwd is UNSET and change == SettingsChange():
+            return after
+        return confinement.settled(registry.config, after, agent)
 
     await check_offered(
         registry, settings.apply(change, meta, agent.name), agent, change, cwd or meta.cwd
@@ -85,6 +93,7 @@ async def check_message_to(
     registry: Registry, meta: Meta, agent: AgentRecord, request: schemas.NewMessage, asker: Asker
 ) -> None:
     """Refuse now what could only fail when its turn comes."""
+    await to_thread.run_sync(confinement.settled, registry.config, meta, agent)
     if request.mode == "steer" and not own_commands.must_queue(request.text):
         known = await to_thread.run_sync(registry.offers.of, registry.config, meta, agent)
         if not known.offer.capabilities.steers:
@@ -112,16 +121,16 @@ async def _check_command(
     registry: Registry, command: Command, meta: Meta, agent: AgentRecord, asker: Asker
 ) -> None:
     config, offers, name = registry.config, registry.offers, agent.provider_name
-    provider = settings.require(config, meta, agent)
+    provider, cwd = settings.require(config, meta, agent), _survey_place(meta, meta.cwd)
     known = await to_thread.run_sync(offers.known, name, provider)
     if command == Command("model"):
-        known = await offers.get(name, provider, cwd=meta.cwd)
+        known = await offers.get(name, provider, cwd=cwd)
     elif command.name == "model":
-        await offers.check(name, provider, meta.cwd, own_commands.model_change(command.argument))
+        await offers.check(name, provider, cwd, own_commands.model_change(command.argument))
     elif command == own_commands.LEAVE_PLAN or (
         command.name == "plan" and not known.offer.lists_every_mode
     ):
-        known = await offers.get(name, provider, cwd=meta.cwd, suffices=lambda o: o.plan_mode)
+        known = await offers.get(name, provider, cwd=cwd, suffices=lambda o: o.plan_mode)
     after = own_commands.carry_out(command, config, meta, agent, known).meta
     if command == own_commands.LEAVE_PLAN:
         restraint = await restraint_on(registry, asker)

@@ -1,26 +1,32 @@
 """Checks a request for a new session, and makes it."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Layout, catalog, history
-from longwatch.store.catalog import AgentRecord, Meta, Worktree
+from longwatch.store.catalog import AgentRecord, Confined, Meta, Worktree
 from longwatch.store.inbox.inbox_log import Inbox
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.repairs import log_repair
 
 from ...config.keys import Project
+from ...config.session_settings import SETTINGS
+from ...config.setting_structs import SettingsChange
 from ...errors import BadRequestError, ConflictError, LongwatchError
 from ...policy.callers import Asker
 from ...policy.standing import Restraint, Standing
-from ...sessions import launch, settings
+from ...sessions import confinement, launch, settings
 from ...sessions.registry import Registry
 from ...workspaces import worktrees
+from ...workspaces.confined.private_git import PrivateGit
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..restraints import restraint_on, standing
@@ -40,9 +46,10 @@ async def create(
     meta, agent, project, restraint = await check(registry, request, asker, usual)
     meta = await with_parent(layout, meta, restraint)
     worktree = None
-    if planned := await plan_worktree(layout, session_id, request, project, meta.cwd):
+    if planned := await plan_worktree(layout, session_id, request, project, meta.cwd, restraint):
         worktree, cwd = planned
-        meta = replace(meta, cwd=cwd, worktree=worktree)
+        confined = meta.confined and Confined(has_run=meta.confined.has_run)
+        meta = replace(meta, cwd=cwd, worktree=worktree, confined=confined)
     if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
         raise ConflictError(f"that conversation already belongs to session {owner}")
 
@@ -94,13 +101,43 @@ async def check(
         if has_worktree and request.base and project.setup:
             restraint.check_setup()
         restraint.check_directory(cwd, [parent.cwd, *(origin if has_worktree else ())])
+        if restraint.is_confined and agent.cli_session_id:
+            restraint.forbid("adopt a conversation, since it is confined")
+        meta = await to_thread.run_sync(_inheriting, registry, restraint, parent, meta, agent)
     if meta.env:  # This comes first, since the CLI may be started with them to check the rest.
         restraint.check_variables()
     if (change := request.settings).choices:
         await check_offered(registry, meta, agent, change, cwd)
     limit = partial(_standing_of, registry, usual) if usual else None
     await check_standing(registry, restraint, meta, agent, limit)
-    return meta, agent, project, restraint
+    settle = partial(confinement.settled, has_worktree=_wants_worktree(request, project))
+    return await to_thread.run_sync(settle, registry.config, meta, agent), agent, project, restraint
+
+
+def _inheriting(
+    registry: Registry, restraint: Restraint, parent: Meta, meta: Meta, agent: AgentRecord
+) -> Meta:
+    """A child has its parent's walls and its denials. It blocks."""
+    own = next(iter(restraint.own), None)
+    names = [
+        k
+        for k, s in SETTINGS.items()
+        if s.effect == "denies" or (s.matters == "confined" and restraint.is_confined)
+    ]
+    lists: dict[str, Any] = {
+        name: own.ranked[name] for name in names if own and own.ranked.get(name)
+    }
+    meta = settings.apply(SettingsChange(**lists), meta, agent.name)
+    if not restraint.is_confined:
+        return meta
+    if not parent.confined:
+        restraint.forbid("start a session while its own confinement is being changed")
+    assert parent.confined
+    # The parent can turn any path below its own into a link, so the child's is not looked at.
+    place = replace(parent.confined, has_run=True)
+    place = replace(place, host=restraint.session) if parent.worktree else place
+    meta = meta if "confine" in meta.settings else meta.with_settings(None, confine=True)
+    return replace(meta, confined=place)
 
 
 async def check_standing(
@@ -127,7 +164,12 @@ def _standing_of(registry: Registry, request: schemas.NewSession) -> Standing:
 
 
 async def plan_worktree(
-    layout: Layout, session_id: str, request: schemas.NewSession, project: Project, cwd: str
+    layout: Layout,
+    session_id: str,
+    request: schemas.NewSession,
+    project: Project,
+    cwd: str,
+    restraint: Restraint,
 ) -> tuple[Worktree, str] | None:
     """Its worktree and its directory there, if it is to have one. Naming a base asks for one."""
     if request.worktree is False and request.base:
@@ -135,7 +177,24 @@ async def plan_worktree(
     if not _wants_worktree(request, project):
         return None
     base = request.base or project.base
-    return await in_git_thread(session_id, worktrees.plan, layout, session_id, cwd, base)
+    if not (restraint.is_confined and restraint.session):
+        return await in_git_thread(session_id, worktrees.plan, layout, session_id, cwd, base)
+    return await in_git_thread(session_id, _plan_beside, layout, session_id, cwd, base, restraint)
+
+
+def _plan_beside(
+    layout: Layout, session_id: str, cwd: str, base: str, restraint: Restraint
+) -> tuple[Worktree, str]:
+    """Of the confined parent's own repository, since one that it has made could run any code."""
+    parent = catalog.read_meta(layout, restraint.session)
+    place = confinement.place_of(layout, restraint.session, parent)
+    tops = (place.checkout, parent.worktree.repository if parent.worktree else "")
+    top = next((top for top in tops if top and Path(cwd).resolve().is_relative_to(top)), "")
+    if not top:
+        raise BadRequestError("a worktree needs a git repository, and the session began in none")
+    PrivateGit(layout, place.host or restraint.session).sync()
+    worktree, directory = worktrees.plan(layout, session_id, top, base)
+    return worktree, os.path.normpath(directory / Path(cwd).resolve().relative_to(top))
 
 
 def _wants_worktree(request: schemas.NewSession, project: Project) -> bool:

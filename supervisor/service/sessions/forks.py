@@ -21,7 +21,7 @@ from longwatch.store.worktrees.snapshots import Snapshot
 from ...config.keys import Config
 from ...errors import BadRequestError, ConflictError, LongwatchError
 from ...policy.callers import OWNER, Asker
-from ...sessions import launch, settings
+from ...sessions import confinement, launch, settings
 from ...sessions.registry import Registry
 from ...sessions.session import MAX_AGENTS_PER_SESSION, Session
 from ...wording.text import plural
@@ -97,6 +97,7 @@ class Forks:
             env=before.env,
             settings=before.settings,
             settings_by_agent=before.settings_by_agent,
+            confined=before.confined,
         )
         meta = settings.apply(change, meta, agent.name)
         restraint = await restraint_on(registry, asker)
@@ -108,6 +109,8 @@ class Forks:
         await check_offered(registry, meta, agent, change, before.cwd)
         limit = None if restraint.own else partial(standing, registry, before, old)
         await creation.check_standing(registry, restraint, meta, agent, limit)
+        settle = partial(confinement.settled, has_worktree=bool(before.worktree))
+        meta = await to_thread.run_sync(settle, registry.config, meta, agent)
         meta = await creation.with_parent(self._layout, meta, restraint)
         return meta, agents if agent in agents else [*agents, agent]
 

@@ -11,10 +11,12 @@ from longwatch.store.errors import NotFoundError
 from longwatch.store.records import as_moment
 
 from ...config.locations import read_config_file
-from ...errors import BadRequestError, ConfigError, MissingError
+from ...errors import BadRequestError, ConfigError, ConflictError, MissingError
 from ...policy.callers import OWNER, Asker
 from ...policy.standing import Standing
 from ...processes import tree
+from ...processes.confinement import network
+from ...processes.confinement.walls import Folder
 from ...sessions.registry import Registry
 from ...sessions.session import Contents
 from ...workspaces import undo_steps
@@ -189,6 +191,23 @@ class Sessions:
             undo = await session.undo(wish, dry_run=dry_run)
         summary = undo_steps.summary(undo, dry_run=dry_run)
         return schemas.Undone(summary, undo.changes, undo.kept, undo.replaced.tree)
+
+    async def way_in(self, session_id: str, request: schemas.EntryRequest) -> schemas.WayIn:
+        with using(self._registry, session_id) as session:
+            return await session.way_in(as_agent=request.as_agent)
+
+    async def open_port(self, session_id: str, port: int) -> schemas.Link:
+        confined = (await self.get_summary(session_id)).confined
+        if url := await in_thread(
+            network.open_port, Folder(self._layout.confined(session_id)), port
+        ):
+            return schemas.Link(url)
+        if confined:
+            raise ConflictError(
+                f"nothing runs in session {session_id}; have its agent start the server, or use "
+                f"`longwatch exec {session_id} -- COMMAND`"
+            )
+        return schemas.Link(f"http://localhost:{port}/")
 
     async def hand_off(self, session_id: str, request: schemas.HandoffRequest) -> schemas.Handoff:
         with using(self._registry, session_id) as session:

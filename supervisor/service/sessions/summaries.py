@@ -55,7 +55,7 @@ def stored_summary(
         meta = catalog.read_meta(layout, session_id)
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
         summary.parent, summary.forked_from = meta.parent, meta.forked_from
-        summary.archived = meta.archived
+        summary.archived, summary.confined = meta.archived, bool(meta.confined)
         if wanted.project not in (None, meta.project) or not _is_shown(summary, wanted):
             return None
         if wanted.folder not in (None, meta.worktree.repository if meta.worktree else meta.cwd):
@@ -155,6 +155,8 @@ def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> No
     summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
     summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
     summary.background, summary.checking, summary.held = live.background, live.checking, live.held
+    if live.confined is not None:
+        summary.confined = live.confined
     if live.memory_bytes:
         summary.memory_bytes, summary.cpu_percent = live.memory_bytes, live.cpu_percent
 

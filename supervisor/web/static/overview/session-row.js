@@ -23,7 +23,7 @@ export function sessionRow(session, home, onDone) {
       badge: state(session),
       isNew: Boolean(session.unseen),
       where: placeOf(session, home),
-      agent: facts(providerName(session.provider), session.archived && "archived"),
+      agent: facts(providerName(session.provider), session.confined && "confined", session.archived && "archived"),
       origin: origin(session),
       changes: session.changes,
       cost: cost(session),

@@ -81,4 +81,7 @@ export function exact(text) {
 }
 
 export const settingLabel = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
-export const settingValue = (value) => (typeof value === "boolean" ? (value ? "on" : "off") : value);
+export function settingValue(value) {
+  if (Array.isArray(value)) return value.join(", ");
+  return typeof value === "boolean" ? (value ? "on" : "off") : value;
+}

@@ -13,7 +13,8 @@ export function settingFields(host, values, signal) {
   const changes = {};
   let [rows, offer] = [[], undefined];
 
-  function control({ name, help, choices, offered_as: offeredAs }) {
+  function control({ name, help, choices, offered_as: offeredAs, is_list: isList }) {
+    if (isList) return listControl(name, help);
     const now = name in changes ? changes[name] : values[name];
     if (!choices.length && !offeredAs) {
       const oninput = ({ target }) => (changes[name] = target.value.trim() || null);
@@ -25,6 +26,16 @@ export function settingFields(host, values, signal) {
     const select = h("select", { title: help, onchange: () => (changes[name] = all[select.selectedIndex]) }, options);
     select.selectedIndex = all.indexOf(now);
     return all.length > 1 ? labelled(settingLabel(name), select) : null;
+  }
+
+  // A list can only be added to here, so the field starts empty and shows what is in force as its hint.
+  function listControl(name, help) {
+    const oninput = ({ target }) => {
+      changes[name] = target.value.split(",").map((entry) => entry.trim()).filter(Boolean);
+      if (!changes[name].length) delete changes[name];
+    };
+    const [value, placeholder] = [changes[name], values[name]].map((entries) => settingValue(entries ?? []));
+    return labelled(settingLabel(name), h("input", { value, placeholder, title: `${help} Commas separate new entries.`, oninput }));
   }
 
   const draw = () => fill(element, rows.filter(({ name }) => !PICKED.includes(name)).map(control));

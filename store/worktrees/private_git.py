@@ -1,0 +1,33 @@
+"""`confined/git.json`: how a confined session's own git directory stood to the real one."""
+
+from msgspec import Struct
+
+from ..record_file import RecordFile
+
+
+class Synced(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    checkout: str
+    # The private side had this HEAD and this staged tree.
+    ref: str = ""
+    head: str = ""
+    tree: str = ""
+    fingerprint: str = ""  # It changes when git writes there.
+    is_due: bool = False  # We wrote there ourselves, so the fingerprint proves nothing.
+    is_owed: bool = False  # What it has could not be taken in yet.
+    # The real side had these.
+    real_ref: str = ""
+    real_head: str = ""
+    real_index: str = ""
+    refs: dict[str, str] = {}
+    settings: str = ""
+    # HEAD was last handed out on this branch and at this commit, which the agent cannot take away.
+    branch: str = ""
+    floor: str = ""
+    taken: tuple[str, ...] = ()  # A real branch has been at each of these commits of the agent's.
+    others: dict[str, str] = {}  # These private refs have commits that the repository lacks.
+    left_behind: tuple[str, ...] = ()  # This says in words all that was not taken in.
+
+
+FILE = RecordFile(
+    "sessions/*/confined/git.json", Synced, "it is made again when the session next starts"
+)

@@ -1,0 +1,99 @@
+"""The user's git settings: which of them a confined process gets, and which would run its code."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..git import Git, fields
+
+# Any other may hold a token, or name a key or a program that is not there.
+_SHARED = re.compile(
+    r"(user|author|committer)\.(name|email)|init\.defaultbranch|commit\.(template|cleanup)"
+    r"|core\.(autocrlf|eol|safecrlf|filemode|symlinks|ignorecase|precomposeunicode|whitespace"
+    r"|sparsecheckout\w*|commentchar|hookspath|excludesfile|attributesfile|quotepath)"
+    r"|(filter|merge|diff|pull|rebase|rerere|branch|index)\..*"
+    r"|remote\..*\.(url|fetch)|submodule\..*\.(url|active)|protocol\.file\.allow"
+)
+_FORMAT = re.compile(r"core\.repositoryformatversion|extensions\..*")
+_DRIVER = re.compile(r"filter\..*\.(clean|smudge|process)|merge\..*\.driver")
+# It runs none of a repository's files, and needs the user's own store of large files.
+_GIT_LFS = re.compile(r"git-lfs (filter-process|(clean|smudge) (--skip )?-- %f)( --skip)?")
+_INERT = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "",
+    "submodule.recurse": "false",
+    "status.submoduleSummary": "false",
+    "diff.ignoreSubmodules": "dirty",
+}
+
+
+class Entry(NamedTuple):
+    key: str
+    value: str
+    is_local: bool = False
+
+
+class GitConfig:
+    """The settings that git has in one directory. Reading them blocks."""
+
+    def __init__(self, git: Git) -> None:
+        listing = fields(git.unguarded().bytes("config", "--list", "--show-scope", "-z"))
+        pairs = zip(listing[::2], (item.partition("\n") for item in listing[1::2]), strict=True)
+        self.entries = [
+            Entry(key, value if has_value else "true", scope in ("local", "worktree"))
+            for scope, (key, has_value, value) in pairs
+        ]
+
+    def get(self, key: str) -> str:
+        return next((entry.value for entry in reversed(self.entries) if entry.key == key), "")
+
+    def shared(self, *, local: bool, with_format: bool = False) -> bytes:
+        """The repository's own settings, or else the user's and the system's."""
+        return _as_file(
+            entry._replace(value=re.sub(r"(https?://)[^/]*@", r"\1", entry.value))
+            for entry in self.entries
+            if entry.is_local == local
+            and (_SHARED.fullmatch(entry.key) or (with_format and _FORMAT.fullmatch(entry.key)))
+        )
+
+    def files(self) -> list[str]:
+        """Those outside the repository that git reads, or runs as hooks."""
+        usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git")
+        keys = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
+        paths = (f"{usual}/ignore", f"{usual}/attributes", *map(self.get, keys))
+        return [*filter(os.path.isabs, map(os.path.expanduser, paths))]
+
+    def guard(self, runner: str) -> bytes:
+        """Settings under which git runs no hook, and runs each filter and driver by `runner`."""
+        last = {entry.key: entry.value for entry in self.entries if _DRIVER.fullmatch(entry.key)}
+        wrapped = {
+            key: command if _GIT_LFS.fullmatch(command) else _run_by(runner, command, key)
+            for key, command in last.items()
+            if command
+        }
+        return _as_file(Entry(key, value) for key, value in (_INERT | wrapped).items())
+
+
+def _run_by(runner: str, command: str, key: str) -> str:
+    """git fills in each placeholder as a word for the shell, so those stay outside our quotes."""
+    letters = "OABLPSXY" if key.startswith("merge.") else "" if key.endswith(".process") else "f"
+    used = [letter for letter in letters if f"%{letter}" in command]
+    for number, letter in enumerate(used, 1):
+        command = re.sub(rf"""(["']?)%{letter}\1""", f'"${{{number}}}"', command)
+    words = shlex.join([runner.replace("%", "%%") if letters else runner, "/bin/sh", "-c", command])
+    return " ".join([words, "sh", *(f"%{letter}" for letter in used)])
+
+
+def _as_file(entries: Iterable[Entry]) -> bytes:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
+
+    lines = []
+    for key, value, _ in entries:
+        section, _, rest = key.partition(".")
+        middle, has_middle, name = rest.rpartition(".")
+        heading = f"{section} {quoted(middle)}" if has_middle else section
+        lines.append(f"[{heading}]\n\t{name} = {quoted(value)}\n")
+    return os.fsencode("".join(lines))

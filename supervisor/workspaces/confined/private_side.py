@@ -1,0 +1,180 @@
+"""Reads and updates a git directory that an agent can write. Everything here blocks.
+
+Its config may name any program, so git runs there only inside walls. All that it says is doubted:
+names are checked, and objects reach the repository only through git's own strict check.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from ...processes.confinement import toolchains
+from ...processes.confinement.bubblewrap import confined
+from ...processes.confinement.mounts import MountPlan
+from ...processes.confinement.walls import INSIDE, Folder, Mount, Walls
+from ...processes.launch import SHELL, Launch
+from ...processes.process import tail_of
+from ..git import GIT_SECONDS, PRIVATELY, Git, GitError
+
+GIVEN, BORROWED = f"{INSIDE}/git", f"{INSIDE}/repository"
+MAX_HEADER_LINES = 200
+_NAME = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_OPERATIONS = {
+    "MERGE_HEAD": "a merge",
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+}
+
+# The arguments are commits whose history the repository has. The first is the last HEAD.
+_READ = f"""
+head=$(git rev-parse -q --verify HEAD) || git rev-parse --git-dir >/dev/null || exit
+cp -p "$GIT_DIR/index" /tmp/index 2>/dev/null
+tree=$(GIT_INDEX_FILE=/tmp/index git write-tree 2>/dev/null)
+echo "head $head"; echo "tree $tree"; echo "ref $(git symbolic-ref -q HEAD)"
+for name in {" ".join(_OPERATIONS)}; do [ -e "$GIT_DIR/$name" ] && echo "operation $name"; done
+git for-each-ref --count=100 --format='other %(objectname) %(refname)' \\
+    ${{head:+--no-merged=$head}} --sort=-committerdate refs/heads refs/stash
+git log -g -100 --format='%H %gs' HEAD -- 2>/dev/null | while read -r commit action; do
+    [ "$commit" = "$1" ] && break
+    case $action in merge*|pull*|rebase*|"commit (merge)"*) echo merged; break;; esac
+done
+echo
+{{ for each in $head $tree; do echo "$each"; done; for each; do echo "^$each"; done; }} |
+    git pack-objects -q --revs --local --stdout
+"""
+# The arguments are a ref and a commit, if HEAD is to move, and whether to copy the index.
+_UPDATE = f"""
+set -e
+cd "$GIT_DIR"
+if [ ! -e HEAD ]; then
+    mkdir -p refs objects/info info
+    cp -PR {GIVEN}/first/. .
+    echo {BORROWED}/objects >objects/info/alternates
+    echo "ref: refs/heads/none" >HEAD
+fi
+cp -PR {GIVEN}/always/. .
+git update-ref --stdin <{GIVEN}/updates
+if [ -n "$1" ]; then git symbolic-ref HEAD "$1"; fi
+if [ -z "$1" ] && [ -n "$2" ]; then git update-ref --no-deref HEAD "$2"; fi
+if [ -n "$3" ]; then
+    rm -f index
+    if [ -e {GIVEN}/index/index ]; then cp -p {GIVEN}/index/* .; fi
+fi
+"""
+
+
+class Private(NamedTuple):
+    head: str
+    ref: str  # It is empty if HEAD is detached.
+    tree: str  # This is what is staged. It is empty while there are conflicts.
+    others: dict[str, str]  # These are the stash and the branches whose commits HEAD lacks.
+    operation: str
+    has_merged: bool
+
+
+def mounts(folder: Folder, objects: Path, source: Path, place: str) -> list[Mount]:
+    """Those that make `source` a git directory at `place`, which borrows these objects."""
+    found = [
+        Mount("own", place, str(source)),
+        Mount("read", GIVEN, str(folder.git_given)),
+        Mount("read", f"{BORROWED}/objects", str(objects)),
+    ]
+    if (large := objects.parent / "lfs/objects").is_dir():
+        found.append(Mount("read", f"{BORROWED}/lfs/objects", str(large)))
+    with contextlib.suppress(OSError):
+        lenders = (objects / "info/alternates").read_text().splitlines()
+        found += (Mount("read", path, path) for path in lenders if os.path.isabs(path))
+    return found
+
+
+class PrivateSide:
+    def __init__(
+        self,
+        folder: Folder,
+        real: Git,
+        objects: Path,
+        directory: Path,
+        seconds: float = GIT_SECONDS,
+    ) -> None:
+        self._real, self._folder, place = real, folder, f"{INSIDE}/private"
+        self._seconds = seconds
+        self._environment = {"PATH": real.environment()["PATH"], "GIT_DIR": place}
+        plan = MountPlan()
+        plan.show_system()
+        for program in ("git", "cp", "mkdir", "rm"):
+            found = shutil.which(program, path=self._environment["PATH"]) or ""
+            toolchains.show_program(plan, found, os.path.realpath(Path.home()))
+        plan.put([Mount("scratch", "/tmp"), *mounts(folder, objects, directory, place)])
+        self._walls = Walls(session="", state_dir="", folder=str(folder.path), mounts=plan.finish())
+
+    def read(self, known: Sequence[str]) -> Private:
+        """It also gives the repository the objects of HEAD and of what is staged."""
+        with self._running(_READ, *filter(None, known)) as output:
+            found = _parse(output)
+            os.lseek(output.fileno(), output.tell(), os.SEEK_SET)
+            unpack = self._real.with_settings(PRIVATELY).launch("unpack-objects", "-q", "--strict")
+            _finish(unpack, output, subprocess.DEVNULL, self._seconds)
+        kinds = self._real.resolve(f"{found.head}^{{commit}}", f"{found.tree}^{{tree}}")
+        if kinds != [found.head, found.tree]:
+            raise GitError("it names a commit or a tree that it does not have")
+        return found
+
+    def update(self, ref: str = "", head: str = "", *, with_index: bool) -> None:
+        """It applies the files in `git_given`."""
+        with self._running(_UPDATE, ref, head, "yes" * with_index):
+            pass
+
+    @contextlib.contextmanager
+    def _running(self, script: str, *arguments: str) -> Iterator[IO[bytes]]:
+        # Its own hooks and monitor would only slow it down.
+        quiet = "'core.hooksPath=/dev/null' 'core.fsmonitor=' 'core.logAllRefUpdates=false'"
+        variables = self._environment | {"GIT_CONFIG_PARAMETERS": quiet}
+        variables["PATH"] += f":{os.defpath}"
+        with tempfile.TemporaryFile(dir=self._folder.path) as output:
+            launch = Launch([SHELL, "-c", script, "sh", *arguments], variables)
+            with confined(launch, self._walls) as inside:
+                _finish(inside, subprocess.DEVNULL, output, self._seconds)
+            output.seek(0)
+            yield output
+
+
+def _finish(
+    launch: Launch, stdin: IO[bytes] | int, stdout: IO[bytes] | int, seconds: float
+) -> None:
+    with tempfile.TemporaryFile() as said, launch.spawn(stdin, stdout, said) as process:
+        timer = threading.Timer(seconds, process.kill)  # A wait with a limit would poll.
+        timer.daemon = True
+        timer.start()
+        process.wait()
+        timer.cancel()
+        if process.returncode == -signal.SIGKILL:
+            raise GitError(f"git was ended, or took more than {seconds:g} s")
+        if process.returncode:
+            raise GitError(tail_of(said, 500) or f"git ended with status {process.returncode}")
+
+
+def _parse(output: IO[bytes]) -> Private:
+    facts, others = dict[str, str](), dict[str, str]()
+    for _ in range(MAX_HEADER_LINES):
+        word, _, rest = os.fsdecode(output.readline(1000)).removesuffix("\n").partition(" ")
+        if not word:
+            break
+        if word == "other":
+            name, _, ref = rest.partition(" ")
+            others[ref] = name
+        facts[word] = rest
+    head, tree = facts.get("head", ""), facts.get("tree", "")
+    if not all(_NAME.fullmatch(name) for name in (*filter(None, (head, tree)), *others.values())):
+        raise GitError("it gave something else than the name of an object")
+    operation = _OPERATIONS.get(facts.get("operation", ""), "")
+    return Private(head, facts.get("ref", ""), tree, others, operation, "merged" in facts)
