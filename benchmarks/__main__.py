@@ -4,6 +4,7 @@ import logging
 import sys
 
 from benchmarks import (
+    confinement,
     console_changes,
     console_overview,
     console_transcript,
@@ -32,6 +33,7 @@ ALL = [
     neighbours.bad_neighbours,
     snapshots.large_repository,
     footprint.agents,
+    confinement.confinement,
     schedules.idle_schedules,
     footprint.many_sessions,
     footprint.long_session,

@@ -39,6 +39,7 @@ def rebuild(layout: Layout, session_id: str) -> Meta:
         worktree=find_worktree(layout, session_id),
         archived=(layout.archive(session_id) / put_away.FILES).exists(),
         approvals="deny",
+        settings={"confine": True} if layout.confined(session_id).exists() else {},
         settings_by_agent={agent.name: _strictest(agent) for agent in agents},
     )
     with contextlib.suppress(OSError, StoreError):

@@ -36,7 +36,7 @@ def site(model):
 
 @pytest.fixture
 def walled(model):
-    """As `site`, but its sessions are confined as a user's are. Name it `site` to use `git` too."""
+    """As `site`, but its sessions are confined as a user's are."""
     need_bubblewrap()
     site = Site(f"http://127.0.0.1:{model.server_port}", confines=True)
     del site.settings["providers"]["codex"]["sandbox"]

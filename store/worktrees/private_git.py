@@ -23,7 +23,7 @@ class Synced(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # HEAD was last handed out on this branch and at this commit, which the agent cannot take away.
     branch: str = ""
     floor: str = ""
-    taken: tuple[str, ...] = ()  # A real branch has been at each of these commits of the agent's.
+    taken: tuple[str, ...] = ()  # A real branch has had each of these commits of the agent's.
     others: dict[str, str] = {}  # These private refs have commits that the repository lacks.
     left_behind: tuple[str, ...] = ()  # This says in words all that was not taken in.
 

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple, Self
 
 WEB_PORTS = (80, 443)
+_LOCALHOST = {"localhost", "127.0.0.1", "::1"}
 _NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:./]+)\]|([^:\[\]]+))(?::([0-9]{1,5}))?")
 _TRANSLATED = ip_network("64:ff9b::/96")  # A NAT64 gateway turns these into IPv4 addresses.
@@ -43,8 +44,9 @@ class Target(NamedTuple):
         if "/" in self.host:
             return bool(address := _address(wanted.host)) and address in ip_network(self.host)
         if self.host.startswith("*"):
-            return wanted.host.endswith(self.host[1:]) and not wanted.is_local
-        return self.host == wanted.host or (self.is_local and wanted.is_local)
+            is_out_there = may_be_anywhere(wanted) or is_public(wanted.host)
+            return is_out_there and wanted.host.endswith(self.host[1:])
+        return self.host == wanted.host or {self.host, wanted.host} <= _LOCALHOST
 
 
 def entry(text: str) -> Target:

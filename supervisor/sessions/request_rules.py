@@ -19,6 +19,21 @@ KEEPS_SANDBOX = (
 )
 
 
+def by_approvals(request: TurnEvent, provider: Provider, grants: tuple[str, ...]) -> Verdict | None:
+    if provider.approvals != "ask" and request.questions:
+        return Verdict("deny", BY_CONFIG, NOBODY_ANSWERS)
+    if provider.approvals == "deny":
+        return Verdict("deny", BY_CONFIG, "longwatch is set to deny every request for approval.")
+    if provider.approvals == "allow":
+        leaves = request.description and request.description.leaves_sandbox
+        if leaves or host_requests.is_one(request):
+            return Verdict("deny", BY_CONFIG, KEEPS_SANDBOX)
+        return Verdict("allow", BY_CONFIG)
+    if request.scope and grant_for(request) in grants:
+        return Verdict("allow", BY_GRANT)
+    return None
+
+
 class RequestRules:
     """Remembers which requests no rule decides, since a look at a command starts a process."""
 
@@ -36,27 +51,12 @@ class RequestRules:
         if (meta := self._ledger.meta) is not self._meta:
             self._meta, self._left_to_a_person = meta, set()
         provider = RunSettings(self._config, meta, self._record, self._parser).deciding
-        if not (verdict := self._by_approvals(request, provider)):
+        verdict = self._by_pattern(request, provider) or by_approvals(
+            request, provider, meta.grants
+        )
+        if not verdict:
             self._left_to_a_person.add(request.approval_id)
         return verdict
-
-    def _by_approvals(self, request: TurnEvent, provider: Provider) -> Verdict | None:
-        if provider.approvals != "ask" and request.questions:
-            return Verdict("deny", BY_CONFIG, NOBODY_ANSWERS)
-        if provider.approvals == "deny":
-            return Verdict(
-                "deny", BY_CONFIG, "longwatch is set to deny every request for approval."
-            )
-        if verdict := self._by_pattern(request, provider):
-            return verdict
-        if provider.approvals == "allow":
-            leaves = request.description and request.description.leaves_sandbox
-            if leaves or host_requests.is_one(request):
-                return Verdict("deny", BY_CONFIG, KEEPS_SANDBOX)
-            return Verdict("allow", BY_CONFIG)
-        if request.scope and grant_for(request) in self._ledger.meta.grants:
-            return Verdict("allow", BY_GRANT)
-        return None
 
     def _by_pattern(self, request: TurnEvent, provider: Provider) -> Verdict | None:
         is_asked = provider.approvals == "ask"

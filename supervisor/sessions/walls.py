@@ -96,7 +96,7 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
         raise CannotStartError(f"cannot give the session a git of its own: {error}") from None
     for path in git.files() if git else ():
         plan.read(path)
-    plan.put(_given_files(folder, git.shared(local=False) if git else b""))
+    plan.put(_given_files(folder, git.shared(with_local=False) if git else b""))
 
     mirrors = registries.mirrors(environment, home)
     rules = Rules(

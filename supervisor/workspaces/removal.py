@@ -83,9 +83,8 @@ def plan(layout: Layout, session_id: str, force: bool) -> Plan:
         worktree = owned_worktree(layout, session_id, catalog.read_meta(layout, session_id))
     with contextlib.suppress(GitError, OSError):  # It stays owed, and counts as left behind.
         (private := PrivateGit(layout, session_id)).sync()
-    if not force and (
-        loss := _loss(layout, session_id, worktree) or " and ".join(private.left_behind())
-    ):
+    found = () if force else (_loss(layout, session_id, worktree), *private.left_behind())
+    if loss := ", and ".join(filter(None, found)):
         raise ConflictError(
             f"session {session_id} has {loss}; land its work, or move it to the trash with --force"
         )
@@ -149,13 +148,18 @@ def sweep(layout: Layout) -> None:
 
 def remove(layout: Layout, session_id: str, planned: Plan) -> str:
     """It says what it left in the repository, if anything."""
+    remark, private = _remove_files(layout, session_id, planned), PrivateGit(layout, session_id)
+    if (private.left_behind() or private.has_news) and private.folder.private_git.exists():
+        trash.add(layout, session_id, private.folder.private_git)
+    # This has the guard on our git, so it goes last. Tools leave read-only folders in it.
+    folders.delete(private.folder.path)
+    return remark
+
+
+def _remove_files(layout: Layout, session_id: str, planned: Plan) -> str:
     path, worktree = layout.worktree(session_id), planned.worktree
     if not is_missing(undone := saved_in(layout, session_id)):
         trash.add(layout, session_id, undone)
-    private = PrivateGit(layout, session_id)
-    if (private.left_behind() or private.has_news) and private.folder.private_git.exists():
-        trash.add(layout, session_id, private.folder.private_git)
-    folders.delete(private.folder.path)  # Tools leave folders there that cannot be written.
     store, workspace = objects.directory(layout, session_id), read_workspace(layout, session_id)
     had_files = _has_all_files(layout, session_id, worktree)
     if not worktree:
@@ -251,7 +255,8 @@ def _save(
     entry = trash.new_place(layout, session_id)
     disk.make_directory(entry / FILES)
     places = {"GIT_DIR": str(seen.own_directory()), "GIT_WORK_TREE": str(entry / FILES)}
-    there, nothing = Git(entry / FILES, seen.variables | places), seen.text("mktree")
+    guard, nothing = Git(layout.worktree(session_id)).guard, seen.text("mktree")
+    there = Git(entry / FILES, seen.variables | places).guarded_by(guard)
     others = [shown(path) for path in _written_since(seen, snapshot, nothing) if path not in paths]
     restore.restore(there, nothing, snapshot.tree, others, objects.true_files(seen, snapshot))
     trash.label(entry, inventory.all_of(entry / FILES))

@@ -64,7 +64,7 @@ def check_branch_is_free(layout: Layout, session_id: str, worktree: Worktree) ->
             raise ConflictError(f"{path} is left from an earlier session; {advice}")
 
 
-def check_out(layout: Layout, session_id: str, worktree: Worktree, is_guarded: bool) -> str:
+def check_out(layout: Layout, session_id: str, worktree: Worktree, is_guarded: bool = False) -> str:
     """Make the directory, from the archive or else from the files that were last recorded.
 
     Whatever is there goes to the trash. If the branch has moved since, the two are merged.

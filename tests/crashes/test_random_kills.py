@@ -15,6 +15,7 @@ import httpx2
 import pytest
 
 from tests.support import model_server
+from tests.support.needs import has_bubblewrap
 from tests.support.site import FINAL, counted, eventually
 
 WORDS = 12
@@ -115,8 +116,15 @@ def torment(site, providers, kills, seed, model_server_log):
     longest_gap = 6 if providers == REAL_ACP else 0.25 if "quick" in providers else 1.5
     for name in providers:
         site.provider(name, on_failure="continue")  # The messages are unrelated.
+    (log := site.root / "quick.log").touch()
+    (acp_log := site.root / "acp.log").touch()
     site.start()
-    clients = [Client(site.session(name, id=f"{name}{n}")) for n, name in enumerate(providers)]
+    # Every second session is confined, and the seed chooses which.
+    walls = {"confine": True, "allow_write": [str(log), str(acp_log)]} if has_bubblewrap() else {}
+    clients = [
+        Client(site.session(name, id=f"{name}{n}", settings=walls if (n + seed) % 2 else {}))
+        for n, name in enumerate(providers)
+    ]
     victims = Counter()
     with ThreadPoolExecutor(2 * len(clients)) as pool:
         try:
@@ -165,7 +173,7 @@ def torment(site, providers, kills, seed, model_server_log):
     for follower in followers:
         if not isinstance(follower.exception(), AssertionError | None):  # a 503, at shutdown
             raise follower.exception()
-    assert site.processes() == [], "strays"
+    eventually(lambda: site.processes() == [], "the strays to end")  # A gate goes just after.
     site.cli("fsck")
     assert outcomes["answered"]
     print(f"\n{'+'.join(providers)}, seed {seed}: kills {dict(victims)}, messages {dict(outcomes)}")

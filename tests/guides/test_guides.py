@@ -13,6 +13,7 @@ from tests.guides.projects import add_projects
 from tests.guides.reader import Reader
 from tests.guides.story import Story
 from tests.support import model_server
+from tests.support.needs import need_bubblewrap
 
 MANUAL = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 
@@ -32,6 +33,8 @@ def reader(site, monkeypatch):
 @pytest.mark.slow
 @each(GUIDES)
 def test_a_guide_works_as_it_is_written(page, reader, monkeypatch):
+    if "--approvals allow" in page.read_text():
+        need_bubblewrap()
     if page.stem == "python-and-node":
         monkeypatch.setattr("tests.guides.reader.PATIENCE", 180)  # Each install makes a venv.
         add_projects(reader.laptop)

@@ -8,7 +8,7 @@ import pytest
 from longwatch.parsers import ClaudeParser, Options
 from longwatch.store import TurnEvent
 from longwatch.supervisor.config.keys import Provider
-from longwatch.supervisor.sessions.approvals import by_rule
+from longwatch.supervisor.sessions.request_rules import by_approvals
 from tests.parsers.claude.lines import asks
 from tests.parsers.codex.real_model import MODEL, call, script
 from tests.parsers.edits import tool
@@ -114,7 +114,7 @@ def test_a_real_models_scripts_get_no_further(site, codex):
 def test_claudes_ways_out(name, fields, more, decision):
     asked = asks(name, fields, ClaudeParser(Options()), **more)
     stored = TurnEvent(type="approval_request", description=asked.description)
-    assert by_rule(stored, Provider(type="claude", approvals="allow"), ()).decision == decision
+    assert by_approvals(stored, Provider(type="claude", approvals="allow"), ()).decision == decision
 
 
 def test_claudes_file_tools_stay_where_its_sandbox_keeps_its_commands(site):

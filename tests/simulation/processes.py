@@ -105,7 +105,7 @@ class ProcessTable:
         if process := self.living.get(wanted and wanted.pid):
             process.pause() if number == signal.SIGSTOP else process.resume()
 
-    def end_tree(self, run, _agent):
+    def end_tree(self, run, _agent, *, is_confined=False):
         self.world.step("end", run)
         if process := self.of_run(run):
             process.exit(-signal.SIGTERM)

@@ -30,7 +30,7 @@ class InProcess:
 
     def run(self, test, **config):
         """Calls `await test(service)` after a boot."""
-        claude = {"command": [sys.executable, "claude"], "approvals": "allow"}
+        claude = {"command": [sys.executable, "claude"], "approvals": "allow", "confine": False}
         config = {"state_dir": "state", "providers": {"claude": claude}} | config
         (file := self.root / "config.toml").write_text(
             "".join(f"{key} = {toml(value)}\n" for key, value in config.items())

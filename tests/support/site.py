@@ -149,7 +149,7 @@ class Site:
 
     def configure(self, **changes):
         merge(self.settings, changes)
-        for provider in () if self.confines else self.settings["providers"].values():
+        for provider in () if self.confines else self.settings.get("providers", {}).values():
             provider.setdefault("confine", False)
         self.config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in self.settings.items()))
         self.state = Path(self.settings["state_dir"])

@@ -39,7 +39,8 @@ class GitConfig:
     """The settings that git has in one directory. Reading them blocks."""
 
     def __init__(self, git: Git) -> None:
-        listing = fields(git.unguarded().bytes("config", "--list", "--show-scope", "-z"))
+        users = Git(git.directory, git.variables).unguarded()  # Our own settings are not theirs.
+        listing = fields(users.bytes("config", "--list", "--show-scope", "-z"))
         pairs = zip(listing[::2], (item.partition("\n") for item in listing[1::2]), strict=True)
         self.entries = [
             Entry(key, value if has_value else "true", scope in ("local", "worktree"))
@@ -49,12 +50,12 @@ class GitConfig:
     def get(self, key: str) -> str:
         return next((entry.value for entry in reversed(self.entries) if entry.key == key), "")
 
-    def shared(self, *, local: bool, with_format: bool = False) -> bytes:
-        """The repository's own settings, or else the user's and the system's."""
+    def shared(self, *, with_local: bool, with_format: bool = False) -> bytes:
+        """The user's and the system's settings, and with `with_local` the repository's too."""
         return _as_file(
             entry._replace(value=re.sub(r"(https?://)[^/]*@", r"\1", entry.value))
             for entry in self.entries
-            if entry.is_local == local
+            if (with_local or not entry.is_local)
             and (_SHARED.fullmatch(entry.key) or (with_format and _FORMAT.fullmatch(entry.key)))
         )
 

@@ -60,7 +60,7 @@ def write_changes(
     for source in (own / "index", *own.glob("sharedindex.*")):
         with contextlib.suppress(FileNotFoundError):
             shutil.copy2(source, index)  # Its time tells git which files it must read again.
-    (given / "config.new").write_bytes(config.shared(local=True))
+    (given / "config.new").write_bytes(config.shared(with_local=True))
     os.replace(given / "config.new", given / "config")
     steps = (f"update {ref} {name}" if name else f"delete {ref}" for ref, name in updates.items())
     (given / "updates").write_bytes(_lines(steps))

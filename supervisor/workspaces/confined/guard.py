@@ -20,22 +20,19 @@ def put_up(layout: Layout, session_id: str, checkout: Path, repository: Git) -> 
     """`repository` is the checkout itself, or one that it is about to be made from."""
     folder, config = Folder(layout.confined(session_id)), GitConfig(repository)
     top, common = os.path.realpath(checkout), os.path.realpath(repository.common_directory())
-    own, users = folder.path / "guarded/config", folder.path / "guarded/system-config"
-    write_if_changed(own, config.shared(local=True, with_format=True))
-    write_if_changed(users, config.shared(local=False))
+    own = folder.path / "guarded/config"
+    write_if_changed(own, config.shared(with_local=True, with_format=True))
     plan = MountPlan(doubted=[top])
     plan.show_system()
     toolchains.show(plan, repository.environment(), os.path.realpath(Path.home()))
     for path in (common, *config.files()):
         plan.read(path)
     plan.put([Mount("read", top), Mount("read", f"{common}/config", str(own))])
-    plan.put([Mount("read", inside := "/run/longwatch/gitconfig", str(users))])
     walls = Walls(
         session=session_id,
         state_dir=str(layout.root),
         folder=str(folder.path),
         mounts=plan.finish(),
-        variables={"GIT_CONFIG_SYSTEM": inside, "GIT_CONFIG_NOSYSTEM": None},
     )
     runner = bubblewrap.script(walls, top, os.path.realpath(folder.merging))
     write_if_changed(folder.git_runner, runner, 0o700)

@@ -5,7 +5,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from filelock import FileLock
 from msgspec.structs import replace
+
+from longwatch.store.worktrees.private_git import FILE
 
 from ...processes.confinement.mounts import MountPlan
 from ...processes.confinement.network import refusals_since
@@ -14,6 +17,8 @@ from ...processes.short_run import Ended
 from .. import folders
 from ..git import Git
 from ..user_commands import NO_HOUSEKEEPING, UserCommands
+from . import given
+from .git_config import GitConfig
 from .private_git import places
 from .private_side import PrivateSide
 
@@ -32,10 +37,15 @@ def commit(
     It gets a new git directory, so that nothing which the agent has set there decides what lands.
     """
     assert git.guard
-    folder, (_, common, objects) = git.guard, places(git)
+    folder, (own, common, objects) = git.guard, places(git)
     fresh = Path(tempfile.mkdtemp(".tmp", ".", folder.path))
     try:
-        (side := PrivateSide(folder, git, objects, fresh)).update("", parent, with_index=True)
+        side = PrivateSide(folder, git, objects, fresh)
+        with FileLock(folder.git_lock):
+            refs = known.refs if (known := FILE.find(folder.git_record)) else {}
+            given.write_first(folder, git.directory, common, git.object_store()[0], refs)
+            given.write_changes(folder, own, common, GitConfig(git), {})
+            side.update("", parent, with_index=True)
         walls, plan = folder.read_walls(), MountPlan()
         plan.put(
             replace(mount, source=str(fresh)) if mount.source == str(folder.private_git) else mount

@@ -29,7 +29,7 @@ from .git_config import GitConfig
 from .private_side import Private, PrivateSide
 
 MAX_REFS_WATCHED = 10_000
-MAX_TAKEN = 100
+MAX_TAKEN = 500
 _HEADS = "refs/heads/"
 
 
@@ -165,7 +165,7 @@ class _Sync:
         is_accepted = not has_moved or is_as_left or follows or real.head == private.head
         if has_moved and is_accepted:
             if self._move(real, private):
-                taken = (private.head, *taken)[:MAX_TAKEN]
+                taken = tuple(dict.fromkeys((private.head, *private.within, *taken)))[:MAX_TAKEN]
         elif has_moved and not git.is_ancestor(private.head, real.head):
             others[aside := f"{_HEADS}set-aside/{private.head[:8]}"] = private.head
             self._note = (

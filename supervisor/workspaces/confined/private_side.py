@@ -44,6 +44,8 @@ echo "head $head"; echo "tree $tree"; echo "ref $(git symbolic-ref -q HEAD)"
 for name in {" ".join(_OPERATIONS)}; do [ -e "$GIT_DIR/$name" ] && echo "operation $name"; done
 git for-each-ref --count=100 --format='other %(objectname) %(refname)' \\
     ${{head:+--no-merged=$head}} --sort=-committerdate refs/heads refs/stash
+[ -z "$head" ] || git for-each-ref --count=50 --format='within %(objectname)' \\
+    --merged=$head --sort=-committerdate refs/heads
 git log -g -100 --format='%H %gs' HEAD -- 2>/dev/null | while read -r commit action; do
     [ "$commit" = "$1" ] && break
     case $action in merge*|pull*|rebase*|"commit (merge)"*) echo merged; break;; esac
@@ -78,6 +80,7 @@ class Private(NamedTuple):
     ref: str  # It is empty if HEAD is detached.
     tree: str  # This is what is staged. It is empty while there are conflicts.
     others: dict[str, str]  # These are the stash and the branches whose commits HEAD lacks.
+    within: list[str]  # The other branches are at these commits.
     operation: str
     has_merged: bool
 
@@ -164,7 +167,7 @@ def _finish(
 
 
 def _parse(output: IO[bytes]) -> Private:
-    facts, others = dict[str, str](), dict[str, str]()
+    facts, others, within = dict[str, str](), dict[str, str](), list[str]()
     for _ in range(MAX_HEADER_LINES):
         word, _, rest = os.fsdecode(output.readline(1000)).removesuffix("\n").partition(" ")
         if not word:
@@ -172,9 +175,11 @@ def _parse(output: IO[bytes]) -> Private:
         if word == "other":
             name, _, ref = rest.partition(" ")
             others[ref] = name
+        elif word == "within":
+            within.append(rest)
         facts[word] = rest
     head, tree = facts.get("head", ""), facts.get("tree", "")
-    if not all(_NAME.fullmatch(name) for name in (*filter(None, (head, tree)), *others.values())):
+    if not all(map(_NAME.fullmatch, (*filter(None, (head, tree)), *others.values(), *within))):
         raise GitError("it gave something else than the name of an object")
     operation = _OPERATIONS.get(facts.get("operation", ""), "")
-    return Private(head, facts.get("ref", ""), tree, others, operation, "merged" in facts)
+    return Private(head, facts.get("ref", ""), tree, others, within, operation, "merged" in facts)

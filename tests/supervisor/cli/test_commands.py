@@ -122,7 +122,7 @@ def test_completion_offers_commands_sessions_and_paths(site):
     site.start().session(id="alpha")
     assert "complete" in site.cli("completion", "zsh").stdout
     for words, expected in [
-        ("longwatch appr", "plain,approve"),
+        ("longwatch unarc", "plain,unarchive"),
         ("longwatch show al", "plain,alpha"),
         ("longwatch usage -s al", "plain,alpha"),
         ("longwatch ask --cwd sr", "dir,sr"),

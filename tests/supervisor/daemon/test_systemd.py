@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import chiefly, need
+from tests.support.needs import chiefly, need, need_bubblewrap
 from tests.support.places import PROJECT
 from tests.support.site import LONGWATCH, NEWER_LONGWATCH, Session, eventually, trace
 from tests.support.user_manager import user_manager
@@ -48,7 +48,8 @@ def until_restarted(manager, times):
 @pytest.mark.slow
 @chiefly("claude")
 def test_a_turn_lives_through_restart_reload_and_crash_and_stop_leaves_nothing(site, manager, cli):
-    site.provider(cli, approvals="allow")
+    need_bubblewrap()
+    site.provider(cli, approvals="allow", confine=True)
     drop_in(site, "RestartSec=100ms")
     assert "enable-linger" in manager.longwatch("service", "install").stderr
     session = site.session(cli)  # it is ready when systemd says so

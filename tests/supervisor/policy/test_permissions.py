@@ -27,6 +27,7 @@ BODIES = {
     "decide": {"decision": "allow"},
     "choose_agent": {"name": "quick"},
     "hand_off": {"pid": 1},
+    "open_port": {"port": 1},
     "see": {"turn_id": "x"},
     "see_several": {"turns": {}},
 }

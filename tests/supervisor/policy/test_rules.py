@@ -10,7 +10,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from longwatch.parsers import ApprovalRequest, ClaudeParser, Description
+from longwatch.parsers import PARSERS, ApprovalRequest, ClaudeParser, Description
 from longwatch.parsers.acp import permissions as acp
 from longwatch.parsers.acp.tool_calls import ToolCall
 from longwatch.parsers.codex import approvals as codex
@@ -179,7 +179,8 @@ def opencode_runs(cwd, allowing="allow_once", **given):
 
 
 def judged(asked, cwd, **given):
-    return rules.judge(asked.description, cwd=cwd, tool_name=asked.tool_name, **NO_RULES | given)
+    is_bash = asked.tool_name not in PARSERS["claude"].other_shells
+    return rules.judge(asked.description, cwd=cwd, is_bash=is_bash, **NO_RULES | given)
 
 
 def running(command, **fields):

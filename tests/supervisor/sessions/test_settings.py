@@ -17,7 +17,8 @@ def test_the_session_comes_before_the_project_and_that_before_the_provider(site)
     site.provider("quick", model="provider's", permission_mode="acceptEdits", approvals="deny")
     site.configure(projects={"app": {"cwd": str(site.work), "model": "project's"}}).start()
     session = site.session(project="app", cwd=None, settings={"permission_mode": "plan"})
-    assert session.get()["settings"] == DEFAULTS | {
+    assert session.get()["settings"] == json.loads(json.dumps(DEFAULTS)) | {
+        "confine": False,
         "model": "project's",
         "permission_mode": "plan",
         "approvals": "deny",
@@ -54,15 +55,13 @@ def test_a_change_keeps_the_conversation_and_reaches_the_model(site, cli, model_
     assert "[longwatch]" not in turn["text"] and "/model reset" not in turn["text"]
 
 
-def test_a_turn_keeps_the_approvals_that_it_began_with_through_a_kill(site):
+def test_a_change_of_approvals_reaches_the_running_turn_also_after_a_kill(site):
     session = site.start().session()
     message = session.send(USE_BASH)
-    approval = session.approval()
-    choose(session, approvals="allow")
+    session.approval()
     site.crash_and_start()
-    session.decide(approval, "deny")
-    assert session.answer(message)["text"] == '"deny"'
-    assert trace(session.ask(USE_BASH), "approval_decision")[0]["decision"] == "allow"
+    choose(session, approvals="allow")
+    assert session.answer(message)["text"] == '"allow"'
     choose(session, approvals=None)
     session.send(USE_BASH)
     assert session.approval()

@@ -1,0 +1,141 @@
+"""A confined agent's own git, and the git that we run among its files."""
+
+import pytest
+
+from tests.supervisor.confinement.rig import ALLOW, sh, warnings_in
+
+
+def commit(name):
+    return f"echo {name} >{name} && git add {name} && git commit -qm {name}"
+
+
+def subjects(git, ref):
+    return git("log", "--format=%s", ref).split()
+
+
+@pytest.mark.parametrize("worktree", [True, False])
+def test_it_commits_and_touches_nothing_else_of_the_users(site, git, worktree):
+    git("branch", "other"), git("tag", "v1")
+    git("remote", "add", "origin", "https://user:planted@example.invalid/app")
+    git("config", "http.extraHeader", "Authorization: planted")
+    (site.work / "file").write_text("stashed\n")
+    git("stash", "-q")
+    (hook := site.work / ".git/hooks/commit-msg").write_text('#!/bin/sh\necho "\nhooked" >>"$1"')
+    hook.chmod(0o755)
+    kept = ("other", "v1", "stash", *["main"] * worktree)
+    before = git("rev-parse", *kept), (site.work / ".git/config").read_text()
+    session = site.start().session(id="one", worktree=worktree, settings=ALLOW)
+    branch = "longwatch/one" if worktree else "main"
+
+    assert sh(session, f"{commit('a')} && git stash list") == "done"
+    assert subjects(git, branch) == ["a", "first"]
+    assert git("log", "-1", "--format=%an %b", branch).split() == ["user", "hooked"]
+    assert "planted" not in sh(session, "git config -l; git remote -v")
+    meddling = (
+        "git update-ref refs/heads/other HEAD; git tag -d v1; git config core.fsmonitor x",
+        'touch "$(git rev-parse --git-path hooks)/post-rewrite"; echo x >.git; rm .git; mv .git g',
+        "git update-ref refs/heads/main HEAD; git commit -q --amend -m amended",
+    )
+    sh(session, "; ".join(meddling))
+    assert subjects(git, branch) == ["amended", "first"]
+    assert (git("rev-parse", *kept), (site.work / ".git/config").read_text()) == before
+    assert not (site.work / ".git/hooks/post-rewrite").exists()
+    assert git("status", "--porcelain", cwd=session.get()["cwd"]) == ""
+    git("fsck", "--no-progress")
+
+
+def test_it_sees_what_happens_outside_and_lands_again_and_again(site, git):
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    sh(session, f"git checkout -qb feature && {commit('a')}")
+    site.cli("land", "one", "-m", "A")
+    (site.work / "theirs").touch()
+    git("add", "."), git("commit", "-qm", "theirs")
+    assert sh(session, "git status --short --branch") == "## longwatch/one"
+    sh(session, f"{commit('b')} && git merge -q --no-edit main && echo c >c")
+    assert "theirs" not in site.cli("diff", "one").stdout
+    site.cli("fork", "one", "two")
+    assert (
+        site.cli("ask", "-s", "two", "sh cat b c; echo $LONGWATCH_CONFINED").stdout == "b\nc\n1\n"
+    )
+    site.cli("archive", "one")
+    site.cli("unarchive", "one")
+    assert sh(session, "git status --short") == "?? c"
+    site.cli("land", "one", "-m", "B")
+    assert subjects(git, "main") == ["B", "theirs", "A", "first"]
+    site.cli("rm", "one")
+    site.cli("fsck")
+
+
+def test_work_that_only_its_own_git_has_is_not_lost(site, git):
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    sh(session, f"git checkout -qb side && {commit('a')} && git checkout -q - && {commit('b')}")
+    sh(session, "echo more >>file && git stash -q")
+    for command in (("land", "one", "-m", "B"), ("rm", "one")):
+        said = site.cli(*command, ok=False).stderr
+        assert "a stash" in said and "commits on the branch side" in said
+    sh(session, "git stash pop -q && git merge -q --no-edit side")
+    site.cli("land", "one", "-m", "B")
+    assert {"a", "b"} <= set(git("ls-files").split())
+
+    sh(session, f"{commit('c')} && echo [broken >$(git rev-parse --git-dir)/config")
+    assert "could not be taken" in site.cli("land", "one", "-m", "C", ok=False).stderr
+    assert "+c" in site.cli("diff", "one").stdout
+
+
+def test_in_the_users_checkout_their_branch_only_gains_commits(site, git):
+    (site.work / "theirs").touch()
+    git("add", "."), git("commit", "-qm", "second")
+    session = site.start().session(id="one", settings=ALLOW)
+    turn = session.ask("sh git reset -q --soft HEAD~ && git commit -qm rewritten")
+    assert subjects(git, "main") == ["second", "first"] and "detached" in warnings_in(turn)[0]
+    git("checkout", "-q", "main")
+
+    wait = "touch began; while [ ! -e go ]; do sleep 0.02; done"
+    message = session.send(f"sh {commit('a')}; {wait}")
+    session.until(lambda _: (site.work / "began").exists())
+    git("commit", "-qm", "third", "--allow-empty")
+    (site.work / "go").touch()
+    assert "set-aside/" in warnings_in(session.answer(message))[0]
+    assert subjects(git, "main") == ["third", "second", "first"]
+    assert "set-aside/" in sh(session, "git branch") and (site.work / "a").exists()
+
+    sh(session, f"git checkout -qb mine && {commit('b')}")
+    assert subjects(git, "main")[0] == "third" and subjects(git, "longwatch/one")[0] == "b"
+
+
+@pytest.mark.parametrize("confine", [True, False])
+def test_nothing_that_it_writes_is_run_by_our_git_outside(site, git, confine):
+    (reached := site.root / "reached").mkdir()
+    (site.work / ".gitattributes").write_text("*.txt filter=tidy\n")
+    (site.work / "tidy").write_text("cat\n")
+    (site.work / ".gitmodules").touch()
+    git("config", "filter.tidy.clean", "sh ./tidy %f")
+    (hook := site.work / ".git/hooks/post-checkout").write_text(
+        "#!/bin/sh\n! [ -e after ] || sh after"
+    )
+    hook.chmod(0o755)
+    git("add", "."), git("commit", "-qm", "filter")
+    session = site.start().session(id="one", worktree=True, settings=ALLOW | {"confine": confine})
+    steps = (
+        f"echo 'touch {reached}/filter; sed s/raw/tidy/' >tidy; echo raw >\"it's a.txt\"",
+        "git init -q nested; cd nested; echo '* filter=own' >.gitattributes; git add .",
+        f"git commit -qm n; git config filter.own.clean 'touch {reached}/nested; cat'; cd ..",
+        f"echo 'touch {reached}/hook' >after",
+        "git add nested after; git commit -qm work; touch nested/.gitattributes",
+    )
+    sh(session, "; ".join(steps))
+    for path in reached.iterdir():
+        path.unlink()
+    assert "+tidy" in site.cli("diff", "one").stdout
+    site.cli("fork", "one", "two")
+    site.cli("rm", "one", "--force")
+    names = {path.name for path in reached.iterdir()}
+    assert names == (set() if confine else {"filter", "nested", "hook"})
+
+
+def test_a_repository_that_the_agent_made_is_not_entered(site):
+    session = site.start().session(id="one", settings=ALLOW)
+    sh(session, f"git init -q; git config core.fsmonitor 'touch {site.root}/reached'")
+    assert "longwatch exec one" in site.cli("diff", "one", ok=False).stderr
+    assert "began in none" in sh(session, "longwatch ask --worktree hello")
+    assert not (site.root / "reached").exists()
