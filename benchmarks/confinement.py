@@ -1,12 +1,12 @@
 """What confinement adds to an agent's start, to its memory and to a flood."""
 
 import statistics
-import sys
 import time
 
 from benchmarks import rig
 from benchmarks.floods import LINES, flood
 from benchmarks.rig import PROJECT, new_site, report
+from tests.supervisor.confinement.rig import fetch
 from tests.support.needs import has_bubblewrap
 
 AGENTS = 21
@@ -40,10 +40,10 @@ def confinement():
         )
 
         # A real agent uses the proxy, which then loads its library.
-        request = "import urllib.request as u; u.urlopen('http://example.invalid')"
+        request = fetch("http://example.invalid/")
         for summary in site.get("/sessions")["sessions"]:
             if summary["confined"]:
-                site.cli("exec", summary["id"], "--", sys.executable, "-c", request, ok=False)
+                site.cli("exec", summary["id"], "--", "sh", "-c", request)
         ours = [
             p
             for p in site.processes()

@@ -30,6 +30,7 @@ from ..errors import (
 )
 from ..policy import trust
 from ..processes import editable_installs
+from ..processes.confinement import network
 from ..processes.confinement.bubblewrap import confined, with_a_parent
 from ..processes.confinement.walls import Folder, Walls
 from ..processes.environment import work_environment
@@ -90,6 +91,9 @@ def digest(provider: Provider) -> str:
 
 def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) -> AgentProcess:
     """`defaults` is what a new conversation of this CLI starts with, as far as that is known."""
+    ahead = ledger.meta.confined and network.begin(
+        Folder(ledger.layout.confined(ledger.session_id))
+    )
     if agent_name in ledger.meta.moved_agents:
         _follow_move(ledger, agent_name)
     if has_stale_fork(ledger, agent_name):
@@ -112,7 +116,7 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
 
     ledger.mark_unfinished()
     disk.make_directory(ledger.layout.uploads(ledger.session_id))
-    with confined(Launch(argv, environment, parser.options.cwd), inside) as agents:
+    with confined(Launch(argv, environment, parser.options.cwd), inside, ahead or None) as agents:
         run = new_run(ledger.layout.runs(ledger.session_id))
         record = replace(
             new_record(run, agent.name, agent.provider, parser.options),

@@ -24,7 +24,7 @@ _APART = (
 
 
 @contextlib.contextmanager
-def confined(launch: Launch, walls: Walls | None) -> Iterator[Launch]:
+def confined(launch: Launch, walls: Walls | None, ahead: network.Ahead = None) -> Iterator[Launch]:
     """The same launch inside the walls, if there are any. Spawn it before leaving this.
 
     All inside ends when the command does, and when the process that spawned it does.
@@ -42,7 +42,7 @@ def confined(launch: Launch, walls: Walls | None) -> Iterator[Launch]:
 
         options, mounts = _isolation(), walls.mounts
         if walls.rules:
-            entrance = stack.enter_context(network.entered(walls, walls.rules))
+            entrance = stack.enter_context(network.entered(walls, walls.rules, ahead))
             argv, gate = [*entrance.command, *argv], entrance.gate
             options += ["--sync-fd", keep(os.dup(entrance.lease))]
             mounts += (

@@ -13,6 +13,7 @@ SYSTEM = (
     *("/nix/store", "/gnu/store", "/run/current-system", "/var/lib/ca-certificates"),
     *("/var/cache/fontconfig", "/sys/devices/system"),
 )
+_BELOW_SYSTEM = tuple(f"{path}/" for path in SYSTEM)
 MAX_LINKS = 40
 
 _secret: list[str] = []
@@ -35,13 +36,10 @@ class MountPlan:
     def show_system(self) -> None:
         for path in SYSTEM:
             self.read(path)
-        for path in (
-            str(Path.home()),
-            *_secret,
-            *(_secrets_of_root() if os.geteuid() == 0 else ()),
-        ):
-            if any(lies_in(os.path.realpath(path), each) for each in SYSTEM):
+        for path in (str(Path.home()), *_secret):
+            if is_system(os.path.realpath(path)):
                 self.hide(path)
+        self.put(Mount("hide", path) for path in (_secrets_of_root() if os.geteuid() == 0 else ()))
 
     def read(self, path: str, *, even_if_writable: bool = False) -> None:
         """What is missing, or can be seen already, needs nothing."""
@@ -102,6 +100,10 @@ class MountPlan:
             if is_needed:
                 kept[mount.path] = mount
         return tuple(kept.values())
+
+
+def is_system(path: str) -> bool:
+    return f"{path}/".startswith(_BELOW_SYSTEM)
 
 
 def enclosing(path: str, mounts: dict[str, Mount]) -> Mount | None:

@@ -7,7 +7,9 @@ import os
 import socket
 import subprocess
 import sys
+import weakref
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +31,7 @@ from .walls import Folder, Walls
 # No other address of the loopback is taken from the session's own servers.
 PROXY_ADDRESS = ("127.0.0.253", 3128)
 MAX_REFUSALS_TOLD = 5
+SOCKETS_AHEAD = 4
 _START = "import sys; sys.path += sys.argv[2:]; from gate.main import main; main()"
 _DETACH = '"$@" </dev/null >/dev/null 2>&1 & echo $!'  # It is nobody's child, and so no zombie.
 
@@ -48,8 +51,31 @@ class Want(NamedTuple):
     name: str  # If there is one, it was allowed, and the target is its private address.
 
 
+class _Namespace:
+    """A new network with a few sockets in it. Dropping this closes them."""
+
+    def __init__(self) -> None:
+        apart = [programs.find("bwrap"), "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
+        self.fds, self.sockets = _make_sockets(apart, [socket.AF_INET] * SOCKETS_AHEAD)
+        weakref.finalize(self, _close, self.fds, self.sockets)
+
+
+Ahead = Future[_Namespace] | None
+
+
+def begin(folder: Folder) -> Ahead:
+    """Making a network takes as long as planning the walls, so the two can go side by side."""
+    with _control_socket() as line:
+        if _ask_on(line, folder, do="describe"):
+            return None
+    maker = ThreadPoolExecutor(1)
+    made = maker.submit(_Namespace)
+    maker.shutdown(wait=False)
+    return made
+
+
 @contextlib.contextmanager
-def entered(walls: Walls, rules: Rules) -> Iterator[Entrance]:
+def entered(walls: Walls, rules: Rules, ahead: Ahead = None) -> Iterator[Entrance]:
     folder, nsenter = Folder(walls.folder), programs.find("nsenter")
     local = (hosts.entry(text) for text in (*rules.services, *rules.allowed))
     wanted = {PROXY: PROXY_ADDRESS} | _addresses([each for each in local if each.is_local])
@@ -57,24 +83,23 @@ def entered(walls: Walls, rules: Rules) -> Iterator[Entrance]:
         with FileLock(folder.gate_lock):
             line = stack.enter_context(_control_socket())
             if gate := _ask_on(line, folder, do="describe"):
-                command = inside.entering(nsenter, gate["pid"], gate["namespaces"])
-                new = {name: at for name, at in wanted.items() if name not in gate["listeners"]}
-                _, listeners = _make_listeners(stack, command, new)
-                pid = gate["pid"]
+                pid, namespaces, spare = gate["pid"], gate["namespaces"], []
             else:
-                fresh = [programs.find("bwrap"), "--unshare-user", "--unshare-net"]
-                new = wanted
-                namespaces, listeners = _make_listeners(
-                    stack, [*fresh, "--dev-bind", "/", "/"], new
-                )
+                fresh = ahead.result() if ahead else _Namespace()
                 line = stack.enter_context(_control_socket())
+                namespaces, spare = fresh.fds, fresh.sockets
                 pid = _start_gate(walls, nsenter, namespaces, line)
-                command = inside.entering(nsenter, pid, namespaces)
+            command = inside.entering(nsenter, pid, namespaces)
+            new = {
+                name: at for name, at in wanted.items() if not gate or name not in gate["listeners"]
+            }
+            listeners = [stack.enter_context(each) for each in _listeners(command, new, spare)]
             watched, lease = os.pipe()
             stack.callback(os.close, lease)
             order = {"do": "admit", "rules": rules._asdict(), "wanted": [*wanted], "new": [*new]}
             try:
-                socket.send_fds(line, [json.dumps(order).encode()], [watched, *listeners])
+                fds = [watched, *(listener.fileno() for listener in listeners)]
+                socket.send_fds(line, [json.dumps(order).encode()], fds)
             finally:
                 os.close(watched)
             if gate:  # Its new rules must hold before the process starts.
@@ -119,26 +144,16 @@ def _addresses(services: Sequence[hosts.Target]) -> dict[str, tuple[str, int]]:
     return {name: address for address, name in by_address.items()}
 
 
-def _make_listeners(
-    stack: contextlib.ExitStack, enter: list[str], addresses: dict[str, tuple[str, int]]
-) -> tuple[list[int], list[int]]:
-    def run(argv: list[str], stdin: int) -> None:
-        with Launch(argv, _environment(), "/").spawn(stdin, *[subprocess.PIPE] * 2) as process:
-            said = process.communicate()[1].decode(errors="replace")
-        if process.returncode:
-            raise programs.failure(said)
-
-    if not addresses:
-        return [], []
+def _listeners(
+    enter: list[str], addresses: dict[str, tuple[str, int]], spare: list[socket.socket]
+) -> Iterator[socket.socket]:
     families = [
         socket.AF_INET6 if ":" in host else socket.AF_INET for host, _ in addresses.values()
     ]
-    namespaces, sockets = inside.make_sockets([*enter, sys.executable], families, run)
-    for fd in namespaces:
-        stack.callback(os.close, fd)
-    for listener in sockets:
-        stack.enter_context(listener)
-    for listener, (name, address) in zip(sockets, addresses.items(), strict=True):
+    if families != [each.family for each in spare[: len(families)]]:
+        namespaces, spare = _make_sockets(enter, families)
+        _close(namespaces, [])
+    for listener, (name, address) in zip(spare, addresses.items(), strict=False):
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             listener.bind(address)
@@ -146,7 +161,28 @@ def _make_listeners(
             cause = f"cannot lead {name} into the session: {error.strerror}"
             raise CannotStartError(f"{cause}; end what listens on that port inside it") from None
         listener.listen(socket.SOMAXCONN)
-    return namespaces, [listener.fileno() for listener in sockets]
+        yield listener
+
+
+def _make_sockets(
+    enter: list[str], families: Sequence[int]
+) -> tuple[list[int], list[socket.socket]]:
+    def run(argv: list[str], stdin: int) -> None:
+        with Launch(argv, _environment(), "/").spawn(
+            stdin, subprocess.PIPE, subprocess.PIPE
+        ) as process:
+            said = process.communicate()[1].decode(errors="replace")
+        if process.returncode:
+            raise programs.failure(said)
+
+    return inside.make_sockets([*enter, sys.executable], families, run)
+
+
+def _close(fds: list[int], sockets: list[socket.socket]) -> None:
+    for fd in fds:
+        os.close(fd)
+    for each in sockets:
+        each.close()
 
 
 def _start_gate(walls: Walls, nsenter: str, namespaces: list[int], line: socket.socket) -> int:

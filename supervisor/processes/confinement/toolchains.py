@@ -11,7 +11,7 @@ import longwatch.parsers
 import longwatch.store
 
 from ..environment import NETWORK, TOOLCHAINS
-from .mounts import SYSTEM, MountPlan
+from .mounts import MountPlan, is_system
 from .walls import lies_in
 
 MAX_PROGRAMS = 2000  # in one folder of the PATH
@@ -43,7 +43,7 @@ def show(plan: MountPlan, environment: Mapping[str, str], home: str) -> None:
         if not (real := plan.resolve(folder)) or lies_in(home, real):
             continue
         _show_folder(plan, real, home)
-        if not lies_in(real, "/usr/local") and _is_system(real):
+        if not lies_in(real, "/usr/local") and is_system(real):
             continue
         with contextlib.suppress(OSError), os.scandir(real) as entries:
             for entry, _ in zip(entries, range(MAX_PROGRAMS), strict=False):
@@ -59,7 +59,7 @@ def show(plan: MountPlan, environment: Mapping[str, str], home: str) -> None:
 
 def show_program(plan: MountPlan, path: str, home: str, *, is_interpreter: bool = False) -> None:
     """The file, the package or the prefix that it is part of, and its interpreter."""
-    if not (real := plan.resolve(path)) or _is_system(real) or not os.path.isfile(real):
+    if not (real := plan.resolve(path)) or is_system(real) or not os.path.isfile(real):
         return
     plan.read(real)
     packages, found, _ = real.partition("/node_modules/")
@@ -89,7 +89,7 @@ def _show_folder(plan: MountPlan, folder: str, home: str) -> None:
     plan.read(folder)
     prefix, name = os.path.split(folder)
     is_part = name in ("bin", "sbin", "libexec", "shims", "condabin")
-    if not is_part or _is_system(folder) or lies_in(home, prefix):
+    if not is_part or is_system(folder) or lies_in(home, prefix):
         return
     is_python = any(Path(prefix).glob("lib/python3*/os.py"))
     if is_python or any(os.path.exists(f"{prefix}/{mark}") for mark in _OF_A_WHOLE_PREFIX):
@@ -101,10 +101,6 @@ def _show_folder(plan: MountPlan, folder: str, home: str) -> None:
         return
     for other in _BESIDE_BIN:
         plan.read(os.path.join(prefix, other))
-
-
-def _is_system(path: str) -> bool:
-    return any(lies_in(path, each) for each in SYSTEM)
 
 
 def _paths(value: str) -> Iterator[str]:

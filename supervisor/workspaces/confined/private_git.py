@@ -67,8 +67,8 @@ class PrivateGit:
         disk.make_directory(self.folder.private_git)
         with FileLock(self.folder.git_lock):
             known, real = self.record(), Git.in_worktree(checkout)
-            was_guarded = guard.is_up(self.layout, self.id)
-            guard.put_up(self.layout, self.id, checkout, real)
+            if not (was_guarded := guard.is_up(self.layout, self.id)):
+                guard.put_up(self.layout, self.id, checkout, real)
             if not (known and known.checkout == str(checkout)):
                 known, was_guarded = Synced(checkout=str(checkout)), False
             if not (was_guarded and known.fingerprint):
@@ -236,7 +236,9 @@ class _Sync:
 
     def _hand_out(self, real: _Real, *, is_new: bool) -> None:
         known, config = self._known, GitConfig(self._git)
-        settings = hashlib.sha256(repr(config.entries).encode()).hexdigest()[:16]
+        settings = hashlib.sha256(
+            repr((config.entries, os.environ.get("PATH"))).encode()
+        ).hexdigest()[:16]
         has_moved = is_new or (real.ref, real.head) != (known.real_ref, known.real_head)
         # An index with conflicts is not in the real one, and must not be replaced by that.
         with_index = has_moved or bool(known.tree and real.index_stamp != known.real_index)
