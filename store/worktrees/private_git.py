@@ -11,6 +11,7 @@ class Synced(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ref: str = ""
     head: str = ""
     tree: str = ""
+    has_conflicts: bool = False
     fingerprint: str = ""  # It changes when git writes there.
     is_due: bool = False  # We wrote there ourselves, so the fingerprint proves nothing.
     is_owed: bool = False  # What it has could not be taken in yet.
@@ -23,6 +24,7 @@ class Synced(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # HEAD was last handed out on this branch and at this commit, which the agent cannot take away.
     branch: str = ""
     floor: str = ""
+    put: str = ""  # We last put this commit on that branch. Any other is the user's.
     taken: tuple[str, ...] = ()  # A real branch has had each of these commits of the agent's.
     others: dict[str, str] = {}  # These private refs have commits that the repository lacks.
     left_behind: tuple[str, ...] = ()  # This says in words all that was not taken in.

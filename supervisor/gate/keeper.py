@@ -79,7 +79,8 @@ class Keeper:
             return False
         with self._changed:
             since = self._count
-            self._note(ASKED, target)
+            if not self._note(ASKED, target):
+                return False
             while (verdict := self._verdicts.get(str(target), (0, False)))[0] <= since:
                 if relay.has_left(client) or not os.path.exists(self.rules.asks_while):
                     break
@@ -93,11 +94,15 @@ class Keeper:
             self._note(REFUSED, target, name)
         return RefusedError(explain(str(target), name))
 
-    def _note(self, kind: str, target: Target, name: str = "") -> None:
+    def _note(self, kind: str, target: Target, name: str = "") -> bool:
+        """False if that failed, as on a full disk."""
         with contextlib.suppress(OSError), open(self._log, "a") as log:
             if log.tell() > MAX_LOG_BYTES:
                 log.truncate(0)
             log.write(f"{time.time_ns()} {kind} {target} {name}\n")
+            log.flush()
+            return True
+        return False
 
 
 def explain(target: str, name: str = "", session: str = "SESSION") -> str:

@@ -31,6 +31,8 @@ def bring(
     """
     fork = None if agent.cli_session_id else agent.fork
     conversation = fork.cli_session_id if fork else agent.cli_session_id
+    if fork and not layout.session(fork.session).exists():  # Nothing tells who chose its id.
+        conversation = ""
     own = Folder(layout.confined(session_id))
     holder = Folder(layout.confined(fork.session)) if fork else own
     source = holder if holder.mark_of(agent.name).exists() else None

@@ -1,5 +1,6 @@
 """Decides whether a session is confined, and to which directory."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from ..errors import CannotConfineError
 from ..processes.confinement import programs, trial
 from ..processes.confinement.walls import lies_in
 from ..processes.installations import installation
+from ..workspaces.confined import git_config
+from ..workspaces.git import Git, GitError
 from . import settings
 
 # A person's own tools run what these hold, as soon as they work in the checkout.
@@ -96,7 +99,11 @@ def _around(config: Config, cwd: str) -> Confined:
     nested = (path for pattern in ("*/.git", "*/*/.git") for path in root.glob(pattern))
     for path, _ in zip(nested, range(MAX_NESTED_REPOSITORIES), strict=False):
         names.append(str(path.relative_to(root)))
-    return Confined(root=str(root), checkout=checkout, protected=tuple(names))
+    with contextlib.suppress(GitError):
+        run_by_git = map(Path, git_config.code_in(Git(checkout)) if checkout else ())
+        names += (str(path.relative_to(root)) for path in run_by_git if root in path.parents)
+    outermost = (name for name in names if not any(name.startswith(f"{top}/") for top in names))
+    return Confined(root=str(root), checkout=checkout, protected=tuple(dict.fromkeys(outermost)))
 
 
 def _check_reach(config: Config, path: str, verb: str) -> None:

@@ -86,6 +86,8 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
     plan.hide_secrets()
     for name in place.protected:
         plan.read(os.path.join(place.root, name), even_if_writable=True)
+        for above in PurePath(name).parents[:-1]:  # A mount cannot be renamed away.
+            plan.write(os.path.join(place.root, above))
     if repository:
         plan.hide(repository)
     try:

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from longwatch.store import Layout
+from longwatch.store import Layout, catalog
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Copy
 
@@ -53,7 +53,10 @@ def copy_in(
     if not patterns:
         return []
     before = landings.read_copies(layout, session_id).files
-    new = _describe(source, ignored_copies.matching_files(source, patterns))
+    names = ignored_copies.matching_files(source, patterns)
+    if catalog.read_meta(layout, session_id).confined:
+        ignored_copies.check_inside(source, names)
+    new = _describe(source, names)
     landings.add_copies(layout, session_id, new)
     return ignored_copies.copy_ignored(source, target, patterns, {copy.digest for copy in before})
 

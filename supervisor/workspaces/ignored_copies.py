@@ -52,6 +52,16 @@ def matching_files(source: Path, patterns: Sequence[str]) -> list[str]:
     return [*names]
 
 
+def check_inside(source: Path, names: Collection[str]) -> None:
+    """A confined agent that works in the checkout could make a link to any folder."""
+    for folder in {(source / name).parent for name in names}:
+        if not folder.resolve().is_relative_to(source.resolve()):
+            raise ConflictError(
+                f"`copy` matches files behind the link {shown(folder)}, which leads out of the "
+                "project; a confined session gets those only through `allow_read`"
+            )
+
+
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

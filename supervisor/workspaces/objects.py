@@ -44,7 +44,8 @@ def seeing(git: Git, layout: Layout, session_id: str) -> Git:
 
     The repository lacks those objects, so this must move no ref and write no real index.
     """
-    git, store = plain(git), directory(layout, session_id)
+    git = plain(git).guarded_by(git.guard or Git(layout.worktree(session_id)).guard)
+    store = directory(layout, session_id)
     object_format, borrowed = git.object_store()
     make(store, object_format)
     places = {_OWN: str(store / "objects"), _BORROWED: quoted(str(borrowed))}

@@ -79,10 +79,10 @@ def is_of(repository: str, path: Path) -> bool:
 
 def add(commands: UserCommands, worktree: Worktree, path: Path, start: str, *options: str) -> None:
     """Make the worktree, and its branch at `start` if that is missing. Nothing is at the path."""
-    repository, branch = Git(worktree.repository), worktree.branch
+    repository, branch = Git(worktree.repository).guarded_by(Git(path).guard), worktree.branch
     disk.make_directory(path.parent)
     # git would run hooks and filters among the new files, which may be a confined agent's.
-    fills_later = bool(Git(path).guard) and "--no-checkout" not in options
+    fills_later = bool(repository.guard) and "--no-checkout" not in options
     options += ("--no-checkout",) * fills_later
 
     def attempt() -> None:

@@ -63,6 +63,9 @@ class MountPlan:
     def put(self, mounts: Iterable[Mount]) -> None:
         self._mounts |= {mount.path: mount for mount in mounts}
 
+    def is_doubted(self, path: str) -> bool:
+        return any(lies_in(path, each) for each in self._doubted)
+
     def hide_secrets(self) -> None:
         """Even if a folder that holds one is shown."""
         for path in _secret:

@@ -67,8 +67,10 @@ def show_program(plan: MountPlan, path: str, home: str, *, is_interpreter: bool 
         plan.read(f"{packages}/node_modules")
     elif os.path.basename(folder := os.path.dirname(real)) in ("bin", "sbin", "libexec"):
         _show_folder(plan, folder, home)
+    if is_interpreter or plan.is_doubted(real):  # An agent could name any file as the interpreter.
+        return
     with contextlib.suppress(OSError), open(real, "rb") as file:
-        if not is_interpreter and (line := re.match(rb"#! *(/\S+)", file.read(256))):
+        if line := re.match(rb"#! *(/\S+)", file.read(256)):
             show_program(plan, os.fsdecode(line[1]), home, is_interpreter=True)
 
 

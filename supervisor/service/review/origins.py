@@ -39,7 +39,9 @@ def _describe(layout: Layout, session_id: str) -> WorktreeOrigin:
         raise ConflictError(f"session {session_id} has no worktree")
     uncommitted = None
     with contextlib.suppress(GitError):
-        uncommitted = Git(worktree.repository).bytes(*_STATUS, "-z").count(b"\0")
+        # A confined agent that works in the checkout itself may have started this session.
+        guard = Git(layout.worktree(session_id)).guard
+        uncommitted = Git(worktree.repository).guarded_by(guard).bytes(*_STATUS, "-z").count(b"\0")
     inside = os.path.relpath(meta.cwd, layout.worktree(session_id))
     names = (worktree.base_name, worktree.base, worktree.base_as_given)
     return WorktreeOrigin(

@@ -26,6 +26,9 @@ _INERT = {
     "submodule.recurse": "false",
     "status.submoduleSummary": "false",
     "diff.ignoreSubmodules": "dirty",
+    # The agent's `.lfsconfig` could name any server. A file that is not here stays a pointer.
+    "lfs.url": "file:///nonexistent",
+    "lfs.skipDownloadErrors": "true",
 }
 
 
@@ -98,3 +101,12 @@ def _as_file(entries: Iterable[Entry]) -> bytes:
         heading = f"{section} {quoted(middle)}" if has_middle else section
         lines.append(f"[{heading}]\n\t{name} = {quoted(value)}\n")
     return os.fsencode("".join(lines))
+
+
+def code_in(git: Git) -> list[str]:
+    """The hooks and the files of settings, wherever they really are."""
+    origins = fields(git.bytes("config", "--list", "--show-origin", "--name-only", "-z"))
+    paths = {origin.removeprefix("file:") for origin in origins[::2] if origin.startswith("file:")}
+    hooks = git.directory / git.text("rev-parse", "--git-path", "hooks")
+    found = [*(git.directory / path for path in paths), hooks, *hooks.glob("*")]
+    return [*map(os.path.realpath, found)]

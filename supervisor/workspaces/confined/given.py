@@ -6,10 +6,13 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ...processes.confinement.walls import Folder
+from longwatch.store import disk
+
+from ...processes.confinement.walls import Folder, write_if_changed
 from .. import folders
+from ..git import Git
 from .git_config import GitConfig
-from .private_side import GIVEN
+from .private_side import BORROWED, GIVEN, places
 
 _COPIED = ("info/exclude", "info/attributes", "info/sparse-checkout", "shallow")
 _CONFIG = f"""\
@@ -30,40 +33,73 @@ _CONFIG = f"""\
 """
 
 
-def write_first(
-    folder: Folder, checkout: Path, common: Path, object_format: str, refs: Mapping[str, str]
-) -> None:
-    first = _emptied(folder.git_given / "first")
-    (first / "config").write_text(_CONFIG.format(object_format=object_format))
-    (first / "packed-refs").write_bytes(_lines(f"{name} {ref}" for ref, name in refs.items()))
-    (first / "hooks").mkdir()
+def make(directory: Path, real: Git, refs: Mapping[str, str], ref: str, head: str) -> str:
+    """It appears whole or not at all. It returns the tree that is staged in it."""
+    own, common, _ = places(real)
+    new = _emptied(disk.temporary_name(directory))
+    try:
+        for name in ("refs/heads", "objects/info", "hooks"):
+            (new / name).mkdir(parents=True)
+        (new / "config").write_text(_CONFIG.format(object_format=real.object_store()[0]))
+        (new / "packed-refs").write_bytes(_lines(f"{name} {each}" for each, name in refs.items()))
+        (new / "objects/info/alternates").write_text(f"{BORROWED}/objects\n")
+        (new / "HEAD").write_bytes(_lines([f"ref: {ref}" if ref else head]))
+        _copy_hooks(common, real.directory, new / "hooks")
+        _copy_patterns(own, common, new)
+        tree = _copy_index(own, new, real)
+        folders.sync([new / name for name in folders.files_under(new)])
+        folders.move(new, directory)
+    finally:
+        folders.delete(new)
+    return tree
+
+
+def write_settings(folder: Folder, config: GitConfig) -> None:
+    write_if_changed(folder.git_given / "config", config.shared(with_local=True))
+
+
+def copy_index(folder: Folder, real: Git) -> str:
+    """It returns the tree that is staged, which is empty while there are conflicts."""
+    return _copy_index(places(real)[0], _emptied(folder.git_given / "index"), real)
+
+
+def write_updates(folder: Folder, real: Git, updates: Mapping[str, tuple[str, str]]) -> None:
+    """Each ref has its old and its new value, and is left alone if the agent has moved it."""
+    own, common, _ = places(real)
+    _copy_patterns(own, common, _emptied(folder.git_given / "always"))
+    # A deleted `fix` must be out of the way of a new `fix/login`.
+    deleted = (f"delete {ref} {old}" for ref, (old, new) in updates.items() if not new)
+    moved = (
+        f"update {ref} {new} {old or '0' * len(new)}" for ref, (old, new) in updates.items() if new
+    )
+    (folder.git_given / "deleted").write_bytes(_lines(deleted))
+    (folder.git_given / "moved").write_bytes(_lines(moved))
+
+
+def _copy_hooks(common: Path, checkout: Path, target: Path) -> None:
     for hook in (common / "hooks").glob("*"):
         if hook.is_symlink():  # One that leads into the user's checkout leads into this one.
-            target = Path(os.path.normpath(hook.parent / hook.readlink()))
+            end = Path(os.path.normpath(hook.parent / hook.readlink()))
             with contextlib.suppress(ValueError):
-                target = checkout / target.relative_to(common.parent)
-            (first / "hooks" / hook.name).symlink_to(target)
+                end = checkout / end.relative_to(common.parent)
+            (target / hook.name).symlink_to(end)
         elif hook.is_file() and hook.suffix != ".sample":
-            shutil.copy(hook, first / "hooks")
+            shutil.copy(hook, target)
 
 
-def write_changes(
-    folder: Folder, own: Path, common: Path, config: GitConfig, updates: Mapping[str, str]
-) -> None:
-    """A ref whose update is empty is deleted."""
-    given = folder.git_given
-    always, index = _emptied(given / "always"), _emptied(given / "index")
-    (always / "info").mkdir()
+def _copy_patterns(own: Path, common: Path, target: Path) -> None:
+    (target / "info").mkdir()
     for name in _COPIED:
         if source := next((top / name for top in (own, common) if (top / name).is_file()), None):
-            shutil.copyfile(source, always / name)
+            shutil.copyfile(source, target / name)
+
+
+def _copy_index(own: Path, target: Path, real: Git) -> str:
     for source in (own / "index", *own.glob("sharedindex.*")):
         with contextlib.suppress(FileNotFoundError):
-            shutil.copy2(source, index)  # Its time tells git which files it must read again.
-    (given / "config.new").write_bytes(config.shared(with_local=True))
-    os.replace(given / "config.new", given / "config")
-    steps = (f"update {ref} {name}" if name else f"delete {ref}" for ref, name in updates.items())
-    (given / "updates").write_bytes(_lines(steps))
+            shutil.copy2(source, target)  # Its time tells git which files it must read again.
+    copy = real.with_variables(GIT_INDEX_FILE=str(target / "index"))
+    return copy.attempt("write-tree").stdout.decode().strip()
 
 
 def _emptied(path: Path) -> Path:

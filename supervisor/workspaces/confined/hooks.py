@@ -1,13 +1,12 @@
 """Runs what a landing needs of a confined session's files, inside its walls. It all blocks."""
 
 import os
-import tempfile
 import time
 from pathlib import Path
 
-from filelock import FileLock
 from msgspec.structs import replace
 
+from longwatch.store import disk
 from longwatch.store.worktrees.private_git import FILE
 
 from ...processes.confinement.mounts import MountPlan
@@ -18,9 +17,7 @@ from .. import folders
 from ..git import Git
 from ..user_commands import NO_HOUSEKEEPING, UserCommands
 from . import given
-from .git_config import GitConfig
-from .private_git import places
-from .private_side import PrivateSide
+from .private_side import PrivateSide, places
 
 
 def commit(
@@ -37,15 +34,10 @@ def commit(
     It gets a new git directory, so that nothing which the agent has set there decides what lands.
     """
     assert git.guard
-    folder, (own, common, objects) = git.guard, places(git)
-    fresh = Path(tempfile.mkdtemp(".tmp", ".", folder.path))
+    folder, (_, common, objects) = git.guard, places(git)
+    fresh, known = disk.temporary_name(folder.private_git), FILE.find(folder.git_record)
     try:
-        side = PrivateSide(folder, git, objects, fresh)
-        with FileLock(folder.git_lock):
-            refs = known.refs if (known := FILE.find(folder.git_record)) else {}
-            given.write_first(folder, git.directory, common, git.object_store()[0], refs)
-            given.write_changes(folder, own, common, GitConfig(git), {})
-            side.update("", parent, with_index=True)
+        given.make(fresh, git, known.refs if known else {}, "", parent)
         walls, plan = folder.read_walls(), MountPlan()
         plan.put(
             replace(mount, source=str(fresh)) if mount.source == str(folder.private_git) else mount
@@ -61,7 +53,9 @@ def commit(
         ended = run(commands, git, walls, "read-tree", "--reset", "-i", tree)
         if not ended.status:
             ended = run(commands, git.with_settings(settings), walls, *arguments, input=input)
-        return ended, "" if ended.status else side.read([parent]).head
+        return ended, "" if ended.status else PrivateSide(folder, git, objects, fresh).read(
+            [parent]
+        ).head
     finally:
         folders.delete(fresh)
 

@@ -5,6 +5,7 @@ names are checked, and objects reach the repository only through git's own stric
 """
 
 import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -13,19 +14,27 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ...processes.confinement import toolchains
-from ...processes.confinement.bubblewrap import confined
+from longwatch.store import disk
+from longwatch.store.records import new_id
+from longwatch.store.worktrees.private_git import Synced
+
+from ...processes.confinement import beneath, toolchains
+from ...processes.confinement.bubblewrap import confined, with_a_parent
 from ...processes.confinement.mounts import MountPlan
 from ...processes.confinement.walls import INSIDE, Folder, Mount, Walls
 from ...processes.launch import SHELL, Launch
 from ...processes.process import tail_of
+from .. import folders, lfs
 from ..git import GIT_SECONDS, PRIVATELY, Git, GitError
 
 GIVEN, BORROWED = f"{INSIDE}/git", f"{INSIDE}/repository"
 MAX_HEADER_LINES = 200
+MAX_FOLDERS_WATCHED = 10_000
 _NAME = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _OPERATIONS = {
     "MERGE_HEAD": "a merge",
@@ -35,11 +44,15 @@ _OPERATIONS = {
     "REVERT_HEAD": "a revert",
 }
 
+# git writes to the index as it makes the tree, so it gets a copy.
+_STAGED = (
+    'cp -p "$GIT_DIR/index" /tmp/index 2>/dev/null && GIT_INDEX_FILE=/tmp/index git write-tree'
+)
 # The arguments are commits whose history the repository has. The first is the last HEAD.
 _READ = f"""
 head=$(git rev-parse -q --verify HEAD) || git rev-parse --git-dir >/dev/null || exit
-cp -p "$GIT_DIR/index" /tmp/index 2>/dev/null
-tree=$(GIT_INDEX_FILE=/tmp/index git write-tree 2>/dev/null)
+tree=$({_STAGED} 2>/dev/null)
+if [ -z "$tree" ] && [ -n "$(git ls-files -u 2>/dev/null)" ]; then echo conflicts; fi
 echo "head $head"; echo "tree $tree"; echo "ref $(git symbolic-ref -q HEAD)"
 for name in {" ".join(_OPERATIONS)}; do [ -e "$GIT_DIR/$name" ] && echo "operation $name"; done
 git for-each-ref --count=100 --format='other %(objectname) %(refname)' \\
@@ -54,35 +67,43 @@ echo
 {{ for each in $head $tree; do echo "$each"; done; for each; do echo "^$each"; done; }} |
     git pack-objects -q --revs --local --stdout
 """
-# The arguments are a ref and a commit, if HEAD is to move, and whether to copy the index.
+# The arguments are the HEAD and the staged tree that it must still have, whether to replace its
+# index, and a ref and a commit if HEAD is to move. While we hold git's own lock, nothing commits.
 _UPDATE = f"""
-set -e
-cd "$GIT_DIR"
-if [ ! -e HEAD ]; then
-    mkdir -p refs objects/info info
-    cp -PR {GIVEN}/first/. .
-    echo {BORROWED}/objects >objects/info/alternates
-    echo "ref: refs/heads/none" >HEAD
-fi
+cd "$GIT_DIR" || exit
 cp -PR {GIVEN}/always/. .
-git update-ref --stdin <{GIVEN}/updates
-if [ -n "$1" ]; then git symbolic-ref HEAD "$1"; fi
-if [ -z "$1" ] && [ -n "$2" ]; then git update-ref --no-deref HEAD "$2"; fi
-if [ -n "$3" ]; then
-    rm -f index
-    if [ -e {GIVEN}/index/index ]; then cp -p {GIVEN}/index/* .; fi
+for list in {GIVEN}/deleted {GIVEN}/moved; do
+    git update-ref --stdin <$list || while read -r line; do
+        echo "$line" | git update-ref --stdin
+    done <$list
+done
+[ -n "$3" ] || exit 0
+if [ -e longwatch-updating ]; then rm -f index.lock; fi
+(set -C; : >index.lock) || {{ echo busy; exit 0; }}
+: >longwatch-updating
+trap 'rm -f index.lock longwatch-updating' EXIT
+if [ "$(git rev-parse -q --verify HEAD)" != "$1" ] || [ "$({_STAGED})" != "$2" ]; then
+    echo busy; exit 0
 fi
+set -e
+cp -p {GIVEN}/index/index index.new
+cp -p {GIVEN}/index/sharedindex.* . 2>/dev/null || :
+if [ -n "$4" ] && [ -n "$5" ]; then git update-ref "$4" "$5"; fi
+if [ -n "$4" ]; then git symbolic-ref HEAD "$4"; fi
+if [ -z "$4" ] && [ -n "$5" ]; then git update-ref --no-deref HEAD "$5"; fi
+mv -f index.new index
 """
 
 
 class Private(NamedTuple):
     head: str
     ref: str  # It is empty if HEAD is detached.
-    tree: str  # This is what is staged. It is empty while there are conflicts.
+    tree: str  # This is what is staged. It is empty if that cannot be told.
     others: dict[str, str]  # These are the stash and the branches whose commits HEAD lacks.
     within: list[str]  # The other branches are at these commits.
     operation: str
     has_merged: bool
+    has_conflicts: bool
 
 
 def mounts(folder: Folder, objects: Path, source: Path, place: str) -> list[Mount]:
@@ -100,6 +121,40 @@ def mounts(folder: Folder, objects: Path, source: Path, place: str) -> list[Moun
     return found
 
 
+def places(git: Git) -> tuple[Path, Path, Path]:
+    """The checkout's own git directory, the one that all its worktrees share, and the objects."""
+    asked = git.text("rev-parse", "--absolute-git-dir", "--git-common-dir", "--git-path", "objects")
+    own, common, objects = (Path(os.path.realpath(git.directory / p)) for p in asked.split("\n"))
+    return own, common, objects
+
+
+def fingerprint(folder: Folder) -> str:
+    """git replaces each file that it changes, and that changes the folder that holds it."""
+    top = folder.private_git
+    inner = (Path(path) for path, _, _ in islice(os.walk(top / "refs"), MAX_FOLDERS_WATCHED))
+    stamps = []
+    for path in (top, top / "HEAD", top / "index", top / "logs/HEAD", *inner):
+        with contextlib.suppress(OSError):
+            stamps.append(((found := path.lstat()).st_ino, found.st_size, found.st_ctime_ns))
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+
+
+def take_large_files(folder: Folder, real: Git) -> None:
+    """Git LFS keeps the files of the agent's commits apart, each under the hash of its content."""
+    names = [*beneath.files(folder.private_git, "lfs/objects/??/??/*")]
+    store = lfs.storage(real) if names else Path()
+    for name in (name for name in names if not lfs.file_in(store, name.name)):
+        disk.make_directory(store / "tmp")
+        with beneath.reading(folder.private_git, name) as source:
+            disk.replace_file(
+                copy := store / "tmp" / new_id(), iter(partial(source.read, 2**20), b"")
+            )
+        with copy.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        disk.make_directory(place := store / "objects" / digest[:2] / digest[2:4])
+        folders.move(copy, place / digest)
+
+
 class PrivateSide:
     def __init__(
         self,
@@ -114,7 +169,7 @@ class PrivateSide:
         self._environment = {"PATH": real.environment()["PATH"], "GIT_DIR": place}
         plan = MountPlan()
         plan.show_system()
-        for program in ("git", "cp", "mkdir", "rm"):
+        for program in ("git", "cp", "mv", "rm"):
             found = shutil.which(program, path=self._environment["PATH"]) or ""
             toolchains.show_program(plan, found, os.path.realpath(Path.home()))
         plan.put([Mount("scratch", "/tmp"), *mounts(folder, objects, directory, place)])
@@ -132,10 +187,12 @@ class PrivateSide:
             raise GitError("it names a commit or a tree that it does not have")
         return found
 
-    def update(self, ref: str = "", head: str = "", *, with_index: bool) -> None:
-        """It applies the files in `git_given`."""
-        with self._running(_UPDATE, ref, head, "yes" * with_index):
-            pass
+    def update(self, known: Synced, move: tuple[str, str] | None, with_index: bool) -> bool:
+        """It applies the files in `git_given`. False if the agent has gone on since `known`."""
+        with self._running(
+            _UPDATE, known.head, known.tree, "yes" * with_index, *move or ()
+        ) as said:
+            return not said.read(1)
 
     @contextlib.contextmanager
     def _running(self, script: str, *arguments: str) -> Iterator[IO[bytes]]:
@@ -146,7 +203,8 @@ class PrivateSide:
         with tempfile.TemporaryFile(dir=self._folder.path) as output:
             launch = Launch([SHELL, "-c", script, "sh", *arguments], variables)
             with confined(launch, self._walls) as inside:
-                _finish(inside, subprocess.DEVNULL, output, self._seconds)
+                # It is not cut short by the daemon's death.
+                _finish(with_a_parent(inside), subprocess.DEVNULL, output, self._seconds)
             output.seek(0)
             yield output
 
@@ -182,4 +240,13 @@ def _parse(output: IO[bytes]) -> Private:
     if not all(map(_NAME.fullmatch, (*filter(None, (head, tree)), *others.values(), *within))):
         raise GitError("it gave something else than the name of an object")
     operation = _OPERATIONS.get(facts.get("operation", ""), "")
-    return Private(head, facts.get("ref", ""), tree, others, within, operation, "merged" in facts)
+    return Private(
+        head,
+        facts.get("ref", ""),
+        tree,
+        others,
+        within,
+        operation,
+        "merged" in facts,
+        "conflicts" in facts,
+    )

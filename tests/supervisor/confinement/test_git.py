@@ -1,12 +1,28 @@
 """A confined agent's own git, and the git that we run among its files."""
 
+import shutil
+from functools import partial
+
 import pytest
 
-from tests.supervisor.confinement.rig import ALLOW, sh, warnings_in
+from tests.supervisor.confinement.rig import ALLOW, Files, serving, sh, warnings_in
+from tests.support.needs import need
+from tests.support.site import eventually
 
 
 def commit(name):
     return f"echo {name} >{name} && git add {name} && git commit -qm {name}"
+
+
+def while_it_works(site, session, before, meanwhile, after=":"):
+    """The turn, in which the user does something between two of the agent's commands."""
+    began, go = site.work / ".env", site.work / "go"
+    wait = f"touch {began}; while [ ! -e {go} ]; do sleep 0.02; done; rm {go} {began}"
+    message = session.send(f"sh {before}; {wait}; {after}")
+    eventually(began.exists)
+    meanwhile()
+    go.touch()
+    return session.answer(message)
 
 
 def subjects(git, ref):
@@ -90,12 +106,8 @@ def test_in_the_users_checkout_their_branch_only_gains_commits(site, git):
     assert subjects(git, "main") == ["second", "first"] and "detached" in warnings_in(turn)[0]
     git("checkout", "-q", "main")
 
-    wait = "touch began; while [ ! -e go ]; do sleep 0.02; done"
-    message = session.send(f"sh {commit('a')}; {wait}")
-    session.until(lambda _: (site.work / "began").exists())
-    git("commit", "-qm", "third", "--allow-empty")
-    (site.work / "go").touch()
-    assert "set-aside/" in warnings_in(session.answer(message))[0]
+    theirs = partial(git, "commit", "-qm", "third", "--allow-empty")
+    assert "set-aside/" in warnings_in(while_it_works(site, session, commit("a"), theirs))[0]
     assert subjects(git, "main") == ["third", "second", "first"]
     assert "set-aside/" in sh(session, "git branch") and (site.work / "a").exists()
 
@@ -139,3 +151,109 @@ def test_a_repository_that_the_agent_made_is_not_entered(site):
     assert "longwatch exec one" in site.cli("diff", "one", ok=False).stderr
     assert "began in none" in sh(session, "longwatch ask --worktree hello")
     assert not (site.root / "reached").exists()
+
+
+def test_the_users_own_git_at_the_same_time_costs_neither_side_anything(site, git):
+    session = site.start().session(id="one", settings=ALLOW)
+
+    def look():
+        (site.work / "file").touch()
+        git("status"), session.post("exec")
+
+    while_it_works(site, session, commit("a"), look, commit("b"))
+    assert {"a", "b"} <= set(git("ls-files").split())
+
+    def stage():
+        blob = git("hash-object", "-w", "--stdin", input="theirs").strip()
+        git("update-index", "--cacheinfo", f"100644,{blob},file")
+
+    turn = while_it_works(site, session, f"echo ours >file; git add file; {commit('c')}", stage)
+    assert "still staged" in warnings_in(turn)[0] and git("status", "-s") == "MM file\n"
+    git("add", "file")
+
+    turn = while_it_works(site, session, commit("d"), (site.work / ".git/index.lock").touch)
+    assert "not be taken in yet" in warnings_in(turn)[0] and subjects(git, "main")[0] == "c"
+    assert "not be taken in yet" in site.cli("rm", "one", ok=False).stderr
+    (site.work / ".git/index.lock").unlink()
+    git("branch", "fix"), session.post("exec"), git("branch", "-m", "fix", "fix/login")
+    assert "fix/login" in sh(session, "git branch") and subjects(git, "main")[0] == "d"
+
+    while_it_works(site, session, ":", lambda: git("reset", "-q", "HEAD~"), commit("e"))
+    assert subjects(git, "main")[0] == "c"
+    sh(session, f"git checkout -qb mine; {commit('f')}")
+    theirs = git("commit-tree", "-p", "main", "-m", "theirs", "main^{tree}").strip()
+    while_it_works(
+        site, session, ":", lambda: git("branch", "-f", "main", theirs), "git checkout -q main"
+    )
+    assert subjects(git, "main")[0] == "theirs"
+
+
+@pytest.mark.parametrize("lost", ["git.json", "git/index"])
+def test_a_lost_record_or_index_changes_nothing_in_the_checkout(site, git, lost):
+    session = site.start().session(id="one", settings=ALLOW)
+    sh(session, commit("a"))
+    session.kill_agent()
+    session.until(lambda snapshot: not snapshot["pid"])
+    (session.directory / "confined" / lost).unlink()
+    sh(session, commit("b"))
+    assert git("status", "-sb") == "## main\n" and subjects(git, "main") == ["b", "a", "first"]
+    assert git("ls-files").split() == [".gitignore", "a", "b", "file"]
+
+
+def test_a_turn_ends_although_its_repository_has_gone(site, git):
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    top = site.state / "worktrees/one"
+    message = session.send(f"sh {commit('a')}; touch began; until [ -e go ]; do sleep 0.02; done")
+    eventually((top / "began").exists)
+    site.work.rename(site.root / "moved")
+    (top / "go").touch()
+    assert "not be taken in yet" in warnings_in(session.answer(message))[0]
+    (site.root / "moved").rename(site.work)
+    session.ask("count 1")
+    assert subjects(git, "longwatch/one")[0] == "a"
+
+
+def test_an_agent_in_the_checkout_gets_nothing_run_or_shown_by_starting_a_child(site, git):
+    (site.work / "scripts/hooks").mkdir(parents=True)
+    (site.work / "tool").write_text("#!/bin/sh\n")
+    (site.bin / "tool").symlink_to(site.work / "tool")
+    (site.work / ".gitattributes").write_text("file filter=tidy\n")
+    (site.work / ".gitignore").write_text("secrets\n")
+    (site.work / "tidy").write_text("cat\n")
+    git("config", "core.hooksPath", "scripts/hooks"), git("config", "filter.tidy.clean", "sh tidy")
+    git("add", "."), git("commit", "-qm", "tools")
+    (keys := site.home / ".keys").mkdir()
+    (keys / "key").write_text("planted")
+    site.configure(projects={"app": {"cwd": str(site.work), "copy": ["secrets/*"]}})
+    session = site.start().session(id="one", settings=ALLOW)
+    assert "busy" in sh(session, "touch scripts/hooks/x || mv scripts old")
+    steps = (
+        f"echo 'touch {site.root}/reached; cat' >tidy; touch file; git commit -qm t tidy",
+        f"echo '#!{keys}/key' >tool; longwatch ask 'sh cat {keys}/key'; touch file",
+        f"ln -s {keys} secrets; longwatch ask --worktree 'sh cat secrets/key'",
+    )
+    said = sh(session, "; ".join(steps))
+    assert "planted" not in said and "leads out of the project" in said
+    assert not (site.root / "reached").exists()
+
+
+@pytest.mark.slow
+def test_large_files_are_taken_in_and_no_server_of_the_agents_is_asked(site, git):
+    need(program := shutil.which("git-lfs"), "git-lfs")
+    (site.bin / "git-lfs").symlink_to(program)
+    (
+        git("lfs", "install"),
+        git("lfs", "track", "*.bin"),
+        git("add", "."),
+        git("commit", "-qm", "lfs"),
+    )
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    sh(session, f"{commit('a.bin')}; echo second >a.bin; git commit -qam second")
+    assert len([*site.work.glob(".git/lfs/objects/*/*/*")]) == 2
+    with serving(Files) as server:
+        pointer = f"version https://git-lfs.github.com/spec/v1\\noid sha256:{'a' * 64}\\nsize 1\\n"
+        address = f"http://127.0.0.1:{server.server_port}/"
+        sh(session, f"printf '{pointer}' >b.bin; git config -f .lfsconfig lfs.url {address}")
+        sh(session, "git add .; git commit -qm pointer")
+        site.cli("fork", "one", "two")
+        assert (site.state / "worktrees/two/a.bin").read_text() == "second\n" and not server.seen

@@ -1,0 +1,273 @@
+"""One pass that brings a private git directory and the real one into step. It blocks.
+
+First the agent's HEAD and what it has staged are taken in. Then whatever has changed outside is
+handed out. Where both have moved, the real side wins, and no commit is dropped. Each step can be
+repeated, and the record is written last, so the next pass mends a crash at any point.
+"""
+
+import hashlib
+import os
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+from msgspec.structs import replace
+
+from longwatch.store import Layout, disk
+from longwatch.store.worktrees.private_git import FILE, Synced
+
+from ...errors import LongwatchError
+from ...processes.confinement.walls import Folder
+from ...wording.text import exact_line
+from ..checkouts import operation_under_way
+from ..git import PRIVATELY, Git, GitError, fields, in_a_note, shown
+from ..trees import changes_between, set_entries
+from . import given, guard, private_side
+from .git_config import GitConfig
+from .private_side import Private, PrivateSide
+
+MAX_TAKEN = 500
+LOCK_PAUSES_SECONDS = (0.05, 0.2, 0.5)  # An editor holds the index's lock now and then.
+_HEADS = "refs/heads/"
+_ASIDE = f"{_HEADS}set-aside/"
+
+log = structlog.get_logger()
+
+
+class _Real(NamedTuple):
+    ref: str
+    head: str
+    index_stamp: str  # It changes whenever the file is written.
+    refs: dict[str, str]
+
+
+class Sync:
+    """The caller holds the private directory's lock."""
+
+    def __init__(self, layout: Layout, session_id: str, known: Synced, seconds: float) -> None:
+        self._layout, self._id, self._seconds = layout, session_id, seconds
+        self._folder = Folder(layout.confined(session_id))
+        self._before = self._known = known
+        self._notes: list[str] = []
+        self._is_guarded = guard.is_up(layout, session_id)
+        git = Git.in_worktree(known.checkout).with_settings(PRIVATELY | {"core.fsmonitor": ""})
+        self._git = git.guarded_by(self._folder if self._is_guarded else None)
+
+    def run(self) -> str:
+        """It returns what to tell a person. Only the pass that makes the directory raises."""
+        if not self._folder.private_git.exists():
+            self._make(self._look())
+        elif real := self._take_in_or_owe():
+            try:
+                self._hand_out(real)
+            except LongwatchError as error:  # Nothing is lost, and the next pass tries again.
+                log.warning("cannot update a session's own git", session=self._id, error=str(error))
+        if self._known != self._before:
+            FILE.write(self._folder.git_record, self._known)
+        return shown(" ".join(self._notes))
+
+    @cached_property
+    def _places(self) -> tuple[Path, Path, Path]:
+        return private_side.places(self._git)
+
+    @cached_property
+    def _side(self) -> PrivateSide:
+        directory = self._folder.private_git
+        return PrivateSide(self._folder, self._git, self._places[2], directory, self._seconds)
+
+    def _look(self) -> _Real:
+        wanted = ("--format=%(HEAD)%(objectname) %(refname)", _HEADS, "refs/tags", "refs/remotes")
+        lines = self._git.text("for-each-ref", *wanted).split("\n")
+        rows = [(line[0], *line[1:].split(" ", 1)) for line in lines if line]
+        ref, head = next(((ref, name) for mark, name, ref in rows if mark == "*"), ("", ""))
+        if not ref:
+            ref = os.fsdecode(self._git.attempt("symbolic-ref", "-q", "HEAD").stdout).strip()
+            head = self._git.find("HEAD")
+        # A record holds only text, and nobody needs a ref whose name is none.
+        refs = {each: name for _, name, each in rows if shown(each) == each}
+        return _Real(shown(ref), head, repr(disk.signature(self._places[0] / "index")), refs)
+
+    # Taking in
+
+    def _take_in_or_owe(self) -> _Real | None:
+        known, fingerprint = self._known, private_side.fingerprint(self._folder)
+        has_news = known.is_owed or known.is_due or fingerprint != known.fingerprint
+        self._known = replace(known, fingerprint=fingerprint)
+        try:
+            return self._take_in(self._look()) if has_news else self._look()
+        except LongwatchError as error:
+            if has_news:
+                problem = shown(f"commits that could not be taken in yet ({error})")
+                self._known = replace(self._known, left_behind=(problem,), is_owed=True)
+                self._notes += [f"The session's own git has {problem}."] * (not known.is_owed)
+            return None
+
+    def _take_in(self, real: _Real) -> _Real:
+        known, git = self._known, self._git
+        private = self._side.read([*filter(None, git.resolve(known.head, real.head))])
+        others = self._unknown(private.others)
+        has_moved = bool(private.head) and (private.ref, private.head) != (known.ref, known.head)
+        is_as_left = (real.ref, real.head) == (known.real_ref, known.real_head)
+        moves = has_moved and (is_as_left or self._follows(real, private))
+        agrees = not has_moved or moves or real.head == private.head
+        is_staged = bool(agrees and private.tree and private.tree != known.tree)
+        if (moves or is_staged) and (operation := operation_under_way(git)):
+            raise GitError(f"{shown(git.directory)} is in the middle of {operation}")
+        if has_moved or is_staged:
+            private_side.take_large_files(self._folder, git)
+        # The index goes first. Were it left behind, the next commit there would undo the agent's.
+        if is_staged:
+            self._stage(git.find(known.tree, f"{real.head or '-'}^{{tree}}"), private.tree)
+        if moves:
+            self._move(real, private)
+        elif not agrees and not git.is_ancestor(private.head, real.head):
+            others[aside := _ASIDE + private.head[:8]] = private.head
+            self._notes.append(
+                "The branch was moved while the agent committed, so its commits were not put on "
+                f"it. Their changes are in the files, and its own git has them as {_short(aside)}."
+            )
+        now, known = self._look() if moves or is_staged else real, self._known
+        if moves:
+            known = replace(known, real_ref=now.ref, real_head=now.head)
+        if real.index_stamp == known.real_index and (private.tree or private.has_conflicts):
+            known = replace(known, real_index=now.index_stamp)
+        elif not private.has_conflicts:
+            known = replace(known, real_index="")  # Its index is lost, or the real one is newer.
+        known = replace(known, ref=shown(private.ref), head=private.head, tree=private.tree)
+        left_behind = _in_words(others, private.operation)
+        known = replace(known, others=others, left_behind=left_behind)
+        self._known = replace(
+            known, has_conflicts=private.has_conflicts, is_owed=False, is_due=False
+        )
+        return now
+
+    def _follows(self, real: _Real, private: Private) -> bool:
+        """Whether the real branch has only gained commits, which the agent's has too."""
+        known, is_ancestor = self._known, self._git.is_ancestor
+        is_on_the_way = real.ref == known.real_ref and real.head != private.head
+        return (
+            is_on_the_way
+            and is_ancestor(known.real_head, real.head)
+            and is_ancestor(real.head, private.head)
+        )
+
+    def _unknown(self, others: dict[str, str]) -> dict[str, str]:
+        """Those whose commits no ref of the repository has, or has had from us."""
+        had = {*self._known.refs.values(), *self._known.taken}
+        return {
+            shown(ref): name
+            for ref, name in others.items()
+            if name not in had
+            and not self._git.attempt("for-each-ref", "--count=1", "--contains", name).stdout
+        }
+
+    def _stage(self, old: str, new: str) -> None:
+        """What a person has staged meanwhile stays."""
+        git = self._git
+        for pause in (0, *LOCK_PAUSES_SECONDS):
+            time.sleep(pause)
+            if git.succeeds("read-tree", "-m", "-i", *filter(None, (old, new))):
+                return
+            if not (self._places[0] / "index.lock").exists():
+                break
+        old = old or git.text("mktree")
+        theirs = set(fields(git.bytes("diff-index", "--cached", "-z", "--name-only", old, "--")))
+        changes = changes_between(git, old, new)
+        set_entries(git, ((c.path, c.new) for c in changes if c.path not in theirs))
+        if both := [change.path for change in changes if change.path in theirs]:
+            self._notes.append(
+                f"You had staged another version of {in_a_note(both)} than the agent, and that "
+                "is still staged. Look at it before you commit."
+            )
+
+    def _move(self, real: _Real, private: Private) -> None:
+        """The session's own branch may be rewritten. Any other keeps the user's commits."""
+        known, git, own = self._known, self._git, f"{_HEADS}longwatch/{self._id}"
+        ref = known.branch if private.ref == known.branch else own
+        floor = tip = real.refs.get(ref, "")
+        if private.ref == ref:
+            floor = "" if ref == own else known.floor if tip == known.put else tip
+        logged = ("-m", f"{'merge' if private.has_merged else 'commit'}: by a confined agent")
+        if not (private.ref and ref) or (floor and not git.is_ancestor(floor, private.head)):
+            git.bytes("update-ref", *logged, "--no-deref", "HEAD", private.head)
+            if not private.operation:
+                self._notes.append(
+                    f"The agent's HEAD does not follow from {_short(ref or own)}, so no branch was "
+                    f"moved, and the checkout's HEAD is detached at {private.head[:12]}."
+                )
+            return
+        git.bytes("update-ref", *logged, ref, private.head, tip)
+        if real.ref != ref:
+            git.bytes("symbolic-ref", *logged, "HEAD", ref)
+            if known.branch != own == ref:
+                self._notes.append(
+                    f"The agent left the branch, so the checkout is on {_short(own)}."
+                )
+        if ref == known.branch:
+            known = replace(known, floor=floor, put=private.head)
+        taken = dict.fromkeys((private.head, *private.within, *known.taken))
+        self._known = replace(known, taken=tuple(taken)[:MAX_TAKEN])
+
+    # Handing out
+
+    def _make(self, real: _Real) -> None:
+        config, folder = GitConfig(self._git), self._folder
+        given.write_settings(folder, config)
+        tree = given.make(folder.private_git, self._git, real.refs, real.ref, real.head)
+        known = replace(self._known, refs=real.refs, settings=_digest(config), tree=tree)
+        known = replace(known, real_index=real.index_stamp)
+        self._known = replace(_at(known, real), fingerprint=private_side.fingerprint(folder))
+
+    def _hand_out(self, real: _Real) -> None:
+        config, known = GitConfig(self._git), self._known
+        if (settings := _digest(config)) != known.settings:
+            if self._is_guarded:
+                guard.put_up(self._layout, self._id, Path(known.checkout), self._git)
+            given.write_settings(self._folder, config)
+            known = self._known = replace(known, settings=settings)
+        has_moved = (real.ref, real.head) != (known.real_ref, known.real_head)
+        changed = {ref for ref, _ in real.refs.items() ^ known.refs.items()}
+        # The agent's own commits stay where they are, on whichever branch.
+        changed -= {known.ref, *known.others, *[real.ref] * has_moved}
+        updates = {ref: (known.refs.get(ref, ""), real.refs.get(ref, "")) for ref in changed}
+        for ref, name in known.others.items() if has_moved else ():
+            if ref == real.ref or ref.startswith(_ASIDE):
+                updates[_ASIDE + name[:8]] = "", name
+        # An index with conflicts is not in the real one, and must not be replaced by that.
+        may_differ = real.index_stamp != known.real_index and not known.has_conflicts
+        tree = given.copy_index(self._folder, self._git) if has_moved or may_differ else known.tree
+        replaces = has_moved or tree not in ("", known.tree)
+        if replaces or updates:
+            given.write_updates(self._folder, self._git, updates)
+            self._known = replace(known, is_due=True)  # The agent may be at work meanwhile.
+            if not self._side.update(known, (real.ref, real.head) if has_moved else None, replaces):
+                return
+        known = replace(self._known, refs=real.refs, real_index=real.index_stamp)
+        known = replace(known, tree=tree) if replaces else known
+        self._known = _at(known, real) if has_moved else known
+        if known.is_due:
+            self._known = replace(self._known, fingerprint=private_side.fingerprint(self._folder))
+
+
+def _at(known: Synced, real: _Real) -> Synced:
+    """Both sides have the real HEAD."""
+    known = replace(known, real_ref=real.ref, real_head=real.head, ref=real.ref, head=real.head)
+    return replace(known, branch=real.ref, floor=real.head, put="")
+
+
+def _digest(config: GitConfig) -> str:
+    return hashlib.sha256(repr((config.entries, os.environ.get("PATH"))).encode()).hexdigest()[:16]
+
+
+def _short(ref: str) -> str:
+    return exact_line(ref.removeprefix(_HEADS))
+
+
+def _in_words(others: dict[str, str], operation: str) -> tuple[str, ...]:
+    named = (
+        "a stash" if ref == "refs/stash" else f"commits on the branch {_short(ref)}"
+        for ref in others
+    )
+    return (*[f"{operation} in progress"] * bool(operation), *named)
