@@ -153,6 +153,9 @@ class CodexParser(Parser):
 
     def _warn(self, text: str) -> None:
         """Only a turn can show a warning, so one that comes between turns waits for the next."""
+        is_for_its_sandbox = text.startswith("Codex could not find bubblewrap")
+        if is_for_its_sandbox and self.options.confined and not self.options.sandbox:
+            return
         if self.in_turn or self.approvals:
             self._emit(AgentWarning(text))
         elif len(self._held_warnings) < MAX_HELD_WARNINGS and text not in self._held_warnings:

@@ -104,6 +104,7 @@ class SessionSettings:
         "A host that a confined agent may reach, such as github.com or localhost:5432.",
         entry="allow-host",
         metavar="HOST",
+        needs_new_process=False,
         matters="confined",
     )
     allow_read: tuple[str, ...] = _listed(

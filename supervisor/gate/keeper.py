@@ -31,8 +31,8 @@ class RefusedError(Exception):
 class Keeper:
     """Owns the rules, the log, and the connections that wait for a person."""
 
-    def __init__(self, log: str) -> None:
-        self._log = log
+    def __init__(self, session: str, log: str) -> None:
+        self._session, self._log = session, log
         self._changed = threading.Condition()
         self._verdicts: dict[str, tuple[int, bool]] = {}  # Each has its place among all verdicts.
         self._count = 0
@@ -92,7 +92,7 @@ class Keeper:
     def _refusal(self, target: Target, name: str = "") -> RefusedError:
         with self._changed:
             self._note(REFUSED, target, name)
-        return RefusedError(explain(str(target), name))
+        return RefusedError(explain(str(target), name, self._session))
 
     def _note(self, kind: str, target: Target, name: str = "") -> bool:
         """False if that failed, as on a full disk."""
@@ -105,9 +105,10 @@ class Keeper:
         return False
 
 
-def explain(target: str, name: str = "", session: str = "SESSION") -> str:
+def explain(target: str, name: str = "", session: str = "") -> str:
     what = f"{name}, since that leads to the private address {target}" if name else target
     return (
         f"The session is confined, and was kept from reaching {what}. "
-        f"A person can allow that with `longwatch set {session} --allow-host {target}`."
+        f"A person can allow that with `longwatch set {session} --allow-host {target}`, "
+        "or for all sessions with allow_hosts in the config."
     )

@@ -35,7 +35,7 @@ class Gate:
     """Owns the listeners, and counts the leases. With the last lease, the process ends."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._keeper = setup, Keeper(setup.log)
+        self._setup, self._keeper = setup, Keeper(setup.session, setup.log)
         self._lock = threading.RLock()
         self._leases = 0
         self._listeners: dict[str, socket.socket] = {}

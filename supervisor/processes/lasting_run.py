@@ -16,7 +16,7 @@ from longwatch.store.runs import RunDirectory, RunRecord
 
 from ..config.quantities import Duration, Size
 from .activation import Activation
-from .confinement.network import refusals_since
+from .confinement.network import hints
 from .confinement.walls import Folder
 from .launch import SHELL, Launch
 from .process import AgentProcess, new_record, new_run, start, tail_of
@@ -125,7 +125,7 @@ class LastingRun:
             session = process.run.path.parents[1]
             folder = Folder(Layout(session.parents[1]).confined(session.name))
             since_ns = int(process.record.started_at.timestamp() * 1e9)
-            output = "\n\n".join([output, *refusals_since(folder, session.name, since_ns)]).strip()
+            output = "\n\n".join([output, *hints(folder, session.name, since_ns, output)]).strip()
         return result, f"{ending}.\n\n{output}".strip()
 
 

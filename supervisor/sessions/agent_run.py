@@ -31,11 +31,12 @@ from longwatch.store.records import new_id, utc_now
 
 from ..config.keys import Config, Provider
 from ..config.quantities import Size
+from ..errors import CannotStartError
 from ..processes.process import AgentProcess
 from ..wording.text import one_line, plural
 from ..wording.work_facts import describe_work
 from ..workspaces.confined.private_git import PrivateGit
-from . import approvals, launch, limits, prompts, shown_requests
+from . import approvals, launch, limits, prompts, shown_requests, walls
 from .host_requests import HostRequests
 from .news import News
 from .request_rules import RequestRules
@@ -77,6 +78,8 @@ class AgentRun:
         self.hosts = HostRequests(ledger) if record.gate else None
         self._has_exited = not process.alive
         self._has_lost_its_gate = False
+        # Its gate has these rules. The config may have changed since an earlier daemon's.
+        self._network = origin == "spawned" and (self.provider.allow_hosts, self.provider.approvals)
         self._mirrored = LineSplitter(process.offset) if config.record_raw else None
         self._unstored: list[Positioned] = []
         self._answered: set[str] = set()  # These are the agent's own ids of approvals.
@@ -289,10 +292,23 @@ class AgentRun:
             if isinstance(event, Done | AgentError) and position > stored
         ][-1:]
 
+    def _renew_network(self) -> None:
+        """Other hosts need no new process, so a server of the agent's goes on."""
+        ledger, wanted = self._ledger, (self.provider.allow_hosts, self.provider.approvals)
+        if wanted != self._network and (agent := ledger.agent(self.name)):
+            try:
+                walls.renew_network(self._config, ledger.session_id, ledger.meta, agent)
+            except CannotStartError as error:
+                self._report(str(error), "ending the agent")
+                self._has_lost_its_gate = True
+            self._network = wanted
+
     def _close_confined_turn(self) -> None:
         if self.hosts:
             self.hosts.tell()
-        if (note := self._git.sync(SYNC_SECONDS)) and self._ledger.view.turn:
+            self.hosts.give_up()
+        note = self._git.sync(SYNC_SECONDS) if self._git.has_news else ""
+        if note and self._ledger.view.turn:
             self._ledger.ingest([(None, AgentWarning(note))])
 
     @property
@@ -338,6 +354,7 @@ class AgentRun:
             where = ledger.layout, ledger.session_id
             if self.hosts:
                 self.hosts.skip_to_now()
+                self._renew_network()
                 if not ledger.meta.worktree:  # A worktree's files were looked at just now.
                     self._git.sync(SYNC_SECONDS)
             is_command = self._parser.is_command(message.text)

@@ -14,7 +14,7 @@ from ..config.keys import Provider
 from ..config.setting_structs import SettingsChange
 from ..errors import BadRequestError, ConflictError, MissingError
 from ..wording.request_facts import FILES_CHANGED
-from . import settings, shown_requests
+from . import host_requests, settings, shown_requests
 
 BY_CONFIG, BY_GRANT = "config", "session grant"
 
@@ -90,7 +90,13 @@ def record(ledger: Ledger, approval_id: str, verdict: Verdict) -> None:
         ledger.save_meta(settings.apply(kept, ledger.meta, ledger.meta.active_agent))
     if verdict.decision == "allow_session" and request.scope:
         grants = tuple(dict.fromkeys([*ledger.meta.grants, grant_for(request)]))
-        ledger.save_meta(replace(ledger.meta, grants=grants))
+        meta = replace(ledger.meta, grants=grants)
+        if host_requests.is_one(request):  # Then its checks reach the host too.
+            allowed = SettingsChange(allow_hosts=(host_requests.host_of(request),))
+            meta = replace(
+                settings.apply(allowed, meta, meta.active_agent), grants=ledger.meta.grants
+            )
+        ledger.save_meta(meta)
     ledger.note(
         InflightEntry(
             type="approval_decision",

@@ -60,6 +60,9 @@ def settled(
         _check_reach(config, path, "write in")
     for path in provider.allow_read:
         _check_reach(config, path, "read")
+    for path in (*provider.allow_read, *provider.allow_write):
+        if not os.path.exists(os.path.expanduser(path)):
+            raise CannotConfineError(f"{path} is in allow_read or allow_write, and does not exist")
     return meta if meta.confined else replace(meta, confined=confined)
 
 
@@ -115,6 +118,6 @@ def _check_reach(config: Config, path: str, verb: str) -> None:
     if held or lies_in(real, state):
         raise CannotConfineError(
             f"a confined session cannot {verb} {real}, which holds "
-            f"{held[0] if held else 'the files of sessions'}; choose a folder of the project's, or "
-            f"use --worktree. {programs.WAY_OUT}"
+            f"{held[0] if held else 'the files of sessions'}; choose a narrower folder. "
+            f"{programs.WAY_OUT}"
         )

@@ -24,6 +24,10 @@ def is_one(request: TurnEvent) -> bool:
     return request.approval_id.startswith(_PREFIX)
 
 
+def host_of(request: TurnEvent) -> str:
+    return request.scope.rpartition(" ")[2]
+
+
 class HostRequests:
     """Owns our place in the gate's log. A new daemon reads that again, and tells nothing twice."""
 
@@ -76,6 +80,14 @@ class HostRequests:
                 event = _request(key, want.target) if want.kind == ASKED else AgentWarning(text)
                 events.append((None, event))
         self._ledger.ingest(events)
+
+    def give_up(self) -> None:
+        """The turn ends, and its programs did not wait for a person. It blocks."""
+        if turn := self._ledger.view.turn:
+            hosts = [self._waiting[key] for key in self.unanswered if key not in turn.decisions]
+            texts = [explain(host, session=self._ledger.session_id) for host in hosts]
+            self._ledger.ingest([(None, AgentWarning(text)) for text in texts])
+        self._waiting = {}
 
     def send_decisions(self) -> None:
         """It blocks."""

@@ -25,7 +25,7 @@ from ..errors import CannotStartError
 from ..gate.keeper import Rules
 from ..processes.confinement import beneath, bubblewrap, registries, toolchains
 from ..processes.confinement.mounts import MountPlan, enclosing
-from ..processes.confinement.network import PROXY_ADDRESS
+from ..processes.confinement.network import PROXY_ADDRESS, entered
 from ..processes.confinement.walls import INSIDE, Folder, Mount, Walls, lies_in, write_if_changed
 from ..processes.environment import work_environment
 from ..processes.installations import installation
@@ -55,8 +55,7 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
     layout, provider = Layout(config.state_dir), settings.require(config, meta, agent)
     folder, home = Folder(layout.confined(session_id)), os.path.realpath(Path.home())
     disk.make_directory(folder.own)
-    environment = work_environment(provider.pass_env, programs=known_programs().values())
-    environment |= provider.env
+    environment = _environment(provider)
     needs, place = (
         needs_of(layout, meta, agent, provider),
         confinement.place_of(layout, session_id, meta),
@@ -79,6 +78,8 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
         toolchains.show_program(plan, word, home)
     for path in (*needs.logins, *provider.allow_write):
         plan.write(os.path.expanduser(path))
+    for path in provider.allow_write:  # A repository's hooks would run outside.
+        plan.read(os.path.join(os.path.expanduser(path), ".git"))
     disk.make_directory(uploads := layout.uploads(session_id))
     for path in (*needs.reads, *provider.allow_read, str(uploads), place.checkout):
         plan.read(os.path.expanduser(path))
@@ -101,20 +102,13 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
     plan.put(_given_files(folder, git.shared(with_local=False) if git else b""))
 
     mirrors = registries.mirrors(environment, home)
-    rules = Rules(
-        allowed=[*registries.PUBLIC, *needs.hosts, *provider.allow_hosts],
-        services=registries.hosts_in([*needs.services, *mirrors.values()]),
-        quiet=[*needs.quiet_hosts],
-        upstream=_upstream(environment),
-        asks_while=str(layout.inflight(session_id)) * (provider.approvals == "ask"),
-    )
     ours = {name: value for name, value in needs.environment.items() if name not in environment}
     walls = Walls(
         session=session_id,
         state_dir=str(layout.root),
         folder=str(folder.path),
         mounts=plan.finish(),
-        rules=rules,
+        rules=_rules(layout, session_id, provider, needs, environment),
         root=place.root,
         logins=needs.logins,
         variables={**ours, **mirrors, **_variables(session_id, environment, provider.env)},
@@ -127,6 +121,39 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
     if place.host and not (hosts := Folder(layout.confined(place.host)).walls).exists():
         write_if_changed(hosts, json.encode(walls))
     return walls
+
+
+def renew_network(config: Config, session_id: str, meta: Meta, agent: AgentRecord) -> None:
+    """Give the gate of a running agent the hosts that the session may reach now."""
+    layout, provider = Layout(config.state_dir), settings.require(config, meta, agent)
+    needs = needs_of(layout, meta, agent, provider)
+    rules = _rules(layout, session_id, provider, needs, _environment(provider))
+    folder = str(layout.confined(session_id))
+    with entered(
+        Walls(session=session_id, state_dir=config.state_dir, folder=folder, mounts=()), rules
+    ):
+        pass
+
+
+def _environment(provider: Provider) -> dict[str, str]:
+    return work_environment(provider.pass_env, programs=known_programs().values()) | provider.env
+
+
+def _rules(
+    layout: Layout,
+    session_id: str,
+    provider: Provider,
+    needs: Needs,
+    environment: Mapping[str, str],
+) -> Rules:
+    mirrors = registries.mirrors(environment, str(Path.home()))
+    return Rules(
+        allowed=[*registries.PUBLIC, *needs.hosts, *provider.allow_hosts],
+        services=registries.hosts_in([*needs.services, *mirrors.values()]),
+        quiet=[*needs.quiet_hosts],
+        upstream=_upstream(environment),
+        asks_while=str(layout.inflight(session_id)) * (provider.approvals == "ask"),
+    )
 
 
 def needs_of(layout: Layout, meta: Meta, agent: AgentRecord, provider: Provider) -> Needs:

@@ -83,12 +83,19 @@ def plan(layout: Layout, session_id: str, force: bool) -> Plan:
         worktree = owned_worktree(layout, session_id, catalog.read_meta(layout, session_id))
     with contextlib.suppress(GitError, OSError):  # It stays owed, and counts as left behind.
         (private := PrivateGit(layout, session_id)).sync()
-    found = () if force else (_loss(layout, session_id, worktree), *private.left_behind())
+    found = (
+        () if force else (_loss(layout, session_id, worktree), *_in_own_git(private, session_id))
+    )
     if loss := ", and ".join(filter(None, found)):
         raise ConflictError(
             f"session {session_id} has {loss}; land its work, or move it to the trash with --force"
         )
     return Plan(worktree)
+
+
+def _in_own_git(private: PrivateGit, session_id: str) -> list[str]:
+    what = " and ".join(private.left_behind())
+    return [f"{what} in its own git, which `longwatch exec {session_id}` opens"] if what else []
 
 
 def _loss(layout: Layout, session_id: str, worktree: Worktree | None) -> str:
@@ -148,7 +155,10 @@ def sweep(layout: Layout) -> None:
 
 def remove(layout: Layout, session_id: str, planned: Plan) -> str:
     """It says what it left in the repository, if anything."""
-    remark, private = _remove_files(layout, session_id, planned), PrivateGit(layout, session_id)
+    private = PrivateGit(layout, session_id)
+    if private.has_news:
+        private.sync()
+    remark = _remove_files(layout, session_id, planned)
     if (private.left_behind() or private.has_news) and private.folder.private_git.exists():
         trash.add(layout, session_id, private.folder.private_git)
     # This has the guard on our git, so it goes last. Tools leave read-only folders in it.

@@ -20,7 +20,9 @@ from ..output import summary_text
 from ..output.terminal import note, print_json, say, styled
 from ..session_names import Caution
 
-UNSETTABLE = [*(name.replace("_", "-") for name in SETTINGS), "env"]
+# A list can also be named by the flag that gives one entry.
+UNSETTABLE = {name.replace("_", "-"): name for name in (*SETTINGS, "env")}
+UNSETTABLE |= {each.entry: name for name, each in SETTINGS.items() if each.entry}
 CHOICES_IN_OVERVIEW = 12
 LABEL_COLUMNS = 13
 WIDEST_ID = 28  # A longer one pushes its own description along, and no other.
@@ -84,7 +86,8 @@ def set_(
         setting = SETTINGS.get(name.replace(" ", "_"))
         unset_text = "(the agent's default)" if setting and setting.offered_as else "(none)"
         if name == "confine":
-            unset_text = f"({'on' if snapshot['confined'] else 'off'}, by default)"
+            is_on = snapshot["confined"] or snapshot["settings"]["approvals"] == "allow"
+            unset_text = f"({'on' if is_on else 'off'}, by default)"
         say(f"{name + ':':17}{value or unset_text}")
 
 
@@ -92,7 +95,7 @@ def _with_removals(wanted: Json, unset: Sequence[str], unset_env: Sequence[str])
     variables = dict.fromkeys(
         setting_options.variable_name(name, "--unset-env") for name in unset_env
     )
-    removed = dict.fromkeys(name.replace("-", "_") for name in unset)
+    removed = dict.fromkeys(UNSETTABLE[name] for name in unset)
     if both := [*(wanted.keys() & removed), *(wanted.get("env", {}).keys() & variables)]:
         raise click.UsageError(f"{both[0]} is both set and unset; give only one of the two")
     return wanted | ({"env": wanted.get("env", {}) | variables} if variables else {}) | removed

@@ -22,6 +22,9 @@ from . import agent_checks, logins, secret_files, service_environment
 
 
 def examine(client: Client) -> Iterator[Check]:
+    if os.environ.get("LONGWATCH_CONFINED"):
+        yield Check("doctor", "failed", "a confined session sees too little", "run it outside")
+        return
     try:
         config = load_config(client.config_name)
     except ConfigError as error:

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -32,6 +33,7 @@ from .walls import Folder, Walls
 PROXY_ADDRESS = ("127.0.0.253", 3128)
 MAX_REFUSALS_TOLD = 5
 SOCKETS_AHEAD = 4
+_MISSING_PATH = re.compile(r"(?m)(?<![\w.])/\S{1,500}: (not found|No such file or directory)")
 _START = "import sys; sys.path += sys.argv[2:]; from gate.main import main; main()"
 _DETACH = '"$@" </dev/null >/dev/null 2>&1 & echo $!'  # It is nobody's child, and so no zombie.
 
@@ -133,6 +135,17 @@ def refusals_since(folder: Folder, session_id: str, since_ns: int) -> list[str]:
     refused = (want for want in wants(folder, since_ns) if want.kind == REFUSED)
     sentences = dict.fromkeys(explain(want.target, want.name, session_id) for want in refused)
     return [*sentences][:MAX_REFUSALS_TOLD]
+
+
+def hints(folder: Folder, session_id: str, since_ns: int, output: str) -> list[str]:
+    """What the walls may have to do with a command's failure."""
+    unseen = (
+        "The session is confined, so most of your files are not there. A person can show it one "
+        f"with `longwatch set {session_id} --allow-read PATH`."
+    )
+    return refusals_since(folder, session_id, since_ns) + [unseen] * bool(
+        _MISSING_PATH.search(output)
+    )
 
 
 def _addresses(services: Sequence[hosts.Target]) -> dict[str, tuple[str, int]]:

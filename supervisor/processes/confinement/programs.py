@@ -7,7 +7,10 @@ import sys
 from ...errors import CannotConfineError
 from ..activation import Activation
 
-WAY_OUT = "To run it with all of your own rights instead, give --no-confine, or set confine = false"
+WAY_OUT = (
+    "To run it with all of your own rights instead, give --no-confine, or set confine = false for "
+    "its provider or project"
+)
 _INSTALL = {
     "bwrap": "install bubblewrap, as with `sudo apt install bubblewrap`",
     "nsenter": "install util-linux",

@@ -19,13 +19,14 @@ PUBLIC = (
 )
 _VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"),
-    *("NPM_CONFIG_REGISTRY", "npm_config_registry", "GOPROXY"),
+    *("NPM_CONFIG_REGISTRY", "npm_config_registry", "GOPROXY", "PIP_TRUSTED_HOST"),
 )
 # These files may also hold tokens, so a variable passes on just the address.
 _PIP_FILES = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 _IN_FILES = {
     "PIP_INDEX_URL": ("index[-_]url", "PIP_CONFIG_FILE", _PIP_FILES),
     "PIP_EXTRA_INDEX_URL": ("extra[-_]index[-_]url", "PIP_CONFIG_FILE", _PIP_FILES),
+    "PIP_TRUSTED_HOST": ("trusted[-_]host", "PIP_CONFIG_FILE", _PIP_FILES),
     "NPM_CONFIG_REGISTRY": ("registry", "NPM_CONFIG_USERCONFIG", ("~/.npmrc",)),
 }
 
@@ -36,7 +37,7 @@ def mirrors(environment: Mapping[str, str], home: str) -> dict[str, str]:
     for name, (key, chooser, usual) in _IN_FILES.items():
         for path in (*usual, environment.get(chooser, "")):
             text = read_small(re.sub(r"^~", lambda _: home, path))
-            if line := re.search(rf"(?m)^\s*{key}\s*[=:]\s*(https?://[^\s@?]+)\s*$", text):
+            if line := re.search(rf"(?m)^\s*{key}\s*[=:]\s*([^\s@?]+)\s*$", text):
                 found[name] = line[1]
     if "npm_config_registry" in environment:
         found.pop("NPM_CONFIG_REGISTRY", None)

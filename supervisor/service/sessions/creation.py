@@ -136,6 +136,8 @@ def _inheriting(
     # The parent can turn any path below its own into a link, so the child's is not looked at.
     place = replace(parent.confined, has_run=True)
     place = replace(place, host=restraint.session) if parent.worktree else place
+    if own and not meta.approvals:  # A child that asks would hold up a parent that nobody watches.
+        meta = meta.with_settings(None, approvals=own.ranked["approvals"])
     meta = meta if "confine" in meta.settings else meta.with_settings(None, confine=True)
     return replace(meta, confined=place)
 

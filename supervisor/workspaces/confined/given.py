@@ -63,10 +63,14 @@ def copy_index(folder: Folder, real: Git) -> str:
     return _copy_index(places(real)[0], _emptied(folder.git_given / "index"), real)
 
 
-def write_updates(folder: Folder, real: Git, updates: Mapping[str, tuple[str, str]]) -> None:
+def write_updates(
+    folder: Folder, real: Git, updates: Mapping[str, tuple[str, str]], *, with_hooks: bool
+) -> None:
     """Each ref has its old and its new value, and is left alone if the agent has moved it."""
     own, common, _ = places(real)
-    _copy_patterns(own, common, _emptied(folder.git_given / "always"))
+    _copy_patterns(own, common, always := _emptied(folder.git_given / "always"))
+    if with_hooks:
+        _copy_hooks(common, real.directory, _emptied(always / "hooks"))
     # A deleted `fix` must be out of the way of a new `fix/login`.
     deleted = (f"delete {ref} {old}" for ref, (old, new) in updates.items() if not new)
     moved = (

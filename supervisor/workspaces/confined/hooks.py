@@ -10,7 +10,7 @@ from longwatch.store import disk
 from longwatch.store.worktrees.private_git import FILE
 
 from ...processes.confinement.mounts import MountPlan
-from ...processes.confinement.network import refusals_since
+from ...processes.confinement.network import hints
 from ...processes.confinement.walls import Folder, Walls
 from ...processes.short_run import Ended
 from .. import folders
@@ -67,5 +67,5 @@ def run(
     inside = git.unguarded().with_settings(NO_HOUSEKEEPING)
     command = inside.command(*arguments)
     ended = commands.run(f"git {arguments[0]}", command, inside, input=input, walls=walls)
-    refused = refusals_since(Folder(walls.folder), walls.session, began)
+    refused = hints(Folder(walls.folder), walls.session, began, ended.output)
     return ended._replace(stderr="\n".join([ended.stderr, *refused]))

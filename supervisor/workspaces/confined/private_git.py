@@ -24,8 +24,11 @@ class PrivateGit:
 
     @property
     def has_news(self) -> bool:
-        known = self._record()
-        return bool(known and known.fingerprint != private_side.fingerprint(self.folder))
+        """Whether it may have something that was not taken in."""
+        if not (known := self._record()):
+            return False
+        is_changed = known.fingerprint != private_side.fingerprint(self.folder)
+        return is_changed or known.is_due or known.is_owed
 
     def left_behind(self) -> tuple[str, ...]:
         """The work that only the private directory has, in words."""
@@ -61,7 +64,7 @@ class PrivateGit:
             if not known or not self.folder.private_git.exists():
                 return ""
             is_in_use = guard.is_up(self._layout, self._id) and Path(known.checkout).exists()
-            if is_in_use or known.is_owed or self.has_news:
+            if is_in_use or self.has_news:
                 return Sync(self._layout, self._id, known, seconds).run()
         return ""
 

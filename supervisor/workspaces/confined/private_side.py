@@ -71,7 +71,7 @@ echo
 # index, and a ref and a commit if HEAD is to move. While we hold git's own lock, nothing commits.
 _UPDATE = f"""
 cd "$GIT_DIR" || exit
-cp -PR {GIVEN}/always/. .
+cp -fPR {GIVEN}/always/. .
 for list in {GIVEN}/deleted {GIVEN}/moved; do
     git update-ref --stdin <$list || while read -r line; do
         echo "$line" | git update-ref --stdin

@@ -31,6 +31,7 @@ from .private_side import Private, PrivateSide
 MAX_TAKEN = 500
 LOCK_PAUSES_SECONDS = (0.05, 0.2, 0.5)  # An editor holds the index's lock now and then.
 _HEADS = "refs/heads/"
+_STASH = "refs/stash"
 _ASIDE = f"{_HEADS}set-aside/"
 
 log = structlog.get_logger()
@@ -76,6 +77,11 @@ class Sync:
     def _side(self) -> PrivateSide:
         directory = self._folder.private_git
         return PrivateSide(self._folder, self._git, self._places[2], directory, self._seconds)
+
+    def _digest(self, config: GitConfig) -> str:
+        hooks = [(hook, disk.signature(hook)) for hook in sorted(self._places[1].glob("hooks/*"))]
+        facts = config.entries, hooks, os.environ.get("PATH")
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def _look(self) -> _Real:
         wanted = ("--format=%(HEAD)%(objectname) %(refname)", _HEADS, "refs/tags", "refs/remotes")
@@ -126,7 +132,8 @@ class Sync:
             others[aside := _ASIDE + private.head[:8]] = private.head
             self._notes.append(
                 "The branch was moved while the agent committed, so its commits were not put on "
-                f"it. Their changes are in the files, and its own git has them as {_short(aside)}."
+                f"it. Their changes are in the files, and `longwatch exec {self._id} -- git log "
+                f"{_short(aside)}` shows them."
             )
         now, known = self._look() if moves or is_staged else real, self._known
         if moves:
@@ -137,6 +144,12 @@ class Sync:
             known = replace(known, real_index="")  # Its index is lost, or the real one is newer.
         known = replace(known, ref=shown(private.ref), head=private.head, tree=private.tree)
         left_behind = _in_words(others, private.operation)
+        is_the_users = not Path(known.checkout).is_relative_to(self._layout.worktrees.resolve())
+        if is_the_users and others.get(_STASH) not in (None, known.others.get(_STASH)):
+            self._notes.append(
+                "The agent has stashed changes of your checkout in its own git. "
+                f"`longwatch exec {self._id} -- git stash pop` brings them back."
+            )
         known = replace(known, others=others, left_behind=left_behind)
         self._known = replace(
             known, has_conflicts=private.has_conflicts, is_owed=False, is_due=False
@@ -195,7 +208,8 @@ class Sync:
             if not private.operation:
                 self._notes.append(
                     f"The agent's HEAD does not follow from {_short(ref or own)}, so no branch was "
-                    f"moved, and the checkout's HEAD is detached at {private.head[:12]}."
+                    f"moved, and the checkout's HEAD is detached at {private.head[:12]}. "
+                    "`git switch` there takes it back to a branch."
                 )
             return
         git.bytes("update-ref", *logged, ref, private.head, tip)
@@ -216,13 +230,13 @@ class Sync:
         config, folder = GitConfig(self._git), self._folder
         given.write_settings(folder, config)
         tree = given.make(folder.private_git, self._git, real.refs, real.ref, real.head)
-        known = replace(self._known, refs=real.refs, settings=_digest(config), tree=tree)
+        known = replace(self._known, refs=real.refs, settings=self._digest(config), tree=tree)
         known = replace(known, real_index=real.index_stamp)
         self._known = replace(_at(known, real), fingerprint=private_side.fingerprint(folder))
 
     def _hand_out(self, real: _Real) -> None:
         config, known = GitConfig(self._git), self._known
-        if (settings := _digest(config)) != known.settings:
+        if has_new_settings := (settings := self._digest(config)) != known.settings:
             if self._is_guarded:
                 guard.put_up(self._layout, self._id, Path(known.checkout), self._git)
             given.write_settings(self._folder, config)
@@ -239,8 +253,8 @@ class Sync:
         may_differ = real.index_stamp != known.real_index and not known.has_conflicts
         tree = given.copy_index(self._folder, self._git) if has_moved or may_differ else known.tree
         replaces = has_moved or tree not in ("", known.tree)
-        if replaces or updates:
-            given.write_updates(self._folder, self._git, updates)
+        if replaces or updates or has_new_settings:
+            given.write_updates(self._folder, self._git, updates, with_hooks=has_new_settings)
             self._known = replace(known, is_due=True)  # The agent may be at work meanwhile.
             if not self._side.update(known, (real.ref, real.head) if has_moved else None, replaces):
                 return
@@ -257,17 +271,12 @@ def _at(known: Synced, real: _Real) -> Synced:
     return replace(known, branch=real.ref, floor=real.head, put="")
 
 
-def _digest(config: GitConfig) -> str:
-    return hashlib.sha256(repr((config.entries, os.environ.get("PATH"))).encode()).hexdigest()[:16]
-
-
 def _short(ref: str) -> str:
     return exact_line(ref.removeprefix(_HEADS))
 
 
 def _in_words(others: dict[str, str], operation: str) -> tuple[str, ...]:
     named = (
-        "a stash" if ref == "refs/stash" else f"commits on the branch {_short(ref)}"
-        for ref in others
+        "a stash" if ref == _STASH else f"commits on the branch {_short(ref)}" for ref in others
     )
     return (*[f"{operation} in progress"] * bool(operation), *named)

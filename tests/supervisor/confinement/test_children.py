@@ -63,6 +63,7 @@ def test_its_children_have_its_walls(site, git):
     for name in ("guest", "own"):
         child = site.get(f"/sessions/{name}")
         assert (child["confined"], child["parent"]) == (True, "one")
+        assert child["settings"]["approvals"] == "allow"
         assert child["settings"]["allow_hosts"] == ["example.test"]
         assert child["settings"]["deny_commands"] == ["rm *"]
     (site.root / "outside").mkdir()

@@ -47,6 +47,8 @@ def test_it_commits_and_touches_nothing_else_of_the_users(site, git, worktree):
     assert subjects(git, branch) == ["a", "first"]
     assert git("log", "-1", "--format=%an %b", branch).split() == ["user", "hooked"]
     assert "planted" not in sh(session, "git config -l; git remote -v")
+    hook.write_text(hook.read_text().replace("hooked", "renewed"))
+    assert sh(session, "git commit -q --amend -m a; git log -1 --format=%b") == "renewed"
     meddling = (
         "git update-ref refs/heads/other HEAD; git tag -d v1; git config core.fsmonitor x",
         'touch "$(git rev-parse --git-path hooks)/post-rewrite"; echo x >.git; rm .git; mv .git g',
@@ -110,6 +112,11 @@ def test_in_the_users_checkout_their_branch_only_gains_commits(site, git):
     assert "set-aside/" in warnings_in(while_it_works(site, session, commit("a"), theirs))[0]
     assert subjects(git, "main") == ["third", "second", "first"]
     assert "set-aside/" in sh(session, "git branch") and (site.work / "a").exists()
+
+    (site.work / "file").write_text("unsaved\n")
+    assert "exec one -- git stash pop" in warnings_in(session.ask("sh git stash -q"))[0]
+    site.cli("exec", "one", "--", "git", "stash", "pop")
+    assert (site.work / "file").read_text() == "unsaved\n"
 
     sh(session, f"git checkout -qb mine && {commit('b')}")
     assert subjects(git, "main")[0] == "third" and subjects(git, "longwatch/one")[0] == "b"

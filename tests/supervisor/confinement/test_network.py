@@ -45,9 +45,10 @@ def test_a_refused_host_is_named_and_can_be_allowed(site, internet):
     assert remedy in eventually(lambda: [t for t in session.turns() if t.get("check")])[0]["text"]
     assert len(internet.seen) == 1
 
+    pid = session.get()["pid"]
     site.cli(*remedy.split()[1:])
     assert not warnings_in(turn := session.ask(f"sh {fetch('http://example.test/')}"))
-    assert turn["text"].strip() == "served"
+    assert turn["text"].strip() == "served" and session.get()["pid"] == pid
     assert sh(session, fetch("http://example.test:8080/")).startswith("403")
 
 
@@ -82,8 +83,15 @@ def test_with_ask_another_host_is_a_request_that_outlives_the_daemon(site, inter
     message = session.send(twice)
     session.decide(session.approval(), "allow_session")
     session.answer(message)
-    (decision,) = trace(session.ask(twice), "approval_decision")
-    assert decision["by"] == "session grant" and len(internet.seen) == 6
+    assert not trace(session.ask(twice), "approval_request") and len(internet.seen) == 6
+    assert session.get()["settings"]["allow_hosts"] == ["example.test"]
+
+    message = session.send(
+        f"sh {fetch('http://slow.test/')} >&- 2>&- & until [ -e go ]; do sleep 0.02; done"
+    )
+    session.approval()
+    (site.work / "go").touch()
+    assert "--allow-host slow.test" in warnings_in(session.answer(message))[0]
 
 
 def test_a_local_service_is_reached_only_if_it_is_named(site):
@@ -138,11 +146,11 @@ def test_what_an_entry_covers(entry, covered, others):
 def test_a_listed_name_may_not_lead_to_a_private_address(address, tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(0, 0, 0, "", (address, 443))])
     monkeypatch.setattr(socket, "create_connection", lambda place, _: place)
-    keeper, target = Keeper(str(tmp_path / "log")), Target("a.example.test", 443)
+    keeper, target = Keeper("one", str(tmp_path / "log")), Target("a.example.test", 443)
     keeper.obey(Rules(["*.example.test", "*"], [], [], {}, ""))
     with pytest.raises(RefusedError, match="private address") as refusal:
         keeper.connect(target)
-    remedy = str(refusal.value).split()[-1].rstrip("`.")
+    remedy = str(refusal.value).split("`")[1].split()[-1]
     for allowed, services in ((["*.example.test", remedy], []), ([], ["a.example.test"])):
         keeper.obey(Rules(allowed, services, [], {}, ""))
         assert keeper.connect(target) == (address, 443)

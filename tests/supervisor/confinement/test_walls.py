@@ -76,6 +76,8 @@ def test_it_has_its_work_its_tools_and_what_the_user_gave_its_cli(site):
     assert (site.home / "results/made").exists() and (site.work / "made").exists()
     assert not (site.home / "own").exists()
     site.cli("exec", "one", "--", "cat", "/tmp/own", site.home / "own")
+    check = ("--until", f"{site.home}/venv/python", "--rounds", 1)
+    assert "--allow-read PATH" in site.cli("ask", "-s", "one", *check, "count 1", ok=False).stderr
     assert site.cli("exec", "one", "--", "sh", "-c", "exit 7", ok=False).returncode == 7
 
 

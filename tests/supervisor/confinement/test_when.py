@@ -72,6 +72,7 @@ def test_walls_that_would_hold_nothing_and_bad_entries_are_refused(site):
         ({"cwd": str(site.home)}, {}, "holds your home"),
         ({}, {"allow_write": [str(site.state / "sessions")]}, "holds the files of sessions"),
         ({}, {"allow_read": ["/"]}, "holds your home"),
+        ({}, {"allow_read": ["~/nope"]}, "does not exist"),
         ({}, {"allow_read": ["data"]}, "expected a whole path"),
         ({}, {"allow_hosts": ["https://example.org"]}, "not a URL"),
         ({}, {"allow_hosts": ["localhost"]}, "needs its port"),
