@@ -35,7 +35,8 @@ export function settingFields(host, values, signal) {
       if (!changes[name].length) delete changes[name];
     };
     const [value, placeholder] = [changes[name], values[name]].map((entries) => settingValue(entries ?? []));
-    return labelled(settingLabel(name), h("input", { value, placeholder, title: `${help} Commas separate new entries.`, oninput }));
+    const title = `${help} Commas separate new entries.`;
+    return labelled(settingLabel(name), h("input", { value, placeholder, title, oninput }));
   }
 
   const draw = () => fill(element, rows.filter(({ name }) => !PICKED.includes(name)).map(control));
