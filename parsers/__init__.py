@@ -12,6 +12,7 @@ from .events import (
     AgentWarning,
     ApprovalClosed,
     ApprovalRequest,
+    Cause,
     ChoiceChanged,
     ConversationCleared,
     Done,
@@ -29,7 +30,7 @@ from .events import (
 )
 from .lines import MAX_LINE_BYTES
 from .needs import Needs
-from .offers import Capabilities, Choice, Chosen, Offer, Work
+from .offers import Capabilities, Choice, Chosen, Offer, Window, Work
 from .registry import PARSERS as PARSERS
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "ApprovalClosed",
     "ApprovalRequest",
     "Capabilities",
+    "Cause",
     "Checkpoint",
     "Choice",
     "ChoiceChanged",
@@ -70,5 +72,6 @@ __all__ = [
     "Unknown",
     "Usage",
     "Variables",
+    "Window",
     "Work",
 ]

@@ -35,7 +35,7 @@ from .events import (
 from .installation import Installation
 from .lines import MAX_LINE_BYTES, LineSplitter
 from .needs import ConversationFiles, Needs
-from .offers import Capabilities, Choice, Chosen, Offer, Work
+from .offers import Capabilities, Choice, Chosen, Offer, Window, Work
 from .todos import Todos
 from .trust_rules import TrustRules
 from .wire import Json
@@ -53,6 +53,7 @@ class Checkpoint(Struct, frozen=True):
     work: dict[str, Work] = field(default_factory=dict)
     offer: Offer | None = None
     chosen: Chosen | None = None
+    windows: tuple[Window, ...] = ()
 
     def __hash__(self) -> int:
         return hash((self.offset, self.conversation_id, self.background_tasks))
@@ -106,6 +107,8 @@ class Parser(ABC):
         # This is what the process now runs with, in the words in which it was chosen.
         self.chosen = checkpoint.chosen or self.options.chosen
         self.model = ""  # This is the one that answers, as the CLI names it. Turns store it.
+        self.windows = checkpoint.windows  # These are the latest that this process was told.
+        self.reports_on_stderr = False  # Some failures show only there. See `trouble_in`.
         self.is_surveyed = False  # It has said all that `survey` asked.
         self.in_turn = False
         self.fatal: AgentError | None = None  # once set, the process is best ended
@@ -228,6 +231,13 @@ class Parser(ABC):
         """Whether a silence may be a tool call that the CLI does not show."""
         return False
 
+    def trouble_in(self, text: str) -> AgentError | None:
+        """A usage limit or an outage that the CLI sits out, and tells of only on its stderr.
+
+        `text` holds the whole lines that are new there in this turn. No state is changed.
+        """
+        return None
+
     def checkpoint(self) -> Checkpoint | None:
         """Where a new parser could take over, or None while something is under way."""
         if self.in_turn or self.approvals or self.received or self.fatal or self._lines.mid_line:
@@ -240,6 +250,7 @@ class Parser(ABC):
             work=dict(self.work),
             offer=None if self.offer == self.known_offer() else self.offer,
             chosen=None if self.chosen == self.options.chosen else self.chosen,
+            windows=self.windows,
         )
 
     def _save_state(self) -> Json:

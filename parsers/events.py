@@ -6,6 +6,7 @@ A turn is the events up to and including a `Done` or an `AgentError`.
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from .descriptions import ComparedWithoutDescription, Description
 
@@ -145,13 +146,25 @@ class Done(ComparedWithoutDescription, _Event, frozen=True, tag="done"):
 
 
 ErrorKind = Literal["provider", "login", "start", "conversation_lost", "line_too_long"]
+# No parser gives "death" or "stall", which only the owner of the process can see.
+Cause = Literal["usage_limit", "outage", "login", "context_full", "death", "stall", "other"]
 
 
-class AgentError(_Event, frozen=True, tag="error"):
+class AgentError(ComparedWithoutDescription, _Event, frozen=True, tag="error"):
     """The turn failed. With `start` and `conversation_lost`, no turn could begin."""
 
     message: str
     kind: ErrorKind = "provider"
+    cause: Cause = "other"
+    resets_at: float | None = None  # A limit ends at these epoch seconds, if the CLI says exactly.
+
+    def __post_init__(self) -> None:
+        if self.kind == "login":
+            force_setattr(self, "cause", "login")
+
+    def _compared(self) -> tuple[object, ...]:
+        """Programs compare with an error that has only these, so the others are left out."""
+        return (self.message, self.kind)
 
 
 class Unknown(_Event, frozen=True, tag="unknown"):

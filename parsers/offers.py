@@ -70,6 +70,14 @@ def is_older(version: str, oldest: tuple[int, ...]) -> bool:
     return any(numbers) and (*numbers, *[0] * len(oldest)) < oldest
 
 
+class Window(Struct, frozen=True):
+    """A period for which an account's usage is limited, and how much of it is used."""
+
+    name: str  # It is for people, such as "5 hours" or "7 days".
+    used_percent: float
+    resets_at: float | None = None  # It is in epoch seconds.
+
+
 class Work(Struct, frozen=True):
     """Something that goes on between turns, and is lost if the agent's process ends."""
 
