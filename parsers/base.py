@@ -41,6 +41,7 @@ from .trust_rules import TrustRules
 from .wire import Json
 
 PARAGRAPH_BREAK = "\n\n"
+MAX_WINDOWS = 20
 
 
 class Checkpoint(Struct, frozen=True):
@@ -232,7 +233,7 @@ class Parser(ABC):
         return False
 
     def trouble_in(self, text: str) -> AgentError | None:
-        """A usage limit or an outage that the CLI sits out, and tells of only on its stderr.
+        """A failure that the CLI would sit out for long, and tells of only on its stderr.
 
         `text` holds the whole lines that are new there in this turn. No state is changed.
         """
@@ -413,6 +414,11 @@ class Parser(ABC):
                 self.chosen = replace(self.chosen, **{setting: value})
                 if self.in_turn and value:
                     self._emit(ChoiceChanged(setting, value))
+
+    def _note_windows(self, told: Sequence[Window]) -> None:
+        """A report may leave a window out, and what was last said of that one still holds."""
+        by_name = {window.name: window for window in (*self.windows, *told)}
+        self.windows = tuple(by_name.values())[-MAX_WINDOWS:]
 
     def _request_next(self, data: bytes) -> None:
         """The next step of an exchange. It replaces the last, so a replay repeats no step.

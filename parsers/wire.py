@@ -70,6 +70,11 @@ def as_count(value: object) -> int:
     return value if isinstance(value, int) and 0 <= value < 2**53 else 0
 
 
+def as_number(value: object) -> float | None:
+    """It is None for anything else, since 0 is a figure too."""
+    return float(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None
+
+
 def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 

@@ -14,11 +14,12 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from .. import causes
 from ..commands import WHOLE_CONVERSATION, Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import FileEdit
 from ..events import AgentError, AgentWarning, Done
 from ..wire import Json, as_count, as_object, as_objects, as_text, as_texts
-from . import agents, confined, known, messages, opencode, permissions, tool_calls, usage
+from . import agents, confined, failures, known, messages, opencode, permissions, tool_calls, usage
 from .messages import block_text, mark, text_block
 from .selectors import MODE, has, listed
 from .turns import MAX_CLOSED_AT_ONCE, AcpTurns
@@ -28,6 +29,8 @@ CUT_SHORT = {
     "max_turn_requests": "the agent stopped at its limit of model requests for one turn",
     "refusal": "the agent refused to go on, and leaves this message out of its conversation",
 }
+BROKE_OFF = "the model's answer broke off, also when tried again"
+CONTEXT_FULL = "the conversation no longer fits into the model's context"
 # The first is an echo or a replay. We keep our own title. We did not ask for the others.
 IGNORED_UPDATES = frozenset(
     {
@@ -133,10 +136,12 @@ class AcpParser(AcpTurns):
             self._finish_turn(failure := self._failure(error))
             if failure.kind == "login":
                 self.fatal = failure  # Only a new process would notice a login.
+        elif reason and reason == self._quirks.full_context:
+            self._finish_turn(AgentError(CONTEXT_FULL, cause="context_full"))
         elif reason in CUT_SHORT:
             self._finish_turn(AgentError(CUT_SHORT[reason]))
         elif self._turn.is_retrying and not as_count(tokens.get("totalTokens", 1)):
-            self._finish_turn(AgentError("the model's answer broke off, also when tried again"))
+            self._finish_turn(AgentError(BROKE_OFF, cause="outage"))
         elif command and not self._turn.has_output:
             self._finish_silent_command(command)
         else:
@@ -148,7 +153,14 @@ class AcpParser(AcpTurns):
     def _failure(self, error: Json) -> AgentError:
         reason = messages.error_text(error)
         is_refused = error.get("code") in (messages.AUTH_REQUIRED, 401) or _BAD_KEY.search(reason)
-        return self._login_error(reason) if is_refused else AgentError(reason)
+        if is_refused:
+            return self._login_error(reason)
+        return causes.failure(self._name, reason, failures.cause_in(error, reason))
+
+    def trouble_in(self, text: str) -> AgentError | None:
+        if not self.reports_on_stderr:
+            return None
+        return failures.limit_in_log(text, self._name, self.conversation_id, self.model)
 
     def _finish_silent_command(self, command: str) -> None:
         if self._has_command(command):

@@ -31,6 +31,7 @@ class AcpSession(Parser):
     def _restore_state(self, state: Json) -> None:
         self._is_ready = self.is_surveyed = bool(state)
         self._agent_name = as_text(state.get("agent"))
+        self.reports_on_stderr = self._quirks.logs_limits
         self._login_hint = as_text(state.get("login_hint"))
         self._answers_marks = bool(state.get("answers_marks"))
         self._has_listed_commands = bool(state.get("has_listed_commands"))
@@ -94,6 +95,7 @@ class AcpSession(Parser):
     def _read_introduction(self, result: Json) -> None:
         about = as_object(result.get("agentInfo"))
         self._agent_name = as_text(about.get("name"))[: selectors.MAX_NOTE_CHARS]
+        self.reports_on_stderr = self._quirks.logs_limits
         self._abilities = as_object(result.get("agentCapabilities"))
         self._login_hint = _login_hint(as_objects(result.get("authMethods")))
         loads, resumes = self._abilities.get("loadSession") is True, self._can("resume")

@@ -1,11 +1,13 @@
 """What an agent says and asks during a turn."""
 
+import re
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from .. import jsonrpc, wire
+from ..api_errors import in_words
 from ..base import short_id
 from ..events import AgentError, AgentEvent, AgentWarning, Done, Thinking, ToolResult
 from ..wire import Json, as_count, as_object, as_text, as_texts
@@ -158,7 +160,10 @@ class AcpTurns(AcpSession):
         return mode == self._selectors[MODE].current
 
     def _read_thought(self, text: str) -> None:
-        if text:
+        if self._quirks.retry_notice and re.fullmatch(self._quirks.retry_notice, text):
+            # As a thought, it would suggest that the model had begun on the prompt.
+            self._emit(AgentWarning(in_words(text)[: messages.MAX_ERROR_CHARS]))
+        elif text:
             self._note_output()
             self._turn.thought.append(text)
             self._turn.thought_chars += len(text)

@@ -32,7 +32,10 @@ _ROWS: dict[str, Fate] = {
         "system/api_retry system/model_fallback system/model_refusal_fallback "
         "system/model_refusal_no_fallback system/session_writes_lost"
     ): Fate("shown", "It is a warning."),
-    "rate_limit_event": Fate("shown", "It is a warning when a limit is near or reached."),
+    "rate_limit_event": Fate(
+        "shown",
+        "It is a warning when a limit is near or reached, and says how much of each is used.",
+    ),
     "system/informational system/notification": Fate(
         "shown", "It is a warning, unless claude marks it as a mere hint."
     ),

@@ -22,7 +22,7 @@ from ..events import (
     Usage,
 )
 from ..wire import Json, as_object, as_objects, as_text, as_texts
-from . import confined, edits, notices, own_files, permissions, tools, usage, work
+from . import confined, edits, limits, notices, own_files, permissions, tools, usage, work
 from .control import PROBE, request, response
 from .fates import FATES
 from .offer import commands_in, model_set_by
@@ -82,6 +82,8 @@ class _Turn:
         self.compaction: Json | None = None  # This is what its latest boundary said.
         self.timer_calls: dict[str, Json] = {}
         self.refusal = ""  # claude cannot carry out the command here.
+        self.api_error: Json = {}  # This line told of a failure, and no answer has come since.
+        self.resets_at: float | None = None
         self.fork_point = ""  # This is the model's last line, unless that still awaits a result.
 
 
@@ -176,7 +178,9 @@ class ClaudeParser(ClaudeSettings):
             return True
         self._retract(as_texts(message.get("supersedes")))
         if message.get("error") or message.get("is_api_error_message"):
+            self._turn.api_error = message if self.in_turn else {}
             return True  # an API error dressed as an answer; the result repeats it
+        self._turn.api_error = {}
         model = as_text(as_object(message.get("message")).get("model"))
         if model and model != _NO_MODEL:
             self.model = model
@@ -266,6 +270,11 @@ class ClaudeParser(ClaudeSettings):
                 self._note_mode(as_text(message.get("permissionMode")))
             case "system/api_retry":
                 self._withdraw_text()
+            case "rate_limit_event":
+                info = as_object(message.get("rate_limit_info"))
+                self._note_windows(limits.windows_in(info))
+                if self.in_turn:  # A checkpoint holds nothing of a turn that has not begun.
+                    self._turn.resets_at = limits.reset_in(info)
             case "system/model_refusal_fallback":
                 self._retract(as_texts(message.get("retracted_message_uuids")))
                 model = as_text(message.get("fallback_model"))
@@ -347,7 +356,8 @@ class ClaudeParser(ClaudeSettings):
         elif result.get("api_error") == "no_credential" or result.get("api_error_status") == 401:
             self._end_turn(AgentError(f"claude is not logged in: {text}\n{LOGIN_REMEDY}", "login"))
         else:
-            self._end_turn(AgentError(text or f"claude failed: {result.get('subtype')}"))
+            text, turn = text or f"claude failed: {result.get('subtype')}", self._turn
+            self._end_turn(limits.turn_error(text, result, turn.api_error, turn.resets_at))
 
     def _review_timers(self, origin: Json) -> None:
         """A timer may fire or expire with no word, so claude is asked after each turn."""

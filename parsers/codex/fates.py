@@ -47,7 +47,8 @@ TABLE = (
         "item/autoApprovalReview/completed autoApprovalReview/strictReviewRequired",
         "shown", "It is a warning. An error that is not retried fails the turn."),
     Row("notification", "account/rateLimits/updated",
-        "shown", "It is a warning when a limit is near or reached."),
+        "shown", "It is a warning when a limit is near or reached, and says how much of each is "
+        "used."),
     Row("notification", "hook/completed mcpServer/startupStatus/updated",
         "shown", "It is a warning if it tells of a failure, or has words for the person."),
     Row("notification", "serverRequest/resolved thread/settings/updated thread/closed "

@@ -3,22 +3,66 @@
 from datetime import UTC, datetime
 
 from ..api_errors import in_words
-from ..events import AgentError
-from ..wire import Json, as_count, as_object, as_objects, as_text
+from ..causes import as_time, cause_of, failure
+from ..events import AgentError, Cause
+from ..offers import Window
+from ..wire import Json, as_count, as_number, as_object, as_objects, as_text
 
 LOGIN_REMEDY = "Run `codex login`, or set the model provider's API key in the provider's env."
 _NEAR_A_LIMIT = (75, 90, 95, 100)  # A warning is given as each of these percentages is reached.
 _LAST_TIME = 2**35  # `datetime` refuses a time that is much later.
+_CAUSES: dict[str, Cause] = {
+    "contextWindowExceeded": "context_full",
+    "serverOverloaded": "outage",
+    "internalServerError": "outage",
+    "flexUnavailable": "outage",
+}
+_CONNECTION_ERRORS = (
+    "httpConnectionFailed",
+    "responseStreamConnectionFailed",
+    "responseStreamDisconnected",
+)
 
 
-def turn_error(error: Json) -> AgentError:
+def turn_error(error: Json, resets_at: float | None = None) -> AgentError:
+    """`resets_at` is when the windows that were full in this turn reset."""
     text = _error_text(error) or "codex gave no reason"
     info = error.get("codexErrorInfo")
     statuses = [as_object(cause).get("httpStatusCode") for cause in as_object(info).values()]
     no_key = as_text(error.get("message")).startswith("Missing environment variable")
     if info == "unauthorized" or 401 in statuses or no_key:
         return AgentError(f"codex is not logged in: {text}\n{LOGIN_REMEDY}", "login")
-    return AgentError(text)
+    status = max(map(as_count, statuses), default=0)
+    if info in ("usageLimitExceeded", "rateLimitExceeded"):
+        cause = cause_of(text, 429)  # codex gives the first for an empty balance too.
+    elif not status and any(name in as_object(info) for name in _CONNECTION_ERRORS):
+        cause = "outage"
+    elif status or info in (None, "other"):
+        cause = cause_of(text, status)
+    else:
+        cause = _CAUSES.get(as_text(info), "other")
+    return failure("codex", text, cause, resets_at)
+
+
+def windows_in(limits: Json) -> list[Window]:
+    """Some models have limits of their own, whose windows are named after them."""
+    is_general = limits.get("limitId") in (None, "codex")
+    scope = "" if is_general else as_text(limits.get("limitName") or limits.get("limitId"))
+    windows = []
+    for which in ("primary", "secondary"):
+        window = as_object(limits.get(which))
+        if (used := as_number(window.get("usedPercent"))) is not None:
+            period = _period(as_count(window.get("windowDurationMins"))) or which
+            name = f"{period} ({scope})" if scope else period
+            windows.append(Window(name, used, as_time(window.get("resetsAt"))))
+    return windows
+
+
+def _period(minutes: int) -> str:
+    for unit, length in (("day", 24 * 60), ("hour", 60), ("minute", 1)):
+        if minutes and not minutes % length:
+            return f"1 {unit}" if minutes == length else f"{minutes // length} {unit}s"
+    return ""
 
 
 def start_error(reason: str) -> AgentError:

@@ -37,6 +37,8 @@ COMPACTED = "The conversation was compacted."
 MAX_HELD_WARNINGS = 20
 MAX_RATE_LIMITS = 50
 _SCRIPT_TOOLS = ("exec", "wait")  # Newer models call all other tools from a script.
+# Otherwise a turn whose API cannot be reached never ends, and its warnings hide the stall.
+_BOUNDED_RETRIES = ("-c", "features.unbounded_connection_retries=false")
 
 
 class _DeltaParams(msgspec.Struct, gc=False, rename="camel"):
@@ -66,6 +68,7 @@ class _Turn:
         self.reported_calls: set[str] = set()  # These have had an item.
         self.is_in_message = False
         self.held_plan = ""  # A plan completes within the message that it belongs after.
+        self.resets_at: float | None = None  # By then, each window that is full has reset.
         self.notes = 0  # This counts the steps that have no item, to give each an id.
 
 
@@ -335,10 +338,11 @@ class CodexParser(Parser):
             self._background.remove(f"script {call_id}")
         self._close_calls(self.conversation_id or "", self._turn.id)
         fork_point = "" if self._was_stopped or self._turn.command == "review" else self._turn.id
+        resets_at = self._turn.resets_at
         self._turn, self.capabilities = _Turn(), self.offer.capabilities
         if turn.get("status") == "failed":
             self._withdraw_text()
-            self._end_turn(notices.turn_error(as_object(turn.get("error"))))
+            self._end_turn(notices.turn_error(as_object(turn.get("error")), resets_at))
         else:
             self._end_turn(Done(self._was_stopped, fork_point))
 
@@ -448,6 +452,10 @@ class CodexParser(Parser):
             self._goal = summary
 
     def _note_limits(self, limits: Json) -> None:
+        self._note_windows(windows := notices.windows_in(limits))
+        if windows and self.in_turn:
+            ends = [w.resets_at for w in windows if w.used_percent >= 100 and w.resets_at]
+            self._turn.resets_at = max(ends, default=None)
         for name, (level, text) in notices.limit_warnings(limits).items():
             if level > as_count(self._limits_reached.pop(name, 0)):
                 self._warn(text)
@@ -533,7 +541,8 @@ class CodexParser(Parser):
         return self.conversation_id is not None and self._setup is None and not is_refused
 
     def arguments(self) -> list[str]:
-        return ["app-server", *self.options.extra_args, *own_files.trust_arguments(self.options)]
+        last = [*self.options.extra_args, *own_files.trust_arguments(self.options)]
+        return ["app-server", *_BOUNDED_RETRIES, *last]
 
     def interactive_arguments(self) -> list[str]:
         options = self.options
