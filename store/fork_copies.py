@@ -139,8 +139,8 @@ def create_fork(
 
 
 def _inherited_turns(layout: Layout, cut: Cut) -> Iterator[ConversationTurn]:
-    """They have no usage, no place in a spool, and promise no check or round that is not there."""
-    held: list[ConversationTurn] = []  # The first of these promises more.
+    """They have no usage, no place in a spool, and promise nothing that is not there."""
+    held: list[ConversationTurn] = []  # The first of these promises a check, a round or a try.
     for line in history.forwards(layout, cut.session, end=cut.end):
         turn = replace(
             line.record,
@@ -150,18 +150,18 @@ def _inherited_turns(layout: Layout, cut: Cut) -> Iterator[ConversationTurn]:
             origin=None,
             unchecked_turn="",
         )
-        if turn.until and turn.outcome:
+        if (turn.until or turn.recovery) and turn.outcome:
             yield from held
             held = []
         is_owed_a_check = turn.until and turn.status == "answered"
-        if held or is_owed_a_check or (turn.check and turn.check.next_message_id):
+        if held or is_owed_a_check or (turn.outcome and not turn.is_final):
             held.append(turn)
         else:
             yield turn
     if held and held[0].check:
         held[0].check = replace(held[0].check, next_message_id="")
     elif held:
-        held[0].until = None
+        held[0].until = held[0].next_try = None
     yield from held
 
 

@@ -18,6 +18,8 @@ from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
 
+from longwatch.parsers import Cause, Usage
+
 from . import disk
 from .errors import StoreError
 from .jsonl import Reader, Writer
@@ -30,13 +32,15 @@ SEGMENT_AGE = timedelta(days=1)
 SEGMENT_BYTES = 4 * 1024 * 1024
 MAX_SEGMENTS = 32
 
+PauseCause = Literal[Cause, "daily_limit"]
+
 _SEGMENT = re.compile(r"([0-9]{1,12})-[0-9a-f]{8}")
 
 
 class SessionEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It holds no text of a message or an answer, so removing a session removes all of that."""
 
-    type: Literal["turn_ended", "check_ended", "waiting"]
+    type: Literal["turn_ended", "check_ended", "waiting", "paused"]
     key: str  # It follows from the fact that is told, so it is the same however often that is.
     at: Moment
     session: str
@@ -47,10 +51,14 @@ class SessionEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     offset: int = 0  # This is where the turn's line began in the conversation.
     message_ids: tuple[str, ...] = ()
     status: Outcome | None = None
-    final: bool | None = None  # It is false if a check or another round follows.
+    final: bool | None = None  # It is false if a check, a round or a try follows.
     seconds: float = 0.0  # This is how long the work had gone on, over all its rounds.
     approval_id: str = ""
     held: int = 0  # So many messages are held, now that this work has gone wrong.
+    cause: PauseCause | None = None
+    until: Moment | None = None  # A pause ends then, if that is known.
+    tokens: int = 0  # These are the turn's, as a budget counts them.
+    cost_usd: float = 0.0
 
 
 def key_of(*facts: str) -> str:
@@ -63,7 +71,8 @@ def event_for(
     """A turn is an event if it says how the work went."""
     if not (status := turn.outcome):
         return None
-    started = turn.until.since if turn.until else turn.started_at
+    work = turn.until or turn.recovery
+    started, usage = work.since if work else turn.started_at, turn.usage or Usage()
     return SessionEvent(
         type="turn_ended" if turn.role == "assistant" else "check_ended",
         key=key_of(session, turn.id),
@@ -74,9 +83,12 @@ def event_for(
         source=turn.source if turn.role == "assistant" else "",
         turn_id=turn.id,
         offset=offset,
-        message_ids=tuple(turn.message_ids),
+        message_ids=turn.work_ids,
         status=status,
         final=turn.is_final,
+        cause=turn.error_cause,
+        tokens=usage.budget_tokens,
+        cost_usd=usage.cost_usd or 0.0,
         held=len(turn.setback.held)
         if turn.setback and status != "answered" and turn.is_final
         else 0,

@@ -4,13 +4,15 @@ After an `OSError` a ledger must be closed, and a new one opened on what the dis
 """
 
 import uuid
+from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longwatch.parsers import AgentEvent
+from longwatch.parsers import AgentEvent, Cause
 
-from . import catalog, disk, history, rounds, setbacks
+from . import catalog, disk, history, recoveries, rounds, setbacks
 from .catalog import AgentRecord, Meta
 from .closing import Closing
 from .errors import RemovedError
@@ -39,6 +41,13 @@ from .turn_log import Hooks, TurnLog, View
 Positioned = tuple[int, AgentEvent]
 
 
+class AfterFailure(NamedTuple):
+    """What the settings of a session's agent say of work that goes wrong."""
+
+    holds: bool = True
+    recover: str = "none"
+
+
 class Ledger(Closing):
     """Owns the session's files: a turn log, an inbox, `meta.json` and `agents.json`.
 
@@ -54,7 +63,9 @@ class Ledger(Closing):
         record_raw: bool,
         on_repair: RepairReporter,
         journal: Journal | None = None,
-        holds_after_failure: Callable[[Meta, AgentRecord | None], bool] = lambda meta, agent: True,
+        after_failure: Callable[[Meta, AgentRecord | None], AfterFailure] = lambda *_: (
+            AfterFailure()
+        ),
     ) -> None:
         self.layout, self.session_id = layout, session_id
         self._watched = [p(session_id) for p in (layout.meta, layout.agents, layout.settled)]
@@ -63,10 +74,11 @@ class Ledger(Closing):
         self._read_catalog()
         self.inbox = Inbox(layout, session_id, on_repair)
         self.finished: list[ConversationTurn] = []  # The daemon clears it once it has told others.
+        self.uncounted: deque[ConversationTurn] = deque()  # The daemon takes each new answer.
         self.has_appended = False
         self.unchecked: ConversationTurn | None = None  # This answer is owed its check.
         self._setback: Setback | None = None
-        self._journal, self._holds_after_failure = journal, holds_after_failure
+        self._journal, self._after_failure = journal, after_failure
         self._marked = False
         hooks = Hooks(
             on_stored=self._on_stored,
@@ -78,6 +90,7 @@ class Ledger(Closing):
             running_until=self._running_until,
             unchecked_turn=lambda: self.unchecked.id if self.unchecked else "",
             setback_after=self._setback_after,
+            plan_recovery=self._plan_recovery,
             retries_starts=True,
             ends_pauses=True,
         )
@@ -111,7 +124,7 @@ class Ledger(Closing):
             return
         if self._journal:
             self._tell(last, self._journal.add_if_missing)
-        turn = last.record
+        self._go_on_after(turn := last.record)
         # A turn that nobody asked for, or a late steering message, can come before the check.
         if owed := turn.unchecked_turn:
             turns = (line.record for line in history.skim(self.layout, self.session_id))
@@ -249,13 +262,18 @@ class Ledger(Closing):
         if setbacks.is_unattended(reason):
             turn.error = reason
             behind = [m.id for m in self._waiting(message.agent) if m.at > message.at]
-            if behind and not message.is_later_round:
+            if behind and not message.continues:
                 held = tuple(dict.fromkeys([*self.inbox.held, *behind]))
                 turn.setback = Setback(at=turn.ts, status="interrupted", cause=reason, held=held)
         self._log.append(turn)
 
     def fail(
-        self, messages: Sequence[Message], status: Outcome, error: str, kind: str = ""
+        self,
+        messages: Sequence[Message],
+        status: Outcome,
+        error: str,
+        kind: str = "",
+        cause: Cause | None = None,
     ) -> None:
         """End the open turn, or an empty one, as the answer to `messages` and all that it took."""
         unbegun = [m for m in messages if self.inbox.status_of(m.id) != "running"]
@@ -268,7 +286,7 @@ class Ledger(Closing):
             self._log.agent_name, self._log.provider = agent.name, agent.provider
         if taken or self.view.turn:
             cut_off = status == "interrupted" or self.view.turn is not None
-            self._log.commit(status, error, kind=kind, cut_off=cut_off)
+            self._log.commit(status, error, kind=kind, cause=cause, cut_off=cut_off)
 
     def refuse(self, message: Message, reason: str) -> None:
         """A queued message cannot be sent. If it was to steer, it waits its turn to be told so."""
@@ -359,6 +377,7 @@ class Ledger(Closing):
             attachments=list(message.attachments),
             until=message.until,
             retry_of=message.retry_of,
+            recovery=message.recovery,
             during=self._during(),
         )
 
@@ -373,30 +392,44 @@ class Ledger(Closing):
         turn, self.has_appended = line.record, True
         if self.last_answer and turn.role == "assistant":
             self.finished.append(self.last_answer)
+            self.uncounted.append(self.last_answer)
         if turn.check or turn.awaits_check:
             self.unchecked = None if turn.check else self.last_answer
         self._keeper.follow(turn)
         if turn.outcome or turn.setback:
             self._stand_at(turn.setback)
+        self._go_on_after(turn)
         if self._journal:
             self._tell(line, self._journal.add)
 
+    def _plan_recovery(self, answer: ConversationTurn) -> None:
+        recover = "none"
+        if answer.error_cause:
+            recover = self._after_failure(self.meta, self.agent(answer.agent)).recover
+        recoveries.plan(answer, self._answered_by(answer), recoveries.COVERED[recover])
+
+    def _go_on_after(self, answer: ConversationTurn) -> None:
+        if answer.next_try and not self.inbox.find(answer.next_try.message_id):
+            self.accept(recoveries.next_message(self.layout, self.session_id, answer))
+
+    def _answered_by(self, turn: ConversationTurn) -> list[Message]:
+        return [self.inbox.open[key] for key in turn.message_ids if key in self.inbox.open]
+
     def _setback_after(self, turn: ConversationTurn) -> Setback | None:
-        inbox = self.inbox
-        answered = [inbox.open[key] for key in turn.message_ids if key in inbox.open]
+        inbox, answered = self.inbox, self._answered_by(turn)
         agent = turn.agent or self.meta.active_agent
         waiting = [] if turn.outcome == "answered" else [m.id for m in self._waiting(agent)]
         return setbacks.after(turn, self._setback, answered, inbox.held, waiting)
 
     def _waiting(self, agent: str) -> list[Message]:
         """The messages that a failure of this agent's work would hold."""
-        if not self._holds_after_failure(self.meta, self.agent(agent)):
+        if not self._after_failure(self.meta, self.agent(agent)).holds:
             return []
-        # A later round belongs to work that has begun, and a doubted message never runs.
+        # A later round or try belongs to work that has begun, and a doubted message never runs.
         return [
             message
             for message in self.inbox.with_status("queued", "sent")
-            if not (message.is_later_round or self.inbox.progress[message.id].doubted)
+            if not (message.continues or self.inbox.progress[message.id].doubted)
         ]
 
     def _stand_at(self, setback: Setback | None) -> None:

@@ -17,10 +17,17 @@ from .records import BY_TIMEOUT, InflightEntry, TurnEvent
 
 MAX_GIST_CHARS = 300
 EVENT_OVERHEAD = 256  # About what an event takes besides its texts, in memory and in a line.
+_NO_OUTPUT = frozenset({"warning", "stop", "choice_changed"})
 
 
 def weight_of(event: TurnEvent) -> int:
     return EVENT_OVERHEAD + len(event.text) + len(event.tool_input)
+
+
+def shows_output(length: int, events: Iterable[TurnEvent], usage: Usage | None) -> bool:
+    """Whether the model has said or done anything in a turn. `length` is that of its text."""
+    has_tokens = usage and usage.output_tokens
+    return bool(length or has_tokens or any(event.type not in _NO_OUTPUT for event in events))
 
 
 class TurnStart(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -82,6 +89,11 @@ class OpenTurn:
     def length(self) -> int:
         with self._mutex:
             return self._text.tell()
+
+    @property
+    def has_output(self) -> bool:
+        with self._mutex:
+            return shows_output(self._text.tell(), self._events, self.usage)
 
     @property
     def steps(self) -> int:
@@ -161,7 +173,8 @@ class OpenTurn:
             case "approval_closed":
                 self.requests.pop(event.approval_id, None)
             case "stop":
-                self.stop = self.stop or event
+                # A stop that is meant to last overrules one after which the work would go on.
+                self.stop = event if not self.stop or self.stop.cause else self.stop
 
     def _withdraw(self, keep: int) -> None:
         keep = min(keep, self._text.tell())

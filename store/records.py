@@ -1,5 +1,6 @@
 """The lines of `conversation.jsonl` and `inflight.jsonl`. docs/storage.md describes each field."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -7,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from longwatch.parsers import Description, Question, Usage
+from longwatch.parsers import Cause, Description, Question, Usage
 from longwatch.parsers.descriptions import ComparedWithoutDescription
 
 Clock = Callable[[], datetime]
@@ -28,6 +29,13 @@ def utc_now() -> datetime:
 def as_moment(time: datetime) -> datetime:
     """A library user's clock may give times with no zone. Stored times are in UTC."""
     return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def moment_of(epoch_seconds: float | None) -> datetime | None:
+    """It is None for a number that is no time, since a CLI may send any."""
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        return datetime.fromtimestamp(epoch_seconds, UTC) if epoch_seconds else None
+    return None
 
 
 def new_id() -> str:
@@ -63,6 +71,7 @@ class TurnEvent(ComparedWithoutDescription, Struct, kw_only=True, omit_defaults=
     by: str = ""
     blobs: dict[str, str] = {}  # by field, where the whole of a value that was cut is
     description: Description | None = None  # The module `described` says when there is one.
+    cause: Cause | None = None  # A stop has this if it answers a fault. Its `end_at` is a reset.
 
     @property
     def gist(self) -> str:
@@ -105,6 +114,23 @@ class Until(Struct, frozen=True, kw_only=True):
     since: Moment
     round: int = 1
     stop_reason: str = ""  # The turn was asked to stop, and was answered before it could.
+    attended: bool = False  # A person at a screen asked for the work.
+
+
+class Recovery(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One try at going on with work that was cut off. `recoveries` has the rules."""
+
+    message_id: str  # This is the try's own message.
+    of: tuple[str, ...]  # The first of these messages began the work, and the others steered it.
+    since: Moment  # This is when the work was asked for.
+    cause: Cause
+    number: int
+    fruitless: int  # So many tries in a row have got nothing from the model.
+    crashes: int  # So many tries have followed a death or a stall.
+    not_before: Moment | None = None  # The wait for a usage limit is its provider's, and not here.
+    repeats: bool = False  # Nothing of the last message ran, so this is that message again.
+    is_aside: bool = False
+    attended: bool = False
 
 
 class CheckResult(Struct, frozen=True, kw_only=True):
@@ -120,6 +146,7 @@ class Setback(Struct, frozen=True, kw_only=True):
     at: Moment
     status: Literal["failed", "interrupted"]
     cause: str
+    is_a_persons_stop: bool = False
     held: tuple[str, ...] = ()  # These messages were waiting, and do not run until it is mended.
 
 
@@ -128,7 +155,7 @@ class WorkState(Struct, frozen=True):
 
     outcome: Outcome
     cause: str  # This is why it was not answered.
-    goes_on: bool  # A check or another round follows, so this is not yet how it ended.
+    goes_on: bool  # A check, a round or a try follows, so this is not yet how it ended.
 
 
 class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
@@ -145,6 +172,8 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     status: Outcome | None = None
     error: str = ""
     error_kind: str = ""
+    error_cause: Cause | None = None
+    resets_at: Moment | None = None  # The CLI said that its usage limit ends then.
     message_ids: list[str] = []
     events: list[TurnEvent] = []
     attachments: list[Attachment] = []
@@ -166,17 +195,29 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     retry_of: str = ""  # This message was sent again in place of that one.
     during: During | None = None
     setback: Setback | None = None
+    recovery: Recovery | None = None  # It is on a try's message, and on its answer.
+    next_try: Recovery | None = None  # This answer was cut short, and the work goes on.
 
     @property
     def outcome(self) -> Outcome | None:
-        """How the work went, if this is an answer, a check, or a later round that was cancelled."""
+        """How the work went, if this is an answer, a check, or a cancelled round or try."""
         if self.status == "cancelled":
-            return "interrupted" if self.until and self.until.round > 1 else None
+            return "interrupted" if self.continues else None
         if not self.check:
             return self.status if self.role == "assistant" else None
         if self.check.outcome == "stopped":
             return "interrupted"
         return "answered" if self.check.outcome == "passed" else "failed"
+
+    @property
+    def continues(self) -> bool:
+        """Whether it belongs to a message that longwatch sent, to go on with earlier work."""
+        return bool(self.recovery or (self.until and self.until.round > 1))
+
+    @property
+    def work_ids(self) -> tuple[str, ...]:
+        """Its own messages, after those whose work they go on with."""
+        return (*(self.recovery.of if self.recovery else ()), *self.message_ids)
 
     @property
     def work(self) -> WorkState | None:
@@ -198,8 +239,10 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def is_final(self) -> bool:
-        """For a turn with an outcome, whether no check and no further round follows."""
-        return not (self.check.next_message_id if self.check else self.awaits_check)
+        """For a turn with an outcome, whether no check, round or try follows."""
+        if self.check:
+            return not self.check.next_message_id
+        return not (self.awaits_check or self.next_try)
 
     @property
     def awaits_check(self) -> bool:

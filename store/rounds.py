@@ -39,4 +39,5 @@ def next_message(turn: ConversationTurn) -> Message:
         context="[longwatch] Your work is checked after each answer. Make this check pass.",
         text=turn.text,
         until=replace(turn.until, round=turn.until.round + 1),
+        attended=turn.until.attended,
     )

@@ -43,10 +43,10 @@ def after(
     that a failure would hold.
     """
     if own := _own_setback(turn):
-        return replace(own, held=tuple(held if _is_a_persons_stop(turn) else waiting))
+        return replace(own, held=tuple(held if own.is_a_persons_stop else waiting))
     if not before:
         return None
-    asked_at = [message.at for message in answered if not message.is_aside]
+    asked_at = [message.asked_at for message in answered if not message.is_aside]
     asked_at += [turn.until.since] if turn.check and turn.until else []
     # Work that was asked for before the failure was known is no answer to it.
     is_mended = any(not held or at > before.at for at in asked_at)
@@ -66,11 +66,18 @@ def _own_setback(turn: ConversationTurn) -> Setback | None:
     if not turn.is_final or not (status == "failed" or status == "interrupted"):
         return None
     cause = " ".join(turn.headline.split()) or turn.error
-    return Setback(at=as_moment(turn.ts), status=status, cause=cause[:MAX_CAUSE_CHARS])
+    return Setback(
+        at=as_moment(turn.ts),
+        status=status,
+        cause=cause[:MAX_CAUSE_CHARS],
+        is_a_persons_stop=_is_a_persons_stop(turn),
+    )
 
 
 def _is_a_persons_stop(turn: ConversationTurn) -> bool:
-    if turn.status == "cancelled":  # It is a later round, which says why unless a person did it.
+    if (
+        turn.status == "cancelled"
+    ):  # It is a later round or try, which says why unless a person did it.
         return not turn.error
     reason = turn.error
     if turn.check and turn.until:

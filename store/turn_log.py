@@ -19,7 +19,7 @@ from typing import NamedTuple
 import msgspec
 
 from longwatch import parsers
-from longwatch.parsers import AgentEvent
+from longwatch.parsers import AgentEvent, Cause
 
 from . import blobs, catalog, disk, history, outlines
 from .errors import AlreadyExistsError
@@ -35,10 +35,12 @@ from .records import (
     Clock,
     ConversationTurn,
     InflightEntry,
+    Moment,
     Origin,
     Outcome,
     Setback,
     Until,
+    moment_of,
     new_id,
 )
 from .repairs import Repair, RepairReporter
@@ -71,6 +73,7 @@ class Hooks(NamedTuple):
     running_until: Callable[[], Until | None] = lambda: None
     unchecked_turn: Callable[[], str] = str
     setback_after: Callable[[ConversationTurn], Setback | None] = lambda turn: None
+    plan_recovery: Callable[[ConversationTurn], None] = lambda answer: None
     retries_starts: bool = False  # If the owner tries again, a failure to start is no turn.
     ends_pauses: bool = False  # The owner ends a turn that waits for its sub-agents.
 
@@ -267,7 +270,15 @@ class TurnLog:
                 case parsers.AgentError(message, kind):
                     self._write(batch)
                     cut_off = kind == "line_too_long"
-                    self.commit("failed", message, kind=kind, cut_off=cut_off, position=position)
+                    self.commit(
+                        "failed",
+                        message,
+                        kind=kind,
+                        cause=event.cause,
+                        resets_at=moment_of(event.resets_at),
+                        cut_off=cut_off,
+                        position=position,
+                    )
                     has_finished = True
                 case parsers.Done(interrupted=False, goes_on=True) if self._hooks.ends_pauses:
                     batch.append((position, event))
@@ -372,6 +383,8 @@ class TurnLog:
         error: str = "",
         *,
         kind: str = "",
+        cause: Cause | None = None,
+        resets_at: Moment | None = None,
         cut_off: bool = False,
         position: int | None = None,
         fork_point: str = "",
@@ -385,6 +398,7 @@ class TurnLog:
             # We asked for this end, and our reason says more than the CLI's.
             status = "failed" if turn.stop.is_error else "interrupted"
             error, kind, cut_off = turn.stop.text, "", True
+            cause, resets_at = turn.stop.cause, turn.stop.end_at
         total = self.last_answer.session_usage if self.last_answer else None
         if turn.usage:
             total = total + turn.usage if total else turn.usage
@@ -405,6 +419,8 @@ class TurnLog:
             status=status,
             error=error,
             error_kind=kind,
+            error_cause=None if status == "answered" else cause or "other",
+            resets_at=resets_at,
             message_ids=list(dict.fromkeys([*turn.message_ids, *self._hooks.running_ids()])),
             events=events,
             usage=turn.usage,
@@ -419,6 +435,7 @@ class TurnLog:
             unchecked_turn=self._hooks.unchecked_turn(),
             fork_point=fork_point,
         )
+        self._hooks.plan_recovery(finished)
         self.append(finished)
         if self._inflight:
             self._close_inflight()

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from ..errors import NotFoundError, StoreError
 from ..jsonl import Reader, Writer
 from ..layout import Layout
-from ..records import Attachment, Moment, Until
+from ..records import Attachment, Moment, Recovery, Until
 from ..repairs import RepairReporter
 from .seal import Extent, measure
 from .statuses import OPEN_STATUSES, TRANSITIONS, ImpossibleTransitionError, Status
@@ -45,10 +45,23 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="messag
     until: Until | None = None
     retry_of: str = ""
     is_aside: bool = False  # Its answer makes up for no failure, as that of `/compact` does not.
+    attended: bool = False  # A person at a screen waits for it.
+    recovery: Recovery | None = None
 
     @property
-    def is_later_round(self) -> bool:
-        return self.until is not None and self.until.round > 1
+    def continues(self) -> bool:
+        """Whether it is a later round or a later try of work that has begun."""
+        return bool(self.recovery or (self.until and self.until.round > 1))
+
+    @property
+    def work_ids(self) -> tuple[str, ...]:
+        """Each message whose work this is. The one that began it comes first."""
+        checked = (self.until.first_message_id,) if self.until else ()
+        return (*checked, *(self.recovery.of if self.recovery else ()), self.id)
+
+    @property
+    def asked_at(self) -> Moment:
+        return self.recovery.since if self.recovery else self.at
 
 
 class Progress(Struct, frozen=True, omit_defaults=True, tag="progress"):
@@ -164,12 +177,9 @@ class Inbox:
             )
 
     def work_on(self, message_id: str) -> Message | None:
-        """This message if it is open, or else the open round of its check."""
+        """This message if it is open, or else the open round or try of its work."""
         with self._mutex:
-            for message in self.open.values():
-                if message_id in (message.id, message.until and message.until.first_message_id):
-                    return message
-        return None
+            return next((m for m in self.open.values() if message_id in m.work_ids), None)
 
     def with_status(self, *statuses: Status) -> list[Message]:
         with self._mutex:
@@ -246,17 +256,17 @@ class Inbox:
             begins_steering = progress.steered and not self.progress[key].steered
             self.progress[key] = progress
             _keep_if(is_open, self.open, message)
-            if is_open and (begins_steering or (record is message and message.is_later_round)):
+            if is_open and (begins_steering or (record is message and message.continues)):
                 self._pass_the_queue(key)
             _keep_if(is_open and not is_queued, self._with_agent, message)
             _keep_if(is_queued and key in self._held, self._held, message)
             _keep_if(is_queued and may_steer, self._steering, message)
 
     def _pass_the_queue(self, key: str) -> None:
-        """A check's next round goes first. So does what was sent to steer, if it is given back."""
+        """Work that has begun goes first. So does what was sent to steer, if it is given back."""
 
         def is_ahead(other: str) -> bool:
-            has_passed = self.progress[other].steered or self.open[other].is_later_round
+            has_passed = self.progress[other].steered or self.open[other].continues
             return other != key and (other in self._with_agent or has_passed)
 
         for name in reversed([*takewhile(is_ahead, self.open), key]):

@@ -28,7 +28,7 @@ SECTIONS = {
         "approve": Entry("turns", "build"),
         "deny": Entry("turns", 'build --reason "Use the staging database"'),
         "wait": Entry("wait", "login search --timeout 30m"),
-        "retry": Entry("fork", "build"),
+        "retry": Entry("retry", "build"),
     },
     "Look at sessions": {
         "ls": Entry("sessions", "--state waiting"),

@@ -154,6 +154,10 @@ exact_option = click.option(
 session_argument = together(
     click.argument("session", shell_complete=complete_session, callback=reachable), exact_option
 )
+optional_session_argument = together(
+    click.argument("session", required=False, shell_complete=complete_session, callback=reachable),
+    exact_option,
+)
 sessions_argument = together(
     click.argument(
         "sessions",

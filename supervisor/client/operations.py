@@ -110,12 +110,14 @@ def retry(
     failed_id: str | None,
     *,
     dry_run: bool = False,
+    attended: bool = False,
 ) -> Json:
     """As `send`, for the message `failed_id`, or else the last one."""
     path = session_path(session, "retry") + "?dry_run=true" * dry_run
     fields = {"id": message_id, "message_id": failed_id, "source": client.source}
     return hand_over(
-        client, lambda: {"text_differs": False} | client.patient().post(path, **fields)
+        client,
+        lambda: {"text_differs": False} | client.patient().post(path, **fields, attended=attended),
     )
 
 
@@ -148,14 +150,22 @@ def stop(client: Transport, session: str, *, everything: bool = False) -> Json:
     return client.post(session_path(session, "interrupt"), all=everything, by=who(client))
 
 
-def resume(client: Transport, session: str) -> list[str]:
+def resume(client: Transport, session: str | None) -> Json:
     """It is sent only once, since a second would pass over a new failure."""
     await_daemon(client)
-    return list(client.post(session_path(session, "resume"), by=who(client))["released"])
+    if session is None:
+        return client.call("POST", "/v1/resume")
+    return client.post(session_path(session, "resume"), by=who(client))
 
 
 def wait(
-    client: Transport, sessions: Sequence[str], *, any_one: bool, no_input: bool, until: float
+    client: Transport,
+    sessions: Sequence[str],
+    *,
+    any_one: bool,
+    no_input: bool,
+    until: float,
+    on_look: Callable[[Json], None] = lambda answer: None,
 ) -> Json:
     """The API's answer, at the latest at the monotonic time `until`.
 
@@ -174,5 +184,6 @@ def wait(
             time.sleep(0.05)
             await_daemon(client)  # Each outage gets the whole patience, however long the wait is.
             continue
+        on_look(answer)
         if answer["outcome"] != "timeout" or time.monotonic() >= until:
             return answer

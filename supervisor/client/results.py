@@ -50,6 +50,8 @@ class Session:
     held: int = 0  # So many messages wait behind work that went wrong.
     background: tuple[str, ...] = ()  # This goes on between turns, such as "command: npm start".
     confined: bool = False
+    paused: str = ""  # This says what its work waits for, before it goes on by itself.
+    paused_until: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ class Answer:
     error: str
     total_tokens: int | None
     cost_usd: float | None
+    cause: str = ""  # This is the kind of error, such as "usage_limit".
+    goes_on: bool = False  # It was cut off, and the work is tried again.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +166,7 @@ class SessionEvent:
 
 
 def as_session(summary: Json) -> Session:
+    pause = summary["paused"]
     return Session(
         **{key: summary[key] for key in ("id", "state", "title", "cwd", "project", "parent")},
         **{
@@ -170,6 +175,8 @@ def as_session(summary: Json) -> Session:
         },
         **{key: summary[key] for key in ("branch", "repository", "base")},
         provider=summary["provider"].partition("/")[2],
+        paused=pause["reason"] if pause else "",
+        paused_until=pause and datetime.fromisoformat(pause["until"]),
         last_error=summary["last_error"] or "",
         changes=summary["changes"] and as_changes(summary["changes"]),
         background=tuple(f"{work['kind']}: {work['subject']}" for work in summary["background"]),
@@ -204,6 +211,8 @@ def as_answer(turn: Json) -> Answer:
         status=turn["status"],
         text=turn["text"],
         error=turn.get("error", ""),
+        cause=turn.get("error_cause", ""),
+        goes_on="next_try" in turn,
         total_tokens=turn.get("total_tokens"),
         cost_usd=turn.get("usage", {}).get("cost_usd"),
     )

@@ -225,10 +225,15 @@ class Client:
         outcome = call_off(daemon, message.session, message.id, by=by, even_if_joined=False)
         return outcome in (CalledOff.STOPPED, CalledOff.CANCELLED)
 
-    def resume(self, session: Session | str) -> list[Message]:
-        """Let the messages run that are held behind work that went wrong, and return them."""
-        session = _id_of(session)
-        return [Message(session, key) for key in operations.resume(self._daemon(), session)]
+    def resume(self, session: Session | str | None = None) -> list[Message]:
+        """Let the messages run that are held behind work that went wrong, and return them.
+
+        Paused work tries at once. With no session, all of it does, and no message is released.
+        """
+        name = None if session is None else _id_of(session)
+        return [
+            Message(name or "", key) for key in operations.resume(self._daemon(), name)["released"]
+        ]
 
     def stop(self, session: Session | str, *, all: bool = False) -> bool:
         """As `longwatch stop`. Returns whether there was anything to stop."""

@@ -1,4 +1,4 @@
-"""Follows one message to its end: its answer, and with a check, every round."""
+"""Follows one message to its end: its answer, each try after it was cut off, and each round."""
 
 import enum
 import time
@@ -58,6 +58,7 @@ class Work:
         self._client = client
         self._awaited = message_id  # This is the message of the present round.
         self._is_taken = False
+        self._rides_along = False  # It steered work that has since been cut off and taken up again.
 
     @property
     def ending(self) -> tuple[str, str]:
@@ -112,7 +113,7 @@ class Work:
         is_running = (
             not self.is_being_checked and self._receipt(self._awaited)["status"] == "running"
         )
-        return is_running and self._has_joined_a_turn()
+        return self._rides_along or (is_running and self._has_joined_a_turn())
 
     def _take(self, event: Json) -> bool:
         if not (turn := event.get("turn")):
@@ -126,6 +127,11 @@ class Work:
         elif turn.get("status"):
             self.turn, self.last_turn, self._is_taken = turn, turn, False
             self.answer = turn if turn["role"] == "assistant" else self.answer
+            if planned := turn.get("next_try"):
+                self._awaited = planned["message_id"]
+                is_ours = self._is_in_our_loop(turn) or planned["of"][0] == self.message_id
+                self._rides_along = not is_ours
+                return True
             # A message that steers a turn has no part in that turn's check.
             self.is_being_checked = self._is_in_our_loop(turn) and turn["work"]["goes_on"]
             self.is_over = not self.is_being_checked
@@ -155,7 +161,8 @@ class Work:
         for turn in self._turns_before(offset):
             if not first_end and turn["role"] == "assistant":
                 break
-            if self.message_id in turn.get("message_ids", ()) or self._is_in_our_loop(turn):
+            named = (*turn.get("message_ids", ()), *turn.get("recovery", {}).get("of", ()))
+            if self.message_id in named or self._is_in_our_loop(turn):
                 ours.append(turn)
             if turn["id"] == first_end:
                 return offset, ours[::-1]

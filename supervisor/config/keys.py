@@ -85,6 +85,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     turn_time: Duration = Duration(math.inf)
     session_tokens: Positive | None = None
     session_cost_usd: Annotated[float, Meta(gt=0)] | None = None
+    daily_tokens: Positive | None = None
+    daily_cost_usd: Annotated[float, Meta(gt=0)] | None = None
     min_free_memory: Size = Size(200 * 1024 * 1024)
     min_free_disk: Size | None = None
 

@@ -64,6 +64,10 @@ def load_config(named: str | None) -> Config:
             name: _complete_project(name, project, providers, default, file)
             for name, project in settings.projects.items()
         }
+        for table, holders in (("providers", providers), ("projects", projects)):
+            for name, holder in holders.items():
+                if holder.fallback is not None:
+                    _expect_one_of(holder.fallback, providers, f"{table}.{name}.fallback")
         notify = complete_targets(settings.notify, file, projects, has_slack=bool(settings.slack))
         settings = replace(settings, providers=providers, projects=projects, notify=notify)
         _check_http(settings.http)

@@ -17,7 +17,7 @@ from .quantities import Duration
 from .setting_structs import Word
 
 KINDS = ("url", "webhook", "command", "slack_channel")
-OUTCOMES = ("answered", "failed", "interrupted", "waiting")
+OUTCOMES = ("answered", "failed", "interrupted", "waiting", "paused")
 
 
 class NotifySettings(Struct, frozen=True, kw_only=True):

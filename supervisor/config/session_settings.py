@@ -142,6 +142,21 @@ class SessionSettings:
             needs_new_process=False,
         )
     )
+    recover: Literal["none", "provider", "all"] = row(
+        Setting(
+            "When work goes on by itself: after a usage limit or an outage (provider), "
+            "or also after the agent's death, a stall or a reboot (all).",
+            default="provider",
+            needs_new_process=False,
+        )
+    )
+    fallback: str | None = row(
+        Setting(
+            "The provider that takes the work over when the wait for its own would be long.",
+            metavar="PROVIDER",
+            needs_new_process=False,
+        )
+    )
 
 
 SETTINGS: dict[str, Setting] = {

@@ -52,6 +52,7 @@ class Fleet:
         self._tunnels = TunnelServer(self.link, membership, app, nursery, self._taker.whereabouts)
         self._introduced_on: object = None  # This is the state of the link at that time.
         self._introduced = trio.lowlevel.ParkingLot()
+        self._rest = trio.CancelScope()  # Cancelling it has this host tell its facts again.
         # Only a control host uses these.
         self.peers = peers = Peers(membership, self.link)
         self.members = peers.members
@@ -100,7 +101,12 @@ class Fleet:
         return line, ()
 
     async def _watch_slots(self) -> None:
-        with self.service.hosts.watching(self._taker.note_change):
+        def note_change(_session: str) -> None:
+            self._taker.note_change()
+            if self.service.paused_providers != self._taker.told_paused:
+                self._rest.cancel()
+
+        with self.service.hosts.watching(note_change):
             await trio.sleep_forever()
 
     async def _take_task(self) -> None:
@@ -117,10 +123,14 @@ class Fleet:
             facts = await self.own_facts()
             if (facts := msgspec.structs.replace(facts, free_slots=0, is_connected=False)) != told:
                 await errands.run(self.link, errands.Introduce(told := facts), object)
-                self._introduced_on = state
+                self._introduced_on, self._taker.told_paused = state, facts.paused
+                self._taker.note_change()
                 self._introduced.unpark_all()
-            with trio.move_on_after(REINTRODUCE_SECONDS):
-                if self.link.state is state:
+            # A pause that nobody waits on ends with no sign.
+            with trio.move_on_after(
+                LOOK_SECONDS if facts.paused else REINTRODUCE_SECONDS
+            ) as self._rest:
+                if self.link.state is state and facts.paused == self.service.paused_providers:
                     await self.link.changed()
 
     async def own_facts(self) -> HostFacts:

@@ -49,6 +49,7 @@ class Taker:
         self._reading = trio.CapacityLimiter(PIECES_AT_ONCE)
         self._delivering = trio.CapacityLimiter(DELIVERIES_AT_ONCE)
         self._changed = ParkingLot()
+        self.told_paused: tuple[str, ...] = ()  # The clerk offers no task for these agents.
 
     def note_change(self, _session: str = "") -> None:
         self._changed.unpark_all()
@@ -85,6 +86,8 @@ class Taker:
         if self._without_disk or self._service.is_leaving:
             return False
         if self._listed_on is not self._link.state:
+            return False
+        if not set(self._service.paused_providers).issubset(self.told_paused):
             return False
         self._promised = [until for until in self._promised if until > trio.current_time()]
         in_hand = sum(each.is_task for lane in self._lanes.values() for each in lane.values())

@@ -94,6 +94,7 @@ TABLE: dict[str, Row] = {
     "expect_message": _SEND,
     "retry": _SEND,
     "resume": _SEND._replace(action="resume a session", agent=CHILDREN),
+    "resume_all": Row("resume all paused work", host=ALL),
     "interrupt": _STOP,
     "cancel_message": _STOP,
     "decide": Row("decide an approval", host=ALL, chat=CHANNEL),

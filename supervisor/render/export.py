@@ -99,7 +99,7 @@ def as_html(session: Json, turns: Iterable[Json]) -> Iterator[str]:
 
 
 def _is_drawn(turn: Json) -> bool:
-    return not check_facts.is_later_round(turn) or bool(check_facts.round_remark(turn))
+    return not check_facts.continues(turn) or bool(check_facts.remark(turn))
 
 
 def _literal(text: str) -> str:
@@ -139,8 +139,8 @@ def _facts(session: Json) -> str:
 
 def _heading(turn: Json) -> str:
     speaker = turn.get("provider") or turn.get("author") or turn["role"].capitalize()
-    if turn.get("check") or check_facts.is_later_round(turn):
-        speaker = "Check"
+    if turn.get("check") or check_facts.continues(turn):
+        speaker = "longwatch" if "recovery" in turn else "Check"
     when = f"{datetime.fromisoformat(turn['ts']).astimezone():%Y-%m-%d %H:%M %Z}"
     return " · ".join(filter(None, (speaker, show_controls(made_by(turn)), when)))
 
@@ -153,8 +153,8 @@ def _parts(turn: Json) -> Iterator[Step | Words]:
         if output:
             yield Words("output", show_controls(output.replace("\r\n", "\n")))
         return
-    if check_facts.is_later_round(turn):
-        yield Words("facts", check_facts.round_remark(turn))
+    if check_facts.continues(turn):
+        yield Words("facts", check_facts.remark(turn))
         return
     for event in replay(turn):
         text, kind = show_controls(event.get("text", "").replace("\r\n", "\n")), event["type"]
@@ -178,7 +178,7 @@ def _parts(turn: Json) -> Iterator[Step | Words]:
             yield Words("facts", show_controls(choice_line(event)))
     for attachment in turn.get("attachments", ()):
         yield Step(f"Attached: {show_controls(attachment['name'])}", [])
-    if ended := ending(turn.get("status"), turn.get("error", "")):
+    if ended := ending(turn.get("status"), turn.get("error", ""), goes_on="next_try" in turn):
         yield Words("ending", show_controls(ended.line))
 
 

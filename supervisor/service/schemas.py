@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from longwatch.parsers import Capabilities, Choice, Description, Question, Usage, Work
+from longwatch.parsers import Capabilities, Choice, Description, Question, Usage, Window, Work
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
 from longwatch.store.inbox.inbox_log import Mode
+from longwatch.store.journal import PauseCause
 from longwatch.store.records import Outcome, SessionName, Until, WorkState
 from longwatch.store.search.queries import Hit, UsageRow
 from longwatch.store.worktrees.snapshots import Changes
@@ -60,6 +61,7 @@ class RetryRequest(Request, frozen=True, kw_only=True):
     id: Label | None = None  # This is for the new message.
     message_id: Label | None = None  # Left out, it is the last message.
     source: Label = "api"
+    attended: bool = False
 
 
 class NewUntil(Request, frozen=True, kw_only=True):
@@ -86,6 +88,7 @@ class NewMessage(Request, frozen=True, kw_only=True):
     # What an upload returned, or only its `stored_name`.
     attachments: Annotated[tuple[str | Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)] = ()
     until: NewUntil | None = None
+    attended: bool = False  # A person at a screen waits for it. No agent can claim that.
 
 
 class NewDecision(Request, frozen=True, kw_only=True):
@@ -233,6 +236,16 @@ class SettingList(Struct):
     settings: list[SettingView]
 
 
+class Pause(Struct):
+    """Work waits, and goes on by itself."""
+
+    cause: PauseCause
+    provider: str  # It is empty for the daily limit.
+    until: datetime
+    is_reset: bool  # The limit ends at `until`. Otherwise that is only the next try.
+    reason: str  # This says all of it, for a person.
+
+
 class ProviderView(Struct, kw_only=True):
     name: str
     type: str
@@ -248,6 +261,8 @@ class ProviderView(Struct, kw_only=True):
     sandboxes: tuple[Choice, ...]
     commands: tuple[Choice, ...]
     capabilities: Capabilities
+    paused: Pause | None = None
+    windows: tuple[Window, ...] = ()  # These are as its CLI last told them.
 
 
 class ProviderList(Struct):
@@ -270,6 +285,7 @@ class SessionSummary(Struct, kw_only=True):
     held: int = 0  # So many more messages wait behind work that went wrong.
     place: int | None = None  # in the line for a free slot, from 1
     blocked: str | None = None  # why its agent may not start yet
+    paused: Pause | None = None
     usage: Usage | None = None
     total_tokens: int | None = None
     memory_bytes: int | None = None
@@ -278,6 +294,7 @@ class SessionSummary(Struct, kw_only=True):
     error: str | None = None  # why the session cannot work at present
     last_status: Outcome | None = None  # how its last work ended
     last_error: str | None = None
+    was_stopped: bool = False  # A person stopped its last work.
     background: tuple[Work, ...] = ()  # what goes on between turns, and holds the agent
     checking: Until | None = None  # the check that is running
     parent: SessionName = ""  # the session whose agent started this one
@@ -341,6 +358,7 @@ class Turn(ConversationTurn, kw_only=True, omit_defaults=True):
     parts: list[Part] = []  # noqa: RUF012
     work_state: WorkState | None = field(default=None, name="work")
     check_headline: str = field(default="", name="headline")
+    remark: str = ""  # This stands for the text of a message that takes work up again.
     ending: str = ""  # How it went wrong, in a few words for a person.
     total_tokens: int | None = None
     # An answer has these in a page that was counted.
@@ -389,6 +407,7 @@ class Stopped(Struct):
 
 class Resumed(Struct):
     released: list[str]  # These are the ids of the messages that were held.
+    hurried: list[SessionName] = []  # These sessions were paused, and try at once.
 
 
 class Undone(Struct):
@@ -411,6 +430,7 @@ class Activity(Struct):
     running: int
     waiting: int
     queued: int  # messages
+    paused: int  # sessions
     memory_bytes: int  # of the agents and their descendants
     cpu_percent: float
 

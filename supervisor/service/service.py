@@ -78,6 +78,9 @@ class Service:
         """Start the service's background loops, once the sessions are recovered."""
         background, registry = self.background, self._registry
         background.start("patrol", registry.patrol, is_lasting=True)
+        background.start("pauses", registry.pauses.keep_time, is_lasting=True)
+        registry.pauses.request_save = background.start("pauses", registry.pauses.save).request
+        background.part("pauses").describe = registry.pauses.describe
         background.start("memory", registry.enforce_memory_limit, is_lasting=True)
         background.start("trash", self.tidier.trash.keep_within_bounds)
         background.start("retention", Retention(registry, self.tidier).expire)
@@ -103,6 +106,7 @@ class Service:
             agents=sum(1 for snapshot in live if snapshot.pid),
             running=states["running"],
             waiting=states["waiting"],
+            paused=self._registry.pauses.waiting,
             queued=sum(snapshot.queued for snapshot in live),
             memory_bytes=sum(snapshot.memory_bytes for snapshot in live),
             cpu_percent=round(sum(snapshot.cpu_percent for snapshot in live), 1),
@@ -145,13 +149,21 @@ class Service:
             projects={name: project.provider for name, project in config.projects.items()},
             slots=config.pool.max_agents,
             free_slots=self.free_slots,
+            paused=self.paused_providers,
         )
+
+    @property
+    def paused_providers(self) -> tuple[str, ...]:
+        """A new task for one of these would only wait."""
+        pauses = self._registry.pauses
+        is_spent = pauses.spending.wait(utc_now())
+        return tuple(name for name in self.config.providers if is_spent or pauses.in_force(name))
 
     @property
     def free_slots(self) -> int:
         """Work counts from when it is accepted, though it asks for a slot only after its setup."""
         live = self._registry.snapshots().values()
-        busy = sum(1 for snapshot in live if snapshot.state != "idle" or snapshot.background)
+        busy = sum(1 for s in live if (s.state != "idle" and not s.paused) or s.background)
         return max(0, self.config.pool.max_agents - busy)
 
     async def metrics(self) -> bytes:

@@ -20,6 +20,7 @@ from longwatch.parsers import (
     NotSupportedError,
     SessionStart,
     TextDelta,
+    Window,
     Work,
 )
 from longwatch.parsers.lines import LineSplitter
@@ -27,7 +28,7 @@ from longwatch.store import Repair
 from longwatch.store.catalog import with_cli_session_id
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger, Positioned
-from longwatch.store.records import new_id, utc_now
+from longwatch.store.records import Outcome, new_id, utc_now
 
 from ..config.keys import Config, Provider
 from ..config.quantities import Size
@@ -37,6 +38,7 @@ from ..wording.text import one_line, plural
 from ..wording.work_facts import describe_work
 from ..workspaces.confined.private_git import PrivateGit
 from . import approvals, launch, limits, prompts, shown_requests, walls
+from .agent_log import AgentLog
 from .host_requests import HostRequests
 from .news import News
 from .request_rules import RequestRules
@@ -76,6 +78,7 @@ class AgentRun:
         self.settings = RunSettings(config, ledger.meta, record, self._parser)
         self.rules = RequestRules(config, ledger, record, self._parser)
         self.hosts = HostRequests(ledger) if record.gate else None
+        self.log = AgentLog(process.run, self._parser, ledger)
         self._has_exited = not process.alive
         self._has_lost_its_gate = False
         # Its gate has these rules. The config may have changed since an earlier daemon's.
@@ -136,6 +139,8 @@ class AgentRun:
             was_pinged=self._was_pinged,
             probed_at=probe[1] if probe else None,
             has_answered_probe=bool(probe and parser.last_probe == probe[0]),
+            log_read_at=self.log.read_at,
+            gives_up_at=self.log.gives_up_at,
             fatal_error=parser.fatal.message if parser.fatal else "",
             damage=self._lost_output()
             or _LOST_INPUT * ("stdin" in displaced)
@@ -151,6 +156,16 @@ class AgentRun:
     @property
     def work(self) -> tuple[Work, ...]:
         return tuple(self._parser.work.values())
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        """It is empty while old output is replayed, since another process may know better."""
+        return () if self._is_behind and not self._has_exited else self._parser.windows
+
+    @property
+    def has_answered(self) -> bool:
+        origin = answer.origin if (answer := self._ledger.last_answer) else None
+        return bool(origin and origin.run == self.directory.name)
 
     @property
     def has_more(self) -> bool:
@@ -344,10 +359,8 @@ class AgentRun:
         resumed = None if options.fork_at else options.resume
         conversation = self._parser.conversation_id or resumed or ""
         fork = agent.fork if agent else None
-        origin = ledger.last_answer.origin if ledger.last_answer else None
-        has_answered = origin and origin.run == self.directory.name
         # A new process that cannot resume knows no earlier turn, whatever it calls itself.
-        if not (self._parser.capabilities.resumes or has_answered):
+        if not (self._parser.capabilities.resumes or self.has_answered):
             conversation = ""
 
         def prepare() -> bytes:
@@ -359,7 +372,9 @@ class AgentRun:
                     self._git.sync(SYNC_SECONDS)
             is_command = self._parser.is_command(message.text)
             needs_recap = not (ledger.view.turn or is_command)
-            missed = prompts.recap(*where, self.name, conversation, fork) if needs_recap else ""
+            missed = (
+                prompts.recap(*where, self.name, conversation, fork, message) if needs_recap else ""
+            )
             prompt = prompts.compose_prompt(*where, message, missed, is_command=is_command)
             token = str(uuid.uuid4())
             try:
@@ -374,6 +389,8 @@ class AgentRun:
         self._asked_at = self._asked_at if ledger.view.turn else message.at
         self._delivered_at = self.process.offset
         self.process.pass_over_stderr()
+        if not ledger.view.turn:
+            self.log.begin_turn()
         self._send(await to_thread.run_sync(prepare))
 
     async def take_settings(self) -> None:
@@ -499,7 +516,8 @@ class AgentRun:
         while unbegun and has_proof:
             ledger.requeue(unbegun.pop())
         if had_turn := ledger.is_in_flight:
-            ledger.fail(unbegun, "failed" if end.is_failure else "interrupted", end.reason)
+            status: Outcome = "failed" if end.is_failure else "interrupted"
+            ledger.fail(unbegun, status, end.reason, cause=fatal.cause if fatal else end.cause)
             for message in unbegun:
                 self._report(f"message {message.id} may have begun", "did not send it again")
             if end.is_fault and ledger.last_answer:
@@ -519,7 +537,7 @@ class AgentRun:
         """Another start would fail too. An agent that got as far as a turn has failed that."""
         first = self._ledger.inbox.first("queued")
         if first and first.agent == self.name and not self._parser.ready:
-            self._ledger.fail([first], "failed", error.message, error.kind)
+            self._ledger.fail([first], "failed", error.message, error.kind, error.cause)
 
     def _forget_conversation(self, error: AgentError) -> None:
         record, ledger = self.process.record, self._ledger

@@ -74,6 +74,7 @@ class News:
     def turn_stored(self, session_id: str, turn: ConversationTurn) -> None:
         log.info("turn stored", session=session_id, turn=turn.id, status=turn.status)
         self.metrics.turns[str(turn.status)] += 1
-        (self.failed.discard if turn.status == "answered" else self.failed.add)(session_id)
+        has_failed = turn.status != "answered" and not turn.next_try
+        (self.failed.add if has_failed else self.failed.discard)(session_id)
         if turn.usage:
             self.usage += turn.usage

@@ -1,5 +1,8 @@
 """At most so many agents. Sessions get a slot in the order in which they asked.
 
+A session that a person is waiting on goes ahead of the others, and a backlog makes room for it
+between two of its messages.
+
 An agent that waits for another session would hold its slot for ever if the pool were full. So it
 can lend that slot, to one session at a time, and the two processes count as one.
 """
@@ -22,6 +25,7 @@ class Pool:
         # Dicts, for their order.
         self._waiting: dict[str, None] = {}
         self._idle: dict[str, None] = {}
+        self._attended: set[str] = set()  # These are the first of those that wait.
         self._expected: set[str] = set()  # These have accepted a message, and have yet to ask.
         self._lenders: defaultdict[str, list[str]] = defaultdict(list)  # The keys are borrowers.
         self._loans: dict[str, str] = {}  # The keys are lenders, and the values their borrowers.
@@ -48,12 +52,21 @@ class Pool:
         number = list(self._waiting).index(session) + 1 - soon_free
         return number if number > 0 else None
 
-    def acquire(self, session: str) -> None:
+    def acquire(self, session: str, *, is_attended: bool = False) -> None:
         """Put the session in line. It is woken when it has a slot."""
         self._expected.discard(session)
         if session not in self._holders and session not in self._waiting:
             self._waiting[session] = None
+            if is_attended:
+                ahead = (key for key in self._waiting if key in self._attended)
+                self._waiting = dict.fromkeys((*ahead, session)) | self._waiting
+                self._attended.add(session)
             self._hand_out()
+
+    @property
+    def keeps_a_person_waiting(self) -> bool:
+        """Whether a slot is wanted for a person that no idle agent is about to free."""
+        return len(self._attended) > max(0, self._room + len(self._idle))
 
     def take_if_spare(self, session: str) -> bool:
         """Give the session a slot only if that is free, and nobody is in line for it."""
@@ -64,6 +77,7 @@ class Pool:
     def occupy(self, session: str) -> None:
         """For an agent that is there already, whether or not there is room."""
         self._waiting.pop(session, None)
+        self._attended.discard(session)
         self._holders.add(session)
 
     def release(self, session: str) -> None:
@@ -72,6 +86,7 @@ class Pool:
         if session in self._holders or session in self._waiting:
             self._holders.discard(session)
             self._waiting.pop(session, None)
+            self._attended.discard(session)
             self._idle.pop(session, None)
             self._end_loans(session)
             self._hand_out()

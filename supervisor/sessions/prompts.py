@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from longwatch.parsers import Image, Prompt
 from longwatch.parsers.commands import command_in
-from longwatch.store import Attachment, ConversationTurn, Layout, history
+from longwatch.store import Attachment, ConversationTurn, Layout, history, recoveries
 from longwatch.store.catalog import ForkSource
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.records import OWN_SOURCE
@@ -20,6 +20,7 @@ from longwatch.store.records import OWN_SOURCE
 MAX_RECAP_CHARS = 48_000
 MAX_TURN_CHARS = 8_000
 MAX_OWN_TURN_CHARS = 2_000  # of a turn that the agent itself was cut off in
+MAX_TASK_CHARS = 100_000  # of a message whose work is taken up again
 MAX_TOOL_CALLS = 10
 MAX_IMAGE_BYTES = 3_750_000  # the model APIs take 5 MB, after base64
 TOLD_NOTICES = ("", "work_ended", "undo", "landed", "worktree", "forked")
@@ -56,12 +57,19 @@ def compose_prompt(
 
 
 def recap(
-    layout: Layout, session_id: str, agent: str, cli_session_id: str, fork: ForkSource | None = None
+    layout: Layout,
+    session_id: str,
+    agent: str,
+    cli_session_id: str,
+    fork: ForkSource | None = None,
+    message: Message | None = None,
 ) -> str:
+    """If `message` goes on with work that was cut off, that work's task is never left out."""
     own = {cli_session_id} - {""}  # The agent's present conversation holds the turns of these.
     parts: list[str] = []
     room, limit = MAX_RECAP_CHARS, MAX_TURN_CHARS
     known: set[str] = set()  # These messages need no telling.
+    task = set(message.work_ids[:-1] if message and message.recovery else ())
     turns = (line.record for line in history.skim(layout, session_id))
     for turn, earlier in pairwise(chain(turns, [None])):
         assert turn
@@ -71,25 +79,37 @@ def recap(
             if fork and turn.id == fork.turn_id:
                 own.add(fork.cli_session_id)
             is_own = turn.agent == agent and turn.cli_session_id in own
+            is_repeated = turn.next_try and turn.next_try.repeats
+            # A CLI may forget a message that the model never answered.
+            is_whole = is_own and not (turn.cut_off or (turn.next_try and turn.next_try.fruitless))
             # A command was given no recap, so what the agent missed before it is still owed.
             was_command = earlier and earlier.role != "assistant" and command_in(earlier.text).name
-            if is_own and not turn.cut_off and not was_command:
+            if is_whole and not was_command:
                 break
-            if turn.source == OWN_SOURCE or (is_own and not turn.cut_off):
+            if turn.source == OWN_SOURCE or is_whole or is_repeated:
                 known.update(turn.message_ids)
                 continue
             limit = MAX_OWN_TURN_CHARS if is_own else MAX_TURN_CHARS
         is_known = known.intersection(turn.message_ids)
         if turn.notice not in TOLD_NOTICES or turn.status == "cancelled" or is_known:
             continue
-        part = _quote(history.whole(layout, session_id, turn), agent, limit)
-        if (room := room - len(part)) < 0:
-            parts.append("(Earlier turns are left out.)")
+        if turn.role != "assistant" and _is_part_of(task, turn):
+            parts.append(_quote(history.whole(layout, session_id, turn), agent, MAX_TASK_CHARS))
+            task.difference_update(turn.work_ids)
+        elif room >= 0:
+            part = _quote(history.whole(layout, session_id, turn), agent, limit)
+            room -= len(part)
+            parts.append(part if room >= 0 else "(Earlier turns are left out.)")
+        if room < 0 and not task:
             break
-        parts.append(part)
     if not parts:
         return ""
     return "\n".join([HEADING, *reversed(parts), "[longwatch] The new message follows."])
+
+
+def _is_part_of(task: set[str], turn: ConversationTurn) -> bool:
+    """A message that was sent again stands for the first, which is not told."""
+    return not recoveries.is_request_to_carry_on(turn) and bool(task.intersection(turn.work_ids))
 
 
 def _quote(turn: ConversationTurn, agent: str, limit: int) -> str:

@@ -12,13 +12,13 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.parsers import Chosen, Work
+from longwatch.parsers import Cause, Chosen, Work
 from longwatch.parsers.commands import Command
 from longwatch.store import InflightEntry, Repair, TurnEvent, disk
 from longwatch.store.catalog import with_cli_session_id
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import as_moment, utc_now
+from longwatch.store.records import Moment, as_moment, moment_of, utc_now
 from longwatch.store.runs import list_runs
 from longwatch.store.turn_log import CRASH_REASON
 
@@ -28,6 +28,7 @@ from ..processes.process import AgentProcess, end_run
 from . import approvals, launch, limits, own_commands, states
 from .agent_run import AgentRun
 from .checker import Checker
+from .dispatcher import Dispatcher
 from .live_agents import Footprint
 from .shared import Shared
 from .states import NEVER, NOW, Action, Do, End, FailTurn, Phase, Refuse, Report
@@ -57,7 +58,7 @@ class Reconciler:
         wake: Callable[[], None],
     ) -> None:
         self.phase = Phase.ABSENT
-        self.blocked: str | None = None  # This is why no agent may start just now.
+        self._shortage: str | None = None
         self.start_failure = ""  # This is why the last agent could not start.
         self._config, self._pool, self._agents = shared.config, shared.pool, shared.agents
         self._news, self._offers = shared.news, shared.offers
@@ -72,6 +73,12 @@ class Reconciler:
         self._times: dict[datetime, float] = {}
         self._told: set[str] = set()  # The journal knows that these requests wait.
         self.checker = Checker(shared, ledger, wake)
+        self.dispatcher = Dispatcher(shared, ledger)
+
+    @property
+    def blocked(self) -> str | None:
+        """Why no agent may start just now."""
+        return self.dispatcher.reason or self._shortage
 
     @property
     def pid(self) -> int | None:
@@ -109,10 +116,11 @@ class Reconciler:
         `end` is how we ended that agent, if we did so when nothing could be written down.
         """
         ledger = self._ledger
+        self.dispatcher.open()
         await to_thread.run_sync(disk.sweep, ledger.layout.runs(self._id))
         for directory in list_runs(ledger.layout, self._id):
             # There should be at most one, since a run is removed before the next is made.
-            await self.end_agent(End("another agent took its place"))
+            await self.end_agent(End("another agent took its place", cause="death"))
             if not (record := await to_thread.run_sync(directory.read)):
                 # Normally there is no process yet. After fsck took out a damaged record, there is.
                 if await to_thread.run_sync(end_run, directory, None):
@@ -128,7 +136,8 @@ class Reconciler:
             await run.catch_up(CATCH_UP_SECONDS)
         if not self._run and ledger.is_in_flight:
             unbegun = ledger.inbox.with_status("sent")
-            await to_thread.run_sync(ledger.fail, unbegun, "interrupted", CRASH_REASON)
+            cause = end.cause if end else "death"
+            await to_thread.run_sync(ledger.fail, unbegun, "interrupted", CRASH_REASON, "", cause)
             self._report("a turn was in flight and has no agent", "recovered it as truncated")
         await self.checker.recover()
         await self._worktree.recover(ledger)
@@ -214,11 +223,21 @@ class Reconciler:
         else:
             approvals.record(self._ledger, approval_id, verdict)
 
-    async def stop_turn(self, reason: str, *, by: str, is_failure: bool = False) -> None:
+    async def stop_turn(
+        self,
+        reason: str,
+        *,
+        by: str,
+        is_failure: bool = False,
+        cause: Cause | None = None,
+        resets_at: Moment | None = None,
+    ) -> None:
         """Write down the wish. The next step acts on it, under this daemon or the next."""
-        turn = self._ledger.view.turn
-        if not (turn and turn.stop):
-            entry = InflightEntry(type="stop", text=reason, by=by, is_error=is_failure)
+        earlier = turn.stop if (turn := self._ledger.view.turn) else None
+        if not earlier or (earlier.cause and not cause):
+            entry = InflightEntry(
+                type="stop", text=reason, by=by, is_error=is_failure, cause=cause, end_at=resets_at
+            )
             await to_thread.run_sync(self._ledger.note, entry)
 
     def _take(self, process: AgentProcess, origin: Literal["spawned", "found"]) -> AgentRun:
@@ -276,8 +295,8 @@ class Reconciler:
         match action:
             case End():
                 await self.end_agent(action)
-            case FailTurn(reason, by):
-                await self.stop_turn(reason, by=by, is_failure=True)
+            case FailTurn(reason, by, cause):
+                await self.stop_turn(reason, by=by, is_failure=True, cause=cause)
             case Refuse(reason, status):
                 assert first
                 kind = "start" if status == "failed" else ""
@@ -285,13 +304,15 @@ class Reconciler:
             case Report(reason, remedy):
                 self._report(reason, remedy)
             case Do.ASK_FOR_SLOT:
-                self._pool.acquire(self._id)
+                self._pool.acquire(self._id, is_attended=self.dispatcher.is_attended)
             case Do.RELEASE_SLOT:
                 self._pool.release(self._id)
-                self.blocked = None
+                self._shortage = None
             case Do.SPAWN:
                 assert first
-                await self._spawn_if_there_is_room(first.agent)
+                await self._spawn_if_there_is_room(first)
+            case Do.JUDGE_FALLBACK:
+                await self.dispatcher.judge_fallback()
             case Do.OBEY:
                 assert first
                 await self._obey(first)
@@ -308,7 +329,7 @@ class Reconciler:
             case Do.END_PAUSE:
                 await to_thread.run_sync(ledger.end_pause)
             case Do.CLOSE_TURN:
-                await to_thread.run_sync(ledger.fail, [], "interrupted", CRASH_REASON)
+                await to_thread.run_sync(ledger.fail, [], "interrupted", CRASH_REASON, "", "death")
             case Do.CHECK_HANDOFF:
                 self._handoff_checked_at = trio.current_time()
                 if not tree.is_alive(ledger.meta.handed_to):
@@ -352,6 +373,14 @@ class Reconciler:
                 await run.take_settings()
             case Do.CHANGE:
                 run.change()
+            case Do.READ_LOG:
+                await run.log.read()
+            case Do.GIVE_UP if trouble := run.log.trouble:
+                reason, cause, reset = trouble.message, trouble.cause, moment_of(trouble.resets_at)
+                await self.stop_turn(
+                    reason, by="watchdog", is_failure=True, cause=cause, resets_at=reset
+                )
+                await self.end_agent(End(reason, is_fault=False, is_failure=True, cause=cause))
             case Do.PING:
                 run.ping()
             case Do.CONCLUDE:
@@ -387,14 +416,16 @@ class Reconciler:
         agent = self._ledger.agent(message.agent)
         return own_commands.find(message.text, agent.provider) if agent else None
 
-    async def _spawn_if_there_is_room(self, agent_name: str) -> None:
+    async def _spawn_if_there_is_room(self, message: Message) -> None:
         shortage = resources.shortage(self._config.limits, self._config.state_dir)
-        if shortage and not self.blocked:
+        if shortage and not self._shortage:
             log.warning("agent held back", session=self._id, reason=shortage)
-        self.blocked, self._shortage_seen_at = shortage, trio.current_time() if shortage else NOW
+        self._shortage, self._shortage_seen_at = shortage, trio.current_time() if shortage else NOW
         if not shortage:
             try:
-                await self.spawn(agent_name)
+                if (agent := self.dispatcher.agent) != message.agent:
+                    await to_thread.run_sync(self.dispatcher.hand_over, message)
+                await self.spawn(agent)
             except CannotStartError as error:
                 await self._perform(Refuse(str(error)))
 
@@ -440,15 +471,26 @@ class Reconciler:
 
     def _queue_facts(self) -> states.QueueFacts:
         inbox, run = self._ledger.inbox, self._run
-        first = inbox.first("queued")
+        first, dispatcher = inbox.first("queued"), self.dispatcher
+        is_doubted = bool(first and inbox.progress[first.id].doubted)
+        is_our_command = bool(first and self._own_command(first))
+        dispatcher.look(first, needs_model=not (is_doubted or is_our_command))
+        if run:
+            dispatcher.note_windows(run.process.record.provider, run.windows)
+        # Work that has begun keeps its slot, and so does an agent that has yet to use it.
+        is_backlog = first and not (first.continues or dispatcher.is_attended)
+        may_leave = is_backlog and run and run.has_answered
         steering = inbox.steering() if run and run.can_be_steered and self._ledger.view.turn else []
         return states.QueueFacts(
             has_unbegun=bool(inbox.with_status("sent")),
             has_steering=any(run and message.agent == run.name for message in steering),
             has_next=bool(first),
-            is_doubted=bool(first and inbox.progress[first.id].doubted),
-            is_our_command=bool(first and self._own_command(first)),
-            is_for_another_agent=bool(first and run and run.name != first.agent),
+            is_doubted=is_doubted,
+            is_our_command=is_our_command,
+            is_for_another_agent=bool(first and run and run.name != dispatcher.agent),
+            is_paused=bool(dispatcher.wait),
+            must_judge_fallback=dispatcher.must_judge_fallback,
+            gives_way=bool(may_leave and self._pool.keeps_a_person_waiting),
             failed_starts=self._failed_starts_of(first.id) if first else 0,
             last_failure=self.start_failure,
             failed_at=self._failed_at,

@@ -19,6 +19,7 @@ from ..workspaces import removal
 from .live_agents import LiveAgents
 from .news import News
 from .offer_cache import OfferCache
+from .pauses import Pauses
 from .pool import Pool
 from .session import Session
 from .session_core import SessionSnapshot
@@ -44,8 +45,16 @@ class Registry:
         self.offers = OfferCache(self.layout.root, config)
         self._nursery = nursery
         self._pool = Pool(config.pool.max_agents, self._wake)
+        self.pauses = Pauses(self.layout, config.limits, self._pool, self.news, self._wake)
         self._shared = Shared(
-            config, self.layout, self._pool, self.agents, self.news, self.offers, nursery
+            config,
+            self.layout,
+            self._pool,
+            self.agents,
+            self.news,
+            self.offers,
+            self.pauses,
+            nursery,
         )
         self._sessions: dict[str, Session] = {}
         self.closing: UnavailableError | None = None
@@ -87,12 +96,17 @@ class Registry:
             await to_thread.run_sync(self.news.journal.open)
         except (OSError, StoreError) as error:  # It is tried again with the first event.
             log.warning("cannot open the journal of events", error=str(error))
+        try:
+            await to_thread.run_sync(self.pauses.load)
+        except (OSError, StoreError) as error:  # A provider says again that it is at its limit.
+            log.warning("cannot read the pauses and today's spending", error=str(error))
 
     async def boot(self) -> None:
         """Recover every session first, so that adopted agents are counted before any new one."""
         await self._recover(await self._list_unfinished())
         self._pool.is_open = True
-        line = [(s.waiting_since, key) for key, s in self.snapshots().items() if s.waiting_since]
+        unpaused = ((key, s) for key, s in self.snapshots().items() if not s.paused)
+        line = [(s.waiting_since, key) for key, s in unpaused if s.waiting_since]
         for _, session_id in sorted(line):
             self._pool.acquire(session_id)  # The line forms again as it was.
         for session in self._sessions.values():

@@ -43,7 +43,7 @@ AgentCheck = Callable[[catalog.Meta, AgentRecord | None, AgentRecord], None]
 
 
 class InHand(NamedTuple):
-    """The work that is under way or comes next. Every round of a check has its first one's id."""
+    """The work that is under way or comes next. Every round and try has the first one's id."""
 
     message_id: str | None = None
     until: Until | None = None
@@ -109,7 +109,9 @@ class Session(SessionCore):
 
     async def _make_ready_for_work(self, ledger: Ledger) -> None:
         if not self._is_at_work:
-            if (waiting := self._pool.waiting) >= self._config.pool.max_waiting:
+            if (
+                waiting := self._pool.waiting + self._shared.pauses.waiting
+            ) >= self._config.pool.max_waiting:
                 line = plural(waiting, "session")
                 raise BusyError(f"the line for an agent is full, with {line} (pool.max_waiting)")
             self._pool.expect(self.id)
@@ -416,7 +418,9 @@ class Session(SessionCore):
         if end_agent:
             try:
                 async with self._operation() as (_, reconciler):
-                    await reconciler.end_agent(End("the daemon was shut down", is_fault=False))
+                    await reconciler.end_agent(
+                        End("the daemon was shut down", is_fault=False, cause="death")
+                    )
                     await reconciler.checker.discard()
             except LongwatchError:
                 with contextlib.suppress(OSError):
@@ -440,7 +444,7 @@ def _in_hand(ledger: Ledger) -> InHand:
         message = ledger.inbox.first()
     if not message:
         return InHand()
-    return InHand(message.until.first_message_id if message.until else message.id, message.until)
+    return InHand(message.work_ids[0], message.until)
 
 
 def _stopped_by(name: str) -> End:

@@ -16,7 +16,7 @@ from longwatch.parsers import Work
 from longwatch.store import Repair, disk
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import RemovedError, StoreError
-from longwatch.store.ledger import Ledger
+from longwatch.store.ledger import AfterFailure, Ledger
 from longwatch.store.records import Until
 from longwatch.store.turn_log import View
 
@@ -25,6 +25,7 @@ from ..wording.text import plural
 from . import settings, states
 from .alarm import Alarm
 from .faults import explain
+from .pause_records import Wait
 from .reconciler import Reconciler
 from .shared import Shared
 from .states import NEVER, NOW, End, Phase
@@ -49,6 +50,7 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     waiting_since: datetime | None = None  # This is when its oldest open message was accepted.
     place: int | None = None
     blocked: str | None = None
+    paused: Wait | None = None
     handed_off: bool = False
     background: tuple[Work, ...] = ()
     checking: Until | None = None
@@ -116,9 +118,10 @@ class SessionCore:
             cpu_percent=footprint.cpu_percent if footprint else 0.0,
             queued=ledger.inbox.queue_length,
             held=len(ledger.inbox.held),
-            waiting_since=first.at if first else None,
+            waiting_since=first.asked_at if first else None,
             place=self._pool.place(self.id),
             blocked=reconciler.blocked or self._worktree.activity,
+            paused=reconciler.dispatcher.wait,
             handed_off=ledger.meta.handed_to is not None,
             background=reconciler.work,
             checking=reconciler.checker.owed,
@@ -166,7 +169,9 @@ class SessionCore:
 
     @property
     def is_idle(self) -> bool:
-        return bool(self._open and self._open.reconciler.phase is Phase.IDLE)
+        """Paused work counts, since it has nothing under way either."""
+        reconciler = self._open and self._open.reconciler
+        return bool(reconciler and (reconciler.phase is Phase.IDLE or reconciler.dispatcher.wait))
 
     @property
     def is_damaged(self) -> bool:
@@ -269,7 +274,7 @@ class SessionCore:
                 record_raw=config.record_raw,
                 on_repair=news.repaired,
                 journal=news.journal,
-                holds_after_failure=self._holds_after_failure,
+                after_failure=self._after_failure,
             )
         )
         reconciler = Reconciler(self._shared, ledger, self.text_path, self._worktree, self.wake)
@@ -282,9 +287,11 @@ class SessionCore:
         self._unrecorded_end = None
         return opened
 
-    def _holds_after_failure(self, meta: Meta, agent: AgentRecord | None) -> bool:
+    def _after_failure(self, meta: Meta, agent: AgentRecord | None) -> AfterFailure:
         provider = agent and settings.resolve(self._config, meta, agent.name, agent.provider)
-        return not provider or provider.on_failure == "hold"
+        if not provider:
+            return AfterFailure()
+        return AfterFailure(holds=provider.on_failure == "hold", recover=provider.recover)
 
     async def _close_files(self, *, pause_agent: bool = False) -> None:
         opened, self._open = self._open, None
@@ -292,6 +299,7 @@ class SessionCore:
             ledger, reconciler = opened
             self._while_open.close()
             reconciler.checker.close()
+            reconciler.dispatcher.close()
             with contextlib.suppress(OSError):
                 reconciler.close(pause=pause_agent)
             # Whatever was not synced is still in the spool.

@@ -10,6 +10,7 @@ from ..config.keys import Config
 from .live_agents import LiveAgents
 from .news import News
 from .offer_cache import OfferCache
+from .pauses import Pauses
 from .pool import Pool
 
 
@@ -20,4 +21,5 @@ class Shared(NamedTuple):
     agents: LiveAgents
     news: News
     offers: OfferCache
+    pauses: Pauses
     nursery: trio.Nursery

@@ -21,12 +21,15 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from longwatch.parsers import Cause
+
 STOP_GRACE_SECONDS = 2.0  # Then the process is ended, so that a stop takes under 5 s in all.
 PROBE_SECONDS = 2.0  # A probe holds up messages for this long, unless one depends on its answer.
 CONCLUDE_SECONDS = 2.0  # A turn that has no end of its own is over after this much silence.
 CHANGE_SECONDS = 3.0  # An agent that has not taken up a model or a mode by then is replaced.
 START_BACKOFF_SECONDS = (0.25, 1.0)  # After these, the next failure to start is the message's.
 SHORTAGE_POLL_SECONDS = 1.0
+LOG_POLL_SECONDS = 1.0
 HANDOFF_POLL_SECONDS = 0.25
 FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 2.0
@@ -82,6 +85,8 @@ class AgentFacts(Struct, frozen=True, kw_only=True):
     was_pinged: bool = False  # It was asked for a sign of life, and has given none.
     probed_at: float | None = None
     has_answered_probe: bool = False
+    log_read_at: float = NEVER  # It is NEVER unless the CLI tells of failures only in its log.
+    gives_up_at: float = NEVER  # Its log says that the model is out of reach.
     # Each of these is a reason to end it, and is empty if there is none.
     fatal_error: str = ""
     damage: str = ""
@@ -109,6 +114,11 @@ class QueueFacts(Struct, frozen=True, kw_only=True):
     is_doubted: bool = False
     is_our_command: bool = False  # We answer it ourselves.
     is_for_another_agent: bool = False
+    # It waits for a usage limit's reset, for its next try, or for the next day's budget. Those
+    # times are on the wall clock, so `pauses` wakes the session, and the table has no deadline.
+    is_paused: bool = False
+    must_judge_fallback: bool = False  # The wait would be long, and another agent may take over.
+    gives_way: bool = False  # It is part of a backlog, and a person is waiting for a slot.
     failed_starts: int = 0
     last_failure: str = ""
     failed_at: float = NOW
@@ -159,7 +169,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     @property
     def message_waits(self) -> bool:
-        return self.queue.has_next and self.may_send
+        return self.queue.has_next and self.may_send and not self.queue.is_paused
 
     @property
     def may_start_ahead(self) -> bool:
@@ -169,7 +179,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     @property
     def needs_agent(self) -> bool:
-        return (self.queue.has_next or self.is_held) and self.handoff_checked_at is None
+        has_work = self.queue.has_next and not self.queue.is_paused
+        return (has_work or self.is_held) and self.handoff_checked_at is None
 
 
 # What can be decided. In a `reason`, `{s…}` stands for a field of the snapshot.
@@ -188,6 +199,9 @@ class Do(Enum):
     CHANGE = auto()  # Tell the agent which model and mode are wanted.
     TELL_OF_UNKNOWN_COST = auto()
     STEER = auto()
+    JUDGE_FALLBACK = auto()
+    READ_LOG = auto()
+    GIVE_UP = auto()  # End the turn and the agent, for the reason that its log gives.
     DECIDE_BY_RULE = auto()
     TELL_OF_REQUESTS = auto()
     DENY_OLDEST = auto()
@@ -211,6 +225,7 @@ class End(Struct, frozen=True):
     reason: str = ""
     is_fault: bool = True
     is_failure: bool = False  # Its messages count as failed, and are not sent again.
+    cause: Cause | None = None  # This is why its turn was cut off, if the work may go on.
 
 
 class FailTurn(Struct, frozen=True):
@@ -218,6 +233,7 @@ class FailTurn(Struct, frozen=True):
 
     reason: str
     by: str
+    cause: Cause | None = None
 
 
 class Refuse(Struct, frozen=True):
@@ -328,6 +344,7 @@ AWAITED = (STARTING, PROBING, DELIVERING)  # It owes us a response.
 ATTENDED = (*AWAITED, *FREE, WORKING, STOPPING)  # It is alive, and we know what it knows.
 ALIVE = (REPLAYING, *ATTENDED)
 
+_DIED = End(cause="death")
 _NO_RESPONSE = "the agent did not respond within {s.timeouts.start}"
 _LOST_SPOOL = "the agent's output file was removed or replaced"
 _DOUBT = (
@@ -349,8 +366,9 @@ TABLE: dict[str, Input] = {
 
     # It cannot be allowed to go on.
     "files damaged": _when(lambda s: s.agent.damage,
-        _in(ALIVE, Report("{s.agent.damage}", "ended the agent"), End("{s.agent.damage}")),
-        _in(EXITED, End())),
+        _in(ALIVE, Report("{s.agent.damage}", "ended the agent"),
+            End("{s.agent.damage}", cause="death")),
+        _in(EXITED, _DIED)),
     "output flood": _when(lambda s: s.agent.flood,
         _in((*ALIVE, EXITED), Report("{s.agent.flood}", "ended the agent"),
             End("{s.agent.flood}", is_failure=True))),
@@ -365,7 +383,7 @@ TABLE: dict[str, Input] = {
 
     # We learn what it knows. How much of a handshake a found agent got cannot be known.
     "not ready": _when(lambda s: not s.agent.is_ready and not s.agent.is_behind,
-        _in(REPLAYING, End("the daemon restarted", is_fault=False)),
+        _in(REPLAYING, End("the daemon restarted", is_fault=False, cause="death")),
         _in(FREE, to=STARTING)),
     "turn forsaken": _when(
         lambda s: s.turn.is_open
@@ -374,7 +392,7 @@ TABLE: dict[str, Input] = {
             Report("a turn was open that no agent is in", "recovered it as truncated"))),
     "caught up": _when(lambda s: not s.agent.is_behind,
         _in(REPLAYING, Do.ADOPT, to=PROBING),
-        _in(EXITED, End())),
+        _in(EXITED, _DIED)),
     "probe answered": _when(lambda s: s.agent.has_answered_probe,
         _in(ATTENDED, Do.SETTLE_PROBE)),
     "probe overdue": _at(_probe_end,
@@ -411,12 +429,17 @@ TABLE: dict[str, Input] = {
     "out of time": _at(lambda s: s.turn.started_at + s.timeouts.turn,
         _in(WORKING, FailTurn(
             "out of time: the turn ran for {s.timeouts.turn} (limits.turn_time)", by="limits"))),
+    "log unread": _at(lambda s: s.agent.log_read_at + LOG_POLL_SECONDS,
+        _in((DELIVERING, WORKING), Do.READ_LOG)),
+    "model out of reach": _at(lambda s: s.agent.gives_up_at,
+        _in((DELIVERING, WORKING), Do.GIVE_UP)),
     "fallen silent": _at(_conclusion_time,
         _in(WORKING, Do.CONCLUDE)),
     "silent with reason": _at(_ping_time,
         _in(WORKING, Do.PING)),
     "stalled": _at(_stall_time,
-        _in(WORKING, FailTurn("stalled: the agent was silent for {s.timeouts.stall}", "watchdog"),
+        _in(WORKING,
+            FailTurn("stalled: the agent was silent for {s.timeouts.stall}", "watchdog", "stall"),
             Report("the agent stalled", "stopping its turn"))),
 
     # Between turns, it owes us a response or is free.
@@ -432,9 +455,9 @@ TABLE: dict[str, Input] = {
         _in(DELIVERING, to=IDLE)),
     # Output does not put the deadline off, but it may have been work on the message.
     "only prints": _at(lambda s: s.since + s.timeouts.start if s.agent.has_printed else NEVER,
-        _in(DELIVERING, End(_NO_RESPONSE, is_failure=True))),
+        _in(DELIVERING, End(_NO_RESPONSE, is_failure=True, cause="stall"))),
     "no response": _at(lambda s: s.since + s.timeouts.start,
-        _in(AWAITED, End(_NO_RESPONSE))),
+        _in(AWAITED, End(_NO_RESPONSE, cause="stall"))),
     "background tasks": _when(lambda s: s.agent.has_background_tasks,
         _in(IDLE, to=BACKGROUND)),
     "no background tasks": _when(lambda s: not s.agent.has_background_tasks,
@@ -468,6 +491,12 @@ TABLE: dict[str, Input] = {
     # Messages are started, one at a time and in order.
     "handoff unchecked": _at(_handoff_check_time,
         _in(Phase, Do.CHECK_HANDOFF)),
+    "wait is long": _when(lambda s: s.queue.must_judge_fallback,
+        _in((ABSENT, STARTING, *FREE), Do.JUDGE_FALLBACK)),
+    "work paused": _when(lambda s: s.queue.is_paused and not s.is_held,
+        _in((STARTING, IDLE), End("its work was paused", is_fault=False))),
+    "person comes first": _when(lambda s: s.message_waits and s.queue.gives_way,
+        _in(IDLE, End("it made room for a person's message", is_fault=False), Do.RELEASE_SLOT)),
     "starts used up": _when(lambda s: s.queue.failed_starts > len(START_BACKOFF_SECONDS),
         _in(ABSENT, Refuse(
             "could not start, in {s.queue.failed_starts} attempts: {s.queue.last_failure}"))),
@@ -544,7 +573,8 @@ def retry_delay(last_delay: float, *, is_passing: bool) -> float:
 # What clients are told. It comes from the files alone, so it does not change with a restart.
 #
 # idle:    There is no turn, and no message waits.
-# queued:  A message waits for a free slot, for its agent to start, or for a handoff to end.
+# queued:  A message waits for a free slot, for its agent to start, or for a pause or a handoff to
+#          end.
 # running: The agent has a message or is in a turn of its own, or its answer is being checked.
 # waiting: The turn waits for a person's approval or answer.
 State = Literal["idle", "queued", "running", "waiting"]

@@ -62,7 +62,12 @@ class WorktreeSetup:
             places = project_folders(self._config, self._id, meta)
             where = (self._layout, self._id, *places)
             unmatched = await in_git_thread(
-                self._id, copied_secrets.copy_in, *where, project.copy, abandon_on_cancel=True
+                self._id,
+                copied_secrets.copy_in,
+                *where,
+                project.copy,
+                bool(meta.confined),
+                abandon_on_cancel=True,
             )
             notes += [f"Nothing in {places.original} matches `{p}`, to copy." for p in unmatched]
             if project.setup:

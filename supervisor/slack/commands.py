@@ -20,7 +20,7 @@ HELP = """\
 Reply in this thread to talk to the agent. These commands act at once:
 
 - `!stop` ends the running turn, and `!stop all` ends the queue and background work too
-- `!resume` lets the messages run that are held behind failed work
+- `!resume` lets the messages run that are held behind failed work, and tries paused work at once
 - `!steer TEXT` puts a message into the running turn, if the agent can be steered
 - `!answer TEXT` answers the agent's question, as a plain reply does
 - `!status` shows what it is doing, with its model and mode
@@ -81,8 +81,10 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
             thread, message, schemas.StopRequest(all=argument.lower() == "all", by=by)
         )
     if command == "resume":
-        released = (await hosted.resume(schemas.ResumeRequest(by=by), thread.asker)).released
-        return f"Released {plural(len(released), 'message')}." if released else "Nothing is held."
+        resumed = await hosted.resume(schemas.ResumeRequest(by=by), thread.asker)
+        if resumed.released:
+            return f"Released {plural(len(resumed.released), 'message')}."
+        return "Trying again now." if resumed.hurried else "Nothing is held."
     if command == "new":
         await hosted.stop(schemas.StopRequest(all=True, by=by), thread.asker)
         await hosted.reset(thread.asker)
@@ -115,7 +117,8 @@ async def _stop(thread: Thread, message: Incoming, request: schemas.StopRequest)
 def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     usage = session.usage and f"{session.usage.total_tokens:,} tokens"
     cost = session.usage and session.usage.cost_usd and f"${session.usage.cost_usd:.2f}"
-    facts = [f"**{session.state}**", f"agent `{session.agent}`", f"{session.queued} queued"]
+    state = "paused" if session.paused else session.state
+    facts = [f"**{state}**", f"agent `{session.agent}`", f"{session.queued} queued"]
     held = session.held and f"{session.held} held until `!resume`"
     facts += [
         fact

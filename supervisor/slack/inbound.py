@@ -152,7 +152,9 @@ async def _queue_command(thread: Thread, message: Incoming, command: str, argume
 
 async def _send(thread: Thread, message: Incoming, request: schemas.NewMessage) -> None:
     author = await thread.workspace.signature(message.user)
-    request = replace(request, id=thread.message_id(message.ts), source="slack", author=author)
+    request = replace(
+        request, id=thread.message_id(message.ts), source="slack", author=author, attended=True
+    )
     await thread.note_asked(message.ts)
     await thread.hosted.send(request, thread.asker)
 

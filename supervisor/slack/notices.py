@@ -74,6 +74,8 @@ class Announcer:
         self._marks, self._marks_file, self._add = marks, marks_file, add
 
     async def shows_already(self, channel: str, event: SessionEvent) -> bool:
+        if event.type == "paused":
+            return False
         if (own := self._threads.get(split(event.session)[1])) and not own.record.guest:
             return True
         if event.type == "waiting":

@@ -11,6 +11,7 @@ from longwatch.store.records import utc_now
 
 from ..errors import LongwatchError
 from ..service.schemas import Approval, SessionView
+from ..wording import pause_facts
 from ..wording.text import code_block, plural, tool_summary
 from ..wording.turn_facts import ending
 from . import cards, commands, long_posts, lost_records, mrkdwn, patches
@@ -23,7 +24,7 @@ QUIET_SECONDS = 2.0  # an answer that comes sooner gets no progress message
 PROGRESS_SECONDS = 3.0
 STATUS_SECONDS = 1800  # Slack drops it after an hour
 TURNS_SEARCHED = 20
-_NOTICES = ("conversation_lost", "handoff", "unknown_cost", "untrusted")
+_NOTICES = ("conversation_lost", "fallback", "handoff", "unknown_cost", "untrusted")
 _STATUSES = {"idle": "active", "waiting": "suspended"}
 _VERDICTS = {"passed": "✅ **The check passed.**", "stopped": "⏹️ **The check was stopped.**"}
 _REACTIONS = {"answered": "white_check_mark", "failed": "x", "interrupted": "black_square_for_stop"}
@@ -65,11 +66,13 @@ class Outgoing:
                 await thread.hosted.see(turn.id)
         # Nothing waits from here until the cursor has moved, so no save can hold only one change.
         record.forget_text(turn.id)
+        if turn.next_try:
+            return
         if turn.status:
-            record.asked = [key for key in record.asked if key not in turn.message_ids]
+            record.asked = [key for key in record.asked if key not in turn.work_ids]
         indicators = thread.workspace.indicators
         if turn.status in _REACTIONS and not indicators.has_status(record.channel, record.ts):
-            for message_id in filter(self._is_from_slack, turn.message_ids):
+            for message_id in filter(self._is_from_slack, turn.work_ids):
                 ts = message_id.rpartition(":")[2]
                 indicators.react(record.channel, ts, _REACTIONS[turn.status])
 
@@ -102,7 +105,7 @@ class Outgoing:
             return False
         if turn.notice:
             return bool(record.handled or record.pending)  # Someone here has taken part.
-        return any(message_id in record.asked for message_id in turn.message_ids)
+        return any(message_id in record.asked for message_id in turn.work_ids)
 
     async def _as_seen_from_here(self, session: SessionView) -> SessionView:
         thread, record = self._thread, self._record
@@ -209,10 +212,19 @@ def _as_markdown(turn: ConversationTurn) -> str:
         return _check_result(turn)
     if turn.role != "assistant":
         return f"_{turn.text}_" if turn.notice in _NOTICES else ""
+    if turn.recovery and turn.next_try and turn.next_try.fruitless:
+        return ""  # The thread was told when the work was first cut off.
     parts = [] if turn.message_ids else ["_Unprompted: the agent added this by itself._"]
-    if ended := ending(turn.status or "interrupted", turn.error, has_text=bool(turn.text)):
-        sign = "⚠️" if turn.status == "failed" else "⏹️"
-        parts += [f"{sign} **{ended.sentence}** {ended.remark}".rstrip(), code_block(ended.reason)]
+    if ended := ending(
+        turn.status or "interrupted",
+        turn.error,
+        has_text=bool(turn.text),
+        goes_on=bool(turn.next_try),
+    ):
+        sign = "⏸️" if turn.next_try else "⚠️" if turn.status == "failed" else "⏹️"
+        reset = f"The limit resets at {pause_facts.when(turn.resets_at)}." if turn.resets_at else ""
+        heading = " ".join(filter(None, (f"{sign} **{ended.sentence}**", reset, ended.remark)))
+        parts += [heading, code_block(ended.reason)]
     elif not turn.text.strip():
         return "_Done, with nothing to say._" if turn.message_ids else ""
     is_ours = turn.source == "longwatch"
@@ -228,6 +240,8 @@ def _held_remark(turn: ConversationTurn) -> str:
 
 def _check_result(turn: ConversationTurn) -> str:
     """Only the last round says how the work went. Its first paragraph quotes the command."""
+    if not turn.until:
+        return "⏹️ **The work was stopped before its next try.**"
     if not turn.check:
         return "⏹️ **The work was stopped before its check passed.**"
     if turn.check.next_message_id:
@@ -241,7 +255,7 @@ def _progress_line(session: SessionView) -> str:
         return "Waiting for a decision."
     if session.state == "queued":
         place = f"number {session.place} in line for an agent" if session.place else "starting"
-        return f"Queued: {session.blocked or place}."
+        return f"{'Paused' if session.paused else 'Queued'}: {session.blocked or place}."
     calls = [event for event in session.events if event.type == "tool_use"]
     parts = ["Working…"]
     if calls:

@@ -10,14 +10,18 @@ def parts(turn: Json) -> tuple[str, str]:
     return turn["headline"], turn["text"][len(turn["headline"]) + 2 :]
 
 
-def is_later_round(turn: Json) -> bool:
-    """Whether this is the message that repeats a failed check to the agent.
+def continues(turn: Json) -> bool:
+    """Whether this is a message of ours that repeats a failed check, or takes work up again.
 
     Its source says so too, but any client may choose that source.
     """
-    return bool(turn["role"] == "user" and turn.get("until", {}).get("round", 1) > 1)
+    if turn["role"] == "assistant" or turn.get("check"):
+        return False
+    return "recovery" in turn or bool(turn.get("until", {}).get("round", 1) > 1)
 
 
-def round_remark(turn: Json) -> str:
-    """All that a later round's message adds to its check. It is usually empty."""
+def remark(turn: Json) -> str:
+    """All that such a message adds to the turn before it. For a round, that is usually nothing."""
+    if "recovery" in turn:
+        return str(turn["remark"])
     return f"Round {turn['until']['round']} was {turn['status']}." if turn.get("status") else ""

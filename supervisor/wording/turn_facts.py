@@ -70,11 +70,22 @@ class Ending(NamedTuple):
 
 
 def ending(
-    status: str | None, error: str, *, has_text: bool = False, was_stopped: bool = False
+    status: str | None,
+    error: str,
+    *,
+    has_text: bool = False,
+    was_stopped: bool = False,
+    goes_on: bool = False,
 ) -> Ending | None:
-    """None for a turn that was answered, or that has no status."""
+    """None for a turn that was answered, or that has no status. With `goes_on`, a try follows."""
     if status is None or status == "answered":
         return None
+    if goes_on:
+        line, label = f"cut off, and goes on by itself: {error}", "Cut off, and goes on by itself"
+        remark = "What it had said so far follows." if has_text else ""
+        return Ending(
+            line, label, "This turn was cut off. The work goes on by itself.", remark, error
+        )
     line, label = f"{status}: {error}" if error else status, status.capitalize()
     if status == "failed":
         return Ending(line, label, "This turn failed.", "", error)

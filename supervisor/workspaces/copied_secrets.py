@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from longwatch.store import Layout, catalog
+from longwatch.store import Layout
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Copy
 
@@ -47,14 +47,19 @@ class _Object(NamedTuple):
 
 
 def copy_in(
-    layout: Layout, session_id: str, source: Path, target: Path, patterns: Sequence[str]
+    layout: Layout,
+    session_id: str,
+    source: Path,
+    target: Path,
+    patterns: Sequence[str],
+    is_confined: bool = False,
 ) -> list[str]:
     """Remember the files and then copy them. It returns the patterns that matched nothing."""
     if not patterns:
         return []
     before = landings.read_copies(layout, session_id).files
     names = ignored_copies.matching_files(source, patterns)
-    if catalog.read_meta(layout, session_id).confined:
+    if is_confined:
         ignored_copies.check_inside(source, names)
     new = _describe(source, names)
     landings.add_copies(layout, session_id, new)

@@ -20,6 +20,7 @@ The last line of a prompt picks the reply:
     eat MB         "eating", then hold that much memory in a child
     work TEXT      starts a background command that is described as TEXT, and never ends
     delegate FILE  starts a sub-agent, and speaks again when FILE exists, as claude does
+    task N MS      takes N steps of MS each, noted in the file `steps`, but none that is done
     fail           ends the turn with an error
     rest           ends all background work
     mode MODE      changes its permission mode, as an approved plan does
@@ -31,6 +32,11 @@ The last line of a prompt picks the reply:
     sh COMMAND     runs it in a shell; the reply is its output, or "done"
     /compact       compacts, as claude does
 
+A request to carry on does the session's last task again. The file $QUICK_LOG.trouble may
+hold {"error": "rate_limit" or "server_error", "until": EPOCH, "tells": BOOL}. Until that time
+the model is out of reach: a prompt fails before it is begun, and with $QUICK_MID_TURN
+a turn fails at its next words.
+
 It takes any model while it runs except "unswitchable", and any mode except "bypassPermissions".
 """
 
@@ -38,6 +44,7 @@ import contextlib
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -50,6 +57,7 @@ PROMPTS, RESPONSES = queue.Queue(), queue.Queue()
 INTERRUPTED, DEAF = threading.Event(), threading.Event()
 VERSION = "9.0.0"
 TASKS = []
+MAY_MEET_TROUBLE = "QUICK_MID_TURN" in os.environ  # Looking at each word would slow the floods.
 
 
 def flag(name, default):
@@ -120,6 +128,32 @@ def sub_agent(path):
         PROMPTS.put({"message": {"content": "count 2"}})
 
 
+def trouble():
+    with contextlib.suppress(OSError, KeyError), open(os.environ["QUICK_LOG"] + ".trouble") as file:
+        found = json.load(file)
+        return found if time.time() < found["until"] else None
+
+
+def fail_with(found):
+    if found["tells"]:
+        limit = {"status": "rejected", "resetsAt": found["until"], "rateLimitType": "five_hour"}
+        emit(type="rate_limit_event", rate_limit_info=limit)
+    said = {"content": [{"type": "text", "text": "out of reach"}]}
+    emit(type="assistant", message=said, error=found["error"])
+    status = 429 if found["error"] == "rate_limit" else 529
+    emit(type="result", is_error=True, result="out of reach", api_error_status=status)
+
+
+def last_task(context):
+    """A real agent has it in its conversation, or else is told it."""
+    with open(os.environ["QUICK_LOG"]) as log:
+        own = [
+            text for name, text in map(json.loads, log) if name == os.environ["LONGWATCH_SESSION"]
+        ]
+    found = re.findall(r"task \d+ \d+", "\n".join([context, *own]))
+    return found[-1] if found else "context"
+
+
 def reply(prompt):
     word, _, rest = prompt.rpartition("\n")[2].partition(" ")
     if word == "count":
@@ -133,6 +167,15 @@ def reply(prompt):
         while not os.path.exists(rest) and not INTERRUPTED.is_set():
             time.sleep(0.005)
         yield " after"
+    elif word == "task":
+        count, delay = map(int, rest.split())
+        with open("steps", "a+", buffering=1) as steps:
+            steps.seek(0)
+            for number in range(len(steps.readlines()) + 1, count + 1):
+                yield f"step {number} "
+                time.sleep(delay / 1000)
+                steps.write(f"{number}\n")
+        yield "done"
     elif word == "length":
         yield str(len(prompt))
     elif word == "raw":
@@ -231,19 +274,27 @@ def main():
         emit(
             type="system", subtype="init", session_id=SESSION, claude_code_version=VERSION, **facts
         )
+        if found := trouble():
+            fail_with(found)
+            continue
         # A confined one may have no way to the log.
         with contextlib.suppress(OSError), open(os.environ["QUICK_LOG"], "a") as log:
             log.write(json.dumps([os.environ["LONGWATCH_SESSION"], prompt[:200]]) + "\n")
         said = []
         blocks = [] if isinstance(content, str) else content[:-1]
         context = "".join(block.get("text", "") for block in blocks) or "nothing"
+        if "Please carry on" in prompt:
+            prompt = last_task(context)
         for text in [context] if prompt == "context" else reply(prompt):
-            if INTERRUPTED.is_set():
+            if INTERRUPTED.is_set() or (found := MAY_MEET_TROUBLE and bool(said) and trouble()):
                 break
             said.append(text)
             delta = {"type": "text_delta", "text": text}
             emit(type="stream_event", event={"type": "content_block_delta", "delta": delta})
         emit(type="assistant", message={"content": [{"type": "text", "text": "".join(said)}]})
+        if found:
+            fail_with(found)
+            continue
         reason = "aborted_streaming" if INTERRUPTED.is_set() else "completed"
         emit(
             type="result", is_error=INTERRUPTED.is_set() or prompt == "fail", terminal_reason=reason

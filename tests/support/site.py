@@ -8,6 +8,7 @@ import contextlib
 import importlib.util
 import json
 import logging
+import math
 import os
 import shutil
 import signal
@@ -267,6 +268,15 @@ class Site:
         created = self.post("/sessions", **{"provider": provider, "cwd": str(self.work)} | body)
         return Session(self, created["id"])
 
+    def trouble(self, seconds, error="rate_limit", *, tells=True, log="quick.log"):
+        """Puts the quick agent's model out of reach. It returns the time at which that ends."""
+        until = math.ceil(time.time() + seconds) if seconds else 0
+        (new := self.root / "new").write_text(
+            json.dumps({"error": error, "until": until, "tells": tells and error == "rate_limit"})
+        )
+        new.rename(self.root / f"{log}.trouble")
+        return until
+
     # What ran
 
     def prompts_run(self, session):
@@ -356,6 +366,10 @@ class Session:
 
     def ask(self, text, **more):
         return self.answer(self.send(text, **more))
+
+    def finished(self):
+        """Wait for the end of all its work, over every try and round."""
+        return self.until(lambda snapshot: snapshot["state"] == "idle")
 
     def until(self, check):
         return eventually(lambda: (snapshot := self.get()) and check(snapshot) and snapshot)

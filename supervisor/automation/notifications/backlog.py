@@ -19,6 +19,8 @@ def is_wanted(settings: NotifySettings, event: SessionEvent | Notice) -> bool:
     """A stored notice is asked about again, since the config may have changed."""
     if outcome_of(event) not in settings.on:
         return False
+    if event.type == "paused":  # It holds up every project.
+        return True
     if settings.projects and event.project not in settings.projects:
         return False
     if event.type == "waiting":  # However soon it comes, nothing goes on without the person.

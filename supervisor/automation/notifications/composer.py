@@ -20,7 +20,7 @@ from ...service.messages.outcomes import brief_cause
 from ...service.schemas import Approval
 from ...service.service import Service
 from ...wording.text import one_line, show_controls
-from .notices import Notice, outcome_of
+from .notices import Notice, of_pause, outcome_of
 
 EXCERPT_CHARS, DETAIL_CHARS = 500, 300
 MAX_LISTED_WORK = 5
@@ -59,6 +59,9 @@ async def is_settled(service: Service, session: str, approval_id: str) -> bool:
 
 async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Notice:
     """With `quotes` it has the agent's words. A session that is gone gets a notice all the same."""
+    if event.type == "paused":
+        notice, host = of_pause(event, link_to(service.config)), split(event.session)[0]
+        return replace(notice, title=f"{notice.title}, on {host}") if host else notice
     notice = Notice(
         **{name: getattr(event, name) for name in _COPIED},
         outcome=outcome_of(event),

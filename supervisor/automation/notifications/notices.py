@@ -8,10 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from longwatch.parsers import Work
-from longwatch.store.journal import SessionEvent
+from longwatch.store.journal import PauseCause, SessionEvent
 from longwatch.store.records import Moment, Outcome, new_id, utc_now
 
 from ...config.notify_settings import NotifySettings
+from ...wording import pause_facts
 from ...wording.text import one_line, plural
 from ...wording.turn_facts import held_advice
 
@@ -24,7 +25,7 @@ _HEADINGS = {"waiting": "Waiting for you", "answered": "Answered", "failed": "Fa
 class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A program gets this as JSON. It begins with the fields of the event that it tells."""
 
-    type: Literal["turn_ended", "check_ended", "waiting", "summary", "gap", "test"]
+    type: Literal["turn_ended", "check_ended", "waiting", "paused", "summary", "gap", "test"]
     key: str
     at: Moment
     session: str = ""
@@ -37,6 +38,8 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0.0
     approval_id: str = ""
     held: int = 0
+    cause: PauseCause | None = None
+    until: Moment | None = None
     outcome: str = ""  # This is one of the words that `on` takes.
     title: str = ""
     detail: str = ""  # This is the request, the error or the check's result.
@@ -46,7 +49,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def outcome_of(event: SessionEvent | Notice) -> str:
-    return "interrupted" if event.status == "cancelled" else event.status or "waiting"
+    return "interrupted" if event.status == "cancelled" else event.status or event.type
 
 
 def headline(notice: Notice) -> str:
@@ -100,7 +103,9 @@ def summary(
     left = Counter(counts)
     waits = left.pop("waiting", 0)
     totals = [f"{waits:,} waiting for you"] if waits else []
-    totals += [f"{left[o]:,} {o}" for o in ("failed", "interrupted", "answered") if left[o]]
+    totals += [
+        f"{left[o]:,} {o}" for o in ("failed", "interrupted", "answered", "paused") if left[o]
+    ]
     lines = _lines(waiting, "request")
     if more := waits - len(waiting):
         lines.append(f"…and {plural(more, 'more request')} waiting. See: longwatch ls")
@@ -114,6 +119,24 @@ def summary(
         outcome="waiting" if waits else "failed" if left["failed"] else "answered",
         title=f"longwatch: {', '.join(totals)}",
         detail="\n".join(lines),
+        link=link,
+    )
+
+
+def of_pause(event: SessionEvent, link: str) -> Notice:
+    """It names no session, since the pause is of them all."""
+    what = "the daily limit on spending is reached"
+    if event.cause != "daily_limit":
+        what = f"{event.provider} is at its usage limit"
+    when = f"at {pause_facts.when(event.until)}" if event.until else "when a try gets through"
+    return Notice(
+        **{
+            name: getattr(event, name)
+            for name in ("type", "key", "at", "provider", "cause", "until")
+        },
+        outcome="paused",
+        title=f"Work is paused: {what}",
+        detail=f"It goes on by itself {when}. {pause_facts.advice(event.cause or '')}",
         link=link,
     )
 

@@ -194,6 +194,7 @@ class Chat:
                 text=text,
                 mode=mode,
                 attachments=self._attachments,
+                attended=True,
             )
         except BaseException as error:
             self._unanswered.discard(message_id)
@@ -274,7 +275,7 @@ class Chat:
                 self._unanswered.difference_update(turn.get("message_ids", ()))
             if event["type"] == "turn":
                 self._prompt.withdraw_all()
-            if event["type"] == "turn" or turn.get("check") or check_facts.is_later_round(turn):
+            if event["type"] == "turn" or turn.get("check") or check_facts.continues(turn):
                 self._in_turn = "work" not in turn or turn["work"]["goes_on"]
                 if not self._in_turn:
                     self._prompt.ring()

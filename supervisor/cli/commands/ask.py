@@ -61,6 +61,7 @@ def ask(
             name, caution = session_choice.session_for_message(message_id), Caution.EXACT
         name = choice.on_host(name)
         message: Json = {"text": prompt, "mode": "steer" if steer else "queue", "until": until}
+        message["attended"] = attendance.is_attended
         if name and name.startswith(f"{ANY_HOST}:") and choice.host is None:
             name = client.resolve(name)  # It is a task that was sent before.
         if name and kept_messages.is_needed(client, name):

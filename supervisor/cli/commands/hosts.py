@@ -51,7 +51,7 @@ def _host_row(host: Json) -> tuple[str, ...]:
         host["version"] and ("control" if host["is_control"] else "worker"),
         host["version"],
         f"{host['free_slots']} of {host['slots']}" if host["is_up"] else "",
-        ", ".join(host["agents"]),
+        ", ".join(name + " (paused)" * (name in host["paused"]) for name in host["agents"]),
         ", ".join(host["projects"]),
     )
 

@@ -25,7 +25,7 @@ from .hosts import all_hosts_option, mention_silence, require_control
 @click.option(
     "--state",
     type=click.Choice(["idle", "queued", "running", "waiting"]),
-    help="`checking` counts as running, and `background` and `held` as idle.",
+    help="`checking` counts as running, `paused` as queued, and `background` and `held` as idle.",
 )
 @click.option("-p", "--project", metavar="NAME")
 @click.option("--provider", metavar="NAME")

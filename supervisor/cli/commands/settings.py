@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
 import click
 
@@ -11,6 +12,7 @@ from ...client.transport import Json, session_path
 from ...config.host_names import split
 from ...config.session_settings import SETTINGS
 from ...errors import MissingError
+from ...wording import pause_facts
 from ...wording.text import one_line, show_controls
 from ..connection import Client
 from ..group import client_command, complete_directory, json_option, session_argument, warn_if_empty
@@ -131,6 +133,15 @@ def _check_known(client: Client, name: str) -> None:
     raise MissingError(explain_unknown(running, "provider", name))
 
 
+def _window_text(window: Json) -> str:
+    reset = window["resets_at"] and pause_facts.when(
+        datetime.fromtimestamp(window["resets_at"], UTC)
+    )
+    return f"{window['used_percent']:.0f}% of {window['name']}" + (
+        f", until {reset}" if reset else ""
+    )
+
+
 def _lines(provider: Json, *, in_full: bool) -> Iterator[str]:
     remarks = (
         f"type {provider['type']}" * (provider["type"] != provider["name"]),
@@ -142,6 +153,8 @@ def _lines(provider: Json, *, in_full: bool) -> Iterator[str]:
     yield from _wrapped("problem", provider["error"] or "")
     if not provider["installed"]:
         return
+    yield from _wrapped("paused", provider["paused"]["reason"] if provider["paused"] else "")
+    yield from _wrapped("used", "; ".join(map(_window_text, provider["windows"])))
     for label in ("models", "modes", "sandboxes", "commands"):
         choices, mark = provider[label], "/" * (label == "commands")
         is_open = label == "models" and provider["takes_any_model"]

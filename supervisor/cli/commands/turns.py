@@ -6,6 +6,7 @@ import sys
 import click
 
 from ...client import letters, operations
+from ...client.autostart import ensure_daemon
 from ...client.reconnect import follow
 from ...client.transport import Json, session_path
 from ...config.host_names import ANY_HOST, split
@@ -15,7 +16,7 @@ from ...wording.text import one_line, plural
 from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
 from ..doctor import logins
-from ..group import as_text, client_command, session_argument
+from ..group import as_text, client_command, optional_session_argument, session_argument
 from ..inputs import typed_text
 from ..options import setting_options
 from ..output import request_text, summary_text
@@ -107,11 +108,23 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
 
 
 @client_command()
-@session_argument
-def resume(client: Client, session: str) -> None:
-    """Let the messages run that are held behind work that went wrong."""
-    released = operations.resume(client, client.resolve_at_work(session))
-    note(f"released {plural(len(released), 'message')}" if released else "no message was held")
+@optional_session_argument
+def resume(client: Client, session: str | None) -> None:
+    """Try paused work at once, and let a session's held messages run.
+
+    Without SESSION, all paused work tries at once, and held messages stay held.
+    """
+    if session == "":
+        raise click.UsageError("SESSION is empty; without it, all paused work tries at once")
+    if session is None:
+        ensure_daemon(client)
+    resumed = operations.resume(client, session and client.resolve_at_work(session))
+    if released := resumed["released"]:
+        note(f"released {plural(len(released), 'message')}")
+    if hurried := resumed["hurried"]:
+        note(f"trying again now, for {plural(len(hurried), 'paused session')}")
+    if not (released or hurried):
+        note("no message was held" if session else "no work was waiting for a reset or a try")
 
 
 def _cancel_kept(client: Client, session: str, everything: bool) -> bool:

@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
@@ -14,7 +15,7 @@ from ...client.transport import Json, TimedOutError
 from ...config.host_names import split
 from ...config.quantities import Duration
 from ..connection import Client
-from ..conversation import decisions
+from ..conversation import decisions, exchange
 from ..failures import NEEDS_PERSON, TIMED_OUT
 from ..group import client_command, json_option, sessions_argument
 from ..options.script_options import no_input_option, timeout_option
@@ -78,21 +79,36 @@ def wait(
 def _not_finished(session: Json) -> str:
     if session["error"] and split(session["id"])[0]:
         return f"the state of {session['id']} is not known: {session['error']}"
-    return f"{session['id']} is {session['state']}"
+    return f"{session['id']} is {'paused' if session['paused'] else session['state']}"
 
 
 def _wait(client: Client, ids: list[str], any_one: bool, no_input: bool, until: float) -> Json:
     """The first time that a session needs a person, it says so, since it would look like a hang."""
-    if any(split(name)[0] for name in ids):
-        now = operations.wait(client, ids, any_one=any_one, no_input=True, until=0)
-        for session in now["sessions"]:
-            if session["state"] != "idle" and (problem := session["error"] or session["blocked"]):
+    told: set[str] = set()
+
+    def say_what_waits(waited: Json) -> None:
+        """A pause holds many sessions, and is told once."""
+        for session in waited["sessions"]:
+            problem = session["error"] or session["blocked"]
+            if session["paused"] and problem not in told:
+                told.add(problem)
+                exchange.mention_pause(session)
+            elif (
+                problem not in told
+                and problem
+                and split(session["id"])[0]
+                and session["state"] != "idle"
+            ):
+                told.add(problem)
                 note(f"session {session['id']}: {problem}")
-    waited = operations.wait(client, ids, any_one=any_one, no_input=True, until=until)
+
+    look = partial(operations.wait, client, ids, any_one=any_one, on_look=say_what_waits)
+    look(no_input=True, until=0)
+    waited = look(no_input=True, until=until)
     if waited["outcome"] != "waiting" or no_input:
         return waited
     _say_who_waits(client, waited["sessions"])
-    return operations.wait(client, ids, any_one=any_one, no_input=False, until=until)
+    return look(no_input=False, until=until)
 
 
 def _whole_ids(client: Client, typed: Sequence[str]) -> list[str]:

@@ -13,13 +13,13 @@ from ...client.transport import ApiError, Json, host_path, session_path
 from ...client.work import Work
 from ...config.host_names import split
 from ...errors import BadRequestError, LongwatchError, MissingError
-from ...wording import check_facts
+from ...wording import check_facts, pause_facts
 from ...wording.text import one_line, show_controls
 from ..connection import Client
 from ..inputs import typed_text
 from ..output import summary_text
 from ..output.printer import Printer
-from ..output.terminal import note, prose
+from ..output.terminal import ending, note, prose
 from . import decisions, keyboard
 
 POLL_SECONDS = 0.5
@@ -66,13 +66,27 @@ def explain_wait(client: Client, before: Json, *, steer: bool) -> None:
     """Say why a new message does not start at once. `before` is the session without it."""
     if before["state"] != "idle" and not steer:
         note("queued behind the session's other work")
+        mention_pause(before)
     elif before["handed_off"]:
         note("queued until the CLI's own screen is closed")
     elif not before["pid"]:
         for delay in delays(client, before["id"]):
             note(delay)
+    else:
+        mention_pause(read(client, session_path(before["id"])))
     for approval in before["approvals"]:
         note(f"the running turn waits for you: {decisions.how_to_decide(before['id'], approval)}")
+
+
+def mention_pause(session: Json) -> None:
+    if session["paused"]:
+        note(_pause_text(session))
+
+
+def _pause_text(session: Json) -> str:
+    return (
+        f"waiting, because {session['blocked']}. {pause_facts.advice(session['paused']['cause'])}"
+    )
 
 
 def delays(client: Client, session: str) -> Iterator[str]:
@@ -83,6 +97,9 @@ def delays(client: Client, session: str) -> Iterator[str]:
     told: set[str | None] = {None}
     earlier, pause = None, FIRST_LOOK_SECONDS
     while not (now := read(client, session_path(session)))["place"]:
+        if now["paused"]:
+            yield _pause_text(now)
+            return
         is_watched = now["branch"] and now["state"] == "queued" and not now["pid"]
         # A step that is over by the next look is not worth a line.
         if (reason := now["blocked"]) not in told and (reason == earlier or not now["branch"]):
@@ -115,6 +132,10 @@ def see_through(
             client.tell(turn["text"])
         elif event["is_ours"] and printer:
             printer.end_line() if event["type"] == "turn" else printer.show(event)
+        if event["is_ours"] and "next_try" in turn:
+            note(ending(turn) or "")
+        if "work" in turn and not (work.is_over or work.is_being_checked):
+            mention_pause(read(client, session_path(work.session)))
         if event["type"] == "turn" and event["is_ours"] and work.is_being_checked:
             note(f"checking: {one_line(turn['until']['command'], 200)}")
         elif event["type"] == "approval_request":

@@ -1,6 +1,7 @@
 """The flags for work that nobody watches: a check, a time limit, and not waiting for a person."""
 
 import re
+import sys
 from typing import Any, NamedTuple
 
 import click
@@ -42,6 +43,11 @@ class Attendance(NamedTuple):
     no_input: bool
     detach: bool
     as_json: bool
+
+    @property
+    def is_attended(self) -> bool:
+        """Whether a person is watching, who goes ahead of a backlog and past the daily limits."""
+        return not (self.detach or self.no_input) and sys.stderr.isatty()
 
 
 def _attendance(take: Take) -> Attendance:

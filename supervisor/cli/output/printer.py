@@ -52,8 +52,8 @@ def draw_message(turn: Json) -> str:
         headline, output = check_facts.parts(turn)
         lines = [f"  {line}" for line in prose(output).splitlines()]
         return "\n".join([styled(f"* {prose(headline)}", "1", sys.stdout), *lines])
-    if check_facts.is_later_round(turn):
-        remark = check_facts.round_remark(turn)
+    if check_facts.continues(turn):
+        remark = check_facts.remark(turn)
         return remark and styled(f"* {remark}", "1", sys.stdout)
     return styled(_quoted(turn), "1", sys.stdout)
 

@@ -39,6 +39,8 @@ def state_text(session: Json) -> str:
         return "archived"
     if session["handed_off"]:
         return "handed off"
+    if session["paused"]:
+        return "paused"
     if session["state"] == "idle" and session["held"]:
         return "held"
     if session["state"] == "idle" and background(session):

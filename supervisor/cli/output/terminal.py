@@ -89,7 +89,7 @@ def trace_line(event: dict[str, Any]) -> str | None:
 
 def ending(turn: dict[str, Any]) -> str | None:
     """How a turn went wrong, if it did."""
-    ended = turn_facts.ending(turn.get("status"), turn.get("error", ""))
+    ended = turn_facts.ending(turn.get("status"), turn.get("error", ""), goes_on="next_try" in turn)
     return show_controls(ended.line) if ended else None
 
 

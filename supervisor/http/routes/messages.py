@@ -55,8 +55,14 @@ async def interrupt(api: Api, asker: Asker, id: str, body: schemas.StopRequest) 
 
 @route("POST", SESSION + "/resume")
 async def resume(api: Api, id: str, body: schemas.ResumeRequest) -> schemas.Resumed:
-    """Let the messages run that are held behind work that went wrong."""
+    """Let the messages run that are held behind work that went wrong, and try paused work now."""
     return await api.service.messages.resume(id, body)
+
+
+@route("POST", "/v1/resume")
+async def resume_all(api: Api) -> schemas.Resumed:
+    """Try all paused work now, without waiting for a usage limit's reset or the next try."""
+    return api.service.messages.resume_all()
 
 
 @route("POST", SESSION + "/uploads", 201, consumes="application/octet-stream")

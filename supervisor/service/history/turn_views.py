@@ -20,8 +20,21 @@ def shown_turn(layout: Layout, session_id: str, stored: ConversationTurn) -> Tur
     turn.parts = parts(turn.events, turn.text)
     turn.total_tokens = turn.usage.total_tokens if turn.usage else None
     was_stopped = any(event.type == "stop" for event in turn.events)
-    if ending := turn_facts.ending(turn.status, turn.error, was_stopped=was_stopped):
+    if ending := turn_facts.ending(
+        turn.status, turn.error, was_stopped=was_stopped, goes_on=bool(turn.next_try)
+    ):
         turn.ending = ending.label
+    if turn.recovery and turn.role != "assistant":
+        how = (
+            "The message was sent again"
+            if turn.recovery.repeats
+            else "The agent was asked to carry on"
+        )
+        turn.remark = (
+            f"The next try was {turn.status}."
+            if turn.status
+            else f"{how} (try {turn.recovery.number + 1})."
+        )
     return turn
 
 

@@ -28,6 +28,7 @@ class HostFacts(Struct, frozen=True, kw_only=True):
     projects: dict[str, str] = {}  # The values are the projects' own providers.
     slots: int = 0
     free_slots: int = 0
+    paused: tuple[str, ...] = ()  # It takes no task for these agents at present.
     # It may take tasks only of these projects. None means all, as for a control host.
     invited_for: tuple[str, ...] | None = None
 
@@ -39,13 +40,20 @@ class HostFacts(Struct, frozen=True, kw_only=True):
         is_within_limit = len(self.projects) * (len(self.agents) + 1) <= MAX_KINDS_OF_TASK
         if not is_within_limit or project not in self.projects or not self.is_invited_for(project):
             return False
-        return (agent or self.projects[project] or self.default_agent) in self.agents
+        return self._agent_for(project, agent) in self.agents
+
+    def _agent_for(self, project: str, agent: str) -> str:
+        return agent or self.projects[project] or self.default_agent
 
     @property
     def kinds_of_task(self) -> set[tuple[str, str]]:
         """Each has a queue on the server, and a worker may claim to have any number."""
         pairs = islice(product(self.projects, ("", *self.agents)), MAX_KINDS_OF_TASK)
-        return {pair for pair in pairs if self.takes(*pair)}
+        return {
+            pair
+            for pair in pairs
+            if self.takes(*pair) and self._agent_for(*pair) not in self.paused
+        }
 
 
 class HostView(HostFacts, frozen=True, kw_only=True):

@@ -63,9 +63,15 @@ class Messages:
             attachments=attachments,
             retry_of=retry_of,
             is_aside=is_aside,
+            attended=request.attended and not await self._guard.is_an_agent(asker),
         )
         if request.until:
-            until = Until(**asdict(request.until), first_message_id=message.id, since=message.at)
+            until = Until(
+                **asdict(request.until),
+                first_message_id=message.id,
+                since=message.at,
+                attended=message.attended,
+            )
             message = replace(message, until=until)
         await self._registry.await_true_line()
         with using(self._registry, session_id) as session:
@@ -120,7 +126,12 @@ class Messages:
 
     async def resume(self, session_id: str, request: schemas.ResumeRequest) -> schemas.Resumed:
         with using(self._registry, session_id) as session:
-            return schemas.Resumed(await session.resume(request.by))
+            released = await session.resume(request.by)
+            return schemas.Resumed(released, self._registry.pauses.hurry(session_id))
+
+    def resume_all(self) -> schemas.Resumed:
+        """Held messages stay, since each failure needs a look of its own."""
+        return schemas.Resumed([], self._registry.pauses.hurry())
 
     async def stop(
         self, session_id: str, request: schemas.StopRequest, asker: Asker = OWNER

@@ -29,14 +29,14 @@ async def progress(layout: Layout, session: Session, receipt: Receipt) -> Progre
 
 
 def _ending(layout: Layout, session_id: str, message_id: str, status: Outcome) -> Progress | None:
-    """It is None while a check or a round is to come. The message's own turn has ended."""
+    """It is None while a check, a round or a try is to come. The message's own turn has ended."""
     for turn in (line.record for line in history.skim(layout, session_id)):
         is_a_round = turn.until and turn.until.first_message_id == message_id
-        if not is_a_round and message_id not in turn.message_ids:
+        if not is_a_round and message_id not in turn.work_ids:
             continue
         if not (work := turn.work):
-            return None if is_a_round else Progress(status)
-        if work.goes_on and is_a_round:  # A message that steered the turn has no check.
+            return None if is_a_round or turn.recovery else Progress(status)
+        if turn.next_try or (work.goes_on and is_a_round):  # A steering message has no check.
             return None
         return Progress(work.outcome, work.cause and brief_cause(turn, MAX_CAUSE_CHARS))
     return Progress(status)

@@ -26,7 +26,7 @@ class _Work(NamedTuple):
     """One message, from its first answer to its last check."""
 
     messages: list[ConversationTurn]  # The first began it, and the others steered it.
-    outcome: Outcome | None  # It is None while a check or a round is still to come.
+    outcome: Outcome | None  # It is None while a check, a round or a try is still to come.
     is_own_command: bool
 
     @property
@@ -133,21 +133,24 @@ def _unless_retried(
 
 
 def _works(layout: Layout, session_id: str, end: int) -> Iterator[_Work]:
-    """Newest first. A turn that no message asked for is none, and nor is a check's later round."""
+    """Newest first. A turn that no message asked for is none, and nor is a later round or try."""
     answer: ConversationTurn | None = None
     messages: list[ConversationTurn] = []  # These are the answer's, as far as they were read.
     looped: dict[str, Outcome | None] = {}  # By its first message, this is how a loop ended.
 
     def finish() -> Iterator[_Work]:
-        if messages and not ((until := messages[0].until) and until.round > 1):
+        if messages and not messages[0].continues:
             outcome = looped.get(messages[0].message_ids[0], answer.status if answer else None)
             yield _Work(messages[:], outcome, bool(answer and answer.source == OWN_SOURCE))
         messages.clear()
 
     for line in history.skim(layout, session_id, end):
         turn = line.record
+        outcome = turn.outcome if turn.is_final else None
         if turn.until:
-            looped.setdefault(turn.until.first_message_id, turn.outcome if turn.is_final else None)
+            looped.setdefault(turn.until.first_message_id, outcome)
+        if planned := turn.recovery or turn.next_try:
+            looped.setdefault(planned.of[0], outcome)
         if turn.role == "assistant":
             yield from finish()
             answer = turn
@@ -176,4 +179,5 @@ def _again(work: _Work, request: schemas.RetryRequest) -> schemas.NewMessage:
         role="system" if first.role == "system" else "user",
         attachments=tuple(dict.fromkeys(attachment.stored_name for attachment in files)),
         until=check,
+        attended=request.attended,
     )

@@ -234,7 +234,7 @@ def _turn_page(
             TurnChanges(
                 number=number,
                 id=turn.id,
-                prompt=next((prompts[key] for key in turn.message_ids if key in prompts), ""),
+                prompt=next((prompts[key] for key in turn.work_ids if key in prompts), ""),
                 changes=files.changes if files else None,
                 error=files.error or None if files else None,
             )

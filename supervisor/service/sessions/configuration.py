@@ -14,12 +14,13 @@ from ...errors import BadRequestError, ConflictError, UnsupportedError
 from ...policy.callers import Asker
 from ...policy.standing import ASKING, Restraint
 from ...processes.activation import venv_named_in
-from ...sessions import confinement, launch, own_commands, settings
+from ...sessions import confinement, fallback, launch, own_commands, settings
 from ...sessions.registry import Registry
 from ...sessions.session import AgentCheck, Session
 from .. import schemas
 from ..restraints import restraint_on, standing
 from .directories import existing_directory
+from .summaries import shown_pause
 
 
 async def check_offered(
@@ -33,6 +34,14 @@ async def check_offered(
 def _survey_place(meta: Meta, cwd: str) -> str:
     """A survey is not confined, so it keeps out of what a confined agent has written."""
     return "" if meta.confined and meta.confined.has_run else cwd
+
+
+def check_fallback(
+    registry: Registry, meta: Meta, agents: list[AgentRecord], change: SettingsChange
+) -> None:
+    """It blocks. Whoever names a fallback learns now if it cannot take over, and not at night."""
+    if change.given.get("fallback"):
+        fallback.agent_for(registry.config, registry.offers, meta, agents)
 
 
 async def change_session(
@@ -67,7 +76,9 @@ async def change_session(
             )
         if request.cwd is UNSET and change == SettingsChange():
             return after
-        return confinement.settled(registry.config, after, agent)
+        after = confinement.settled(registry.config, after, agent)
+        check_fallback(registry, after, agents, change)
+        return after
 
     await check_offered(
         registry, settings.apply(change, meta, agent.name), agent, change, cwd or meta.cwd
@@ -166,6 +177,8 @@ async def list_providers(registry: Registry, *, refresh: bool) -> schemas.Provid
             sandboxes=offer.sandboxes,
             commands=offer.commands,
             capabilities=offer.capabilities,
+            paused=shown_pause(registry.pauses.in_force(name)),
+            windows=registry.pauses.windows_of(name),
         )
 
     return schemas.ProviderList(await at_once(describe, config.providers))

@@ -31,7 +31,7 @@ from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..restraints import restraint_on, standing
 from . import projects
-from .configuration import check_offered
+from .configuration import check_fallback, check_offered
 from .directories import existing_directory
 
 MAX_DEPTH = 5
@@ -111,7 +111,9 @@ async def check(
     limit = partial(_standing_of, registry, usual) if usual else None
     await check_standing(registry, restraint, meta, agent, limit)
     settle = partial(confinement.settled, has_worktree=_wants_worktree(request, project))
-    return await to_thread.run_sync(settle, registry.config, meta, agent), agent, project, restraint
+    meta = await to_thread.run_sync(settle, registry.config, meta, agent)
+    await to_thread.run_sync(check_fallback, registry, meta, [agent], change)
+    return meta, agent, project, restraint
 
 
 def _inheriting(

@@ -31,7 +31,7 @@ from .. import schemas
 from ..access import using
 from ..restraints import restraint_on, standing
 from . import creation, run_ids
-from .configuration import check_offered
+from .configuration import check_fallback, check_offered
 
 
 class Forks:
@@ -111,6 +111,7 @@ class Forks:
         await creation.check_standing(registry, restraint, meta, agent, limit)
         settle = partial(confinement.settled, has_worktree=bool(before.worktree))
         meta = await to_thread.run_sync(settle, registry.config, meta, agent)
+        await to_thread.run_sync(check_fallback, registry, meta, [*agents, agent], change)
         meta = await creation.with_parent(self._layout, meta, restraint)
         return meta, agents if agent in agents else [*agents, agent]
 

@@ -23,6 +23,7 @@ from ...config.keys import Provider
 from ...config.session_settings import chosen_in
 from ...sessions import own_commands, settings
 from ...sessions.faults import explain
+from ...sessions.pause_records import Wait
 from ...sessions.registry import Registry
 from ...sessions.session import Contents
 from ...sessions.session_core import SessionSnapshot
@@ -82,10 +83,12 @@ def stored_summary(
             summary.usage = answer.session_usage
             summary.total_tokens = summary.usage.total_tokens if summary.usage else None
             was_cancelled, last = summary.last_status == "cancelled", answer
-            is_checked = answer.until or answer.unchecked_turn
+            is_checked = answer.until or answer.unchecked_turn or answer.next_try
             if is_checked and (line := history.last_outcome(layout, session_id)):
                 last = line.record
-            if work := last.work:
+            if last.next_try:
+                summary.last_status = None  # The work has not ended, so it has not failed.
+            elif work := last.work:
                 summary.last_status = work.outcome
                 cause = one_line(work.cause, ERROR_CHARS) if last.check else answer.error
                 summary.last_error = cause[:ERROR_CHARS] or None
@@ -96,6 +99,7 @@ def stored_summary(
         has_setback = any(turn and turn.setback for turn in (newest, answer))
         if has_setback and (setback := setbacks.stored(layout, session_id)):
             summary.last_status, summary.last_error = setback.status, setback.cause or None
+            summary.was_stopped = setback.is_a_persons_stop
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
         if wanted.outcome not in (None, summary.last_status):
@@ -150,11 +154,18 @@ def add_unseen(summary: schemas.SessionSummary, endings: Mapping[str, Ending]) -
         summary.unseen = ending.turn_id
 
 
+def shown_pause(wait: Wait | None) -> schemas.Pause | None:
+    if not wait:
+        return None
+    return schemas.Pause(wait.cause, wait.provider, wait.until, wait.is_reset, wait.reason)
+
+
 def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:
     summary.error = live.fault or summary.error
     summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
     summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
     summary.background, summary.checking, summary.held = live.background, live.checking, live.held
+    summary.paused = shown_pause(live.paused)
     if live.confined is not None:
         summary.confined = live.confined
     if live.memory_bytes:

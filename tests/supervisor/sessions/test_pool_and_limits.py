@@ -145,7 +145,7 @@ def test_ls_status_and_metrics_show_what_agents_use(site):
     session = site.start().session("claude")
     session.ask("say hi")
     site.crash_and_start()
-    session.ask("say hi"), session.ask("fail 429")
+    session.ask("say hi"), session.ask("fail 400")
     session.send("hang"), session.send("say queued")
     session.until(lambda snapshot: snapshot["queued"] == 1)
     (listed,) = json.loads(site.cli("ls", "--json").stdout)

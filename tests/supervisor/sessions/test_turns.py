@@ -54,8 +54,8 @@ def test_the_conversation_and_the_queue_outlast_a_shutdown(site, cli):
 
 def test_api_errors_keep_their_message_and_the_session_goes_on(site, cli):
     session = site.start().session(cli)
-    failed = session.ask("fail 429")
-    assert (failed["status"], failed["text"]) == ("failed", "") and "429" in failed["error"]
+    failed = session.ask("fail 400")
+    assert (failed["status"], failed["text"]) == ("failed", "") and "400" in failed["error"]
     assert session.ask("say fine")["text"] == "fine"
 
 

@@ -244,8 +244,8 @@ def test_unprompted_failed_and_recovered_turns_are_marked(site, slack):
     slack.answers(thread, 1)
     (site.work / "go").touch()
     assert re.fullmatch(r"_Unprompted.*Noted\.", slack.answers(thread, 2)[1], re.DOTALL)
-    slack.say("fail 429", thread)
-    assert re.search(r"failed.*429", slack.answers(thread, 3)[2], re.DOTALL)
+    slack.say("fail 400", thread)
+    assert re.search(r"failed.*400", slack.answers(thread, 3)[2], re.DOTALL)
     failed = session_of(site, thread).turns()[-1]["id"]
     assert session_of(site, thread).get()["unseen"] == failed
     slack.say("count 1000 30", thread)

@@ -77,7 +77,8 @@ class Comments extends EventTarget {
   async #deliver() {
     const { id, text } = this.message;
     try {
-      await patiently(() => call("POST", sessionPath(this.#session, "messages"), { id, text, source: "web" }));
+      const message = { id, text, source: "web", attended: true };
+      await patiently(() => call("POST", sessionPath(this.#session, "messages"), message));
       const detail = this.message.comments.length;
       this.all = this.all.filter((comment) => !this.isSending(comment));
       this.dispatchEvent(new CustomEvent("sent", { detail }));

@@ -60,7 +60,7 @@ class Starter extends EventTarget {
     let mayHaveArrived = false;
     try {
       const attachments = (await this.tray.stored(wish.files, signal)).map((file) => file.stored_name);
-      const message = { ...wish.message, id: ids[1], source: "web", attachments };
+      const message = { ...wish.message, id: ids[1], source: "web", attended: true, attachments };
       const { host, ...session } = { ...wish.session, id: ids[0] };
       const ask = (...request) => patiently(() => call(...request, { signal, seconds: SECONDS }), signal);
       mayHaveArrived = true;

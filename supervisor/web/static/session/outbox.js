@@ -71,7 +71,7 @@ class Outbox extends EventTarget {
     this.#tell("");
     let [mayHaveArrived, error] = [false, ""];
     try {
-      const body = { source: "web", attachments: await this.tray.stored(files, signal), ...fields };
+      const body = { source: "web", attended: true, attachments: await this.tray.stored(files, signal), ...fields };
       mayHaveArrived = true;
       const path = sessionPath(this.sessionId, "messages");
       const receipt = await patiently(() => call("POST", path, body, { signal }), signal);

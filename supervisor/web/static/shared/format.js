@@ -24,6 +24,7 @@ export const clock = (ts) => new Date(ts).toLocaleString([], { dateStyle: "mediu
 export function state(session) {
   const { checking, place } = session;
   if (session.error) return ["failed", "Faulty"];
+  if (session.paused) return ["queued", "Paused"];
   if (session.held && session.state === "idle") return ["failed", "Held"];
   if (session.handed_off) return ["queued", "Handed off"];
   if (session.state === "running" && checking) return ["running", `Check ${checking.round} of ${checking.rounds}`];

@@ -9,6 +9,7 @@ const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"]; // SVG 
 const ADDRESS = /(\bhttps?:\/\/(?:[^\s<>"`()]|\([^\s<>"`()]{0,200}\))+)/;
 const NOTICES = {
   conversation_lost: "Conversation lost",
+  fallback: "Another agent took over",
   forked: "Forked",
   handoff: "Handed off",
   landed: "Landed",
@@ -23,6 +24,7 @@ const NOTICES = {
 // It is null for a turn that adds nothing to what is shown.
 export function message(sessionId, turn, actions) {
   if (turn.check) return check(turn);
+  if (turn.recovery) return h("p.turn.aside", {}, turn.remark);
   // A later round's message repeats the check before it.
   if (turn.until?.round > 1) {
     return turn.status ? h("p.turn.aside", {}, `Round ${turn.until.round} was ${turn.status}.`) : null;

@@ -22,9 +22,10 @@ export const workMenu = (session) => [
 // These stand beside a stored turn. `latest` gives the session as it is by then.
 export function turnActions(latest, turn) {
   if (turn.role !== "assistant") return null;
-  const messageId = turn.until?.first_message_id ?? turn.message_ids?.[0];
+  const messageId = turn.until?.first_message_id ?? turn.recovery?.of[0] ?? turn.message_ids?.[0];
+  const hasFailed = isFailure(turn.status) && !turn.next_try;
   return [
-    isFailure(turn.status) && messageId && button("button.link", "Retry…", () => retry(latest(), messageId)),
+    hasFailed && messageId && button("button.link", "Retry…", () => retry(latest(), messageId)),
     button("button.link", "Fork…", () => fork(latest(), turn.id)),
   ];
 }

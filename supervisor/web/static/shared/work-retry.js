@@ -25,7 +25,7 @@ export function retry({ id }, messageId = null) {
     const quote = text && h("blockquote.plain", {}, text.slice(0, CHARS_QUOTED), text.length > CHARS_QUOTED && "…");
     fill(preview, h("p", {}, "The agent gets this message again, with its files and its check."), quote);
     dialog.offer(async (requestId) => {
-      await call("POST", path, { id: requestId, message_id: failedId, source: "web" });
+      await call("POST", path, { id: requestId, message_id: failedId, source: "web", attended: true });
       dialog.close();
       toast("The message was sent again. ", h("a", { href: sessionLink(id) }, "Follow the answer"));
     });

@@ -1,0 +1,149 @@
+"""Decides when a session's next message may start, and which of its agents gets it."""
+
+from datetime import timedelta
+
+from trio import to_thread
+
+from longwatch.parsers import Usage, Window
+from longwatch.store.catalog import AgentRecord, Meta
+from longwatch.store.inbox.inbox_log import Message
+from longwatch.store.ledger import Ledger
+from longwatch.store.records import OWN_SOURCE, utc_now
+
+from ..errors import LongwatchError
+from . import fallback
+from .pause_records import Wait
+from .shared import Shared
+
+LONG_WAIT = timedelta(minutes=5)
+LONG_AFTER_TRIES = 2  # A wait with no known end counts as long once so many tries have failed.
+ATTENDED_FOR = timedelta(minutes=15)  # Whoever sent a message that has not begun by then has left.
+
+
+class Dispatcher:
+    """Owns one session's wait and its fallback. The caller holds the session's lock.
+
+    Both follow from the stored messages, settings and pauses, so it stores nothing of its own.
+    """
+
+    def __init__(self, shared: Shared, ledger: Ledger) -> None:
+        self.wait: Wait | None = None
+        self.agent = ""  # This one gets the first queued message.
+        self.is_attended = False
+        self.must_judge_fallback = False
+        self._shared, self._pauses, self._ledger = shared, shared.pauses, ledger
+        self._id = ledger.session_id
+        self._judged: Meta | None = None  # The next two hold for these settings.
+        self._stand_in: AgentRecord | None = None
+        self._objection = ""
+        self._windows: tuple[Window, ...] = ()
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(filter(None, (self.wait.reason, self._objection))) if self.wait else ""
+
+    def open(self) -> None:
+        last = self._ledger.last_answer
+        if last and last.error_cause == "usage_limit" and not last.copied_from:
+            self._pauses.recall_limit(self._id, _name_in(last.provider), last)
+
+    def close(self) -> None:
+        self._count_answers()
+        self._pauses.forget(self._id)
+
+    def note_windows(self, provider: str, windows: tuple[Window, ...]) -> None:
+        if windows and windows != self._windows:
+            self._windows = windows
+            self._pauses.note_windows(_name_in(provider), windows)
+
+    def look(self, first: Message | None, *, needs_model: bool) -> None:
+        """Bring the attributes up to date. It comes before each decision."""
+        ledger, pauses = self._ledger, self._pauses
+        self._count_answers()
+        self.wait, self.must_judge_fallback = None, False
+        self.agent, self.is_attended = first.agent if first else "", _is_attended(first)
+        if ledger.is_in_flight:
+            pauses.note_busy(self._id)
+            turn = ledger.view.turn
+            provider = _name_in(turn.start.provider) if turn else ""
+            if turn and pauses.is_on_trial(self._id, provider) and turn.has_output:
+                pauses.note_answer(provider)
+        elif first and needs_model and (own := ledger.agent(first.agent)):
+            agent = self._agent_instead_of(own, first) or own
+            self.agent = agent.name
+            if self.must_judge_fallback:  # Until then, it is not known whose pause counts.
+                return
+            self.wait = pauses.wait_of(
+                self._id, agent.provider_name, first, is_attended=self.is_attended
+            )
+        else:
+            pauses.forget(self._id)
+
+    async def judge_fallback(self) -> None:
+        shared, ledger = self._shared, self._ledger
+        self._judged, self._stand_in, self._objection = ledger.meta, None, ""
+        try:
+            self._stand_in = await to_thread.run_sync(
+                fallback.agent_for, shared.config, shared.offers, ledger.meta, ledger.agents
+            )
+        except LongwatchError as error:
+            self._objection = str(error)
+
+    def hand_over(self, message: Message) -> None:
+        """Call this before another agent than its own is started for a message. It blocks."""
+        ledger = self._ledger
+        if self._stand_in and not ledger.agent(self.agent):
+            ledger.save_agents([*ledger.agents, self._stand_in])
+        text = (
+            f"{self.agent} takes the work over, since the wait for {message.agent} would be long."
+        )
+        ledger.announce("fallback", text, turn_id=f"{message.id}-{self.agent}")
+
+    def _agent_instead_of(self, own: AgentRecord, message: Message) -> AgentRecord | None:
+        """Work that the fallback took over goes back the same way."""
+        planned, ledger = message.recovery, self._ledger
+        is_down = planned and planned.cause == "outage" and planned.fruitless > LONG_AFTER_TRIES
+        if not (is_down or self._is_long_paused(own)):
+            self._objection, self._judged = "", None
+            return None
+        self.must_judge_fallback = self._judged != ledger.meta
+        if self.must_judge_fallback or not (other := self._stand_in):
+            return None
+        if other.name == own.name:
+            other = ledger.agent(ledger.meta.active_agent) or own
+        elif own.name != ledger.meta.active_agent:  # The fallback was compared with that one alone.
+            return None
+        return other if self._free_at(other) <= self._free_at(own) else None
+
+    def _free_at(self, agent: AgentRecord) -> float:
+        pause = self._pauses.in_force(agent.provider_name)
+        return pause.until.timestamp() if pause else 0.0
+
+    def _is_long_paused(self, agent: AgentRecord) -> bool:
+        if not (pause := self._pauses.in_force(agent.provider_name)):
+            return False
+        if pause.is_reset:
+            return pause.until - utc_now() > LONG_WAIT
+        return pause.tries >= LONG_AFTER_TRIES
+
+    def _count_answers(self) -> None:
+        pauses = self._pauses
+        while self._ledger.uncounted:
+            turn = self._ledger.uncounted.popleft()
+            provider, usage = _name_in(turn.provider), turn.usage or Usage()
+            pauses.spending.add(turn.ts, usage.budget_tokens, usage.cost_usd or 0.0)
+            is_answer = turn.status == "answered" and turn.source != OWN_SOURCE
+            if turn.error_cause == "usage_limit":
+                pauses.note_limit(self._id, provider, turn)
+            elif is_answer and pauses.is_on_trial(self._id, provider):
+                pauses.note_answer(provider)
+
+
+def _is_attended(message: Message | None) -> bool:
+    if not (message and message.attended):
+        return False
+    return message.continues or utc_now() - message.at < ATTENDED_FOR
+
+
+def _name_in(provider_stamp: str) -> str:
+    return provider_stamp.partition("/")[2]
