@@ -380,7 +380,7 @@ class Reconciler:
                 await self.stop_turn(
                     reason, by="watchdog", is_failure=True, cause=cause, resets_at=reset
                 )
-                await self.end_agent(End(reason, is_fault=False, is_failure=True, cause=cause))
+                await self.end_agent(End(reason, is_fault=False, is_failure=True))
             case Do.PING:
                 run.ping()
             case Do.CONCLUDE:

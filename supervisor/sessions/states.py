@@ -21,8 +21,6 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from longwatch.parsers import Cause
-
 STOP_GRACE_SECONDS = 2.0  # Then the process is ended, so that a stop takes under 5 s in all.
 PROBE_SECONDS = 2.0  # A probe holds up messages for this long, unless one depends on its answer.
 CONCLUDE_SECONDS = 2.0  # A turn that has no end of its own is over after this much silence.
@@ -36,6 +34,8 @@ LONGEST_RETRY_SECONDS = 2.0
 LONGEST_RETRY_WHEN_DAMAGED_SECONDS = 60.0
 
 NOW, NEVER = -math.inf, math.inf
+
+Cause = Literal["death", "stall"]  # These are the ends of a turn that only we can see.
 
 
 class Phase(Enum):

@@ -17,7 +17,7 @@ from longwatch.parsers import (
 )
 from tests.parsers.acp.recorded import begin, started, update
 from tests.parsers.claude.lines import assistant, feed, only, system
-from tests.parsers.codex.test_parser import BEGIN, notice, set_up
+from tests.parsers.codex.lines import BEGIN, notice, set_up
 
 RESET = 1_800_000_000
 REJECTED = {"status": "rejected", "resetsAt": RESET, "rateLimitType": "five_hour"}

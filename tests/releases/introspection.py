@@ -26,7 +26,7 @@ def describe(thing):
     if inspect.ismodule(thing):
         return {name: describe(getattr(thing, name)) for name in thing.__all__}
     if members := typing.get_args(thing):
-        return leaves(f"(includes {member.__name__})" for member in members)
+        return leaves(f"(includes {getattr(member, '__name__', member)})" for member in members)
     if inspect.isclass(thing):
         return _class(thing)
     return {"(arguments)": _arguments(thing)} if inspect.isroutine(thing) else {}

@@ -78,7 +78,15 @@ class Retries:
         async with session.standing_still() as contents:
             pass
         layout = self._registry.layout
-        return await to_thread.run_sync(_find, layout, session.id, contents, wanted)
+        try:
+            return await to_thread.run_sync(_find, layout, session.id, contents, wanted)
+        except ConflictError as error:
+            if not (wait := session.snapshot().paused):
+                raise
+            advice = (
+                f"`longwatch set {session.id} --fallback PROVIDER` lets another agent take over"
+            )
+            raise ConflictError(f"{error}; it waits, because {wait.reason}; {advice}") from None
 
 
 def _find(layout: Layout, session_id: str, contents: Contents, wanted: str | None) -> _Work:

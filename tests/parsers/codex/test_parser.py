@@ -5,31 +5,13 @@ import subprocess
 
 import pytest
 
-from longwatch.parsers import AgentWarning, CodexParser, Options, Prompt, TextDelta, ToolUse
+from longwatch.parsers import AgentWarning, Prompt, TextDelta, ToolUse
 from longwatch.parsers.codex import fates
 from longwatch.parsers.codex.approvals import COMMAND_APPROVAL
 from longwatch.parsers.descriptions import OUTSIDE_SANDBOX
+from tests.parsers.codex.lines import BEGIN, notice, set_up
 from tests.support.recordings import lines
 from tests.support.site import CODEX
-
-BEGIN = {"id": "start:m", "result": {"turn": {"id": "1"}}}
-
-
-def set_up(config=None, requirements=None, version="0.167.0", **options):
-    replies = {
-        "greeting": {"userAgent": f"longwatch/{version} (Debian)"},
-        "thread": {"thread": {"id": "T"}, "model": "last"},
-        "config": {"config": config or {}},
-        "requirements": {"requirements": requirements},
-        "models": {"data": [{"model": "usual", "isDefault": True}]},
-    }
-    parser = CodexParser(Options(cwd="/work", **options))
-    parser.feed(lines(*({"id": f"setup:{k}", "result": v} for k, v in replies.items())))
-    return parser
-
-
-def notice(method, **params):
-    return {"method": method, "params": {"threadId": "T", **params}}
 
 
 def in_a_turn(*messages):

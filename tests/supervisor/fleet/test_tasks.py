@@ -102,3 +102,20 @@ def test_100_tasks_run_exactly_once_while_hosts_and_the_server_are_killed(rig):
     assert Counter(text for host in hosts for _, text in prompts(host)) == Counter(tasks)
     assert all(map(prompts, hosts))
     assert sum(connected(host).get("/status")["counts"]["sessions"] for host in hosts) == 100
+
+
+@pytest.mark.slow
+def test_a_task_passes_over_a_host_whose_provider_is_paused(rig):
+    desk, spent = rig.host("desk", control=True), rig.host("spent", projects=PROJECT)
+    spent.trouble(3600)
+    assert arrival(desk, task(desk, "first"))["session"] == "spent:first"
+    eventually(lambda: "usage limit until" in desk.cli("ls", "--all-hosts").stdout)
+    second = task(desk, "second")
+    assert desk.get(f"/outbox/{second['id']}", wait=1)["status"] == "kept"
+    assert "quick (paused)" in desk.cli("hosts").stdout
+    rig.host("fresh", projects=PROJECT)
+    assert arrival(desk, second)["session"] == "fresh:second"
+
+    spent.trouble(0)
+    assert "1 paused session" in desk.cli("resume", "spent:first").stderr
+    desk.cli("wait", "any:first", "any:second")

@@ -57,6 +57,8 @@ approval_overdue      .       .         .        .       .      .          .    
 person_needed         .       .         .        .       .      .          .          TELL    .        .
 over_budget           .       .         .        .       .      .          .          Fail    .        .
 out_of_time           .       .         .        .       .      .          .          Fail    .        .
+log_unread            .       .         .        .       .      .          READ       READ    .        .
+model_out_of_reach    .       .         .        .       .      .          GIVE       GIVE    .        .
 fallen_silent         .       .         .        .       .      .          .          CONCLU  .        .
 silent_with_reason    .       .         .        .       .      .          .          PING    .        .
 stalled               .       .         .        .       .      .          .          Report  .        .
@@ -79,6 +81,9 @@ new_settings          .       .         .        .       TAKE   TAKE       .    
 out_of_bounds         .       .         .        .       End    End        .          .       .        .
 change_needed         .       .         .        .       CHANGE CHANGE     .          .       .        .
 handoff_unchecked     CHECK_H CHECK_H   CHECK_H  CHECK_H CHECK_H CHECK_H   CHECK_H    CHECK_H CHECK_H  CHECK_H
+wait_is_long          JUDGE   .         JUDGE    .       JUDGE  JUDGE      .          .       .        .
+work_paused           .       .         End      .       End    .          .          .       .        .
+person_comes_first    .       .         .        .       RELEASE .         .          .       .        .
 starts_used_up        Refuse  .         .        .       .      .          .          .       .        .
 message_doubted       Refuse  .         .        .       Refuse Refuse     .          .       .        .
 command_waits         OBEY    .         .        .       OBEY   OBEY       .          .       .        .
@@ -172,7 +177,7 @@ def test_every_pair_of_phase_and_input_has_the_expected_answer():
 
 def test_every_input_can_be_reached_and_no_deadline_is_dropped():
     causes = set()
-    for now in random_snapshots(20_000):
+    for now in random_snapshots(50_000):
         decision = decide(now, 100)
         causes.add(decision.cause)
         if decision.cause is None:
@@ -202,7 +207,7 @@ def test_no_message_is_sent_while_held_closed_handed_off_or_in_doubt():
         actions = set(decide(now, 100).actions)
         if now.is_held or not now.pool_is_open or now.handoff_checked_at is not None:
             assert not actions & {Do.DELIVER, Do.STEER, Do.SPAWN}
-        if now.worktree != WorktreeFacts():
+        if now.worktree != WorktreeFacts() or now.queue.is_paused or now.queue.must_judge_fallback:
             assert not actions & {Do.DELIVER, Do.SPAWN}
         if now.queue.is_doubted or now.queue.has_unbegun or now.agent.probed_at is not None:
             assert Do.DELIVER not in actions
@@ -222,7 +227,7 @@ def test_the_third_failed_start_is_the_messages():
 
 def test_a_silent_turn_fails_and_one_in_a_tool_call_is_first_asked_for_a_sign_of_life():
     silent = {"silent_since": 10.0}
-    stall = FailTurn("stalled: the agent was silent for 10m", "watchdog")
+    stall = FailTurn("stalled: the agent was silent for 10m", "watchdog", "stall")
     when, actions = first_due(snapshot(Phase.WORKING, silent))
     assert (when, actions[0]) == (610, stall)
     assert first_due(snapshot(Phase.WORKING, silent, {"is_excused": True})) == (610, (Do.PING,))
@@ -252,7 +257,7 @@ def test_a_probe_is_waited_for_briefly_unless_a_message_depends_on_it():
     probed = {"origin": "found", "probed_at": 0.0}
     assert first_due(snapshot(Phase.PROBING, probed)) == (2, (Do.FORGET_PROBE,))
     needed = snapshot(Phase.PROBING, probed, queue={"has_unbegun": True})
-    assert first_due(needed) == (60, (End("the agent did not respond within 1m"),))
+    assert first_due(needed) == (60, (End("the agent did not respond within 1m", cause="stall"),))
 
 
 def test_a_session_that_is_set_aside_is_retried_ever_more_slowly():

@@ -281,3 +281,16 @@ def test_the_manifest_and_the_check(site, slack):
     assert failed == ["app token", "scope files:read", "user U404", "channel C404"]
     del site.env["SLACK_BOT_TOKEN"]
     assert "slack.bot_token_file" in site.cli("slack", "check", ok=False).stdout
+
+
+def test_a_thread_is_told_once_of_a_limit_and_then_gets_its_answer(site, slack):
+    site.trouble(3600)
+    thread = slack.connect().mention("count 2")
+    assert re.search(
+        r"goes on by itself.*The limit resets at \d\d:\d\d", slack.answers(thread, 1)[0]
+    )
+    session = session_of(site, thread)
+    session.post("resume")
+    eventually(lambda: len(session.turns("assistant")) == 2)
+    site.trouble(0), slack.say("!resume", thread)
+    assert sorted(slack.answers(thread, 3)[1:]) == ["1 2", "Trying again now."]
