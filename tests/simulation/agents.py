@@ -6,7 +6,7 @@ from collections import deque
 import msgspec
 
 from tests.simulation.processes import Process
-from tests.simulation.promises import Work, key_in
+from tests.simulation.promises import Work
 
 MODELS = ("small", "large")
 
@@ -17,13 +17,19 @@ class Agent(Process):
     def start(self, promises):
         self.promises, self.work, self.request = promises, None, None
         self.model, self.conversation = "", f"conversation{self.pid}"
-        self.joining = []  # These are the token and the text of each message that is to steer.
+        self.provider = self.argv[1]  # Each provider is named after its protocol.
+        self.joining = []  # These are the tokens of the messages that are to steer.
+        self._prompts = {}  # The keys are tokens.
         self._unread, self._is_up = deque(), False
         self.later(self.world.pause(0.08), self._come_up)
 
     def receive(self, data):
         was_waiting = self._is_up and not self._unread
-        self._unread += data.splitlines()
+        for line in map(msgspec.json.decode, data.splitlines()):
+            self._unread.append(line)
+            if found := self.prompt_in(line):
+                token, text = found
+                self._prompts[token] = self.promises.on_sent(self, token, text)
         if was_waiting:
             self.later(self.world.pause(0.002), self._read_on)
 
@@ -33,7 +39,7 @@ class Agent(Process):
 
     def _read_on(self):
         while self._unread:
-            self.read(msgspec.json.decode(self._unread.popleft()))
+            self.read(self._unread.popleft())
             if self._unread and self.world.chance(0.2):
                 return self.later(self.world.pause(0.002), self._read_on)
 
@@ -47,10 +53,10 @@ class Agent(Process):
 
     # A turn
 
-    def begin(self, text):
+    def begin(self, token):
         """The protocol has acknowledged the message just before, if it can."""
-        work = self.work = Work(self.session, self.model)
-        self.promises.on_turn(work, key_in(text))
+        work = self.work = Work(self.session, self.provider, self.model)
+        self.promises.on_turn(work, self._prompts[token])
         steps = ["word"] * self.world.random.randint(1, 4)
         if self.world.chance(0.25):
             steps.insert(self.world.random.randint(0, len(steps)), "ask")
@@ -64,9 +70,13 @@ class Agent(Process):
     def _step(self):
         work = self.work
         while self.joining and self.world.chance(0.7):
-            token, text = self.joining.pop(0)
-            self.write_joined(token)
-            self.promises.on_begun(work, key_in(text))
+            self.write_joined(token := self.joining.pop(0))
+            self.promises.on_begun(work, self._prompts[token])
+        if trouble := self.table.accounts.refusal_of(work):
+            self.promises.on_refused(work, trouble)
+            self.write_trouble(work, trouble)
+            return self.end_turn()
+        self.promises.on_output(work)
         match next(self._steps, None):
             case "word":
                 for _ in range(5 if self.world.chance(0.15) else 1):  # A burst is read at once.
@@ -87,7 +97,13 @@ class Agent(Process):
             self.write_decided(request)
             self._go_on()
 
+    def interrupt(self):
+        if self.work:
+            self.work.was_interrupted = True
+        self.end_turn()
+
     def end_turn(self):
         if work := self.work:
+            work.ended_at = self.world.now
             request, self.request, self.work = self.request, None, None
             self.write_end(work, request)

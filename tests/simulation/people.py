@@ -21,7 +21,9 @@ from longwatch.supervisor.policy.callers import OWNER
 from longwatch.supervisor.service import schemas
 from longwatch.supervisor.service.history import feed
 from tests.simulation.agents import MODELS
-from tests.simulation.promises import REPEATED, Sent
+from tests.simulation.promises import REPEATED, Choices, Sent
+from tests.simulation.protocols import PROTOCOLS
+from tests.simulation.tries import COVERED
 
 MAX_WAITING = 3  # A person sends no more while so many of their messages have not ended.
 
@@ -33,6 +35,10 @@ class Person:
         self._world, self._promises, self._cwd = world, promises, cwd
         self.session, self._provider = session, provider
         self.is_done = False
+        others = [name for name in PROTOCOLS if name != provider]
+        self.fallback = world.random.choice(others) if world.chance(0.3) else None
+        self._recover = world.random.choice([*COVERED, None])  # With None, the default holds.
+        promises.choices[session] = Choices(provider, self.fallback, self._recover or "provider")
         self._keys = (f"{session}-{number}" for number in itertools.count())
         self._models, self._waiting = {MODELS[0]}, []
         self._in_hand, self._exists = self._create, False
@@ -88,6 +94,8 @@ class Person:
             return partial(self._schedule, next(self._keys), when, world.chance(0.4))
         if dice < 0.2:
             return self._type
+        if dice < 0.21:
+            return self._resume if world.chance(0.7) else self._resume_all
         if len(self._waiting) >= MAX_WAITING:
             return None
         key, steers = next(self._keys), dice < 0.45 and self._provider != "acp"
@@ -103,7 +111,8 @@ class Person:
         return partial(self._send, message)
 
     def _new_session(self):
-        settings = schemas.SettingsChange(model=MODELS[0])
+        chosen = {"model": MODELS[0], "recover": self._recover, "fallback": self.fallback}
+        settings = schemas.SettingsChange(**{name: v for name, v in chosen.items() if v})
         return {"provider": self._provider, "cwd": self._cwd, "settings": settings}
 
     async def _create(self):
@@ -120,8 +129,17 @@ class Person:
         self._world.tally("messages", message.id)
 
     async def _resume(self):
-        if (await self._service.messages.resume(self.session, schemas.ResumeRequest())).released:
+        resumed = await self._service.messages.resume(self.session, schemas.ResumeRequest())
+        if resumed.released:
             self._world.tally("resumes", self.session)
+        if resumed.hurried:
+            self._promises.pauses.note_resume()
+            self._world.tally("resumes of a pause", self.session)
+
+    async def _resume_all(self):
+        self._promises.pauses.note_resume()
+        if self._service.messages.resume_all().hurried:
+            self._world.tally("resumes of a pause")
 
     async def _type(self):
         await self._service.messages.expect_message(self.session)
@@ -130,11 +148,16 @@ class Person:
     async def _stop(self, everything):
         self._in_hand = None  # A second stop would end the next message.
         self._world.tally("stops", self.session)
-        self._promises.note_cause(self.session)
+        self._promises.note_cause("stop", self.session)
         try:
             await self._service.messages.stop(self.session, schemas.StopRequest(all=everything))
         finally:
-            self._promises.note_cause(self.session)
+            self._promises.note_cause("stop", self.session)
+            if self._world.is_dead:  # A stop that got no answer may have ended only the process.
+                self._promises.note_cause("death", self.session)
+        if everything:
+            self._world.check_alive()
+            self._promises.note_all_stopped(self.session)
 
     async def _set_model(self, model):
         for key in self._waiting:
@@ -203,8 +226,8 @@ class Person:
         self._promises.shown[self.session].append(turn.id)
         if turn.outcome or turn.setback:
             self._is_held = bool(turn.setback and turn.setback.held)
-        if turn.status:
-            self._waiting = [key for key in self._waiting if key not in turn.message_ids]
+        if turn.status and not turn.next_try:
+            self._waiting = [key for key in self._waiting if key not in turn.work_ids]
         if turn.role == "assistant":
             is_same = self._may_have_lost_text or self._text == turn.text
             self._world.require(is_same, "the stream differs from the turn", self._text, turn)
@@ -218,18 +241,25 @@ class Webhook(Target):
     """It is sometimes down, and sometimes takes a notice without saying so."""
 
     def __init__(self, world, promises):
-        self._world, self._told = world, promises.told
+        self._world, self._promises = world, promises
 
     async def send(self, notice):
         world = self._world
         world.step("notice", notice.turn_id)
         if world.chance(0.95) and notice.type != "waiting":
-            world.require(notice.session, "notices may have been lost", notice)
-            key = self._told.setdefault((notice.session, notice.turn_id), notice.key)
-            world.require(key == notice.key, "a notice came again under another key", notice)
-            world.tally("notices")
+            self._take(notice)
             await trio.sleep(world.pause(0.01))
             if world.chance(0.97):
                 return
         if notice.type != "waiting":
             raise NotTakenError("it is down")
+
+    def _take(self, notice):
+        world = self._world
+        if notice.type == "paused":
+            self._promises.pauses.on_notice(notice.provider)
+            return world.tally("notices of a pause")
+        world.require(notice.session, "notices may have been lost", notice)
+        key = self._promises.told.setdefault((notice.session, notice.turn_id), notice.key)
+        world.require(key == notice.key, "a notice came again under another key", notice)
+        world.tally("notices")

@@ -9,6 +9,7 @@ from pathlib import Path
 from longwatch.store.catalog import ProcessId
 from longwatch.store.runs import RunDirectory
 from longwatch.supervisor.processes import strays, tree
+from tests.simulation.accounts import Accounts
 from tests.simulation.disk import real
 
 
@@ -74,7 +75,7 @@ class ProcessTable:
 
     def __init__(self, world):
         self.world, self.living, self.ever, self.pids = world, {}, {}, itertools.count(100)
-        self.max_agents = math.inf
+        self.max_agents, self.accounts = math.inf, Accounts(world)
         self._boots, self._watched = 0, []
 
     @property

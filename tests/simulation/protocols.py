@@ -2,6 +2,8 @@
 
 from tests.simulation.agents import MODELS, Agent
 
+API_ERRORS = {"usage_limit": (429, "You've hit your limit"), "outage": (529, "Overloaded")}
+
 
 class Claude(Agent):
     def start(self, promises):
@@ -10,12 +12,15 @@ class Claude(Agent):
         self.model = flags.get("--model", "")
         self.conversation = flags.get("--resume", self.conversation)
 
-    def read(self, line):
+    def prompt_in(self, line):
         if line["type"] == "user":
             content = line["message"]["content"]
+            return line["uuid"], content if isinstance(content, str) else content[-1]["text"]
+
+    def read(self, line):
+        if line["type"] == "user":
             self._write_state(line["uuid"], "queued")
-            text = content if isinstance(content, str) else content[-1]["text"]
-            self.joining.append((line["uuid"], text))
+            self.joining.append(line["uuid"])
             self.later(self.world.pause(0.01), self._begin_next)
         elif line["type"] == "control_response":
             allows = line["response"]["response"]["behavior"] == "allow"
@@ -28,15 +33,14 @@ class Claude(Agent):
         self._write_reply(request_id, version="9.0.0", current_permission_mode="default")
         if request["subtype"] == "interrupt":
             while self.joining:
-                self._write_state(self.joining.pop(0)[0], "cancelled")
-            self.end_turn()
+                self._write_state(self.joining.pop(0), "cancelled")
+            self.interrupt()
 
     def _begin_next(self):
         if self.joining and not self.work:
-            token, text = self.joining.pop(0)
-            self.write_joined(token)
+            self.write_joined(token := self.joining.pop(0))
             self.emit(type="system", subtype="init", session_id=self.conversation)
-            self.begin(text)
+            self.begin(token)
 
     def _write_state(self, token, state):
         self.emit(type="command_lifecycle", command_uuid=token, state=state)
@@ -59,20 +63,38 @@ class Claude(Agent):
     def write_decided(self, name):
         self._write_reply(name)
 
+    def write_trouble(self, _work, trouble):
+        if trouble.resets_at:
+            info = {"status": "rejected", "resetsAt": trouble.resets_at}
+            self.emit(
+                type="rate_limit_event", rate_limit_info=info | {"rateLimitType": "five_hour"}
+            )
+        kind = "server_error" if trouble.cause == "outage" else "rate_limit"
+        said = {"content": [{"type": "text", "text": API_ERRORS[trouble.cause][1]}]}
+        self.emit(type="assistant", message=said, error=kind)
+
     def write_end(self, work, open_request):
         if open_request:
             self.emit(type="control_cancel_request", request_id=open_request)
-        reason = "completed" if work.is_whole else "aborted_streaming"
-        self.emit(type="result", is_error=not work.is_whole, terminal_reason=reason)
+        if work.trouble:
+            status, text = API_ERRORS[work.trouble.cause]
+            self.emit(type="result", is_error=True, result=text, api_error_status=status)
+        else:
+            reason = "completed" if work.is_whole else "aborted_streaming"
+            self.emit(type="result", is_error=not work.is_whole, terminal_reason=reason)
         self.later(self.world.pause(0.01), self._begin_next)
 
 
 class Codex(Agent):
-    _turns = 0
+    _turns, _message = 0, ""
 
     @property
     def _turn_id(self):
         return f"turn{self.pid}x{self._turns}"
+
+    def prompt_in(self, line):
+        if "clientUserMessageId" in (params := line.get("params", {})):
+            return params["clientUserMessageId"], params["input"][-1]["text"]
 
     def read(self, line):
         method, params = line.get("method"), line.get("params", {})
@@ -94,15 +116,15 @@ class Codex(Agent):
                 self.world.require(not self.work, "a second turn was started in the first", text)
                 self._turns += 1
                 self.emit(id=line["id"], result={"turn": {"id": self._turn_id}})
-                self.begin(text)
+                self.begin(params["clientUserMessageId"])
             case "turn/steer" if not self.work or params["expectedTurnId"] != self._turn_id:
                 self.emit(id=line["id"], error={"code": -32600, "message": "no active turn"})
             case _:
                 self.emit(id=line["id"], result={})
                 if method == "turn/steer" and "clientUserMessageId" in params:
-                    self.joining.append((params["clientUserMessageId"], text))
+                    self.joining.append(params["clientUserMessageId"])
                 elif method == "turn/interrupt" and params["turnId"] in ("", self._turn_id):
-                    self.end_turn()
+                    self.interrupt()
 
     def _notify(self, method, **params):
         ours = {"threadId": self.conversation, "turnId": self._turn_id}
@@ -112,6 +134,7 @@ class Codex(Agent):
         self._notify("item/started", item={"type": "userMessage", "id": token, "clientId": token})
 
     def write_word(self, word):
+        self._message += word
         self._notify("item/agentMessage/delta", delta=word)
 
     def write_request(self, name):
@@ -121,15 +144,33 @@ class Codex(Agent):
     def write_decided(self, name):
         self._notify("serverRequest/resolved", requestId=name)
 
+    def write_trouble(self, work, trouble):
+        if self._message:  # The refusal comes between two requests, so no text is taken back.
+            item = {"type": "agentMessage", "id": work.name, "text": self._message}
+            self._notify("item/completed", item=item)
+        if trouble.resets_at:
+            window = {"usedPercent": 100, "windowDurationMins": 300, "resetsAt": trouble.resets_at}
+            self.emit(
+                method="account/rateLimits/updated", params={"rateLimits": {"primary": window}}
+            )
+
     def write_end(self, work, _open_request):
-        self.joining.clear()
-        status = "completed" if work.is_whole else "interrupted"
-        self._notify("turn/completed", turn={"id": self._turn_id, "status": status})
+        self.joining, self._message = [], ""
+        turn = {"id": self._turn_id, "status": "completed" if work.is_whole else "interrupted"}
+        if work.trouble:
+            kind = "serverOverloaded" if work.trouble.cause == "outage" else "usageLimitExceeded"
+            error = {"message": API_ERRORS[work.trouble.cause][1], "codexErrorInfo": kind}
+            turn |= {"status": "failed", "error": error}
+        self._notify("turn/completed", turn=turn)
 
 
 class Acp(Agent):
     def emit(self, **line):
         super().emit(jsonrpc="2.0", **line)
+
+    def prompt_in(self, line):
+        if line.get("method") == "session/prompt":
+            return line["id"].split(":")[1], line["params"]["prompt"][-1]["text"]
 
     def read(self, line):
         params = line.get("params", {})
@@ -154,11 +195,11 @@ class Acp(Agent):
                 self.model = params["modelId"]
                 self.emit(id=line["id"], result={})
             case "session/prompt":
-                text, self._prompt_id = params["prompt"][-1]["text"], line["id"]
+                (token, text), self._prompt_id = self.prompt_in(line), line["id"]
                 self.world.require(not self.work, "a second turn was started in the first", text)
-                self.begin(text)
+                self.begin(token)
             case "session/cancel":
-                self.end_turn()
+                self.interrupt()
             case _:
                 self.emit(id=line["id"], error={"code": -32601, "message": "Method not found"})
 
@@ -183,7 +224,13 @@ class Acp(Agent):
     def write_decided(self, name):
         self._update("tool_call_update", toolCallId=name, status="completed")
 
+    def write_trouble(self, _work, _trouble):
+        """Only the prompt's error tells of it."""
+
     def write_end(self, work, _open_request):
+        if work.trouble:
+            code, message = API_ERRORS[work.trouble.cause]
+            return self.emit(id=self._prompt_id, error={"code": code, "message": message})
         reason = "end_turn" if work.is_whole else "cancelled"
         self.emit(id=self._prompt_id, result={"stopReason": reason})
 

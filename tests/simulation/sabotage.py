@@ -1,8 +1,11 @@
 """Each of these takes one safeguard out of the daemon, to show that the simulation can fail."""
 
-from longwatch.store import journal, records, rounds, setbacks, turn_log
+from msgspec.structs import replace
+
+from longwatch.store import journal, ledger, records, recoveries, rounds, setbacks, turn_log
 from longwatch.store.inbox import inbox_log
 from longwatch.store.jsonl import Writer
+from longwatch.supervisor.sessions import pauses
 
 
 def _inbox_sync():
@@ -40,6 +43,66 @@ def _hold():
     setbacks.after = lambda *_: None
 
 
+def _proof_that_nothing_ran():
+    recoveries.shows_output = lambda *_: False
+
+
+def _try_after_a_crash():
+    catch_up = ledger.Ledger._catch_up
+
+    def forgetful(self):
+        self._go_on_after = lambda _answer: None
+        try:
+            catch_up(self)
+        finally:
+            del self._go_on_after
+
+    ledger.Ledger._catch_up = forgetful
+
+
+def _try_id():
+    go_on = ledger.Ledger._go_on_after
+
+    def with_a_new_id(self, answer):
+        if answer.next_try and self.inbox.find(answer.next_try.message_id):
+            answer = replace(answer, next_try=replace(answer.next_try, message_id=records.new_id()))
+        go_on(self, answer)
+
+    ledger.Ledger._go_on_after = with_a_new_id
+
+
+def _stop_of_a_try():
+    plan = recoveries.plan
+
+    def heedless(turn, *arguments):
+        if turn.text and turn.error.startswith("stopped by"):
+            turn.error_cause = "outage"
+        plan(turn, *arguments)
+
+    recoveries.plan = heedless
+
+
+def _check_of_a_try():
+    named = recoveries.next_message
+    recoveries.next_message = lambda *arguments: replace(named(*arguments), until=None)
+
+
+def _final_notice():
+    ledger.event_for = lambda *facts: (e := journal.event_for(*facts)) and replace(e, final=True)
+
+
+def _pause():
+    pauses.Pauses.note_limit = lambda *_: None
+
+
+def _stored_pause():
+    pauses.Pauses.load = lambda *_: None
+
+
+def _single_trial():
+    pauses.TRIAL_SECONDS = 0
+
+
 SAFEGUARDS = {
     "the inbox's sync": _inbox_sync,
     "the conversation's sync": _answer_sync,
@@ -48,4 +111,13 @@ SAFEGUARDS = {
     "the id of a check's next round": _round_id,
     "the id of a notice": _notice_id,
     "the hold after a failure": _hold,
+    "the proof that nothing ran": _proof_that_nothing_ran,
+    "the try after a crash": _try_after_a_crash,
+    "the id of a try": _try_id,
+    "the end of stopped work": _stop_of_a_try,
+    "the check of a try": _check_of_a_try,
+    "the wait for the final notice": _final_notice,
+    "the pause": _pause,
+    "the stored pause": _stored_pause,
+    "the single trial": _single_trial,
 }

@@ -3,6 +3,7 @@
 import os
 import random
 import traceback
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import structlog
@@ -17,7 +18,7 @@ from longwatch.store.jsonl import header, writer
 from longwatch.supervisor.automation.notifications import notifier
 from longwatch.supervisor.processes import launch, platform, resources, stdin, strays, tree
 from longwatch.supervisor.service import service
-from longwatch.supervisor.sessions import agent_run, live_agents, offer_cache
+from longwatch.supervisor.sessions import agent_run, dispatcher, live_agents, offer_cache
 from tests.simulation.agents import MODELS
 from tests.simulation.people import Webhook
 from tests.simulation.processes import Check
@@ -37,6 +38,7 @@ def install(world, disk, table, promises, locks):
     service.version = lambda _: "simulated"
     # With these so low, a short run compacts its inboxes and saves its parsers' states.
     agent_run.CHECKPOINT_BYTES, inbox_log.MAX_SETTLED_MESSAGES = 2000, 6
+    dispatcher.LONG_WAIT = timedelta(seconds=2)  # A limit of a few seconds calls for the fallback.
 
     def heed(_logger, _level, entry):
         world.note("log", entry)
@@ -51,7 +53,8 @@ def install(world, disk, table, promises, locks):
 
 
 def _install_time_and_chance(world):
-    records.datetime = header.datetime = SimpleNamespace(now=world.wall_time)
+    clock = SimpleNamespace(now=world.wall_time, fromtimestamp=datetime.fromtimestamp)
+    records.datetime = header.datetime = clock
     os.urandom = random.Random(world.random.random()).randbytes
     trio.to_thread.run_sync = trio._path.run_sync = world.in_a_thread
     # trio keeps these two for property tests. With them, its order of tasks follows the seed.

@@ -54,10 +54,14 @@ class Story:
         self._locks = set()
         seams.install(world, self._disk, self._table, self._promises, self._locks)
         providers = world.random.choices(list(PROTOCOLS), k=world.random.randint(1, 3))
+        if world.chance(0.3):  # Only sessions that share a provider can wait for one's trial.
+            providers = providers[:1] * len(providers)
         self._people = [
             Person(world, self._promises, f"{provider}{number}", provider, scratch)
             for number, provider in enumerate(providers)
         ]
+        self._providers = providers + [p.fallback for p in self._people if p.fallback]
+        self._trouble_share = world.random.choice((0, 0.3, 0.7))
         if world.chance(0.3):
             self._people[0].plan_interval()
         self._has_disk_errors = world.chance(0.5)
@@ -74,6 +78,7 @@ class Story:
                 self._live(self._until_killed)
                 self._crash()
             self.world.disk_faults_left = 0
+            self._table.accounts.calm_down()
             self._live(self._until_at_rest)
             self._check_the_remains()
         finally:
@@ -102,6 +107,9 @@ class Story:
             nursery.start_soon(person.use, service, scheduler, registry.agents.are_listed)
         await registry.boot()
         nursery.start_soon(registry.patrol)
+        background, pauses = service.background, registry.pauses
+        background.start("pauses", pauses.keep_time, is_lasting=True)
+        pauses.request_save = background.start("pauses", pauses.save).request
         nursery.start_soon(scheduler.run)
         await notifier.start(None)
         return registry, scheduler
@@ -119,9 +127,14 @@ class Story:
             world.strike_in(steps * world.random.random(), self._kill_agent)
         if self._has_disk_errors and world.chance(0.4):
             world.strike_in(steps * world.random.random(), self._fail_disk)
+        if world.chance(self._trouble_share):
+            world.strike_in(steps * world.random.random(), self._trouble_a_provider)
         await self._boot(nursery)
         with trio.move_on_after(LONGEST_LIFE_SECONDS):
             await end.wait()
+
+    def _trouble_a_provider(self):
+        self._table.accounts.trouble(self.world.random.choice(self._providers))
 
     def _fail_disk(self):
         self.world.disk_faults_left = self.world.random.choice((1, 1, 2, 5))
@@ -129,7 +142,7 @@ class Story:
     def _kill_agent(self):
         if agents := self._table.agents:
             (agent := self.world.random.choice(agents)).kill()
-            self._promises.note_cause(agent.session)
+            self._promises.note_cause("death", agent.session)
             self.world.tally("agent kills", agent.session)
             self._promises.check()
 
@@ -137,10 +150,11 @@ class Story:
         world = self.world
         is_power_cut = world.chance(0.3)
         world.tally("power cuts" if is_power_cut else "daemon kills")
+        self._promises.pauses.note_crash()
         for person in self._people:
             person.note_crash(is_power_cut=is_power_cut)
         if is_power_cut:
-            self._promises.note_cause()
+            self._promises.note_cause("death")
             self._table.cut_power()
             self._disk.cut_power()
         self._promises.check()
@@ -161,7 +175,9 @@ class Story:
         with contextlib.suppress(MissingError):
             await scheduler.pause(REPEATED, OWNER)
         deadline = world.now + REST_WITHIN_SECONDS
-        while (owed := await self._owed(registry, scheduler)) and world.now < deadline:
+        wait, pauses = 0, self._promises.pauses
+        while (owed := await self._owed(registry, scheduler)) and world.now < deadline + wait:
+            wait = max(wait, pauses.longest_wait)
             await trio.sleep(2)
         world.require(not owed, "something never came to an end", owed)
         await registry.close(end_agents=True)
@@ -186,6 +202,8 @@ class Story:
         for turns in self._promises.check().values():
             for turn in turns:
                 world.digest.update(f"{turn.id} {turn.ts} {turn.status}".encode())
+                if turn.next_try:
+                    world.counts[f"tries after {turn.error_cause}"] += 1
                 if turn.role == "assistant":
                     world.counts[f"turns {turn.status}"] += 1
         if world.broken:

@@ -21,11 +21,23 @@ COMPLAINTS = {
     "the id of a check's next round": {"a message ran twice"},
     "the id of a notice": {"a notice came again under another key"},
     "the hold after a failure": {"the queue ran on after a failure"},
+    "the proof that nothing ran": {"a message ran twice"},
+    "the try after a crash": {"something never came to an end", "a message went ahead of a try"},
+    "the id of a try": {"a try follows no turn that was cut off"},
+    "the end of stopped work": {"work that was stopped went on"},
+    "the check of a try": {"a try lost its check"},
+    "the wait for the final notice": {"a notice told of work that went on"},
+    "the pause": {"a paused provider was sent work"},
+    "the stored pause": {"a paused provider was sent work"},
+    "the single trial": {"a pause had two trials at once"},
 }
 MIXED_IN = (
     *("daemon kills", "agent kills", "power cuts", "disk errors"),
     *("messages", "steered turns", "stops", "resumes", "approvals", "settings", "typing"),
     *("schedules", "checks", "notices", "turns answered", "turns interrupted"),
+    *("limits before a turn", "limits in a turn", "outages before a turn", "outages in a turn"),
+    *("limits with a reset", "tries after usage_limit", "tries after outage", "tries after death"),
+    *("trials", "resumes of a pause", "notices of a pause", "turns of a fallback"),
 )
 
 

@@ -38,7 +38,7 @@ class World:
         self.digest = hashlib.sha256()  # Two runs that did the same have the same digest.
         self.is_dead = True
         self.broken = None
-        self.disk_faults_left, self.last_disk_fault = 0, -math.inf
+        self.disk_faults_left, self.disk_faults = 0, []  # The list has their times.
         self.verbose = verbose
         self._clock = MockClock(autojump_threshold=0)
         self._timers, self._order, self._ticks = [], itertools.count(), itertools.count()
@@ -151,11 +151,16 @@ class World:
         self.check_alive()
         self.note(name, subject)
 
+    @property
+    def last_disk_fault(self):
+        return self.disk_faults[-1] if self.disk_faults else -math.inf
+
     def disk_fault(self):
         """The error that the present step is to fail with, if any."""
         if not (self.disk_faults_left and self.chance(0.6)):
             return None
-        self.disk_faults_left, self.last_disk_fault = self.disk_faults_left - 1, self.now
+        self.disk_faults_left -= 1
+        self.disk_faults.append(self.now)
         self.tally("disk errors")
         code = self.random.choice((errno.ENOSPC, errno.EIO))
         return OSError(code, errno.errorcode[code])
