@@ -403,10 +403,12 @@ class Ledger(Closing):
             self._tell(line, self._journal.add)
 
     def _plan_recovery(self, answer: ConversationTurn) -> None:
-        recover = "none"
+        answered, recover = self._answered_by(answer), "none"
+        if answered and answered[0].agent != answer.agent:
+            answer.stands_in_for = answered[0].agent
         if answer.error_cause:
-            recover = self._after_failure(self.meta, self.agent(answer.agent)).recover
-        recoveries.plan(answer, self._answered_by(answer), recoveries.COVERED[recover])
+            recover = self._after_failure(self.meta, self.agent(answer.meant_for)).recover
+        recoveries.plan(answer, answered, recoveries.COVERED[recover])
 
     def _go_on_after(self, answer: ConversationTurn) -> None:
         if answer.next_try and not self.inbox.find(answer.next_try.message_id):
@@ -417,7 +419,7 @@ class Ledger(Closing):
 
     def _setback_after(self, turn: ConversationTurn) -> Setback | None:
         inbox, answered = self.inbox, self._answered_by(turn)
-        agent = turn.agent or self.meta.active_agent
+        agent = turn.meant_for or self.meta.active_agent
         waiting = [] if turn.outcome == "answered" else [m.id for m in self._waiting(agent)]
         return setbacks.after(turn, self._setback, answered, inbox.held, waiting)
 

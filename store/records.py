@@ -195,6 +195,7 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     retry_of: str = ""  # This message was sent again in place of that one.
     during: During | None = None
     setback: Setback | None = None
+    stands_in_for: str = ""  # A fallback answered for this agent, whose work it stays.
     recovery: Recovery | None = None  # It is on a try's message, and on its answer.
     next_try: Recovery | None = None  # This answer was cut short, and the work goes on.
 
@@ -213,6 +214,10 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     def continues(self) -> bool:
         """Whether it belongs to a message that longwatch sent, to go on with earlier work."""
         return bool(self.recovery or (self.until and self.until.round > 1))
+
+    @property
+    def meant_for(self) -> str:
+        return self.stands_in_for or self.agent
 
     @property
     def work_ids(self) -> tuple[str, ...]:

@@ -87,7 +87,7 @@ def next_message(layout: Layout, session_id: str, answer: ConversationTurn) -> M
     message = Message(
         id=planned.message_id,
         at=as_moment(answer.ts),
-        agent=answer.agent,
+        agent=answer.meant_for,
         source=SOURCE,
         text=_CARRY_ON.format(what=_WHAT_HAPPENED[planned.cause]),
         until=answer.until and replace(answer.until, stop_reason=""),

@@ -19,6 +19,7 @@ def check_turn(
         ts=utc_now(),
         role="system",
         agent=answer.agent,
+        stands_in_for=answer.stands_in_for,
         provider=answer.provider,
         source=OWN_SOURCE,
         text=f"Check {until.round} of {until.rounds}, `{until.command}`, {ending}",
@@ -34,7 +35,7 @@ def next_message(turn: ConversationTurn) -> Message:
     return Message(
         id=turn.check.next_message_id,
         at=turn.ts,
-        agent=turn.agent,
+        agent=turn.meant_for,
         source=SOURCE,
         context="[longwatch] Your work is checked after each answer. Make this check pass.",
         text=turn.text,

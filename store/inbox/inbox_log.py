@@ -176,6 +176,10 @@ class Inbox:
                 None,
             )
 
+    def last(self) -> Message | None:
+        with self._mutex:
+            return next(reversed(self.open.values()), None)
+
     def work_on(self, message_id: str) -> Message | None:
         """This message if it is open, or else the open round or try of its work."""
         with self._mutex:

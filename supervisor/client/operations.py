@@ -165,15 +165,17 @@ def wait(
     any_one: bool,
     no_input: bool,
     until: float,
-    on_look: Callable[[Json], None] = lambda answer: None,
+    on_look: Callable[[Json], None] | None = None,
 ) -> Json:
     """The API's answer, at the latest at the monotonic time `until`.
 
-    If the daemon does not give it soon after that, this raises `TimedOutError`.
+    If the daemon does not give it soon after that, this raises `TimedOutError`. `on_look` is
+    given each answer, and the first at once.
     """
+    longest = 0 if on_look else LONGEST_POLL_SECONDS
     client = client.within(max(0, until - time.monotonic()) + ANSWER_SECONDS)
     while True:
-        seconds = min(max(0, until - time.monotonic()), LONGEST_POLL_SECONDS)
+        seconds = min(max(0, until - time.monotonic()), longest)
         try:
             answer = client.post(
                 "/v1/wait", sessions=sessions, any=any_one, no_input=no_input, timeout=seconds
@@ -184,6 +186,8 @@ def wait(
             time.sleep(0.05)
             await_daemon(client)  # Each outage gets the whole patience, however long the wait is.
             continue
-        on_look(answer)
+        longest = LONGEST_POLL_SECONDS
+        if on_look:
+            on_look(answer)
         if answer["outcome"] != "timeout" or time.monotonic() >= until:
             return answer

@@ -407,7 +407,7 @@ class Stopped(Struct):
 
 class Resumed(Struct):
     released: list[str]  # These are the ids of the messages that were held.
-    hurried: list[SessionName] = []  # These sessions were paused, and try at once.
+    hurried: int = 0  # So many sessions were paused, and try at once.
 
 
 class Undone(Struct):

@@ -501,8 +501,9 @@ class AgentRun:
         has_proof = is_whole and bool(never_started or would_have_said)
         had_turn = await to_thread.run_sync(self._settle, end, how, has_proof, work or self.work)
         if parser.fatal and parser.fatal.kind == "login":
-            await to_thread.run_sync(self._refuse_for_login, parser.fatal)
-        elif end.is_fault and not had_turn:
+            is_settled = await to_thread.run_sync(self._refuse_for_login, parser.fatal)
+            return None if is_settled or had_turn or parser.ready else parser.fatal
+        if end.is_fault and not had_turn:
             return parser.fatal or AgentError(end.reason, "start")
         return None
 
@@ -533,11 +534,13 @@ class AgentRun:
         ledger.attach("", "", "", None)
         return had_turn
 
-    def _refuse_for_login(self, error: AgentError) -> None:
+    def _refuse_for_login(self, error: AgentError) -> bool:
         """Another start would fail too. An agent that got as far as a turn has failed that."""
         first = self._ledger.inbox.first("queued")
         if first and first.agent == self.name and not self._parser.ready:
             self._ledger.fail([first], "failed", error.message, error.kind, error.cause)
+            return True
+        return False
 
     def _forget_conversation(self, error: AgentError) -> None:
         record, ledger = self.process.record, self._ledger

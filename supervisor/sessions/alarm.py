@@ -14,7 +14,9 @@ class Alarm:
         if self._sleep:
             self._sleep.cancel()
 
-    async def wait(self, deadline: float) -> None:
+    async def wait(self, deadline: float) -> bool:
+        """It returns False if only the deadline has come."""
         with trio.CancelScope(deadline=deadline) as self._sleep:
             await (trio.lowlevel.checkpoint() if self._has_rung else trio.sleep_forever())
-        self._sleep, self._has_rung = None, False
+        has_rung, self._sleep, self._has_rung = self._has_rung, None, False
+        return has_rung

@@ -5,6 +5,7 @@ from datetime import timedelta
 from trio import to_thread
 
 from longwatch.parsers import Usage, Window
+from longwatch.parsers.commands import command_in
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger
@@ -61,14 +62,17 @@ class Dispatcher:
         ledger, pauses = self._ledger, self._pauses
         self._count_answers()
         self.wait, self.must_judge_fallback = None, False
-        self.agent, self.is_attended = first.agent if first else "", _is_attended(first)
+        self.agent = first.agent if first else ""
+        # Whoever waits for the last message waits for all that is ahead of it.
+        self.is_attended = _is_attended(first) or _is_attended(ledger.inbox.last())
+        is_free = not (ledger.unchecked or ledger.meta.handed_to)
         if ledger.is_in_flight:
             pauses.note_busy(self._id)
             turn = ledger.view.turn
             provider = _name_in(turn.start.provider) if turn else ""
             if turn and pauses.is_on_trial(self._id, provider) and turn.has_output:
                 pauses.note_answer(provider)
-        elif first and needs_model and (own := ledger.agent(first.agent)):
+        elif first and needs_model and is_free and (own := ledger.agent(first.agent)):
             agent = self._agent_instead_of(own, first) or own
             self.agent = agent.name
             if self.must_judge_fallback:  # Until then, it is not known whose pause counts.
@@ -89,6 +93,11 @@ class Dispatcher:
         except LongwatchError as error:
             self._objection = str(error)
 
+    def give_up_on_fallback(self, reason: str) -> None:
+        """The work goes back to waiting for its own agent."""
+        self._objection = f"the fallback {self.agent} cannot take over: {reason}"
+        self._stand_in, self._judged = None, self._ledger.meta
+
     def hand_over(self, message: Message) -> None:
         """Call this before another agent than its own is started for a message. It blocks."""
         ledger = self._ledger
@@ -100,18 +109,18 @@ class Dispatcher:
         ledger.announce("fallback", text, turn_id=f"{message.id}-{self.agent}")
 
     def _agent_instead_of(self, own: AgentRecord, message: Message) -> AgentRecord | None:
-        """Work that the fallback took over goes back the same way."""
-        planned, ledger = message.recovery, self._ledger
-        is_down = planned and planned.cause == "outage" and planned.fruitless > LONG_AFTER_TRIES
-        if not (is_down or self._is_long_paused(own)):
+        """It is decided anew for each message, round and try, under the settings of that time."""
+        planned, meta = message.recovery, self._ledger.meta
+        failures = planned.fruitless if planned and planned.cause == "outage" else 0
+        # The two take turns, since both may be down and either may be back first.
+        is_down = failures > LONG_AFTER_TRIES and failures % 2 == 1
+        # A command such as `/compact` is about the agent's own conversation.
+        may_pass = own.name == meta.active_agent and not command_in(message.text).name
+        if not (may_pass and (is_down or self._is_long_paused(own))):
             self._objection, self._judged = "", None
             return None
-        self.must_judge_fallback = self._judged != ledger.meta
+        self.must_judge_fallback = self._judged != meta
         if self.must_judge_fallback or not (other := self._stand_in):
-            return None
-        if other.name == own.name:
-            other = ledger.agent(ledger.meta.active_agent) or own
-        elif own.name != ledger.meta.active_agent:  # The fallback was compared with that one alone.
             return None
         return other if self._free_at(other) <= self._free_at(own) else None
 
@@ -140,9 +149,7 @@ class Dispatcher:
 
 
 def _is_attended(message: Message | None) -> bool:
-    if not (message and message.attended):
-        return False
-    return message.continues or utc_now() - message.at < ATTENDED_FOR
+    return bool(message and message.attended and utc_now() - message.at < ATTENDED_FOR)
 
 
 def _name_in(provider_stamp: str) -> str:

@@ -42,6 +42,7 @@ LOOK_SECONDS, LOOK_DURING_TRIAL_SECONDS = 1.0, 0.1
 class _Waiter(NamedTuple):
     message: Message
     wait: Wait
+    is_attended: bool
 
 
 class Pauses:
@@ -129,7 +130,7 @@ class Pauses:
         if not (wait := wait or self._limit_on(session, provider, now, is_new=not before)):
             return None
         self._end_trials_of(session)
-        self._waiters[session] = _Waiter(message, wait)
+        self._waiters[session] = _Waiter(message, wait, is_attended)
         if not before or before.wait != wait:
             self._alarm.ring()
         return wait
@@ -188,17 +189,18 @@ class Pauses:
         self._trials.pop(provider, None)
         self._set(provider, None)
         for session in self._in_order():
-            if (wait := self._waiters[session].wait).cause == "usage_limit":
-                if wait.provider == provider:
-                    self._pool.acquire(session)  # The line forms in the order of the work.
+            _, wait, is_attended = self._waiters[session]
+            if wait.cause == "usage_limit":
+                if wait.provider == provider:  # The line forms in the order of the work.
+                    self._pool.acquire(session, is_attended=is_attended)
                 self._wake(session)
 
     def note_windows(self, provider: str, windows: tuple[Window, ...]) -> None:
         self._accounts.providers.setdefault(provider, Account()).windows = windows
         self.request_save()
 
-    def hurry(self, session: str | None = None) -> list[str]:
-        """Try at once, for one session or for all. It returns the sessions that this concerns."""
+    def hurry(self, session: str | None = None) -> int:
+        """Try at once, for one session or for all. It returns how many that concerns."""
         now = utc_now()
         wanted = [key for key in self._in_order() if session in (None, key)]
         hurried = [key for key in wanted if self._waiters[key].wait.cause != "daily_limit"]
@@ -211,7 +213,7 @@ class Pauses:
         for key in hurried:
             self._hurried[key] = self._waiters[key].message.id
             self._wake(key)
-        return hurried
+        return len(hurried)
 
     def _own_wait(
         self, session: str, provider: str, message: Message, now: datetime
@@ -257,22 +259,33 @@ class Pauses:
     async def keep_time(self) -> None:
         """With nobody waiting, it does not wake at all."""
         while True:
-            now, look = utc_now(), LOOK_SECONDS if self._waiters else NEVER
-            due: set[str] = set()
-            for session, (_, wait) in self._waiters.items():
-                if not wait.is_over(now):
-                    look = min(look, (wait.until - now).total_seconds())
-                elif wait.cause == "usage_limit":
-                    due.add(wait.provider)
-                else:
-                    self._wake(session)
-            for provider in due:
-                self._begin_trial(provider, now)
-            for trials in self._trials.values():
-                for session in trials:  # Text alone does not wake a session.
-                    look = min(look, LOOK_DURING_TRIAL_SECONDS)
-                    self._wake(session)
-            await self._alarm.wait(trio.current_time() + look)
+            self._wake_those_due(utc_now())
+            waits = [waiter.wait for waiter in self._waiters.values()]
+            on_trial = [session for trials in self._trials.values() for session in trials]
+            for session in on_trial:  # Text alone does not wake a session.
+                self._wake(session)
+            if on_trial or not waits:
+                look = LOOK_DURING_TRIAL_SECONDS if on_trial else NEVER
+                await self._alarm.wait(trio.current_time() + look)
+            else:
+                await self._rest(max(w.at for w in waits), min(w.until for w in waits))
+
+    async def _rest(self, start: datetime, end: datetime) -> None:
+        """Until the wall clock leaves this span, or something changes."""
+        while True:
+            left = (end - utc_now()).total_seconds()
+            look = left if 0 < left < LOOK_SECONDS else LOOK_SECONDS
+            has_rung = await self._alarm.wait(trio.current_time() + look)
+            if has_rung or not start <= utc_now() < end:
+                return
+
+    def _wake_those_due(self, now: datetime) -> None:
+        due = {key: each.wait for key, each in self._waiters.items() if each.wait.is_over(now)}
+        for provider in {wait.provider for wait in due.values() if wait.cause == "usage_limit"}:
+            self._begin_trial(provider, now)
+        for session, wait in due.items():
+            if wait.cause != "usage_limit":
+                self._wake(session)
 
     def _begin_trial(self, provider: str, now: datetime) -> None:
         trials, pause = self._trials[provider], self._pause_of(provider)

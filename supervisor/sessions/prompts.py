@@ -64,12 +64,12 @@ def recap(
     fork: ForkSource | None = None,
     message: Message | None = None,
 ) -> str:
-    """If `message` goes on with work that was cut off, that work's task is never left out."""
+    """If `message` goes on with earlier work, that work's task is never left out."""
     own = {cli_session_id} - {""}  # The agent's present conversation holds the turns of these.
     parts: list[str] = []
     room, limit = MAX_RECAP_CHARS, MAX_TURN_CHARS
     known: set[str] = set()  # These messages need no telling.
-    task = set(message.work_ids[:-1] if message and message.recovery else ())
+    task = set(message.work_ids[:-1] if message and message.continues else ())
     turns = (line.record for line in history.skim(layout, session_id))
     for turn, earlier in pairwise(chain(turns, [None])):
         assert turn

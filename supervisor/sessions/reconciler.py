@@ -297,6 +297,9 @@ class Reconciler:
                 await self.end_agent(action)
             case FailTurn(reason, by, cause):
                 await self.stop_turn(reason, by=by, is_failure=True, cause=cause)
+            case Refuse(cannot_start=True) if first and self.dispatcher.agent != first.agent:
+                self.dispatcher.give_up_on_fallback(action.reason)
+                self._failed_starts = "", 0
             case Refuse(reason, status):
                 assert first
                 kind = "start" if status == "failed" else ""
@@ -354,7 +357,7 @@ class Reconciler:
             case Do.DELIVER if first := ledger.inbox.first("queued"):
                 await run.deliver(first)
             case Do.STEER:
-                await run.deliver(next(m for m in ledger.inbox.steering() if m.agent == run.name))
+                await run.deliver(self._steering(run)[0])
             case Do.DECIDE_BY_RULE:
                 for request in self._undecided(run):
                     is_new = run.rules.may_decide(request)
@@ -427,7 +430,7 @@ class Reconciler:
                     await to_thread.run_sync(self.dispatcher.hand_over, message)
                 await self.spawn(agent)
             except CannotStartError as error:
-                await self._perform(Refuse(str(error)))
+                await self._perform(Refuse(str(error), cannot_start=True))
 
     async def _record(self, request: TurnEvent, verdict: approvals.Verdict) -> None:
         await to_thread.run_sync(approvals.record, self._ledger, request.approval_id, verdict)
@@ -480,10 +483,9 @@ class Reconciler:
         # Work that has begun keeps its slot, and so does an agent that has yet to use it.
         is_backlog = first and not (first.continues or dispatcher.is_attended)
         may_leave = is_backlog and run and run.has_answered
-        steering = inbox.steering() if run and run.can_be_steered and self._ledger.view.turn else []
         return states.QueueFacts(
             has_unbegun=bool(inbox.with_status("sent")),
-            has_steering=any(run and message.agent == run.name for message in steering),
+            has_steering=bool(run and run.can_be_steered and self._steering(run)),
             has_next=bool(first),
             is_doubted=is_doubted,
             is_our_command=is_our_command,
@@ -495,6 +497,14 @@ class Reconciler:
             last_failure=self.start_failure,
             failed_at=self._failed_at,
         )
+
+    def _steering(self, run: AgentRun) -> list[Message]:
+        """A fallback is also steered by what was meant for the agent that it stands in for."""
+        inbox = self._ledger.inbox
+        if not (self._ledger.view.turn and (wishes := inbox.steering())):
+            return []
+        agents = {run.name, *(message.agent for message in inbox.with_status("running"))}
+        return [message for message in wishes if message.agent in agents]
 
     def _turn_facts(self, run: AgentRun, agent: states.AgentFacts) -> states.TurnFacts:
         if not (turn := self._ledger.view.turn):

@@ -106,9 +106,9 @@ class Registry:
         await self._recover(await self._list_unfinished())
         self._pool.is_open = True
         unpaused = ((key, s) for key, s in self.snapshots().items() if not s.paused)
-        line = [(s.waiting_since, key) for key, s in unpaused if s.waiting_since]
-        for _, session_id in sorted(line):
-            self._pool.acquire(session_id)  # The line forms again as it was.
+        line = [(s.waiting_since, key, s.is_attended) for key, s in unpaused if s.waiting_since]
+        for _, session_id, is_attended in sorted(line):  # The line forms again as it was.
+            self._pool.acquire(session_id, is_attended=is_attended)
         for session in self._sessions.values():
             session.wake()
         self._booted.set()
@@ -164,13 +164,14 @@ class Registry:
         due, limit = 0.0, self.config.limits.memory
         while limit:
             await trio.sleep(MEASURE_BUSY_SECONDS)
-            phases = {snapshot.phase for snapshot in self.snapshots().values()}
+            alive = [session for session in self._sessions.values() if session.has_process]
+            phases = {session.snapshot().phase for session in alive}
             if trio.current_time() > due or phases - {Phase.ABSENT, Phase.IDLE}:
                 await self.agents.measure()
                 due = trio.current_time() + MEASURE_IDLE_SECONDS
-            for session_id, snapshot in self.snapshots().items():
-                if snapshot.memory_bytes > limit:
-                    self._wake(session_id)
+            for session in alive:
+                if session.snapshot().memory_bytes > limit:
+                    session.wake()
 
     async def _recover(self, session_ids: list[str]) -> None:
         """One session that is slow to open goes on by itself, and keeps nobody waiting.

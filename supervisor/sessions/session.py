@@ -130,11 +130,13 @@ class Session(SessionCore):
         raise MissingError(f"session {self.id} has no message {message_id[:200]!r}")
 
     async def cancel(self, message_id: str) -> Progress:
-        """Cancel a message if it is still queued, and say what has become of it."""
+        """Cancel a message or its next try if that is queued, and say what has become of it."""
         async with self._operation() as (ledger, _):
-            message = ledger.inbox.open.get(message_id)
-            if message and ledger.inbox.progress[message_id].status == "queued":
+            message = ledger.inbox.work_on(message_id)
+            is_meant = message and (message.id == message_id or message.recovery)
+            if message and is_meant and ledger.inbox.status_of(message.id) == "queued":
                 await to_thread.run_sync(ledger.cancel, message)
+                message_id = message.id
         return await self.find(message_id)
 
     def is_held(self, message_id: str) -> bool:
@@ -198,7 +200,8 @@ class Session(SessionCore):
                 if is_with_agent:
                     # The agent has the message and has not begun, so there is no turn to interrupt.
                     await reconciler.end_agent(_stopped_by(by))
-                if first.id not in ledger.inbox.open:
+                # Its last words may have ended the turn in a way that is tried again.
+                if not (first := inbox.work_on(first.id)):
                     return Stopped(True, [])
                 await to_thread.run_sync(ledger.cancel, first, _stopped_by(by).reason)
                 return Stopped(True, [first.id])

@@ -51,6 +51,7 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     place: int | None = None
     blocked: str | None = None
     paused: Wait | None = None
+    is_attended: bool = False
     handed_off: bool = False
     background: tuple[Work, ...] = ()
     checking: Until | None = None
@@ -122,6 +123,7 @@ class SessionCore:
             place=self._pool.place(self.id),
             blocked=reconciler.blocked or self._worktree.activity,
             paused=reconciler.dispatcher.wait,
+            is_attended=reconciler.dispatcher.is_attended,
             handed_off=ledger.meta.handed_to is not None,
             background=reconciler.work,
             checking=reconciler.checker.owed,
@@ -172,6 +174,10 @@ class SessionCore:
         """Paused work counts, since it has nothing under way either."""
         reconciler = self._open and self._open.reconciler
         return bool(reconciler and (reconciler.phase is Phase.IDLE or reconciler.dispatcher.wait))
+
+    @property
+    def has_process(self) -> bool:
+        return bool(self._open and self._open.reconciler.pid)
 
     @property
     def is_damaged(self) -> bool:

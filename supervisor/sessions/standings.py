@@ -7,6 +7,7 @@ from longwatch.store.catalog import AgentRecord, Meta
 from ..config.keys import Config
 from ..config.session_settings import SETTINGS, chosen_in
 from ..policy.standing import ASKING, Level, Standing
+from ..processes.installations import installation
 from . import confinement, settings
 from .offer_cache import OfferCache
 
@@ -17,8 +18,14 @@ def standing(config: Config, offers: OfferCache, meta: Meta, agent: AgentRecord 
     if not agent or not provider:
         return Standing({}, ASKING, None, bool(meta.confined))
     offer = offers.known(agent.provider_name, provider).offer
-    modes = (*offer.modes, *PARSERS[provider.type].usual_modes)
-    mode = _level(provider.permission_mode or offer.defaults.permission_mode, modes, Freedom.ASKS)
+    parser = PARSERS[provider.type]
+    # The CLI may never have been asked, or its own settings may have changed since.
+    chosen_mode = (
+        provider.permission_mode
+        or parser.configured_mode(installation(agent.provider_name, provider))
+        or offer.defaults.permission_mode
+    )
+    mode = _level(chosen_mode, (*offer.modes, *parser.usual_modes), Freedom.ASKS)
     confined = confinement.is_wanted(agent.provider_name, provider, meta)
     has_sandbox = offer.sandboxes and (provider.sandbox or not confined)  # Ours replaces the usual.
     sandbox = _level(provider.sandbox, offer.sandboxes, Freedom.EDITS) if has_sandbox else None

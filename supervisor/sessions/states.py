@@ -241,6 +241,7 @@ class Refuse(Struct, frozen=True):
 
     reason: str
     status: Literal["failed", "interrupted"] = "failed"
+    cannot_start: bool = False  # The fault is the agent's, so a fallback's is not the message's.
 
 
 class Report(Struct, frozen=True):
@@ -499,7 +500,8 @@ TABLE: dict[str, Input] = {
         _in(IDLE, End("it made room for a person's message", is_fault=False), Do.RELEASE_SLOT)),
     "starts used up": _when(lambda s: s.queue.failed_starts > len(START_BACKOFF_SECONDS),
         _in(ABSENT, Refuse(
-            "could not start, in {s.queue.failed_starts} attempts: {s.queue.last_failure}"))),
+            "could not start, in {s.queue.failed_starts} attempts: {s.queue.last_failure}",
+            cannot_start=True))),
     "message doubted": _when(lambda s: s.message_waits and s.queue.is_doubted,
         _in((ABSENT, *FREE), Refuse(_DOUBT, "interrupted"))),
     "command waits": _when(lambda s: s.message_waits and s.queue.is_our_command,

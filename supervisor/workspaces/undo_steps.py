@@ -2,12 +2,13 @@
 
 import shutil
 from collections.abc import Collection
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longwatch.store import Layout, disk
+from longwatch.store import Layout, disk, history
 from longwatch.store.records import new_id
 from longwatch.store.worktrees.snapshots import (
     Arrival,
@@ -220,6 +221,11 @@ def _of_turn(layout: Layout, session_id: str, turns: int, to: int | None) -> tup
     if to is not None and to > turns:
         raise BadRequestError(f"session {session_id} has {plural(turns, 'turn')}, not {to}")
     number, side = (to, "after") if to else (turns if to is None else 1, "before")
+    if to is None:  # The tries of one message are undone together, or half of its work would stay.
+        answers = (
+            x.record for x in history.skim(layout, session_id) if x.record.role == "assistant"
+        )
+        number = max(1, number - sum(1 for _ in takewhile(lambda turn: turn.recovery, answers)))
     turn = read_turn(layout, session_id, number)
     if snapshot := turn and (turn.after if to else turn.before):
         return snapshot, f"{side} turn {number}"

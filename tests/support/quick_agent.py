@@ -21,6 +21,7 @@ The last line of a prompt picks the reply:
     work TEXT      starts a background command that is described as TEXT, and never ends
     delegate FILE  starts a sub-agent, and speaks again when FILE exists, as claude does
     task N MS      takes N steps of MS each, noted in the file `steps`, but none that is done
+    linger         makes the file `lingering`, and begins only when it is told to end
     fail           ends the turn with an error
     rest           ends all background work
     mode MODE      changes its permission mode, as an approved plan does
@@ -268,6 +269,11 @@ def main():
         content = message["message"]["content"]
         prompt = content if isinstance(content, str) else content[-1]["text"]
         INTERRUPTED.clear()
+        if prompt == "linger":
+            signal.signal(signal.SIGTERM, lambda *_: INTERRUPTED.set())
+            open("lingering", "w").close()
+            while not INTERRUPTED.is_set():
+                time.sleep(0.005)
         if "uuid" in message:  # A sub-agent's report has none.
             emit(type="command_lifecycle", command_uuid=message["uuid"], state="started")
         facts = {"model": CHOSEN["model"], "permissionMode": CHOSEN["mode"]}

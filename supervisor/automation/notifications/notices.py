@@ -136,7 +136,7 @@ def of_pause(event: SessionEvent, link: str) -> Notice:
         },
         outcome="paused",
         title=f"Work is paused: {what}",
-        detail=f"It goes on by itself {when}. {pause_facts.advice(event.cause or '')}",
+        detail=f"What waits goes on by itself {when}. {pause_facts.advice(event.cause or '')}",
         link=link,
     )
 

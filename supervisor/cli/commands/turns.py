@@ -122,7 +122,7 @@ def resume(client: Client, session: str | None) -> None:
     if released := resumed["released"]:
         note(f"released {plural(len(released), 'message')}")
     if hurried := resumed["hurried"]:
-        note(f"trying again now, for {plural(len(hurried), 'paused session')}")
+        note(f"trying again now, for {plural(hurried, 'paused session')}")
     if not (released or hurried):
         note("no message was held" if session else "no work was waiting for a reset or a try")
 

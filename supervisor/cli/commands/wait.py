@@ -103,7 +103,6 @@ def _wait(client: Client, ids: list[str], any_one: bool, no_input: bool, until: 
                 note(f"session {session['id']}: {problem}")
 
     look = partial(operations.wait, client, ids, any_one=any_one, on_look=say_what_waits)
-    look(no_input=True, until=0)
     waited = look(no_input=True, until=until)
     if waited["outcome"] != "waiting" or no_input:
         return waited

@@ -97,7 +97,9 @@ def stored_summary(
                 summary.last_status = "cancelled"
         # An answer to `/model`, or one that nobody asked for, does not make up for a failure.
         has_setback = any(turn and turn.setback for turn in (newest, answer))
-        if has_setback and (setback := setbacks.stored(layout, session_id)):
+        if (has_setback or summary.last_status == "interrupted") and (
+            setback := setbacks.stored(layout, session_id)
+        ):
             summary.last_status, summary.last_error = setback.status, setback.cause or None
             summary.was_stopped = setback.is_a_persons_stop
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):

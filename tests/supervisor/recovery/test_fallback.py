@@ -60,3 +60,40 @@ def test_a_looser_fallback_is_refused_when_it_is_named_and_when_it_is_needed(sit
 def test_the_config_must_know_the_fallback(site):
     site.provider("quick", fallback="nope")
     assert "providers.quick.fallback" in site.cli("serve", "--check", ok=False).stderr
+
+
+def test_a_fallback_that_cannot_start_leaves_the_work_waiting(site):
+    site.provider("other", command=["sh", "-c", "exit 3"])
+    session = site.start().session(settings=FALLBACK)
+    site.trouble(HOUR)
+    session.send("count 1")
+    session.until(lambda now: "other cannot take over: could not start" in (now["blocked"] or ""))
+    site.trouble(0), site.post("/resume")
+    assert session.finished()["last_status"] == "answered"
+    assert len(site.logs("agent started")) == 5
+
+
+def test_a_mode_in_the_clis_own_settings_counts(site):
+    (site.home / ".claude").mkdir()
+    (site.home / ".claude/settings.json").write_text(
+        '{"permissions": {"defaultMode": "acceptEdits"}}'
+    )
+    site.provider("quick", permission_mode="default").start()
+    assert "looser" in site.cli("ask", "--fallback", "other", "count 1", ok=False).stderr
+
+
+def test_a_fallback_is_steered_and_loses_the_work_when_the_session_is_tightened(site):
+    session = site.start().session(settings=FALLBACK)
+    site.trouble(HOUR)
+    session.send("gate go", until={"command": "false", "rounds": 2}), session.until_text("before")
+    steer = session.send("count 1", mode="steer")
+    eventually(lambda: session.status(steer) == "running")
+    site.cli("set", session.id, "--permission-mode", "plan"), (site.work / "go").touch()
+    assert "looser" in paused(session)["blocked"]
+
+
+def test_a_command_stays_with_its_own_agent(site):
+    session = site.start().session(settings=FALLBACK)
+    site.trouble(HOUR)
+    session.send("count 1"), session.finished(), session.send("/compact")
+    assert paused(session)["paused"]["provider"] == "quick"

@@ -121,3 +121,19 @@ def test_retry_failed_takes_the_oldest_first_and_leaves_what_a_person_stopped(si
     assert site.cli("retry", "--failed").stdout == "b\na\n"
     eventually(lambda: site.prompts_run(late) == ["fail"] * 2)
     assert "give a SESSION" in site.cli("retry", ok=False).stderr
+
+
+def test_an_outage_that_a_stopped_agent_reports_as_it_ends_is_not_recovered_from(site):
+    session = site.start().session()
+    site.trouble(HOUR, "server_error"), session.send("linger")
+    eventually((site.work / "lingering").exists)
+    assert session.post("interrupt")["stopped"]
+    assert (session.get()["state"], causes(session)) == ("idle", ["outage"])
+
+
+def test_undo_takes_back_all_the_tries_of_a_message(site, git):
+    session = site.start().session(worktree=True, settings=ALL)
+    session.send("task 4 100"), session.until_text("step 3"), session.kill_agent()
+    assert session.finished()["last_status"] == "answered"
+    assert "before turn 1" in session.post("undo")["summary"]
+    assert session.get()["changes"]["files"] == 0

@@ -12,7 +12,7 @@ def test_the_daily_limit_pauses_all_work_that_no_person_waits_on(site):
     site.crash_and_start()
     later.send("count 1")
     assert "daily limit on spending" in paused(later)["blocked"]
-    assert site.post("/resume")["hurried"] == []
+    assert site.post("/resume")["hurried"] == 0
     assert " of 1 tokens used today" in site.health("pauses")[0]
 
     person.send("count 1", attended=True, until={"command": "false", "rounds": 2})
@@ -34,3 +34,13 @@ def test_a_person_gets_the_next_slot_before_any_backlog(site):
         (session.finished(), session.turns()[-1]["ts"])[1] for session in (person, waiting, busy)
     ]
     assert ends == sorted(ends)
+
+
+def test_a_person_keeps_their_place_through_a_pause(site):
+    site.configure(pool={"max_agents": 1}).start().trouble(3600)
+    sessions = [site.session() for _ in range(4)]
+    for session in sessions:
+        session.send("count 1", attended=session is sessions[-1]), paused(session)
+    site.trouble(0), site.post("/resume")
+    ends = [(session.finished(), session.turns()[-1]["ts"])[1] for session in sessions]
+    assert ends[0] < ends[3] < ends[1] < ends[2]

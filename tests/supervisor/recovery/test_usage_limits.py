@@ -165,3 +165,22 @@ def test_a_fork_of_paused_work_promises_no_try(site):
     fork = session.post("fork", id="copy")
     assert (fork["state"], fork["last_status"]) == ("idle", "failed")
     assert site.cli("fsck").returncode == 0
+
+
+def test_a_session_that_is_being_checked_does_not_hold_the_trial(site):
+    checked, other = site.start().session(), site.session()
+    checked.send("count 1", until={"command": "sleep 600"}), checked.send("count 2")
+    checked.until(lambda now: now["checking"]), site.trouble(HOUR)
+    other.send("count 1"), paused(other)
+    assert not checked.get()["paused"]
+    site.trouble(0), site.post("/resume")
+    assert other.finished()["last_status"] == "answered"
+
+
+def test_paused_work_is_cancelled_by_the_id_that_its_sender_knows(site):
+    session = site.start().session()
+    site.trouble(HOUR)
+    message = session.send("count 1")
+    paused(session)
+    assert site.http.delete(f"{session.path}/messages/{message}").json()["status"] == "cancelled"
+    assert site.get(f"{session.path}/progress", message=message)["status"] == "interrupted"

@@ -221,7 +221,7 @@ def test_a_failed_start_is_tried_again_after_a_growing_pause(failures, delay):
 
 def test_the_third_failed_start_is_the_messages():
     queue = {"has_next": True, "failed_starts": 3, "last_failure": "no {such} flag"}
-    refusal = Refuse("could not start, in 3 attempts: no {such} flag")
+    refusal = Refuse("could not start, in 3 attempts: no {such} flag", cannot_start=True)
     assert decide(snapshot(Phase.ABSENT, queue=queue), 0).actions == (refusal,)
 
 
