@@ -74,7 +74,7 @@ def event_for(
     work = turn.until or turn.recovery
     started, usage = work.since if work else turn.started_at, turn.usage or Usage()
     return SessionEvent(
-        type="turn_ended" if turn.role == "assistant" else "check_ended",
+        type="check_ended" if turn.role != "assistant" and turn.until else "turn_ended",
         key=key_of(session, turn.id),
         at=turn.ts,
         session=session,

@@ -408,6 +408,7 @@ class Stopped(Struct):
 class Resumed(Struct):
     released: list[str]  # These are the ids of the messages that were held.
     hurried: int = 0  # So many sessions were paused, and try at once.
+    remains: str = ""  # This says why other work is still paused.
 
 
 class Undone(Struct):

@@ -1,15 +1,17 @@
 """Decides when a session's next message may start, and which of its agents gets it."""
 
 from datetime import timedelta
+from itertools import takewhile
 
 from trio import to_thread
 
 from longwatch.parsers import Usage, Window
 from longwatch.parsers.commands import command_in
+from longwatch.store import history
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import OWN_SOURCE, utc_now
+from longwatch.store.records import OWN_SOURCE, as_moment, utc_now
 
 from ..errors import LongwatchError
 from . import fallback
@@ -78,7 +80,11 @@ class Dispatcher:
             if self.must_judge_fallback:  # Until then, it is not known whose pause counts.
                 return
             self.wait = pauses.wait_of(
-                self._id, agent.provider_name, first, is_attended=self.is_attended
+                self._id,
+                agent.provider_name,
+                first,
+                is_attended=self.is_attended,
+                is_handed_over=agent is not own,
             )
         else:
             pauses.forget(self._id)
@@ -106,7 +112,12 @@ class Dispatcher:
         text = (
             f"{self.agent} takes the work over, since the wait for {message.agent} would be long."
         )
-        ledger.announce("fallback", text, turn_id=f"{message.id}-{self.agent}")
+        turn_id = f"{message.id}-{self.agent}"
+        turns = (line.record for line in history.skim(ledger.layout, self._id))
+        if all(
+            turn.id != turn_id for turn in takewhile(lambda t: as_moment(t.ts) >= message.at, turns)
+        ):
+            ledger.announce("fallback", text, turn_id=turn_id)
 
     def _agent_instead_of(self, own: AgentRecord, message: Message) -> AgentRecord | None:
         """It is decided anew for each message, round and try, under the settings of that time."""

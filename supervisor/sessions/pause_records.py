@@ -34,6 +34,7 @@ class Pause(Wait, frozen=True, kw_only=True):
     """A usage limit. It lasts until the model answers again, and `until` is the next try."""
 
     since: Moment
+    reset: Moment | None = None  # This was last named, though `resume` may have moved `until`.
     tries: int = 0
     session: str = ""  # This one met it first.
     key: str = ""  # The event that tells of it has this key.

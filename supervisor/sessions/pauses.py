@@ -33,6 +33,7 @@ from .states import NEVER
 
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 5.0, 1800.0  # These are for a limit with no known end.
 LONGEST_RESET = timedelta(days=8)  # No plan's window is longer, so a later time is not believed.
+SAME_RESET = timedelta(minutes=10)
 FORGOTTEN_AFTER = timedelta(hours=1)  # Nobody has wanted the provider since its pause ran out.
 TRIAL_SECONDS = 60.0  # If the first session has learnt nothing by then, another tries too.
 # The monotonic clock stands still while the machine sleeps, so the wall clock is looked at often.
@@ -108,9 +109,16 @@ class Pauses:
             *filter(None, (*map(self.in_force, self._accounts.providers), self.spending.wait(now)))
         ]
         faults = [
-            Fault("", w.reason, pause_facts.advice(w.cause), "warning", w.cause) for w in waits
+            Fault(
+                w.provider or "spending", w.reason, pause_facts.advice(w.cause), "warning", w.cause
+            )
+            for w in waits
         ]
-        paused = f"{plural(self.waiting, 'session')} paused" if waits or self.waiting else ""
+        paused = (
+            f"{plural(self.waiting, 'session')} paused"
+            if self.waiting
+            else "nothing waits" * bool(waits)
+        )
         return ", ".join(filter(None, (paused, self.spending.describe(now)))), faults
 
     def _pause_of(self, provider: str) -> Pause | None:
@@ -120,13 +128,20 @@ class Pauses:
     # What sessions ask and tell
 
     def wait_of(
-        self, session: str, provider: str, message: Message, *, is_attended: bool
+        self,
+        session: str,
+        provider: str,
+        message: Message,
+        *,
+        is_attended: bool,
+        is_handed_over: bool = False,
     ) -> Wait | None:
         """What keeps this message from starting. The session is woken when that changes."""
         now, before = utc_now(), self._waiters.pop(session, None)
         if wait := None if is_attended else self.spending.wait(now):
             self._tell_of_spending(session, wait)
-        wait = wait or self._own_wait(session, provider, message, now)
+        if not (wait or is_handed_over):  # A fallback need not sit out another's outage.
+            wait = self._own_wait(session, provider, message, now)
         if not (wait := wait or self._limit_on(session, provider, now, is_new=not before)):
             return None
         self._end_trials_of(session)
@@ -159,7 +174,12 @@ class Pauses:
         )
         # A limit with no reset may come and go by the minute, and is told at most once an hour.
         known_as = now.isoformat() if is_reset else f"{now:%F %H}"
+        reset = turn.resets_at if is_reset else before.reset if before else None
+        has_moved = before and before.reset and reset and abs(reset - before.reset) > SAME_RESET
+        if has_moved:  # It is another limit, and the time that people were told no longer holds.
+            before = None
         pause = Pause(
+            reset=reset,
             cause="usage_limit",
             provider=provider,
             at=now,
@@ -188,6 +208,9 @@ class Pauses:
         """The model has spoken in a trial."""
         self._trials.pop(provider, None)
         self._set(provider, None)
+        self.note_windows(
+            provider, tuple(w for w in self.windows_of(provider) if w.used_percent < 100)
+        )
         for session in self._in_order():
             _, wait, is_attended = self._waiters[session]
             if wait.cause == "usage_limit":

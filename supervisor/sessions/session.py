@@ -323,7 +323,10 @@ class Session(SessionCore):
             raise ConflictError(f"session {self.id} is open in the CLI, in process {holder.pid}")
         is_busy = reconciler.phase in (Phase.REPLAYING, Phase.WORKING, Phase.STOPPING)
         if is_busy or ledger.inbox.first() or ledger.is_in_flight or ledger.unchecked:
-            raise ConflictError(f"session {self.id} is busy; wait for it, or stop it first")
+            state = (
+                f"paused, because {wait.reason}" if (wait := reconciler.dispatcher.wait) else "busy"
+            )
+            raise ConflictError(f"session {self.id} is {state}; wait for it, or stop it first")
 
     # Its worktree
 

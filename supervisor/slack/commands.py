@@ -84,7 +84,7 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         resumed = await hosted.resume(schemas.ResumeRequest(by=by), thread.asker)
         if resumed.released:
             return f"Released {plural(len(resumed.released), 'message')}."
-        return "Trying again now." if resumed.hurried else "Nothing is held."
+        return "Trying again now." if resumed.hurried else resumed.remains or "Nothing is held."
     if command == "new":
         await hosted.stop(schemas.StopRequest(all=True, by=by), thread.asker)
         await hosted.reset(thread.asker)

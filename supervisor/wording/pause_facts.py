@@ -32,5 +32,5 @@ def reason(cause: str, provider: str, until: datetime, *, is_reset: bool) -> str
 
 def advice(cause: str) -> str:
     if cause == "daily_limit":
-        return "A message that you send from a terminal, the console or Slack still runs."
-    return "`longwatch resume` tries at once."
+        return "To go on sooner, raise limits.daily_cost_usd or daily_tokens, and run `longwatch restart`."
+    return "`longwatch resume` tries at once, and `longwatch set --fallback` lets another agent take over."

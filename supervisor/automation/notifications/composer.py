@@ -125,7 +125,7 @@ def _with_words_of_its_host(notice: Notice, told: Notice, quotes: bool) -> Notic
 async def _with_turn(
     service: Service, notice: Notice, turn: ConversationTurn, offset: int
 ) -> Notice:
-    answer = turn.text
+    answer = turn.text if turn.role == "assistant" else ""
     if turn.check:
         before = await service.history.turns_before(notice.session, offset, TURNS_BEFORE_CHECK)
         answer = next((earlier.text for earlier in before if earlier.awaits_check), "")

@@ -82,7 +82,7 @@ class Courier:
             self._note_gap("the record of what was sent is damaged", f"went on from now ({error})")
         self._file = RecordSaver(records.FILE, self._path, self._record)
         for stored in (self._record.in_hand, *self._record.aside):
-            if stored:  # A kill may have come just after the removal.
+            if stored and stored.notice.session:  # A kill may have come just after the removal.
                 stored.notice = self._after_removal(stored.notice, stored.notice.session)
         try:
             await self._save()

@@ -107,9 +107,9 @@ class Chat:
 
     def _status(self) -> str:
         chosen = self._latest["settings"]
+        doing = next((word for word in ("paused", "checking") if self._latest.get(word)), "working")
         facts = (
-            f"{'checking' if self._latest.get('checking') else 'working'}… Esc stops"
-            * self._is_busy,
+            f"{doing}… Esc stops" * self._is_busy,
             self._latest["agent"],
             chosen["model"] or "default model",
             (mode := chosen["permission_mode"]) and f"{mode} mode",
@@ -212,13 +212,17 @@ class Chat:
             self._say("Its host is away, so it is kept. `longwatch outbox` can cancel it.")
         elif was_busy and mode == "queue":
             self._say(f"queued: {one_line(text)}")
-        elif not was_busy and self._latest["branch"]:
+        elif not was_busy:
             threading.Thread(target=self._explain_delays, daemon=True).start()
 
     def _explain_delays(self) -> None:
         with contextlib.suppress(LongwatchError):  # The stream reports an outage.
-            for delay in exchange.delays(self._client, self._id):
-                self._say(delay)
+            if self._latest["branch"]:
+                for delay in exchange.delays(self._client, self._id):
+                    self._say(delay)
+            elif (now := self._client.get(session_path(self._id)))["paused"]:
+                self._latest = now
+                self._say(exchange.pause_text(now))
 
     def _stop(self) -> None:
         with contextlib.suppress(KeyboardInterrupt):
@@ -260,6 +264,8 @@ class Chat:
                     with contextlib.suppress(LongwatchError):  # The stream reports an outage.
                         self._latest = self._client.get(session_path(self._id))
                     self._note_printed(event.get("turn"))
+                    if event["type"] == "turn" and self._latest["paused"]:
+                        self._say(exchange.pause_text(self._latest))
                 self._prompt.refresh()
         except LongwatchError as error:
             self._gone = error

@@ -100,6 +100,11 @@ def _retry_all(
         if summary["was_stopped"]:
             note(f"session {name} is left out, since a person stopped it")
             continue
+        if not summary["agent"]:
+            note(
+                f"session {name} is left out, since it has no agent: {summary_text.problem(summary)}"
+            )
+            continue
         try:
             receipt = operations.retry(client, name, None, None, dry_run=True)
             failed_id = receipt["id"]

@@ -123,7 +123,9 @@ def resume(client: Client, session: str | None) -> None:
         note(f"released {plural(len(released), 'message')}")
     if hurried := resumed["hurried"]:
         note(f"trying again now, for {plural(hurried, 'paused session')}")
-    if not (released or hurried):
+    if remains := resumed["remains"]:
+        note(f"work stays paused, because {remains}")
+    elif not (released or hurried):
         note("no message was held" if session else "no work was waiting for a reset or a try")
 
 

@@ -80,10 +80,10 @@ def explain_wait(client: Client, before: Json, *, steer: bool) -> None:
 
 def mention_pause(session: Json) -> None:
     if session["paused"]:
-        note(_pause_text(session))
+        note(pause_text(session))
 
 
-def _pause_text(session: Json) -> str:
+def pause_text(session: Json) -> str:
     return (
         f"waiting, because {session['blocked']}. {pause_facts.advice(session['paused']['cause'])}"
     )
@@ -98,7 +98,7 @@ def delays(client: Client, session: str) -> Iterator[str]:
     earlier, pause = None, FIRST_LOOK_SECONDS
     while not (now := read(client, session_path(session)))["place"]:
         if now["paused"]:
-            yield _pause_text(now)
+            yield pause_text(now)
             return
         is_watched = now["branch"] and now["state"] == "queued" and not now["pid"]
         # A step that is over by the next look is not worth a line.

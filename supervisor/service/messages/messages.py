@@ -19,6 +19,7 @@ from ...sessions import own_commands
 from ...sessions.approvals import Verdict
 from ...sessions.registry import Registry
 from ...sessions.session import Session
+from ...wording import pause_facts
 from .. import schemas
 from ..access import explained, in_thread, using
 from ..guard import Guard
@@ -127,11 +128,17 @@ class Messages:
     async def resume(self, session_id: str, request: schemas.ResumeRequest) -> schemas.Resumed:
         with using(self._registry, session_id) as session:
             released = await session.resume(request.by)
-            return schemas.Resumed(released, self._registry.pauses.hurry(session_id))
+            return self._hurry(session_id, released)
 
     def resume_all(self) -> schemas.Resumed:
         """Held messages stay, since each failure needs a look of its own."""
-        return schemas.Resumed([], self._registry.pauses.hurry())
+        return self._hurry(None, [])
+
+    def _hurry(self, session_id: str | None, released: list[str]) -> schemas.Resumed:
+        pauses = self._registry.pauses
+        spent = pauses.spending.wait(utc_now())
+        remains = f"{spent.reason}. {pause_facts.advice(spent.cause)}" if spent else ""
+        return schemas.Resumed(released, pauses.hurry(session_id), remains)
 
     async def stop(
         self, session_id: str, request: schemas.StopRequest, asker: Asker = OWNER

@@ -12,7 +12,7 @@ def test_the_daily_limit_pauses_all_work_that_no_person_waits_on(site):
     site.crash_and_start()
     later.send("count 1")
     assert "daily limit on spending" in paused(later)["blocked"]
-    assert site.post("/resume")["hurried"] == 0
+    assert "work stays paused, because the daily limit" in site.cli("resume").stderr
     assert " of 1 tokens used today" in site.health("pauses")[0]
 
     person.send("count 1", attended=True, until={"command": "false", "rounds": 2})

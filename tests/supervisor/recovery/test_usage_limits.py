@@ -184,3 +184,13 @@ def test_paused_work_is_cancelled_by_the_id_that_its_sender_knows(site):
     paused(session)
     assert site.http.delete(f"{session.path}/messages/{message}").json()["status"] == "cancelled"
     assert site.get(f"{session.path}/progress", message=message)["status"] == "interrupted"
+
+
+def test_a_reset_that_has_moved_is_told_again(site):
+    notices, session = keep_notices(site), site.start().session()
+    site.trouble(HOUR), session.send("count 1"), notices(1)
+    later = site.trouble(5 * HOUR)
+    site.post("/resume")
+    assert datetime.fromisoformat(notices(2)[1]["until"]).timestamp() == later
+    session.post("interrupt")
+    assert notices(3)[2]["type"] == "turn_ended" and "excerpt" not in notices(3)[2]
