@@ -32,5 +32,5 @@ def reason(cause: str, provider: str, until: datetime, *, is_reset: bool) -> str
 
 def advice(cause: str) -> str:
     if cause == "daily_limit":
-        return "To go on sooner, raise limits.daily_cost_usd or daily_tokens, and run `longwatch restart`."
-    return "`longwatch resume` tries at once, and `longwatch set --fallback` lets another agent take over."
+        return "To go on now, raise limits.daily_cost_usd or daily_tokens, and restart."
+    return "`longwatch resume` tries at once, and `set --fallback` lets another agent take over."

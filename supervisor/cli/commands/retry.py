@@ -101,9 +101,7 @@ def _retry_all(
             note(f"session {name} is left out, since a person stopped it")
             continue
         if not summary["agent"]:
-            note(
-                f"session {name} is left out, since it has no agent: {summary_text.problem(summary)}"
-            )
+            note(f"session {name} is left out, with no agent: {summary_text.problem(summary)}")
             continue
         try:
             receipt = operations.retry(client, name, None, None, dry_run=True)
