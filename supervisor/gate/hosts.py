@@ -72,6 +72,15 @@ def may_be_anywhere(wanted: Target) -> bool:
     return not (_address(wanted.host) or wanted.is_local)
 
 
+def is_on_a_network(host: str) -> bool:
+    """Whether it is another machine's, and not one that a cloud uses for its metadata."""
+    address = _address(host)
+    if not isinstance(address, IPv4Address):
+        return False
+    is_special = address.is_link_local or address.is_multicast or address.is_unspecified
+    return not (address.is_loopback or is_special)
+
+
 def is_public(host: str) -> bool:
     address = _address(host)
     if isinstance(address, IPv6Address) and address in _TRANSLATED:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from . import hosts, relay
 from .hosts import Target
+from .registries import REGISTRIES
 
 CONNECT_SECONDS = 30
 POLL_SECONDS = 0.25
@@ -66,6 +67,9 @@ class Keeper:
         if hosts.may_be_anywhere(target) and not hosts.is_listed(self._services, target):
             named = [each for each in self._allowed if not each.host.startswith("*")]
             fit = [p for p in places if hosts.is_public(p.host) or hosts.is_listed(named, p)]
+            # A company's cache may answer for a registry, whose name no agent can point elsewhere.
+            if not fit and target.host in REGISTRIES:
+                fit = [p for p in places if hosts.is_on_a_network(p.host)]
             if not fit:
                 raise self._refusal(places[0], target.host)
             places = fit

@@ -23,6 +23,7 @@ from ..config.loader import find_command, known_programs
 from ..config.locations import own_command
 from ..errors import CannotStartError
 from ..gate.keeper import Rules
+from ..gate.registries import REGISTRIES
 from ..processes.confinement import beneath, bubblewrap, registries, toolchains
 from ..processes.confinement.mounts import MountPlan, enclosing
 from ..processes.confinement.network import PROXY_ADDRESS, entered
@@ -148,7 +149,7 @@ def _rules(
 ) -> Rules:
     mirrors = registries.mirrors(environment, str(Path.home()))
     return Rules(
-        allowed=[*registries.PUBLIC, *needs.hosts, *provider.allow_hosts],
+        allowed=[*REGISTRIES, *needs.hosts, *provider.allow_hosts],
         services=registries.hosts_in([*needs.services, *mirrors.values()]),
         quiet=[*needs.quiet_hosts],
         upstream=_upstream(environment),

@@ -40,7 +40,7 @@ def add_projects(site):
     for tool in TOOLS:
         need(found := shutil.which(tool), tool)
         (site.bin / tool).symlink_to(found)
-    (wheels := site.root / "wheels").mkdir()
+    (wheels := site.bin / "wheels").mkdir()  # A confined setup can read what is on its PATH.
     for name in PACKAGES:
         _pack(importlib.metadata.distribution(name), wheels)
     (site.home / ".config/pip").mkdir(parents=True)

@@ -31,6 +31,7 @@ COMPLAINTS = {
     "the stored pause": {"a paused provider was sent work"},
     "the single trial": {"a pause had two trials at once"},
 }
+IN_CI = ("the inbox's sync", "the replay check", "the proof that nothing ran", "the pause")
 MIXED_IN = (
     *("daemon kills", "agent kills", "power cuts", "disk errors"),
     *("messages", "steered turns", "stops", "resumes", "approvals", "settings", "typing"),
@@ -71,7 +72,10 @@ def test_a_seed_replays_exactly_in_another_process_whatever_ran_before():
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("safeguard", COMPLAINTS)
+@pytest.mark.parametrize(
+    "safeguard",
+    [pytest.param(name, marks=[pytest.mark.torture] * (name not in IN_CI)) for name in COMPLAINTS],
+)
 def test_it_fails_without_a_safeguard_and_that_seed_fails_again(safeguard):
     seed, complaint = -1, None
     # The harm can first show as another broken promise, which depends on the seed.

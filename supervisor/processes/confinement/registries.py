@@ -1,4 +1,4 @@
-"""The package registries that every confined session may reach, and the user's own mirrors."""
+"""The user's own mirrors of the package registries, which a confined session may reach."""
 
 import contextlib
 import re
@@ -8,15 +8,6 @@ from urllib.parse import urlsplit
 from ...gate.hosts import Target
 from ..installations import read_small
 
-PUBLIC = (
-    *("pypi.org", "files.pythonhosted.org", "conda.anaconda.org", "repo.anaconda.com"),
-    *("registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com", "jsr.io", "npm.jsr.io"),
-    *("index.crates.io", "static.crates.io", "static.rust-lang.org"),
-    *("proxy.golang.org", "sum.golang.org", "rubygems.org", "index.rubygems.org"),
-    *("repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org", "services.gradle.org"),
-    *("plugins-artifacts.gradle.org", "api.nuget.org", "repo.packagist.org", "repo.hex.pm"),
-    *("pub.dev", "hackage.haskell.org", "cran.r-project.org", "cloud.r-project.org"),
-)
 _VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"),
     *("NPM_CONFIG_REGISTRY", "npm_config_registry", "GOPROXY", "PIP_TRUSTED_HOST"),
@@ -27,6 +18,10 @@ _IN_FILES = {
     "PIP_INDEX_URL": ("index[-_]url", "PIP_CONFIG_FILE", _PIP_FILES),
     "PIP_EXTRA_INDEX_URL": ("extra[-_]index[-_]url", "PIP_CONFIG_FILE", _PIP_FILES),
     "PIP_TRUSTED_HOST": ("trusted[-_]host", "PIP_CONFIG_FILE", _PIP_FILES),
+    # Without these, a machine that is set up to be offline would turn to the public registries.
+    "PIP_NO_INDEX": ("no[-_]index", "PIP_CONFIG_FILE", _PIP_FILES),
+    "PIP_FIND_LINKS": ("find[-_]links", "PIP_CONFIG_FILE", _PIP_FILES),
+    "NPM_CONFIG_OFFLINE": ("offline", "NPM_CONFIG_USERCONFIG", ("~/.npmrc",)),
     "NPM_CONFIG_REGISTRY": ("registry", "NPM_CONFIG_USERCONFIG", ("~/.npmrc",)),
 }
 

@@ -154,3 +154,18 @@ def test_a_listed_name_may_not_lead_to_a_private_address(address, tmp_path, monk
     for allowed, services in ((["*.example.test", remedy], []), ([], ["a.example.test"])):
         keeper.obey(Rules(allowed, services, [], {}, ""))
         assert keeper.connect(target) == (address, 443)
+
+
+@pytest.mark.parametrize("address", ["10.0.0.1", "127.0.0.1", "169.254.0.7", "0.0.0.0"])
+def test_a_registry_may_be_a_cache_on_the_network_but_not_on_this_machine(
+    address, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(0, 0, 0, "", (address, 443))])
+    monkeypatch.setattr(socket, "create_connection", lambda place, _: place)
+    keeper, target = Keeper("one", str(tmp_path / "log")), Target("pypi.org", 443)
+    keeper.obey(Rules(["pypi.org"], [], [], {}, ""))
+    if address == "10.0.0.1":
+        assert keeper.connect(target) == (address, 443)
+    else:
+        with pytest.raises(RefusedError):
+            keeper.connect(target)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.supervisor.recovery.helpers import HOUR, causes, paused
 from tests.support import model_server
+from tests.support.needs import chiefly
 from tests.support.site import eventually
 
 pytestmark = pytest.mark.slow
@@ -54,6 +55,7 @@ def test_a_limit_before_a_turn_and_one_in_the_middle_of_it(site, cli):
     assert "echo once" in session.ask("recall")["text"]
 
 
+@chiefly("codex")
 def test_an_outage(site, cli):
     session = session_of(site, cli)
     limit(site, cli, HOUR, status=529)
