@@ -168,7 +168,7 @@ def reply(prompt):
         while not os.path.exists(rest) and not INTERRUPTED.is_set():
             time.sleep(0.005)
         yield " after"
-    elif word == "task":
+    elif re.fullmatch(r"task \d+ \d+", f"{word} {rest}"):
         count, delay = map(int, rest.split())
         with open("steps", "a+", buffering=1) as steps:
             steps.seek(0)

@@ -43,7 +43,8 @@ def test_ask_gives_settings_before_its_message_or_does_nothing(site):
     assert (
         "changes no settings" in site.cli(*switch, "--id", "m", "--model", "small", "state").stderr
     )
-    assert session.get()["settings"] == DEFAULTS | {
+    assert session.get()["settings"] == json.loads(json.dumps(DEFAULTS)) | {
+        "confine": False,
         "model": "large",
         "permission_mode": "plan",
         "approvals": "deny",
@@ -75,7 +76,10 @@ def test_set_changes_and_unsets_and_never_shows_a_value(site):
     ]:
         outputs.append(site.cli("set", "s", "--json", *wrong, ok=False))
         assert complaint in outputs[-1].stderr
-    assert "model: m · approvals: ask · env: B, MINE" in site.cli("show", "s").stdout
+    assert (
+        "model: m · approvals: ask · recover: provider · env: B, MINE"
+        in site.cli("show", "s").stdout
+    )
 
     unset = site.cli("set", "s", "--unset", "model", "--unset-env", "B", "--cwd", ".", "--json")
     now = json.loads(unset.stdout)

@@ -87,6 +87,7 @@ def test_a_model_behind_https_and_an_mcp_server(site, cli):
     server = shutil.copy(mcp_server.__file__, site.work)
     command, *arguments = [*mcp_server.COMMAND[:-1], server]
     with serving(model_server.Handler, context) as model, serving(Files) as proxy:
+        model.limits = {}
         proxy.port, url = model.server_port, "https://model.example.test"
         site.env["HTTPS_PROXY"] = f"http://127.0.0.1:{proxy.server_port}"
         site.env |= dict.fromkeys(("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"), str(trusted))
@@ -95,7 +96,8 @@ def test_a_model_behind_https_and_an_mcp_server(site, cli):
         (site.home / ".claude.json").write_text(json.dumps({"mcpServers": {"notes": mine}}))
         (site.home / ".codex/config.toml").write_text(model_server.codex_config(url))
         session = site.start().session(cli, settings=ALLOW)
-        assert session.ask("say hello")["text"] == "hello"
+        answer = session.ask("say hello")
+        assert answer["text"] == "hello", answer.get("error")
         assert {path for path, _ in proxy.seen} == {"model.example.test:443"}
         for path in (site.work / "inside", site.root / "outside") if cli == "claude" else ():
             session.ask(

@@ -37,7 +37,9 @@ def session_of(site, cli):
     return site.provider(cli, approvals="allow").start().session(cli)
 
 
-@pytest.mark.parametrize("cli", ["claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize(
+    "cli", ["claude", "codex", "opencode", pytest.param("gemini", marks=pytest.mark.torture)]
+)
 def test_a_limit_before_a_turn_and_one_in_the_middle_of_it(site, cli):
     session = session_of(site, cli)
     limit(site, cli, HOUR)

@@ -19,6 +19,7 @@ from tests.support.needs import need
 from tests.support.site import PATIENCE, eventually
 
 KEYS = {"Tab": "\ue004", "Enter": "\ue007", "Escape": "\ue00c", "ArrowDown": "\ue015"}
+KEYS["Shift"] = "\ue008"
 # It can look up no name, and has no reason to.
 PREFERENCES = {
     "network.dns.disabled": True,
@@ -76,7 +77,7 @@ def firefox_page(site, *, viewport, timezone_id, color_scheme):
 class FirefoxPage:
     def __init__(self, socket, viewport):
         self._socket, self._ids, self.errors = socket, itertools.count(), []
-        self.keyboard = SimpleNamespace(press=lambda key: self._type(KEYS[key]), type=self._type)
+        self.keyboard = SimpleNamespace(press=self._press, type=self._type)
         self._send("session.new", capabilities={})
         self._send("session.subscribe", events=["log.entryAdded"])
         self._send("script.addPreloadScript", functionDeclaration=REPORT_POLICY)
@@ -104,6 +105,14 @@ class FirefoxPage:
 
     def _type(self, keys):
         strokes = [{"type": way, "value": key} for key in keys for way in ("keyDown", "keyUp")]
+        self._strike(strokes)
+
+    def _press(self, chord):
+        keys = [KEYS[name] for name in chord.split("+")]
+        ways = (("keyDown", keys), ("keyUp", keys[::-1]))
+        self._strike([{"type": way, "value": key} for way, order in ways for key in order])
+
+    def _strike(self, strokes):
         keyboard = {"type": "key", "id": "keyboard", "actions": strokes}
         self._send("input.performActions", **self._tab, actions=[keyboard])
 
