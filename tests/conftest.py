@@ -79,3 +79,16 @@ def git(site):
     (site.work / ".gitignore").write_text(".env\n")
     git("init", "-q", "-b", "main"), git("add", "."), git("commit", "-qm", "first")
     return git
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """CI has twenty minutes, so it runs a slow test of sessions with one of the two real CLIs.
+
+    Adoption is the exception, since it depends the most on each CLI's protocol.
+    """
+    for item in items:
+        is_second = hasattr(item, "callspec") and item.callspec.params.get("cli") == "codex"
+        is_of_sessions = item.path.parent.name == "sessions" and item.path.stem != "test_adoption"
+        if is_second and is_of_sessions and item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.torture)

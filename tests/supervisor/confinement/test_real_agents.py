@@ -34,7 +34,9 @@ def with_cli(site, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize(
+    "name", ["claude", "codex", "opencode", pytest.param("gemini", marks=pytest.mark.torture)]
+)
 def test_a_task_is_committed_and_checked_through_a_kill_and_reaches_nothing_else(site, git, name):
     with Planted(with_cli(site, name)) as planted:
         shutil.rmtree(site.state / "sessions")

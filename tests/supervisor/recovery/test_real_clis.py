@@ -38,7 +38,12 @@ def session_of(site, cli):
 
 
 @pytest.mark.parametrize(
-    "cli", ["claude", "codex", "opencode", pytest.param("gemini", marks=pytest.mark.torture)]
+    "cli",
+    [
+        "claude",
+        "codex",
+        *(pytest.param(name, marks=pytest.mark.torture) for name in ("gemini", "opencode")),
+    ],
 )
 def test_a_limit_before_a_turn_and_one_in_the_middle_of_it(site, cli):
     session = session_of(site, cli)
