@@ -56,6 +56,10 @@ class Project(Optionally, Struct, frozen=True, kw_only=True):
     copy: tuple[Word, ...] = ()
     setup: Word = ""
     setup_timeout: Duration = Duration(1800)
+    teardown: Word = ""
+    check: Word = ""
+    check_timeout: Duration = Duration(1800)
+    parallel_checks: Annotated[int, Meta(ge=1, le=32)] = 4
     pass_env: tuple[Word, ...] = ()
     # These replace the provider's own, as do the settings that it inherits.
     on_failure: OnFailure | None = None

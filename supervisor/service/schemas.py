@@ -46,6 +46,7 @@ class NewSession(Request, frozen=True, kw_only=True):
     cli_session_id: Label | None = None  # a conversation that was begun in the CLI, to adopt
     worktree: bool | None = None  # Left out, the project decides.
     base: Label | None = None  # This is where the worktree starts, and naming it asks for one.
+    branch: Label | None = None  # The worktree is on this branch, and naming it asks for one.
     settings: SettingsChange = SettingsChange()
 
 
