@@ -19,6 +19,7 @@ Role = Literal["user", "assistant", "system"]
 Outcome = Literal["answered", "failed", "cancelled", "interrupted"]
 
 OWN_SOURCE = "longwatch"  # This is the source of a turn that no person or agent wrote.
+WITH_SUB_AGENTS = "sub-agents"  # This is the scope of a stop that found some at work.
 BY_TIMEOUT = "timeout"  # This decides a request that nobody has answered.
 
 

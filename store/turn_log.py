@@ -32,6 +32,7 @@ from .open_turn import OpenTurn, TurnStart
 from .raw import RawMirror
 from .records import (
     OWN_SOURCE,
+    WITH_SUB_AGENTS,
     Clock,
     ConversationTurn,
     InflightEntry,
@@ -284,7 +285,9 @@ class TurnLog:
                     batch.append((position, event))
                 case parsers.Done(interrupted=cut_off, fork_point=point):
                     self._write(batch)
-                    if self.view.turn:
+                    if turn := self.view.turn:
+                        # A stop can end the sub-agents and miss the agent, which then answers.
+                        cut_off |= bool(turn.stop and turn.stop.scope == WITH_SUB_AGENTS)
                         status: Outcome = "interrupted" if cut_off else "answered"
                         self.commit(status, cut_off=cut_off, position=position, fork_point=point)
                         has_finished = True

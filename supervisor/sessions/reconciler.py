@@ -18,7 +18,7 @@ from longwatch.store import InflightEntry, Repair, TurnEvent, disk
 from longwatch.store.catalog import with_cli_session_id
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import Moment, as_moment, moment_of, utc_now
+from longwatch.store.records import WITH_SUB_AGENTS, Moment, as_moment, moment_of, utc_now
 from longwatch.store.runs import list_runs
 from longwatch.store.turn_log import CRASH_REASON
 
@@ -238,6 +238,8 @@ class Reconciler:
             entry = InflightEntry(
                 type="stop", text=reason, by=by, is_error=is_failure, cause=cause, end_at=resets_at
             )
+            if any(work.is_sub_agent for work in self.work):
+                entry.scope = WITH_SUB_AGENTS
             await to_thread.run_sync(self._ledger.note, entry)
 
     def _take(self, process: AgentProcess, origin: Literal["spawned", "found"]) -> AgentRun:

@@ -4,7 +4,7 @@ import functools
 import tempfile
 
 from ...gate.keeper import Rules
-from .. import short_run
+from .. import short_run, tree
 from ..launch import SHELL, Launch
 from . import programs
 from .bubblewrap import confined
@@ -27,6 +27,8 @@ def _passes(bwrap: str) -> None:
         try:
             with confined(Launch([SHELL, "-c", ":"], {}), walls) as launch:
                 ended = short_run.run(launch, spares_strays=True)
+            # The gate would leave by itself, but only after `doctor` has.
+            tree.end_tree(folder, launch.gate)
         except OSError as error:
             raise programs.failure(str(error)) from None
     if ended.status:
