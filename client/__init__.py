@@ -16,7 +16,13 @@ from longwatch.supervisor.client.results import (
     ToolUse,
     Until,
 )
-from longwatch.supervisor.client.review_results import ChangedFile, Diff, Landing, Undone
+from longwatch.supervisor.client.review_results import (
+    ChangedFile,
+    Diff,
+    Landing,
+    QueueEntry,
+    Undone,
+)
 from longwatch.supervisor.client.transport import ApiError, DisconnectedError, TimedOutError
 from longwatch.supervisor.client.typed import Client
 from longwatch.supervisor.client.work import PersonNeededError
@@ -38,6 +44,7 @@ __all__ = [
     "Message",
     "PersonNeededError",
     "Question",
+    "QueueEntry",
     "Result",
     "Session",
     "SessionEvent",

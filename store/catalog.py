@@ -53,6 +53,19 @@ class Confined(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_run: bool = False  # A confined process may have written its files.
 
 
+class Dependency(Struct, frozen=True, kw_only=True):
+    """A session whose work must pass before another begins."""
+
+    id: str
+    created_at: datetime  # It tells the session from a later one of its name.
+    # awaited: the other has not begun
+    # taken:   the other began from its files, and lands after them
+    # done:    its work had landed by then, or it had none to land
+    state: Literal["awaited", "taken", "done"] = "awaited"
+    taken_at: datetime | None = None
+    is_excused: bool = False  # Its removal holds nothing up, as when its work has landed.
+
+
 # By name, these are the settings that were chosen. The daemon has the table of them.
 Choices = dict[str, str | bool | tuple[str, ...]]
 
@@ -81,6 +94,12 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     moved_agents: tuple[str, ...] = ()  # These have not started since `cwd` was changed.
     confined: Confined | None = None
     has_unknown_cost: bool = False  # The user was told that a limit cannot count all of it.
+    after: tuple[Dependency, ...] = ()
+
+    @property
+    def awaits(self) -> tuple[str, ...]:
+        """No message begins while there is any."""
+        return tuple(one.id for one in self.after if one.state == "awaited")
 
     def settings_of(self, agent: str) -> Choices:
         """All that the session has chosen for this agent, or for all."""

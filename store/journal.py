@@ -40,7 +40,7 @@ _SEGMENT = re.compile(r"([0-9]{1,12})-[0-9a-f]{8}")
 class SessionEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It holds no text of a message or an answer, so removing a session removes all of that."""
 
-    type: Literal["turn_ended", "check_ended", "waiting", "paused"]
+    type: Literal["turn_ended", "check_ended", "waiting", "paused", "landing"]
     key: str  # It follows from the fact that is told, so it is the same however often that is.
     at: Moment
     session: str
@@ -51,12 +51,13 @@ class SessionEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     offset: int = 0  # This is where the turn's line began in the conversation.
     message_ids: tuple[str, ...] = ()
     status: Outcome | None = None
-    final: bool | None = None  # It is false if a check, a round or a try follows.
+    final: bool | None = None  # It is false if a check, a round, a try or a landing follows.
     seconds: float = 0.0  # This is how long the work had gone on, over all its rounds.
     approval_id: str = ""
     held: int = 0  # So many messages are held, now that this work has gone wrong.
     cause: PauseCause | None = None
     until: Moment | None = None  # A pause ends then, if that is known.
+    stage: str = ""  # A landing has left the work at this one.
     tokens: int = 0  # These are the turn's, as a budget counts them.
     cost_usd: float = 0.0
 

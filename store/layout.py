@@ -55,6 +55,10 @@ class Layout:
     # This is there only while a landing is under way.
     landing_intent = _in_session("landing.json")
     landings = _in_session("landed.json")
+    queue_entry = _in_session("queued.json")
+    # The merge queue's setup or check runs from here, and the output of one that failed is kept.
+    trial_runs = _in_session("trial")
+    trial_log = _in_session("trial.log")
     copies = _in_session("copied.json")
     # This has copies of the worktree's git index, which may be deleted at any time.
     index_cache = _in_session("index-cache")
@@ -71,6 +75,7 @@ class Layout:
         self.events = self.root / "events"
         self.spent = self.root / "spent.jsonl"
         self.archives, self.trash = self.root / "archives", self.root / "trash"
+        self.trials = self.root / "trials"  # The merge queue checks work in these directories.
         self.staged = self.root / "staged"  # These uploads wait for a session to be made.
         # All unfinished uploads are in one place, so that a boot can clear them away.
         self.uploading = self.sessions / ".uploading"

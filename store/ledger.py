@@ -37,6 +37,7 @@ from .records import (
 )
 from .repairs import RepairReporter
 from .turn_log import Hooks, TurnLog, View
+from .worktrees.queue_entries import read_entry
 
 Positioned = tuple[int, AgentEvent]
 
@@ -440,6 +441,9 @@ class Ledger(Closing):
 
     def _tell(self, line: Line[ConversationTurn], add: Callable[[SessionEvent], None]) -> None:
         if event := event_for(self.session_id, self.meta.project, line.record, line.start):
+            if event.final and event.status == "answered" and self.meta.worktree:
+                entry = read_entry(self.layout, self.session_id)
+                event = replace(event, final=not (entry and entry.is_open and entry.is_patient))
             add(event)
 
     def _running_until(self) -> Until | None:

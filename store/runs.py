@@ -137,5 +137,9 @@ def list_setups(layout: Layout, session_id: str) -> list[RunDirectory]:
     return _listed(layout.setups(session_id))
 
 
+def list_trial_runs(layout: Layout, session_id: str) -> list[RunDirectory]:
+    return _listed(layout.trial_runs(session_id))
+
+
 def _listed(directory: Path) -> list[RunDirectory]:
     return [RunDirectory(directory / name) for name in disk.list_names(directory) if is_id(name)]

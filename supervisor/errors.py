@@ -38,6 +38,10 @@ class ChangedError(ConflictError):
     code = "changed"
 
 
+class InTheWayError(ConflictError):
+    """Something that is no part of the work keeps it from landing, for as long as that lasts."""
+
+
 class DamagedError(LongwatchError):
     code, status = "damaged", 409
 

@@ -42,6 +42,8 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_turn_id: str | None = None
     last_undo_id: str = ""
     began_at: Moment | None = None  # It has what guests in the worktree had done by then.
+    entry_id: str = ""  # This entry of the merge queue asked for it.
+    is_a_round: bool = False  # The queue, and not the landing, tells the agent of this merge.
 
 
 class StoredClash(Struct, frozen=True):
@@ -57,7 +59,7 @@ class Landings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     landed: Intent | None = None  # This is the last one.
     handed_over: Intent | None = None  # The agent was asked to resolve this conflict.
     pushed: str = ""  # This commit was the last to be pushed for a pull request.
-    request_id: str = ""  # This is the last request that had an id and an effect.
+    request_id: str = ""  # This is the last request for a pull request that had an id.
     answer: dict[str, object] = {}
     # A landing last brought the branch and the files to this commit. A backup restores this with
     # the files, while the branch stays where it is.

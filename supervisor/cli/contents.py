@@ -43,6 +43,7 @@ SECTIONS = {
         "undo": Entry("undo", "login --to 2"),
         "fork": Entry("fork", "login login-codex --provider codex"),
         "land": Entry("land", 'login -m "Fix the login"'),
+        "queue": Entry("land", "--cancel login"),
         "path": Entry("diff", "login"),
         "exec": Entry("walls", "login -- pytest"),
         "port": Entry("walls", "login 3000"),

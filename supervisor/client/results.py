@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from ..wording import check_facts
+from ..wording.stage_facts import Stage
 from .transport import Json
 
 Status = Literal["answered", "failed", "interrupted", "cancelled"]
@@ -52,6 +53,9 @@ class Session:
     confined: bool = False
     paused: str = ""  # This says what its work waits for, before it goes on by itself.
     paused_until: datetime | None = None
+    stage: Stage = "working"
+    after: tuple[str, ...] = ()  # It depends on these sessions.
+    blocked: str = ""  # This says why its work has not begun, or has not landed yet.
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Message:
     id: str
     replayed: bool = False  # The id was known, so nothing new was sent.
     text_differs: bool = False
+    lands: bool = False  # Its work has not ended until it has landed.
 
 
 @dataclass(frozen=True)
@@ -175,6 +180,9 @@ def as_session(summary: Json) -> Session:
         },
         **{key: summary[key] for key in ("branch", "repository", "base")},
         provider=summary["provider"].partition("/")[2],
+        stage=summary["stage"],
+        after=tuple(summary["after"]),
+        blocked=summary["blocked"] or "",
         paused=pause["reason"] if pause else "",
         paused_until=pause and datetime.fromisoformat(pause["until"]),
         last_error=summary["last_error"] or "",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ..wording.stage_facts import Stage
 from .patches import exact_patch
 from .results import Changes, Message, as_changes
 from .transport import Json
@@ -35,7 +36,9 @@ class Undone:
 
 @dataclass(frozen=True, kw_only=True)
 class Landing:
-    outcome: Literal["landed", "already_landed", "nothing", "conflict", "resolving", "pushed"]
+    outcome: Literal[
+        "landed", "already_landed", "nothing", "conflict", "resolving", "pushed", "queued"
+    ]
     branch: str  # The work has landed on this one, or is meant for it.
     commit: str | None
     changes: Changes | None
@@ -47,7 +50,23 @@ class Landing:
 
     @property
     def ok(self) -> bool:
-        return self.outcome not in ("conflict", "resolving")
+        return self.outcome not in ("conflict", "resolving", "queued")
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueEntry:
+    session: str
+    branch: str
+    place: int | None  # This is its number in the line, if it has one yet.
+    stage: Stage
+    detail: str
+
+
+def as_queue_entry(entry: Json) -> QueueEntry:
+    return QueueEntry(
+        **{key: entry[key] for key in ("session", "place", "stage")},
+        **{key: entry["landing"][key] for key in ("branch", "detail")},
+    )
 
 
 def as_diff(change_set: Json) -> Diff:

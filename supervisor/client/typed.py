@@ -10,13 +10,13 @@ from typing import Literal, cast
 
 from ..config.host_names import split
 from ..errors import ConflictError
-from . import operations, results, review_results
+from . import landings, operations, results, review_results
 from .autostart import ensure_daemon
 from .placement import Placement, refuse_another, refuse_another_repository
 from .reconnect import follow_stream, read, retrying
 from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
-from .review_results import Diff, Landing, Undone
-from .transport import ApiError, Json, TimedOutError, Transport, session_path
+from .review_results import Diff, Landing, QueueEntry, Undone
+from .transport import ApiError, Json, TimedOutError, Transport, host_path, session_path
 from .work import CalledOff, PersonNeededError, Work, call_off
 
 ALL_EVENTS = "/v1/events"
@@ -117,6 +117,8 @@ class Client:
         id: str | None = None,
         until: Until | str | None = None,
         steer: bool = False,
+        land: bool = False,
+        no_check: bool = False,
     ) -> Message:
         """Returns once the message is on disk. A known `id` is not run again."""
         session = _id_of(session)
@@ -128,8 +130,10 @@ class Client:
             text=text,
             mode="steer" if steer else "queue",
             until=check and {k: v for k, v in asdict(check).items() if v is not None},
+            land=land,
+            no_check=no_check,
         )
-        return Message(session, receipt["id"], receipt["replayed"], receipt["text_differs"])
+        return Message(session, receipt["id"], receipt["replayed"], receipt["text_differs"], land)
 
     def stream(self, message: Message, *, timeout: float | None = None) -> Iterator[Event]:
         """All that the message led to, from its start to the end of its last round."""
@@ -148,13 +152,14 @@ class Client:
         self, message: Message, *, timeout: float | None = None, no_input: bool = False
     ) -> Result:
         """Wait for the message's end. Neither a timeout nor `PersonNeededError` stops the work."""
-        work = Work(
-            self._daemon(timeout), message.session, message.id, text_differs=message.text_differs
-        )
+        daemon = self._daemon(timeout)
+        work = Work(daemon, message.session, message.id, text_differs=message.text_differs)
         for event in work.events():
             if no_input and event["type"] == "approval_request" and not event.get("is_stored"):
                 work.refuse_to_wait()
         status, error = work.ending
+        if message.lands and status == "answered":
+            status, error = landings.ending(daemon, work.session, no_input=no_input)
         return Result(
             status=cast(results.Status, status),
             error=error,
@@ -179,8 +184,11 @@ class Client:
             busy = ", ".join(f"{s.id} is {s.state}" for s in found if s.state != "idle")
             raise TimedOutError(f"the time limit has passed, and {busy}")
         if waited["outcome"] == "waiting":
-            raise PersonNeededError(next(s.id for s in found if s.state == "waiting"))
-        return [session for session in found if session.state == "idle"]
+            raise PersonNeededError(
+                next(s.id for s in found if s.state != "idle" and s.stage == "needs you")
+            )
+        stuck = {summary["id"] for summary in waited["sessions"] if summary["is_stuck"]}
+        return [session for session in found if session.state == "idle" or session.id in stuck]
 
     def events(
         self, after: str | None = None, *, timeout: float | None = None
@@ -311,14 +319,26 @@ class Client:
         onto: str | None = None,
         keep: Mapping[str, Literal["session", "base"]] | None = None,
         force: bool = False,
+        rounds: int | None = None,
+        detach: bool = False,
     ) -> Landing:
         """As `longwatch land`. A conflict is an outcome, and raises nothing."""
         request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
-        request_id = operations.new_message_id()  # With it, a second attempt gets the same answer.
-        landed = self._post(
-            session, "land", **request, keep={**(keep or {})}, force=force, id=request_id
+        request |= {"force": force, "detach": detach}
+        daemon, name = self._daemon().patient(), _id_of(session)
+        landed = landings.join(daemon, name, **request, keep={**(keep or {})}, rounds=rounds)
+        return review_results.as_landing(
+            name, landed if detach else landings.follow(daemon, name, landed)
         )
-        return review_results.as_landing(_id_of(session), landed)
+
+    def queue(self, host: str = "") -> list[QueueEntry]:
+        """What waits to land, each base's entries in their order."""
+        entries = read(self._daemon(), host_path(host, "queue"))["entries"]
+        return [*map(review_results.as_queue_entry, entries)]
+
+    def cancel_landing(self, session: Session | str) -> None:
+        daemon = self._daemon()
+        daemon.call("DELETE", session_path(_id_of(session), "landing"), by=operations.who(daemon))
 
     def archive(self, session: Session | str, *, force: bool = False) -> Session:
         """Hide it and free its worktree. `force` discards what a snapshot cannot hold."""

@@ -145,6 +145,7 @@ class Daemon:
                     notify("STOPPING=1")
                 with trio.move_on_after(CLOSE_SECONDS):
                     await registry.close(end_agents=ending == "shutdown")
+                    await service.queue.leave(end_checks=ending == "shutdown")
                 if notifier and ending == "shutdown":
                     await notifier.drain()
                 await self._tcp.close(for_good=ending == "shutdown")

@@ -80,20 +80,23 @@ _SESSION, _PACK = "sessions/*/", "{archives,trash}/*/"
 KINDS = (
     # These hold nothing that is read back, or nothing with a form.
     Kind("{daemon.*,token,web-address,chat-history,events.*,importing,index.sqlite-*}"),
-    Kind("{worktrees/*,notify/unsent.txt,sessions/.uploading}"),
+    Kind("{worktrees/*,trials/*,notify/unsent.txt,sessions/.uploading}"),
     Kind(_PACK + "{files,staged,git,status,*.bundle}"),
-    Kind(_SESSION + "{removed,undone,outlines,index-cache,setup.log,unfinished,inbox-repaired}"),
+    Kind(
+        _SESSION
+        + "{removed,undone,outlines,index-cache,setup.log,trial.log,unfinished,inbox-repaired}"
+    ),
     Kind(_SESSION + ".*.lock"),
     Kind(_SESSION + "confined/{own,given,git,git-given,guarded,merging,agents,run-inside}"),
     Kind(_SESSION + "confined/{walls.json,guard.gitconfig,hosts.log,*.lock,*.sock}"),
-    Kind(_SESSION + "{runs,checks,setup}/*/{stdin*,stdout,stderr,status}"),
+    Kind(_SESSION + "{runs,checks,setup,trial}/*/{stdin*,stdout,stderr,status}"),
     # `store/fsck.py` reads these.
     Kind(_SESSION + "{meta.json,agents.json,seal.json,blobs,uploads,runs/*/run.json}"),
     Kind(_SESSION + "{" + ",".join(fsck.LOGS) + "}"),
     # A session's other records
     Kind(_SESSION + "raw.1.jsonl", partial(_lines, object), "it was only a mirror", set_aside),
     Kind(
-        _SESSION + "{checks,setup}/*/run.json",
+        _SESSION + "{checks,setup,trial}/*/run.json",
         lambda path: RunDirectory(path.parent).read(),
         "the daemon ends that command, and runs it again",
         set_aside,

@@ -44,6 +44,7 @@ class LastingRun:
     def __init__(self, process: AgentProcess) -> None:
         self.process = process
         self._has_exited = not process.alive
+        self._size: int | None = None  # It is known once all the output has been written.
         self._unwatch: Callable[[], None] = lambda: None
 
     @classmethod
@@ -94,8 +95,12 @@ class LastingRun:
         return None
 
     @property
+    def has_flooded(self) -> bool:
+        return (self.process.spool_size if self._size is None else self._size) > MAX_OUTPUT
+
+    @property
     def is_over(self) -> bool:
-        return self._has_exited or self.process.spool_size > MAX_OUTPUT
+        return self._has_exited or self.has_flooded
 
     def finish(self, timeout: float, stop_reason: str = "") -> tuple[CheckResult, str]:
         """End all its processes. It returns the result, and how it ended with its last output."""
@@ -104,6 +109,7 @@ class LastingRun:
         process.end()
         how = process.reap()
         process.cut_spool()
+        self._size = process.spool_size
         seconds = round(max(0.0, (utc_now() - process.record.started_at).total_seconds()), 3)
         result = CheckResult(outcome="failed", exit_code=code, seconds=seconds)
         if stop_reason:
@@ -114,7 +120,7 @@ class LastingRun:
             ending = f"failed with exit status {code}"
             if _MISSING.search(output) and Activation(os.environ).is_on_path:
                 output = f"{output}\n\n{NO_ACTIVATION}"
-        elif process.spool_size > MAX_OUTPUT:
+        elif self.has_flooded:
             ending = f"was ended, since it wrote more than {MAX_OUTPUT}"
         elif had_exited:
             ending = how

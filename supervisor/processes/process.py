@@ -27,6 +27,7 @@ from longwatch.store.runs import (
     list_checks,
     list_runs,
     list_setups,
+    list_trial_runs,
 )
 
 from ..errors import CannotStartError
@@ -287,7 +288,7 @@ def end_run(run: RunDirectory, record: RunRecord | None) -> int:
 
 def end_runs(layout: Layout, session_id: str) -> None:
     """End a session's processes from their files alone, for when the rest cannot be used."""
-    for listing in (list_runs, list_checks, list_setups):
+    for listing in (list_runs, list_checks, list_setups, list_trial_runs):
         for run in listing(layout, session_id):
             end_run(run, readable_record(run))
 

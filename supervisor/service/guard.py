@@ -63,7 +63,13 @@ class Guard:
             return found
 
         def reduced(whole: SessionSummary) -> SessionSummary:
-            return SessionSummary(id=whole.id, state=whole.state, last_status=whole.last_status)
+            return SessionSummary(
+                id=whole.id,
+                state=whole.state,
+                last_status=whole.last_status,
+                stage=whole.stage,
+                is_stuck=whole.is_stuck,
+            )
 
         return await to_thread.run_sync(lambda: [s if can_see(s.id) else reduced(s) for s in found])
 

@@ -22,15 +22,20 @@ from ..sessions.launch import Handoff as Handoff
 from ..sessions.launch import WayIn as WayIn
 from ..sessions.states import State
 from ..wording.request_facts import Section
+from ..wording.stage_facts import Stage
 
 MAX_ATTACHMENTS = 20
 MAX_RENDERED_CHARS = 200_000  # in one request
+
+DEFAULT_ROUNDS = 5
+MAX_DEPENDENCIES = 100
 
 MessageStatus = Literal["queued", "running"] | Outcome
 WaitOutcome = Literal["finished", "waiting", "timeout"]
 # With `all_hosts`, this says by host why it did not answer.
 Silent = dict[str, str] | UnsetType
 Note = Annotated[str, Meta(max_length=10_000)]
+Command = Annotated[str, Meta(max_length=10_000, pattern=r"\A\s*[^\s\x00][^\x00]*\Z")]
 Part = tuple[int, int] | int  # A span of the text in code points, or the index of an event.
 
 
@@ -48,6 +53,8 @@ class NewSession(Request, frozen=True, kw_only=True):
     base: Label | None = None  # This is where the worktree starts, and naming it asks for one.
     branch: Label | None = None  # The worktree is on this branch, and naming it asks for one.
     settings: SettingsChange = SettingsChange()
+    # Nothing runs until the work of these sessions has passed.
+    after: Annotated[tuple[SessionName, ...], Meta(max_length=MAX_DEPENDENCIES)] = ()
 
 
 class NewFork(Request, frozen=True, kw_only=True):
@@ -66,9 +73,10 @@ class RetryRequest(Request, frozen=True, kw_only=True):
 
 
 class NewUntil(Request, frozen=True, kw_only=True):
-    command: Annotated[str, Meta(max_length=10_000, pattern=r"\A\s*[^\s\x00][^\x00]*\Z")]
-    rounds: Annotated[int, Meta(ge=1, le=100)] = 5
-    timeout: Annotated[float, Meta(gt=0, le=7 * 86400)] = 1800.0  # of one check, in seconds
+    command: Command | None = None  # Left out, it is the project's `check`.
+    rounds: Annotated[int, Meta(ge=1, le=100)] = DEFAULT_ROUNDS
+    # One check may take so many seconds. Left out, that is the project's `check_timeout`.
+    timeout: Annotated[float, Meta(gt=0, le=7 * 86400)] | None = None
 
 
 class WaitRequest(Request, frozen=True, kw_only=True):
@@ -89,6 +97,8 @@ class NewMessage(Request, frozen=True, kw_only=True):
     # What an upload returned, or only its `stored_name`.
     attachments: Annotated[tuple[str | Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)] = ()
     until: NewUntil | None = None
+    no_check: bool = False  # The project's check does not follow its answer.
+    land: bool = False  # The session joins the merge queue once its work has passed.
     attended: bool = False  # A person at a screen waits for it. No agent can claim that.
 
 
@@ -270,9 +280,25 @@ class ProviderList(Struct):
     providers: list[ProviderView]
 
 
+class LandingView(Struct, kw_only=True):
+    """A session's entry in the merge queue, or how its last one ended."""
+
+    branch: str
+    onto_session: SessionName  # The branch is this session's.
+    stage: Stage
+    detail: str  # This says what goes on, or why it has not landed.
+    is_queued: bool
+    is_under_way: bool  # It will land or fail with no word from a person.
+    round: int  # It has gone back to its agent so often.
+    rounds: int
+    stands: bool  # The consent to land also holds for the session's later work.
+    since: datetime
+
+
 class SessionSummary(Struct, kw_only=True):
     id: SessionName
     state: State = "idle"
+    stage: Stage = "working"
     pid: int | None = None
     title: str = ""
     agent: str = ""
@@ -307,6 +333,23 @@ class SessionSummary(Struct, kw_only=True):
     confined: bool = False  # While it has an agent, this is about that very process.
     forked_from: SessionName = ""
     unseen: str = ""  # This is the id of the turn that ended its work, until a person has seen it.
+    landing: LandingView | None = None
+    after: tuple[SessionName, ...] = ()  # It depends on these sessions,
+    awaits: tuple[SessionName, ...] = ()  # and has yet to begin because of these.
+    is_stuck: bool = False  # One of those has failed, so it does not begin until that is mended.
+
+
+class QueueEntry(Struct):
+    session: SessionName
+    title: str
+    repository: str
+    stage: Stage
+    place: int | None  # This is its number in its base's line, from 1.
+    landing: LandingView
+
+
+class QueueView(Struct):
+    entries: list[QueueEntry]
 
 
 class SessionView(SessionSummary, kw_only=True):
@@ -328,6 +371,7 @@ class SessionView(SessionSummary, kw_only=True):
 class SessionFilter(Struct, frozen=True, kw_only=True):
     prefix: str = ""
     state: State | None = None
+    stage: Stage | None = None
     project: str | None = None
     provider: str | None = None
     source: str | None = None
@@ -404,6 +448,7 @@ class Stopped(Struct):
     stopped: bool  # False if there was nothing to stop
     cancelled: list[str]
     ended: tuple[Work, ...] | UnsetType = UNSET  # the background work, if any was ended
+    left_queue: bool | UnsetType = UNSET  # It was in the merge queue, and no longer is.
 
 
 class Resumed(Struct):

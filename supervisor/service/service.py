@@ -29,6 +29,8 @@ from .hosts.host_schemas import HostFacts
 from .hosts.hosts import Hosts
 from .hosts.local import ThisHost
 from .hosts.waits import Waits
+from .merge_queue.dependents import Dependents
+from .merge_queue.merge_queue import MergeQueue
 from .messages.jobs import Jobs
 from .messages.messages import Messages
 from .messages.retries import Retries
@@ -57,15 +59,18 @@ class Service:
         self.sessions = sessions = Sessions(registry, guard)
         self.forks = Forks(registry, sessions.get_session)
         self.tidier = Tidier(registry, self.search)
-        self.messages = messages = Messages(registry, guard)
+        self.lander = Lander(registry, self._send)
+        self.queue = queue = MergeQueue(registry, self.background, self.lander, self._send)
+        self._dependents = Dependents(registry, self.background, sessions.get_summary)
+        sessions.on_their_way = lambda: queue.under_way
+        self.messages = messages = Messages(registry, guard, queue, self._dependents)
         self.retries = Retries(registry, messages)
         self.starter = Starter(registry.layout, guard, sessions, messages, self.tidier)
         self.jobs = Jobs(registry, guard, sessions, messages, self.starter)
         self.changes = FileChanges(registry)
         self.origins = Origins(registry)
-        self.lander = Lander(registry, messages.send)
         here = ThisHost(
-            guard, self.history, sessions, messages, self.starter, self.jobs, self.changes
+            guard, self.history, sessions, messages, self.starter, self.jobs, self.changes, queue
         )
         self.hosts = Hosts(here, news)
         self.fan_out = FanOut(self.hosts, self.search)
@@ -87,7 +92,13 @@ class Service:
         background.start("unseen", self.sessions.unseen.save)
         background.start("snapshots", partial(move_old_snapshots, registry))
         background.start("landing", partial(self.lander.recover, background))
+        background.start("landing", self.queue.load)
+        self._dependents.start()
         self.search.start(background)
+
+    async def _send(self, session_id: str, message: schemas.NewMessage) -> None:
+        """A landing sends messages, and a message may ask for a landing."""
+        await self.messages.send(session_id, message)
 
     def ready(self) -> schemas.Ready:
         self._registry.check_open()
@@ -163,7 +174,9 @@ class Service:
     def free_slots(self) -> int:
         """Work counts from when it is accepted, though it asks for a slot only after its setup."""
         live = self._registry.snapshots().values()
-        busy = sum(1 for s in live if (s.state != "idle" and not s.paused) or s.background)
+        busy = sum(
+            1 for s in live if (s.state != "idle" and not (s.paused or s.awaits)) or s.background
+        )
         return max(0, self.config.pool.max_agents - busy)
 
     async def metrics(self) -> bytes:

@@ -41,6 +41,7 @@ from ..processes.process import AgentProcess, new_record, new_run, start
 from ..workspaces.confined import guard
 from ..workspaces.confined.private_git import PrivateGit
 from . import cli_files, confinement, settings, untrusted, walls
+from .project_folders import project_folders
 
 _FIRST_OPTIONS = (
     *("cwd", "resume", "model", "permission_mode", "sandbox"),
@@ -273,6 +274,9 @@ def start_command(
     variables = command_environment(config, ledger.session_id, meta)
     inside = walls_for(config, ledger, ledger.agent(name))
     if answer and meta.worktree:
+        project = config.projects.get(meta.project)
+        if project and command == project.check:  # The session may work in a folder further down.
+            cwd = str(project_folders(config, ledger.session_id, meta).in_worktree)
         # A version manager reads the files where Python starts, and this runs outside the walls.
         start_in = meta.worktree.repository if inside else meta.cwd
         places = start_in, meta.worktree.repository, ledger.layout.worktree(ledger.session_id)

@@ -23,7 +23,7 @@ MAX_OWN_TURN_CHARS = 2_000  # of a turn that the agent itself was cut off in
 MAX_TASK_CHARS = 100_000  # of a message whose work is taken up again
 MAX_TOOL_CALLS = 10
 MAX_IMAGE_BYTES = 3_750_000  # the model APIs take 5 MB, after base64
-TOLD_NOTICES = ("", "work_ended", "undo", "landed", "worktree", "forked")
+TOLD_NOTICES = ("", "work_ended", "undo", "landed", "not_landed", "worktree", "forked")
 _IMAGE_SIGNATURES = {
     b"\x89PNG\r\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",

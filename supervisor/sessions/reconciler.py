@@ -479,7 +479,8 @@ class Reconciler:
         first, dispatcher = inbox.first("queued"), self.dispatcher
         is_doubted = bool(first and inbox.progress[first.id].doubted)
         is_our_command = bool(first and self._own_command(first))
-        dispatcher.look(first, needs_model=not (is_doubted or is_our_command))
+        awaits = bool(self._ledger.meta.awaits)
+        dispatcher.look(first, needs_model=not (is_doubted or is_our_command or awaits))
         if run:
             dispatcher.note_windows(run.process.record.provider, run.windows)
         # Work that has begun keeps its slot, and so does an agent that has yet to use it.
@@ -492,7 +493,7 @@ class Reconciler:
             is_doubted=is_doubted,
             is_our_command=is_our_command,
             is_for_another_agent=bool(first and run and run.name != dispatcher.agent),
-            is_paused=bool(dispatcher.wait),
+            is_paused=awaits or bool(dispatcher.wait),
             must_judge_fallback=dispatcher.must_judge_fallback,
             gives_way=bool(may_leave and self._pool.keeps_a_person_waiting),
             failed_starts=self._failed_starts_of(first.id) if first else 0,

@@ -23,12 +23,13 @@ from .pauses import Pauses
 from .pool import Pool
 from .session import Session
 from .session_core import SessionSnapshot
-from .shared import Shared
+from .shared import Hindrance, Shared
 from .states import Phase
 
 BOOT_PATIENCE_SECONDS = 2.0
 QUICK_RECOVERY_SECONDS = 0.02
 RECOVERIES_AT_ONCE = 16  # This leaves threads for the requests that come meanwhile.
+RECORDING_SECONDS = 1.0
 PATROL_SECONDS, IDLE_PATROL_EVERY = 2.0, 15
 MEASURE_BUSY_SECONDS, MEASURE_IDLE_SECONDS = 1.0, 30.0
 
@@ -46,6 +47,7 @@ class Registry:
         self._nursery = nursery
         self._pool = Pool(config.pool.max_agents, self._wake)
         self.pauses = Pauses(self.layout, config.limits, self._pool, self.news, self._wake)
+        self.hindrances: dict[str, Hindrance] = {}
         self._shared = Shared(
             config,
             self.layout,
@@ -54,6 +56,7 @@ class Registry:
             self.news,
             self.offers,
             self.pauses,
+            self.hindrances,
             nursery,
         )
         self._sessions: dict[str, Session] = {}
@@ -66,6 +69,19 @@ class Registry:
 
     def snapshots(self) -> dict[str, SessionSnapshot]:
         return {key: session.snapshot() for key, session in self._sessions.items()}
+
+    def snapshot(self, session_id: str) -> SessionSnapshot | None:
+        return session.snapshot() if (session := self._sessions.get(session_id)) else None
+
+    async def await_records(self, *session_ids: str) -> None:
+        """Give those whose work has just ended a moment to record their files.
+
+        With none named, that goes for all.
+        """
+        with trio.move_on_after(RECORDING_SECONDS):
+            for session in [*filter(None, map(self._sessions.get, session_ids or self._sessions))]:
+                while session.is_recording:
+                    await session.changed()
 
     def lending(self, lender: str, borrower: str) -> contextlib.AbstractContextManager[None]:
         return self._pool.lending(lender, borrower)
@@ -105,7 +121,7 @@ class Registry:
         """Recover every session first, so that adopted agents are counted before any new one."""
         await self._recover(await self._list_unfinished())
         self._pool.is_open = True
-        unpaused = ((key, s) for key, s in self.snapshots().items() if not s.paused)
+        unpaused = ((key, s) for key, s in self.snapshots().items() if not (s.paused or s.awaits))
         line = [(s.waiting_since, key, s.is_attended) for key, s in unpaused if s.waiting_since]
         for _, session_id, is_attended in sorted(line):  # The line forms again as it was.
             self._pool.acquire(session_id, is_attended=is_attended)

@@ -27,7 +27,7 @@ from .alarm import Alarm
 from .faults import explain
 from .pause_records import Wait
 from .reconciler import Reconciler
-from .shared import Shared
+from .shared import Hindrance, Shared
 from .states import NEVER, NOW, End, Phase
 from .syncer import Syncer
 from .text_path import TextPath
@@ -51,6 +51,8 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     place: int | None = None
     blocked: str | None = None
     paused: Wait | None = None
+    awaits: tuple[str, ...] = ()  # It does not begin until these sessions have passed.
+    is_stuck: bool = False
     is_attended: bool = False
     handed_off: bool = False
     background: tuple[Work, ...] = ()
@@ -106,6 +108,9 @@ class SessionCore:
             return SessionSnapshot(fault=fault)
         ledger, reconciler = self._open
         turn, first, footprint = ledger.view.turn, ledger.inbox.first(), reconciler.footprint
+        hindrance = self._shared.hindrances.get(self.id)
+        if not hindrance and first and (awaits := ledger.meta.awaits):
+            hindrance = Hindrance(f"it begins once {', '.join(awaits)} has passed")
         return SessionSnapshot(
             state=states.state_of(
                 awaits_person=bool(turn and turn.undecided()),
@@ -121,7 +126,11 @@ class SessionCore:
             held=len(ledger.inbox.held),
             waiting_since=first.asked_at if first else None,
             place=self._pool.place(self.id),
-            blocked=reconciler.blocked or self._worktree.activity,
+            blocked=reconciler.blocked
+            or self._worktree.activity
+            or (hindrance and hindrance.reason),
+            awaits=ledger.meta.awaits,
+            is_stuck=bool(hindrance and hindrance.is_stuck),
             paused=reconciler.dispatcher.wait,
             is_attended=reconciler.dispatcher.is_attended,
             handed_off=ledger.meta.handed_to is not None,
@@ -174,6 +183,13 @@ class SessionCore:
         """Paused work counts, since it has nothing under way either."""
         reconciler = self._open and self._open.reconciler
         return bool(reconciler and (reconciler.phase is Phase.IDLE or reconciler.dispatcher.wait))
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether its work has ended, and its files are yet to be counted."""
+        ledger = self._open and self._open.ledger
+        is_over = ledger and not (ledger.is_in_flight or ledger.unchecked or ledger.inbox.first())
+        return bool(ledger and is_over and self._worktree.is_behind(ledger))
 
     @property
     def has_process(self) -> bool:

@@ -14,6 +14,13 @@ from .pauses import Pauses
 from .pool import Pool
 
 
+class Hindrance(NamedTuple):
+    """Why a session that depends on others has not begun."""
+
+    reason: str
+    is_stuck: bool = False  # That lasts until a person has seen to it.
+
+
 class Shared(NamedTuple):
     config: Config
     layout: Layout
@@ -22,4 +29,5 @@ class Shared(NamedTuple):
     news: News
     offers: OfferCache
     pauses: Pauses
+    hindrances: dict[str, Hindrance]  # The service keeps these, by session.
     nursery: trio.Nursery

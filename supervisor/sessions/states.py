@@ -114,8 +114,8 @@ class QueueFacts(Struct, frozen=True, kw_only=True):
     is_doubted: bool = False
     is_our_command: bool = False  # We answer it ourselves.
     is_for_another_agent: bool = False
-    # It waits for a usage limit's reset, for its next try, or for the next day's budget. Those
-    # times are on the wall clock, so `pauses` wakes the session, and the table has no deadline.
+    # It waits for a usage limit's reset, its next try, the next day's budget or other sessions.
+    # Whatever ends that wakes the session, so the table has no deadline.
     is_paused: bool = False
     must_judge_fallback: bool = False  # The wait would be long, and another agent may take over.
     gives_way: bool = False  # It is part of a backlog, and a person is waiting for a slot.

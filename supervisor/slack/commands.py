@@ -9,6 +9,7 @@ from longwatch.store.records import utc_now
 from ..config.session_settings import SETTINGS, chosen_in, shown_value
 from ..errors import ConflictError
 from ..service import schemas
+from ..service.review.land_wishes import LandRequest
 from ..wording.text import code_block, one_line, plural
 from ..wording.work_facts import describe_work
 from . import answers, patches
@@ -25,6 +26,7 @@ Reply in this thread to talk to the agent. These commands act at once:
 - `!answer TEXT` answers the agent's question, as a plain reply does
 - `!status` shows what it is doing, with its model and mode
 - `!diff` uploads the patch of all that has changed, and `!diff N` that of turn N
+- `!land [MESSAGE]` puts the work into the merge queue, and `!stop` takes it out again
 - `!agent NAME` switches to another agent, of those that `!status` lists
 - `!project NAME [TEXT]` starts a new thread in another project, and `!project` lists them
 - `!new` stops everything, and starts the conversation afresh
@@ -37,8 +39,20 @@ These wait their turn in the queue:
 - `!compact` has the agent shorten what it remembers
 - `!clear` starts this agent's conversation afresh"""
 QUEUED = ("model", "plan", "compact", "clear")  # Each is sent as the message `/NAME`.
-AT_ONCE = ("stop", "resume", "steer", "answer", "status", "diff", "agent", "project", "new", "help")
-_UNSAFE_WHEN_LATE = ("stop", "resume", "new", "answer", "model", "plan", "clear")
+AT_ONCE = (
+    "stop",
+    "resume",
+    "steer",
+    "answer",
+    "status",
+    "diff",
+    "land",
+    "agent",
+    "project",
+    "new",
+    "help",
+)
+_UNSAFE_WHEN_LATE = ("stop", "resume", "land", "new", "answer", "model", "plan", "clear")
 # Slack keeps a message that starts with a slash for itself, but not one that starts with a mention.
 _COMMAND = re.compile(
     rf"(?:!({'|'.join(AT_ONCE)})|[!/]({'|'.join(QUEUED)}))(?:\s+|\Z)", re.IGNORECASE
@@ -85,6 +99,13 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         if resumed.released:
             return f"Released {plural(len(resumed.released), 'message')}."
         return "Trying again now." if resumed.hurried else resumed.remains or "Nothing is held."
+    if command == "land":
+        # Its id makes a repeat harmless. The conversation tells how it ends.
+        request = LandRequest(
+            message=argument.strip() or None, detach=True, id=f"slack-{message.ts}"
+        )
+        branch = (await hosted.land(request, thread.asker)).branch
+        return f"The work is in the queue to land on {_setting(branch)}."
     if command == "new":
         await hosted.stop(schemas.StopRequest(all=True, by=by), thread.asker)
         await hosted.reset(thread.asker)
@@ -108,6 +129,8 @@ async def _stop(thread: Thread, message: Incoming, request: schemas.StopRequest)
     result = await thread.hosted.stop(request, thread.asker)
     if result.cancelled:
         return f"Cancelled {plural(len(result.cancelled), 'queued message')}."
+    if result.left_queue:
+        return "The work is no longer in the queue to land."
     if result.stopped:
         return ""
     work = _background(await thread.hosted.get_session())
@@ -118,7 +141,8 @@ def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     usage = session.usage and f"{session.usage.total_tokens:,} tokens"
     cost = session.usage and session.usage.cost_usd and f"${session.usage.cost_usd:.2f}"
     state = "paused" if session.paused else session.state
-    facts = [f"**{state}**", f"agent `{session.agent}`", f"{session.queued} queued"]
+    stage = f" ({session.stage})" * bool(session.branch and session.stage != state)
+    facts = [f"**{state}**{stage}", f"agent `{session.agent}`", f"{session.queued} queued"]
     held = session.held and f"{session.held} held until `!resume`"
     facts += [
         fact

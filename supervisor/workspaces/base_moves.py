@@ -2,7 +2,7 @@
 
 from longwatch.store.worktrees.landings import Intent
 
-from ..errors import ConflictError
+from ..errors import ConflictError, InTheWayError
 from . import checkouts, reflog
 from .git import PRIVATELY, Git, shown
 from .user_commands import GRACE_SECONDS, UserCommands
@@ -39,7 +39,7 @@ def move(commands: UserCommands, repository: Git, checkout: Git | None, intent: 
     if tip_of(repository, branch) != old:
         take_back(repository, intent)
         return False
-    raise ConflictError(f"git cannot move {branch}, so nothing was landed:\n{said}")
+    raise InTheWayError(f"git cannot move {branch}, so nothing was landed:\n{said}")
 
 
 def has_moved(repository: Git, intent: Intent) -> bool:

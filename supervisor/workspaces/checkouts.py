@@ -101,7 +101,7 @@ def check_room(checkout: Git, old: str, new: str) -> None:
     if paths := [c.path for c in changes if shown(c.path) in dirty and not c.is_submodule]:
         raise ConflictError(
             f"landing would overwrite what is not committed in {shown(checkout.directory)}: "
-            f"{named(paths)}; commit, stash or move that, and land again"
+            f"{named(paths)}; commit, stash or move that"
         )
 
 

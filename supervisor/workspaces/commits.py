@@ -4,6 +4,8 @@ No branch moves here.
 """
 
 import contextlib
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +16,22 @@ from .confined import hooks as confined_hooks
 from .git import PRIVATELY, Git
 from .user_commands import UserCommands
 
+STAND_IN_EMAIL = "longwatch@localhost"
+_STAND_IN = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "longwatch"), ("EMAIL", STAND_IN_EMAIL))
+}
+_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
+
+
+class HookError(ConflictError):
+    """One of the user's hooks has refused a commit."""
+
+    def __init__(self, output: str) -> None:
+        self.output = output or "a hook failed, and printed nothing"
+        super().__init__(f"git refused the commit, so nothing was landed:\n{self.output}")
+
 
 class Approved(NamedTuple):
     """What the hooks let through. They may have changed both."""
@@ -22,15 +40,32 @@ class Approved(NamedTuple):
     message: bytes
 
 
+def cleaned(message: str) -> bytes:
+    """As `git commit --cleanup=whitespace` leaves it."""
+    lines = "\n".join(line.rstrip(" \t\r") for line in message.split("\n"))
+    return (re.sub(r"\n{3,}", "\n\n", lines).strip("\n") + "\n").encode()
+
+
+def has_hooks(repository: Git) -> bool:
+    """Newer versions of git also take hooks from the config."""
+    folder = _hooks_of(repository)
+    in_folder = any(os.access(folder / name, os.X_OK) for name in _HOOKS)
+    return in_folder or repository.succeeds("config", "--get-regexp", r"^hook\..*\.event$")
+
+
+def _hooks_of(repository: Git) -> Path:
+    return repository.directory / repository.text("rev-parse", "--git-path", "hooks")
+
+
 def pass_hooks(
     commands: UserCommands, git: Git, repository: Git, parent: str, tree: str, message: str
 ) -> Approved:
-    """Run `git commit` in the session's worktree, with all that differs from `parent` staged.
+    """Run `git commit` in a checkout of the work, with all that differs from `parent` staged.
 
     There the hooks find the ignored files that they need, such as installed tools. The hooks are
     those of the user's checkout, since a relative `core.hooksPath` is often not in a worktree.
     """
-    hooks = repository.directory / repository.text("rev-parse", "--git-path", "hooks")
+    hooks = _hooks_of(repository)
     words = (
         "commit",
         "--quiet",
@@ -49,8 +84,9 @@ def pass_hooks(
             ended = commands.git(hooked, *words, input=message.encode())
             made = staged.find("HEAD")
     if ended.status:
-        cause = ended.output or "a hook failed, and printed nothing"
-        raise ConflictError(f"git refused the commit, so nothing was landed:\n{cause}")
+        if not repository.succeeds("var", "GIT_COMMITTER_IDENT"):  # Then no hook is to blame.
+            raise ConflictError(f"git cannot make the commit:\n{ended.output}")
+        raise HookError(ended.output)
     header, _, text = git.bytes("cat-file", "commit", made).partition(b"\n\n")
     return Approved(header.split()[1].decode(), text)
 
@@ -63,6 +99,12 @@ def commit(commands: UserCommands, git: Git, tree: str, message: bytes, *parents
     if ended.status:
         raise ConflictError(f"git cannot make the commit, so nothing was landed:\n{ended.output}")
     return ended.stdout
+
+
+def stand_in(git: Git, tree: str, message: bytes, parent: str) -> str:
+    """A commit of our own, for work that has not landed. It never reaches the base."""
+    ours = git.with_settings(PRIVATELY).with_variables(**_STAND_IN)
+    return ours.text("commit-tree", "--no-gpg-sign", "-p", parent, tree, input=message)
 
 
 @contextlib.contextmanager

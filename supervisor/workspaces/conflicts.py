@@ -21,7 +21,7 @@ from longwatch.store.worktrees.snapshots import Snapshot
 
 from . import tree_merges
 from .git import Git, fields, shown
-from .tree_merges import OUR_LABEL, THEIR_SUFFIX, Clash
+from .tree_merges import OUR_LABEL, THEIR_SUFFIX, Clash, Merged
 from .trees import Version, versions_in
 
 Side = Literal["session", "base"]
@@ -92,6 +92,13 @@ def settled(git: Git, tree: str, clashes: Iterable[Clash], keep: Mapping[str, Si
     """The tree with the side that was chosen for each."""
     chosen = {c.path: c.ours if keep[shown(c.path)] == "session" else c.theirs for c in clashes}
     return tree_merges.with_versions(git, tree, chosen)
+
+
+def settled_merge(git: Git, merged: Merged, keep: Mapping[str, Side]) -> str:
+    """Its tree, or nothing if it has markers or lacks a choice."""
+    if unchosen(merged.clashes, keep) or len(merged.conflicts) > len(merged.clashes):
+        return ""
+    return settled(git, merged.tree, merged.clashes, keep)
 
 
 def _remembered(git: Git, known: Landings) -> Iterator[Clash]:

@@ -10,7 +10,7 @@ from longwatch.store.worktrees.snapshots import read_workspace
 
 from ..errors import ChangedError
 from ..wording.text import exact_line
-from . import byproducts, conflicts, landable, objects, snapshots
+from . import byproducts, commit_messages, conflicts, landable, objects, snapshots
 from .branch_history import BranchHistory
 from .checkouts import filtered_away, named
 from .confined.private_git import PrivateGit
@@ -47,6 +47,7 @@ class Inspection:
         ]
         self.notes = [*filter(None, [byproducts.note_on(self._byproducts)])]
         self.last_undo = read_workspace(layout, session_id).undo
+        self.message = wish.message or commit_messages.compose(git, files, wish.summary)
 
     def unresolved(self) -> Landed | None:
         """The conflicts of earlier merges that still wait for an edit or a choice."""
@@ -92,16 +93,29 @@ class Inspection:
             reasons += history.committed_byproducts(self._byproducts, tip, published)
         self._insist(reasons)
 
-    def allow_from_hooks(self, tree: str) -> None:
+    def allow_from_hooks(self, parent: str, given: str, tree: str) -> None:
         """A hook may rewrite a file that was shown, as a formatter does, and may add no other."""
-        git, files = self._git, self.files
-        if tree == files.tree:
+        git = self._git
+        if tree == given:
             return
-        self._secrets.check(git, [tree], files.base)
-        staged = changed_names(git, files.tree, tree)
-        if added := sorted(staged - changed_names(git, files.base, files.tree)):
+        self._secrets.check(git, [tree], parent)
+        staged = changed_names(git, given, tree)
+        if added := sorted(staged - changed_names(git, parent, given)):
             self._insist([f"a hook added {named(added)}, which the diff did not show"])
-        self.notes.append(f"a hook changed {named(sorted(staged))}")
+        if (note := f"a hook changed {named(sorted(staged))}") not in self.notes:
+            self.notes.append(note)
+
+    def proven_tree(self) -> str:
+        """The files, if the gate has passed on them where they are.
+
+        A project's check may have needed an ignored file that its `setup` does not make.
+        """
+        wish, tree = self._wish, self.files.tree
+        if not (wish.checked and wish.checked.command == wish.gate and tree in wish.checked.trees):
+            return ""
+        ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+        is_doubted = wish.is_projects_gate and (self._byproducts or self._git.bytes(*ignored))
+        return "" if is_doubted else tree
 
     def allow_commit(self, commit: str, tip: str) -> None:
         """This sees the very objects that `tip` is to gain, whichever way they came."""
@@ -127,7 +141,7 @@ class Inspection:
 
     def _unchecked(self) -> list[str]:
         checked, tree = self._wish.checked, self.files.tree
-        if not checked or tree in checked.trees:
+        if not checked or tree in checked.trees or checked.command == self._wish.gate:
             return []
         problem = "passed, but on files that were not recorded"
         if last := self._seen.find(*reversed(checked.trees)):

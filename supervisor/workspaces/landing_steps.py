@@ -16,7 +16,7 @@ from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Intent
 from longwatch.store.worktrees.snapshots import Snapshot, write_arrival
 
-from ..errors import ConflictError
+from ..errors import ConflictError, InTheWayError
 from . import (
     base_moves,
     bases,
@@ -32,11 +32,13 @@ from . import (
     stage,
     tree_merges,
 )
+from .commits import Approved
 from .confined import hooks as confined_hooks
 from .confined.private_git import PrivateGit
 from .git import PRIVATELY, Git
 from .inspection import Inspection
 from .landing_terms import Landed as Landed
+from .landing_terms import Offer
 from .landing_terms import Wish as Wish
 from .pull_requests import PullRequests
 from .tree_merges import Merged
@@ -50,72 +52,101 @@ class Landing:
     """One attempt to land one session. Its caller holds the session's files and the repository."""
 
     def __init__(
-        self, layout: Layout, session_id: str, worktree: Worktree, check: Callable[[], None]
+        self,
+        layout: Layout,
+        session_id: str,
+        worktree: Worktree,
+        check: Callable[[], None],
+        round_id: str = "",
     ) -> None:
+        """With a `round_id`, it prepares the round of the merge queue that has this message."""
         self._layout, self._session_id, self._worktree = layout, session_id, worktree
-        self._id, self._check, self._began_at = new_id(), check, utc_now()
+        self._id, self._check, self._began_at = round_id or new_id(), check, utc_now()
+        self._is_a_round = bool(round_id)
         self._commands = UserCommands(self._id, check)
         self._git = Git.in_worktree(layout.worktree(session_id))
         self._repository = Git(worktree.repository)
 
-    def land(self, wish: Wish) -> Landed | Intent:
-        """An intent is returned if there is still the step "follow" to take."""
-        if wish.onto:
-            landable.check_name(self._repository, wish.onto)
-        branch = landable.target(self._repository, self._worktree, wish.onto)
+    def land(self, wish: Wish) -> Landed | Offer | Intent:
+        """An offer must wait or be tried. An intent has landed, and the worktree must follow."""
+        branch = self._target(wish)
         inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
-        files, approved = inspection.files, None
+        files, is_allowed = inspection.files, False
         if unresolved := inspection.unresolved():
             return self._ask_again(inspection, unresolved, wish) if wish.resolves else unresolved
-        for _ in range(1 + MAX_ATTEMPTS):
+        chosen, has_hooks = inspection.chosen(files.tree), commits.has_hooks(self._repository)
+        for _ in range(MAX_ATTEMPTS):
             tip = base_moves.tip_of(self._repository, branch)
             shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
-            merged = tree_merges.merge(
-                self._git, shared, inspection.chosen(files.tree), tip, branch
-            )
+            merged = tree_merges.merge(self._git, shared, chosen, tip, branch)
             if merged.conflicts and wish.resolves:
-                inspection.allow_writing(merged.tree)
-                return self._take_in(branch, tip, shared, files, merged, wish.message)
-            choices = conflicts.unchosen(merged.clashes, wish.keep)
-            if choices or len(merged.conflicts) > len(merged.clashes):
-                paths = merged.conflicts
+                return self._take_in(inspection, branch, tip, shared, merged)
+            if not (tree := conflicts.settled_merge(self._git, merged, wish.keep)):
+                choices, paths = conflicts.unchosen(merged.clashes, wish.keep), merged.conflicts
                 return Landed(outcome="conflict", branch=branch, conflicts=paths, choices=choices)
-            tree = conflicts.settled(self._git, merged.tree, merged.clashes, wish.keep)
-            if tree == tree_of(self._git, tip):
+            if tree == (tip_tree := tree_of(self._git, tip)):
                 inspection.allow_nothing(tip)
                 return self._nothing(branch, tip, inspection.known.landed)
-            if not approved:
-                self._checkout_with_room(branch, tip, tree)
-                inspection.allow(tip, tree, keeps_commits=wish.keeps_commits)
-                # The hooks may take minutes, so afterwards everything is looked at again.
-                self._write(Intent(id=self._id, kind="land", step="commit", branch=branch))
-                approved = self._pass_hooks(inspection, wish.message)
-                files = replace(files, tree=approved.tree)
-                continue
-            parents = [self._commit_rest(files, approved.message)] if wish.keeps_commits else []
-            commit = self._commit(tree, approved.message, tip, *parents)
-            inspection.allow_commit(commit, tip)
-            is_unchecked = wish.checked and tree != files.tree
-            unchecked = [f"the check did not see what {branch} has gained"] if is_unchecked else []
-            intent = Intent(
-                id=self._id,
-                kind="land",
-                step="move",
-                branch=branch,
-                tip=tip,
-                commit=commit,
-                old_files=files.tree,
-                new_files=tree,
-                changes=snapshots.count(self._git, tip, tree),
-                host=wish.host,
-                notes=(*inspection.notes, *unchecked),
-                began_at=self._began_at,
-                last_turn_id=wish.last_turn_id,
-                last_undo_id=inspection.last_undo.id if inspection.last_undo else "",
+            offer = Offer(
+                *(files.tree, chosen, shared, tip, tip_tree, tree, inspection.message, has_hooks),
+                proven=inspection.proven_tree(),
             )
-            if moved := self._move(intent):
+            approved = _approved(offer, wish) if wish.is_first else None
+            if not approved:  # Otherwise the checkout is looked at just before it moves.
+                self._checkout_with_room(branch, tip, tree)
+            if not is_allowed:
+                inspection.allow(tip, tree, keeps_commits=wish.keeps_commits)
+                is_allowed = True
+            if not approved:
+                return offer
+            if moved := self._move(self._commit_to_land(inspection, wish, branch, offer, approved)):
                 return moved
-        raise ConflictError(f"{branch} keeps moving, so nothing was landed; land again")
+        raise InTheWayError(f"{branch} keeps moving, so nothing was landed")
+
+    def take_in_base(self, wish: Wish) -> Landed | Intent:
+        """Merge the base into the session's files, for its agent to go on from."""
+        branch = self._target(wish)
+        inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
+        if unresolved := inspection.unresolved():
+            return self._ask_again(inspection, unresolved, wish)
+        files, tip = inspection.files, base_moves.tip_of(self._repository, branch)
+        shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
+        merged = tree_merges.merge(self._git, shared, files.tree, tip, branch)
+        return self._take_in(inspection, branch, tip, shared, merged)
+
+    def _target(self, wish: Wish) -> str:
+        if wish.onto:
+            landable.check_name(self._repository, wish.onto)
+        return landable.target(self._repository, self._worktree, wish.onto)
+
+    def _commit_to_land(
+        self, inspection: Inspection, wish: Wish, branch: str, offer: Offer, approved: Approved
+    ) -> Intent:
+        files, tip, tree = inspection.files, offer.tip, approved.tree
+        inspection.allow_from_hooks(tip, offer.tree, tree)
+        self._write(Intent(id=self._id, kind="land", step="commit", branch=branch))
+        parents = [self._commit_rest(files, approved.message)] if wish.keeps_commits else []
+        commit = self._commit(tree, approved.message, tip, *parents)
+        inspection.allow_commit(commit, tip)
+        is_unchecked = wish.checked and not wish.gate and offer.tree != files.tree
+        unchecked = [f"the check did not see what {branch} has gained"] if is_unchecked else []
+        return Intent(
+            id=self._id,
+            kind="land",
+            step="move",
+            branch=branch,
+            tip=tip,
+            commit=commit,
+            old_files=files.tree,
+            new_files=tree,
+            changes=snapshots.count(self._git, tip, tree),
+            host=wish.host,
+            notes=(*inspection.notes, *unchecked),
+            began_at=self._began_at,
+            last_turn_id=wish.last_turn_id,
+            last_undo_id=inspection.last_undo.id if inspection.last_undo else "",
+            entry_id=wish.entry_id,
+        )
 
     def propose(self, wish: Wish) -> Landed:
         """Commit on the session's branch, push that, and see that it has a pull request."""
@@ -135,7 +166,10 @@ class Landing:
             return Landed(outcome="nothing", branch=branch)
         chosen = inspection.chosen(files.tree)
         inspection.allow(tip, chosen, keeps_commits=True, published=pushed_before)
-        approved, message = self._pass_hooks(inspection, wish.message)
+        approved, message = commits.pass_hooks(
+            self._commands, self._git, self._repository, files.base, files.tree, inspection.message
+        )
+        inspection.allow_from_hooks(files.base, files.tree, approved)
         tree = inspection.chosen(approved)
         commit = self._commit_rest(replace(files, tree=tree), message)
         inspection.allow_commit(commit, tip)
@@ -149,7 +183,7 @@ class Landing:
             branch=branch,
             commit=commit,
             changes=snapshots.count(self._git, shared or tip, tree),
-            pull_request=address or requests.open(wish.message),
+            pull_request=address or requests.open(inspection.message),
             is_new_pull_request=not address,
             notes=(*inspection.notes, *byproducts.saved(self._layout, self._session_id, self._id)),
         )
@@ -223,20 +257,15 @@ class Landing:
         )
 
     def _checkout_with_room(self, branch: str, tip: str, tree: str) -> Git | None:
-        if checkout := checkouts.find(self._repository, branch):
-            if checkout.directory.samefile(self._git.directory):
-                raise ConflictError(f"{branch} is checked out in the session's own worktree")
-            checkouts.check_at_rest(checkout)
-            checkouts.check_room(checkout, tip, tree)
+        try:
+            if checkout := checkouts.find(self._repository, branch):
+                if checkout.directory.samefile(self._git.directory):
+                    raise ConflictError(f"{branch} is checked out in the session's own worktree")
+                checkouts.check_at_rest(checkout)
+                checkouts.check_room(checkout, tip, tree)
+        except ConflictError as error:
+            raise InTheWayError(str(error)) from None
         return checkout
-
-    def _pass_hooks(self, inspection: Inspection, message: str) -> commits.Approved:
-        files = inspection.files
-        approved = commits.pass_hooks(
-            self._commands, self._git, self._repository, files.base, files.tree, message
-        )
-        inspection.allow_from_hooks(approved.tree)
-        return approved
 
     def _commit(self, tree: str, message: bytes, *parents: str) -> str:
         # The identity is the one that the user has in their own checkout.
@@ -276,22 +305,26 @@ class Landing:
             tip = base_moves.tip_of(self._repository, branch)
             shared = self._merge_base(files, branch, tip, wish, inspection.known.landed)
             if (merged := tree_merges.merge(self._git, shared, files.tree, tip, branch)).conflicts:
-                inspection.allow_writing(merged.tree)
-                return self._take_in(branch, tip, shared, files, merged, wish.message)
+                return self._take_in(inspection, branch, tip, shared, merged)
         inspection.allow_writing(files.tree)
         again = Merged(files.tree, unresolved.conflicts)
         return self._hand_over(branch, files.base, files.head, files, again)
 
     def _take_in(
-        self, branch: str, tip: str, shared: str, files: Snapshot, merged: Merged, text: str
+        self, inspection: Inspection, branch: str, tip: str, shared: str, merged: Merged
     ) -> Intent:
         """The merge is committed with the session's side of each conflict, and the markers are
         ordinary edits. So the agent needs no git to finish it.
         """
+        files = inspection.files
+        inspection.allow_writing(merged.tree)
         self._write(Intent(id=self._id, kind="resolve", step="commit", branch=branch))
-        work = self._commit_rest(files, f"{text}\n".encode())
-        message = f"Merge {branch} into {self._worktree.branch}\n\n{conflicts.MERGE_BASE}{shared}\n"
-        commit = self._commit(merged.unmarked, message.encode(), work, tip)
+        commit = self._commit_rest(files, commits.cleaned(inspection.message))
+        if not self._git.is_ancestor(tip, commit) or merged.tree != files.tree:
+            said = (
+                f"Merge {branch} into {self._worktree.branch}\n\n{conflicts.MERGE_BASE}{shared}\n"
+            )
+            commit = self._commit(merged.unmarked or merged.tree, said.encode(), commit, tip)
         seen = objects.seeing(self._git, self._layout, self._session_id)
         objects.secure(seen, [Snapshot(tree=merged.tree, base=commit)])
         return self._hand_over(branch, tip, commit, files, merged)
@@ -310,9 +343,22 @@ class Landing:
             new_files=merged.tree,
             conflicts=merged.conflicts,
             explanation=merged.explanation,
+            is_a_round=self._is_a_round,
         )
         return self._write(intent)
 
     def _write(self, intent: Intent) -> Intent:
         landings.write_intent(self._layout, self._session_id, intent)
         return intent
+
+
+def _approved(offer: Offer, wish: Wish) -> Approved | None:
+    """What the base may get. This alone decides that, whatever the queue has guessed before."""
+    trial, wanted = wish.trial, (offer.tip_tree, offer.tree, offer.message)
+    if trial and (trial.parent_tree, trial.given_tree, trial.given_message) == wanted:
+        return Approved(trial.tree, trial.message)
+    if offer.has_hooks or (
+        wish.gate and offer.tree != offer.proven and not wish.has_passed(offer.tree)
+    ):
+        return None
+    return Approved(offer.tree, commits.cleaned(offer.message))

@@ -1,17 +1,20 @@
 """What a landing is asked to do, and what comes of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from longwatch.store.worktrees.queue_entries import Trial
 from longwatch.store.worktrees.snapshots import Changes
 
 from ..errors import ConflictError
 from .conflicts import Choice, Side
 from .copied_secrets import Copied
 
-Outcome = Literal["landed", "already_landed", "nothing", "conflict", "resolving", "pushed"]
+Outcome = Literal[
+    "landed", "already_landed", "nothing", "conflict", "resolving", "pushed", "queued"
+]
 
 
 class NeedsForceError(ConflictError):
@@ -33,7 +36,8 @@ class Checked(NamedTuple):
 
 
 class Wish(NamedTuple):
-    message: str
+    message: str  # With none, it comes from the agent's commits, the `summary` or the files.
+    summary: str = ""
     onto: str = ""
     keeps_commits: bool = False
     resolves: bool = False
@@ -46,6 +50,27 @@ class Wish(NamedTuple):
     running: Sequence[str] = ()  # These name what may still be writing files.
     host: str = ""  # The branch to land on is this session's.
     last_turn_id: str = ""  # The work goes up to this answer or check.
+    # The rest is from the merge queue.
+    entry_id: str = ""
+    is_first: bool = True  # Nothing is ahead of it, so the base may move.
+    gate: str = ""  # This command must have passed on the tree that the base is to have.
+    is_projects_gate: bool = False
+    has_passed: Callable[[str], bool] = lambda tree: False
+    trial: Trial | None = None  # This one has passed.
+
+
+class Offer(NamedTuple):
+    """Work that may land, once its turn has come and it has passed its trial."""
+
+    files: str  # This is the tree that the session has now.
+    chosen: str  # It becomes this one with the sides that were chosen for earlier conflicts.
+    shared: str  # The work is what that changes since this commit.
+    tip: str
+    tip_tree: str
+    tree: str  # The base would have this, if nothing landed ahead of it.
+    message: str
+    has_hooks: bool
+    proven: str  # The gate has passed on this tree already, in the session's own worktree.
 
 
 class Landed(Struct, frozen=True, kw_only=True):
@@ -62,3 +87,5 @@ class Landed(Struct, frozen=True, kw_only=True):
     pull_request: str | None = None  # This is its address.
     is_new_pull_request: bool = False
     notes: tuple[str, ...] = ()  # These are for a person, such as that a hook rewrote a file.
+    detail: str = ""  # While it is queued, this says what goes on.
+    needs_person: bool = False  # It is queued, and waits for something that only a person can do.

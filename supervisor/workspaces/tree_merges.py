@@ -8,11 +8,12 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from . import lfs
 from .git import PRIVATELY, Git, GitError, shown
+from .tree_splices import splice_tree
 from .trees import Version, changes_between, index_entries, private_index, set_entries, versions_in
 
 OUR_LABEL, THEIR_SUFFIX = "this session", " as it is now"
@@ -53,10 +54,10 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
     base, ours, theirs = git.resolve(*(f"{name}^{{tree}}" for name in (base, ours, theirs)))
     if base == ours or theirs in (base, ours):
         return Merged(theirs if base == ours else ours)
-    if (
-        place := git.guard.merging if git.guard else None
-    ):  # A confined merge driver can work only there.
-        place.mkdir(exist_ok=True)
+    if tree := _side_by_side(git, base, ours, theirs):
+        return Merged(tree)
+    if place := git.guard.merging if git.guard else None:
+        place.mkdir(exist_ok=True)  # A confined merge driver can work only there.
     with tempfile.TemporaryDirectory(prefix="longwatch-", dir=place) as scratch:
         (files := Path(scratch, "files")).mkdir()
         variables = {
@@ -86,6 +87,21 @@ def merge(git: Git, base: str, ours: str, theirs: str, their_name: str) -> Merge
         lines = (line for line in said.splitlines() if line.startswith(("CONFLICT", "warning")))
         explanation = "\n".join(lines)[:MAX_EXPLANATION_CHARS]
         return Merged(tree, tuple(map(shown, sides)), unmarked, explanation, clashes)
+
+
+def _side_by_side(git: Git, base: str, ours: str, theirs: str) -> str:
+    """Most merges only add or edit different files, and need no index of all the others.
+
+    A deletion may be part of a rename, which git must look at.
+    """
+    own, other = (changes_between(git, base, tree) for tree in (ours, theirs))
+    if not all(change.new.exists for change in (*own, *other)):
+        return ""
+    for one, two in ((own, other), (other, own)):
+        taken = {change.path for change in one}
+        if any(str(p) in taken for c in two for p in (c.path, *PurePosixPath(c.path).parents)):
+            return ""
+    return splice_tree(git.with_settings(PRIVATELY), theirs, {c.path: c.new for c in own})
 
 
 def with_versions(git: Git, tree: str, versions: Mapping[str, Version | None]) -> str:

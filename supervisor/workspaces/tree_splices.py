@@ -18,8 +18,15 @@ def splice(git: Git, commit: str, changes: Mapping[str, Entry | None]) -> str:
     """A path whose entry is None is removed. With no `commit`, it starts from nothing."""
     if not changes:
         return git.text("rev-parse", f"{commit}^{{tree}}") if commit else git.text("mktree")
-    lines = [f"commit {_BRANCH}", "committer longwatch <> 0 +0000", "data 0"]
-    lines += [f"from {commit}"] if commit else []
+    return _import(git, [f"from {commit}"] if commit else [], changes)
+
+
+def splice_tree(git: Git, tree: str, changes: Mapping[str, Entry | None]) -> str:
+    return _import(git, [f'M 040000 {tree} ""'], changes)
+
+
+def _import(git: Git, start: list[str], changes: Mapping[str, Entry | None]) -> str:
+    lines = [f"commit {_BRANCH}", "committer longwatch <> 0 +0000", "data 0", *start]
     lines += [f"D {quoted(path)}" for path, entry in changes.items() if not entry]
     lines += [f"M {' '.join(entry)} {quoted(path)}" for path, entry in changes.items() if entry]
     lines += ['ls ""', "", f"reset {_BRANCH}", "", "done", ""]

@@ -34,6 +34,9 @@ class UserCommands:
         """Their mark comes from the directory, so a later daemon needs no record to find them."""
         return cls(hashlib.sha256(bytes(path)).hexdigest()[:32])
 
+    def checked_by(self, check: Callable[[], None]) -> Self:
+        return type(self)(self._mark, check)
+
     def marked(self, git: Git) -> Git:
         return git.with_variables(**{tree.MARKER: self._mark})
 

@@ -33,6 +33,7 @@ The last line of a prompt picks the reply:
     sh COMMAND     runs it in a shell; the reply is its output, or "done"
     /compact       compacts, as claude does
 
+If $QUICK_MEND is set, a failed check or landing is answered by running that in a shell.
 A request to carry on does the session's last task again. The file $QUICK_LOG.trouble may
 hold {"error": "rate_limit" or "server_error", "until": EPOCH, "tells": BOOL}. Until that time
 the model is out of reach: a prompt fails before it is begun, and with $QUICK_MID_TURN
@@ -157,6 +158,10 @@ def last_task(context):
 
 def reply(prompt):
     word, _, rest = prompt.rpartition("\n")[2].partition(" ")
+    if "QUICK_MEND" in os.environ and re.match(
+        r"Your work |Check \d+ of|\S+ is now merged", prompt
+    ):
+        word, rest = "sh", os.environ["QUICK_MEND"]
     if word == "count":
         count, _, delay = rest.partition(" ")
         for number in range(1, int(count) + 1):

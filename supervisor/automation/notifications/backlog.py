@@ -27,6 +27,8 @@ def is_wanted(settings: NotifySettings, event: SessionEvent | Notice) -> bool:
         return True
     if event.held and event.status != "cancelled":  # The same goes for held messages.
         return True
+    if event.type == "landing" and event.status == "failed":
+        return True
     is_long_enough = event.seconds >= (settings.min_duration or 0)
     is_own = isinstance(event, SessionEvent) and event.source == OWN_SOURCE
     return bool(event.final) and not is_own and is_long_enough

@@ -83,6 +83,9 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
             requests = await open_requests(service, event.session) or {}
             if request := requests.get(event.approval_id):
                 notice = replace(notice, detail=request.summary)
+        elif quotes and event.type == "landing":
+            if (landing := summary.landing) and landing.since == event.at:
+                notice = replace(notice, detail=one_line(landing.detail, DETAIL_CHARS))
         elif quotes:
             turn = await service.history.turn_at(event.session, event.offset)
             if turn and turn.id == event.turn_id:

@@ -25,7 +25,9 @@ _HEADINGS = {"waiting": "Waiting for you", "answered": "Answered", "failed": "Fa
 class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A program gets this as JSON. It begins with the fields of the event that it tells."""
 
-    type: Literal["turn_ended", "check_ended", "waiting", "paused", "summary", "gap", "test"]
+    type: Literal[
+        "turn_ended", "check_ended", "waiting", "paused", "landing", "summary", "gap", "test"
+    ]
     key: str
     at: Moment
     session: str = ""
@@ -40,6 +42,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     held: int = 0
     cause: PauseCause | None = None
     until: Moment | None = None
+    stage: str = ""
     outcome: str = ""  # This is one of the words that `on` takes.
     title: str = ""
     detail: str = ""  # This is the request, the error or the check's result.
@@ -56,7 +59,7 @@ def headline(notice: Notice) -> str:
     """It is always one line, since some services put it in a header."""
     if not notice.session:
         return notice.title
-    heading = _HEADINGS.get(notice.outcome, "Interrupted")
+    heading = notice.stage.capitalize() or _HEADINGS.get(notice.outcome, "Interrupted")
     return f"{heading}: {one_line(notice.title or notice.session, TITLE_CHARS)}"
 
 

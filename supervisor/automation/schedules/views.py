@@ -35,6 +35,8 @@ def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) 
         base=job.base,
         settings=JobSettings(**job.settings.given, env=env),
         until=job.until,
+        no_check=job.no_check,
+        land=job.land,
         timeout=job.timeout,
         added_by=record.author.session if record.author.who else None,
         next=times,

@@ -11,7 +11,7 @@ from ..conversation import exchange, kept_messages, session_choice
 from ..conversation.attendant import attending
 from ..group import client_command, warn_if_empty
 from ..inputs import read_prompt
-from ..options.script_options import Attendance, attendance_options, check_options
+from ..options.script_options import Attendance, aim_options, attendance_options, check_options
 from ..output.terminal import note
 from ..session_names import Caution
 
@@ -34,6 +34,7 @@ from ..session_names import Caution
     help="The message's id. Sent again, it does not run again, and its answer is replayed.",
 )
 @check_options
+@aim_options
 @attendance_options
 def ask(
     client: Client,
@@ -43,6 +44,7 @@ def ask(
     steer: bool,
     message_id: str | None,
     until: Json | None,
+    aims: Json,
     attendance: Attendance,
 ) -> None:
     """Send a message and print the answer. A TEXT of - is read from stdin.
@@ -51,6 +53,7 @@ def ask(
     """
     if steer and until:
         raise click.UsageError("a message that steers a turn cannot have a check")
+    choice = choice._replace(lands="land" in aims)
     prompt = read_prompt(text, attach)
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
@@ -61,7 +64,8 @@ def ask(
             name, caution = session_choice.session_for_message(message_id), Caution.EXACT
         name = choice.on_host(name)
         message: Json = {"text": prompt, "mode": "steer" if steer else "queue", "until": until}
-        message["attended"] = attendance.is_attended
+        message |= aims | {"attended": attendance.is_attended}
+        attendant.lands = "land" in aims
         if name and name.startswith(f"{ANY_HOST}:") and choice.host is None:
             name = client.resolve(name)  # It is a task that was sent before.
         if name and kept_messages.is_needed(client, name):

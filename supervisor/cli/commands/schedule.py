@@ -19,7 +19,7 @@ from ..failures import fail
 from ..group import client_command, json_option
 from ..inputs import read_prompt
 from ..options import setting_options
-from ..options.script_options import as_duration, check_options
+from ..options.script_options import aim_options, as_duration, check_options
 from ..output import schedule_text
 from ..output.terminal import note, print_json
 
@@ -63,6 +63,7 @@ def schedule() -> None:
 )
 @session_choice.options
 @check_options
+@aim_options
 @click.option(
     "--timeout", metavar="DURATION", callback=as_duration, help="Stop a run after this long."
 )
@@ -79,6 +80,7 @@ def add(
     catch_up: bool,
     choice: session_choice.Choice,
     until: Json | None,
+    aims: Json,
     timeout: Duration | None,
     attach: tuple[str, ...],
     as_json: bool,
@@ -97,7 +99,8 @@ def add(
     body = _timing(cron, every, at, tz)
     if not (prompt := read_prompt(text, ())).strip():
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
-    body |= {"text": prompt, "catch_up": catch_up, "until": until}
+    body |= {"text": prompt, "catch_up": catch_up, "until": until, **aims}
+    choice = choice._replace(lands="land" in aims)
     body["timeout"] = None if timeout == math.inf else timeout
     path = _path(name)
     setting_options.ensure_daemon_for(client, choice.wanted)

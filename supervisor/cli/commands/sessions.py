@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import get_args
 
 import click
 
@@ -10,6 +11,7 @@ from ...client.autostart import ensure_daemon
 from ...client.transport import Json, session_path
 from ...config.host_names import split
 from ...errors import LongwatchError, UnsupportedError
+from ...wording.stage_facts import Stage
 from ...wording.text import plural
 from ..connection import Client
 from ..group import client_command, cwd_option, json_option, provider_option, session_argument
@@ -27,6 +29,7 @@ from .hosts import all_hosts_option, mention_silence, require_control
     type=click.Choice(["idle", "queued", "running", "waiting"]),
     help="`checking` counts as running, `paused` as queued, and `background` and `held` as idle.",
 )
+@click.option("--stage", type=click.Choice(get_args(Stage)), help="The stage of the work.")
 @click.option("-p", "--project", metavar="NAME")
 @click.option("--provider", metavar="NAME")
 @click.option("--source", metavar="NAME", help="Such as cli, slack or web.")

@@ -97,6 +97,7 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
         session_path(session, "interrupt"), all=everything, by=operations.who(client)
     )
     cancelled = f"; cancelled {', '.join(result['cancelled'])}" if result["cancelled"] else ""
+    cancelled += "; it is no longer in the merge queue" * ("left_queue" in result)
     if ended := summary_text.work_text(result.get("ended", ())):
         note(f"stopped{cancelled}; ended the background work: {ended}")
     elif left := exchange.work_left(client, session):

@@ -40,7 +40,8 @@ def wait(
 ) -> None:
     """Wait until sessions have finished. It stops nothing.
 
-    The exit status is 0 if the last work of each was answered, and passed its check.
+    The exit status is 0 if the last work of each was answered, passed its check, and landed
+    if it was to.
     """
     until = time.monotonic() + (timeout or math.inf)
     client = client.within(timeout and timeout + operations.ANSWER_SECONDS)
@@ -50,15 +51,19 @@ def wait(
         )
     except TimedOutError:
         waited = {"outcome": "timeout", "sessions": []}
-    finished = [session for session in waited["sessions"] if session["state"] == "idle"]
+    finished = [session for session in waited["sessions"] if _is_over(session)]
     counted = finished[:1] if any_one else finished
     if as_json:
         print_json(waited | ({"session": counted[0]["id"]} if any_one and counted else {}))
     elif any_one and counted:
         print(counted[0]["id"])
-    failed = [session for session in counted if session["last_status"] != "answered"]
+    failed = [
+        session
+        for session in counted
+        if session["last_status"] != "answered" or session["is_stuck"]
+    ]
     for session in failed:
-        how = session["last_status"] or "it has had no turn"
+        how = "blocked" if session["is_stuck"] else session["last_status"] or "it has had no turn"
         problem = summary_text.problem(session)
         note(f"session {session['id']}: {how}" + (f": {problem}" if problem else ""))
     for session in counted:
@@ -67,13 +72,18 @@ def wait(
         if work := summary_text.background(session):
             note(f"session {session['id']}: background work goes on: {work}")
     if waited["outcome"] == "timeout":
-        busy = [_not_finished(s) for s in waited["sessions"] if s["state"] != "idle"]
+        busy = [_not_finished(s) for s in waited["sessions"] if not _is_over(s)]
         note(f"timed out after {timeout}; {', '.join(busy) or 'the daemon does not answer'}")
         sys.exit(TIMED_OUT)
     if waited["outcome"] == "waiting":
         _say_who_waits(client.within(None), waited["sessions"])
         sys.exit(NEEDS_PERSON)
     sys.exit(1 if failed else 0)
+
+
+def _is_over(session: Json) -> bool:
+    """One that depends on failed work would keep us waiting all night."""
+    return bool(session["state"] == "idle" or session["is_stuck"])
 
 
 def _not_finished(session: Json) -> str:
@@ -133,6 +143,9 @@ def _finished_on_disk(client: Client, typed: Sequence[str], any_one: bool) -> Js
 
 
 def _say_who_waits(client: Client, sessions: list[Json]) -> None:
-    for name in (session["id"] for session in sessions if session["state"] == "waiting"):
-        note(f"session {name} waits for a person")
-        decisions.print_advice(name, operations.waiting_requests(client, name))
+    for session in sessions:
+        if (name := session["id"]) and session["state"] == "waiting":
+            note(f"session {name} waits for a person")
+            decisions.print_advice(name, operations.waiting_requests(client, name))
+        elif session["state"] != "idle" and session["stage"] == "needs you":
+            note(f"session {name} waits to land: {session['blocked']}")

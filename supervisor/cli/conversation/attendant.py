@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
-from ...client import letters, operations
+from ...client import letters, operations, own_run
+from ...client.landings import QUEUED
 from ...client.reconnect import await_daemon, revive
-from ...client.transport import Json, TimedOutError
+from ...client.transport import ApiError, Json, TimedOutError, session_path
 from ...client.work import (
     OTHER_TEXT,
     CalledOff,
@@ -18,16 +19,17 @@ from ...client.work import (
     refuse_own_session,
 )
 from ...config.host_names import ANY_HOST, split
-from ...errors import LongwatchError, MissingError
+from ...errors import ConflictError, LongwatchError, MissingError
 from ...wording import check_facts
 from ..connection import Client
 from ..doctor import logins
 from ..failures import INTERRUPTED, NEEDS_PERSON, TIMED_OUT, fail, print_failure
 from ..options import setting_options
 from ..options.script_options import Attendance
+from ..output import landing_text
 from ..output.printer import Printer
 from ..output.terminal import ending, note, print_json
-from . import decisions, exchange, session_choice
+from . import decisions, exchange, landing, session_choice
 
 # To call work off, we wait this long for a sign of life, and then this long for the end.
 CONTACT_SECONDS, CALL_OFF_SECONDS = 3, 20
@@ -41,6 +43,7 @@ class Sent(NamedTuple):
     opened: session_choice.Opened
     message_id: str
     earlier: Json | None = None  # This is its receipt, if its id was used before.
+    lands: bool = False
 
     @property
     def session(self) -> str:
@@ -64,6 +67,10 @@ class Sent(NamedTuple):
             outcome = call_off(
                 client, self.session, self.message_id, by=by, even_if_joined=not is_timeout
             )
+            if outcome is CalledOff.ALREADY_OVER and self.lands:
+                path = session_path(self.session, "interrupt")
+                if client.post(path, by=by, message_id=self.message_id).get("left_queue"):
+                    return "the work had passed, and was taken out of the merge queue"
             if outcome is CalledOff.STOPPED and not is_timeout:  # One's own Ctrl-C is no news.
                 with contextlib.suppress(LongwatchError):
                     (work := Work(client, self.session, self.message_id)).catch_up()
@@ -91,6 +98,7 @@ class Attendant:
         self.client, self.printer = client, Printer()
         self.sent: Sent | None = None  # This is set just before the command sends.
         self.ready: Json = {}  # This is what the daemon says of itself.
+        self.lands = False  # The work is to land, and has not ended until it has.
         self._wanted = wanted
         _, self._no_input, self._detach, self._as_json = attendance
         client.teller = self.printer.aside
@@ -101,7 +109,7 @@ class Attendant:
         earlier = exchange.earlier_receipt(self.client, session, message_id) if message_id else None
         if not (self._detach or earlier):
             refuse_own_session(self.client, session, "; nothing was sent, so use --detach")
-        self.sent = Sent(opened, message_id or operations.new_message_id(), earlier)
+        self.sent = Sent(opened, message_id or operations.new_message_id(), earlier, self.lands)
         return self.sent
 
     def see_to(
@@ -118,6 +126,9 @@ class Attendant:
             logins.warn_of_differences(client, self.ready, before)
         if is_earlier and self._wanted:
             note("a replay changes no settings")
+        if not self.lands and (entry := before["landing"]) and entry["stands"]:
+            self.lands = True
+            note(f"once this has passed it lands; `longwatch queue --cancel {session}` stops that")
         if self._detach:
             return self._leave(session, receipt)
         work = Work(client, session, receipt["id"], text_differs=receipt["text_differs"])
@@ -162,21 +173,41 @@ class Attendant:
     ) -> None:
         live = None if self._as_json or is_earlier else self.printer
         exchange.see_through(self.client, work, events, live, no_input=self._no_input)
+        outcome, landed = _ending(work, receipt, until), Json()
+        if self.lands and outcome["status"] == "answered":
+            if is_earlier and work.answer and not self._as_json:
+                self.printer.text(work.answer["text"])
+            self.printer.end_line()
+            outcome, landed = self._see_to_landing(work.session)
         self.sent = None  # Nothing is left to call off.
         if self._as_json:
             replay = {key: receipt[key] for key in ("replayed", "text_differs")}
             replay["check_differs"] = bool(_other_check(work, until))
+            replay |= outcome | landed if landed else {}
             print_json({"session": work.session} | _document(work, receipt, until) | replay)
-        elif is_earlier and work.answer:
+        elif is_earlier and work.answer and not landed:
             self.printer.text(work.answer["text"])
         self.printer.end_line()
         # A script has taken its answer, but only on a terminal does anyone learn of a failure.
-        if work.ending[0] == "answered" or sys.stderr.isatty():
+        if outcome["status"] == "answered" or sys.stderr.isatty():
             operations.mark_seen(self.client, work.session, work.last_turn)
         if not is_earlier and work.last_turn:
             exchange.mention_what_is_left(self.client, work)
-        if failure := ending(_ending(work, receipt, until)):
+        if failure := ending(outcome):
             fail(failure)
+
+    def _see_to_landing(self, session: str) -> tuple[Json, Json]:
+        """It returns how the work has ended as a whole, and what `--json` says of the landing."""
+        if own_run.session_in(self.client.config_file.state_dir):
+            note(f"session {session} lands once your turn has ended")
+            return {"status": "answered"}, {"landing": None}
+        try:
+            result = landing.see_through(self.client, session, QUEUED, no_input=self._no_input)
+            landing.refuse_a_conflict(session, result)
+        except (ApiError, ConflictError) as error:
+            return {"status": "failed", "error": str(error)}, {"landing": None}
+        note(landing_text.success(result))
+        return {"status": "answered"}, {"landing": result}
 
 
 @contextlib.contextmanager
@@ -228,6 +259,8 @@ def _leave_waiting(
         cancel = f"longwatch stop {sent.session} --message {shlex.quote(sent.message_id)}"
         note("another message's turn waits for a person; this one stays queued, and runs after it")
         note(f"{wait} awaits both, and `{cancel}` cancels this one")
+    elif not approvals:
+        note(f"the landing waits for a person; after that, {wait} awaits its end")
     else:
         note(f"the turn waits for a person; after that, {wait} awaits its end")
     sys.exit(NEEDS_PERSON)
@@ -235,7 +268,7 @@ def _leave_waiting(
 
 def _other_check(work: Work, until: Json | None) -> str:
     """What a replayed message has in place of the check that is asked for now. It may be empty."""
-    if not until:
+    if not (until and "command" in until):
         return ""
     if not work.check:
         return "no check" if work.turn["status"] == "answered" else ""

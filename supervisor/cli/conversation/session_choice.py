@@ -43,6 +43,7 @@ class Choice(NamedTuple):
     project: str | None
     placement: Placement
     wanted: Json
+    lands: bool = False  # A new session then needs a worktree.
 
     def on_host(self, session: str | None) -> str | None:
         """The name with its host. With no session it is `HOST:`, which asks for a new one."""
@@ -58,7 +59,10 @@ class Choice(NamedTuple):
     def fields(self, host: str, *, may_exist: bool = False) -> Json:
         """The API's fields for a new session on that host. One that may exist needs no place."""
         has_directory = self.cwd or not (self.project or may_exist)
-        return self.placement._asdict() | {
+        placement = self.placement
+        if self.lands and placement.worktree is None:
+            placement = placement._replace(worktree=True)
+        return placement._asdict() | {
             "provider": self.provider,
             "cwd": directory_on(host, self.cwd) if has_directory else None,
             "project": self.project,
@@ -68,7 +72,7 @@ class Choice(NamedTuple):
 
 options = gathered(
     "choice",
-    lambda take: Choice(*map(take, Choice._fields)),
+    lambda take: Choice(*map(take, Choice._fields[:-1])),
     click.option(
         "-s",
         "--session",
@@ -109,7 +113,8 @@ def find_or_make(
 ) -> Opened:
     """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
-    if choice.placement.is_worktree:  # Whoever asks for one is naming a task, and not abbreviating.
+    # Whoever asks for a worktree is naming a task, and not abbreviating.
+    if choice.placement.is_worktree or choice.lands:
         caution = Caution.EXACT
     host, own = split(name or "")
     if host == ANY_HOST and not own:

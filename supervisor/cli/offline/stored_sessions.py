@@ -7,6 +7,7 @@ import msgspec
 
 from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import StoreError
+from longwatch.store.worktrees.queue_entries import read_entry
 
 from ...client.transport import Json
 from ...config.loader import load_config
@@ -72,4 +73,5 @@ class StoredSessions:
 
     def is_unfinished(self, name: str) -> bool:
         """Whether a daemon would have something to do for the session."""
-        return self._layout.unfinished_mark(name).exists()
+        entry = read_entry(self._layout, name)
+        return self._layout.unfinished_mark(name).exists() or bool(entry and entry.is_under_way)

@@ -72,15 +72,17 @@ attendance_options = gathered(
 def _until(take: Take) -> dict[str, Any] | None:
     """The check in the API's form, or None."""
     command, rounds, limit = take("until"), take("rounds"), take("check_timeout")
-    if command is None:
-        if rounds or limit:
-            raise click.UsageError(f"{'--rounds' if rounds else '--check-timeout'} needs --until")
+    if command is None and not (rounds or limit):
         return None
-    if not command.strip():  # An unset shell variable must not turn into a check that passes.
+    if command is not None and not command.strip():  # An unset variable must not always pass.
         raise click.UsageError("--until is empty; give the command that must pass")
     if limit and limit > LONGEST_CHECK:
         raise click.UsageError(f"--check-timeout may be at most {LONGEST_CHECK}")
-    given = {"command": typed_text(command, "--until"), "rounds": rounds, "timeout": limit}
+    given = {
+        "command": command and typed_text(command, "--until"),
+        "rounds": rounds,
+        "timeout": limit,
+    }
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -90,18 +92,37 @@ check_options = gathered(
     click.option(
         "--until",
         metavar="COMMAND",
-        help="Run this after each answer. While it fails, the agent is told to try again.",
+        help="Run this after each answer. While it fails, the agent is told to try again. "
+        "Default: the project's check, in a worktree.",
     ),
     click.option(
         "--rounds",
         metavar="N",
         type=click.IntRange(1, MAX_ROUNDS),
-        help="The most answers that --until may take. Default: 5.",
+        help="The most answers that a check may take, and the most returns from a landing. "
+        "Default: 5.",
     ),
     click.option(
         "--check-timeout",
         metavar="DURATION",
         callback=as_duration,
         help="The time limit of one check. Default: 30m.",
+    ),
+)
+
+
+def _aims(take: Take) -> dict[str, Any]:
+    """The fields of a message that are asked for."""
+    return {name: True for name in ("land", "no_check") if take(name)}
+
+
+aim_options = gathered(
+    "aims",
+    _aims,
+    click.option(
+        "--land", is_flag=True, help="Land the work once it has passed. It implies --worktree."
+    ),
+    click.option(
+        "--no-check", is_flag=True, help="Do not run the project's check after the answer."
     ),
 )

@@ -20,7 +20,7 @@ HEADING = (
 OCCASIONAL = ("PROBLEM", "BACKGROUND", "CHECK", "PARENT")  # A pipe gets those that have a value.
 OF_WORKTREES = ("BRANCH", "CHANGES")  # So does it with these, and so does a terminal.
 # On a narrow terminal, they go in this order.
-DISPENSABLE = ("CPU", "MEMORY", "USAGE", "AGENT", "PARENT", "CONFINED")
+DISPENSABLE = ("CPU", "MEMORY", "LAST", "USAGE", "AGENT", "PARENT", "CONFINED", "STATE")
 SHORTEST_TITLE = 20
 SHORTEST_TITLE_BESIDE_A_BRANCH = 12
 LONGEST_DIRECTORY = 24  # This holds on a terminal only.
@@ -91,7 +91,8 @@ def worktree_text(session: Json) -> str:
         return ""
     start = f" from {session['base']}" if session["base"] else ""
     changes = session["changes"] and (changes_text(session["changes"]) or "no changes")
-    return " · ".join(filter(None, (f"branch {branch}{start}", session["repository"], changes)))
+    facts = f"branch {branch}{start}", session["repository"], changes, session["stage"]
+    return " · ".join(dict.fromkeys(filter(None, facts)))
 
 
 def has_failed(session: Json) -> bool:
@@ -101,6 +102,8 @@ def has_failed(session: Json) -> bool:
 def problem(session: Json) -> str:
     """Why the session cannot work, or else why its last turn went wrong. It may be empty."""
     text = session["error"] or session["blocked"] or session["last_error"] or ""
+    if not text and session["landing"] and session["stage"] == "needs you":
+        text = session["landing"]["detail"]
     return one_line(text, LONGEST_CELL)
 
 
@@ -121,7 +124,7 @@ def print_sessions(sessions: list[Json]) -> None:
         columns = _make_fit(rows, room)
     else:
         extra = (*OCCASIONAL, *OF_WORKTREES, "CONFINED")
-        columns += [name for name in extra if any(row[name] for row in rows)]
+        columns += [name for name in extra if any(row[name] for row in rows)] + ["STAGE"]
     print_table(columns, [[row[name] for name in columns] for row in rows], below)
 
 
@@ -148,7 +151,7 @@ def _cells(session: Json) -> dict[str, str]:
         changes_text(session["changes"]),
     )
     row = dict(zip((*HEADING, *OCCASIONAL, *OF_WORKTREES), (*cells, *remarks), strict=True))
-    return row | {"CONFINED": "yes" * session["confined"]}
+    return row | {"CONFINED": "yes" * session["confined"], "STAGE": session["stage"]}
 
 
 def _shortened(directory: str) -> str:
@@ -162,7 +165,15 @@ def _shortened(directory: str) -> str:
 def _make_fit(rows: list[dict[str, str]], room: int) -> list[str]:
     """The columns to show. With no room for both, a branch takes the place of its repository."""
     split = HEADING.index("WHERE") + 1
-    every = (*HEADING[:split], *OF_WORKTREES, *HEADING[split:-1], "PARENT", "CONFINED")
+    every = (
+        "ID",
+        "STAGE",
+        *HEADING[1:split],
+        *OF_WORKTREES,
+        *HEADING[split:-1],
+        "PARENT",
+        "CONFINED",
+    )
     columns = [name for name in every if any(row[name] for row in rows)]
 
     def room_for_title() -> int:

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from starlette.responses import Response
 
+from ...policy.callers import Asker
 from ...service import schemas
 from ...service.review.change_schemas import ChangeSet, TurnChangesPage
 from ...service.review.lander import Landed, LandRequest
@@ -15,6 +16,7 @@ from ..operations import SANDBOXED, SESSION, Limit
 from ..parcels import LargeResponse
 
 Turn = Annotated[int, Meta(ge=1, le=10**9)]
+Seconds = Annotated[float, Meta(ge=0, le=60)]
 PATCH_TYPE = "text/x-diff"
 
 
@@ -68,6 +70,25 @@ async def undo(
 
 
 @route("POST", SESSION + "/land")
-async def land(api: Api, id: str, body: LandRequest) -> Landed:
-    """Commit the session's work onto its base, or open a pull request. It lands only once."""
-    return await api.service.lander.land(id, body)
+async def land(api: Api, asker: Asker, id: str, body: LandRequest) -> Landed:
+    """Join the merge queue of the session's base, or open a pull request. It lands only once."""
+    return await api.service.queue.land(id, body, asker)
+
+
+@route("GET", SESSION + "/landing")
+async def get_landing(api: Api, id: str, timeout: Seconds = 0) -> Landed:
+    """What came of the session's last landing. It waits so long for one that is under way."""
+    return await api.service.queue.outcome(id, timeout)
+
+
+@route("DELETE", SESSION + "/landing")
+async def cancel_landing(api: Api, id: str, by: schemas.Label = "api") -> schemas.SessionView:
+    """Take the session out of the merge queue. Its agent is not stopped."""
+    await api.service.queue.cancel(id, by)
+    return await api.service.sessions.get_session(id)
+
+
+@route("GET", "/v1/queue")
+async def merge_queue(api: Api) -> schemas.QueueView:
+    """The entries of every merge queue, each base's in the order of its line."""
+    return await api.service.queue.describe()

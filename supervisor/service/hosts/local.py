@@ -17,11 +17,13 @@ from .. import schemas
 from ..guard import Guard
 from ..history.history import History
 from ..history.turn_pages import TurnOrder
+from ..merge_queue.merge_queue import MergeQueue
 from ..messages.jobs import Job, Jobs
 from ..messages.messages import Messages
 from ..messages.starter import Starter
 from ..review.change_schemas import Patch
 from ..review.changes import FileChanges
+from ..review.lander import Landed, LandRequest
 from ..sessions.sessions import Sessions
 
 
@@ -33,6 +35,7 @@ class ThisHost(NamedTuple):
     starter: Starter
     jobs: Jobs
     changes: FileChanges
+    queue: MergeQueue
 
 
 class NamedSession(ABC):
@@ -148,6 +151,10 @@ class LocalSession(NamedSession):
     async def stop(self, request: schemas.StopRequest, asker: Asker = OWNER) -> schemas.Stopped:
         await self._admit(asker, "interrupt")
         return await self._here.messages.stop(self.name, request)
+
+    async def land(self, request: LandRequest, asker: Asker) -> Landed:
+        await self._admit(asker, "land")
+        return await self._here.queue.land(self.name, request, asker)
 
     async def reset(self, asker: Asker) -> schemas.SessionView:
         await self._admit(asker, "reset")

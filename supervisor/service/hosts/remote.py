@@ -33,6 +33,7 @@ from ..history.turn_pages import TurnOrder
 from ..messages import jobs
 from ..messages.jobs import Job
 from ..review.change_schemas import ChangeSet, Patch
+from ..review.lander import Landed, LandRequest
 from .host_schemas import LetterView, NextTurn
 from .local import NamedSession, ThisHost
 from .other_hosts import NeverArrivedError, OtherHosts, require
@@ -195,6 +196,10 @@ class RemoteSession(NamedSession):
     async def stop(self, request: schemas.StopRequest, asker: Asker = OWNER) -> schemas.Stopped:
         await self._admit(asker, "interrupt")
         return await self._call("POST", "/interrupt", schemas.Stopped, request, asker)
+
+    async def land(self, request: LandRequest, asker: Asker) -> Landed:
+        await self._admit(asker, "land")
+        return await self._call("POST", "/land", Landed, request, asker)
 
     async def reset(self, asker: Asker) -> schemas.SessionView:
         await self._admit(asker, "reset")

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 import trio
+from msgspec.structs import replace
 
 from ...config.host_names import split
 from ...errors import ConflictError, LongwatchError
@@ -28,11 +29,11 @@ class Waits:
         async with lending(self._registry, asker, request.sessions) as own:
             if len(own) == 1 and own.issubset(request.sessions):
                 raise ConflictError("an agent cannot wait for its own session, which waits for it")
-            outcome, found = await self._wait(request, asker)
+            outcome, found = await self._wait(request, asker, own)
         return schemas.Waited(outcome, await self._hosts.here.guard.as_seen_by(asker, found))
 
     async def _wait(
-        self, request: schemas.WaitRequest, asker: Asker
+        self, request: schemas.WaitRequest, asker: Asker, own: set[str]
     ) -> tuple[schemas.WaitOutcome, list[schemas.SessionSummary]]:
         deadline, names = trio.current_time() + request.timeout, dict.fromkeys(request.sessions)
         patience = min(self._hosts.session(name).LOOK_SECONDS for name in names)
@@ -53,6 +54,7 @@ class Waits:
                 stale.clear()
                 stale.update(dict.fromkeys(await self._look(due, asker, summaries)))
                 found, left = [summaries[name] for name in names], deadline - trio.current_time()
+                found = [_as_awaited_by(own, summary) for summary in found]
                 if (outcome := _outcome_of(request, found)) != "timeout" or left <= 0:
                     return outcome, found
                 with trio.move_on_after(min(left, RETRY_SECONDS if stale else patience)):
@@ -81,11 +83,18 @@ class Waits:
         return unsure
 
 
+def _as_awaited_by(own: set[str], summary: schemas.SessionSummary) -> schemas.SessionSummary:
+    """A child lands on its parent only once that is idle, so the parent cannot wait for that."""
+    landing = summary.landing
+    is_next = landing and landing.onto_session in own and summary.stage == "queued to land"
+    return replace(summary, state="idle") if is_next else summary
+
+
 def _outcome_of(
     request: schemas.WaitRequest, summaries: list[schemas.SessionSummary]
 ) -> schemas.WaitOutcome:
     """What the answer would be if it were given now."""
-    if (any if request.any else all)(summary.state == "idle" for summary in summaries):
+    if (any if request.any else all)(s.state == "idle" or s.is_stuck for s in summaries):
         return "finished"
-    needs_person = any(summary.state == "waiting" for summary in summaries)
+    needs_person = any(s.state != "idle" and s.stage == "needs you" for s in summaries)
     return "waiting" if needs_person and request.no_input else "timeout"

@@ -45,6 +45,8 @@ class Job(schemas.Request, frozen=True, kw_only=True, omit_defaults=True):
     base: schemas.Label | None = None  # Each run starts from where this branch then is.
     settings: schemas.SettingsChange = schemas.SettingsChange()
     until: schemas.NewUntil | None = None
+    no_check: bool = False
+    land: bool = False  # Each run joins the merge queue once it has passed.
     timeout: Annotated[float, Meta(gt=0, le=30 * 86400)] | None = None  # of a run, in seconds
 
     @property
@@ -83,10 +85,17 @@ class Jobs:
                 await self._guard.admit(asker, "send_message", [job.session])
                 meta, agent = await self._check_session(job.session, restraint)
             else:
+                job = replace(job, worktree=True) if job.land and job.worktree is None else job
                 request = new_session(job)
                 meta, agent, project, _ = await creation.check(registry, request, asker)
                 job = await self._with_base(job, project, meta.cwd, restraint)
+                if job.worktree:  # It stands for the one that each run will have.
+                    meta = replace(meta, worktree=catalog.Worktree(meta.cwd, ""))
                 job = job if job.project else replace(job, cwd=meta.cwd)
+            if job.land:
+                restraint.forbid("add a schedule that lands its work")
+                if not meta.worktree:
+                    raise BadRequestError("only work in a worktree can land")
             await configuration.check_message_to(registry, meta, agent, new_message(job), asker)
         return job
 
@@ -192,7 +201,14 @@ def new_session(job: Job, session_id: str | None = None) -> schemas.NewSession:
 
 
 def new_message(job: Job, message_id: str | None = None) -> schemas.NewMessage:
-    return schemas.NewMessage(id=message_id, text=job.text, source=SOURCE, until=job.until)
+    return schemas.NewMessage(
+        id=message_id,
+        text=job.text,
+        source=SOURCE,
+        until=job.until,
+        no_check=job.no_check,
+        land=job.land,
+    )
 
 
 def refuse_what_needs_a_new_session(job: Job) -> None:

@@ -9,7 +9,7 @@ from trio import to_thread
 
 from longwatch.store import Attachment
 from longwatch.store.inbox.inbox_log import Message
-from longwatch.store.records import Until, new_id, utc_now
+from longwatch.store.records import new_id, utc_now
 from longwatch.store.setbacks import BY_AN_AGENT
 from longwatch.store.uploads import Upload, expire_staged, find_upload
 
@@ -23,15 +23,19 @@ from ...wording import pause_facts
 from .. import schemas
 from ..access import explained, in_thread, using
 from ..guard import Guard
+from ..merge_queue.dependents import Dependents
+from ..merge_queue.merge_queue import MergeQueue
 from ..sessions import configuration, run_ids, summaries
-from . import outcomes
+from . import checks, outcomes
 
 
 class Messages:
     """Owns nothing. It checks each request, and hands it to its session."""
 
-    def __init__(self, registry: Registry, guard: Guard) -> None:
-        self.config = registry.config
+    def __init__(
+        self, registry: Registry, guard: Guard, queue: MergeQueue, dependents: Dependents
+    ) -> None:
+        self.config, self._queue, self._dependents = registry.config, queue, dependents
         self._registry, self._layout, self._guard = registry, registry.layout, guard
 
     async def send(
@@ -66,19 +70,21 @@ class Messages:
             is_aside=is_aside,
             attended=request.attended and not await self._guard.is_an_agent(asker),
         )
-        if request.until:
-            until = Until(
-                **asdict(request.until),
-                first_message_id=message.id,
-                since=message.at,
-                attended=message.attended,
-            )
-            message = replace(message, until=until)
         await self._registry.await_true_line()
         with using(self._registry, session_id) as session:
-            if is_command or request.mode == "steer" or request.until:
-                await self._check_unless_known(session, request, asker)
-            progress, replayed, differs = await session.accept(message, id_is_new=not request.id)
+            is_plain = not (is_command or request.mode == "steer" or request.until or request.land)
+            is_new = not is_plain and not await _is_known(session, request.id)
+            if is_new:  # A message that was accepted once is a replay, whatever has changed since.
+                await configuration.check_message(self._registry, session, request, asker)
+            if until := await checks.check_of(self._registry, session, request, message, asker):
+                message = replace(message, until=until)
+            consent: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+            if request.land and is_new:
+                rounds = (request.until or schemas.NewUntil()).rounds
+                consent = self._queue.consenting(session_id, message.id, rounds, asker)
+            async with consent:
+                accepted = await session.accept(message, id_is_new=not request.id)
+        progress, replayed, differs = accepted
         return replace(summaries.receipt(progress), replayed=replayed, text_differs=differs)
 
     def check_message(self, request: schemas.NewMessage) -> list[str]:
@@ -94,15 +100,6 @@ class Messages:
         with using(self._registry, session_id) as session:
             await session.expect_message()
 
-    async def _check_unless_known(
-        self, session: Session, request: schemas.NewMessage, asker: Asker
-    ) -> None:
-        """A message that was accepted once is a replay, whatever has changed since."""
-        with contextlib.suppress(MissingError):
-            if request.id and await session.find(request.id):
-                return
-        await configuration.check_message(self._registry, session, request, asker)
-
     async def get_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         with using(self._registry, session_id) as session:
             receipt = summaries.receipt(await session.find(message_id))
@@ -116,7 +113,9 @@ class Messages:
     async def progress(self, session_id: str, message_id: str) -> schemas.Progress:
         receipt = await self.get_message(session_id, message_id)
         with self._registry.use(session_id) as session, explained():
-            return await outcomes.progress(self._layout, session, receipt)
+            found = await outcomes.progress(self._layout, session, receipt)
+        is_answered = found.status == "answered"
+        return (is_answered and await self._queue.progress(session_id, message_id)) or found
 
     async def cancel_message(self, session_id: str, message_id: str) -> schemas.Receipt:
         with using(self._registry, session_id) as session:
@@ -128,7 +127,9 @@ class Messages:
     async def resume(self, session_id: str, request: schemas.ResumeRequest) -> schemas.Resumed:
         with using(self._registry, session_id) as session:
             released = await session.resume(request.by)
-            return self._hurry(session_id, released)
+            resumed = self._hurry(session_id, released)
+            resumed.hurried += await self._dependents.go_on_without_the_removed(session_id)
+            return resumed
 
     def resume_all(self) -> schemas.Resumed:
         """Held messages stay, since each failure needs a look of its own."""
@@ -150,10 +151,13 @@ class Messages:
         is_an_agent = await self._guard.is_an_agent(asker)
         by = f"{BY_AN_AGENT}, as {request.by}" if is_an_agent else request.by
         with using(self._registry, session_id) as session:
+            # This comes first, since an answer that beats the stop must not land.
+            reason, only = f"stopped by {by}", request.message_id
+            has_left = bool(await self._queue.withdraw(session_id, reason, only))
             stopped, cancelled, ended = await session.stop(
                 by, everything=request.all, only=request.message_id, turn_id=request.turn_id
             )
-        return schemas.Stopped(stopped, cancelled, ended or UNSET)
+        return schemas.Stopped(stopped or has_left, cancelled, ended or UNSET, has_left or UNSET)
 
     async def decide(
         self, session_id: str, approval_id: str, decision: schemas.NewDecision
@@ -179,3 +183,9 @@ class Messages:
 
     async def find_upload(self, session_id: str, stored_name: str) -> Attachment:
         return await in_thread(find_upload, self._layout, session_id, stored_name)
+
+
+async def _is_known(session: Session, message_id: str | None) -> bool:
+    with contextlib.suppress(MissingError):
+        return bool(message_id and await session.find(message_id))
+    return False

@@ -1,6 +1,7 @@
 """A request to land, and what the session's own records add to it."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
@@ -10,17 +11,20 @@ from longwatch.store.errors import StoreError
 from longwatch.store.records import as_moment
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Intent
-from longwatch.store.worktrees.snapshots import find_turn, read_workspace
+from longwatch.store.worktrees.queue_entries import Terms
+from longwatch.store.worktrees.snapshots import find_turn, read_turn, read_workspace
 
 from ...config.keys import Config
 from ...errors import BadRequestError
 from ...sessions.project_folders import project_folders
 from ...wording.text import one_line
+from ...workspaces import commit_messages
 from ...workspaces.conflicts import Side
 from ...workspaces.copied_secrets import Copied
 from ...workspaces.landing_terms import Checked, Wish
 from .. import schemas
-from ..sessions import guests, summaries
+from ..sessions import guests
+from . import prompts
 
 MAX_MESSAGE_CHARS = 60_000
 MAX_CAUSE_CHARS = 300
@@ -29,7 +33,7 @@ _UP_TO = "-up-to-"
 
 
 class LandRequest(schemas.Request, frozen=True, kw_only=True):
-    # The session's title is the default.
+    # The default comes from the session's title, its agent's commits or its prompt.
     message: Annotated[str, msgspec.Meta(max_length=MAX_MESSAGE_CHARS)] | None = None
     onto: schemas.Label | None = None  # The session's base is the default.
     merge: bool = False
@@ -39,11 +43,19 @@ class LandRequest(schemas.Request, frozen=True, kw_only=True):
     keep: dict[str, Side] | None = None  # It has a side for each conflict with no markers.
     id: schemas.Label | None = None  # Repeating the last landing's id gives its answer again.
     if_tree: schemas.Label | None = None  # It is refused unless the files are this tree.
+    # It may go back to the agent so often. Left out, that is 5 with a check or `detach`, or else 0.
+    rounds: Annotated[int, msgspec.Meta(ge=0, le=100)] | None = None
+    detach: bool = False  # The answer comes as soon as it is in the queue.
+    timeout: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None  # The same, this late.
 
 
 def check(request: LandRequest) -> None:
     if request.pr and (request.merge or request.resolve):
         raise BadRequestError("a pull request is merged on GitHub, so it takes no merge or resolve")
+    if (request.pr or request.resolve) and request.rounds:
+        raise BadRequestError("rounds are for work that then lands, so pr and resolve take none")
+    if request.pr and request.detach:
+        raise BadRequestError("a pull request joins no queue, so it cannot be detached")
     if request.keep and request.resolve:
         raise BadRequestError("resolve lands nothing, so say what to keep when you land after it")
     if request.message is not None and not request.message.strip():
@@ -52,31 +64,49 @@ def check(request: LandRequest) -> None:
         raise BadRequestError("a commit message cannot hold a NUL character")
 
 
-def wish(config: Config, session_id: str, request: LandRequest) -> Wish:
-    """It blocks."""
-    layout, message = Layout(config.state_dir), request.message
-    if not message:
-        summary = summaries.stored_summary(layout, session_id)
-        message = (summary and summary.title) or f"Land session {session_id}"
-    meta = catalog.read_meta(layout, session_id)
-    project = config.projects.get(meta.project)
-    folders = project_folders(config, session_id, meta)
-    failures, checked = _verdict(layout, session_id, _unlanded(layout, session_id))
-    failures += _failures_of_guests(layout, session_id, meta)
-    turns = (line.record for line in history.skim(layout, session_id))
-    return Wish(
-        message.strip(),
-        onto=request.onto or "",
+def terms_of(request: LandRequest) -> Terms:
+    return Terms(
+        message=(request.message or "").strip(),
         keeps_commits=request.merge,
         resolves=request.resolve,
         force=request.force,
         keep=request.keep or {},
         if_tree=request.if_tree,
+    )
+
+
+def wish(config: Config, session_id: str, terms: Terms, onto: str) -> Wish:
+    """It blocks."""
+    layout = Layout(config.state_dir)
+    meta = catalog.read_meta(layout, session_id)
+    project = config.projects.get(meta.project)
+    folders = project_folders(config, session_id, meta)
+    failures, checked = _verdict(layout, session_id, _unlanded(layout, session_id))
+    failures += _failures_of_guests(layout, session_id, meta)
+    return Wish(
+        terms.message or meta.title * (not meta.title.endswith("…")),
+        summary=commit_messages.summary_of(_task(layout, session_id)),
+        onto=onto,
+        keeps_commits=terms.keeps_commits,
+        resolves=terms.resolves,
+        force=terms.force,
+        keep=terms.keep,
+        if_tree=terms.if_tree,
         copied=Copied(*folders, project.copy if project else None),
         checked=checked,
         failures=failures,
-        last_turn_id=next((turn.id for turn in turns if turn.outcome), ""),
+        last_turn_id=last_turn_id(layout, session_id),
     )
+
+
+def failures_of(layout: Layout, session_id: str) -> list[str]:
+    """How the work that has not landed went wrong. It blocks."""
+    return _verdict(layout, session_id, _unlanded(layout, session_id))[0]
+
+
+def last_turn_id(layout: Layout, session_id: str) -> str:
+    """That of the last answer or check. It blocks."""
+    return next((x.record.id for x in history.skim(layout, session_id) if x.record.outcome), "")
 
 
 def notice_id(intent: Intent) -> str:
@@ -132,17 +162,37 @@ def _verdict(
     return failures, Checked(until.command, trees)
 
 
+def _task(layout: Layout, session_id: str) -> str:
+    """The first prompt since the last landing whose work changed a file."""
+    task, has_changed = "", False
+    number = history.count_answers(layout, session_id)
+    for turn in _since_landing(layout, session_id):
+        is_ours = turn.continues or turn.source == prompts.SOURCE or turn.status == "cancelled"
+        if turn.role == "assistant":
+            files, number = read_turn(layout, session_id, number), number - 1
+            has_changed |= bool(files and files.changes and files.changes.files)
+        elif turn.role == "user" and has_changed and not is_ours:
+            task, has_changed = turn.text, False
+    return task
+
+
 def _unlanded(layout: Layout, session_id: str) -> list[ConversationTurn]:
     """Since the last landing: the newest outcome, and then the newest check with its answer."""
     found: list[ConversationTurn] = []
-    landed = set[str]()
-    for turn in (line.record for line in history.skim(layout, session_id)):
-        if turn.notice == "landed" and not turn.id.startswith(PUSHED):
-            landed.add(turn.id.rpartition(_UP_TO)[2])  # An older notice names only itself.
-        if turn.id in landed:
-            break
+    for turn in _since_landing(layout, session_id):
         if turn.outcome and (turn.until or not found):
             found.append(turn)
             if turn.until and turn.role == "assistant":
                 break
     return found
+
+
+def _since_landing(layout: Layout, session_id: str) -> Iterator[ConversationTurn]:
+    """The newest comes first."""
+    landed = set[str]()
+    for turn in (line.record for line in history.skim(layout, session_id)):
+        if turn.notice == "landed" and not turn.id.startswith(PUSHED):
+            landed.add(turn.id.rpartition(_UP_TO)[2])  # An older notice names only itself.
+        if turn.id in landed:
+            return
+        yield turn

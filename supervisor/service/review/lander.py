@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import trio
@@ -20,23 +20,34 @@ from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Intent
 
 from ...background.loops import Background
-from ...errors import ConflictError, DamagedError, LongwatchError, MissingError
+from ...errors import ConflictError, DamagedError, InTheWayError, LongwatchError, MissingError
 from ...sessions.registry import Registry
 from ...sessions.session import Session
-from ...workspaces import byproducts, landable, tree_merges
+from ...workspaces import byproducts, landable
 from ...workspaces.git import Git
 from ...workspaces.landing_steps import Landing, Wish
 from ...workspaces.landing_terms import Landed as Landed
+from ...workspaces.landing_terms import Offer
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..access import explained, using
 from ..sessions import guests
-from . import land_targets, land_wishes
+from . import land_targets, land_wishes, prompts
 from .land_wishes import LandRequest as LandRequest
 
-MAX_FILES_IN_PROMPT = 200
-
 Send = Callable[[str, schemas.NewMessage], Awaitable[object]]
+Step = Callable[[Landing, Wish], Landed | Offer | Intent]
+
+
+class Task(NamedTuple):
+    """What the merge queue wants done with a session's files."""
+
+    step: Step
+    make_wish: Callable[[], Wish]  # It blocks, and is called once the files are held.
+    host_id: str
+    round_id: str
+    check: Callable[[], None]  # It raises if the work is no longer wanted.
+    moves_base: bool
 
 
 class Lander:
@@ -47,40 +58,86 @@ class Lander:
         self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._asking = weakref.WeakKeyDictionary[Session, trio.Lock]()
 
-    async def land(self, session_id: str, request: LandRequest) -> Landed:
-        land_wishes.check(request)
+    async def propose(self, session_id: str, request: LandRequest) -> Landed:
+        """Open a pull request. That moves no base, so it needs no queue."""
+        async with self._asked(session_id) as session:
+            known = await to_thread.run_sync(landings.read_landings, self._layout, session_id)
+            if request.id and request.id == known.request_id:
+                return msgspec.convert(known.answer, Landed)
+            await self._catch_up(session)
+            terms, onto = land_wishes.terms_of(request), request.onto or ""
+            wish = partial(land_wishes.wish, self._registry.config, session_id, terms, onto)
+            result = await self._attempt(session, Landing.propose, wish)
+            assert isinstance(result, Landed)
+            if request.id and result.outcome == "pushed":
+                await to_thread.run_sync(self._keep_answer, session.id, request.id, result)
+            return result
+
+    async def refuse_if_busy(self, session_id: str) -> None:
+        """It also refuses one that has no worktree, or a damaged record of a landing."""
+        async with self._asked(session_id) as session, session.holding_files():
+            pass
+
+    async def attempt(self, session_id: str, task: Task) -> Landed | Offer:
+        """For the merge queue. It can be cancelled only while it waits for a session."""
+        async with self._asked(session_id) as session:
+            result = await self._catch_up(session)
+            if result and result.outcome == "resolving":
+                return result
+            return await self._attempt(session, *task)
+
+    async def landed_for(self, session_id: str, entry_id: str) -> Landed | None:
+        """How this entry has landed, if it has. The worktree may still have to follow."""
+        where = self._layout, session_id
+        with using(self._registry, session_id) as session:
+            async with self._asking.setdefault(session, trio.Lock()):
+                await self._set_damage_aside(session_id)
+                known = await to_thread.run_sync(landings.read_landings, *where)
+                intent = await self._settle(session_id) or known.landed
+        return _landed(intent) if intent and intent.entry_id == entry_id else None
+
+    @contextlib.asynccontextmanager
+    async def _asked(self, session_id: str) -> AsyncIterator[Session]:
         with using(self._registry, session_id) as session:
             # A repeat may come while the hooks of the first request still run.
             async with self._asking.setdefault(session, trio.Lock()):
                 if damage := await self._set_damage_aside(session_id):
                     raise DamagedError(f"nothing was landed, since {damage}")
-                known = await to_thread.run_sync(landings.read_landings, self._layout, session_id)
-                if request.id and request.id == known.request_id:
-                    return msgspec.convert(known.answer, Landed)
-                async with session.holding_files():  # A refusal need not wait for another session.
-                    pass
-                result = await self._resume(session)
-                if not result or result.outcome != "resolving":
-                    result = await self._land(session, request)
-                if request.id and result.outcome in ("landed", "resolving", "pushed"):
-                    await to_thread.run_sync(self._keep_answer, session.id, request.id, result)
-                return result
+                yield session
 
-    async def _land(self, session: Session, request: LandRequest) -> Landed:
-        worktree, host_id = await self._worktree(session.id), ""
-        if not request.pr:
-            place = (self._layout, worktree, request.onto or worktree.base)
-            host_id = await in_git_thread(session.id, land_targets.owner_of, *place)
-        async with self._holding(session, host_id):
-            running = []
-            for session_id in filter(None, (session.id, host_id)):
-                await guests.refuse_if_any_is_busy(self._registry, session_id)
-                running += await guests.background(self._registry, session_id)
-            await session.renew_walls()
-            config = self._registry.config
-            wish = await to_thread.run_sync(land_wishes.wish, config, session.id, request)
-            wish = wish._replace(running=running, host=host_id)
-            return await self._attempt(session, wish, is_for_pull_request=request.pr)
+    async def _catch_up(self, session: Session) -> Landed | None:
+        async with session.holding_files():  # A refusal need not wait for another session.
+            pass
+        return await self._resume(session)
+
+    async def _attempt(
+        self,
+        session: Session,
+        step: Step,
+        make_wish: Callable[[], Wish],
+        host_id: str = "",
+        round_id: str = "",
+        check: Callable[[], None] | None = None,
+        moves_base: bool = True,
+    ) -> Landed | Offer:
+        async with self._holding(session, host_id) if moves_base else session.holding_files():
+            with trio.CancelScope(shield=True):  # Each run of git has a time limit.
+                running = []
+                for session_id in filter(None, (session.id, host_id * moves_base)):
+                    try:
+                        await guests.refuse_if_any_is_busy(self._registry, session_id)
+                    except ConflictError as error:
+                        raise InTheWayError(str(error)) from None
+                    running += await guests.background(self._registry, session_id)
+                await session.renew_walls()
+                wish = (await to_thread.run_sync(make_wish))._replace(running=running, host=host_id)
+                worktree, check = (
+                    await self._worktree(session.id),
+                    check or self._registry.check_open,
+                )
+                landing = Landing(self._layout, session.id, worktree, check, round_id)
+                result = await self._take(session, landing, step, wish)
+        return result
 
     @contextlib.asynccontextmanager
     async def _holding(self, session: Session, host_id: str) -> AsyncIterator[None]:
@@ -98,7 +155,10 @@ class Lander:
     async def recover(self, background: Background) -> None:
         """At boot, finish or take back each landing that was cut off."""
         for session_id in await to_thread.run_sync(landings.sessions_to_recover, self._layout):
-            background.start("landing", partial(self._recover, session_id), subject=session_id)
+            self.finish_later(background, session_id)
+
+    def finish_later(self, background: Background, session_id: str) -> None:
+        background.start("landing", partial(self._recover, session_id), subject=session_id)
 
     async def _recover(self, session_id: str) -> None:
         """A queued message may have begun first, and this then fails until its turn has ended."""
@@ -134,11 +194,11 @@ class Lander:
             self._registry.check_open()
             yield
 
-    async def _attempt(self, session: Session, wish: Wish, *, is_for_pull_request: bool) -> Landed:
-        landing = await self._landing(session.id)
-        how = landing.propose if is_for_pull_request else landing.land
+    async def _take(
+        self, session: Session, landing: Landing, step: Step, wish: Wish
+    ) -> Landed | Offer:
         try:
-            result = await in_git_thread(session.id, how, wish)
+            result = await in_git_thread(session.id, step, landing, wish)
         except (LongwatchError, OSError):
             if intent := await to_thread.run_sync(landings.read_intent, self._layout, session.id):
                 left = await in_git_thread(session.id, landing.settle, intent)
@@ -151,7 +211,7 @@ class Lander:
         if isinstance(result, Intent):
             return await self._finish(session, landing, result)
         await to_thread.run_sync(landings.clear_intent, self._layout, session.id)
-        if result.outcome == "pushed":
+        if isinstance(result, Landed) and result.outcome == "pushed":
             await session.record_files()
             text = f"The work so far is committed, and is pushed to {result.pull_request}"
             await session.announce("landed", text, f"{land_wishes.PUSHED}{result.commit}")
@@ -159,16 +219,12 @@ class Lander:
 
     async def _resume(self, session: Session) -> Landed | None:
         """Take back or finish the landing that was cut off, if there is one."""
-        if not (cut := await to_thread.run_sync(landings.read_intent, self._layout, session.id)):
+        if not (intent := await self._settle(session.id)):
             return None
-        landing, worktree = await self._landing(session.id), await self._worktree(session.id)
-        async with self._turn_in(session.id, worktree):  # The user's checkout waits for no turn.
-            intent = await in_git_thread(session.id, landing.settle, cut)
-        if not intent:
-            self._report(session.id, f"left {cut.branch} as it was; land the session again")
-            return None
+        landing = await self._landing(session.id)
         async with self._holding(session, intent.host):
-            result = await self._finish(session, landing, intent)
+            with trio.CancelScope(shield=True):
+                result = await self._finish(session, landing, intent)
         actions = {
             "land": f"finished it, as {intent.commit[:12]} on {intent.branch}",
             "resolve": "handed its conflict to the agent",
@@ -176,6 +232,17 @@ class Lander:
         }
         self._report(session.id, actions[intent.kind])
         return result
+
+    async def _settle(self, session_id: str) -> Intent | None:
+        """It returns the landing that was cut off, unless that could be taken back."""
+        if not (cut := await to_thread.run_sync(landings.read_intent, self._layout, session_id)):
+            return None
+        landing, worktree = await self._landing(session_id), await self._worktree(session_id)
+        async with self._turn_in(session_id, worktree):  # The user's checkout waits for no turn.
+            intent = await in_git_thread(session_id, landing.settle, cut)
+        if not intent:
+            self._report(session_id, f"left {cut.branch} as it was")
+        return intent
 
     async def _finish(self, session: Session, landing: Landing, intent: Intent) -> Landed:
         """Each part is safe to repeat, and the intent goes last."""
@@ -201,7 +268,7 @@ class Lander:
         result = Landed(outcome="nothing", branch=intent.branch, notes=(*intent.notes, *saved))
         if intent.kind == "land":
             known = replace(known, landed=intent, handed_over=None)
-            result = replace(result, outcome="landed", commit=intent.commit, changes=intent.changes)
+            result = replace(_landed(intent), notes=result.notes)
             await land_targets.tell(self._registry, session.id, intent)
             await session.announce("landed", _landed_notice(intent), land_wishes.notice_id(intent))
         elif intent.kind == "resolve":
@@ -209,11 +276,12 @@ class Lander:
             result = replace(
                 result, outcome="resolving", conflicts=intent.conflicts, message_id=intent.id
             )
+        if intent.kind == "resolve" and not intent.is_a_round:
             # The merged files are new, so the work's check must pass on them too.
             check = await to_thread.run_sync(land_wishes.last_check, self._layout, session.id)
-            text = _conflict_prompt(intent)
+            text, source = prompts.of_conflict(intent), prompts.SOURCE
             await self._send(
-                session.id, schemas.NewMessage(text=text, id=intent.id, source="land", until=check)
+                session.id, schemas.NewMessage(text=text, id=intent.id, source=source, until=check)
             )
         await to_thread.run_sync(landings.write_landings, self._layout, session.id, known)
         await to_thread.run_sync(landings.clear_intent, self._layout, session.id)
@@ -240,27 +308,13 @@ def _based_on(meta: catalog.Meta, intent: Intent) -> catalog.Meta:
     return replace(meta, worktree=worktree)
 
 
+def _landed(intent: Intent) -> Landed:
+    facts = {"commit": intent.commit, "changes": intent.changes, "notes": intent.notes}
+    return replace(Landed(outcome="landed", branch=intent.branch), **facts)
+
+
 def _landed_notice(intent: Intent) -> str:
     return (
         f"The work so far has landed on {intent.branch} as {intent.commit[:12]} "
         f"({intent.changes}). The worktree is now at that commit."
     )
-
-
-def _conflict_prompt(intent: Intent) -> str:
-    names = [f"- {path}" for path in intent.conflicts[:MAX_FILES_IN_PROMPT]]
-    if more := len(intent.conflicts) - len(names):
-        names.append(f"- and {more:,} more")
-    paragraphs = (
-        f"Your work conflicts with newer commits on {intent.branch}. Those are now merged into "
-        "your files, and these are left to resolve, named from the top of the repository:",
-        "\n".join(names),
-        intent.explanation,
-        f'Conflict markers show your side as "{tree_merges.OUR_LABEL}", then the text that both '
-        f"began from, and then the side of {intent.branch}. Edit each file so that it does what "
-        "both sides meant, and remove every marker. A binary file has no markers, and is your "
-        "version. A file that one side deleted has none either: keep it or delete it. The user "
-        "then chooses a side for each file that has no markers, so say which you advise. Only edit "
-        "files. There is no merge to finish in git, and nothing to commit.",
-    )
-    return "\n\n".join(filter(None, paragraphs))

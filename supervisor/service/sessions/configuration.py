@@ -112,9 +112,11 @@ async def check_message_to(
                 f"not supported: {agent.provider_name} cannot be steered; "
                 "queue the message, or stop the turn first"
             )
-    if request.until:
-        if request.mode == "steer":
-            raise BadRequestError("a message that steers a turn cannot have a check")
+    if request.until and request.mode == "steer":
+        raise BadRequestError("a message that steers a turn cannot have a check")
+    if request.until and request.until.command and request.no_check:
+        raise BadRequestError("give a check or `no_check`, not both")
+    if request.until and request.until.command:
         (await restraint_on(registry, asker)).check_command()
         command_line, checkout = request.until.command, meta.worktree and meta.worktree.repository
         if checkout and (venv := await to_thread.run_sync(venv_named_in, command_line, checkout)):
@@ -122,8 +124,15 @@ async def check_message_to(
                 f"the check names {venv}, which would test your checkout and not the session's "
                 "worktree; give the project a `setup` that makes a venv, and use .venv/bin/…"
             )
+    elif request.until and not request.land:
+        project = registry.config.projects.get(meta.project)
+        if not (project and project.check and meta.worktree) or request.no_check:
+            raise BadRequestError(
+                "rounds and a check's time limit need a check: --until, or a project's `check` "
+                "in a worktree"
+            )
     if command := own_commands.find(request.text, agent.provider):
-        if request.attachments or request.until:
+        if request.attachments or request.until or request.land:
             raise BadRequestError(f"/{command.name} takes no attachments and no check")
         await _check_command(registry, command, meta, agent, asker)
 

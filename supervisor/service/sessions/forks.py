@@ -90,6 +90,7 @@ class Forks:
         agent = _chosen_agent(registry.config, agents, old, request.provider)
         meta = replace(
             catalog.new_meta(utc_now(), before.cwd, agent.name),
+            after=before.after,
             title=request.title or before.title,
             project=before.project,
             forked_from=original_id,

@@ -1,7 +1,7 @@
 """What can be done to sessions as a whole."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 
 from trio import to_thread
@@ -37,6 +37,7 @@ class Sessions:
         self.config_digest = self._read_config_digest()
         self._registry, self._layout, self._guard = registry, registry.layout, guard
         self._listing = ListingCache(self._layout)
+        self.on_their_way: Callable[[], list[str]] = list  # The merge queue names its sessions.
         registry.news.listeners.append(self._listing.note)
 
     async def count(self) -> int:
@@ -104,21 +105,24 @@ class Sessions:
     ) -> schemas.SessionPage:
         can_see = await self._guard.sight_of(asker)
         # The endings are taken first, so none is newer than the summary that it comes with.
+        await self._registry.await_records()
         endings, live = await self.unseen.endings(), self._registry.snapshots()
+        landing = self.on_their_way()
 
         def read() -> schemas.SessionPage:
-            found = summaries.candidates(self._listing, wanted, live, endings, order, after or "")
+            found = summaries.candidates(
+                self._listing, wanted, live, endings, order, after or "", landing
+            )
             if can_see:  # A command looks a whole name up so, before it acts or waits.
                 found = (item for item in found if item[1] == wanted.prefix or can_see(item[1]))
-            return summaries.session_page(self._layout, found, wanted, limit, may_be_short)
+            return summaries.session_page(self._layout, found, wanted, limit, may_be_short, live)
 
         page = await in_thread(read)
         await self._registry.agents.measure()
         live = self._registry.snapshots()
         for summary in page.sessions:
             summaries.add_unseen(summary, endings)
-            if summary.id in live:
-                summaries.add_live_state(summary, live[summary.id])
+            summaries.add_live_state(summary, live.get(summary.id))
         if wanted.unseen:
             page.sessions = [summary for summary in page.sessions if summary.unseen]
         page.sessions = await self._guard.as_seen_by(asker, page.sessions)
@@ -148,6 +152,7 @@ class Sessions:
     ) -> AsyncIterator[tuple[schemas.SessionSummary, Contents]]:
         with using(self._registry, session_id) as session:
             endings = await self.unseen.endings()
+            await self._registry.await_records(session_id)
             async with session.standing_still() as contents:
                 summary = await to_thread.run_sync(
                     summaries.stored_summary, self._layout, session_id

@@ -1,5 +1,7 @@
 """Describes sessions and their history to clients."""
 
+import contextlib
+import copy
 import heapq
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -17,6 +19,8 @@ from longwatch.store.layout import is_id
 from longwatch.store.records import as_moment
 from longwatch.store.search.words import fold
 from longwatch.store.unseen import Ending
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.queue_entries import read_entry
 from longwatch.store.worktrees.snapshots import read_workspace
 
 from ...config.keys import Provider
@@ -27,9 +31,11 @@ from ...sessions.pause_records import Wait
 from ...sessions.registry import Registry
 from ...sessions.session import Contents
 from ...sessions.session_core import SessionSnapshot
+from ...wording.stage_facts import Stage
 from ...wording.text import one_line
 from .. import schemas
 from ..history import feed, turn_views
+from . import stages
 from .listing_cache import ListingCache, id_in
 
 TITLE_CHARS = 80
@@ -64,7 +70,9 @@ def stored_summary(
         if meta.worktree:
             summary.branch, summary.base = meta.worktree.branch, meta.worktree.base_name
             summary.repository = meta.worktree.repository
-            summary.changes = read_workspace(layout, session_id).changes
+            workspace = read_workspace(layout, session_id)
+            summary.changes = workspace.changes
+        summary.after, summary.awaits = tuple(one.id for one in meta.after), meta.awaits
         summary.created_at = summary.last_active = as_moment(meta.created_at)
         for agent in catalog.read_agents(layout, session_id):
             if agent.name == meta.active_agent:
@@ -102,6 +110,12 @@ def stored_summary(
         ):
             summary.last_status, summary.last_error = setback.status, setback.cause or None
             summary.was_stopped = setback.is_a_persons_stop
+        has_landed, is_recorded = False, True
+        if meta.worktree:
+            has_landed = _add_landing(layout, summary)
+            is_recorded = not answer or answer.id == workspace.turn_id
+        is_over = is_recorded and not (answer and summary.last_status is None)
+        summary.stage = stages.stage_of(summary, has_landed=has_landed, is_recorded=is_over)
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
         if wanted.outcome not in (None, summary.last_status):
@@ -109,10 +123,23 @@ def stored_summary(
     except (NotFoundError, NotADirectoryError):
         return None
     except (StoreError, OSError) as error:
-        summary.error = str(explain(error))
+        summary.error, summary.stage = str(explain(error)), "failed"
         if wanted.outcome not in (None, "failed") or not _has_words(summary, wanted.q):
             return None
     return summary if _is_shown(summary, wanted) else None
+
+
+def _add_landing(layout: Layout, summary: schemas.SessionSummary) -> bool:
+    """It returns whether any of the session's work has ever landed."""
+    if entry := read_entry(layout, summary.id):
+        last = history.last_outcome(layout, summary.id)
+        landing = summary.landing = stages.shown_landing(entry, last.record.id if last else "")
+        has_failed = landing and entry.fault and entry.is_patient and not landing.is_under_way
+        if landing and has_failed and summary.last_status == "answered":  # Done means landed.
+            summary.last_status, summary.last_error = "failed", landing.detail
+    with contextlib.suppress(StoreError):  # The next landing reports that.
+        return bool(landings.read_landings(layout, summary.id).landed)
+    return False
 
 
 def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) -> bool:
@@ -162,12 +189,21 @@ def shown_pause(wait: Wait | None) -> schemas.Pause | None:
     return schemas.Pause(wait.cause, wait.provider, wait.until, wait.is_reset, wait.reason)
 
 
-def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:
+def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot | None) -> None:
+    """Work that is on its way to land is not over, so whoever waits for it goes on waiting."""
+    if live:
+        _add_snapshot(summary, live)
+    summary.stage = stages.with_live_state(summary)
+    if summary.state == "idle" and summary.landing and summary.landing.is_under_way:
+        summary.state, summary.blocked = "queued", summary.landing.detail
+
+
+def _add_snapshot(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:
     summary.error = live.fault or summary.error
     summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
     summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
     summary.background, summary.checking, summary.held = live.background, live.checking, live.held
-    summary.paused = shown_pause(live.paused)
+    summary.paused, summary.is_stuck = shown_pause(live.paused), live.is_stuck
     if live.confined is not None:
         summary.confined = live.confined
     if live.memory_bytes:
@@ -235,19 +271,21 @@ def candidates(
     unseen: Collection[str],
     order: SessionOrder,
     after: str,
+    landing: Collection[str] = (),
 ) -> Iterator[tuple[str, str]]:
     """The key and the id of each session that may be wanted, as far as can be told without its
     files, in order. It blocks."""
-    # Only a session that is in memory can be other than idle.
-    busy = {key for key, snapshot in live.items() if snapshot.state != "idle"}
+    # Only a session that is in memory, or on its way to land, can be other than idle.
+    busy = dict.fromkeys(landing, "queued")
+    busy |= {key: snapshot.state for key, snapshot in live.items() if snapshot.state != "idle"}
     limits: list[Collection[str]] = []
     if wanted.ids is not None:
         limits.append(set(filter(is_id, wanted.ids.split(","))))
     if wanted.state not in (None, "idle"):
-        limits.append({key for key in busy if live[key].state == wanted.state})
+        limits.append({key for key, state in busy.items() if state == wanted.state})
     if wanted.active:
         held = {key for key, s in live.items() if s.fault or s.background or s.handed_off or s.held}
-        limits.append(busy | held)
+        limits.append(busy.keys() | held)
     if wanted.unseen:
         limits.append(unseen)
     among = set(limits[0]).intersection(*limits[1:]) if limits else None
@@ -268,6 +306,7 @@ def session_page(
     wanted: schemas.SessionFilter,
     limit: int,
     may_be_short: bool = False,
+    live: Mapping[str, SessionSnapshot] | None = None,
 ) -> schemas.SessionPage:
     """It blocks. Only the `candidates` that it must look at to fill the page are read."""
     page, last = schemas.SessionPage([], None), None
@@ -277,6 +316,16 @@ def session_page(
             page.next = last
             break
         last = key
-        if summary := stored_summary(layout, session_id, wanted):
+        summary = stored_summary(layout, session_id, wanted)
+        if summary and _is_at(summary, wanted.stage, (live or {}).get(session_id)):
             page.sessions.append(summary)
     return page
+
+
+def _is_at(
+    summary: schemas.SessionSummary, stage: Stage | None, live: SessionSnapshot | None
+) -> bool:
+    if not stage:
+        return True
+    add_live_state(now := copy.copy(summary), live)
+    return now.stage == stage

@@ -11,13 +11,32 @@ from longwatch.store.worktrees.private_git import FILE
 
 from ...processes.confinement.mounts import MountPlan
 from ...processes.confinement.network import hints
-from ...processes.confinement.walls import Folder, Walls
+from ...processes.confinement.walls import Folder, Mount, Walls, lies_in
 from ...processes.short_run import Ended
 from .. import folders
 from ..git import Git
 from ..user_commands import NO_HOUSEKEEPING, UserCommands
 from . import given
-from .private_side import PrivateSide, places
+from .private_side import PrivateSide, mounts, places
+
+
+def walls_around(git: Git, private: Path, head: str) -> Walls:
+    """The session's walls, with this checkout as their only one.
+
+    Its git directory is a new one at `private`, so nothing that the agent has set there counts.
+    """
+    assert git.guard
+    folder, (own, _, objects) = git.guard, places(git)
+    walls, known = folder.read_walls(), FILE.find(folder.git_record)
+    given.make(private, git, known.refs if known else {}, "", head)
+    left = [walls.root, *(m.path for m in walls.mounts if m.source == str(folder.private_git))]
+    plan, top = MountPlan(), os.path.realpath(git.directory)
+    plan.put(m for m in walls.mounts if not any(lies_in(m.path, place) for place in left))
+    plan.put([Mount("write", top), Mount("read", f"{top}/.git")])
+    plan.put(mounts(folder, objects, private, str(own)))
+    if (own / "modules").is_dir():
+        plan.put([Mount("write", f"{own}/modules", f"{own}/modules")])
+    return replace(walls, mounts=plan.finish(), root=top)
 
 
 def commit(
@@ -29,25 +48,17 @@ def commit(
     *arguments: str,
     input: bytes,
 ) -> tuple[Ended, str]:
-    """`git commit` with `tree` staged. It returns how that ended, and the commit.
-
-    It gets a new git directory, so that nothing which the agent has set there decides what lands.
-    """
+    """`git commit` with `tree` staged. It returns how that ended, and the commit."""
     assert git.guard
     folder, (_, common, objects) = git.guard, places(git)
-    fresh, known = disk.temporary_name(folder.private_git), FILE.find(folder.git_record)
+    fresh = disk.temporary_name(folder.private_git)
     try:
-        given.make(fresh, git, known.refs if known else {}, "", parent)
-        walls, plan = folder.read_walls(), MountPlan()
-        plan.put(
-            replace(mount, source=str(fresh)) if mount.source == str(folder.private_git) else mount
-            for mount in walls.mounts
-        )
+        walls, plan = walls_around(git, fresh, parent), MountPlan()
+        plan.put(walls.mounts)
         settings = dict[str, str]()
         if os.path.realpath(hooks) != str(common / "hooks"):  # The new directory has those.
-            plan.read(
-                str(hooks.parent if hooks.name == "_" else hooks)
-            )  # husky's call those above.
+            # husky's hooks call those in the folder above.
+            plan.read(str(hooks.parent if hooks.name == "_" else hooks))
             settings["core.hooksPath"] = str(hooks)
         walls = replace(walls, mounts=plan.finish())
         ended = run(commands, git, walls, "read-tree", "--reset", "-i", tree)

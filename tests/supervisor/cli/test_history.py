@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+import sys
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
@@ -143,14 +144,18 @@ def test_a_missing_index_is_built_with_a_progress_bar(site, daemon):
         header
         + b"".join(
             t.replace(b":00Z", b":00.%06dZ" % (2 * n + k))
-            for n in range(25_000)
+            for n in range(5000)
             for k, t in enumerate(turns)
         )
     )
+    # However quick the machine is, the first answer then comes before the index is whole.
+    impatient = "from longwatch.store.search import indexer; indexer.PATIENCE_SECONDS = 0\n"
+    impatient += "indexer.BATCH_SECONDS = 0.001\nfrom longwatch.supervisor.cli import main; main()"
+    command = sys.executable, "-c", impatient
     if daemon:
-        site.start()
-    result = site.cli("usage", "--json")
-    assert "Indexing" in result.stderr and json.loads(result.stdout)[0]["turns"] == 25_000
+        site.start(command)
+    result = site.cli("usage", "--json", command=command)
+    assert "Indexing" in result.stderr and json.loads(result.stdout)[0]["turns"] == 5000
     assert bool(site.processes()) == daemon
 
 

@@ -7,9 +7,14 @@ import pytest
 
 from longwatch.store import Layout
 from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.queue_entries import Trial
 from longwatch.supervisor.errors import ConflictError
-from longwatch.supervisor.workspaces import worktrees
+from longwatch.supervisor.workspaces import commits, worktrees
+from longwatch.supervisor.workspaces.git import Git
 from longwatch.supervisor.workspaces.landing_steps import Landing, Wish
+from longwatch.supervisor.workspaces.landing_terms import Offer
+from longwatch.supervisor.workspaces.trial_checkouts import TrialCheckout
+from longwatch.supervisor.workspaces.user_commands import UserCommands
 from tests.support.needs import need
 from tests.support.places import PROJECT
 
@@ -108,12 +113,28 @@ class Task:
     def land(self, message="work", how=Landing.land, **wish):
         landing = self.landing()
         try:
-            result = how(landing, Wish(message, **wish))
+            result = how(landing, wish := Wish(message, **wish))
+            while isinstance(result, Offer):
+                result = how(landing, wish._replace(trial=self.tried(result)))
         except ConflictError:
             self.recover(landing)
             raise
         self.recover(landing)
         return result
+
+    def tried(self, offer):
+        """The hooks run as in the merge queue."""
+        checkout, commands = TrialCheckout(self.layout.trials / self.id), UserCommands("trial")
+        repository = Git(self.worktree.repository)
+        checkout.fill(
+            commands, repository, commits.stand_in(repository, offer.tree, b"", offer.tip)
+        )
+        commit, (tree, message) = checkout.pass_hooks(
+            commands, repository, offer.tip, offer.tree, offer.message
+        )
+        given = {"given_tree": offer.tree, "given_message": offer.message}
+        parent = {"parent": offer.tip, "parent_tree": offer.tip_tree}
+        return Trial(id="", gate="", commit=commit, tree=tree, message=message, **given, **parent)
 
     def propose(self, message="work", **wish):
         return self.land(message, Landing.propose, **wish)

@@ -77,7 +77,7 @@ def test_three_sessions_land_at_once_and_each_only_once(site, git):
     git("branch", "release")
     said = site.cli("land", "a", "--onto", "release").stdout
     assert said.startswith(f"landed on release as {git('rev-parse', 'release')[:12]} (1 file, +1 ")
-    assert subjects(git, "release")[0] == a.get()["title"] and a.get()["base"] == "release"
+    assert subjects(git, "release")[0] == "sh echo more >> a" and a.get()["base"] == "release"
 
     bare = add_remote(site, git)
     install_gh(site), sessions[1].ask("sh echo more >> b")
@@ -155,7 +155,7 @@ def test_who_and_what_cannot_land(site, git):
     assert "takes no merge" in refusal(session, 400, pr=True, merge=True)
     hook(site, "pre-commit", "echo tidied >> file; echo 'line too long'; exit 1")
     assert refusal(session).endswith("\nline too long")
-    assert session.get()["changes"]["added"] == 2
+    assert (top(session) / "file").read_text() == "agent\n"
     session.send(f"gate {site.root}/never")
     assert "is busy" in refusal(session)
     assert subjects(git) == ["second", "first"] and site.repairs() == []
@@ -182,9 +182,9 @@ def check_lands_once(site, git, session, name, has_landed):
     [repair] = landing_repairs(site)
     action = "finished it" if has_landed else "left main as it was"
     assert repair.startswith(f"a landing was cut off; {action}")
-    assert git("status", "-s") == "" and (name in subjects(git)) == has_landed
+    assert site.get(f"{session.path}/landing", timeout=30)["outcome"] == "landed"
     answer = session.post("land", message=name)
-    assert answer["outcome"] == ("already_landed" if has_landed else "landed")
+    assert answer["outcome"] == "already_landed" and git("status", "-s") == ""
     assert subjects(git).count(name) == 1
     assert sum(answer["commit"][:12] in notice for notice in notices(session)) == 1
     assert picture(git, site.work) == picture(git, top(session))
@@ -274,8 +274,8 @@ def test_work_that_failed_or_is_unchecked_or_unfinished_needs_force(site, git):
     checked("hello", "false"), session.ask("hello")
     assert reasons() == ["the last check, `false`, did not pass"]
     checked("hello", "true"), session.ask("sh echo 2 > new"), session.ask("work a server")
-    running, stale = reasons()
-    assert "(command: a server)" in running and "`true` passed before new changed" in stale
+    [running] = reasons()
+    assert "(command: a server)" in running
     assert "needs --force" in site.cli("land", "s", ok=False).stderr
     assert "forced, although the check" in site.cli("land", "s", "--force").stderr
 
@@ -309,7 +309,7 @@ def test_a_child_lands_on_its_parent_between_turns(site, git):
     child.ask("sh echo 1 > from-child")
     message = parent.send(f"sh until [ -e {gate} ]; do sleep 0.02; done; echo 2 > own")
     landing = site.spawn("land", "child", stderr=subprocess.PIPE)
-    assert b"waits until that session is idle" in landing.stderr.readline()
+    assert b"until session parent is idle" in landing.stderr.readline()
     assert not (top(parent) / "from-child").exists()
     gate.touch(), parent.answer(message)
     assert landing.wait() == 0 and (top(parent) / "from-child").exists()
@@ -340,7 +340,7 @@ def test_a_full_state_disk_says_that_the_work_has_landed_and_cuts_no_file(site, 
         worked(site, "s", "echo 1 > new")
         big = os.urandom(3_000_000)
         commit(git, site.work, {"big": big}), (point / "filler").write_bytes(bytes(6_000_000))
-        assert "the work has landed on main, but" in site.cli("land", "s", ok=False).stderr
+        assert "the work has landed on main, but" in site.cli("land", "s").stderr
         (point / "filler").unlink()
         assert "already landed" in site.cli("land", "s").stdout
         assert (

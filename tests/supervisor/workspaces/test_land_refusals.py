@@ -109,7 +109,7 @@ def test_what_git_does_not_look_at_is_named(site, git, task):
 
     hook(site, "pre-commit", "echo x > extra; git add extra")
     assert "a hook added extra" in refusal(one, NeedsForceError)
-    assert one.land(keeps_commits=True).changes.files == 2  # Now the diff shows it.
+    assert one.land(keeps_commits=True, force=True).changes.files == 2
 
     git("update-index", "--assume-unchanged", "file", cwd=one.path), write(one.path, {"file": "y"})
     assert "told to overlook file" in refusal(one, force=True)
@@ -168,7 +168,7 @@ def test_the_bytes_of_a_copied_file_land_by_no_route(site, git, task):
     assert "renamed has a part of .env" in refusal(one, NeedsForceError, copied=wish["copied"])
     write(one.path, {"renamed": None})
 
-    staging = hook(site, "pre-commit", "git add -f .env")
+    staging = hook(site, "pre-commit", f"cp {one.path}/.env .; git add -f .env")
     assert refusal(one, **wish).startswith(".env would be landed")
     staging.unlink()
     assert refusal(one, message=f"Add\n\n{SECRET}", **wish).startswith("a commit message would")

@@ -155,11 +155,11 @@ def test_a_worktree_from_a_release_lands_where_it_is_told(site, git, task):
 
 
 def test_the_users_hooks_and_signature_apply_though_the_agent_has_committed(site, git, task):
-    one = task({"new": "new\n", ".env": "installed"})
+    one = task({"new": "new\n", ".env": "left by the agent"})
     commit(git, one.path, {}, "by the agent")
     commit(git, site.work, {"other": "x"})
     seen = site.root / "seen"
-    script(site.work / "hooks/pre-commit", f"(git diff --cached --name-only; cat .env) > {seen}")
+    script(site.work / "hooks/pre-commit", f"(git diff --cached --name-only; ls -A) > {seen}")
     script(site.work / "hooks/commit-msg", 'printf "\\nChecked: yes\\n" >> "$1"')
     signer = script(
         site.bin / "signer",
@@ -172,7 +172,7 @@ def test_the_users_hooks_and_signature_apply_though_the_agent_has_committed(site
     )
     git("config", "--global", f"includeIf.gitdir:{site.work}/.path", "at-work")
     one.land()
-    assert seen.read_text() == "new\ninstalled"
+    assert seen.read_text().split() == ["new", ".git", ".gitignore", "file", "new", "other"]
     made = git("cat-file", "commit", "main")
     assert "author at work <" in made and "\n signed\n" in made
     assert made.endswith("\n\nwork\n\nChecked: yes\n")

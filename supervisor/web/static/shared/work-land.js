@@ -10,8 +10,10 @@ import { WorkDialog } from "./work-dialog.js";
 import { lineCounts, readChanges, sentence, totalsText } from "./work-facts.js";
 
 const LANDING_SECONDS = 45 * 60; // The hooks, a push and two calls of gh may each take 10 minutes.
+const QUEUE_SECONDS = 40 * 60;
 const MOST_NAMES = 200;
-const PROGRESS = "This takes as long as your git hooks do. It goes on if you close this.";
+const PROGRESS = "This takes as long as your git hooks and the check do. It goes on if you close this.";
+const USUAL_MESSAGE = "By default, the agent's own commit message or a short summary.";
 const WAYS = [
   ["Squash", "One commit on the base.", {}],
   ["Merge", "Keeps the agent's commits, under a merge commit.", { merge: true }],
@@ -19,9 +21,9 @@ const WAYS = [
 ];
 
 // `seenTree` names the files whose diff the person has before them.
-export function land({ id, title }, seenTree = null) {
+export function land({ id }, seenTree = null) {
   const [messageKey, ontoKey] = [`land message ${id}`, `land onto ${id}`];
-  const message = keptField(messageKey, h("textarea", { rows: 3, required: true, maxlength: 60_000 }, title));
+  const message = keptField(messageKey, h("textarea", { rows: 3, maxlength: 60_000, placeholder: USUAL_MESSAGE }));
   const onto = keptField(ontoKey, h("input", { autocapitalize: "off", spellcheck: "false" }));
   const radios = WAYS.map((_, index) => h("input", { type: "radio", name: "way", checked: !index }));
   const ways = WAYS.map(([name, about], index) => h("label.way", {}, radios[index], name, h("span.dim", {}, about)));
@@ -45,9 +47,10 @@ export function land({ id, title }, seenTree = null) {
 
   async function act(more) {
     const [, , way] = WAYS[radios.findIndex((radio) => radio.checked)];
-    const wish = { message: message.value, onto: onto.value.trim() || null, if_tree: seenTree, ...way, ...more };
+    const wish = { message: message.value.trim() || null, onto: onto.value.trim() || null, if_tree: seenTree, ...way, ...more };
     try {
-      const result = await call("POST", sessionPath(id, "land"), wish, { seconds: LANDING_SECONDS });
+      const request = { ...wish, timeout: QUEUE_SECONDS };
+      const result = await call("POST", sessionPath(id, "land"), request, { seconds: LANDING_SECONDS });
       if (result.outcome === "conflict") return showConflict(result, more);
       if (result.outcome !== "resolving") [messageKey, ontoKey].forEach((key) => keep(key, null));
       dialog.finish(...outcome(id, result), result.notes.map((note) => h("p.dim", {}, sentence(note))));
@@ -113,6 +116,8 @@ function outcome(id, result) {
       return ["Landed", say(`The work is on ${branch} as `, commit, ` (${totalsText(changes)}).`)];
     case "already_landed":
       return ["Already landed", say(`The work is on ${branch} as `, commit, ", and there is nothing new.")];
+    case "queued":
+      return ["Queued to land", say(sentence(result.detail))];
     case "resolving": {
       const follow = say(h("a", { href: sessionLink(id) }, "Follow the answer"));
       const asked = say(`Nothing has landed yet. The agent was asked to resolve the conflict with ${branch} in:`);

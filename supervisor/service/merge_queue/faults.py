@@ -1,0 +1,80 @@
+"""Why an entry cannot land, in words that finish the sentence "It has not landed, since …"."""
+
+from msgspec.structs import replace
+
+from longwatch.store.worktrees.queue_entries import Entry, Fault
+
+from ...errors import ChangedError, DiskError, InTheWayError, LongwatchError, error_for
+from ...sessions.faults import explain
+from ...wording.text import one_line, plural
+from ...workspaces.checkouts import named
+from ...workspaces.git import GitError
+from ...workspaces.landing_terms import Landed, NeedsForceError
+from ..sessions import stages
+from .gates import Gate
+
+MAX_CAUSE_CHARS = 300
+
+
+def of_error(error: Exception, *, may_pass: bool = False) -> Fault:
+    known = error if isinstance(error, LongwatchError) else explain(error)
+    passes = isinstance(known, InTheWayError | DiskError) or (
+        may_pass and isinstance(known, GitError)
+    )
+    return Fault(kind="obstacle" if passes else "refusal", text=str(known), code=known.code)
+
+
+def as_error(entry: Entry) -> LongwatchError:
+    assert entry.fault
+    text, code = stages.refusal(entry), entry.fault.code
+    return NeedsForceError(text) if code == NeedsForceError.code else error_for(code, text)
+
+
+def cancelled(reason: str) -> Fault:
+    return Fault(kind="cancelled", text=f"it was taken out of the queue: {reason}")
+
+
+def overtaken(session_id: str) -> Fault:
+    text = (
+        f"session {session_id} got another message before its turn came, so nothing was landed; "
+        "land it again once that is answered"
+    )
+    return Fault(kind="refusal", text=text, code=ChangedError.code)
+
+
+def keeps_moving(entry: Entry) -> Fault:
+    text = f"{entry.branch} keeps moving while the work is checked, so nothing was landed"
+    return Fault(kind="refusal", text=text)
+
+
+def of_work(cause: str) -> Fault:
+    return Fault(kind="work", text=f"its work went wrong: {one_line(cause, MAX_CAUSE_CHARS)}")
+
+
+def blocked(entry: Entry) -> Fault:
+    names = named(entry.waits_for)
+    return Fault(kind="blocked", text=f"it lands after {names}, which is not on its way to land")
+
+
+def conflict(result: Landed) -> Fault:
+    text = f"it conflicts with {result.branch} in {named(result.conflicts)}"
+    if result.choices:
+        text += ", and `longwatch land --keep` must choose a side where no markers can show that"
+    return Fault(kind="conflict", text=text, paths=result.conflicts)
+
+
+def red_base(entry: Entry, fault: Fault, said: str, gate: Gate) -> Fault:
+    headline, gap, output = said.partition("\n\n")
+    text = f"{entry.branch} is red by itself: at {fault.tip[:12]}, without this work, {headline}"
+    if not gate.project.setup:
+        text += (
+            ". That ran in a clean checkout; if it needs ignored files, `longwatch init` gives the "
+            "project a `setup` that makes them"
+        )
+    return replace(fault, kind="red_base", text=f"{text}{gap}{output}", gate=gate.key)
+
+
+def given_up(entry: Entry, fault: Fault) -> Fault:
+    headline, gap, output = fault.text.partition("\n\n")
+    rounds = f", after {plural(entry.round, 'round')} with its agent" * bool(entry.round)
+    return replace(fault, text=f"{headline}{rounds}{gap}{output}")

@@ -1,0 +1,409 @@
+"""Takes one entry of the merge queue to its end, by doing what `states.decide` says."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from longwatch.store.journal import key_of
+from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.queue_entries import Entry, Fault
+
+from ...background.backoff import Backoff
+from ...errors import ConflictError, InTheWayError, LongwatchError, UnavailableError
+from ...sessions.alarm import Alarm
+from ...workspaces.git import Git, GitError
+from ...workspaces.landing_steps import Landing
+from ...workspaces.landing_terms import Landed, Offer, Wish
+from ...workspaces.threads import in_git_thread
+from .. import schemas
+from ..access import in_thread
+from ..review import land_wishes, prompts
+from ..review.lander import Step, Task
+from ..sessions import guests
+from . import faults, gates, states, works
+from .candidate import FAILURES, Candidate
+from .line import Basis, Line
+from .parts import Parts
+from .states import Do, Facts
+from .stored_entry import StoredEntry
+
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 5.0
+MAX_MISSES = 20  # So often it may be first and have passed, only to find that the base has moved.
+MAX_GIT_FAILURES = 5
+
+
+class Ticket:
+    """Owns one entry's task. It keeps nothing that is not on disk or cheap to find out again."""
+
+    def __init__(self, parts: Parts, line: Line, session_id: str, entry: Entry) -> None:
+        self.id, self.line = session_id, line
+        self.stored = StoredEntry(parts.registry, session_id, entry, self._publish)
+        self.changed = trio.lowlevel.ParkingLot()
+        self.is_at_rest = False  # It has done all that was due.
+        self.done = trio.Event()
+        self._parts, self._registry, self._alarm = parts, parts.registry, Alarm()
+        self._candidate = Candidate(parts, line, session_id, self.stored, self._alarm.ring)
+        self.place = self._candidate.place
+        self.asked_by: object = None  # This is the request that made it, if this daemon took one.
+        self._is_in_line = self._has_begun = False
+        self._work: works.Work | None = None
+        self._others: Literal["landed", "landing", "stuck"] | None = None
+        self._waiting = trio.CancelScope()
+        self._backoff, self._retry_at = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS), 0.0
+        self._misses = self._git_failures = 0
+        self._publish()
+
+    @property
+    def entry(self) -> Entry:
+        return self.stored.entry
+
+    def note_session(self) -> None:
+        self._work, self._others, self.is_at_rest = None, None, False
+        self._alarm.ring()
+
+    def note_others(self) -> None:
+        self._others, self._retry_at, self.is_at_rest = None, 0.0, False
+        self._alarm.ring()
+
+    async def cancel(self, reason: str) -> None:
+        """If the base is moving at this very moment, it lands all the same."""
+        with contextlib.suppress(OSError):  # The entry's file is then removed.
+            await self.stored.change(state="ended", fault=faults.cancelled(reason), answer=None)
+        self._waiting.cancel()
+
+    async def retire(self) -> None:
+        """A newer entry is about to be written over this one, which until then stays on disk."""
+        self.stored.is_replaced = True
+        await self.cancel("a newer request took its place")
+        await self.done.wait()
+
+    def _publish(self) -> None:
+        entry, line, place = self.entry, self.line, self.place
+        if self._is_in_line != (entry.state == "in_line"):
+            self._is_in_line = not self._is_in_line
+            (line.enter if self._is_in_line else line.leave)(place)
+            self._candidate.take(None)
+        before = line.resolving.pop(place, None), line.base_tried_by
+        if entry.round and entry.fault and entry.state in ("awaiting", "in_line"):
+            line.resolving[place] = frozenset(entry.fault.paths)
+        (line.rejected.add if entry.state == "rejected" else line.rejected.discard)(place)
+        if line.base_tried_by is place and entry.state != "rejected":
+            line.base_tried_by = None
+        if before != (line.resolving.get(place), line.base_tried_by):
+            line.wake()
+        self.is_at_rest = False
+        self.changed.unpark_all()
+        self._alarm.ring()
+
+    # Its task
+
+    async def run(self, on_done: Callable[[], None]) -> None:
+        """If this raises, as on a full disk, it is run again."""
+        try:
+            async with trio.open_nursery() as nursery:
+                error = await self._step_until_done(nursery)
+                nursery.cancel_scope.cancel()
+            if isinstance(error, UnavailableError) and self._registry.closing:
+                return self.done.set()
+            if error and not (self.stored.is_replaced or self.stored.is_gone):
+                raise error
+            self._parts.followers.follow(self.note_others, ())
+            self.done.set()
+            on_done()
+        finally:
+            self.is_at_rest = True
+            self.changed.unpark_all()
+
+    async def _step_until_done(self, nursery: trio.Nursery) -> Exception | None:
+        try:
+            await self.stored.change()
+            while True:
+                action = None
+                try:
+                    await self._look()
+                    if action := states.decide(self._facts()):
+                        await self._perform(action, nursery)
+                        continue
+                except FAILURES as error:
+                    await self._meet(error, action)
+                    continue
+                if not self.entry.is_open:
+                    return None
+                self.is_at_rest = True
+                self.changed.unpark_all()
+                is_polled = self.entry.state == "parked" and self._retry_at > trio.current_time()
+                await self._alarm.wait(self._retry_at if is_polled else math.inf)
+        except Exception as error:
+            return error
+
+    async def _look(self) -> None:
+        """Find out again what has changed. It returns only once nothing more has."""
+        candidate, parts = self._candidate, self._parts
+        self._registry.check_open()
+        if not (self._has_begun or self.stored.is_gone):
+            candidate.gate = await self._read_gate()
+            if self.entry.is_open:
+                await self._end_if_landed()
+            self._has_begun = True
+        if error := candidate.error:
+            candidate.error = None
+            raise error
+        while self.entry.is_open and not (self._work and self._others):
+            if not self._work:
+                self._work = works.LOOKING
+                work = await works.look(self._registry, self.id, self.entry)
+                self._work = self._work and work
+            elif self._work.state == "busy" or self.entry.state not in ("awaiting", "parked"):
+                return
+            else:
+                self._others = "landing"
+                awaited, stuck = await parts.others_of(self.id, self.note_others)
+                if self._others:
+                    self._others = "stuck" if stuck else "landing" if awaited else "landed"
+                    await self.stored.change(waits_for=stuck or awaited)
+
+    def _facts(self) -> Facts:
+        entry, candidate, line = self.entry, self._candidate, self.line
+        work, fault = self._work or works.LOOKING, entry.fault
+        candidate.publish()
+        return Facts(
+            state=entry.state,
+            stands=entry.terms.stands,
+            may_change=entry.terms.stands or entry.round > 0,
+            has_rounds_left=entry.round < entry.terms.rounds,
+            fault=fault.kind if fault else None,
+            has_news=bool(self.stored.news),
+            owes_message=bool(entry.owed_message),
+            work=work.state,
+            has_new_work=work.state == "busy" or work.last_turn_id != entry.last_turn_id,
+            others=self._others or "landing",
+            is_offered=bool(candidate.offer),
+            is_first=line.is_first(self.place),
+            merge=candidate.merge,
+            needs_trial=candidate.needs_trial,
+            has_room=line.has_room_for(self.place),
+            trial=candidate.trial,
+            base=self._base(fault),
+            is_crowded=bool(fault and line.is_taken(frozenset(fault.paths), self.place)),
+            is_retry_due=trio.current_time() >= self._retry_at,
+        )
+
+    def _base(self, fault: Fault | None) -> Literal["unknown", "being_tried", "green", "red"]:
+        candidate, line = self._candidate, self.line
+        if not fault or candidate.gate.on(fault.tip_tree) in self._parts.passed:
+            return "green"
+        if candidate.gate.on(fault.tip_tree) in line.red:
+            return "red"
+        is_anothers = line.base_tried_by not in (None, self.place)
+        return "being_tried" if is_anothers or candidate.trial == "running" else "unknown"
+
+    async def _perform(self, action: Do, nursery: trio.Nursery) -> None:
+        entry, candidate, line, change = self.entry, self._candidate, self.line, self.stored.change
+        fault, trial, work = entry.fault, entry.trial, self._work or works.LOOKING
+        match action:
+            case Do.TELL:
+                await self.stored.tell()
+            case Do.CANCEL:
+                await self._halt(faults.cancelled("its message never ran"))
+            case Do.AWAIT_WORK:
+                done = 0 if entry.state == "parked" else entry.round
+                await change(state="awaiting", round=done, fault=None, answer=None)
+                self._others = None
+            case Do.REFUSE_AS_CHANGED:
+                await self._halt(faults.overtaken(self.id))
+            case Do.HALT_FOR_WORK:
+                await self._halt(faults.of_work(work.cause), last_turn_id=work.last_turn_id)
+            case Do.HALT_FOR_OTHERS:
+                await self._halt(faults.blocked(entry), last_turn_id=work.last_turn_id)
+            case Do.ENTER_LINE:
+                await change(state="in_line", last_turn_id=work.last_turn_id, answer=None)
+            case Do.ATTEMPT:
+                await self._attempt_landing()
+            case Do.MERGE:
+                await candidate.merge_with_those_ahead()
+            case Do.TRY:
+                await candidate.try_work(nursery)
+            case Do.DROP_TRIAL:
+                await candidate.drop_trial()
+            case Do.REJECT if trial and trial.fault and line.tip:
+                found = replace(trial.fault, tip=line.tip.commit, tip_tree=trial.parent_tree)
+                await change(state="rejected", fault=replace(found, gate=trial.gate))
+            case Do.TRY_BASE if fault:
+                line.base_tried_by = self.place
+                await candidate.try_base(nursery, Basis(fault.tip, fault.tip_tree))
+            case Do.JUDGE_BASE if trial:
+                if trial.fault:
+                    line.red[candidate.gate.on(trial.tree)] = trial.fault.text
+                else:
+                    self._parts.passed.add(candidate.gate.on(trial.tree))
+                line.base_tried_by = None
+                line.wake()
+                await change(trial=None)
+            case Do.BLAME_BASE if fault:
+                said = line.red[candidate.gate.on(fault.tip_tree)]
+                await self._halt(faults.red_base(entry, fault, said, candidate.gate))
+            case Do.GIVE_UP if fault:
+                await self._halt(faults.given_up(entry, fault), answer=entry.answer)
+            case Do.BEGIN_ROUND:
+                # What was forced or shown was the work as it stood.
+                terms = replace(entry.terms, force=False, if_tree=None)
+                owed = key_of(entry.id, entry.since.isoformat())[:16]
+                more = {"round": entry.round + 1, "owed_message": owed, "tree": "", "answer": None}
+                await change(state="awaiting", terms=terms, **more)
+            case Do.SEND_BACK if fault:
+                await self._send_back(fault)
+            case Do.RETRY if fault:
+                self._retry_at = trio.current_time() + self._backoff.next()
+                if await self._may_have_passed(fault):
+                    self._others = None
+                    await change(state="awaiting", fault=None)
+            case _:
+                raise AssertionError(f"{action} cannot be done in the state {entry.state}")
+
+    # Landing
+
+    async def _attempt(self, step: Step, *, is_first: bool = False) -> Landed | Offer | None:
+        """It is None if the entry was cancelled while it waited for a session."""
+        entry, candidate, config = self.entry, self._candidate, self._registry.config
+        gate = candidate.gate = await self._read_gate()
+        if entry.terms.stands and (running := await guests.background(self._registry, self.id)):
+            raise InTheWayError(f"{running[0]}; `longwatch stop {self.id} --all` ends it")
+        trial = entry.trial if candidate.trial == "passed" else None
+
+        def make_wish() -> Wish:
+            wish = land_wishes.wish(config, self.id, entry.terms, entry.branch)
+            return wish._replace(
+                if_tree=entry.tree or wish.if_tree,
+                entry_id=entry.id,
+                is_first=is_first,
+                gate=gate.command,
+                is_projects_gate=bool(gate.project.check),
+                has_passed=candidate.has_passed_in_a_trial,
+                trial=trial,
+            )
+
+        task = Task(step, make_wish, entry.host, entry.owed_message, self._check_wanted, is_first)
+        with trio.CancelScope() as self._waiting:
+            async with contextlib.nullcontext() if is_first else self._parts.inspections:
+                self._check_wanted()
+                return await self._parts.lander.attempt(self.id, task)
+        return None
+
+    def _check_wanted(self) -> None:
+        self._registry.check_open()
+        if not self.entry.is_open:
+            raise ConflictError("the landing was cancelled")
+
+    async def _attempt_landing(self) -> None:
+        line, candidate, moves = self.line, self._candidate, self.line.moves
+        is_first = line.is_first(self.place)
+        self._misses += bool(is_first and candidate.offer)
+        if self._misses > MAX_MISSES:
+            return await self._halt(faults.keeps_moving(self.entry))
+        result = await self._attempt(Landing.land, is_first=is_first)
+        if isinstance(result, Landed):
+            await self._conclude(result)
+        elif not result:
+            await self._end_if_landed()
+        elif self._is_in_line:
+            candidate.take(result)
+            line.width = candidate.gate.project.parallel_checks
+            if is_first or line.moves == moves:
+                line.move_to(Basis(result.tip, result.tip_tree))
+            await self.stored.change(tree="" if self.entry.terms.stands else result.files)
+
+    async def _conclude(self, result: Landed) -> None:
+        entry, answer = self.entry, msgspec.to_builtins(result)
+        if result.outcome != "conflict":
+            with contextlib.suppress(GitError):
+                self.line.move_to(await self._tip())
+            await self.stored.change(state="ended", fault=None, answer=answer)
+        elif entry.is_patient and not result.choices:
+            await self.stored.change(state="rejected", fault=faults.conflict(result), answer=answer)
+        else:
+            await self._halt(faults.conflict(result), answer=answer)
+
+    async def _end_if_landed(self, *notes: str) -> bool:
+        """A crash or a fault may have come after the base moved."""
+        if landed := await self._parts.lander.landed_for(self.id, self.entry.id):
+            if notes:
+                self._parts.lander.finish_later(self._parts.background, self.id)
+            await self._conclude(replace(landed, notes=(*landed.notes, *notes)))
+        return bool(landed)
+
+    async def _send_back(self, fault: Fault) -> None:
+        layout, message_id = self._registry.layout, self.entry.owed_message
+        if not await works.is_accepted(self._registry, self.id, message_id):
+            known = await in_thread(landings.read_landings, layout, self.id)
+            if not (known.handed_over and known.handed_over.id == message_id):
+                await self._attempt(Landing.take_in_base)
+                known = await in_thread(landings.read_landings, layout, self.id)
+            if not (self.entry.is_open and known.handed_over):
+                return
+            # The gate runs when it is back in the line, but another check of its own would not.
+            own = await in_thread(land_wishes.last_check, layout, self.id)
+            own = own if own and own.command != self._candidate.gate.command else None
+            text, source = prompts.of_round(known.handed_over, fault), prompts.SOURCE
+            message = schemas.NewMessage(
+                text=text, id=message_id, source=source, until=own, no_check=not own
+            )
+            await self._parts.send(self.id, message)
+        self._work = self._others = None
+        await self.stored.change(owed_message="")
+
+    async def _may_have_passed(self, fault: Fault) -> bool:
+        if fault.kind == "blocked":
+            return self._others != "stuck"
+        if fault.kind == "red_base":
+            self._candidate.gate = gate = await self._read_gate()
+            return ((await self._tip()).commit, gate.key) != (fault.tip, fault.gate)
+        await self._attempt(Landing.land)  # It raises for as long as anything is in the way.
+        return True
+
+    # Its faults
+
+    async def _meet(self, error: Exception, action: Do | None) -> None:
+        """Halt the entry. It raises what is no fault of the entry's, or cannot be stored."""
+        self._registry.check_open()
+        self._work = self._others = None
+        if not (self.stored.is_gone or self._registry.layout.session(self.id).exists()):
+            self.stored.is_gone = True
+            return await self.cancel("its session was removed")
+        is_at_rest = self.entry.state in ("parked", "ended")
+        if not self._has_begun or (is_at_rest and action in (None, Do.TELL, Do.DROP_TRIAL)):
+            raise error
+        work = works.Work("passed", self.entry.last_turn_id)
+        with contextlib.suppress(LongwatchError):
+            if action is Do.ATTEMPT and await self._end_if_landed(faults.of_error(error).text):
+                return
+            work = await works.look(self._registry, self.id, self.entry)
+        if work.state == "busy":
+            if isinstance(error, ConflictError):
+                return  # A message has come, and the table says what follows from that.
+            raise error
+        self._git_failures += isinstance(error, GitError)
+        fault = faults.of_error(error, may_pass=self._git_failures <= MAX_GIT_FAILURES)
+        if (self.entry.state, self.entry.fault) != ("parked", fault):
+            await self._halt(fault, last_turn_id=work.last_turn_id)
+
+    async def _halt(self, fault: Fault, **fields: object) -> None:
+        entry = self.entry
+        state = states.halted(fault.kind, stands=entry.terms.stands, is_patient=entry.is_patient)
+        self._retry_at, self._misses = trio.current_time() + self._backoff.next(), 0
+        rest = {"answer": None, "owed_message": "", "round": entry.round - bool(entry.owed_message)}
+        await self.stored.change(**rest | fields, state=state, fault=fault)
+
+    async def _read_gate(self) -> gates.Gate:
+        read = partial(gates.gate_of, is_forced=self.entry.terms.force)
+        return await in_thread(read, self._registry.config, self.id)
+
+    async def _tip(self) -> Basis:
+        ref, git = f"refs/heads/{self.entry.branch}", Git(self.entry.repository)
+        [commit] = await in_git_thread(self.id, git.resolve, ref)
+        return Basis(commit, *await in_git_thread(self.id, git.resolve, f"{commit}^{{tree}}"))

@@ -1,0 +1,64 @@
+"""How the work of an entry's session stands."""
+
+import contextlib
+from typing import NamedTuple
+
+from trio import to_thread
+
+from longwatch.store import setbacks
+from longwatch.store.worktrees.queue_entries import Entry
+
+from ...errors import MissingError
+from ...sessions.registry import Registry
+from ...sessions.session_core import SessionSnapshot
+from ..access import using
+from ..review import land_wishes
+from . import states
+
+
+class Work(NamedTuple):
+    state: states.Work
+    last_turn_id: str = ""
+    cause: str = ""
+
+
+LOOKING = BUSY = Work("busy")
+
+
+async def look(registry: Registry, session_id: str, entry: Entry) -> Work:
+    """A session at work changes at every step, so that answer costs nothing."""
+    if _is_busy(registry.snapshot(session_id)):
+        return BUSY
+    layout = registry.layout
+    with using(registry, session_id) as session:
+        async with session.standing_still():
+            if _is_busy(session.snapshot()):
+                return BUSY
+            last = await to_thread.run_sync(land_wishes.last_turn_id, layout, session_id)
+            setback = await to_thread.run_sync(setbacks.stored, layout, session_id)
+    if entry.terms.stands and not await _has_run(registry, session_id, entry.message_ids):
+        return Work("absent", last)
+    if setback and not entry.terms.force:
+        return Work("failed", last, setback.cause or setback.status)
+    return Work("passed", last)
+
+
+async def is_accepted(registry: Registry, session_id: str, message_id: str) -> bool:
+    return bool(await _status_of(registry, session_id, message_id))
+
+
+async def _has_run(registry: Registry, session_id: str, message_ids: tuple[str, ...]) -> bool:
+    for message_id in reversed(message_ids):
+        if await _status_of(registry, session_id, message_id) not in ("", "cancelled"):
+            return True
+    return False
+
+
+async def _status_of(registry: Registry, session_id: str, message_id: str) -> str:
+    with using(registry, session_id) as session, contextlib.suppress(MissingError):
+        return (await session.find(message_id)).status
+    return ""
+
+
+def _is_busy(live: SessionSnapshot | None) -> bool:
+    return bool(live and (live.state != "idle" or live.handed_off))
