@@ -36,6 +36,8 @@ class Worktree(Struct, frozen=True):
     base_commit: str = ""  # The first release recorded neither of these.
     stage: Stage = ""  # This is still to be done before a turn.
     base_as_given: str = ""  # A name such as HEAD~1 may mean another commit by now.
+    found_at: str = ""  # The session continues a branch of the user's, which was at this commit.
+    notes: tuple[str, ...] = ()  # These say what could not be fetched when it was planned.
 
     @property
     def base_name(self) -> str:

@@ -60,7 +60,8 @@ def find_worktree(layout: Layout, session_id: str) -> Worktree | None:
         if not (repository := _repository_of(layout.worktree(session_id))):
             return None
         latest = read_workspace(layout, session_id).latest
-        found = Worktree(repository, f"longwatch/{session_id}", "", latest.base if latest else "")
+        branch = _branch_of(layout.worktree(session_id)) or f"longwatch/{session_id}"
+        found = Worktree(repository, branch, "", latest.base if latest else "")
     with contextlib.suppress(StoreError):  # `land --onto` gives a session another base.
         if landed := landings.read_landings(layout, session_id).landed:
             found = replace(found, base=f"refs/heads/{landed.branch}")
@@ -70,11 +71,23 @@ def find_worktree(layout: Layout, session_id: str) -> Worktree | None:
 def _repository_of(path: Path) -> str:
     """Earlier releases kept no copy, but a worktree's `.git` leads to its repository."""
     try:
-        own = path / os.fsdecode((path / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n")
+        own = _git_directory(path)
         common = (own / os.fsdecode((own / "commondir").read_bytes()).rstrip("\n")).resolve()
     except (OSError, ValueError):
         return ""
     return str(common.parent if common.name == ".git" else common)
+
+
+def _branch_of(path: Path) -> str:
+    """It is empty if HEAD is detached, or if git keeps its refs in a table."""
+    with contextlib.suppress(OSError, ValueError):
+        _, _, name = (_git_directory(path) / "HEAD").read_text().partition("ref: refs/heads/")
+        return name.strip().removesuffix(".invalid")
+    return ""
+
+
+def _git_directory(path: Path) -> Path:
+    return path / os.fsdecode((path / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n")
 
 
 def _strictest(agent: AgentRecord) -> Choices:

@@ -47,6 +47,7 @@ SECTIONS = {
         "path": Entry("diff", "login"),
         "exec": Entry("walls", "login -- pytest"),
         "port": Entry("walls", "login 3000"),
+        "init": Entry("init", '--check "make test"'),
     },
     "Change a session": {
         "set": Entry("settings", "build --permission-mode plan"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..config.locations import AUTOSTARTED, DAEMON_PID, own_command
 from ..errors import LongwatchError
-from .transport import STALE_CONFIG, ApiError, DisconnectedError, Json, Transport
+from .transport import ApiError, DisconnectedError, Json, Transport
 
 START_SECONDS = 60
 PATIENCE_SECONDS = 120.0  # A caller with no time limit waits this long for a daemon to come back.
@@ -81,8 +81,8 @@ def _ready(client: Transport, check_config: bool) -> Json | None:
         return None
     except ApiError as error:
         return None if error.status == 503 else {}
-    if check_config and client.has_stale_config(ready):
-        client.tell(STALE_CONFIG)
+    if check_config and (warning := client.config_warning(ready)):
+        client.tell(warning)
     return ready
 
 

@@ -13,14 +13,15 @@ SHORTEST_COMMIT = 4  # This is git's own limit for an abbreviation.
 
 
 class Placement(NamedTuple):
-    """Its fields are the API's. With None, the project decides, and a base asks for a worktree."""
+    """Its fields are the API's. With None, the project decides, and a name asks for a worktree."""
 
     worktree: bool | None = None
     base: str | None = None
+    branch: str | None = None
 
     @property
     def is_worktree(self) -> bool:
-        return bool(self.worktree) or self.base is not None
+        return bool(self.worktree) or self.base is not None or self.branch is not None
 
 
 def origin_of(client: Transport, session: str) -> Json:
@@ -39,6 +40,10 @@ def refuse_another(client: Transport, summary: Json, wanted: Placement) -> None:
             )
     elif wanted.worktree is False:
         raise BadRequestError(f"session {name} has a worktree, on {summary['branch']}; {advice}")
+    elif wanted.branch not in (None, summary["branch"]):
+        raise BadRequestError(
+            f"session {name} is on {summary['branch']}, not on {wanted.branch}; {advice}"
+        )
     elif wanted.base is not None and not _is_base(wanted.base, origin_of(client, name)):
         base = summary["base"] or "a base that was not recorded"
         raise BadRequestError(

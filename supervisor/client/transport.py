@@ -18,7 +18,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
 from ..config.api_level import API_LEVEL
-from ..config.locations import ConfigFile, read_config_file, socket_path
+from ..config.locations import UNUSABLE, ConfigFile, read_config_file, socket_path
 from ..errors import BadRequestError, LongwatchError
 from . import own_run
 
@@ -34,6 +34,9 @@ STALE_CONFIG = "the config has changed since the daemon read it; `longwatch rest
 AGENT_STARTS_NONE = (
     "an agent's own process (LONGWATCH_RUN is set) does not start one, since every session would "
     "get its environment; a person can, with `longwatch start`"
+)
+BROKEN_CONFIG = (
+    "the config cannot be used, so its projects are as before; `longwatch status` says why"
 )
 OUTDATED = "the running daemon is older than this command; run `longwatch restart`"
 _ACROSS_LEVELS = ("/v1/ready", "/v1/restart", "/v1/shutdown")
@@ -137,6 +140,11 @@ class Transport:
         if os.environ.get("LONGWATCH_CONFINED"):  # It has only a stand-in for the file.
             return False
         return bool(ready.get("config_digest") != self.config_file.digest)
+
+    def config_warning(self, ready: Json) -> str:
+        if not self.has_stale_config(ready):
+            return ""
+        return BROKEN_CONFIG if ready.get("config_digest") == UNUSABLE else STALE_CONFIG
 
     def get(self, path: str, /, **query: object) -> Json:
         return self.call("GET", path, None, **query)

@@ -58,6 +58,7 @@ class Client:
         project: str | None = None,
         worktree: bool | None = None,
         base: str | None = None,
+        branch: str | None = None,
         model: str | None = None,
         permission_mode: str | None = None,
         approvals: Approvals | None = None,
@@ -67,7 +68,7 @@ class Client:
     ) -> Session:
         """Make a session, by default in this directory. `exist_ok` takes an old one as it is.
 
-        An old one is refused if it contradicts `worktree` or `base`.
+        An old one is refused if it contradicts `worktree`, `base` or `branch`.
         """
         settings = _as_settings(
             env,
@@ -83,7 +84,8 @@ class Client:
             directory = cwd and os.fspath(cwd)
         else:
             directory = os.path.abspath(cwd or ".") if cwd or not project else None
-        daemon, placement = self._daemon(withheld=tuple(env or ())), Placement(worktree, base)
+        daemon = self._daemon(withheld=tuple(env or ()))
+        placement = Placement(worktree, base, branch)
         try:
             made = operations.create(
                 daemon,

@@ -53,10 +53,12 @@ class Project(Optionally, Struct, frozen=True, kw_only=True):
     provider: str = ""
     worktree: bool = False
     base: Word = ""
+    branch_prefix: Word = "longwatch/"
     copy: tuple[Word, ...] = ()
     setup: Word = ""
     setup_timeout: Duration = Duration(1800)
     teardown: Word = ""
+    teardown_timeout: Duration = Duration(300)
     check: Word = ""
     check_timeout: Duration = Duration(1800)
     parallel_checks: Annotated[int, Meta(ge=1, le=32)] = 4
@@ -145,6 +147,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     default_provider: str = ""
     record_raw: bool = False
     retention: Duration = Duration(math.inf)
+    free_worktrees_after: Duration = Duration(86400)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     pass_env: tuple[Word, ...] = ()
     providers: dict[str, Provider] = field(default_factory=dict)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -39,6 +40,8 @@ from .session_settings import SETTINGS, chosen_in
 
 Target = TypeVar("Target", bound=SlackTarget)
 
+_BRANCH_PREFIX = r"(?!.*(\.\.|\.lock/))(\w[\w.+-]*/)*(\w[\w.+-]*)?"
+
 DEMO = Provider(
     type="claude",
     command=(sys.executable, "-P", str(Path(__file__).parents[1] / "processes/demo_agent.py")),
@@ -60,14 +63,12 @@ def load_config(named: str | None) -> Config:
             providers["demo"], installed = DEMO, ["demo"]
         default = settings.default_provider or [*installed, *providers][0]
         _expect_one_of(default, providers, "default_provider")
+        for name, provider in providers.items():
+            _check_fallback(provider, providers, f"providers.{name}")
         projects = {
             name: _complete_project(name, project, providers, default, file)
             for name, project in settings.projects.items()
         }
-        for table, holders in (("providers", providers), ("projects", projects)):
-            for name, holder in holders.items():
-                if holder.fallback is not None:
-                    _expect_one_of(holder.fallback, providers, f"{table}.{name}.fallback")
         notify = complete_targets(settings.notify, file, projects, has_slack=bool(settings.slack))
         settings = replace(settings, providers=providers, projects=projects, notify=notify)
         _check_http(settings.http)
@@ -80,12 +81,31 @@ def load_config(named: str | None) -> Config:
     return Config(**msgspec.structs.asdict(settings), path=file.path)
 
 
+def load_projects(running: Config, path: Path) -> dict[str, Project]:
+    """The file's projects, for a daemon that goes on with the providers that it has."""
+    if not load_config(str(path)).path:
+        raise ConfigError(f"{path}: the file is gone")
+    file, providers, default = (
+        read_config_file(str(path)),
+        running.providers,
+        running.default_provider,
+    )
+    try:
+        written = _convert(file.table.get("projects", {}), dict[str, Project], "projects")
+        return {k: _complete_project(k, v, providers, default, file) for k, v in written.items()}
+    except ConfigError as error:
+        advice = "the providers have changed too, which takes `longwatch restart`"
+        raise ConfigError(f"{path}: {error}; {advice}") from None
+
+
 def explain_unknown(config: Config, kind: Literal["project", "provider"], name: str) -> str:
     """Why a running daemon does not know a name. The file may have changed since it was read."""
     written = None
     with contextlib.suppress(ConfigError):
         written = read_config_file(str(config.path or "")).table.get(f"{kind}s")
         if isinstance(written, dict) and name in written:
+            if kind == "project":
+                return f"the project {name!r} could not be loaded; `longwatch status` says why"
             return (
                 f"the {kind} {name!r} was added to the config after the daemon read it; "
                 "run `longwatch restart`, which keeps the agents running"
@@ -171,16 +191,31 @@ def _complete_project(
     if not project.cwd:
         raise ConfigError(f"{key}.cwd: expected the project's directory")
     _expect_one_of(provider, providers, f"{key}.provider")
-    for pattern in project.copy:
+    _check_fallback(project, providers, key)
+    check_copy(project.copy, f"{key}.copy")
+    if not re.fullmatch(_BRANCH_PREFIX, project.branch_prefix):
+        raise ConfigError(
+            f'{key}.branch_prefix: expected the start of a branch\'s name, like "ana/"; '
+            f"got {project.branch_prefix!r}"
+        )
+    project = replace(project, **_complete_lists(project, key, file))
+    _check_options(project.adjust(providers[provider], is_its_own=True), key)
+    return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
+
+
+def check_copy(patterns: Iterable[str], key: str) -> None:
+    for pattern in patterns:
         parts = Path(pattern).parts
         is_malformed = any("**" in part and part != "**" for part in parts)
         if not parts or is_malformed or pattern.startswith(("/", "~")) or {"..", ".git"} & {*parts}:
             raise ConfigError(
-                f"{key}.copy: expected paths or patterns within the project, got {pattern!r}"
+                f"{key}: expected paths or patterns within the project, got {pattern!r}"
             )
-    project = replace(project, **_complete_lists(project, key, file))
-    _check_options(project.adjust(providers[provider], is_its_own=True), key)
-    return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
+
+
+def _check_fallback(holder: Provider | Project, providers: dict[str, Provider], key: str) -> None:
+    if holder.fallback is not None:
+        _expect_one_of(holder.fallback, providers, f"{key}.fallback")
 
 
 def _complete_lists(holder: Provider | Project, key: str, file: ConfigFile) -> dict[str, Any]:

@@ -17,6 +17,7 @@ MAX_CONFIG_BYTES = 1024 * 1024
 MAX_SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
 MEMBERSHIP = "fleet.json"  # A state directory has this if its host is in a fleet.
 AUTOSTARTED = "daemon.autostarted"  # A client makes it for the daemon that it has started.
+UNUSABLE = "unusable"  # A daemon gives this for its config's digest while the file is broken.
 DAEMON_PID = "daemon.pid"
 UNSENT_NOTICES = "notify/unsent.txt"  # In the state directory: what the last shutdown left.
 
@@ -40,8 +41,9 @@ class ConfigFile(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """It changes with the settings, and not with comments or layout."""
-        return f"{zlib.crc32(repr(self.table).encode()):08x}"
+        """It changes with the settings that need a restart, and not with comments or layout."""
+        fixed = {key: value for key, value in self.table.items() if key != "projects"}
+        return f"{zlib.crc32(repr(fixed).encode()):08x}"
 
     @property
     def state_dir(self) -> Path:
@@ -57,9 +59,13 @@ def config_home() -> Path:
     return _xdg("XDG_CONFIG_HOME", ".config")
 
 
+def default_config_path() -> Path:
+    return (config_home() / "longwatch/config.toml").absolute()
+
+
 def read_config_file(named: str | None) -> ConfigFile:
     named = named or os.environ.get("LONGWATCH_CONFIG")
-    default = (config_home() / "longwatch/config.toml").absolute()
+    default = default_config_path()
     path = Path(named or default).expanduser().absolute()
     try:
         with path.open("rb") as file:

@@ -87,6 +87,7 @@ KINDS = (
         + "{removed,undone,outlines,index-cache,setup.log,trial.log,unfinished,inbox-repaired}"
     ),
     Kind(_SESSION + ".*.lock"),
+    Kind(_SESSION + "{freed,teardown.log,teardown.begun}"),
     Kind(_SESSION + "confined/{own,given,git,git-given,guarded,merging,agents,run-inside}"),
     Kind(_SESSION + "confined/{walls.json,guard.gitconfig,hosts.log,*.lock,*.sock}"),
     Kind(_SESSION + "{runs,checks,setup,trial}/*/{stdin*,stdout,stderr,status}"),

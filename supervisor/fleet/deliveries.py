@@ -130,16 +130,17 @@ class Deliverer:
             os.path.realpath(existing_directory(wanted.cwd) if wanted.cwd else found.cwd)
         )
         is_in_repository = found.repository and directory.is_relative_to(found.repository)
-        wants_worktree = bool(wanted.base) or wanted.worktree
+        wants_worktree = bool(wanted.base or wanted.branch) or wanted.worktree
         if (
             wanted.project not in (None, found.project)
             or not (str(directory) in places or is_in_repository)
             or wants_worktree not in (None, bool(found.branch))
             or wanted.base not in (None, found.base)
+            or wanted.branch not in (None, found.branch)
         ):
             raise BadRequestError(
                 f"session {name} exists, in {found.cwd}, with another project, directory, "
-                "worktree or base than was asked for"
+                "worktree, base or branch than was asked for"
             )
         if wanted.provider and wanted.provider != found.provider.partition("/")[2]:
             await sessions.choose_agent(name, schemas.AgentChoice(name=wanted.provider), asker)

@@ -106,7 +106,13 @@ class Fleet:
             if self.service.paused_providers != self._taker.told_paused:
                 self._rest.cancel()
 
-        with self.service.hosts.watching(note_change):
+        def introduce_again() -> None:
+            self._rest.cancel()
+
+        with (
+            self.service.hosts.watching(note_change),
+            self.service.projects.watching(introduce_again),
+        ):
             await trio.sleep_forever()
 
     async def _take_task(self) -> None:

@@ -16,6 +16,7 @@ from ..policy.permissions import Reach, Row, row_of
 from ..policy.standing import Restraint, Standing
 from ..sessions.registry import Registry
 from .access import explained, using
+from .live_projects import LiveProjects
 from .restraints import restraint_on, standing
 from .schemas import SessionSummary
 
@@ -28,11 +29,12 @@ _WITHIN = {
 class Guard:
     """Owns nothing. It finds out who is asking, and refuses what their row does not grant."""
 
-    def __init__(self, registry: Registry) -> None:
-        self._registry, self._layout = registry, registry.layout
+    def __init__(self, registry: Registry, projects: LiveProjects) -> None:
+        self._registry, self._layout, self._projects = registry, registry.layout, projects
 
     async def admit(self, asker: Asker, operation: str, sessions: Sequence[str] = ()) -> None:
         """`sessions` are those that the request names. With none, it may be about any."""
+        await self._projects.refresh()  # Every request comes this way, from any transport.
         row = row_of(operation)
         if asker.chat and row.chat is Reach.NONE:
             raise ForbiddenError(f"a message from {asker.chat} cannot {row.action}")

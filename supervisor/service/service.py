@@ -29,6 +29,7 @@ from .hosts.host_schemas import HostFacts
 from .hosts.hosts import Hosts
 from .hosts.local import ThisHost
 from .hosts.waits import Waits
+from .live_projects import LiveProjects
 from .merge_queue.dependents import Dependents
 from .merge_queue.merge_queue import MergeQueue
 from .messages.jobs import Jobs
@@ -40,6 +41,7 @@ from .review.lander import Lander
 from .review.old_snapshots import move_old_snapshots
 from .review.origins import Origins
 from .sessions.forks import Forks
+from .sessions.idle_worktrees import IdleWorktrees
 from .sessions.retention import Retention
 from .sessions.sessions import Sessions
 from .sessions.tidier import Tidier
@@ -52,7 +54,8 @@ class Service:
         self.config, news = registry.config, registry.news
         self.background = Background(nursery)
         self.feed, self.watchers = news.feed, news.watchers
-        self.guard = guard = Guard(registry)
+        self.projects = LiveProjects(registry.config)
+        self.guard = guard = Guard(registry, self.projects)
         self.history = History(registry)
         self.search = Search(registry.layout, news)
         self.todo_lists = TodoLists(registry)
@@ -89,6 +92,9 @@ class Service:
         background.start("memory", registry.enforce_memory_limit, is_lasting=True)
         background.start("trash", self.tidier.trash.keep_within_bounds)
         background.start("retention", Retention(registry, self.tidier).expire)
+        background.start("worktrees", IdleWorktrees(registry).free)
+        background.start("config", self.projects.poll)
+        background.part("config").describe = self.projects.describe
         background.start("unseen", self.sessions.unseen.save)
         background.start("snapshots", partial(move_old_snapshots, registry))
         background.start("landing", partial(self.lander.recover, background))
@@ -102,9 +108,8 @@ class Service:
 
     def ready(self) -> schemas.Ready:
         self._registry.check_open()
-        return schemas.Ready(
-            self._instance, self.sessions.config_digest, os.getpid(), API_LEVEL, agent_variables()
-        )
+        digest = self.projects.config_digest
+        return schemas.Ready(self._instance, digest, os.getpid(), API_LEVEL, agent_variables())
 
     @property
     def is_leaving(self) -> bool:

@@ -23,7 +23,7 @@ from . import settings
 # A person's own tools run what these hold, as soon as they work in the checkout.
 _RUN_BY_TOOLS = (
     *(".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml"),
-    *(".envrc", ".vscode", ".idea"),
+    *(".envrc", ".vscode", ".idea", ".worktreeinclude"),
 )
 MAX_NESTED_REPOSITORIES = 100
 

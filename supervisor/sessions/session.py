@@ -348,9 +348,10 @@ class Session(SessionCore):
         async with self._worktree.holding():
             async with self._operation() as (ledger, reconciler):
                 self._check_idle(ledger, reconciler)
-                meta = ledger.meta
             with trio.CancelScope(shield=True):  # Each run of git has a time limit.
                 await self._worktree.catch_up()
+            async with self._writing() as ledger:
+                meta = ledger.meta
             if must_exist:
                 self._worktree.check_present(meta)
             yield meta
@@ -393,10 +394,17 @@ class Session(SessionCore):
         """Raise if a removal would be refused."""
         return await in_git_thread(self.id, removal.plan, self._layout, self.id, force)
 
-    async def remove(self, *, force: bool, refuse: Callable[[], None] | None = None) -> str:
+    async def remove(
+        self,
+        *,
+        force: bool,
+        refuse: Callable[[], None] | None = None,
+        tear_down: Callable[[], str] | None = None,
+    ) -> str:
         """This works on a damaged session too. It says what it left in the repository, if anything.
 
         `refuse` is asked last, under the lock, and may raise. With it, no agent is disturbed first.
+        `tear_down` blocks, and is called once nothing can refuse any more.
         """
         layout = self._layout
         await self.check_removable(force=force)  # It comes first, so a refusal disturbs nothing.
@@ -414,10 +422,13 @@ class Session(SessionCore):
                 await to_thread.run_sync(end_runs, layout, self.id)
                 # The agent can add no more now.
                 plan = await self.check_removable(force=force)
+                failure = (
+                    await in_git_thread(self.id, tear_down) if tear_down and plan.worktree else ""
+                )
                 remark = await in_git_thread(self.id, removal.remove, layout, self.id, plan)
                 await to_thread.run_sync(spent.remove_session, layout, self.id, self._news.repaired)
                 self._close_as_removed()
-        return remark
+        return "; ".join(filter(None, (failure, remark)))
 
     async def leave(self, reason: LongwatchError, *, end_agent: bool) -> None:
         """The daemon is going. With `end_agent`, an open turn is stored as truncated."""

@@ -7,6 +7,7 @@ always taken first. While that is held or upkeep is owed, the session starts no 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import TypeVar
 
 import structlog
@@ -29,7 +30,18 @@ from longwatch.store.worktrees.snapshots import (
 
 from ..config.keys import Project
 from ..errors import ConflictError, LongwatchError
-from ..workspaces import archives, recorder, removal, snapshots, store_limit, undo_steps, worktrees
+from ..workspaces import (
+    archives,
+    branches,
+    freed_marks,
+    recorder,
+    removal,
+    snapshots,
+    store_limit,
+    undo_steps,
+    worktree_include,
+    worktrees,
+)
 from ..workspaces.threads import in_git_thread
 from . import command_files
 from .faults import explain
@@ -204,11 +216,30 @@ class WorktreeKeeper:
         if worktrees.is_absent(self._layout, self._id, meta):
             what = "is archived" if meta.archived else "has lost its worktree"
             advice = f"`longwatch unarchive {self._id}` brings it back"
+            if not meta.archived and freed_marks.is_freed(self._layout, self._id):
+                what = f"has no files just now: {freed_marks.CAUSE}"
+                advice = (
+                    f"its next message makes it again, and so does `longwatch unarchive {self._id}`"
+                )
             raise ConflictError(f"session {self._id} {what}; {advice}")
 
     # The rest is called with the lock held.
 
     async def catch_up(self) -> None:
+        await self._record_what_is_owed()
+        await self._follow_rename()  # A confined agent's is known only once its turn is recorded.
+
+    async def _follow_rename(self) -> None:
+        async with self._writing() as ledger:
+            meta = ledger.meta
+        if meta.worktree and (now := await self._git(branches.followed, meta)) != meta.worktree:
+            async with self._writing() as ledger:
+                await to_thread.run_sync(ledger.save_meta, replace(ledger.meta, worktree=now))
+            with contextlib.suppress(OSError):
+                await to_thread.run_sync(disk.write_json, self._layout.worktree_copy(self._id), now)
+            self._news.changed(self._id)
+
+    async def _record_what_is_owed(self) -> None:
         async with self._writing() as ledger:
             meta, end, last = ledger.meta, ledger.view.end, ledger.last_answer
             has_new_check, has_open_turn = self._has_new_check(ledger), ledger.has_open_turn
@@ -339,6 +370,8 @@ class WorktreeKeeper:
         if not worktrees.is_absent(self._layout, self._id, meta):
             return
         await self._git(removal.reachable_worktree, meta)
+        await self._follow_rename()
+        _, worktree = await self._meta()
         await self._enter("checkout")  # From here on, what is in the directory is only half made.
         await to_thread.run_sync(self._setup.remove_runs)
         is_guarded = bool(meta.confined and meta.confined.has_run)
@@ -350,7 +383,10 @@ class WorktreeKeeper:
             await self.record()
         project = self._project(meta)
         is_set_up = await self._git(archives.came_back_set_up)
-        await self._enter("setup" if (project.copy or project.setup) and not is_set_up else "")
+        has_steps = (
+            project.copy or project.setup or worktree_include.exists(Path(worktree.repository))
+        )
+        await self._enter("setup" if has_steps and not is_set_up else "")
         with contextlib.suppress(OSError):
             await self._git(archives.finish)
 

@@ -29,7 +29,7 @@ from ..processes.process import end_run, readable_record
 from ..wording.text import one_line
 from ..workspaces import byproducts, copied_secrets, recorder
 from ..workspaces.threads import in_git_thread
-from . import command_files, launch
+from . import command_files, launch, teardown
 from .alarm import Alarm
 from .project_folders import project_folders
 from .shared import Shared
@@ -111,6 +111,7 @@ class WorktreeSetup:
     async def _start(self, command: str, folder: Path, worktree: Worktree) -> LastingRun:
         # What a person mended after the last attempt must not pass for this one's.
         await self._in_thread(recorder.record_start, worktree)
+        await to_thread.run_sync(teardown.note_setup, self._layout, self._id)
         self.may_have_run = True
         start = partial(launch.start_command, cwd=str(folder))
         async with self._writing() as ledger:

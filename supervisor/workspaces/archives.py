@@ -19,6 +19,7 @@ from longwatch.store.worktrees.snapshots import read_workspace
 from ..errors import ConflictError
 from . import (
     branch_history,
+    branches,
     conflicts,
     folders,
     inventory,
@@ -166,6 +167,7 @@ def _attach(layout: Layout, session_id: str, record: Archive, commands: UserComm
     tip, *known = repository.resolve(f"refs/heads/{worktree.branch}", *starts)
     if not (head := next(filter(None, known), "")):
         raise ConflictError(f"{worktree.repository} lacks the commit that the session worked on")
+    branches.provide(layout, session_id, worktree, head)
     registrations.add(commands, worktree, path, head, "--no-checkout")
     git = commands.marked(Git.in_worktree(path))
     own = git.own_directory()

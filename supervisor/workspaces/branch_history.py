@@ -16,7 +16,7 @@ from longwatch.store.worktrees.snapshots import Snapshot
 
 from ..errors import ConflictError
 from ..wording.text import exact_line, plural
-from . import reflog, registrations, tree_merges
+from . import branches, reflog, registrations, tree_merges
 from .checkouts import MAX_NAMED, current_branch, named
 from .git import Git, fields, shown
 from .trees import changed_names
@@ -27,11 +27,6 @@ _MAKES_A_COMMIT = re.compile(
     r"|[^:]*\((pick|reword|edit|squash|fixup|continue)\)"
 )
 _MERGES = re.compile(r"merge|pull|rebase|commit \(merge\)")
-# Sessions share commits with their forks and their children, so their branches do not count.
-_OTHER_REFS = (
-    *("--exclude=longwatch/*", "--branches"),
-    *("--exclude=*/longwatch/*", "--remotes", "--tags"),
-)
 
 
 def remember(layout: Layout, session_id: str, worktree: Worktree) -> None:
@@ -58,9 +53,8 @@ class BranchHistory:
         entries = reflog.read(git, f"refs/heads/{worktree.branch}")
         created = [e.commit for e in entries[-1:] if e.message.startswith("branch: Created")]
         last = known.handed_over or known.landed
-        self._start = git.find(
-            known.reached, last.commit if last else "", *created, worktree.base_commit
-        )
+        starts = (worktree.found_at, *created, worktree.base_commit)
+        self._start = git.find(known.reached, last.commit if last else "", *starts)
         self._of_branch, self._of_head = entries, reflog.read(git, "HEAD")
         self._of_head += (reflog.Entry(*entry) for entry in known.earlier_reflog)
         self._since_landing = [*takewhile(lambda entry: not entry.landing_id, self._of_head)]
@@ -99,8 +93,8 @@ class BranchHistory:
     def set_aside(self, tip: str) -> list[str]:
         """Work that the agent stashed, or committed on another branch, is in no diff."""
         git, found = self._git, []
-        branches = {self._worktree.branch, current_branch(git)}
-        starts = tuple(f"{words} {name}:" for words in ("On", "WIP on") for name in branches)
+        names = {self._worktree.branch, current_branch(git)}
+        starts = tuple(f"{words} {name}:" for words in ("On", "WIP on") for name in names)
         stash = enumerate(reflog.read(git, "refs/stash"))
         if stashed := [f"stash@{{{n}}}" for n, entry in stash if entry.message.startswith(starts)]:
             found.append(f"the session's {named(stashed)} would not land; pop or drop that")
@@ -110,9 +104,7 @@ class BranchHistory:
                 "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", *unmerged
             )
             tips = (line.split(" ", 1) for line in listing.splitlines())
-            if left := [
-                n for commit, n in tips if commit in made and not n.startswith("longwatch/")
-            ]:
+            if left := [n for at, n in tips if at in made and not branches.session_of(git, n)]:
                 found.append(f"the session's commits on {named(left)} would not land; merge them")
         return found
 
@@ -120,8 +112,12 @@ class BranchHistory:
         """Those that would reach `tip` with the session's own, if its history is kept."""
         git, files, new = self._git, self._files, self._span(tip, published)
         shown_commits = set(git.text("rev-list", *new, f"^{files.base}", "--").split())
-        own = set(git.text("rev-list", *new, f"^{files.base}", "--not", *_OTHER_REFS, "--").split())
+        # Sessions share commits with their forks and children, so their branches do not count.
+        others = branches.refs_of_others(git)
+        own = set(git.text("rev-list", *new, f"^{files.base}", "--not", *others, "--").split())
         own |= shown_commits & _made(self._of_head)
+        if found_at := git.find(self._worktree.found_at):  # The person chose to go on with these.
+            own |= set(git.text("rev-list", found_at, f"^{files.base}", "--").split())
         listing = git.bytes("rev-list", "--no-commit-header", "--format=%H %s", *new, "--")
         commits = (line.partition(" ") for line in shown(listing).split("\n")[:-1])
         lines = [f"    {c[:12]} {exact_line(text[:200])}" for c, _, text in commits if c not in own]

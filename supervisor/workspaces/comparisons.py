@@ -13,7 +13,7 @@ from longwatch.store.worktrees.snapshots import read_turn, read_workspace
 from ..errors import ConflictError, MissingError
 from ..processes.confinement.walls import Folder
 from ..wording.text import exact_line, plural
-from . import bases, byproducts, objects, snapshots, submodules, worktrees
+from . import bases, byproducts, freed_marks, objects, snapshots, submodules, worktrees
 from .confined import guard
 from .diffs import Trees, narrow
 from .git import PRIVATELY, Git, GitError, in_a_note, shown
@@ -133,6 +133,8 @@ def _as_last_seen(
         cause = "the session is archived"
     elif worktree.stage == "checkout":
         cause = "the worktree has not been made yet"
+    elif freed_marks.is_freed(layout, session_id):
+        cause = freed_marks.CAUSE
     else:
         cause = "the worktree is missing"
     if latest := read_workspace(layout, session_id).latest:

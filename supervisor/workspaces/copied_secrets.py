@@ -1,14 +1,14 @@
-"""Keeps what a project's `copy` brought out of all that is landed or pushed. It all blocks.
+"""Keeps what `copy` and `.worktreeinclude` brought out of all that is landed or pushed.
 
 A copied file is known by its name, by its bytes, and by its lines and long words. Digests of those
-are stored as it is copied, since both the original and the copy may change later.
+are stored as it is copied, since both the original and the copy may change later. It all blocks.
 """
 
 import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -18,8 +18,9 @@ from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Copy
 
 from ..errors import ConflictError
-from . import ignored_copies, lfs
+from . import ignored_copies, lfs, worktree_include
 from .git import Git, shown
+from .restore import ignored
 from .trees import versions_in
 
 MAX_PIECEWISE_BYTES = 64 * 1024  # A larger copied file is known only as a whole.
@@ -39,6 +40,13 @@ class Copied(NamedTuple):
     patterns: Sequence[str] | None  # It is None if the project is no longer configured.
 
 
+class _Chosen(NamedTuple):
+    listed: list[str]  # These paths start at the project's folder,
+    included: list[str]  # and these at the top of the repository.
+    patterns: Sequence[str]
+    unmatched: list[str]
+
+
 class _Object(NamedTuple):
     name: str
     kind: str
@@ -55,15 +63,51 @@ def copy_in(
     is_confined: bool = False,
 ) -> list[str]:
     """Remember the files and then copy them. It returns the patterns that matched nothing."""
-    if not patterns:
-        return []
-    before = landings.read_copies(layout, session_id).files
-    names = ignored_copies.matching_files(source, patterns)
+    chosen = _choose(source, patterns, is_confined)
+    if chosen.listed or chosen.included:
+        before = {copy.digest for copy in landings.read_copies(layout, session_id).files}
+        names = {*chosen.listed, *_seen_from(source, chosen.included)}
+        landings.add_copies(layout, session_id, _describe(source, [*names]))
+        top = os.path.normpath(target / os.path.relpath(worktree_include.top_of(source), source))
+        _copy(source, Git(top), chosen, before)
+    return chosen.unmatched
+
+
+def copy_into(source: Path, target: Git, patterns: Sequence[str], is_confined: bool) -> list[str]:
+    """As `copy_in`, for a checkout that is no session's. It replaces earlier copies.
+
+    `source` is the project's folder in the user's checkout, and `target` is at the other's top.
+    """
+    chosen = _choose(source, patterns, is_confined)
+    _copy(source, target, chosen, None)
+    return chosen.unmatched
+
+
+def _choose(source: Path, patterns: Sequence[str], is_confined: bool) -> _Chosen:
+    top = worktree_include.top_of(source)
+    listed, included = ignored_copies.matching_files(source, patterns), worktree_include.files(top)
     if is_confined:
-        ignored_copies.check_inside(source, names)
-    new = _describe(source, names)
-    landings.add_copies(layout, session_id, new)
-    return ignored_copies.copy_ignored(source, target, patterns, {copy.digest for copy in before})
+        ignored_copies.check_inside(source, listed)
+    unmatched = [pattern for pattern in patterns if not ignored_copies.matches(source, pattern)]
+    return _Chosen(listed, included, patterns, unmatched)
+
+
+def _copy(source: Path, target: Git, chosen: _Chosen, before: Collection[str] | None) -> None:
+    top = worktree_include.top_of(source)
+    if chosen.listed:
+        folder = target.directory.resolve() / source.relative_to(top)
+        if folder.resolve() != folder:
+            raise ConflictError(f"{shown(folder)} is a link, so nothing is copied there")
+        ignored_copies.copy_ignored(source, folder, chosen.patterns, before, target.settings)
+    if chosen.included:  # A base that is older than the rule that ignores a file does without it.
+        allowed = ignored(target, {*chosen.included}, even_if_tracked=False)
+        ignored_copies.copy_files(top, target.directory, allowed, before)
+
+
+def _seen_from(source: Path, included: Sequence[str]) -> list[str]:
+    """Every copy is recorded by its path from the project's folder."""
+    top = worktree_include.top_of(source)
+    return [os.path.relpath(top / name, source) for name in included]
 
 
 class Secrets:
@@ -72,16 +116,31 @@ class Secrets:
     def __init__(self, layout: Layout, session_id: str, copied: Copied | None) -> None:
         self._copies = [*landings.read_copies(layout, session_id).files]
         self._prefix, self._patterns, self._originals = PurePath(), [*()], list[Copy]()
+        self._has_list = False
         if not copied:
             return
         source, target, patterns = copied
         top = layout.worktree(session_id).resolve()
         self._prefix = PurePath(os.path.relpath(target.resolve(), top))
-        if patterns is not None:  # A file that was taken out of `copy` is no secret any more.
-            self._patterns = [*patterns]
-            self._copies = [copy for copy in self._copies if self._is_listed(copy.name)]
-            with contextlib.suppress(ConflictError):  # Then nothing could be copied either.
-                self._originals = _describe(source, ignored_copies.matching_files(source, patterns))
+        self._patterns, checkout = [*(patterns or ())], worktree_include.top_of(source)
+        self._has_list, listed, included = worktree_include.exists(checkout), list[str](), None
+        with contextlib.suppress(ConflictError):  # Then nothing could be copied either.
+            listed = ignored_copies.matching_files(source, self._patterns)
+        with contextlib.suppress(ConflictError):
+            included = {*_seen_from(source, worktree_include.files(checkout))}
+        self._originals = _describe(source, [*{*listed, *(included or ())}])
+        if patterns is None or included is None:
+            return
+        # A file that was taken out of both lists is no secret any more. Of one that is gone from
+        # the checkout, git cannot say whether `.worktreeinclude` has it.
+        still = {*map(shown, included)}
+        self._copies = [
+            copy
+            for copy in self._copies
+            if self._is_listed(copy.name)
+            or copy.name in still
+            or (self._has_list and not (source / copy.name).exists())
+        ]
 
     def check(self, git: Git, starts: Sequence[str], base: str) -> list[str]:
         """Raise if a copied file is in these trees or commits, and the commit `base` lacks it.
@@ -98,20 +157,29 @@ class Secrets:
         found = _new_objects(git, starts, base)
         for one in (one for one in found if one.path and one.path not in tracked):
             if shown(one.path) in names or self._is_listed(os.path.relpath(one.path, self._prefix)):
-                raise _refusal(git, starts, one, "but the project's `copy` lists it")
+                raise _refusal(git, starts, one, f"but {self._lister(one.path)} lists it")
         searched = [one for one in found if one.size <= MAX_SEARCHED_BYTES or one.size in sizes]
         storage = lfs.storage(git)
         for one, blob in _contents(git, searched):
             digest = lfs.digest_in(blob)
             if copy := whole.get(digest or hashlib.sha256(blob).hexdigest()):
-                raise _refusal(git, starts, one, _has_bytes_of(copy))
+                raise _refusal(git, starts, one, self._has_bytes_of(copy))
             pieces = _pieces(_searchable(blob, digest, storage)) if owners else {}
             news = _not_in(git, base, {k: text for k, text in pieces.items() if k in owners})
             for copy in (copy for copy in copies if news and not news.isdisjoint(copy.pieces)):
                 if pieces.keys() >= set(copy.pieces):
-                    raise _refusal(git, starts, one, _has_bytes_of(copy))
+                    raise _refusal(git, starts, one, self._has_bytes_of(copy))
                 doubts[f"{_name(one)} has a part of {copy.name}, which may be a secret"] = None
         return [*doubts]
+
+    def _has_bytes_of(self, copy: Copy) -> str:
+        return (
+            f"but it has the bytes of {copy.name}, and {self._lister(self._path(copy))} lists that"
+        )
+
+    def _lister(self, path: str) -> str:
+        is_included = self._has_list and not self._is_listed(os.path.relpath(path, self._prefix))
+        return worktree_include.FILE if is_included else "the project's `copy`"
 
     def _path(self, copy: Copy) -> str:
         return os.path.normpath(self._prefix / copy.name)
@@ -191,10 +259,6 @@ def _searchable(blob: bytes, lfs_digest: str, storage: Path) -> bytes:
     if lfs_digest and (file := lfs.file_in(storage, lfs_digest)):
         return file.read_bytes() if file.stat().st_size <= MAX_SEARCHED_BYTES else b""
     return blob if len(blob) <= MAX_SEARCHED_BYTES else b""
-
-
-def _has_bytes_of(copy: Copy) -> str:
-    return f"but it has the bytes of {copy.name}, and the project's `copy` lists that"
 
 
 def _name(one: _Object) -> str:

@@ -106,7 +106,9 @@ class Git:
         if (guard := self.guard) and (
             self._is_nested or (arguments[0] in _NESTING and not stays_out)
         ):
-            return [str(guard.git_runner), *self.unguarded().command(*arguments)]
+            # Git LFS stores each file that it looks at, and only /tmp can be written in there.
+            inside = self.unguarded().with_settings({"lfs.storage": "/tmp/lfs"})
+            return [str(guard.git_runner), *inside.command(*arguments)]
         return command
 
     def environment(self) -> dict[str, str]:

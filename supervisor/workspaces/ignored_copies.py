@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..config.quantities import Size
@@ -16,29 +16,44 @@ MAX_TOTAL_SIZE = Size(1024 * 1024 * 1024)
 
 
 def copy_ignored(
-    source: Path, target: Path, patterns: Sequence[str], copied_before: Collection[str] = ()
-) -> list[str]:
-    """It returns the patterns that matched nothing. An earlier copy that was edited stays."""
+    source: Path,
+    target: Path,
+    patterns: Sequence[str],
+    copied_before: Collection[str] | None = (),
+    settings: Mapping[str, str] | None = None,
+) -> None:
+    """`settings` are those of the target's git, which may have a guard."""
     names = set(matching_files(source, patterns))
     # A file that is not ignored would be landed with the work, and these are often secrets.
-    allowed = ignored(Git(target), names, even_if_tracked=False)
+    allowed = ignored(Git(target, settings=settings), names, even_if_tracked=False)
     if exposed := sorted(name for name in names - allowed if not os.path.lexists(target / name)):
         raise ConflictError(
             f"`copy` matches {shown(exposed[0])}, which git does not ignore in the worktree; "
             "add it to .git/info/exclude, or commit it to .gitignore and start a new session"
         )
-    links = {name for name in allowed if (source / name).is_symlink()}
-    for name in (*allowed - links, *links):  # Where a link leads depends on what else is there.
-        if not _is_edited(source / name, target / name, copied_before):
+    copy_files(source, target, allowed, copied_before)
+
+
+def copy_files(
+    source: Path, target: Path, names: set[str], copied_before: Collection[str] | None
+) -> None:
+    """An earlier copy that was edited stays, unless `copied_before` is None."""
+    links = {name for name in names if (source / name).is_symlink()}
+    for name in (*names - links, *links):  # Where a link leads depends on what else is there.
+        if copied_before is None or not _is_edited(source / name, target / name, copied_before):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).unlink(missing_ok=True)
             _copy(source, target, name)
-    return [pattern for pattern in patterns if not matches(source, pattern)]
 
 
 def matching_files(source: Path, patterns: Sequence[str]) -> list[str]:
+    return within_limits(source, (one for pattern in patterns for one in matches(source, pattern)))
+
+
+def within_limits(source: Path, paths: Iterable[Path]) -> list[str]:
+    """The files that these paths are or hold. It raises if they cannot be copied."""
     names, total = dict[str, None](), 0
-    for match in (match for pattern in patterns for match in matches(source, pattern)):
+    for match in paths:
         for folder in (folder for folder in match.parents if source in folder.parents):
             _check_no_environment(source, folder)
         for file in _files_in(source, match):

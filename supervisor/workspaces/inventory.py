@@ -55,6 +55,14 @@ def take(path: Path) -> Inventory:
 
 def contents(top: Path, repository: str, ignored: Iterable[str], others: Iterable[str]) -> Contents:
     """Sort these paths. A file that the user's checkout has too, byte for byte, is left out."""
+    files, caches = only_copies(top, repository, ignored, others)
+    return Contents(_summary(files), tuple(sorted(caches)))
+
+
+def only_copies(
+    top: Path, repository: str, ignored: Iterable[str], others: Iterable[str]
+) -> tuple[set[str], list[str]]:
+    """Each file among these paths that has no other copy, and apart from those the caches."""
     files, caches = set[str](), []
     pending = [(path, True) for path in ignored] + [(path, False) for path in others]
     while pending:
@@ -69,7 +77,7 @@ def contents(top: Path, repository: str, ignored: Iterable[str], others: Iterabl
                 pending += [(f"{path}/{name}", is_ignored) for name in os.listdir(top / path)]
             except OSError:
                 files.add(f"{path}/")
-    return Contents(_summary(files), tuple(sorted(caches)))
+    return files, caches
 
 
 def all_of(top: Path) -> Contents:

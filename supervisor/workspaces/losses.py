@@ -11,14 +11,12 @@ from longwatch.store.catalog import Worktree
 from longwatch.store.worktrees.snapshots import Snapshot, read_workspace
 
 from ..wording.text import plural
-from . import merged, objects, old_refs, snapshots, submodules
+from . import branches, merged, objects, old_refs, snapshots, submodules
 from .checkouts import operation_under_way
 from .git import Git, fields, shown
 from .snapshots import MAX_FILE_SIZE
 
 PATHS_SHOWN = 3
-# Other sessions' branches keep no commit safe, since they come and go.
-ELSEWHERE = ("--exclude=longwatch/*", "--branches", "--remotes", "--tags")
 _STATUS = ("status", "--porcelain", "-z", "--untracked-files=normal", "--no-renames")
 
 
@@ -121,8 +119,8 @@ def _has_caught_up(git: Git, tip: str, destinations: list[str]) -> bool:
 
 
 def _count_own_commits(git: Git, worktree: Worktree, tip: str) -> int:
-    inherited = filter(None, git.resolve(worktree.base_commit))
-    return int(git.text("rev-list", "--count", tip, "--not", *ELSEWHERE, *inherited, "--"))
+    kept = (*branches.lasting_refs(git), *filter(None, git.resolve(worktree.base_commit)))
+    return int(git.text("rev-list", "--count", tip, "--not", *kept, "--"))
 
 
 def _beyond_snapshots(git: Git, left_out: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ from typing import TypeVar
 from longwatch.store import disk
 from longwatch.store.catalog import Worktree
 
+from . import git_crypt
 from .git import Git, GitError, check_runs, shown
 from .user_commands import UserCommands
 
@@ -82,7 +83,9 @@ def add(commands: UserCommands, worktree: Worktree, path: Path, start: str, *opt
     repository, branch = Git(worktree.repository).guarded_by(Git(path).guard), worktree.branch
     disk.make_directory(path.parent)
     # git would run hooks and filters among the new files, which may be a confined agent's.
-    fills_later = bool(repository.guard) and "--no-checkout" not in options
+    common = repository.common_directory()
+    is_encrypted = git_crypt.is_unlocked(common)
+    fills_later = bool(repository.guard or is_encrypted) and "--no-checkout" not in options
     options += ("--no-checkout",) * fills_later
 
     def attempt() -> None:
@@ -94,10 +97,12 @@ def add(commands: UserCommands, worktree: Worktree, path: Path, start: str, *opt
             raise GitError(f"git worktree failed in {shown(worktree.repository)}: {ended.output}")
 
     patiently(attempt)
-    if (
-        fills_later
-        and (ended := commands.git(Git.in_worktree(path), "reset", "-q", "--hard")).status
-    ):
+    git = Git.in_worktree(path)
+    if is_encrypted:
+        git_crypt.share_keys(git.own_directory(), common)
+    # Only `checkout` runs the user's hook, as `worktree add` would have.
+    filling = ("reset", "--hard") if git.guard else ("checkout", "-f", "--no-recurse-submodules")
+    if fills_later and (ended := commands.git(git, *filling, "-q")).status:
         raise GitError(f"git cannot check out {shown(path)}: {ended.output}")
 
 

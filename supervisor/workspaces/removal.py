@@ -15,6 +15,7 @@ from longwatch.store.worktrees.snapshots import Snapshot, read_workspace, saved_
 from ..errors import ConflictError
 from . import (
     archives,
+    branches,
     folders,
     inventory,
     losses,
@@ -47,7 +48,9 @@ def owned_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree | No
     """
     if not (worktree := meta.worktree) or _is_a_copy(layout, session_id, meta):
         return None
-    return worktree if _repository(worktree).succeeds("rev-parse") else None
+    if not _repository(worktree).succeeds("rev-parse"):
+        return None
+    return branches.followed(layout, session_id, meta)
 
 
 def reachable_worktree(layout: Layout, session_id: str, meta: Meta) -> Worktree:
@@ -198,6 +201,8 @@ def _remove_files(layout: Layout, session_id: str, planned: Plan) -> str:
         if store.exists():
             trash.add(layout, session_id, store)
     remarks.append(_delete_branch(layout, session_id, worktree, entry))
+    with contextlib.suppress(GitError):  # A claim counts for nothing once its session is gone.
+        branches.release(repository, session_id)
     old_refs.delete(repository, old_refs.of_session(repository, session_id))
     return "; ".join(filter(None, remarks))
 
@@ -281,13 +286,16 @@ def _delete_branch(layout: Layout, session_id: str, worktree: Worktree, entry: P
         return f"its branch {branch} stays, since {shown(users[0])} is on it"
     if not has_branch(worktree):
         return ""
-    own = ("rev-list", "-1", ref, "--not", *losses.ELSEWHERE, "--")
+    if not branches.goes_with(repository, session_id, worktree):
+        return f"its branch {branch} stays, since longwatch did not make or name it"
+    lasting = branches.lasting_refs(repository)
+    own = ("rev-list", "-1", ref, "--not", *lasting, "--")
     remark = ""
     if repository.text(*own):
         place = entry or trash.new_place(layout, session_id)
         try:
             disk.make_directory(place)
-            packs.bundle(repository, ref, place / "branch.bundle", *losses.ELSEWHERE)
+            packs.bundle(repository, ref, place / "branch.bundle", *lasting)
         except (GitError, OSError) as error:
             return f"its branch {branch} stays, since its commits could not be saved: {error}"
         if not entry:

@@ -27,7 +27,7 @@ class UserCommands:
     """
 
     def __init__(self, mark: str, check: Callable[[], None] = lambda: None) -> None:
-        self._mark, self._check = mark, check
+        self.mark, self._check = mark, check
 
     @classmethod
     def of_directory(cls, path: Path) -> Self:
@@ -38,7 +38,7 @@ class UserCommands:
         return type(self)(self._mark, check)
 
     def marked(self, git: Git) -> Git:
-        return git.with_variables(**{tree.MARKER: self._mark})
+        return git.with_variables(**{tree.MARKER: self.mark})
 
     def git(self, git: Git, *arguments: str, input: bytes = b"", grace: float = 0) -> Ended:
         command = git.with_settings(NO_HOUSEKEEPING).command(*arguments)
@@ -55,7 +55,7 @@ class UserCommands:
         walls: Walls | None = None,
     ) -> Ended:
         """If the daemon leaves, the command still gets `grace` seconds to finish."""
-        launch = Launch(command, place.environment(), place.directory, self._mark)
+        launch = Launch(command, place.environment(), place.directory, self.mark)
         with confined(launch, walls) as launch:
             ended = short_run.run(
                 launch,
@@ -72,4 +72,4 @@ class UserCommands:
         return ended
 
     def end_leftovers(self, grace: float = 0) -> None:
-        short_run.end_leftovers(self._mark, grace)
+        short_run.end_leftovers(self.mark, grace)

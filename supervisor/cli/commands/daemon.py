@@ -95,7 +95,7 @@ def status(client: Client, as_json: bool) -> None:
     except NotRunningError:
         client.load_config()  # a mistake in it may be why
         raise
-    if client.has_stale_config(client.get("/v1/ready")):
+    if client.config_warning(client.get("/v1/ready")) == STALE_CONFIG:
         note(STALE_CONFIG)
     if as_json:
         print_json(report)

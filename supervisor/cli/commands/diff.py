@@ -125,6 +125,14 @@ def _counts(turn: Json) -> str:
     return diff_text.totals_text(changes) if changes["files"] else "none"
 
 
+def _is_freed(client: Client, session_id: str) -> bool:
+    from longwatch.store import Layout
+
+    from ...workspaces import freed_marks
+
+    return freed_marks.is_freed(Layout(client.config_file.state_dir), session_id)
+
+
 @client_command("path")
 @session_argument
 def print_path(client: Client, session: str) -> None:
@@ -140,6 +148,8 @@ def print_path(client: Client, session: str) -> None:
         return print(exact_line(qualified(host, directory)))
     if not os.path.isdir(directory):
         advice = "; its next message makes it" if summary["branch"] else ""
+        if _is_freed(client, summary["id"]):
+            advice = f", since it was unused and held no work, and so was freed{advice} again"
         raise ConflictError(
             f"{directory}, where session {summary['id']} works, does not exist{advice}"
         )

@@ -171,7 +171,17 @@ def introduce(client: Client, opened: Opened) -> None:
         origin = origin_of(client, summary["id"])
         commit, base = origin["base_commit"][:COMMIT_CHARS], summary["base"]
         start = f"commit {commit}" if base == commit else f"{base} at {commit}"
-        note(f"made the branch {summary['branch']} from {start}")
+        if found_at := origin.get("continued_at", "")[:COMMIT_CHARS]:
+            note(f"continued the branch {summary['branch']} at {found_at}; its base is {start}")
+        else:
+            note(f"made the branch {summary['branch']} from {start}")
+        for failure in origin.get("notes", ()):
+            note(f"warning: {failure}")
+        if count := origin.get("behind"):
+            note(
+                f"warning: {base} is {plural(count, 'commit')} behind {origin['upstream']}; "
+                f"pull it, or start from there with --base {origin['upstream']}"
+            )
         if count := origin["uncommitted"]:
             note(
                 f"warning: {summary['repository']} has uncommitted changes in "
@@ -205,7 +215,7 @@ def _existing(client: Client, name: str, choice: Choice) -> Opened:
     if placement.is_worktree and not (host or cwd or project) and is_elsewhere(snapshot):
         raise BadRequestError(
             f"session {name} has a worktree of {snapshot['repository']}, which you are not in; "
-            "choose another name, or leave out --worktree and --base to go on with that session"
+            "choose another name, or leave out --worktree, --base and --branch to go on with it"
         )
     if not (host or cwd or project or client.exact):
         with contextlib.suppress(FileNotFoundError):  # A deleted directory is in no repository.

@@ -10,11 +10,15 @@ from ..group import Take, as_text, gathered
 
 
 def _placement(take: Take) -> Placement:
-    placement = Placement(take("worktree"), take("base"))
+    placement = Placement(take("worktree"), take("base"), take("branch"))
     if placement.base == "":  # An unset shell variable must not put work in the checkout.
         raise click.UsageError("--base is empty; give a branch, a tag or a commit")
     if placement.base and placement.worktree is False:
         raise click.UsageError("--base is where a worktree starts, so --no-worktree has none")
+    if placement.branch == "":
+        raise click.UsageError("--branch is empty; give a name")
+    if placement.branch and placement.worktree is False:
+        raise click.UsageError("--branch is what a worktree is on, so --no-worktree has none")
     return placement
 
 
@@ -31,6 +35,12 @@ worktree_options = gathered(
         metavar="REF",
         callback=as_text,
         help="The branch, tag or commit that the worktree starts from. It implies --worktree.",
+    ),
+    click.option(
+        "--branch",
+        metavar="NAME",
+        callback=as_text,
+        help="The worktree's branch: a new one, or one to continue. It implies --worktree.",
     ),
 )
 

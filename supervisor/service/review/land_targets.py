@@ -5,17 +5,15 @@ from collections.abc import AsyncIterator
 
 import trio
 
-from longwatch.store import Layout, catalog
+from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
-from longwatch.store.errors import StoreError
 from longwatch.store.worktrees.landings import Intent
 
 from ...config.quantities import Duration
 from ...errors import ConflictError, MissingError
 from ...sessions.registry import Registry
 from ...sessions.session import Session
-from ...workspaces.git import Git, GitError
-from ...workspaces.landable import common_directory
+from ...workspaces import branch_choice
 from ..access import using
 
 LONGEST_WAIT = Duration(1800)
@@ -24,13 +22,9 @@ LONGEST_WAIT = Duration(1800)
 def owner_of(layout: Layout, worktree: Worktree, ref: str) -> str:
     """The other session whose branch this is, if any. It blocks."""
     branch = ref.removeprefix("refs/heads/")
-    session_id = branch.partition("/")[2]
-    with contextlib.suppress(StoreError, GitError):
-        other = catalog.read_meta(layout, session_id).worktree
-        if other and other.branch == branch != worktree.branch:
-            one, two = (common_directory(Git(each.repository)) for each in (worktree, other))
-            return session_id * (one == two)
-    return ""
+    if branch == worktree.branch:
+        return ""
+    return branch_choice.owner_of(layout, worktree.repository, branch)
 
 
 @contextlib.asynccontextmanager

@@ -9,7 +9,8 @@ from longwatch.store import Layout, catalog
 
 from ...errors import ConflictError
 from ...sessions.registry import Registry
-from ...workspaces.git import Git, GitError
+from ...workspaces import remotes
+from ...workspaces.git import Git, GitError, shown
 from ...workspaces.threads import in_git_thread
 from ..access import using
 
@@ -22,6 +23,10 @@ class WorktreeOrigin(Struct, kw_only=True):
     base_names: list[str]  # Each of these has meant the base. One may be how it was asked for.
     base_commit: str
     uncommitted: int | None  # So many paths differ in that checkout now. None if git cannot tell.
+    continued_at: str = ""  # The branch was there before, at this commit.
+    upstream: str = ""  # This is the base's, if it has one.
+    behind: int = 0  # The base lacks so many of its commits, as of the last fetch.
+    notes: tuple[str, ...] = ()  # These say what could not be fetched.
 
 
 class Origins:
@@ -37,8 +42,9 @@ def _describe(layout: Layout, session_id: str) -> WorktreeOrigin:
     meta = catalog.read_meta(layout, session_id)
     if not (worktree := meta.worktree):
         raise ConflictError(f"session {session_id} has no worktree")
-    uncommitted = None
+    uncommitted, upstream, behind = None, "", 0
     with contextlib.suppress(GitError):
+        upstream, behind = remotes.behind(Git(worktree.repository), worktree.base)
         # A confined agent that works in the checkout itself may have started this session.
         guard = Git(layout.worktree(session_id)).guard
         uncommitted = Git(worktree.repository).guarded_by(guard).bytes(*_STATUS, "-z").count(b"\0")
@@ -49,4 +55,8 @@ def _describe(layout: Layout, session_id: str) -> WorktreeOrigin:
         base_names=[*dict.fromkeys(filter(None, names))],
         base_commit=worktree.base_commit,
         uncommitted=uncommitted,
+        continued_at=worktree.found_at,
+        upstream=shown(upstream),
+        behind=behind,
+        notes=worktree.notes,
     )

@@ -26,6 +26,7 @@ from ...policy.standing import Restraint, Standing
 from ...sessions import confinement, launch, settings
 from ...sessions.registry import Registry
 from ...workspaces import worktrees
+from ...workspaces.branch_choice import Wanted
 from ...workspaces.confined.private_git import PrivateGit
 from ...workspaces.threads import in_git_thread
 from .. import schemas
@@ -98,7 +99,7 @@ async def check(
         parent = await to_thread.run_sync(catalog.read_meta, registry.layout, restraint.session)
         origin = [parent.worktree.repository] if parent.worktree else []
         has_worktree = _wants_worktree(request, project)
-        if has_worktree and request.base and project.setup:
+        if has_worktree and (request.base or request.branch) and project.setup:
             restraint.check_setup()
         restraint.check_directory(cwd, [parent.cwd, *(origin if has_worktree else ())])
         if restraint.is_confined and agent.cli_session_id:
@@ -175,19 +176,26 @@ async def plan_worktree(
     cwd: str,
     restraint: Restraint,
 ) -> tuple[Worktree, str] | None:
-    """Its worktree and its directory there, if it is to have one. Naming a base asks for one."""
+    """Its worktree and its directory there, if it is to have one. A base or branch asks for one."""
     if request.worktree is False and request.base:
         raise BadRequestError("a base is where a worktree starts, so it needs a worktree")
+    if request.branch is not None and (request.worktree is False or not request.branch):
+        raise BadRequestError("a branch needs a name, and a worktree to be checked out in")
     if not _wants_worktree(request, project):
         return None
-    base = request.base or project.base
-    if not (restraint.is_confined and restraint.session):
-        return await in_git_thread(session_id, worktrees.plan, layout, session_id, cwd, base)
-    return await in_git_thread(session_id, _plan_beside, layout, session_id, cwd, base, restraint)
+    wanted = Wanted(request.branch or "", project.branch_prefix)
+    place = layout, session_id, cwd, request.base or project.base, wanted
+    if restraint.is_confined and restraint.session:
+        planned = await in_git_thread(session_id, _plan_beside, *place, restraint)
+    else:
+        planned = await in_git_thread(session_id, worktrees.plan, *place)
+    if planned[0].found_at and restraint.session:
+        restraint.forbid("continue a branch that exists; it can start from one with --base")
+    return planned
 
 
 def _plan_beside(
-    layout: Layout, session_id: str, cwd: str, base: str, restraint: Restraint
+    layout: Layout, session_id: str, cwd: str, base: str, wanted: Wanted, restraint: Restraint
 ) -> tuple[Worktree, str]:
     """Of the confined parent's own repository, since one that it has made could run any code."""
     parent = catalog.read_meta(layout, restraint.session)
@@ -197,7 +205,7 @@ def _plan_beside(
     if not top:
         raise BadRequestError("a worktree needs a git repository, and the session began in none")
     PrivateGit(layout, place.host or restraint.session).sync()
-    worktree, directory = worktrees.plan(layout, session_id, top, base)
+    worktree, directory = worktrees.plan(layout, session_id, top, base, wanted, may_fetch=False)
     return worktree, os.path.normpath(directory / Path(cwd).resolve().relative_to(top))
 
 
@@ -206,7 +214,7 @@ def _wants_worktree(request: schemas.NewSession, project: Project) -> bool:
         return request.worktree
     # A conversation that is adopted goes on among the files that it knows.
     is_adopted_here = request.cli_session_id and request.project is None
-    return bool(request.base or (project.worktree and not is_adopted_here))
+    return bool(request.base or request.branch or (project.worktree and not is_adopted_here))
 
 
 def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentRecord, Project]:

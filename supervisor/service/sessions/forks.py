@@ -18,7 +18,7 @@ from longwatch.store.layout import check_id
 from longwatch.store.records import utc_now
 from longwatch.store.worktrees.snapshots import Snapshot
 
-from ...config.keys import Config
+from ...config.keys import Config, Project
 from ...errors import BadRequestError, ConflictError, LongwatchError
 from ...policy.callers import OWNER, Asker
 from ...sessions import confinement, launch, settings
@@ -56,8 +56,9 @@ class Forks:
                 before, agents = contents.meta, contents.agents
             meta, agents = await self._configure(original_id, before, agents, request, asker)
             if before.worktree:
+                prefix = registry.config.projects.get(before.project, Project()).branch_prefix
                 meta = await in_git_thread(
-                    original_id, _with_worktree, layout, fork_id, meta, before
+                    original_id, _with_worktree, layout, fork_id, meta, before, prefix
                 )
             cut, present = await self._cut(original, before, request.at)
             agents = [_with_source(agent, cut, before) for agent in agents]
@@ -170,11 +171,10 @@ def _with_source(agent: AgentRecord, cut: Cut, before: Meta) -> AgentRecord:
     return replace(agent, cli_session_id="", fork=source)
 
 
-def _with_worktree(layout: Layout, fork_id: str, meta: Meta, before: Meta) -> Meta:
+def _with_worktree(layout: Layout, fork_id: str, meta: Meta, before: Meta, prefix: str) -> Meta:
     """It blocks, and makes nothing."""
     assert before.worktree
-    worktree = replace(before.worktree, branch=worktrees.branch_of(fork_id), stage="checkout")
-    worktrees.check_branch_is_free(layout, fork_id, worktree)
+    worktree = worktrees.plan_fork(layout, fork_id, before.worktree, prefix)
     top, cwd = layout.worktree(meta.forked_from), Path(before.cwd)
     inside = cwd.relative_to(top) if cwd.is_relative_to(top) else ""
     return replace(meta, worktree=worktree, cwd=str(layout.worktree(fork_id) / inside))

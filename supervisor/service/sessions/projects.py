@@ -1,13 +1,12 @@
 """Which project a new session is of. A folder inside a project is that project."""
 
-import contextlib
 from pathlib import Path
 
 from longwatch.store import Layout
 
 from ...config.keys import Config
-from ...config.loader import explain_unknown, load_config
-from ...errors import BadRequestError, ConfigError, ConflictError
+from ...config.loader import explain_unknown
+from ...errors import BadRequestError
 
 
 def choose(config: Config, name: str | None, cwd: str | None) -> str:
@@ -19,18 +18,6 @@ def choose(config: Config, name: str | None, cwd: str | None) -> str:
     if cwd:
         raise BadRequestError("a project has its own directory; give a project or a cwd, not both")
     return name
-
-
-def refuse_if_outdated(config: Config, cwd: str) -> None:
-    """The file may by now keep agents out of this folder's own files. It blocks."""
-    with contextlib.suppress(ConfigError):  # Such a file says nothing, and a restart reports it.
-        written = load_config(str(config.path) if config.path else None)
-        name = choose(written, None, cwd)
-        if name and written.projects[name] != config.projects.get(name):
-            raise ConflictError(
-                f"the project {name} has changed since the daemon read the config; "
-                "`longwatch restart` loads it"
-            )
 
 
 def _around(config: Config, folder: Path) -> str:

@@ -10,8 +10,7 @@ from longwatch.store import catalog
 from longwatch.store.errors import NotFoundError
 from longwatch.store.records import as_moment
 
-from ...config.locations import read_config_file
-from ...errors import BadRequestError, ConfigError, ConflictError, MissingError
+from ...errors import BadRequestError, ConflictError, MissingError
 from ...policy.callers import OWNER, Asker
 from ...policy.standing import Standing
 from ...processes import tree
@@ -23,8 +22,7 @@ from ...workspaces import undo_steps
 from .. import schemas
 from ..access import explained, in_thread, using
 from ..guard import Guard
-from . import configuration, creation, folders, guests, projects, run_ids, summaries
-from .directories import existing_directory
+from . import configuration, creation, folders, guests, run_ids, summaries
 from .listing_cache import ListingCache
 from .unseen import Unseen
 
@@ -34,7 +32,6 @@ class Sessions:
 
     def __init__(self, registry: Registry, guard: Guard) -> None:
         self.config, self.unseen = registry.config, Unseen(registry.layout, registry.news)
-        self.config_digest = self._read_config_digest()
         self._registry, self._layout, self._guard = registry, registry.layout, guard
         self._listing = ListingCache(self._layout)
         self.on_their_way: Callable[[], list[str]] = list  # The merge queue names its sessions.
@@ -76,19 +73,8 @@ class Sessions:
         """A chat gives the request that its config would make as `usual`, if this is another."""
         with explained():
             await run_ids.check(self._registry, asker, run_ids.SESSION_ID, request.id)
-            if request.cwd and asker.via and not request.project:
-                await to_thread.run_sync(self._refuse_if_outdated, existing_directory(request.cwd))
             session_id = await creation.create(self._registry, request, asker, usual)
         return await self.get_session(session_id)
-
-    def _refuse_if_outdated(self, cwd: str) -> None:
-        if self._read_config_digest() != self.config_digest:
-            projects.refuse_if_outdated(self.config, cwd)
-
-    def _read_config_digest(self) -> str:
-        with contextlib.suppress(ConfigError):
-            return read_config_file(str(self.config.path or "")).digest
-        return ""
 
     async def planned_standing(self, request: schemas.NewSession) -> Standing:
         with explained():

@@ -11,13 +11,14 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 from trio import from_thread, to_thread
 
-from longwatch.store import Layout, catalog, history, setbacks
+from longwatch.store import Layout, Repair, catalog, history, setbacks
 from longwatch.store.errors import StoreError
 from longwatch.store.records import SessionName, utc_now
 from longwatch.store.worktrees.put_away import FILES
 
 from ...errors import BadRequestError, ConflictError, LongwatchError
 from ...policy.callers import Asker
+from ...sessions import teardown
 from ...sessions.registry import Registry
 from ...sessions.session import Session
 from ...sessions.states import Phase
@@ -97,13 +98,13 @@ class Tidier:
                 await guests.refuse_if_any_is_busy(self._registry, session_id)
                 if not request.force:
                     await self._refuse_if_unfinished(session)
-                await self._put_away(session, meta, force=request.force)
+                failure = await self._put_away(session, meta, force=request.force)
                 # This comes last. Until then it is like a worktree that was deleted by hand.
                 await self._mark(session, archived=True)
             kept = "its worktree was gone, so only its last snapshot is kept"
             if await to_thread.run_sync(archives.has_files, self._layout, session_id):
                 kept = f"its files are kept in {shown(self._layout.archive(session_id) / FILES)}"
-            detail = _joined(kept, account("its ignored files are", trashed))
+            detail = _joined(kept, account("its ignored files are", trashed), failure)
             result = await self._result(session, changed=not meta.archived)
             return replace(result, detail=detail, trash=trashed)
 
@@ -153,9 +154,17 @@ class Tidier:
     ) -> Removal:
         if not force:
             await self._check_removal(session)
+
+        def tear_down() -> str:
+            registry = self._registry
+            failure = teardown.run_before_removal(registry.config, session.id, registry.check_open)
+            if failure and not is_shown:
+                registry.news.repaired(Repair(session.id, failure, "removed the session anyway"))
+            return failure
+
         remnants = await to_thread.run_sync(Remnants(self._registry.config, session.id).read)
         async with self.trash.noting(session.id, is_shown=is_shown) as trashed:
-            remark = await session.remove(force=force, refuse=refuse)
+            remark = await session.remove(force=force, refuse=refuse, tear_down=tear_down)
             await self._end_guests(session.id)
         await to_thread.run_sync(remnants.erase_from_chat_history)
         theirs = await to_thread.run_sync(remnants.cli_files)
@@ -241,7 +250,8 @@ class Tidier:
         if has_work or not _is_older(self._layout, session.id, age):
             raise _InUseError(f"session {session.id} is in use")
 
-    async def _put_away(self, session: Session, meta: catalog.Meta, *, force: bool) -> None:
+    async def _put_away(self, session: Session, meta: catalog.Meta, *, force: bool) -> str:
+        """It returns what to say of a teardown that failed."""
         layout, path = self._layout, self._layout.worktree(session.id)
         run = partial(in_git_thread, session.id)
         worktree = await run(removal.reachable_worktree, layout, session.id, meta)
@@ -260,8 +270,14 @@ class Tidier:
         with contextlib.suppress(GitError):  # The archive itself needs no snapshot.
             if is_known and (last := (await session.record_files()).latest):
                 unrecorded = await run(losses.beyond_snapshot, path, last)
+        config, failure = self._registry.config, ""
+        if await run(teardown.is_owed, config, session.id, meta):
+            await session.change(lambda meta, _: teardown.not_set_up(meta))
+            worktree, check = replace(worktree, stage="setup"), self._registry.check_open
+            failure = await run(teardown.run_before_archiving, config, session.id, meta, check)
         await run(UserCommands.of_directory(path).end_leftovers)
         await run(archives.keep, layout, session.id, worktree, unrecorded)
+        return failure
 
     async def _mark(self, session: Session, *, archived: bool) -> None:
         if (await session.active_agent())[0].archived != archived:

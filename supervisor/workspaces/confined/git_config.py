@@ -16,6 +16,7 @@ _SHARED = re.compile(
     r"|(filter|merge|diff|pull|rebase|rerere|branch|index)\..*"
     r"|remote\..*\.(url|fetch)|submodule\..*\.(url|active)|protocol\.file\.allow"
 )
+_REMOTE = re.compile(r"remote\..*\.(url|pushurl|fetch|promisor|partialclonefilter)")
 _FORMAT = re.compile(r"core\.repositoryformatversion|extensions\..*")
 _DRIVER = re.compile(r"filter\..*\.(clean|smudge|process)|merge\..*\.driver")
 # It runs none of a repository's files, and needs the user's own store of large files.
@@ -56,11 +57,16 @@ class GitConfig:
     def shared(self, *, with_local: bool, with_format: bool = False) -> bytes:
         """The user's and the system's settings, and with `with_local` the repository's too."""
         return _as_file(
-            entry._replace(value=re.sub(r"(https?://)[^/]*@", r"\1", entry.value))
+            _without_login(entry)
             for entry in self.entries
             if (with_local or not entry.is_local)
             and (_SHARED.fullmatch(entry.key) or (with_format and _FORMAT.fullmatch(entry.key)))
         )
+
+    def remotes(self) -> bytes:
+        """For a clone that is to have the same ones."""
+        own = (entry for entry in self.entries if entry.is_local and _REMOTE.fullmatch(entry.key))
+        return _as_file(map(_without_login, own))
 
     def files(self) -> list[str]:
         """Those outside the repository that git reads, or runs as hooks."""
@@ -80,12 +86,18 @@ class GitConfig:
         return _as_file(Entry(key, value) for key, value in (_INERT | wrapped).items())
 
 
+def _without_login(entry: Entry) -> Entry:
+    return entry._replace(value=re.sub(r"(https?://)[^/]*@", r"\1", entry.value))
+
+
 def _run_by(runner: str, command: str, key: str) -> str:
     """git fills in each placeholder as a word for the shell, so those stay outside our quotes."""
     letters = "OABLPSXY" if key.startswith("merge.") else "" if key.endswith(".process") else "f"
     used = [letter for letter in letters if f"%{letter}" in command]
     for number, letter in enumerate(used, 1):
         command = re.sub(rf"""(["']?)%{letter}\1""", f'"${{{number}}}"', command)
+    # Our objects are not inside the walls, and without them git would not know the repository.
+    command = f"unset GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES; {command}"
     words = shlex.join([runner.replace("%", "%%") if letters else runner, "/bin/sh", "-c", command])
     return " ".join([words, "sh", *(f"%{letter}" for letter in used)])
 

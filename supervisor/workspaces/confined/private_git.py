@@ -10,6 +10,7 @@ from longwatch.store.errors import CorruptError
 from longwatch.store.worktrees.private_git import FILE, Synced
 
 from ...processes.confinement.walls import Folder, Mount
+from .. import git_crypt
 from ..git import GIT_SECONDS, Git
 from . import guard, private_side
 from .sync import Sync
@@ -45,8 +46,10 @@ class PrivateGit:
                 known, was_guarded = Synced(checkout=str(checkout)), False
             if not (was_guarded and self.folder.private_git.exists()):
                 Sync(self._layout, self._id, known, GIT_SECONDS).run()
-        own, _, objects = private_side.places(real)
+        own, common, objects = private_side.places(real)
         found = private_side.mounts(self.folder, objects, self.folder.private_git, str(own))
+        if git_crypt.is_unlocked(common):  # Without them, git could not look at its files.
+            found.append(Mount("read", str(own / git_crypt.KEYS), str(common / git_crypt.KEYS)))
         is_ours = checkout.is_relative_to(self._layout.worktrees.resolve())
         if is_ours and (checkout / ".gitmodules").exists():
             (own / "modules").mkdir(exist_ok=True)  # These clones are the session's own.

@@ -49,12 +49,14 @@ _STAGED = (
     'cp -p "$GIT_DIR/index" /tmp/index 2>/dev/null && GIT_INDEX_FILE=/tmp/index git write-tree'
 )
 # The arguments are commits whose history the repository has. The first is the last HEAD.
+# It also says whether the branch in $WATCHED is gone.
 _READ = f"""
 head=$(git rev-parse -q --verify HEAD) || git rev-parse --git-dir >/dev/null || exit
 tree=$({_STAGED} 2>/dev/null)
 if [ -z "$tree" ] && [ -n "$(git ls-files -u 2>/dev/null)" ]; then echo conflicts; fi
 echo "head $head"; echo "tree $tree"; echo "ref $(git symbolic-ref -q HEAD)"
 for name in {" ".join(_OPERATIONS)}; do [ -e "$GIT_DIR/$name" ] && echo "operation $name"; done
+[ -z "$WATCHED" ] || git show-ref -q --verify "$WATCHED" || echo gone
 git for-each-ref --count=100 --format='other %(objectname) %(refname)' \\
     ${{head:+--no-merged=$head}} --sort=-committerdate refs/heads refs/stash
 [ -z "$head" ] || git for-each-ref --count=50 --format='within %(objectname)' \\
@@ -104,6 +106,7 @@ class Private(NamedTuple):
     operation: str
     has_merged: bool
     has_conflicts: bool
+    has_lost_branch: bool  # The branch that it was last given is gone, as after a rename.
 
 
 def mounts(folder: Folder, objects: Path, source: Path, place: str) -> list[Mount]:
@@ -175,9 +178,9 @@ class PrivateSide:
         plan.put([Mount("scratch", "/tmp"), *mounts(folder, objects, directory, place)])
         self._walls = Walls(session="", state_dir="", folder=str(folder.path), mounts=plan.finish())
 
-    def read(self, known: Sequence[str]) -> Private:
+    def read(self, known: Sequence[str], branch: str = "") -> Private:
         """It also gives the repository the objects of HEAD and of what is staged."""
-        with self._running(_READ, *filter(None, known)) as output:
+        with self._running(_READ, *filter(None, known), WATCHED=branch) as output:
             found = _parse(output)
             os.lseek(output.fileno(), output.tell(), os.SEEK_SET)
             unpack = self._real.with_settings(PRIVATELY).launch("unpack-objects", "-q", "--strict")
@@ -195,10 +198,10 @@ class PrivateSide:
             return not said.read(1)
 
     @contextlib.contextmanager
-    def _running(self, script: str, *arguments: str) -> Iterator[IO[bytes]]:
+    def _running(self, script: str, *arguments: str, **more: str) -> Iterator[IO[bytes]]:
         # Its own hooks and monitor would only slow it down.
         quiet = "'core.hooksPath=/dev/null' 'core.fsmonitor=' 'core.logAllRefUpdates=false'"
-        variables = self._environment | {"GIT_CONFIG_PARAMETERS": quiet}
+        variables = self._environment | more | {"GIT_CONFIG_PARAMETERS": quiet}
         variables["PATH"] += f":{os.defpath}"
         with tempfile.TemporaryFile(dir=self._folder.path) as output:
             launch = Launch([SHELL, "-c", script, "sh", *arguments], variables)
@@ -249,4 +252,5 @@ def _parse(output: IO[bytes]) -> Private:
         operation,
         "merged" in facts,
         "conflicts" in facts,
+        "gone" in facts,
     )

@@ -5,6 +5,7 @@ handed out. Where both have moved, the real side wins, and no commit is dropped.
 repeated, and the record is written last, so the next pass mends a crash at any point.
 """
 
+import contextlib
 import hashlib
 import os
 import time
@@ -15,12 +16,15 @@ from typing import NamedTuple
 import structlog
 from msgspec.structs import replace
 
-from longwatch.store import Layout, disk
+from longwatch.store import Layout, catalog, disk
+from longwatch.store.catalog import Worktree
+from longwatch.store.errors import StoreError
 from longwatch.store.worktrees.private_git import FILE, Synced
 
 from ...errors import LongwatchError
 from ...processes.confinement.walls import Folder
 from ...wording.text import exact_line
+from .. import branches
 from ..checkouts import operation_under_way
 from ..git import PRIVATELY, Git, GitError, fields, in_a_note, shown
 from ..trees import changes_between, set_entries
@@ -78,6 +82,19 @@ class Sync:
         directory = self._folder.private_git
         return PrivateSide(self._folder, self._git, self._places[2], directory, self._seconds)
 
+    @cached_property
+    def _worktree(self) -> Worktree | None:
+        with contextlib.suppress(StoreError):
+            if (meta := catalog.read_meta(self._layout, self._id)).worktree:
+                return branches.followed(self._layout, self._id, meta)
+        return None
+
+    @property
+    def _own(self) -> str:
+        """The session's own branch. With no worktree, it is made only when it is needed."""
+        usual = branches.USUAL_PREFIX + self._id
+        return _HEADS + (self._worktree.branch if self._worktree else usual)
+
     def _digest(self, config: GitConfig) -> str:
         hooks = [(hook, disk.signature(hook)) for hook in sorted(self._places[1].glob("hooks/*"))]
         facts = config.entries, hooks, os.environ.get("PATH")
@@ -112,10 +129,11 @@ class Sync:
 
     def _take_in(self, real: _Real) -> _Real:
         known, git = self._known, self._git
-        private = self._side.read([*filter(None, git.resolve(known.head, real.head))])
+        private = self._side.read([*filter(None, git.resolve(known.head, real.head))], known.branch)
         others = self._unknown(private.others)
         has_moved = bool(private.head) and (private.ref, private.head) != (known.ref, known.head)
-        is_as_left = (real.ref, real.head) == (known.real_ref, known.real_head)
+        is_renamed = known.real_ref not in (real.ref, "", *real.refs) and real.ref == self._own
+        is_as_left = real.head == known.real_head and (real.ref == known.real_ref or is_renamed)
         moves = has_moved and (is_as_left or self._follows(real, private))
         agrees = not has_moved or moves or real.head == private.head
         is_staged = bool(agrees and private.tree and private.tree != known.tree)
@@ -127,7 +145,9 @@ class Sync:
         if is_staged:
             self._stage(git.find(known.tree, f"{real.head or '-'}^{{tree}}"), private.tree)
         if moves:
-            self._move(real, private)
+            self._move(real, private, is_renamed=is_renamed)
+            if private.has_lost_branch and not is_renamed:
+                self._take_new_name(private)
         elif not agrees and not git.is_ancestor(private.head, real.head):
             others[aside := _ASIDE + private.head[:8]] = private.head
             self._notes.append(
@@ -136,7 +156,7 @@ class Sync:
                 f"{_short(aside)}` shows them."
             )
         now, known = self._look() if moves or is_staged else real, self._known
-        if moves:
+        if moves and not is_renamed:  # Otherwise the new name is yet to be handed out.
             known = replace(known, real_ref=now.ref, real_head=now.head)
         if real.index_stamp == known.real_index and (private.tree or private.has_conflicts):
             known = replace(known, real_index=now.index_stamp)
@@ -195,13 +215,33 @@ class Sync:
                 "is still staged. Look at it before you commit."
             )
 
-    def _move(self, real: _Real, private: Private) -> None:
+    def _take_new_name(self, private: Private) -> None:
+        """The agent has renamed its branch. It gets no name that means something to the user."""
+        git, name, own = self._git, private.ref.removeprefix(_HEADS), self._own
+        if not self._worktree or self._known.branch != own or name in ("", private.ref):
+            return
+        is_free = branches.is_valid(git, name) and not branches.would_mislead(git, name)
+        may_rename = is_free and not (self._worktree.found_at or branches.session_of(git, name))
+        if may_rename and git.succeeds("branch", "--move", "--", self._worktree.branch, name):
+            self._known = replace(self._known, branch=private.ref)
+        elif private.ref != self._known.ref:
+            self._notes.append(
+                f"The agent renamed its branch to {_short(private.ref)}, which it may not do in "
+                f"your repository. Its commits are on {_short(own)}."
+            )
+
+    def _move(self, real: _Real, private: Private, *, is_renamed: bool) -> None:
         """The session's own branch may be rewritten. Any other keeps the user's commits."""
-        known, git, own = self._known, self._git, f"{_HEADS}longwatch/{self._id}"
-        ref = known.branch if private.ref == known.branch else own
+        known, git, own = self._known, self._git, self._own
+        is_on_branch = private.ref == known.branch
+        ref = known.branch if is_on_branch and not is_renamed else own
         floor = tip = real.refs.get(ref, "")
-        if private.ref == ref:
-            floor = "" if ref == own else known.floor if tip == known.put else tip
+        if ref == own and (private.ref == own or is_on_branch or private.has_lost_branch):
+            # What a continued branch had before is the user's, unless they have dropped it.
+            found_at = self._worktree.found_at if self._worktree else ""
+            floor = found_at if tip and found_at and git.is_ancestor(found_at, tip) else ""
+        elif private.ref == ref:
+            floor = known.floor if tip == known.put else tip
         logged = ("-m", f"{'merge' if private.has_merged else 'commit'}: by a confined agent")
         if not (private.ref and ref) or (floor and not git.is_ancestor(floor, private.head)):
             git.bytes("update-ref", *logged, "--no-deref", "HEAD", private.head)

@@ -27,7 +27,7 @@ def test_a_folder_inside_a_project_is_that_project(site):
     assert "would test your checkout" in checked.stderr
 
     site.configure(projects={"new": {"cwd": str(site.work), "worktree": True}})
-    assert "the project new has changed" in site.cli("ask", "sh touch here", ok=False).stderr
+    assert "a worktree needs a git repository" in site.cli("ask", "sh touch here", ok=False).stderr
 
 
 def test_a_session_of_another_repository_needs_confirming(site):

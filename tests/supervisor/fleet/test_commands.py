@@ -50,7 +50,8 @@ def test_a_days_work_on_another_host(rig):
     assert [result["id"] for result in removed] == ["box:fix"] and desk.get("/sessions/fix")
 
     client = Client(desk.config, start_daemon=False)
-    session = client.create("box:py", project="app")
+    session = client.create("box:py", project="app", branch="from/python")
+    assert session.branch == "from/python" and "from/python" in git("branch")
     assert client.result(client.send(session, "count 2")).answer.text == "1 2"
 
 

@@ -63,12 +63,16 @@ def test_nobody_is_in_line_behind_an_idle_agent(site):
     assert ("queued", None) in seen and {place for _, place in seen} == {None}
 
 
-@pytest.mark.parametrize("kind", ["project", "provider"])
-def test_a_name_that_is_new_in_the_config_asks_for_a_restart(site, kind):
+def test_a_provider_that_is_new_in_the_config_asks_for_a_restart(site):
+    def refusal(kind):
+        return site.http.post("/sessions", json={kind: "new"}).json()["detail"]
+
     site.start()
-    assert "restart" not in site.http.post("/sessions", json={kind: "new"}).json()["detail"]
-    site.configure(projects={"new": {"cwd": str(site.work)}}, providers={"new": {"type": "codex"}})
-    assert "longwatch restart" in site.http.post("/sessions", json={kind: "new"}).json()["detail"]
+    assert "restart" not in refusal("provider") + refusal("project")
+    project = {"cwd": str(site.work), "provider": "new"}
+    site.configure(projects={"new": project}, providers={"new": {"type": "codex"}})
+    assert "longwatch restart" in refusal("provider") and "longwatch status" in refusal("project")
+    assert "longwatch restart" in "".join(site.health("config"))
 
 
 def test_a_directory_that_cannot_be_used_is_refused_with_the_cause(site):

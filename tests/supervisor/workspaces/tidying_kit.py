@@ -14,9 +14,9 @@ LINES = [f"line {number}\n" for number in range(30)]
 class Task:
     """A stored session with a worktree."""
 
-    def __init__(self, site, git, name):
+    def __init__(self, site, git, name, **placement):
         self.layout, self.name, self._git = Layout(site.state), name, git
-        planned, cwd = worktrees.plan(self.layout, name, str(site.work))
+        planned, cwd = worktrees.plan(self.layout, name, str(site.work), **placement)
         self.worktree, self.path = replace(planned, stage=""), self.layout.worktree(name)
         meta = replace(catalog.new_meta(utc_now(), cwd), worktree=self.worktree)
         catalog.create_session(self.layout, name, meta, [])
