@@ -17,6 +17,7 @@ from .trees import Change, Version, changes_between, index_entries, private_inde
 from .user_commands import GRACE_SECONDS, NO_HOUSEKEEPING, UserCommands
 
 MAX_NAMED = 20
+MAX_PATHSPECS = 50  # With more, it is quicker to look at every file.
 # Where refs are kept in a reftable, these are no files.
 _OPERATION_REFS = {
     "MERGE_HEAD": "a merge",
@@ -93,7 +94,8 @@ def check_room(checkout: Git, old: str, new: str) -> None:
     """Raise if going from one tree to the other would touch a file that is not committed."""
     changes = changes_between(checkout, old, new)
     listing = ("--porcelain", "-z", "--untracked-files=no", "--no-renames")
-    status = fields(checkout.bytes("status", *listing, "--ignore-submodules=all"))
+    only = [f":(literal){change.path}" for change in changes] * (len(changes) <= MAX_PATHSPECS)
+    status = fields(checkout.bytes("status", *listing, "--ignore-submodules=all", "--", *only))
     dirty = {shown(entry[3:]) for entry in status}
     dirty.update(restore.obstacles(checkout, Snapshot(tree=old), Snapshot(tree=new)))
     dirty.update(filtered_away(checkout, changes))

@@ -3,6 +3,8 @@
 What would lose work or publish a secret is always refused. What is only in doubt needs `force`.
 """
 
+from functools import cached_property
+
 from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
 from longwatch.store.worktrees import landings
@@ -46,8 +48,23 @@ class Inspection:
             for what in PrivateGit(layout, session_id).left_behind()
         ]
         self.notes = [*filter(None, [byproducts.note_on(self._byproducts)])]
-        self.last_undo = read_workspace(layout, session_id).undo
+        self._where, self._workspace = (layout, session_id), read_workspace(layout, session_id)
+        self.last_undo = self._workspace.undo
         self.message = wish.message or commit_messages.compose(git, files, wish.summary)
+
+    def holds_for(self, wish: Wish) -> bool:
+        """Whether it can serve a later attempt, as it can until the session does anything.
+
+        What a person has edited since then does not land, and stays in the worktree.
+        """
+        records = read_workspace(*self._where), landings.read_landings(*self._where)
+        same = [(w.last_turn_id, w.message, w.copied) for w in (wish, self._wish)]
+        if holds := records == (self._workspace, self.known) and same[0] == same[1]:
+            self._wish = wish
+        return holds and self._git.resolve("HEAD", self.files.tree) == [
+            self.files.head,
+            self.files.tree,
+        ]
 
     def unresolved(self) -> Landed | None:
         """The conflicts of earlier merges that still wait for an edit or a choice."""
@@ -105,6 +122,11 @@ class Inspection:
         if (note := f"a hook changed {named(sorted(staged))}") not in self.notes:
             self.notes.append(note)
 
+    @cached_property
+    def _has_other_files(self) -> bool:
+        ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+        return bool(self._byproducts or self._git.bytes(*ignored))
+
     def proven_tree(self) -> str:
         """The files, if the gate has passed on them where they are.
 
@@ -113,9 +135,7 @@ class Inspection:
         wish, tree = self._wish, self.files.tree
         if not (wish.checked and wish.checked.command == wish.gate and tree in wish.checked.trees):
             return ""
-        ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
-        is_doubted = wish.is_projects_gate and (self._byproducts or self._git.bytes(*ignored))
-        return "" if is_doubted else tree
+        return "" if wish.is_projects_gate and self._has_other_files else tree
 
     def allow_commit(self, commit: str, tip: str) -> None:
         """This sees the very objects that `tip` is to gain, whichever way they came."""

@@ -1,6 +1,7 @@
 """Finds what is to land and where, and refuses what would lose work. Everything here blocks."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,8 @@ from .snapshots import MAX_FILE_SIZE
 from .trees import SUBMODULE_MODE, Change, Version, changes_between, versions_in
 
 MAX_STRAYS = 1000  # So many files are looked for in each submodule that is not checked out.
+# This finds a submodule, or a file that git was told to overlook, in a listing of the index.
+_UNUSUAL = re.compile(rb"\0(?:[^HM]|. 160000)")
 
 
 def check_name(repository: Git, branch: str) -> None:
@@ -75,6 +78,8 @@ def check_files(git: Git, worktree: Worktree, files: Snapshot) -> None:
             f"most {MAX_FILE_SIZE}, and a repository must be a submodule; ignore or delete "
             "these, or commit them by hand"
         )
+    if not _UNUSUAL.search(b"\0" + git.bytes("ls-files", "-vz", "--stage")):
+        return  # Listing a large tree would be most of a landing's time.
     versions = versions_in(git, files.tree)
     if unseen := _unseen_edits(git, versions):
         raise ConflictError(

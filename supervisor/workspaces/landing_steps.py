@@ -6,6 +6,7 @@ So after a fault, a landing is taken back if the base has not moved, and is fini
 
 import contextlib
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -38,7 +39,6 @@ from .confined.private_git import PrivateGit
 from .git import PRIVATELY, Git
 from .inspection import Inspection
 from .landing_terms import Landed as Landed
-from .landing_terms import Offer
 from .landing_terms import Wish as Wish
 from .pull_requests import PullRequests
 from .tree_merges import Merged
@@ -46,6 +46,20 @@ from .trees import changes_between, tree_of
 from .user_commands import GRACE_SECONDS, UserCommands
 
 MAX_ATTEMPTS = 3  # The user may commit to the base at the very moment that we do.
+
+
+class Offer(NamedTuple):
+    """Work that may land, once its turn has come and it has passed its trial."""
+
+    inspection: Inspection
+    chosen: str  # This is its tree, with the sides that were chosen for earlier conflicts.
+    shared: str  # The work is what that changes since this commit.
+    tip: str
+    tip_tree: str
+    tree: str  # The base would have this, if nothing landed ahead of it.
+    message: str
+    has_hooks: bool
+    proven: str  # The gate has passed on this tree already, in the session's own worktree.
 
 
 class Landing:
@@ -67,10 +81,13 @@ class Landing:
         self._git = Git.in_worktree(layout.worktree(session_id))
         self._repository = Git(worktree.repository)
 
-    def land(self, wish: Wish) -> Landed | Offer | Intent:
+    def land(self, wish: Wish, earlier: Offer | None = None) -> Landed | Offer | Intent:
         """An offer must wait or be tried. An intent has landed, and the worktree must follow."""
         branch = self._target(wish)
-        inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
+        if earlier and earlier.inspection.holds_for(wish):
+            inspection = earlier.inspection
+        else:
+            inspection = Inspection(self._layout, self._session_id, self._worktree, wish, branch)
         files, is_allowed = inspection.files, False
         if unresolved := inspection.unresolved():
             return self._ask_again(inspection, unresolved, wish) if wish.resolves else unresolved
@@ -88,7 +105,7 @@ class Landing:
                 inspection.allow_nothing(tip)
                 return self._nothing(branch, tip, inspection.known.landed)
             offer = Offer(
-                *(files.tree, chosen, shared, tip, tip_tree, tree, inspection.message, has_hooks),
+                *(inspection, chosen, shared, tip, tip_tree, tree, inspection.message, has_hooks),
                 proven=inspection.proven_tree(),
             )
             approved = _approved(offer, wish) if wish.is_first else None

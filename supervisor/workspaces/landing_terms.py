@@ -59,20 +59,6 @@ class Wish(NamedTuple):
     trial: Trial | None = None  # This one has passed.
 
 
-class Offer(NamedTuple):
-    """Work that may land, once its turn has come and it has passed its trial."""
-
-    files: str  # This is the tree that the session has now.
-    chosen: str  # It becomes this one with the sides that were chosen for earlier conflicts.
-    shared: str  # The work is what that changes since this commit.
-    tip: str
-    tip_tree: str
-    tree: str  # The base would have this, if nothing landed ahead of it.
-    message: str
-    has_hooks: bool
-    proven: str  # The gate has passed on this tree already, in the session's own worktree.
-
-
 class Landed(Struct, frozen=True, kw_only=True):
     """What came of a request to land."""
 

@@ -14,7 +14,7 @@ from longwatch.store.worktrees.queue_entries import Trial
 from ...errors import LongwatchError
 from ...workspaces import commits, conflicts, tree_merges
 from ...workspaces.git import Git
-from ...workspaces.landing_terms import Offer
+from ...workspaces.landing_steps import Offer
 from ...workspaces.threads import in_git_thread
 from .gates import NO_GATE
 from .line import Basis, Line, Place

@@ -18,8 +18,8 @@ from ...background.backoff import Backoff
 from ...errors import ConflictError, InTheWayError, LongwatchError, UnavailableError
 from ...sessions.alarm import Alarm
 from ...workspaces.git import Git, GitError
-from ...workspaces.landing_steps import Landing
-from ...workspaces.landing_terms import Landed, Offer, Wish
+from ...workspaces.landing_steps import Landing, Offer
+from ...workspaces.landing_terms import Landed, Wish
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..access import in_thread
@@ -306,17 +306,20 @@ class Ticket:
         self._misses += bool(is_first and candidate.offer)
         if self._misses > MAX_MISSES:
             return await self._halt(faults.keeps_moving(self.entry))
-        result = await self._attempt(Landing.land, is_first=is_first)
+        result = await self._attempt(
+            partial(Landing.land, earlier=candidate.offer), is_first=is_first
+        )
         if isinstance(result, Landed):
             await self._conclude(result)
         elif not result:
             await self._end_if_landed()
         elif self._is_in_line:
             candidate.take(result)
+            files = result.inspection.files.tree
             line.width = candidate.gate.project.parallel_checks
             if is_first or line.moves == moves:
                 line.move_to(Basis(result.tip, result.tip_tree))
-            await self.stored.change(tree="" if self.entry.terms.stands else result.files)
+            await self.stored.change(tree="" if self.entry.terms.stands else files)
 
     async def _conclude(self, result: Landed) -> None:
         entry, answer = self.entry, msgspec.to_builtins(result)

@@ -25,9 +25,8 @@ from ...sessions.registry import Registry
 from ...sessions.session import Session
 from ...workspaces import byproducts, landable
 from ...workspaces.git import Git
-from ...workspaces.landing_steps import Landing, Wish
+from ...workspaces.landing_steps import Landing, Offer, Wish
 from ...workspaces.landing_terms import Landed as Landed
-from ...workspaces.landing_terms import Offer
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..access import explained, using

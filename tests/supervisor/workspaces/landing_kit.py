@@ -11,8 +11,7 @@ from longwatch.store.worktrees.queue_entries import Trial
 from longwatch.supervisor.errors import ConflictError
 from longwatch.supervisor.workspaces import commits, worktrees
 from longwatch.supervisor.workspaces.git import Git
-from longwatch.supervisor.workspaces.landing_steps import Landing, Wish
-from longwatch.supervisor.workspaces.landing_terms import Offer
+from longwatch.supervisor.workspaces.landing_steps import Landing, Offer, Wish
 from longwatch.supervisor.workspaces.trial_checkouts import TrialCheckout
 from longwatch.supervisor.workspaces.user_commands import UserCommands
 from tests.support.needs import need

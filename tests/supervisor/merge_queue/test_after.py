@@ -1,0 +1,87 @@
+"""Sessions that depend on others."""
+
+import pytest
+
+from tests.supervisor.merge_queue.queue_kit import at_stage, done, start, task
+from tests.supervisor.workspaces.daemon_kit import top
+from tests.supervisor.workspaces.landing_kit import commit, subjects
+from tests.support.needs import need_bubblewrap
+from tests.support.site import Session
+
+
+def changed_by(git, name):
+    return git("show", "--format=", "--name-only", name).split()
+
+
+def test_it_begins_from_their_files_and_lands_after_them_with_only_its_own(site, git):
+    start(site)
+    gate = site.root / "gate"
+    task(site, "a", f"until [ -e {gate} ]; do sleep 0.02; done; echo a > a")
+    done(site, "b", "echo b > b")
+    site.cli("ask", "--detach", "-s", "c", "--after", "a", "--after", "b", "sh cat a b > c")
+    last = task(site, "d", "cat a c > d", after=["c"], land=True)
+    waiting = (middle := Session(site, "c")).get()
+    assert (waiting["state"], waiting["stage"], waiting["pid"]) == ("queued", "blocked", None)
+    assert "begins once a" in waiting["blocked"] and not top(middle).exists()
+    assert "longwatch/c" not in git("branch")
+
+    site.crash_and_start(), gate.touch()
+    last.until(lambda found: "lands after c" in found["landing"]["detail"])
+    assert (top(last) / "d").read_text() == "a\na\nb\n" and last.get()["changes"]["files"] == 1
+    assert "`longwatch land a b c`" in site.cli("land", "c", ok=False).stderr
+
+    commit(git, site.work, {"theirs": ""}), site.cli("land", "c", "b", "a"), site.cli("wait", "d")
+    assert subjects(git)[:2] == ["Do d", "sh cat a b > c"]
+    assert [changed_by(git, f"main~{n}") for n in range(4)] == [["d"], ["c"], ["a"], ["b"]]
+
+    late = done(site, "late", "cat theirs d > late", after=["d"])
+    assert git("rev-parse", "HEAD", cwd=top(late)) == git("rev-parse", "main")
+    assert site.cli("rm", "--landed").returncode == 0
+    assert [session["id"] for session in site.get("/sessions")["sessions"]] == ["late"]
+
+
+def test_it_is_blocked_by_a_failure_and_goes_on_once_that_is_mended(site, git):
+    start(site, mend="true")
+    first = task(site, "a", "touch a red", land=True, until={"rounds": 1})
+    (
+        task(site, "b", "cp a b", after=["a"], land=True),
+        task(site, "c", "cp b c", after=["b"], land=True),
+    )
+    said = site.cli("wait", "b", "c", ok=False).stderr
+    assert "session b: blocked: a has failed: Check 1 of 1" in said and "b is blocked" in said
+
+    first.ask("sh rm red"), at_stage(site, "c", "landed")
+    assert subjects(git) == ["Do c", "Do b", "Do a", "first"]
+
+    (
+        done(site, "gone", "touch x"),
+        (lost := site.session(id="lost", project="app", cwd=None, after=["gone"])),
+    )
+    site.cli("rm", "gone", "--force"), lost.send("sh touch y")
+    assert "gone was removed" in site.cli("wait", "lost", ok=False).stderr
+    site.cli("resume", "lost"), at_stage(site, "lost", "ready")
+
+
+def test_a_cycle_or_an_unknown_name_is_refused_at_once(site, git):
+    start(site)
+    done(site, "a", "touch a"), done(site, "b", "touch b", after=["a"])
+
+    def refusal(name, after):
+        return site.cli("ask", "-s", name, "--after", after, "hello", ok=False).stderr
+
+    assert "no session" in refusal("new", "nobody") and "cycle" in refusal("new", "new")
+    assert "cycle" in refusal("a", "b") and "cycle" in refusal("a", "a")
+    site.cli("ask", "-s", "b", "--after", "a", "hello")  # A script may repeat its flags.
+    assert [session["id"] for session in site.get("/sessions")["sessions"]] == ["a", "b"]
+
+
+@pytest.mark.slow
+def test_a_confined_agents_files_stay_confined_until_they_have_landed(site, git):
+    need_bubblewrap()
+    del site.settings["providers"]["quick"]["confine"]
+    site.confines = True
+    start(site)
+    done(site, "a", "touch a", settings={"approvals": "allow"})
+    assert done(site, "b", "cp a b", after=["a"]).get()["confined"]
+    site.cli("land", "a")
+    assert not done(site, "c", "cp a c", after=["a"]).get()["confined"]
