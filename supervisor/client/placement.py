@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import BadRequestError
 from .reconnect import read
-from .transport import Json, Transport, session_path
+from .transport import ApiError, Json, Transport, session_path
 
 SHORTEST_COMMIT = 4  # This is git's own limit for an abbreviation.
 
@@ -49,6 +50,20 @@ def refuse_another(client: Transport, summary: Json, wanted: Placement) -> None:
         raise BadRequestError(
             f"session {name} started from {base}, not from {wanted.base}; {advice}"
         )
+
+
+def refuse_other_dependencies(client: Transport, summary: Json, after: Collection[str]) -> None:
+    name, earlier = summary["id"], [*after]
+    if not after or {*after} == {*summary["after"]}:
+        return
+    for other in earlier:
+        if other == name:
+            raise BadRequestError(
+                f"that would be a cycle, in which session {name} waits for itself"
+            )
+        with contextlib.suppress(ApiError):  # It may have been removed.
+            earlier += {*read(client, session_path(other))["after"]} - {*earlier}
+    raise BadRequestError(f"session {name} exists, and only a new one can come after others")
 
 
 def refuse_another_repository(summary: Json, here: str, remedy: str) -> None:

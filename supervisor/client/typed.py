@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Literal, cast
 
@@ -12,7 +12,12 @@ from ..config.host_names import split
 from ..errors import ConflictError
 from . import landings, operations, results, review_results
 from .autostart import ensure_daemon
-from .placement import Placement, refuse_another, refuse_another_repository
+from .placement import (
+    Placement,
+    refuse_another,
+    refuse_another_repository,
+    refuse_other_dependencies,
+)
 from .reconnect import follow_stream, read, retrying
 from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
 from .review_results import Diff, Landing, QueueEntry, Undone
@@ -59,6 +64,7 @@ class Client:
         worktree: bool | None = None,
         base: str | None = None,
         branch: str | None = None,
+        after: Iterable[Session | str] = (),
         model: str | None = None,
         permission_mode: str | None = None,
         approvals: Approvals | None = None,
@@ -85,7 +91,7 @@ class Client:
         else:
             directory = os.path.abspath(cwd or ".") if cwd or not project else None
         daemon = self._daemon(withheld=tuple(env or ()))
-        placement = Placement(worktree, base, branch)
+        placement, earlier = Placement(worktree, base, branch), [*map(_id_of, after)]
         try:
             made = operations.create(
                 daemon,
@@ -94,6 +100,7 @@ class Client:
                 cwd=directory,
                 project=project,
                 settings=settings,
+                after=[name.removeprefix(f"{split(id or '')[0]}:") for name in earlier],
                 **placement._asdict(),
             )
         except ApiError as error:
@@ -104,6 +111,7 @@ class Client:
             except ApiError:
                 raise error from None  # The conflict was another, such as a branch of that name.
             refuse_another(daemon, made, placement)
+            refuse_other_dependencies(daemon, made, earlier)
             if directory and not split(id)[0]:
                 refuse_another_repository(made, directory, "give its directory as `cwd`")
         return results.as_session(made)

@@ -6,13 +6,12 @@ among the worktrees, but its git directory is in the repository, so the user's `
 
 import contextlib
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from longwatch.store import disk
 
 from ..processes.confinement.walls import Folder, Walls
-from . import commits, folders, ignored_copies, restore, submodules
+from . import commits, folders, git_crypt, restore, submodules
 from .commits import Approved, HookError
 from .confined.hooks import walls_around
 from .git import PRIVATELY, Git, GitError, joined, shown
@@ -50,7 +49,7 @@ class TrialCheckout:
         except (GitError, OSError):  # A check can leave it in any state.
             self.remove()
             self._fill(commands, common, commit)
-        # SUBMODULES
+        submodules.check_out(commands, self._quietly, repository)
 
     def _fill(self, commands: UserCommands, common: Path, commit: str) -> None:
         own = common / _GIT_DIRECTORIES / self._path.name
@@ -63,7 +62,7 @@ class TrialCheckout:
         (own / "reftable").mkdir(parents=True)  # Some repositories keep HEAD in there.
         (own / "HEAD").write_text(f"{commit}\n")
         (own / "commondir").write_bytes(bytes(common) + b"\n")
-        # KEYS
+        git_crypt.share_keys(own, common)
         folders.delete(self.files / ".git")
         (self.files / ".git").write_bytes(b"gitdir: " + bytes(own) + b"\n")
         self._quietly.bytes("update-ref", "--no-deref", "HEAD", commit)
@@ -74,10 +73,6 @@ class TrialCheckout:
         for words in (("clean", "-ffdxq"), ("read-tree", "--reset", "-u", commit)):
             if (ended := commands.git(self._quietly, *words)).status:
                 raise GitError(f"git cannot check out {shown(self.files)}: {ended.output}")
-
-    def copy_in(self, source: Path, folder: Path, patterns: Sequence[str]) -> None:
-        if patterns:
-            ignored_copies.copy_ignored(source, self.files / folder, patterns)
 
     def pass_hooks(
         self, commands: UserCommands, repository: Git, parent: str, tree: str, message: str

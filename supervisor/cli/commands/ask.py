@@ -1,19 +1,21 @@
 """`longwatch ask`: one message, from the choice of its session to its exit status."""
 
+import contextlib
+
 import click
 
 from ...client import operations
 from ...client.transport import Json
-from ...config.host_names import ANY_HOST
+from ...config.host_names import ANY_HOST, qualified, split
 from ...errors import LongwatchError
 from ..connection import Client
 from ..conversation import exchange, kept_messages, session_choice
 from ..conversation.attendant import attending
-from ..group import client_command, warn_if_empty
+from ..group import client_command, complete_session, warn_if_empty
 from ..inputs import read_prompt
 from ..options.script_options import Attendance, aim_options, attendance_options, check_options
 from ..output.terminal import note
-from ..session_names import Caution
+from ..session_names import Caution, NoSuchSessionError
 
 
 @client_command()
@@ -25,6 +27,13 @@ from ..session_names import Caution
     multiple=True,
     type=click.Path(exists=True, dir_okay=False),
     help="Attach a file. May be repeated.",
+)
+@click.option(
+    "--after",
+    metavar="SESSION",
+    multiple=True,
+    shell_complete=complete_session,
+    help="Begin once that session's work has passed, and from its files. May be repeated.",
 )
 @click.option("--steer", is_flag=True, help="Put the message into the running turn.")
 @click.option(
@@ -41,6 +50,7 @@ def ask(
     text: tuple[str, ...],
     choice: session_choice.Choice,
     attach: tuple[str, ...],
+    after: tuple[str, ...],
     steer: bool,
     message_id: str | None,
     until: Json | None,
@@ -63,6 +73,7 @@ def ask(
         if name is None and message_id:
             name, caution = session_choice.session_for_message(message_id), Caution.EXACT
         name = choice.on_host(name)
+        choice = choice._replace(after=tuple(_whole_name(client, one, name) for one in after))
         message: Json = {"text": prompt, "mode": "steer" if steer else "queue", "until": until}
         message |= aims | {"attended": attendance.is_attended}
         attendant.lands = "land" in aims
@@ -89,3 +100,15 @@ def ask(
             note(f"session {name}")
         session_choice.introduce(client, opened)
         attendant.see_to(snapshot, receipt, steer=steer, until=until)
+
+
+def _whole_name(client: Client, typed: str, session: str | None) -> str:
+    """A name with no host is of the session's own. The daemon refuses one that is unknown."""
+    if not typed:
+        raise click.UsageError("--after is empty")
+    name = typed if split(typed)[0] else qualified(split(session or "")[0], typed)
+    if split(name)[0] == ANY_HOST:
+        raise click.UsageError("--after needs the host that the other session is on, and not `any`")
+    with contextlib.suppress(NoSuchSessionError):
+        return client.resolve(name, Caution.CHANGING)
+    return name

@@ -76,6 +76,7 @@ def unarchive(client: Client, sessions: tuple[str, ...], as_json: bool) -> None:
     callback=_parse_age,
     help="Remove all that were last active longer ago, such as 30d, and are not busy.",
 )
+@click.option("--landed", is_flag=True, help="Remove all whose work has landed.")
 @click.option("--dry-run", is_flag=True, help="Say what would be removed, and change nothing.")
 @click.option(
     "--force", is_flag=True, help="Go on despite unmerged work, background work or a full trash."
@@ -85,23 +86,26 @@ def rm(
     client: Client,
     sessions: tuple[str, ...],
     older_than: Duration | None,
+    landed: bool,
     dry_run: bool,
     force: bool,
     as_json: bool,
 ) -> None:
     """End sessions' agents, delete the sessions, and move their worktrees to the trash."""
-    if bool(sessions) == bool(older_than):
-        raise click.UsageError("give either sessions or --older-than")
+    if bool(sessions) == bool(older_than or landed):
+        raise click.UsageError("give either sessions, or --older-than or --landed")
     ensure_daemon(client)
     names, results = _resolve(client, sessions)
-    if older_than:
-        results += _remove(client, "", older_than=older_than, force=force, dry_run=dry_run)
+    if not sessions:
+        results += _remove(
+            client, "", older_than=older_than, landed=landed, force=force, dry_run=dry_run
+        )
     for host, own in by_host(names).items():
         for start in range(0, len(own), SESSIONS_PER_REQUEST):
             some = own[start : start + SESSIONS_PER_REQUEST]
             results += _remove(client, host, sessions=some, force=force, dry_run=dry_run)
     if not results:
-        note(f"no session is older than {older_than}")
+        note("no such session has landed" if landed else f"no session is older than {older_than}")
     for result in results:
         if result["outcome"] == "removed":
             note(f"removed session {result['id']}")

@@ -7,7 +7,13 @@ from typing import NamedTuple
 import click
 
 from ...client import operations
-from ...client.placement import Placement, origin_of, refuse_another, refuse_another_repository
+from ...client.placement import (
+    Placement,
+    origin_of,
+    refuse_another,
+    refuse_another_repository,
+    refuse_other_dependencies,
+)
 from ...client.reconnect import read, retrying
 from ...client.transport import ApiError, Json, host_path, session_path
 from ...config.host_names import ANY_HOST, split
@@ -44,6 +50,7 @@ class Choice(NamedTuple):
     placement: Placement
     wanted: Json
     lands: bool = False  # A new session then needs a worktree.
+    after: tuple[str, ...] = ()  # These are whole names.
 
     def on_host(self, session: str | None) -> str | None:
         """The name with its host. With no session it is `HOST:`, which asks for a new one."""
@@ -62,17 +69,21 @@ class Choice(NamedTuple):
         placement = self.placement
         if self.lands and placement.worktree is None:
             placement = placement._replace(worktree=True)
-        return placement._asdict() | {
-            "provider": self.provider,
-            "cwd": directory_on(host, self.cwd) if has_directory else None,
-            "project": self.project,
-            "settings": self.wanted,
-        }
+        return (
+            placement._asdict()
+            | {
+                "provider": self.provider,
+                "cwd": directory_on(host, self.cwd) if has_directory else None,
+                "project": self.project,
+                "settings": self.wanted,
+            }
+            | ({"after": [n.removeprefix(f"{host}:") for n in self.after]} if self.after else {})
+        )
 
 
 options = gathered(
     "choice",
-    lambda take: Choice(*map(take, Choice._fields[:-1])),
+    lambda take: Choice(*map(take, Choice._fields[:-2])),
     click.option(
         "-s",
         "--session",
@@ -114,7 +125,7 @@ def find_or_make(
     """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
     # Whoever asks for a worktree is naming a task, and not abbreviating.
-    if choice.placement.is_worktree or choice.lands:
+    if choice.placement.is_worktree or choice.lands or choice.after:
         caution = Caution.EXACT
     host, own = split(name or "")
     if host == ANY_HOST and not own:
@@ -165,7 +176,7 @@ def adjusted(client: Client, opened: Opened, provider: str | None, wanted: Json)
 def introduce(client: Client, opened: Opened) -> None:
     """Say what a new session's worktree holds, if it has one."""
     summary = opened.snapshot
-    if not (opened.is_new and summary["branch"]):
+    if not (opened.is_new and summary["branch"]) or summary["after"]:
         return
     with contextlib.suppress(ApiError):  # The work is under way, and matters more.
         origin = origin_of(client, summary["id"])
@@ -206,6 +217,7 @@ def _existing(client: Client, name: str, choice: Choice) -> Opened:
     cwd, project, placement = choice.cwd, choice.project, choice.placement
     snapshot = read(client, session_path(name))
     refuse_another(client, snapshot, placement)
+    refuse_other_dependencies(client, snapshot, choice.after)
     host = split(name)[0]
     directory = cwd and directory_on(host, cwd)
     if directory and host and directory.startswith("~"):

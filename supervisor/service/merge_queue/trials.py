@@ -31,7 +31,7 @@ from ...sessions.alarm import Alarm
 from ...sessions.launch import command_environment
 from ...sessions.registry import Registry
 from ...wording.text import one_line
-from ...workspaces import commits
+from ...workspaces import commits, copied_secrets
 from ...workspaces.git import Git
 from ...workspaces.threads import in_git_thread
 from ...workspaces.trial_checkouts import TrialCheckout
@@ -141,9 +141,8 @@ class TrialRun:
         if not is_sound:
             self._directories.remove(self._trial.directory)
         self._checkout.fill(self._commands, self._repository(), self._trial.commit)
-        self._checkout.copy_in(
-            self._gate.source, self._gate.project_folder, self._gate.project.copy
-        )
+        git, gate = self._checkout.git, self._gate
+        copied_secrets.copy_into(gate.source, git, gate.project.copy, bool(git.guard))
 
     def _pass_hooks(self) -> Trial:
         trial, repository = self._trial, self._repository()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.store import Layout, catalog, history
-from longwatch.store.catalog import AgentRecord, Confined, Meta, Worktree
+from longwatch.store.catalog import AgentRecord, Confined, Dependency, Meta, Worktree
 from longwatch.store.inbox.inbox_log import Inbox
 from longwatch.store.layout import check_id
 from longwatch.store.records import new_id, utc_now
@@ -31,7 +31,7 @@ from ...workspaces.confined.private_git import PrivateGit
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..restraints import restraint_on, standing
-from . import projects
+from . import predecessors, projects
 from .configuration import check_fallback, check_offered
 from .directories import existing_directory
 
@@ -44,11 +44,18 @@ async def create(
     """A chat's session may be no looser than the `usual` one, which its config would give."""
     layout = registry.layout
     session_id = new_session_id() if request.id is None else check_id(request.id)
+    after: tuple[Dependency, ...] = ()
+    if request.after:
+        place = _plan(registry, request)[0].cwd, await restraint_on(registry, asker)
+        declare = partial(predecessors.declared, layout, session_id, request, *place)
+        after, request = await to_thread.run_sync(declare)
     meta, agent, project, restraint = await check(registry, request, asker, usual)
-    meta = await with_parent(layout, meta, restraint)
+    meta = replace(await with_parent(layout, meta, restraint), after=after)
     worktree = None
     if planned := await plan_worktree(layout, session_id, request, project, meta.cwd, restraint):
         worktree, cwd = planned
+        if after and worktree.found_at:
+            raise BadRequestError(f"{worktree.branch} exists, so it cannot begin from other work")
         confined = meta.confined and Confined(has_run=meta.confined.has_run)
         meta = replace(meta, cwd=cwd, worktree=worktree, confined=confined)
     if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
@@ -58,7 +65,7 @@ async def create(
     await to_thread.run_sync(catalog.create_session, layout, session_id, meta, [agent])
     with registry.use(session_id) as session:
         try:
-            if worktree:
+            if worktree and not after:
                 await session.make_worktree()
             if agent.cli_session_id:
                 await session.check_conversation()

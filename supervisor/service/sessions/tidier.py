@@ -53,6 +53,7 @@ class Archiving(Struct):
 class RemovalRequest(schemas.Request, frozen=True, kw_only=True):
     sessions: Annotated[tuple[str, ...], Meta(max_length=MAX_NAMED)] = ()
     older_than: Annotated[float, Meta(gt=0)] | None = None  # This is in seconds.
+    landed: bool = False  # All whose work has landed are meant.
     force: bool = False
     dry_run: bool = False
 
@@ -124,11 +125,11 @@ class Tidier:
 
     async def remove(self, request: RemovalRequest, asker: Asker) -> Removals:
         """One refusal does not stop the rest."""
-        if bool(request.sessions) == (request.older_than is not None):
-            raise BadRequestError("give either `sessions` or `older_than`")
+        if bool(request.sessions) == bool(request.older_than or request.landed):
+            raise BadRequestError("give either `sessions`, or `older_than` or `landed`")
         names = [*dict.fromkeys(request.sessions)]
-        if age := request.older_than:
-            names = await in_thread(_older_than, self._layout, age)
+        if not names:
+            names = await in_thread(_all_that_are_meant, self._layout, request)
         is_shown = await self._is_a_person(asker)
         results = [await self._remove_one(name, request, is_shown) for name in names]
         await self._search.catch_up()
@@ -223,8 +224,8 @@ class Tidier:
         try:
             with using(self._registry, session_id) as session:
                 refuse: Callable[[], None] | None = None
-                if age := request.older_than:
-                    refuse = partial(self._refuse_if_used, session, age)
+                if not request.sessions:
+                    refuse = partial(self._refuse_if_used, session, request)
                     await to_thread.run_sync(refuse)
                 if not request.dry_run:
                     force = request.force
@@ -242,12 +243,12 @@ class Tidier:
         except LongwatchError as error:
             return Removal(session_id, "refused", str(error), error.code)
 
-    def _refuse_if_used(self, session: Session, age: float) -> None:
+    def _refuse_if_used(self, session: Session, request: RemovalRequest) -> None:
         live = from_thread.run_sync(session.snapshot)
         # The mark is there for any work or agent, also if the session cannot be opened.
         is_resting = live.phase is Phase.IDLE and live.state == "idle" and not live.background
         has_work = self._layout.unfinished_mark(session.id).exists() and not is_resting
-        if has_work or not _is_older(self._layout, session.id, age):
+        if has_work or not _is_meant(self._layout, session.id, request):
             raise _InUseError(f"session {session.id} is in use")
 
     async def _put_away(self, session: Session, meta: catalog.Meta, *, force: bool) -> str:
@@ -296,8 +297,18 @@ def _worktree_notice(layout: Layout, session_id: str) -> str:
     return last.record.text if last and last.record.notice == "worktree" else ""
 
 
-def _older_than(layout: Layout, seconds: float) -> list[str]:
-    return [name for name in layout.session_ids() if _is_older(layout, name, seconds)]
+def _all_that_are_meant(layout: Layout, request: RemovalRequest) -> list[str]:
+    return [name for name in layout.session_ids() if _is_meant(layout, name, request)]
+
+
+def _is_meant(layout: Layout, session_id: str, request: RemovalRequest) -> bool:
+    if request.older_than and not _is_older(layout, session_id, request.older_than):
+        return False
+    if not request.landed:
+        return True
+    summary = summaries.stored_summary(layout, session_id)
+    # Whoever archives a session means to keep it.
+    return bool(summary and summary.stage == "landed" and not summary.archived)
 
 
 def _is_older(layout: Layout, session_id: str, seconds: float) -> bool:
