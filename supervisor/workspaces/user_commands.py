@@ -35,7 +35,7 @@ class UserCommands:
         return cls(hashlib.sha256(bytes(path)).hexdigest()[:32])
 
     def checked_by(self, check: Callable[[], None]) -> Self:
-        return type(self)(self._mark, check)
+        return type(self)(self.mark, check)
 
     def marked(self, git: Git) -> Git:
         return git.with_variables(**{tree.MARKER: self.mark})

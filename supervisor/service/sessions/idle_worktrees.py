@@ -58,7 +58,7 @@ class IdleWorktrees:
         """It blocks."""
         layout = self._layout
         with contextlib.suppress(FileNotFoundError):
-            queued_at = (layout.session(session_id) / "queued.json").stat().st_mtime
+            queued_at = layout.queue_entry(session_id).stat().st_mtime
             if time.time() - queued_at <= self._age:
                 return False
         if not is_untouched(layout, session_id, self._age):

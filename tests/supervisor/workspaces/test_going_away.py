@@ -48,7 +48,7 @@ def test_an_idle_worktree_is_freed_and_the_next_message_makes_it_again(site, git
     project(site, setup=f"echo up >>{log}", teardown=f"echo down >>{log}").start()
     edited, based_on, queued, idle = (site.session(id=name) for name in "abcd")
     write(top(edited), {"file": "by hand"}), site.session(id="b2", base="longwatch/b")
-    write(queued.directory, {"queued.json": ""})
+    write(top(queued), {"landed": "work"}), queued.post("land", message="work", force=True)
     os.utime(queued.directory / "queued.json", (time.time() + 600,) * 2)
     idle.ask("sh echo mine >.env")
     site.configure(free_worktrees_after=0.1).crash_and_start()
