@@ -148,7 +148,7 @@ def test_a_confined_agent_adds_to_the_users_branch_and_takes_no_name_of_theirs(s
     sh(session, f"git reset -q --hard main; {empty} four")
     assert git("log", "--format=%s", f"{tip}~..mine").split() == ["three", "two", "theirs"]
 
-    other = site.session(id="t")
+    other = site.session(id="t", worktree=True)
     assert "may not do" in warnings_in(other.ask("sh git branch -m v1"))[0]
     assert names(git) == ["longwatch/t", "main", "mine"]
 
