@@ -145,5 +145,5 @@ def test_a_confined_worktree_that_has_landed_is_freed_and_comes_back_whole(site,
     site.configure(free_worktrees_after=0.1).crash_and_start()
     eventually(lambda: site.logs("worktree freed"))
     assert site.get("/trash")["entries"] == []
-    said = sh(session, "cat vault large.bin lib/deep/code; git status --porcelain --branch")
+    said = sh(session, "cat vault large.bin lib/deep/code; echo; git status --porcelain -b")
     assert said.split() == ["plain", "more", "large", "deep", "##", "fix"]
