@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ConflictError
+from . import git_crypt
 from .confined import hooks as confined_hooks
 from .git import PRIVATELY, Git
 from .user_commands import UserCommands
@@ -123,6 +124,7 @@ def _staged(git: Git, head: str, tree: str) -> Iterator[Git]:
         (scratch / "reftable").mkdir(parents=True)  # Some repositories keep HEAD in there.
         (scratch / "HEAD").write_text(f"{head}\n")
         (scratch / "commondir").write_bytes(bytes(common) + b"\n")
+        git_crypt.share_keys(scratch, git.common_directory())
         for name in ("index", "config.worktree", *(p.name for p in own.glob("sharedindex.*"))):
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(own / name, scratch / name)

@@ -31,6 +31,7 @@ from . import (
     restore,
     snapshots,
     stage,
+    submodules,
     tree_merges,
 )
 from .commits import Approved
@@ -217,24 +218,35 @@ class Landing:
         before = seen.find(intent.old_files) or now.head
         wanted = tree_merges.merge(seen, before, now.tree, intent.new_files, intent.branch)
         kept = restore.obstacles(seen, now, Snapshot(tree=wanted.tree))
-        submodules = landable.checked_out_submodules(seen, now.tree, wanted.tree)
+        moved = landable.checked_out_submodules(seen, now.tree, wanted.tree)
         byproducts.save(*where, intent.id, changes_between(seen, now.tree, wanted.tree), kept)
         restore.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
         chosen = {} if intent.kind == "resolve" else {"clashes": ()}
         landings.remember(self._layout, self._session_id, reached=intent.commit, **chosen)
         ref, logged = f"refs/heads/{self._worktree.branch}", ("-m", reflog.message(intent.id))
-        git.bytes("update-ref", "--create-reflog", *logged, ref, intent.commit)
+        git.bytes("update-ref", "--create-reflog", *logged, ref, self._new_head(ref, intent))
         git.bytes("symbolic-ref", *logged, "HEAD", ref)  # The agent may have made its own branch.
         git.bytes("read-tree", "--reset", "-i", intent.commit)
-        if submodules:  # One that stayed behind would look like a change of the session's.
-            paths = (f":(literal){change.path}" for change in submodules)
-            update = ("submodule", "update", "--checkout", "--", *paths)
+        if moved:  # One that stayed behind would look like a change of the session's.
+            submodules.lend_commits(git, self._repository, intent.commit)
+            paths = (f":(literal){change.path}" for change in moved)
+            update = ("submodule", "update", "--checkout", "--recursive", "--", *paths)
             if git.guard:
                 PrivateGit(*where).sync()
                 confined_hooks.run(self._commands, git, git.guard.read_walls(), *update)
             else:
                 self._commands.git(git, *update)
         self._write(replace(intent, step="tell"))
+
+    def _new_head(self, ref: str, intent: Intent) -> str:
+        """A branch that the session continues is the user's, so it loses none of its commits."""
+        git, head = self._git, self._worktree.found_at and self._git.find(ref)
+        if not head or git.is_ancestor(head, intent.commit):
+            return intent.commit
+        if git.is_ancestor(intent.commit, head):
+            return head
+        said = f"Merge {intent.branch} into {self._worktree.branch}\n".encode()
+        return self._commit(tree_of(git, intent.commit), said, intent.commit, head)
 
     def settle(self, intent: Intent) -> Intent | None:
         """Deal with a step that was cut off. It returns the intent if there is more to do."""

@@ -109,6 +109,7 @@ class Story:
         nursery.start_soon(registry.patrol)
         background, pauses = service.background, registry.pauses
         background.start("pauses", pauses.keep_time, is_lasting=True)
+        background.start("landing", service.queue.load)
         pauses.request_save = background.start("pauses", pauses.save).request
         nursery.start_soon(scheduler.run)
         await notifier.start(None)

@@ -94,6 +94,8 @@ def add(
             "a schedule cannot keep --attach; name the file's path in the text, "
             "and each run reads it as it is then"
         )
+    if choice.placement.branch is not None and choice.session is None:
+        raise click.UsageError("each run has a branch of its own, so --branch needs -s")
     if timeout and LONGEST_TIMEOUT < timeout < math.inf:
         raise click.UsageError(f"--timeout may be at most {LONGEST_TIMEOUT}")
     body = _timing(cron, every, at, tz)
@@ -107,7 +109,9 @@ def add(
     before = _find(client, path)
     if choice.session is None:
         body["host"] = choice.host if choice.on_host(None) else None
-        added = _put(client, path, body | choice.fields(choice.host or ""))
+        fields = choice.fields(choice.host or "")
+        del fields["branch"]
+        added = _put(client, path, body | fields)
     else:
         opened = session_choice.find_or_make(client, choice.on_host(choice.session), choice)
         body["session"] = opened.snapshot["id"]

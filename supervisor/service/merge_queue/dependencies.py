@@ -87,4 +87,5 @@ def start_of(layout: Layout, meta: Meta, awaited: Sequence[Dependency]) -> Start
     if not works:
         return Start(tip)
     is_confined = any(guard.is_up(layout, name) for name in works)
-    return Start(starts.of_work(layout, repository, tip, works), tuple(works), is_confined)
+    sole = meta.after[0].id if len(meta.after) == 1 else ""
+    return Start(starts.of_work(layout, repository, tip, works, sole), tuple(works), is_confined)

@@ -45,7 +45,7 @@ def declared(
 
 
 def _is_in(cwd: str, repository: str, layout: Layout, restraint: Restraint) -> bool:
-    own = [layout.worktree(restraint.session)] if restraint.session else []
+    own = [str(layout.worktree(restraint.session))] if restraint.session else []
     return any(
         Path(cwd).resolve().is_relative_to(Path(top).resolve()) for top in (repository, *own)
     )

@@ -13,7 +13,7 @@ from ...processes.confinement.mounts import MountPlan
 from ...processes.confinement.network import hints
 from ...processes.confinement.walls import Folder, Mount, Walls, lies_in
 from ...processes.short_run import Ended
-from .. import folders
+from .. import folders, git_crypt
 from ..git import Git
 from ..user_commands import NO_HOUSEKEEPING, UserCommands
 from . import given
@@ -26,7 +26,7 @@ def walls_around(git: Git, private: Path, head: str) -> Walls:
     Its git directory is a new one at `private`, so nothing that the agent has set there counts.
     """
     assert git.guard
-    folder, (own, _, objects) = git.guard, places(git)
+    folder, (own, common, objects) = git.guard, places(git)
     walls, known = folder.read_walls(), FILE.find(folder.git_record)
     given.make(private, git, known.refs if known else {}, "", head)
     left = [walls.root, *(m.path for m in walls.mounts if m.source == str(folder.private_git))]
@@ -34,6 +34,8 @@ def walls_around(git: Git, private: Path, head: str) -> Walls:
     plan.put(m for m in walls.mounts if not any(lies_in(m.path, place) for place in left))
     plan.put([Mount("write", top), Mount("read", f"{top}/.git")])
     plan.put(mounts(folder, objects, private, str(own)))
+    if git_crypt.is_unlocked(common):
+        plan.put([Mount("read", str(own / git_crypt.KEYS), str(common / git_crypt.KEYS))])
     if (own / "modules").is_dir():
         plan.put([Mount("write", f"{own}/modules", f"{own}/modules")])
     return replace(walls, mounts=plan.finish(), root=top)

@@ -43,6 +43,9 @@ def test_a_days_work_on_another_host(rig):
     assert "as box:other" in desk.cli("fork", "box:fix", "other").stderr
     assert "landed on main" in desk.cli("land", "box:fix", "-m", "Fix it").stdout
     assert git("log", "--format=%s").split("\n")[0] == "Fix it"
+    desk.cli("ask", "--detach", "--land", "-s", "box:a", "-p", "app", "sh touch a")
+    desk.cli("ask", "--land", "-s", "box:b", "-p", "app", "--after", "box:a", "sh cp a b")
+    assert (box.work / "b").exists() and "box:b" in desk.cli("ls", "--stage", "landed").stdout
     assert "run `longwatch handoff fix` on box" in desk.cli("handoff", "box:fix", ok=False).stderr
     assert "archived session box:other" in desk.cli("archive", "box:other").stderr
     desk.session(id="fix")

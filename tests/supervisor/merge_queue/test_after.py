@@ -62,6 +62,16 @@ def test_it_is_blocked_by_a_failure_and_goes_on_once_that_is_mended(site, git):
     site.cli("resume", "lost"), at_stage(site, "lost", "ready")
 
 
+def test_it_never_begins_without_a_dependency_that_has_landed(site, git):
+    start(site)
+    done(site, "a", "echo a > file"), done(site, "b", "echo b > file; touch b")
+    site.cli("land", "b")
+    both = task(site, "both", "cat b > both", after=["a", "b"])
+    assert "a conflicts with the rest in file" in site.cli("wait", "both", ok=False).stderr
+    assert (top(done(site, "one", "cp file one", after=["a"])) / "one").read_text() == "a\n"
+    site.cli("land", "a"), both.until(lambda found: found["stage"] == "ready")
+
+
 def test_a_cycle_or_an_unknown_name_is_refused_at_once(site, git):
     start(site)
     done(site, "a", "touch a"), done(site, "b", "touch b", after=["a"])

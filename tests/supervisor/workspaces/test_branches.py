@@ -69,6 +69,19 @@ def test_a_continued_branch_outlives_its_session(site, git):
     assert "longwatch" not in (site.work / ".git/config").read_text()
 
 
+def test_a_continued_branch_keeps_its_commits_through_landings(site, git):
+    tip = users_branch(site, git, "mine")
+    session = site.start().session(id="s", branch="mine")
+    for name in ("one", "two"):
+        session.ask(f"sh touch {name}; git add {name}; git commit -qm 'Add {name}'")
+        assert session.post("land")["outcome"] == "landed" and session.get()["stage"] == "landed"
+        git("merge-base", "--is-ancestor", tip, "mine"), git("diff", "--exit-code", "main", "mine")
+    assert git("log", "-1", "--format=%B", "main").strip() == "Add two"
+    assert session.post("land")["outcome"] == "already_landed"
+    refused = site.cli("schedule", "add", "n", "--every", "1h", "--branch", "b", "hi", ok=False)
+    assert "--branch needs -s" in refused.stderr
+
+
 def test_a_branch_that_cannot_be_had_is_refused(site, git):
     add_remote(site, git), git("tag", "v1"), users_branch(site, git, "mine")
     Task(site, git, "s").archive()

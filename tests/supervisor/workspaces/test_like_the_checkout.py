@@ -132,8 +132,11 @@ def test_an_agent_works_with_all_of_them(site, git, lfs, is_confined):
     assert git("cat-file", "blob", "better:vault", errors="replace").startswith("\0GITCRYPT")
     fork = session.post("fork", id="f")
     assert (site.state / "worktrees/f/lib/deep/code").exists() and fork["changes"]["files"] == 1
+    commit(git, site.work / "lib", {"code": "newer"}), git("commit", "-qam", "a newer lib")
     session.post("land", message="more")
     assert (site.work / "vault").read_text() == "plain\nmore\n"
+    assert (site.state / "worktrees/s/lib/code").read_text() == "newer"
+    assert session.get()["stage"] == "landed"
 
 
 @pytest.mark.torture

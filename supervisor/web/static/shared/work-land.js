@@ -47,7 +47,8 @@ export function land({ id }, seenTree = null) {
 
   async function act(more) {
     const [, , way] = WAYS[radios.findIndex((radio) => radio.checked)];
-    const wish = { message: message.value.trim() || null, onto: onto.value.trim() || null, if_tree: seenTree, ...way, ...more };
+    const typed = { message: message.value.trim() || null, onto: onto.value.trim() || null };
+    const wish = { ...typed, if_tree: seenTree, ...way, ...more };
     try {
       const request = { ...wish, timeout: QUEUE_SECONDS };
       const result = await call("POST", sessionPath(id, "land"), request, { seconds: LANDING_SECONDS });
