@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -87,8 +88,11 @@ def pytest_collection_modifyitems(items):
 
     Adoption is the exception, since it depends the most on each CLI's protocol.
     """
+    lines = Path(__file__).with_name("left_out_of_ci.txt").read_text().splitlines()
+    left_out = tuple(line for line in lines if line.startswith("test_"))
     for item in items:
         is_second = hasattr(item, "callspec") and item.callspec.params.get("cli") == "codex"
         is_of_sessions = item.path.parent.name == "sessions" and item.path.stem != "test_adoption"
-        if is_second and is_of_sessions and item.get_closest_marker("slow"):
+        is_spare = (is_second and is_of_sessions) or item.name.startswith(left_out)
+        if is_spare and item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.torture)

@@ -222,9 +222,10 @@ class Landing:
         byproducts.save(*where, intent.id, changes_between(seen, now.tree, wanted.tree), kept)
         restore.switch(self._commands.marked(seen), now.tree, wanted.tree, kept)
         chosen = {} if intent.kind == "resolve" else {"clashes": ()}
-        landings.remember(self._layout, self._session_id, reached=intent.commit, **chosen)
         ref, logged = f"refs/heads/{self._worktree.branch}", ("-m", reflog.message(intent.id))
-        git.bytes("update-ref", "--create-reflog", *logged, ref, self._new_head(ref, intent))
+        head = self._new_head(ref, intent)
+        landings.remember(self._layout, self._session_id, reached=head, **chosen)
+        git.bytes("update-ref", "--create-reflog", *logged, ref, head)
         git.bytes("symbolic-ref", *logged, "HEAD", ref)  # The agent may have made its own branch.
         git.bytes("read-tree", "--reset", "-i", intent.commit)
         if moved:  # One that stayed behind would look like a change of the session's.

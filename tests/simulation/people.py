@@ -36,7 +36,7 @@ class Person:
         self.session, self._provider = session, provider
         self.is_done = False
         others = [name for name in PROTOCOLS if name != provider]
-        self.fallback = world.random.choice(others) if world.chance(0.3) else None
+        self.fallback = world.random.choice(others) if world.chance(0.5) else None
         self._recover = world.random.choice([*COVERED, None])  # With None, the default holds.
         promises.choices[session] = Choices(provider, self.fallback, self._recover or "provider")
         self._keys = (f"{session}-{number}" for number in itertools.count())

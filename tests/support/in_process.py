@@ -44,6 +44,7 @@ class InProcess:
             await registry.prepare()
             await registry.boot()
             nursery.start_soon(registry.patrol)
+            await self.service.queue.load()
             finished.append(await test(self.service))
 
         try:

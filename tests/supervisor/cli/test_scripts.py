@@ -243,10 +243,15 @@ def test_wait_rides_through_a_kill_and_needs_no_daemon_for_finished_work(site):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--rounds 2", "--until= ", "--until x --steer", "--timeout soon", "--timeout 1 --detach"],
+    ["--until= ", "--until x --steer", "--timeout soon", "--timeout 1 --detach"],
 )
 def test_flags_that_make_no_sense_start_nothing(site, flags):
     assert run(site, "ask", "hello", *flags.split())[0] == 2 and not site.state.exists()
+
+
+def test_rounds_with_no_check_to_count_leave_no_session(site):
+    refused = site.start().cli("ask", "hello", "--rounds", "2", ok=False)
+    assert "check" in refused.stderr and site.get("/sessions")["sessions"] == []
 
 
 @pytest.mark.slow

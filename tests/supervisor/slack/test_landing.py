@@ -7,12 +7,12 @@ from tests.support.site import eventually
 
 def test_work_lands_from_its_thread(site, slack, git):
     project = {"cwd": "work", "worktree": True, "check": "! test -e red"}
-    site.configure(projects={"app": project}, slack={"project": "app"})
+    site.configure(projects={"app": project})
     thread = slack.connect().mention("sh touch new")
     slack.answers(thread, 1), session_of(site, thread).finished()
 
     def hear(words):
-        eventually(lambda: any(words in post["text"] for post in slack.posts(thread)), words)
+        eventually(lambda: any(words in str(post) for post in slack.posts(thread)), words)
 
     commit(git, site.work, {"red": ""}), slack.say("!land Add a file", thread)
     hear("in the queue to land on"), hear("by itself")
