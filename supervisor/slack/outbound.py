@@ -206,8 +206,8 @@ class Outgoing:
 
 
 def _as_markdown(turn: ConversationTurn) -> str:
-    if turn.notice == "work_ended":
-        return code_block(turn.text)  # It quotes the agent's commands.
+    if turn.notice in ("work_ended", "landed", "not_landed"):
+        return code_block(turn.text)  # It quotes commands, branches or a check's output.
     if turn.role != "assistant" and turn.outcome:
         return _check_result(turn)
     if turn.role != "assistant":

@@ -106,7 +106,10 @@ def begin_turn(world, work, random):
     operation = Operation(world, "ask", random, 0.15, ["failing git"])
     os.mkfifo(pipe := world.site.root / (message := f"turn-{next(world.numbers)}"))
     body, passes = {"id": message, "text": f'sh read last <{pipe}; eval "$last"'}, True
+    if "queue" in world.features:
+        body["no_check"] = True
     if "check" in world.features and random.random() < 0.4:
+        body.pop("no_check", None)
         pipe.with_suffix(".xml").write_bytes(world.new_mark())
         passes = random.random() < 0.7
         command = f"cat {pipe}.xml >{marks.REPORT}; exit {int(not passes)}"
@@ -185,7 +188,7 @@ def end_turn(world, work, random):
 # Looking, and going back
 
 
-def _look(operation, work):
+def look(operation, work):
     """What a person is shown: the answer, and the marks that come and go in it."""
     if not (changes := operation.send("GET", f"{work.path}/changes")).is_success:
         return changes, None
@@ -215,7 +218,7 @@ def diff(world, work, random):
             response.is_success or is_excused, "a turn's diff is gone", said(response)
         )
     else:
-        response, shown = _look(operation, work)
+        response, shown = look(operation, work)
         operation.note(work, response)
         if shown and not work.is_uprooted:
             operation.all_is_shown(work, shown[0], " ".join(response.json()["notes"]))
@@ -303,7 +306,7 @@ def _land(world, work, random, body, forced):
     branch = body.get("onto", work.base)
     ref, parent = f"refs/heads/{branch}", world.sessions.get(branch.removeprefix("longwatch/"))
     operation = Operation(world, name, random, 0 if parent and parent.open else 0.35)
-    before, (changes, shown) = operation.files[work.id], _look(operation, work)
+    before, (changes, shown) = operation.files[work.id], look(operation, work)
     tip = operation.user.refs.get(ref)
     old = operation.bases.setdefault(ref, held_by(world.tree(tip)))
     parents = parent and parent.archived is None and Checkout(world, parent.top)

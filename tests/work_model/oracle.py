@@ -162,6 +162,9 @@ class Watch:
     def nothing_unfit_landed(self, tip, commit, forced):
         world = self.world
         old, new = world.tree(tip), world.tree(commit)
+        if "queue" in world.features and "--pr" not in self.name:
+            has_passed = world.text("rev-parse", f"{commit}:") in world.passed.read_text().split()
+            self.require(has_passed, "a tree landed that had not passed the check", commit)
         for path in differences(old, new):
             was, now = (bool(marks.MARKERS.search(tree.get(path, b""))) for tree in (old, new))
             self.require(was or not now or "marker" in forced, "conflict markers landed", path)

@@ -7,7 +7,7 @@ import traceback
 from random import Random
 
 from tests.support.site import LONGWATCH
-from tests.work_model import operations, people
+from tests.work_model import operations, people, queueing
 from tests.work_model.world import World
 
 MOST_SESSIONS = 3
@@ -18,6 +18,7 @@ FEATURES = {
     **dict.fromkeys(("big", "nested", "submodule", "secret", "children", "backup"), 0.3),
     **dict.fromkeys(("kill", "full state disk", "full repository disk", "failing git"), 0.35),
     **dict.fromkeys(("LFS", "uprooting"), 0.15),
+    "queue": 0.4,
 }
 
 
@@ -153,6 +154,7 @@ DRAWS = {
     "undo": (2, None, on_a_session(operations.undo, _has_worked)),
     "fork": (0.8, None, on_a_session(_fork, lambda work: True, waits=0.5)),
     "land": (4, None, on_a_session(_land, lambda work: work.has_news and work.archived is None)),
+    "queue": (3, "queue", when_idle(queueing.land_together)),
     "archive": (1.2, None, on_a_session(operations.archive)),
     "unarchive": (2, None, on_a_session(operations.unarchive, _is_archived)),
     "ask-archived": (0.7, None, on_a_session(operations.begin_turn, _is_archived)),

@@ -32,4 +32,5 @@ def test_20000_steps(play, git, seeds):
     assert faults == []
     forms = ("--merge: landed", "--onto: landed", "--pr: pushed", "--resolve: resolving")
     assert_all_were_done(steps, *EVERY_OPERATION, *(f"land {form}" for form in forms), "rm: done")
+    assert_all_were_done(steps, "queue: landed", "queue: refused")
     assert_all_were_done(steps, "kill", "full state disk", "full repository disk", "failing git")

@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.support.site import PATIENCE, Site
+from tests.support.site import PATIENCE, Site, eventually
 from tests.work_model import marks
 
 GIT_CONFIG = """
@@ -29,6 +29,8 @@ smudge = cat
 process = git-lfs filter-process
 required = true
 """
+# It fails for an eighth of all trees, and lists the others.
+GATE = "tree=$({git} rev-parse HEAD:) && case $tree in [01]*) exit 1; esac && echo $tree >>{passed}"
 GH = '#!/bin/sh\n[ "$2" = list ] && echo [] || { cat >/dev/null; echo https://pulls.invalid/1; }\n'
 
 
@@ -99,6 +101,11 @@ class World:
             projects={"app": {"cwd": str(self.top), "worktree": True, "copy": [".env"]}},
             limits={"min_free_disk": "1MiB"},
         )
+        self.passed = site.root / "passed"
+        if "queue" in features:
+            self.passed.touch()
+            check = GATE.format(git=self.real_git, passed=self.passed)
+            site.configure(projects={"app": {"check": check}})
         self.sessions, self.backup, self.secret = {}, None, None
         self.numbers = itertools.count(1)
         self.on_a_base = set()  # These marks have been on a branch that work lands on.
@@ -136,7 +143,13 @@ class World:
 
     def start(self):
         self.site.start(self.command)
+        if "queue" in self.features:  # A check that was cut off goes on, and is no child of ours.
+            eventually(lambda: not any(map(self._goes_on, self.site.get("/queue")["entries"])))
         self.settle()
+
+    def _goes_on(self, entry):
+        host = self.sessions.get(entry["landing"]["onto_session"])
+        return entry["landing"]["is_under_way"] and not (host and host.open)
 
     def settle(self):
         """Waits until the daemon has nothing to do, so that a seed goes the same way each time."""

@@ -122,7 +122,7 @@ def test_ls_fits_a_narrow_terminal(site, git, monkeypatch, capsys):
 
     heading, fix, plain = listed(80)
     assert heading.split() == ["ID", "STAGE", "WHERE", "CHANGES", "ACTIVE", "TITLE"]
-    assert "longwatch/4f20a9c3be71  +40 \N{MINUS SIGN}0   sh seq 40" in fix
+    assert "longwatch/4f20a9c3be71  +40 \N{MINUS SIGN}0   just now  sh seq 40" in fix
     assert str(site.work)[-20:] in plain and "Why does the" in plain
     assert "+40 \N{MINUS SIGN}0" in listed(58)[1]
     heading, fix, _ = listed(130)
