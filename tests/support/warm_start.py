@@ -51,10 +51,13 @@ def run(arguments, env, cwd, input, timeout):
             (files.enter_context(open(r, "rb", 0)), files.enter_context(open(w, "wb")))
             for r, w in (os.pipe(), os.pipe(), os.pipe())
         )
+        if not input:  # A command warns of a pipe whose writer is still there.
+            feed.close()
         with stdin, stdout, stderr:
             process = Forked(FOR_A_COMMAND, arguments, env, cwd, (stdin, stdout, stderr))
         try:
-            threads.submit(_write_and_close, feed, input)
+            if input:
+                threads.submit(_write_and_close, feed, input)
             outputs = [threads.submit(pipe.readall) for pipe in (out, err)]
             return process.wait(timeout), *(output.result(timeout) for output in outputs)
         finally:

@@ -262,6 +262,8 @@ class MergeQueue:
                 detail = "its agent waits for a decision, which `longwatch approvals` shows"
             elif live and live.paused:
                 detail = f"its agent is paused, because {live.paused.reason}"
+            elif detail == stages.WAITS_FOR_ITS_TURN and ticket.line.is_first(ticket.place):
+                detail = ""  # Nothing holds it up.
             needs_person = asks or entry.state == "parked"
             return Landed(
                 outcome="queued", branch=entry.branch, detail=detail, needs_person=needs_person

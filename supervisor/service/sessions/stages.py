@@ -7,6 +7,7 @@ from ...wording.text import one_line
 from ..schemas import LandingView, SessionSummary
 
 MAX_DETAIL_CHARS = 1000
+WAITS_FOR_ITS_TURN = "it waits for its turn"
 _AWAITS_WORK = "it lands once its work has passed"
 _STEPS = {
     "checkout": "a clean checkout is being made",
@@ -98,7 +99,7 @@ def detail(entry: Entry) -> str:
             return _STEPS[trial.step]
         if entry.host:
             return f"it waits for its turn, and until session {entry.host} is idle"
-        return "it waits for its turn"
+        return WAITS_FOR_ITS_TURN
     if entry.state == "rejected":
         return f"{entry.headline}; {entry.branch} is tried without it" if trial else entry.headline
     if entry.fault:

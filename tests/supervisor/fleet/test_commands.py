@@ -45,7 +45,8 @@ def test_a_days_work_on_another_host(rig):
     assert git("log", "--format=%s").split("\n")[0] == "Fix it"
     desk.cli("ask", "--detach", "--land", "-s", "box:a", "-p", "app", "sh touch a")
     desk.cli("ask", "--land", "-s", "box:b", "-p", "app", "--after", "box:a", "sh cp a b")
-    assert (box.work / "b").exists() and "box:b" in desk.cli("ls", "--stage", "landed").stdout
+    landed = desk.cli("ls", "--all-hosts", "--stage", "landed").stdout
+    assert (box.work / "b").exists() and "box:b" in landed
     assert "run `longwatch handoff fix` on box" in desk.cli("handoff", "box:fix", ok=False).stderr
     assert "archived session box:other" in desk.cli("archive", "box:other").stderr
     desk.session(id="fix")

@@ -28,4 +28,5 @@ def test_a_side_is_chosen_and_failed_work_is_landed_on_purpose(site, git, phone)
     assert subjects(git) == ["theirs", "first"]
     confirm(phone, "Land anyway")
     expect(phone.locator("dialog h2")).to_have_text("Landed")
+    expect(phone.locator(".session-heading .badge")).to_have_text("Landed")
     assert (site.work / "file").read_bytes() == b"theirs\0" and (site.work / "new").exists()

@@ -135,7 +135,7 @@ def test_a_slow_pull_request_comes_back_with_its_address(site, git, page):
     page.get_by_role("menuitem", name="Land…").click()
     page.get_by_label("Pull request").check()
     confirm(page, "Land")
-    dialog_says(page, "as long as your git hooks do")
+    dialog_says(page, "as long as your git hooks and the check do")
     confirm(page, "Close")
     expect(page.get_by_role("dialog")).to_have_count(0)
     (site.root / "go").touch()

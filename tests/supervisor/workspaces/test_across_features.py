@@ -186,7 +186,7 @@ def test_old_snapshots_keep_their_refs_until_their_large_files_are_safe(
 def test_a_landing_that_is_finished_late_does_not_vouch_for_later_work(site, git, session):
     session.ask("sh echo good >work")
     (lock := site.work / ".git/worktrees/s/index.lock").touch()
-    assert "the work has landed" in refused(site, "land", "s")
+    assert "has landed on main, but the worktree" in site.cli("land", "s").stderr
     lock.unlink()
     site.cli("ask", "-s", "s", "--until", "false", "--rounds", 1, "sh echo red >work", ok=False)
     assert "needs --force" in refused(site, "land", "s")

@@ -86,8 +86,8 @@ def test_ls_and_show_have_the_branch_the_changes_and_the_turns_numbers(site, git
         session.ask(prompt)
     session.until(lambda snapshot: snapshot["changes"]["files"])
     heading, row, _ = site.cli("ls").stdout.splitlines()
-    assert heading.split()[-3:] == ["TITLE", "BRANCH", "CHANGES"]
-    assert row.endswith("longwatch/fix  1 file, +3 \N{MINUS SIGN}1")
+    assert heading.split()[-4:] == ["TITLE", "BRANCH", "CHANGES", "STAGE"]
+    assert row.endswith("longwatch/fix  1 file, +3 \N{MINUS SIGN}1  ready")
 
     def check_show():
         shown = site.cli("show", "fix", "--role", "assistant", "-n", "1", "--skip", "1").stdout

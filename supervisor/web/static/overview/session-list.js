@@ -13,7 +13,7 @@ const ROWS_AT_ONCE = 50; // To make more in one go would keep the page from answ
 const GROUPS = { waiting: "Waiting for you", unseen: "New since you looked", running: "Running", rest: "Earlier" };
 
 function groupOf(session) {
-  if (session.state === "waiting" || session.error) return "waiting";
+  if (session.state === "waiting" || session.stage === "needs you" || session.error) return "waiting";
   if (session.state !== "idle") return "running";
   if (session.unseen) return "unseen";
   return session.background.length || session.handed_off ? "running" : "rest";

@@ -1,7 +1,9 @@
 // One session in the overview.
 
 import { h, redrawer } from "../shared/dom.js";
-import { age, cost, exact, facts, placeOf, plural, providerName, state, titleOf, work } from "../shared/format.js";
+import {
+  age, cost, exact, facts, hindrance, placeOf, plural, providerName, state, titleOf, work,
+} from "../shared/format.js";
 import { sessionLink } from "../shared/routes.js";
 import { sessionMenu } from "../shared/session-menu.js";
 import { lineCounts } from "../shared/work-facts.js";
@@ -38,7 +40,7 @@ const origin = ({ parent, source }) => (parent ? "started by an agent" : ["web",
 
 function remarks(session) {
   const failure = session.state === "idle" && session.last_error;
-  const problem = session.error || session.blocked || failure;
+  const problem = session.error || hindrance(session) || failure;
   return problem ? exact(problem.slice(0, 300)) : facts(...session.background.slice(0, 3).map(work));
 }
 

@@ -9,6 +9,15 @@ export const OUTCOMES = {
   interrupted: ["failed", "Interrupted"],
   cancelled: ["idle", "Cancelled"],
 };
+// The other stages are told by the state or the outcome, which say more.
+const STAGES = {
+  blocked: ["queued", "Blocked"],
+  "needs you": ["waiting", "Needs you"],
+  ready: ["idle", "Ready"],
+  "queued to land": ["queued", "Queued to land"],
+  landed: ["idle", "Landed"],
+  "no changes": ["idle", "No changes"],
+};
 const PATH_CHARS = 20;
 const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
 
@@ -28,10 +37,14 @@ export function state(session) {
   if (session.held && session.state === "idle") return ["failed", "Held"];
   if (session.handed_off) return ["queued", "Handed off"];
   if (session.state === "running" && checking) return ["running", `Check ${checking.round} of ${checking.rounds}`];
+  const stage = (session.branch || session.stage === "blocked") && STAGES[session.stage];
+  if (stage && (stage[0] !== "idle" || !session.background.length)) return stage;
   if (session.state !== "idle") return [session.state, STATES[session.state] + (place ? ` #${place}` : "")];
   if (session.background.length) return ["running", "Background work"];
   return OUTCOMES[session.last_status] ?? ["idle", "Idle"];
 }
+
+export const hindrance = ({ blocked, stage, landing }) => blocked || (stage === "needs you" && landing?.detail);
 
 // An id that a person chose can stand for a title, but a generated one says nothing.
 export const titleOf = ({ title, id }) => exact(title || (/^[0-9a-f]{12}$/.test(id) ? "Empty session" : id));

@@ -3,7 +3,7 @@
 import { button } from "./actions.js";
 import { connection } from "./api.js";
 import { h, redrawer } from "./dom.js";
-import { cost, exact, facts, folderOf, providerName, state, titleOf } from "./format.js";
+import { cost, exact, facts, folderOf, hindrance, providerName, state, titleOf } from "./format.js";
 import { hostOf, onHost } from "./hosts.js";
 import { link, sessionLink } from "./routes.js";
 import { sessionMenu } from "./session-menu.js";
@@ -35,7 +35,7 @@ export function sessionHeading(id, tab, signal) {
     badge.className = `badge ${isUnknown ? "unknown" : kind}`;
     write(badge, isUnknown ? "State unknown" : words);
     write(title, (title.title = titleOf(session)));
-    write(problem, facts(session.error, session.blocked, session.archived && ARCHIVED));
+    write(problem, facts(session.error, hindrance(session), session.archived && ARCHIVED));
     const { model, permission_mode: mode } = session.settings;
     const chosen = facts(providerName(session.provider), model ?? "default model", `${mode ?? "default"} mode`);
     write(settings, exact(chosen));
