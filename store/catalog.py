@@ -66,6 +66,7 @@ class Dependency(Struct, frozen=True, kw_only=True):
     state: Literal["awaited", "taken", "done"] = "awaited"
     taken_at: datetime | None = None
     is_excused: bool = False  # Its removal holds nothing up, as when its work has landed.
+    is_indirect: bool = False  # Nobody named it, but one that was named began from its files.
 
 
 # By name, these are the settings that were chosen. The daemon has the table of them.
@@ -97,6 +98,10 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     confined: Confined | None = None
     has_unknown_cost: bool = False  # The user was told that a limit cannot count all of it.
     after: tuple[Dependency, ...] = ()
+
+    @property
+    def named_dependencies(self) -> tuple[str, ...]:
+        return tuple(one.id for one in self.after if not one.is_indirect)
 
     @property
     def awaits(self) -> tuple[str, ...]:

@@ -501,6 +501,8 @@ class Status(Struct, kw_only=True):
     counts: Counts
     usage: Usage  # since this boot
     total_tokens: int = 0
+    to_land: int = 0  # So many sessions are in a merge queue,
+    held_up: int = 0  # and so many of those cannot go on by themselves.
     repairs: list[Repair]  # the latest of this boot
     faults: dict[str, str]  # by session
     health: list[Health]  # It has each part of the daemon that has something to say.

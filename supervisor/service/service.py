@@ -132,7 +132,10 @@ class Service:
         stored = await self.sessions.count()
         await self._registry.retry_damaged()
         await self._registry.agents.measure()
+        to_land, held_up = self.queue.counts()
         return schemas.Status(
+            to_land=to_land,
+            held_up=held_up,
             version=self._version,
             pid=os.getpid(),
             instance=self._instance,

@@ -270,7 +270,10 @@ def _refusal(git: Git, starts: Sequence[str], one: _Object, cause: str) -> Confl
     if one.kind == "blob" and one.name not in blobs:
         where, advice = " in the session's commits", "land without --merge or --pr, or squash those"
     else:
-        where, advice = "", "remove it or have git ignore it again, or take it out of `copy`"
+        where, advice = (
+            "",
+            "remove it or have git ignore it again, or take it out of `copy` or `.worktreeinclude`",
+        )
     return ConflictError(
         f"{_name(one)} would be landed{where}, {cause}, so it may be a secret; {advice}"
     )

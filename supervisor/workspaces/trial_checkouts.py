@@ -81,6 +81,7 @@ class TrialCheckout:
 
         A hook that mends files often fails as it does so, and therefore gets a second run.
         """
+        set_up = self._listed("--modified"), self._listed("--others")
         try:
             approved = commits.pass_hooks(commands, self.git, repository, parent, tree, message)
         except HookError:
@@ -91,9 +92,18 @@ class TrialCheckout:
         self._quietly.bytes("update-ref", "--no-deref", "HEAD", commit)
         if approved.tree != tree:
             self._quietly.bytes("read-tree", "--reset", "-i", commit)
-        paths = joined(self._written(parent, approved.tree))
+        # What a hook wrote and did not stage will not land, so the check must not see it.
+        for name in self._listed("--others") - set_up[1]:
+            if restore.has_real_parents(self.files, name.rstrip("/")):
+                folders.delete(self.files / name)
+        edited = self._listed("--modified") - set_up[0]
+        paths = joined(sorted(edited.union(self._written(parent, approved.tree))))
         self._quietly.bytes("checkout-index", "--force", "-z", "--stdin", input=paths)
         return commit, approved
+
+    def _listed(self, kind: str) -> set[str]:
+        listing = self._quietly.bytes("ls-files", "-z", "--exclude-standard", kind)
+        return {*map(os.fsdecode, listing.split(b"\0")[:-1])}
 
     def _as_on_disk(self, parent: str, tree: str) -> str:
         with private_index(self._quietly, tree) as private:

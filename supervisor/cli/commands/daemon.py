@@ -115,6 +115,9 @@ def status(client: Client, as_json: bool) -> None:
     shown = report["repairs"][-REPAIRS_SHOWN:]
     lines += [f"  {r['session'] or '-'}: {r['fault']}; {r['action']}" for r in shown]
     lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
+    if to_land := report["to_land"]:
+        held_up = f"{report['held_up'] or 'none'} held up; see `longwatch queue`"
+        lines += [f"to land:  {plural(to_land, 'session')}, {held_up}"]
     if failed := counts["failed"]:
         lines += [f"failed:   {plural(failed, 'recent session')}; see `longwatch ls --failed`"]
     for part in report["health"]:

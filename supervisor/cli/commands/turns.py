@@ -123,7 +123,7 @@ def resume(client: Client, session: str | None) -> None:
     if released := resumed["released"]:
         note(f"released {plural(len(released), 'message')}")
     if hurried := resumed["hurried"]:
-        note(f"trying again now, for {plural(hurried, 'paused session')}")
+        note(f"trying again now, for {plural(hurried, 'session')}")
     if remains := resumed["remains"]:
         note(f"work stays paused, because {remains}")
     elif not (released or hurried):

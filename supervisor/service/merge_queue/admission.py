@@ -5,13 +5,15 @@ from msgspec.structs import replace
 from longwatch.store import Layout, catalog
 from longwatch.store.catalog import Worktree
 from longwatch.store.layout import check_id
+from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import Entry, Terms
 
 from ...config.keys import Config
 from ...errors import ConflictError
 from ...policy.standing import Restraint
-from ...workspaces import landable
+from ...workspaces import freed_marks, landable
 from ...workspaces.git import Git
+from ...workspaces.landing_terms import Landed
 from ..review import land_targets, land_wishes
 from ..review.land_wishes import LandRequest
 from .gates import Gate
@@ -48,6 +50,17 @@ def check_consent(config: Config, session_id: str, restraint: Restraint) -> None
             restraint.check_command()
 
 
+def of_the_freed(layout: Layout, session_id: str) -> Landed | None:
+    """A worktree is freed only if it has nothing to land."""
+    if not freed_marks.is_freed(layout, check_id(session_id)):
+        return None
+    if not (last := landings.read_landings(layout, session_id).landed):
+        return Landed(outcome="nothing", branch=_worktree_of(layout, session_id).base_name)
+    return Landed(
+        outcome="already_landed", branch=last.branch, commit=last.commit, changes=last.changes
+    )
+
+
 def terms_of(request: LandRequest, gate: Gate, restraint: Restraint) -> Terms:
     """Work goes back to its agent unasked only if a check will judge it, or nobody is there."""
     if _is_an_agent(restraint) and gate.command:
@@ -57,6 +70,17 @@ def terms_of(request: LandRequest, gate: Gate, restraint: Restraint) -> Terms:
     usual = gate.rounds if is_unattended and not is_about_these_files else 0
     rounds = usual if request.rounds is None else request.rounds
     return replace(land_wishes.terms_of(request), rounds=rounds)
+
+
+def with_consent_of(old: Entry | None, entry: Entry, request: LandRequest) -> Entry:
+    """A `land` that is refused must not end the consent that stands, so its entry takes that on."""
+    is_about_these_files = request.if_tree or request.force or request.resolve
+    if not (old and old.is_open and old.terms.stands) or is_about_these_files:
+        return entry
+    if request.rounds == 0:
+        return entry
+    terms = replace(entry.terms, stands=True, rounds=request.rounds or old.terms.rounds)
+    return replace(entry, terms=terms, message_ids=old.message_ids, began_red=old.began_red)
 
 
 def is_repeat(session_id: str, entry: Entry, request: LandRequest) -> bool:

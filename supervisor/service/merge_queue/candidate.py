@@ -193,7 +193,7 @@ class Candidate:
                         await stored.change(passed=passed)
                     await self._close()
                     await stored.change(trial=ended, passed=passed)
-            except FAILURES as error:
+            except Exception as error:  # The entry's own task deals with it.
                 self.error = error
             finally:
                 self._task = None

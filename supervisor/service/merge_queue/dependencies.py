@@ -1,20 +1,24 @@
-"""What a session's dependencies mean for it, from their files alone. Everything here blocks."""
+"""What a session's dependencies mean for it, from their files alone. Most of it blocks."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from longwatch.store import Layout, catalog
+from msgspec.structs import replace
+
+from longwatch.store import Layout, catalog, disk
 from longwatch.store.catalog import Dependency, Meta
-from longwatch.store.errors import NotFoundError
+from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import read_entry
 from longwatch.store.worktrees.snapshots import Snapshot, read_workspace
 
-from ...errors import ConflictError
+from ...errors import ConflictError, LongwatchError
+from ...sessions.registry import Registry
 from ...workspaces import bases, landable, starts
 from ...workspaces.confined import guard
 from ...workspaces.git import Git
+from ..access import in_thread, using
 from ..sessions import stages
 
 MAX_UNLANDED = 200  # A session begins from the files of at most so many others.
@@ -22,7 +26,7 @@ MAX_UNLANDED = 200  # A session begins from the files of at most so many others.
 
 class Start(NamedTuple):
     commit: str  # It is empty for a session with no worktree.
-    taken: tuple[str, ...] = ()  # It has the files of these sessions,
+    taken: tuple[Dependency, ...] = ()  # It has the files of these sessions,
     is_confined: bool = False  # and a confined agent may have written some.
 
 
@@ -40,7 +44,9 @@ def unlanded(layout: Layout, meta: Meta) -> tuple[str, ...]:
 
 
 def _is_unlanded(layout: Layout, dependency: Dependency) -> bool:
-    if not (meta_of(layout, dependency) and has_work(layout, dependency.id)):
+    if not meta_of(layout, dependency):
+        return not dependency.is_excused
+    if not has_work(layout, dependency.id):
         return False
     landed = landings.read_landings(layout, dependency.id).landed
     began_at, taken_at = landed and landed.began_at, dependency.taken_at
@@ -50,6 +56,48 @@ def _is_unlanded(layout: Layout, dependency: Dependency) -> bool:
     is_newer = entry and taken_at and entry.since > taken_at
     # A landing that finds all of its work on the base already leaves no other record.
     return not (entry and is_newer and stages.stage_of_entry(entry) in ("landed", "no changes"))
+
+
+def independent(layout: Layout, names: Iterable[str], of: str) -> list[str]:
+    """Those that do not depend on that session, even through others."""
+    verdicts = {of: False}
+
+    def is_free(name: str) -> bool:
+        if name not in verdicts:
+            verdicts[name] = True
+            with contextlib.suppress(StoreError):
+                after = catalog.read_meta(layout, name).after
+                verdicts[name] = all(is_free(one.id) for one in after if one.state != "done")
+        return verdicts[name]
+
+    return [*filter(is_free, names)]
+
+
+async def note_landed(registry: Registry, session_id: str) -> None:
+    """Those that began from its files can then tell that its removal loses them nothing."""
+    for name in await in_thread(_begun_from, registry.layout, session_id):
+        with contextlib.suppress(LongwatchError), using(registry, name) as session:
+            await session.change(lambda meta, _: excusing([session_id], meta))
+
+
+def _begun_from(layout: Layout, session_id: str) -> list[str]:
+    found = []
+    for name in disk.list_names(layout.worktrees):
+        with contextlib.suppress(StoreError):
+            for one in catalog.read_meta(layout, name).after:
+                if (one.id, one.state, one.is_excused) == (session_id, "taken", False):
+                    found += [name] * (not _is_unlanded(layout, one))
+    return found
+
+
+def excusing(names: list[str], meta: Meta) -> Meta:
+    after = (replace(one, is_excused=True) if one.id in names else one for one in meta.after)
+    return replace(meta, after=tuple(after))
+
+
+def removed(session_id: str, name: str) -> str:
+    advice = f"`longwatch resume {session_id}` goes on without it"
+    return f"{name} was removed before it had landed; {advice}"
 
 
 def has_work(layout: Layout, session_id: str) -> bool:
@@ -63,13 +111,13 @@ def start_of(layout: Layout, meta: Meta, awaited: Sequence[Dependency]) -> Start
         return Start("")
     repository = Git(worktree.repository)
     common, works = landable.common_directory(repository), dict[str, Snapshot]()
-    seen = set[str]()
+    seen = dict[str, Dependency]()
 
     def gather(dependency: Dependency) -> None:
         other = meta_of(layout, dependency)
         if dependency.id in seen or not (other and other.worktree):
             return
-        seen.add(dependency.id)
+        seen[dependency.id] = dependency
         if len(seen) > MAX_UNLANDED:
             raise ConflictError(f"over {MAX_UNLANDED} sessions before it have not landed")
         for earlier in other.after:
@@ -88,4 +136,5 @@ def start_of(layout: Layout, meta: Meta, awaited: Sequence[Dependency]) -> Start
         return Start(tip)
     is_confined = any(guard.is_up(layout, name) for name in works)
     sole = meta.after[0].id if len(meta.after) == 1 else ""
-    return Start(starts.of_work(layout, repository, tip, works, sole), tuple(works), is_confined)
+    commit = starts.of_work(layout, repository, tip, works, sole)
+    return Start(commit, tuple(seen[name] for name in works), is_confined)

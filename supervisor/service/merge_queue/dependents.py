@@ -65,10 +65,11 @@ class Dependents:
     async def go_on_without_the_removed(self, session_id: str) -> bool:
         """A person has asked for that. It returns whether there were any."""
         meta = await in_thread(catalog.read_meta, self._layout, session_id)
-        awaited = [one for one in meta.after if one.state == "awaited"]
-        lost = [o.id for o in awaited if not await in_thread(dependencies.meta_of, self._layout, o)]
+        needed = [one for one in meta.after if one.state != "done" and not one.is_excused]
+        lost = [o.id for o in needed if not await in_thread(dependencies.meta_of, self._layout, o)]
         if lost:
-            await self._change(session_id, partial(_excusing, lost))
+            await self._change(session_id, partial(dependencies.excusing, lost))
+            self._hindrances.pop(session_id, None)  # Whoever looks next must not find it stuck.
             if task := self._tasks.get(session_id):
                 task.request()
         return bool(lost)
@@ -98,7 +99,7 @@ class Dependents:
         for one in awaited:
             summary = await self._look_at(one)
             if not summary:
-                problems += [_removed(session_id, one.id)] * (not one.is_excused)
+                problems += [dependencies.removed(session_id, one.id)] * (not one.is_excused)
             elif problem := await self._problem_of(summary):
                 problems.append(problem)
             elif not _has_passed(summary):
@@ -108,7 +109,7 @@ class Dependents:
             is_landing |= bool(summary and summary.landing and summary.landing.is_under_way)
         if problems or unfinished:
             if finished:
-                await self._change(session_id, partial(_excusing, finished))
+                await self._change(session_id, partial(dependencies.excusing, finished))
             text = "; ".join(problems) or f"it begins once {', '.join(unfinished)} has passed"
             return Hindrance(text, is_stuck=bool(problems))
         try:
@@ -154,25 +155,23 @@ def _has_passed(summary: SessionSummary) -> bool:
     """Work that has been sent back from the merge queue is about to change."""
     is_at_work = summary.stage in ("working", "paused", "blocked") or summary.state == "waiting"
     is_sent_back = summary.landing and summary.landing.is_under_way and summary.landing.round
-    return summary.last_status == "answered" and not (is_at_work or is_sent_back)
-
-
-def _removed(session_id: str, name: str) -> str:
-    advice = f"`longwatch resume {session_id}` goes on without it"
-    return f"{name} was removed before it had landed; {advice}"
-
-
-def _excusing(names: list[str], meta: Meta) -> Meta:
-    after = (replace(one, is_excused=True) if one.id in names else one for one in meta.after)
-    return replace(meta, after=tuple(after))
+    is_answered = summary.last_status == "answered" or summary.stage == "ready"
+    return is_answered and not (is_at_work or is_sent_back)
 
 
 def _begun(start: dependencies.Start, meta: Meta) -> Meta:
-    now = utc_now()
-    taken = (
-        replace(one, state="taken", taken_at=now) for one in meta.after if one.id in start.taken
-    )
-    done = (replace(one, state="done") for one in meta.after if one.id not in start.taken)
+    now, named = utc_now(), {one.id: one for one in meta.after}
+    taken = [
+        Dependency(
+            id=one.id,
+            created_at=one.created_at,
+            state="taken",
+            taken_at=now,
+            is_indirect=named.pop(one.id, None) is None,
+        )
+        for one in start.taken
+    ]
+    done = (replace(one, state="done") for one in named.values())
     meta = replace(meta, after=(*taken, *done))
     if not meta.worktree:
         return meta

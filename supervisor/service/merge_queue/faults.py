@@ -1,7 +1,10 @@
 """Why an entry cannot land, in words that finish the sentence "It has not landed, since …"."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
+from longwatch.store import Layout
 from longwatch.store.worktrees.queue_entries import Entry, Fault
 
 from ...errors import ChangedError, DiskError, InTheWayError, LongwatchError, error_for
@@ -11,6 +14,7 @@ from ...workspaces.checkouts import named
 from ...workspaces.git import GitError
 from ...workspaces.landing_terms import Landed, NeedsForceError
 from ..sessions import stages
+from . import dependencies
 from .gates import Gate
 
 MAX_CAUSE_CHARS = 300
@@ -51,9 +55,19 @@ def of_work(cause: str) -> Fault:
     return Fault(kind="work", text=f"its work went wrong: {one_line(cause, MAX_CAUSE_CHARS)}")
 
 
-def blocked(entry: Entry) -> Fault:
-    names = named(entry.waits_for)
-    return Fault(kind="blocked", text=f"it lands after {names}, which is not on its way to land")
+def of_a_bug(error: Exception) -> Fault:
+    cause = one_line(repr(error), MAX_CAUSE_CHARS)
+    return Fault(kind="refusal", text=f"a bug in longwatch stopped the landing: {cause}")
+
+
+def blocked(session_id: str, others: Sequence[str], layout: Layout) -> Fault:
+    if gone := [name for name in others if not layout.session(name).exists()]:
+        return Fault(kind="blocked", text=dependencies.removed(session_id, named(gone)))
+    return Fault(
+        kind="blocked",
+        text=f"it lands after {named(others)}, which is not on its way to land; "
+        f"`longwatch land {' '.join(others)} {session_id}` lands them in order",
+    )
 
 
 def conflict(result: Landed) -> Fault:

@@ -39,7 +39,6 @@ from .trials import end_runs_of_trials
 
 INSPECTIONS_AT_ONCE = 4
 MAX_CONSENTS_KEPT = 20
-CANCEL_SECONDS = 3.0  # A cancel waits so long to learn whether the base was moving just then.
 
 
 class MergeQueue:
@@ -67,6 +66,11 @@ class MergeQueue:
     @property
     def under_way(self) -> list[str]:
         return [key for key, ticket in self._tickets.items() if ticket.entry.is_under_way]
+
+    def counts(self) -> tuple[int, int]:
+        """How many entries there are, and how many of them cannot go on by themselves."""
+        entries = [ticket.entry for ticket in self._tickets.values() if ticket.entry.is_open]
+        return len(entries), sum(entry.state == "parked" for entry in entries)
 
     # Coming and going
 
@@ -125,6 +129,8 @@ class MergeQueue:
         with explained():
             restraint = await restraint_on(self._registry, asker)
             await in_thread(admission.check_request, self._layout, session_id, request, restraint)
+            if over := await in_thread(admission.of_the_freed, self._layout, session_id):
+                return over
             if request.pr:
                 return await self._lander.propose(session_id, request)
             async with self._alone(session_id):
@@ -149,13 +155,11 @@ class MergeQueue:
         restraint = await restraint_on(self._registry, asker)
         terms = admission.terms_of(request, gate, restraint)
         entry = await self._new_entry(session_id, request.id or new_id(), terms, request.onto or "")
+        entry = admission.with_consent_of(old, entry, request)
         awaited, stuck = await self._others_of(session_id)
         if stuck and not (entry.is_patient and request.detach):
-            names = " ".join(stuck)
-            raise ConflictError(
-                f"session {session_id} lands after {names}, which has not landed; "
-                f"`longwatch land {names} {session_id}` lands them in order"
-            )
+            cause = faults.blocked(session_id, stuck, self._layout).text
+            raise ConflictError(f"nothing was landed, since {cause}")
         last = await to_thread.run_sync(land_wishes.last_turn_id, self._layout, session_id)
         entry = replace(entry, state="awaiting" if awaited else "in_line", last_turn_id=last)
         self._start(ticket := await self._put(session_id, entry, old))
@@ -181,8 +185,14 @@ class MergeQueue:
                 ticket = await self._put(session_id, replace(entry, message_ids=consents), old)
                 try:
                     yield
+                except Exception:
+                    if old and old.is_open:  # A refused message leaves the queue as it was.
+                        self._start(ticket)
+                        ticket = await self._put(session_id, replace(old, trial=None), old)
+                    raise
                 finally:
-                    self._start(ticket)
+                    if self._tickets.get(session_id) is ticket and not ticket.stored.is_replaced:
+                        self._start(ticket)
 
     @contextlib.asynccontextmanager
     async def _alone(self, session_id: str) -> AsyncIterator[None]:
@@ -231,6 +241,8 @@ class MergeQueue:
         """Those that it began from, and those that are on their way to its own branch."""
         meta = await in_thread(catalog.read_meta, self._layout, session_id)
         guests = [key for key, one in self._tickets.items() if one.entry.host == session_id]
+        if guests:  # One that comes after this session cannot also come before it.
+            guests = await in_thread(dependencies.independent, self._layout, guests, session_id)
         if wake:
             self._parts.followers.follow(wake, (*guests, *(one.id for one in meta.after)))
         unlanded = await in_thread(dependencies.unlanded, self._layout, meta) if meta.after else ()
@@ -238,7 +250,8 @@ class MergeQueue:
         return Others((*unlanded, *filter(self._is_under_way, guests)), stuck)
 
     def _is_under_way(self, session_id: str) -> bool:
-        return bool((ticket := self._tickets.get(session_id)) and ticket.entry.is_under_way)
+        ticket, hindrance = self._tickets.get(session_id), self._registry.hindrances.get(session_id)
+        return bool(ticket and ticket.entry.is_under_way and not (hindrance and hindrance.is_stuck))
 
     # Looking and waiting
 
@@ -280,6 +293,8 @@ class MergeQueue:
         _, entry = await self._present(session_id)
         if not (entry and message_id in entry.message_ids):
             return None
+        if entry.is_under_way and entry.state == "parked":
+            return schemas.Progress("waiting", entry.headline)
         if entry.is_under_way:
             return schemas.Progress("running")
         if not entry.fault:
@@ -308,23 +323,24 @@ class MergeQueue:
     # Leaving
 
     async def cancel(self, session_id: str, by: str) -> None:
-        with using(self._registry, session_id):
-            if not (ticket := await self.withdraw(session_id, f"cancelled by {by}")):
-                raise ConflictError(f"session {session_id} is not in the merge queue")
-        with trio.move_on_after(CANCEL_SECONDS):
-            await ticket.done.wait()
-        if not ticket.entry.fault:
-            raise ConflictError(f"it was too late: {stages.detail(ticket.entry)}")
+        if not (entry := await self.withdraw(session_id, f"cancelled by {by}")):
+            raise ConflictError(f"session {session_id} is not in the merge queue")
+        if not entry.fault:
+            raise ConflictError(f"it was too late: {stages.detail(entry)}")
 
     async def withdraw(
         self, session_id: str, reason: str, message_id: str | None = None
-    ) -> Ticket | None:
-        """With a `message_id`, only a consent that came with that message is withdrawn."""
-        await self._is_loaded.wait()
-        ticket = self._tickets.get(session_id)
-        if not (
-            ticket and ticket.entry.is_open and message_id in (None, *ticket.entry.message_ids)
-        ):
-            return None
-        await ticket.cancel(reason)
-        return ticket
+    ) -> Entry | None:
+        """It returns the entry as it ended, which has no fault if the base moved first.
+
+        With a `message_id`, only a consent that came with that message is withdrawn.
+        """
+        async with self._alone(session_id):
+            ticket = self._tickets.get(session_id)
+            if not (
+                ticket and ticket.entry.is_open and message_id in (None, *ticket.entry.message_ids)
+            ):
+                return None
+            await ticket.cancel(reason)
+        await ticket.settled()
+        return ticket.entry

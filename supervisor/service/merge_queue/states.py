@@ -29,6 +29,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     owes_message: bool = False
     # Its session. The work is absent if the message that gave the consent never ran.
     work: Work = "passed"
+    failed_the_gate: bool = False  # It is the project's check that the work has failed.
     has_new_work: bool = False
     others: Literal["landed", "landing", "stuck"] = "landed"  # These must land before it.
     # Its place
@@ -50,6 +51,7 @@ class Do(Enum):
     CANCEL = auto()
     AWAIT_WORK = auto()
     REFUSE_AS_CHANGED = auto()
+    SUSPECT_BASE = auto()
     HALT_FOR_WORK = auto()
     HALT_FOR_OTHERS = auto()
     ENTER_LINE = auto()
@@ -82,7 +84,7 @@ JOINED = (*IN_LINE, *REJECTED, *PARKED)
 
 
 def _may_be_the_base(f: Facts) -> bool:
-    return f.fault in ("setup", "check")
+    return f.fault in ("setup", "check", "work")
 
 
 # fmt: off
@@ -98,6 +100,8 @@ TABLE: dict[str, Row] = {
     "agent at work":    Row(AWAITING, lambda f: f.work == "busy", None),
     "round owed":       Row(AWAITING, lambda f: f.owes_message, Do.SEND_BACK),
     "no consent":       Row(AWAITING, lambda f: f.work == "absent", Do.CANCEL),
+    "gate failed":      Row(AWAITING,
+                            lambda f: f.work == "failed" and f.failed_the_gate, Do.SUSPECT_BASE),
     "work failed":      Row(AWAITING, lambda f: f.work == "failed", Do.HALT_FOR_WORK),
     "others stuck":     Row(AWAITING, lambda f: f.others == "stuck", Do.HALT_FOR_OTHERS),
     "work ready":       Row(AWAITING, lambda f: f.others == "landed", Do.ENTER_LINE),
@@ -122,6 +126,7 @@ TABLE: dict[str, Row] = {
                             lambda f: _may_be_the_base(f) and f.base == "unknown", Do.TRY_BASE),
     "base red":         Row(REJECTED,
                             lambda f: _may_be_the_base(f) and f.base == "red", Do.BLAME_BASE),
+    "its own fault":    Row(REJECTED, lambda f: f.fault == "work", Do.HALT_FOR_WORK),
     "rounds used up":   Row(REJECTED, lambda f: not f.has_rounds_left, Do.GIVE_UP),
     # Whatever its agent made of the conflict now would conflict again.
     "files taken":      Row(REJECTED, lambda f: f.is_crowded, None),

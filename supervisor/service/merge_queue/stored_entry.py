@@ -99,5 +99,7 @@ def untold_news(entry: Entry) -> str:
     """A key for it, or nothing. Whoever is refused at once learns of that from the refusal."""
     kind = entry.fault.kind if entry.fault else ""
     is_at_rest = entry.state in ("parked", "ended") and kind not in ("work", "cancelled")
+    if (entry.answer or {}).get("outcome") == "already_landed" and not entry.terms.stands:
+        return ""
     key = key_of(entry.id, entry.last_turn_id, kind)
     return key if is_at_rest and entry.is_patient and key != entry.told else ""

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 import trio
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from longwatch.store.journal import key_of
 from longwatch.store.worktrees import landings
-from longwatch.store.worktrees.queue_entries import Entry, Fault
+from longwatch.store.worktrees.queue_entries import Entry, Fault, Mendable, Passing
 
 from ...background.backoff import Backoff
 from ...errors import ConflictError, InTheWayError, LongwatchError, UnavailableError
@@ -26,7 +26,7 @@ from ..access import in_thread
 from ..review import land_wishes, prompts
 from ..review.lander import Step, Task
 from ..sessions import guests
-from . import faults, gates, states, works
+from . import dependencies, faults, gates, states, works
 from .candidate import FAILURES, Candidate
 from .line import Basis, Line
 from .parts import Parts
@@ -36,6 +36,11 @@ from .stored_entry import StoredEntry
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 5.0
 MAX_MISSES = 20  # So often it may be first and have passed, only to find that the base has moved.
 MAX_GIT_FAILURES = 5
+MAX_BUGS = 3  # After so many errors that nobody expected, those who wait get an answer.
+
+
+class _OvertakenError(Exception):
+    """The session has had another turn while the attempt waited."""
 
 
 class Ticket:
@@ -51,12 +56,14 @@ class Ticket:
         self._candidate = Candidate(parts, line, session_id, self.stored, self._alarm.ring)
         self.place = self._candidate.place
         self.asked_by: object = None  # This is the request that made it, if this daemon took one.
-        self._is_in_line = self._has_begun = False
+        self._is_in_line = self._has_begun = self._is_faulty = False
+        self._was_open = entry.is_open
+        self._acting = trio.Lock()  # It is held while the base may move, or a round be sent.
         self._work: works.Work | None = None
         self._others: Literal["landed", "landing", "stuck"] | None = None
         self._waiting = trio.CancelScope()
         self._backoff, self._retry_at = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS), 0.0
-        self._misses = self._git_failures = 0
+        self._misses = self._git_failures = self._bugs = 0
         self._publish()
 
     @property
@@ -73,9 +80,17 @@ class Ticket:
 
     async def cancel(self, reason: str) -> None:
         """If the base is moving at this very moment, it lands all the same."""
+        fault = self.entry.fault if self.entry.state == "parked" else None
+        if not (fault and fault.kind in get_args(Mendable)):  # Red work must not look ready.
+            fault = faults.cancelled(reason)
         with contextlib.suppress(OSError):  # The entry's file is then removed.
-            await self.stored.change(state="ended", fault=faults.cancelled(reason), answer=None)
+            await self.stored.change(state="ended", fault=fault, answer=None)
         self._waiting.cancel()
+
+    async def settled(self) -> None:
+        """After a cancel, this returns once the entry shows whether that came in time."""
+        async with self._acting:
+            pass
 
     async def retire(self) -> None:
         """A newer entry is about to be written over this one, which until then stays on disk."""
@@ -85,15 +100,16 @@ class Ticket:
 
     def _publish(self) -> None:
         entry, line, place = self.entry, self.line, self.place
-        if self._is_in_line != (entry.state == "in_line"):
+        state = None if self._is_faulty else entry.state  # A faulty one holds up no other.
+        if self._is_in_line != (state == "in_line"):
             self._is_in_line = not self._is_in_line
             (line.enter if self._is_in_line else line.leave)(place)
             self._candidate.take(None)
         before = line.resolving.pop(place, None), line.base_tried_by
-        if entry.round and entry.fault and entry.state in ("awaiting", "in_line"):
+        if entry.round and entry.fault and state in ("awaiting", "in_line"):
             line.resolving[place] = frozenset(entry.fault.paths)
-        (line.rejected.add if entry.state == "rejected" else line.rejected.discard)(place)
-        if line.base_tried_by is place and entry.state != "rejected":
+        (line.rejected.add if state == "rejected" else line.rejected.discard)(place)
+        if line.base_tried_by is place and state != "rejected":
             line.base_tried_by = None
         if before != (line.resolving.get(place), line.base_tried_by):
             line.wake()
@@ -112,7 +128,10 @@ class Ticket:
             if isinstance(error, UnavailableError) and self._registry.closing:
                 return self.done.set()
             if error and not (self.stored.is_replaced or self.stored.is_gone):
+                await self._step_aside(error)
                 raise error
+            if self.entry.answer and not (self.entry.fault or self.stored.is_gone):
+                await dependencies.note_landed(self._registry, self.id)
             self._parts.followers.follow(self.note_others, ())
             self.done.set()
             on_done()
@@ -120,37 +139,57 @@ class Ticket:
             self.is_at_rest = True
             self.changed.unpark_all()
 
+    async def _step_aside(self, error: Exception) -> None:
+        self._is_faulty = True
+        self._publish()
+        self._bugs += not isinstance(error, FAILURES)
+        if self._bugs >= MAX_BUGS:
+            await self._halt(faults.of_a_bug(error))
+
     async def _step_until_done(self, nursery: trio.Nursery) -> Exception | None:
         try:
             await self.stored.change()
             while True:
-                action = None
-                try:
-                    await self._look()
-                    if action := states.decide(self._facts()):
-                        await self._perform(action, nursery)
-                        continue
-                except FAILURES as error:
-                    await self._meet(error, action)
+                if await self._step(nursery):
                     continue
                 if not self.entry.is_open:
                     return None
                 self.is_at_rest = True
                 self.changed.unpark_all()
-                is_polled = self.entry.state == "parked" and self._retry_at > trio.current_time()
+                fault = self.entry.fault if self.entry.state == "parked" else None
+                is_polled = fault and fault.kind in get_args(Passing)
                 await self._alarm.wait(self._retry_at if is_polled else math.inf)
         except Exception as error:
             return error
+
+    async def _step(self, nursery: trio.Nursery) -> bool:
+        """It returns False if there was nothing to do."""
+        action = None
+        async with contextlib.AsyncExitStack() as held:
+            try:
+                await self._look()
+                if not (action := states.decide(self._facts())):
+                    return False
+                if action in (Do.ATTEMPT, Do.SEND_BACK):
+                    await held.enter_async_context(self._acting)
+                await self._perform(action, nursery)
+            except FAILURES as error:
+                await self._meet(error, action)
+        return True
 
     async def _look(self) -> None:
         """Find out again what has changed. It returns only once nothing more has."""
         candidate, parts = self._candidate, self._parts
         self._registry.check_open()
         if not (self._has_begun or self.stored.is_gone):
-            candidate.gate = await self._read_gate()
-            if self.entry.is_open:
-                await self._end_if_landed()
+            async with self._acting:
+                candidate.gate = await self._read_gate()
+                if self._was_open:
+                    await self._end_if_landed()
             self._has_begun = True
+        if self._is_faulty:
+            self._is_faulty = False
+            self._publish()
         if error := candidate.error:
             candidate.error = None
             raise error
@@ -172,15 +211,19 @@ class Ticket:
         entry, candidate, line = self.entry, self._candidate, self.line
         work, fault = self._work or works.LOOKING, entry.fault
         candidate.publish()
+        failed_the_gate = bool(
+            work.failed_check and work.failed_check == candidate.gate.project.check
+        )
         return Facts(
             state=entry.state,
             stands=entry.terms.stands,
-            may_change=entry.terms.stands or entry.round > 0,
+            may_change=entry.terms.stands or (entry.round > 0 and not work.has_other_messages),
             has_rounds_left=entry.round < entry.terms.rounds,
             fault=fault.kind if fault else None,
             has_news=bool(self.stored.news),
             owes_message=bool(entry.owed_message),
-            work=work.state,
+            work="passed" if failed_the_gate and entry.began_red else work.state,
+            failed_the_gate=failed_the_gate and entry.terms.stands,
             has_new_work=work.state == "busy" or work.last_turn_id != entry.last_turn_id,
             others=self._others or "landing",
             is_offered=bool(candidate.offer),
@@ -217,10 +260,14 @@ class Ticket:
                 self._others = None
             case Do.REFUSE_AS_CHANGED:
                 await self._halt(faults.overtaken(self.id))
+            case Do.SUSPECT_BASE:
+                start = await in_git_thread(self.id, works.start, self._registry.layout, self.id)
+                found = replace(faults.of_work(work.cause), tip=start.commit, tip_tree=start.tree)
+                await change(state="rejected", fault=found, last_turn_id=work.last_turn_id)
             case Do.HALT_FOR_WORK:
                 await self._halt(faults.of_work(work.cause), last_turn_id=work.last_turn_id)
             case Do.HALT_FOR_OTHERS:
-                await self._halt(faults.blocked(entry), last_turn_id=work.last_turn_id)
+                await self._halt(self._blocked(), last_turn_id=work.last_turn_id)
             case Do.ENTER_LINE:
                 await change(state="in_line", last_turn_id=work.last_turn_id, answer=None)
             case Do.ATTEMPT:
@@ -247,7 +294,8 @@ class Ticket:
                 await change(trial=None)
             case Do.BLAME_BASE if fault:
                 said = line.red[candidate.gate.on(fault.tip_tree)]
-                await self._halt(faults.red_base(entry, fault, said, candidate.gate))
+                found = faults.red_base(entry, fault, said, candidate.gate)
+                await self._halt(found, began_red=entry.began_red or fault.kind == "work")
             case Do.GIVE_UP if fault:
                 await self._halt(faults.given_up(entry, fault), answer=entry.answer)
             case Do.BEGIN_ROUND:
@@ -269,7 +317,7 @@ class Ticket:
     # Landing
 
     async def _attempt(self, step: Step, *, is_first: bool = False) -> Landed | Offer | None:
-        """It is None if the entry was cancelled while it waited for a session."""
+        """It is None if the entry was cancelled or overtaken while it waited for a session."""
         entry, candidate, config = self.entry, self._candidate, self._registry.config
         gate = candidate.gate = await self._read_gate()
         if entry.terms.stands and (running := await guests.background(self._registry, self.id)):
@@ -277,7 +325,10 @@ class Ticket:
         trial = entry.trial if candidate.trial == "passed" else None
 
         def make_wish() -> Wish:
-            wish = land_wishes.wish(config, self.id, entry.terms, entry.branch)
+            excused = gate.project.check * entry.began_red
+            wish = land_wishes.wish(config, self.id, entry.terms, entry.branch, excused)
+            if entry.state == "in_line" and wish.last_turn_id != entry.last_turn_id:
+                raise _OvertakenError
             return wish._replace(
                 if_tree=entry.tree or wish.if_tree,
                 entry_id=entry.id,
@@ -292,7 +343,10 @@ class Ticket:
         with trio.CancelScope() as self._waiting:
             async with contextlib.nullcontext() if is_first else self._parts.inspections:
                 self._check_wanted()
-                return await self._parts.lander.attempt(self.id, task)
+                try:
+                    return await self._parts.lander.attempt(self.id, task)
+                except _OvertakenError:
+                    self._work = None
         return None
 
     def _check_wanted(self) -> None:
@@ -362,7 +416,7 @@ class Ticket:
 
     async def _may_have_passed(self, fault: Fault) -> bool:
         if fault.kind == "blocked":
-            return self._others != "stuck"
+            return self._others != "stuck" or fault != self._blocked()
         if fault.kind == "red_base":
             self._candidate.gate = gate = await self._read_gate()
             return ((await self._tip()).commit, gate.key) != (fault.tip, fault.gate)
@@ -401,6 +455,9 @@ class Ticket:
         self._retry_at, self._misses = trio.current_time() + self._backoff.next(), 0
         rest = {"answer": None, "owed_message": "", "round": entry.round - bool(entry.owed_message)}
         await self.stored.change(**rest | fields, state=state, fault=fault)
+
+    def _blocked(self) -> Fault:
+        return faults.blocked(self.id, self.entry.waits_for, self._registry.layout)
 
     async def _read_gate(self) -> gates.Gate:
         read = partial(gates.gate_of, is_forced=self.entry.terms.force)

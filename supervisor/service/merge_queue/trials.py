@@ -174,6 +174,8 @@ class TrialRun:
                 str(self._repository().directory),
             )
             variables = command_environment(config, self._id, meta)
+            # A setup may name a database after it, and the session's own must be left alone.
+            variables["LONGWATCH_SESSION"] = f"{self._id}-trial"
             variables |= editable_installs.redirection(variables, repository, repository, files)
             agent = meta.active_agent, catalog.provider_of(layout, self._id, meta.active_agent)
             # A folder that the work has deleted is the work's fault, so the shell reports it.

@@ -153,7 +153,8 @@ class Messages:
         with using(self._registry, session_id) as session:
             # This comes first, since an answer that beats the stop must not land.
             reason, only = f"stopped by {by}", request.message_id
-            has_left = bool(await self._queue.withdraw(session_id, reason, only))
+            entry = await self._queue.withdraw(session_id, reason, only)
+            has_left = bool(entry and entry.fault)
             stopped, cancelled, ended = await session.stop(
                 by, everything=request.all, only=request.message_id, turn_id=request.turn_id
             )

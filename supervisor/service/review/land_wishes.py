@@ -75,13 +75,16 @@ def terms_of(request: LandRequest) -> Terms:
     )
 
 
-def wish(config: Config, session_id: str, terms: Terms, onto: str) -> Wish:
-    """It blocks."""
+def wish(config: Config, session_id: str, terms: Terms, onto: str, excused: str = "") -> Wish:
+    """It blocks. What the check `excused` said in the session's own worktree does not count."""
     layout = Layout(config.state_dir)
     meta = catalog.read_meta(layout, session_id)
     project = config.projects.get(meta.project)
     folders = project_folders(config, session_id, meta)
-    failures, checked = _verdict(layout, session_id, _unlanded(layout, session_id))
+    turns = _unlanded(layout, session_id)
+    if turns and (turns[0].check or turns[0].outcome == "answered"):
+        turns = [turn for turn in turns if not (turn.until and turn.until.command == excused)]
+    failures, checked = _verdict(layout, session_id, turns)
     failures += _failures_of_guests(layout, session_id, meta)
     return Wish(
         terms.message or meta.title * (not meta.title.endswith("…")),
@@ -102,6 +105,13 @@ def wish(config: Config, session_id: str, terms: Terms, onto: str) -> Wish:
 def failures_of(layout: Layout, session_id: str) -> list[str]:
     """How the work that has not landed went wrong. It blocks."""
     return _verdict(layout, session_id, _unlanded(layout, session_id))[0]
+
+
+def failed_check(layout: Layout, session_id: str) -> str:
+    """The command, if the last work ended with a check that failed. It blocks."""
+    last = line.record if (line := history.last_outcome(layout, session_id)) else None
+    has_failed = last and last.check and last.check.outcome == "failed"
+    return last.until.command if has_failed and last and last.until else ""
 
 
 def last_turn_id(layout: Layout, session_id: str) -> str:

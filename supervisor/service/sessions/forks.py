@@ -54,6 +54,8 @@ class Forks:
                 raise ConflictError(f"session {fork_id} already exists")
             async with original.standing_still() as contents:
                 before, agents = contents.meta, contents.agents
+            if before.awaits:
+                raise ConflictError(f"session {original_id} has not begun, so it has no files yet")
             meta, agents = await self._configure(original_id, before, agents, request, asker)
             if before.worktree:
                 prefix = registry.config.projects.get(before.project, Project()).branch_prefix

@@ -1,5 +1,6 @@
 """The stage of a session's work, and how its landing stands. Every screen takes both from here."""
 
+from longwatch.store import ConversationTurn
 from longwatch.store.worktrees.queue_entries import Entry
 
 from ...wording.stage_facts import Stage
@@ -61,6 +62,11 @@ def stage_of_entry(entry: Entry) -> Stage:
         )
     kind = entry.fault.kind
     return "failed" if kind == "work" else "blocked" if kind == "blocked" else "needs you"
+
+
+def is_about(entry: Entry, last: ConversationTurn) -> bool:
+    """Whether the entry was for the work that this turn ended."""
+    return last.id == entry.last_turn_id or not {*last.work_ids}.isdisjoint(entry.message_ids)
 
 
 def shown_landing(entry: Entry | None, last_turn_id: str) -> LandingView | None:

@@ -72,7 +72,7 @@ def stored_summary(
             summary.repository = meta.worktree.repository
             workspace = read_workspace(layout, session_id)
             summary.changes = workspace.changes
-        summary.after, summary.awaits = tuple(one.id for one in meta.after), meta.awaits
+        summary.after, summary.awaits = meta.named_dependencies, meta.awaits
         summary.created_at = summary.last_active = as_moment(meta.created_at)
         for agent in catalog.read_agents(layout, session_id):
             if agent.name == meta.active_agent:
@@ -110,12 +110,9 @@ def stored_summary(
         ):
             summary.last_status, summary.last_error = setback.status, setback.cause or None
             summary.was_stopped = setback.is_a_persons_stop
-        has_landed, is_recorded = False, True
-        if meta.worktree:
-            has_landed = _add_landing(layout, summary)
-            is_recorded = not answer or answer.id == workspace.turn_id
+        is_recorded = not meta.worktree or not answer or answer.id == workspace.turn_id
         is_over = is_recorded and not (answer and summary.last_status is None)
-        summary.stage = stages.stage_of(summary, has_landed=has_landed, is_recorded=is_over)
+        _add_stage(layout, summary, is_recorded=is_over)
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
         if wanted.outcome not in (None, summary.last_status):
@@ -129,17 +126,24 @@ def stored_summary(
     return summary if _is_shown(summary, wanted) else None
 
 
-def _add_landing(layout: Layout, summary: schemas.SessionSummary) -> bool:
-    """It returns whether any of the session's work has ever landed."""
-    if entry := read_entry(layout, summary.id):
-        last = history.last_outcome(layout, summary.id)
-        landing = summary.landing = stages.shown_landing(entry, last.record.id if last else "")
-        has_failed = landing and entry.fault and entry.is_patient and not landing.is_under_way
-        if landing and has_failed and summary.last_status == "answered":  # Done means landed.
-            summary.last_status, summary.last_error = "failed", landing.detail
-    with contextlib.suppress(StoreError):  # The next landing reports that.
-        return bool(landings.read_landings(layout, summary.id).landed)
-    return False
+def _add_stage(layout: Layout, summary: schemas.SessionSummary, *, is_recorded: bool) -> None:
+    """Done means landed, so the last status also says what came of a landing."""
+    has_landed, entry, last = False, None, None
+    if summary.branch:
+        with contextlib.suppress(StoreError):  # The next landing reports that.
+            has_landed = bool(landings.read_landings(layout, summary.id).landed)
+        if entry := read_entry(layout, summary.id):
+            last = line.record if (line := history.last_outcome(layout, summary.id)) else None
+    landing = summary.landing = stages.shown_landing(entry, last.id if last else "")
+    if landing and landing.stage == "landed" and summary.last_status in ("failed", "interrupted"):
+        summary.last_status, summary.last_error = "answered", None
+    summary.stage = stages.stage_of(summary, has_landed=has_landed, is_recorded=is_recorded)
+    if not (entry and entry.fault and entry.is_patient and summary.last_status == "answered"):
+        return
+    if landing and not landing.is_under_way:
+        summary.last_status, summary.last_error = "failed", landing.detail
+    elif entry.fault.kind == "cancelled" and last and stages.is_about(entry, last):
+        summary.last_status, summary.last_error = "cancelled", entry.headline
 
 
 def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) -> bool:
@@ -196,6 +200,9 @@ def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot | None
     summary.stage = stages.with_live_state(summary)
     if summary.state == "idle" and summary.landing and summary.landing.is_under_way:
         summary.state, summary.blocked = "queued", summary.landing.detail
+    elif summary.awaits and summary.blocked and (landing := summary.landing):
+        landing.stage, landing.detail = "blocked", summary.blocked
+        landing.is_under_way &= not summary.is_stuck
 
 
 def _add_snapshot(summary: schemas.SessionSummary, live: SessionSnapshot) -> None:

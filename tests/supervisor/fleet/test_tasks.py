@@ -117,5 +117,5 @@ def test_a_task_passes_over_a_host_whose_provider_is_paused(rig):
     assert arrival(desk, second)["session"] == "fresh:second"
 
     spent.trouble(0)
-    assert "1 paused session" in desk.cli("resume", "spent:first").stderr
+    assert "for 1 session" in desk.cli("resume", "spent:first").stderr
     desk.cli("wait", "any:first", "any:second")

@@ -10,9 +10,8 @@ MEND = "sed -i '/^[<|=>]\\{7\\}/d' file; test -e left -a -e right && mv right ot
 
 def start(site, check=CHECK, mend=MEND, **project):
     """Each run of the check that is not confined is logged, with the files that it saw."""
-    logged = (
-        f"{{ echo $LONGWATCH_SESSION ${{PWD##*/}} $(ls) >> {site.root}/checks; }} 2>/dev/null; "
-    )
+    facts = "${LONGWATCH_SESSION%-trial} ${PWD##*/} $(ls)"
+    logged = f"{{ echo {facts} >> {site.root}/checks; }} 2>/dev/null; "
     project = {"cwd": "work", "worktree": True, **project} | (
         {"check": logged + check} if check else {}
     )
@@ -54,6 +53,14 @@ def gated(site, name="open"):
     """A command that waits, only in the queue, until the returned file exists."""
     path = site.root / name
     return f'until [ "${{PWD##*/}}" != files -o -e {path} ]; do sleep 0.02; done', path
+
+
+def until_there(path):
+    return f"until [ -e {path} ]; do sleep 0.02; done"
+
+
+def files(git, ref="main"):
+    return git("ls-tree", "-r", "--name-only", ref).split()
 
 
 def await_trials(site, count):

@@ -2,7 +2,15 @@
 
 import pytest
 
-from tests.supervisor.merge_queue.queue_kit import at_stage, done, start, task
+from tests.supervisor.merge_queue.queue_kit import (
+    at_stage,
+    done,
+    files,
+    start,
+    task,
+    until_detail,
+    until_there,
+)
 from tests.supervisor.workspaces.daemon_kit import top
 from tests.supervisor.workspaces.landing_kit import commit, subjects
 from tests.support.needs import need_bubblewrap
@@ -26,7 +34,7 @@ def test_it_begins_from_their_files_and_lands_after_them_with_only_its_own(site,
     assert "longwatch/c" not in git("branch")
 
     site.crash_and_start(), gate.touch()
-    last.until(lambda found: "lands after c" in found["landing"]["detail"])
+    last.until(lambda found: "lands after a, b" in found["landing"]["detail"])
     assert (top(last) / "d").read_text() == "a\na\nb\n" and last.get()["changes"]["files"] == 1
     assert "`longwatch land a b c`" in site.cli("land", "c", ok=False).stderr
 
@@ -70,6 +78,35 @@ def test_it_never_begins_without_a_dependency_that_has_landed(site, git):
     assert "a conflicts with the rest in file" in site.cli("wait", "both", ok=False).stderr
     assert (top(done(site, "one", "cp file one", after=["a"])) / "one").read_text() == "a\n"
     site.cli("land", "a"), both.until(lambda found: found["stage"] == "ready")
+
+
+@pytest.mark.slow
+def test_it_lands_after_indirect_dependencies_and_waits_for_one_that_was_removed(site, git):
+    start(site)
+    done(site, "a", "echo a > a"), done(site, "review", "true", after=["a"])
+    last = task(site, "c", "cp a c", after=["review"], land=True)
+    until_detail(last, "lands after a, which is not on its way")
+    site.cli("rm", "a", "--force"), until_detail(last, "`longwatch resume c`")
+    assert last.get()["after"] == ["review"] and "c" not in files(git)
+    site.cli("resume", "c"), at_stage(site, "c", "landed")
+
+    done(site, "x", "touch x"), done(site, "y", "touch y", after=["x"])
+    site.cli("land", "x"), site.cli("rm", "--landed"), site.cli("land", "y")
+
+
+@pytest.mark.slow
+def test_a_host_waits_for_no_child_that_cannot_come_first(site, git):
+    start(site, mend="true")
+    host = task(site, "p", f"{until_there(gate := site.root / 'gate')}; touch p", land=True)
+    host.until(lambda found: found["state"] == "running")
+    on_it = ("--base", "longwatch/p", "--rounds", "1")
+    site.cli("ask", "-s", "bad", *on_it, "sh touch red", ok=False)
+    for name, after in (("later", "p"), ("stuck", "bad")):
+        site.cli("ask", "--detach", "--land", "-s", name, "--after", after, *on_it, "sh touch c")
+    assert "has not begun" in site.cli("fork", "later", "copy", ok=False).stderr
+    until_detail(Session(site, "stuck"), "bad has failed"), gate.touch()
+    site.cli("wait", "later")
+    assert "p" in files(git) and "c" in files(git, "longwatch/p")
 
 
 def test_a_cycle_or_an_unknown_name_is_refused_at_once(site, git):

@@ -223,7 +223,7 @@ def test_the_python_client_and_a_schedule_follow_the_work_until_it_has_landed(si
     site.cli("schedule", "add", "job", "--cron", "@yearly", "--land", "sh touch b")
     write(site.work, {"b": "mine"}), site.cli("schedule", "run", "job")
     [entry] = eventually(lambda: [e for e in client.queue() if e.stage == "needs you"])
-    assert site.get("/schedules/job")["runs"][0]["status"] == "running"
+    eventually(lambda: site.get("/schedules/job")["runs"][0]["status"] == "waiting")
     (site.work / "b").unlink(), client.wait(entry.session)
     eventually(lambda: site.get("/schedules/job")["runs"][0]["status"] == "answered")
     assert len(subjects(git)) == 3

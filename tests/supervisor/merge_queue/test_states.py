@@ -10,7 +10,7 @@ from longwatch.supervisor.service.merge_queue.states import TABLE, Do, Facts, de
 from longwatch.supervisor.workspaces.commit_messages import summary_of
 
 VARIED = {
-    "awaiting": ("work", "others", "has_new_work", "may_change", "owes_message"),
+    "awaiting": ("work", "others", "has_new_work", "may_change", "owes_message", "failed_the_gate"),
     "in_line": (
         "has_new_work",
         "stands",

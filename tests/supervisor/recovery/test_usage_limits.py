@@ -35,7 +35,7 @@ def test_a_limit_pauses_every_session_of_the_provider_and_is_told_once(site):
     site.crash_and_start()
     assert paused(second)["paused"]["is_reset"]
     site.trouble(0)
-    assert "for 2 paused sessions" in site.cli("resume").stderr
+    assert "for 2 sessions" in site.cli("resume").stderr
     assert [s.finished()["last_status"] for s in (first, second)] == ["answered"] * 2
     assert site.prompts_run(first) == ["count 1", "count 2"]
     told = notices(5)
