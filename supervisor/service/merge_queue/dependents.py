@@ -70,6 +70,7 @@ class Dependents:
         if lost:
             await self._change(session_id, partial(dependencies.excusing, lost))
             self._hindrances.pop(session_id, None)  # Whoever looks next must not find it stuck.
+            self._registry.news.changed(session_id)
             if task := self._tasks.get(session_id):
                 task.request()
         return bool(lost)
