@@ -11,22 +11,17 @@ import trio
 from msgspec.structs import replace
 
 from longwatch.store.journal import key_of
-from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import Entry, Fault, Mendable, Passing
 
 from ...background.backoff import Backoff
-from ...errors import ConflictError, InTheWayError, LongwatchError, UnavailableError
+from ...errors import ConflictError, LongwatchError, UnavailableError
 from ...sessions.alarm import Alarm
-from ...workspaces.git import Git, GitError
-from ...workspaces.landing_steps import Landing, Offer
-from ...workspaces.landing_terms import Landed, Wish
+from ...workspaces.git import GitError
+from ...workspaces.landing_steps import Landing
+from ...workspaces.landing_terms import Landed
 from ...workspaces.threads import in_git_thread
-from .. import schemas
-from ..access import in_thread
-from ..review import land_wishes, prompts
-from ..review.lander import Step, Task
-from ..sessions import guests
-from . import dependencies, faults, gates, states, works
+from . import dependencies, faults, states, works
+from .attempts import Attempts
 from .candidate import FAILURES, Candidate
 from .line import Basis, Line
 from .parts import Parts
@@ -37,10 +32,6 @@ FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 5.0
 MAX_MISSES = 20  # So often it may be first and have passed, only to find that the base has moved.
 MAX_GIT_FAILURES = 5
 MAX_BUGS = 3  # After so many errors that nobody expected, those who wait get an answer.
-
-
-class _OvertakenError(Exception):
-    """The session has had another turn while the attempt waited."""
 
 
 class Ticket:
@@ -54,6 +45,9 @@ class Ticket:
         self.done = trio.Event()
         self._parts, self._registry, self._alarm = parts, parts.registry, Alarm()
         self._candidate = Candidate(parts, line, session_id, self.stored, self._alarm.ring)
+        self._attempts = Attempts(
+            parts, session_id, self.stored, self._candidate, self.note_session
+        )
         self.place = self._candidate.place
         self.asked_by: object = None  # This is the request that made it, if this daemon took one.
         self._is_in_line = self._has_begun = self._is_faulty = False
@@ -61,7 +55,6 @@ class Ticket:
         self._acting = trio.Lock()  # It is held while the base may move, or a round be sent.
         self._work: works.Work | None = None
         self._others: Literal["landed", "landing", "stuck"] | None = None
-        self._waiting = trio.CancelScope()
         self._backoff, self._retry_at = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS), 0.0
         self._misses = self._git_failures = self._bugs = 0
         self._publish()
@@ -85,7 +78,7 @@ class Ticket:
             fault = faults.cancelled(reason)
         with contextlib.suppress(OSError):  # The entry's file is then removed.
             await self.stored.change(state="ended", fault=fault, answer=None)
-        self._waiting.cancel()
+        self._attempts.stop_waiting()
 
     async def settled(self) -> None:
         """After a cancel, this returns once the entry shows whether that came in time."""
@@ -183,7 +176,7 @@ class Ticket:
         self._registry.check_open()
         if not (self._has_begun or self.stored.is_gone):
             async with self._acting:
-                candidate.gate = await self._read_gate()
+                candidate.gate = await self._attempts.read_gate()
                 if self._was_open:
                     await self._end_if_landed()
             self._has_begun = True
@@ -305,7 +298,7 @@ class Ticket:
                 more = {"round": entry.round + 1, "owed_message": owed, "tree": "", "answer": None}
                 await change(state="awaiting", terms=terms, **more)
             case Do.SEND_BACK if fault:
-                await self._send_back(fault)
+                await self._attempts.send_back(fault)
             case Do.RETRY if fault:
                 self._retry_at = trio.current_time() + self._backoff.next()
                 if await self._may_have_passed(fault):
@@ -316,51 +309,13 @@ class Ticket:
 
     # Landing
 
-    async def _attempt(self, step: Step, *, is_first: bool = False) -> Landed | Offer | None:
-        """It is None if the entry was cancelled or overtaken while it waited for a session."""
-        entry, candidate, config = self.entry, self._candidate, self._registry.config
-        gate = candidate.gate = await self._read_gate()
-        if entry.terms.stands and (running := await guests.background(self._registry, self.id)):
-            raise InTheWayError(f"{running[0]}; `longwatch stop {self.id} --all` ends it")
-        trial = entry.trial if candidate.trial == "passed" else None
-
-        def make_wish() -> Wish:
-            excused = gate.project.check * entry.began_red
-            wish = land_wishes.wish(config, self.id, entry.terms, entry.branch, excused)
-            if entry.state == "in_line" and wish.last_turn_id != entry.last_turn_id:
-                raise _OvertakenError
-            return wish._replace(
-                if_tree=entry.tree or wish.if_tree,
-                entry_id=entry.id,
-                is_first=is_first,
-                gate=gate.command,
-                is_projects_gate=bool(gate.project.check),
-                has_passed=candidate.has_passed_in_a_trial,
-                trial=trial,
-            )
-
-        task = Task(step, make_wish, entry.host, entry.owed_message, self._check_wanted, is_first)
-        with trio.CancelScope() as self._waiting:
-            async with contextlib.nullcontext() if is_first else self._parts.inspections:
-                self._check_wanted()
-                try:
-                    return await self._parts.lander.attempt(self.id, task)
-                except _OvertakenError:
-                    self._work = None
-        return None
-
-    def _check_wanted(self) -> None:
-        self._registry.check_open()
-        if not self.entry.is_open:
-            raise ConflictError("the landing was cancelled")
-
     async def _attempt_landing(self) -> None:
         line, candidate, moves = self.line, self._candidate, self.line.moves
         is_first = line.is_first(self.place)
         self._misses += bool(is_first and candidate.offer)
         if self._misses > MAX_MISSES:
             return await self._halt(faults.keeps_moving(self.entry))
-        result = await self._attempt(
+        result = await self._attempts.make(
             partial(Landing.land, earlier=candidate.offer), is_first=is_first
         )
         if isinstance(result, Landed):
@@ -379,7 +334,7 @@ class Ticket:
         entry, answer = self.entry, msgspec.to_builtins(result)
         if result.outcome != "conflict":
             with contextlib.suppress(GitError):
-                self.line.move_to(await self._tip())
+                self.line.move_to(await self._attempts.tip())
             await self.stored.change(state="ended", fault=None, answer=answer)
         elif entry.is_patient and not result.choices:
             await self.stored.change(state="rejected", fault=faults.conflict(result), answer=answer)
@@ -394,33 +349,13 @@ class Ticket:
             await self._conclude(replace(landed, notes=(*landed.notes, *notes)))
         return bool(landed)
 
-    async def _send_back(self, fault: Fault) -> None:
-        layout, message_id = self._registry.layout, self.entry.owed_message
-        if not await works.is_accepted(self._registry, self.id, message_id):
-            known = await in_thread(landings.read_landings, layout, self.id)
-            if not (known.handed_over and known.handed_over.id == message_id):
-                await self._attempt(Landing.take_in_base)
-                known = await in_thread(landings.read_landings, layout, self.id)
-            if not (self.entry.is_open and known.handed_over):
-                return
-            # The gate runs when it is back in the line, but another check of its own would not.
-            own = await in_thread(land_wishes.last_check, layout, self.id)
-            own = own if own and own.command != self._candidate.gate.command else None
-            text, source = prompts.of_round(known.handed_over, fault), prompts.SOURCE
-            message = schemas.NewMessage(
-                text=text, id=message_id, source=source, until=own, no_check=not own
-            )
-            await self._parts.send(self.id, message)
-        self._work = self._others = None
-        await self.stored.change(owed_message="")
-
     async def _may_have_passed(self, fault: Fault) -> bool:
         if fault.kind == "blocked":
             return self._others != "stuck" or fault != self._blocked()
         if fault.kind == "red_base":
-            self._candidate.gate = gate = await self._read_gate()
-            return ((await self._tip()).commit, gate.key) != (fault.tip, fault.gate)
-        await self._attempt(Landing.land)  # It raises for as long as anything is in the way.
+            self._candidate.gate = gate = await self._attempts.read_gate()
+            return ((await self._attempts.tip()).commit, gate.key) != (fault.tip, fault.gate)
+        await self._attempts.make(Landing.land)  # It raises for as long as anything is in the way.
         return True
 
     # Its faults
@@ -458,12 +393,3 @@ class Ticket:
 
     def _blocked(self) -> Fault:
         return faults.blocked(self.id, self.entry.waits_for, self._registry.layout)
-
-    async def _read_gate(self) -> gates.Gate:
-        read = partial(gates.gate_of, is_forced=self.entry.terms.force)
-        return await in_thread(read, self._registry.config, self.id)
-
-    async def _tip(self) -> Basis:
-        ref, git = f"refs/heads/{self.entry.branch}", Git(self.entry.repository)
-        [commit] = await in_git_thread(self.id, git.resolve, ref)
-        return Basis(commit, *await in_git_thread(self.id, git.resolve, f"{commit}^{{tree}}"))
