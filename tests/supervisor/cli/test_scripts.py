@@ -297,4 +297,5 @@ def test_a_real_agent_starts_a_child_and_waits_for_it_in_a_pool_of_one(site):
     assert "1 2 3" in answer and "status=0" in answer
     assert "started by lead" in site.cli("show", "two").stdout
     heading, *rows = site.cli("ls").stdout.splitlines()
-    assert heading.endswith("PARENT") and sum(row.endswith(" lead") for row in rows) == 2
+    assert heading.split()[-2:] == ["PARENT", "STAGE"]
+    assert [row.split()[-2] for row in rows].count("lead") == 2
