@@ -92,6 +92,7 @@ def verify(site, git, names):
 
 
 def torment(site, git, seed, *, kills, tasks=30, command=None, patience=120):
+    """It returns how many tasks landed before the last kill."""
     chooser, killed, backlogs = random.Random(seed), 0, 0
     commit(git, site.work, {"check": CHECK}), (site.work / "mine").write_text("not committed")
     if seed % 2:
@@ -103,12 +104,13 @@ def torment(site, git, seed, *, kills, tasks=30, command=None, patience=120):
         give(site, names := [f"t{backlogs}-{number}" for number in range(tasks)], chooser)
         backlogs += 1
         while killed < kills and not is_at_rest(site):
-            time.sleep(chooser.uniform(0, chooser.choice([0.5, 2])))
+            time.sleep(chooser.uniform(0, chooser.choice([0.5, 2, 4])))
             kill_something(site, chooser, command)
             killed += 1
             if chooser.random() < 0.05:  # The user commits too, unless git is busy there.
                 with contextlib.suppress(subprocess.CalledProcessError):
                     git("commit", "-qn", "--allow-empty", "--only", "-m", "mine")
+        under_fire = git("log", "--first-parent", "--format=%s", "main").count("Do t")
         deadline = time.monotonic() + patience
         while not is_at_rest(site) and time.monotonic() < deadline:
             time.sleep(0.2)
@@ -118,6 +120,8 @@ def torment(site, git, seed, *, kills, tasks=30, command=None, patience=120):
     eventually(lambda: site.processes() == [], "no strays")
     site.cli("fsck")
     print(f"\nbacklog, seed {seed}: {killed} kills, {backlogs * tasks} tasks landed once")
+    print(f"{under_fire} of them landed between the kills")
+    return under_fire
 
 
 @pytest.mark.slow
@@ -138,4 +142,4 @@ def test_the_count_notices_a_daemon_that_lacks_a_safeguard(site, git, complaint)
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", range(1, 5))
 def test_a_thousand_kills(site, git, seed):
-    torment(site, git, seed, kills=250)
+    assert torment(site, git, seed, kills=250) >= 10

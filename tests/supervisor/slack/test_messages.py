@@ -286,9 +286,8 @@ def test_the_manifest_and_the_check(site, slack):
 def test_a_thread_is_told_once_of_a_limit_and_then_gets_its_answer(site, slack):
     site.trouble(3600)
     thread = slack.connect().mention("count 2")
-    assert re.search(
-        r"goes on by itself.*The limit resets at \d\d:\d\d", slack.answers(thread, 1)[0]
-    )
+    when = r"(\w{3} \d\d \w{3} )?\d\d:\d\d"  # Late in the evening, it is on another day.
+    assert re.search(f"goes on by itself.*The limit resets at {when}", slack.answers(thread, 1)[0])
     session = session_of(site, thread)
     session.post("resume")
     eventually(lambda: len(session.turns("assistant")) == 2)
