@@ -175,6 +175,11 @@ class Parser(ABC):
         """The permission mode that the user's own settings give a process for which we set none."""
         return None
 
+    @classmethod
+    def schema_option(cls, schema: Json | None) -> str | None:
+        """`Options.schema`, for a CLI that can be given this schema only as it starts."""
+        return None
+
     # Output
 
     def feed(self, data: bytes) -> list[AgentEvent]:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from .offers import Chosen
+from .wire import Json
 
 CLEARED = "The conversation starts afresh."  # This answers `/clear`, whoever carries it out.
 # This is the fork point of a CLI that copies a conversation only as a whole, as it stands then.
 WHOLE_CONVERSATION = "whole"
+TOOLS_NAME = "longwatch"
 _COMMAND = re.compile(r"\s*/([A-Za-z][\w:.-]{0,99})(?:\s|\Z)")
 
 
@@ -37,6 +39,8 @@ class Options(Struct, frozen=True, kw_only=True):
     trusted: bool | None = None
     real_cwd: str | None = None  # This is `cwd` with its links followed.
     confined: bool = False  # Our walls replace the CLI's own, unless the user chose a sandbox.
+    schema: str | None = None  # This comes from `Parser.schema_option`, and holds for every turn.
+    tools: tuple[str, ...] = ()  # This command is an MCP server, to be known as `TOOLS_NAME`.
 
     @property
     def chosen(self) -> Chosen:
@@ -67,6 +71,7 @@ class Prompt(Struct, frozen=True):
     text: str
     context: str = ""  # put before the text, apart from it, so that slash commands still work
     images: tuple[Image, ...] = ()
+    schema: Json | None = None  # The context asks for it too, so a parser may ignore it.
 
 
 class Decision(Struct, frozen=True):

@@ -53,6 +53,7 @@ class Confined(Struct, frozen=True, kw_only=True, omit_defaults=True):
     checkout: str = ""  # which is part of this checkout,
     protected: tuple[str, ...] = ()  # except to these paths below it.
     has_run: bool = False  # A confined process may have written its files.
+    is_read_only: bool = False  # It may write nowhere in its directory, and has no git there.
 
 
 class Dependency(Struct, frozen=True, kw_only=True):
@@ -85,6 +86,8 @@ class Meta(Struct, frozen=True, kw_only=True, omit_defaults=True):
     archived: bool = False
     forked_from: str = ""
     parent: str = ""  # An agent of this session started it.
+    reviewer_of: str = ""  # It was made to review this session, whose agent cannot reach it.
+    tool_place: str = ""  # An MCP client started it, through a server for this project or folder.
     depth: int = 0  # It has this many ancestors.
     grants: tuple[str, ...] = ()  # the scopes that were allowed for the session
     handed_to: ProcessId | None = None  # the CLI's own screen, while it has the conversation

@@ -60,6 +60,9 @@ class Layout:
     trial_runs = _in_session("trial")
     trial_log = _in_session("trial.log")
     copies = _in_session("copied.json")
+    # The first is there only while a review is under way.
+    open_review = _in_session("reviewing.json")
+    reviews = _in_session("reviews")
     # This has copies of the worktree's git index, which may be deleted at any time.
     index_cache = _in_session("index-cache")
     # This has the bytes that a repair took out of a file.

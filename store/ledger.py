@@ -6,7 +6,7 @@ After an `OSError` a ledger must be closed, and a new one opened on what the dis
 import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,6 +29,7 @@ from .records import (
     During,
     Outcome,
     Setback,
+    Step,
     TurnEvent,
     Until,
     new_id,
@@ -77,7 +78,7 @@ class Ledger(Closing):
         self.finished: list[ConversationTurn] = []  # The daemon clears it once it has told others.
         self.uncounted: deque[ConversationTurn] = deque()  # The daemon takes each new answer.
         self.has_appended = False
-        self.unchecked: ConversationTurn | None = None  # This answer is owed its check.
+        self.unchecked: ConversationTurn | None = None  # A step of the check is owed after this.
         self._setback: Setback | None = None
         self._journal, self._after_failure = journal, after_failure
         self._marked = False
@@ -130,7 +131,7 @@ class Ledger(Closing):
         if owed := turn.unchecked_turn:
             turns = (line.record for line in history.skim(self.layout, self.session_id))
             turn = next((earlier for earlier in turns if earlier.id == owed), turn)
-        if turn.awaits_check:
+        if turn.owed_step:
             self.unchecked = turn
         elif turn.check and turn.check.next_message_id:
             message = rounds.next_message(turn)
@@ -151,6 +152,10 @@ class Ledger(Closing):
     def last_answer(self) -> ConversationTurn | None:
         """It has no text and no trace."""
         return self._log.last_answer
+
+    @property
+    def owed_step(self) -> Step | None:
+        return self.unchecked.owed_step if self.unchecked else None
 
     @property
     def has_unsynced(self) -> bool:
@@ -333,10 +338,12 @@ class Ledger(Closing):
             self._log.append(replace(turn, during=self._during(), setback=released))
         return held
 
-    def end_check(self, result: CheckResult, ending: str, goes_on: bool) -> None:
-        """Store the check that `unchecked` is owed, and queue the next round if there is one."""
-        assert self.unchecked
-        self._log.append(turn := rounds.check_turn(self.unchecked, result, ending, goes_on))
+    def end_check(self, result: CheckResult, ending: str, goes_on: bool, **found: Any) -> None:
+        """Store the step that is owed. With `goes_on`, the next round is queued if one is left."""
+        assert self.unchecked and self.unchecked.until
+        goes_on = goes_on and self.unchecked.until.round < self.unchecked.until.rounds
+        turn = rounds.check_turn(self.unchecked, result, ending, goes_on, **found)
+        self._log.append(turn)
         if goes_on:
             self.accept(rounds.next_message(turn))
 
@@ -394,8 +401,10 @@ class Ledger(Closing):
         if self.last_answer and turn.role == "assistant":
             self.finished.append(self.last_answer)
             self.uncounted.append(self.last_answer)
-        if turn.check or turn.awaits_check:
-            self.unchecked = None if turn.check else self.last_answer
+        if turn.check:
+            self.unchecked = turn if turn.owed_step else None
+        elif turn.owed_step:
+            self.unchecked = self.last_answer
         self._keeper.follow(turn)
         if turn.outcome or turn.setback:
             self._stand_at(turn.setback)
@@ -441,7 +450,9 @@ class Ledger(Closing):
 
     def _tell(self, line: Line[ConversationTurn], add: Callable[[SessionEvent], None]) -> None:
         if event := event_for(self.session_id, self.meta.project, line.record, line.start):
-            if event.final and event.status == "answered" and self.meta.worktree:
+            if self.meta.reviewer_of:  # Its author's work tells a person what came of it.
+                event = replace(event, final=False)
+            elif event.final and event.status == "answered" and self.meta.worktree:
                 entry = read_entry(self.layout, self.session_id)
                 event = replace(event, final=not (entry and entry.is_open and entry.is_patient))
             add(event)

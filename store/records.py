@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from longwatch.parsers import Cause, Description, Question, Usage
 from longwatch.parsers.descriptions import ComparedWithoutDescription
@@ -17,6 +17,9 @@ NAMES_A_SESSION = {"names": "a session"}
 SessionName = Annotated[str, Meta(extra=NAMES_A_SESSION)]  # From another host it is `HOST:NAME`.
 Role = Literal["user", "assistant", "system"]
 Outcome = Literal["answered", "failed", "cancelled", "interrupted"]
+Step = Literal["command", "review", "schema"]  # An answer is checked in this order.
+Severity = Literal["critical", "major", "minor"]
+Verdict = Literal["running", "approved", "changes_requested", "failed"]
 
 OWN_SOURCE = "longwatch"  # This is the source of a turn that no person or agent wrote.
 WITH_SUB_AGENTS = "sub-agents"  # This is the scope of a stop that found some at work.
@@ -106,9 +109,9 @@ class During(Struct, frozen=True):
 
 
 class Until(Struct, frozen=True, kw_only=True):
-    """A command that runs after each answer. While it fails, the agent is told to try again."""
+    """What each answer must pass. While a step fails, the agent is told to try again."""
 
-    command: str
+    command: str  # It is empty if there are only other steps.
     rounds: int  # There are at most this many answers, each with its check.
     timeout: float  # of one check, in seconds
     first_message_id: str
@@ -116,6 +119,23 @@ class Until(Struct, frozen=True, kw_only=True):
     round: int = 1
     stop_reason: str = ""  # The turn was asked to stop, and was answered before it could.
     attended: bool = False  # A person at a screen asked for the work.
+    review: str = ""  # An agent of this provider must approve of the files.
+    schema: dict[str, Any] | None = None  # The answer must end with JSON that fits this.
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        wanted: dict[Step, bool] = {
+            "command": bool(self.command),
+            "review": bool(self.review),
+            "schema": self.schema is not None,
+        }
+        return tuple(step for step, is_wanted in wanted.items() if is_wanted)
+
+    def name_of(self, step: Step) -> str:
+        """As the first sentence of a check's turn has it."""
+        if step == "command":
+            return f"`{self.command}`"
+        return f"a review by {self.review}" if step == "review" else "the schema"
 
 
 class Recovery(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -139,6 +159,30 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     seconds: float = 0.0
     next_message_id: str = ""  # It is empty if this is the last round.
+    step: Step = "command"
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    file: str  # It starts at the top of the repository, and is empty for the work as a whole.
+    line: int | None
+    severity: Severity
+    message: str
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """What a fresh agent made of a session's files."""
+
+    id: str
+    provider: str
+    reviewer: SessionName
+    at: Moment
+    tree: str = ""  # It is about these files. It is empty until the reviewer has been given them.
+    focus: str = ""  # It was asked to look at this, so its approval opens no gate.
+    verdict: Verdict = "running"
+    summary: str = ""
+    findings: tuple[Finding, ...] = ()
+    error: str = ""  # This is why there is no verdict.
+    fix_message_id: str = ""  # This message took the findings to the author.
 
 
 class Setback(Struct, frozen=True, kw_only=True):
@@ -190,6 +234,8 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     origin: Origin | None = None
     until: Until | None = None  # It is on a message, on its answer, and on that answer's check.
     check: CheckResult | None = None
+    review: Review | None = None  # The step of a check that is a review has this.
+    value: Any = UNSET  # The check of a schema has the JSON that fitted it.
     unchecked_turn: str = ""  # This earlier answer was still owed its check.
     fork_point: str = ""  # With this name, the CLI can copy its conversation up to here.
     copied_from: str = ""  # A fork inherited the turn, which ran and is counted in this session.
@@ -239,20 +285,30 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
         if not (self.check and self.until):
             return ""
         # It quotes the command, which may have blank lines of its own.
-        command = self.until.command
-        end = self.text.find("\n\n", self.text.find(f"`{command}`") + len(command))
+        name = self.until.name_of(self.check.step)
+        end = self.text.find("\n\n", self.text.find(name) + len(name))
         return self.text if end < 0 else self.text[:end]
 
     @property
     def is_final(self) -> bool:
         """For a turn with an outcome, whether no check, round or try follows."""
-        if self.check:
-            return not self.check.next_message_id
-        return not (self.awaits_check or self.next_try)
+        has_next_round = self.check and self.check.next_message_id
+        return not (self.owed_step or has_next_round or self.next_try)
 
     @property
-    def awaits_check(self) -> bool:
-        return self.until is not None and self.status == "answered" and not self.copied_from
+    def owed_step(self) -> Step | None:
+        """The step of the check that follows this answer, or this step that has passed."""
+        if not self.until or self.outcome != "answered" or self.copied_from:
+            return None
+        steps = self.until.steps
+        done = steps.index(self.check.step) + 1 if self.check and self.check.step in steps else 0
+        return next(iter(steps[done:]), None)
+
+    @property
+    def checked_command(self) -> str:
+        """The command, if this is its result or the answer that it checks."""
+        is_of_another_step = self.check and self.check.step != "command"
+        return self.until.command if self.until and not is_of_another_step else ""
 
 
 def own_notice(notice: str, text: str) -> ConversationTurn:

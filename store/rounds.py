@@ -1,31 +1,45 @@
 """What a check's result is stored as, and the message that follows from one that failed."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from .inbox.inbox_log import Message
-from .records import OWN_SOURCE, CheckResult, ConversationTurn, utc_now
+from .records import OWN_SOURCE, CheckResult, ConversationTurn, Step, utc_now
 
 SOURCE = "check"
+_ADVICE: dict[Step, str] = {
+    "command": "Your work is checked after each answer. Make this check pass.",
+    "review": (
+        "Another agent reviews your work after each answer. Mend what it found. Where it is "
+        "wrong, leave the code as it is and say why, since the next reviewer reads your answer."
+    ),
+    "schema": "Your answer is read by a program, and did not fit its schema. Answer again.",
+}
 
 
 def check_turn(
-    answer: ConversationTurn, result: CheckResult, ending: str, goes_on: bool
+    before: ConversationTurn, result: CheckResult, ending: str, goes_on: bool, **found: Any
 ) -> ConversationTurn:
-    """`ending` finishes the sentence that names the check, and may go on with its output."""
-    until = answer.until
-    assert until
+    """The result of the step that is owed after the turn `before`.
+
+    `ending` finishes the sentence that names the step, and may go on with its output.
+    """
+    until, step = before.until, before.owed_step
+    assert until and step
     return ConversationTurn(
-        id=f"{answer.id}-check",
+        id=f"{before.id}-{'check' if step == 'command' else step}",
         ts=utc_now(),
         role="system",
-        agent=answer.agent,
-        stands_in_for=answer.stands_in_for,
-        provider=answer.provider,
+        agent=before.agent,
+        stands_in_for=before.stands_in_for,
+        provider=before.provider,
         source=OWN_SOURCE,
-        text=f"Check {until.round} of {until.rounds}, `{until.command}`, {ending}",
+        text=f"Check {until.round} of {until.rounds}, {until.name_of(step)}, {ending}",
         notice="check",
         until=until,
-        check=replace(result, next_message_id=f"round-{answer.id}" if goes_on else ""),
+        check=replace(result, step=step, next_message_id=f"round-{before.id}" * goes_on),
+        **found,
     )
 
 
@@ -37,7 +51,7 @@ def next_message(turn: ConversationTurn) -> Message:
         at=turn.ts,
         agent=turn.meant_for,
         source=SOURCE,
-        context="[longwatch] Your work is checked after each answer. Make this check pass.",
+        context=f"[longwatch] {_ADVICE[turn.check.step]}",
         text=turn.text,
         until=replace(turn.until, round=turn.until.round + 1),
         attended=turn.until.attended,

@@ -81,6 +81,7 @@ def _is_a_persons_stop(turn: ConversationTurn) -> bool:
         return not turn.error
     reason = turn.error
     if turn.check and turn.until:
-        reason = turn.text.partition(f"`{turn.until.command}`, ")[2].partition(": ")[2]
+        reason = turn.text.partition(f"{turn.until.name_of(turn.check.step)}, ")[2]
+        reason = reason.partition(": ")[2]
     is_stop = turn.outcome == "interrupted" and reason.startswith(_STOPPED_BY)
     return is_stop and not is_unattended(reason)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .. import jsonrpc
 from ..base import Checkpoint, Parser
-from ..commands import NotSupportedError
+from ..commands import TOOLS_NAME, NotSupportedError
 from ..events import AgentError
 from ..offers import Capabilities, Choice, Chosen, Freedom
 from ..wire import Json, as_object, as_objects, as_text, as_texts
@@ -126,6 +126,9 @@ class AcpSession(Parser):
     def _open(self, way: str) -> bytes:
         options = self.options
         params: Json = {"cwd": options.cwd or ".", "mcpServers": []}
+        if tools := options.tools:
+            server = {"name": TOOLS_NAME, "command": tools[0], "args": tools[1:], "env": []}
+            params["mcpServers"] = [server]
         if way != "new":
             params["sessionId"] = options.resume
         if options.uploads and self._can("additionalDirectories"):

@@ -7,9 +7,9 @@ from typing import ClassVar, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from .. import elicitation, wire
+from .. import elicitation, schemas, wire
 from ..base import short_id
-from ..commands import CLEARED, Decision, NotSupportedError, Prompt, command_in
+from ..commands import CLEARED, TOOLS_NAME, Decision, NotSupportedError, Prompt, command_in
 from ..descriptions import FileEdit, searchable_fields
 from ..events import (
     AgentError,
@@ -350,7 +350,9 @@ class ClaudeParser(ClaudeSettings):
         elif self._turn.refusal:
             self._end_turn(AgentError(self._turn.refusal))
         elif not result.get("is_error"):
-            if not self._turn_chars:
+            # A structured answer is the input of a tool, and so no block of text has had it.
+            if not self._turn_chars or result.get("structured_output") is not None:
+                self._keep_text()
                 self._stream_text(text)
             self._end_turn(Done(fork_point=self._turn.fork_point))
         elif result.get("api_error") == "no_credential" or result.get("api_error_status") == 401:
@@ -421,8 +423,16 @@ class ClaudeParser(ClaudeSettings):
     def arguments(self) -> list[str]:
         options = self.options
         uploads = [f"--add-dir={options.uploads}"] if options.uploads else []
+        ours = [f"--json-schema={options.schema}"] if options.schema else []
+        if options.tools:
+            server = {"command": options.tools[0], "args": options.tools[1:]}
+            ours.append(f"--mcp-config={wire.to_json({'mcpServers': {TOOLS_NAME: server}})}")
         last = [*options.extra_args, *own_files.trust_arguments(options)]
-        return [*PROTOCOL_ARGUMENTS, *self.interactive_arguments(), *uploads, *last]
+        return [*PROTOCOL_ARGUMENTS, *self.interactive_arguments(), *ours, *uploads, *last]
+
+    @classmethod
+    def schema_option(cls, schema: Json | None) -> str | None:
+        return wire.to_json(plain) if (plain := schemas.plain(schema)) else None
 
     def interactive_arguments(self) -> list[str]:
         options = self.options

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import wire
-from ..commands import Options
+from ..commands import TOOLS_NAME, Options
 from ..installation import AWS, Installation
 from ..trust_rules import Place, TrustRules, parents
 from ..wire import Json, as_object, as_texts
@@ -46,6 +46,19 @@ def trust_arguments(options: Options) -> list[str]:
     folders = dict.fromkeys(
         f for cwd in (options.cwd, options.real_cwd) if cwd for f in parents(cwd)
     )
-    # A JSON string is a TOML string, but for this one character.
-    keys = (wire.to_json(folder).replace("\x7f", "\\u007f") for folder in folders)
+    keys = map(_as_toml, folders)
     return ["-c", "projects={" + ",".join(f'{k}={{trust_level="{level}"}}' for k in keys) + "}"]
+
+
+def tool_arguments(options: Options) -> list[str]:
+    """codex would otherwise begin a turn before the server has listed its tools."""
+    if not options.tools:
+        return []
+    command, arguments = _as_toml(options.tools[0]), _as_toml(options.tools[1:])
+    server = f"command={command},args={arguments},required=true,startup_timeout_sec=60"
+    return ["-c", f"mcp_servers.{TOOLS_NAME}={{{server}}}"]
+
+
+def _as_toml(value: str | tuple[str, ...]) -> str:
+    """A JSON string is a TOML string, but for this one character."""
+    return wire.to_json(value).replace("\x7f", "\\u007f")

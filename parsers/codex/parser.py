@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from .. import jsonrpc, wire
+from .. import jsonrpc, schemas, wire
 from ..base import Checkpoint, Parser, short_id
 from ..commands import Decision, Prompt, command_in
 from ..descriptions import Description, FileEdit, searchable_fields
@@ -542,7 +542,7 @@ class CodexParser(Parser):
 
     def arguments(self) -> list[str]:
         last = [*self.options.extra_args, *own_files.trust_arguments(self.options)]
-        return ["app-server", *_BOUNDED_RETRIES, *last]
+        return ["app-server", *_BOUNDED_RETRIES, *own_files.tool_arguments(self.options), *last]
 
     def interactive_arguments(self) -> list[str]:
         options = self.options
@@ -600,6 +600,8 @@ class CodexParser(Parser):
         items.append({"type": "text", "text": prompt.text})
         params = self._thread(input=items, clientUserMessageId=prompt.id)
         if not self.in_turn:
+            if schema := schemas.plain(prompt.schema, is_strict=True):
+                params["outputSchema"] = schema
             return wire.encode(request(f"start:{prompt.id}", "turn/start", params | owed))
         params["expectedTurnId"] = self._turn.id
         return wire.encode(request(f"steer:{prompt.id}", "turn/steer", params))

@@ -11,7 +11,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from itertools import takewhile
-from typing import Literal, Self, cast
+from typing import Any, Literal, Self, cast
 
 import msgspec
 from msgspec import Struct
@@ -58,6 +58,10 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="messag
         """Each message whose work this is. The one that began it comes first."""
         checked = (self.until.first_message_id,) if self.until else ()
         return (*checked, *(self.recovery.of if self.recovery else ()), self.id)
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        return self.until.schema if self.until else None
 
     @property
     def asked_at(self) -> Moment:

@@ -1,6 +1,7 @@
 """What can be asked of the index."""
 
 import contextlib
+import json
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from typing import Literal
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from longwatch.parsers import Usage
 
-from .. import history
+from .. import families, history
 from ..described import searchable
 from ..errors import StoreError
 from ..records import Role, SessionName
@@ -48,6 +49,10 @@ class Filters(Struct, frozen=True, kw_only=True):
             row_id(parse_moment(self.since, zone)) if self.since else -(2**63),
             row_id(parse_moment(self.until, zone, end_of_day=True)) if self.until else 2**63 - 1,
         )
+
+
+class UsageFilters(Filters, frozen=True, kw_only=True):
+    family: bool = False  # The session's children, theirs and all their reviewers count too.
 
 
 class Hit(Struct):
@@ -129,9 +134,13 @@ def search(
     return hits, str(rows[limit - 1][0]) if len(rows) > limit else None
 
 
-def usage(index: Index, by: Grouping, filters: Filters) -> list[UsageRow]:
+def usage(index: Index, by: Grouping, filters: UsageFilters) -> list[UsageRow]:
     since, until = filters.period()
     given = {name: getattr(filters, name) for name in ("session", "project", "provider", "source")}
+    if name := filters.session:
+        given["session"] = json.dumps(families.of(index.layout, name) if filters.family else [name])
+    elif filters.family:
+        raise BadQueryError("`family` needs the session whose family it is")
     index.db.create_function("day_of", 1, partial(_day_of, filters.zone()))
     part, key = (f"at / {_QUARTER_SECONDS}000000", "day_of(part)") if by == "day" else (by, "part")
     parts = f"""SELECT {part} AS part, count(*) AS turns, sum(input) AS input,
@@ -139,7 +148,7 @@ def usage(index: Index, by: Grouping, filters: Filters) -> list[UsageRow]:
             sum(cost) AS cost, count(cost) AS priced
         FROM ({counted_turns(index)})
         WHERE at >= :since AND at < :until
-          AND (:session IS NULL OR session = :session)
+          AND (:session IS NULL OR session IN (SELECT value FROM json_each(:session)))
           AND (:project IS NULL OR project = :project)
           AND (:source IS NULL OR source = :source)
           AND (:provider IS NULL OR instr('/' || provider || '/', '/' || :provider || '/'))

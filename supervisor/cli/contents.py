@@ -40,6 +40,8 @@ SECTIONS = {
     },
     "Review and land work": {
         "diff": Entry("diff", "login --stat"),
+        "review": Entry("review", "login --provider codex"),
+        "compare": Entry("review", "login-claude login-codex --diff"),
         "undo": Entry("undo", "login --to 2"),
         "fork": Entry("fork", "login login-codex --provider codex"),
         "land": Entry("land", 'login -m "Fix the login"'),
@@ -70,6 +72,7 @@ SECTIONS = {
         "schedule": Entry("schedule", 'add deps --cron "0 2 * * *" "Update them"'),
         "notify": Entry("notify", "test phone"),
         "slack": Entry("service", "manifest --name longwatch"),
+        "mcp": Entry("mcp", "--project app --approvals allow"),
     },
     "Use several machines": {
         "hosts": Entry("hosts", ""),

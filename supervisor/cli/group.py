@@ -169,6 +169,13 @@ sessions_argument = together(
     ),
     exact_option,
 )
+family_option = click.option(
+    "--family",
+    metavar="SESSION",
+    shell_complete=complete_session,
+    callback=reachable,
+    help="Only this session, the sessions below it, and their reviewers.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 provider_option = click.option(
     "--provider",

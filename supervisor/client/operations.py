@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from ..config.host_names import qualified, split
 from ..errors import BadRequestError, ConflictError, LongwatchError
-from .reconnect import await_daemon, counting_attempts, is_passing, read
+from .reconnect import await_daemon, counting_attempts, is_passing, read, retrying
 from .transport import ApiError, DisconnectedError, Json, Transport, host_path, session_path
 
 LONGEST_POLL_SECONDS = 60
@@ -144,10 +144,27 @@ def decide(client: Transport, session: str, approval_id: str, **verdict: object)
     counting_attempts(client, attempt)
 
 
-def stop(client: Transport, session: str, *, everything: bool = False) -> Json:
+def stop(
+    client: Transport, session: str, *, everything: bool = False, children: bool = False
+) -> Json:
     """It is sent only once, since a second stop would end the next message."""
     await_daemon(client)
-    return client.post(session_path(session, "interrupt"), all=everything, by=who(client))
+    path = session_path(session, "interrupt")
+    return client.post(path, all=everything, children=children or None, by=who(client))
+
+
+def beside(session: str, other: str) -> str:
+    """The name that the other session has on the first one's host."""
+    if split(other)[0] != split(session)[0]:
+        raise BadRequestError(f"{session} and {other} are on different hosts, so no git has both")
+    return split(other)[1]
+
+
+def family(client: Transport, session: str) -> list[Json]:
+    """The session, its children, theirs, and all their reviewers."""
+    host, own = split(session)
+    path = host_path(host, "sessions")
+    return retrying(client, lambda: [*client.pages(path, "sessions", family=own, limit=1000)])
 
 
 def resume(client: Transport, session: str | None) -> Json:

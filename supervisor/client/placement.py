@@ -71,14 +71,14 @@ def refuse_another_repository(summary: Json, here: str, remedy: str) -> None:
     home = summary["repository"] or summary["cwd"]
     if any(Path(here).resolve().is_relative_to(Path(p).resolve()) for p in (home, summary["cwd"])):
         return
-    if (repository := _repository_of(here)) and _repository_of(home) not in ("", repository):
+    if (repository := repository_of(here)) and repository_of(home) not in ("", repository):
         raise BadRequestError(
             f"session {summary['id']} works in {home}, and you are in another repository; "
             f"choose another name, or {remedy} to go on with that session"
         )
 
 
-def _repository_of(directory: str) -> str:
+def repository_of(directory: str) -> str:
     """It is the same for all worktrees of one repository, and empty outside any."""
     import subprocess
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from ..wording import check_facts
 from ..wording.stage_facts import Stage
@@ -15,7 +15,7 @@ Status = Literal["answered", "failed", "interrupted", "cancelled"]
 class Until:
     """A shell command that runs after each answer. While it fails, the agent tries again."""
 
-    command: str
+    command: str | None = None  # With None, only the rounds and the time limit are chosen.
     rounds: int | None = None  # With None, these two are the daemon's defaults.
     timeout: float | None = None  # This is for one check, in seconds.
 
@@ -56,6 +56,7 @@ class Session:
     stage: Stage = "working"
     after: tuple[str, ...] = ()  # It depends on these sessions.
     blocked: str = ""  # This says why its work has not begun, or has not landed yet.
+    is_stuck: bool = False  # It depends on work that went wrong.
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,34 @@ class Check:
     exit_code: int | None
     seconds: float
     output: str  # This is only its end.
+    step: Literal["command", "review", "schema"] = "command"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    file: str  # It is empty for the work as a whole.
+    line: int | None
+    severity: Literal["critical", "major", "minor"]
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    """What a fresh agent made of a session's files."""
+
+    id: str
+    provider: str
+    reviewer: str  # This session has its conversation.
+    tree: str
+    verdict: Literal["running", "approved", "changes_requested", "failed"]
+    summary: str
+    findings: tuple[Finding, ...]
+    error: str  # This is why it gave no verdict.
+    fixing: Message | None  # This took the findings to the author.
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "approved"
 
 
 Event = Text | TextWithdrawn | ToolUse | Approval | Answer | Check
@@ -143,8 +172,10 @@ class Result:
 
     status: Status | Literal["held"]  # It is "failed" if the last check failed.
     error: str
-    answer: Answer | None  # These two are the last of their kind.
+    answer: Answer | None  # These three are the last of their kind.
     check: Check | None
+    review: Review | None = None
+    value: Any = None  # This is the JSON that fitted the schema, if the work is `ok`.
 
     @property
     def ok(self) -> bool:
@@ -181,6 +212,7 @@ def as_session(summary: Json) -> Session:
         **{key: summary[key] for key in ("branch", "repository", "base")},
         provider=summary["provider"].partition("/")[2],
         stage=summary["stage"],
+        is_stuck=summary["is_stuck"],
         after=tuple(summary["after"]),
         blocked=summary["blocked"] or "",
         paused=pause["reason"] if pause else "",
@@ -229,8 +261,20 @@ def as_answer(turn: Json) -> Answer:
 def as_check(turn: Json) -> Check:
     return Check(
         round=turn["until"]["round"],
-        **{key: turn["check"][key] for key in ("outcome", "exit_code", "seconds")},
+        **{key: turn["check"][key] for key in ("outcome", "exit_code", "seconds", "step")},
         output=check_facts.parts(turn)[1],
+    )
+
+
+def as_review(session: str, review: Json) -> Review:
+    keys = ("id", "provider", "reviewer", "tree", "verdict", "summary", "error")
+    places = ("file", "line", "severity", "message")
+    return Review(
+        **{key: review[key] for key in keys},
+        findings=tuple(
+            Finding(**{key: each[key] for key in places}) for each in review["findings"]
+        ),
+        fixing=Message(session, review["fix_message_id"]) if review["fix_message_id"] else None,
     )
 
 

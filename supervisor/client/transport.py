@@ -80,6 +80,7 @@ class Transport:
         self.deadline = math.inf  # This is on the monotonic clock.
         # No daemon that we start gets these variables of a session. Copies share the set.
         self.withheld: set[str] = set()
+        self.headers: dict[str, str] = {}
         self.has_reached_a_host = False  # From then on, a cut in the fleet is waited out.
         self._ready: Json = {}  # This is what the daemon last said of itself. Copies share it.
         self._is_patient = self._explains_delay = False
@@ -247,7 +248,7 @@ class Transport:
                 connection.sock = line = self._connect()
                 # A daemon that refuses a large body does so before it has read it all.
                 with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-                    connection.request(method, target, body)
+                    connection.request(method, target, body, self.headers)
                 if self._is_patient:
                     self._await_answer(line)
                 line.settimeout(self.time_left(TIMEOUT_SECONDS))

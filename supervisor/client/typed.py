@@ -6,11 +6,11 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from ..config.host_names import split
 from ..errors import ConflictError
-from . import landings, operations, results, review_results
+from . import landings, operations, results, review_results, reviews
 from .autostart import ensure_daemon
 from .placement import (
     Placement,
@@ -19,10 +19,10 @@ from .placement import (
     refuse_other_dependencies,
 )
 from .reconnect import follow_stream, read, retrying
-from .results import Approval, Event, Message, Result, Session, SessionEvent, Until
+from .results import Answer, Approval, Event, Message, Result, Review, Session, SessionEvent, Until
 from .review_results import Diff, Landing, QueueEntry, Undone
 from .transport import ApiError, Json, TimedOutError, Transport, host_path, session_path
-from .work import CalledOff, PersonNeededError, Work, call_off
+from .work import TURNS_AT_ONCE, CalledOff, PersonNeededError, Work, call_off
 
 ALL_EVENTS = "/v1/events"
 Approvals = Literal["ask", "allow", "deny"]
@@ -119,6 +119,23 @@ class Client:
     def get(self, session: Session | str) -> Session:
         return results.as_session(read(self._daemon(), session_path(_id_of(session))))
 
+    def sessions(self, family: Session | str | None = None) -> list[Session]:
+        """Those of this host that are not archived, or one session and all below it."""
+        daemon = self._daemon()
+        if family is not None:
+            return [*map(results.as_session, operations.family(daemon, _id_of(family)))]
+        found = retrying(daemon, lambda: [*daemon.pages("/v1/sessions", "sessions", limit=1000)])
+        return [*map(results.as_session, found)]
+
+    def last_answer(self, session: Session | str) -> Answer | None:
+        daemon, path = self._daemon(), session_path(_id_of(session), "turns")
+
+        def find() -> Json | None:
+            turns = daemon.pages(path, "turns", order="newest", limit=TURNS_AT_ONCE)
+            return next((turn for turn in turns if turn["role"] == "assistant"), None)
+
+        return results.as_answer(turn) if (turn := retrying(daemon, find)) else None
+
     def send(
         self,
         session: Session | str,
@@ -126,6 +143,7 @@ class Client:
         *,
         id: str | None = None,
         until: Until | str | None = None,
+        schema: Mapping[str, Any] | None = None,
         steer: bool = False,
         land: bool = False,
         no_check: bool = False,
@@ -140,6 +158,7 @@ class Client:
             text=text,
             mode="steer" if steer else "queue",
             until=check and {k: v for k, v in asdict(check).items() if v is not None},
+            schema=None if schema is None else dict(schema),
             land=land,
             no_check=no_check,
         )
@@ -175,6 +194,8 @@ class Client:
             error=error,
             answer=results.as_answer(work.answer) if work.answer else None,
             check=results.as_check(work.check) if work.check else None,
+            review=results.as_review(work.session, work.review) if work.review else None,
+            value=work.last_turn.get("value") if status == "answered" else None,
         )
 
     def wait(
@@ -197,8 +218,7 @@ class Client:
             raise PersonNeededError(
                 next(s.id for s in found if s.state != "idle" and s.stage == "needs you")
             )
-        stuck = {summary["id"] for summary in waited["sessions"] if summary["is_stuck"]}
-        return [session for session in found if session.state == "idle" or session.id in stuck]
+        return [session for session in found if session.state == "idle" or session.is_stuck]
 
     def events(
         self, after: str | None = None, *, timeout: float | None = None
@@ -253,9 +273,10 @@ class Client:
             Message(name or "", key) for key in operations.resume(self._daemon(), name)["released"]
         ]
 
-    def stop(self, session: Session | str, *, all: bool = False) -> bool:
+    def stop(self, session: Session | str, *, all: bool = False, children: bool = False) -> bool:
         """As `longwatch stop`. Returns whether there was anything to stop."""
-        return bool(operations.stop(self._daemon(), _id_of(session), everything=all)["stopped"])
+        daemon, name = self._daemon(), _id_of(session)
+        return bool(operations.stop(daemon, name, everything=all, children=children)["stopped"])
 
     # From an answer to a commit
 
@@ -266,11 +287,38 @@ class Client:
         turn: int | None = None,
         paths: Sequence[str] = (),
         stat: bool = False,
+        against: Session | str | None = None,
     ) -> Diff:
-        """All that differs from the base, or what one turn changed. `stat` leaves out the patch."""
-        daemon, path = self._daemon().patient(), session_path(_id_of(session), "changes")
-        found = retrying(daemon, lambda: daemon.get(path, turn=turn, path=paths, stat=stat))
-        return review_results.as_diff(found)
+        """All that differs from the base or from `against`, or what one turn changed.
+
+        `stat` leaves out the patch.
+        """
+        daemon, path = self._daemon().patient(), session_path(name := _id_of(session), "changes")
+        other = None if against is None else operations.beside(name, _id_of(against))
+        query = {"turn": turn, "path": paths, "stat": stat, "against": other}
+        return review_results.as_diff(retrying(daemon, lambda: daemon.get(path, **query)))
+
+    def review(
+        self,
+        session: Session | str,
+        focus: str = "",
+        *,
+        provider: str | None = None,
+        fix: bool = False,
+        id: str | None = None,
+        timeout: float | None = None,
+    ) -> Review:
+        """As `longwatch review`. A known `id` starts nothing, and a timeout stops nothing."""
+        daemon, name = self._daemon(timeout), _id_of(session)
+        begun = reviews.start(daemon, name, id, provider=provider, focus=focus, fix=fix)
+        return results.as_review(name, reviews.follow(daemon, name, begun))
+
+    def reviews(self, session: Session | str) -> list[Review]:
+        """The newest comes first."""
+        name = _id_of(session)
+        return [
+            results.as_review(name, each) for each in reviews.newest_first(self._daemon(), name)
+        ]
 
     def undo(self, session: Session | str, *, to: int | None = None, redo: bool = False) -> Undone:
         """Put the files back as they were before the last turn, or as turn `to` left them."""

@@ -52,13 +52,26 @@ class Work:
         self.session, self.message_id, self._text_differs = session, message_id, text_differs
         self.turn: Json = {}  # This ended the latest round's message. It is usually an answer.
         self.answer: Json = {}
-        self.check: Json = {}
-        self.last_turn: Json = {}  # This is the later of `turn` and `check`.
+        self._steps: dict[str, Json] = {}  # This has the last turn of each step of the check.
+        self.last_turn: Json = {}  # This is `turn`, or a step that came after it.
         self.is_over = self.is_being_checked = False
         self._client = client
         self._awaited = message_id  # This is the message of the present round.
         self._is_taken = False
         self._rides_along = False  # It steered work that has since been cut off and taken up again.
+
+    @property
+    def check(self) -> Json:
+        return self._steps.get("command", {})
+
+    @property
+    def review(self) -> Json:
+        return dict(self._steps.get("review", {}).get("review", {}))
+
+    @property
+    def until(self) -> Json:
+        """What its answers had to pass."""
+        return self.last_turn["until"] if self._is_in_our_loop(self.last_turn) else {}
 
     @property
     def ending(self) -> tuple[str, str]:
@@ -119,9 +132,12 @@ class Work:
         if not (turn := event.get("turn")):
             return self._is_taken
         if turn.get("check") and self._is_in_our_loop(turn):
-            self.check, self._awaited = turn, turn["check"]["next_message_id"]
-            self.is_being_checked, self.is_over = False, not self._awaited
-            self.last_turn = turn
+            self.last_turn = self._steps[turn["check"]["step"]] = turn
+            self._awaited, self.is_over = (
+                turn["check"]["next_message_id"],
+                not turn["work"]["goes_on"],
+            )
+            self.is_being_checked = "next_step" in turn
         elif self._awaited not in turn.get("message_ids", ()):
             return False
         elif turn.get("status"):

@@ -64,7 +64,7 @@ def load_config(named: str | None) -> Config:
         default = settings.default_provider or [*installed, *providers][0]
         _expect_one_of(default, providers, "default_provider")
         for name, provider in providers.items():
-            _check_fallback(provider, providers, f"providers.{name}")
+            _check_other_providers(provider, providers, f"providers.{name}")
         projects = {
             name: _complete_project(name, project, providers, default, file)
             for name, project in settings.projects.items()
@@ -191,7 +191,7 @@ def _complete_project(
     if not project.cwd:
         raise ConfigError(f"{key}.cwd: expected the project's directory")
     _expect_one_of(provider, providers, f"{key}.provider")
-    _check_fallback(project, providers, key)
+    _check_other_providers(project, providers, key)
     check_copy(project.copy, f"{key}.copy")
     if not re.fullmatch(_BRANCH_PREFIX, project.branch_prefix):
         raise ConfigError(
@@ -213,9 +213,12 @@ def check_copy(patterns: Iterable[str], key: str) -> None:
             )
 
 
-def _check_fallback(holder: Provider | Project, providers: dict[str, Provider], key: str) -> None:
-    if holder.fallback is not None:
-        _expect_one_of(holder.fallback, providers, f"{key}.fallback")
+def _check_other_providers(
+    holder: Provider | Project, providers: dict[str, Provider], key: str
+) -> None:
+    for name, value in chosen_in(holder).items():
+        if SETTINGS[name].metavar == "PROVIDER" and value is not None:
+            _expect_one_of(value, providers, f"{key}.{name}")
 
 
 def _complete_lists(holder: Provider | Project, key: str, file: ConfigFile) -> dict[str, Any]:

@@ -157,6 +157,21 @@ class SessionSettings:
             needs_new_process=False,
         )
     )
+    review: str | None = row(
+        Setting(
+            "The provider whose agent must approve of the work, after its check and before it "
+            "lands. It needs a worktree.",
+            metavar="PROVIDER",
+            needs_new_process=False,
+        )
+    )
+    delegate: bool = row(
+        Setting(
+            "Give the agent tools with which to start and follow tasks of its own.",
+            default=False,
+            strictest_first=(False, True),
+        )
+    )
 
 
 SETTINGS: dict[str, Setting] = {

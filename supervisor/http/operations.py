@@ -98,7 +98,7 @@ class Operation:
     def _sessions_in(self, arguments: dict[str, Any]) -> Sequence[str]:
         """The sessions that a request names: in its path, its filters or its body."""
         if self.path.startswith(SESSION):
-            return [arguments["id"]]
+            return [arguments["id"], *filter(None, [arguments.get("against")])]
         if named := getattr(arguments.get("filters"), "session", None):
             return [named]
         return getattr(arguments.get("body"), "sessions", ())
@@ -149,7 +149,8 @@ def asker_of(request: Request) -> Asker:
     state = request.state
     if hasattr(state, "chat"):
         return Asker(chat=state.chat, via="fleet")
-    return Asker(state.find_peer, state.confined_in, via="socket" if state.is_unix else "tcp")
+    asker = Asker(state.find_peer, state.confined_in, via="socket" if state.is_unix else "tcp")
+    return asker._replace(tool=request.headers.get("longwatch-tool", ""))
 
 
 def json_response(value: object, status: int = 200) -> Response:

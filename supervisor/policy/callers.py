@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from .standing import Restraint, Standing
 
 AGENT = "an agent's own process"
+TOOL = "an MCP client"
 
 
 class Asker(NamedTuple):
@@ -18,6 +19,7 @@ class Asker(NamedTuple):
     via: Literal["", "socket", "tcp", "fleet"] = ""  # It is empty within the daemon.
     # For a session that a chat did not start, this finds what the channel's own would have.
     channel: Callable[[], Awaitable[Standing]] | None = None
+    tool: str = ""  # It came through an MCP server, which says this of itself.
 
 
 OWNER = Asker()

@@ -1,9 +1,9 @@
 """Who may do what: one row for each operation, under the name that the API gives it.
 
-Four kinds of caller are told apart. The owner is at a terminal or in the console. An agent is any
+Five kinds of caller are told apart. The owner is at a terminal or in the console. An agent is any
 process that descends from an agent, a check or a setup. A chat is a person in Slack. A host is the
-control host of a fleet, which speaks for the owner. What a row does not grant is refused, and so is
-an operation that has no row.
+control host of a fleet, which speaks for the owner. A tool is a client of `longwatch mcp`, which
+may be an agent too. What a row does not grant is refused, and so is an operation that has no row.
 
 A row says which sessions a caller reaches. `standing.py` then says which settings it may
 give them.
@@ -28,18 +28,19 @@ class Row(NamedTuple):
     host: Reach = Reach.NONE
     agent: Reach = Reach.NONE
     chat: Reach = Reach.NONE
+    tool: Reach = Reach.NONE
     directs: bool = False  # It sets an agent to work, which may be no looser than the caller.
 
 
 NONE, CHILDREN, FAMILY, CHANNEL, SOCKET, ALL = Reach
 
 _PUBLIC = Row("ask about the daemon", host=ALL, agent=ALL)
-_READ = Row("read a session", host=ALL, agent=FAMILY, chat=ALL)
-_READ_FILES = Row("read a session's files", host=ALL, agent=FAMILY, chat=CHANNEL)
+_READ = Row("read a session", host=ALL, agent=FAMILY, chat=ALL, tool=CHILDREN)
+_READ_FILES = Row("read a session's files", host=ALL, agent=FAMILY, chat=CHANNEL, tool=CHILDREN)
 _READ_ALL = Row("read about other sessions", host=ALL)
 _START = Row("start a session", host=ALL, agent=ALL, chat=ALL)
 _SEND = Row("send to a session", host=ALL, agent=FAMILY, chat=CHANNEL, directs=True)
-_STOP = Row("stop a session", host=ALL, agent=FAMILY, chat=CHANNEL)
+_STOP = Row("stop a session", host=ALL, agent=FAMILY, chat=CHANNEL, tool=CHILDREN)
 _TIDY = Row("archive or remove a session", host=ALL, agent=CHILDREN)
 _SCHEDULE = Row("use schedules", host=ALL, agent=ALL)  # An agent has only those that it added.
 _OTHER_HOSTS = Row("reach another host", host=ALL)
@@ -47,7 +48,7 @@ _OTHER_HOSTS = Row("reach another host", host=ALL)
 TABLE: dict[str, Row] = {
     # The daemon
     "status": _PUBLIC,
-    "ready": _PUBLIC,
+    "ready": _PUBLIC._replace(tool=ALL),
     "metrics": _PUBLIC,
     "openapi_document": _PUBLIC,
     "providers": _PUBLIC,
@@ -61,13 +62,13 @@ TABLE: dict[str, Row] = {
     "trust": Row("trust a repository; a person has to", host=ALL),
     "revoke_trust": Row("take back trust in a repository", host=ALL),
     # All sessions
-    "list_sessions": _PUBLIC,  # An agent's list has only its family.
-    "wait": _PUBLIC,  # Of other sessions, an agent learns only how they ended.
+    "list_sessions": _PUBLIC._replace(tool=ALL),  # An agent's list has only its family.
+    "wait": _PUBLIC._replace(tool=ALL),  # Of other sessions, an agent learns only how they ended.
     "follow_all": _READ_ALL,
     "folders": _READ_ALL,
     "see_several": _READ_ALL,
     "compose_notice": _READ_ALL,
-    "create_session": _START,
+    "create_session": _START._replace(tool=ALL),
     "start": _START,
     "stage_upload": _START,
     # Reading a session
@@ -88,8 +89,11 @@ TABLE: dict[str, Row] = {
     "get_changes": _READ_FILES,
     "list_turn_changes": _READ_FILES,
     "get_diff": _READ_FILES,
+    "get_scorecard": _READ,
+    "list_reviews": _READ_FILES,
+    "get_review": _READ_FILES,
     # Working with a session
-    "send_message": _SEND,
+    "send_message": _SEND._replace(tool=CHILDREN),
     "upload": _SEND,
     "expect_message": _SEND,
     "retry": _SEND,
@@ -107,6 +111,8 @@ TABLE: dict[str, Row] = {
     "fork": Row("fork a session", host=ALL, agent=FAMILY),
     "undo": Row("undo a session's work", host=ALL, agent=CHILDREN),
     "land": Row("land a session", host=ALL, agent=CHILDREN, chat=CHANNEL, directs=True),
+    "start_review": Row("have a session reviewed", host=ALL, agent=CHILDREN, directs=True),
+    "cancel_review": Row("stop a review", host=ALL, agent=CHILDREN),
     "get_landing": _READ,
     "cancel_landing": _STOP._replace(action="take a session out of the merge queue"),
     "merge_queue": _READ_ALL,

@@ -39,6 +39,7 @@ class Standing(Struct, frozen=True):
     mode: Level
     sandbox: Level | None  # It is None if the CLI has no sandbox.
     confined: bool = False
+    is_reviewed: bool = False
 
     def beyond(self, limit: "Standing") -> str:
         """The setting in which this is looser than `limit`, or nothing."""
@@ -82,29 +83,35 @@ class Restraint(Struct, frozen=True):
     def is_confined(self) -> bool:
         return any(own.confined for own in self.own)
 
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether each agent that may be asking is allowed everything."""
+        return not any(UNBOUNDED.beyond(own) for own in self.own)
+
     def forbid(self, what: str) -> None:
         if self.who:
             raise ForbiddenError(f"{self.who} cannot {what}")
 
     def check_change(self, before: Standing, after: Standing) -> None:
-        if self.who and (how := after.beyond(before)):
+        is_unreviewed = before.is_reviewed and not after.is_reviewed
+        if self.who and (how := after.beyond(before) or "nobody would review it" * is_unreviewed):
             self.forbid(f"loosen a session's settings: {how}")
 
     def check_command(self) -> None:
         """Nobody is asked about a check, and the CLI's own sandbox does not hold it."""
-        if self.who and (not self.own or any(UNBOUNDED.beyond(own) for own in self.own)):
+        if self.who and not (self.own and self.is_unbounded):
             self.forbid("have a command run as a check, unless it is allowed everything itself")
 
     def check_setup(self) -> None:
         """A project's `setup` runs the files of the worktree, which the agent may have written."""
-        if any(UNBOUNDED.beyond(own) for own in self.own):
+        if not self.is_unbounded:
             self.forbid("have `setup` run on files of its choice, unless it is allowed everything")
 
     def check_variables(self) -> None:
         """A variable can make a CLI run any code as it starts, and decides what its walls show."""
         if self.is_confined:
             self.forbid("give a session variables, since it is confined")
-        if any(UNBOUNDED.beyond(own) for own in self.own):
+        if not self.is_unbounded:
             self.forbid("give a session variables, unless it is allowed everything itself")
 
     def check_directory(self, cwd: str, own_places: Sequence[str]) -> None:
@@ -112,7 +119,7 @@ class Restraint(Struct, frozen=True):
         is_own = any(Path(cwd).resolve().is_relative_to(Path(own).resolve()) for own in own_places)
         if not is_own and self.is_confined:
             self.forbid("start a session in another directory, since it is confined")
-        if not is_own and any(UNBOUNDED.beyond(own) for own in self.own):
+        if not is_own and not self.is_unbounded:
             self.forbid("start a session in another directory, unless it is allowed everything")
 
     def check_start(self, new: Standing, verb: str = "start") -> None:

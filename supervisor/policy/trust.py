@@ -29,10 +29,12 @@ class Verdict(NamedTuple):
     unstoppable: tuple[str, ...] = ()  # It would run these anyway, so it must not be started.
 
 
-def judge(config: Config, provider: str, cwd: str, original: str = "") -> Verdict:
+def judge(
+    config: Config, provider: str, cwd: str, original: str = "", *, may_trust: bool = True
+) -> Verdict:
     """For one provider's CLI in `cwd`, which stands for `original` if that is given."""
     places = places_of(config, original or cwd)
-    if next(reasons(config, places, [provider]), None):
+    if may_trust and next(reasons(config, places, [provider]), None):
         return Verdict(as_text(places[0].root), is_trusted=True)
     settings = config.providers[provider]
     rules, cli = PARSERS[settings.type].trust_rules, installation(provider, settings)
@@ -57,7 +59,8 @@ def judge_session(config: Config, provider: str, meta: Meta, cwd: str) -> Verdic
         with contextlib.suppress(ValueError):
             below = Path(os.path.realpath(cwd)).relative_to(worktrees).parts[1:]
             original = os.path.join(original, *below)
-    return judge(config, provider, cwd, original)
+    # What a reviewer's CLI loaded from the files under review could give the verdict for it.
+    return judge(config, provider, cwd, original, may_trust=not meta.reviewer_of)
 
 
 def reasons(config: Config, places: list[Place], providers: list[str]) -> Iterator[str]:

@@ -1,24 +1,24 @@
 """Holds each request to the table of permissions."""
 
-import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 
 from trio import to_thread
 
-from longwatch.store import Layout, catalog
-from longwatch.store.errors import StoreError
+from longwatch.store import Layout, families
 from longwatch.store.layout import is_id
 
 from ..config.host_names import split
 from ..errors import ForbiddenError
-from ..policy.callers import AGENT, Asker
+from ..policy.callers import AGENT, TOOL, Asker
 from ..policy.permissions import Reach, Row, row_of
 from ..policy.standing import Restraint, Standing
 from ..sessions.registry import Registry
+from . import tools
 from .access import explained, using
 from .live_projects import LiveProjects
 from .restraints import restraint_on, standing
-from .schemas import SessionSummary
+from .schemas import NewSession, SessionSummary, Tool
 
 _WITHIN = {
     Reach.CHILDREN: "it can do that only to the sessions that it started",
@@ -29,7 +29,14 @@ _WITHIN = {
 class Guard:
     """Owns nothing. It finds out who is asking, and refuses what their row does not grant."""
 
-    def __init__(self, registry: Registry, projects: LiveProjects) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        projects: LiveProjects,
+        standing_for: Callable[[NewSession], Awaitable[Standing]],
+    ) -> None:
+        """`standing_for` says how much a new session would be allowed."""
+        self._standing_for = standing_for
         self._registry, self._layout, self._projects = registry, registry.layout, projects
 
     async def admit(self, asker: Asker, operation: str, sessions: Sequence[str] = ()) -> None:
@@ -43,11 +50,37 @@ class Guard:
         if (row.host if asker.via == "fleet" else row.owner) is Reach.NONE:
             who = "another host" if asker.via == "fleet" else "a client"
             raise ForbiddenError(f"{who} cannot {row.action}")
+        if tool := tools.of(asker):
+            await self._admit_tool(asker, tool, row, sessions)
         if row.agent is not Reach.ALL and (own := await self._own_sessions(asker)):
             with explained():
                 await to_thread.run_sync(self._check_reach, row, own, sessions)
                 for session_id in sessions if row.directs else ():
                     await self._check_no_looser(await self.restraint_on(asker), session_id)
+
+    async def _admit_tool(
+        self, asker: Asker, tool: Tool, row: Row, sessions: Sequence[str]
+    ) -> None:
+        """For one of our agents, the tasks that it started are its children."""
+        if row.tool is Reach.NONE or any(split(name)[0] for name in sessions):
+            raise ForbiddenError(f"{TOOL} cannot {row.action}")
+        if row.tool is Reach.ALL or await self._own_sessions(asker):
+            return
+        if not sessions:
+            raise ForbiddenError(f"{TOOL} cannot {row.action} without naming it")
+        for name in filter(self._exists, sessions):
+            if not await to_thread.run_sync(tools.owns, self._layout, tool, name):
+                raise ForbiddenError(
+                    f"{TOOL} cannot {row.action} such as {name}, which it did not start"
+                )
+            if row.directs:
+                usual = await self._standing_for(tool.session)
+                Restraint(TOOL, (usual,)).check_start(await self.standing_of(name), "direct")
+
+    async def check_consent(self, asker: Asker) -> None:
+        """The merge queue has the rule for an agent."""
+        if (tool := tools.of(asker)) and not (tool.may_land or await self._own_sessions(asker)):
+            raise ForbiddenError(f"{TOOL} cannot land work, unless its server was given --land")
 
     async def restraint_on(self, asker: Asker) -> Restraint:
         with explained():
@@ -56,7 +89,8 @@ class Guard:
     async def sight_of(self, asker: Asker) -> Callable[[str], bool] | None:
         """For an agent, a test of whether it may know of a session. The test blocks."""
         if not (own := await self._own_sessions(asker)):
-            return None
+            tool = tools.of(asker)
+            return partial(tools.owns, self._layout, tool) if tool else None
         return lambda session_id: _is_within(self._layout, Reach.FAMILY, own, session_id)
 
     async def as_seen_by(self, asker: Asker, found: list[SessionSummary]) -> list[SessionSummary]:
@@ -119,18 +153,7 @@ class Guard:
 
 
 def _is_within(layout: Layout, reach: Reach, own: Collection[str], session_id: str) -> bool:
-    allowed = _ancestors(layout, session_id) | ({session_id} if reach is Reach.FAMILY else set())
+    allowed = families.ancestors(layout, session_id) | (
+        {session_id} if reach is Reach.FAMILY else set()
+    )
     return allowed.issuperset(own)
-
-
-def _ancestors(layout: Layout, session_id: str) -> set[str]:
-    found: set[str] = set()
-    with contextlib.suppress(StoreError):
-        child = catalog.read_meta(layout, session_id)
-        while child.parent and child.parent not in found:
-            parent = catalog.read_meta(layout, child.parent)
-            if parent.created_at > child.created_at:  # It has only taken a removed one's name.
-                break
-            found.add(child.parent)
-            child = parent
-    return found

@@ -5,7 +5,7 @@ from trio import to_thread
 from longwatch.store import catalog
 from longwatch.store.catalog import AgentRecord, Meta
 
-from ..policy.callers import AGENT, OWNER, Asker
+from ..policy.callers import AGENT, OWNER, TOOL, Asker
 from ..policy.standing import Restraint, Standing
 from ..sessions import standings
 from ..sessions.registry import Registry
@@ -22,7 +22,7 @@ async def restraint_on(registry: Registry, asker: Asker) -> Restraint:
     if asker.chat:
         return Restraint(f"a message from {asker.chat}")
     if asker is OWNER or not (runs := await registry.agents.runs_behind(asker)):
-        return Restraint()
+        return Restraint(TOOL * bool(asker.tool))
 
     def read() -> tuple[Standing, ...]:
         found = []

@@ -1,7 +1,7 @@
 """What clients send and see. The HTTP API's schemas are made from these."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
@@ -9,7 +9,7 @@ from longwatch.parsers import Capabilities, Choice, Description, Question, Usage
 from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
 from longwatch.store.inbox.inbox_log import Mode
 from longwatch.store.journal import PauseCause
-from longwatch.store.records import Outcome, SessionName, Until, WorkState
+from longwatch.store.records import Outcome, SessionName, Step, Until, Verdict, WorkState
 from longwatch.store.search.queries import Hit, UsageRow
 from longwatch.store.worktrees.snapshots import Changes
 
@@ -57,6 +57,13 @@ class NewSession(Request, frozen=True, kw_only=True):
     after: Annotated[tuple[SessionName, ...], Meta(max_length=MAX_DEPENDENCIES)] = ()
 
 
+class Tool(Request, frozen=True, kw_only=True):
+    """What a person has given an MCP server. Its client can have nothing looser."""
+
+    session: NewSession
+    may_land: bool = False
+
+
 class NewFork(Request, frozen=True, kw_only=True):
     id: str | None = None
     at: Annotated[int, Meta(ge=0, lt=2**31)] | None = None  # This is the last turn to be copied.
@@ -97,7 +104,8 @@ class NewMessage(Request, frozen=True, kw_only=True):
     # What an upload returned, or only its `stored_name`.
     attachments: Annotated[tuple[str | Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)] = ()
     until: NewUntil | None = None
-    no_check: bool = False  # The project's check does not follow its answer.
+    schema: dict[str, Any] | None = None  # The answer must end with JSON that fits this.
+    no_check: bool = False  # Neither the project's check nor a review follows its answer.
     land: bool = False  # The session joins the merge queue once its work has passed.
     attended: bool = False  # A person at a screen waits for it. No agent can claim that.
 
@@ -114,6 +122,7 @@ class StopRequest(Request, frozen=True, kw_only=True):
     all: bool = False  # cancel the queue, and end background work, as well
     message_id: Label | None = None  # stop only the work on this message
     turn_id: Label | None = None  # Stop only this turn, which may have no message.
+    children: bool = False  # All work of the sessions that it started is ended too.
     by: Label = "api"
 
 
@@ -295,6 +304,21 @@ class LandingView(Struct, kw_only=True):
     since: datetime
 
 
+class ReviewBrief(Struct, kw_only=True):
+    """A session's last review."""
+
+    id: str
+    provider: str
+    verdict: Verdict
+    findings: int
+    error: str
+    is_current: bool | None  # It is about the files as last recorded, if the session records any.
+
+    @property
+    def objects(self) -> bool:
+        return self.verdict == "changes_requested" and bool(self.is_current)
+
+
 class SessionSummary(Struct, kw_only=True):
     id: SessionName
     state: State = "idle"
@@ -324,7 +348,10 @@ class SessionSummary(Struct, kw_only=True):
     was_stopped: bool = False  # A person stopped its last work.
     background: tuple[Work, ...] = ()  # what goes on between turns, and holds the agent
     checking: Until | None = None  # the check that is running
+    step: Step | None = None  # That check is at this step.
+    review: ReviewBrief | None = None
     parent: SessionName = ""  # the session whose agent started this one
+    reviewer_of: SessionName = ""
     branch: str = ""  # It is empty if the session has no worktree.
     repository: str = ""  # This is the checkout that the worktree was made from.
     base: str = ""  # This is the branch, tag or commit that it started from.
@@ -382,6 +409,7 @@ class SessionFilter(Struct, frozen=True, kw_only=True):
     q: Annotated[str, Meta(max_length=1000)] = ""  # Each word is in the title, id or a place.
     folder: str | None = None  # A worktree counts as its repository.
     outcome: Outcome | None = None  # Only idle sessions have one.
+    family: str | None = None  # This session, with its children, theirs and all their reviewers.
     unseen: bool = False
     active: bool = False  # Only those that are not idle, or have a fault or background work.
 
@@ -402,6 +430,7 @@ class Turn(ConversationTurn, kw_only=True, omit_defaults=True):
 
     parts: list[Part] = []  # noqa: RUF012
     work_state: WorkState | None = field(default=None, name="work")
+    next_step: Step | None = None  # This step of the check follows the turn.
     check_headline: str = field(default="", name="headline")
     remark: str = ""  # This stands for the text of a message that takes work up again.
     ending: str = ""  # How it went wrong, in a few words for a person.
@@ -449,6 +478,7 @@ class Stopped(Struct):
     cancelled: list[str]
     ended: tuple[Work, ...] | UnsetType = UNSET  # the background work, if any was ended
     left_queue: bool | UnsetType = UNSET  # It was in the merge queue, and no longer is.
+    children: list[SessionName] | UnsetType = UNSET  # The work of these was ended too.
 
 
 class Resumed(Struct):

@@ -20,6 +20,7 @@ from ..sessions.metrics import Gauges
 from ..sessions.news import Listener
 from ..sessions.registry import Registry
 from . import schemas
+from .access import in_thread
 from .guard import Guard
 from .history.history import History
 from .history.search import Search
@@ -36,10 +37,13 @@ from .messages.jobs import Jobs
 from .messages.messages import Messages
 from .messages.retries import Retries
 from .messages.starter import Starter
+from .review import scorecards
 from .review.changes import FileChanges
 from .review.lander import Lander
 from .review.old_snapshots import move_old_snapshots
 from .review.origins import Origins
+from .review.reviews import Reviews
+from .sessions.creation import planned_standing
 from .sessions.forks import Forks
 from .sessions.idle_worktrees import IdleWorktrees
 from .sessions.retention import Retention
@@ -55,7 +59,7 @@ class Service:
         self.background = Background(nursery)
         self.feed, self.watchers = news.feed, news.watchers
         self.projects = LiveProjects(registry.config)
-        self.guard = guard = Guard(registry, self.projects)
+        self.guard = guard = Guard(registry, self.projects, partial(planned_standing, registry))
         self.history = History(registry)
         self.search = Search(registry.layout, news)
         self.todo_lists = TodoLists(registry)
@@ -63,14 +67,15 @@ class Service:
         self.forks = Forks(registry, sessions.get_session)
         self.tidier = Tidier(registry, self.search)
         self.lander = Lander(registry, self._send)
-        self.queue = queue = MergeQueue(registry, self.background, self.lander, self._send)
+        self.changes = FileChanges(registry)
+        self.reviews = reviews = Reviews(registry, self.background, self.changes, self._send)
+        self.queue = queue = MergeQueue(registry, self.background, self.lander, reviews, self._send)
         self._dependents = Dependents(registry, self.background, sessions.get_summary)
         sessions.on_their_way = lambda: queue.under_way
-        self.messages = messages = Messages(registry, guard, queue, self._dependents)
+        self.messages = messages = Messages(registry, guard, queue, self._dependents, reviews)
         self.retries = Retries(registry, messages)
         self.starter = Starter(registry.layout, guard, sessions, messages, self.tidier)
         self.jobs = Jobs(registry, guard, sessions, messages, self.starter)
-        self.changes = FileChanges(registry)
         self.origins = Origins(registry)
         here = ThisHost(
             guard, self.history, sessions, messages, self.starter, self.jobs, self.changes, queue
@@ -98,6 +103,7 @@ class Service:
         background.start("unseen", self.sessions.unseen.save)
         background.start("snapshots", partial(move_old_snapshots, registry))
         background.start("landing", partial(self.lander.recover, background))
+        background.start("reviews", self.reviews.load)
         background.start("landing", self.queue.load)
         self._dependents.start()
         self.search.start(background)
@@ -105,6 +111,10 @@ class Service:
     async def _send(self, session_id: str, message: schemas.NewMessage) -> None:
         """A landing sends messages, and a message may ask for a landing."""
         await self.messages.send(session_id, message)
+
+    async def scorecard(self, session_id: str) -> scorecards.Scorecard:
+        summary = await self.sessions.get_summary(session_id)
+        return await in_thread(scorecards.of, self._registry.layout, summary)
 
     def ready(self) -> schemas.Ready:
         self._registry.check_open()

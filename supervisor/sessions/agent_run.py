@@ -349,6 +349,13 @@ class AgentRun:
 
     # Our wishes
 
+    def can_answer(self, message: Message) -> bool:
+        """An agent with background work is only asked for a schema, and so keeps its process."""
+        own = self.process.record.options.schema
+        if not own and (self.work or message.schema is None):
+            return True
+        return own == self._parser.schema_option(message.schema)
+
     async def deliver(self, message: Message) -> None:
         ledger = self._ledger
         # Its exit may be yet to be noticed, and nothing would prove that the message never began.

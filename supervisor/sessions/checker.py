@@ -1,7 +1,8 @@
 """Runs the check that a session's last answer is owed, and stores its result.
 
-The conversation alone says what is owed: an answer with `until` that no check's turn follows. A
-failed check's turn names the next round's message, so that is accepted once, whatever is killed.
+The conversation alone says what is owed: the next step of an answer's `until` that has no turn. A
+failed step's turn names the next round's message, so that is accepted once, whatever is killed.
+A review is a session of its own, so the service sees to that step and brings its result.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from functools import partial
 from trio import to_thread
 
 from longwatch.parsers import Work
-from longwatch.store import Repair, disk
+from longwatch.store import Repair, disk, history
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import CheckResult, Until
 from longwatch.store.runs import RunDirectory, list_checks
@@ -20,7 +21,7 @@ from ..errors import CannotStartError
 from ..processes.lasting_run import LastingRun
 from ..processes.process import end_run, readable_record
 from ..wording.work_facts import describe_work
-from . import launch
+from . import launch, schema_check
 from .shared import Shared
 from .states import CheckFacts
 
@@ -32,16 +33,21 @@ class Checker:
         self._config, self._agents, self._news = shared.config, shared.agents, shared.news
         self._ledger, self._wake = ledger, wake
         self._run: LastingRun | None = None
+        self._review_after = ""  # The files were recorded after this turn, so its review may begin.
 
     @property
     def owed(self) -> Until | None:
         return answer.until if (answer := self._ledger.unchecked) else None
 
+    @property
+    def is_review_due(self) -> bool:
+        return bool((before := self._ledger.unchecked) and before.id == self._review_after)
+
     def facts(self, monotonic: Callable[[datetime], float]) -> CheckFacts:
         if not (until := self.owed):
             return CheckFacts()
         if not (run := self._run):
-            return CheckFacts(is_owed=True)
+            return CheckFacts(is_owed=True, has_run=self.is_review_due)
         deadline = monotonic(run.process.record.started_at) + until.timeout
         return CheckFacts(is_owed=True, has_run=True, is_over=run.is_over, deadline=deadline)
 
@@ -55,7 +61,8 @@ class Checker:
                 self._agents.forget(directory.path)
 
     def _take_up(self, directory: RunDirectory) -> LastingRun | None:
-        record, answer = readable_record(directory), self._ledger.unchecked
+        record = readable_record(directory)
+        answer = self._ledger.unchecked if self._ledger.owed_step == "command" else None
         is_owed = record and answer and record.checked_turn == answer.id and not self._run
         if record and is_owed and (run := LastingRun.found(directory, record)):
             return run
@@ -73,7 +80,12 @@ class Checker:
         assert answer and answer.until
         if reason := answer.until.stop_reason:
             return await self.finish(reason)
+        if ledger.owed_step == "review":
+            self._review_after = answer.id
+            return self._news.changed(ledger.session_id)
         try:
+            if ledger.owed_step == "schema":
+                return await to_thread.run_sync(self._hold_to_schema, answer.until)
             runs, command = ledger.layout.checks(ledger.session_id), answer.until.command
             start = partial(launch.start_command, self._config, ledger, runs, command, answer)
             self._watch(await to_thread.run_sync(start))
@@ -81,16 +93,28 @@ class Checker:
             result = CheckResult(outcome="failed")
             await to_thread.run_sync(ledger.end_check, result, f"could not start: {error}", False)
 
+    def _hold_to_schema(self, until: Until) -> None:
+        where = self._ledger.layout, self._ledger.session_id
+        turns = (line.record for line in history.backwards(*where))
+        answer = next((turn for turn in turns if turn.role == "assistant" and turn.until), None)
+        if not answer:
+            raise CannotStartError("the answer is no longer in the conversation")
+        value, problems = schema_check.judge(until.schema or {}, history.whole(*where, answer))
+        result = CheckResult(outcome="failed" if problems else "passed")
+        ending = f"does not fit the answer.\n\n{problems}" if problems else "fits the answer."
+        self._ledger.end_check(result, ending, bool(problems), value=value)
+
     async def finish(self, stop_reason: str = "", background: Sequence[Work] = ()) -> None:
         until = self.owed
         assert until
-        result, text = CheckResult(outcome="stopped"), f"was not run: {stop_reason}."
+        how = "was stopped" if self.is_review_due else "was not run"
+        result, text = CheckResult(outcome="stopped"), f"{how}: {stop_reason}."
         if run := self._run:
             result, text = await to_thread.run_sync(run.finish, until.timeout, stop_reason)
         if named := describe_work([(work.kind, work.subject) for work in background]):
             ending, gap, output = text.partition("\n\n")
             text = f"{ending} Background work was still running ({named}).{gap}{output}"
-        goes_on = result.outcome in ("failed", "timed_out") and until.round < until.rounds
+        goes_on = result.outcome in ("failed", "timed_out")
         await to_thread.run_sync(self._ledger.end_check, result, text, goes_on)
         await self.discard()
 

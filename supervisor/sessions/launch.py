@@ -32,7 +32,7 @@ from ..policy import trust
 from ..processes import editable_installs
 from ..processes.confinement import network
 from ..processes.confinement.bubblewrap import confined, with_a_parent
-from ..processes.confinement.walls import Folder, Walls
+from ..processes.confinement.walls import INSIDE, Folder, Walls
 from ..processes.environment import work_environment
 from ..processes.installations import installation
 from ..processes.lasting_run import LastingRun
@@ -104,8 +104,14 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
     verdict = trust.judge_session(config, agent.provider_name, ledger.meta, cwd)
     inside = walls_for(config, ledger, agent)
     cli_files.bring(ledger.layout, ledger.session_id, ledger.meta, agent, provider)
+    first = ledger.inbox.first("queued")
     options = replace(
-        options, trusted=verdict.is_trusted, real_cwd=trust.real_name(cwd), confined=bool(inside)
+        options,
+        trusted=verdict.is_trusted,
+        real_cwd=trust.real_name(cwd),
+        confined=bool(inside),
+        schema=PARSERS[provider.type].schema_option(first.schema if first else None),
+        tools=_tools(config, ledger.session_id, cwd, bool(inside)) if provider.delegate else (),
     )
     parser = PARSERS[provider.type](options)
     ours = _own_variables(config, ledger.session_id)
@@ -128,6 +134,12 @@ def launch(config: Config, ledger: Ledger, agent_name: str, defaults: Chosen) ->
             logins=inside.inodes_of_logins() if inside else {},
         )
         return start(run, record, with_a_parent(agents) if inside else agents)
+
+
+def _tools(config: Config, session_id: str, cwd: str, is_confined: bool) -> tuple[str, ...]:
+    """Some CLIs give an MCP server none of their variables, so the command says it all."""
+    path = Path(INSIDE, "config.toml") if is_confined else config.path
+    return tuple(own_command(path, "mcp", "--cwd", cwd, "--of-agent", session_id))
 
 
 def walls_for(config: Config, ledger: Ledger, agent: AgentRecord | None) -> Walls | None:

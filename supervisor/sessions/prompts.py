@@ -17,6 +17,8 @@ from longwatch.store.catalog import ForkSource
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.records import OWN_SOURCE
 
+from . import schema_check
+
 MAX_RECAP_CHARS = 48_000
 MAX_TURN_CHARS = 8_000
 MAX_OWN_TURN_CHARS = 2_000  # of a turn that the agent itself was cut off in
@@ -49,11 +51,13 @@ def compose_prompt(
         notes.append(f"[longwatch] {_describe(attachment)}")
         if image := _as_image(attachment):
             images.append(image)
+    if (schema := message.schema) is not None:
+        notes.append(schema_check.request_for(schema))
     if message.role == "system" and not is_command:
         notes.append("[longwatch] The next message is an instruction from the operator.")
     if message.author and not is_command:
         notes.append(f"[longwatch] The next message is from {message.author}.")
-    return Prompt("", message.text, "\n".join(notes), tuple(images))
+    return Prompt("", message.text, "\n".join(notes), tuple(images), schema)
 
 
 def recap(

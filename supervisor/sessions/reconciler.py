@@ -493,6 +493,7 @@ class Reconciler:
             is_doubted=is_doubted,
             is_our_command=is_our_command,
             is_for_another_agent=bool(first and run and run.name != dispatcher.agent),
+            needs_other_schema=bool(first and run and not run.can_answer(first)),
             is_paused=awaits or bool(dispatcher.wait),
             must_judge_fallback=dispatcher.must_judge_fallback,
             gives_way=bool(may_leave and self._pool.keeps_a_person_waiting),

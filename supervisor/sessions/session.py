@@ -14,7 +14,7 @@ from longwatch.store import catalog, setbacks, spent
 from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.inbox.inbox_log import Message, Progress
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import Until
+from longwatch.store.records import CheckResult, ConversationTurn, Review, Until
 from longwatch.store.turn_log import View
 from longwatch.store.worktrees.snapshots import Undo, Workspace
 
@@ -129,6 +129,11 @@ class Session(SessionCore):
                 return progress
         raise MissingError(f"session {self.id} has no message {message_id[:200]!r}")
 
+    async def has_message(self, message_id: str | None) -> bool:
+        with contextlib.suppress(MissingError):
+            return bool(message_id and await self.find(message_id))
+        return False
+
     async def cancel(self, message_id: str) -> Progress:
         """Cancel a message or its next try if that is queued, and say what has become of it."""
         async with self._operation() as (ledger, _):
@@ -221,6 +226,20 @@ class Session(SessionCore):
         with contextlib.suppress(DiskError):
             await self.open()  # The room that the agent held may be enough to store its turn.
         return Stopped(True, [])
+
+    async def awaiting_review(self) -> ConversationTurn | None:
+        """The answer or the step of its check after which a review is owed."""
+        async with self._operation() as (ledger, _):
+            return ledger.unchecked if ledger.owed_step == "review" else None
+
+    async def end_review(self, turn_id: str, ending: str, review: Review | None) -> None:
+        """Store the step that is owed after this turn, if it still is. With no review it passes."""
+        verdict = review.verdict if review else "approved"
+        result = CheckResult(outcome="passed" if verdict == "approved" else "failed")
+        async with self._operation() as (ledger, _):
+            if ledger.unchecked and ledger.unchecked.id == turn_id:
+                end = partial(ledger.end_check, review=review)
+                await to_thread.run_sync(end, result, ending, verdict == "changes_requested")
 
     # Its settings and its conversation
 

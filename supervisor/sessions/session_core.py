@@ -17,7 +17,7 @@ from longwatch.store import Repair, disk
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.ledger import AfterFailure, Ledger
-from longwatch.store.records import Until
+from longwatch.store.records import Step, Until
 from longwatch.store.turn_log import View
 
 from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
@@ -57,6 +57,8 @@ class SessionSnapshot(Struct, frozen=True, kw_only=True):
     handed_off: bool = False
     background: tuple[Work, ...] = ()
     checking: Until | None = None
+    step: Step | None = None  # The check is at this step.
+    is_review_due: bool = False
     confined: bool | None = None  # It is None while the files are not open.
 
 
@@ -136,6 +138,8 @@ class SessionCore:
             handed_off=ledger.meta.handed_to is not None,
             background=reconciler.work,
             checking=reconciler.checker.owed,
+            step=ledger.owed_step,
+            is_review_due=reconciler.checker.is_review_due,
             confined=reconciler.is_confined,
         )
 

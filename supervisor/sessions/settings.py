@@ -44,6 +44,12 @@ def require(config: Config, meta: Meta, agent: AgentRecord) -> Provider:
     return provider
 
 
+def reviewer(config: Config, meta: Meta, agent: AgentRecord | None) -> str:
+    """The provider that must approve of the session's work, if any. Only a worktree has a gate."""
+    provider = meta.worktree and agent and resolve(config, meta, agent.name, agent.provider)
+    return (provider.review if provider else None) or ""
+
+
 def own_digest(meta: Meta, agent: str) -> str:
     """It changes with the session's own settings, and is empty if it has none."""
     own = meta.settings_of(agent), meta.env

@@ -31,7 +31,7 @@ def standing(config: Config, offers: OfferCache, meta: Meta, agent: AgentRecord 
     sandbox = _level(provider.sandbox, offer.sandboxes, Freedom.EDITS) if has_sandbox else None
     chosen = chosen_in(provider).items()
     ranked = {k: v for k, v in chosen if SETTINGS[k].strictest_first or SETTINGS[k].effect}
-    return Standing(ranked, mode, sandbox, confined)
+    return Standing(ranked, mode, sandbox, confined, bool(provider.review))
 
 
 def _level(value: str | None, choices: tuple[Choice, ...], usual: Freedom) -> Level:

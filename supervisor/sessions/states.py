@@ -114,6 +114,7 @@ class QueueFacts(Struct, frozen=True, kw_only=True):
     is_doubted: bool = False
     is_our_command: bool = False  # We answer it ourselves.
     is_for_another_agent: bool = False
+    needs_other_schema: bool = False  # The CLI takes one only as it starts.
     # It waits for a usage limit's reset, its next try, the next day's budget or other sessions.
     # Whatever ends that wakes the session, so the table has no deadline.
     is_paused: bool = False
@@ -510,6 +511,8 @@ TABLE: dict[str, Input] = {
         _in((ABSENT, *FREE), Refuse("{s.overspent}"))),
     "agent unsuited": _when(lambda s: s.message_waits and s.queue.is_for_another_agent,
         _in((STARTING, *FREE), End("another agent took over", is_fault=False))),
+    "schema unsuited": _when(lambda s: s.message_waits and s.queue.needs_other_schema,
+        _in((STARTING, *FREE), End("the next answer has another form", is_fault=False))),
     "spool displaced": _when(lambda s: s.message_waits and s.agent.has_lost_its_spool,
         _in(FREE, Report(_LOST_SPOOL, "starting another agent"), End(_LOST_SPOOL, is_fault=False))),
     "agent outdated": _when(lambda s: s.message_waits and s.agent.is_outdated,

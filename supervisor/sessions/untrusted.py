@@ -15,6 +15,13 @@ MAX_FILES_NAMED = 12
 
 
 def refuse_or_tell(ledger: Ledger, provider: str, verdict: Verdict) -> None:
+    if ledger.meta.reviewer_of:
+        if files := _named(verdict.unstoppable):
+            raise CannotStartError(
+                f"{provider} would run what is in {files}, which the author can write; "
+                "choose another reviewer"
+            )
+        return
     remedy = f"If you trust its authors, run `longwatch trust {shlex.quote(verdict.repository)}`."
     if verdict.unstoppable:
         raise CannotStartError(

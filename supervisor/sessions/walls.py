@@ -15,7 +15,7 @@ from msgspec import json
 from longwatch.parsers import PARSERS
 from longwatch.parsers.needs import Needs
 from longwatch.store import Layout, catalog, disk
-from longwatch.store.catalog import AgentRecord, Meta
+from longwatch.store.catalog import AgentRecord, Confined, Meta
 from longwatch.store.errors import StoreError
 
 from ..config.keys import Config, Provider
@@ -65,7 +65,7 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
 
     writable = [*map(_real, provider.allow_write)]
     doubted = [os.path.realpath(layout.worktrees), *filter(None, (repository, place.checkout))]
-    plan = MountPlan([place.root], [*writable, *doubted])
+    plan = MountPlan([place.root] * (not place.is_read_only), [place.root, *writable, *doubted])
     plan.show_system()
     plan.own("/tmp", folder.own_folder("/tmp"))
     plan.put([Mount("scratch", "/var/tmp")])
@@ -82,20 +82,16 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
     for path in provider.allow_write:  # A repository's hooks would run outside.
         plan.read(os.path.join(os.path.expanduser(path), ".git"))
     disk.make_directory(uploads := layout.uploads(session_id))
-    for path in (*needs.reads, *provider.allow_read, str(uploads), place.checkout):
+    for path in (*needs.reads, *provider.allow_read, str(uploads), place.checkout, place.root):
         plan.read(os.path.expanduser(path))
     plan.resolve(meta.cwd)
     plan.hide_secrets()
-    for name in place.protected:
-        plan.read(os.path.join(place.root, name), even_if_writable=True)
-        for above in PurePath(name).parents[:-1]:  # A mount cannot be renamed away.
-            plan.write(os.path.join(place.root, above))
     if repository:
         plan.hide(repository)
     try:
-        if place.checkout:
-            plan.put(PrivateGit(layout, place.host or session_id).prepare(Path(place.checkout)))
-        git = GitConfig(Git(place.checkout or "/")) if shutil.which("git") else None
+        checkout = "" if place.is_read_only else place.checkout
+        _show_git(plan, place, PrivateGit(layout, place.host or session_id))
+        git = GitConfig(Git(checkout or "/")) if shutil.which("git") else None
     except GitError as error:
         raise CannotStartError(f"cannot give the session a git of its own: {error}") from None
     for path in git.files() if git else ():
@@ -119,9 +115,24 @@ def build(config: Config, session_id: str, meta: Meta, agent: AgentRecord | None
     _write_copies(walls, needs)
     write_if_changed(folder.walls, json.encode(walls))
     # A host that is not confined itself still lands what its guest wrote.
-    if place.host and not (hosts := Folder(layout.confined(place.host)).walls).exists():
+    is_a_writing_guest = place.host and not place.is_read_only
+    if is_a_writing_guest and not (hosts := Folder(layout.confined(place.host)).walls).exists():
         write_if_changed(hosts, json.encode(walls))
     return walls
+
+
+def _show_git(plan: MountPlan, place: Confined, private: PrivateGit) -> None:
+    """A git of its own would make the files count as a confined agent's, so a reader has none."""
+    if place.is_read_only:
+        if place.checkout:
+            plan.hide(os.path.join(place.checkout, ".git"))
+        return
+    for name in place.protected:
+        plan.read(os.path.join(place.root, name), even_if_writable=True)
+        for above in PurePath(name).parents[:-1]:  # A mount cannot be renamed away.
+            plan.write(os.path.join(place.root, above))
+    if place.checkout:
+        plan.put(private.prepare(Path(place.checkout)))
 
 
 def renew_network(config: Config, session_id: str, meta: Meta, agent: AgentRecord) -> None:

@@ -122,7 +122,8 @@ class WorktreeKeeper:
 
     def _has_new_check(self, ledger: Ledger) -> bool:
         last = ledger.last_answer
-        return bool(last and last.until and last.id != self._checked_turn and not ledger.unchecked)
+        is_new = last and last.checked_command and last.id != self._checked_turn
+        return bool(is_new and ledger.owed_step != "command")
 
     def facts(
         self, ledger: Ledger, phase: Phase, *, message_waits: bool, is_held: bool

@@ -206,7 +206,7 @@ class Outgoing:
 
 
 def _as_markdown(turn: ConversationTurn) -> str:
-    if turn.notice in ("work_ended", "landed", "not_landed"):
+    if turn.notice in ("work_ended", "landed", "not_landed", "review"):
         return code_block(turn.text)  # It quotes commands, branches or a check's output.
     if turn.role != "assistant" and turn.outcome:
         return _check_result(turn)
@@ -244,10 +244,11 @@ def _check_result(turn: ConversationTurn) -> str:
         return "⏹️ **The work was stopped before its next try.**"
     if not turn.check:
         return "⏹️ **The work was stopped before its check passed.**"
-    if turn.check.next_message_id:
+    if not turn.is_final:
         return ""
     verdict = _VERDICTS.get(turn.check.outcome, "⚠️ **The last check failed.**")
-    return "\n\n".join([verdict, code_block(turn.text.partition("\n\n")[0])])
+    said = turn.text if turn.review else turn.text.partition("\n\n")[0]  # Findings are for people.
+    return "\n\n".join([verdict, code_block(said)])
 
 
 def _progress_line(session: SessionView) -> str:

@@ -25,3 +25,10 @@ def remark(turn: Json) -> str:
     if "recovery" in turn:
         return str(turn["remark"])
     return f"Round {turn['until']['round']} was {turn['status']}." if turn.get("status") else ""
+
+
+def step_name(until: Json, step: str) -> str:
+    """What is being checked, in a few words that follow "checking:"."""
+    if step == "review":
+        return f"a review by {until['review']}"
+    return "the schema" if step == "schema" else str(until["command"])

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from longwatch.store import Layout
+from longwatch.store import Layout, catalog
 from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.worktrees.snapshots import read_turn, read_workspace
 
@@ -38,7 +38,7 @@ def of_session(layout: Layout, session_id: str, meta: Meta) -> Iterator[Comparis
     """The files as they are now, against the base. It is safe while a turn runs."""
     path = layout.worktree(session_id)
     if not meta.worktree:
-        with _of_directory(meta.cwd, _guard_of(layout, session_id, meta)) as comparison:
+        with _of_directory(checkout_of(layout, session_id, meta), meta.cwd) as comparison:
             yield comparison
     elif meta.worktree.stage == "checkout" or meta.archived or not worktrees.is_ours(path):
         with beside(objects.seeing(Git(meta.worktree.repository), layout, session_id)) as scratch:
@@ -50,6 +50,20 @@ def of_session(layout: Layout, session_id: str, meta: Meta) -> Iterator[Comparis
             found = _as_it_is(scratch, git, base, without=unwanted)
             found.notes += filter(None, [byproducts.note_on(unwanted)])
             yield found
+
+
+@contextlib.contextmanager
+def between(layout: Layout, old_id: str, session_id: str, meta: Meta) -> Iterator[Comparison]:
+    """From the present files of another session to those of this one."""
+    with (
+        of_session(layout, old_id, catalog.read_meta(layout, old_id)) as old,
+        of_session(layout, session_id, meta) as new,
+    ):
+        new.scratch.borrow(old.scratch)
+        notes = [*(f"in {old_id}: {note}" for note in old.notes), *new.notes]
+        if old.whole.old != new.whole.old:
+            notes.append("they began from different commits, and what differs there is shown too")
+        yield Comparison(new.scratch, Trees(old.whole.new, new.whole.new), notes)
 
 
 @contextlib.contextmanager
@@ -91,14 +105,21 @@ def _guard_of(layout: Layout, session_id: str, meta: Meta) -> Folder | None:
     return Folder(layout.confined(place.host or session_id))
 
 
-@contextlib.contextmanager
-def _of_directory(directory: str, guarded: Folder | None) -> Iterator[Comparison]:
-    if not os.path.isdir(directory):
-        raise ConflictError(f"the session's directory {shown(directory)} does not exist")
+def checkout_of(layout: Layout, session_id: str, meta: Meta) -> Git:
+    """The top of the checkout in which a session with no worktree works."""
+    if meta.reviewer_of:
+        raise ConflictError(f"session {session_id} only reviews the files of {meta.reviewer_of}")
+    guarded = _guard_of(layout, session_id, meta)
+    if not os.path.isdir(meta.cwd):
+        raise ConflictError(f"the session's directory {shown(meta.cwd)} does not exist")
     try:
-        git = Git(Git(directory).text("rev-parse", "--show-toplevel")).guarded_by(guarded)
+        return Git(Git(meta.cwd).text("rev-parse", "--show-toplevel")).guarded_by(guarded)
     except GitError as error:
         raise ConflictError(f"a diff needs a git repository, but {error}") from None
+
+
+@contextlib.contextmanager
+def _of_directory(git: Git, directory: str) -> Iterator[Comparison]:
     inside = Git(directory).text("rev-parse", "--show-prefix")
     with beside(git) as scratch:
         head = git.find("HEAD")

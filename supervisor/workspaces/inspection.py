@@ -108,7 +108,9 @@ class Inspection:
         if keeps_commits:
             reasons += history.foreign_commits(self._branch, tip, published)
             reasons += history.committed_byproducts(self._byproducts, tip, published)
-        self._insist(reasons)
+        if not (reasons or wish.force):  # No review is begun of what would be refused anyway.
+            wish.await_review(files.tree)
+        self._insist(reasons + wish.objections(files.tree))
 
     def allow_from_hooks(self, parent: str, given: str, tree: str) -> None:
         """A hook may rewrite a file that was shown, as a formatter does, and may add no other."""

@@ -47,6 +47,7 @@ class Wish(NamedTuple):
     copied: Copied | None = None
     checked: Checked | None = None
     failures: Sequence[str] = ()  # These say how the work went wrong.
+    objections: Callable[[str], list[str]] = lambda tree: []  # Reviews have these to a tree.
     running: Sequence[str] = ()  # These name what may still be writing files.
     host: str = ""  # The branch to land on is this session's.
     last_turn_id: str = ""  # The work goes up to this answer or check.
@@ -56,6 +57,7 @@ class Wish(NamedTuple):
     gate: str = ""  # This command must have passed on the tree that the base is to have.
     is_projects_gate: bool = False
     has_passed: Callable[[str], bool] = lambda tree: False
+    await_review: Callable[[str], None] = lambda tree: None  # It raises if a review is to come.
     trial: Trial | None = None  # This one has passed.
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from .git import GIT_SECONDS, Git, GitError
+from .git import GIT_SECONDS, Git, GitError, quoted
 
 LARGEST_TEXT = 64 * 2**20  # git treats a larger file as binary, and does not load it to count it.
 
@@ -60,6 +60,12 @@ class Scratch:
         """The source repository, except that new objects are written here, and not synced."""
         unsynced = self._source.with_settings({"core.fsync": "none"})
         return unsynced.with_variables(GIT_OBJECT_DIRECTORY=str(self._directory / "objects"))
+
+    def borrow(self, other: "Scratch") -> None:
+        """From now on it reads all objects that the other does."""
+        own = quoted(str(other._directory / "objects"))
+        places = (self._environment.get(_BORROWED), other._environment.get(_BORROWED), own)
+        self._environment[_BORROWED] = os.pathsep.join(filter(None, places))
 
     def tree_of(self, entries: list[tuple[str, str, bytes]]) -> str:
         """A new tree with just these files, each given as its mode, its object and its path."""

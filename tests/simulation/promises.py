@@ -308,10 +308,14 @@ class Promises:
             promised += turn.message_ids
             promised += filter(None, [turn.check and turn.check.next_message_id])
             promised += filter(None, [turn.next_try and turn.next_try.message_id])
-            if turn.awaits_check and (turn.until.first_message_id, turn.until.round) not in checked:
+            if (
+                turn.role == "assistant"
+                and turn.owed_step
+                and (turn.until.first_message_id, turn.until.round) not in checked
+            ):
                 owed.append(f"the check of {turn.id}")
             goes_on = turn.next_try or (turn.check and turn.check.next_message_id)
-            is_final = not (turn.awaits_check or goes_on)
+            is_final = not (turn.owed_step or goes_on)
             if turn.outcome and is_final and (session, turn.id) not in self.told:
                 owed.append(f"the notice of {turn.id}")
         owed += [f"the end of {key}" for key in promised if key not in ended]

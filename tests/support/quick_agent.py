@@ -34,6 +34,7 @@ The last line of a prompt picks the reply:
     /compact       compacts, as claude does
 
 If $QUICK_MEND is set, a failed check or landing is answered by running that in a shell.
+If $QUICK_ALWAYS is set, every prompt is answered by running that.
 A request to carry on does the session's last task again. The file $QUICK_LOG.trouble may
 hold {"error": "rate_limit" or "server_error", "until": EPOCH, "tells": BOOL}. Until that time
 the model is out of reach: a prompt fails before it is begun, and with $QUICK_MID_TURN
@@ -162,6 +163,8 @@ def reply(prompt):
         r"Your work |Check \d+ of|\S+ is now merged", prompt
     ):
         word, rest = "sh", os.environ["QUICK_MEND"]
+    if "QUICK_ALWAYS" in os.environ:
+        word, rest = "sh", os.environ["QUICK_ALWAYS"]
     if word == "count":
         count, _, delay = rest.partition(" ")
         for number in range(1, int(count) + 1):

@@ -25,7 +25,7 @@ from .notices import Notice, of_pause, outcome_of
 EXCERPT_CHARS, DETAIL_CHARS = 500, 300
 MAX_LISTED_WORK = 5
 PATIENCE_SECONDS = 5.0  # One session that is stuck must not hold up the others' notices.
-TURNS_BEFORE_CHECK = 3  # The answer that was checked is looked for among so many.
+TURNS_BEFORE_CHECK = 5  # The answer that was checked is looked for among so many.
 
 _COPIED = frozenset(Notice.__struct_fields__) & frozenset(SessionEvent.__struct_fields__)
 
@@ -122,7 +122,8 @@ async def _with_its_letter(outbox: Letters, notice: Notice, quotes: bool) -> Not
 def _with_words_of_its_host(notice: Notice, told: Notice, quotes: bool) -> Notice:
     detail, excerpt = one_line(told.detail, DETAIL_CHARS), told.excerpt[:EXCERPT_CHARS]
     notice = replace(notice, title=one_line(told.title, 200), background=_in_brief(told.background))
-    return replace(notice, detail=detail, excerpt=show_controls(excerpt)) if quotes else notice
+    quoted = replace(notice, detail=detail, excerpt=show_controls(excerpt), value=told.value)
+    return quoted if quotes else notice
 
 
 async def _with_turn(
@@ -131,10 +132,14 @@ async def _with_turn(
     answer = turn.text if turn.role == "assistant" else ""
     if turn.check:
         before = await service.history.turns_before(notice.session, offset, TURNS_BEFORE_CHECK)
-        answer = next((earlier.text for earlier in before if earlier.awaits_check), "")
+        answer = next(
+            (earlier.text for earlier in before if earlier.status and earlier.owed_step), ""
+        )
     start = show_controls(answer.lstrip()[: EXCERPT_CHARS + 1].replace("\r\n", "\n")).rstrip()
     excerpt = start if len(start) <= EXCERPT_CHARS else start[: EXCERPT_CHARS - 1] + "…"
-    return replace(notice, detail=brief_cause(turn, DETAIL_CHARS), excerpt=excerpt)
+    return replace(
+        notice, detail=brief_cause(turn, DETAIL_CHARS), excerpt=excerpt, value=turn.value
+    )
 
 
 @contextlib.contextmanager

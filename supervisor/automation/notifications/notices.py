@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from longwatch.parsers import Work
@@ -47,6 +47,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     title: str = ""
     detail: str = ""  # This is the request, the error or the check's result.
     excerpt: str = ""
+    value: Any = UNSET  # This is the JSON that fitted the message's schema.
     background: tuple[Work, ...] = ()  # This still ran when the notice was made.
     link: str = ""
 
@@ -81,7 +82,9 @@ def without_text(notice: Notice) -> Notice:
     if not notice.session:
         return notice
     kinds = tuple(Work(work.kind) for work in notice.background)
-    return replace(notice, title=notice.session, detail="", excerpt="", background=kinds)
+    return replace(
+        notice, title=notice.session, detail="", excerpt="", value=UNSET, background=kinds
+    )
 
 
 def as_sent_to(settings: NotifySettings, notice: Notice) -> Notice:

@@ -1,7 +1,7 @@
 """What clients send and see under `/v1/schedules`."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -76,6 +76,7 @@ class ScheduleView(Struct, kw_only=True):
     base: str | None = None
     settings: JobSettings = JobSettings()
     until: NewUntil | None = None
+    schema: dict[str, Any] | None = None
     no_check: bool = False
     land: bool = False
     timeout: float | None = None

@@ -35,6 +35,7 @@ def view_of(record: Record, error: str | None = None, *, is_whole: bool = True) 
         base=job.base,
         settings=JobSettings(**job.settings.given, env=env),
         until=job.until,
+        schema=job.schema,
         no_check=job.no_check,
         land=job.land,
         timeout=job.timeout,

@@ -9,7 +9,7 @@ from ...client.transport import Json
 from ...config.host_names import ANY_HOST, qualified, split
 from ...errors import LongwatchError
 from ..connection import Client
-from ..conversation import exchange, kept_messages, session_choice
+from ..conversation import contest, exchange, kept_messages, session_choice
 from ..conversation.attendant import attending
 from ..group import client_command, complete_session, warn_if_empty
 from ..inputs import read_prompt
@@ -59,7 +59,8 @@ def ask(
 ) -> None:
     """Send a message and print the answer. A TEXT of - is read from stdin.
 
-    It starts the daemon if none is running. Ctrl-C and --timeout stop the turn.
+    It starts the daemon if none is running. Ctrl-C and --timeout stop the turn. With several
+    providers, as in --provider claude,codex, each does the task in a worktree of its own.
     """
     if steer and until:
         raise click.UsageError("a message that steers a turn cannot have a check")
@@ -67,6 +68,8 @@ def ask(
     prompt = read_prompt(text, attach)
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
+    message: Json = {"text": prompt, "mode": "steer" if steer else "queue", "until": until}
+    message |= aims | {"attended": attendance.is_attended}
     with attending(client, attendance, choice.wanted) as attendant:
         client = attendant.client
         name, caution = choice.session, Caution.CHANGING
@@ -74,9 +77,10 @@ def ask(
             name, caution = session_choice.session_for_message(message_id), Caution.EXACT
         name = choice.on_host(name)
         choice = choice._replace(after=tuple(_whole_name(client, one, name) for one in after))
-        message: Json = {"text": prompt, "mode": "steer" if steer else "queue", "until": until}
-        message |= aims | {"attended": attendance.is_attended}
-        attendant.lands = "land" in aims
+        if "," in (choice.provider or ""):
+            task = contest.Task(name, message_id, message, attach)
+            return contest.run(client, choice, task, attendance)
+        attendant.lands, attendant.schema = "land" in aims, aims.get("schema")
         if name and name.startswith(f"{ANY_HOST}:") and choice.host is None:
             name = client.resolve(name)  # It is a task that was sent before.
         if name and kept_messages.is_needed(client, name):

@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from ...client import operations
 from ...client.autostart import ensure_daemon
 from ...client.patches import exact_patch
 from ...client.transport import Json, session_path
@@ -13,7 +14,7 @@ from ...config.host_names import qualified, split
 from ...errors import ConflictError, LongwatchError
 from ...wording.text import exact_line, plural
 from ..connection import Client
-from ..group import client_command, json_option, session_argument
+from ..group import client_command, complete_session, json_option, session_argument
 from ..output import diff_text
 from ..output.pager import page
 from ..output.terminal import note, print_json, print_table
@@ -27,6 +28,12 @@ CUT_FILES_NAMED = 20
 @click.option("--stat", is_flag=True, help="List the files, with their counts of lines.")
 @click.option("--turn", type=click.IntRange(1), metavar="N", help="Only what this turn changed.")
 @click.option("--turns", "lists_turns", is_flag=True, help="List the turns, with their numbers.")
+@click.option(
+    "--against",
+    metavar="SESSION",
+    shell_complete=complete_session,
+    help="Compare with that session's files, and not with the base.",
+)
 @click.option("--full", is_flag=True, help="Cut no file, however large the patch is.")
 @json_option
 def diff(
@@ -36,6 +43,7 @@ def diff(
     stat: bool,
     turn: int | None,
     lists_turns: bool,
+    against: str | None,
     full: bool,
     as_json: bool,
 ) -> None:
@@ -48,10 +56,13 @@ def diff(
         raise click.UsageError("--turns cannot be given with a PATH, --stat, --turn or --full")
     if full and (stat or as_json):
         raise click.UsageError("--full gives only a patch, so it cannot have --stat or --json")
+    if against is not None and (lists_turns or turn):
+        raise click.UsageError("--against compares all files, so it cannot have --turn or --turns")
     ensure_daemon(client)
     session = client.resolve(session)
+    other = None if against is None else operations.beside(session, client.resolve(against))
     client = client.patient(is_quiet=True)  # git may have a gigabyte of new files to read.
-    query = {"turn": turn, "path": [*map(_as_known, paths)]}
+    query = {"turn": turn, "path": [*map(_as_known, paths)], "against": other}
     if lists_turns:
         _list_turns(client, session, as_json)
     elif full:
@@ -59,7 +70,7 @@ def diff(
     elif as_json:
         print_json(client.get(session_path(session, "changes"), stat=int(stat), **query))
     else:
-        _show(client.get(session_path(session, "changes"), stat=int(stat), **query), stat)
+        show_changes(client.get(session_path(session, "changes"), stat=int(stat), **query), stat)
 
 
 def _as_known(path: str) -> str:
@@ -67,7 +78,7 @@ def _as_known(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def _show(changes: Json, stat: bool) -> None:
+def show_changes(changes: Json, stat: bool) -> None:
     files = changes["files"]
     if files and stat:
         page(diff_text.stat_lines(changes))

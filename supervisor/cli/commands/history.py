@@ -21,6 +21,7 @@ from ..group import (
     complete_file,
     complete_session,
     exact_option,
+    family_option,
     json_option,
     reachable,
     session_argument,
@@ -119,12 +120,19 @@ def search(client: Client, /, words: tuple[str, ...], as_json: bool, **query: An
 
 
 @client_command()
-@click.option("--by", type=click.Choice(GROUPINGS), default="day")
+@click.option("--by", type=click.Choice(GROUPINGS), help="Default: day, or session for a family.")
+@family_option
 @_filters
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-def usage(client: Client, /, by: str, as_json: bool, as_csv: bool, **query: Any) -> None:
+def usage(
+    client: Client, /, by: str | None, family: str | None, as_json: bool, as_csv: bool, **query: Any
+) -> None:
     """Report tokens and cost."""
+    if family == "" or (family and query["session"]):
+        raise click.UsageError("--family needs a session's name, and no --session beside it")
+    by = by or ("session" if family else "day")
+    query |= {"session": family, "family": True} if family else {}
     if as_json and as_csv:
         note("warning: --csv is ignored, because of --json")
     rows = _usage_rows(client, by=by, **query)

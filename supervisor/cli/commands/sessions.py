@@ -8,13 +8,20 @@ import click
 
 from ...client import letters
 from ...client.autostart import ensure_daemon
-from ...client.transport import Json, session_path
+from ...client.transport import Json, host_path, session_path
 from ...config.host_names import split
 from ...errors import LongwatchError, UnsupportedError
 from ...wording.stage_facts import Stage
 from ...wording.text import plural
 from ..connection import Client
-from ..group import client_command, cwd_option, json_option, provider_option, session_argument
+from ..group import (
+    client_command,
+    cwd_option,
+    family_option,
+    json_option,
+    provider_option,
+    session_argument,
+)
 from ..inputs import has_unread_stdin, typed_text, working_directory
 from ..output import summary_text
 from ..output.summary_text import PAGE, SCREENFUL
@@ -39,6 +46,7 @@ from .hosts import all_hosts_option, mention_silence, require_control
     help="Only those whose last turn failed or was cut off, or that are faulty.",
 )
 @click.option("--archived", is_flag=True, help="Only those that are archived, and else left out.")
+@family_option
 @click.option("-n", "--limit", type=click.IntRange(1), help="Default: 50, or all with --json.")
 @click.option("--after", metavar="NEXT", help="Go on from where an earlier list ended.")
 @all_hosts_option
@@ -48,21 +56,25 @@ def ls(
     /,
     limit: int | None,
     after: str | None,
+    family: str | None,
     all_hosts: bool,
     as_json: bool,
     **filters: str | bool | None,
 ) -> None:
     """List the sessions, most recent first."""
     room = limit or (sys.maxsize if as_json else SCREENFUL)
+    host, silent = "", Json()
+    if family is not None:
+        whole = (client if client.is_running() else client.stored).resolve(family)
+        (host, filters["family"]), all_hosts = split(whole), False
     if all_hosts:
         require_control(client)
-    silent: Json = {}
     if client.is_running():
         sessions: list[Json] = []
         while len(sessions) < room:
             size = min(room - len(sessions), PAGE)
             query = {"order": "recent", "limit": size, "all_hosts": all_hosts or None}
-            page = client.get("/v1/sessions", after=after, **query, **filters)
+            page = client.get(host_path(host, "sessions"), after=after, **query, **filters)
             silent |= page.get("silent", {})
             sessions += page["sessions"]
             if not (after := page["next"]):

@@ -7,6 +7,7 @@ from itertools import chain, islice
 import click
 
 from ...client.transport import Json, session_path
+from ...wording import review_facts
 from ...wording.text import one_line, show_controls
 from ...wording.turn_facts import made_by, replay
 from ..connection import Client
@@ -60,12 +61,15 @@ def show(
         snapshot["project"],
         snapshot["cwd"],
         (parent := snapshot["parent"]) and f"started by {parent}",
+        (author := snapshot["reviewer_of"]) and f"reviews {author}",
         (original := snapshot["forked_from"]) and f"forked from {original}",
         usage_text(snapshot),
     )
     _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
     if worktree := summary_text.worktree_text(snapshot):
         _print_dim(worktree)
+    if review := snapshot["review"]:
+        _print_dim(review_facts.headline(review))
     if "settings" in snapshot:
         described = summary_text.described_settings(snapshot["settings"]).items()
         _print_dim(

@@ -79,23 +79,28 @@ def tail(client: Client, session: str, as_json: bool) -> None:
 @click.option(
     "--all", "everything", is_flag=True, help="Also cancel the queue, and end background work."
 )
+@click.option(
+    "--children/--no-children",
+    default=None,
+    help="Whether to end all work of the sessions that it started. With --all, a terminal asks.",
+)
 @click.option("--message", metavar="ID", help="Only cancel this queued message.")
-def stop(client: Client, session: str, everything: bool, message: str | None) -> None:
+def stop(
+    client: Client, session: str, everything: bool, children: bool | None, message: str | None
+) -> None:
     """Stop the running turn. Its text so far and the conversation are kept."""
     if message == "":
         raise click.UsageError("--message is empty; without it, the running turn is stopped")
     session = client.resolve_at_work(session)
     if message:
-        if everything:
-            note("warning: --all is ignored, because of --message")
+        for flag in ["--all"] * everything + ["--children"] * bool(children):
+            note(f"warning: {flag} is ignored, because of --message")
         client.call("DELETE", session_path(session, "messages", message))
         note(f"cancelled message {message}")
         return
     if _cancel_kept(client, session, everything):
         return
-    result = client.post(
-        session_path(session, "interrupt"), all=everything, by=operations.who(client)
-    )
+    result = operations.stop(client, session, everything=everything, children=bool(children))
     cancelled = f"; cancelled {', '.join(result['cancelled'])}" if result["cancelled"] else ""
     cancelled += "; it is no longer in the merge queue" * ("left_queue" in result)
     if ended := summary_text.work_text(result.get("ended", ())):
@@ -105,7 +110,13 @@ def stop(client: Client, session: str, everything: bool, message: str | None) ->
         note(left)
     else:
         note(f"stopped{cancelled}" if result["stopped"] else "nothing was running")
-    exchange.mention_children(client, session)
+    busy = [] if children else exchange.busy_children(client, session)
+    may_ask = busy and everything and children is None and exchange.has_person()
+    if may_ask and click.confirm(f"It started {', '.join(busy)}. End that work too?", err=True):
+        result, busy = operations.stop(client, session, children=True), []
+    if ended_too := result.get("children"):
+        note(f"stopped the sessions that it started: {', '.join(ended_too)}")
+    exchange.mention_children(session, busy)
 
 
 @client_command()

@@ -88,7 +88,8 @@ class Sent(NamedTuple):
 
     def mention_children(self, client: Client, outcome: str) -> None:
         if outcome == CalledOff.STOPPED.value:
-            exchange.mention_children(client.within(CONTACT_SECONDS), self.session)
+            busy = exchange.busy_children(client.within(CONTACT_SECONDS), self.session)
+            exchange.mention_children(self.session, busy)
 
 
 class Attendant:
@@ -99,6 +100,7 @@ class Attendant:
         self.sent: Sent | None = None  # This is set just before the command sends.
         self.ready: Json = {}  # This is what the daemon says of itself.
         self.lands = False  # The work is to land, and has not ended until it has.
+        self.schema: Json | None = None  # Only a value that fits this is printed.
         self._wanted = wanted
         _, self._no_input, self._detach, self._as_json = attendance
         client.teller = self.printer.aside
@@ -171,20 +173,25 @@ class Attendant:
         *,
         is_earlier: bool,
     ) -> None:
-        live = None if self._as_json or is_earlier else self.printer
+        has_prose = not self._as_json and self.schema is None
+        live = self.printer if has_prose and not is_earlier else None
         exchange.see_through(self.client, work, events, live, no_input=self._no_input)
-        outcome, landed = _ending(work, receipt, until), Json()
+        other = _other_check(work, until, self.schema)
+        outcome, landed = _ending(work, receipt, other), Json()
         if self.lands and outcome["status"] == "answered":
-            if is_earlier and work.answer and not self._as_json:
+            if is_earlier and work.answer and has_prose:
                 self.printer.text(work.answer["text"])
             self.printer.end_line()
             outcome, landed = self._see_to_landing(work.session)
         self.sent = None  # Nothing is left to call off.
         if self._as_json:
             replay = {key: receipt[key] for key in ("replayed", "text_differs")}
-            replay["check_differs"] = bool(_other_check(work, until))
+            replay["check_differs"] = bool(other)
             replay |= outcome | landed if landed else {}
-            print_json({"session": work.session} | _document(work, receipt, until) | replay)
+            print_json({"session": work.session} | _document(work, receipt, until, other) | replay)
+        elif self.schema is not None:
+            if outcome["status"] == "answered":
+                print_json(work.last_turn["value"])
         elif is_earlier and work.answer and not landed:
             self.printer.text(work.answer["text"])
         self.printer.end_line()
@@ -266,32 +273,40 @@ def _leave_waiting(
     sys.exit(NEEDS_PERSON)
 
 
-def _other_check(work: Work, until: Json | None) -> str:
+def _other_check(work: Work, until: Json | None, schema: Json | None) -> str:
     """What a replayed message has in place of the check that is asked for now. It may be empty."""
-    if not (until and "command" in until):
+    if not work.until and work.turn["status"] != "answered":
         return ""
-    if not work.check:
-        return "no check" if work.turn["status"] == "answered" else ""
-    return "another check" if work.check["until"]["command"] != until["command"] else ""
+    wanted = ("command", "check", (until or {}).get("command")), ("schema", "schema", schema)
+    for key, word, value in wanted:
+        if value is not None and (had := work.until.get(key)) != value:
+            return f"no {word}" if had in (None, "") else f"another {word}"
+    return ""
 
 
-def _ending(work: Work, receipt: Json, until: Json | None) -> Json:
+def _ending(work: Work, receipt: Json, other: str) -> Json:
     status, error = work.ending
     if receipt["text_differs"]:
         error += f"; {ID_ADVICE}"
-    elif other := _other_check(work, until):
+    elif other:
         status = "failed"
         error = f"the message was first sent with {other}, so this one was not run; {ID_ADVICE}"
     return {"status": status} | ({"error": error} if error else {})
 
 
-def _document(work: Work, receipt: Json, until: Json | None) -> Json:
-    """The last answer, with the status of the work as a whole, and its last check."""
-    last = work.answer or work.turn
-    answer = {key: value for key, value in last.items() if key not in ("ending", "work")}
-    is_the_turn = not (until or work.check or receipt["text_differs"])
-    document = work.turn if is_the_turn else answer | _ending(work, receipt, until)
-    if not work.check or _other_check(work, until):
+def _document(work: Work, receipt: Json, until: Json | None, other: str) -> Json:
+    """The last answer, with the status of the work as a whole, and what its check has found."""
+    last, outcome = work.answer or work.turn, _ending(work, receipt, other)
+    answer = {key: last[key] for key in last if key not in ("ending", "work", "next_step")}
+    is_the_turn = not (until or work.until or other or receipt["text_differs"])
+    document = work.turn if is_the_turn else answer | outcome
+    if other:
+        return document
+    if work.review:
+        document["review"] = work.review
+    if "value" in work.last_turn and outcome["status"] == "answered":
+        document["value"] = work.last_turn["value"]
+    if not work.check:
         return document
     facts = {key: work.check["check"][key] for key in ("outcome", "exit_code", "seconds")}
     output = check_facts.parts(work.check)[1]

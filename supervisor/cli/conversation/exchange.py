@@ -9,9 +9,8 @@ from pathlib import Path
 
 from ...client import operations
 from ...client.reconnect import read
-from ...client.transport import ApiError, Json, host_path, session_path
+from ...client.transport import ApiError, Json, session_path
 from ...client.work import Work
-from ...config.host_names import split
 from ...errors import BadRequestError, LongwatchError, MissingError
 from ...wording import check_facts, pause_facts
 from ...wording.text import one_line, show_controls
@@ -136,8 +135,9 @@ def see_through(
             note(ending(turn) or "")
         if "work" in turn and not (work.is_over or work.is_being_checked):
             mention_pause(read(client, session_path(work.session)))
-        if event["type"] == "turn" and event["is_ours"] and work.is_being_checked:
-            note(f"checking: {one_line(turn['until']['command'], 200)}")
+        if "next_step" in turn and event["is_ours"] and work.is_being_checked:
+            step = check_facts.step_name(turn["until"], turn["next_step"])
+            note(f"checking: {one_line(step, 200)}")
         elif event["type"] == "approval_request":
             if no_input:
                 work.refuse_to_wait()
@@ -173,20 +173,19 @@ def mention_what_is_left(client: Client, work: Work) -> None:
             note(f"background work goes on: {running}")
 
 
-def mention_children(client: Client, session: str) -> None:
-    """A stop leaves alone the sessions that the stopped agent started."""
+def busy_children(client: Client, session: str) -> list[str]:
+    """A stop leaves alone the sessions that the stopped agent started, and theirs."""
     with contextlib.suppress(LongwatchError):  # The stop itself has worked.
-        busy = {
-            child["id"]
-            for state in ("queued", "running", "waiting")
-            for child in client.pages(
-                host_path(split(session)[0], "sessions"), "sessions", state=state, limit=1000
-            )
-            if child["parent"] == session
-        }
-        if busy:
-            names = ", ".join(sorted(busy))
-            note(f"sessions that it started go on: {names}; `longwatch stop` ends each")
+        below = (each for each in operations.family(client, session) if each["id"] != session)
+        at_work = (each for each in below if each["state"] != "idle" or each["background"])
+        return sorted(each["id"] for each in at_work if each["parent"])
+    return []
+
+
+def mention_children(session: str, busy: Sequence[str]) -> None:
+    if busy:
+        remedy = f"`longwatch stop {session} --children` ends them"
+        note(f"sessions that it started go on: {', '.join(busy)}; {remedy}")
 
 
 def has_person() -> bool:

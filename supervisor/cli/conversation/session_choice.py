@@ -125,7 +125,7 @@ def find_or_make(
     """The named session, made if need be, or a new one. An old one is left as it is."""
     longer: list[str] = []
     # Whoever asks for a worktree is naming a task, and not abbreviating.
-    if choice.placement.is_worktree or choice.lands or choice.after:
+    if choice.placement.is_worktree or choice.lands or choice.after or "review" in choice.wanted:
         caution = Caution.EXACT
     host, own = split(name or "")
     if host == ANY_HOST and not own:

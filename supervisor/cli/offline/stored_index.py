@@ -36,7 +36,7 @@ def ask(client: Transport, route: str, query: Json) -> Json:
 
 
 def _answer(index: Index, route: str, query: Json) -> Json:
-    filters = msgspec.convert(query, queries.Filters)
+    filters = msgspec.convert(query, queries.UsageFilters)
     if route == "/v1/usage":
         answer: Json = {"rows": queries.usage(index, query["by"], filters)}
     else:

@@ -1,17 +1,20 @@
 """The flags for work that nobody watches: a check, a time limit, and not waiting for a person."""
 
+import json
 import re
 import sys
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import click
 
 from ...config.quantities import Duration
+from ...errors import BadRequestError
 from ..group import Take, gathered, json_option
 from ..inputs import typed_text
 from ..output.terminal import note
 
 MAX_ROUNDS = 100
+MAX_SCHEMA_FILE_BYTES = 2**20  # The daemon has a lower limit, which counts no white space.
 LONGEST_CHECK = Duration(7 * 86400)
 
 
@@ -111,9 +114,24 @@ check_options = gathered(
 )
 
 
+def _as_schema(_: click.Context, __: click.Parameter, file: IO[bytes] | None) -> object:
+    if file is None:
+        return None
+    if len(data := file.read(MAX_SCHEMA_FILE_BYTES + 1)) > MAX_SCHEMA_FILE_BYTES:
+        raise BadRequestError(f"the schema {file.name} is far too large")
+    try:
+        schema = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise BadRequestError(f"the schema {file.name} is not JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise BadRequestError(f"the schema {file.name} is not a JSON object")
+    return schema
+
+
 def _aims(take: Take) -> dict[str, Any]:
     """The fields of a message that are asked for."""
-    return {name: True for name in ("land", "no_check") if take(name)}
+    aims = {name: True for name in ("land", "no_check") if take(name)}
+    return aims if (schema := take("schema")) is None else aims | {"schema": schema}
 
 
 aim_options = gathered(
@@ -123,6 +141,13 @@ aim_options = gathered(
         "--land", is_flag=True, help="Land the work once it has passed. It implies --worktree."
     ),
     click.option(
-        "--no-check", is_flag=True, help="Do not run the project's check after the answer."
+        "--no-check", is_flag=True, help="Have neither the project's check nor its review."
+    ),
+    click.option(
+        "--schema",
+        metavar="FILE",
+        type=click.File("rb"),
+        callback=_as_schema,
+        help="The answer must be JSON that fits this JSON Schema. Only that is printed.",
     ),
 )

@@ -74,6 +74,7 @@ def print_schedule(schedule: Json) -> None:
         "base": schedule["base"],
         **summary_text.described_settings(schedule["settings"]),
         "until": until and f"{until['command'] or 'its project check'} (rounds: {until['rounds']})",
+        "schema": "" if schedule.get("schema") is None else "each answer must fit one",
         "land": "once it has passed" if schedule["land"] else "",
         "timeout": timeout and str(Duration(timeout)),
         "added by": schedule["added_by"] and f"the agent of session {schedule['added_by']}",

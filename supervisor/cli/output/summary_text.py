@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ...client.transport import Json
 from ...config.quantities import Size
 from ...config.session_settings import SETTINGS, shown_value
+from ...wording import check_facts
 from ...wording.text import one_line, plural
 from ...wording.turn_facts import held_advice
 from ...wording.work_facts import describe_work
@@ -69,9 +70,8 @@ def check_text(session: Json) -> str:
     """The check that is running. It may be empty."""
     if not (until := session["checking"]):
         return ""
-    return one_line(
-        f"check {until['round']} of {until['rounds']}: {until['command']}", LONGEST_CELL
-    )
+    step = check_facts.step_name(until, session["step"])
+    return one_line(f"check {until['round']} of {until['rounds']}: {step}", LONGEST_CELL)
 
 
 def changes_text(changes: Json | None, *, is_short: bool = False) -> str:
@@ -146,7 +146,7 @@ def _cells(session: Json) -> dict[str, str]:
         problem(session),
         background(session),
         check_text(session),
-        session["parent"],
+        session["parent"] or session["reviewer_of"],
         session["branch"],
         changes_text(session["changes"]),
     )

@@ -5,7 +5,7 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from longwatch.store.search.queries import Filters, Grouping
+from longwatch.store.search.queries import Filters, Grouping, UsageFilters
 
 from ...policy.callers import Asker
 from ...service import schemas
@@ -43,7 +43,7 @@ async def search(
 
 @route("GET", "/v1/usage")
 async def usage(
-    api: Api, asker: Asker, filters: Filters, by: Grouping = "day", all_hosts: bool = False
+    api: Api, asker: Asker, filters: UsageFilters, by: Grouping = "day", all_hosts: bool = False
 ) -> schemas.UsageReport:
     """Tokens and cost."""
     if await api.service.fan_out.reaches_out(asker, all_hosts, filters.session):

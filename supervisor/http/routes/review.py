@@ -6,11 +6,16 @@ from typing import Annotated
 from msgspec import Meta
 from starlette.responses import Response
 
+from longwatch.store.records import Review
+from longwatch.store.setbacks import stopped_by
+
 from ...policy.callers import Asker
 from ...service import schemas
 from ...service.review.change_schemas import ChangeSet, TurnChangesPage
 from ...service.review.lander import Landed, LandRequest
 from ...service.review.origins import WorktreeOrigin
+from ...service.review.reviews import ReviewList, ReviewRequest
+from ...service.review.scorecards import Scorecard
 from ..api import Api, route
 from ..operations import SANDBOXED, SESSION, Limit
 from ..parcels import LargeResponse
@@ -18,14 +23,20 @@ from ..parcels import LargeResponse
 Turn = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(ge=0, le=60)]
 PATCH_TYPE = "text/x-diff"
+STOPPING_SECONDS = 10
 
 
 @route("GET", SESSION + "/changes")
 async def get_changes(
-    api: Api, id: str, turn: Turn | None = None, stat: bool = False, path: tuple[str, ...] = ()
+    api: Api,
+    id: str,
+    turn: Turn | None = None,
+    stat: bool = False,
+    path: tuple[str, ...] = (),
+    against: str | None = None,
 ) -> ChangeSet:
-    """The files that differ from the base, or that one turn changed. `path` may be repeated."""
-    return await api.service.changes.describe(id, turn=turn, paths=path, stat=stat)
+    """The files that differ from the base or from another session's, or that one turn changed."""
+    return await api.service.changes.describe(id, turn=turn, paths=path, stat=stat, against=against)
 
 
 @route("GET", SESSION + "/changes/turns")
@@ -38,21 +49,57 @@ async def list_turn_changes(
 
 @route("GET", SESSION + "/diff", produces=PATCH_TYPE)
 async def get_diff(
-    api: Api, id: str, turn: Turn | None = None, full: bool = False, path: tuple[str, ...] = ()
+    api: Api,
+    id: str,
+    turn: Turn | None = None,
+    full: bool = False,
+    path: tuple[str, ...] = (),
+    against: str | None = None,
 ) -> Response:
     """The same changes as a patch that `git apply` takes. With `full`, no file is cut."""
     changes = api.service.changes
     if full:
-        file, notes = await changes.full_patch(id, turn=turn, paths=path)
+        file, notes = await changes.full_patch(id, turn=turn, paths=path, against=against)
         response, cut = LargeResponse(file, 200, PATCH_TYPE), 0
     else:
-        patch = await changes.patch(id, turn=turn, paths=path)
+        patch = await changes.patch(id, turn=turn, paths=path, against=against)
         response = LargeResponse(patch.data, 200, PATCH_TYPE)
         notes, cut = patch.notes, len(patch.cut)
     response.headers.update(SANDBOXED)
     response.headers["Longwatch-Cut-Files"] = str(cut)
     response.headers["Longwatch-Notes"] = json.dumps(notes)
     return response
+
+
+@route("GET", SESSION + "/scorecard")
+async def get_scorecard(api: Api, id: str) -> Scorecard:
+    """Its last check and review, its lines, its time and its cost."""
+    return await api.service.scorecard(id)
+
+
+@route("POST", SESSION + "/reviews", 202)
+async def start_review(api: Api, asker: Asker, id: str, body: ReviewRequest) -> Review:
+    """Have a fresh agent review the session's changes. A repeated id starts nothing."""
+    return await api.service.reviews.start(id, body, asker)
+
+
+@route("GET", SESSION + "/reviews")
+async def list_reviews(api: Api, id: str) -> ReviewList:
+    """The session's reviews, newest first."""
+    return await api.service.reviews.of_session(id)
+
+
+@route("GET", SESSION + "/reviews/{review:path}")
+async def get_review(api: Api, id: str, review: str, timeout: Seconds = 0) -> Review:
+    """One review. It waits so long for one that is under way."""
+    return await api.service.reviews.get(id, review, timeout)
+
+
+@route("DELETE", SESSION + "/reviews/{review:path}")
+async def cancel_review(api: Api, id: str, review: str, by: schemas.Label = "api") -> Review:
+    """End a review that is under way, with no verdict."""
+    await api.service.reviews.call_off(id, stopped_by(by), review)
+    return await api.service.reviews.get(id, review, STOPPING_SECONDS)
 
 
 @route("GET", SESSION + "/origin")

@@ -56,7 +56,9 @@ class Search:
         )
         return schemas.HitPage(hits, following, progress)
 
-    async def usage(self, by: queries.Grouping, filters: queries.Filters) -> schemas.UsageReport:
+    async def usage(
+        self, by: queries.Grouping, filters: queries.UsageFilters
+    ) -> schemas.UsageReport:
         return schemas.UsageReport(
             *await self._ask(lambda index: queries.usage(index, by, filters))
         )

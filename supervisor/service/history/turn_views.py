@@ -17,6 +17,7 @@ def shown_turn(layout: Layout, session_id: str, stored: ConversationTurn) -> Tur
     """It blocks, to read the whole texts."""
     turn = Turn(**asdict(describe_turn(history.whole(layout, session_id, stored))))
     turn.work_state, turn.check_headline = turn.work, turn.headline
+    turn.next_step = turn.owed_step
     turn.parts = parts(turn.events, turn.text)
     turn.total_tokens = turn.usage.total_tokens if turn.usage else None
     was_stopped = any(event.type == "stop" for event in turn.events)

@@ -9,7 +9,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from longwatch.store.search.queries import Filters, Grouping, Hit, UsageRow
+from longwatch.store.search.queries import Filters, Grouping, Hit, UsageFilters, UsageRow
 
 from ...background.at_once import at_once
 from ...config.host_names import by_host, qualified, split
@@ -28,6 +28,7 @@ HOSTS_ASKED_AT_ONCE = 64
 THE_OTHERS = "the other hosts"  # These are silent if not even their names can be had.
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Filters)
 Silent = dict[str, str]  # By host, this is why it gave no answer.
 # For each host, this has the `after` of its page, and how many items of that are given already.
 Places = dict[str, tuple[str | None, Annotated[int, msgspec.Meta(ge=0, le=1000)]]]
@@ -89,7 +90,7 @@ class FanOut:
         )
         return schemas.HitPage(hits, following, _summed_progress(progress), silent)
 
-    async def usage(self, by: Grouping, filters: Filters) -> schemas.UsageReport:
+    async def usage(self, by: Grouping, filters: UsageFilters) -> schemas.UsageReport:
         named, own = _narrowed(filters)
 
         async def read(host: str) -> schemas.UsageReport:
@@ -191,7 +192,7 @@ class FanOut:
         )
 
 
-def _narrowed(filters: Filters) -> tuple[list[str] | None, Filters]:
+def _narrowed(filters: F) -> tuple[list[str] | None, F]:
     """A session is on one host, so only that is asked."""
     if not filters.session:
         return None, filters

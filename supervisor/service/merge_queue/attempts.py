@@ -6,6 +6,8 @@ from functools import partial
 
 import trio
 
+from longwatch.store import reviews
+from longwatch.store.journal import key_of
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import Fault
 
@@ -16,8 +18,9 @@ from ...workspaces.landing_terms import Landed, Wish
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..access import in_thread
-from ..review import land_wishes, prompts
+from ..review import approvals, land_wishes, prompts
 from ..review.lander import Step, Task
+from ..review.reviews import ReviewRequest
 from ..sessions import guests
 from . import gates, works
 from .candidate import Candidate
@@ -28,6 +31,10 @@ from .stored_entry import StoredEntry
 
 class _OvertakenError(Exception):
     """The session has had another turn while the attempt waited."""
+
+
+class _UnreviewedError(ConflictError):
+    """Its arguments are the id of the review that the files are owed, and its provider."""
 
 
 class Attempts:
@@ -49,12 +56,19 @@ class Attempts:
         self._waiting.cancel()
 
     async def make(self, step: Step, *, is_first: bool = False) -> Landed | Offer | None:
-        """It is None if the entry was cancelled or overtaken while it waited for a session."""
+        """It is None if the entry was cancelled or overtaken meanwhile, or awaits a review."""
         entry, candidate, config = self._stored.entry, self._candidate, self._registry.config
         gate = candidate.gate = await self.read_gate()
         if entry.terms.stands and (running := await guests.background(self._registry, self._id)):
             raise InTheWayError(f"{running[0]}; `longwatch stop {self._id} --all` ends it")
         trial = entry.trial if candidate.trial == "passed" else None
+
+        def await_review(tree: str) -> None:
+            """An entry asks once about the same files, and then goes by what came of that."""
+            review_id = key_of(entry.id, entry.last_turn_id, tree)[:16]
+            provider = approvals.is_owed(config, self._id, tree)
+            if provider and not reviews.find(self._registry.layout, self._id, review_id):
+                raise _UnreviewedError(review_id, provider)
 
         def make_wish() -> Wish:
             excused = gate.project.check * entry.began_red
@@ -68,16 +82,23 @@ class Attempts:
                 gate=gate.command,
                 is_projects_gate=bool(gate.project.check),
                 has_passed=candidate.has_passed_in_a_trial,
+                await_review=await_review,
                 trial=trial,
             )
 
         task = Task(step, make_wish, entry.host, entry.owed_message, self._check_wanted, is_first)
         with trio.CancelScope() as self._waiting:
-            async with contextlib.nullcontext() if is_first else self._parts.inspections:
+            may_wait = is_first or entry.host
+            async with contextlib.nullcontext() if may_wait else self._parts.inspections:
                 self._check_wanted()
                 try:
                     return await self._parts.lander.attempt(self._id, task)
                 except _OvertakenError:
+                    self._look_again()
+                except _UnreviewedError as owed:
+                    review_id, provider = owed.args
+                    wanted = ReviewRequest(id=review_id, provider=provider, fix=entry.terms.stands)
+                    await self._parts.reviews.start(self._id, wanted)
                     self._look_again()
         return None
 

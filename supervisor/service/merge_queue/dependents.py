@@ -137,7 +137,9 @@ class Dependents:
         if summary.is_stuck:
             return f"{summary.id} is blocked"
         cause = summary.error or summary.last_error or summary.last_status
-        if summary.stage in ("ready", "no changes") and summary.branch:
+        if summary.state == "idle" and summary.review and summary.review.objects:
+            cause = f"a review by {summary.review.provider} asked for changes"
+        elif summary.stage in ("ready", "no changes") and summary.branch:
             failures = await in_thread(land_wishes.failures_of, self._layout, summary.id)
             cause = next(iter(failures), None)
         elif summary.stage != "failed" and (summary.state, summary.last_status) != (

@@ -27,6 +27,7 @@ from ..access import explained, in_thread, using
 from ..restraints import restraint_on
 from ..review import land_wishes
 from ..review.lander import Lander, LandRequest, Send
+from ..review.reviews import Reviews
 from ..sessions import stages, summaries
 from . import admission, dependencies, faults, gates
 from .directories import Directories
@@ -45,7 +46,12 @@ class MergeQueue:
     """Owns a ticket for each open entry, and a line for each base that has any."""
 
     def __init__(
-        self, registry: Registry, background: Background, lander: Lander, send: Send
+        self,
+        registry: Registry,
+        background: Background,
+        lander: Lander,
+        reviews: Reviews,
+        send: Send,
     ) -> None:
         self._registry, self._layout, self._lander = registry, registry.layout, lander
         self._tickets: dict[str, Ticket] = {}
@@ -55,6 +61,7 @@ class MergeQueue:
         self._parts = Parts(
             *(registry, background, lander, send, Directories(self._layout)),
             tidy_directories=lambda: self._tidy(),
+            reviews=reviews,
             passed=Passed(),
             inspections=trio.CapacityLimiter(INSPECTIONS_AT_ONCE),
             followers=Followers(),
@@ -76,6 +83,7 @@ class MergeQueue:
 
     async def load(self) -> None:
         """Go on with every entry that is open, in the order of the line."""
+        await self._parts.reviews.are_loaded.wait()
         for session_id, entry in await to_thread.run_sync(self._read_unfinished):
             if session_id not in self._tickets:
                 self._start(self._ticket(session_id, entry))

@@ -8,6 +8,7 @@ import trio
 from ...background.loops import Background
 from ...sessions.registry import Registry
 from ..review.lander import Lander, Send
+from ..review.reviews import Reviews
 from .directories import Directories
 from .followers import Followers, Wake
 
@@ -37,6 +38,7 @@ class Parts(NamedTuple):
     send: Send
     directories: Directories
     tidy_directories: Callable[[], None]
+    reviews: Reviews
     passed: Passed
     inspections: trio.CapacityLimiter  # Entries that are not first share these.
     followers: Followers

@@ -31,6 +31,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     work: Work = "passed"
     failed_the_gate: bool = False  # It is the project's check that the work has failed.
     has_new_work: bool = False
+    is_being_reviewed: bool = False
     others: Literal["landed", "landing", "stuck"] = "landed"  # These must land before it.
     # Its place
     is_offered: bool = False  # Its files have been inspected.
@@ -50,6 +51,7 @@ class Do(Enum):
     TELL = auto()
     CANCEL = auto()
     AWAIT_WORK = auto()
+    AWAIT_REVIEW = auto()
     REFUSE_AS_CHANGED = auto()
     SUSPECT_BASE = auto()
     HALT_FOR_WORK = auto()
@@ -98,6 +100,7 @@ TABLE: dict[str, Row] = {
     "unasked work":     Row(AWAITING,
                             lambda f: f.has_new_work and not f.may_change, Do.REFUSE_AS_CHANGED),
     "agent at work":    Row(AWAITING, lambda f: f.work == "busy", None),
+    "being reviewed":   Row(AWAITING, lambda f: f.is_being_reviewed, None),
     "round owed":       Row(AWAITING, lambda f: f.owes_message, Do.SEND_BACK),
     "no consent":       Row(AWAITING, lambda f: f.work == "absent", Do.CANCEL),
     "gate failed":      Row(AWAITING,
@@ -107,6 +110,7 @@ TABLE: dict[str, Row] = {
     "work ready":       Row(AWAITING, lambda f: f.others == "landed", Do.ENTER_LINE),
 
     # It is tried on what is ahead, and lands when it is first.
+    "review begun":     Row(IN_LINE,  lambda f: f.is_being_reviewed, Do.AWAIT_REVIEW),
     "uninspected":      Row(IN_LINE,  lambda f: not f.is_offered, Do.ATTEMPT),
     "ahead changed":    Row(IN_LINE,  lambda f: f.merge == "owed", Do.MERGE),
     "first, conflicts": Row(IN_LINE,  lambda f: f.is_first and f.merge == "conflict", Do.ATTEMPT),

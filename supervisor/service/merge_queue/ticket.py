@@ -218,6 +218,7 @@ class Ticket:
             work="passed" if failed_the_gate and entry.began_red else work.state,
             failed_the_gate=failed_the_gate and entry.terms.stands,
             has_new_work=work.state == "busy" or work.last_turn_id != entry.last_turn_id,
+            is_being_reviewed=self._parts.reviews.is_under_way(self.id),
             others=self._others or "landing",
             is_offered=bool(candidate.offer),
             is_first=line.is_first(self.place),
@@ -251,6 +252,8 @@ class Ticket:
                 done = 0 if entry.state == "parked" else entry.round
                 await change(state="awaiting", round=done, fault=None, answer=None)
                 self._others = None
+            case Do.AWAIT_REVIEW:
+                await change(state="awaiting")
             case Do.REFUSE_AS_CHANGED:
                 await self._halt(faults.overtaken(self.id))
             case Do.SUSPECT_BASE:

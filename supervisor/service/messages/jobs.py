@@ -2,7 +2,7 @@
 
 import contextlib
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -45,6 +45,7 @@ class Job(schemas.Request, frozen=True, kw_only=True, omit_defaults=True):
     base: schemas.Label | None = None  # Each run starts from where this branch then is.
     settings: schemas.SettingsChange = schemas.SettingsChange()
     until: schemas.NewUntil | None = None
+    schema: dict[str, Any] | None = None
     no_check: bool = False
     land: bool = False  # Each run joins the merge queue once it has passed.
     timeout: Annotated[float, Meta(gt=0, le=30 * 86400)] | None = None  # of a run, in seconds
@@ -206,6 +207,7 @@ def new_message(job: Job, message_id: str | None = None) -> schemas.NewMessage:
         text=job.text,
         source=SOURCE,
         until=job.until,
+        schema=job.schema,
         no_check=job.no_check,
         land=job.land,
     )

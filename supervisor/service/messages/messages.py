@@ -7,7 +7,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from trio import to_thread
 
-from longwatch.store import Attachment
+from longwatch.store import Attachment, families
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.setbacks import BY_AN_AGENT
@@ -18,13 +18,13 @@ from ...policy.callers import OWNER, Asker
 from ...sessions import own_commands
 from ...sessions.approvals import Verdict
 from ...sessions.registry import Registry
-from ...sessions.session import Session
 from ...wording import pause_facts
 from .. import schemas
 from ..access import explained, in_thread, using
 from ..guard import Guard
 from ..merge_queue.dependents import Dependents
 from ..merge_queue.merge_queue import MergeQueue
+from ..review.reviews import Reviews
 from ..sessions import configuration, run_ids, summaries
 from . import checks, outcomes
 
@@ -33,8 +33,14 @@ class Messages:
     """Owns nothing. It checks each request, and hands it to its session."""
 
     def __init__(
-        self, registry: Registry, guard: Guard, queue: MergeQueue, dependents: Dependents
+        self,
+        registry: Registry,
+        guard: Guard,
+        queue: MergeQueue,
+        dependents: Dependents,
+        reviews: Reviews,
     ) -> None:
+        self._reviews = reviews
         self.config, self._queue, self._dependents = registry.config, queue, dependents
         self._registry, self._layout, self._guard = registry, registry.layout, guard
 
@@ -68,18 +74,22 @@ class Messages:
             attachments=attachments,
             retry_of=retry_of,
             is_aside=is_aside,
-            attended=request.attended and not await self._guard.is_an_agent(asker),
+            attended=request.attended
+            and not asker.tool
+            and not await self._guard.is_an_agent(asker),
         )
         await self._registry.await_true_line()
         with using(self._registry, session_id) as session:
-            is_plain = not (is_command or request.mode == "steer" or request.until or request.land)
-            is_new = not is_plain and not await _is_known(session, request.id)
+            has_aims = request.until or request.land or request.schema is not None
+            is_plain = not (is_command or request.mode == "steer" or has_aims)
+            is_new = not is_plain and not await session.has_message(request.id)
             if is_new:  # A message that was accepted once is a replay, whatever has changed since.
                 await configuration.check_message(self._registry, session, request, asker)
             if until := await checks.check_of(self._registry, session, request, message, asker):
                 message = replace(message, until=until)
             consent: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
             if request.land and is_new:
+                await self._guard.check_consent(asker)
                 rounds = (request.until or schemas.NewUntil()).rounds
                 consent = self._queue.consenting(session_id, message.id, rounds, asker)
             async with consent:
@@ -148,8 +158,30 @@ class Messages:
             raise BadRequestError("give `all` or a `message_id`, not both")
         if request.turn_id and (request.all or request.message_id):
             raise BadRequestError("a `turn_id` goes with neither `all` nor a `message_id`")
-        is_an_agent = await self._guard.is_an_agent(asker)
+        is_an_agent = asker.tool or await self._guard.is_an_agent(asker)
         by = f"{BY_AN_AGENT}, as {request.by}" if is_an_agent else request.by
+        result = await self._stop_one(session_id, request, by)
+        if request.children and (children := await self._stop_children(session_id, by)):
+            result.stopped, result.children = True, children
+        return result
+
+    async def _stop_children(self, parent: str, by: str) -> list[str]:
+        """A child may start another until it is stopped, so this looks again for new ones."""
+        everything, stopped, known = schemas.StopRequest(all=True), list[str](), {parent}
+        while family := [
+            name
+            for name in await in_thread(families.of, self._layout, parent, False)
+            if name not in known
+        ]:
+            known.update(family)
+            for name in family:
+                with contextlib.suppress(MissingError):
+                    stopped += [name] * (await self._stop_one(name, everything, by)).stopped
+        return stopped
+
+    async def _stop_one(
+        self, session_id: str, request: schemas.StopRequest, by: str
+    ) -> schemas.Stopped:
         with using(self._registry, session_id) as session:
             # This comes first, since an answer that beats the stop must not land.
             reason, only = f"stopped by {by}", request.message_id
@@ -158,6 +190,8 @@ class Messages:
             stopped, cancelled, ended = await session.stop(
                 by, everything=request.all, only=request.message_id, turn_id=request.turn_id
             )
+            if not (only or request.turn_id):
+                stopped |= await self._reviews.call_off(session_id, reason)
         return schemas.Stopped(stopped or has_left, cancelled, ended or UNSET, has_left or UNSET)
 
     async def decide(
@@ -184,9 +218,3 @@ class Messages:
 
     async def find_upload(self, session_id: str, stored_name: str) -> Attachment:
         return await in_thread(find_upload, self._layout, session_id, stored_name)
-
-
-async def _is_known(session: Session, message_id: str | None) -> bool:
-    with contextlib.suppress(MissingError):
-        return bool(message_id and await session.find(message_id))
-    return False

@@ -173,8 +173,10 @@ def _works(layout: Layout, session_id: str, end: int) -> Iterator[_Work]:
 def _again(work: _Work, request: schemas.RetryRequest) -> schemas.NewMessage:
     """What steered the turn was part of the task, so it follows in the same message."""
     first, check = work.messages[0], None
-    if until := first.until:
-        check = schemas.NewUntil(command=until.command, rounds=until.rounds, timeout=until.timeout)
+    if (until := first.until) and (until.command or until.schema is not None):
+        check = schemas.NewUntil(
+            command=until.command or None, rounds=until.rounds, timeout=until.timeout
+        )
     files = [attachment for turn in work.messages for attachment in turn.attachments]
     if lost := next((attachment for attachment in files if not attachment.stored_name), None):
         raise MissingError(f"the attachment {lost.name!r} of message {work.id} is lost")
@@ -187,5 +189,6 @@ def _again(work: _Work, request: schemas.RetryRequest) -> schemas.NewMessage:
         role="system" if first.role == "system" else "user",
         attachments=tuple(dict.fromkeys(attachment.stored_name for attachment in files)),
         until=check,
+        schema=until.schema if until else None,
         attended=request.attended,
     )

@@ -66,8 +66,9 @@ class FileChanges:
         turn: int | None = None,
         paths: Sequence[str] = (),
         stat: bool = False,
+        against: str | None = None,
     ) -> ChangeSet:
-        """With `stat` the files have no patches."""
+        """With `stat` no file has a patch. The session `against` stands for the base."""
 
         def read(meta: Meta, found: Comparison) -> ChangeSet:
             files = (diffs.list_files if stat else diffs.list_patches)(found.scratch, found.trees)
@@ -82,10 +83,15 @@ class FileChanges:
                 files=described,
             )
 
-        return await self._compare(session_id, turn, paths, read)
+        return await self._compare(session_id, turn, paths, read, against)
 
     async def patch(
-        self, session_id: str, *, turn: int | None = None, paths: Sequence[str] = ()
+        self,
+        session_id: str,
+        *,
+        turn: int | None = None,
+        paths: Sequence[str] = (),
+        against: str | None = None,
     ) -> Patch:
         """If files were cut, its first line says so. `git apply` skips that line."""
 
@@ -100,10 +106,15 @@ class FileChanges:
                 notes=_notes(found, len(files), len(cut), paths),
             )
 
-        return await self._compare(session_id, turn, paths, read)
+        return await self._compare(session_id, turn, paths, read, against)
 
     async def full_patch(
-        self, session_id: str, *, turn: int | None = None, paths: Sequence[str] = ()
+        self,
+        session_id: str,
+        *,
+        turn: int | None = None,
+        paths: Sequence[str] = (),
+        against: str | None = None,
     ) -> tuple[IO[bytes], list[str]]:
         """A temporary file with the uncut patch, which the caller closes, and the notes."""
 
@@ -113,7 +124,7 @@ class FileChanges:
 
         with contextlib.ExitStack() as on_failure, explained():
             file = on_failure.enter_context(tempfile.TemporaryFile())
-            notes = await self._compare(session_id, turn, paths, write)
+            notes = await self._compare(session_id, turn, paths, write, against)
             on_failure.pop_all()
         return file, notes
 
@@ -142,19 +153,24 @@ class FileChanges:
         turn: int | None,
         paths: Sequence[str],
         read: Callable[[Meta, Comparison], T],
+        against: str | None = None,
     ) -> T:
         wanted = [_checked(path) for path in paths]
+        if against is not None:
+            if turn:
+                raise BadRequestError("give a turn or a session to compare with, not both")
+            with using(self._registry, against) as other:
+                await other.settled()
 
         def compare() -> T:
             layout, meta = self._layout, catalog.read_meta(self._layout, session_id)
-            with (
-                (
-                    comparisons.of_turn(layout, session_id, meta, turn)
-                    if turn
-                    else comparisons.of_session(layout, session_id, meta)
-                ) as found,
-                self._memory,
-            ):
+            if turn:
+                comparing = comparisons.of_turn(layout, session_id, meta, turn)
+            elif against:
+                comparing = comparisons.between(layout, against, session_id, meta)
+            else:
+                comparing = comparisons.of_session(layout, session_id, meta)
+            with comparing as found, self._memory:
                 self._check_known(found, [path for path in wanted if path != "."])
                 if wanted and "." not in wanted:
                     found.trees = diffs.narrow(found.scratch, found.trees, wanted)

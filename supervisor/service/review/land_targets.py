@@ -14,6 +14,8 @@ from ...errors import ConflictError, MissingError
 from ...sessions.registry import Registry
 from ...sessions.session import Session
 from ...workspaces import branch_choice
+from ...workspaces.present_files import commit_for_landing
+from ...workspaces.threads import in_git_thread
 from ..access import using
 
 LONGEST_WAIT = Duration(1800)
@@ -48,6 +50,8 @@ async def holding(registry: Registry, session: Session, host_id: str) -> AsyncIt
                     raise
                 with contextlib.suppress(ConflictError):  # It may have no worktree just now.
                     await host.record_files()
+                    if await in_git_thread(host_id, commit_for_landing, registry.layout, host_id):
+                        await host.record_files()
                 yield
                 return
 

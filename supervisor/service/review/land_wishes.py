@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -24,7 +25,7 @@ from ...workspaces.copied_secrets import Copied
 from ...workspaces.landing_terms import Checked, Wish
 from .. import schemas
 from ..sessions import guests
-from . import prompts
+from . import approvals, prompts
 
 MAX_MESSAGE_CHARS = 60_000
 MAX_CAUSE_CHARS = 300
@@ -83,7 +84,7 @@ def wish(config: Config, session_id: str, terms: Terms, onto: str, excused: str 
     folders = project_folders(config, session_id, meta)
     turns = _unlanded(layout, session_id)
     if turns and (turns[0].check or turns[0].outcome == "answered"):
-        turns = [turn for turn in turns if not (turn.until and turn.until.command == excused)]
+        turns = [turn for turn in turns if not (excused and turn.checked_command == excused)]
     failures, checked = _verdict(layout, session_id, turns)
     failures += _failures_of_guests(layout, session_id, meta)
     return Wish(
@@ -97,6 +98,7 @@ def wish(config: Config, session_id: str, terms: Terms, onto: str, excused: str 
         if_tree=terms.if_tree,
         copied=Copied(*folders, project.copy if project else None),
         checked=checked,
+        objections=partial(approvals.objections, config, session_id),
         failures=failures,
         last_turn_id=last_turn_id(layout, session_id),
     )
@@ -111,7 +113,7 @@ def failed_check(layout: Layout, session_id: str) -> str:
     """The command, if the last work ended with a check that failed. It blocks."""
     last = line.record if (line := history.last_outcome(layout, session_id)) else None
     has_failed = last and last.check and last.check.outcome == "failed"
-    return last.until.command if has_failed and last and last.until else ""
+    return last.checked_command if has_failed and last else ""
 
 
 def last_turn_id(layout: Layout, session_id: str) -> str:
@@ -130,7 +132,7 @@ def notice_id(intent: Intent) -> str:
 def last_check(layout: Layout, session_id: str) -> schemas.NewUntil | None:
     """The check that the work which has not landed was last given. It blocks."""
     turns = _unlanded(layout, session_id)
-    if not (until := next((turn.until for turn in turns if turn.until), None)):
+    if not (until := next((turn.until for turn in turns if turn.checked_command), None)):
         return None
     return schemas.NewUntil(command=until.command, rounds=until.rounds, timeout=until.timeout)
 
@@ -156,7 +158,7 @@ def _verdict(
         ending = "failed" if setback.status == "failed" else "was interrupted"
         cause = f": {one_line(setback.cause, MAX_CAUSE_CHARS)}" * bool(setback.cause)
         failures.append(f"the last work {ending}{cause}")
-    asked = [turn for turn in turns if turn.until]
+    asked = [turn for turn in turns if turn.checked_command]
     if not asked or not (until := asked[0].until):
         return failures, None
     if not (asked[0].check and asked[0].check.outcome == "passed"):
@@ -176,8 +178,8 @@ def _task(layout: Layout, session_id: str) -> str:
     """The first prompt since the last landing whose work changed a file."""
     task, has_changed = "", False
     number = history.count_answers(layout, session_id)
-    for turn in _since_landing(layout, session_id):
-        is_ours = turn.continues or turn.source == prompts.SOURCE or turn.status == "cancelled"
+    for turn in since_landing(layout, session_id):
+        is_ours = turn.continues or turn.source in prompts.OWN_SOURCES or turn.status == "cancelled"
         if turn.role == "assistant":
             files, number = read_turn(layout, session_id, number), number - 1
             has_changed |= bool(files and files.changes and files.changes.files)
@@ -189,15 +191,15 @@ def _task(layout: Layout, session_id: str) -> str:
 def _unlanded(layout: Layout, session_id: str) -> list[ConversationTurn]:
     """Since the last landing: the newest outcome, and then the newest check with its answer."""
     found: list[ConversationTurn] = []
-    for turn in _since_landing(layout, session_id):
-        if turn.outcome and (turn.until or not found):
+    for turn in since_landing(layout, session_id):
+        if turn.outcome and (turn.checked_command or not found):
             found.append(turn)
-            if turn.until and turn.role == "assistant":
+            if turn.checked_command and turn.role == "assistant":
                 break
     return found
 
 
-def _since_landing(layout: Layout, session_id: str) -> Iterator[ConversationTurn]:
+def since_landing(layout: Layout, session_id: str) -> Iterator[ConversationTurn]:
     """The newest comes first."""
     landed = set[str]()
     for turn in (line.record for line in history.skim(layout, session_id)):

@@ -119,6 +119,8 @@ class Lander:
         check: Callable[[], None] | None = None,
         moves_base: bool = True,
     ) -> Landed | Offer:
+        # A host's files are the base, and are known only while it is idle.
+        moves_base = moves_base or bool(host_id)
         async with self._holding(session, host_id) if moves_base else session.holding_files():
             with trio.CancelScope(shield=True):  # Each run of git has a time limit.
                 running = []

@@ -5,7 +5,7 @@ from longwatch.store.worktrees.queue_entries import Fault
 
 from ...workspaces import tree_merges
 
-SOURCE = "land"
+SOURCE, REVIEW_SOURCE = OWN_SOURCES = "land", "review"
 MAX_FILES_IN_PROMPT = 200
 _ADVICE = {
     "setup": "The setup works without your changes. Find what they break, and mend that.",

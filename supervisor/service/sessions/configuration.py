@@ -8,13 +8,14 @@ from longwatch.parsers.commands import Command
 from longwatch.store.catalog import AgentRecord, Meta
 
 from ...background.at_once import at_once
-from ...config.loader import find_command
+from ...config.keys import Config
+from ...config.loader import explain_unknown, find_command
 from ...config.setting_structs import SettingsChange
 from ...errors import BadRequestError, ConflictError, UnsupportedError
 from ...policy.callers import Asker
 from ...policy.standing import ASKING, Restraint
 from ...processes.activation import venv_named_in
-from ...sessions import confinement, fallback, launch, own_commands, settings
+from ...sessions import confinement, fallback, launch, own_commands, schema_check, settings
 from ...sessions.registry import Registry
 from ...sessions.session import AgentCheck, Session
 from .. import schemas
@@ -44,6 +45,24 @@ def check_fallback(
         fallback.agent_for(registry.config, registry.offers, meta, agents)
 
 
+def check_reviewer(config: Config, change: SettingsChange, *, has_worktree: bool) -> None:
+    """It blocks. Whoever names a reviewer learns now if it cannot review."""
+    if name := change.given.get("review"):
+        require_installed(config, name)
+        if not has_worktree:
+            raise BadRequestError(
+                "only work in a worktree has a review as its gate; `longwatch review` looks at any"
+            )
+
+
+def require_installed(config: Config, name: str) -> None:
+    """It blocks."""
+    if name not in config.providers:
+        raise BadRequestError(explain_unknown(config, "provider", name))
+    if not find_command(provider := config.providers[name]):
+        raise BadRequestError(launch.missing_command(name, provider))
+
+
 async def change_session(
     registry: Registry, session: Session, request: schemas.SessionChange, asker: Asker
 ) -> None:
@@ -60,6 +79,8 @@ async def change_session(
             raise ConflictError("this session works in a worktree of its own, which stays")
     if change.env is not UNSET:
         restraint.forbid("change a session's variables")
+    if "review" in change.given:
+        restraint.forbid("change who reviews a session")
     cwd = None if request.cwd is UNSET else existing_directory(request.cwd)
 
     def edit(before: Meta, agents: list[AgentRecord]) -> Meta:
@@ -78,6 +99,7 @@ async def change_session(
             return after
         after = confinement.settled(registry.config, after, agent)
         check_fallback(registry, after, agents, change)
+        check_reviewer(registry.config, change, has_worktree=bool(after.worktree))
         return after
 
     await check_offered(
@@ -112,8 +134,11 @@ async def check_message_to(
                 f"not supported: {agent.provider_name} cannot be steered; "
                 "queue the message, or stop the turn first"
             )
-    if request.until and request.mode == "steer":
+    has_schema = request.schema is not None
+    if (request.until or has_schema) and request.mode == "steer":
         raise BadRequestError("a message that steers a turn cannot have a check")
+    if request.schema is not None:
+        await to_thread.run_sync(schema_check.refuse_if_bad, request.schema)
     if request.until and request.until.command and request.no_check:
         raise BadRequestError("give a check or `no_check`, not both")
     if request.until and request.until.command:
@@ -124,15 +149,16 @@ async def check_message_to(
                 f"the check names {venv}, which would test your checkout and not the session's "
                 "worktree; give the project a `setup` that makes a venv, and use .venv/bin/…"
             )
-    elif request.until and not request.land:
+    elif request.until and not (request.land or has_schema):
         project = registry.config.projects.get(meta.project)
-        if not (project and project.check and meta.worktree) or request.no_check:
+        has_check = project and project.check and meta.worktree
+        if not (has_check or settings.reviewer(registry.config, meta, agent)) or request.no_check:
             raise BadRequestError(
-                "rounds and a check's time limit need a check: --until, or a project's `check` "
-                "in a worktree"
+                "rounds and a check's time limit need a check: --until, --review, --schema, or a "
+                "project's `check` in a worktree"
             )
     if command := own_commands.find(request.text, agent.provider):
-        if request.attachments or request.until or request.land:
+        if request.attachments or request.until or request.land or has_schema:
             raise BadRequestError(f"/{command.name} takes no attachments and no check")
         await _check_command(registry, command, meta, agent, asker)
 
@@ -154,7 +180,7 @@ async def _check_command(
     after = own_commands.carry_out(command, config, meta, agent, known).meta
     if command == own_commands.LEAVE_PLAN:
         restraint = await restraint_on(registry, asker)
-        if restraint.own:
+        if restraint.own or asker.tool:
             restraint.forbid("end plan mode")
         # A chat may undo `/plan`, and may always go back to being asked.
         if after != meta and meta.settings_of(agent.name).get("mode_before_plan") is None:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 from trio import to_thread
@@ -18,22 +17,21 @@ from longwatch.store.records import new_id, utc_now
 from longwatch.store.repairs import log_repair
 
 from ...config.keys import Project
-from ...config.session_settings import SETTINGS
-from ...config.setting_structs import SettingsChange
 from ...errors import BadRequestError, ConflictError, LongwatchError
 from ...policy.callers import Asker
 from ...policy.standing import Restraint, Standing
 from ...sessions import confinement, launch, settings
 from ...sessions.registry import Registry
-from ...workspaces import worktrees
+from ...workspaces import present_files, worktrees
 from ...workspaces.branch_choice import Wanted
 from ...workspaces.confined.private_git import PrivateGit
 from ...workspaces.threads import in_git_thread
-from .. import schemas
+from .. import schemas, tools
 from ..restraints import restraint_on, standing
-from . import predecessors, projects
-from .configuration import check_fallback, check_offered
+from . import inheritance, predecessors, projects
+from .configuration import check_fallback, check_offered, check_reviewer
 from .directories import existing_directory
+from .inheritance import Parent
 
 MAX_DEPTH = 5
 
@@ -45,6 +43,8 @@ async def create(
     layout = registry.layout
     session_id = new_session_id() if request.id is None else check_id(request.id)
     after: tuple[Dependency, ...] = ()
+    if (tool := tools.of(asker)) and not (held := await restraint_on(registry, asker)).session:
+        await to_thread.run_sync(tools.check_start, layout, tool, request, held)
     if request.after:
         place = _plan(registry, request)[0].cwd, await restraint_on(registry, asker)
         declare = partial(predecessors.declared, layout, session_id, request, *place)
@@ -56,6 +56,11 @@ async def create(
         worktree, cwd = planned
         if after and worktree.found_at:
             raise BadRequestError(f"{worktree.branch} exists, so it cannot begin from other work")
+        is_at_head = not (after or request.base or request.branch or project.base)
+        if meta.parent and is_at_head and (restraint.is_unbounded or not project.setup):
+            worktree = await in_git_thread(
+                session_id, present_files.as_start, layout, meta.parent, meta.cwd, worktree
+            )
         confined = meta.confined and Confined(has_run=meta.confined.has_run)
         meta = replace(meta, cwd=cwd, worktree=worktree, confined=confined)
     if owner := await to_thread.run_sync(catalog.owner_of, layout, agent):
@@ -100,56 +105,33 @@ async def check(
     usual: schemas.NewSession | None = None,
 ) -> tuple[Meta, AgentRecord, Project, Restraint]:
     """What the session would be. It makes nothing."""
-    meta, agent, project = _plan(registry, request)
-    cwd, restraint = meta.cwd, await restraint_on(registry, asker)
-    if restraint.session:
-        parent = await to_thread.run_sync(catalog.read_meta, registry.layout, restraint.session)
-        origin = [parent.worktree.repository] if parent.worktree else []
-        has_worktree = _wants_worktree(request, project)
-        if has_worktree and (request.base or request.branch) and project.setup:
-            restraint.check_setup()
-        restraint.check_directory(cwd, [parent.cwd, *(origin if has_worktree else ())])
-        if restraint.is_confined and agent.cli_session_id:
-            restraint.forbid("adopt a conversation, since it is confined")
-        meta = await to_thread.run_sync(_inheriting, registry, restraint, parent, meta, agent)
+    restraint = await restraint_on(registry, asker)
+    parent = await to_thread.run_sync(inheritance.parent_for, registry.layout, restraint)
+    meta, agent, project = await to_thread.run_sync(_plan, registry, request, parent)
+    cwd, has_worktree = meta.cwd, _wants_worktree(request, project)
     if meta.env:  # This comes first, since the CLI may be started with them to check the rest.
         restraint.check_variables()
+    if parent:
+        origin = [parent.meta.worktree.repository] if parent.meta.worktree else []
+        if has_worktree and (request.base or request.branch) and project.setup:
+            restraint.check_setup()
+        restraint.check_directory(cwd, [parent.meta.cwd, *(origin if has_worktree else ())])
+        if restraint.is_confined and agent.cli_session_id:
+            restraint.forbid("adopt a conversation, since it is confined")
+        meta = inheritance.with_walls(parent, meta)
+    elif tool := tools.of(asker):
+        meta, usual = replace(meta, tool_place=tools.place_of(tool)), tool.session
     if (change := request.settings).choices:
         await check_offered(registry, meta, agent, change, cwd)
     limit = partial(_standing_of, registry, usual) if usual else None
     await check_standing(registry, restraint, meta, agent, limit)
-    settle = partial(confinement.settled, has_worktree=_wants_worktree(request, project))
+    settle = partial(confinement.settled, has_worktree=has_worktree)
     meta = await to_thread.run_sync(settle, registry.config, meta, agent)
     await to_thread.run_sync(check_fallback, registry, meta, [agent], change)
+    await to_thread.run_sync(
+        partial(check_reviewer, has_worktree=has_worktree), registry.config, change
+    )
     return meta, agent, project, restraint
-
-
-def _inheriting(
-    registry: Registry, restraint: Restraint, parent: Meta, meta: Meta, agent: AgentRecord
-) -> Meta:
-    """A child has its parent's walls and its denials. It blocks."""
-    own = next(iter(restraint.own), None)
-    names = [
-        k
-        for k, s in SETTINGS.items()
-        if s.effect == "denies" or (s.matters == "confined" and restraint.is_confined)
-    ]
-    lists: dict[str, Any] = {
-        name: own.ranked[name] for name in names if own and own.ranked.get(name)
-    }
-    meta = settings.apply(SettingsChange(**lists), meta, agent.name)
-    if not restraint.is_confined:
-        return meta
-    if not parent.confined:
-        restraint.forbid("start a session while its own confinement is being changed")
-    assert parent.confined
-    # The parent can turn any path below its own into a link, so the child's is not looked at.
-    place = replace(parent.confined, has_run=True)
-    place = replace(place, host=restraint.session) if parent.worktree else place
-    if own and not meta.approvals:  # A child that asks would hold up a parent that nobody watches.
-        meta = meta.with_settings(None, approvals=own.ranked["approvals"])
-    meta = meta if "confine" in meta.settings else meta.with_settings(None, confine=True)
-    return replace(meta, confined=place)
 
 
 async def check_standing(
@@ -221,18 +203,26 @@ def _wants_worktree(request: schemas.NewSession, project: Project) -> bool:
         return request.worktree
     # A conversation that is adopted goes on among the files that it knows.
     is_adopted_here = request.cli_session_id and request.project is None
-    return bool(request.base or request.branch or (project.worktree and not is_adopted_here))
+    needs_one = request.base or request.branch or request.settings.given.get("review")
+    return bool(needs_one or (project.worktree and not is_adopted_here))
 
 
-def _plan(registry: Registry, request: schemas.NewSession) -> tuple[Meta, AgentRecord, Project]:
+def _plan(
+    registry: Registry, request: schemas.NewSession, parent: Parent | None = None
+) -> tuple[Meta, AgentRecord, Project]:
     config = registry.config
     cwd = request.cwd if request.project is not None else existing_directory(request.cwd or "")
     name = projects.choose(config, request.project, cwd)
-    project = config.projects.get(name, Project())
-    provider = request.provider or project.provider or config.default_provider
+    project, provider = config.projects.get(name, Project()), request.provider
+    if parent and cwd and not name:
+        name, project = inheritance.project_of(config, parent, cwd)
+    if parent and parent.agent and name in ("", parent.meta.project):
+        provider = provider or parent.agent.provider_name
+    provider = provider or project.provider or config.default_provider
     agent = launch.new_agent(config, provider, provider, request.cli_session_id or "")
     meta = catalog.new_meta(utc_now(), cwd or existing_directory(project.cwd), agent.name)
     meta = replace(meta, project=name)
+    meta = inheritance.with_settings(config, parent, meta, agent) if parent else meta
     return settings.apply(request.settings, meta, agent.name), agent, project
 
 

@@ -31,7 +31,7 @@ from .. import schemas
 from ..access import using
 from ..restraints import restraint_on, standing
 from . import creation, run_ids
-from .configuration import check_fallback, check_offered
+from .configuration import check_fallback, check_offered, check_reviewer
 
 
 class Forks:
@@ -54,6 +54,8 @@ class Forks:
                 raise ConflictError(f"session {fork_id} already exists")
             async with original.standing_still() as contents:
                 before, agents = contents.meta, contents.agents
+            if before.reviewer_of:
+                raise ConflictError(f"session {original_id} is a reviewer, and cannot be forked")
             if before.awaits:
                 raise ConflictError(f"session {original_id} has not begun, so it has no files yet")
             meta, agents = await self._configure(original_id, before, agents, request, asker)
@@ -116,6 +118,8 @@ class Forks:
         settle = partial(confinement.settled, has_worktree=bool(before.worktree))
         meta = await to_thread.run_sync(settle, registry.config, meta, agent)
         await to_thread.run_sync(check_fallback, registry, meta, [*agents, agent], change)
+        check = partial(check_reviewer, has_worktree=bool(before.worktree))
+        await to_thread.run_sync(check, registry.config, change)
         meta = await creation.with_parent(self._layout, meta, restraint)
         return meta, agents if agent in agents else [*agents, agent]
 

@@ -58,14 +58,14 @@ async def _active(registry: Registry, host_id: str) -> dict[str, SessionSnapshot
 
 
 def active_since(layout: Layout, host_id: str, moment: datetime) -> list[str]:
-    """It blocks. There may be very many sessions, so an older one costs only a `stat`."""
+    """Those that may have written there. It blocks, and an older session costs only a `stat`."""
     root, name = os.fspath(layout.sessions), layout.conversation(host_id).name
     earliest, found = moment.timestamp() - _TIME_SLACK_SECONDS, []
     for key in layout.session_ids():
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, StoreError):
             is_recent = os.stat(f"{root}/{key}/{name}").st_mtime > earliest
             if is_recent and is_guest(layout, key, host_id):
-                found.append(key)
+                found += [key] * (not catalog.read_meta(layout, key).reviewer_of)
     return found
 
 

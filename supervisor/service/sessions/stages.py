@@ -32,7 +32,7 @@ def stage_of(summary: SessionSummary, *, has_landed: bool, is_recorded: bool) ->
     if not is_recorded:
         return "working"
     if changes.files if changes else summary.last_status and not summary.branch:
-        return "ready"
+        return "needs you" if summary.review and summary.review.objects else "ready"
     return "landed" if has_landed else "no changes"
 
 

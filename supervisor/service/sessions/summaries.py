@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 
 from longwatch.parsers import Capabilities
-from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
+from longwatch.store import ConversationTurn, Layout, catalog, families, history, reviews, setbacks
 from longwatch.store.described import describe_event
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox.inbox_log import Message, Progress, first_messages
@@ -21,7 +21,7 @@ from longwatch.store.search.words import fold
 from longwatch.store.unseen import Ending
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import read_entry
-from longwatch.store.worktrees.snapshots import read_workspace
+from longwatch.store.worktrees.snapshots import Snapshot, read_workspace
 
 from ...config.keys import Provider
 from ...config.session_settings import chosen_in
@@ -62,6 +62,7 @@ def stored_summary(
         meta = catalog.read_meta(layout, session_id)
         summary.agent, summary.cwd, summary.project = meta.active_agent, meta.cwd, meta.project
         summary.parent, summary.forked_from = meta.parent, meta.forked_from
+        summary.reviewer_of = meta.reviewer_of
         summary.archived, summary.confined = meta.archived, bool(meta.confined)
         if wanted.project not in (None, meta.project) or not _is_shown(summary, wanted):
             return None
@@ -72,6 +73,9 @@ def stored_summary(
             summary.repository = meta.worktree.repository
             workspace = read_workspace(layout, session_id)
             summary.changes = workspace.changes
+        summary.review = _last_review(
+            layout, session_id, workspace.latest if meta.worktree else None
+        )
         summary.after, summary.awaits = meta.named_dependencies, meta.awaits
         summary.created_at = summary.last_active = as_moment(meta.created_at)
         for agent in catalog.read_agents(layout, session_id):
@@ -146,8 +150,24 @@ def _add_stage(layout: Layout, summary: schemas.SessionSummary, *, is_recorded: 
         summary.last_status, summary.last_error = "cancelled", entry.headline
 
 
+def _last_review(
+    layout: Layout, session_id: str, files: Snapshot | None
+) -> schemas.ReviewBrief | None:
+    if not (review := reviews.latest(layout, session_id)):
+        return None
+    return schemas.ReviewBrief(
+        id=review.id,
+        provider=review.provider,
+        verdict=review.verdict,
+        findings=len(review.findings),
+        error=review.error,
+        is_current=files.tree == review.tree if files and review.tree else None,
+    )
+
+
 def _is_shown(summary: schemas.SessionSummary, wanted: schemas.SessionFilter) -> bool:
-    return summary.archived if wanted.archived else wanted.include_archived or not summary.archived
+    shows_all = wanted.include_archived or wanted.family
+    return summary.archived if wanted.archived else bool(shows_all) or not summary.archived
 
 
 def _has_words(summary: schemas.SessionSummary, query: str) -> bool:
@@ -210,6 +230,7 @@ def _add_snapshot(summary: schemas.SessionSummary, live: SessionSnapshot) -> Non
     summary.state, summary.pid, summary.queued = live.state, live.pid, live.queued
     summary.place, summary.blocked, summary.handed_off = live.place, live.blocked, live.handed_off
     summary.background, summary.checking, summary.held = live.background, live.checking, live.held
+    summary.step = live.step
     summary.paused, summary.is_stuck = shown_pause(live.paused), live.is_stuck
     if live.confined is not None:
         summary.confined = live.confined
@@ -293,6 +314,8 @@ def candidates(
     if wanted.active:
         held = {key for key, s in live.items() if s.fault or s.background or s.handed_off or s.held}
         limits.append(busy.keys() | held)
+    if wanted.family:
+        limits.append(families.of(listing.layout, wanted.family))
     if wanted.unseen:
         limits.append(unseen)
     among = set(limits[0]).intersection(*limits[1:]) if limits else None

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 from trio import from_thread, to_thread
 
-from longwatch.store import Layout, Repair, catalog, history, setbacks
+from longwatch.store import Layout, Repair, catalog, history, reviews, setbacks
 from longwatch.store.errors import StoreError
 from longwatch.store.records import SessionName, utc_now
 from longwatch.store.worktrees.put_away import FILES
@@ -164,9 +164,13 @@ class Tidier:
             return failure
 
         remnants = await to_thread.run_sync(Remnants(self._registry.config, session.id).read)
+        reviewers = await to_thread.run_sync(reviews.reviewers, self._layout, session.id)
         async with self.trash.noting(session.id, is_shown=is_shown) as trashed:
             remark = await session.remove(force=force, refuse=refuse, tear_down=tear_down)
             await self._end_guests(session.id)
+        for name in reviewers:  # They were given its task and its diff.
+            with contextlib.suppress(LongwatchError), using(self._registry, name) as reviewer:
+                await reviewer.remove(force=True)
         await to_thread.run_sync(remnants.erase_from_chat_history)
         theirs = await to_thread.run_sync(remnants.cli_files)
         copy = "the CLI may keep its own copy of the conversation" * remnants.had_conversation

@@ -53,7 +53,7 @@ function settingsOf({ settings: { env, ...settings }, until, totals, ...schedule
     ["Worktree", schedule.worktree && `A new one for each run${schedule.base ? `, from ${schedule.base}` : ""}`],
     ...Object.entries(settings).map(([name, value]) => [settingLabel(name), settingValue(value)]),
     ["Variables", env.join(", ")],
-    ["Check", until && `${until.command} (up to ${until.rounds} rounds)`],
+    ["Check", until && `${until.command ?? "The usual one"} (up to ${until.rounds} rounds)`],
     ["Timeout", schedule.timeout && interval(schedule.timeout)],
     ["Catch-up", !schedule.catch_up && "Off"],
     ["Added by", schedule.added_by && `The agent of session ${schedule.added_by}`],

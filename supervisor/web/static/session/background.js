@@ -5,6 +5,7 @@ import { call, get, sessionPath } from "../shared/api.js";
 import { errorLine, h, redrawer } from "../shared/dom.js";
 import { exact, work } from "../shared/format.js";
 import { watch } from "../shared/streams.js";
+import { checkSteps } from "../shared/turns.js";
 
 const MARKS = { completed: ["✓", "Done"], in_progress: ["→", "Under way"], pending: ["○", "To do"] };
 
@@ -20,12 +21,12 @@ export function goingOn(sessionId, signal, onChange) {
 
 function checkLine() {
   const element = h("p.check-round");
-  const draw = redrawer(element, ({ until, isChecking }) => until && [
+  const draw = redrawer(element, ({ until, isChecking, step }) => until && [
     h("b", {}, `Round ${until.round} of ${until.rounds}`),
     h("span.dim", {}, isChecking ? "checking with" : "then checked with"),
-    h("code", { title: until.command }, exact(until.command)),
+    checkSteps(until, step),
   ]);
-  return { element, update: ({ until, checking }) => draw({ until, isChecking: Boolean(checking) }) };
+  return { element, update: ({ until, checking, step }) => draw({ until, isChecking: Boolean(checking), step }) };
 }
 
 function todoList(sessionId, signal) {

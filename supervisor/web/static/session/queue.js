@@ -3,9 +3,8 @@
 import { actionButton } from "../shared/actions.js";
 import { call, sessionPath } from "../shared/api.js";
 import { errorLine, h, keyedList, redrawer } from "../shared/dom.js";
-import { exact } from "../shared/format.js";
 import { holder } from "../shared/steady.js";
-import { attachment } from "../shared/turns.js";
+import { attachment, checkSteps } from "../shared/turns.js";
 
 // `onChange` is called after a message was cancelled or released.
 export function messageQueue(sessionId, onChange) {
@@ -28,7 +27,7 @@ function waitingMessage(sessionId, { id, text, attachments = [], until }, error,
   const cancel = () => call("DELETE", sessionPath(sessionId, "messages", id)).then(onChange);
   const resume = () => call("POST", sessionPath(sessionId, "resume"), { by: "web" }).then(onChange);
   const files = attachments.length && h(".files", {}, attachments.map((file) => attachment(sessionId, file)));
-  const check = until && h("p.dim", {}, "Check: ", h("code", {}, exact(until.command)));
+  const check = until && h("p.dim", {}, "Check: ", checkSteps(until));
   const footer = h("footer.dim");
   const heldNote = () => [
     "held, since the work ahead of it went wrong · ",

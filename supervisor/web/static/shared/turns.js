@@ -14,6 +14,7 @@ const NOTICES = {
   handoff: "Handed off",
   landed: "Landed",
   reset: "Reset",
+  review: "Review",
   setup: "Setup",
   undo: "Undone",
   unknown_cost: "Cost unknown",
@@ -33,7 +34,7 @@ export function message(sessionId, turn, actions) {
   const files = (turn.attachments ?? []).map((file) => attachment(sessionId, file));
   const who = turn.role === "system" ? "system" : turn.author || turn.source;
   const how = turn.status ?? (turn.during ? "steering" : turn.retry_of && "sent again");
-  const until = turn.until && h("p.dim", {}, "Until ", h("code", {}, exact(turn.until.command)), " passes");
+  const until = turn.until && h("p.dim", {}, "Until ", checkSteps(turn.until), " passes");
   return h(
     `article.turn.user.${turn.status === "cancelled" ? "cancelled" : ""}`,
     {},
@@ -42,14 +43,25 @@ export function message(sessionId, turn, actions) {
   );
 }
 
+// What an answer must pass, in order, or only the one step of that.
+export function checkSteps({ command, review, schema }, only) {
+  const steps = {
+    command: command && h("code", { title: command }, exact(command)),
+    review: review && h("span", {}, `a review by ${review}`),
+    schema: schema && h("span", {}, "the schema"),
+  };
+  const shown = (only ? [steps[only]] : Object.values(steps)).filter(Boolean);
+  return shown.flatMap((step, index) => (index ? [" and ", step] : [step]));
+}
+
 // The text is the headline, a blank line and the output.
-function check({ text, until, headline, check: { outcome }, work: { goes_on: goesOn }, ts }) {
+function check({ text, until, headline, check: { outcome, next_message_id: isSentBack }, ts }) {
   const quoted = `\`${until.command}\``;
   const output = text.slice(headline.length + 2);
   const [before, ...after] = headline.split(quoted);
   const command = after.length && h("code", {}, exact(until.command));
   const isLast = outcome !== "passed" && until.round === until.rounds;
-  const next = goesOn ? `Sent back to the agent for round ${until.round + 1}` : isLast && "That was the last round";
+  const next = isSentBack ? `Sent back to the agent for round ${until.round + 1}` : isLast && "That was the last round";
   return h(
     `article.turn.check.${outcome}`,
     {},
