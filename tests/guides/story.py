@@ -1,5 +1,6 @@
 """The small repository in which the guides take place, and what the scripted model does there."""
 
+import json
 import shlex
 import threading
 from typing import NamedTuple
@@ -42,8 +43,33 @@ LONG_ANSWER = (
     "login.py checks the password and starts a session.\n",
     "It then sends every user to the front page, whichever page they had asked for.",
 )
+OPEN_REDIRECT = {
+    "file": "login.py",
+    "line": 2,
+    "severity": "critical",
+    "message": "This is an open redirect. Accept only a local path.",
+}
+REJECTION = {
+    "summary": "It returns to the page, but trusts the address.",
+    "findings": [OPEN_REDIRECT],
+    "verdict": "request_changes",
+}
+HELPER = {"name": "deps", "prompt": "Update the dependencies", "land": True}
 # Words of a prompt, its answer, and the steps before that answer. The first that fits counts.
 SCENES = {
+    "+    return local(": (json.dumps({"summary": "", "findings": [], "verdict": "approve"}),),
+    "Review the work that another agent did": (json.dumps(REJECTION),),
+    "This is an open redirect": (
+        "Only a local path is followed now.",
+        Edit("login.py", "request.next", "local(request.next)"),
+    ),
+    "Go on until it is approved": ("The redirect is in place.",),
+    "How many packages": ("One.", Call("StructuredOutput", {"packages": 1})),
+    "Hand the upkeep": (
+        "The helper has updated flask, and that lands on my branch.",
+        Call("mcp__longwatch__start_task", HELPER),
+        Call("mcp__longwatch__wait_for_tasks", {"names": ["deps"]}),
+    ),
     "is_leap(1900)": (
         "I had missed the rule for centuries.",
         Edit("dates.py", "year % 4 == 0", LEAP),
@@ -82,6 +108,12 @@ SCENES = {
 }
 
 
+def _calls(cli, step):
+    if isinstance(step, Edit):
+        return step.calls(cli)
+    return [step if isinstance(step, Call) else shell(cli, step)]
+
+
 class Story:
     """Takes the place of `model_server.script`. Its long answer pauses until `go_on` is set."""
 
@@ -95,11 +127,7 @@ class Story:
             return Reply(self._long_answer())
         scene = next((scene for words_, scene in SCENES.items() if words_ in prompt), None)
         answer, *steps = scene or (f"The story has no answer to: {prompt}",)
-        calls = [
-            call
-            for step in steps
-            for call in (step.calls(cli) if isinstance(step, Edit) else [shell(cli, step)])
-        ]
+        calls = [call for step in steps for call in _calls(cli, step)]
         done = sum(entry.kind == "result" for entry in history[last:])
         return Reply(calls=[calls[done]]) if done < len(calls) else Reply(words(answer))
 

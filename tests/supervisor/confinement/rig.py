@@ -71,6 +71,10 @@ def sh(session, command):
     return session.ask(f"sh {command}")["text"].strip()
 
 
+def with_cli(site, name):
+    return site.real_acp(name) if name in ("gemini", "opencode") else site
+
+
 def warnings_in(turn):
     return [event["text"] for event in trace(turn, "warning")]
 

@@ -21,16 +21,13 @@ from tests.supervisor.confinement.rig import (
     serving,
     sh,
     warnings_in,
+    with_cli,
 )
 from tests.support import mcp_server, model_server
 from tests.support.needs import chiefly, need
 from tests.support.site import LONGWATCH, PATIENCE, Session, eventually, trace
 
 WAIT = "touch began; while [ ! -e go ]; do sleep 0.05; done; rm began go"
-
-
-def with_cli(site, name):
-    return site.real_acp(name) if name in ("gemini", "opencode") else site
 
 
 @pytest.mark.slow
