@@ -7,6 +7,7 @@ import pytest
 
 from longwatch.client import Client
 from tests.supervisor.fleet.rig import PROJECT, bridge_of, remote_session
+from tests.supervisor.teams.team_kit import reviewer
 from tests.support.site import counted, eventually
 
 pytestmark = pytest.mark.slow
@@ -107,3 +108,27 @@ def test_lists_cover_all_hosts_and_name_the_silent(rig):
     assert made[1] in listed.stdout and "the fleet cannot be reached" in listed.stderr
     for command in (("show", made[0]), ("ask", "-s", made[0], "hi"), ("hosts",)):
         assert "the fleet cannot be reached" in desk.cli(*command, ok=False).stderr
+
+
+def test_second_opinions_on_another_host(rig):
+    desk, box = rig.host("desk", control=True), rig.host("box", projects=PROJECT)
+    make_repository(box), reviewer(reviewer(box), "touch bad", name="other").crash_and_start()
+    (desk.work / "schema").write_text('{"type": "integer"}')
+    assert (
+        desk.cli("ask", "--host", "box", "-p", "app", "--schema", "schema", "count 1").stdout
+        == "1\n"
+    )
+    both = desk.cli(
+        "ask", "-s", "box:try", "-p", "app", "--provider", "quick,other", "sh touch good"
+    )
+    assert "box:try-other" in both.stdout
+    review = json.loads(
+        desk.cli("review", "box:try-other", "--provider", "judge", "--json", ok=False).stdout
+    )
+    assert review["verdict"] == "changes_requested" and review["reviewer"].startswith("box:")
+    shown = desk.cli("compare", "box:try-quick", "box:try-other", "--diff").stdout
+    assert "rejected (1 finding)" in shown and "rename to bad" in shown
+    family = json.loads(desk.cli("ls", "--family", "box:try-other", "--json").stdout)
+    assert {each["id"] for each in family} == {"box:try-other", review["reviewer"]}
+    rows = json.loads(desk.cli("usage", "--family", "box:try-other", "--json").stdout)
+    assert {row["key"] for row in rows} == {each["id"] for each in family}

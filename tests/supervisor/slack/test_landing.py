@@ -1,6 +1,7 @@
 """`!land` puts a thread's work into the merge queue, and the thread hears what came of it."""
 
 from tests.supervisor.slack.threads import session_of
+from tests.supervisor.teams.team_kit import reviewer
 from tests.supervisor.workspaces.landing_kit import commit, subjects
 from tests.support.site import eventually
 
@@ -19,3 +20,12 @@ def test_work_lands_from_its_thread(site, slack, git):
     git("rm", "-q", "red"), git("commit", "-qm", "mended")
     hear("has landed on main")
     assert subjects(git)[:2] == ["Add a file", "mended"]
+
+
+def test_a_thread_hears_how_the_projects_review_has_ended(site, slack, git):
+    project = {"cwd": "work", "worktree": True, "review": "judge", "check": "true"}
+    reviewer(site).configure(projects={"app": project})
+    site.provider("quick", env={"QUICK_MEND": "rm bad"})
+    thread = slack.connect().mention("sh touch bad good")
+    eventually(lambda: "a review by judge, approved" in str(slack.posts(thread)))
+    assert str(slack.posts(thread)).count("The check passed") == 1
