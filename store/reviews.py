@@ -60,6 +60,16 @@ def latest(layout: Layout, session_id: str) -> Review | None:
     return next(newest_first(layout, session_id), None)
 
 
+def objection(layout: Layout, session_id: str, tree: str) -> Review | None:
+    """A review against these files, unless one has since approved of them as a whole."""
+    for review in newest_first(layout, session_id):
+        if review.tree == tree and review.verdict == "changes_requested":
+            return review
+        if review.tree == tree and review.verdict == "approved" and not review.focus:
+            break
+    return None
+
+
 def find(layout: Layout, session_id: str, review_id: str) -> Review | None:
     return next((one for one in newest_first(layout, session_id) if one.id == review_id), None)
 

@@ -78,6 +78,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_turn_id: str = ""  # The work goes up to this answer or check.
     tree: str = ""  # These are the files that a person meant.
     round: int = 0  # It has gone back to the agent so often.
+    reviews: tuple[str, ...] = ()  # It has asked for these, which may be as many as its rounds.
     began_red: bool = False  # The work began on a base that fails the gate, so only a trial counts.
     owed_message: str = ""  # The message of this round has this id, and is not yet accepted.
     trial: Trial | None = None

@@ -56,6 +56,7 @@ class Session:
     stage: Stage = "working"
     after: tuple[str, ...] = ()  # It depends on these sessions.
     blocked: str = ""  # This says why its work has not begun, or has not landed yet.
+    landing: str = ""  # This says how its landing stands, or as which commit it has landed.
     is_stuck: bool = False  # It depends on work that went wrong.
 
 
@@ -212,6 +213,7 @@ def as_session(summary: Json) -> Session:
         **{key: summary[key] for key in ("branch", "repository", "base")},
         provider=summary["provider"].partition("/")[2],
         stage=summary["stage"],
+        landing=summary["landing"]["detail"] if summary["landing"] else "",
         is_stuck=summary["is_stuck"],
         after=tuple(summary["after"]),
         blocked=summary["blocked"] or "",

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import socket
+import time
 from pathlib import Path
 
 import filelock
+import psutil
 
 from longwatch.store import disk
 
@@ -14,6 +16,7 @@ from ..errors import ConflictError, DiskError
 
 INHERITED = "LONGWATCH_INHERITED_FDS"
 BACKLOG = 1024
+ORPHAN_SECONDS = 2.0
 
 
 class DaemonRunningError(ConflictError):
@@ -47,10 +50,11 @@ class DaemonLock:
     def lock(self) -> None:
         try:
             disk.make_directory(self._state_dir)
-            self._lock.acquire()
+            self._acquire()
         except filelock.Timeout:
+            holder = f" (pid {pid})" if (pid := self._last_pid()) else ""
             raise DaemonRunningError(
-                f"another daemon{self._holder()} is already running on {self._state_dir}"
+                f"another daemon{holder} is already running on {self._state_dir}"
             ) from None
         except OSError as error:
             raise DiskError(
@@ -59,6 +63,18 @@ class DaemonLock:
         with contextlib.suppress(OSError):  # only a courtesy, which a full disk must not stop
             self._pid_file.touch(disk.FILE_MODE)
             self._pid_file.write_text(f"{os.getpid()}\n")
+
+    def _acquire(self) -> None:
+        """A child that a killed daemon had just forked has its lock, until it runs its program."""
+        give_up = time.monotonic() + ORPHAN_SECONDS
+        while (
+            time.monotonic() < give_up and (pid := self._last_pid()) and not psutil.pid_exists(pid)
+        ):
+            with contextlib.suppress(filelock.Timeout):
+                self._lock.acquire()
+                return
+            time.sleep(0.01)
+        self._lock.acquire()
 
     def take(self) -> socket.socket:
         """Lock, then listen: in the other order we could unlink a running daemon's socket."""
@@ -92,7 +108,7 @@ class DaemonLock:
                 path.unlink()
         self._lock.release()
 
-    def _holder(self) -> str:
+    def _last_pid(self) -> int | None:
         with contextlib.suppress(OSError, ValueError):
-            return f" (pid {int(self._pid_file.read_text())})"
-        return ""
+            return int(self._pid_file.read_text()) % 2**31
+        return None

@@ -63,6 +63,8 @@ class Tasks:
             raise BadRequestError("the prompt is empty")
         if land and not self._may_land:
             raise ForbiddenError("no task can land, since this server was not given --land")
+        if land and self._parent and not self._client.get(self._parent).branch:
+            raise ForbiddenError("your session has no worktree to land on, so leave out `land`")
         session = self._client.create(
             self._id(name),
             exist_ok=True,
@@ -109,7 +111,7 @@ class Tasks:
         return status | _page("answer", answer.text if answer else "", offset)
 
     def read_diff(self, name: str, paths: tuple[str, ...] = (), offset: int = 0) -> dict[str, Any]:
-        """Read what a task has changed, as a patch. If there is a `next_offset`, more follows."""
+        """Read a task's changes that have not landed. If there is a `next_offset`, more follows."""
         diff = self._client.diff(self._id(name), paths=paths)
         notes = [*diff.notes, *(f"{f.path} is too large to show" for f in diff.files if f.is_cut)]
         patch = _page("patch", diff.patch.decode(errors="replace"), offset)
@@ -144,7 +146,8 @@ class Tasks:
             "waits_because": "it lands once your turn has ended" if awaits_us else session.blocked,
             "needs_a_person": session.state == "waiting"
             and "only a person can answer its request, with `longwatch approvals`",
-            "changes": session.changes and vars(session.changes),
+            "changes": session.stage != "landed" and session.changes and vars(session.changes),
+            "landing": not awaits_us and session.landing,
         }
         name = session.id.removesuffix(self._suffix)
         head = {

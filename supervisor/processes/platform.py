@@ -9,9 +9,10 @@ import resource
 import socket
 import struct
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -73,6 +74,13 @@ def _start_and_state(pid: int) -> tuple[int, bool]:
     # psutil makes this hash from the steadiest start time that the system has.
     process = psutil.Process(pid)
     return abs(hash(process)), process.status() == psutil.STATUS_ZOMBIE
+
+
+def scratch_file() -> IO[bytes]:
+    """Where Python's build can, it is in memory. Input may be secret, and the disk may be full."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("longwatch"), "w+b")
+    return tempfile.TemporaryFile()
 
 
 def exit_descriptor(pid: int) -> int | None:

@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 import trio
 
 from ..config.quantities import Duration
-from . import tree
+from . import platform, tree
 from .launch import Launch
 from .process import tail_of
 
@@ -56,7 +56,7 @@ def run(
     check()
     # With files and not pipes, nothing waits for a stray, and a daemon's death cuts nothing short.
     # A stray may write for as long as it lives, so that does not go to memory.
-    output = tempfile.TemporaryFile if spares_strays else _scratch
+    output = tempfile.TemporaryFile if spares_strays else platform.scratch_file
     with _holding(input) as stdin, output() as stdout, output() as stderr:
         process = launch.spawn(subprocess.PIPE if reply else stdin, stdout, stderr)
         leader, deadline, excess = tree.identify(process.pid), time.monotonic() + time_limit, ""
@@ -135,16 +135,9 @@ def _holding(data: bytes) -> IO[bytes]:
         if pipe.write(data) == len(data):
             return open(reading, "rb")
     os.close(reading)
-    (file := _scratch()).write(data)
+    (file := platform.scratch_file()).write(data)
     file.seek(0)
     return file
-
-
-def _scratch() -> IO[bytes]:
-    """Where the system can, it is in memory. Input may be secret, and the disk may be full."""
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("longwatch"), "w+b")
-    return tempfile.TemporaryFile()
 
 
 def _exits_within(process: subprocess.Popen[bytes], seconds: float) -> bool:

@@ -311,12 +311,10 @@ class ReviewBrief(Struct, kw_only=True):
     provider: str
     verdict: Verdict
     findings: int
+    focus: str
     error: str
     is_current: bool | None  # It is about the files as last recorded, if the session records any.
-
-    @property
-    def objects(self) -> bool:
-        return self.verdict == "changes_requested" and bool(self.is_current)
+    objects: bool = False  # An objection to those files stands, though it may be an older review.
 
 
 class SessionSummary(Struct, kw_only=True):

@@ -43,4 +43,4 @@ def check_start(layout: Layout, tool: Tool, request: NewSession, restraint: Rest
         restraint.forbid("choose where a task works; its server's flags do")
     for name in request.after:
         if not owns(layout, tool, name):
-            restraint.forbid(f"start a task after {name}, which is none of its own")
+            restraint.forbid(f"start a task after {name}, since it has no task of that name")

@@ -60,10 +60,12 @@ class RequestRules:
 
     def _by_pattern(self, request: TurnEvent, provider: Provider) -> Verdict | None:
         is_asked = provider.approvals == "ask"
+        # Some CLIs read files only through a shell, and a reviewer's walls let it write nothing.
+        is_reader = bool((walls := self._ledger.meta.confined) and walls.is_read_only)
         ruling = request.description and rules.judge(
             request.description,
             cwd=self._record.options.cwd or "",
-            allow_commands=provider.allow_commands if is_asked else (),
+            allow_commands=provider.allow_commands if is_asked or is_reader else (),
             deny_commands=provider.deny_commands,
             allow_edits=provider.allow_edits and is_asked,
             protected=confinement.protected_names(),

@@ -23,6 +23,8 @@ TIME_LIMIT = Duration(60)  # The child has a far shorter limit on its CPU time.
 
 _FENCE = re.compile(r"^```[^\n]*\n", re.MULTILINE)
 _OPENING = re.compile(r"^[{\[]", re.MULTILINE)
+# Words have no quote or bracket, so a part of a value that was cut off never passes for the whole.
+_AFTER_WORDS = re.compile(r'\A[^\W\d][^"{\[]* ([{\[].*)')
 
 Schema = dict[str, Any]
 
@@ -73,7 +75,8 @@ def _endings(text: str) -> list[str]:
     if text.endswith("\n```") and (fences := [*_FENCE.finditer(text)]):
         return [text[fences[-1].end() : -3]]
     starts = [found.start() for found in _OPENING.finditer(text)]
-    return [text, *(text[start:] for start in starts[:1] + starts[-1:])]
+    after_words = _AFTER_WORDS.findall(text.rpartition("\n")[2])
+    return [text, *(text[start:] for start in starts[:1] + starts[-1:]), *after_words]
 
 
 def _is_too_deep(value: object) -> bool:

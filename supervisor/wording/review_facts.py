@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .text import plural
+from .text import one_line, plural
 
 Json = dict[str, Any]
 
@@ -12,9 +12,12 @@ def verdict(review: Json) -> str:
     found = review["findings"]
     count = found if isinstance(found, int) else len(found)
     with_findings = f", with {plural(count, 'finding')}" * bool(count)
+    subject = (
+        f'what it was asked ("{one_line(review["focus"])}")' if review["focus"] else "the work"
+    )
     return {
         "running": "is under way",
-        "approved": f"approved of the work{with_findings}",
+        "approved": f"approved of {subject}{with_findings}",
         "changes_requested": f"asked for changes{with_findings}",
         "failed": f"gave no verdict: {review['error']}",
     }[review["verdict"]]
@@ -22,7 +25,9 @@ def verdict(review: Json) -> str:
 
 def headline(review: Json) -> str:
     earlier = ", before the files last changed" * (review.get("is_current") is False)
-    return f"A review by {review['provider']} {verdict(review)}{earlier}."
+    is_overruled = review.get("objects") and review["verdict"] != "changes_requested"
+    remark = " An earlier one's objection stands." * bool(is_overruled)
+    return f"A review by {review['provider']} {verdict(review)}{earlier}.{remark}"
 
 
 def details(review: Json) -> str:

@@ -1,7 +1,7 @@
 """The message of a landing for which nobody gave one. Everything here blocks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from longwatch.store.worktrees.snapshots import Snapshot
 
@@ -24,9 +24,12 @@ def summary_of(prompt: str) -> str:
     return show_controls(line.removesuffix(".")) if is_whole else ""
 
 
-def compose(git: Git, files: Snapshot, summary: str) -> str:
-    """The agent's first commit gives the message, and its others are listed below that."""
-    if not (messages := _own_messages(git, files)):
+def compose(git: Git, files: Snapshot, summary: str, arrivals: Collection[str]) -> str:
+    """The agent's first commit gives the message, and its others are listed below that.
+
+    `arrivals` are the commits that other sessions have landed on its branch.
+    """
+    if not (messages := _own_messages(git, files, arrivals)):
         return summary or _of_changes(changes_between(git, files.base, files.tree))
     first, *others = messages
     subjects = dict.fromkeys(message.partition("\n")[0] for message in others)
@@ -34,11 +37,15 @@ def compose(git: Git, files: Snapshot, summary: str) -> str:
     return "\n\n".join(filter(None, (first, "\n".join(later))))[:MAX_CHARS]
 
 
-def _own_messages(git: Git, files: Snapshot) -> list[str]:
+def _own_messages(git: Git, files: Snapshot, arrivals: Collection[str]) -> list[str]:
     own = ("--no-merges", "--first-parent", "--reverse", files.head, f"^{files.base}", "--")
-    listing = git.bytes("rev-list", "--no-commit-header", "--format=%ce %B%x00", *own)
+    listing = git.bytes("rev-list", "--no-commit-header", "--format=%H:%ce %B%x00", *own)
     records = (r.strip().partition(" ") for r in listing.decode(errors="replace").split("\0"))
-    return [text for email, _, text in records if text and email != STAND_IN_EMAIL][:MAX_COMMITS]
+    marks = ((*mark.partition(":")[::2], text) for mark, _, text in records if text)
+    kept = [
+        text for commit, email, text in marks if email != STAND_IN_EMAIL and commit not in arrivals
+    ]
+    return kept[:MAX_COMMITS]
 
 
 def _of_changes(changes: Sequence[Change]) -> str:

@@ -102,6 +102,12 @@ def commit(commands: UserCommands, git: Git, tree: str, message: bytes, *parents
     return ended.stdout
 
 
+def is_stand_in(git: Git, commit: str) -> bool:
+    return (
+        git.text("rev-list", "-1", "--no-commit-header", "--format=%ce", commit) == STAND_IN_EMAIL
+    )
+
+
 def stand_in(git: Git, tree: str, message: bytes, parent: str) -> str:
     """A commit of our own, for work that has not landed. It never reaches the base."""
     ours = git.with_settings(PRIVATELY).with_variables(**_STAND_IN)

@@ -3,12 +3,14 @@
 What would lose work or publish a secret is always refused. What is only in doubt needs `force`.
 """
 
+import contextlib
 from functools import cached_property
 
 from longwatch.store import Layout
 from longwatch.store.catalog import Worktree
+from longwatch.store.errors import StoreError
 from longwatch.store.worktrees import landings
-from longwatch.store.worktrees.snapshots import read_workspace
+from longwatch.store.worktrees.snapshots import read_arrivals, read_workspace
 
 from ..errors import ChangedError
 from ..wording.text import exact_line
@@ -50,7 +52,10 @@ class Inspection:
         self.notes = [*filter(None, [byproducts.note_on(self._byproducts)])]
         self._where, self._workspace = (layout, session_id), read_workspace(layout, session_id)
         self.last_undo = self._workspace.undo
-        self.message = wish.message or commit_messages.compose(git, files, wish.summary)
+        arrivals = set[str]()
+        with contextlib.suppress(StoreError):  # Only the message depends on them here.
+            arrivals = {one.commit for one in read_arrivals(layout, session_id)}
+        self.message = wish.message or commit_messages.compose(git, files, wish.summary, arrivals)
 
     def holds_for(self, wish: Wish) -> bool:
         """Whether it can serve a later attempt, as it can until the session does anything.

@@ -1,9 +1,12 @@
 """`longwatch mcp`."""
 
+import os
+
 import click
 
 from ...client.placement import Placement, repository_of
 from ...client.transport import Json
+from ...errors import BadRequestError
 from ..connection import Client
 from ..conversation.session_choice import Choice
 from ..group import client_command, cwd_option, provider_option
@@ -41,6 +44,20 @@ def mcp(
     from ...mcp_server.tasks import Tasks
 
     session = Choice(None, None, provider, cwd, project, Placement(worktree), wanted).fields("")
+    if not of_agent:  # A mistake would otherwise show only to the client's model.
+        _check(client, session)
     if worktree is None and (project or repository_of(session["cwd"])):
         session["worktree"] = True
     serve(Tasks(client.config_name, session, may_land=land, parent=of_agent))
+
+
+def _check(client: Client, session: Json) -> None:
+    from ...config.loader import explain_unknown
+
+    config = client.load_config()
+    if session["project"] not in (None, *config.projects):
+        raise BadRequestError(explain_unknown(config, "project", session["project"]))
+    if session["provider"] not in (None, *config.providers):
+        raise BadRequestError(explain_unknown(config, "provider", session["provider"]))
+    if session["cwd"] and not os.path.isdir(session["cwd"]):
+        raise BadRequestError(f"{session['cwd']} is not a directory")

@@ -34,7 +34,7 @@ from .diff import show_changes
 @click.argument("text", nargs=-1)
 @provider_option
 @click.option("--fix", is_flag=True, help="If it asks for changes, send the author its findings.")
-@click.option("--last", is_flag=True, help="Print the last review, and start none.")
+@click.option("--last", is_flag=True, help="Print the last review, or an objection that stands.")
 @click.option(
     "--id",
     "review_id",
@@ -64,8 +64,7 @@ def review(
     focus = read_prompt(text, ())
     session = client.resolve_to_change(session)
     if last:
-        if not (found := next(iter(reviews.newest_first(client, session)), None)):
-            raise MissingError(f"session {session} has had no review")
+        found = _last(client, session)
     else:
         wanted = {"provider": provider, "focus": focus, "fix": fix, "attended": sys.stderr.isatty()}
         review_id = review_id or operations.new_message_id()
@@ -79,6 +78,15 @@ def review(
     if found["fix_message_id"] and not last:
         note(f"its author has the findings; `longwatch wait {session}` awaits the answer")
     sys.exit(found["verdict"] != "approved" or found.get("is_current") is False)
+
+
+def _last(client: Client, session: str) -> Json:
+    """An objection that stands matters more than a later review."""
+    if not (every := reviews.newest_first(client, session)):
+        raise MissingError(f"session {session} has had no review")
+    stands = (read(client, session_path(session))["review"] or {}).get("objects")
+    objections = [each for each in every if stands and each["verdict"] == "changes_requested"]
+    return (objections or every)[0]
 
 
 def _see_through(client: Client, session: str, review_id: str, wanted: Json, as_json: bool) -> Json:

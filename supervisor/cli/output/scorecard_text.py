@@ -46,6 +46,9 @@ def _check(card: Json) -> str:
 def _review(review: Json | None) -> str:
     if not review:
         return "-"
+    if review["objects"] and review["verdict"] != "changes_requested":
+        return "rejected"
     verdict = _VERDICTS.get(review["verdict"]) or str(review["verdict"])
+    verdict += " in part" * bool(review["focus"] and verdict == "approved")
     found = f" ({plural(review['findings'], 'finding')})" * bool(review["findings"])
     return one_line(verdict + " earlier" * (review["is_current"] is False) + found)

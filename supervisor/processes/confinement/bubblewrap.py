@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from longwatch.store import disk
 
 from ...errors import CannotStartError
-from .. import tree
+from .. import platform, tree
 from ..launch import SHELL, Launch
 from . import beneath, network, programs
 from .mounts import enclosing
@@ -62,7 +62,7 @@ def confined(launch: Launch, walls: Walls | None, ahead: network.Ahead = None) -
         if walls.rules:
             variables["PATH"] = f"{variables.get('PATH') or os.defpath}:{INSIDE}/bin"
         options += _variables(variables)
-        listing = os.memfd_create("bwrap")
+        listing = os.dup(stack.enter_context(platform.scratch_file()).fileno())
         argv += ["--args", keep(listing), "--", *launch.argv]
         disk.write_all(listing, b"".join(os.fsencode(option) + b"\0" for option in options))
         os.lseek(listing, 0, os.SEEK_SET)

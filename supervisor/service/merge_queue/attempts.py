@@ -67,7 +67,12 @@ class Attempts:
             """An entry asks once about the same files, and then goes by what came of that."""
             review_id = key_of(entry.id, entry.last_turn_id, tree)[:16]
             provider = approvals.is_owed(config, self._id, tree)
-            if provider and not reviews.find(self._registry.layout, self._id, review_id):
+            may_ask = review_id in entry.reviews or len(entry.reviews) < max(1, entry.terms.rounds)
+            if (
+                provider
+                and may_ask
+                and not reviews.find(self._registry.layout, self._id, review_id)
+            ):
                 raise _UnreviewedError(review_id, provider)
 
         def make_wish() -> Wish:
@@ -98,6 +103,10 @@ class Attempts:
                 except _UnreviewedError as owed:
                     review_id, provider = owed.args
                     wanted = ReviewRequest(id=review_id, provider=provider, fix=entry.terms.stands)
+                    await self._stored.change(
+                        reviews=tuple(dict.fromkeys((*entry.reviews, review_id)))
+                    )
+                    self._check_wanted()
                     await self._parts.reviews.start(self._id, wanted)
                     self._look_again()
         return None

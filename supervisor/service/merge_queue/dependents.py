@@ -138,7 +138,7 @@ class Dependents:
             return f"{summary.id} is blocked"
         cause = summary.error or summary.last_error or summary.last_status
         if summary.state == "idle" and summary.review and summary.review.objects:
-            cause = f"a review by {summary.review.provider} asked for changes"
+            cause = "a review asked for changes"
         elif summary.stage in ("ready", "no changes") and summary.branch:
             failures = await in_thread(land_wishes.failures_of, self._layout, summary.id)
             cause = next(iter(failures), None)

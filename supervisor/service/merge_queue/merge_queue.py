@@ -83,7 +83,6 @@ class MergeQueue:
 
     async def load(self) -> None:
         """Go on with every entry that is open, in the order of the line."""
-        await self._parts.reviews.are_loaded.wait()
         for session_id, entry in await to_thread.run_sync(self._read_unfinished):
             if session_id not in self._tickets:
                 self._start(self._ticket(session_id, entry))
@@ -351,4 +350,6 @@ class MergeQueue:
                 return None
             await ticket.cancel(reason)
         await ticket.settled()
+        for review_id in ticket.entry.reviews[-1:]:
+            await self._parts.reviews.call_off(session_id, reason, review_id)
         return ticket.entry

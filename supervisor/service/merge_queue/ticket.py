@@ -249,8 +249,8 @@ class Ticket:
             case Do.CANCEL:
                 await self._halt(faults.cancelled("its message never ran"))
             case Do.AWAIT_WORK:
-                done = 0 if entry.state == "parked" else entry.round
-                await change(state="awaiting", round=done, fault=None, answer=None)
+                afresh = {"round": 0, "reviews": ()} if entry.state == "parked" else {}
+                await change(state="awaiting", fault=None, answer=None, **afresh)
                 self._others = None
             case Do.AWAIT_REVIEW:
                 await change(state="awaiting")

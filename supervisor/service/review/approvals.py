@@ -31,25 +31,20 @@ def approval(layout: Layout, session_id: str, tree: str, provider: str) -> Revie
     return None
 
 
-def last_verdict(layout: Layout, session_id: str, tree: str) -> Review | None:
-    found = reviews.newest_first(layout, session_id)
-    return next((one for one in found if one.tree == tree and one.verdict != "failed"), None)
-
-
 def is_owed(config: Config, session_id: str, tree: str) -> str:
     """The provider that has yet to give its verdict on these files, if any."""
     layout, provider = Layout(config.state_dir), required(config, session_id)
     if not provider or approval(layout, session_id, tree, provider):
         return ""
-    last = last_verdict(layout, session_id, tree)
-    return "" if last and last.verdict == "changes_requested" else provider
+    return "" if reviews.objection(layout, session_id, tree) else provider
 
 
 def objections(config: Config, session_id: str, tree: str) -> list[str]:
     layout = Layout(config.state_dir)
-    if (last := last_verdict(layout, session_id, tree)) and last.verdict == "changes_requested":
+    if last := reviews.objection(layout, session_id, tree):
         said = f"a review by {last.provider} {review_facts.verdict(to_builtins(last))}"
-        return [f"{said}; `longwatch review {session_id} --last` shows it"]
+        advice = f"`longwatch review {session_id} --last` shows it, and --fix has it mended"
+        return [f"{said}; {advice}"]
     if not (provider := is_owed(config, session_id, tree)):
         return []
     last = next(reviews.newest_first(layout, session_id), None)

@@ -9,7 +9,7 @@ from longwatch.store import Layout, catalog
 
 from ...errors import ConflictError
 from ...sessions.registry import Registry
-from ...workspaces import remotes
+from ...workspaces import commits, remotes
 from ...workspaces.git import Git, GitError, shown
 from ...workspaces.threads import in_git_thread
 from ..access import using
@@ -48,6 +48,8 @@ def _describe(layout: Layout, session_id: str) -> WorktreeOrigin:
         # A confined agent that works in the checkout itself may have started this session.
         guard = Git(layout.worktree(session_id)).guard
         uncommitted = Git(worktree.repository).guarded_by(guard).bytes(*_STATUS, "-z").count(b"\0")
+        if commits.is_stand_in(Git(worktree.repository), worktree.base_commit) and meta.parent:
+            uncommitted = 0  # A child has its parent's.
     inside = os.path.relpath(meta.cwd, layout.worktree(session_id))
     names = (worktree.base_name, worktree.base, worktree.base_as_given)
     return WorktreeOrigin(

@@ -15,6 +15,8 @@ from .change_schemas import ChangeSet
 
 MAX_TASK_CHARS, MAX_ANSWER_CHARS, MAX_DIFF_CHARS = 50_000, 5_000, 150_000
 MAX_FINDINGS, MAX_MESSAGE_CHARS, MAX_FILES_NAMED = 50, 2_000, 200
+# Some CLIs read files only through a shell. None of these can be made to run another program.
+READERS = ("cat", "head", "tail", "nl", "wc", "ls", "grep")
 
 
 def _closed(**properties: object) -> dict[str, Any]:
@@ -38,7 +40,7 @@ SCHEMA = _closed(
 
 _BRIEF = """\
 Review the work that another agent did on the task below. Its files are in your directory. You can \
-read them, but can change nothing, and git may not work there.
+read them, but can change nothing. Commands other than {readers} may be refused, git included.
 
 Judge whether the change does all that the task asks, and whether it is correct, safe and tested. \
 Report only what you have confirmed in the code, and only what this change brings about. Give each \
@@ -67,8 +69,10 @@ def request(layout: Layout, session_id: str, changes: ChangeSet, focus: str) -> 
         "About the diff": "\n".join(changes.notes),
     }
     parts = [f"{name}: {mark}\n{text}\nEnd {mark}" for name, text in sections.items() if text]
-    wish = focus and f"The person who asked for this review adds:\n{focus}"
-    return "\n\n".join(filter(None, (_BRIEF.format(mark=mark), *parts, wish)))
+    wish = focus and f"Whoever asked for this review adds:\n{focus}"
+    return "\n\n".join(
+        filter(None, (_BRIEF.format(mark=mark, readers=", ".join(READERS)), *parts, wish))
+    )
 
 
 def _task_and_answer(layout: Layout, session_id: str) -> tuple[str, str]:

@@ -35,6 +35,10 @@ async def make(registry: Registry, author_id: str, review: Review) -> None:
     if not meta.confined:
         known = await registry.offers.get(review.provider, settings.require(config, meta, agent))
         meta = meta.with_settings(agent.name, **_only_reading(known.offer))
+    else:
+        meta = meta.with_settings(
+            None, allow_commands=tuple(f"{name} *" for name in review_texts.READERS)
+        )
     await to_thread.run_sync(catalog.create_session, layout, review.reviewer, meta, [agent])
     registry.news.changed(review.reviewer)
 
@@ -77,11 +81,15 @@ def _is_allowed_everything(config: Config, session_id: str, meta: Meta) -> bool:
 
 def _only_reading(offer: Offer) -> dict[str, str]:
     """The CLI's own way to keep an agent from writing. A plan mode is its second best."""
-    for setting, choices in (("sandbox", offer.sandboxes), ("permission_mode", offer.modes)):
-        for choice in choices:
-            if choice.freedom is Freedom.READS:
-                return {setting: choice.id}
-    return {}
+    sandbox, mode = (
+        next((choice.id for choice in choices if choice.freedom is Freedom.READS), "")
+        for choices in (offer.sandboxes, offer.modes)
+    )
+    if not sandbox:
+        return {"permission_mode": mode} if mode else {}
+    # Every request is denied, so within the sandbox it must not ask.
+    unasked = (choice.id for choice in offer.modes if choice.freedom is Freedom.ANYTHING)
+    return {"sandbox": sandbox} | ({"permission_mode": mode} if (mode := next(unasked, "")) else {})
 
 
 def result(layout: Layout, review: Review) -> Review:

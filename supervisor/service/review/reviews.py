@@ -55,7 +55,7 @@ class Reviews:
     def __init__(
         self, registry: Registry, background: Background, changes: FileChanges, send: Send
     ) -> None:
-        self.are_loaded = trio.Event()
+        self._is_loaded = False
         self._registry, self._layout, self._news = registry, registry.layout, registry.news
         self._background, self._changes, self._send = background, changes, send
         self._tasks: dict[str, RetriedTask] = {}
@@ -66,11 +66,13 @@ class Reviews:
         name = self._layout.open_review("any").name
         self._under_way.update(await to_thread.run_sync(self._layout.session_ids_with, name))
         self._news.listeners.append(self._note)
+        self._is_loaded = True
         for session_id in {*self._under_way, *self._registry.snapshots()}:
             self._note(session_id)
-        self.are_loaded.set()
 
     def is_under_way(self, session_id: str) -> bool:
+        if not self._is_loaded:
+            return self._layout.open_review(session_id).exists()
         return session_id in self._under_way
 
     # Requests
@@ -85,9 +87,12 @@ class Reviews:
             if self.is_under_way(session_id):
                 raise ConflictError(f"session {session_id} is being reviewed; wait for that")
             await _refuse_if_busy(session)
-            _, agent = await session.active_agent()
+            meta, agent = await session.active_agent()
             usual = await in_thread(approvals.required, config, session_id) or agent.provider_name
             await in_thread(configuration.require_installed, config, request.provider or usual)
+            if restraint.own and request.provider not in (None, usual):
+                check = partial(configuration.check_reviewers_reach, self._registry, restraint)
+                await in_thread(check, meta, request.provider)
             if not (await self._changes.describe(session_id, stat=True)).files:
                 raise ConflictError(f"session {session_id} has no changes to review")
             review = _new(request.id or new_id(), request.provider or usual, request.focus.strip())
@@ -114,11 +119,11 @@ class Reviews:
             ended = await in_thread(lambda: [*reviews.newest_first(self._layout, session_id)])
             if not (opened := await self._read(session_id)):
                 return ReviewList(ended)
-        return ReviewList([opened.shown, *(one for one in ended if one != opened.review)])
+        return ReviewList([opened.shown, *(one for one in ended if one.id != opened.review.id)])
 
     async def call_off(self, session_id: str, reason: str, review_id: str | None = None) -> bool:
         """It returns whether a review was under way."""
-        if self.are_loaded.is_set() and not self.is_under_way(session_id):
+        if not self.is_under_way(session_id):
             return False
         async with self._alone(session_id):
             opened = await self._read(session_id)
@@ -262,27 +267,41 @@ class Reviews:
             review = opened.review
             if opened.fixes and review.verdict == "changes_requested":
                 review = replace(review, fix_message_id=f"fix-{review.reviewer}")
-            await in_thread(reviews.keep, self._layout, session_id, replace(opened, review=review))
+            keep = partial(reviews.keep, self._layout, session_id)
+            await in_thread(keep, replace(opened, review=review))
             if not (opened.is_a_step or await session.has_message(review.fix_message_id)):
                 await session.announce("review", review_texts.account(review), review.reviewer)
-            if review.fix_message_id:
-                message = schemas.NewMessage(
-                    id=review.fix_message_id,
-                    text=review_texts.to_mend(review),
-                    source=prompts.REVIEW_SOURCE,
-                    until=await in_thread(land_wishes.last_check, self._layout, session_id),
-                    attended=opened.attended,
-                )
-                await self._send(session_id, message)
+            if review.fix_message_id and (
+                cause := await self._send_findings(session_id, review, opened.attended)
+            ):
+                await in_thread(keep, opened)
+                text = f"The author could not be sent the findings: {cause}"
+                await session.announce("review", text, review.fix_message_id)
             await in_thread(record_file.remove, self._layout.open_review(session_id))
             self._under_way.discard(session_id)
         self._news.changed(session_id)
+
+    async def _send_findings(self, session_id: str, review: Review, attended: bool) -> str:
+        """It returns why they were refused, if they were."""
+        message = schemas.NewMessage(
+            id=review.fix_message_id,
+            text=review_texts.to_mend(review),
+            source=prompts.REVIEW_SOURCE,
+            until=await in_thread(land_wishes.last_check, self._layout, session_id),
+            attended=attended,
+        )
+        try:
+            await self._send(session_id, message)
+        except (UnavailableError, DiskError):
+            raise
+        except LongwatchError as error:
+            return str(error)
+        return ""
 
     # Its record
 
     @contextlib.asynccontextmanager
     async def _alone(self, session_id: str) -> AsyncIterator[Session]:
-        await self.are_loaded.wait()
         async with self._locks.setdefault(session_id, trio.Lock()):
             # A client that leaves must not leave half of it. Each step has its own time limit.
             with using(self._registry, session_id) as session, trio.CancelScope(shield=True):

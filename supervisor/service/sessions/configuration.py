@@ -55,6 +55,25 @@ def check_reviewer(config: Config, change: SettingsChange, *, has_worktree: bool
             )
 
 
+def check_choice_of_reviewer(
+    registry: Registry, restraint: Restraint, before: Meta, after: Meta, agent: AgentRecord
+) -> None:
+    """It blocks. An agent may give a new session a reviewer, but not in the place of another."""
+    old, new = (settings.require(registry.config, meta, agent).review for meta in (before, after))
+    if restraint.own and old and new != old:
+        restraint.forbid("change who reviews a session")
+    if restraint.own and new and not old:
+        check_reviewers_reach(registry, restraint, after, new)
+
+
+def check_reviewers_reach(
+    registry: Registry, restraint: Restraint, author: Meta, name: str
+) -> None:
+    """It blocks. A reviewer has its provider's allowances, which the asker may lack."""
+    reviewer = launch.new_agent(registry.config, name, name)
+    restraint.check_start(standing(registry, author, reviewer), "have a review by")
+
+
 def require_installed(config: Config, name: str) -> None:
     """It blocks."""
     if name not in config.providers:

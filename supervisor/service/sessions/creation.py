@@ -17,6 +17,7 @@ from longwatch.store.records import new_id, utc_now
 from longwatch.store.repairs import log_repair
 
 from ...config.keys import Project
+from ...config.setting_structs import SettingsChange
 from ...errors import BadRequestError, ConflictError, LongwatchError
 from ...policy.callers import Asker
 from ...policy.standing import Restraint, Standing
@@ -29,7 +30,7 @@ from ...workspaces.threads import in_git_thread
 from .. import schemas, tools
 from ..restraints import restraint_on, standing
 from . import inheritance, predecessors, projects
-from .configuration import check_fallback, check_offered, check_reviewer
+from .configuration import check_choice_of_reviewer, check_fallback, check_offered, check_reviewer
 from .directories import existing_directory
 from .inheritance import Parent
 
@@ -131,6 +132,10 @@ async def check(
     await to_thread.run_sync(
         partial(check_reviewer, has_worktree=has_worktree), registry.config, change
     )
+    if parent and "review" in change.given:
+        unasked = replace(request, settings=SettingsChange())
+        before, _, _ = await to_thread.run_sync(_plan, registry, unasked, parent)
+        await to_thread.run_sync(check_choice_of_reviewer, registry, restraint, before, meta, agent)
     return meta, agent, project, restraint
 
 

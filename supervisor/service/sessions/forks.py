@@ -31,7 +31,7 @@ from .. import schemas
 from ..access import using
 from ..restraints import restraint_on, standing
 from . import creation, run_ids
-from .configuration import check_fallback, check_offered, check_reviewer
+from .configuration import check_choice_of_reviewer, check_fallback, check_offered, check_reviewer
 
 
 class Forks:
@@ -120,6 +120,7 @@ class Forks:
         await to_thread.run_sync(check_fallback, registry, meta, [*agents, agent], change)
         check = partial(check_reviewer, has_worktree=bool(before.worktree))
         await to_thread.run_sync(check, registry.config, change)
+        await to_thread.run_sync(check_choice_of_reviewer, registry, restraint, before, meta, agent)
         meta = await creation.with_parent(self._layout, meta, restraint)
         return meta, agents if agent in agents else [*agents, agent]
 

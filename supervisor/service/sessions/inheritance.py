@@ -59,6 +59,8 @@ def with_settings(config: Config, parent: Parent, meta: Meta, agent: AgentRecord
         if value not in (None, (), getattr(own, name))
         and (is_alike or SETTINGS[name].scope == "session")
     }
+    if own.review:
+        inherited.pop("review", None)
     return settings.apply(SettingsChange(**inherited), meta, agent.name)
 
 

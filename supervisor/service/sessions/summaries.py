@@ -160,8 +160,10 @@ def _last_review(
         provider=review.provider,
         verdict=review.verdict,
         findings=len(review.findings),
+        focus=one_line(review.focus, TITLE_CHARS),
         error=review.error,
         is_current=files.tree == review.tree if files and review.tree else None,
+        objects=bool(files and reviews.objection(layout, session_id, files.tree)),
     )
 
 

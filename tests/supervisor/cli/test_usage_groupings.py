@@ -15,7 +15,7 @@ from tests.support.spending import spend
 
 def tokens(layout, by, **filters):
     with contextlib.closing(Indexer(layout, pytest.fail)) as indexer:
-        wanted = queries.Filters(**filters)
+        wanted = queries.UsageFilters(**filters)
         rows, _ = indexer.ask(lambda index: queries.usage(index, by, wanted), float("inf"))
     return {row.key: row.input_tokens for row in rows}
 

@@ -10,10 +10,19 @@ from longwatch.supervisor.service.merge_queue.states import TABLE, Do, Facts, de
 from longwatch.supervisor.workspaces.commit_messages import summary_of
 
 VARIED = {
-    "awaiting": ("work", "others", "has_new_work", "may_change", "owes_message", "failed_the_gate"),
+    "awaiting": (
+        "work",
+        "others",
+        "has_new_work",
+        "may_change",
+        "owes_message",
+        "failed_the_gate",
+        "is_being_reviewed",
+    ),
     "in_line": (
         "has_new_work",
         "stands",
+        "is_being_reviewed",
         "is_offered",
         "is_first",
         "merge",
@@ -59,6 +68,7 @@ def test_every_row_and_action_is_reached():
 
 def test_the_promises_hold_in_every_case():
     assert all(f.work == "passed" and f.others == "landed" for f in leading_to(Do.ENTER_LINE))
+    assert not any(f.is_being_reviewed for f in leading_to(Do.ENTER_LINE, Do.ATTEMPT))
     assert all(f.is_first for f in leading_to(Do.REJECT))
     assert not any(f.has_new_work for f in leading_to(Do.ATTEMPT, Do.TRY, Do.BEGIN_ROUND))
     for facts in leading_to(Do.BEGIN_ROUND):

@@ -72,8 +72,7 @@ def test_it_starts_no_session_that_is_looser_than_its_own(site):
         bodies = ({"cwd": str(site.work), "settings": settings} for settings in each)
         return statuses(as_its_agent(own, *(("POST", "/sessions", body) for body in bodies)))
 
-    deny = {"approvals": "deny"}
     edits, env = {"permission_mode": "acceptEdits"}, {"env": {"A": "1"}}
-    assert starting({}, deny | edits, deny | env, deny) == [403, 403, 403, 201]
+    assert starting({"approvals": "ask"}, edits, env, {}) == [403, 403, 403, 201]
     choose(own, approvals="allow")
     assert starting({"approvals": "allow"}, env, edits) == [201, 201, 403]

@@ -89,6 +89,7 @@ message_doubted       Refuse  .         .        .       Refuse Refuse     .    
 command_waits         OBEY    .         .        .       OBEY   OBEY       .          .       .        .
 message_over_budget   Refuse  .         .        .       Refuse Refuse     .          .       .        .
 agent_unsuited        .       .         End      .       End    End        .          .       .        .
+schema_unsuited       .       .         End      .       End    End        .          .       .        .
 spool_displaced       .       .         .        .       End    End        .          .       .        .
 agent_outdated        .       .         .        .       End    .          .          .       .        .
 outdated_by_session   .       .         .        .       .      End        .          .       .        .

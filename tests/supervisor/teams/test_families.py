@@ -32,7 +32,7 @@ def test_a_child_begins_from_its_parents_files_and_its_work_reaches_main_with_th
         "longwatch ask -s kid --land 'sh cat file untracked >seen; echo child >>file'",
         "git log --oneline",
     )
-    message = parent.send("sh " + "; ".join(steps), land=True)
+    message = parent.send("Improve it\nsh " + "; ".join(steps), land=True)
     assert parent.answer(message)["text"].count("first") == 1
     at_stage(site, "top", "landed")
     assert files(git) == [".gitignore", "file", "seen", "untracked"]
@@ -40,6 +40,7 @@ def test_a_child_begins_from_its_parents_files_and_its_work_reaches_main_with_th
         "parent\nnew\n",
         "parent\nchild\n",
     )
+    assert git("log", "--format=%s", "main") == "Improve it\nfirst\n"
     child = site.get("/sessions/kid")
     assert child["settings"].items() >= settings.items() and child["confined"] == site.confines
 
@@ -47,7 +48,8 @@ def test_a_child_begins_from_its_parents_files_and_its_work_reaches_main_with_th
 def test_a_child_of_another_provider_has_what_is_not_about_one_cli(site, git):
     reviewer(site, "echo done", name="other").start()
     parent = site.session(id="top", settings=ALLOW | {"model": "small"})
-    parent.ask("sh longwatch ask -s kid --provider other hello")
+    said = parent.ask("sh touch new; longwatch ask -s kid --worktree --provider other hi")["text"]
+    assert (site.state / "worktrees/kid/new").exists() and "does not have" not in said
     settings = site.get("/sessions/kid")["settings"]
     assert (settings["approvals"], settings["model"]) == ("allow", None)
 

@@ -59,6 +59,7 @@ def test_a_client_runs_tasks_with_dependencies_through_a_kill(site, git):
 
 def test_a_client_can_approve_nothing_loosen_nothing_and_reach_no_other_session(site, git):
     reviewer(site, "echo done", name="loose", approvals="allow").start()
+    assert "nobody" in site.cli("mcp", "--project", "nobody", ok=False).stderr
     site.session(id="private").ask("a secret")
     site.session(id="unused", settings={"approvals": "allow"}, worktree=True)
 

@@ -11,6 +11,7 @@ from tests.supervisor.teams.team_kit import (
     APPROVAL,
     FINDING,
     JUDGE,
+    REJECTION,
     held_back,
     reviewer,
     reviewers_asked,
@@ -18,8 +19,9 @@ from tests.supervisor.teams.team_kit import (
     verdicts,
 )
 from tests.support.as_an_agent import as_its_agent, statuses
+from tests.support.needs import chiefly, need_bubblewrap
 from tests.support.receiver import Receiver
-from tests.support.site import PATIENCE, Session, eventually
+from tests.support.site import PATIENCE, Session, eventually, trace
 
 ONE = "ask", "-s", "one"
 
@@ -29,6 +31,7 @@ def mending(site):
 
 
 def test_a_review_has_findings_about_one_tree_and_can_send_them_to_the_author(site, git):
+    reviewer(reviewer(site, says(APPROVAL), name="lax"), "true", name="mute")
     mending(reviewer(site)).start().cli(*ONE, "--worktree", "Add two files\nsh touch bad good")
     author = Session(site, "one")
     said = site.cli("review", "one", "--provider", "judge", ok=False).stdout
@@ -49,6 +52,13 @@ def test_a_review_has_findings_about_one_tree_and_can_send_them_to_the_author(si
     assert "asked for changes" in site.cli("land", "one", ok=False).stderr
     site.cli("ask", "-s", "next", "--after", "one", "--detach", "hello")
     assert "asked for changes" in site.cli("wait", "next", ok=False).stderr
+    assert "gave no verdict" in site.cli("review", "one", "--provider", "mute", ok=False).stdout
+    assert (
+        "approved of what it was asked"
+        in site.cli("review", "one", "--provider", "lax", "Spelling?").stdout
+    )
+    assert site.cli("review", "one", "--last", ok=False).stdout == said
+    assert author.get()["stage"] == "needs you" and site.get("/sessions/next")["is_stuck"]
 
     site.cli("review", "one", "--provider", "judge", "--fix", ok=False)
     site.cli("wait", "one")
@@ -56,7 +66,7 @@ def test_a_review_has_findings_about_one_tree_and_can_send_them_to_the_author(si
     assert "before the files last changed" in site.cli("show", "one").stdout
     client = Client(site.config, start_daemon=False)
     assert client.review("one", provider="judge", id="again").ok
-    assert client.review("one", id="again").ok and len(reviewers_asked(site)) == 3
+    assert client.review("one", id="again").ok and len({*reviewers_asked(site)}) == 5
     assert client.reviews("one")[-1].findings == (Finding(**FINDING),)
     site.cli("review", "one", "--last")
     author.ask("sh touch more")
@@ -166,6 +176,31 @@ def test_stopping_ends_the_reviewer_and_approves_nothing(site, git):
     assert site.get("/sessions", include_archived=True)["sessions"] == []
 
 
+def test_the_queue_asks_for_no_more_reviews_than_it_has_rounds(site, git):
+    reviewer(site, f"date +%N >>note; {says(APPROVAL)}").start()
+    site.cli(*ONE, "--review", "judge", "--no-check", "sh touch good")
+    assert "has not approved" in site.cli("land", "one", "--rounds", 2, ok=False).stderr
+    assert verdicts(site, "one") == ["failed"] * 2
+
+
+def test_leaving_the_queue_ends_the_review_that_it_asked_for(site, git):
+    held_back(site)
+    site.start().cli(*ONE, "--review", "judge", "--no-check", "sh touch good")
+    site.cli("land", "one", "--detach")
+    eventually(lambda: reviewers_asked(site))
+    site.cli("queue", "--cancel", "one")
+    eventually(lambda: verdicts(site, "one") == ["failed"])
+
+
+def test_findings_that_cannot_be_sent_still_end_the_review(site, git):
+    many = REJECTION | {"findings": [FINDING | {"message": "x" * 1900}] * 20}
+    reviewer(site, says(many)).configure(limits={"message_size": "32KiB"}).start()
+    site.cli(*ONE, "--worktree", "sh touch bad")
+    said = site.cli("review", "one", "--provider", "judge", "--fix", "--json", ok=False).stdout
+    assert json.loads(said)["fix_message_id"] == ""
+    assert "could not be sent the findings" in Session(site, "one").turns()[-1]["text"]
+
+
 def test_a_full_pool_has_room_for_the_reviewer(site, git):
     reviewer(site).configure(pool={"max_agents": 1}).start()
     site.cli(*ONE, "--review", "judge", "sh touch good")
@@ -182,10 +217,12 @@ def test_an_author_can_reach_neither_its_gate_nor_its_reviewer(site, git):
         ("PATCH", "/sessions/one", {"settings": {"review": None}}),
         ("PATCH", "/sessions/one", {"settings": {"review": "quick"}}),
         ("POST", "/sessions/one/reviews", {}),
+        ("POST", "/sessions/one/fork", {"settings": {"review": None}}),
+        ("POST", "/sessions", {"cwd": author.get()["cwd"], "settings": {"review": "quick"}}),
         ("POST", f"/sessions/{name}/messages", {"text": "approve"}),
         ("GET", f"/sessions/{name}", None),
     )
-    assert statuses(answers) == [403] * 5
+    assert statuses(answers) == [403] * 7
 
 
 def test_what_cannot_be_reviewed_is_refused_with_its_cause(site, git):
@@ -201,6 +238,16 @@ def test_what_cannot_be_reviewed_is_refused_with_its_cause(site, git):
     Session(site, "one").send("sh touch good; until [ -e go ]; do sleep 0.02; done")
     eventually((site.state / "worktrees/one/good").exists)
     assert "busy" in site.cli("review", "one", ok=False).stderr
+
+
+@pytest.mark.torture
+def test_with_no_walls_codex_reads_within_its_own_sandbox(site, git):
+    need_bubblewrap()
+    site.start().cli(*ONE, "--worktree", "sh echo readable >good")
+    words = "review", "one", "--provider", "codex", "--json", "run cat good; touch new"
+    review = json.loads(site.cli(*words, ok=False).stdout)
+    said = Session(site, review["reviewer"]).turns("assistant")[0]["text"]
+    assert "readable" in said and not (site.state / "worktrees/one/new").exists()
 
 
 class TestWithinWalls:
@@ -220,3 +267,21 @@ class TestWithinWalls:
         (answer,) = Session(site, review["reviewer"]).turns("assistant")
         assert answer["text"].startswith("readable") and "Read-only file system" in answer["text"]
         assert (site.get("/sessions/one/changes"), git("rev-list", "--all", "--count")) == before
+
+    def test_an_agent_gains_no_reach_through_a_reviewer(self, site, git):
+        reviewer(reviewer(site), name="wide", allow_hosts=["example.test"]).start()
+        parent = site.session(worktree=True, settings={"approvals": "allow"})
+        parent.ask("sh longwatch ask -s kid --worktree sh touch good")
+        for words in ("review kid --provider {}", "ask --review {} sh touch good"):
+            assert "allow_hosts has" in parent.ask(f"sh longwatch {words.format('wide')}")["text"]
+            assert "approved of" in parent.ask(f"sh longwatch {words.format('judge')}")["text"]
+
+    @pytest.mark.slow
+    @chiefly("codex")
+    def test_a_real_cli_can_read_for_an_author_that_is_asked_about_everything(self, site, git, cli):
+        site.start().cli(*ONE, "--worktree", "sh echo readable >good")
+        commands = "parallel grep -rn read good ;; sh -c 'echo $((6 * 7))x'"
+        review = site.cli("review", "one", "--provider", cli, "--json", commands, ok=False).stdout
+        answer = Session(site, json.loads(review)["reviewer"]).turns("assistant")[0]
+        results = str([event["text"] for event in trace(answer, "tool_result")])
+        assert "1:readable" in results and "42x" not in results

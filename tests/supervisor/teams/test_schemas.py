@@ -66,7 +66,11 @@ def test_the_client_has_any_value_after_the_command_has_passed(site):
         message = client.send(session, f"sh {says(value)}", schema={}, until="true")
         result = client.result(message)
         assert (result.ok, result.value, result.check.step) == (True, value, "command")
-    failed = client.result(client.send(session, "sh echo 1", schema=COUNT, until=Until(rounds=1)))
+    said = client.send(session, f"sh printf 'Here it is: '; {says({'n': 2})}", schema=COUNT)
+    assert client.result(said).value == {"n": 2}
+    failed = client.result(
+        client.send(session, """sh echo '{"a": {"n": 1}'""", schema=COUNT, until=Until(rounds=1))
+    )
     assert (failed.status, failed.value, failed.check) == ("failed", None, None)
 
 

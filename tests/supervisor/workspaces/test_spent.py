@@ -30,7 +30,7 @@ def write(layout, name, tokens, cost=0.5, day=1, source="cli"):
 
 def report(layout, **filters):
     def ask(index):
-        return {by: queries.usage(index, by, queries.Filters(**filters)) for by in GROUPINGS}
+        return {by: queries.usage(index, by, queries.UsageFilters(**filters)) for by in GROUPINGS}
 
     with contextlib.closing(Indexer(layout, pytest.fail)) as indexer:
         return indexer.ask(ask, float("inf"))[0]
