@@ -6,6 +6,7 @@ INTERPRETER := "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 SYNC := $(UV) sync --quiet --frozen --inexact --python $(INTERPRETER)
 AGENTS := .tools/agents
 CONSOLE := .tools/console
+GITHUB := .tools/github/api.github.com.json
 PROMPT ?= Say hello, and tell me in one sentence what you can do.
 export PROMPT
 
@@ -28,11 +29,11 @@ run: $(UV)
 	@.venv/bin/longwatch ask "$$PROMPT"
 	@echo "The daemon is still running. Try .venv/bin/longwatch chat, ls or shutdown." >&2
 
-test: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
+test: $(UV) $(AGENTS)/installed $(CONSOLE)/installed $(GITHUB)
 	$(SYNC) --group test
 	.venv/bin/pytest -q -n 4 --dist worksteal -m "not slow and not torture"
 
-test-slow: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
+test-slow: $(UV) $(AGENTS)/installed $(CONSOLE)/installed $(GITHUB)
 	$(SYNC) --group test
 	.venv/bin/pytest -q -n 5 --dist worksteal -m "slow and not torture"
 
@@ -54,7 +55,7 @@ test-lowest: $(UV)
 	$(UV) pip install --quiet --python .tools/lowest --group quick-test
 	LONGWATCH_TEST_LOWEST=1 .tools/lowest/bin/pytest $(QUICK_TESTS)
 
-torture: $(UV) $(AGENTS)/installed $(CONSOLE)/installed
+torture: $(UV) $(AGENTS)/installed $(CONSOLE)/installed $(GITHUB)
 	$(SYNC) --group test
 	.venv/bin/pytest -q -s -m torture
 
@@ -80,6 +81,13 @@ $(AGENTS)/installed $(CONSOLE)/installed:
 		mkdir -p $(@D) && cp $^ $(@D) && cd $(@D) && \
 		npm install --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error && \
 		touch installed; \
+	else echo "npm is not installed, so $(@D) is left empty." >&2; fi
+
+# GitHub's own description of its API. The rest of that package is 400 MB.
+$(GITHUB):
+	@if command -v npm >/dev/null; then \
+		mkdir -p $(@D) && cd $(@D) && npm pack --silent @octokit/openapi@24.0.0 >/dev/null && \
+		tar xzmf *.tgz --strip-components=2 package/generated/$(@F) && rm *.tgz; \
 	else echo "npm is not installed, so $(@D) is left empty." >&2; fi
 
 $(UV):

@@ -60,6 +60,7 @@ class Layout:
     trial_runs = _in_session("trial")
     trial_log = _in_session("trial.log")
     copies = _in_session("copied.json")
+    pull = _in_session("pull.json")
     # The first is there only while a review is under way.
     open_review = _in_session("reviewing.json")
     reviews = _in_session("reviews")
@@ -103,6 +104,9 @@ class Layout:
     @property
     def worktrees(self) -> Path:
         return self.root / "worktrees"
+
+    def intake(self, key: str) -> Path:
+        return self.root / "forges" / f"{key}.json"
 
     def worktree(self, session_id: str) -> Path:
         return self.worktrees / check_id(session_id)

@@ -22,6 +22,7 @@ from .inbox.keeper import InboxKeeper
 from .journal import Journal, SessionEvent, event_for, key_of
 from .jsonl.reader import Line
 from .layout import Layout
+from .pulls import read_pull
 from .records import (
     OWN_SOURCE,
     CheckResult,
@@ -454,7 +455,9 @@ class Ledger(Closing):
                 event = replace(event, final=False)
             elif event.final and event.status == "answered" and self.meta.worktree:
                 entry = read_entry(self.layout, self.session_id)
-                event = replace(event, final=not (entry and entry.is_open and entry.is_patient))
+                pull = read_pull(self.layout, self.session_id)
+                lands = entry and entry.is_open and entry.is_patient
+                event = replace(event, final=not (lands or (pull and pull.pushes_next)))
             add(event)
 
     def _running_until(self) -> Until | None:

@@ -92,6 +92,22 @@ class HostDownError(LongwatchError):
     code, status = "host_unreachable", 502
 
 
+class ForgeError(LongwatchError):
+    """A forge or a git remote cannot be used now. What was asked may still have been done."""
+
+    code, status = "forge_unreachable", 502
+
+
+class ForgeRefusedError(ConflictError):
+    """A forge has said no to this one request."""
+
+    code = "forge_refused"
+
+    def __init__(self, message: str, answer: int = 0) -> None:
+        super().__init__(message)
+        self.answer = answer  # This is its HTTP status.
+
+
 class TargetError(Exception):
     """Whatever we deliver to, such as Slack, cannot be reached or has a passing fault."""
 

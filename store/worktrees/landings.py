@@ -44,6 +44,9 @@ class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     began_at: Moment | None = None  # It has what guests in the worktree had done by then.
     entry_id: str = ""  # This entry of the merge queue asked for it.
     is_a_round: bool = False  # The queue, and not the landing, tells the agent of this merge.
+    # For a pull request, the session's base becomes this ref and this commit.
+    base: tuple[str, str] | None = None
+    is_of_others: bool = False  # `tip` is what others have pushed to the session's branch.
 
 
 class StoredClash(Struct, frozen=True):
@@ -58,7 +61,11 @@ class StoredClash(Struct, frozen=True):
 class Landings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     landed: Intent | None = None  # This is the last one.
     handed_over: Intent | None = None  # The agent was asked to resolve this conflict.
-    pushed: str = ""  # This commit was the last to be pushed for a pull request.
+    pushed: str = (
+        ""  # This commit was the last to be pushed for a pull request, or taken in from it.
+    )
+    approved: str = ""  # This commit has passed all that a push needs.
+    of_others: str = ""  # This one has all that others have pushed, and no push may drop it.
     request_id: str = ""  # This is the last request for a pull request that had an id.
     answer: dict[str, object] = {}
     # A landing last brought the branch and the files to this commit. A backup restores this with

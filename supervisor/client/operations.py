@@ -82,6 +82,13 @@ def send(client: Transport, session: str, message_id: str, **message: object) ->
     return hand_over(client, lambda: sender.post(path, **fields))
 
 
+def take_issue(client: Transport, session: str, message_id: str, **request: object) -> Json:
+    path = session_path(session, "issue")
+    return hand_over(
+        client, lambda: client.patient(is_quiet=True).post(path, id=message_id, **request)
+    )
+
+
 def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
     """A second attempt may find the fork that the first one made."""
     host, (wanted_host, own) = split(session)[0], split(new)

@@ -30,6 +30,18 @@ class Changes:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PullRequest:
+    state: Literal["working", "open", "merged", "closed", "stopped"]
+    number: int | None  # An issue that is being worked on has none yet.
+    url: str
+    issue: int | None
+    is_draft: bool
+    ci: Literal["none", "pending", "green", "red"]
+    review: Literal["none", "approved", "changes_requested"]
+    detail: str  # This says why it needs a person, or why it has ended.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Session:
     """A session as it was at one moment."""
 
@@ -57,6 +69,7 @@ class Session:
     after: tuple[str, ...] = ()  # It depends on these sessions.
     blocked: str = ""  # This says why its work has not begun, or has not landed yet.
     landing: str = ""  # This says how its landing stands, or as which commit it has landed.
+    pull_request: PullRequest | None = None
     is_stuck: bool = False  # It depends on work that went wrong.
 
 
@@ -203,7 +216,7 @@ class SessionEvent:
 
 
 def as_session(summary: Json) -> Session:
-    pause = summary["paused"]
+    pause, pull = summary["paused"], summary["pull_request"]
     return Session(
         **{key: summary[key] for key in ("id", "state", "title", "cwd", "project", "parent")},
         **{
@@ -214,6 +227,8 @@ def as_session(summary: Json) -> Session:
         provider=summary["provider"].partition("/")[2],
         stage=summary["stage"],
         landing=summary["landing"]["detail"] if summary["landing"] else "",
+        pull_request=pull
+        and PullRequest(**{key: pull[key] for key in PullRequest.__annotations__}),
         is_stuck=summary["is_stuck"],
         after=tuple(summary["after"]),
         blocked=summary["blocked"] or "",

@@ -150,19 +150,34 @@ class Client:
     ) -> Message:
         """Returns once the message is on disk. A known `id` is not run again."""
         session = _id_of(session)
-        check = Until(until) if isinstance(until, str) else until
         receipt = operations.send(
             self._daemon(),
             session,
             operations.new_message_id() if id is None else id,
             text=text,
             mode="steer" if steer else "queue",
-            until=check and {k: v for k, v in asdict(check).items() if v is not None},
+            until=_as_check(until),
             schema=None if schema is None else dict(schema),
             land=land,
             no_check=no_check,
         )
         return Message(session, receipt["id"], receipt["replayed"], receipt["text_differs"], land)
+
+    def send_issue(
+        self,
+        session: Session | str,
+        number: int,
+        text: str = "",
+        *,
+        id: str | None = None,
+        until: Until | str | None = None,
+        draft: bool = False,
+    ) -> Message:
+        """As `ask --issue`. `wait` returns once the work has its pull request, or cannot."""
+        name, key = _id_of(session), operations.new_message_id() if id is None else id
+        request = {"number": number, "text": text, "until": _as_check(until), "draft": draft}
+        receipt = operations.take_issue(self._daemon(), name, key, **request)
+        return Message(name, receipt["id"], receipt["replayed"])
 
     def stream(self, message: Message, *, timeout: float | None = None) -> Iterator[Event]:
         """All that the message led to, from its start to the end of its last round."""
@@ -374,6 +389,7 @@ class Client:
         merge: bool = False,
         resolve: bool = False,
         pr: bool = False,
+        draft: bool = False,
         onto: str | None = None,
         keep: Mapping[str, Literal["session", "base"]] | None = None,
         force: bool = False,
@@ -382,7 +398,7 @@ class Client:
     ) -> Landing:
         """As `longwatch land`. A conflict is an outcome, and raises nothing."""
         request = {"message": message, "merge": merge, "resolve": resolve, "pr": pr, "onto": onto}
-        request |= {"force": force, "detach": detach}
+        request |= {"force": force, "detach": detach, "draft": draft}
         daemon, name = self._daemon().patient(), _id_of(session)
         landed = landings.join(daemon, name, **request, keep={**(keep or {})}, rounds=rounds)
         return review_results.as_landing(
@@ -415,6 +431,11 @@ def _id_of(session: Session | str) -> str:
     if not isinstance(session, Session | str):
         raise TypeError(f"expected a Session or its id, got {type(session).__name__}")
     return session if isinstance(session, str) else session.id
+
+
+def _as_check(until: Until | str | None) -> Json | None:
+    check = Until(until) if isinstance(until, str) else until
+    return {k: v for k, v in asdict(check).items() if v is not None} if check else None
 
 
 def _as_settings(env: Mapping[str, str] | None, **choices: str | bool | list[str] | None) -> Json:

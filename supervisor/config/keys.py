@@ -48,6 +48,18 @@ class Provider(WithDefaults, Struct, frozen=True, kw_only=True):
         )
 
 
+class ForgeSettings(Struct, frozen=True, kw_only=True):
+    type: Literal["github", "gitea"] = "github"
+    url: Word = ""  # Left out, these two follow from the remote.
+    repo: Word = ""
+    token_file: Word = ""
+    label: Word = ""
+    poll_interval: Duration = Duration(60)
+    rounds: Annotated[int, Meta(ge=0, le=100)] = 5
+    draft: bool = False
+    merge: bool = False
+
+
 class Project(Optionally, Struct, frozen=True, kw_only=True):
     cwd: Word = ""
     provider: str = ""
@@ -63,6 +75,7 @@ class Project(Optionally, Struct, frozen=True, kw_only=True):
     check_timeout: Duration = Duration(1800)
     parallel_checks: Annotated[int, Meta(ge=1, le=32)] = 4
     pass_env: tuple[Word, ...] = ()
+    forge: ForgeSettings | None = None
     # These replace the provider's own, as do the settings that it inherits.
     on_failure: OnFailure | None = None
     system_prompt: Word | None = None
@@ -165,11 +178,15 @@ class Config(Settings, frozen=True, kw_only=True):
 
     path: Path | None = None
 
+    def forge_of(self, project: str) -> ForgeSettings:
+        return self.projects.get(project, Project()).forge or ForgeSettings()
+
     @property
     def own_files(self) -> list[str]:
         """The state, the config and the secrets that it names, which no confined process sees."""
         named = [source for each in self.providers.values() for source in each.env_files.values()]
         named += (self.slack.bot_token_file, self.slack.app_token_file) if self.slack else ()
         named += (target.secret_file or "" for target in self.notify.values())
+        named += (each.forge.token_file for each in self.projects.values() if each.forge)
         paths = (self.state_dir, str(self.path or ""), *named)
         return [path for path in paths if path and path.startswith("/")]

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import math
 import os
 import re
 import shutil
@@ -26,6 +27,7 @@ from .keys import (
     HOST,
     PUBLIC_URL,
     Config,
+    ForgeSettings,
     HttpSettings,
     Project,
     Provider,
@@ -200,7 +202,24 @@ def _complete_project(
         )
     project = replace(project, **_complete_lists(project, key, file))
     _check_options(project.adjust(providers[provider], is_its_own=True), key)
-    return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider)
+    forge = project.forge and _complete_forge(project.forge, f"{key}.forge", file)
+    return replace(project, cwd=str(file.resolve(project.cwd)), provider=provider, forge=forge)
+
+
+def _complete_forge(forge: ForgeSettings, key: str, file: ConfigFile) -> ForgeSettings:
+    url, repo = forge.url.strip().rstrip("/"), forge.repo.strip().strip("/").removesuffix(".git")
+    if url and not re.fullmatch(rf"https?://({HOST})(:[0-9]{{1,5}})?(/[\w./~-]*)?", url):
+        raise ConfigError(f'{key}.url: expected an address like "https://git.example.org"')
+    if repo and not re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", repo):
+        raise ConfigError(f"{key}.repo: expected OWNER/NAME, got {forge.repo!r}")
+    if forge.type == "gitea" and not forge.token_file:
+        raise ConfigError(f"{key}.token_file: expected a file with a token, since gh has none")
+    if "," in forge.label:
+        raise ConfigError(f"{key}.label: expected one label, with no comma")
+    if forge.poll_interval == math.inf:
+        raise ConfigError(f'{key}.poll_interval: expected a duration such as "60s"')
+    token_file = file.locate_secret(forge.token_file)
+    return replace(forge, url=url, repo=repo, token_file=token_file, label=forge.label.strip())
 
 
 def check_copy(patterns: Iterable[str], key: str) -> None:

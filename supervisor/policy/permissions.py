@@ -111,6 +111,7 @@ TABLE: dict[str, Row] = {
     "fork": Row("fork a session", host=ALL, agent=FAMILY),
     "undo": Row("undo a session's work", host=ALL, agent=CHILDREN),
     "land": Row("land a session", host=ALL, agent=CHILDREN, chat=CHANNEL, directs=True),
+    "take_issue": Row("start work on an issue, which is then published", host=ALL),
     "start_review": Row("have a session reviewed", host=ALL, agent=CHILDREN, directs=True),
     "cancel_review": Row("stop a review", host=ALL, agent=CHILDREN),
     "get_landing": _READ,

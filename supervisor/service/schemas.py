@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from longwatch.parsers import Capabilities, Choice, Description, Question, Usage, Window, Work
-from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent
+from longwatch.store import Attachment, ConversationTurn, Repair, TurnEvent, pulls
 from longwatch.store.inbox.inbox_log import Mode
 from longwatch.store.journal import PauseCause
 from longwatch.store.records import Outcome, SessionName, Step, Until, Verdict, WorkState
@@ -91,6 +91,14 @@ class WaitRequest(Request, frozen=True, kw_only=True):
     any: bool = False  # One finished session is enough.
     no_input: bool = False  # Answer as soon as one waits for a person.
     timeout: Annotated[float, Meta(ge=0, le=60)] = 60.0  # A client that waits longer asks again.
+
+
+class IssueRequest(Request, frozen=True, kw_only=True):
+    number: Annotated[int, Meta(ge=1, lt=2**31)]
+    id: Label | None = None  # This is the message's. Repeating it starts nothing.
+    text: Annotated[str, Meta(max_length=100_000)] = ""  # It follows the issue's own.
+    until: NewUntil | None = None
+    draft: bool = False
 
 
 class NewMessage(Request, frozen=True, kw_only=True):
@@ -304,6 +312,22 @@ class LandingView(Struct, kw_only=True):
     since: datetime
 
 
+class PullView(Struct, kw_only=True):
+    """A session's pull request, or the issue for which it is to have one."""
+
+    state: pulls.State
+    number: int | None
+    url: str
+    issue: int | None
+    is_draft: bool
+    ci: pulls.Ci
+    review: pulls.Approval
+    brief: str  # This has its number and how it stands, as every screen words that.
+    rounds: int  # The forge has set its agent to work so often.
+    detail: str  # This says why it needs a person, or why it has ended.
+    is_under_way: bool  # Work is about to be sent to the agent, or pushed.
+
+
 class ReviewBrief(Struct, kw_only=True):
     """A session's last review."""
 
@@ -348,6 +372,7 @@ class SessionSummary(Struct, kw_only=True):
     checking: Until | None = None  # the check that is running
     step: Step | None = None  # That check is at this step.
     review: ReviewBrief | None = None
+    pull_request: PullView | None = None
     parent: SessionName = ""  # the session whose agent started this one
     reviewer_of: SessionName = ""
     branch: str = ""  # It is empty if the session has no worktree.

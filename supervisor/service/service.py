@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from functools import partial
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import trio
 from msgspec.structs import asdict
@@ -37,9 +38,10 @@ from .messages.jobs import Jobs
 from .messages.messages import Messages
 from .messages.retries import Retries
 from .messages.starter import Starter
+from .pull_switch import PullSwitch
 from .review import scorecards
 from .review.changes import FileChanges
-from .review.lander import Lander
+from .review.lander import Landed, Lander, LandRequest
 from .review.old_snapshots import move_old_snapshots
 from .review.origins import Origins
 from .review.reviews import Reviews
@@ -49,6 +51,9 @@ from .sessions.idle_worktrees import IdleWorktrees
 from .sessions.retention import Retention
 from .sessions.sessions import Sessions
 from .sessions.tidier import Tidier
+
+if TYPE_CHECKING:
+    from .pulls.pulls import Pulls
 
 
 class Service:
@@ -69,9 +74,13 @@ class Service:
         self.lander = Lander(registry, self._send)
         self.changes = FileChanges(registry)
         self.reviews = reviews = Reviews(registry, self.background, self.changes, self._send)
-        self.queue = queue = MergeQueue(registry, self.background, self.lander, reviews, self._send)
+        self.queue = queue = MergeQueue(
+            registry, self.background, self.lander, reviews, self._send, self._propose
+        )
         self._dependents = Dependents(registry, self.background, sessions.get_summary)
-        sessions.on_their_way = lambda: queue.under_way
+        self.forge = PullSwitch(registry, self.projects, self._make_pulls)
+        self._worktrees = IdleWorktrees(registry)
+        sessions.on_their_way = lambda: [*queue.under_way, *self.forge.under_way]
         self.messages = messages = Messages(registry, guard, queue, self._dependents, reviews)
         self.retries = Retries(registry, messages)
         self.starter = Starter(registry.layout, guard, sessions, messages, self.tidier)
@@ -97,7 +106,7 @@ class Service:
         background.start("memory", registry.enforce_memory_limit, is_lasting=True)
         background.start("trash", self.tidier.trash.keep_within_bounds)
         background.start("retention", Retention(registry, self.tidier).expire)
-        background.start("worktrees", IdleWorktrees(registry).free)
+        background.start("worktrees", self._worktrees.free)
         background.start("config", self.projects.poll)
         background.part("config").describe = self.projects.describe
         background.start("unseen", self.sessions.unseen.save)
@@ -105,12 +114,24 @@ class Service:
         background.start("landing", partial(self.lander.recover, background))
         background.start("reviews", self.reviews.load)
         background.start("landing", self.queue.load)
+        background.start("forge", self.forge.load)
         self._dependents.start()
         self.search.start(background)
 
     async def _send(self, session_id: str, message: schemas.NewMessage) -> None:
         """A landing sends messages, and a message may ask for a landing."""
         await self.messages.send(session_id, message)
+
+    async def _propose(self, session_id: str, request: LandRequest) -> Landed:
+        return await self.forge.pulls.propose(session_id, request)
+
+    def _make_pulls(self) -> "Pulls":
+        from ..forges.access import Forges
+        from .pulls.parts import Parts
+        from .pulls.pulls import Pulls
+
+        own = self.background, self.lander, self.messages, self.starter, self.tidier
+        return Pulls(Parts(self._registry, *own, self._worktrees.free_now, Forges()))
 
     async def scorecard(self, session_id: str) -> scorecards.Scorecard:
         summary = await self.sessions.get_summary(session_id)

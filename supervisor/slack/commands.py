@@ -143,6 +143,7 @@ def _status(session: schemas.SessionView, providers: Iterable[str]) -> str:
     state = "paused" if session.paused else session.state
     stage = f" ({session.stage})" * bool(session.branch and session.stage != state)
     facts = [f"**{state}**{stage}", f"agent `{session.agent}`", f"{session.queued} queued"]
+    facts += [session.pull_request.brief] if session.pull_request else []
     held = session.held and f"{session.held} held until `!resume`"
     facts += [
         fact

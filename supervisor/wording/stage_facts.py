@@ -9,6 +9,7 @@ Stage = Literal[
     "needs you",
     "ready",  # It has passed, and has not landed.
     "queued to land",
+    "in review",  # It is all in an open pull request.
     "landed",
     "failed",
     "no changes",

@@ -172,6 +172,13 @@ class Secrets:
                 doubts[f"{_name(one)} has a part of {copy.name}, which may be a secret"] = None
         return [*doubts]
 
+    def found_in(self, text: str) -> list[str]:
+        """The lines and long words of a text that a copied file has too."""
+        known = {piece for copy in (*self._copies, *self._originals) for piece in copy.pieces}
+        words = (word for word in text.encode().split() if len(word) >= MIN_LINE_BYTES)
+        pieces = _pieces(b"\n".join([text.encode(), *words]))
+        return [piece.decode() for key, piece in pieces.items() if key in known]
+
     def _has_bytes_of(self, copy: Copy) -> str:
         return (
             f"but it has the bytes of {copy.name}, and {self._lister(self._path(copy))} lists that"

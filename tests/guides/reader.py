@@ -16,7 +16,8 @@ from pathlib import Path
 from tests.guides.pages import Command, blocks, matches
 from tests.guides.story import FILES, LONG_ANSWER
 from tests.supervisor.fleet.rig import SERVER, free_address
-from tests.support import model_server
+from tests.supervisor.forges.worlds import OnGitea, Users
+from tests.support import gitea, model_server
 from tests.support.needs import need
 from tests.support.receiver import Receiver
 from tests.support.site import CLAUDE, CODEX, LONGWATCH, PATIENCE, Site, eventually
@@ -98,6 +99,20 @@ class Reader(contextlib.ExitStack):
         }
         furnish(site)
         self.terminals["laptop"] = self._open(site)
+
+    def add_gitea(self):
+        """The repository gets a remote there, which has one issue."""
+        site, world = self.laptop, OnGitea(Users(self.enter_context(gitea.running())))
+        for words in (
+            ("remote", "add", "origin", world.clone_url),
+            ("push", "-q", world.push_url, "main"),
+        ):
+            subprocess.run(["git", *words], cwd=site.work, env=site.env, check=True)
+        site.config.parent.mkdir(parents=True)
+        (token := site.config.with_name("forge-token")).write_text(world.token)
+        token.chmod(0o600)
+        world.open_issue("Fix the redirect after login")
+        self.addresses["https://git.example.org"] = world.url
 
     def follow(self, markdown):
         steps = [block for block in blocks(markdown) if "not run" not in block.marks]

@@ -33,6 +33,8 @@ def reader(site, monkeypatch):
 @pytest.mark.slow
 @each(GUIDES)
 def test_a_guide_works_as_it_is_written(page, reader, monkeypatch):
+    if page.stem == "issue-to-merge":
+        need_bubblewrap(), reader.add_gitea()
     if "--approvals allow" in page.read_text():
         need_bubblewrap()
     if page.stem == "python-and-node":

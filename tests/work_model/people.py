@@ -77,7 +77,8 @@ def make_repository(world, random):
         world.git("init", "--bare", world.site.root / name, check=True)
     for command in (
         *(["add", "-A"], ["commit", "-m", "first"], ["branch", "release"]),
-        ["remote", "add", "origin", f"file://{world.site.root}/origin"],
+        ["remote", "add", "origin", address := f"{world.forge.url}/{world.forge.repo}.git"],
+        ["config", f"url.file://{world.site.root}/origin.insteadOf", address],
         ["push", "-u", "origin", "main", "release"],
     ):
         world.git(*command, check=True)

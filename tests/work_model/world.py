@@ -10,6 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from tests.support.fake_github import FakeGitHub
 from tests.support.site import PATIENCE, Site, eventually
 from tests.work_model import marks
 
@@ -31,7 +32,11 @@ required = true
 """
 # It fails for an eighth of all trees, and lists the others.
 GATE = "tree=$({git} rev-parse HEAD:) && case $tree in [01]*) exit 1; esac && echo $tree >>{passed}"
-GH = '#!/bin/sh\n[ "$2" = list ] && echo [] || { cat >/dev/null; echo https://pulls.invalid/1; }\n'
+# An older release opens pull requests with `gh`, and the present one asks it only for a token.
+GH = """#!/bin/sh
+case $2 in token) echo bot-token;; list) echo [];;
+*) cat >/dev/null; echo https://pulls.invalid/1;; esac
+"""
 
 
 @dataclasses.dataclass
@@ -106,6 +111,7 @@ class World:
             self.passed.touch()
             check = GATE.format(git=self.real_git, passed=self.passed)
             site.configure(projects={"app": {"check": check}})
+        self.forge = FakeGitHub(site.root / "origin", is_strict=False)
         self.sessions, self.backup, self.secret = {}, None, None
         self.numbers = itertools.count(1)
         self.on_a_base = set()  # These marks have been on a branch that work lands on.
@@ -120,6 +126,7 @@ class World:
             self.site.end_processes()
             subprocess.run(["umount", "--lazy", *self.disks.values()], check=True)
         finally:
+            self.forge.shutdown(), self.forge.server_close()
             self.site.close()
 
     def new_mark(self):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import urlencode
 
 import trio
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from longwatch.parsers import Work
@@ -19,6 +20,7 @@ from ...service.hosts.other_hosts import Letters
 from ...service.messages.outcomes import brief_cause
 from ...service.schemas import Approval
 from ...service.service import Service
+from ...wording import pull_facts
 from ...wording.text import one_line, show_controls
 from .notices import Notice, of_pause, outcome_of
 
@@ -86,6 +88,9 @@ async def compose(service: Service, event: SessionEvent, *, quotes: bool) -> Not
         elif quotes and event.type == "landing":
             if (landing := summary.landing) and landing.since == event.at:
                 notice = replace(notice, detail=one_line(landing.detail, DETAIL_CHARS))
+            elif pull := summary.pull_request:
+                detail = one_line(pull_facts.line(to_builtins(pull)), 2 * DETAIL_CHARS)
+                notice = replace(notice, detail=detail, pull_request=pull)
         elif quotes:
             turn = await service.history.turn_at(event.session, event.offset)
             if turn and turn.id == event.turn_id:
@@ -122,7 +127,13 @@ async def _with_its_letter(outbox: Letters, notice: Notice, quotes: bool) -> Not
 def _with_words_of_its_host(notice: Notice, told: Notice, quotes: bool) -> Notice:
     detail, excerpt = one_line(told.detail, DETAIL_CHARS), told.excerpt[:EXCERPT_CHARS]
     notice = replace(notice, title=one_line(told.title, 200), background=_in_brief(told.background))
-    quoted = replace(notice, detail=detail, excerpt=show_controls(excerpt), value=told.value)
+    quoted = replace(
+        notice,
+        detail=detail,
+        excerpt=show_controls(excerpt),
+        value=told.value,
+        pull_request=told.pull_request,
+    )
     return quoted if quotes else notice
 
 

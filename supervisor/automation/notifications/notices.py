@@ -12,6 +12,7 @@ from longwatch.store.journal import PauseCause, SessionEvent
 from longwatch.store.records import Moment, Outcome, new_id, utc_now
 
 from ...config.notify_settings import NotifySettings
+from ...service.schemas import PullView
 from ...wording import pause_facts
 from ...wording.text import one_line, plural
 from ...wording.turn_facts import held_advice
@@ -48,6 +49,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     detail: str = ""  # This is the request, the error or the check's result.
     excerpt: str = ""
     value: Any = UNSET  # This is the JSON that fitted the message's schema.
+    pull_request: PullView | None = None
     background: tuple[Work, ...] = ()  # This still ran when the notice was made.
     link: str = ""
 
@@ -83,7 +85,13 @@ def without_text(notice: Notice) -> Notice:
         return notice
     kinds = tuple(Work(work.kind) for work in notice.background)
     return replace(
-        notice, title=notice.session, detail="", excerpt="", value=UNSET, background=kinds
+        notice,
+        title=notice.session,
+        detail="",
+        excerpt="",
+        value=UNSET,
+        pull_request=None,
+        background=kinds,
     )
 
 

@@ -9,7 +9,7 @@ from ...client.transport import Json
 from ...config.host_names import ANY_HOST, qualified, split
 from ...errors import LongwatchError
 from ..connection import Client
-from ..conversation import contest, exchange, kept_messages, session_choice
+from ..conversation import contest, exchange, issues, kept_messages, session_choice
 from ..conversation.attendant import attending
 from ..group import client_command, complete_session, warn_if_empty
 from ..inputs import read_prompt
@@ -35,6 +35,13 @@ from ..session_names import Caution, NoSuchSessionError
     shell_complete=complete_session,
     help="Begin once that session's work has passed, and from its files. May be repeated.",
 )
+@click.option(
+    "--issue",
+    metavar="N",
+    type=click.IntRange(1, 2**31 - 1),
+    help="Work on this issue of the repository's forge, and open a pull request for it.",
+)
+@click.option("--draft", is_flag=True, help="With --issue, the pull request is a draft.")
 @click.option("--steer", is_flag=True, help="Put the message into the running turn.")
 @click.option(
     "--id",
@@ -51,6 +58,8 @@ def ask(
     choice: session_choice.Choice,
     attach: tuple[str, ...],
     after: tuple[str, ...],
+    issue: int | None,
+    draft: bool,
     steer: bool,
     message_id: str | None,
     until: Json | None,
@@ -66,6 +75,17 @@ def ask(
         raise click.UsageError("a message that steers a turn cannot have a check")
     choice = choice._replace(lands="land" in aims)
     prompt = read_prompt(text, attach)
+    if issue:
+        others = attach or after or steer or aims or "," in (choice.provider or "")
+        if others or choice.placement.worktree is False or choice.host == ANY_HOST:
+            raise click.UsageError(
+                "--issue takes TEXT, a check, settings and a place with a worktree, and no more"
+            )
+        request = {"number": issue, "text": prompt, "until": until, "draft": draft}
+        with attending(client, attendance, choice.wanted) as attendant:
+            return issues.take(attendant, choice, message_id, request)
+    if draft:
+        raise click.UsageError("--draft needs --issue; `land --pr` has it too")
     if not prompt.strip() and not attach:
         raise click.UsageError("the message is empty; give TEXT, or - to read it from stdin")
     message: Json = {"text": prompt, "mode": "steer" if steer else "queue", "until": until}

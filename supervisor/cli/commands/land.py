@@ -36,7 +36,8 @@ from ..output.terminal import age, ending, note, print_json, print_table, say
 )
 @click.option("--merge", is_flag=True, help="Keep the agent's commits, under a merge commit.")
 @click.option("--resolve", is_flag=True, help="If there is a conflict, have the agent resolve it.")
-@click.option("--pr", is_flag=True, help="Push the branch, and open a pull request with gh.")
+@click.option("--pr", is_flag=True, help="Push the branch, open a pull request, and follow that.")
+@click.option("--draft", is_flag=True, help="With --pr, a new pull request is a draft.")
 @click.option("--onto", metavar="BRANCH", help="Land on this branch, and not on the base.")
 @click.option(
     "--keep",
@@ -187,4 +188,5 @@ def _await_agent(client: Client, session: str, result: Json, printer: Printer | 
     status, error = work.ending
     if failure := ending({"status": status, "error": error}):
         fail(failure)
-    note(f"not landed yet: look at `longwatch diff {session}`, then `longwatch land {session}`")
+    again = f"longwatch land {session}" + " --pr" * bool(result["pull_request"])
+    note(f"not landed yet: look at `longwatch diff {session}`, then `{again}`")

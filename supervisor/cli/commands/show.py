@@ -7,7 +7,7 @@ from itertools import chain, islice
 import click
 
 from ...client.transport import Json, session_path
-from ...wording import review_facts
+from ...wording import pull_facts, review_facts
 from ...wording.text import one_line, show_controls
 from ...wording.turn_facts import made_by, replay
 from ..connection import Client
@@ -68,6 +68,8 @@ def show(
     _print_dim(" · ".join(filter(None, (f"session {snapshot['id']}", *facts))))
     if worktree := summary_text.worktree_text(snapshot):
         _print_dim(worktree)
+    if pull := snapshot["pull_request"]:
+        _print_dim(pull_facts.line(pull | {"detail": ""}))
     if review := snapshot["review"]:
         _print_dim(review_facts.headline(review))
     if "settings" in snapshot:

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from ...client import letters, operations, own_run
@@ -20,7 +21,7 @@ from ...client.work import (
 )
 from ...config.host_names import ANY_HOST, split
 from ...errors import ConflictError, LongwatchError, MissingError
-from ...wording import check_facts
+from ...wording import check_facts, pull_facts
 from ..connection import Client
 from ..doctor import logins
 from ..failures import INTERRUPTED, NEEDS_PERSON, TIMED_OUT, fail, print_failure
@@ -100,6 +101,7 @@ class Attendant:
         self.sent: Sent | None = None  # This is set just before the command sends.
         self.ready: Json = {}  # This is what the daemon says of itself.
         self.lands = False  # The work is to land, and has not ended until it has.
+        self.pushes = False  # The same goes for its pull request.
         self.schema: Json | None = None  # Only a value that fits this is printed.
         self._wanted = wanted
         _, self._no_input, self._detach, self._as_json = attendance
@@ -131,6 +133,11 @@ class Attendant:
         if not self.lands and (entry := before["landing"]) and entry["stands"]:
             self.lands = True
             note(f"once this has passed it lands; `longwatch queue --cancel {session}` stops that")
+        self.pushes |= bool(
+            (pull := before["pull_request"])
+            and pull["issue"]
+            and pull["state"] in ("working", "open")
+        )
         if self._detach:
             return self._leave(session, receipt)
         work = Work(client, session, receipt["id"], text_differs=receipt["text_differs"])
@@ -178,11 +185,13 @@ class Attendant:
         exchange.see_through(self.client, work, events, live, no_input=self._no_input)
         other = _other_check(work, until, self.schema)
         outcome, landed = _ending(work, receipt, other), Json()
-        if self.lands and outcome["status"] == "answered":
+        if (self.lands or self.pushes) and outcome["status"] == "answered":
             if is_earlier and work.answer and has_prose:
                 self.printer.text(work.answer["text"])
             self.printer.end_line()
-            outcome, landed = self._see_to_landing(work.session)
+            outcome, landed = (self._see_to_landing if self.lands else self._see_to_push)(
+                work.session
+            )
         self.sent = None  # Nothing is left to call off.
         if self._as_json:
             replay = {key: receipt[key] for key in ("replayed", "text_differs")}
@@ -202,6 +211,18 @@ class Attendant:
             exchange.mention_what_is_left(self.client, work)
         if failure := ending(outcome):
             fail(failure)
+
+    def _see_to_push(self, session: str) -> tuple[Json, Json]:
+        look = partial(operations.wait, self.client, [session], any_one=False, no_input=False)
+        waited = look(until=self.client.deadline)
+        if waited["outcome"] == "timeout":
+            raise TimedOutError("the time limit has passed")
+        summary = waited["sessions"][0]
+        if summary["last_status"] != "answered":
+            outcome = {"status": "failed", "error": summary["last_error"] or summary["last_status"]}
+            return outcome, {"pull_request": summary["pull_request"]}
+        note(pull_facts.line(summary["pull_request"]) if summary["pull_request"] else "")
+        return {"status": "answered"}, {"pull_request": summary["pull_request"]}
 
     def _see_to_landing(self, session: str) -> tuple[Json, Json]:
         """It returns how the work has ended as a whole, and what `--json` says of the landing."""

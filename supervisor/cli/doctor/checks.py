@@ -68,6 +68,10 @@ def examine(client: Client) -> Iterator[Check]:
             yield from secret_files.examine("secret", source, read_secret)
     yield agent_checks.confinement(config, environment)
     yield from _projects(config, environment)
+    if any(project.forge for project in config.projects.values()):
+        from . import forge_checks
+
+        yield from forge_checks.examine(config)
     yield from stored_schedules.examine(config)
     health = {part["name"]: part for part in status["health"]} if status else {}
     checks = [*_fleet(client, config, health.get("fleet"))]

@@ -25,6 +25,7 @@ def success(result: Json) -> str:
 def conflict(session: str, onto: str | None, result: Json) -> str:
     branch, count = result["branch"], plural(len(result["conflicts"]), "file")
     onto = f" --onto {shlex.quote(onto)}" if onto else ""
+    onto += " --pr" * bool(result["pull_request"])
     command, choices = f"longwatch land {session} --resolve{onto}", result["choices"]
     problem = f"the session conflicts with {branch} in {count}, so nothing has changed"
     advice = f"`{command}` hands the conflict to the agent"

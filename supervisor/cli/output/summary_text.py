@@ -18,7 +18,13 @@ HEADING = (
     *("ID", "STATE", "AGENT", "LAST", "WHERE", "QUEUE"),
     *("CPU", "MEMORY", "USAGE", "ACTIVE", "TITLE"),
 )
-OCCASIONAL = ("PROBLEM", "BACKGROUND", "CHECK", "PARENT")  # A pipe gets those that have a value.
+OCCASIONAL = (
+    "PROBLEM",
+    "BACKGROUND",
+    "CHECK",
+    "PARENT",
+    "PULL",
+)  # A pipe gets those that have a value.
 OF_WORKTREES = ("BRANCH", "CHANGES")  # So does it with these, and so does a terminal.
 # On a narrow terminal, they go in this order.
 DISPENSABLE = ("CPU", "MEMORY", "LAST", "USAGE", "AGENT", "PARENT", "CONFINED", "STATE")
@@ -104,6 +110,8 @@ def problem(session: Json) -> str:
     text = session["error"] or session["blocked"] or session["last_error"] or ""
     if not text and session["landing"] and session["stage"] == "needs you":
         text = session["landing"]["detail"]
+    if not text and session["pull_request"]:
+        text = session["pull_request"]["detail"]
     return one_line(text, LONGEST_CELL)
 
 
@@ -118,7 +126,7 @@ def print_sessions(sessions: list[Json]) -> None:
             where = session["project"] or session["repository"] or session["cwd"]
             row["WHERE"], row["BRANCH"] = _shortened(where), _shortened(row["BRANCH"])
             row["CHANGES"] = changes_text(session["changes"], is_short=True)
-            remarks = row["BACKGROUND"], row["CHECK"], held_text(session)
+            remarks = row["BACKGROUND"], row["CHECK"], row["PULL"], held_text(session)
             work = [(one_line(remark, LONGEST_CELL), "2") for remark in remarks]
             below.append([(row["PROBLEM"], "33"), *work])
         columns = _make_fit(rows, room)
@@ -147,6 +155,7 @@ def _cells(session: Json) -> dict[str, str]:
         background(session),
         check_text(session),
         session["parent"] or session["reviewer_of"],
+        (session["pull_request"] or {}).get("brief", ""),
         session["branch"],
         changes_text(session["changes"]),
     )

@@ -122,6 +122,12 @@ async def land(api: Api, asker: Asker, id: str, body: LandRequest) -> Landed:
     return await api.service.queue.land(id, body, asker)
 
 
+@route("POST", SESSION + "/issue", 202)
+async def take_issue(api: Api, id: str, body: schemas.IssueRequest) -> schemas.Receipt:
+    """Send the session an issue of its forge. Its work is pushed, and gets a pull request."""
+    return await api.service.forge.pulls.take_issue(id, body)
+
+
 @route("GET", SESSION + "/landing")
 async def get_landing(api: Api, id: str, timeout: Seconds = 0) -> Landed:
     """What came of the session's last landing. It waits so long for one that is under way."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from longwatch.store import Layout, catalog, disk
 from longwatch.store.catalog import Dependency, Meta
 from longwatch.store.errors import NotFoundError, StoreError
+from longwatch.store.pulls import read_pull
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import read_entry
 from longwatch.store.worktrees.snapshots import Snapshot, read_workspace
@@ -132,6 +133,13 @@ def start_of(layout: Layout, meta: Meta, awaited: Sequence[Dependency]) -> Start
         gather(dependency)
     # This comes last, so that it has whatever was found to have landed.
     tip = bases.choose(repository, worktree.base or worktree.base_commit)[1]
+    for pull in filter(None, (read_pull(layout, one.id) for one in meta.after)):
+        # The user's own branch lacks a merged pull request until they pull.
+        is_lacking = repository.find(pull.merge_commit) and not repository.is_ancestor(
+            pull.merge_commit, tip
+        )
+        if is_lacking and worktree.base == f"refs/heads/{pull.route.base}":
+            tip = repository.find(f"refs/remotes/{pull.route.remote}/{pull.route.base}", tip)
     if not works:
         return Start(tip)
     is_confined = any(guard.is_up(layout, name) for name in works)

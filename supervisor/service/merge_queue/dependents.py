@@ -104,7 +104,7 @@ class Dependents:
             elif problem := await self._problem_of(summary):
                 problems.append(problem)
             elif not _has_passed(summary):
-                unfinished.append(one.id)
+                unfinished.append(f"{one.id}'s pull request" if summary.pull_request else one.id)
             elif not (one.is_excused or (summary.changes and summary.changes.files)):
                 finished.append(one.id)
             is_landing |= bool(summary and summary.landing and summary.landing.is_under_way)
@@ -159,7 +159,9 @@ def _has_passed(summary: SessionSummary) -> bool:
     is_at_work = summary.stage in ("working", "paused", "blocked") or summary.state == "waiting"
     is_sent_back = summary.landing and summary.landing.is_under_way and summary.landing.round
     is_answered = summary.last_status == "answered" or summary.stage == "ready"
-    return is_answered and not (is_at_work or is_sent_back)
+    pull = summary.pull_request  # Its review may change the work, so only its merge counts.
+    is_in_review = pull and (pull.state in ("working", "open") or pull.is_under_way)
+    return is_answered and not (is_at_work or is_sent_back or is_in_review)
 
 
 def _begun(start: dependencies.Start, meta: Meta) -> Meta:

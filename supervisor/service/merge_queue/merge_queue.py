@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -52,7 +52,9 @@ class MergeQueue:
         lander: Lander,
         reviews: Reviews,
         send: Send,
+        propose: Callable[[str, LandRequest], Awaitable[Landed]],
     ) -> None:
+        self._propose = propose
         self._registry, self._layout, self._lander = registry, registry.layout, lander
         self._tickets: dict[str, Ticket] = {}
         self._lines = WeakValueDictionary[tuple[str, str], Line]()
@@ -139,7 +141,7 @@ class MergeQueue:
             if over := await in_thread(admission.of_the_freed, self._layout, session_id):
                 return over
             if request.pr:
-                return await self._lander.propose(session_id, request)
+                return await self._propose(session_id, request)
             async with self._alone(session_id):
                 with trio.CancelScope(shield=True):  # A client that leaves stops only its waiting.
                     ticket, entry = await self._join(session_id, request, asker)

@@ -40,6 +40,7 @@ class LandRequest(schemas.Request, frozen=True, kw_only=True):
     merge: bool = False
     resolve: bool = False
     pr: bool = False
+    draft: bool = False  # A new pull request is a draft.
     force: bool = False  # It passes over all that the error `needs_force` names.
     keep: dict[str, Side] | None = None  # It has a side for each conflict with no markers.
     id: schemas.Label | None = None  # Repeating the last landing's id gives its answer again.
@@ -51,8 +52,10 @@ class LandRequest(schemas.Request, frozen=True, kw_only=True):
 
 
 def check(request: LandRequest) -> None:
-    if request.pr and (request.merge or request.resolve):
-        raise BadRequestError("a pull request is merged on GitHub, so it takes no merge or resolve")
+    if request.pr and request.merge:
+        raise BadRequestError("a pull request is merged on its forge, so it takes no merge")
+    if request.draft and not request.pr:
+        raise BadRequestError("only a pull request can be a draft")
     if (request.pr or request.resolve) and request.rounds:
         raise BadRequestError("rounds are for work that then lands, so pr and resolve take none")
     if request.pr and request.detach:
@@ -89,7 +92,7 @@ def wish(config: Config, session_id: str, terms: Terms, onto: str, excused: str 
     failures += _failures_of_guests(layout, session_id, meta)
     return Wish(
         terms.message or meta.title * (not meta.title.endswith("…")),
-        summary=commit_messages.summary_of(_task(layout, session_id)),
+        summary=commit_messages.summary_of(task(layout, session_id)),
         onto=onto,
         keeps_commits=terms.keeps_commits,
         resolves=terms.resolves,
@@ -174,9 +177,9 @@ def _verdict(
     return failures, Checked(until.command, trees)
 
 
-def _task(layout: Layout, session_id: str) -> str:
+def task(layout: Layout, session_id: str) -> str:
     """The first prompt since the last landing whose work changed a file."""
-    task, has_changed = "", False
+    asked, has_changed = "", False
     number = history.count_answers(layout, session_id)
     for turn in since_landing(layout, session_id):
         is_ours = turn.continues or turn.source in prompts.OWN_SOURCES or turn.status == "cancelled"
@@ -184,8 +187,8 @@ def _task(layout: Layout, session_id: str) -> str:
             files, number = read_turn(layout, session_id, number), number - 1
             has_changed |= bool(files and files.changes and files.changes.files)
         elif turn.role == "user" and has_changed and not is_ours:
-            task, has_changed = turn.text, False
-    return task
+            asked, has_changed = turn.text, False
+    return asked
 
 
 def _unlanded(layout: Layout, session_id: str) -> list[ConversationTurn]:

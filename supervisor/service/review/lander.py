@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import trio
 from msgspec.structs import replace
 from trio import to_thread
@@ -18,6 +17,7 @@ from longwatch.store.catalog import Worktree
 from longwatch.store.record_file import RecordFile
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Intent
+from longwatch.store.worktrees.queue_entries import Terms
 
 from ...background.loops import Background
 from ...errors import ConflictError, DamagedError, InTheWayError, LongwatchError, MissingError
@@ -57,20 +57,16 @@ class Lander:
         self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._asking = weakref.WeakKeyDictionary[Session, trio.Lock]()
 
-    async def propose(self, session_id: str, request: LandRequest) -> Landed:
-        """Open a pull request. That moves no base, so it needs no queue."""
+    async def step_for_pull(
+        self, session_id: str, step: Step, terms: Terms, round_id: str = ""
+    ) -> Landed:
+        """A pull request moves no base here, so it needs no queue."""
         async with self._asked(session_id) as session:
-            known = await to_thread.run_sync(landings.read_landings, self._layout, session_id)
-            if request.id and request.id == known.request_id:
-                return msgspec.convert(known.answer, Landed)
             await self._catch_up(session)
-            terms, onto = land_wishes.terms_of(request), request.onto or ""
-            wish = partial(land_wishes.wish, self._registry.config, session_id, terms, onto)
-            result = await self._attempt(session, Landing.propose, wish)
-            assert isinstance(result, Landed)
-            if request.id and result.outcome == "pushed":
-                await to_thread.run_sync(self._keep_answer, session.id, request.id, result)
-            return result
+            wish = partial(land_wishes.wish, self._registry.config, session_id, terms, "")
+            result = await self._attempt(session, step, wish, round_id=round_id, moves_base=False)
+        assert isinstance(result, Landed)
+        return result
 
     async def refuse_if_busy(self, session_id: str) -> None:
         """It also refuses one that has no worktree, or a damaged record of a landing."""
@@ -147,12 +143,6 @@ class Lander:
         async with files, self._turn_in(session.id, worktree):
             yield
 
-    def _keep_answer(self, session_id: str, request_id: str, result: Landed) -> None:
-        """It blocks. The work has landed, so a full disk here is no reason to say otherwise."""
-        with contextlib.suppress(OSError):
-            answer = msgspec.to_builtins(result)
-            landings.remember(self._layout, session_id, request_id=request_id, answer=answer)
-
     async def recover(self, background: Background) -> None:
         """At boot, finish or take back each landing that was cut off."""
         for session_id in await to_thread.run_sync(landings.sessions_to_recover, self._layout):
@@ -214,8 +204,6 @@ class Lander:
         await to_thread.run_sync(landings.clear_intent, self._layout, session.id)
         if isinstance(result, Landed) and result.outcome == "pushed":
             await session.record_files()
-            text = f"The work so far is committed, and is pushed to {result.pull_request}"
-            await session.announce("landed", text, f"{land_wishes.PUSHED}{result.commit}")
         return result
 
     async def _resume(self, session: Session) -> Landed | None:
@@ -229,7 +217,7 @@ class Lander:
         actions = {
             "land": f"finished it, as {intent.commit[:12]} on {intent.branch}",
             "resolve": "handed its conflict to the agent",
-            "pull_request": "committed the work; land the session again to push it",
+            "pull_request": "committed the work, which has yet to be pushed",
         }
         self._report(session.id, actions[intent.kind])
         return result
@@ -268,12 +256,14 @@ class Lander:
         saved = await to_thread.run_sync(byproducts.saved, self._layout, session.id, intent.id)
         result = Landed(outcome="nothing", branch=intent.branch, notes=(*intent.notes, *saved))
         if intent.kind == "land":
-            known = replace(known, landed=intent, handed_over=None)
+            known = replace(known, landed=intent, handed_over=None, of_others="")
             result = replace(_landed(intent), notes=result.notes)
             await land_targets.tell(self._registry, session.id, intent)
             await session.announce("landed", _landed_notice(intent), land_wishes.notice_id(intent))
         elif intent.kind == "resolve":
             known = replace(known, handed_over=intent)
+            if intent.is_of_others:
+                known = replace(known, pushed=intent.tip, of_others=intent.tip)
             result = replace(
                 result, outcome="resolving", conflicts=intent.conflicts, message_id=intent.id
             )
@@ -305,8 +295,8 @@ class Lander:
 def _based_on(meta: catalog.Meta, intent: Intent) -> catalog.Meta:
     """The commit before the landing is recorded, so work that is taken off the base shows again."""
     assert meta.worktree
-    worktree = replace(meta.worktree, base=f"refs/heads/{intent.branch}", base_commit=intent.tip)
-    return replace(meta, worktree=worktree)
+    ref, commit = intent.base or (f"refs/heads/{intent.branch}", intent.tip)
+    return replace(meta, worktree=replace(meta.worktree, base=ref, base_commit=commit))
 
 
 def _landed(intent: Intent) -> Landed:

@@ -32,10 +32,12 @@ def of_round(merge: Intent, fault: Fault) -> str:
             output,
         ]
     elif not paragraphs:
-        paragraphs = [
-            f"{merge.branch} is now merged into your files. Check that your work fits it."
-        ]
+        paragraphs = [of_merge(merge)]
     return "\n\n".join(filter(None, paragraphs))
+
+
+def of_merge(merge: Intent) -> str:
+    return f"{merge.branch} is now merged into your files. Check that your work fits it."
 
 
 def of_conflict(intent: Intent) -> str:

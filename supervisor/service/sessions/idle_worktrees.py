@@ -54,6 +54,11 @@ class IdleWorktrees:
                 log.info("idle worktree kept", session=session_id, reason=str(error))
         return pause
 
+    async def free_now(self, session_id: str) -> None:
+        """It is kept if it holds any work, or is in use."""
+        with using(self._registry, session_id) as session:
+            await self._free(session, _Others(self._layout))
+
     def _is_unused(self, session_id: str) -> bool:
         """It blocks."""
         layout = self._layout

@@ -16,6 +16,7 @@ from longwatch.store.described import describe_event
 from longwatch.store.errors import NotFoundError, StoreError
 from longwatch.store.inbox.inbox_log import Message, Progress, first_messages
 from longwatch.store.layout import is_id
+from longwatch.store.pulls import read_pull
 from longwatch.store.records import as_moment
 from longwatch.store.search.words import fold
 from longwatch.store.unseen import Ending
@@ -35,7 +36,7 @@ from ...wording.stage_facts import Stage
 from ...wording.text import one_line
 from .. import schemas
 from ..history import feed, turn_views
-from . import stages
+from . import pull_views, stages
 from .listing_cache import ListingCache, id_in
 
 TITLE_CHARS = 80
@@ -117,6 +118,10 @@ def stored_summary(
         is_recorded = not meta.worktree or not answer or answer.id == workspace.turn_id
         is_over = is_recorded and not (answer and summary.last_status is None)
         _add_stage(layout, summary, is_recorded=is_over)
+        if meta.worktree and (pull := read_pull(layout, session_id)):
+            ended = history.last_outcome(layout, session_id)
+            tree = workspace.latest.tree if workspace.latest else ""
+            pull_views.add_to(summary, pull, ended.record.id if ended else "", tree)
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
         if wanted.outcome not in (None, summary.last_status):
@@ -222,6 +227,8 @@ def add_live_state(summary: schemas.SessionSummary, live: SessionSnapshot | None
     summary.stage = stages.with_live_state(summary)
     if summary.state == "idle" and summary.landing and summary.landing.is_under_way:
         summary.state, summary.blocked = "queued", summary.landing.detail
+    elif summary.state == "idle" and summary.pull_request and summary.pull_request.is_under_way:
+        summary.state, summary.blocked = "queued", "its pull request is being brought up to date"
     elif summary.awaits and summary.blocked and (landing := summary.landing):
         landing.stage, landing.detail = "blocked", summary.blocked
         landing.is_under_way &= not summary.is_stuck

@@ -15,10 +15,9 @@ from tests.supervisor.web.reviewing import (
 )
 from tests.supervisor.web.using import answers, press
 from tests.supervisor.workspaces.landing_kit import (
-    add_remote,
     commit,
+    github_as_origin,
     hook,
-    install_gh,
     subjects,
     write,
 )
@@ -125,8 +124,13 @@ def test_landing_through_unseen_files_a_conflict_and_a_hook(site, git, phone):
     assert subjects(git) == ["Take ours", "theirs", "first"]
 
 
-def test_a_slow_pull_request_comes_back_with_its_address(site, git, page):
-    install_gh(site), add_remote(site, git)
+@pytest.fixture
+def hub(site, git):
+    with github_as_origin(site, git) as hub:
+        yield hub
+
+
+def test_a_slow_pull_request_comes_back_with_its_address(site, git, hub, page):
     hook(site, "pre-commit", f"until [ -e {site.root}/go ]; do sleep 0.02; done")
     session = site.start().session(worktree=True)
     session.ask("sh echo ours > file")
@@ -140,4 +144,7 @@ def test_a_slow_pull_request_comes_back_with_its_address(site, git, page):
     expect(page.get_by_role("dialog")).to_have_count(0)
     (site.root / "go").touch()
     dialog_says(page, "Pull request opened")
-    expect(page.locator("dialog a")).to_have_attribute("href", "https://github.invalid/pull/1")
+    expect(page.locator("dialog a")).to_have_attribute("href", f"{hub.url}/owner/app/pull/1")
+    expect(
+        page.get_by_role("link", name="#1 no CI, not approved", include_hidden=True)
+    ).to_have_count(1)

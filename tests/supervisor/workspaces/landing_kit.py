@@ -1,47 +1,26 @@
-"""What the tests of landing share: hooks, a fake `gh`, and a session with no daemon."""
+"""What the tests of landing share: hooks, a forge, and a session with no daemon."""
 
+import contextlib
 import os
-import sys
 
 import pytest
 
 from longwatch.store import Layout
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import Trial
+from longwatch.supervisor.config.keys import ForgeSettings
 from longwatch.supervisor.errors import ConflictError
-from longwatch.supervisor.workspaces import commits, worktrees
+from longwatch.supervisor.workspaces import commits, pull_routes, worktrees
 from longwatch.supervisor.workspaces.git import Git
 from longwatch.supervisor.workspaces.landing_steps import Landing, Offer, Wish
+from longwatch.supervisor.workspaces.pull_steps import PullSteps
 from longwatch.supervisor.workspaces.trial_checkouts import TrialCheckout
 from longwatch.supervisor.workspaces.user_commands import UserCommands
+from tests.support.fake_github import FakeGitHub
 from tests.support.needs import need
 from tests.support.places import PROJECT
 
 NEWEST_GIT = PROJECT / ".tools/git-newest/bin/git"
-
-GH = """
-import json, os, sys
-from pathlib import Path
-
-state = Path.home() / "gh.json"
-made = json.loads(state.read_text()) if state.exists() else []
-verb, flags = sys.argv[2], dict(flag[2:].split("=", 1) for flag in sys.argv[3:])
-known = {"list": "head repo state json", "create": "head repo base title body-file"}
-assert sys.argv[1] == "pr" and set(flags) <= set(known[verb].split()), sys.argv
-if (Path.home() / "logged-out").exists():
-    print("To get started with GitHub CLI, please run:  gh auth login", file=sys.stderr)
-    sys.exit(4)
-if verb == "list":
-    fork = {"url": "https://github.invalid/pull/99", "isCrossRepository": True}
-    urls = [one["url"] for one in made if one["head"] == flags["head"]]
-    ours = [{"url": url, "isCrossRepository": False} for url in urls]
-    print(json.dumps([fork, *ours]))
-else:
-    url = f"https://github.invalid/pull/{len(made) + 1}"
-    state.write_text(json.dumps([*made, flags | {"url": url, "body": sys.stdin.read()}]))
-    (Path.home() / "gh-token").write_text(os.environ.get("GH_TOKEN", ""))
-    print(url)
-"""
 
 
 def script(path, body, interpreter="/bin/sh"):
@@ -55,8 +34,15 @@ def hook(site, name, body):
     return script(site.work / ".git/hooks" / name, body)
 
 
-def install_gh(site):
-    script(site.bin / "gh", GH, f"{sys.executable} -IS")
+@contextlib.contextmanager
+def github_as_origin(site, git):
+    """With no config: the remote names the forge, and `gh` has the token."""
+    with FakeGitHub(add_remote(site, git), is_strict=False) as hub:
+        git("remote", "set-url", "origin", address := f"{hub.url}/{hub.repo}.git")
+        git("config", f"url.{hub.bare}.insteadOf", address)
+        asked = f"auth token --hostname 127.0.0.1:{hub.server_port}"
+        script(site.bin / "gh", f'[ "$*" = "{asked}" ] && echo bot-token')
+        yield hub
 
 
 def add_remote(site, git, name="origin"):
@@ -135,8 +121,14 @@ class Task:
         parent = {"parent": offer.tip, "parent_tree": offer.tip_tree}
         return Trial(id="", gate="", commit=commit, tree=tree, message=message, **given, **parent)
 
+    def route(self, onto=""):
+        return pull_routes.of(
+            ForgeSettings(url="https://forge.invalid", repo="o/r"), self.worktree, onto
+        )
+
     def propose(self, message="work", **wish):
-        return self.land(message, Landing.propose, **wish)
+        """It pushes, and asks no forge."""
+        return self.land(message, PullSteps(self.route(wish.get("onto", "")), "").push, **wish)
 
     def recover(self, landing):
         if (cut := landings.read_intent(self.layout, self.id)) and (left := landing.settle(cut)):

@@ -14,11 +14,11 @@ import pytest
 
 from tests.supervisor.workspaces.daemon_kit import top, worked
 from tests.supervisor.workspaces.landing_kit import (
-    add_remote,
     commit,
+    github_as_origin,
     hook,
-    install_gh,
     picture,
+    script,
     subjects,
 )
 from tests.support.disks import mounted
@@ -79,11 +79,20 @@ def test_three_sessions_land_at_once_and_each_only_once(site, git):
     assert said.startswith(f"landed on release as {git('rev-parse', 'release')[:12]} (1 file, +1 ")
     assert subjects(git, "release")[0] == "sh echo more >> a" and a.get()["base"] == "release"
 
-    bare = add_remote(site, git)
-    install_gh(site), sessions[1].ask("sh echo more >> b")
-    assert site.cli("land", "b", "--pr").stdout.startswith("opened https://github.invalid/pull/1 (")
-    assert sessions[1].post("land", pr=True)["is_new_pull_request"] is False
-    assert git("show", "longwatch/b:b", cwd=bare) == "b\nmore\n" and len(notices(sessions[1])) == 2
+    sessions[1].ask("sh echo more >> b")
+    with github_as_origin(site, git) as hub:
+        (gh := site.bin / "gh").rename(away := site.root / "gh")
+        assert "needs `gh`" in site.cli("land", "b", "--pr", ok=False).stderr
+        script(gh, "exit 1")
+        assert "gh auth login" in site.cli("land", "b", "--pr", ok=False).stderr
+        away.rename(gh)
+        assert site.cli("land", "b", "--pr").stdout.startswith(
+            f"opened {hub.url}/owner/app/pull/1 ("
+        )
+        assert sessions[1].post("land", pr=True)["is_new_pull_request"] is False
+    assert (
+        git("show", "longwatch/b:b", cwd=hub.bare) == "b\nmore\n" and len(notices(sessions[1])) == 2
+    )
 
 
 @pytest.mark.slow

@@ -1,21 +1,20 @@
 """What lands is what was shown, with nothing left behind and no secret. These need no daemon."""
 
-import json
 import shutil
 import subprocess
 
 import pytest
 
 from longwatch.store.worktrees.snapshots import Changes
+from longwatch.supervisor.config.keys import ForgeSettings
 from longwatch.supervisor.errors import ConflictError
-from longwatch.supervisor.workspaces import copied_secrets, ignored_copies
+from longwatch.supervisor.workspaces import copied_secrets, ignored_copies, pull_routes
 from longwatch.supervisor.workspaces.copied_secrets import Copied
 from longwatch.supervisor.workspaces.landing_terms import NeedsForceError
 from tests.supervisor.workspaces.landing_kit import (
     add_remote,
     commit,
     hook,
-    install_gh,
     picture,
     refusal,
     script,
@@ -118,7 +117,7 @@ def test_what_git_does_not_look_at_is_named(site, git, task):
 @pytest.mark.slow
 def test_commits_that_are_not_the_sessions_are_named(site, git, task):
     bare = add_remote(site, git)
-    install_gh(site), git("branch", "release"), commit(git, site.work, {"mine": "x\n"}, "unpushed")
+    git("branch", "release"), commit(git, site.work, {"mine": "x\n"}, "unpushed")
     one = task()
     commit(git, one.path, {}, "by the agent")
     named = f"1 commit from outside the session:\n    {git('rev-parse', 'main')[:12]} unpushed"
@@ -136,7 +135,7 @@ def test_commits_that_are_not_the_sessions_are_named(site, git, task):
 
 def test_a_pull_request_names_the_tracked_branch_and_the_real_host(site, git, task):
     bare = add_remote(site, git)
-    add_remote(site, git, "other"), install_gh(site), git("switch", "-qc", "work", "origin/main")
+    add_remote(site, git, "other"), git("switch", "-qc", "work", "origin/main")
     git("remote", "set-url", "origin", "git@github-work:o/r.git")
     git("config", f"url.{bare}.insteadOf", "git@github-work:o/r.git")
     script(
@@ -147,16 +146,21 @@ def test_a_pull_request_names_the_tracked_branch_and_the_real_host(site, git, ta
     one = task()
     assert "origin has no branch gone" in refusal(one, how="propose", onto="origin/gone")
     assert one.propose().branch == "main"
-    [made] = json.loads((site.home / "gh.json").read_text())
-    assert (made["repo"], made["base"]) == ("git.test/o/r", "main")
-    assert (site.home / "gh-token").read_text() == "token"
+    for address, url in (
+        ("git@github-work:o/r.git", "https://git.test"),
+        ("https://user:word@forge.test:8443/below/o/r.git/", "https://forge.test:8443/below"),
+        ("http://forge.test/o/r", "https://forge.test"),
+    ):
+        git("remote", "set-url", "origin", address)
+        place = pull_routes.of(ForgeSettings(), one.worktree).place
+        assert (place.type, place.url, place.repo) == ("github", url, "o/r")
 
 
 @pytest.mark.slow
 def test_the_bytes_of_a_copied_file_land_by_no_route(site, git, task):
     commit(git, site.work, {".env.example": "DEBUG=false\n"})
     bare, one = add_remote(site, git), task({".env.example": "DEBUG=false\nPORT=1\n"})
-    install_gh(site), write(site.work, {".env": SECRET})
+    write(site.work, {".env": SECRET})
     copied_secrets.copy_in(one.layout, one.id, site.work, one.path, [".env"])
     write(site.work, {".env": "TOKEN=rotated since\n"})
     wish = {"copied": Copied(site.work, one.path, [".env"]), "force": True}

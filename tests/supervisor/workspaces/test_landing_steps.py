@@ -1,6 +1,5 @@
 """Landing against real repositories. A daemon would add nothing to these."""
 
-import json
 import shutil
 import subprocess
 from itertools import count
@@ -18,8 +17,8 @@ from tests.supervisor.workspaces.landing_kit import (
     add_remote,
     commit,
     hook,
-    install_gh,
     picture,
+    refusal,
     script,
     subjects,
     write,
@@ -344,48 +343,47 @@ def test_an_earlier_releases_cut_checkout_is_taken_back_around_the_users_edits(s
 
 
 @pytest.mark.slow
-def test_a_pull_request_is_opened_once_and_then_updated(site, git, task):
+def test_a_push_replaces_only_what_the_session_itself_has_pushed(site, git, task):
     one = task()
     with pytest.raises(ConflictError, match="has no remote"):
         one.propose()
     bare = add_remote(site, git)
-    with pytest.raises(ConflictError, match="needs `gh`"):
-        one.propose()
-    install_gh(site), (site.home / "logged-out").touch()
-    with pytest.raises(ConflictError, match="gh auth login"):
-        one.propose()
-    (site.home / "logged-out").unlink()
-    assert subjects(git, "longwatch/s") == ["first"]
 
     def pushed():
         return git("log", "--format=%s", "longwatch/s", cwd=bare).splitlines()
 
-    opened = one.propose("--title\n\nThe body.")
-    assert opened.is_new_pull_request and one.propose().commit == opened.commit
+    assert one.propose("--title\n\nThe body.").commit == one.propose().commit
     write(one.path, {"more": "x\n"})
-    updated = one.propose("more")
-    assert (updated.pull_request, updated.is_new_pull_request) == (opened.pull_request, False)
-    assert updated.changes == Changes(2, 2, 0) and pushed() == ["more", "--title", "first"]
-    [made] = json.loads((site.home / "gh.json").read_text())
-    assert [made[key] for key in ("head", "base", "title", "body", "url")] == [
-        *("longwatch/s", "main", "--title", "The body.", opened.pull_request)
+    assert one.propose("more").changes == Changes(2, 2, 0) and pushed() == [
+        "more",
+        "--title",
+        "first",
     ]
     assert subjects(git) == ["first"] and git("status", "--porcelain", cwd=one.path) == ""
 
     git("commit", "-q", "--amend", "-m", "reworded", cwd=one.path)
     one.propose()
     assert pushed()[0] == "reworded"
-    commit(git, site.work, {"r": ""}, "reviewer"), git("push", "-qf", "origin", "main:longwatch/s")
-    git("commit", "-q", "--amend", "-m", "again", cwd=one.path)
-    with pytest.raises(ConflictError, match="cannot push"):
-        one.propose()
-    assert pushed()[0] == "reviewer"
+    git("switch", "-qd", "longwatch/s"), commit(git, site.work, {"r": ""}, "reviewer")
+    git("push", "-q", "origin", "HEAD:longwatch/s"), git("switch", "-q", "main")
+    one.propose()
+    (
+        git("reset", "-q", "--soft", "main", cwd=one.path),
+        git("commit", "-qm", "squashed", cwd=one.path),
+    )
+    write(one.path, {"last": ""}), one.propose()
+    assert {"reviewer", "squashed"} <= {*pushed()} and (one.path / "r").exists()
+
+    (
+        commit(git, site.work, {"other": ""}),
+        git("push", "-q", "origin", "main:refs/heads/longwatch/t"),
+    )
+    git("reset", "-q", "--hard", "HEAD^")
+    assert "with other work" in refusal(task(name="t"), how="propose")
 
 
 def test_a_pull_request_goes_to_the_remote_of_its_base(site, git, task):
-    add_remote(site, git), install_gh(site)
+    add_remote(site, git)
     upstream = add_remote(site, git, "upstream")
-    task(base="upstream/main").propose()
-    [made] = json.loads((site.home / "gh.json").read_text())
-    assert (made["repo"], made["base"]) == (str(upstream), "main")
+    assert task(base="upstream/main").propose().branch == "main"
     assert "longwatch/s" in git("branch", cwd=upstream)

@@ -15,6 +15,7 @@ const STAGES = {
   "needs you": ["waiting", "Needs you"],
   ready: ["idle", "Ready"],
   "queued to land": ["queued", "Queued to land"],
+  "in review": ["idle", "In review"],
   landed: ["idle", "Landed"],
   "no changes": ["idle", "No changes"],
 };

@@ -39,9 +39,9 @@ export function sessionHeading(id, tab, signal) {
     const { model, permission_mode: mode } = session.settings;
     const chosen = facts(providerName(session.provider), model ?? "default model", `${mode ?? "default"} mode`);
     write(settings, exact(chosen));
-    const { branch, changes, parent, forked_from: original } = session;
+    const { branch, changes, parent, forked_from: original, pull_request: pull } = session;
     const [folder, project] = [folderOf(session), session.project].map((name) => name && onHost(hostOf(id), name));
-    drawAbout({ folder, project, branch, changes, parent, original, spent: cost(session) });
+    drawAbout({ folder, project, branch, changes, parent, original, pull, spent: cost(session) });
   }
 
   function update(changed) {
@@ -66,12 +66,13 @@ function write(element, text) {
 }
 
 // A long path gives way first, and keeps its end, which tells folders apart.
-function aboutLine({ folder, project, branch, changes, parent, original, spent }) {
+function aboutLine({ folder, project, branch, changes, parent, original, pull, spent }) {
   return [
     h("span.where", { title: folder }, h("bdi", {}, exact(project || folder))),
     branch && h("span.branch", { title: branch }, exact(branch)),
     changes?.files && lineCounts(changes),
     spent && h("span", {}, spent),
+    /^https?:/.test(pull?.url) && h("span", {}, h("a", { href: pull.url, rel: "noopener noreferrer" }, pull.brief)),
     parent && h("span", {}, h("a", { href: sessionLink(parent) }, "started by an agent")),
     original && h("span", {}, h("a", { href: sessionLink(original) }, "a fork")),
   ];

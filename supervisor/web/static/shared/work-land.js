@@ -9,7 +9,7 @@ import { visible } from "./sections.js";
 import { WorkDialog } from "./work-dialog.js";
 import { lineCounts, readChanges, sentence, totalsText } from "./work-facts.js";
 
-const LANDING_SECONDS = 45 * 60; // The hooks, a push and two calls of gh may each take 10 minutes.
+const LANDING_SECONDS = 45 * 60; // The hooks, a push and two fetches may each take 10 minutes.
 const QUEUE_SECONDS = 40 * 60;
 const MOST_NAMES = 200;
 const PROGRESS = "This takes as long as your git hooks and the check do. It goes on if you close this.";
@@ -17,7 +17,7 @@ const USUAL_MESSAGE = "By default, the agent's own commit message or a short sum
 const WAYS = [
   ["Squash", "One commit on the base.", {}],
   ["Merge", "Keeps the agent's commits, under a merge commit.", { merge: true }],
-  ["Pull request", "Pushes the branch, and opens a pull request with gh.", { pr: true }],
+  ["Pull request", "Pushes the branch, and opens a pull request that is then followed.", { pr: true }],
 ];
 
 // `seenTree` names the files whose diff the person has before them.

@@ -1,0 +1,1 @@
+"""Issues that become sessions, and pull requests that are followed until they end."""

@@ -1,0 +1,80 @@
+"""Labelled issues become merged pull requests on a real Gitea, while the daemon is killed."""
+
+import random
+import threading
+import time
+from collections import Counter
+
+import pytest
+
+from tests.supervisor.forges.worlds import LABEL, OnGitea, Users, connect
+from tests.supervisor.merge_queue.queue_kit import files
+from tests.support import gitea
+from tests.support.site import eventually
+
+# A round of the CI has no command of its own, so it finds its task by the branch's name.
+MEND = 'name=$(basename "$PWD"); echo ci >>task-${name##*-}'
+
+
+@pytest.fixture
+def site(walled):
+    return walled
+
+
+def play_the_team(world, git, is_over):
+    """By what a commit holds, the CI fails it, a reviewer asks for more, or both are content."""
+    judged = set()
+    while not is_over.wait(0.3):
+        for pull in world.pulls():
+            if pull["state"] != "open" or pull["head"] in judged:
+                continue
+            judged.add(head := pull["head"])
+            name = f"task-{pull['branch'].rpartition('-')[2]}"
+            lines = world.users.http.get(f"/repos/{world.repo}/raw/{name}?ref={head}").text.split()
+            world.report(head, "success" if "ci" in lines else "failure")
+            if "review" in lines:
+                world.review(pull["number"], "approve")
+            elif "ci" in lines:
+                world.review(
+                    pull["number"], "reject", "More.", [(name, 1, f"sh echo review >>{name}")]
+                )
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(3600)
+def test_each_step_is_taken_once(site, git, issues=50, kills=300):
+    chooser, is_over, killed = random.Random(1), threading.Event(), 0
+    with gitea.running() as url:
+        world = OnGitea(Users(url))
+        site.provider("quick", env={"QUICK_MEND": MEND}).configure(pool={"idle_timeout": "1s"})
+        connect(site, git, world, label=LABEL, merge=True, poll_interval="0.5s").start()
+        numbers = [world.open_issue("Do it") for _ in range(issues)]
+        (team := threading.Thread(target=play_the_team, args=(world, git, is_over))).start()
+        try:
+            for number in numbers:  # The issues come throughout, so every step meets kills.
+                world.edit(number, f"sh echo task >task-{number}", "dev"), world.label(number)
+                for _ in range(kills // issues):
+                    time.sleep(chooser.uniform(0, chooser.choice([0.5, 2, 3])))
+                    site.crash_and_start()
+                    killed += 1
+            under_fire = sum(pull["state"] == "merged" for pull in world.pulls())
+            for number in numbers:
+                eventually(lambda n=number: not world.is_open(n), f"the end of issue {number}")
+        finally:
+            is_over.set(), team.join()
+        site.cli("wait", *(names := [f"app-issue-{number}" for number in numbers]))
+        eventually(lambda: len(site.get("/sessions", stage="landed")["sessions"]) == issues)
+        pulls = world.pulls()
+        assert Counter(pull["branch"] for pull in pulls) == {f"longwatch/{n}": 1 for n in names}
+        assert [len(world.comments(pull["number"])) for pull in pulls] == [2] * issues
+        assert [len(world.comments(number)) for number in numbers] == [1] * issues
+        git("fetch", "-q")
+    assert len(files(git, "origin/main")) == issues + 2 and under_fire >= issues // 2
+    for number in numbers:
+        assert git("show", f"origin/main:task-{number}").split() == ["task", "ci", "review"]
+    site.shut_down()
+    eventually(lambda: site.processes() == [], "no strays")
+    site.cli("fsck")
+    print(
+        f"\nforge: {killed} kills over {issues} issues, of which {under_fire} were merged meanwhile"
+    )

@@ -1,0 +1,35 @@
+"""What the tests look at on a forge, and in the sessions that it directs."""
+
+import pytest
+
+from tests.support.site import Session, eventually
+
+OR_GITHUB = pytest.mark.parametrize(
+    "world", ["gitea", pytest.param("github", marks=pytest.mark.torture)], indirect=True
+)
+
+
+def session_of(site, name):
+    eventually(lambda: site.http.get(f"/sessions/{name}").is_success, name)
+    return Session(site, name)
+
+
+def asked(session):
+    return [turn["text"] for turn in session.turns("user") if turn["source"] == "forge"]
+
+
+def answers(world, number, count):
+    def found():
+        return [each for each in world.comments(number) if each.startswith("<!-- longwatch answer")]
+
+    eventually(lambda: len(found()) >= count, f"{count} answers")
+    return found()
+
+
+def status(world, number, words):
+    def found():
+        return [each for each in world.comments(number) if each.startswith("<!-- longwatch status")]
+
+    eventually(lambda: words in str(found()), words)
+    (only,) = found()
+    return only
