@@ -33,7 +33,7 @@ def quiet_pull_requests():
         time.sleep(3)  # A change of this very moment would be read once more.
         hub.requests.clear()
         site.configure(projects={"app": {"forge": {"poll_interval": "1s"}}}).start()
-        while sum(path.endswith("/branches/main") for _, path, _ in hub.requests) < POLLS + PULLS:
+        while sum(path.endswith("/branches/main") for _, path, _ in hub.requests) < POLLS:
             time.sleep(0.1)
         site.kill()
         statuses = [status for _, _, status in hub.requests]

@@ -42,8 +42,9 @@ class Round(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     id: str  # This is the message's id too.
     # For the last two, the base or others' commits are first merged into its files.
-    kind: Literal["task", "feedback", "base", "branch"]
+    kind: Literal["task", "ci", "feedback", "base", "branch"]
     step: Literal["owed", "sent", "pushed"] = "owed"
+    after: str = ""  # This was the last answer or check when it began.
     text: str = ""
     until: dict[str, Any] | None = None
     answer_on: int = 0  # The answer goes to this issue or pull request, if to any.
@@ -57,6 +58,7 @@ class Take(Struct, frozen=True, kw_only=True, omit_defaults=True):
     issue: int
     title: str
     text: str = ""
+    added: str = ""  # This names what a person has added to it.
     host: str = "own"  # This host has claimed it under this name.
     label: str = ""  # The work stops if this comes off.
     count: int = 1  # It has had the label so often.
@@ -89,6 +91,7 @@ class Pull(Struct, frozen=True, kw_only=True, omit_defaults=True):
     earlier: tuple[int, ...] = ()  # The session had these pull requests before.
     # A person is told this.
     fault: str = ""  # This is why it needs one, or why it has ended.
+    why: str = ""  # The forge is told only this much of it.
     refused: str = ""  # This names the work that could not be pushed,
     refusal: str = ""  # and this says why.
     settled_turn: str = ""  # All that follows from this answer or check is done.

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import trio
 
-from ..errors import ForgeRefusedError
+from ..errors import ForgeError, ForgeRefusedError
 from . import wire
 from .facts import Check, Comment, Issue, Labelling, PullRequest, Repository, Review
 from .link import Link
@@ -77,6 +77,13 @@ class Forge(ABC):
         )
         can_push = found.permissions.get("push", False)
         return Repository(found.default_branch, can_push, found.default_merge_style or allowed)
+
+    async def check_access(self) -> None:
+        """A token that is shut out of the repository is an outage, whatever was being asked."""
+        try:
+            await self.repository()
+        except ForgeRefusedError as error:
+            raise ForgeError(str(error)) from None
 
     # Issues, and comments on them or on pull requests
 

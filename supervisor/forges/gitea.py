@@ -139,7 +139,11 @@ class Gitea(Forge):
 
     async def reviews(self, number: int) -> list[Review]:
         found = await self._list(f"pulls/{number}/reviews", wire.Review)
-        return [await self._whole(number, each) for each in found if each.state in _VERDICTS]
+        found = [each for each in found if each.state in _VERDICTS]
+        last = {wire.login(each.user): each.id for each in found if each.state != "COMMENT"}
+        for each in found:  # Gitea itself dismisses a verdict when its author gives another.
+            each.dismissed &= last.get(wire.login(each.user), each.id) <= each.id
+        return [await self._whole(number, each) for each in found]
 
     async def _whole(self, number: int, review: wire.Review) -> Review:
         path, author = f"{self._path}/pulls/{number}/reviews/{review.id}", wire.login(review.user)

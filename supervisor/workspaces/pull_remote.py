@@ -44,7 +44,7 @@ class Remote:
     def base_tip(self) -> str:
         """It is fetched, and no ref moves."""
         remote, base = self.route.remote, self.route.base
-        if not (tip := self._tip(remote, base)):
+        if not (tip := self._tip(remote, f"refs/heads/{base}")):
             raise ConflictError(
                 f"{remote} has no branch {base} to merge into; push that first, or name another "
                 f"with --onto {remote}/BRANCH"
@@ -53,10 +53,15 @@ class Remote:
 
     def branch_tip(self) -> str:
         """It is empty if the remote has no such branch."""
-        return self._tip(self.route.push_remote, self.route.branch)
+        return self._tip(self.route.push_remote, f"refs/heads/{self.route.branch}")
+
+    def last_head(self, number: int) -> str:
+        """A forge stops moving this ref when the pull request ends, though its branch may go on."""
+        return self._tip(self.route.remote, f"refs/pull/{number}/head")
 
     def track_base(self) -> str:
         """Fetch the base as `git fetch` would. It returns the ref."""
+        self.base_tip()  # A base that is gone must not look like a fault of the network.
         ref = f"refs/remotes/{self.route.remote}/{self.route.base}"
         self._run(
             self.route.remote, *_FETCH, self.route.remote, f"+refs/heads/{self.route.base}:{ref}"
@@ -77,14 +82,13 @@ class Remote:
             kind = ConflictError if is_by_a_hook or _REFUSED.search(ended.stderr) else ForgeError
             raise kind(f"cannot push {self.route.branch} to {remote}:\n{ended.output}")
 
-    def _tip(self, remote: str, name: str) -> str:
-        ref = f"refs/heads/{name}"
+    def _tip(self, remote: str, ref: str) -> str:
         lines = self._run(remote, "ls-remote", remote, ref).splitlines()
         tip = next((line.split()[0] for line in lines if line.endswith(f"\t{ref}")), "")
         if tip and not self._git.find(tip):
             self._run(remote, *_FETCH, remote, ref)
             if not self._git.find(tip):
-                raise ForgeError(f"{name} was rewritten on {remote} while it was being fetched")
+                raise ForgeError(f"{ref} was rewritten on {remote} while it was being fetched")
         return tip
 
     def _run(self, remote: str, *arguments: str) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longwatch.store.pulls import Route
+from longwatch.store.pulls import Pull
 from longwatch.store.records import utc_now
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Intent, Landings
@@ -41,17 +41,29 @@ class PullSteps:
     """Knows the route of one pull request. `message` is that of the last commit that it made."""
 
     def __init__(
-        self, route: Route, token: str, objection_to: Callable[[str], str] | None = None
+        self, pull: Pull, token: str, objection_to: Callable[[str], str] | None = None
     ) -> None:
         """With `objection_to`, which judges commits' messages, nobody has asked for the push."""
         self.message = ""
         self.base_commit = ""  # After a push, the branch has the base up to here.
-        self._route, self._token, self._objection_to = route, token, objection_to
+        self._pull, self._route = pull, pull.route
+        self._token, self._objection_to = token, objection_to
 
     def remote(self, landing: Landing) -> Remote:
         return Remote(landing.commands, landing.worktree.repository, self._route, self._token)
 
-    def push(self, landing: Landing, wish: Wish, *, is_open: bool = False) -> Landed:
+    def start(self, landing: Landing, wish: Wish) -> Landed | Intent:
+        """A session with no work yet begins from the forge's branch, not from the user's copy."""
+        git, name = landing.git, self._route.base
+        inspection = landing.inspect(wish, name)
+        files = inspection.files
+        if (files.head, files.tree) != (files.base, tree_of(git, files.base)):
+            return Landed(outcome="nothing", branch=name)
+        tip = git.find(ref := self.remote(landing).track_base())
+        inspection.allow_writing(tree := tree_of(git, tip))
+        return landing.hand_over(name, tip, tip, files, Merged(tree, ()), base=(ref, tip))
+
+    def push(self, landing: Landing, wish: Wish) -> Landed:
         """Commit on the session's branch, take in what others have pushed there, and push that."""
         git, base, remote = landing.git, self._route.base, self.remote(landing)
         where = landing.layout, landing.session_id
@@ -63,7 +75,7 @@ class PullSteps:
         files, known, self.message = inspection.files, inspection.known, inspection.message
         if unresolved := inspection.unresolved():
             return unresolved
-        if files.tree == tree_of(git, files.base) and not is_open:
+        if files.tree == tree_of(git, files.base) and not self._pull.number:
             inspection.allow_nothing(tip)
             return Landed(outcome="nothing", branch=base)
         theirs = self._theirs(landing, known, files, tip, there)
@@ -83,7 +95,11 @@ class PullSteps:
             old_files=old_files,
             new_files=tree_of(git, commit),
         )
-        landings.remember(*where, approved=commit, of_others=there if theirs else known.of_others)
+        # What was pulled into the worktree by hand is others' work too.
+        is_of_others = theirs or there not in ("", known.pushed, known.approved)
+        landings.remember(
+            *where, approved=commit, of_others=there if is_of_others else known.of_others
+        )
         landing.follow(landing.write(intent))
         if commit != there:
             remote.push(commit, "" if not there or git.is_ancestor(there, commit) else there)
@@ -137,9 +153,16 @@ class PullSteps:
     ) -> _Theirs | None:
         """It is None if the remote has nothing that the session lacks, but for our own commits."""
         git = landing.git
-        if not there or git.is_ancestor(there, files.head):
+        if not there:
             return None
         pushed, shared = git.find(known.pushed), git.merge_base(there, files.head)
+        is_rewound = (
+            self._pull.number and pushed not in ("", there) and git.is_ancestor(there, pushed)
+        )
+        if is_rewound:
+            return _Theirs(there, pushed, True)
+        if shared == there:
+            return None
         if there == pushed and git.is_ancestor(known.of_others or files.head, files.head):
             return None
         if (
@@ -225,11 +248,13 @@ class PullSteps:
         base = landing.worktree.base, files.base
         return landing.hand_over(unresolved.branch, files.base, files.head, files, again, base=base)
 
-    def follow_merge(self, commit: str, pull_id: str, landing: Landing, wish: Wish) -> Intent:
-        """The forge has merged it as this commit. What was never pushed stays in the files."""
-        git, ref = landing.git, self.remote(landing).track_base()
-        commit = git.find(commit, ref)
+    def follow_merge(self, landing: Landing, wish: Wish) -> Intent:
+        """What the forge has not merged stays in the files, even if it was pushed just after."""
+        git, remote = landing.git, self.remote(landing)
+        ref = remote.track_base()
+        commit = git.find(self._pull.merge_commit, ref)
         pushed = git.find(landings.read_landings(landing.layout, landing.session_id).pushed, "HEAD")
+        pushed = git.merge_base(pushed, remote.last_head(self._pull.number) or pushed) or pushed
         tip = git.find(f"{commit}^", commit)
         intent = Intent(
             id=landing.id,
@@ -243,7 +268,7 @@ class PullSteps:
             changes=snapshots.count(git, git.merge_base(pushed, tip) or tip, pushed),
             began_at=utc_now(),
             last_turn_id=wish.last_turn_id,
-            entry_id=pull_id,
+            entry_id=self._pull.id,
             base=(ref, commit),
         )
         return landing.write(intent)

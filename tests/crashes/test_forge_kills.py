@@ -60,6 +60,15 @@ def test_each_step_is_taken_once(site, git, issues=50, kills=300):
             under_fire = sum(pull["state"] == "merged" for pull in world.pulls())
             for number in numbers:
                 eventually(lambda n=number: not world.is_open(n), f"the end of issue {number}")
+        except AssertionError:
+            print(site.cli("ls").stdout, site.health("forge"))
+            print(
+                *{
+                    (s["pull_request"] or {}).get("detail")
+                    for s in site.get("/sessions")["sessions"]
+                }
+            )
+            raise
         finally:
             is_over.set(), team.join()
         site.cli("wait", *(names := [f"app-issue-{number}" for number in numbers]))

@@ -165,6 +165,7 @@ class FakeGitHub(ThreadingHTTPServer):
                 raise RefusedError(405, "Pull Request is not mergeable")
             commit = self.git("commit-tree", "-p", base, "-m", pull["title"], tree)
             self.git("update-ref", f"refs/heads/{base}", commit)
+            self.git("update-ref", f"refs/pull/{number}/head", head)
             self.change(number, state="closed", merged_at=now(), merge_commit_sha=commit)
             for closed in re.findall(r"(?i)closes #(\d+)", pull["body"]):
                 self.change(int(closed), state="closed")
@@ -303,6 +304,8 @@ def _(hub, user, ref):
 
 @route("GET", REPO + "/branches/{branch}")
 def _(hub, user, branch):
+    if branch not in hub.tips():
+        raise RefusedError(404, "Branch not found")
     return {"commit": {"sha": hub.tips()[branch]}}
 
 

@@ -85,7 +85,8 @@ def land(
             return _land_several(client, names, fields, as_json)
         _land_one(client, names[0], fields, as_json)
     except KeyboardInterrupt:
-        note("the daemon goes on with it; `longwatch queue` shows that, and can cancel it")
+        how = "`longwatch queue` shows that, and can cancel it"
+        note(f"the daemon goes on with it; {'a push is not cancelled' if request['pr'] else how}")
         raise
 
 
@@ -188,5 +189,7 @@ def _await_agent(client: Client, session: str, result: Json, printer: Printer | 
     status, error = work.ending
     if failure := ending({"status": status, "error": error}):
         fail(failure)
+    if (pull := read(client, session_path(session))["pull_request"]) and pull["issue"]:
+        return note(f"it is pushed now, as all work for an issue is; see {pull['url']}")
     again = f"longwatch land {session}" + " --pr" * bool(result["pull_request"])
     note(f"not landed yet: look at `longwatch diff {session}`, then `{again}`")

@@ -78,7 +78,10 @@ def wait(
     if waited["outcome"] == "waiting":
         _say_who_waits(client.within(None), waited["sessions"])
         sys.exit(NEEDS_PERSON)
-    sys.exit(1 if failed else 0)
+    in_need = [s for s in counted if s["stage"] == "needs you" and s["pull_request"]]
+    for session in (session for session in in_need if session not in failed):
+        note(f"session {session['id']}: {session['pull_request']['detail']}")
+    sys.exit(1 if failed else NEEDS_PERSON if in_need else 0)
 
 
 def _is_over(session: Json) -> bool:

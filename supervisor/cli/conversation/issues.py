@@ -1,7 +1,7 @@
 """`ask --issue`: the daemon makes the message, and the work ends in a pull request."""
 
 from ...client import operations
-from ...client.transport import Json
+from ...client.transport import Json, session_path
 from ...errors import LongwatchError
 from ..output.terminal import note
 from ..session_names import Caution
@@ -30,5 +30,7 @@ def take(attendant: Attendant, choice: Choice, message_id: str | None, request: 
         session_choice.remove_if_unused(client, opened)
         raise
     note(f"session {sent.session}")
-    session_choice.introduce(client, opened)
+    session_choice.introduce(
+        client, opened._replace(snapshot=client.get(session_path(sent.session)))
+    )
     attendant.see_to(snapshot, receipt, until=request["until"])

@@ -227,13 +227,15 @@ def _existing(client: Client, name: str, choice: Choice) -> Opened:
     if placement.is_worktree and not (host or cwd or project) and is_elsewhere(snapshot):
         raise BadRequestError(
             f"session {name} has a worktree of {snapshot['repository']}, which you are not in; "
-            "choose another name, or leave out --worktree, --base and --branch to go on with it"
+            "name another with -s, or leave out --worktree, --base and --branch to go on with it"
         )
     if not (host or cwd or project or client.exact):
         with contextlib.suppress(FileNotFoundError):  # A deleted directory is in no repository.
             refuse_another_repository(snapshot, os.getcwd(), "add --exact")
     if project and project != snapshot["project"]:
-        raise BadRequestError(f"session {name} is not of the project {project}")
+        raise BadRequestError(
+            f"session {name} is not of the project {project}; name another with -s"
+        )
     return Opened(snapshot, is_new=False)
 
 

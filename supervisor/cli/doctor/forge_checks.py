@@ -8,7 +8,7 @@ from longwatch.store.pulls import Route
 
 from ...config.keys import Config, ForgeSettings
 from ...config.secrets import read_secret
-from ...errors import LongwatchError
+from ...errors import ForgeRefusedError, LongwatchError
 from ...forges.access import Forges
 from ...wording.findings import Check
 from ...workspaces import pull_routes
@@ -31,6 +31,10 @@ def examine(config: Config) -> Iterator[Check]:
         try:
             route = pull_routes.of_checkout(settings, project.cwd, project.base)
             yield trio.run(_rights, title, settings, route)
+        except ForgeRefusedError as error:
+            asked = f"asked for {route.place.repo} at {route.place.url} as a {settings.type} forge"
+            remedy = "correct `type`, `url` (the site's own address) or `repo`, or the token"
+            yield Check(title, "failed", f"{asked}, and {error}", remedy)
         except LongwatchError as error:
             yield Check(
                 title, "failed", str(error), "correct the project's [forge] table, or its token"

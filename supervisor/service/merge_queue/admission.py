@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from longwatch.store import Layout, catalog
 from longwatch.store.catalog import Worktree
 from longwatch.store.layout import check_id
+from longwatch.store.pulls import read_pull
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import Entry, Terms
 
@@ -39,10 +40,13 @@ def check_request(
         _check_own_child(layout, check_id(session_id), restraint)
         if request.pr or request.onto or request.force:
             restraint.forbid("land with pr, onto or force; a person has to")
+    if not (request.pr or request.force):
+        _refuse_if_in_review(layout, check_id(session_id))
 
 
 def check_consent(config: Config, session_id: str, restraint: Restraint) -> None:
     layout = Layout(config.state_dir)
+    _refuse_if_in_review(layout, session_id)
     if _is_an_agent(restraint):
         _check_own_child(layout, session_id, restraint)
         project = config.projects.get(catalog.read_meta(layout, session_id).project)
@@ -99,6 +103,14 @@ def is_repeat(session_id: str, entry: Entry, request: LandRequest) -> bool:
         f"session {session_id} is in the merge queue already, with other options; "
         f"`longwatch queue --cancel {session_id}` takes it out"
     )
+
+
+def _refuse_if_in_review(layout: Layout, session_id: str) -> None:
+    if (pull := read_pull(layout, session_id)) and pull.is_followed:
+        raise ConflictError(
+            f"the work of session {session_id} goes to {pull.url or 'a pull request'}; `longwatch "
+            f"land {session_id} --pr` pushes it there, and --force lands it here all the same"
+        )
 
 
 def _is_an_agent(restraint: Restraint) -> bool:

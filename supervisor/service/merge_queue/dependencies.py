@@ -29,6 +29,7 @@ class Start(NamedTuple):
     commit: str  # It is empty for a session with no worktree.
     taken: tuple[Dependency, ...] = ()  # It has the files of these sessions,
     is_confined: bool = False  # and a confined agent may have written some.
+    base: str = ""  # Its work must go to this ref, since its own base lacks what it begins from.
 
 
 def meta_of(layout: Layout, dependency: Dependency) -> Meta | None:
@@ -133,16 +134,18 @@ def start_of(layout: Layout, meta: Meta, awaited: Sequence[Dependency]) -> Start
         gather(dependency)
     # This comes last, so that it has whatever was found to have landed.
     tip = bases.choose(repository, worktree.base or worktree.base_commit)[1]
+    base = ""
     for pull in filter(None, (read_pull(layout, one.id) for one in meta.after)):
         # The user's own branch lacks a merged pull request until they pull.
         is_lacking = repository.find(pull.merge_commit) and not repository.is_ancestor(
             pull.merge_commit, tip
         )
         if is_lacking and worktree.base == f"refs/heads/{pull.route.base}":
-            tip = repository.find(f"refs/remotes/{pull.route.remote}/{pull.route.base}", tip)
+            base = f"refs/remotes/{pull.route.remote}/{pull.route.base}"
+            tip = repository.find(base, tip)
     if not works:
-        return Start(tip)
+        return Start(tip, base=base)
     is_confined = any(guard.is_up(layout, name) for name in works)
     sole = meta.after[0].id if len(meta.after) == 1 else ""
     commit = starts.of_work(layout, repository, tip, works, sole)
-    return Start(commit, tuple(seen[name] for name in works), is_confined)
+    return Start(commit, tuple(seen[name] for name in works), is_confined, base)

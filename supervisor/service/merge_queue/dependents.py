@@ -180,6 +180,7 @@ def _begun(start: dependencies.Start, meta: Meta) -> Meta:
     meta = replace(meta, after=(*taken, *done))
     if not meta.worktree:
         return meta
-    meta = replace(meta, worktree=replace(meta.worktree, base_commit=start.commit))
+    base = start.base or meta.worktree.base
+    meta = replace(meta, worktree=replace(meta.worktree, base=base, base_commit=start.commit))
     # What a confined agent wrote stays within walls until it has landed.
     return replace(meta, confined=Confined(has_run=True)) if start.is_confined else meta

@@ -1,8 +1,7 @@
 """Takes one pull request to its end, by doing what `states.decide` says."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 import structlog
@@ -25,10 +24,9 @@ from ...errors import (
     UnavailableError,
 )
 from ...forges import posting
-from ...forges.facts import ci_of
+from ...forges.facts import Check, ci_of
 from ...forges.forge import Forge
 from ...policy.callers import OWNER
-from ...wording.text import plural
 from ...workspaces.checkouts import named
 from ...workspaces.git import Git, GitError
 from ...workspaces.pull_remote import Remote
@@ -38,14 +36,14 @@ from ...workspaces.user_commands import UserCommands
 from ..access import in_thread, using
 from ..review import land_wishes
 from ..sessions.tidier import ArchiveRequest
-from . import claims, pushes, rounds, states, texts, works
+from . import claims, holds, pushes, rounds, states, texts, works
 from .outlook import Listing, Outlook, Remark
 from .parts import Parts
 from .states import Do, Facts, Hold
 from .stored_pull import StoredPull
 
 PASSING = (ForgeError, UnavailableError, DiskError, InTheWayError, BusyError)
-MAX_GIT_FAILURES = 5
+MAX_GIT_FAILURES, MAX_LOG_TRIES = 5, 3
 MAX_RED_KEPT = 200
 
 log = structlog.get_logger()
@@ -69,8 +67,8 @@ class Follower:
         self._work: works.Work | None = None
         self._compared = ""  # What the forge had at this commit has been taken in.
         self._tried_base = "", "", False  # This head and this tip of the base conflict, or do not.
-        self._merge_tried_at = self._git_failures = 0
-        self._is_done = False
+        self._merge_tried_at = self._git_failures = self._log_failures = 0
+        self._is_done = self.awaits_poll = False
         self._task = parts.background.start("forge", self._run, subject=self.id)
 
     @property
@@ -86,7 +84,7 @@ class Follower:
         self._task.request()
 
     def note_poll(self, listing: Listing) -> None:
-        self._listing, self._is_look_due = listing, True
+        self._listing, self._is_look_due, self.awaits_poll = listing, True, False
         self._task.request()
 
     def retire(self) -> None:
@@ -105,7 +103,7 @@ class Follower:
                     self._work = None
                     if not self._is_gone():
                         raise
-                    return self.retire()
+                    return await self._leave()
 
     def _is_gone(self) -> bool:
         return not self._registry.layout.pull(self.id).exists()
@@ -114,7 +112,9 @@ class Follower:
         """It returns False if there was nothing to do."""
         self._registry.check_open()
         if self._is_gone():
-            self.retire()
+            await self._leave()
+            return False
+        if self.awaits_poll:
             return False
         while not (work := self._work):
             self._work = works.BUSY  # A change meanwhile takes this away again.
@@ -147,12 +147,13 @@ class Follower:
         return Facts(
             state=pull.state if pull.state in ("working", "open") else "ended",
             has_news=bool(self.stored.news),
-            is_status_stale=bool(pull.take) and pull.status_key != self._status_key(),
+            is_status_stale=pull.status_key != self._status_key(),
             is_tidied=pull.is_tidied,
             work=work.state,
             round=pull.round.step if pull.round else "none",
             stands=bool(pull.take),
             has_unpushed=work.has_unpushed,
+            is_joined=work.is_joined,
             is_refused=pull.refused == work.key,
             has_rounds_left=pull.rounds < settings.rounds,
             is_look_due=self._is_look_due,
@@ -160,6 +161,7 @@ class Follower:
             has_others_commits=head not in ("", work.pushed, self._compared),
             base=base,
             has_feedback=bool(self._unheard()) or self._is_newly_red(work),
+            is_red=is_in_step and ci_of(outlook.checks) == "red",
             may_merge=settings.merge
             and is_in_step
             and is_good
@@ -180,8 +182,11 @@ class Follower:
         return is_red and work.pushed not in self.pull.red_heard
 
     def _status_key(self) -> str:
+        """Without an issue there is no status comment, and only a halt is ever posted."""
         pull = self.pull
-        return key_of(pull.state, pull.url, pull.ci, pull.review, str(pull.is_draft), pull.fault)
+        if not pull.take:
+            return texts.halt_mark(pull) if pull.why else pull.status_key
+        return key_of(pull.state, pull.url, pull.ci, pull.review, str(pull.is_draft), pull.why)
 
     async def _rest(self, work: works.Work, hold: Hold | None) -> bool:
         """It returns whether that changed anything."""
@@ -190,24 +195,14 @@ class Follower:
             if before.is_tidied:
                 self.retire()
         elif work.state == "busy":
-            await self.stored.change(fault="")
+            await self.stored.change(fault="", why="")
         else:
             in_step = {} if before.round else {"head": work.pushed, "files": work.pushed_tree}
-            fault = self._words_for(hold, work) if hold else ""
-            await self.stored.change(fault=fault, settled_turn=work.last_turn_id, **in_step)
+            why, fault = holds.words(hold, self.id, before, work.cause) if hold else ("", "")
+            await self.stored.change(
+                fault=fault, why=why, settled_turn=work.last_turn_id, **in_step
+            )
         return self.pull != before
-
-    def _words_for(self, hold: Hold, work: works.Work) -> str:
-        again, comment = f"`longwatch land {self.id} --pr`", "a comment that begins with @longwatch"
-        return {
-            Hold.REFUSED: self.pull.refusal,
-            Hold.WORK_FAILED: f"its work went wrong: {work.cause}",
-            Hold.UNPUSHED: f"there is work for its agent, but the session has changes that were "
-            f"not pushed; {again} pushes them, and goes on",
-            Hold.NO_ROUNDS: f"there is more for its agent, which has had "
-            f"{plural(self.pull.rounds, 'round')}; {again} allows as many again",
-            Hold.NO_CHANGES: f"its agent changed nothing; {comment} answers it",
-        }[hold]
 
     # What is done
 
@@ -278,10 +273,12 @@ class Follower:
         await outlook.look(self.forge, pull, listing)
         if (found := outlook.pull) and found.state == "open":
             earlier = (each.key for each in outlook.remarks if pull.skips_earlier)
+            # A forge may still name the commit that a push has just replaced.
+            is_behind = found.head != pull.head and found.head in pull.red_heard
             await self.stored.change(
                 **pushes.facts_of(found),
                 route=replace(pull.route, base=found.base),
-                ci=ci_of(outlook.checks),
+                ci="none" if is_behind else ci_of(outlook.checks),
                 review=outlook.approval,
                 heard=(*pull.heard, *earlier),
                 skips_earlier=False,
@@ -296,20 +293,33 @@ class Follower:
             return await self._open_round(
                 work, Round(id=new_id(), kind="base", answer_on=pull.number)
             )
-        logs = (
-            await self.forge.logs(work.pushed, failed[: texts.MAX_FAILURES_SHOWN]) if failed else {}
-        )
+        logs = await self._logs(work.pushed, failed[: texts.MAX_FAILURES_SHOWN]) if failed else {}
         text, on = texts.feedback(failed, logs, remarks), pull.number or remarks[-1].on
         await self._open_round(
             work,
-            Round(id=new_id(), kind="feedback", text=text, answer_on=on),
+            Round(id=new_id(), kind="feedback" if remarks else "ci", text=text, answer_on=on),
             heard=(*pull.heard, *(each.key for each in remarks)),
             red_heard=(*pull.red_heard, *[work.pushed] * bool(failed))[-MAX_RED_KEPT:],
         )
 
+    async def _logs(self, commit: str, failed: list[Check]) -> dict[str, str]:
+        """They may be kept on another server, whose outage must not hold up the rounds."""
+        try:
+            found = await self.forge.logs(commit, failed)
+        except ForgeError as error:
+            self._log_failures += 1
+            if self._log_failures < MAX_LOG_TRIES:
+                raise
+            found = {each.name: f"(The log could not be read: {error})" for each in failed}
+        self._log_failures = 0
+        return found
+
     async def _open_round(self, work: works.Work, round: Round, **more: object) -> None:
-        in_step = {"head": work.pushed, "files": work.pushed_tree, "refused": "", "fault": ""}
-        await self.stored.change(round=round, rounds=self.pull.rounds + 1, **in_step, **more)
+        in_step = {"head": work.pushed, "files": work.pushed_tree, "refused": ""}
+        round = replace(round, after=work.last_turn_id)
+        await self.stored.change(
+            round=round, fault="", why="", rounds=self.pull.rounds + 1, **in_step, **more
+        )
 
     async def _push(self, work: works.Work) -> None:
         """It may have been merged since the last poll, and its branch must then stay deleted."""
@@ -336,29 +346,34 @@ class Follower:
             is_answered = (
                 pull.number and not before.number
             )  # The pull request's text has the answer.
-            commit = pull.head * (pull.head != before.head)
+            commit = pull.head * (work.tree != before.files)
             round = None if is_answered else replace(round, step="pushed", commit=commit)
         elif result.outcome == "nothing":
             raise ConflictError("there is nothing to push")
         await self.stored.write(replace(pull, round=round))
 
     async def _answer(self, round: Round) -> None:
-        forge, mark = self.forge, texts.answer_mark(round)
-        with self._passing_over_a_refusal():
-            if round.answer_on:
-                own, comments = await forge.own_name(), await forge.comments(round.answer_on)
-                if not any(each.author == own and each.text.startswith(mark) for each in comments):
-                    text = await in_thread((await self._publisher()).answer, round)
-                    await forge.post(round.answer_on, text)
+        if round.answer_on:
+            text = await in_thread((await self._publisher()).answer, round)
+            await self._post_once(round.answer_on, texts.answer_mark(round), text)
         await self.stored.change(round=None)
 
     async def _post_status(self) -> None:
         pull, key, comment_id = self.pull, self._status_key(), self.pull.status_id
-        assert pull.take
-        with self._passing_over_a_refusal():
-            words = await in_thread((await self._publisher()).status, pull)
-            comment_id = await claims.update(self.forge, pull.take, comment_id, words)
+        if pull.why and pull.number and pull.state != "closed":  # Its reviewers are waiting.
+            mark = texts.halt_mark(pull)
+            await self._post_once(pull.number, mark, f"{mark}\n{texts.halt(pull)}")
+        if pull.take:
+            async with self._passing_over_a_refusal():
+                words = texts.status(pull)
+                comment_id = await claims.update(self.forge, pull.take, comment_id, words)
         await self.stored.change(status_key=key, status_id=comment_id)
+
+    async def _post_once(self, number: int, mark: str, text: str) -> None:
+        async with self._passing_over_a_refusal():
+            own, comments = await self.forge.own_name(), await self.forge.comments(number)
+            if not any(each.author == own and each.text.startswith(mark) for each in comments):
+                await self.forge.post(number, text)
 
     async def _publisher(self) -> texts.Publisher:
         await self.forge.own_name()  # This reads the token, which is one of the secrets.
@@ -366,12 +381,13 @@ class Follower:
             texts.Publisher, self._registry.config, self.id, self.forge.link.token
         )
 
-    @contextlib.contextmanager
-    def _passing_over_a_refusal(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _passing_over_a_refusal(self) -> AsyncIterator[None]:
         """An issue may be locked or deleted, and that must not hold up the work."""
         try:
             yield
         except ForgeRefusedError as error:
+            await self.forge.check_access()
             log.warning("the forge refused a comment", session=self.id, error=str(error))
 
     async def _try_base(self, head: str, tip: str) -> None:
@@ -418,7 +434,11 @@ class Follower:
         self._work = None
         state = ending if ending in ("merged", "closed") else "stopped"
         await self.stored.change(
-            state=state, fault=fault, round=None, merge_commit=found.merge_commit if found else ""
+            state=state,
+            fault=fault,
+            why=fault,
+            round=None,
+            merge_commit=found.merge_commit if found else "",
         )
 
     async def _tidy(self) -> None:
@@ -429,8 +449,12 @@ class Follower:
         else:
             if not await in_thread(works.has_followed, self._registry.layout, self.id, pull):
                 steps = await pushes.steps_of(parts, self.project, pull)
-                step = partial(steps.follow_merge, pull.merge_commit, pull.id)
-                await parts.lander.step_for_pull(self.id, step, Terms())
+                await parts.lander.step_for_pull(self.id, steps.follow_merge, Terms())
+            if await in_thread(works.has_changes, self._registry.layout, self.id):
+                await self.stored.change(
+                    fault="the session has changes that were not merged; "
+                    f"`longwatch land {self.id} --pr` opens another for them"
+                )
             await parts.free_worktree(self.id)
         await self._note_tidied()
 
@@ -438,9 +462,18 @@ class Follower:
         last = await in_thread(land_wishes.last_turn_id, self._registry.layout, self.id)
         await self.stored.change(is_tidied=True, settled_turn=last)
 
+    async def _leave(self) -> None:
+        """Its record is gone, so there is one try to say so on its issue."""
+        if (take := self.pull.take) and self.pull.is_followed:
+            with contextlib.suppress(LongwatchError):
+                await claims.update(self.forge, take, self.pull.status_id, texts.REMOVED)
+        self.retire()
+
     async def _meet(self, error: LongwatchError, action: Do) -> None:
         """What would only fail again is left to a person. Anything else is raised, and retried."""
         self._registry.check_open()
+        if isinstance(error, ForgeRefusedError):
+            await self.forge.check_access()
         self._git_failures += isinstance(error, GitError)
         may_pass = isinstance(error, GitError) and self._git_failures <= MAX_GIT_FAILURES
         work, self._work = await works.look(self._registry, self.id, self.pull), None

@@ -15,7 +15,7 @@ from longwatch.store.records import new_id
 
 from ...config.keys import Project
 from ...config.setting_structs import SettingsChange
-from ...errors import LongwatchError
+from ...errors import ForgeRefusedError, LongwatchError
 from ...forges import posting, reading
 from ...forges.facts import Issue
 from ...forges.forge import Forge
@@ -35,6 +35,10 @@ DOUBTED = (
     "longwatch has not started. This issue has changed since it got its label, and its author may "
     "have edited it. Read it again, and then take the label off and add it once more."
 )
+AT_WORK = (
+    "longwatch is at work on this already. To start afresh, take the label off, and add it again "
+    "once longwatch has stopped."
+)
 
 log = structlog.get_logger()
 
@@ -46,13 +50,13 @@ class LabelledIssues:
         self,
         parts: Parts,
         project: str,
-        is_taken: Callable[[Route, int], bool],
+        taken_as: Callable[[Route, int], Take | None],
         has_room: Callable[[], bool],
         begin: Callable[[str, Take, int], Awaitable[None]],
     ) -> None:
         """`begin` is given the new session, and the id of the claim."""
         self._parts, self._registry, self._name = parts, parts.registry, project
-        self._is_taken, self._has_room, self._begin = is_taken, has_room, begin
+        self._taken_as, self._has_room, self._begin = taken_as, has_room, begin
         self._path = parts.registry.layout.intake(key_of(project))
         self._record: Intake | None = None
         self._seen: dict[int, datetime] = {}
@@ -66,26 +70,42 @@ class LabelledIssues:
         forge = self._parts.forge(self._name, route.place)
         settled, issues = forge.link.settled_before(), await forge.labelled(settings.label)
         numbers = {issue.number for issue in issues}
-        self._seen = {number: at for number, at in self._seen.items() if number in numbers}
+        seen = {number: at for number, at in self._seen.items() if number in numbers}
         waiting = {
             take.issue: take for take in (await self._read()).waiting if take.issue in numbers
         }
         for issue in issues:  # Every text is kept before any slow start.
-            if self._is_taken(route, issue.number):
-                waiting.pop(issue.number, None)
-            elif self._seen.get(issue.number) != issue.updated_at:
-                known = waiting.pop(issue.number, None)
+            if seen.get(issue.number) != issue.updated_at:
+                known = waiting.pop(issue.number, None) or self._taken_as(route, issue.number)
                 if take := await self._take_of(forge, issue, settings.label, known):
                     waiting[issue.number] = take
                 if issue.updated_at < settled and not forge.is_blind:
-                    self._seen[issue.number] = issue.updated_at
+                    seen[issue.number] = issue.updated_at
+        waiting = {n: take for n, take in waiting.items() if not self._has_begun(route, take)}
         await self._keep(waiting)
+        self._seen = seen  # One that was seen and not kept would never be taken.
+        await self._start_all(forge, route, waiting)
+        return max(settings.poll_interval, forge.link.poll_seconds)
+
+    def _has_begun(self, route: Route, take: Take) -> bool:
+        return bool((taken := self._taken_as(route, take.issue)) and taken.id == take.id)
+
+    async def _start_all(self, forge: Forge, route: Route, waiting: dict[int, Take]) -> None:
+        """An issue that takes no comment, as a locked one may not, holds up no other."""
+        part, refusal = self._parts.background.part("forge"), None
         for take in sorted(waiting.values(), key=lambda take: take.issue):
-            if take.is_doubted or self._has_room():
-                await self._start(forge, route, take)
+            if take.is_doubted or self._has_room() or self._taken_as(route, take.issue):
+                try:
+                    await self._start(forge, route, take)
+                except ForgeRefusedError as error:
+                    refusal = f"{self._name}, issue {take.issue}", error
+                    continue
                 del waiting[take.issue]
                 await self._keep(waiting)
-        return max(settings.poll_interval, forge.link.poll_seconds)
+        if refusal:
+            part.note(self, *refusal)
+        else:
+            part.clear(self)
 
     async def _route_of(self, project: Project) -> Route:
         if not (self._route and self._route[0] == project):
@@ -128,9 +148,10 @@ class LabelledIssues:
         """Each step can be redone."""
         if not (claim := await claims.stake(forge, take)) or claim.has_begun:
             return
-        words = DOUBTED
+        is_taken = self._taken_as(route, take.issue)
+        words = AT_WORK if is_taken else DOUBTED
         try:
-            if not take.is_doubted:
+            if not (is_taken or take.is_doubted):
                 return await self._make_session(route, take, claim.comment.id)
         except LongwatchError as error:
             if isinstance(error, PASSING):

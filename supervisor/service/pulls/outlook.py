@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from longwatch.store.pulls import Approval, Pull
+from longwatch.store.pulls import Approval, Pull, Take
 
 from ...errors import ForgeRefusedError
 from ...forges import posting, reading
-from ...forges.facts import Check, Comment, PullRequest, Review, ci_of
+from ...forges.facts import Check, Comment, Issue, PullRequest, Review, ci_of
 from ...forges.forge import Forge
 
 LOOKS_BETWEEN_RECHECKS = 10  # CI that has ended may be run again.
@@ -66,7 +66,7 @@ class Outlook:
         is_thorough = not listing or (forge.is_blind and not self.looks % LOOKS_BETWEEN_RECHECKS)
         if is_thorough:
             self._read_at.clear()
-        withdrawal = await self._look_at_issue(forge, known) if known.take else ""
+        withdrawal = await self._look_at_issue(forge, known.take) if known.take else ""
         if known.number:
             listed = listing.pulls.get(known.number) if listing and not withdrawal else None
             pull = listed or await forge.pull(known.number)
@@ -78,20 +78,10 @@ class Outlook:
             self.pull = pull
         self.withdrawal = withdrawal
 
-    async def _look_at_issue(self, forge: Forge, known: Pull) -> str:
-        assert known.take
-        number, label = known.take.issue, known.take.label
-        try:
-            issue = await forge.issue(number)
-        except ForgeRefusedError as error:
-            if error.answer not in GONE:
-                raise
-            await forge.repository()  # A token that has lost the repository is told the same.
-            return "its issue was deleted"
-        if not issue.is_open:
-            return "its issue was closed"
-        if label and label.casefold() not in issue.labels:
-            return f"the label {label} was taken off its issue"
+    async def _look_at_issue(self, forge: Forge, take: Take) -> str:
+        number, issue = take.issue, await _issue_or_withdrawal(forge, take)
+        if isinstance(issue, str):
+            return issue
         if self._read_at.get(number) != issue.updated_at:
             settled = forge.link.settled_before()
             self._remarks[number] = await _addressed(forge, number)
@@ -125,6 +115,25 @@ class Outlook:
         return self._checked
 
 
+async def withdrawal_of(forge: Forge, take: Take) -> str:
+    return found if isinstance(found := await _issue_or_withdrawal(forge, take), str) else ""
+
+
+async def _issue_or_withdrawal(forge: Forge, take: Take) -> Issue | str:
+    try:
+        issue = await forge.issue(take.issue)
+    except ForgeRefusedError as error:
+        if error.answer not in GONE:
+            raise
+        await forge.repository()  # A token that has lost the repository is told the same.
+        return "its issue was deleted"
+    if not issue.is_open:
+        return "its issue was closed"
+    if take.label and take.label.casefold() not in issue.labels:
+        return f"the label {take.label} was taken off its issue"
+    return issue
+
+
 async def of_writers(forge: Forge, comments: list[Comment]) -> list[Comment]:
     """Ours are left out. The token may be a person's own, so only their mark tells them apart."""
     others = (each for each in comments if not each.text.startswith(posting.MARK))
@@ -137,16 +146,23 @@ def remark_of(comment: Comment, number: int) -> Remark:
     return Remark(f"c{comment.id}", f"{comment.author} wrote:\n{text}", number)
 
 
+def _is_addressed(text: str) -> bool:
+    """The name may have been copied from a post of ours, with its word joiner."""
+    return bool(_ADDRESSED.match(reading.plain(text[:100]).lstrip()))
+
+
 async def _addressed(forge: Forge, number: int) -> list[Remark]:
-    ours = [each for each in await forge.comments(number) if _ADDRESSED.match(each.text.lstrip())]
+    ours = [each for each in await forge.comments(number) if _is_addressed(each.text)]
     return [remark_of(each, number) for each in await of_writers(forge, ours)]
 
 
 def _words_of(review: Review) -> str:
-    """The words of an approval ask for nothing, though its comments on lines may."""
+    """The words of an approval ask for nothing, unless they are addressed to us."""
     if review.verdict == "dismissed":
         return ""
-    text = reading.visible(review.text) * (review.verdict != "approved")
+    text = reading.visible(review.text) * (
+        review.verdict != "approved" or _is_addressed(review.text)
+    )
     places = (
         f"{reading.plain(each.path)}{f':{each.line}' * bool(each.line)}" for each in review.lines
     )

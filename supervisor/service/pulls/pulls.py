@@ -15,6 +15,7 @@ from longwatch.store.journal import key_of
 from longwatch.store.pulls import PULL, Place, Pull, Round, Route, Take, read_pull
 from longwatch.store.records import new_id, utc_now
 from longwatch.store.worktrees import landings
+from longwatch.store.worktrees.queue_entries import Terms
 
 from ...background.health import Description, Fault
 from ...background.retried_task import RetriedTask
@@ -67,6 +68,10 @@ class Pulls:
                     )
                     if pull and not pull.is_tidied and name not in self._followers:
                         self._follow(await self._stored(name, pull))
+                        # One listing then serves for all that are quiet.
+                        self._followers[name].awaits_poll = pull.state == "open" and not pull.round
+        for task in self._polls.values():
+            task.request()
 
     def note_projects(self) -> None:
         for name, project in self._registry.config.projects.items():
@@ -74,7 +79,7 @@ class Pulls:
                 task.request()
             elif project.forge and project.forge.label:
                 begin = partial(self._begin, until=None, own_words="", is_draft=False)
-                intake = LabelledIssues(self._parts, name, self._is_taken, self._has_room, begin)
+                intake = LabelledIssues(self._parts, name, self._taken_as, self._has_room, begin)
                 self._intakes[name] = self._parts.background.start(
                     "forge", intake.poll, subject=name, remedy=REMEDY
                 )
@@ -187,6 +192,10 @@ class Pulls:
                 )
             )
             self._follow(stored)
+            if request.message and not result.is_new_pull_request:
+                result = replace(
+                    result, notes=(*result.notes, "its title and text stay as they are")
+                )
             if request.id:
                 keep = partial(
                     landings.remember, request_id=request.id, answer=msgspec.to_builtins(result)
@@ -221,6 +230,8 @@ class Pulls:
         route = replace(route, base=found.base) if found else route
         if old and old.is_followed and (not old.number or (found and found.number == old.number)):
             return replace(old, route=route)
+        if old and old.state == "closed" and found and found.number == old.number:
+            return replace(old, id=new_id(), route=route, is_tidied=False)  # It was reopened.
         if old and old.state == "open" and not found:
             if follower := self._followers.get(session_id):
                 follower.note_poll(Listing({}, {}))
@@ -241,11 +252,10 @@ class Pulls:
         message_id = request.id or new_id()
         take_id, messages = f"m{key_of(session_id, message_id)}", self._parts.messages
         if await messages.is_known(session_id, message_id):
-            return replace(
-                await messages.get_message(session_id, message_id),
-                replayed=True,
-                text_differs=False,
-            )
+            found = await messages.get_message(session_id, message_id)
+            pull = await in_thread(read_pull, self._layout, session_id)
+            is_other = bool(pull and pull.take and pull.take.added != key_of(request.text))
+            return replace(found, replayed=True, text_differs=is_other)
         route, (meta, _) = (
             await pushes.route_of(self._parts, session_id),
             await pushes.meta_of(self._parts, session_id),
@@ -270,6 +280,7 @@ class Pulls:
             issue=issue.number,
             title=reading.plain(issue.title),
             text=reading.visible(issue.text),
+            added=key_of(request.text),
         )
         await self._begin(
             session_id,
@@ -330,6 +341,11 @@ class Pulls:
                     earlier=(*old.earlier, old.number) if old else (),
                     status_id=claim_id,
                 )
+                if message_id and not meta.after:
+                    steps = await pushes.steps_of(self._parts, meta.project, old)
+                    await self._parts.lander.step_for_pull(
+                        session_id, steps.start, Terms(), new_id()
+                    )
             await (stored := await self._stored(session_id, old)).write(old)
             self._follow(stored)
             if (
@@ -345,8 +361,9 @@ class Pulls:
                 return follower.id
         return None
 
-    def _is_taken(self, route: Route, number: int) -> bool:
-        return self._taker_of(route, number) is not None
+    def _taken_as(self, route: Route, number: int) -> Take | None:
+        taker = self._taker_of(route, number)
+        return self._followers[taker].pull.take if taker else None
 
     def _has_room(self) -> bool:
         """An issue that is not claimed yet is there for any other host to take."""

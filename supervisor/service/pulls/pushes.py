@@ -10,7 +10,7 @@ from longwatch.store.catalog import Meta, Worktree
 from longwatch.store.pulls import Pull, Route
 from longwatch.store.worktrees.queue_entries import Terms
 
-from ...errors import ConflictError, ForgeRefusedError
+from ...errors import BusyError, ConflictError, ForgeRefusedError
 from ...forges import posting
 from ...forges.facts import PullRequest
 from ...workspaces import pull_routes
@@ -21,6 +21,7 @@ from ...workspaces.threads import in_git_thread
 from ...workspaces.trees import tree_of
 from ..access import in_thread, using
 from ..review import land_wishes
+from .outlook import withdrawal_of
 from .parts import Parts
 from .texts import Publisher
 
@@ -55,7 +56,7 @@ async def route_of(parts: Parts, session_id: str, onto: str = "") -> Route:
 async def steps_of(parts: Parts, project: str, pull: Pull, *, is_asked: bool = True) -> PullSteps:
     own_issue = pull.take.issue if pull.take else 0
     objection = None if is_asked else partial(posting.closes_others, own_issue=own_issue)
-    return PullSteps(pull.route, await parts.git_token(project, pull.route), objection)
+    return PullSteps(pull, await parts.git_token(project, pull.route), objection)
 
 
 async def push(
@@ -67,13 +68,14 @@ async def push(
         parts.forge(meta.project, route.place),
         await steps_of(parts, meta.project, pull, is_asked=is_asked),
     )
-    step = partial(steps.push, is_open=bool(pull.number))
-    result = await parts.lander.step_for_pull(session_id, step, terms)
+    result = await parts.lander.step_for_pull(session_id, steps.push, terms)
     if not (commit := result.commit):
         return result, pull
     find = partial(forge.find_pull, route.head_repo, route.branch, commit, pull.earlier)
     found, is_new = None if pull.number else await find(), False
     if not (pull.number or found):
+        if pull.take and not is_asked and await withdrawal_of(forge, pull.take):
+            raise BusyError("its issue was withdrawn while its work was being pushed")
         publisher = await in_thread(Publisher, parts.registry.config, session_id, forge.link.token)
         title, text = await in_thread(
             publisher.opening, pull, terms.message * is_asked, steps.message
@@ -90,7 +92,13 @@ async def push(
         files = await in_git_thread(session_id, tree_of, Git(worktree.repository), commit)
         pull = replace(pull, head=commit, files=files, ci="none", review="none", merge_refusal="")
     pull = replace(
-        pull, state="open", refused="", refusal="", fault="", **(facts_of(found) if found else {})
+        pull,
+        state="open",
+        refused="",
+        refusal="",
+        fault="",
+        why="",
+        **(facts_of(found) if found else {}),
     )
     with using(parts.registry, session_id) as session:
         if steps.base_commit:  # Others have merged the base, or rebased onto it.

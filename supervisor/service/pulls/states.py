@@ -13,7 +13,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Work = Literal["busy", "passed", "failed"]
+Work = Literal["busy", "passed", "failed", "stopped"]  # A person has stopped it.
 Ending = Literal["merged", "closed", "withdrawn", "archived"]
 
 
@@ -27,6 +27,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     round: Literal["none", "owed", "sent", "pushed"] = "none"
     stands: bool = False  # It is for an issue, so all work that passes is pushed.
     has_unpushed: bool = False
+    is_joined: bool = False  # A person has sent a message of their own since the round began.
     is_refused: bool = False  # This very work could not be sent or pushed.
     has_rounds_left: bool = True
     # The forge
@@ -35,6 +36,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     has_others_commits: bool = False
     base: Literal["fits", "unknown", "conflicts"] = "fits"
     has_feedback: bool = False  # There are comments or a red CI that the agent has not had.
+    is_red: bool = False
     may_merge: bool = False
 
     @property
@@ -70,8 +72,11 @@ class Hold(Enum):
     REFUSED = auto()
     WORK_FAILED = auto()
     UNPUSHED = auto()
+    JOINED = auto()
     NO_ROUNDS = auto()
     NO_CHANGES = auto()
+    STOPPED = auto()
+    STILL_RED = auto()
 
 
 ANY, FOLLOWED, OPEN, ENDED = (
@@ -92,6 +97,9 @@ TABLE: dict[str, tuple[tuple[str, ...], Callable[[Facts], bool], Do | Hold | Non
     "agent at work":  (ANY,      lambda f: f.work == "busy", None),
     "untidy":         (ENDED,    lambda f: not f.is_tidied, Do.TIDY),
     "cannot send":    (FOLLOWED, lambda f: f.round == "owed", Hold.REFUSED),
+    "person joined":  (FOLLOWED,
+                       lambda f: f.round == "sent" and f.is_joined and not f.stands, Hold.JOINED),
+    "stopped":        (FOLLOWED, lambda f: f.owes_push and f.work == "stopped", Hold.STOPPED),
     "work passed":    (FOLLOWED,
                        lambda f: f.owes_push and f.work == "passed" and not f.is_refused, Do.PUSH),
     "others pushed":  (OPEN,     lambda f: f.has_others_commits and not f.has_unpushed, Do.TAKE_IN),
@@ -102,6 +110,7 @@ TABLE: dict[str, tuple[tuple[str, ...], Callable[[Facts], bool], Do | Hold | Non
     "work failed":    (FOLLOWED, lambda f: f.owes_push and f.work == "failed", Hold.WORK_FAILED),
     "cannot push":    (FOLLOWED, lambda f: f.owes_push, Hold.REFUSED),
     "no changes":     (FOLLOWED, lambda f: f.state == "working", Hold.NO_CHANGES),
+    "still red":      (OPEN,     lambda f: f.is_red and not f.has_unpushed, Hold.STILL_RED),
     "approved":       (OPEN,     lambda f: f.may_merge and not f.has_unpushed, Do.MERGE),
 }
 # fmt: on

@@ -48,7 +48,7 @@ class StoredPull:
         """A key for what has yet to be told. Whoever runs `land --pr` knows of that push."""
         pull = self.pull
         if pull.fault or not pull.is_followed:
-            facts = [pull.state, pull.fault, pull.settled_turn * pull.is_followed]
+            facts = [pull.state, pull.fault, pull.head, pull.settled_turn * pull.pushes_next]
         elif pull.round or not pull.number:
             return ""
         elif (pull.ci, pull.review) == ("green", "approved"):

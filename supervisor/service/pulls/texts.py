@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from longwatch.store import Layout, catalog, history
+from longwatch.store.journal import key_of
 from longwatch.store.pulls import Pull, Round, Take
 
 from ...config.keys import Config
@@ -27,8 +28,10 @@ CONTEXT = (
     "end with a short account for the people who will read it. If you cannot go on, change nothing "
     "and say what you need."
 )
+REMOVED = "longwatch has stopped, since its session was removed."
 COMMIT_MESSAGES = {
-    "feedback": "Answer the review and the CI",
+    "ci": "Mend what the CI found",
+    "feedback": "Do what the reviewers asked",
     "base": "Resolve the conflicts",
     "branch": "Resolve the conflicts",
 }
@@ -121,20 +124,6 @@ class Publisher:
         )
         return "\n\n".join(filter(None, (answer_mark(round), said, self._last_answer())))
 
-    def status(self, pull: Pull) -> str:
-        fault = pull.fault and self.quote(pull.fault)
-        if pull.state == "stopped":
-            return f"longwatch has stopped.\n\n{fault}"
-        if pull.state in ("merged", "closed"):
-            return f"{pull.url} was {pull.state}."
-        state = pull_facts.standing(pull.ci, pull.review, pull.is_draft)
-        said = (
-            f"longwatch has opened {pull.url} ({state})."
-            if pull.number
-            else "longwatch is working on this."
-        )
-        return f"{said} It needs a person:\n\n{fault}" if fault else said
-
     def _last_answer(self) -> str:
         turns = (line.record for line in history.backwards(self._layout, self._id))
         if not (last := next((turn for turn in turns if turn.role == "assistant"), None)):
@@ -154,6 +143,24 @@ class Publisher:
             if found
             else "No check was run after its last answer."
         )
+
+
+def status(pull: Pull) -> str:
+    if pull.state in ("merged", "closed"):
+        return f"{pull.url} was {pull.state}."
+    state = pull_facts.standing(pull.ci, pull.review, pull.is_draft)
+    opened = f"longwatch has opened {pull.url} ({state})." * (pull.state == "open")
+    return f"{opened} {halt(pull) if pull.why else ''}".strip() or "longwatch is working on this."
+
+
+def halt(pull: Pull) -> str:
+    if not pull.is_followed:
+        return f"longwatch has stopped, since {posting.defused(pull.why)}."
+    return f"longwatch needs a person, since {pull.why}. Whoever runs it can see more."
+
+
+def halt_mark(pull: Pull) -> str:
+    return f"{posting.MARK}halt {key_of(pull.id, pull.why, pull.head)} -->"
 
 
 def answer_mark(round: Round) -> str:

@@ -40,9 +40,9 @@ def _brief(pull: Pull) -> str:
 
 
 def stage_of(pull: Pull) -> Stage:
-    if not pull.is_followed:
-        return "landed" if pull.state == "merged" else "failed"
-    return "needs you" if pull.fault else "in review"
+    if pull.state in ("closed", "stopped"):
+        return "failed"
+    return "needs you" if pull.fault else "landed" if pull.state == "merged" else "in review"
 
 
 def add_to(summary: SessionSummary, pull: Pull, last_turn_id: str, tree: str) -> None:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.supervisor.forges.worlds import connect
+from tests.supervisor.merge_queue.queue_kit import MEND
 from tests.support.site import Session, eventually
 
 OR_GITHUB = pytest.mark.parametrize(
@@ -33,3 +35,18 @@ def status(world, number, words):
     eventually(lambda: words in str(found()), words)
     (only,) = found()
     return only
+
+
+def opened(site, git, world, *flags, **forge):
+    site.provider("quick", env={"QUICK_MEND": MEND})
+    connect(site, git, world, **forge).configure(projects={"app": {"approvals": "ask"}}).start()
+    site.cli("ask", "-s", "one", "Change the file\nsh echo ours >file; echo Done, @dev.")
+    said = site.cli("land", "one", "--pr", *flags).stdout
+    (pull,) = world.pulls()
+    assert said.startswith(f"opened {world.url}/{world.repo}/pull")
+    return Session(site, "one"), pull
+
+
+def has_in_history(git, world, commit):
+    git("fetch", "-q", world.clone_url, "longwatch/one")
+    return commit in git("rev-list", "FETCH_HEAD")

@@ -2,27 +2,12 @@
 
 import pytest
 
-from tests.supervisor.forges.helpers import OR_GITHUB, answers, asked
+from tests.supervisor.forges.helpers import OR_GITHUB, answers, asked, has_in_history, opened
 from tests.supervisor.forges.worlds import connect, push_as_dev
-from tests.supervisor.merge_queue.queue_kit import MEND, at_stage, files
-from tests.support.site import Session, eventually
+from tests.supervisor.merge_queue.queue_kit import at_stage, files
+from tests.support.site import eventually
 
 pytestmark = pytest.mark.slow
-
-
-def opened(site, git, world, *flags, **forge):
-    site.provider("quick", env={"QUICK_MEND": MEND})
-    connect(site, git, world, **forge).configure(projects={"app": {"approvals": "ask"}}).start()
-    site.cli("ask", "-s", "one", "Change the file\nsh echo ours >file; echo Done, @dev.")
-    said = site.cli("land", "one", "--pr", *flags).stdout
-    (pull,) = world.pulls()
-    assert said.startswith(f"opened {world.url}/{world.repo}/pull")
-    return Session(site, "one"), pull
-
-
-def has_in_history(git, world, commit):
-    git("fetch", "-q", world.clone_url, "longwatch/one")
-    return commit in git("rev-list", "FETCH_HEAD")
 
 
 @OR_GITHUB
@@ -69,6 +54,9 @@ def test_a_persons_work_is_pushed_only_by_them_and_over_nobody_elses(site, git, 
     site.cli("ask", "-s", "one", "sh echo private >file")
     on_gitea.comment(pull["number"], "@longwatch sh touch asked")
     assert "were not pushed" in at_stage(site, "one", "needs you")["pull_request"]["detail"]
+    assert site.cli("wait", "one", ok=False).returncode == 3
+    eventually(lambda: "needs a person" in str(on_gitea.comments(pull["number"])))
+    assert "--pr` pushes it there" in site.cli("land", "one", ok=False).stderr
     theirs = push_as_dev(site, git, on_gitea, "longwatch/one", {"file": "theirs\n"})
     assert "longwatch land one --resolve --pr" in site.cli("land", "one", "--pr", ok=False).stderr
     site.cli("land", "one", "--pr", "--resolve")

@@ -75,6 +75,7 @@ def test_a_labelled_issue_is_merged_after_its_ci_and_a_review_through_kills(site
         "number"
     ] == number
     assert Session(site, "next").turns("assistant")[0]["text"] == "one\nmended\nreviewed\n"
+    assert site.get("/sessions/next")["base"] == "origin/main"
     assert files(git, "origin/main") == [".gitignore", "file", "fix"] and not world.is_open(issue)
     assert (len(world.pulls()), len(asked(session)), len(answers(world, number, 2))) == (1, 3, 2)
     status(world, issue, "was merged")

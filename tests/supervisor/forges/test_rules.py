@@ -34,8 +34,10 @@ def test_every_row_is_reached_and_keeps_the_promises():
         match decide(f):
             case Do.PUSH:
                 assert f.work == "passed" and (f.stands or f.round == "sent") and not f.is_refused
+                assert f.stands or not f.is_joined
             case Do.BEGIN_ROUND:
                 assert f.has_rounds_left and f.work != "busy" and not f.has_a_persons_work
+                assert not (f.work == "stopped" and f.has_unpushed)
                 assert f.round in ("none", "sent")
             case Do.MERGE:
                 assert f.may_merge and f.round == "none" and f.base == "fits" and f.work != "busy"

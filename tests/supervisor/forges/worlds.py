@@ -248,6 +248,8 @@ def connect(site, git, world, **forge):
     """Makes the site's checkout a clone, and a project whose forge is polled often."""
     git("remote", "add", "origin", world.clone_url)
     git("push", "-q", world.push_url, "main"), git("fetch", "-q")
+    if world.type == "gitea":  # It has no pull requests until it has taken in the first push.
+        eventually(lambda: not world.call("dev", "GET", "")["empty"])
     (token := site.root / "forge-token").write_text(f"{world.token}\r\n")
     token.chmod(0o600)
     forge = {"type": world.type, "token_file": str(token), "poll_interval": "0.2s"} | forge
