@@ -21,6 +21,10 @@ def site(walled):
     return walled
 
 
+def merged(world):
+    return sum(pull["state"] == "merged" for pull in world.pulls())
+
+
 def play_the_team(world, git, is_over):
     """By what a commit holds, the CI fails it, a reviewer asks for more, or both are content."""
     judged = set()
@@ -57,23 +61,15 @@ def test_each_step_is_taken_once(site, git, issues=50, kills=300):
                     time.sleep(chooser.uniform(0, chooser.choice([0.5, 2, 3])))
                     site.crash_and_start()
                     killed += 1
-            under_fire = sum(pull["state"] == "merged" for pull in world.pulls())
-            for number in numbers:
-                eventually(lambda n=number: not world.is_open(n), f"the end of issue {number}")
-        except AssertionError:
-            print(site.cli("ls").stdout, site.health("forge"))
-            print(
-                *{
-                    (s["pull_request"] or {}).get("detail")
-                    for s in site.get("/sessions")["sessions"]
-                }
-            )
-            raise
+            under_fire = done = merged(world)
+            while done < issues:  # Gitea checks all the others again after each merge.
+                done = eventually(lambda n=done: (now := merged(world)) > n and now, "a merge")
         finally:
             is_over.set(), team.join()
         site.cli("wait", *(names := [f"app-issue-{number}" for number in numbers]))
         eventually(lambda: len(site.get("/sessions", stage="landed")["sessions"]) == issues)
         pulls = world.pulls()
+        assert not any(map(world.is_open, numbers))
         assert Counter(pull["branch"] for pull in pulls) == {f"longwatch/{n}": 1 for n in names}
         assert [len(world.comments(pull["number"])) for pull in pulls] == [2] * issues
         assert [len(world.comments(number)) for number in numbers] == [1] * issues

@@ -84,7 +84,7 @@ class Follower:
         self._task.request()
 
     def note_poll(self, listing: Listing) -> None:
-        self._listing, self._is_look_due, self.awaits_poll = listing, True, False
+        self._listing, self.awaits_poll = listing, False
         self._task.request()
 
     def retire(self) -> None:
@@ -94,6 +94,8 @@ class Follower:
         self._on_done()
 
     async def _run(self) -> None:
+        """A poll counts once for each run, or a slow link would leave time for nothing else."""
+        self._is_look_due |= bool(self._listing)
         while True:
             async with self._lock:
                 try:
