@@ -27,7 +27,7 @@ from ..layout import Layout
 from ..records import ConversationTurn
 from .words import TOKENIZER, for_index
 
-VERSION = 2
+VERSION = 3
 BATCH_SECONDS = 0.25
 READ_AHEAD = 64  # sessions
 MAX_UNWRITTEN, LONG_TEXT = 200, 20_000  # These bound the work that is left when time is up.

@@ -18,7 +18,13 @@ _SOLITARY = (
 _SPACED = re.compile(f"[{_SOLITARY}]+")
 _WORD = re.compile(f"[{_SOLITARY}]|[^\\W_{_SOLITARY}]+")
 _TERM = re.compile(r'["“„]([^"“”]+)["”“]|(\S+)')
-_IGNORED = re.compile("[\u0300-\u036f\ufe0e\ufe0f\u200b-\u200d]")  # accents, and invisible marks
+# These are accents, the vowel marks of Hebrew and Arabic, and invisible marks.
+_IGNORED = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0640\u064b-\u065f\u0670"
+    "\ufe0e\ufe0f\u200b-\u200d]"
+)
+# Unicode takes these for letters of their own, but people type them without the stroke.
+_PLAIN = str.maketrans("\u0142\u0111\u00f8\u0127\u0131", "ldohi")
 
 
 class BadQueryError(ValueError):
@@ -29,7 +35,7 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     return unicodedata.normalize(
-        "NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text.casefold()))
+        "NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text.casefold())).translate(_PLAIN)
     )
 
 

@@ -39,6 +39,7 @@ SECTIONS = {
         "export": Entry("history", "build --format html --output build.html"),
     },
     "Review and land work": {
+        "report": Entry("report", "--since 12h"),
         "diff": Entry("diff", "login --stat"),
         "review": Entry("review", "login --provider codex"),
         "compare": Entry("review", "login-claude login-codex --diff"),

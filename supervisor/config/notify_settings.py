@@ -31,6 +31,7 @@ class NotifySettings(Struct, frozen=True, kw_only=True):
     min_duration: Duration | None = None
     excerpt: bool | None = None  # Left out, it is true unless the target is public.
     timeout: Duration = Duration(30)
+    report_at: str = ""  # A report is sent each day at this time, by this machine's clock.
 
     @property
     def kind(self) -> str:
@@ -143,7 +144,11 @@ def _is_web_address(address: str) -> bool:
 
 
 def _check_filters(key: str, target: NotifySettings, projects: Collection[str]) -> None:
-    if not target.on:
+    if target.report_at and not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", target.report_at):
+        raise ConfigError(
+            f'{key}.report_at: expected a time like "07:30", got {target.report_at!r}'
+        )
+    if not (target.on or target.report_at):
         raise ConfigError(f"{key}.on: expected at least one of {', '.join(OUTCOMES)}")
     for field, known in (("on", OUTCOMES), ("projects", projects)):
         for value in getattr(target, field):

@@ -236,12 +236,15 @@ class Approval(Struct):
     description: Description | None = None
     sections: tuple[Section, ...] = ()  # What a screen shows of it, in order.
     summary: str = ""  # This is one line, for a notification.
+    pattern: str = ""  # This modest rule would spare a person more requests like it.
 
 
 class AgentView(Struct):
     name: str
     provider: str
     cli_session_id: str
+    model: str | None = None  # Its next turn would run with these.
+    permission_mode: str | None = None
 
 
 class Settings(WithDefaults, Struct, frozen=True, kw_only=True):

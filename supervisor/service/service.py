@@ -39,6 +39,7 @@ from .messages.messages import Messages
 from .messages.retries import Retries
 from .messages.starter import Starter
 from .pull_switch import PullSwitch
+from .reports import Reports
 from .review import scorecards
 from .review.changes import FileChanges
 from .review.lander import Landed, Lander, LandRequest
@@ -91,6 +92,7 @@ class Service:
         )
         self.hosts = Hosts(here, news)
         self.fan_out = FanOut(self.hosts, self.search)
+        self.reports = Reports(registry, self.fan_out)
         self.waits = Waits(registry, self.hosts)
         self._registry, self._news = registry, news
         self._version = version("longwatch")

@@ -4,17 +4,19 @@ import functools
 import re
 from pathlib import Path
 
+import trio
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..http.operations import problem_response
+from ..http.operations import json_response, problem_response
 from .access import COOKIE_SECONDS, Access
 
 LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
 KEY_HEADER, KEY_PARAMETER = "longwatch-key", "console_key"
 _FILE = re.compile(r"/v1/sessions/[^/]+/(diff|uploads/[^/]+)")
+_SIGN_INS = re.compile(r"GET /sign-ins|DELETE /sign-ins/(?P<ended>\w+)")
 TYPES = {
     "css": "text/css",
     "js": "text/javascript",
@@ -39,6 +41,7 @@ class Guard:
     def __init__(self, api: ASGIApp, access: Access, hosts: set[str]) -> None:
         self._api, self._access = api, access
         self._hosts = LOOPBACK | {host.lower() for host in hosts}
+        self._readings: dict[trio.CancelScope, str] = {}  # Each has its browser's id.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -48,11 +51,23 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        if scope["type"] == "http":
-            answer = self._intercept(Request(scope)) or self._api
-            await answer(_without_key(scope), receive, send_with_headers)
+        if scope["type"] != "http":
+            return
+        request = Request(scope)
+        browser = self._browser_of(request)
+        try:
+            answer = await self._intercept(request, browser)
+        except OSError as error:
+            answer = problem_response(507, "disk", f"cannot store the sign-ins: {error.strerror}")
+        with trio.CancelScope() as reading:
+            if browser and not answer and request.method == "GET":
+                self._readings[reading] = browser
+            try:
+                await (answer or self._api)(_without_key(scope), receive, send_with_headers)
+            finally:
+                self._readings.pop(reading, None)
 
-    def _intercept(self, request: Request) -> Response | None:
+    async def _intercept(self, request: Request, browser: str) -> Response | None:
         headers, path = request.headers, request.scope["path"]
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         # Any port, for an SSH tunnel. The name is what stops another site from rebinding to us.
@@ -61,37 +76,50 @@ class Guard:
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return problem_response(403, "forbidden", "requests from other sites are refused")
         if request.method == "GET" and path == "/login":
-            return self._sign_in(request)
+            return await self._sign_in(request)
         if request.method == "GET" and path in _assets():
             return Response(
                 _assets()[path], media_type=TYPES.get(path.rpartition(".")[2], "text/html")
             )
-        if self._access.accepts_header(headers.get("authorization", "")):
-            return None
-        # Another port of localhost is the same site to a cookie, but not the same origin.
-        is_own = origin is not None or request.method == "GET"
-        is_own = is_own and headers.get("sec-fetch-site", "none") in ("same-origin", "none")
-        cookie = request.cookies.get(self._access.cookie_name, "")
-        if is_own and self._access.accepts("cookie", cookie) and self._has_key(request):
+        if browser and (route := _SIGN_INS.fullmatch(f"{request.method} {path}")):
+            return await self._sign_ins(browser, route["ended"])
+        if browser or self._access.accepts_header(headers.get("authorization", "")):
             return None
         refusal = problem_response(401, "unauthorized", "send the token, or run `longwatch web`")
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
 
-    def _has_key(self, request: Request) -> bool:
-        """A stream, an image and a link can have no header, so their key is in the address."""
-        accepts = self._access.accepts
-        if accepts("key", request.headers.get(KEY_HEADER, "")):
-            return True
-        if request.method != "GET":
-            return False
-        key = request.query_params.get(KEY_PARAMETER, "")
-        is_a_file = _FILE.fullmatch(request.scope["path"])
-        return accepts("key", key) or bool(is_a_file and accepts("file_key", key))
+    def _browser_of(self, request: Request) -> str:
+        """Its id, if it has both halves of one sign-in."""
+        headers, owner_of, is_a_look = (
+            request.headers,
+            self._access.owner_of,
+            request.method == "GET",
+        )
+        # Another port of localhost is the same site to a cookie, but not the same origin.
+        is_own = "origin" in headers or is_a_look
+        if not is_own or headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+            return ""
+        owners = [owner_of("key", headers.get(KEY_HEADER, ""))]
+        if is_a_look:  # A stream, an image and a link can have no header.
+            key = request.query_params.get(KEY_PARAMETER, "")
+            owners.append(owner_of("key", key))
+            owners += [owner_of("file_key", key)] if _FILE.fullmatch(request.scope["path"]) else []
+        browser = owner_of("cookie", request.cookies.get(self._access.cookie_name, ""))
+        return browser if browser in owners else ""
 
-    def _sign_in(self, request: Request) -> Response:
+    async def _sign_ins(self, own: str, ended: str | None) -> Response:
+        """A browser that is signed out loses its open streams too."""
+        if ended:
+            await self._access.end(ended)
+            for reading in [each for each, owner in self._readings.items() if owner == ended]:
+                reading.cancel()
+        return json_response({"own": own, "browsers": self._access.browsers})
+
+    async def _sign_in(self, request: Request) -> Response:
         """The keys come in the page, since an address would stay in the browser's history."""
-        if not (sign_in := self._access.redeem(request.query_params.get("code", ""))):
+        code, agent = request.query_params.get("code", ""), request.headers.get("user-agent", "")
+        if not (sign_in := await self._access.redeem(code, agent)):
             return RedirectResponse("/", 303)  # The page there says what to do.
         keys = f'<meta name="keys" content="{sign_in.key} {sign_in.file_key}">'
         response = HTMLResponse(_assets()["/"].replace(b"</head>", f"{keys}</head>".encode()))

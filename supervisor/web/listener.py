@@ -18,7 +18,7 @@ from ..config.loader import split_address
 from ..errors import ConfigError, DiskError
 from ..http.server import Server
 from ..service.service import Service
-from .access import Access, load_token
+from .access import Access
 from .guard import Guard
 
 LOOPBACK, USUAL_PORT = "127.0.0.1", 7878
@@ -86,7 +86,7 @@ class Listener:
         return opened
 
     async def _listen(self, host: str, port: int) -> _Open:
-        access = Access(await to_thread.run_sync(load_token, self._state_dir))
+        access = await to_thread.run_sync(Access, self._state_dir, self._service.report)
         family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
         try:
             listening = await to_thread.run_sync(  # a name must be looked up

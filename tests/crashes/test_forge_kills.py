@@ -14,6 +14,7 @@ from tests.support.site import eventually
 
 # A round of the CI has no command of its own, so it finds its task by the branch's name.
 MEND = 'name=$(basename "$PWD"); echo ci >>task-${name##*-}'
+MOST_OPEN = 3
 
 
 @pytest.fixture
@@ -48,6 +49,13 @@ def play_the_team(world, git, is_over):
 @pytest.mark.timeout(3600)
 def test_each_step_is_taken_once(site, git, issues=50, kills=300):
     chooser, is_over, killed = random.Random(1), threading.Event(), 0
+
+    def kill_within(seconds):
+        nonlocal killed
+        time.sleep(chooser.uniform(0, seconds))
+        site.crash_and_start()
+        killed += 1
+
     with gitea.running() as url:
         world = OnGitea(Users(url))
         site.provider("quick", env={"QUICK_MEND": MEND}).configure(pool={"idle_timeout": "1s"})
@@ -55,12 +63,15 @@ def test_each_step_is_taken_once(site, git, issues=50, kills=300):
         numbers = [world.open_issue("Do it") for _ in range(issues)]
         (team := threading.Thread(target=play_the_team, args=(world, git, is_over))).start()
         try:
-            for number in numbers:  # The issues come throughout, so every step meets kills.
+            # The issues come throughout, so every step meets kills.
+            for count, number in enumerate(numbers, 1):
                 world.edit(number, f"sh echo task >task-{number}", "dev"), world.label(number)
                 for _ in range(kills // issues):
-                    time.sleep(chooser.uniform(0, chooser.choice([0.5, 2, 3])))
-                    site.crash_and_start()
-                    killed += 1
+                    kill_within(chooser.choice([0.5, 2, 3]))
+                for _ in range(20):  # With many open, no daemon lives long enough to end one.
+                    if count - merged(world) <= MOST_OPEN:
+                        break
+                    kill_within(8)
             under_fire = done = merged(world)
             while done < issues:  # Gitea checks all the others again after each merge.
                 done = eventually(lambda n=done: (now := merged(world)) > n and now, "a merge")

@@ -29,7 +29,7 @@ from ...config.notify_settings import NotifySettings
 from ...errors import GoneError, LongwatchError, TargetError, TargetRefusedError, UnavailableError
 from ...service.service import Service
 from ...wording.text import plural
-from . import backlog, composer, notices, records
+from . import backlog, composer, daily_report, notices, records
 from .backlog import Backlog
 from .notices import Notice
 from .records import InHand, Record, SetAside
@@ -44,6 +44,7 @@ MAX_ASIDE = 100
 FIRST_ASIDE_SECONDS, LONGEST_ASIDE_SECONDS = 2.0, 600.0
 KEEP_OVERTAKEN, KEEP_ASIDE = timedelta(hours=1), timedelta(days=7)
 BACKLOG_PAUSE_SECONDS = 0.2  # A target that has just come back may have a rate limit.
+CLOCK_SECONDS = 60.0  # A timer stands still while a laptop sleeps, so the clock is read this often.
 # When the daemon leaves. With the time for ending agents, this is within systemd's limit.
 DRAIN_SECONDS, DRAIN_FAILING_SECONDS, COUNT_SECONDS, POLL_SECONDS = 8.0, 2.0, 0.5, 0.02
 
@@ -80,6 +81,8 @@ class Courier:
             with contextlib.suppress(OSError):
                 await to_thread.run_sync(set_aside, self._path)
             self._note_gap("the record of what was sent is damaged", f"went on from now ({error})")
+        last = min(self._record.reported_at or utc_now(), utc_now())
+        self._record.reported_at = last if self._settings.report_at else None
         self._file = RecordSaver(records.FILE, self._path, self._record)
         for stored in (self._record.in_hand, *self._record.aside):
             if stored and stored.notice.session:  # A kill may have come just after the removal.
@@ -208,6 +211,7 @@ class Courier:
             await self._finish_in_hand(self._target)
             while not self._is_held and await self._send_next(self._target):
                 await self._retry_aside(self._target)
+            await self._report_if_due(self._target)
         except UnavailableError:  # The daemon is leaving, and the next one goes on.
             return LONGEST_RETRY_SECONDS
         except TargetGoneError as error:
@@ -222,7 +226,17 @@ class Courier:
                 raise TargetRefusedError(str(error)) from None
             raise
         self._failures, self._is_behind = 0, False
-        return max(0.0, self._aside_due - trio.current_time()) if self._record.aside else None
+        waits = [self._aside_due - trio.current_time()] * bool(self._record.aside)
+        if last := self._record.reported_at:
+            left = daily_report.due_after(self._settings, last) - utc_now()
+            waits.append(min(CLOCK_SECONDS, left.total_seconds()))
+        return max(0.0, min(waits)) if waits else None
+
+    async def _report_if_due(self, target: Target) -> None:
+        last = self._record.reported_at
+        if last and not self._is_held and daily_report.due_after(self._settings, last) <= utc_now():
+            notice = await daily_report.compose(self._service, self._settings, last)
+            await self._deliver(target, InHand(notice, utc_now()))
 
     @property
     def _may_refuse_everything(self) -> bool:
@@ -233,7 +247,7 @@ class Courier:
             return
         if await recover_within(target, in_hand.notice, in_hand.since, self._settings.timeout):
             await self._put_down(in_hand)
-        elif target.is_read_by_people:
+        elif target.is_read_by_people or in_hand.notice.type == "report":
             self._record.in_hand = None
         elif await self._is_stale(in_hand.notice):
             await self._put_down(in_hand)
@@ -299,7 +313,7 @@ class Courier:
     async def _deliver(self, target: Target, in_hand: InHand) -> None:
         record = self._record
         record.in_hand, notice = in_hand, in_hand.notice
-        if notice.type == "summary":  # It is never sent again, so its titles need not be stored.
+        if notice.type in ("summary", "report"):  # It is made anew, so its titles are not stored.
             in_hand.notice = replace(notice, detail="")
         await self._save()
         try:
@@ -336,6 +350,8 @@ class Courier:
         record = self._record
         if in_hand.cursor:
             record.cursor = in_hand.cursor
+        elif in_hand.notice.type == "report":
+            record.reported_at = record.reported_at and in_hand.notice.at
         elif in_hand.notice.type == "gap":
             record.gap = None
         else:

@@ -27,7 +27,15 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A program gets this as JSON. It begins with the fields of the event that it tells."""
 
     type: Literal[
-        "turn_ended", "check_ended", "waiting", "paused", "landing", "summary", "gap", "test"
+        "turn_ended",
+        "check_ended",
+        "waiting",
+        "paused",
+        "landing",
+        "summary",
+        "report",
+        "gap",
+        "test",
     ]
     key: str
     at: Moment

@@ -32,6 +32,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     in_hand: InHand | None = None
     ahead: list[str] = []  # These are the keys of later events that were sent out of turn.
     aside: list[SetAside] = []
+    reported_at: Moment | None = None  # The next daily report begins here.
     gap: Notice | None = None  # The target has yet to be told that it has missed something.
 
 

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from datetime import datetime
+from typing import Any
 
 import trio
 from msgspec.structs import asdict, replace
@@ -22,7 +23,7 @@ from ...policy.callers import OWNER, Asker
 from ...policy.standing import Restraint
 from ...service.messages.jobs import Job
 from ...service.service import Service
-from . import planner
+from . import edits, planner
 from .files import Files
 from .records import Record
 from .schedule import Schedule, Shared
@@ -98,6 +99,7 @@ class Scheduler:
         *,
         dry_run: bool = False,
         if_new: bool = False,
+        is_an_edit: bool = False,
     ) -> ScheduleView:
         await self._load()
         restraint, now = await self._service.guard.restraint_on(asker), self._now()
@@ -124,7 +126,7 @@ class Scheduler:
         while True:
             async with self._names_lock:
                 self._check_name(name, restraint, if_new)  # The job's check can take a while.
-                if not (old := self._schedules.get(name)):
+                if not (old := self._find(name) if is_an_edit else self._schedules.get(name)):
                     with trio.CancelScope(shield=True):  # The file and the memory must agree.
                         await to_thread.run_sync(self._files.write, record)
                     self._take(record)
@@ -132,7 +134,16 @@ class Scheduler:
             async with old.lock:
                 if not old.is_removed:
                     _check_owner(old.record, restraint, "replace")
+                    if is_an_edit:  # An agent's schedule stays within that agent's bounds.
+                        record = replace(
+                            record, is_paused=old.record.is_paused, author=old.record.author
+                        )
                     return await self._change(old, planner.replacing(old.record, record))
+
+    async def edit(self, name: str, changes: dict[str, Any], asker: Asker) -> ScheduleView:
+        await self._load()
+        request = edits.applied(self._find(name).record, changes)
+        return await self.put(name, request, asker, is_an_edit=True)
 
     async def run_now(self, name: str, request: RunRequest, asker: Asker) -> Run:
         async with self._holding(name, asker) as (schedule, restraint):

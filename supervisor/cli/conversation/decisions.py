@@ -6,7 +6,6 @@ from typing import IO
 
 from ...client.transport import Json
 from ...errors import BadRequestError
-from ...policy import rules
 from ..output import request_text
 
 # A request is shown only after this long without a key, so that it lands in nobody's sentence.
@@ -43,21 +42,13 @@ def choose(question: Json, typed: str) -> str:
     return ", ".join(numbers[number] for number in picked)
 
 
-def pattern_to_offer(approval: Json) -> str:
-    """It is empty unless a modest pattern would spare a person more requests like this one."""
-    about = approval.get("description") or {}
-    if about.get("kind") != "run" or about.get("is_cut") or about.get("leaves_sandbox"):
-        return ""
-    return rules.suggest(about.get("subject", ""))
-
-
 class Dialogue:
     """The lines that a person types, until they make up a decision."""
 
     def __init__(self, approval: Json) -> None:
         self.approval = approval
         self._answers: dict[str, str] = {}
-        self._pattern = pattern_to_offer(approval)
+        self._pattern = approval.get("pattern", "")
 
     @property
     def prompt(self) -> str:

@@ -11,6 +11,7 @@ from ...policy.callers import Asker
 from ...service import schemas
 from ...service.history.todo_lists import TodoList
 from ...service.history.turn_pages import TurnOrder
+from ...service.report_schemas import Limits, Report
 from ..api import Api, route
 from ..operations import SESSION, Limit, Offset
 from ..sse import EventStream, all_events
@@ -49,6 +50,20 @@ async def usage(
     if await api.service.fan_out.reaches_out(asker, all_hosts, filters.session):
         return await api.service.fan_out.usage(by, filters)
     return await api.service.search.usage(by, filters)
+
+
+@route("GET", "/v1/report")
+async def report(
+    api: Api, since: str = "", tz: str | None = None, project: tuple[str, ...] = ()
+) -> Report:
+    """The work since then by stage, with why each task is there, and what it all cost."""
+    return await api.service.reports.since(since, tz, project)
+
+
+@route("GET", "/v1/limits")
+async def limits(api: Api) -> Limits:
+    """Each provider's windows of usage, and the daily limit."""
+    return api.service.reports.limits()
 
 
 @route("GET", SESSION + "/turns")

@@ -1,5 +1,7 @@
 """The routes under `/v1/schedules`."""
 
+from typing import Any
+
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -33,6 +35,12 @@ async def put_schedule(
 ) -> ScheduleView:
     """Add a schedule, or replace the one of that name. It is on disk by the answer."""
     return await api.scheduler.put(name, body, asker, dry_run=dry_run, if_new=if_new)
+
+
+@route("PATCH", SCHEDULE)
+async def change_schedule(api: Api, asker: Asker, name: str, body: dict[str, Any]) -> ScheduleView:
+    """Change the fields that are given, which are those of a PUT. A pause goes on."""
+    return await api.scheduler.edit(name, body, asker)
 
 
 @route("DELETE", SCHEDULE, 204)

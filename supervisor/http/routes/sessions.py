@@ -59,12 +59,6 @@ async def get_session(api: Api, id: str) -> schemas.SessionView:
     return await api.service.sessions.get_session(id)
 
 
-@route("DELETE", SESSION, 204)
-async def remove_session(api: Api, id: str, force: bool = False, if_unused: bool = False) -> None:
-    """End the agent and remove the session. Work in its worktree goes only with `force`."""
-    await api.service.tidier.delete(id, force=force, if_unused=if_unused)
-
-
 @route("POST", SESSION + "/agent")
 async def choose_agent(
     api: Api, asker: Asker, id: str, body: schemas.AgentChoice

@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 from longwatch.store import ConversationTurn, Layout, TurnEvent, history
 from longwatch.store.described import describe_turn
 
+from ...policy import rules
 from ...wording import request_facts, turn_facts
 from ...wording.text import one_line
 from ..schemas import Approval, Part, Turn
@@ -50,7 +51,15 @@ def shown_approval(asked: TurnEvent) -> Approval:
         description=asked.description,
         sections=tuple(request_facts.sections(to_builtins(asked))),
         summary=one_line(asked.gist, SUMMARY_CHARS),
+        pattern=_pattern_to_offer(asked),
     )
+
+
+def _pattern_to_offer(asked: TurnEvent) -> str:
+    about = asked.description
+    if not about or about.kind != "run" or about.is_cut or about.leaves_sandbox:
+        return ""
+    return rules.suggest(about.subject)
 
 
 def parts(events: list[TurnEvent], text: str) -> list[Part]:

@@ -265,13 +265,22 @@ def full_view(
         approvals=[*map(turn_views.shown_approval, waiting)],
         queue=[_waiting(message, message.id in held) for message in contents.queue],
         sent=[*map(_waiting, contents.sent)],
-        agents=[schemas.AgentView(a.name, a.provider, a.cli_session_id) for a in contents.agents],
+        agents=[_shown_agent(registry, contents.meta, agent) for agent in contents.agents],
         settings=chosen,
         capabilities=capabilities,
         cursor=str(feed.Cursor(end, len(events), len(text))),
         turn_id=turn.start.turn_id if turn else None,
         message_id=contents.in_hand.message_id,
         until=contents.in_hand.until,
+    )
+
+
+def _shown_agent(
+    registry: Registry, meta: catalog.Meta, agent: catalog.AgentRecord
+) -> schemas.AgentView:
+    own = shown_settings(meta, settings.resolve(registry.config, meta, agent.name, agent.provider))
+    return schemas.AgentView(
+        agent.name, agent.provider, agent.cli_session_id, own.model, own.permission_mode
     )
 
 

@@ -1,11 +1,14 @@
 // Picks the page from the address, and keeps the bar and the tab's title up to date.
 
 import { connection, get } from "./shared/api.js";
+import { showBoard } from "./report/board.js";
 import { setUpBell } from "./frame/bell.js";
 import { showChanges } from "./changes/page.js";
 import { empty, fill, h } from "./shared/dom.js";
 import { competeToLead, isLeading } from "./frame/leader.js";
 import { showOverview } from "./overview/page.js";
+import { showReport } from "./report/page.js";
+import { showRequests } from "./report/requests.js";
 import { currentPlace } from "./shared/routes.js";
 import { showSchedules } from "./schedules/page.js";
 import { showSession } from "./session/page.js";
@@ -13,6 +16,9 @@ import { returnToPlace, signInPage } from "./frame/sign-in.js";
 import { followNews, news, watch } from "./shared/streams.js";
 import { showUsage } from "./usage/page.js";
 
+const PAGES = new Map(Object.entries({
+  board: showBoard, report: showReport, requests: showRequests, schedules: showSchedules, usage: showUsage,
+}));
 const [page, navigation, needsYou] = ["page", "pages", "needs-you"].map((id) => document.getElementById(id));
 const otherTabs = new BroadcastChannel("waiting"); // Those that are hidden hear nothing from the daemon.
 let leaving = new AbortController();
@@ -23,8 +29,7 @@ let signedOut = false;
 // Each is given `{ view, parts, query, signal, setTitle }`. `signal` is aborted when the page is left.
 function pageAt([kind, , tab]) {
   if (kind === "s") return tab === "changes" ? showChanges : showSession;
-  if (kind === "schedules") return showSchedules;
-  return kind === "usage" ? showUsage : showOverview;
+  return PAGES.get(kind) ?? showOverview;
 }
 
 function drawBar() {
@@ -54,11 +59,15 @@ function route() {
   });
 }
 
+function closeDialogs() {
+  for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
+}
+
 // Nothing of the work stays on the screen. Drafts are back after the next sign-in.
 function showSignedOut() {
   [name, waiting] = ["", 0];
   drawBar();
-  for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
+  closeDialogs();
   fill(document.getElementById("toasts"));
   fill(page, signInPage());
 }
@@ -79,7 +88,8 @@ async function countWaiting() {
 
 otherTabs.onmessage = ({ data }) => signedOut || ((waiting = data), drawBar());
 
-addEventListener("hashchange", route);
+// A dialog is about the page that it was opened on. A mere redraw has no new address.
+addEventListener("hashchange", ({ newURL }) => (newURL && closeDialogs(), route()));
 returnToPlace();
 route();
 setUpBell();

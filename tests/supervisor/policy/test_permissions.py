@@ -27,6 +27,7 @@ BODIES = {
     "decide": {"decision": "allow"},
     "choose_agent": {"name": "quick"},
     "hand_off": {"pid": 1},
+    "take_issue": {"number": 1},
     "open_port": {"port": 1},
     "see": {"turn_id": "x"},
     "see_several": {"turns": {}},
@@ -50,7 +51,7 @@ def test_an_agent_can_use_no_route_on_another_session(site):
     site.start()
     agent, other = site.session(settings={"approvals": "allow"}), site.session()
     other.ask("hello")
-    query = "?name=x&after=0&message=x&q=x"
+    query = "?name=x&after=0&message=x&q=x&action=remove"
     requests = [
         (op.method, re.sub("{.*?}", "x", op.path.replace("{id}", other.id)) + query, body)
         for op in operations

@@ -176,6 +176,7 @@ def test_rename_archive_and_a_deliberate_delete(site, page, repository):
     expect(row(page, "Kept").get_by_role("button", name="Actions")).to_be_focused()
 
     choose(page, "Kept", "Archive")
+    press(page, "Archive")
     expect(titles(page)).to_have_count(0)
     page.get_by_label("Filter by outcome").select_option("archived")
     choose(page, "Kept", "Unarchive")

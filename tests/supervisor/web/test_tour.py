@@ -59,6 +59,10 @@ def screens(site, page, address):
     sees(page, "Keep entries for longer", "main")
     sees(page, "1 waiting")
     yield "overview"
+    for place, text in {"report": "Upgrade the", "board": "Upgrade the", "requests": "ttl"}.items():
+        go(page, f"#/{place}", place.capitalize()), sees(page, text, ".sheet")
+        yield place
+    go(page, "#/", "Waiting for you")
     tab_to(page, "Search")
     page.keyboard.type("cache")
     sees(page, "cache", "mark")

@@ -6,6 +6,8 @@ import os
 import pytest
 
 from longwatch.store import Layout
+from longwatch.store.pulls import Pull
+from longwatch.store.records import utc_now
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.queue_entries import Trial
 from longwatch.supervisor.config.keys import ForgeSettings
@@ -128,7 +130,9 @@ class Task:
 
     def propose(self, message="work", **wish):
         """It pushes, and asks no forge."""
-        return self.land(message, PullSteps(self.route(wish.get("onto", "")), "").push, **wish)
+        route = self.route(wish.get("onto", ""))
+        pull = Pull(route=route, state="working", id="pull", changed_at=utc_now())
+        return self.land(message, PullSteps(pull, "").push, **wish)
 
     def recover(self, landing):
         if (cut := landings.read_intent(self.layout, self.id)) and (left := landing.settle(cut)):

@@ -6,19 +6,24 @@ from pathlib import Path
 import pytest
 
 from tests.supervisor.workspaces.landing_kit import (
-    add_remote,
     commit,
+    github_as_origin,
     hook,
-    install_gh,
     subjects,
     write,
 )
 from tests.support.site import eventually
 
 
+@pytest.fixture
+def forge(site, git):
+    with github_as_origin(site, git):
+        yield
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("forge")
 def test_nothing_unseen_is_undone_or_landed_and_a_repeat_gets_the_first_answer(site, git):
-    install_gh(site), add_remote(site, git)
     session = site.start().session(worktree=True)
     session.ask("sh echo ours > file")
     top = Path(session.get()["cwd"])

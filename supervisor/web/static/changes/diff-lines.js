@@ -71,8 +71,13 @@ export function anchorAt(lines, index) {
 // The index of the anchored line, or -1. A line such as "}" counts only among its old neighbours.
 export function locate(lines, anchor) {
   const found = lookalikes(lines, anchor);
-  if (anchor.isUnique && found.length === 1) return found[0];
   const fits = (index, side, step) => neighbours(lines, index, step) === anchor[side];
+  // Even the only such line may be another function's, unless it is in its old place or beside an old neighbour.
+  const old = `${anchor.before}\n${anchor.after}`.split("\n").filter((text) => /[\p{L}\p{N}]/u.test(text));
+  const around = (index) => [-1, 1].flatMap((step) => neighbours(lines, index, step).split("\n"));
+  const isKnown = (index) =>
+    !old.length || numberOf(lines[index]) === anchor.number || around(index).some((text) => old.includes(text));
+  if (anchor.isUnique && found.length === 1 && isKnown(found[0])) return found[0];
   const whole = found.filter((index) => fits(index, "before", -1) && fits(index, "after", 1));
   if (whole.length) return closest(lines, whole, anchor);
   const telling = (side) => /[\p{L}\p{N}]/u.test(anchor[side]);

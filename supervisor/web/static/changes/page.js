@@ -9,6 +9,7 @@ import { ChangeSource } from "./source.js";
 import { Viewport } from "./viewport.js";
 import { empty, errorLine, fill, h, options, redrawer } from "../shared/dom.js";
 import { facts, titleOf } from "../shared/format.js";
+import { keep } from "../shared/kept.js";
 import { sessionHeading } from "../shared/heading.js";
 import { noteInAddress, redrawPage } from "../shared/routes.js";
 import { visible } from "../shared/sections.js";
@@ -40,7 +41,7 @@ export async function showChanges({ view, parts: [, id], query, signal, setTitle
       hasWorktree && act("Undo…", () => undo(session, turn ? { before: turn } : undefined)),
       act("Fork…", () => fork(session, turn)),
       // One turn's diff is not what would be landed.
-      hasWorktree && !turn && act("Land…", () => land(session, shown.tree()), "primary"),
+      hasWorktree && !turn && act("Land…", () => land(session), "primary"),
     ];
   });
 
@@ -94,6 +95,7 @@ function diffPane(id, turn, scroller, leaving, onComments) {
   const drawNotes = redrawer(notes, (shown) => notesOf(shown, turn));
 
   function draw() {
+    if (!turn) keep(`seen tree ${id}`, source.changes.tree);
     comments.reattach(turn, source.changes.files);
     onComments();
     say(null);
@@ -116,7 +118,6 @@ function diffPane(id, turn, scroller, leaving, onComments) {
   return {
     turn, refresh, elements: [notes, keys, list.element],
     close: () => closing.abort(),
-    tree: () => source.changes?.tree,
     holding: (change) => viewport.holding(change),
     reveal: (comment) => comment && list.reveal(comment),
   };

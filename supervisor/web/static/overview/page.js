@@ -2,6 +2,7 @@
 
 import { button } from "../shared/actions.js";
 import { get, patiently, pause } from "../shared/api.js";
+import { browsersLink } from "../frame/browsers.js";
 import { usageCard } from "../shared/chart.js";
 import { fill, h } from "../shared/dom.js";
 import { chosenQuery, filterBar } from "./filters.js";
@@ -10,6 +11,7 @@ import { facts } from "../shared/format.js";
 import { otherHosts } from "../shared/hosts.js";
 import { newSessionForm } from "./new-session.js";
 import { repairsCard } from "./repairs.js";
+import { reportLine } from "../report/page.js";
 import { searchResults } from "./search.js";
 import { sessionList } from "./session-list.js";
 import { watch } from "../shared/streams.js";
@@ -24,12 +26,14 @@ export async function showOverview({ view, signal }) {
   const list = sessionList(found, folders.home, signal);
   const [form, repairs] = [newSessionForm(folders, hosts, signal), repairsCard(signal)];
   const heading = h(".heading", {},
-    h("h1", {}, "Sessions"), repairs.badge, button("button.to-form", "New session", form.open), summary);
+    h("h1", {}, "Sessions"), repairs.badge, button("button.to-form", "New session", form.open),
+    summary, reportLine(signal));
   const filters = filterBar(status, folders, hosts, find, signal);
   // The second click of a double click on a button may meet a link that has just taken its place.
   found.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   fill(found, isControl && lettersCard(signal), list.element, results);
-  const side = h("aside", {}, form.element, isControl && hostsCard(signal), repairs.element, usageCard(signal));
+  const side = h("aside", {},
+    form.element, isControl && hostsCard(signal), repairs.element, usageCard(signal), browsersLink());
   fill(view, h(".overview", {}, heading, filters, found, side));
 
   let finding = null;

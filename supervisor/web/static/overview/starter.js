@@ -13,7 +13,7 @@ const SECONDS = 300; // A large worktree takes a while to check out.
 const HOST_SECONDS = 4;
 
 // It looks like the ids that the daemon gives, which are never all digits.
-function newSessionId() {
+export function newSessionId() {
   const id = Array.from(crypto.getRandomValues(new Uint8Array(6)), (n) => n.toString(16).padStart(2, "0")).join("");
   return /^\d+$/.test(id) ? newSessionId() : id;
 }

@@ -3,6 +3,7 @@
 import { actionButton, askFirst, button, toast } from "../shared/actions.js";
 import { call, newId, patiently } from "../shared/api.js";
 import { errorLine, h, redrawer } from "../shared/dom.js";
+import { editSchedule } from "./edit.js";
 import { exact, facts, placeOf, providerName } from "../shared/format.js";
 import { keep, recall } from "../shared/kept.js";
 import { runLine, scheduleDetails } from "./runs.js";
@@ -20,12 +21,13 @@ export function scheduleCard(name, { home, signal, onChange, onRemoved }) {
     showState(await call("POST", schedulePath(name, state === "paused" ? "resume" : "pause")));
     onChange();
   });
+  const edit = actionButton("button", "Edit…", error, () => editSchedule(name).then(onChange));
   const remove = button("button.danger", "Remove", async () => {
     if (!(await askToRemove(name))) return;
     onRemoved();
     onChange();
   });
-  const actions = h(".actions", { role: "group", "aria-label": `Actions for ${name}` }, run, toggle, remove);
+  const actions = h(".actions", { role: "group", "aria-label": `Actions for ${name}` }, run, toggle, edit, remove);
   const element = h("li.card.padded.schedule", { "aria-label": name, tabindex: -1 },
     about, details.element, actions, error);
 
@@ -33,7 +35,7 @@ export function scheduleCard(name, { home, signal, onChange, onRemoved }) {
     ({ state } = schedule);
     toggle.textContent = state === "paused" ? "Resume" : "Pause";
     toggle.hidden = state === "done" || state === "damaged";
-    run.hidden = details.element.hidden = state === "damaged";
+    run.hidden = edit.hidden = details.element.hidden = state === "damaged";
   }
 
   return { element, update: (schedule) => (drawAbout(schedule), showState(schedule)) };

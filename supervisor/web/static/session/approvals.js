@@ -39,12 +39,14 @@ export function approvalCard(sessionId, approval, onDecided) {
 
 // Deny submits the form, so Enter in the reason denies.
 function approving(approval, typed, decide) {
-  const allow = (selector, label, decision) => button(selector, label, ({ target }) => decide(target, decision));
+  const allow = (selector, label, ...decision) => button(selector, label, ({ target }) => decide(target, ...decision));
+  const { pattern } = approval;
   const reason = textField("Reason", "Reason, if you deny it", typed.reason, (value) => (typed.reason = value));
   const deny = h("button.danger", {}, "Deny");
   const allows = [
     allow("button.primary", "Allow", "allow"),
     allow("button", "Allow for this session", "allow_session"),
+    pattern && allow("button.rule", `Keep allowing “${visible(pattern)}”`, "allow", { pattern }),
   ];
   return {
     title: h("h2", {}, `${toolName(approval)} needs your approval`),

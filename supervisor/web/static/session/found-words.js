@@ -6,13 +6,27 @@ import { textNodes } from "../shared/text-places.js";
 const MOST_MARKS = 100;
 const TEXTS = ".prose, .plain, pre";
 const IN_WORD = "[\\p{Ll}\\p{Lu}\\p{N}]"; // A script without cases may have no spaces either.
+const IGNORED = /[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u064b-\u065f\u0670]|\u0640/g;
+const PLAIN = { ł: "l", đ: "d", ø: "o", ħ: "h", ı: "i", ß: "ss" };
+const OTHER = /[^ -~]/gu;
 
-// It keeps the text's length, so that a match has the same place in both.
-function withoutAccents(text) {
-  return text.replace(/[^ -~]/g, (char) => {
-    const bare = char.normalize("NFKD").replace(/\p{M}/gu, "");
-    return bare.length === 1 ? bare : char;
-  });
+function bare(char) {
+  const letter = char.toLowerCase().normalize("NFKD").replace(IGNORED, "").normalize("NFC");
+  return PLAIN[letter] ?? letter;
+}
+const withoutAccents = (text) => text.replace(OTHER, bare);
+
+// Where the matches are in the text itself, whose length differs from that of its bare form.
+function spans(text, pattern) {
+  const found = [...withoutAccents(text).matchAll(pattern)].slice(0, MOST_MARKS);
+  if (!found.length) return [];
+  const places = [];
+  let offset = 0;
+  for (const char of text) {
+    for (let left = char > "~" ? bare(char).length : 1; left > 0; left--) places.push(offset);
+    offset += char.length;
+  }
+  return found.map(({ index, 0: word }) => [places[index], places[index + word.length] ?? text.length]);
 }
 
 // One pattern for each term. Words in quotes, or joined by punctuation, stand side by side.
@@ -35,13 +49,13 @@ export function markTerms(root, terms) {
 }
 
 function markIn(element, pattern) {
-  const matches = [...withoutAccents(element.textContent).matchAll(pattern)].slice(0, MOST_MARKS).reverse();
+  const matches = spans(element.textContent, pattern).reverse();
   if (!matches.length) return;
   let start = 0;
   for (const node of textNodes(element)) {
     const { length } = node;
-    for (const { index, 0: word } of matches) {
-      const [from, to] = [Math.max(index - start, 0), Math.min(index + word.length - start, length)];
+    for (const [first, end] of matches) {
+      const [from, to] = [Math.max(first - start, 0), Math.min(end - start, length)];
       if (from >= to) continue;
       const range = new Range();
       range.setStart(node, from);

@@ -20,14 +20,14 @@ export function agentPicker({
 } = {}) {
   const whole = ({ provider, model, mode }) => ({ provider: provider ?? "", model: model ?? "", mode: mode ?? "" });
   let choice = whole((key && recall(key)) || initial);
-  let [providers, isTyping, notice] = [[], false, ""];
+  let [providers, isTyping, notice, usualName, modelBefore] = [[], false, "", undefined, ""];
 
   const agent = h("select", { onchange: pickAgent });
   const model = h("select", { onchange: pickModel });
   const mode = h("select", { onchange: () => choose({ mode: mode.value }) });
   const typed = h("input", {
     "aria-label": "Name of the model", placeholder: "Name of the model", autocapitalize: "off", spellcheck: "false",
-    oninput: () => choose({ model: typed.value.trim() }),
+    oninput: () => choose({ model: typed.value.trim() || modelBefore }),
   });
   const about = h("p.dim");
   const fields = [labelled("Agent", agent), labelled("Model", model), labelled("Mode", mode)];
@@ -41,7 +41,8 @@ export function agentPicker({
 
   function pickModel() {
     isTyping = model.value === ANOTHER;
-    choose({ model: isTyping ? typed.value.trim() : model.value });
+    modelBefore = choice.model; // It stays until another is named.
+    choose({ model: isTyping ? typed.value.trim() || modelBefore : model.value });
   }
 
   function choose(changes) {
@@ -50,8 +51,18 @@ export function agentPicker({
     draw();
   }
 
+  const usualOffer = (wanted = usualName) =>
+    providers.find(({ name, is_default: is }) => (wanted ? name === wanted : is));
+
+  // A project may have its own default agent, which takes none of the former one's models.
+  function setUsual(name, isAChange) {
+    const isOther = usualOffer(name || null) !== usualOffer();
+    usualName = name;
+    choose(isAChange && isOther && !choice.provider ? ((isTyping = false), { model: "", mode: "" }) : {});
+  }
+
   function draw() {
-    const usual = providers.find((provider) => provider.is_default);
+    const usual = usualOffer();
     const offer = choice.provider ? providers.find(({ name }) => name === choice.provider) : usual;
     const agents = providers.map(({ name, installed }) => [name, installed === false ? `${name} (missing)` : name]);
     const byDefault = initial.provider ? [] : [["", usual ? `Default (${usual.name})` : "Default"]];
@@ -82,6 +93,7 @@ export function agentPicker({
   load().then(() => "", (error) => error.message).then((outcome) => ((notice = outcome), draw()));
   return {
     element,
+    setUsual,
     value: () => ({
       provider: choice.provider || null,
       settings: { model: choice.model || null, permission_mode: choice.mode || null },

@@ -25,7 +25,8 @@ export function attachmentPicker(tray, area, signal) {
 
   function take(event, transfer) {
     if (!transfer?.files.length) return;
-    event.preventDefault();
+    // Text that is pasted together with a picture goes into the field, as it would alone.
+    if (event.type !== "paste" || !transfer.getData("text/plain")) event.preventDefault();
     add(transfer.files);
   }
 

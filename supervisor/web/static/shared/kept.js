@@ -28,3 +28,8 @@ export function keptField(key, field) {
 // A kept field for a name, a path or a command, which a phone must not correct.
 export const literalField = (key, attributes) =>
   keptField(key, h("input", { autocapitalize: "off", autocomplete: "off", spellcheck: "false", ...attributes }));
+
+export function forgetAll() {
+  memory.clear();
+  sessionStorage.clear();
+}

@@ -8,7 +8,7 @@ import { keptField, literalField } from "./kept.js";
 const FOLDER_BUTTONS = 3;
 
 // It takes the answer of `GET /v1/folders`. The choice is kept under names that start with `key`.
-export function placePicker({ projects, recent, default: usual, home }, key, { needsProject } = {}) {
+export function placePicker({ projects, recent, default: usual, home }, key, { needsProject, needsWorktree } = {}) {
   const options = projects.map(({ name }) => h("option", {}, name));
   const none = !needsProject && h("option", { value: "" }, "None");
   const project = keptField(`${key} project`, h("select", {}, none, options));
@@ -32,10 +32,11 @@ export function placePicker({ projects, recent, default: usual, home }, key, { n
   const baseField = labelled("Base", base);
   const element = h(".place", { oninput: draw },
     projects.length && labelled("Project", project), byDirectory, hint,
-    h("label.tick", {}, worktree, "Work in a new worktree"), baseField);
+    !needsWorktree && h("label.tick", {}, worktree, "Work in a new worktree"), baseField);
 
   function draw() {
     const own = chosen();
+    worktree.checked ||= needsWorktree;
     [byDirectory.hidden, baseField.hidden] = [Boolean(own), !worktree.checked];
     base.placeholder = own?.base || "The branch that is checked out";
     const meaning = usual === home ? "your home folder" : usual && exact(fromHome(usual, home));
@@ -44,7 +45,8 @@ export function placePicker({ projects, recent, default: usual, home }, key, { n
     hint.hidden = !own && Boolean(directory.value.trim());
   }
 
-  project.addEventListener("change", () => set(worktree, { checked: Boolean(chosen()?.worktree) }));
+  project.addEventListener("change", () =>
+    set(worktree, { checked: Boolean(needsWorktree || chosen()?.worktree) }));
   draw();
   const value = () => ({
     ...(chosen() ? { project: project.value } : { cwd: directory.value.trim() || null }),
@@ -52,5 +54,5 @@ export function placePicker({ projects, recent, default: usual, home }, key, { n
     worktree: worktree.checked || (chosen() && !("worktree" in chosen()) ? null : false),
     base: (worktree.checked && base.value.trim()) || null,
   });
-  return { element, value };
+  return { element, value, provider: () => chosen()?.provider };
 }

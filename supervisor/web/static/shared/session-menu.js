@@ -1,9 +1,10 @@
 // Rename, archive and delete, for a row of the overview and for a session's heading.
 
 import { askFirst, button, perform, toast } from "./actions.js";
-import { call, sessionPath, withQuery } from "./api.js";
+import { call, get, sessionPath, withQuery } from "./api.js";
 import { errorLine, fill, h, labelled } from "./dom.js";
-import { titleOf } from "./format.js";
+import { exact, titleOf } from "./format.js";
+import { sentence } from "./work-facts.js";
 
 const LONG = { seconds: 300 }; // A large worktree takes a while to remove or to remake.
 
@@ -25,7 +26,7 @@ export function sessionMenu(session, { more = () => [], onDone = () => {} } = {}
     const shown = latest();
     const own = [
       ["Rename…", rename],
-      shown.archived ? ["Unarchive", unarchive] : ["Archive", archive],
+      shown.archived ? ["Unarchive", unarchive] : ["Archive…", archive],
       ["Delete…", remove],
     ].map(([label, action]) => [label, () => action(shown).then((done) => done && onDone(done))]);
     fill(menu, [...more(shown), ...own].map(item)).firstChild.autofocus = true;
@@ -73,9 +74,10 @@ function rename(session) {
 
 async function archive(session) {
   let answer;
-  const attempt = async (force) => (answer = await call("POST", sessionPath(session.id, "archive"), { force }, LONG));
-  if (!(await unlessRefused(session, "archive", attempt))) return;
-  toast(`Archived “${titleOf(session)}”. A new message brings it back. `, answer.detail);
+  const attempt = async (force, query) =>
+    (answer = await call("POST", withQuery(sessionPath(session.id, "archive"), query), { force }, LONG));
+  if (!(await afterAsking(session, "archive", "archive", attempt))) return;
+  toast(`Archived “${titleOf(session)}”. `, answer.detail && sentence(answer.detail));
   return "archived";
 }
 
@@ -86,28 +88,39 @@ async function unarchive(session) {
 }
 
 async function remove(session) {
-  const attempt = (force) =>
-    call("DELETE", withQuery(sessionPath(session.id), { force }), null, LONG).catch((error) => {
+  const attempt = (force, query) =>
+    call("DELETE", withQuery(sessionPath(session.id), { force, ...query }), null, LONG).catch((error) => {
       if (error.status !== 404) throw error; // An earlier attempt may have lost only its answer.
     });
-  const result = await askFirst({
-    title: "Delete this session?",
-    body: [
-      h("p", {}, `“${titleOf(session)}” and its conversation go for good.`),
-      session.state !== "idle" && h("p", {}, "It has work under way, which is stopped."),
-    ],
-    confirm: "Delete",
-    isDangerous: true,
-    action: () => refusalOf(attempt).then((refusal) => ({ refusal })),
-  });
-  if (!result || (result.refusal && !(await askToForce(session, "delete", result.refusal, attempt)))) return;
+  if (!(await afterAsking(session, "remove", "delete", attempt))) return;
   toast(`Deleted “${titleOf(session)}”.`);
   return "deleted";
 }
 
-async function unlessRefused(session, verb, attempt) {
-  const refusal = await refusalOf(attempt);
-  return !refusal || askToForce(session, verb, refusal, attempt);
+// The daemon says what the action would do, and refuses it if that has changed since.
+async function afterAsking(session, action, verb, attempt) {
+  const list = h("ul.effects");
+  let key;
+  async function look() {
+    const found = await get(sessionPath(session.id, "effects"), { action });
+    fill(list, found.effects.map((effect) => h("li", {}, exact(effect))));
+    ({ key } = found);
+  }
+  const asSeen = (force) => attempt(force, { if_effects: key });
+  async function act() {
+    try {
+      return { refusal: await refusalOf(asSeen) };
+    } catch (error) {
+      if (error.code === "changed") await look();
+      throw error;
+    }
+  }
+  await look();
+  const confirm = verb[0].toUpperCase() + verb.slice(1);
+  const body = [h("p", {}, `“${titleOf(session)}”`), list];
+  const [title, isDangerous] = [`${confirm} this session?`, verb === "delete"];
+  const result = await askFirst({ title, body, confirm, isDangerous, action: act });
+  return result && (!result.refusal || askToForce(session, verb, result.refusal, asSeen));
 }
 
 // It gives the daemon's reason if only force would help, and throws any other failure.

@@ -1,10 +1,11 @@
 // Lands the files that the dialog lists, and no others.
 
 import { call, sessionPath } from "./api.js";
+import { commentsOf } from "../changes/comments.js";
 import { fill, h, labelled } from "./dom.js";
-import { plural } from "./format.js";
-import { keep, keptField } from "./kept.js";
-import { link, sessionLink } from "./routes.js";
+import { facts, plural } from "./format.js";
+import { keep, keptField, recall } from "./kept.js";
+import { link, redrawPage, sessionLink } from "./routes.js";
 import { visible } from "./sections.js";
 import { WorkDialog } from "./work-dialog.js";
 import { lineCounts, readChanges, sentence, totalsText } from "./work-facts.js";
@@ -20,8 +21,9 @@ const WAYS = [
   ["Pull request", "Pushes the branch, and opens a pull request that is then followed.", { pr: true }],
 ];
 
-// `seenTree` names the files whose diff the person has before them.
-export function land({ id }, seenTree = null) {
+// The Changes tab keeps the name of the files whose diff it has last shown.
+export function land({ id }) {
+  let seenTree = recall(`seen tree ${id}`);
   const [messageKey, ontoKey] = [`land message ${id}`, `land onto ${id}`];
   const message = keptField(messageKey, h("textarea", { rows: 3, maxlength: 60_000, placeholder: USUAL_MESSAGE }));
   const onto = keptField(ontoKey, h("input", { autocapitalize: "off", spellcheck: "false" }));
@@ -31,15 +33,18 @@ export function land({ id }, seenTree = null) {
   const how = h("fieldset", { "aria-label": "How to land" }, ways);
   const fields = [preview, labelled("Commit message", message), how, labelled("Onto the branch", onto)];
   const dialog = new WorkDialog("Land", "Land", fields);
-  const review = h("a", { href: link(["s", id, "changes"]) }, "Review the changes");
+  const onclick = () => setTimeout(redrawPage); // The tab may be open already, with the older files.
+  const review = h("a", { href: link(["s", id, "changes"]), onclick }, "Review the changes");
 
   const look = () => dialog.load(() => readChanges(id, { stat: true }), ({ tree, totals, files, base, branch }) => {
     if (!branch) return dialog.finish("Nothing to land", h("p", {}, "This session has no worktree of its own."));
     const isNews = seenTree && seenTree !== tree;
     const warning = isNews && h("p.notice", {}, "These are not the files that you last saw. ", review);
-    const rows = files.map((file) => [h("code", {}, visible(file.path)), lineCounts(file)]);
+    const rows = files.map((file) => [h("code", {}, visible(file.path)), kindOf(file), lineCounts(file)]);
+    const { length: unsent } = commentsOf(id).written;
+    const reminder = unsent && h("p.notice", {}, `You have ${plural(unsent, "unsent comment")}.`);
     const sum = totals.files ? totalsText(totals) : "No file differs from the base.";
-    fill(preview, warning, h("p", {}, sum), list(rows));
+    fill(preview, warning, reminder, h("p", {}, sum), list(rows));
     onto.placeholder = base ?? "";
     seenTree = tree;
     dialog.offer((requestId) => act({ id: requestId }), { confirm: "Land", progress: PROGRESS });
@@ -53,7 +58,7 @@ export function land({ id }, seenTree = null) {
       const request = { ...wish, timeout: QUEUE_SECONDS };
       const result = await call("POST", sessionPath(id, "land"), request, { seconds: LANDING_SECONDS });
       if (result.outcome === "conflict") return showConflict(result, more);
-      if (result.outcome !== "resolving") [messageKey, ontoKey].forEach((key) => keep(key, null));
+      if (result.outcome !== "resolving") [messageKey, ontoKey, `seen tree ${id}`].forEach((key) => keep(key, null));
       dialog.finish(...outcome(id, result), result.notes.map((note) => h("p.dim", {}, sentence(note))));
     } catch (error) {
       if (error.code === "needs_force") return showDoubts(error.message, more);
@@ -132,6 +137,12 @@ function outcome(id, result) {
     default:
       return ["Nothing to land", say(`The session has no change that ${branch} lacks.`)];
   }
+}
+
+function kindOf({ status, old_path: oldPath, is_binary: isBinary }) {
+  const renamed = oldPath && `renamed from ${visible(oldPath)}`;
+  const words = facts(status === "deleted" && status, renamed, isBinary && "binary");
+  return words && h("span.dim", {}, words);
 }
 
 const names = (paths) => list(paths.map((path) => h("code", {}, visible(path))));

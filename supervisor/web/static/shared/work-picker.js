@@ -8,7 +8,7 @@ import { placePicker } from "./place-picker.js";
 
 // `folders` is from `GET /v1/folders`, and `hosts` from `otherHosts`. Each host's choices are kept apart.
 // `value()` has the fields of a new session, and `host` is null for this one.
-export function workPicker({ folders, hosts, key, signal, whenWanted }) {
+export function workPicker({ folders, hosts, key, signal, whenWanted, needsWorktree }) {
   // A host that was chosen stays so even if it is not known now, or its work would silently run here.
   const others = new Set([...hosts.map(({ name }) => name), recall(`${key} host`)?.value].filter(Boolean));
   const listed = [...others].filter((name) => name !== ANY_HOST).map((name) => [name, name]);
@@ -21,9 +21,12 @@ export function workPicker({ folders, hosts, key, signal, whenWanted }) {
     const own = host.value ? `${key} ${host.value}` : key;
     const able = hosts.filter(({ name }) => [name, ANY_HOST].includes(host.value));
     const agents = host.value ? [...new Set(able.flatMap((each) => each.agents))] : null;
-    place = placePicker(host.value ? foldersOf(able) : folders, own, { needsProject: host.value === ANY_HOST });
+    const needs = { needsProject: host.value === ANY_HOST, needsWorktree };
+    place = placePicker(host.value ? foldersOf(able) : folders, own, needs);
     const asked = able.length === 1 && able[0].is_up && host.value !== ANY_HOST;
     agent = agentPicker({ key: `${own} agent`, host: asked ? host.value : "", names: agents, whenWanted, signal });
+    agent.setUsual(place.provider());
+    place.element.addEventListener("change", () => agent.setUsual(place.provider(), true));
     fill(chosen, place.element, agent.element);
   }
 

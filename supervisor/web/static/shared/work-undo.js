@@ -36,7 +36,10 @@ export function undo({ id }, to = LAST) {
   function look() {
     fill(preview);
     return dialog.load(read, (plan) => {
-      fill(preview, account(plan, plan.changes.files ? `this ${plan.summary}` : plan.summary));
+      const first = Number(choice) + 1;
+      const span = plan.changes.files && first < turns.length &&
+        h("p.notice", {}, `The changes of turns ${first} to ${turns.length} all go.`);
+      fill(preview, account(plan, plan.changes.files ? `this ${plan.summary}` : plan.summary), span);
       const action = plan.changes.files ? (requestId) => act(requestId, plan.tree) : null;
       dialog.offer(action, { confirm: choice === REDO ? "Redo" : "Undo" });
     });

@@ -3,6 +3,7 @@
 import { dayChart, partialNotice } from "../shared/chart.js";
 import { errorLine, fill, h, redrawer } from "../shared/dom.js";
 import { exact, viewerZone } from "../shared/format.js";
+import { limitsCard } from "./limits.js";
 import { noteInAddress } from "../shared/routes.js";
 import { costOf, dayName, inBrief, watchSpending } from "../shared/spending.js";
 
@@ -28,7 +29,7 @@ export async function showUsage({ view, query, signal, setTitle }) {
   const [chartCard, tables, footnote] = [h(".card.padded", {}, chart.element), h(".tables"), h("p.dim")];
   const figures = h(".figures", { hidden: true }, chartCard, tables, footnote);
   const heading = h("header", {}, h("h1", {}, "Usage"), period, summary);
-  fill(view, h(".sheet.usage", {}, heading, partial, error, figures));
+  fill(view, h(".sheet.usage", {}, heading, limitsCard(signal), partial, error, figures));
 
   const drawTables = redrawer(tables, ({ days, rows }) => [
     table("Project", largestFirst(rows.project), (key) => exact(key) || "No project"),

@@ -1,0 +1,148 @@
+"""What has happened since some time, and what needs a person. Every screen draws this one."""
+
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from msgspec import to_builtins
+
+from longwatch.store.records import utc_now
+from longwatch.store.search.queries import UsageFilters, UsageRow, parse_moment
+
+from ..errors import BadRequestError
+from ..sessions.registry import Registry
+from ..wording import pull_facts, report_facts
+from ..wording.text import one_line, plural
+from .access import explained
+from .hosts.fan_out import FanOut
+from .report_schemas import Action, Limits, ProviderLimits, Report, Task
+from .schemas import SessionFilter, SessionSummary
+from .sessions.summaries import shown_pause
+
+USUAL_PERIOD = timedelta(days=1)
+MAX_SESSIONS, FIRST_PAGE, PAGE = 5000, 50, 500
+MAX_DETAIL_CHARS = 300
+
+
+class Reports:
+    """It owns nothing. On a fleet's control host, a report is of all hosts."""
+
+    def __init__(self, registry: Registry, fan_out: FanOut) -> None:
+        self._registry, self._fan_out = registry, fan_out
+
+    async def since(self, text: str, tz: str | None, projects: Collection[str]) -> Report:
+        with explained():
+            start = _moment(text, tz)
+        return await self.make(start, projects)
+
+    async def make(self, since: datetime, projects: Collection[str]) -> Report:
+        """Work that is under way or waits for a person is in it, however long ago it began."""
+        found, silent, is_partial = dict[str, SessionSummary](), dict[str, str](), False
+        for wanted in (SessionFilter(active=True), SessionFilter(unseen=True), SessionFilter()):
+            is_timed, after, count = not (wanted.active or wanted.unseen), None, 0
+            while True:
+                page = await self._fan_out.sessions(
+                    wanted, PAGE if after else FIRST_PAGE, after, "recent"
+                )
+                silent |= page.silent or {}
+                late = [each for each in page.sessions if (each.last_active or since) >= since]
+                if not is_timed:
+                    late += [each for each in page.sessions if wanted.active or _action(each)]
+                found |= {each.id: each for each in late}
+                after, count = page.next, count + len(page.sessions)
+                if not after or (is_timed and not late):
+                    break
+                if count >= MAX_SESSIONS:
+                    is_partial = True
+                    break
+        own = (each for each in found.values() if not projects or each.project in projects)
+        tasks = [_task(each) for each in own if each.title and not each.reviewer_of]
+        tasks.sort(key=lambda task: task.last_active or since, reverse=True)
+        tasks.sort(key=lambda task: report_facts.ORDER.index(task.stage))
+        usage = await self._fan_out.usage("project", UsageFilters(since=since.isoformat()))
+        return Report(
+            since=since,
+            headline=report_facts.headline(Counter(task.stage for task in tasks)),
+            cost=_cost([row for row in usage.rows if not projects or row.key in projects]),
+            tasks=tasks,
+            is_partial=is_partial or bool(usage.indexing),
+            silent=silent | (usage.silent or {}),
+        )
+
+    def limits(self) -> Limits:
+        """It starts no CLI."""
+        pauses = self._registry.pauses
+        providers = [
+            ProviderLimits(name, pauses.windows_of(name), shown_pause(pauses.in_force(name)))
+            for name in self._registry.config.providers
+        ]
+        return Limits(providers, pauses.spending.describe(utc_now()))
+
+
+def _moment(text: str, tz: str | None) -> datetime:
+    if not text:
+        return utc_now() - USUAL_PERIOD
+    if text.endswith("h") and text[:-1].isdecimal() and len(text) < 7:
+        return utc_now() - timedelta(hours=int(text[:-1]))
+    zone = UsageFilters(tz=tz).zone()
+    try:
+        return parse_moment(text, zone)
+    except ValueError as error:
+        raise BadRequestError(f"{error} or 12h") from None
+
+
+def _task(summary: SessionSummary) -> Task:
+    return Task(
+        session=summary.id,
+        title=summary.title,
+        project=summary.project,
+        folder=summary.repository or summary.cwd,
+        stage=summary.stage,
+        detail=one_line(_detail(summary), MAX_DETAIL_CHARS),
+        action=_action(summary),
+        changes=summary.changes if summary.changes and summary.changes.files else None,
+        last_active=summary.last_active,
+        after=summary.after,
+        pull_url=summary.pull_request.url if summary.pull_request else "",
+    )
+
+
+def _detail(summary: SessionSummary) -> str:
+    held = summary.held and f"{plural(summary.held, 'message')} held"
+    pull, landing, check = summary.pull_request, summary.landing, summary.checking
+    causes = (
+        summary.error,
+        summary.state == "waiting" and "a request waits",
+        summary.paused and summary.paused.reason,
+        check and f"check {check.round} of {check.rounds} runs",
+        summary.state != "running" and summary.blocked,
+        pull and pull_facts.line(to_builtins(pull) | {"url": ""}),
+        landing and landing.detail,
+        summary.stage == "failed" and (summary.last_error or f"it was {summary.last_status}"),
+        summary.review and summary.review.objects and "a review asked for changes",
+    )
+    cause = next((each for each in causes if each and isinstance(each, str)), "")
+    return "; ".join(filter(None, (cause, held or "")))
+
+
+def _action(summary: SessionSummary) -> Action | None:
+    if summary.state == "waiting":
+        return "decide"
+    if summary.paused:
+        return "resume"
+    if summary.stage == "failed":
+        is_of_a_turn = not (summary.error or summary.landing or summary.pull_request)
+        return "retry" if is_of_a_turn and summary.last_status != "cancelled" else "open"
+    if summary.stage == "ready":
+        return "review" if summary.branch else "open"
+    return "open" if summary.stage == "needs you" or summary.is_stuck else None
+
+
+def _cost(rows: list[UsageRow]) -> str:
+    """A cost that a CLI did not report is never taken for zero."""
+    if not (turns := sum(row.turns for row in rows)):
+        return "no turns"
+    costs = [row.cost_usd for row in rows if row.cost_usd is not None]
+    least = "at least " * any(row.unpriced_turns for row in rows)
+    cost = f"{least}${sum(costs):,.2f}" if costs else "cost unknown"
+    return f"{plural(turns, 'turn')}, {sum(row.total_tokens for row in rows):,} tokens, {cost}"

@@ -1,0 +1,70 @@
+// Starts a pasted list of tasks. A line leaves the list once its task has started, so none starts twice.
+
+import { perform, toast } from "../shared/actions.js";
+import { call, newId, patiently } from "../shared/api.js";
+import { errorLine, h, labelled } from "../shared/dom.js";
+import { plural } from "../shared/format.js";
+import { keep, keptField, literalField, recall } from "../shared/kept.js";
+import { newSessionId } from "../overview/starter.js";
+import { workPicker } from "../shared/work-picker.js";
+
+const MOST_TASKS = 200;
+const SECONDS = 300; // A large worktree takes a while to check out.
+const MARKER = /^\s*(?:[-*•]|\d+[.)])(?:\s+\[ ?\])?(?:\s+|$)/;
+const [TEXT, ATTEMPT, LAST] = ["backlog text", "backlog attempt", "backlog last"];
+
+const tasksIn = (text) => text.split("\n").map((line) => line.replace(MARKER, "").trim()).filter(Boolean);
+
+export function backlogForm(folders, signal) {
+  const text = keptField(TEXT, h("textarea", { rows: 5, placeholder: "One task on each line, in their order" }));
+  const work = workPicker({ folders, hosts: [], key: "backlog", signal, needsWorktree: true });
+  const check = literalField("backlog check", { placeholder: "The project's own, if it has one", maxlength: 10_000 });
+  const tick = (key) => keptField(`backlog ${key}`, h("input", { type: "checkbox" }));
+  const [lands, isChain] = [tick("lands"), tick("chain")];
+  const [start, error] = [h("button.primary"), errorLine()];
+  const count = () => (start.textContent = `Start ${plural(tasksIn(text.value).length, "task")}`);
+  const fields = h("fieldset", {}, labelled("Tasks", text), work.element, labelled("Check command", check),
+    h("label.tick", {}, isChain, "Each begins from the work of the one before"),
+    h("label.tick", {}, lands, "Land each once it has passed"));
+  const onsubmit = (event) => (event.preventDefault(), perform(start, error, startAll));
+
+  async function startAll() {
+    const tasks = tasksIn(text.value);
+    if (!tasks.length) throw new Error("Write at least one task.");
+    if (tasks.length > MOST_TASKS) throw new Error(`A list can have at most ${MOST_TASKS} tasks.`);
+    start.focus();
+    fields.disabled = true;
+    try {
+      for (const [index, task] of tasks.entries()) {
+        await startOne(task);
+        keep(TEXT, { value: (text.value = tasks.slice(index + 1).join("\n")) });
+        count();
+        signal.throwIfAborted(); // Another page may now show the rest, and start it too.
+      }
+    } finally {
+      fields.disabled = false;
+      if (!text.value) keep(LAST, null);
+      else if (signal.aborted) toast(h("a", { href: "#/board" }, "Some of your tasks"), " have not started.");
+    }
+    toast(`Started ${plural(tasks.length, "task")}.`);
+  }
+
+  // The ids are kept until the daemon has answered, so a reload repeats the very same request.
+  async function startOne(task) {
+    const earlier = recall(ATTEMPT);
+    const [id, messageId] = earlier?.task === task ? earlier.ids : [newSessionId(), newId()];
+    keep(ATTEMPT, { task, ids: [id, messageId] });
+    const after = isChain.checked && recall(LAST) ? [recall(LAST)] : [];
+    const session = { ...work.value(), host: undefined, id, after };
+    const until = check.value.trim() ? { command: check.value.trim() } : null;
+    const message = { id: messageId, text: task, source: "web", until, land: lands.checked };
+    await patiently(() => call("POST", "/v1/start", { session, message }, { seconds: SECONDS }), signal);
+    keep(ATTEMPT, null);
+    keep(LAST, id);
+  }
+
+  text.addEventListener("input", () => (count(), text.value || keep(LAST, null)));
+  count();
+  const form = h("form.padded", { "aria-label": "New tasks", onsubmit }, fields, error, start);
+  return h("details.card.backlog", { open: Boolean(text.value) }, h("summary", {}, "Add tasks"), form);
+}

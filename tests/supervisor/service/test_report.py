@@ -1,0 +1,57 @@
+"""The report of what has happened, in the terminal and as a daily notice."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.support.receiver import Receiver
+from tests.support.site import Session, eventually
+
+
+def a_night(site):
+    for name, text in {"done": "sh touch a", "made": "sh touch b", "broke": "die 3"}.items():
+        site.session(id=name, worktree=True).ask(f"Task {name}\x1b[2J\n{text}")
+    site.cli("land", "done")
+    site.cli("ask", "-s", "later", "--after", "broke", "--detach", "Task later")
+    (waiting := site.session(id="asks")).send('use Bash {"command": "make deploy"}')
+    waiting.approval(), Session(site, "later").until(lambda found: found["is_stuck"])
+
+
+@pytest.mark.usefixtures("git")
+def test_each_task_has_its_stage_its_cause_and_what_moves_it_on(site):
+    a_night(site.start())
+    report = json.loads(site.cli("report", "--json").stdout)
+    assert [(task["session"], task["stage"], task["action"]) for task in report["tasks"]] == [
+        ("asks", "needs you", "decide"),
+        ("broke", "failed", "retry"),
+        ("made", "ready", "review"),
+        ("later", "blocked", "open"),
+        ("done", "landed", None),
+    ]
+    said = site.cli("report", "--since", "1h").stdout
+    assert ": 1 needs you, 1 failed, 1 ready, 1 blocked, 1 landed\n3 turns, " in said
+    assert "broke has failed" in said and "→ longwatch diff made" in said and "\x1b" not in said
+
+    later = site.get("/report", since="2999-01-01")
+    assert later["cost"] == "no turns"
+    assert [task["session"] for task in later["tasks"]] == ["asks", "broke", "made", "later"]
+    assert site.get("/report", project="other")["headline"] == "nothing has happened"
+    assert "like 7d or 12h" in site.cli("report", "--since", "soon", ok=False).stderr
+
+
+@pytest.mark.parametrize("excerpt", [True, False])
+def test_a_daily_report_that_was_missed_comes_once_and_no_other_notice_does(site, excerpt):
+    with Receiver() as receiver:
+        due = f"{datetime.now(UTC) - timedelta(hours=1):%H:%M}"
+        target = {"webhook": receiver.url, "on": [], "report_at": due, "excerpt": excerpt}
+        site.configure(notify={"daily": target}).start().session().ask("A private task")
+        site.kill()
+        record = json.loads((path := site.state / "notify/daily.json").read_text())
+        path.write_text(json.dumps(record | {"reported_at": "2020-01-01T00:00:00Z"}))
+        site.start()
+        eventually(lambda: "2020" not in json.loads(path.read_text())["reported_at"][:4])
+        site.crash_and_start(), site.cli("notify", "test")
+        report, _ = receiver.notices()
+    assert (report["type"], report["title"]) == ("report", "longwatch: 1 ready")
+    assert ("A private task" in report["detail"]) == excerpt and "private" not in path.read_text()
