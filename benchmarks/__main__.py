@@ -46,6 +46,7 @@ ALL = [
     footprint.long_session,
     footprint.ten_times_the_sessions,
     console_overview.thousand_sessions,
+    console_overview.board_of_a_thousand,
     console_transcript.thousand_turns,
     console_changes.long_diff,
     fleet.remote_stream,

@@ -30,3 +30,16 @@ def thousand_sessions():
             page.wait_for_function("() => !document.querySelector('.row .new')")
             page.locator("[type=search]").fill("test_1998.py")
             until_rows(1)
+
+
+def board_of_a_thousand():
+    with new_site() as site:
+        write_history(site, SESSIONS, 2)
+        what = f"a board of {SESSIONS:,} tasks"
+        with signed_in_page(site.start()) as page:
+            page.goto(page.url.partition("#")[0] + "#/schedules")
+            with longest_task(page, what):
+                page.evaluate("location.hash = '#/board?since=2000-01-01'")
+                page.wait_for_function("() => document.querySelector('.task')")
+                while page.evaluate("document.querySelectorAll('.task').length") < SESSIONS:
+                    page.evaluate("document.querySelector('.group > button:not([hidden])').click()")

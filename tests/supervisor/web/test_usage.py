@@ -1,5 +1,6 @@
 """The Usage page, the overview's chart, and the way between the pages."""
 
+import itertools
 import json
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -100,8 +101,9 @@ def test_the_way_between_the_pages_fits_a_phone_beside_both_badges(site, phone):
     expect(phone.locator("#needs-you")).to_be_visible()
     parts = phone.locator("#pages a, #needs-you, #bell").all()
     boxes = [part.bounding_box() for part in parts]
-    edges = [edge for box in boxes for edge in (box["x"], box["x"] + box["width"])]
-    assert [0, *edges, 360] == sorted([0, *edges, 360])
+    assert all(0 <= box["x"] <= 360 - box["width"] for box in boxes)
+    for one, later in itertools.combinations(boxes, 2):
+        assert later["x"] >= one["x"] + one["width"] or later["y"] >= one["y"] + one["height"]
     site.kill()
     expect(phone.locator("#connection")).to_be_visible()
     expect(phone.locator("#needs-you")).to_be_hidden()  # The count is not known meanwhile.
