@@ -26,6 +26,7 @@ class Task(Struct, kw_only=True):
     changes: Changes | None
     last_active: datetime | None
     after: tuple[SessionName, ...]
+    after_titles: tuple[str, ...]
     pull_url: str
 
 

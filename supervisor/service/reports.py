@@ -1,20 +1,24 @@
 """What has happened since some time, and what needs a person. Every screen draws this one."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
+import trio
 from msgspec import to_builtins
 
 from longwatch.store.records import utc_now
 from longwatch.store.search.queries import UsageFilters, UsageRow, parse_moment
 
-from ..errors import BadRequestError
+from ..background.at_once import at_once
+from ..errors import BadRequestError, LongwatchError, MissingError
 from ..sessions.registry import Registry
 from ..wording import pull_facts, report_facts
 from ..wording.text import one_line, plural
 from .access import explained
 from .hosts.fan_out import FanOut
+from .hosts.hosts import Hosts
 from .report_schemas import Action, Limits, ProviderLimits, Report, Task
 from .schemas import SessionFilter, SessionSummary
 from .sessions.summaries import shown_pause
@@ -22,17 +26,22 @@ from .sessions.summaries import shown_pause
 USUAL_PERIOD = timedelta(days=1)
 MAX_SESSIONS, FIRST_PAGE, PAGE = 5000, 50, 500
 MAX_DETAIL_CHARS = 300
+MAX_REQUESTS, REQUEST_SECONDS = 20, 2.0  # So many of the requests that wait are spelt out.
 
 
 class Reports:
     """It owns nothing. On a fleet's control host, a report is of all hosts."""
 
-    def __init__(self, registry: Registry, fan_out: FanOut) -> None:
-        self._registry, self._fan_out = registry, fan_out
+    def __init__(self, registry: Registry, hosts: Hosts, fan_out: FanOut) -> None:
+        self._registry, self._hosts, self._fan_out = registry, hosts, fan_out
 
     async def since(self, text: str, tz: str | None, projects: Collection[str]) -> Report:
         with explained():
             start = _moment(text, tz)
+        known = self._registry.config.projects
+        # In a fleet, a project may be another host's.
+        if not self._hosts.others and (unknown := [each for each in projects if each not in known]):
+            raise MissingError(f"there is no project {unknown[0][:100]}")
         return await self.make(start, projects)
 
     async def make(self, since: datetime, projects: Collection[str]) -> Report:
@@ -56,9 +65,10 @@ class Reports:
                     is_partial = True
                     break
         own = (each for each in found.values() if not projects or each.project in projects)
-        tasks = [_task(each) for each in own if each.title and not each.reviewer_of]
+        tasks = [_task(each, found) for each in own if each.title and not each.reviewer_of]
         tasks.sort(key=lambda task: task.last_active or since, reverse=True)
         tasks.sort(key=lambda task: report_facts.ORDER.index(task.stage))
+        await at_once(self._name_request, [t for t in tasks if t.action == "decide"][:MAX_REQUESTS])
         usage = await self._fan_out.usage("project", UsageFilters(since=since.isoformat()))
         return Report(
             since=since,
@@ -68,6 +78,11 @@ class Reports:
             is_partial=is_partial or bool(usage.indexing),
             silent=silent | (usage.silent or {}),
         )
+
+    async def _name_request(self, task: Task) -> None:
+        with trio.move_on_after(REQUEST_SECONDS), contextlib.suppress(LongwatchError):
+            if asked := (await self._hosts.session(task.session).get_session()).approvals:
+                task.detail = one_line(f"it asks: {asked[0].summary}", MAX_DETAIL_CHARS)
 
     def limits(self) -> Limits:
         """It starts no CLI."""
@@ -91,7 +106,7 @@ def _moment(text: str, tz: str | None) -> datetime:
         raise BadRequestError(f"{error} or 12h") from None
 
 
-def _task(summary: SessionSummary) -> Task:
+def _task(summary: SessionSummary, others: Mapping[str, SessionSummary]) -> Task:
     return Task(
         session=summary.id,
         title=summary.title,
@@ -103,6 +118,9 @@ def _task(summary: SessionSummary) -> Task:
         changes=summary.changes if summary.changes and summary.changes.files else None,
         last_active=summary.last_active,
         after=summary.after,
+        after_titles=tuple(
+            one_line(others[n].title if n in others else n, 40) for n in summary.after
+        ),
         pull_url=summary.pull_request.url if summary.pull_request else "",
     )
 

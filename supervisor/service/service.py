@@ -92,7 +92,7 @@ class Service:
         )
         self.hosts = Hosts(here, news)
         self.fan_out = FanOut(self.hosts, self.search)
-        self.reports = Reports(registry, self.fan_out)
+        self.reports = Reports(registry, self.hosts, self.fan_out)
         self.waits = Waits(registry, self.hosts)
         self._registry, self._news = registry, news
         self._version = version("longwatch")

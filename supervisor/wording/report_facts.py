@@ -26,7 +26,8 @@ _COMMANDS = {"decide": "approve", "resume": "resume", "retry": "retry", "review"
 
 
 def headline(counts: Mapping[Stage, int]) -> str:
-    parts = (f"{counts[stage]:,} {stage}" for stage in ORDER if counts.get(stage))
+    words: dict[Stage, str] = {"needs you": "need you"} if counts.get("needs you", 0) > 1 else {}
+    parts = (f"{counts[each]:,} {words.get(each, each)}" for each in ORDER if counts.get(each))
     return ", ".join(parts) or "nothing has happened"
 
 

@@ -19,7 +19,7 @@ async def tidying_effects(api: Api, asker: Asker, id: str, action: Tidying) -> E
         raise MissingError(f"there is no session {id[:140]}")
     schedules = (await api.scheduler.list_all(asker)).schedules
     names = [each.name for each in schedules if each.session == id and each.state != "done"]
-    return effects_of(action, found[0], names)
+    return effects_of(action, found[0], names, api.service.sessions.count_awaiting(id))
 
 
 async def _refuse_other_effects(

@@ -43,6 +43,9 @@ class Sessions:
     def is_active(self, session_id: str) -> bool:
         return self._registry.is_active(session_id)
 
+    def count_awaiting(self, session_id: str) -> int:
+        return sum(session_id in live.awaits for live in self._registry.snapshots().values())
+
     def end_of_history(self, session_id: str) -> int | None:
         """A quick look, from any thread. None if there is no such session."""
         with contextlib.suppress(FileNotFoundError):

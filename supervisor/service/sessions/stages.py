@@ -107,7 +107,11 @@ def detail(entry: Entry) -> str:
             return f"it waits for its turn, and until session {entry.host} is idle"
         return WAITS_FOR_ITS_TURN
     if entry.state == "rejected":
-        return f"{entry.headline}; {entry.branch} is tried without it" if trial else entry.headline
+        return (
+            f"{entry.headline.rstrip('.')}; {entry.branch} is tried without it"
+            if trial
+            else entry.headline
+        )
     if entry.fault:
         return entry.headline
     if commit := answer.get("commit"):

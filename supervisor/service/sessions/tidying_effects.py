@@ -18,9 +18,11 @@ class Effects(Struct):
     key: str  # As `if_effects`, it refuses the action if they have changed.
 
 
-def of(action: Tidying, session: SessionSummary, schedules: Sequence[str]) -> Effects:
-    """`schedules` are those that send to it."""
+def of(action: Tidying, session: SessionSummary, schedules: Sequence[str], waiting: int) -> Effects:
+    """`schedules` are those that send to it, and so many tasks are `waiting` for its work."""
     found = [*_sentences(action == "remove", session, schedules)]
+    if waiting:
+        found.append(f"Its work is awaited by {plural(waiting, 'task')}, which would be blocked.")
     return Effects(found, key_of(action, *found))
 
 

@@ -36,7 +36,9 @@ def test_each_task_has_its_stage_its_cause_and_what_moves_it_on(site):
     later = site.get("/report", since="2999-01-01")
     assert later["cost"] == "no turns"
     assert [task["session"] for task in later["tasks"]] == ["asks", "broke", "made", "later"]
-    assert site.get("/report", project="other")["headline"] == "nothing has happened"
+    assert "no project other" in site.cli("report", "-p", "other", ok=False).stderr
+    assert "make deploy" in report["tasks"][0]["detail"]
+    assert "awaited by 1 task" in str(site.get("/sessions/broke/effects", action="remove"))
     assert "like 7d or 12h" in site.cli("report", "--since", "soon", ok=False).stderr
 
 

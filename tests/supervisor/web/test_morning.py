@@ -34,7 +34,8 @@ def test_a_pasted_list_lands_in_order_and_the_report_leads_on(site, git, new_pag
     visit(page := new_page(**NARROW), site, place="#/board")
     page.get_by_text("Add tasks").click()
     page.get_by_label("Tasks", exact=True).fill(
-        "- [ ] sh echo 1 >one\r\n\r\n2. sh cp one two\n* die 3"
+        "# Today\n- [ ] sh echo 1 >one\r\n\r\n2. Copy it\n   sh cp one two\n"
+        "- [x] Done\n  - this too\n---\n* die 3"
     )
     page.get_by_label("Project").select_option("app")
     page.get_by_label("Each begins").check(), page.get_by_label("Land each").check()

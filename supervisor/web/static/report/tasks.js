@@ -8,7 +8,7 @@ import { link, sessionLink } from "../shared/routes.js";
 import { capital } from "./source.js";
 import { holder } from "../shared/steady.js";
 import { retry } from "../shared/work-actions.js";
-import { lineCounts, sentence } from "../shared/work-facts.js";
+import { sentence, totalsText } from "../shared/work-facts.js";
 
 const FIRST_SHOWN = 10;
 const PAGE = 50;
@@ -44,13 +44,14 @@ function taskRow() {
   const element = h("li.task");
   const draw = redrawer(element, (task) => {
     const error = errorLine();
-    const after = task.after.length && `after ${task.after.join(", ")}`;
+    const after = task.after.map((id, index) =>
+      [index ? ", " : " · after ", h("a", { href: sessionLink(id) }, exact(task.after_titles[index]))]);
     const pull = /^https?:/.test(task.pull_url) &&
       h("a", { href: task.pull_url, rel: "noopener noreferrer" }, "Pull request");
     return [
       h("div", {},
         h("a.title", { href: sessionLink(task.session), "data-key": "title" }, exact(task.title)),
-        h("p.dim", {}, facts(task.project, after, task.age), task.changes && [" · ", lineCounts(task.changes)]),
+        h("p.dim", {}, facts(task.project, task.age, task.changes && totalsText(task.changes)), after),
         task.detail && h("p.why", {}, sentence(exact(task.detail)), " ", pull),
         error),
       action(task, error),

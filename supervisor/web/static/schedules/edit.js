@@ -6,6 +6,7 @@ import { h, labelled, options } from "../shared/dom.js";
 import { schedulePath } from "./text.js";
 
 const KINDS = [["cron", "By a cron expression"], ["every", "Every so many minutes"], ["at", "Once, at a time"]];
+const EXAMPLES = { cron: "0 2 * * *", every: "30", at: "2030-01-31 09:00" };
 const APPROVALS = [["", "As configured"], ["ask", "Wait for me"], ["allow", "Allow all"], ["deny", "Deny all"]];
 const PLACE = { provider: "Agent", project: "Project", cwd: "Directory", base: "Base" };
 const SWITCHES = { worktree: "Work in a new worktree", land: "Land its work", catch_up: "Make up for a missed run" };
@@ -29,6 +30,8 @@ export async function editSchedule(name) {
   const [oldKind] = KINDS.find(([key]) => old[key]);
   const oldTime = String(old.every ? old.every / 60 : old[oldKind]);
   const [kind, time] = [choice(KINDS, oldKind), line(oldTime)];
+  kind.addEventListener("change", () =>
+    Object.assign(time, { value: kind.value === oldKind ? oldTime : "", placeholder: EXAMPLES[kind.value] }));
   function timing() {
     if (kind.value === oldKind && time.value === oldTime) return {};
     if (kind.value !== "every") return { [kind.value]: time.value };
