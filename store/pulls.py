@@ -80,6 +80,7 @@ class Pull(Struct, frozen=True, kw_only=True, omit_defaults=True):
     review: Approval = "none"
     merge_commit: str = ""
     merge_refusal: str = ""
+    is_left_open: bool = False  # Its work is in the base, but the forge has not noticed.
     # We have done this about it.
     head: str = ""  # This commit was last pushed or taken in,
     files: str = ""  # and the session then had this tree.

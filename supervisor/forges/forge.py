@@ -115,6 +115,9 @@ class Forge(ABC):
     async def delete(self, comment: int) -> None:
         await self.link.send("DELETE", f"{self._path}/issues/comments/{comment}", ANYTHING)
 
+    async def close(self, number: int) -> None:
+        await self.link.send("PATCH", f"{self._path}/issues/{number}", ANYTHING, state="closed")
+
     # Pull requests
 
     async def recent_pulls(self, count: int) -> list[PullRequest]:

@@ -279,3 +279,12 @@ def conflicts_with_base(git: Git, remote: Remote, head: str, tip: str) -> bool:
     tip = git.find(tip) or remote.base_tip()
     shared = git.merge_base(head, tip)
     return bool(shared and tree_merges.merge(git, shared, head, tip, remote.route.base).conflicts)
+
+
+def base_that_has(git: Git, remote: Remote, head: str) -> str:
+    """The base's tip, if merging this commit would change nothing there."""
+    tip = remote.base_tip()
+    if not (shared := git.merge_base(head, tip)):
+        return ""
+    merged = tree_merges.merge(git, shared, head, tip, remote.route.base)
+    return tip if merged.tree == tree_of(git, tip) and not merged.conflicts else ""

@@ -23,7 +23,7 @@ def site(walled):
 
 
 def merged(world):
-    return sum(pull["state"] == "merged" for pull in world.pulls())
+    return sum(pull["state"] != "open" for pull in world.pulls())
 
 
 def play_the_team(world, git, is_over):
@@ -82,7 +82,9 @@ def test_each_step_is_taken_once(site, git, issues=50, kills=300):
         pulls = world.pulls()
         assert not any(map(world.is_open, numbers))
         assert Counter(pull["branch"] for pull in pulls) == {f"longwatch/{n}": 1 for n in names}
-        assert [len(world.comments(pull["number"])) for pull in pulls] == [2] * issues
+        # One whose merge was cut off is closed, with a comment that says why.
+        counts = [len(world.comments(pull["number"])) for pull in pulls]
+        assert counts == [2 + (pull["state"] == "closed") for pull in pulls]
         assert [len(world.comments(number)) for number in numbers] == [1] * issues
         git("fetch", "-q")
     assert len(files(git, "origin/main")) == issues + 2 and under_fire >= issues // 2

@@ -8,6 +8,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -33,6 +34,7 @@ from .walls import Folder, Walls
 PROXY_ADDRESS = ("127.0.0.253", 3128)
 MAX_REFUSALS_TOLD = 5
 SOCKETS_AHEAD = 4
+LATE_ORDER_SECONDS = 2.0
 _MISSING_PATH = re.compile(r"(?m)(?<![\w.])/\S{1,500}: (not found|No such file or directory)")
 _START = "import sys; sys.path += sys.argv[2:]; from gate.main import main; main()"
 _DETACH = '"$@" </dev/null >/dev/null 2>&1 & echo $!'  # It is nobody's child, and so no zombie.
@@ -84,7 +86,7 @@ def entered(walls: Walls, rules: Rules, ahead: Ahead = None) -> Iterator[Entranc
     with contextlib.ExitStack() as stack:
         with FileLock(folder.gate_lock):
             line = stack.enter_context(_control_socket())
-            if gate := _ask_on(line, folder, do="describe"):
+            if gate := _described(line, folder):
                 pid, namespaces, spare = gate["pid"], gate["namespaces"], []
             else:
                 fresh = ahead.result() if ahead else _Namespace()
@@ -107,6 +109,15 @@ def entered(walls: Walls, rules: Rules, ahead: Ahead = None) -> Iterator[Entranc
             if gate:  # Its new rules must hold before the process starts.
                 _ask_on(line, None, do="describe")
         yield Entrance(command, lease, tree.identify(pid))
+
+
+def _described(line: socket.socket, folder: Folder) -> Any:
+    """A gate with no proxy yet may be about to read the order of a daemon that was killed."""
+    gate, deadline = _ask_on(line, folder, do="describe"), time.monotonic() + LATE_ORDER_SECONDS
+    while gate and PROXY not in gate["listeners"] and time.monotonic() < deadline:
+        time.sleep(0.02)
+        gate = _ask_on(line, None, do="describe")
+    return gate
 
 
 def open_port(folder: Folder, port: int) -> str | None:

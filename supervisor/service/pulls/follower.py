@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import Literal
+from typing import Literal, TypeVar
 
 import structlog
 import trio
@@ -30,7 +30,7 @@ from ...policy.callers import OWNER
 from ...workspaces.checkouts import named
 from ...workspaces.git import Git, GitError
 from ...workspaces.pull_remote import Remote
-from ...workspaces.pull_steps import conflicts_with_base
+from ...workspaces.pull_steps import base_that_has, conflicts_with_base
 from ...workspaces.threads import in_git_thread
 from ...workspaces.user_commands import UserCommands
 from ..access import in_thread, using
@@ -45,6 +45,8 @@ from .stored_pull import StoredPull
 PASSING = (ForgeError, UnavailableError, DiskError, InTheWayError, BusyError)
 MAX_GIT_FAILURES, MAX_LOG_TRIES = 5, 3
 MAX_RED_KEPT = 200
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -393,18 +395,19 @@ class Follower:
             log.warning("the forge refused a comment", session=self.id, error=str(error))
 
     async def _try_base(self, head: str, tip: str) -> None:
-        (_, worktree), route = await pushes.meta_of(self._parts, self.id), self.pull.route
-        token, path = (
-            await self._parts.git_token(self.project, route),
-            self._registry.layout.worktree(self.id),
-        )
+        self._tried_base = head, tip, await self._ask_git(conflicts_with_base, head, tip)
 
-        def conflicts() -> bool:
+    async def _ask_git(self, question: Callable[..., T], *commits: str) -> T:
+        (_, worktree), route = await pushes.meta_of(self._parts, self.id), self.pull.route
+        token = await self._parts.git_token(self.project, route)
+        path = self._registry.layout.worktree(self.id)
+
+        def ask() -> T:
             commands = UserCommands.of_directory(path).checked_by(self._registry.check_open)
             remote = Remote(commands, worktree.repository, route, token)
-            return conflicts_with_base(Git.in_worktree(path), remote, head, tip)
+            return question(Git.in_worktree(path), remote, *commits)
 
-        self._tried_base = head, tip, await in_git_thread(self.id, conflicts)
+        return await in_git_thread(self.id, ask)
 
     async def _merge(self, work: works.Work) -> None:
         """All that allows it is read once more, and the forge is told which commit is meant."""
@@ -417,6 +420,9 @@ class Follower:
         try:
             await self.forge.merge(self.pull.number, work.pushed)
         except ForgeRefusedError as error:
+            # If a merge is cut off, Gitea may move the base and leave the pull request open.
+            if tip := await self._ask_git(base_that_has, work.pushed):
+                return await self.stored.change(state="merged", merge_commit=tip, is_left_open=True)
             return await self.stored.change(merge_refusal=f"it was not merged, since {error}")
         self._is_look_due = True
 
@@ -446,6 +452,11 @@ class Follower:
     async def _tidy(self) -> None:
         """A worktree that holds work is archived, and one that holds none is freed."""
         pull, parts = self.pull, self._parts
+        if pull.is_left_open:
+            await self._post_once(pull.number, texts.LEFT_OPEN_MARK, texts.left_open(pull))
+            for number in (pull.number, *([pull.take.issue] if pull.take else [])):
+                async with self._passing_over_a_refusal():
+                    await self.forge.close(number)
         if pull.state != "merged":
             await parts.tidier.archive(self.id, ArchiveRequest(), OWNER)
         else:

@@ -29,6 +29,7 @@ CONTEXT = (
     "and say what you need."
 )
 REMOVED = "longwatch has stopped, since its session was removed."
+LEFT_OPEN_MARK = f"{posting.MARK}merged -->"
 COMMIT_MESSAGES = {
     "ci": "Mend what the CI found",
     "feedback": "Do what the reviewers asked",
@@ -157,6 +158,10 @@ def halt(pull: Pull) -> str:
     if not pull.is_followed:
         return f"longwatch has stopped, since {posting.defused(pull.why)}."
     return f"longwatch needs a person, since {pull.why}. Whoever runs it can see more."
+
+
+def left_open(pull: Pull) -> str:
+    return f"{LEFT_OPEN_MARK}\nIts base has all of this as of {pull.merge_commit}, so it is closed."
 
 
 def halt_mark(pull: Pull) -> str:

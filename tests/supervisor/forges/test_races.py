@@ -183,3 +183,13 @@ def test_an_issue_by_hand_has_no_local_commit_and_its_stopped_work_waits(site, g
     answers(world, number, 2)
     git("fetch", "-q")
     assert {"in", "other"} & {*files(git, world.pull(number)["head"])} == {"other"}
+
+
+def test_a_merge_that_the_forge_has_not_recorded_counts_and_is_closed(site, git, on_gitea):
+    connect(site, git, world := on_gitea, label=LABEL, merge=True).start()
+    world.label(issue := world.open_issue("Do it", "sh touch a"))
+    (pull,) = eventually(world.pulls)
+    git("fetch", "-q"), git("push", "-q", world.push_url, f"{pull['head']}:refs/heads/main")
+    world.report(pull["head"], "success"), world.review(pull["number"], "approve")
+    at_stage(site, f"app-issue-{issue}", "landed"), site.cli("wait", f"app-issue-{issue}")
+    assert not world.is_open(issue) and world.pull(pull["number"])["state"] != "open"
