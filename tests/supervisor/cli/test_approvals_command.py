@@ -6,19 +6,23 @@ from urllib.parse import unquote
 import pytest
 from click.testing import CliRunner
 
+from longwatch.parsers import Description
+from longwatch.store import TurnEvent
 from longwatch.supervisor.cli import main
 from longwatch.supervisor.cli.commands import approvals
 from longwatch.supervisor.cli.connection import Client
 from longwatch.supervisor.cli.conversation.decisions import Dialogue
 from longwatch.supervisor.client.transport import ApiError
 from longwatch.supervisor.errors import BadRequestError, MissingError
+from longwatch.supervisor.service.history.turn_views import shown_approval
 from tests.support.terminal import CTRL_D, Terminal
 
 
 def request(command, at="2026-01-01T00:00:00Z", **about):
     description = {"kind": "run", "subject": command, **about}
     fields = {"id": "may", "at": at, "tool_name": "Bash", "detail": command, "questions": []}
-    return fields | {"description": description}
+    asked = TurnEvent(type="approval_request", description=Description(**description))
+    return fields | {"description": description, "pattern": shown_approval(asked).pattern}
 
 
 @pytest.fixture
