@@ -89,6 +89,9 @@ class Jobs:
                 job = replace(job, worktree=True) if job.land and job.worktree is None else job
                 request = new_session(job)
                 meta, agent, project, _ = await creation.check(registry, request, asker)
+                if restraint.session:  # A run is nobody's child, so it inherits no settings.
+                    as_run = Asker(restraint=replace(restraint, session=""))
+                    await creation.check(registry, request, as_run)
                 job = await self._with_base(job, project, meta.cwd, restraint)
                 if job.worktree:  # It stands for the one that each run will have.
                     meta = replace(meta, worktree=catalog.Worktree(meta.cwd, ""))

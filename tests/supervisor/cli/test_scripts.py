@@ -191,7 +191,8 @@ def test_an_agent_never_starts_its_own_daemon_nor_waits_for_itself(site):
     asking.child.kill(signal.SIGCONT)
     assert "before\nwaiting for the daemon" in asking.sees("waiting for the daemon").screen
     site.start()
-    assert ended(waiting)[:2] == (0, "unset\n")
+    assert ended(waiting)[:2] == (0, "secret\n")  # A child has its parent's variables,
+    assert site.session().ask("env OWN")["text"] == "unset"  # but the daemon has not.
     site.cli("ask", "-s", "lead", "--detach", "--steer", "hi", **as_agent)
     assert "sessions that it started go on: child;" in site.cli("stop", "lead").stderr
 

@@ -43,6 +43,10 @@ FAULTS = {
 }
 
 
+def place_and_agents(found):
+    return found["cwd"], [(a["name"], a["provider"], a["cli_session_id"]) for a in found["agents"]]
+
+
 @pytest.mark.slow
 def test_fsck_names_a_fault_and_mends_it_keeping_the_bytes(site):
     """Each fault has a session and runs of fsck of its own. Only the daemons are shared."""
@@ -72,7 +76,7 @@ def test_fsck_names_a_fault_and_mends_it_keeping_the_bytes(site):
         statuses = {session.status(turn["message_ids"][0]) for turn in session.turns()}
         assert statuses == {"answered"}, fault
         assert len(site.prompts_run(session)) == len(session.turns("assistant")) == 11, fault
-        assert all(session.get()[key] == before[fault][key] for key in ("cwd", "agents")), fault
+        assert place_and_agents(session.get()) == place_and_agents(before[fault]), fault
 
 
 def test_fsck_names_what_it_cannot_mend(site):

@@ -105,7 +105,8 @@ def test_what_a_live_agent_will_not_take_up_a_new_process_does(site):
     choose(session, model="unswitchable")
     assert chosen(session) == ["unswitchable", "default"]
     after = session.get()
-    assert after["pid"] != before["pid"] and after["agents"] == before["agents"]
+    assert after["pid"] != before["pid"]
+    assert after["agents"] == [before["agents"][0] | {"model": "unswitchable"}]
     (notice,) = session.turns("system")
     assert notice["notice"] == "work_ended" and "a server" in notice["text"]
 
