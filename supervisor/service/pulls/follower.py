@@ -452,11 +452,8 @@ class Follower:
     async def _tidy(self) -> None:
         """A worktree that holds work is archived, and one that holds none is freed."""
         pull, parts = self.pull, self._parts
-        if pull.is_left_open:
-            await self._post_once(pull.number, texts.LEFT_OPEN_MARK, texts.left_open(pull))
-            for number in (pull.number, *([pull.take.issue] if pull.take else [])):
-                async with self._passing_over_a_refusal():
-                    await self.forge.close(number)
+        if pull.state == "merged" and parts.settings(self.project).merge:
+            await self._close_what_is_left_open()
         if pull.state != "merged":
             await parts.tidier.archive(self.id, ArchiveRequest(), OWNER)
         else:
@@ -470,6 +467,18 @@ class Follower:
                 )
             await parts.free_worktree(self.id)
         await self._note_tidied()
+
+    async def _close_what_is_left_open(self) -> None:
+        """If our request to merge is cut off, Gitea may stop at any of its steps."""
+        pull, forge = self.pull, self.forge
+        if pull.is_left_open:
+            await self._post_once(pull.number, texts.LEFT_OPEN_MARK, texts.left_open(pull))
+        async with self._passing_over_a_refusal():
+            if pull.is_left_open:
+                await forge.close(pull.number)
+            is_due = pull.take and pull.route.base == (await forge.repository()).default_branch
+            if pull.take and is_due and (await forge.issue(pull.take.issue)).is_open:
+                await forge.close(pull.take.issue)
 
     async def _note_tidied(self) -> None:
         last = await in_thread(land_wishes.last_turn_id, self._registry.layout, self.id)
