@@ -1,10 +1,10 @@
 // What has happened while a person was away.
 
 import { errorLine, fill, h, options } from "../shared/dom.js";
-import { facts } from "../shared/format.js";
+import { capital, facts } from "../shared/format.js";
 import { silenceNotice } from "../shared/hosts.js";
 import { noteInAddress, redrawPage } from "../shared/routes.js";
-import { capital, watchReport } from "./source.js";
+import { watchReport } from "./source.js";
 import { stageGroups } from "./tasks.js";
 
 const PERIODS = [["12h", "Last 12 hours"], ["24h", "Last 24 hours"], ["72h", "Last 3 days"], ["168h", "Last 7 days"]];

@@ -15,5 +15,3 @@ export function watchReport(since, signal, show, onError) {
   }
   watch(signal, ({ sessions }) => sessions.length, refresh, onError);
 }
-
-export const capital = (text) => text[0].toUpperCase() + text.slice(1);

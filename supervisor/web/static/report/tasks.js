@@ -3,9 +3,8 @@
 import { actionButton, button, toast } from "../shared/actions.js";
 import { call, sessionPath } from "../shared/api.js";
 import { errorLine, h, keyedList, redrawer } from "../shared/dom.js";
-import { age, exact, facts } from "../shared/format.js";
+import { age, capital, exact, facts } from "../shared/format.js";
 import { link, sessionLink } from "../shared/routes.js";
-import { capital } from "./source.js";
 import { holder } from "../shared/steady.js";
 import { retry } from "../shared/work-actions.js";
 import { sentence, totalsText } from "../shared/work-facts.js";

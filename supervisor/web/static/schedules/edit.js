@@ -3,11 +3,10 @@
 import { askFirst, toast } from "../shared/actions.js";
 import { call, get } from "../shared/api.js";
 import { h, labelled, options } from "../shared/dom.js";
-import { schedulePath } from "./text.js";
+import { APPROVALS, schedulePath } from "./text.js";
 
 const KINDS = [["cron", "By a cron expression"], ["every", "Every so many minutes"], ["at", "Once, at a time"]];
 const EXAMPLES = { cron: "0 2 * * *", every: "30", at: "2030-01-31 09:00" };
-const APPROVALS = [["", "As configured"], ["ask", "Wait for me"], ["allow", "Allow all"], ["deny", "Deny all"]];
 const PLACE = { provider: "Agent", project: "Project", cwd: "Directory", base: "Base" };
 const SWITCHES = { worktree: "Work in a new worktree", land: "Land its work", catch_up: "Make up for a missed run" };
 

@@ -5,12 +5,11 @@ import { call, get } from "../shared/api.js";
 import { errorLine, h, labelled, options } from "../shared/dom.js";
 import { exact } from "../shared/format.js";
 import { keep, keptField, literalField, recall } from "../shared/kept.js";
-import { moment, schedulePath, whenOf } from "./text.js";
+import { APPROVALS, moment, schedulePath, whenOf } from "./text.js";
 import { timingPicker } from "./timing.js";
 import { workPicker } from "../shared/work-picker.js";
 
 const SHOWN_TEXT_CHARS = 300;
-const APPROVALS = [["", "As configured"], ["ask", "Wait for me"], ["allow", "Allow all"], ["deny", "Deny all"]];
 
 // On a narrow screen the form is shown only once it is opened, or has a draft.
 export function scheduleForm(folders, hosts, signal, onAdded) {

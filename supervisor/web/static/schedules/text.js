@@ -43,3 +43,7 @@ export function whenOf({ cron, every, at, tz }) {
   if (at) return `Once, ${moment(at)}`;
   return cron ? `Cron ${exact(cron)}${tz === viewerZone ? "" : ` in ${tz}`}` : "";
 }
+
+export const APPROVALS = [
+  ["", "As configured"], ["ask", "Wait for me"], ["allow", "Allow all"], ["deny", "Deny all"],
+];

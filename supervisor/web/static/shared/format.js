@@ -95,7 +95,8 @@ export function exact(text) {
   return text.replace(hidden, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
-export const settingLabel = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+export const settingLabel = (name) => capital(name.replaceAll("_", " "));
 export function settingValue(value) {
   if (Array.isArray(value)) return value.join(", ");
   return typeof value === "boolean" ? (value ? "on" : "off") : value;

@@ -3,7 +3,7 @@
 import { askFirst, button, perform, toast } from "./actions.js";
 import { call, get, sessionPath, withQuery } from "./api.js";
 import { errorLine, fill, h, labelled } from "./dom.js";
-import { exact, titleOf } from "./format.js";
+import { capital, exact, titleOf } from "./format.js";
 import { sentence } from "./work-facts.js";
 
 const LONG = { seconds: 300 }; // A large worktree takes a while to remove or to remake.
@@ -116,7 +116,7 @@ async function afterAsking(session, action, verb, attempt) {
     }
   }
   await look();
-  const confirm = verb[0].toUpperCase() + verb.slice(1);
+  const confirm = capital(verb);
   const body = [h("p", {}, `“${titleOf(session)}”`), list];
   const [title, isDangerous] = [`${confirm} this session?`, verb === "delete"];
   const result = await askFirst({ title, body, confirm, isDangerous, action: act });
