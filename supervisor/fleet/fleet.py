@@ -82,7 +82,7 @@ class Fleet:
 
     def _take(self, packet: Packet) -> None:
         if packet.subject.startswith(subjects.entry(subjects.HOSTS, "")):
-            self.members.note_introduction(packet.subject)
+            self.members.note_introduction(packet.subject, packet.data)
             self._relay.wake(packet.subject.rpartition(".")[2])
         elif packet.subject != subjects.tunnel(self.name):
             self._nursery.start_soon(self.seat.answer, packet)

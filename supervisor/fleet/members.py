@@ -15,6 +15,7 @@ from . import streams, subjects
 from .link import Link
 
 REREAD_SECONDS = 60.0  # A revocation is told to nobody.
+STORING_SECONDS = 10.0  # An entry that is not stored by then was refused.
 MAX_NAMED = 20
 MAX_ENTRY_BYTES = 128 * 1024
 
@@ -27,10 +28,13 @@ class Members:
         self.on_change: Callable[[], None] = lambda: None
         self._link = link
         self._stale, self._has_read = trio.Event(), False
-        self._introduced: set[str] = set()
+        # By host, this has the entry that was last overheard, and until when it is looked for.
+        self._introduced: dict[str, tuple[HostFacts, float]] = {}
 
-    def note_introduction(self, subject: str) -> None:
-        self._introduced.add(subject)
+    def note_introduction(self, subject: str, data: bytes) -> None:
+        """An entry is overheard on its way to the server's disk, so it may not be there yet."""
+        facts = _facts_of(subject, data)
+        self._introduced[facts.name] = facts, trio.current_time() + STORING_SECONDS
         self._stale.set()
 
     async def keep_up(self) -> None:
@@ -48,10 +52,13 @@ class Members:
         await self._link.check()
         if not self._has_read:
             await self.read()
-        for subject in list(self._introduced):
-            self._introduced.discard(subject)
+        for host, overheard in list(self._introduced.items()):
             with contextlib.suppress(MissingError):
-                await self.get(subject.rpartition(".")[2])
+                await self.get(host)
+            facts, until = overheard
+            is_settled = self.known.get(host) == facts or trio.current_time() > until
+            if is_settled and self._introduced.get(host) is overheard:
+                del self._introduced[host]
         return self.known
 
     async def read(self) -> dict[str, HostFacts]:
@@ -101,10 +108,14 @@ class Members:
 
 
 def facts_in(stored: streams.Stored) -> HostFacts:
+    return _facts_of(stored.subject, stored.data)
+
+
+def _facts_of(subject: str, data: bytes) -> HostFacts:
     """A worker describes itself, so only the subject says whose it is."""
-    name = stored.subject.rpartition(".")[2]
+    name = subject.rpartition(".")[2]
     try:
-        facts = msgspec.json.decode(stored.data[:MAX_ENTRY_BYTES], type=HostFacts)
+        facts = msgspec.json.decode(data[:MAX_ENTRY_BYTES], type=HostFacts)
         return msgspec.structs.replace(facts, name=name)
     except DECODE_ERRORS:
         return HostFacts(name=name)
