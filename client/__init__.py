@@ -1,5 +1,6 @@
 """A typed, synchronous client of the daemon. The code is shared with the command line."""
 
+from longwatch.supervisor.client.report_results import Report, Task
 from longwatch.supervisor.client.results import (
     Answer,
     Approval,
@@ -50,10 +51,12 @@ __all__ = [
     "PullRequest",
     "Question",
     "QueueEntry",
+    "Report",
     "Result",
     "Review",
     "Session",
     "SessionEvent",
+    "Task",
     "Text",
     "TextWithdrawn",
     "TimedOutError",

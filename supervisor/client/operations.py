@@ -89,12 +89,19 @@ def take_issue(client: Transport, session: str, message_id: str, **request: obje
     )
 
 
+def reach(client: Transport, session: str) -> None:
+    """Once its host has answered, a cut link is waited out and the same request is repeated."""
+    if split(session)[0] and not client.has_reached_a_host:
+        read(client, session_path(session))
+
+
 def fork(client: Transport, session: str, new: str, **fields: object) -> Json:
     """A second attempt may find the fork that the first one made."""
     host, (wanted_host, own) = split(session)[0], split(new)
     if wanted_host not in ("", host):
         raise BadRequestError("a fork is made on the host of its original, and cannot name another")
     new = qualified(host, own)
+    reach(client, session)
 
     def attempt(is_repeat: bool) -> Json:
         try:
@@ -120,6 +127,7 @@ def retry(
     attended: bool = False,
 ) -> Json:
     """As `send`, for the message `failed_id`, or else the last one."""
+    reach(client, session)
     path = session_path(session, "retry") + "?dry_run=true" * dry_run
     fields = {"id": message_id, "message_id": failed_id, "source": client.source}
     return hand_over(

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any, Literal, cast
 
 from ..config.host_names import split
@@ -19,6 +20,7 @@ from .placement import (
     refuse_other_dependencies,
 )
 from .reconnect import follow_stream, read, retrying
+from .report_results import Report, as_report
 from .results import Answer, Approval, Event, Message, Result, Review, Session, SessionEvent, Until
 from .review_results import Diff, Landing, QueueEntry, Undone
 from .transport import ApiError, Json, TimedOutError, Transport, host_path, session_path
@@ -410,6 +412,14 @@ class Client:
         entries = read(self._daemon(), host_path(host, "queue"))["entries"]
         return [*map(review_results.as_queue_entry, entries)]
 
+    def report(self, since: datetime | str = "", *, project: str | None = None) -> Report:
+        """As `longwatch report`. `since` may also be an age like "12h", and is by default a day."""
+        daemon = self._daemon().patient()
+        start = since.astimezone().isoformat() if isinstance(since, datetime) else since
+        return as_report(
+            retrying(daemon, lambda: daemon.get("/v1/report", since=start, project=project))
+        )
+
     def cancel_landing(self, session: Session | str) -> None:
         daemon = self._daemon()
         daemon.call("DELETE", session_path(_id_of(session), "landing"), by=operations.who(daemon))
@@ -424,6 +434,7 @@ class Client:
     def _post(self, session: Session | str, route: str, /, **fields: object) -> Json:
         """For a request that is safe to repeat, and takes as long as git and its hooks do."""
         daemon, path = self._daemon().patient(), session_path(_id_of(session), route)
+        operations.reach(daemon, _id_of(session))
         return retrying(daemon, lambda: daemon.post(path, **fields))
 
 

@@ -24,6 +24,7 @@ from .outbox import Outbox
 from .peers import Peers
 from .relay import Relay
 from .seat import MAX_MACHINE_CHARS, Seat
+from .sightings import Sightings
 from .tunnel_server import App, TunnelServer
 
 LOOK_SECONDS = 2.0  # A host that has not answered by then is listed as silent.
@@ -57,8 +58,9 @@ class Fleet:
         self.peers = peers = Peers(membership, self.link)
         self.members = peers.members
         self.outbox = Outbox(peers, service, self._tasks, directory / "outbox", nursery)
+        self.sightings = seen = Sightings(peers, directory / "seen", service.report, nursery)
         self._relay = Relay(
-            peers, service, self._tasks, self.outbox.book, directory / "followed", nursery
+            peers, service, self._tasks, self.outbox.book, seen, directory / "followed", nursery
         )
 
     async def start(self, *, has_joined_anew: bool) -> None:

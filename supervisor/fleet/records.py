@@ -16,6 +16,7 @@ from ..config.locations import MEMBERSHIP
 from ..errors import ForbiddenError, UnsupportedError
 from ..service.hosts.host_schemas import LetterStatus
 from ..service.messages import jobs
+from ..service.schemas import SessionSummary
 from ..wording.text import one_line
 from . import letters, signatures, subjects
 from .letters import Letter
@@ -35,6 +36,10 @@ class Ticket(Struct, frozen=True, kw_only=True):
 class Place(Struct, frozen=True):
     since: Moment  # This host first followed the other then, and tells nothing from before.
     cursor: str = OLDEST
+
+
+class Sighting(Struct, frozen=True):
+    sessions: tuple[SessionSummary, ...] = ()
 
 
 class InHand(Struct, frozen=True):
@@ -121,6 +126,9 @@ SEAT_FILE = RecordFile(
     "if this host is now refused, revoke it and invite it again",
     oldest=0,
     mended_by="daemon",
+)
+SIGHTING_FILE = RecordFile(
+    "fleet/seen/*.json", Sighting, "it is made again when that host answers", mended_by="daemon"
 )
 PLACE_FILE = RecordFile(
     "fleet/followed/*.json",

@@ -29,6 +29,7 @@ from .link_tasks import LinkTasks
 from .outbox_book import Book
 from .peers import Peers
 from .records import OLDEST, PLACE_FILE, Place
+from .sightings import Sightings
 from .tunnel import Head, in_one_piece
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 10.0
@@ -49,12 +50,13 @@ class Relay:
         service: Service,
         tasks: LinkTasks,
         book: Book,
+        sightings: Sightings,
         directory: Path,
         nursery: trio.Nursery,
     ) -> None:
         self._peers, self._service, self._tasks, self._book = peers, service, tasks, book
         peers.members.on_change, peers.on_absence = self._follow_members, self._note_absence
-        self._directory, self._nursery = directory, nursery
+        self._sightings, self._directory, self._nursery = sightings, directory, nursery
         self._following: dict[str, trio.CancelScope] = {}
         self._attempts: dict[str, trio.CancelScope] = {}
 
@@ -64,6 +66,7 @@ class Relay:
         for host in self._following.keys() - wanted:
             self._following.pop(host).cancel()
             self._peers.faults.pop(host, None)
+            self._sightings.forget(host)
             self._service.watchers.note("hosts", host)
         for host in wanted - self._following.keys():
             self._following[host] = scope = trio.CancelScope()
@@ -111,6 +114,7 @@ class Relay:
             if answer.response.status != 200:
                 raise HostDownError(f"host {host} answered {answer.response.status}")
             self._note_fault(host, "")
+            self._sightings.note_change(host)
             async for frames in _batches(answer):
                 events, changed, cursor = _read(host, frames, place)
                 await self._service.history.add_events(events, may_be_known=may_be_known)
@@ -118,6 +122,7 @@ class Relay:
                     await self._book.note_ending(event)
                 for session in {*changed, *(event.session for event in events)}:
                     self._service.hosts.changed(session)
+                    self._sightings.note_change(host)
                 if cursor != place.cursor:
                     await self._save_place(host, place := replace(place, cursor=cursor))
                 # What an earlier try may have added ends where the host first has nothing new.

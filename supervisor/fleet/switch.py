@@ -96,7 +96,7 @@ class FleetSwitch:
             self._part.show("")
 
     def _forget(self) -> None:
-        for name in ("outbox", "followed"):
+        for name in ("outbox", "followed", "seen"):
             if (directory := self._file.with_name("fleet") / name).exists():
                 disk.remove_tree(directory)
         self._file.unlink()

@@ -9,6 +9,7 @@ from html import escape
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline, link
 from markdown_it.token import Token
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
@@ -30,9 +31,25 @@ def _highlight(code: str, language: str, _: str) -> str:
     return ""  # then it is only escaped
 
 
+_WEB = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_FILE = re.compile(r"file:|[^:]+(:[\d:-]+)?\Z", re.IGNORECASE)
+_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
+
+
 class _Markdown(MarkdownIt):
+    takes_files = False
+
     def validateLink(self, url: str) -> bool:
-        return re.match(r"https?://|mailto:", url, re.IGNORECASE) is not None
+        return bool(_WEB.match(url) or (self.takes_files and _FILE.match(url)))
+
+    def link_to_anything(self, state: StateInline, silent: bool) -> bool:
+        """A definition such as `[note]: text` would vanish, so only an inline link names a file."""
+        is_a_call = re.match(r"[\w)\]]", state.src[state.pos - 1 : state.pos])  # As in `f[k](x)`.
+        before, self.takes_files = self.takes_files, not is_a_call
+        try:
+            return link(state, silent)
+        finally:
+            self.takes_files = before
 
 
 _PERMISSIVE = MarkdownIt("commonmark")
@@ -49,6 +66,7 @@ def _parser(*, extras: bool, tables: bool) -> _Markdown:
         parser.enable("linkify")
     # With no rule for images, one is shown as a link, which the reader may choose to follow.
     parser.enable(["strikethrough", *(["table"] if tables else [])]).disable("image")
+    parser.inline.ruler.at("link", parser.link_to_anything)
     return parser
 
 
@@ -68,10 +86,37 @@ def _render(markdown: str, extras: bool) -> str:
         tokens = parser.parse(markdown)
     if any(token.level >= MAX_NESTING - 1 for token in tokens):
         raise RecursionError  # the parser has skipped all that came after
+    _tick_tasks(tokens)
+    for token in tokens:
+        token.children = token.children and [*_with_files_named(token.children, parser)]
     html: str = parser.renderer.render(tokens, parser.options, {})
     # Text cannot hold these, as its "<" is escaped. An inline style would break the page's policy.
     html = re.sub(r'(<t[hd]) style="text-align:(\w+)"', r'\1 class="\2"', html)
     return html.replace("<a href=", '<a target="_blank" rel="noopener noreferrer" href=')
+
+
+def _tick_tasks(tokens: list[Token]) -> None:
+    for item, text in zip(tokens, tokens[2:], strict=False):
+        if item.type == "list_item_open" and text.children and text.content[:4] in _BOXES:
+            first = text.children[0]
+            first.content = _BOXES.get(first.content[:4], first.content[:4]) + first.content[4:]
+
+
+def _with_files_named(children: list[Token], parser: _Markdown) -> Iterator[Token]:
+    """A link to a file would lead nowhere, so it becomes its words and the path."""
+    path, words = None, ""
+    for token in children:
+        if token.type == "link_open" and not _WEB.match(address := str(token.attrs["href"])):
+            path, words = parser.normalizeLinkText(address), ""
+            path += f" {title}" if (title := token.attrs.get("title")) else ""
+        elif token.type == "link_close" and path is not None:
+            if path != words:
+                yield Token("text", "", 0, content=" ")
+                yield Token("code_inline", "code", 0, content=path)
+            path = None
+        else:
+            words += token.content
+            yield token
 
 
 def _drops_cells(tokens: list[Token], markdown: str) -> bool:

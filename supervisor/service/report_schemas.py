@@ -36,6 +36,7 @@ class Report(Struct, kw_only=True):
     cost: str
     tasks: list[Task]  # They are by stage, with what needs a person first.
     is_partial: bool  # There were more tasks than fit, or the cost is still being counted.
+    gap: str  # This says so, for a person.
     silent: Silent = UNSET
 
 

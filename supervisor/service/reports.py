@@ -2,8 +2,10 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from math import inf
 
 import trio
 from msgspec import to_builtins
@@ -12,21 +14,32 @@ from longwatch.store.records import utc_now
 from longwatch.store.search.queries import UsageFilters, UsageRow, parse_moment
 
 from ..background.at_once import at_once
+from ..config.host_names import split
 from ..errors import BadRequestError, LongwatchError, MissingError
 from ..sessions.registry import Registry
 from ..wording import pull_facts, report_facts
 from ..wording.text import one_line, plural
 from .access import explained
-from .hosts.fan_out import FanOut
+from .hosts.fan_out import HERE, FanOut
 from .hosts.hosts import Hosts
+from .hosts.other_hosts import require
+from .hosts.session_names import qualify
 from .report_schemas import Action, Limits, ProviderLimits, Report, Task
-from .schemas import SessionFilter, SessionSummary
+from .schemas import QueueView, SessionFilter, SessionSummary
 from .sessions.summaries import shown_pause
 
 USUAL_PERIOD = timedelta(days=1)
 MAX_SESSIONS, FIRST_PAGE, PAGE = 5000, 50, 500
 MAX_DETAIL_CHARS = 300
+PARTIAL = "This is partial: there are more sessions, or their cost is still being counted."
 MAX_REQUESTS, REQUEST_SECONDS = 20, 2.0  # So many of the requests that wait are spelt out.
+
+
+@dataclass
+class _Found:
+    sessions: dict[str, SessionSummary] = field(default_factory=dict)
+    silent: dict[str, str] = field(default_factory=dict)
+    is_partial: bool = False
 
 
 class Reports:
@@ -35,49 +48,93 @@ class Reports:
     def __init__(self, registry: Registry, hosts: Hosts, fan_out: FanOut) -> None:
         self._registry, self._hosts, self._fan_out = registry, hosts, fan_out
 
-    async def since(self, text: str, tz: str | None, projects: Collection[str]) -> Report:
+    async def since(
+        self,
+        text: str,
+        tz: str | None,
+        projects: Collection[str],
+        only: Collection[str] | None = None,
+    ) -> Report:
         with explained():
             start = _moment(text, tz)
         known = self._registry.config.projects
         # In a fleet, a project may be another host's.
         if not self._hosts.others and (unknown := [each for each in projects if each not in known]):
             raise MissingError(f"there is no project {unknown[0][:100]}")
-        return await self.make(start, projects)
+        return await self.make(start, projects, only)
 
-    async def make(self, since: datetime, projects: Collection[str]) -> Report:
-        """Work that is under way or waits for a person is in it, however long ago it began."""
-        found, silent, is_partial = dict[str, SessionSummary](), dict[str, str](), False
-        for wanted in (SessionFilter(active=True), SessionFilter(unseen=True), SessionFilter()):
-            is_timed, after, count = not (wanted.active or wanted.unseen), None, 0
-            while True:
-                page = await self._fan_out.sessions(
-                    wanted, PAGE if after else FIRST_PAGE, after, "recent"
-                )
-                silent |= page.silent or {}
-                late = [each for each in page.sessions if (each.last_active or since) >= since]
-                if not is_timed:
-                    late += [each for each in page.sessions if wanted.active or _action(each)]
-                found |= {each.id: each for each in late}
-                after, count = page.next, count + len(page.sessions)
-                if not after or (is_timed and not late):
-                    break
-                if count >= MAX_SESSIONS:
-                    is_partial = True
-                    break
-        own = (each for each in found.values() if not projects or each.project in projects)
-        tasks = [_task(each, found) for each in own if each.title and not each.reviewer_of]
+    async def make(
+        self, since: datetime, projects: Collection[str], only: Collection[str] | None = None
+    ) -> Report:
+        """Work that is under way or waits for a person is in it, however long ago it began.
+
+        It is of some projects, or of `only` some sessions, or else of all.
+        """
+
+        def is_late(summary: SessionSummary) -> bool:
+            return (summary.last_active or since) >= since
+
+        found = _Found()
+        await self._gather(found, SessionFilter(active=True), lambda _: True)
+        await self._gather(
+            found, SessionFilter(unseen=True), lambda each: is_late(each) or bool(_action(each))
+        )
+        await self._gather(found, SessionFilter(), is_late, is_sorted_by_it=True)
+        sessions = {k: each for k, each in found.sessions.items() if only is None or k in only}
+        own = (each for each in sessions.values() if not projects or each.project in projects)
+        places = await self._places_in_queues(sessions.values())
+        tasks = [
+            _task(each, sessions, places.get(each.id))
+            for each in own
+            if each.title and not each.reviewer_of
+        ]
         tasks.sort(key=lambda task: task.last_active or since, reverse=True)
-        tasks.sort(key=lambda task: report_facts.ORDER.index(task.stage))
+        tasks.sort(key=lambda t: (report_facts.ORDER.index(t.stage), places.get(t.session, inf)))
         await at_once(self._name_request, [t for t in tasks if t.action == "decide"][:MAX_REQUESTS])
-        usage = await self._fan_out.usage("project", UsageFilters(since=since.isoformat()))
+        period, keys = UsageFilters(since=since.isoformat()), projects or only
+        usage = await self._fan_out.usage("project" if only is None else "session", period)
+        is_partial = found.is_partial or bool(usage.indexing)
         return Report(
             since=since,
             headline=report_facts.headline(Counter(task.stage for task in tasks)),
-            cost=_cost([row for row in usage.rows if not projects or row.key in projects]),
+            cost=_cost([row for row in usage.rows if keys is None or row.key in keys]),
             tasks=tasks,
-            is_partial=is_partial or bool(usage.indexing),
-            silent=silent | (usage.silent or {}),
+            is_partial=is_partial,
+            gap=PARTIAL * is_partial,
+            silent=found.silent | (usage.silent or {}),
         )
+
+    async def _gather(
+        self,
+        found: _Found,
+        wanted: SessionFilter,
+        counts: Callable[[SessionSummary], bool],
+        *,
+        is_sorted_by_it: bool = False,
+    ) -> None:
+        """If those that count come first, it ends at the first page that has none."""
+        after, read = None, 0
+        while read < MAX_SESSIONS:
+            size = PAGE if after else FIRST_PAGE
+            page = await self._fan_out.sessions(wanted, size, after, "recent")
+            kept = {each.id: each for each in page.sessions if counts(each)}
+            found.sessions |= kept
+            found.silent |= page.silent or {}
+            after, read = page.next, read + len(page.sessions)
+            if not after or (is_sorted_by_it and not kept):
+                return
+        found.is_partial = True
+
+    async def _places_in_queues(self, sessions: Iterable[SessionSummary]) -> dict[str, int]:
+        async def read(host: str) -> QueueView:
+            if host == HERE:
+                return await self._hosts.here.queue.describe()
+            peers = require(self._hosts.others).peers
+            return qualify(host, await peers.call(host, "GET", "/v1/queue", QueueView))
+
+        hosts = {split(each.id)[0] for each in sessions if each.stage == "queued to land"}
+        queues, _ = await self._fan_out.ask(read, hosts)
+        return {e.session: e.place for each in queues.values() for e in each.entries if e.place}
 
     async def _name_request(self, task: Task) -> None:
         with trio.move_on_after(REQUEST_SECONDS), contextlib.suppress(LongwatchError):
@@ -106,14 +163,15 @@ def _moment(text: str, tz: str | None) -> datetime:
         raise BadRequestError(f"{error} or 12h") from None
 
 
-def _task(summary: SessionSummary, others: Mapping[str, SessionSummary]) -> Task:
+def _task(summary: SessionSummary, others: Mapping[str, SessionSummary], place: int | None) -> Task:
+    in_line = f"number {place} in the queue; " if place else ""
     return Task(
         session=summary.id,
         title=summary.title,
         project=summary.project,
         folder=summary.repository or summary.cwd,
         stage=summary.stage,
-        detail=one_line(_detail(summary), MAX_DETAIL_CHARS),
+        detail=one_line(in_line + _detail(summary), MAX_DETAIL_CHARS),
         action=_action(summary),
         changes=summary.changes if summary.changes and summary.changes.files else None,
         last_active=summary.last_active,

@@ -11,6 +11,7 @@ from longwatch.store.inbox.inbox_log import Mode
 from longwatch.store.journal import PauseCause
 from longwatch.store.records import Outcome, SessionName, Step, Until, Verdict, WorkState
 from longwatch.store.search.queries import Hit, UsageRow
+from longwatch.store.unseen_repairs import DatedRepair
 from longwatch.store.worktrees.snapshots import Changes
 
 from ..background.health import Health
@@ -560,6 +561,7 @@ class Status(Struct, kw_only=True):
     to_land: int = 0  # So many sessions are in a merge queue,
     held_up: int = 0  # and so many of those cannot go on by themselves.
     repairs: list[Repair]  # the latest of this boot
+    unseen_repairs: list[DatedRepair] = []  # These may be from an earlier boot too.
     faults: dict[str, str]  # by session
     health: list[Health]  # It has each part of the daemon that has something to say.
 

@@ -52,6 +52,7 @@ from .sessions.idle_worktrees import IdleWorktrees
 from .sessions.retention import Retention
 from .sessions.sessions import Sessions
 from .sessions.tidier import Tidier
+from .unseen_repairs import UnseenRepairs
 
 if TYPE_CHECKING:
     from .pulls.pulls import Pulls
@@ -93,6 +94,7 @@ class Service:
         self.hosts = Hosts(here, news)
         self.fan_out = FanOut(self.hosts, self.search)
         self.reports = Reports(registry, self.hosts, self.fan_out)
+        self.unseen_repairs = UnseenRepairs(registry.layout, news)
         self.waits = Waits(registry, self.hosts)
         self._registry, self._news = registry, news
         self._version = version("longwatch")
@@ -118,6 +120,7 @@ class Service:
         background.start("landing", self.queue.load)
         background.start("forge", self.forge.load)
         self._dependents.start()
+        self.unseen_repairs.start(background)
         self.search.start(background)
 
     async def _send(self, session_id: str, message: schemas.NewMessage) -> None:
@@ -184,6 +187,7 @@ class Service:
             ),
             usage=self._news.usage,
             repairs=list(self._news.repairs.copy()),
+            unseen_repairs=await self.unseen_repairs.all(),
             faults=self._faults(),
             health=self.background.health(),
         )

@@ -15,7 +15,7 @@ from longwatch.store.records import utc_now
 from longwatch.store.runs import RunDirectory
 
 from ..policy.callers import Asker
-from ..processes import resources, strays, tree
+from ..processes import listening, resources, strays, tree
 from ..processes.monitor import AgentMonitor
 from ..processes.process import AgentProcess
 from .news import News
@@ -67,6 +67,17 @@ class LiveAgents:
 
     def footprint(self, run: Path) -> Footprint | None:
         return self._footprints.get(run)
+
+    async def ports_of(self, session_id: str) -> list[int]:
+        """The ports on which the session's agent and its descendants listen."""
+        home = self._layout.session(session_id)
+        own = {run.name: agent for run, agent in self._processes.items() if home in run.parents}
+
+        def look() -> list[int]:
+            members = tree.members_of(own).values()
+            return listening.ports_of(member.pid for run in members for member in run)
+
+        return await to_thread.run_sync(look) if own else []
 
     async def measure(self) -> None:
         async with self._measuring:

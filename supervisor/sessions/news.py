@@ -47,6 +47,9 @@ class News:
         self.feed = JournalFeed(self.journal)
         self.metrics = Metrics()
         self.repairs: deque[Repair] = deque(maxlen=MAX_REPAIRS_SHOWN)
+        # These have yet to be put among the unseen ones, and `on_repair` asks for that.
+        self.untold_repairs: deque[Repair] = deque(maxlen=MAX_REPAIRS_SHOWN)
+        self.on_repair: Callable[[], None] = lambda: None
         self.usage = Usage()
         # These sessions' last turns, in this boot, were not answered.
         self.failed: set[str] = set()
@@ -70,6 +73,9 @@ class News:
         self.repairs.append(repair)
         self.metrics.count_repair()
         log_repair(repair)
+        if not repair.routine:
+            self.untold_repairs.append(repair)
+            self.on_repair()
 
     def turn_stored(self, session_id: str, turn: ConversationTurn) -> None:
         log.info("turn stored", session=session_id, turn=turn.id, status=turn.status)

@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
+from msgspec import to_builtins
+
 from longwatch.store.records import utc_now
 
 from ..config.session_settings import SETTINGS, chosen_in, shown_value
 from ..errors import ConflictError
 from ..service import schemas
 from ..service.review.land_wishes import LandRequest
+from ..wording import report_facts
 from ..wording.text import code_block, one_line, plural
 from ..wording.work_facts import describe_work
 from . import answers, patches
@@ -17,6 +20,7 @@ from .records import Incoming, when
 from .thread import Thread
 
 TURNS_SEARCHED = 20
+TASKS_IN_A_STAGE = 5
 HELP = """\
 Reply in this thread to talk to the agent. These commands act at once:
 
@@ -25,6 +29,7 @@ Reply in this thread to talk to the agent. These commands act at once:
 - `!steer TEXT` puts a message into the running turn, if the agent can be steered
 - `!answer TEXT` answers the agent's question, as a plain reply does
 - `!status` shows what it is doing, with its model and mode
+- `!report [SINCE]` shows what of this channel's work has landed or is stuck, by default in 24h
 - `!diff` uploads the patch of all that has changed, and `!diff N` that of turn N
 - `!land [MESSAGE]` puts the work into the merge queue, and `!stop` takes it out again
 - `!agent NAME` switches to another agent, of those that `!status` lists
@@ -45,6 +50,7 @@ AT_ONCE = (
     "steer",
     "answer",
     "status",
+    "report",
     "diff",
     "land",
     "agent",
@@ -86,6 +92,8 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
     if command == "diff":
         patches.request(thread, message, argument)
         return ""
+    if command == "report":
+        return await _report(thread, argument.strip())
     refuse_if_late(thread, message, command)
     await thread.ensure_session()
     hosted = thread.hosted
@@ -120,6 +128,18 @@ async def obey(thread: Thread, message: Incoming, command: str, argument: str) -
         session = await hosted.choose_agent(schemas.AgentChoice(name=argument), thread.asker)
         return f"New messages go to `{session.agent}` (`{session.provider}`)."
     return _status(await hosted.get_session(), hosted.known_providers)
+
+
+async def _report(thread: Thread, since: str) -> str:
+    """A channel learns nothing of the work that was not told in it."""
+    service, channel = thread.workspace.service, thread.record.channel
+    await service.guard.admit(thread.asker, "report")
+    threads = thread.workspace.threads.values()
+    own = {each.session for each in threads if each.record.channel == channel}
+    report = to_builtins(await service.reports.since(since, None, (), own))
+    lines = [*report_facts.heading(report), *report_facts.lines(report, TASKS_IN_A_STAGE)]
+    lines += [f"Nothing is known of {host}." for host in report.get("silent", ())]
+    return code_block("\n".join(lines))
 
 
 async def _stop(thread: Thread, message: Incoming, request: schemas.StopRequest) -> str:

@@ -103,7 +103,7 @@ class Connector:
         self._workspace, self._service, self._nursery = workspace, workspace.service, nursery
         self._directory = Path(workspace.service.config.state_dir, "slack", workspace.team)
         self._part = workspace.service.background.part("slack")
-        self._threads: dict[str, Thread] = {}
+        self._threads = workspace.threads
         self._intake: dict[str, RetriedTask] = {}
         self._delivery: dict[str, Subscription] = {}
         # The keys name no host. A guest may have several threads.

@@ -66,6 +66,7 @@ class Workspace:
     team: str
     bot_user: str
     names: dict[str, str] = field(default_factory=dict)
+    threads: dict[str, "Thread"] = field(default_factory=dict)  # The connector keeps these.
 
     async def name_of(self, user: str) -> str:
         if user not in self.names:

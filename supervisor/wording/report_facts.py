@@ -1,9 +1,11 @@
 """The words of a report, for the terminal and for a notice, from the API's JSON."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from itertools import groupby
 from typing import Any
 
+from . import pause_facts
 from .stage_facts import Stage
 from .text import one_line
 
@@ -21,7 +23,6 @@ ORDER: tuple[Stage, ...] = (
     "landed",
     "no changes",
 )
-PARTIAL = "This is partial: there are more sessions, or their cost is still being counted."
 _COMMANDS = {"decide": "approve", "resume": "resume", "retry": "retry", "review": "diff"}
 
 
@@ -29,6 +30,11 @@ def headline(counts: Mapping[Stage, int]) -> str:
     words: dict[Stage, str] = {"needs you": "need you"} if counts.get("needs you", 0) > 1 else {}
     parts = (f"{counts[each]:,} {words.get(each, each)}" for each in ORDER if counts.get(each))
     return ", ".join(parts) or "nothing has happened"
+
+
+def heading(report: Json) -> list[str]:
+    start = pause_facts.when(datetime.fromisoformat(report["since"]))
+    return [f"Since {start}: {report['headline']}", report["cost"].capitalize()]
 
 
 def lines(report: Json, most: int) -> Iterator[str]:
@@ -42,7 +48,7 @@ def lines(report: Json, most: int) -> Iterator[str]:
             yield from (f"    {one_line(text, 400)}" for text in _more(task) if text)
         if len(tasks) > most:
             yield f"  …and {len(tasks) - most:,} more"
-    yield from ("", PARTIAL) * report["is_partial"]
+    yield from ("", report["gap"]) * bool(report["gap"])
 
 
 def _more(task: Json) -> tuple[str, ...]:

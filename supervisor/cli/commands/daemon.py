@@ -13,7 +13,7 @@ import click
 
 from ...client.autostart import ALREADY_RUNNING, ensure_daemon
 from ...client.reconnect import retrying
-from ...client.transport import STALE_CONFIG, NotRunningError
+from ...client.transport import STALE_CONFIG, Json, NotRunningError
 from ...config.api_level import API_LEVEL
 from ...config.locations import UNSENT_NOTICES
 from ...config.quantities import Size
@@ -113,7 +113,13 @@ def status(client: Client, as_json: bool) -> None:
         f"repairs:  {len(report['repairs']) or 'none'}",
     ]
     shown = report["repairs"][-REPAIRS_SHOWN:]
-    lines += [f"  {r['session'] or '-'}: {r['fault']}; {r['action']}" for r in shown]
+    lines += map(_repair_line, shown)
+    known, unseen = {*map(_repair_line, shown)}, report["unseen_repairs"]
+    if earlier := [line for line in map(_repair_line, unseen) if line not in known]:
+        lines += [f"earlier:  {plural(len(earlier), 'repair')} that nobody has seen", *earlier]
+    if unseen and sys.stdout.isatty():  # What a script reads, no person has seen.
+        with contextlib.suppress(LongwatchError):
+            client.post("/v1/repairs/seen", until=unseen[-1]["at"])
     lines += [f"faulty:   {session}: {fault}" for session, fault in report["faults"].items()]
     if to_land := report["to_land"]:
         held_up = f"{report['held_up'] or 'none'} held up; see `longwatch queue`"
@@ -160,6 +166,10 @@ def shutdown(client: Client) -> None:
     with contextlib.suppress(OSError, LongwatchError):
         for line in Path(client.config_file.state_dir, UNSENT_NOTICES).read_text().splitlines():
             note(line)
+
+
+def _repair_line(repair: Json) -> str:
+    return f"  {repair['session'] or '-'}: {repair['fault']}; {repair['action']}"
 
 
 @client_command()

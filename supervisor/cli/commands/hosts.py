@@ -112,7 +112,7 @@ def _whole_id(typed: str, listed: list[Json]) -> str:
 def mention_silence(answer: Json) -> None:
     """For the answer to a question that was put to all hosts."""
     for host, why in answer.get("silent", {}).items():
-        note(f"warning: nothing is shown of {host}: {why}")
+        note(f"warning: nothing new is known of {host}: {why}")
 
 
 def require_control(client: Client) -> None:

@@ -1,14 +1,13 @@
 """`longwatch report`: what has happened while you were away."""
 
 import contextlib
-from datetime import datetime
 
 import click
 
 from ...client.autostart import ensure_daemon
 from ...config.zones import local_zone_name
 from ...errors import BadRequestError
-from ...wording import pause_facts, report_facts
+from ...wording import report_facts
 from ..connection import Client
 from ..group import as_text, client_command, json_option
 from ..output.terminal import print_json, say
@@ -38,6 +37,4 @@ def report(client: Client, since: str, project: str | None, limit: int, as_json:
     mention_silence(found)
     if as_json:
         return print_json(found)
-    start = pause_facts.when(datetime.fromisoformat(found["since"]))
-    top = f"Since {start}: {found['headline']}", found["cost"].capitalize()
-    say("\n".join((*top, *report_facts.lines(found, limit))))
+    say(*report_facts.heading(found), *report_facts.lines(found, limit))

@@ -97,10 +97,19 @@ def ls(
     else:
         note("no sessions yet; try `longwatch ask`")
     mention_silence({"silent": silent})
+    if silent and not (as_json or any(filters.values())):
+        _print_last_seen(client, room)
     if all_hosts and (count := len(client.get(letters.OUTBOX)["letters"])):
         note(f"`longwatch outbox` lists {plural(count, 'message')} that wait for a host, or failed")
     if after:
         note(f"there are more: add --after {after}")
+
+
+def _print_last_seen(client: Client, room: int) -> None:
+    """A pipe gets only what is known to be so now."""
+    for host in client.get("/v1/last-seen")["hosts"] if sys.stdout.isatty() else ():
+        say("", f"As last seen on {host['name']}:")
+        summary_text.print_sessions(host["sessions"][:room])
 
 
 def _has_archived(client: Client) -> bool:

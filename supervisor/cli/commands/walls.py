@@ -42,13 +42,19 @@ def exec_(client: Client, session: str, command: tuple[str, ...], as_agent: bool
 
 @client_command()
 @session_argument
-@click.argument("number", metavar="PORT", type=click.IntRange(1, 65535))
-def port(client: Client, session: str, number: int) -> None:
-    """Print a local URL that leads to a port of a session's own.
+@click.argument("number", metavar="[PORT]", type=click.IntRange(1, 65535), required=False)
+def port(client: Client, session: str, number: int | None) -> None:
+    """Print a local URL that leads to a port of a session's own, or with no PORT list them all.
 
     It works for as long as any of the session's processes runs.
     """
     session = client.resolve_to_change(session)
-    print(client.post(session_path(session, "ports"), port=number)["url"])
+    path = session_path(session, "ports")
+    if number:
+        print(client.post(path, port=number)["url"])
+    elif not (numbers := client.get(path)["ports"]):
+        return note(f"the agent of session {session} listens on no port")
+    else:
+        print(*(f"{each}\t{client.post(path, port=each)['url']}" for each in numbers), sep="\n")
     if host := split(session)[0]:
         note(f"that address is on {host}; `ssh -L` can bring it here")

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from ...config.session_settings import SETTINGS
 from ...errors import TooLargeError
 from ...service import schemas
+from ...service.unseen_repairs import SeenRepairs
 from .. import openapi
 from ..api import Api, operations, route
 from ..operations import json_response
@@ -14,6 +15,12 @@ from ..operations import json_response
 async def status(api: Api) -> schemas.Status:
     """The daemon's version, its counts, and the repairs of this boot."""
     return await api.service.status()
+
+
+@route("POST", "/v1/repairs/seen", 204)
+async def see_repairs(api: Api, body: SeenRepairs) -> None:
+    """Say that a person has seen the repairs up to that time. A later one stays unseen."""
+    await api.service.unseen_repairs.see(body.until)
 
 
 @route("GET", "/v1/ready")

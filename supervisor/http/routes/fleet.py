@@ -20,6 +20,7 @@ from ...service.hosts.host_schemas import (
     LetterView,
     NewLetter,
     NextTurn,
+    SilentHosts,
 )
 from ..api import Api, route
 from ..operations import SESSION, Limit
@@ -44,6 +45,12 @@ async def list_hosts(api: Api, as_known: bool = False) -> HostList:
     """Every host, and whether it answers. With `as_known` none is asked, so no slot is free."""
     fleet = api.fleet.require_control()
     return HostList(await (fleet.hosts_as_known() if as_known else fleet.hosts()))
+
+
+@route("GET", "/v1/last-seen")
+async def last_seen(api: Api) -> SilentHosts:
+    """Each host that is not heard from, with its latest sessions as they last were."""
+    return SilentHosts(await api.fleet.require_control().sightings.of_silent_hosts())
 
 
 @route("PUT", "/v1/fleet")

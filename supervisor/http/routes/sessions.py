@@ -6,6 +6,7 @@ from ...service.messages.starter import StartRequest
 from ...service.sessions.folders import Folders
 from ...service.sessions.summaries import SessionOrder
 from ...service.sessions.unseen import SeenTurn, SeenTurns
+from ...service.sessions.wall_views import PortList, WallsView
 from ..api import Api, route
 from ..operations import SESSION, Limit
 
@@ -83,6 +84,18 @@ async def hand_off(api: Api, id: str, body: schemas.HandoffRequest) -> schemas.H
 async def way_in(api: Api, id: str, body: schemas.EntryRequest) -> schemas.WayIn:
     """Get the session ready for `longwatch exec`. Only on the unix socket."""
     return await api.service.sessions.way_in(id, body)
+
+
+@route("GET", SESSION + "/walls")
+async def get_walls(api: Api, id: str) -> WallsView:
+    """What a confined session may reach besides the usual, and the hosts that it was refused."""
+    return await api.service.sessions.walls(id)
+
+
+@route("GET", SESSION + "/ports")
+async def list_ports(api: Api, id: str) -> PortList:
+    """The TCP ports on which the session's agent and its descendants listen."""
+    return await api.service.sessions.ports(id)
 
 
 @route("POST", SESSION + "/ports")

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from longwatch.store import ConversationTurn
 
-from ..schemas import Label, NewMessage, NewSession, Request
+from ..schemas import Label, NewMessage, NewSession, Request, SessionSummary
 
 MAX_KINDS_OF_TASK = 1000
 OUTBOX_SOURCE = "outbox"  # An event with this source tells of a letter that did not arrive.
@@ -116,3 +116,13 @@ class LetterView(Struct, kw_only=True):
 
 class LetterList(Struct):
     letters: list[LetterView]
+
+
+class SilentHost(Struct, frozen=True):
+    name: str
+    error: str  # This is why it is not heard from.
+    sessions: list[SessionSummary]  # These are as it last told them, the most recent first.
+
+
+class SilentHosts(Struct):
+    hosts: list[SilentHost]

@@ -5,7 +5,10 @@ from msgspec import Struct
 from longwatch.store import Layout, history
 from longwatch.store.records import CheckResult, Until
 
-from ..schemas import SessionSummary
+from ...wording.text import plural
+from ..schemas import ReviewBrief, SessionSummary
+
+_VERDICTS = {"changes_requested": "rejected", "failed": "no verdict"}
 
 
 class Scorecard(Struct, kw_only=True):
@@ -15,6 +18,8 @@ class Scorecard(Struct, kw_only=True):
     check: CheckResult | None  # This is the last run of a command,
     until: Until | None
     is_checked: bool  # and it came after the last answer.
+    check_brief: str = ""  # These two are as every screen words them.
+    review_brief: str = ""
 
 
 def of(layout: Layout, summary: SessionSummary) -> Scorecard:
@@ -29,4 +34,23 @@ def of(layout: Layout, summary: SessionSummary) -> Scorecard:
             card.answers += 1
             card.seconds += max(0.0, (turn.ts - (turn.started_at or turn.ts)).total_seconds())
     card.seconds = round(card.seconds, 3)
+    card.check_brief, card.review_brief = _check_brief(card), _review_brief(summary.review)
     return card
+
+
+def _check_brief(card: Scorecard) -> str:
+    if not (card.check and card.until):
+        return ""
+    outcome = card.check.outcome.replace("_", " ")
+    return f"{outcome} (round {card.until.round})" if card.is_checked else f"{outcome} earlier"
+
+
+def _review_brief(review: ReviewBrief | None) -> str:
+    if not review:
+        return ""
+    if review.objects and review.verdict != "changes_requested":
+        return "rejected"
+    verdict = _VERDICTS.get(review.verdict, review.verdict)
+    verdict += " in part" * bool(review.focus and verdict == "approved")
+    found = f" ({plural(review.findings, 'finding')})" * bool(review.findings)
+    return verdict + " earlier" * (review.is_current is False) + found

@@ -22,7 +22,7 @@ from ...workspaces import undo_steps
 from .. import schemas
 from ..access import explained, in_thread, using
 from ..guard import Guard
-from . import configuration, creation, folders, guests, run_ids, summaries
+from . import configuration, creation, folders, guests, run_ids, summaries, wall_views
 from .listing_cache import ListingCache
 from .unseen import Unseen
 
@@ -189,6 +189,13 @@ class Sessions:
     async def way_in(self, session_id: str, request: schemas.EntryRequest) -> schemas.WayIn:
         with using(self._registry, session_id) as session:
             return await session.way_in(as_agent=request.as_agent)
+
+    async def walls(self, session_id: str) -> wall_views.WallsView:
+        return await in_thread(wall_views.of, self._layout, await self.get_session(session_id))
+
+    async def ports(self, session_id: str) -> wall_views.PortList:
+        await self.get_summary(session_id)
+        return wall_views.PortList(await self._registry.agents.ports_of(session_id))
 
     async def open_port(self, session_id: str, port: int) -> schemas.Link:
         confined = (await self.get_summary(session_id)).confined

@@ -68,8 +68,8 @@ def test_all_hosts_are_listed_oldest_first_and_the_silent_ones_are_named(daemon)
     listed = run("approvals", "--json")
     assert [one["session"] for one in json.loads(listed.stdout)] == ["box:there", "here"]
     assert listed.stderr.splitlines() == [
-        "warning: nothing is shown of laptop: it is offline",
-        "warning: nothing is shown of pi:lost: pi went away",
+        "warning: nothing new is known of laptop: it is offline",
+        "warning: nothing new is known of pi:lost: pi went away",
     ]
     assert "    pytest\nRun `longwatch approve box:there may`" in run("approvals").stdout
     daemon.pages = {None: {"sessions": [], "next": None}}

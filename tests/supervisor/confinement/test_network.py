@@ -113,6 +113,7 @@ def test_each_session_has_its_own_ports(site):
         sh(session, f"{python(SERVER, session.id)} >/dev/null 2>&1 &")
         eventually((site.work / session.id).exists)
     urls = [site.cli("port", session.id, 3000).stdout.strip() for session in sessions]
+    assert site.cli("port", "one").stdout == f"3000\t{urls[0]}\n"
     entered = site.cli("exec", "two", "--", "sh", "-c", fetch("http://localhost:3000/"))
     site.kill()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

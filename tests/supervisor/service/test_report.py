@@ -5,6 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from longwatch.client import Changes, Client
+from tests.supervisor.merge_queue import queue_kit
+from tests.supervisor.workspaces.landing_kit import commit
 from tests.support.receiver import Receiver
 from tests.support.site import Session, eventually
 
@@ -33,6 +36,10 @@ def test_each_task_has_its_stage_its_cause_and_what_moves_it_on(site):
     assert ": 1 needs you, 1 failed, 1 ready, 1 blocked, 1 landed\n3 turns, " in said
     assert "broke has failed" in said and "→ longwatch diff made" in said and "\x1b" not in said
 
+    typed = Client(site.config, start_daemon=False).report(datetime.now(UTC) - timedelta(hours=1))
+    assert typed.headline == report["headline"] and typed.tasks[2].changes == Changes(1, 0, 0)
+    assert [task.action for task in typed.tasks] == [task["action"] for task in report["tasks"]]
+
     later = site.get("/report", since="2999-01-01")
     assert later["cost"] == "no turns"
     assert [task["session"] for task in later["tasks"]] == ["asks", "broke", "made", "later"]
@@ -57,3 +64,19 @@ def test_a_daily_report_that_was_missed_comes_once_and_no_other_notice_does(site
         report, _ = receiver.notices()
     assert (report["type"], report["title"]) == ("report", "longwatch: 1 ready")
     assert ("A private task" in report["detail"]) == excerpt and "private" not in path.read_text()
+
+
+def test_the_merge_queue_is_in_the_order_of_its_line(site, git):
+    gate, opened = queue_kit.gated(site)
+    queue_kit.start(site, gate)
+    sessions = [queue_kit.done(site, name, f"touch {name}") for name in ("first", "second")]
+    commit(git, site.work, {"theirs": ""})
+    for session in sessions:
+        session.post("land", detach=True), queue_kit.until_detail(sessions[0], "the check runs")
+
+    def details():
+        return [(task["session"], task["detail"]) for task in site.get("/report")["tasks"]]
+
+    eventually(lambda: details()[1][1].startswith("number 2 in the queue; "))
+    assert details()[0] == ("first", "number 1 in the queue; the check runs")
+    opened.touch(), queue_kit.at_stage(site, "second", "landed")

@@ -293,3 +293,13 @@ def test_a_thread_is_told_once_of_a_limit_and_then_gets_its_answer(site, slack):
     eventually(lambda: len(session.turns("assistant")) == 2)
     site.trouble(0), slack.say("!resume", thread)
     assert sorted(slack.answers(thread, 3)[1:]) == ["1 2", "Trying again now."]
+
+
+def test_a_report_has_only_the_channels_own_work(site, slack):
+    thread = slack.connect().mention("Mine &lt;!channel&gt;\ndie 3")
+    site.session().ask("A secret")
+    session_of(site, thread).finished()
+    slack.say("!report 2h", thread)
+    (said,) = eventually(lambda: [text for text in slack.answers(thread) if "Since " in text])
+    assert ": 1 failed\n1 turn, " in said and "Mine" in said
+    assert "secret" not in said and "<!channel>" not in said

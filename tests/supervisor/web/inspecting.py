@@ -31,7 +31,10 @@ def assert_fits(page):
     """Nothing makes the page scroll sideways."""
     overflows = """() => [...document.querySelectorAll("html, main, dialog[open]")]
         .map((part) => part.scrollWidth - part.clientWidth)"""
-    assert not any(page.evaluate(overflows))
+    widest = """() => [...document.querySelectorAll("body *")]
+        .filter((part) => part.getBoundingClientRect().right > innerWidth)
+        .map((part) => part.outerHTML.slice(0, 80)).slice(0, 5)"""
+    assert not any(page.evaluate(overflows)), page.evaluate(widest)
 
 
 # Its links lead to a closed port on loopback, and any request for them fails the test.
@@ -42,3 +45,29 @@ HOSTILE = (
 OWN_ELEMENTS_ONLY = (
     "main :is(script, style, iframe, svg, [onerror], [href^=javascript], .prose img)"
 )
+
+
+_BROKEN_NUMBERS = r"""() => {
+    const [walker, broken] = [document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), []];
+    for (let node; (node = walker.nextNode()); ) {
+        if (node.parentElement.closest("code, pre, .prose, .plain, .blank")) continue;
+        for (const { 0: number, index } of node.data.matchAll(/(?<!\S)\$?\d[\d,.]*\w(?!\S)/g)) {
+            const range = new Range();
+            range.setStart(node, index), range.setEnd(node, index + number.length);
+            const lines = new Set([...range.getClientRects()].map(({ top }) => Math.round(top)));
+            if (lines.size > 1) broken.push(number);
+        }
+    }
+    return broken;
+}"""
+
+
+def assert_fits_with_big_text(page):
+    """At 320 px, and with text that is half as large again."""
+    size = page.viewport_size
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.evaluate("document.documentElement.style.fontSize = '22px'")
+    assert_fits(page)
+    assert page.evaluate(_BROKEN_NUMBERS) == []
+    page.evaluate("document.documentElement.style.fontSize = ''")
+    page.set_viewport_size(size)

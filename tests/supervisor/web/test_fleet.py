@@ -10,8 +10,10 @@ from playwright.sync_api import expect
 from tests.supervisor.fleet.conftest import rig  # noqa: F401
 from tests.supervisor.fleet.rig import PROJECT, prompts
 from tests.supervisor.web.inspecting import assert_accessible, assert_fits
+from tests.supervisor.web.reviewing import confirm, dialog_says
 from tests.supervisor.web.using import ASK, answers, press, say, visit
 from tests.support.site import eventually
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture
@@ -24,6 +26,11 @@ def start(page, host, text):
     page.get_by_role("combobox", name="Host").select_option(host)
     page.get_by_role("combobox", name="Project", exact=True).select_option("app")
     press(page, "Start")
+
+
+def lose_next_answer_of_the_host(page, pattern):
+    problem = {"code": "host_unreachable", "detail": "the link to host box was cut"}
+    page.route(pattern, lambda r: (r.fetch(), r.fulfill(status=502, json=problem)), times=1)
 
 
 @pytest.mark.slow
@@ -39,16 +46,31 @@ def test_another_hosts_work_is_started_decided_and_kept(rig, site, page, phone):
     # Until the end of its work has been relayed, the task would be listed for a silent host.
     (task,) = site.state.glob("fleet/outbox/*.json")
     eventually(lambda: json.loads(task.read_text()).get("has_ended"))
-    box.shut_down()
+    lose_next_answer_of_the_host(page, "**/fork")
+    page.get_by_role("button", name="Fork…").click(), confirm(page, "Fork")
+    dialog_says(page, "It is not known whether this was done"), confirm(page, "Fork")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("(fork)")
+    (fork,) = [each["id"] for each in box.get("/sessions")["sessions"] if each["forked_from"]]
+    box.cli("rm", fork), page.go_back()
+
+    seen = site.state / "fleet/seen/box.json"
+    eventually(lambda: [s["stage"] for s in json.loads(seen.read_text())["sessions"]] == ["ready"])
+    box.shut_down(), site.crash_and_start()
+    Terminal(site, "ls", "--all-hosts").sees("As last seen on box").sees("use Bash")
+    page.get_by_role("link", name="Sessions", exact=True).click()
+    page.get_by_role("region", name="As last seen on box").get_by_role("link").click()
+    expect(page.get_by_text("Its host is away")).to_be_visible()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("use Bash")
+    assert_accessible(page)
     say(page, "count 2")
-    expect(page.locator(".toast")).to_contain_text("the message is kept")
+    expect(page.locator(".toast").last).to_contain_text("the message is kept")
     letters = page.get_by_role("region", name="Outbox")
     expect(letters).to_contain_text("count 2")
     page.get_by_role("link", name="Sessions", exact=True).click()
     start(page, "box", "regretted")
     expect(letters.get_by_role("listitem")).to_have_count(2)
     expect(page.get_by_label("First message")).to_have_value("")
-    expect(page.locator(".sessions > .error")).to_contain_text("Nothing is shown of box")
+    expect(page.locator(".sessions > .error")).to_contain_text("Nothing new is known of box")
     visit(phone, site)
     for name, screen in (("laptop", page), ("phone", phone)):
         expect(screen.get_by_role("region", name="Hosts")).to_contain_text("Down")
@@ -56,6 +78,7 @@ def test_another_hosts_work_is_started_decided_and_kept(rig, site, page, phone):
         if folder := os.environ.get("TOUR_PICTURES"):
             screen.screenshot(path=Path(folder, f"fleet-{name}.png"))
     letters.get_by_role("listitem").last.get_by_role("button", name="Cancel").click()
+    dialog_says(page, "regretted"), confirm(page, "Discard")
     expect(letters.get_by_role("listitem")).to_have_count(1)
 
     box.start()

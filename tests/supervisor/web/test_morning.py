@@ -28,7 +28,7 @@ def menu(page, item):
     page.get_by_role("menuitem", name=item).click()
 
 
-def test_a_pasted_list_lands_in_order_and_the_report_leads_on(site, git, new_page):
+def test_a_pasted_list_lands_in_order_and_the_report_leads_on(site, git, address, new_page):
     project = {"cwd": "work", "check": "! ls red", "provider": "quick"}
     site.configure(projects={"app": project}).start()
     visit(page := new_page(**NARROW), site, place="#/board")
@@ -36,6 +36,13 @@ def test_a_pasted_list_lands_in_order_and_the_report_leads_on(site, git, new_pag
     page.get_by_label("Tasks", exact=True).fill(
         "# Today\n- [ ] sh echo 1 >one\r\n\r\n2. Copy it\n   sh cp one two\n"
         "- [x] Done\n  - this too\n---\n* die 3"
+    )
+    page.get_by_text("See and change the order").click()
+    press(page, "Earlier: die 3")
+    expect(page.locator(".order li").nth(1)).to_contain_text("2. die 3")
+    press(page, "Later: die 3")
+    expect(page.locator(".order li span")).to_have_text(
+        ["1. sh echo 1 >one", "2. Copy it", "3. die 3"]
     )
     page.get_by_label("Project").select_option("app")
     page.get_by_label("Each begins").check(), page.get_by_label("Land each").check()
@@ -46,8 +53,8 @@ def test_a_pasted_list_lands_in_order_and_the_report_leads_on(site, git, new_pag
     assert_fits(page), assert_accessible(page)
 
     site.session(worktree=True).ask(f"{HOSTILE}\nsh touch three")
-    page.get_by_role("link", name="Sessions").click()
-    page.get_by_role("link", name="1 failed, 1 ready, 2 landed").click()
+    page.goto(address)
+    expect(page.locator(".report > header")).to_contain_text("1 failed, 1 ready, 2 landed")
     expect(stage(page, "Ready")).to_contain_text("<script>")
     expect(page.locator(OWN_ELEMENTS_ONLY)).to_have_count(0)
     page.evaluate("document.documentElement.style.fontSize = '24px'")
@@ -167,6 +174,23 @@ def test_a_form_changes_only_what_was_touched_and_closes_with_its_page(site, pag
         "until": before["until"] | {"command": "make"},
     }
     assert '"KEY": "value"' in (site.state / "schedules/nightly.json").read_text()
+
+    before = site.get("/schedules/nightly")
+    press(page, "Edit…"), dialog.get_by_text("More", exact=True).click()
+    dialog.get_by_label("Minutes for a run").fill("90"), dialog.get_by_label("Rounds").fill("3")
+    dialog.get_by_label("Deny commands").fill("rm *\n\n git push * ")
+    dialog.get_by_label("Recover").select_option("all"), dialog.get_by_label("Schema").fill("{")
+    press(page, "Save")
+    expect(dialog).to_contain_text("The schema is not JSON")
+    dialog.get_by_label("Schema").fill('{"type": "object"}'), press(page, "Save")
+    expect(dialog).to_have_count(0)
+    assert site.get("/schedules/nightly") == before | {
+        "timeout": 5400,
+        "schema": {"type": "object"},
+        "until": before["until"] | {"rounds": 3},
+        "settings": before["settings"]
+        | {"deny_commands": ["rm *", "git push *"], "recover": "all"},
+    }
 
 
 def test_text_that_is_pasted_with_a_picture_stays_and_found_words_are_marked(site, page):

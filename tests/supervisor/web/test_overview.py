@@ -90,6 +90,16 @@ def test_a_real_repair_stands_out_from_adoptions(site, page):
     press(page, "1 repair")
     expect(page.locator(".repairs li")).to_be_in_viewport()
 
+    eventually((site.state / "repairs.json").exists)
+    site.crash_and_start(), page.reload()
+    assert not [each for each in site.get("/status")["repairs"] if not each.get("routine")]
+    assert "earlier:  1 repair that nobody has seen" in site.cli("status").stdout
+    expect(page.locator(".repairs li")).to_have_text([re.compile("^Torn: ")])
+    press(page, "Mark as seen")
+    expect(page.locator(".repairs li")).to_have_count(0)
+    site.crash_and_start()
+    assert not site.get("/status")["unseen_repairs"]
+
 
 def test_no_row_moves_under_the_pointer_or_the_keyboard(site, page):
     first, second = done(site.start(), "First"), done(site, "Second")

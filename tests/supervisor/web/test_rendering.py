@@ -57,3 +57,19 @@ def test_the_renderer_is_replaced_when_it_dies_and_never_outlives_its_daemon(sit
     third = renderer()
     site.kill()
     eventually(lambda: not is_alive(third.pid))
+
+
+@pytest.mark.parametrize(
+    ("markdown", "shown"),
+    [
+        ("See [the cache](src/cache.py:12).", "See the cache <code>src/cache.py:12</code>."),
+        ("[`a.py`](a.py)", "<code>a.py</code>"),
+        ("[a](<file:///my dir/a>)", "a <code>file:///my dir/a</code>"),
+        ("handlers[name](event)", "handlers[name](event)"),
+        ("[note]: text", "[note]: text"),
+        ("[c](javascript:alert(3))", "[c](javascript:alert(3))"),
+        ("- [ ] one\n- [x] two", "☐ one ☑ two"),
+    ],
+)
+def test_a_file_link_and_a_task_list_are_not_left_raw(markdown, shown):
+    assert " ".join(re.sub("</?(p|ul|li)>", "", to_html(markdown)).split()) == shown

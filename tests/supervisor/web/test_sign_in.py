@@ -22,12 +22,12 @@ def test_a_link_leads_to_its_place_through_a_sign_in_in_any_tab(site, page, addr
         page.context.clear_cookies()
         page.goto(link)
         expect(page.get_by_text("You are not signed in")).to_be_visible()
-        visit(signs_in, site)
+        visit(signs_in, site, place=None)
         expect(signs_in.locator(".approval")).to_be_focused()  # Only the link leads there.
         expect(page.get_by_role("button", name="Allow", exact=True)).to_be_visible()
 
-    visit(page, site)  # The place is taken back only once.
-    expect(page).to_have_url(f"{address}/")
+    visit(page, site, place=None)  # The place is taken back only once.
+    expect(page).to_have_url(f"{address}/#/report")
 
     # A strict cookie is not sent with a link from another site, but the page's requests have it.
     page.goto("about:blank")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.supervisor.slack.threads import COLOUR, EXTRAS, asking
 from tests.supervisor.web.firefox import firefox_page
-from tests.supervisor.web.inspecting import assert_fits, serious_faults
+from tests.supervisor.web.inspecting import assert_fits, assert_fits_with_big_text, serious_faults
 from tests.supervisor.web.keyboard import sees, tab_to, unseen_stops, use
 from tests.supervisor.web.using import FAR_AWAY, LAPTOP, PHONE, visit
 from tests.support.site import eventually
@@ -91,6 +91,9 @@ def screens(site, page, address):
     yield "settings"
     close_dialog(page)
 
+    use(page, "Walls")
+    sees(page, "listens on no port"), sees(page, "It is not confined")
+    yield "walls"
     use(page, "Changes")
     sees(page, "def get(key)", ".diff-lines")
     yield "changes"
@@ -100,6 +103,11 @@ def screens(site, page, address):
         eventually(lambda: page.evaluate("() => !document.body.innerText.includes('Looking…')"))
         yield action.lower()
         close_dialog(page)
+
+    (other := site.session(worktree=True)).ask("Speed up the cache\nsh seq 9 40 > limits.txt")
+    go(page, f"#/compare/{work.id}/{other.id}", "From A to B")
+    sees(page, "def get(key)", ".diff-lines")
+    yield "compare"
 
     job = {"cron": "0 2 * * *", "cwd": str(site.work), "text": "Update the dependencies"}
     assert site.http.put("/schedules/nightly-deps", json=job).is_success
@@ -133,6 +141,8 @@ def test_every_screen_fits_passes_axe_and_can_be_walked(site, address, page, pro
             page.screenshot(path=Path(folder, f"{program}-{size}-{scheme}-{name}.png"))
         print("at the screen", name)
         assert_fits(page)
+        if program == "chromium" and size == "laptop":
+            assert_fits_with_big_text(page)
         faults += [f"{name}: {fault}" for fault in serious_faults(page)]
         faults += [f"{name}: the focus is hidden on {stop}" for stop in unseen_stops(page)]
     assert not faults, "\n".join(faults)

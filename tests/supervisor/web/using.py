@@ -9,11 +9,11 @@ FAR_AWAY = {"timezone_id": "America/Los_Angeles"}
 ASK = 'use Bash {"command": "make deploy"}'  # This makes the quick agent wait for an approval.
 
 
-def visit(page, site, session=None, *, place=None, via=None):
+def visit(page, site, session=None, *, place="#/", via=None):
     """Signs in, perhaps `via` a proxy, and goes to a session or to a place such as "#/usage"."""
     link = site.post("/web")["url"]
     page.goto(via + link[link.index("/login") :] if via else link)
-    if place := place or (session and f"#/s/{session.id}"):
+    if place := f"#/s/{session.id}" if session else place:
         page.evaluate("place => location.hash = place", place)
 
 

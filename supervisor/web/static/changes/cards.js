@@ -100,7 +100,9 @@ export function commentBar(id, comments, signal, prepare) {
   comments.addEventListener("refused", ({ detail }) => fill(error, `Not sent. ${sentence(detail)}`), { signal });
   comments.addEventListener("sent", ({ detail }) => {
     keep(key, null);
-    toast(`Sent ${plural(detail, "comment")}. `, h("a", { href: sessionLink(id) }, "Follow the answer"));
+    const count = plural(detail.count, "comment");
+    const said = detail.isKept ? `Kept ${count}, since the host is away. ` : `Sent ${count}. `;
+    toast(said, h("a", { href: sessionLink(id) }, "Follow the answer"));
   }, { signal });
   return { element, update };
 }

@@ -78,8 +78,9 @@ class Comments extends EventTarget {
     const { id, text } = this.message;
     try {
       const message = { id, text, source: "web", attended: true };
-      await patiently(() => call("POST", sessionPath(this.#session, "messages"), message));
-      const detail = this.message.comments.length;
+      const { status } = await patiently(() => call("POST", sessionPath(this.#session, "messages"), message));
+      if (status === "cancelled") throw new Error("the message was cancelled, and you can send it again");
+      const detail = { count: this.message.comments.length, isKept: status === "kept" };
       this.all = this.all.filter((comment) => !this.isSending(comment));
       this.dispatchEvent(new CustomEvent("sent", { detail }));
     } catch (error) {

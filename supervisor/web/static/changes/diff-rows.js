@@ -11,7 +11,8 @@ export function row(line) {
   if (!isCode(line)) return h(`.diff-line.is-${line.kind}`, {}, h("code", {}, visible(line.text.slice(0, MOST_CHARS))));
   const numbers = ["old", "new"].map((side) => h(`span.${side}-number`, {}, line[side] && String(line[side])));
   const gutter = h("span.gutter", { title: "Comment on this line" }, numbers);
-  return h(`.diff-line.is-${line.kind}`, { tabindex: -1 }, gutter, h("code", {}, content(line)));
+  const kinds = `.is-${line.kind}${line.isNew ? ".is-new" : ""}`;
+  return h(`.diff-line${kinds}`, { tabindex: -1 }, gutter, h("code", {}, content(line)));
 }
 
 let recolouring = Promise.resolve();

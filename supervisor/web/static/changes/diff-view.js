@@ -18,17 +18,17 @@ export class DiffView {
   #path;
   #viewport;
 
-  // `onPick` is given the index of a line that is to be commented on.
+  // `onPick` is given the index of a line that is to be commented on. Without it, none can be.
   constructor(path, label, viewport, onPick) {
     [this.#path, this.#viewport] = [path, viewport];
     this.element = h(".diff-lines.holds-place", {
-      role: "group", tabindex: 0, "aria-label": label, "aria-describedby": "diff-keys",
+      role: "group", tabindex: 0, "aria-label": label, "aria-describedby": onPick && "diff-keys",
       onkeydown: (event) => this.#onKey(event, onPick),
       onclick: ({ target, pointerType }) => {
         // A finger has no hover, and cannot be asked to hit the numbers.
         const isTap = pointerType === "touch" && getSelection().isCollapsed && !target.closest("button");
         const index = this.#indexOf(target.closest(".diff-line[tabindex]"));
-        if (index >= 0 && (isTap || target.closest(".gutter"))) onPick(index);
+        if (index >= 0 && (isTap || target.closest(".gutter"))) onPick?.(index);
       },
     });
   }
@@ -122,7 +122,7 @@ export class DiffView {
     const [step, isPick] = [STEPS[event.key], event.key === "Enter" || event.key === "c"];
     if (!step && !isPick) return;
     event.preventDefault();
-    if (isPick && index >= 0) return onPick(index);
+    if (isPick && index >= 0) return onPick?.(index);
     const from = index >= 0 || Math.abs(step) === Infinity ? index + step : this.#firstInSight();
     this.#viewport.holding(() => this.rowAt(this.#codeNear(from, index < 0 ? 1 : Math.sign(step)))).focus();
   }

@@ -2,9 +2,10 @@
 
 import { actionButton, button, toast } from "../shared/actions.js";
 import { commentCard } from "./cards.js";
-import { MOST_COMMENTS } from "./comments.js";
+import { MOST_COMMENT_CHARS, MOST_COMMENTS } from "./comments.js";
 import { anchorAt, linesOf, locateRoughly } from "./diff-lines.js";
 import { DiffView } from "./diff-view.js";
+import { findingCard } from "./findings.js";
 import { errorLine, h, keyedList, redrawer } from "../shared/dom.js";
 import { visible } from "../shared/sections.js";
 import { lineCounts } from "../shared/work-facts.js";
@@ -16,18 +17,23 @@ export const fileName = ({ path }) => visible(path).replaceAll("\n", "\\n");
 export const statusOf = ({ status }) => STATUSES[status] && h("span.dim.file-status", {}, STATUSES[status]);
 
 // A file with the status "unchanged" is there only for its comments.
-export function fileView(file, { viewport, comments, source }) {
+// Only the whole session's diff has `marks` and `findings`, and a comparison has no `comments` either.
+export function fileView(file, { viewport, comments, source, marks, findings }) {
   const cards = new Map();
+  let found = new Map(); // By a finding, this has the index of its line and its card.
   let places = new Map(); // By a comment, this is the index of its line.
   let [placed, isNews] = [null, false];
-  const diff = new DiffView(file.path, `Diff of ${fileName(file)}`, viewport, begin);
+  const diff = new DiffView(file.path, `Diff of ${fileName(file)}`, viewport, comments && begin);
   const [about, loose] = [h(".file-notes"), h(".holds-place")];
   const body = h(".holds-place", {}, about, loose, diff.element);
   const toggle = button("button.file-toggle", null, () => fold(!body.hidden), { "aria-expanded": "true" });
-  const element = h(".card.changed-file.holds-place", {}, h("header.floats", {}, h("h2", {}, toggle)), body);
+  const onchange = () => (fold(isRead.checked), marks.set(file, isRead.checked));
+  const isRead = h("input", { type: "checkbox", "aria-label": `Read ${fileName(file)}`, onchange });
+  const header = h("header.floats", {}, h("h2", {}, toggle), marks && h("label.tick", {}, isRead, "Read"));
+  const element = h(".card.changed-file.holds-place", {}, header, body);
   const drawLoose = keyedList(loose, (card) => card, (card) => ({ element: card }));
   const drawHeader = redrawer(toggle, (shown) => [
-    h("code", {}, fileName(shown)), shown.isNews && h("span.badge.queued", {}, "Updated"),
+    h("code", {}, fileName(shown)), shown.news && h("span.badge.queued", {}, shown.news),
     statusOf(shown), lineCounts(shown),
   ]);
   const drawAbout = redrawer(about, ([notes, isCut]) =>
@@ -45,20 +51,33 @@ export function fileView(file, { viewport, comments, source }) {
     return [h(".actions", {}, h("p.dim", {}, "This diff is large, so it was not loaded."), load, download), error];
   }
 
-  function begin(index) {
+  function begin(index, text) {
     const comment = comments.begin(source.turn, file.path, anchorAt(linesOf(file), index));
-    if (comment) cards.get(comment).focus();
-    else toast(`One message takes ${MOST_COMMENTS} comments. Send these first.`);
+    if (!comment) return toast(`One message takes ${MOST_COMMENTS} comments. Send these first.`);
+    if (text) comments.edit(comment, { text: text.slice(0, MOST_COMMENT_CHARS), draft: null });
+    else cards.get(comment).focus();
+  }
+
+  // It says whether they are others than before.
+  function placeFindings() {
+    const own = findings?.on(file.path, source.changes.tree) ?? [];
+    if (placed === file && own.length === found.size && own.every((finding) => found.has(finding))) return false;
+    found = new Map(own.map((finding) => {
+      const index = linesOf(file).findIndex((line) => finding.line && line.new === finding.line);
+      return [finding, { index, card: findingCard(finding, index >= 0 && (() => begin(index, finding.message))) }];
+    }));
+    return true;
   }
 
   const lineOf = (comment) => (places.get(comment) >= 0 ? diff.rowAt(places.get(comment)) : toggle);
 
   function drawComments() {
-    const own = comments.all.filter((comment) => comment.turn === source.turn && comment.path === file.path);
-    if (placed === file && !own.length && !cards.size) return;
+    const own = comments?.all.filter((comment) => comment.turn === source.turn && comment.path === file.path) ?? [];
+    if (!placeFindings() && !own.length && !cards.size) return;
     const [lines, known, byLine] = [linesOf(file), placed === file ? places : new Map(), new Map()];
     places = new Map(own.map((comment) => [comment, known.get(comment) ?? locateRoughly(lines, comment.anchor)]));
     placed = file;
+    for (const { index, card } of found.values()) byLine.set(index, [...(byLine.get(index) ?? []), card]);
     for (const comment of cards.keys()) if (!places.has(comment)) cards.delete(comment);
     for (const [comment, index] of places) {
       const leave = () => lineOf(comment).focus({ preventScroll: true });
@@ -78,10 +97,23 @@ export function fileView(file, { viewport, comments, source }) {
     if (latest !== placed) {
       isNews ||= Boolean(file.patch) && latest.patch !== file.patch;
       file = latest;
-      drawHeader({ path: file.path, status: file.status, added: file.added, removed: file.removed, isNews });
       drawAbout([notesOn(file), file.is_cut && !file.patch && !file.is_binary]);
+      marks?.newLinesOf(file).forEach((line) => (line.isNew = true));
     }
+    drawMark();
     drawComments();
+  }
+
+  // A file that has been read is folded, until it changes.
+  function drawMark() {
+    const state = marks?.stateOf(file) ?? "unread";
+    if (state !== element.dataset.state && state !== "unread") {
+      [body.hidden, toggle.ariaExpanded] = [state === "read", String(state !== "read")];
+    }
+    [element.dataset.state, isRead.checked] = [state, state === "read"];
+    isNews &&= state === "unread";
+    const news = state === "changed" ? "New since you read it" : isNews && "Updated";
+    drawHeader({ path: file.path, status: file.status, added: file.added, removed: file.removed, news });
   }
 
   function reveal(comment) {
@@ -91,7 +123,15 @@ export function fileView(file, { viewport, comments, source }) {
     else element.scrollIntoView();
     target.focus({ preventScroll: true });
   }
-  return { element, update, reveal };
+
+  function revealFinding({ line, message }) {
+    const [, { index, card }] = [...found].find(([finding]) => finding.line === line && finding.message === message);
+    fold(false);
+    if (index >= 0) viewport.holding(() => diff.rowAt(index));
+    card.scrollIntoView({ block: "center" });
+    card.focus({ preventScroll: true });
+  }
+  return { element, update, reveal, revealFinding };
 }
 
 function notesOn(file) {

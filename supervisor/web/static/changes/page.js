@@ -4,23 +4,27 @@ import { actionButton, button } from "../shared/actions.js";
 import { get, patiently, sessionPath } from "../shared/api.js";
 import { commentBar } from "./cards.js";
 import { commentsOf } from "./comments.js";
+import { Findings } from "./findings.js";
 import { fileList } from "./list.js";
+import { ReadMarks } from "./read-marks.js";
 import { ChangeSource } from "./source.js";
 import { Viewport } from "./viewport.js";
 import { empty, errorLine, fill, h, options, redrawer } from "../shared/dom.js";
 import { facts, titleOf } from "../shared/format.js";
 import { keep } from "../shared/kept.js";
-import { sessionHeading } from "../shared/heading.js";
+import { sessionGone, sessionHeading } from "../shared/heading.js";
 import { noteInAddress, redrawPage } from "../shared/routes.js";
 import { visible } from "../shared/sections.js";
 import { follow, watch } from "../shared/streams.js";
 import { canRetry, fork, land, retry, undo } from "../shared/work-actions.js";
-import { readChanges, readTurns, sentence, totalsText, turnLabel } from "../shared/work-facts.js";
+import { readChanges, readTurns, totalsText, turnLabel, worded } from "../shared/work-facts.js";
 
 const KEYS = "Click a line's number to comment. In a diff, the arrow keys choose a line and Enter comments.";
 const HINT = matchMedia("(hover: none)").matches ? "Tap a line to comment on it." : KEYS;
 
-export async function showChanges({ view, parts: [, id], query, signal, setTitle }) {
+export async function showChanges({ view, parts: [, id], query, signal: leaving, setTitle }) {
+  const [gone, findings] = [new AbortController(), new Findings()];
+  const signal = AbortSignal.any([leaving, gone.signal]);
   let session = await patiently(() => get(sessionPath(id)), signal);
   let [turns, shown] = [[], null];
   const [heading, comments] = [sessionHeading(id, "changes", signal), commentsOf(id)];
@@ -59,7 +63,8 @@ export async function showChanges({ view, parts: [, id], query, signal, setTitle
 
   function open(turn) {
     shown?.close();
-    shown = diffPane(id, /^[1-9]\d{0,8}$/.test(turn) ? Number(turn) : null, scroller, signal, bar.update);
+    const number = /^[1-9]\d{0,8}$/.test(turn) ? Number(turn) : null;
+    shown = diffPane(session, number, { scroller, findings, leaving: signal, onComments: bar.update });
     noteInAddress({ turn: shown.turn, comment: null });
     fill(stage, shown.elements);
     drawTools();
@@ -77,20 +82,31 @@ export async function showChanges({ view, parts: [, id], query, signal, setTitle
     session = await get(sessionPath(id));
     if (session.branch) turns = await readTurns(id, signal);
     shown.holding(() => (fill(trouble), drawTools()));
-  }, (error) => (trouble.textContent = sentence(error.message)));
+    await findings.read(id, session.review, signal);
+  }, fail);
+
+  function fail(error) {
+    if (error.status !== 404) return fill(trouble, worded(error.message));
+    gone.abort();
+    fill(view, sessionGone(error));
+  }
+
   const refresh = () => Promise.all([refreshSession(), shown.refresh()]);
   // Within a turn, files change with no change to the session's summary.
   follow(id, session.cursor, signal, ({ type }) => type === "tool_result" && shown.refresh(), redrawPage);
 }
 
 // One diff, which follows the files until it is closed.
-function diffPane(id, turn, scroller, leaving, onComments) {
+function diffPane(session, turn, { scroller, findings, leaving, onComments }) {
+  const { id } = session;
   const [comments, closing] = [commentsOf(id), new AbortController()];
   const signal = AbortSignal.any([leaving, closing.signal]);
   const [notes, keys] = [h(".changes-notes"), h("p.dim", { id: "diff-keys", hidden: true }, HINT)];
   const viewport = new Viewport(scroller, signal);
-  const source = new ChangeSource(id, turn, signal, draw);
-  const list = fileList({ viewport, comments, source });
+  const source = new ChangeSource(id, { turn }, signal, draw);
+  const marks = turn ? null : new ReadMarks(session, () => source.changes.tree);
+  const list = fileList({ viewport, comments, source, marks, findings: turn ? null : findings });
+  const verdict = findings.card(list.revealFinding);
   fill(notes, h("p.empty.dim", { role: "status" }, "Comparing the files…"));
   const drawNotes = redrawer(notes, (shown) => notesOf(shown, turn));
 
@@ -107,6 +123,7 @@ function diffPane(id, turn, scroller, leaving, onComments) {
     viewport.holding(() => {
       drawNotes({ said: source.notes, base, problem, files: totals?.files });
       keys.hidden = !totals?.files;
+      if (source.changes && !turn) verdict.draw(source.changes);
     });
   }
 
@@ -115,8 +132,10 @@ function diffPane(id, turn, scroller, leaving, onComments) {
     return hasChanged ? draw() : say(null);
   }, (error) => say(error.message));
   comments.addEventListener("change", () => (onComments(), source.changes && list.draw()), { signal });
+  marks?.addEventListener("change", list.draw, { signal });
+  findings.addEventListener("change", () => source.changes && (say(null), list.draw()), { signal });
   return {
-    turn, refresh, elements: [notes, keys, list.element],
+    turn, refresh, elements: [notes, verdict.element, keys, list.element],
     close: () => closing.abort(),
     holding: (change) => viewport.holding(change),
     reveal: (comment) => comment && list.reveal(comment),
@@ -128,11 +147,11 @@ function notesOf({ said, base, problem, files }, turn) {
     const cause = h("details.dim", {}, h("summary", {}, "What git said"), visible(problem));
     return empty("No repository", "git finds no repository for this folder, so there is nothing to compare.", cause);
   }
-  if (files === undefined) return empty("No diff can be shown", sentence(visible(problem)));
+  if (files === undefined) return empty("No diff can be shown", worded(visible(problem)));
   const nothing = turn ? `Turn ${turn} changed no file.` : `The files are the same as in ${base ?? "the last commit"}.`;
   return [
-    problem && h("p.error", { role: "alert" }, `This diff may be out of date. ${sentence(visible(problem))}`),
-    said.filter((note) => note !== "nothing differs").map((note) => h("p.changes-note", {}, sentence(visible(note)))),
+    problem && h("p.error", { role: "alert" }, "This diff may be out of date. ", worded(visible(problem))),
+    said.filter((note) => note !== "nothing differs").map((note) => h("p.changes-note", {}, worded(visible(note)))),
     !files && empty("No changes", nothing),
   ];
 }

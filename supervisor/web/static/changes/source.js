@@ -12,19 +12,22 @@ export class ChangeSource {
   changes = null; // A file that has not changed stays the same object.
   #wanted = new Set(); // These paths are cut, and are loaded all the same.
   #id;
+  #against;
   #signal;
   #onLoad;
 
-  // `turn` is null for the whole session. `onLoad` is called when a cut file has been loaded.
-  constructor(id, turn, signal, onLoad) {
-    [this.#id, this.turn, this.#signal, this.#onLoad] = [id, turn, signal, onLoad];
+  // `turn` is null for the whole session, and `against` names a session whose files stand for the base.
+  // `onLoad` is called when a cut file has been loaded.
+  constructor(id, { turn = null, against }, signal, onLoad) {
+    [this.#id, this.turn, this.#against, this.#signal, this.#onLoad] = [id, turn, against, signal, onLoad];
   }
 
   // It says whether anything has changed. `commented` are paths to load even if they are cut.
   async read(commented) {
-    const [before, query] = [this.changes, { turn: this.turn }];
+    const [before, query] = [this.changes, { turn: this.turn, against: this.#against }];
     if (before && this.turn) return false;
-    if (before && gist(await readChanges(this.#id, { stat: true }, this.#signal)) === gist(before)) return false;
+    const stat = before && !this.#against && (await readChanges(this.#id, { stat: true }, this.#signal));
+    if (stat && gist(stat) === gist(before)) return false;
     const changes = await readChanges(this.#id, query, this.#signal);
     for (const file of changes.files) {
       if (file.is_cut && (this.#wanted.has(file.path) || commented.includes(file.path))) {
@@ -44,7 +47,8 @@ export class ChangeSource {
   }
 
   addressOf({ path }) {
-    return fileAddress(withQuery(sessionPath(this.#id, "diff"), { turn: this.turn, full: true, path }));
+    const query = { turn: this.turn, against: this.#against, full: true, path };
+    return fileAddress(withQuery(sessionPath(this.#id, "diff"), query));
   }
 
   async loadCut(file) {

@@ -5,6 +5,7 @@ import { announce, call, get } from "../shared/api.js";
 import { errorLine, fill, h } from "../shared/dom.js";
 import { clock, facts } from "../shared/format.js";
 import { forgetAll } from "../shared/kept.js";
+import { forgetMarks } from "../changes/read-marks.js";
 import { WorkDialog } from "../shared/work-dialog.js";
 
 // Each browser also calls itself by the names that come later.
@@ -15,7 +16,7 @@ export const browsersLink = () => button("button.link", "Sign out…", showBrows
 
 function showBrowsers() {
   const [list, error] = [h("ul.browsers", { "aria-label": "Signed in", tabindex: -1 }), errorLine()];
-  const about = h("p.dim", {}, "Signing out of this browser also forgets this tab's drafts.");
+  const about = h("p.dim", {}, "Signing out here also forgets this tab's drafts, and which files were read.");
   const dialog = new WorkDialog("Browsers that are signed in", "Sign out here", list, error, about);
   const end = (id) => call("DELETE", `/sign-ins/${id}`);
 
@@ -28,6 +29,7 @@ function showBrowsers() {
       await end(own);
       announce("signed out");
       forgetAll();
+      forgetMarks();
       location.reload(); // This also drops what only the page's memory has.
     });
   }

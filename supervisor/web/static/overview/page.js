@@ -1,4 +1,4 @@
-// The first page, which answers "what needs me?".
+// All sessions, with those that need a person first, and the form for a new one.
 
 import { button } from "../shared/actions.js";
 import { get, patiently, pause } from "../shared/api.js";
@@ -9,9 +9,9 @@ import { chosenQuery, filterBar } from "./filters.js";
 import { hostsCard, lettersCard } from "../shared/fleet-card.js";
 import { facts } from "../shared/format.js";
 import { otherHosts } from "../shared/hosts.js";
+import { lastSeenList } from "./last-seen.js";
 import { newSessionForm } from "./new-session.js";
 import { repairsCard } from "./repairs.js";
-import { reportLine } from "../report/page.js";
 import { searchResults } from "./search.js";
 import { sessionList } from "./session-list.js";
 import { watch } from "../shared/streams.js";
@@ -26,12 +26,11 @@ export async function showOverview({ view, signal }) {
   const list = sessionList(found, folders.home, signal);
   const [form, repairs] = [newSessionForm(folders, hosts, signal), repairsCard(signal)];
   const heading = h(".heading", {},
-    h("h1", {}, "Sessions"), repairs.badge, button("button.to-form", "New session", form.open),
-    summary, reportLine(signal));
+    h("h1", {}, "Sessions"), repairs.badge, button("button.to-form", "New session", form.open), summary);
   const filters = filterBar(status, folders, hosts, find, signal);
   // The second click of a double click on a button may meet a link that has just taken its place.
   found.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-  fill(found, isControl && lettersCard(signal), list.element, results);
+  fill(found, isControl && lettersCard(signal), list.element, results, isControl && lastSeenList(signal));
   const side = h("aside", {},
     form.element, isControl && hostsCard(signal), repairs.element, usageCard(signal), browsersLink());
   fill(view, h(".overview", {}, heading, filters, found, side));
@@ -46,12 +45,12 @@ export async function showOverview({ view, signal }) {
     if (query.q && !own.aborted) fill(results, searchResults(query, folders.home, own));
   }
 
-  function describe({ counts, max_agents: most, repairs: made }) {
+  function describe({ counts, max_agents: most, repairs: made, unseen_repairs: unseen }) {
     const queued = counts.queued && `${counts.queued} queued`;
     const agents = `${counts.agents} of ${most} agents`;
     const total = `${counts.sessions.toLocaleString()} ${isControl ? "on this host" : "in all"}`;
     summary.textContent = facts(total, agents, queued);
-    return repairs.update(made);
+    return repairs.update(unseen, made.filter(({ routine }) => routine).length);
   }
 
   async function refresh() {

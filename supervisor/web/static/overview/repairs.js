@@ -1,12 +1,11 @@
-// What the daemon has repaired since it started. Routine adoptions are one line, so that a real repair stands out.
+// The repairs that nobody has seen yet. Routine adoptions are one line, so that a real repair stands out.
 
-import { button } from "../shared/actions.js";
-import { h, redrawer } from "../shared/dom.js";
+import { actionButton, button } from "../shared/actions.js";
+import { call } from "../shared/api.js";
+import { errorLine, h, redrawer, withCode } from "../shared/dom.js";
 import { exact, plural, titleOf } from "../shared/format.js";
 import { sessionLink } from "../shared/routes.js";
 import { sessionsNamed } from "./session-source.js";
-
-const MOST_SHOWN = 50;
 
 // `badge` leads to `element`, from the top of the page.
 export function repairsCard(signal) {
@@ -15,31 +14,35 @@ export function repairsCard(signal) {
   const draw = redrawer(element, card);
   let last;
 
-  async function update(repairs) {
-    const key = JSON.stringify(repairs);
+  async function update(repairs, adoptions) {
+    const key = JSON.stringify([repairs, adoptions]);
     if (key === last) return;
-    const real = repairs.filter(({ routine }) => !routine);
-    const shown = real.slice(-MOST_SHOWN).reverse();
-    const ids = [...new Set(shown.map(({ session }) => session).filter(Boolean))];
+    const ids = [...new Set(repairs.map(({ session }) => session).filter(Boolean))];
     const sessions = await sessionsNamed(ids, { include_archived: true }, signal);
     const titles = new Map(sessions.map((session) => [session.id, session.title ? titleOf(session) : session.id]));
-    draw([shown.map((repair) => ({ ...repair, title: titles.get(repair.session) })), repairs.length - real.length]);
-    Object.assign(badge, { hidden: !real.length, textContent: plural(real.length, "repair") });
+    draw([repairs.toReversed().map((repair) => ({ ...repair, title: titles.get(repair.session) })), adoptions]);
+    Object.assign(badge, { hidden: !repairs.length, textContent: plural(repairs.length, "repair") });
     last = key;
+  }
+
+  function card([repairs, adoptions]) {
+    if (!repairs.length && !adoptions) return null;
+    const error = errorLine();
+    const dismiss = () => call("POST", "/v1/repairs/seen", { until: repairs[0].at }).then(() => update([], adoptions));
+    return [
+      h("h2", {}, "Repairs"),
+      repairs.length && [
+        h("ul", { tabindex: 0, "aria-label": "Repairs, the latest first" }, repairs.map(item)),
+        actionButton("button", "Mark as seen", error, dismiss),
+        error,
+      ],
+      adoptions && h("p.dim", {}, `Adopted ${plural(adoptions, "agent")} that worked on through the restart.`),
+    ];
   }
   return { element, badge, update };
 }
 
-function card([repairs, adoptions]) {
-  if (!repairs.length && !adoptions) return null;
-  return [
-    h("h2", {}, "Since start-up"),
-    repairs.length && h("ul", { tabindex: 0, "aria-label": "Repairs, the latest first" }, repairs.map(item)),
-    adoptions && h("p.dim", {}, `Adopted ${plural(adoptions, "agent")} that worked on through the restart.`),
-  ];
-}
-
 function item({ session, title, fault, action }) {
   const name = title ? h("a", { href: sessionLink(session) }, title) : session && `The removed session ${session}`;
-  return h("li", {}, name && [name, ": "], exact(`${fault}; ${action}.`));
+  return h("li", {}, name && [name, ": "], withCode(exact(`${fault}; ${action}.`)));
 }

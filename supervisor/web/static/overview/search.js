@@ -6,6 +6,7 @@ import { empty, errorLine, fill, h } from "../shared/dom.js";
 import { age, facts, placeOf, titleOf } from "../shared/format.js";
 import { sessionLink } from "../shared/routes.js";
 import { sessionsNamed } from "./session-source.js";
+import { watch } from "../shared/streams.js";
 
 const SPEAKERS = { user: "message", assistant: "answer", system: "notice" };
 
@@ -43,6 +44,21 @@ export function searchResults({ q, ...filters }, home, signal) {
     fill(note, list.hidden ? h(".card", {}, empty("Nothing found", advice)) : page.indexing && h("p.dim", {}, advice));
   }
 
+  // A session that is deleted takes its hits along.
+  const doubted = new Set();
+  const hitsOf = (id) => [...list.children].filter(({ dataset }) => dataset.session === id);
+  const doubt = ({ sessions }) => sessions.filter((id) => hitsOf(id).length).map((id) => doubted.add(id)).length;
+  watch(signal, doubt, async () => {
+    const ids = [...doubted];
+    const left = await sessionsNamed(ids, { include_archived: true }, signal);
+    for (const id of ids) if (doubted.delete(id) && !left.some((session) => session.id === id)) drop(id);
+  }, () => {});
+
+  function drop(id) {
+    hitsOf(id).forEach((element) => element.remove());
+    if (!list.children.length) (list.hidden = true), fill(note, h(".card", {}, empty("Nothing found")));
+  }
+
   perform(more, error, load);
   const title = "In conversations";
   return h("section.group", { "aria-label": title }, h("header", {}, h("h2", {}, title)), list, note, error, more);
@@ -55,7 +71,7 @@ function hit(found, session, q, home) {
     const text = chars.slice(edges[index], end).join("");
     return index % 2 ? h("mark", {}, text) : text;
   });
-  return h("a.hit", { href: sessionLink(found.session, { at: found.cursor, q }) },
+  return h("a.hit", { href: sessionLink(found.session, { at: found.cursor, q }), "data-session": found.session },
     h("span.line", {}, h("span.title", {}, titleOf(session))),
     h("span", {}, pieces),
     h("span.dim", {}, facts(placeOf(session, home), SPEAKERS[found.role], age(found.ts))));

@@ -2,6 +2,7 @@
 
 import { actionButton, button } from "../shared/actions.js";
 import { breathe, empty, errorLine, fill, h, keyedList } from "../shared/dom.js";
+import { folderOf, noteFolders } from "../shared/format.js";
 import { silenceNotice } from "../shared/hosts.js";
 import { watchUse } from "./in-use.js";
 import { markSeen } from "../shared/seen.js";
@@ -10,10 +11,13 @@ import { sessionSource } from "./session-source.js";
 
 const [FIRST_PAGE, FIRST_MATCHES, FIRST_NEW, PAGE] = [50, 8, 20, 200];
 const ROWS_AT_ONCE = 50; // To make more in one go would keep the page from answering.
-const GROUPS = { waiting: "Waiting for you", unseen: "New since you looked", running: "Running", rest: "Earlier" };
+const GROUPS = {
+  waiting: "Waiting for you", stuck: "Stuck", unseen: "New since you looked", running: "Running", rest: "Earlier",
+};
 
 function groupOf(session) {
-  if (session.state === "waiting" || session.stage === "needs you" || session.error) return "waiting";
+  if (session.state === "waiting") return "waiting"; // The top bar counts just these.
+  if (session.stage === "needs you" || session.error) return "stuck";
   if (session.state !== "idle") return "running";
   if (session.unseen) return "unseen";
   return session.background.length || session.handed_off ? "running" : "rest";
@@ -67,6 +71,7 @@ export function sessionList(area, home, pageSignal) {
 
   async function drawNow() {
     const latest = new Map(found.sessions.map((session) => [session.id, session]));
+    noteFolders(found.sessions.map(folderOf));
     const all = inGroups(found.sessions);
     const shown = { ...all, unseen: all.unseen.slice(0, newShown) };
     const wanted = JSON.stringify([Object.values(shown).map((group) => group.map(({ id }) => id)), all.unseen.length]);

@@ -2,7 +2,7 @@
 
 import { perform, toast } from "../shared/actions.js";
 import { call, get, newId, patiently, sessionPath } from "../shared/api.js";
-import { errorLine, h, labelled } from "../shared/dom.js";
+import { errorLine, h, labelled, redrawer } from "../shared/dom.js";
 import { plural } from "../shared/format.js";
 import { keep, keptField, literalField, recall } from "../shared/kept.js";
 import { newSessionId } from "../overview/starter.js";
@@ -36,8 +36,10 @@ export function backlogForm(folders, signal) {
   const tick = (key) => keptField(`backlog ${key}`, h("input", { type: "checkbox" }));
   const [lands, isChain] = [tick("lands"), tick("chain")];
   const [start, error] = [h("button.primary"), errorLine()];
-  const count = () => (start.textContent = `Start ${plural(blocksIn(text.value).length, "task")}`);
-  const fields = h("fieldset", {}, labelled("Tasks", text), work.element, labelled("Check command", check),
+  const order = taskOrder((blocks) => (leave(blocks), count()), () => blocksIn(text.value));
+  const count = () => (order.draw(), (start.textContent = `Start ${plural(blocksIn(text.value).length, "task")}`));
+  const fields = h("fieldset", {}, labelled("Tasks", text), order.element, work.element,
+    labelled("Check command", check),
     h("label.tick", {}, isChain, "Each begins from the work of the one before"),
     h("label.tick", {}, lands, "Land each once it has passed"));
   const onsubmit = (event) => (event.preventDefault(), perform(start, error, startAll));
@@ -100,4 +102,31 @@ export function backlogForm(folders, signal) {
   const element = h("details.card.backlog", { open: Boolean(text.value) }, h("summary", {}, "Add tasks"), form);
   settleAttempt();
   return element;
+}
+
+// The tasks as they will start. Moving one rewrites the text, which stays the only copy.
+function taskOrder(onMove, blocksNow) {
+  const list = h("ol");
+  const element = h("details.order", { ontoggle: draw }, h("summary", {}, "See and change the order"), list);
+  const drawRows = redrawer(list, (tasks) => tasks.map((task, index) =>
+    h("li", {}, h("span", {}, `${index + 1}. ${task}`), mover(task, index, -1), mover(task, index, 1))));
+
+  function mover(task, index, step) {
+    const [mark, way] = step < 0 ? ["↑", "Earlier"] : ["↓", "Later"];
+    function move() {
+      const blocks = blocksNow();
+      if (!blocks[index + step]) return;
+      onMove(blocks.with(index, blocks[index + step]).with(index + step, blocks[index]));
+      list.querySelector(`[data-key="${way}${index + step}"]`)?.focus();
+    }
+    const named = { "aria-label": `${way}: ${task}`, "data-key": way + index };
+    return h("button", { type: "button", onclick: move, ...named }, mark);
+  }
+
+  function draw() {
+    const blocks = blocksNow().slice(0, MOST_TASKS);
+    element.hidden = blocks.length < 2;
+    drawRows(element.open ? blocks.map((block) => wordsOf(block).slice(0, 200).split("\n")[0]) : []);
+  }
+  return { element, draw };
 }

@@ -20,7 +20,7 @@ export async function showRequests({ view, signal, setTitle }) {
   const hold = holder(list);
   const draw = keyedList(list, ({ key }) => key, ({ session, approval }) => {
     const origin = h("p", {},
-      h("a", { href: sessionLink(session.id) }, titleOf(session)), h("span.dim", {}, ` ${placeOf(session, "")}`));
+      h("a", { href: sessionLink(session.id) }, titleOf(session)), h("span.dim", {}, ` ${placeOf(session)}`));
     return { element: h("div", {}, origin, approvalCard(session.id, approval, () => void again()).element) };
   });
   let shown = [];

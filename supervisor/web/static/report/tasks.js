@@ -1,13 +1,12 @@
 // The tasks of a report in groups by stage, each with the one action that moves it on.
 
-import { actionButton, button, toast } from "../shared/actions.js";
-import { call, sessionPath } from "../shared/api.js";
+import { actionButton, button } from "../shared/actions.js";
 import { errorLine, h, keyedList, redrawer } from "../shared/dom.js";
-import { age, capital, exact, facts } from "../shared/format.js";
+import { age, capital, exact, facts, placeOf } from "../shared/format.js";
 import { link, sessionLink } from "../shared/routes.js";
 import { holder } from "../shared/steady.js";
-import { retry } from "../shared/work-actions.js";
-import { sentence, totalsText } from "../shared/work-facts.js";
+import { resume, retry } from "../shared/work-actions.js";
+import { totalsText, worded } from "../shared/work-facts.js";
 
 const FIRST_SHOWN = 10;
 const PAGE = 50;
@@ -45,13 +44,14 @@ function taskRow() {
     const error = errorLine();
     const after = task.after.map((id, index) =>
       [index ? ", " : " · after ", h("a", { href: sessionLink(id) }, exact(task.after_titles[index]))]);
+    const place = placeOf({ id: task.session, project: task.project, cwd: task.folder });
     const pull = /^https?:/.test(task.pull_url) &&
       h("a", { href: task.pull_url, rel: "noopener noreferrer" }, "Pull request");
     return [
       h("div", {},
         h("a.title", { href: sessionLink(task.session), "data-key": "title" }, exact(task.title)),
-        h("p.dim", {}, facts(task.project, task.age, task.changes && totalsText(task.changes)), after),
-        task.detail && h("p.why", {}, sentence(exact(task.detail)), " ", pull),
+        h("p.dim", {}, facts(place, task.age, task.changes && totalsText(task.changes)), after),
+        task.detail && h("p.why", {}, worded(exact(task.detail)), " ", pull),
         error),
       action(task, error),
     ];
@@ -62,16 +62,12 @@ function taskRow() {
 function action({ action: name, session: id, title }, error) {
   const named = (label) => ({ "aria-label": `${label}: ${title}`, "data-key": "action" });
   const goTo = (label, href) => h("a.step", { href, ...named(label) }, label);
-  async function resume() {
-    const { remains } = await call("POST", sessionPath(id, "resume"), { by: "web" });
-    toast(remains ? sentence(remains) : "It is trying now.");
-  }
   switch (name) {
     case "decide": return goTo("Decide", link(["requests"]));
     case "review": return goTo("Review", link(["s", id, "changes"]));
     case "open": return goTo("Open", sessionLink(id));
     case "retry": return button("button", "Retry…", () => retry({ id }), named("Retry"));
-    case "resume": return actionButton("button", "Try now", error, resume, named("Try now"));
+    case "resume": return actionButton("button", "Try now", error, () => resume(id), named("Try now"));
     default: return null;
   }
 }

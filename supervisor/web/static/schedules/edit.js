@@ -3,24 +3,41 @@
 import { askFirst, toast } from "../shared/actions.js";
 import { call, get } from "../shared/api.js";
 import { h, labelled, options } from "../shared/dom.js";
+import { settingLabel, settingValue } from "../shared/format.js";
 import { APPROVALS, schedulePath } from "./text.js";
 
 const KINDS = [["cron", "By a cron expression"], ["every", "Every so many minutes"], ["at", "Once, at a time"]];
 const EXAMPLES = { cron: "0 2 * * *", every: "30", at: "2030-01-31 09:00" };
 const PLACE = { provider: "Agent", project: "Project", cwd: "Directory", base: "Base" };
-const SWITCHES = { worktree: "Work in a new worktree", land: "Land its work", catch_up: "Make up for a missed run" };
+const SWITCHES = {
+  worktree: "Work in a new worktree", land: "Land its work", no_check: "Leave out the project's check",
+  catch_up: "Make up for a missed run",
+};
+const SHOWN_FIRST = ["model", "approvals"];
 
 export async function editSchedule(name) {
-  const old = await get(schedulePath(name));
-  const [changes, settings] = [{}, {}];
+  const [old, { settings: table }] = await Promise.all([get(schedulePath(name)), get("/v1/settings")]);
+  const [changes, settings, until, typed] = [{}, {}, {}, {}];
   const line = (value) => h("input", { value: value ?? "", autocapitalize: "off", spellcheck: "false" });
   const choice = (pairs, value) => Object.assign(h("select", {}, options(pairs)), { value: value ?? "" });
+  const amount = (value) => h("input", { type: "number", min: 0, step: "any", value: value || null });
+  const area = (value) => h("textarea", { rows: 3, autocapitalize: "off", spellcheck: "false" }, value);
   function field(label, control, note) {
     const before = control.value;
     control.addEventListener("input", () => note(control.value === before ? undefined : control.value.trim() || null));
     return labelled(label, control);
   }
-  const into = (target, key) => (value) => (target[key] = value);
+  const into = (target, key, read = (text) => text) => (value) => (target[key] = value && read(value));
+  const minutes = (text) => 60 * text;
+  const entries = (text) => text.split("\n").map((entry) => entry.trim()).filter(Boolean);
+
+  function setting({ name: key, choices, is_list: isList }) {
+    const [label, now] = [settingLabel(key), old.settings[key]];
+    if (isList) return field(`${label}, one on each line`, area(now?.join("\n")), into(settings, key, entries));
+    if (!choices.length) return field(label, line(now), into(settings, key));
+    const pairs = [["", "Default"], ...choices.map((value) => [JSON.stringify(value), settingValue(value)])];
+    return field(label, choice(pairs, now == null ? "" : JSON.stringify(now)), into(settings, key, JSON.parse));
+  }
   function tick([key, label]) {
     const oninput = ({ target }) => (changes[key] = target.checked);
     return h("label.tick", {}, h("input", { type: "checkbox", checked: Boolean(old[key]), oninput }), label);
@@ -46,9 +63,33 @@ export async function editSchedule(name) {
       field("Model", line(old.settings.model), into(settings, "model")),
       field("Requests for approval", choice(APPROVALS, old.settings.approvals), into(settings, "approvals")),
     ],
-    field("Check command", line(old.until?.command), (command) => (changes.until = command && { command })),
+    field("Check command", line(old.until?.command), into(until, "command")),
     Object.entries(SWITCHES).filter(([key]) => !old.session || key !== "worktree").map(tick),
+    h("details.more-fields", {}, h("summary", {}, "More"), h("div", {},
+      old.session ? field("Session", line(old.session), into(changes, "session"))
+      : field("Host", line(old.host), into(changes, "host")),
+      field("Minutes for a run", amount(old.timeout / 60), into(changes, "timeout", minutes)),
+      field("Rounds of the check", amount(old.until?.rounds), into(until, "rounds", Number)),
+      field("Minutes for a check", amount(old.until?.timeout / 60), into(until, "timeout", minutes)),
+      field("Schema of the answer", area(old.schema && JSON.stringify(old.schema, null, 2)), into(typed, "schema")),
+      !old.session && table.filter((row) => !SHOWN_FIRST.includes(row.name)).map(setting),
+      old.settings.env.length && h("p.dim", {}, `Its variables stay as they are: ${old.settings.env.join(", ")}.`))),
   ];
-  const action = () => call("PATCH", schedulePath(name), { ...changes, ...timing(), settings });
+
+  function schema() {
+    try {
+      return typed.schema && JSON.parse(typed.schema);
+    } catch (error) {
+      throw new Error(`The schema is not JSON: ${error.message}`, { cause: error });
+    }
+  }
+
+  // Taking only the command away takes the whole check away.
+  function check() {
+    const given = Object.values(until).filter((value) => value !== undefined);
+    if (given.length) return until.command === null && given.length === 1 ? null : until;
+  }
+  const action = () =>
+    call("PATCH", schedulePath(name), { ...changes, ...timing(), settings, until: check(), schema: schema() });
   if (await askFirst({ title: `Edit ${name}`, body, confirm: "Save", action })) toast(`Saved ${name}.`);
 }

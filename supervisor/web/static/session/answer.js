@@ -1,6 +1,6 @@
 // One answer on the page. A stored one is drawn from the same events as a live one.
 
-import { fill, h } from "../shared/dom.js";
+import { fill, h, withCode } from "../shared/dom.js";
 import { clock, cost, exact, facts, providerName } from "../shared/format.js";
 import { Prose } from "../shared/markdown.js";
 import { link } from "../shared/routes.js";
@@ -9,7 +9,7 @@ import { totalsText } from "../shared/work-facts.js";
 
 const CLEARED = "The conversation starts afresh.";
 
-const aside = (text) => h("p.aside", {}, text);
+const aside = (text) => h("p.aside", {}, withCode(text));
 const choiceLine = ({ tool_name: setting = "", text }) =>
   `The ${setting.replaceAll("_", " ")} is now ${text || "the default"}.`;
 

@@ -1,9 +1,10 @@
-// What goes on in a session, shown above the conversation: its check, its to-do list and its background work.
+// What goes on in a session, shown above the conversation: its check, refusals, to-do list and background work.
 
 import { actionButton } from "../shared/actions.js";
 import { call, get, sessionPath } from "../shared/api.js";
 import { errorLine, h, redrawer } from "../shared/dom.js";
 import { exact, work } from "../shared/format.js";
+import { link } from "../shared/routes.js";
 import { watch } from "../shared/streams.js";
 import { checkSteps } from "../shared/turns.js";
 
@@ -11,7 +12,9 @@ const MARKS = { completed: ["✓", "Done"], in_progress: ["→", "Under way"], p
 
 // `update` takes a snapshot, and `take` each of the session's events.
 export function goingOn(sessionId, signal, onChange) {
-  const parts = [checkLine(), todoList(sessionId, signal), backgroundWork(sessionId, onChange)];
+  const parts = [
+    checkLine(), refusedHosts(sessionId, signal), todoList(sessionId, signal), backgroundWork(sessionId, onChange),
+  ];
   return {
     element: h(".going-on", {}, h(".column", {}, parts.map((part) => part.element))),
     update: (session) => parts.forEach((part) => part.update(session)),
@@ -19,14 +22,40 @@ export function goingOn(sessionId, signal, onChange) {
   };
 }
 
+// Once it is shown it stays, or the conversation would jump when the check ends.
 function checkLine() {
   const element = h("p.check-round");
-  const draw = redrawer(element, ({ until, isChecking, step }) => until && [
+  let outcome = null;
+  const draw = redrawer(element, ({ until, isChecking, step, ended }) => (until ? [
     h("b", {}, `Round ${until.round} of ${until.rounds}`),
     h("span.dim", {}, isChecking ? "checking with" : "then checked with"),
     checkSteps(until, step),
+  ] : ended && h("span.dim", {}, ended)));
+
+  function update({ until, checking, step, awaits }) {
+    const last = outcome ? `Last check: ${outcome.replaceAll("_", " ")}` : "No check is under way";
+    const ended = element.firstChild && last;
+    draw({ until: !awaits.length && until, isChecking: Boolean(checking), step, ended });
+  }
+  return { element, update, take: ({ turn }) => (outcome = turn?.check?.outcome ?? outcome) };
+}
+
+function refusedHosts(sessionId, signal) {
+  const element = h("p.refusals");
+  const draw = redrawer(element, ([first, ...others]) => first && [
+    h("span.dim", {}, "Kept from"),
+    h("code", {}, exact(first)),
+    others.length && h("span.dim", {}, `and ${others.length} more`),
+    h("a", { href: link(["s", sessionId, "walls"]) }, "Allow…"),
   ]);
-  return { element, update: ({ until, checking, step }) => draw({ until, isChecking: Boolean(checking), step }) };
+  let isConfined = false;
+  async function read() {
+    const { refused } = isConfined ? await get(sessionPath(sessionId, "walls"), {}, { signal }) : { refused: [] };
+    draw(refused.map(({ host }) => host));
+  }
+  const refresh = watch(signal, () => false, read, () => {});
+  const update = ({ confined }) => (confined || isConfined) && ((isConfined = confined), refresh());
+  return { element, update, take: ({ type }) => type === "warning" && refresh() };
 }
 
 function todoList(sessionId, signal) {

@@ -3,18 +3,21 @@
 import { get, patiently, sessionPath } from "../shared/api.js";
 import { goingOn } from "./background.js";
 import { composer } from "./composer.js";
-import { empty, errorLine, fill, h } from "../shared/dom.js";
+import { errorLine, fill, h } from "../shared/dom.js";
 import { lettersCard } from "../shared/fleet-card.js";
 import { titleOf } from "../shared/format.js";
-import { sessionHeading } from "../shared/heading.js";
+import { sessionGone, sessionHeading } from "../shared/heading.js";
 import { hostOf } from "../shared/hosts.js";
 import { messageQueue } from "./queue.js";
 import { Requests } from "./requests.js";
-import { redrawPage } from "../shared/routes.js";
+import { currentPlace, redrawPage } from "../shared/routes.js";
 import { seenWhileShown } from "../shared/seen.js";
 import { follow, watch } from "../shared/streams.js";
 import { Transcript } from "./transcript.js";
 import { turnActions } from "../shared/work-actions.js";
+
+let left = null; // This is where the reader was, for as long as they stay among that session's tabs.
+addEventListener("hashchange", () => currentPlace().parts[1] !== left?.id && (left = null));
 
 export async function showSession({ view, parts: [, id, at], query, signal: leaving, setTitle }) {
   const gone = new AbortController();
@@ -52,7 +55,7 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
     if (failure.isHostAway) heading.noteHostAway(), requests.update([]);
     if (failure.status !== 404) return void (trouble.textContent = failure.message);
     gone.abort();
-    fill(view, empty("This session cannot be shown", failure.message));
+    fill(view, sessionGone(failure));
   }
 
   function onEvent(event) {
@@ -65,7 +68,13 @@ export async function showSession({ view, parts: [, id, at], query, signal: leav
   update(snapshot);
   if (!navigator.maxTouchPoints && !query.request) writing.focus();
   follow(id, snapshot.cursor, signal, onEvent, redrawPage);
-  await transcript.open({ at, ...query });
+  const back = left?.id === id && !query.request && left.place;
+  left = null;
+  leaving.addEventListener("abort", () => {
+    const [, session, tab] = currentPlace().parts;
+    if (session === id && tab) left = { id, place: transcript.place() };
+  });
+  await transcript.open(back || { at, ...query });
   seen.drawn(snapshot.unseen);
   if (query.request && !signal.aborted) requests.leadTo(query.request);
 }

@@ -34,17 +34,26 @@ export class Transcript {
   }
 
   // Shows the live end, or the place that the address names with `at` and `q`, or with `turn`.
-  async open({ at, q, turn } = {}) {
+  // With `offset`, which `place` gives, that turn is put so far below the top, and is not marked.
+  async open({ at, q, turn, offset } = {}) {
     try {
       const path = turn && sessionPath(this.#id, "turns", turn);
       if (path) at = (await patiently(() => get(path), this.#signal)).cursor;
-      await this.#show(Number(at) < Number(this.#end) ? at : null, q);
+      await this.#show(Number(at) < Number(this.#end) ? at : null, q, offset);
     } catch (error) {
       if (!(at || turn) || ![400, 404].includes(error.status)) throw error;
       await this.#show(null);
       // A turn that is not stored yet is the one under way.
       if (at || !this.element.querySelector(".live")) toast("That turn was not found, so this is the latest.");
     }
+  }
+
+  // Where the reader is, as `open` takes it. It is null at the live end.
+  place() {
+    const edge = this.element.getBoundingClientRect().top;
+    const turns = this.#scroller.follows ? [] : [...this.element.querySelectorAll(".block > [data-turn]")];
+    const first = turns.find((element) => element.getBoundingClientRect().bottom > edge) ?? turns.at(-1);
+    return first ? { turn: first.dataset.turn, offset: first.getBoundingClientRect().top - edge } : null;
   }
 
   // It takes each of the session's events after the snapshot's cursor.
@@ -64,7 +73,7 @@ export class Transcript {
     this.#scroller.toEnd();
   }
 
-  async #show(start, query) {
+  async #show(start, query, offset) {
     this.#stretch?.abandon.abort();
     const abandon = new AbortController();
     const signal = AbortSignal.any([this.#signal, abandon.signal]);
@@ -80,12 +89,18 @@ export class Transcript {
       await this.#drawEdges(pages);
       // A later round's message is not drawn, but the check before it has the same words.
       const found = turns.slice(0, turns.indexOf(first) + 1).findLast((turn) => this.#list.views.has(turn));
-      if (found) this.#point(found, termsOf(query));
+      if (found && offset !== undefined) this.#returnTo(this.#list.views.get(found).element, offset);
+      else if (found) this.#point(found, termsOf(query));
     } catch (error) {
       if (!signal.aborted) throw error;
     }
     busy.clear();
     this.#scroller.settle();
+  }
+
+  #returnTo(element, offset) {
+    element.style.scrollMarginTop = `${offset - this.element.clientTop}px`;
+    this.#scroller.hold(element, "start");
   }
 
   #point(turn, terms) {

@@ -103,8 +103,13 @@ export class TurnList {
 
   #message(turn) {
     const element = message(this.#snapshot.id, turn, this.#actionsFor?.(turn));
-    if (element) this.views.set(turn, { element });
+    if (element) this.#keep(turn, { element });
     return element ? [element] : [];
+  }
+
+  #keep(turn, view) {
+    view.element.dataset.turn = turn.id;
+    this.views.set(turn, view);
   }
 
   #interject(answer, turn) {
@@ -112,7 +117,7 @@ export class TurnList {
   }
 
   #finish(answer, turn) {
-    this.views.set(turn, answer);
+    this.#keep(turn, answer);
     answer.finish(turn, turn.number, this.#actionsFor?.(turn, turn.number));
     answer.showChanges(this.#snapshot.id, turn);
   }

@@ -1,7 +1,7 @@
 // Every request that a person starts goes through here, so each shows that it is under way, and runs once.
 
 import { connection } from "./api.js";
-import { errorLine, h } from "./dom.js";
+import { errorLine, fill, h, withCode } from "./dom.js";
 
 const TOAST_SECONDS = 8;
 
@@ -14,7 +14,7 @@ export async function perform(control, errorPlace, action) {
   try {
     return await action();
   } catch (error) {
-    if (error.name !== "AbortError") errorPlace.textContent = error.message;
+    if (error.name !== "AbortError") fill(errorPlace, withCode(error.message));
     if (error.passing) rewordOnReturn(errorPlace, error.message);
   } finally {
     control.ariaBusy = null;
@@ -69,6 +69,7 @@ export function askFirst({ title, body, confirm, isDangerous, action }) {
 
 // Says briefly what an action did.
 export function toast(...children) {
-  const element = document.getElementById("toasts").appendChild(h("p.card.toast", {}, children));
+  const parts = children.map((child) => (typeof child === "string" ? withCode(child) : child));
+  const element = document.getElementById("toasts").appendChild(h("p.card.toast", {}, parts));
   setTimeout(() => element.remove(), 1000 * TOAST_SECONDS);
 }

@@ -64,3 +64,7 @@ export const errorLine = () => h("p.error", { role: "alert" });
 export const empty = (title, ...more) => h(".empty", {}, h("h2", {}, title), h("p", {}, more));
 export const labelled = (label, control) => h("label.field", {}, h("span.dim", {}, label), control);
 export const options = (pairs) => pairs.map(([value, label]) => h("option", { value }, label));
+
+// The daemon words its sentences for a terminal, with each command in backticks.
+export const withCode = (text) =>
+  text.split(/`([^`\n]+)`/).map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));

@@ -1,8 +1,8 @@
 // The fleet's hosts, and the messages that wait for one or did not reach it.
 
-import { actionButton } from "./actions.js";
+import { actionButton, askFirst } from "./actions.js";
 import { call, get } from "./api.js";
-import { errorLine, h, keyedList, redrawer } from "./dom.js";
+import { errorLine, h, keyedList, redrawer, withCode } from "./dom.js";
 import { exact, facts } from "./format.js";
 import { holder } from "./steady.js";
 import { watch } from "./streams.js";
@@ -53,7 +53,7 @@ function hostLine({ name, is_up: isUp, is_this: isThis, version, projects, error
 
 function letterRow({ id }, error) {
   const element = h("li.letter");
-  const dismiss = () => call("DELETE", `/v1/outbox/${id}`);
+  const dismiss = () => askToDiscard(`/v1/outbox/${id}`);
   const update = redrawer(element, ({ text, session, status, detail, is_silent: isSilent }) => {
     const isOver = hasFailed({ status });
     const words = isSilent && status !== "kept" ? "Host silent" : WORDS[status];
@@ -63,8 +63,19 @@ function letterRow({ id }, error) {
         h("span.title", {}, exact(text || (status === "accepted" ? "A delivered message" : "A new session"))),
         h(`span.badge.${isOver ? "failed" : "queued"}`, {}, words),
         label && actionButton("button.link", label, error, dismiss, { "data-key": id })),
-      h("p.dim", {}, exact(facts(session, detail))),
+      h("p.dim", {}, withCode(exact(facts(session, detail)))),
     ];
   });
   return { element, update };
+}
+
+// The outbox may have the only copy, such as of a whole review, so that is shown once more.
+async function askToDiscard(path) {
+  const { text } = await get(path, { whole: true });
+  const body = [
+    h("p", {}, "All of this message is dropped. Copy it first if you want to keep it."),
+    text && h("pre.discarded", { tabindex: 0 }, exact(text)),
+  ];
+  const action = () => call("DELETE", path);
+  return askFirst({ title: "Discard this message?", body, confirm: "Discard", isDangerous: true, action });
 }

@@ -45,25 +45,44 @@ export function state(session) {
   return OUTCOMES[session.last_status] ?? ["idle", "Idle"];
 }
 
-export const hindrance = ({ blocked, stage, landing }) => blocked || (stage === "needs you" && landing?.detail);
+// It says why the work waits, or why its landing or its pull request has stopped.
+export function hindrance({ blocked, landing, pull_request: pull }) {
+  const hasFailed = landing && !landing.is_under_way && ["needs you", "failed", "blocked"].includes(landing.stage);
+  return blocked || (hasFailed && `not landed: ${landing.detail}`) || (pull?.state !== "merged" && pull?.detail);
+}
 
 // An id that a person chose can stand for a title, but a generated one says nothing.
 export const titleOf = ({ title, id }) => exact(title || (/^[0-9a-f]{12}$/.test(id) ? "Empty session" : id));
 
 // A worktree's own path is in the state directory, and tells a person nothing.
 export const folderOf = (session) => session.repository || session.cwd;
-export const fromHome = (path, home) => (`${path}/`.startsWith(`${home}/`) ? `~${path.slice(home.length)}` : path);
+export const fromHome = (path, home) =>
+  (home && `${path}/`.startsWith(`${home}/`) ? `~${path.slice(home.length)}` : path);
 export function placeOf(session, home) {
   const host = session.host ?? hostOf(session.id ?? "");
   return onHost(host, session.project || shortPath(folderOf(session), home));
 }
 
-// The end of a path is what tells it from its neighbours, so that is kept.
+const foldersByName = new Map(); // These are all the folders that have been shown, by their last part.
+
+// Call it with the folders of a list before any is shortened, so that no two of them read alike.
+export function noteFolders(paths) {
+  for (const path of paths.filter(Boolean)) {
+    const name = path.split("/").at(-1);
+    foldersByName.set(name, (foldersByName.get(name) ?? new Set()).add(path));
+  }
+}
+
+// The end of a path is kept, and so is each part that first tells it from another with that end.
 export function shortPath(path, home) {
-  const parts = exact(fromHome(path, home)).split("/");
-  const whole = parts.length;
-  while (parts.length > 1 && parts.join("/").length > PATH_CHARS) parts.shift();
-  return (parts.length < whole ? "…/" : "") + parts.join("/");
+  const partsOf = (whole) => exact(fromHome(whole, home)).split("/").reverse();
+  const parts = partsOf(path);
+  let end = parts.length;
+  while (end > 1 && parts.slice(0, end).join("/").length > PATH_CHARS) end--;
+  const namesakes = [...(foldersByName.get(path.split("/").at(-1)) ?? [])].map(partsOf);
+  const telling = new Set(namesakes.map((other) => parts.findIndex((part, at) => part !== other[at])));
+  const shown = parts.map((part, at) => (at < end || telling.has(at) ? part : "…"));
+  return shown.filter((part, at) => part !== "…" || shown[at + 1] !== "…").reverse().join("/");
 }
 
 export const work = ({ kind, subject }) => exact(subject ? `${kind}: ${subject}` : kind);

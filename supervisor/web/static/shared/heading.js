@@ -1,19 +1,19 @@
 // The top of a session's pages: what it is, how it stands, its settings, its menu and the tabs.
 
-import { button } from "./actions.js";
+import { actionButton, button } from "./actions.js";
 import { connection } from "./api.js";
-import { h, redrawer } from "./dom.js";
+import { empty, h, redrawer } from "./dom.js";
 import { cost, exact, facts, folderOf, hindrance, providerName, state, titleOf } from "./format.js";
 import { hostOf, onHost } from "./hosts.js";
 import { link, sessionLink } from "./routes.js";
 import { sessionMenu } from "./session-menu.js";
 import { changeSettings } from "./settings.js";
-import { workMenu } from "./work-actions.js";
-import { lineCounts } from "./work-facts.js";
+import { resume, workMenu } from "./work-actions.js";
+import { lineCounts, worded } from "./work-facts.js";
 
 const ARCHIVED = "This session is archived. A new message brings it back.";
 
-// `tab` is "conversation" or "changes". `update` takes the session's snapshot.
+// `tab` is "conversation", "changes" or "walls". `update` takes the session's snapshot.
 export function sessionHeading(id, tab, signal) {
   let [session, isAway, menu] = [null, false, null];
   const [title, badge, problem] = [h("h1"), h("span.badge", { role: "status" }), h("p.problem")];
@@ -22,10 +22,15 @@ export function sessionHeading(id, tab, signal) {
   }), { title: "Change the agent, the model or the mode", "aria-haspopup": "dialog" });
   const [top, about] = [h(".top", {}, title, badge), h("p.about.dim")];
   const drawAbout = redrawer(about, aboutLine);
+  const failure = h("span.error", { role: "alert" });
+  const tryNow = actionButton("button.link", "Try now", failure, () => resume(id));
+  const drawProblem = redrawer(problem, ([text, isPaused]) =>
+    text && [worded(exact(text)), isPaused && [" ", tryNow, " ", failure]]);
   const tabLink = (name, label, ...parts) =>
     h("a", { href: link(["s", id, ...parts]), "aria-current": name === tab && "page" }, label);
   const tabs = h("nav.tabs", { "aria-label": "Session" },
-    tabLink("conversation", "Conversation"), tabLink("changes", "Changes", "changes"));
+    tabLink("conversation", "Conversation"), tabLink("changes", "Changes", "changes"),
+    tabLink("walls", "Walls", "walls"));
 
   let isHostAway = false;
 
@@ -35,7 +40,8 @@ export function sessionHeading(id, tab, signal) {
     badge.className = `badge ${isUnknown ? "unknown" : kind}`;
     write(badge, isUnknown ? "State unknown" : words);
     write(title, (title.title = titleOf(session)));
-    write(problem, facts(session.error, hindrance(session), session.archived && ARCHIVED));
+    const trouble = facts(session.error, session.paused?.reason ?? hindrance(session), session.archived && ARCHIVED);
+    drawProblem([trouble, Boolean(session.paused)]);
     const { model, permission_mode: mode } = session.settings;
     const chosen = facts(providerName(session.provider), model ?? "default model", `${mode ?? "default"} mode`);
     write(settings, exact(chosen));
@@ -77,3 +83,6 @@ function aboutLine({ folder, project, branch, changes, parent, original, pull, s
     original && h("span", {}, h("a", { href: sessionLink(original) }, "a fork")),
   ];
 }
+
+export const sessionGone = ({ message }) =>
+  empty("This session cannot be shown", worded(message), " ", h("a", { href: "#/" }, "All sessions"));

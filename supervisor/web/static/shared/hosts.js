@@ -17,5 +17,5 @@ export async function otherHosts(signal) {
 
 // `silent` is from the answer to a question that was put to all hosts.
 export function silenceNotice(silent = {}) {
-  return Object.entries(silent).map(([host, why]) => `Nothing is shown of ${host}: ${why}`).join("; ");
+  return Object.entries(silent).map(([host, why]) => `Nothing new is known of ${host}: ${why}`).join("; ");
 }

@@ -80,7 +80,10 @@ async function renderStale() {
     const texts = batch.map((prose) => (stale.delete(prose), prose.text));
     try {
       const { html } = await call("POST", "/v1/render", { texts });
-      await inSlices(batch, (prose, at) => prose.show(prose.text.length > LONGEST ? null : html[at], texts[at]));
+      await inSlices(batch, (prose, at) => {
+        const isVoid = prose.text.length > LONGEST || !prose.text.startsWith(texts[at]); // It may be withdrawn.
+        prose.show(isVoid ? null : html[at], texts[at]);
+      });
     } catch (error) {
       batch.forEach((prose) => (error.passing ? stale.add(prose) : prose.show(null)));
       await pause(500);

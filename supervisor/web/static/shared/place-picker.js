@@ -2,7 +2,7 @@
 
 import { button } from "./actions.js";
 import { h, labelled } from "./dom.js";
-import { exact, fromHome, shortPath } from "./format.js";
+import { exact, fromHome, noteFolders, shortPath } from "./format.js";
 import { keptField, literalField } from "./kept.js";
 
 const FOLDER_BUTTONS = 3;
@@ -23,6 +23,7 @@ export function placePicker({ projects, recent, default: usual, home }, key, { n
     Object.assign(field, changes).dispatchEvent(new Event("input", { bubbles: true }));
   }
 
+  noteFolders(recent);
   const chips = recent.slice(0, FOLDER_BUTTONS).map((path) =>
     button("button.chip", shortPath(path, home), () => set(directory, { value: fromHome(path, home) })));
   const byDirectory = h(".by-directory", {},

@@ -2,7 +2,7 @@
 
 import { askFirst, button, perform, toast } from "./actions.js";
 import { call, get, sessionPath, withQuery } from "./api.js";
-import { errorLine, fill, h, labelled } from "./dom.js";
+import { errorLine, fill, h, labelled, withCode } from "./dom.js";
 import { capital, exact, titleOf } from "./format.js";
 import { sentence } from "./work-facts.js";
 
@@ -72,7 +72,7 @@ function rename(session) {
   });
 }
 
-async function archive(session) {
+export async function archive(session) {
   let answer;
   const attempt = async (force, query) =>
     (answer = await call("POST", withQuery(sessionPath(session.id, "archive"), query), { force }, LONG));
@@ -103,7 +103,7 @@ async function afterAsking(session, action, verb, attempt) {
   let key;
   async function look() {
     const found = await get(sessionPath(session.id, "effects"), { action });
-    fill(list, found.effects.map((effect) => h("li", {}, exact(effect))));
+    fill(list, found.effects.map((effect) => h("li", {}, withCode(exact(effect)))));
     ({ key } = found);
   }
   const asSeen = (force) => attempt(force, { if_effects: key });
@@ -139,7 +139,7 @@ function askToForce(session, verb, refusal, attempt) {
   const consent = h("label.tick", {}, h("input", { type: "checkbox", required: true }), "Discard that work for good");
   return askFirst({
     title: "This would lose work",
-    body: [h("p", {}, `${reason}.`), consent],
+    body: [h("p", {}, withCode(`${reason}.`)), consent],
     confirm: `Discard and ${verb}`,
     isDangerous: true,
     action: () => attempt(true).then(() => true),

@@ -1,7 +1,7 @@
 // The turns that are not answers: messages, checks and longwatch's own notices.
 
 import { sessionPath } from "./api.js";
-import { h } from "./dom.js";
+import { h, withCode } from "./dom.js";
 import { clock, exact, facts } from "./format.js";
 import { fileAddress } from "./key.js";
 
@@ -13,6 +13,7 @@ const NOTICES = {
   forked: "Forked",
   handoff: "Handed off",
   landed: "Landed",
+  not_landed: "Not landed",
   reset: "Reset",
   review: "Review",
   setup: "Setup",
@@ -25,7 +26,7 @@ const NOTICES = {
 // It is null for a turn that adds nothing to what is shown.
 export function message(sessionId, turn, actions) {
   if (turn.check) return check(turn);
-  if (turn.recovery) return h("p.turn.aside", {}, turn.remark);
+  if (turn.recovery) return h("p.turn.aside", {}, withCode(turn.remark));
   // A later round's message repeats the check before it.
   if (turn.until?.round > 1) {
     return turn.status ? h("p.turn.aside", {}, `Round ${turn.until.round} was ${turn.status}.`) : null;

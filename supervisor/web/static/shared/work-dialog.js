@@ -2,10 +2,10 @@
 
 import { button, perform } from "./actions.js";
 import { newId } from "./api.js";
-import { errorLine, fill, h } from "./dom.js";
+import { errorLine, fill, h, withCode } from "./dom.js";
 import { sentence } from "./work-facts.js";
 
-const UNKNOWN = "The daemon did not answer, so it is not known whether this was done. Try again: it acts only once.";
+const UNKNOWN = "It is not known whether this was done. Try again: it acts only once.";
 
 export class WorkDialog {
   #requestId = newId();
@@ -66,7 +66,7 @@ export class WorkDialog {
   // What follows the first line is some program's output.
   explain(message) {
     const [, first, rest] = /^(.*)\n*([^]*)$/.exec(message);
-    this.#error.textContent = message && (rest ? sentence(`${first}\n`) : sentence(first));
+    fill(this.#error, message && withCode(sentence(rest ? `${first}\n` : first)));
     Object.assign(this.#output, { hidden: !rest, textContent: rest });
     this.#output.scrollTop = this.#output.scrollHeight;
   }
@@ -100,9 +100,10 @@ export class WorkDialog {
         await run(this.#requestId);
         this.#requestId = newId();
       } catch (error) {
-        if (!error.passing) this.#requestId = newId();
+        const isInDoubt = error.passing || error.isHostAway;
+        if (!isInDoubt) this.#requestId = newId();
         this.#open();
-        this.explain(error.passing ? UNKNOWN : error.message);
+        this.explain(isInDoubt ? `${sentence(error.message)} ${UNKNOWN}` : error.message);
       }
     });
     this.#progress.textContent = "";

@@ -1,7 +1,7 @@
 // What the Changes view and the dialogs both say of a session's files and turns.
 
 import { get, sessionPath } from "./api.js";
-import { h } from "./dom.js";
+import { h, withCode } from "./dom.js";
 import { exact, facts, plural } from "./format.js";
 
 export const GIT_SECONDS = 320; // The daemon gives up on one run of git after 5 minutes.
@@ -12,6 +12,8 @@ export const totalsText = ({ files, added, removed }) =>
 // The daemon words its notes and errors for a terminal.
 export const sentence = (text) =>
   text.replace(/^(?!git\b|gh\b)./, (first) => first.toUpperCase()) + (/[.?]$|\n/.test(text) ? "" : ".");
+
+export const worded = (text) => withCode(sentence(text));
 
 export const lineCounts = ({ added, removed }) =>
   h("span.line-counts", {},

@@ -47,7 +47,7 @@ export function fork({ id, title, branch }, at = null) {
       if (error.status !== 409) throw error;
       // The id is ours alone, so a session that has it comes from an attempt whose answer was lost.
       const own = sessionPath(onHost(hostOf(id), forkId));
-      return get(own).catch((other) => Promise.reject(other.passing ? other : error));
+      return get(own).catch((other) => Promise.reject(other.status === 404 ? error : other));
     });
     keep(key, null);
     if (dialog.isOpen) location.hash = sessionLink(made.id);

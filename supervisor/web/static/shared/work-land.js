@@ -8,7 +8,7 @@ import { keep, keptField, recall } from "./kept.js";
 import { link, redrawPage, sessionLink } from "./routes.js";
 import { visible } from "./sections.js";
 import { WorkDialog } from "./work-dialog.js";
-import { lineCounts, readChanges, sentence, totalsText } from "./work-facts.js";
+import { lineCounts, readChanges, totalsText, worded } from "./work-facts.js";
 
 const LANDING_SECONDS = 45 * 60; // The hooks, a push and two fetches may each take 10 minutes.
 const QUEUE_SECONDS = 40 * 60;
@@ -59,7 +59,7 @@ export function land({ id }) {
       const result = await call("POST", sessionPath(id, "land"), request, { seconds: LANDING_SECONDS });
       if (result.outcome === "conflict") return showConflict(result, more);
       if (result.outcome !== "resolving") [messageKey, ontoKey, `seen tree ${id}`].forEach((key) => keep(key, null));
-      dialog.finish(...outcome(id, result), result.notes.map((note) => h("p.dim", {}, sentence(note))));
+      dialog.finish(...outcome(id, result), result.notes.map((note) => h("p.dim", {}, worded(note))));
     } catch (error) {
       if (error.code === "needs_force") return showDoubts(error.message, more);
       if (error.status !== 409) throw error;
@@ -72,7 +72,7 @@ export function land({ id }) {
   // The first line only says that force is needed, and each reason starts with a dash.
   function showDoubts(detail, more) {
     const reasons = detail.split("\n- ").slice(1).map((reason) => reason.split(/\n */));
-    const rows = reasons.map(([first, ...rest]) => [h("p", {}, rest.length ? first : sentence(first)), names(rest)]);
+    const rows = reasons.map(([first, ...rest]) => [h("p", {}, rest.length ? first : worded(first)), names(rest)]);
     dialog.show("Land anyway?", h("p.notice", { role: "alert" }, "Nothing was landed."), rows);
     const force = (requestId) => act({ ...more, id: requestId, force: true });
     dialog.offer(force, { confirm: "Land anyway", progress: PROGRESS });
@@ -123,7 +123,7 @@ function outcome(id, result) {
     case "already_landed":
       return ["Already landed", say(`The work is on ${branch} as `, commit, ", and there is nothing new.")];
     case "queued":
-      return ["Queued to land", say(sentence(result.detail))];
+      return ["Queued to land", say(worded(result.detail))];
     case "resolving": {
       const follow = say(h("a", { href: sessionLink(id) }, "Follow the answer"));
       const asked = say(`Nothing has landed yet. The agent was asked to resolve the conflict with ${branch} in:`);

@@ -5,7 +5,7 @@ import { call, sessionPath, withQuery } from "./api.js";
 import { fill, h, labelled, options } from "./dom.js";
 import { exact } from "./format.js";
 import { WorkDialog } from "./work-dialog.js";
-import { GIT_SECONDS, readTurns, sentence, turnLabel } from "./work-facts.js";
+import { GIT_SECONDS, readTurns, turnLabel, worded } from "./work-facts.js";
 
 const [LAST, REDO] = ["last", "redo"];
 const MOST_NAMES = 20;
@@ -71,5 +71,5 @@ function choices(turns) {
 
 function account({ kept }, summary) {
   const names = kept.slice(0, MOST_NAMES).map(exact).join(", ") + (kept.length > MOST_NAMES ? ", and others" : "");
-  return [h("p", {}, sentence(summary)), names && h("p.dim", {}, `These stay as they are: ${names}.`)];
+  return [h("p", {}, worded(summary)), names && h("p.dim", {}, `These stay as they are: ${names}.`)];
 }
