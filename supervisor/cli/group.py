@@ -5,7 +5,7 @@ import functools
 import gc
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ from .output.terminal import note
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 Take = Callable[[str], Any]  # It gives a flag's value, which the command then does not get.
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 Names = TypeVar("Names", str, tuple[str, ...], None)
 
 
@@ -93,6 +94,26 @@ def complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list
     with contextlib.suppress(LongwatchError):
         return Client(ctx.find_root().params.get("config")).session_ids(typed, 200)
     return []
+
+
+def _completer(names_of: Callable[[Client], Iterable[str]]) -> Completer:
+    """It starts no daemon. Where several names are given with commas, it completes the last."""
+
+    def complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        earlier, comma, last = typed.rpartition(",")
+        with contextlib.suppress(LongwatchError, OSError):
+            names = names_of(Client(ctx.find_root().params.get("config")))
+            return sorted(earlier + comma + name for name in names if name.startswith(last))
+        return []
+
+    return complete
+
+
+complete_provider = _completer(lambda client: client.load_config().providers)
+complete_project = _completer(lambda client: client.load_config().projects)
+complete_schedule = _completer(
+    lambda client: (path.stem for path in client.config_file.state_dir.glob("schedules/*.json"))
+)
 
 
 def reachable(ctx: click.Context, _: click.Parameter, given: Names) -> Names:
@@ -180,6 +201,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 provider_option = click.option(
     "--provider",
     metavar="NAME",
+    shell_complete=complete_provider,
     callback=warn_if_empty,
     help="An agent that `longwatch providers` lists.",
 )

@@ -14,6 +14,10 @@ from .transport import ApiError, DisconnectedError, Json, Transport
 START_SECONDS = 60
 PATIENCE_SECONDS = 120.0  # A caller with no time limit waits this long for a daemon to come back.
 WAITING = "waiting for the daemon to come back; nothing that it accepted is lost"
+ENVIRONMENT = (
+    "agents get this shell's paths and their own login, and no other secret; "
+    "--env or pass_env gives them more"
+)
 ALREADY_RUNNING = 3  # the exit status of a `serve` that lost the race for the lock
 # The daemon itself needs these to start, and to find its files and the agents.
 _NEEDED = ("PATH", "HOME", "LANG", "TMPDIR")
@@ -38,7 +42,7 @@ def ensure_daemon(
         if time.monotonic() > deadline:
             raise LongwatchError(f"no daemon came up within {START_SECONDS} s")
         if not client.is_running():
-            _start(client, deadline)
+            _start(client, deadline, is_a_revival=not check_config)
         time.sleep(0.02)
     return ready
 
@@ -86,7 +90,7 @@ def _ready(client: Transport, check_config: bool) -> Json | None:
     return ready
 
 
-def _start(client: Transport, deadline: float) -> None:
+def _start(client: Transport, deadline: float, *, is_a_revival: bool) -> None:
     import subprocess
     import tempfile
 
@@ -95,6 +99,7 @@ def _start(client: Transport, deadline: float) -> None:
     if systemd_units.serves(client.config_file.state_dir):
         # A daemon of our own would lock the service out.
         systemd_units.systemctl("start", systemd_units.UNIT)
+        client.has_started_daemon = True
         client.tell("started the service; agents get its environment, and not this shell's")
         return
     log = client.config_file.state_dir / "daemon.log"
@@ -114,12 +119,11 @@ def _start(client: Transport, deadline: float) -> None:
         )
         while daemon.poll() is None and time.monotonic() < deadline:
             if client.is_running():
-                _note_start(log.parent, daemon.pid)
-                client.tell(f"started the daemon; its log is {log}")
-                client.tell(
-                    "agents get this shell's paths and their own login, and no other secret; "
-                    "--env or pass_env gives them more"
-                )
+                if _claim(log.parent, daemon.pid):
+                    client.has_started_daemon = True
+                    client.tell(f"started the daemon; its log is {log}")
+                    if not is_a_revival:  # An answer may be half printed then.
+                        client.tell(ENVIRONMENT)
                 return
             time.sleep(0.01)
         if daemon.returncode not in (None, ALREADY_RUNNING):
@@ -128,8 +132,10 @@ def _start(client: Transport, deadline: float) -> None:
             raise LongwatchError(reason or f"the daemon exited with status {daemon.returncode}")
 
 
-def _note_start(state_dir: Path, pid: int) -> None:
+def _claim(state_dir: Path, pid: int) -> bool:
     """Two clients may each start one, and only the one that took the lock counts."""
     with contextlib.suppress(OSError, ValueError):
         if int((state_dir / DAEMON_PID).read_bytes()) == pid:
             (state_dir / AUTOSTARTED).touch(0o600)
+            return True
+    return False

@@ -81,6 +81,7 @@ class Transport:
         # No daemon that we start gets these variables of a session. Copies share the set.
         self.withheld: set[str] = set()
         self.headers: dict[str, str] = {}
+        self.has_started_daemon = False
         self.has_reached_a_host = False  # From then on, a cut in the fleet is waited out.
         self._ready: Json = {}  # This is what the daemon last said of itself. Copies share it.
         self._is_patient = self._explains_delay = False

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -48,6 +48,10 @@ DEMO = Provider(
     type="claude",
     command=(sys.executable, "-P", str(Path(__file__).parents[1] / "processes/demo_agent.py")),
 )
+
+
+def is_demo(provider: Provider) -> bool:
+    return provider.command == DEMO.command
 
 
 def load_config(named: str | None) -> Config:
@@ -318,6 +322,26 @@ def _expect_one_of(value: str, known: dict[str, Any] | tuple[str, ...], key: str
         raise ConfigError(f"{key}: expected one of {', '.join(known) or 'none'}; got {value!r}")
 
 
+def _advice(name: str, prefix: str, known: Collection[str]) -> str:
+    """A key may be misspelt, or be in the wrong table."""
+    if homes := [key for key in _keys_of(Settings, "") if key.rpartition(".")[2] == name]:
+        return f"there is {' or '.join(homes[:3])}"
+    if nearest := difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7):
+        return f"the nearest is {prefix}{nearest[0]}"
+    return f"the keys there are {', '.join(known)}"
+
+
+def _keys_of(kind: Any, prefix: str) -> Iterator[str]:
+    if get_origin(kind) is dict:
+        yield from _keys_of(get_args(kind)[1], f"{prefix}NAME.")
+    elif NoneType in get_args(kind):
+        yield from _keys_of(get_args(kind)[0], prefix)
+    elif isinstance(kind, type) and issubclass(kind, Struct):
+        for entry in msgspec.structs.fields(kind):
+            yield prefix + entry.name
+            yield from _keys_of(entry.type, f"{prefix}{entry.name}.")
+
+
 def _convert(value: object, kind: Any, key: str) -> Any:
     """Like `msgspec.convert`, with errors that name the key as it is written in the file."""
     if NoneType in get_args(kind):
@@ -332,12 +356,13 @@ def _convert(value: object, kind: Any, key: str) -> Any:
         known = {entry.name: entry.type for entry in msgspec.structs.fields(kind)}
         for name in value:
             if name not in known:
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                raise ConfigError(f"unknown key {prefix}{name}; the nearest is {prefix}{nearest}")
+                raise ConfigError(f"unknown key {prefix}{name}; {_advice(name, prefix, known)}")
         return kind(**{name: _convert(value[name], known[name], prefix + name) for name in value})
     if key.rpartition(".")[2] == "pass_env" and get_origin(kind) is tuple:
         _check_patterns(value, key)
     if get_origin(kind) is Literal:
+        if isinstance(value, str) and value.lower() in get_args(kind):
+            return value.lower()
         _expect_one_of(str(value), get_args(kind), key)
     try:
         return kind.parse(value) if kind in (Duration, Size) else msgspec.convert(value, kind)

@@ -74,7 +74,8 @@ def to_html(markdown: str) -> str:
     """It drops no text: what cannot be rendered is shown more plainly. Only for the main thread."""
     for extras in (True, False):
         with contextlib.suppress(TimeoutError, RecursionError), _time_limit():
-            return _render(markdown, extras)
+            # A link's punycode can decode to half a character.
+            return _render(markdown, extras).encode(errors="replace").decode()
     return f"<pre>{escape(markdown)}</pre>\n"
 
 

@@ -79,14 +79,16 @@ class Reports:
         await self._gather(
             found, SessionFilter(unseen=True), lambda each: is_late(each) or bool(_action(each))
         )
-        await self._gather(found, SessionFilter(), is_late, is_sorted_by_it=True)
+        await self._gather(
+            found, SessionFilter(include_archived=True), is_late, is_sorted_by_it=True
+        )
         sessions = {k: each for k, each in found.sessions.items() if only is None or k in only}
         own = (each for each in sessions.values() if not projects or each.project in projects)
         places = await self._places_in_queues(sessions.values())
         tasks = [
             _task(each, sessions, places.get(each.id))
             for each in own
-            if each.title and not each.reviewer_of
+            if each.title and not each.reviewer_of and not _is_put_away(each)
         ]
         tasks.sort(key=lambda task: task.last_active or since, reverse=True)
         tasks.sort(key=lambda t: (report_facts.ORDER.index(t.stage), places.get(t.session, inf)))
@@ -201,7 +203,14 @@ def _detail(summary: SessionSummary) -> str:
     return "; ".join(filter(None, (cause, held or "")))
 
 
+def _is_put_away(summary: SessionSummary) -> bool:
+    """A landing stays news, and so does a pull request, whose end archives its session."""
+    return summary.archived and not (summary.stage == "landed" or summary.pull_request)
+
+
 def _action(summary: SessionSummary) -> Action | None:
+    if summary.archived:
+        return None
     if summary.state == "waiting":
         return "decide"
     if summary.paused:
@@ -211,6 +220,8 @@ def _action(summary: SessionSummary) -> Action | None:
         return "retry" if is_of_a_turn and summary.last_status != "cancelled" else "open"
     if summary.stage == "ready":
         return "review" if summary.branch else "open"
+    if summary.stage == "needs you" and summary.review and summary.review.objects:
+        return "review"
     return "open" if summary.stage == "needs you" or summary.is_stuck else None
 
 

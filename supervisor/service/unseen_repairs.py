@@ -38,9 +38,13 @@ class UnseenRepairs:
     def start(self, background: Background) -> None:
         task, token = background.start("repairs", self._keep), trio.lowlevel.current_trio_token()
 
+        def request() -> None:
+            with contextlib.suppress(RuntimeError):  # The daemon is leaving, and takes no task.
+                task.request()
+
         def wake() -> None:
             with contextlib.suppress(trio.RunFinishedError):
-                token.run_sync_soon(task.request, idempotent=True)
+                token.run_sync_soon(request, idempotent=True)
 
         self._news.on_repair = wake
 

@@ -11,14 +11,14 @@ import trio
 from msgspec.structs import replace
 from trio import to_thread
 
-from longwatch.parsers import PARSERS, Offer
+from longwatch.parsers import PARSERS, Capabilities, Offer
 from longwatch.store import disk
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import StoreError
 from longwatch.store.records import utc_now
 
 from ..config.keys import Config, Provider
-from ..config.loader import find_command
+from ..config.loader import find_command, is_demo
 from ..config.session_settings import DEFAULTS
 from ..config.setting_structs import SettingsChange
 from ..policy import trust
@@ -30,6 +30,12 @@ MAX_ENTRIES = 64
 MAX_SURVEYS_AT_ONCE = 2
 GOOD_FOR = timedelta(days=1)
 DOUBTED_AFTER = timedelta(minutes=1)  # This is for a failure, or a list that lacks what is wanted.
+# The demo agent speaks claude's protocol, but has no model, no modes and no tools.
+DEMO_OFFER = Offer(
+    version="demo",
+    lists_every_mode=True,
+    capabilities=Capabilities(acknowledges=True, resumes=True, resumes_elsewhere=True),
+)
 
 
 class OfferCache:
@@ -47,6 +53,8 @@ class OfferCache:
 
     def known(self, name: str, provider: Provider) -> KnownOffer:
         """What is known now, however old. It blocks, and any thread may ask."""
+        if is_demo(provider):
+            return KnownOffer(name=name, offer=DEMO_OFFER, asked_at=utc_now())
         return self._entries.get(_key(name, provider)) or KnownOffer(
             name=name, offer=PARSERS[provider.type].known_offer()
         )
@@ -68,7 +76,7 @@ class OfferCache:
         async with self._asking[name]:
             known = await to_thread.run_sync(self.known, name, provider)
             is_good = not known.error and suffices(known.offer) and known.is_younger_than(GOOD_FOR)
-            if is_good and not refresh:
+            if (is_good and not refresh) or is_demo(provider):
                 return known
             is_trusted = await to_thread.run_sync(self._is_trusted, name, cwd)
             cwd = cwd if is_trusted else ""  # It could add nothing, so the CLI keeps out of it.

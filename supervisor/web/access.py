@@ -1,5 +1,6 @@
 """Who may come in over TCP: the token, one-time links, and the sign-in that a link becomes."""
 
+import contextlib
 import hmac
 import secrets
 from datetime import timedelta
@@ -72,7 +73,8 @@ class Access:
             return None
         new = Browser(id=new_id(), at=utc_now(), agent=one_line(agent, MAX_AGENT_CHARS))
         async with self._lock:
-            await self._keep([new, *self.browsers][:MAX_BROWSERS])
+            with contextlib.suppress(OSError):  # A full disk is when a person most needs to get in.
+                await self._keep([new, *self.browsers][:MAX_BROWSERS])
         return SignIn(*(f"{new.id}.{self._sign(f'{part} {new.id}')}" for part in SignIn._fields))
 
     async def end(self, browser_id: str) -> None:
@@ -90,9 +92,10 @@ class Access:
         return scheme.lower() == "bearer" and hmac.compare_digest(token.encode(), self._token)
 
     async def _keep(self, browsers: list[Browser]) -> None:
+        """If the disk fails, the change holds until the daemon restarts."""
         record = SignIns(seal=self._seal, browsers=tuple(browsers))
-        await to_thread.run_sync(SIGN_INS.write, self._path, record)
         self._browsers = record.browsers
+        await to_thread.run_sync(SIGN_INS.write, self._path, record)
 
     def _sign(self, text: str) -> str:
         return hmac.new(self._token, text.encode(), "sha256").hexdigest()

@@ -58,7 +58,8 @@ class Guard:
         try:
             answer = await self._intercept(request, browser)
         except OSError as error:
-            answer = problem_response(507, "disk", f"cannot store the sign-ins: {error.strerror}")
+            cause = f"that holds only until a restart, since it cannot be stored: {error.strerror}"
+            answer = problem_response(507, "disk", cause)
         with trio.CancelScope() as reading:
             if browser and not answer and request.method == "GET":
                 self._readings[reading] = browser
@@ -111,9 +112,11 @@ class Guard:
     async def _sign_ins(self, own: str, ended: str | None) -> Response:
         """A browser that is signed out loses its open streams too."""
         if ended:
-            await self._access.end(ended)
-            for reading in [each for each, owner in self._readings.items() if owner == ended]:
-                reading.cancel()
+            try:
+                await self._access.end(ended)
+            finally:
+                for reading in [each for each, owner in self._readings.items() if owner == ended]:
+                    reading.cancel()
         return json_response({"own": own, "browsers": self._access.browsers})
 
     async def _sign_in(self, request: Request) -> Response:

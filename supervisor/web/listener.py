@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 from trio import to_thread
 
 from longwatch.store import disk
+from longwatch.store.errors import StoreError
 
 from ..background.health import Fault
 from ..config.loader import split_address
@@ -54,7 +55,7 @@ class Listener:
             address = self._settings.listen
             if address or (self._memo.exists() and (address := self._memo.read_text())):
                 await self._listen(*split_address(address))
-        except (ConfigError, OSError, ValueError) as error:
+        except (ConfigError, OSError, StoreError, ValueError) as error:
             log.error("TCP is off", error=(fault := str(error)))
             self._service.background.part("web").show(
                 "off", Fault("", fault, "correct http.listen, and restart")
@@ -64,7 +65,7 @@ class Listener:
         async with self._lock:
             try:
                 opened = self._open or await self._open_on_request()
-            except OSError as error:
+            except (OSError, StoreError) as error:
                 raise DiskError(f"cannot use the state directory: {error}") from None
         return f"http://{opened.address}/login?code={opened.access.new_code()}"
 

@@ -324,7 +324,7 @@ class Courier:
             if target.is_read_by_people:
                 await self._send(target, notices.without_quotes(in_hand.notice))
             else:
-                record.aside.append(SetAside(in_hand.notice, utc_now()))
+                record.aside.append(SetAside(notice, utc_now()))
                 self._aside_fault, self._aside_pause = str(error), FIRST_ASIDE_SECONDS
                 self._aside_due = trio.current_time() + FIRST_ASIDE_SECONDS
         self._failures = 0

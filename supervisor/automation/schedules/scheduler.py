@@ -57,6 +57,7 @@ class Scheduler:
         self._quoting: dict[Schedule, set[str]] = {}  # These have runs that quote these sessions.
         self._wake_at, self._alarm = math.inf, trio.Event()
         self._is_loaded, self._names_lock = False, trio.Lock()
+        self._editing = trio.Lock()
         self._loading = RetriedTask(nursery, self._part, "loading", self._load)
 
     async def run(self) -> None:
@@ -99,7 +100,7 @@ class Scheduler:
         *,
         dry_run: bool = False,
         if_new: bool = False,
-        is_an_edit: bool = False,
+        edited: Record | None = None,
     ) -> ScheduleView:
         await self._load()
         restraint, now = await self._service.guard.restraint_on(asker), self._now()
@@ -126,7 +127,7 @@ class Scheduler:
         while True:
             async with self._names_lock:
                 self._check_name(name, restraint, if_new)  # The job's check can take a while.
-                if not (old := self._find(name) if is_an_edit else self._schedules.get(name)):
+                if not (old := self._find(name) if edited else self._schedules.get(name)):
                     with trio.CancelScope(shield=True):  # The file and the memory must agree.
                         await to_thread.run_sync(self._files.write, record)
                     self._take(record)
@@ -134,16 +135,15 @@ class Scheduler:
             async with old.lock:
                 if not old.is_removed:
                     _check_owner(old.record, restraint, "replace")
-                    if is_an_edit:  # An agent's schedule stays within that agent's bounds.
-                        record = replace(
-                            record, is_paused=old.record.is_paused, author=old.record.author
-                        )
+                    if edited:
+                        record = edits.carried_over(edited, old.record, record)
                     return await self._change(old, planner.replacing(old.record, record))
 
     async def edit(self, name: str, changes: dict[str, Any], asker: Asker) -> ScheduleView:
         await self._load()
-        request = edits.applied(self._find(name).record, changes)
-        return await self.put(name, request, asker, is_an_edit=True)
+        async with self._editing:  # Each must begin from what the last has left.
+            record = self._find(name).record
+            return await self.put(name, edits.applied(record, changes), asker, edited=record)
 
     async def run_now(self, name: str, request: RunRequest, asker: Asker) -> Run:
         async with self._holding(name, asker) as (schedule, restraint):

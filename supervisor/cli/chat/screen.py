@@ -12,8 +12,9 @@ import shutil
 import sys
 import threading
 import time
+from itertools import islice
 
-from ...client import operations
+from ...client import landings, operations
 from ...client.autostart import ensure_daemon
 from ...client.reconnect import follow
 from ...client.transport import ApiError, Json, session_path
@@ -24,13 +25,14 @@ from ...wording.turn_facts import events_of
 from ..connection import Client
 from ..conversation import decisions, exchange, session_choice
 from ..inputs import typed_text
-from ..output import markdown
+from ..output import diff_text, landing_text, markdown
 from ..output.printer import draw_message
 from ..output.terminal import ending, styled, trace_line, usage_text
 from .input_line import ChatPrompt
 from .slash_commands import COMMON, HELP, OWN, Completer
 
 TURNS_RECALLED = 6
+DIFF_LINES = 500
 TYPING_SECONDS = 5  # The daemon is told of typing at most this often.
 
 
@@ -149,6 +151,10 @@ class Chat:
                     "/reset takes no text; nothing was reset, and nothing was sent"
                 )
             self._client.post(session_path(self._id, "reset"))
+        elif command == "/diff":
+            self._show_diff(rest)
+        elif command == "/land":
+            self._land(rest)
         elif command == "/steer":
             self._send(rest, "steer")
         elif command.startswith("/") and command[1:] in OWN:
@@ -172,6 +178,26 @@ class Chat:
         self._latest = now = self._client.get(session_path(self._id))
         names = ", ".join(agent["name"] for agent in now["agents"])
         self._say(f"This session has {names}, and talks to {now['agent']}. /agent NAME switches.")
+
+    def _show_diff(self, path: str) -> None:
+        route = session_path(self._id, "changes")
+        changes = self._client.patient(is_quiet=True).get(route, path=path or None)
+        if files := changes["files"]:
+            lines = [*islice(diff_text.file_lines(files), DIFF_LINES + 1)]
+            shown = (*lines[:DIFF_LINES], *diff_text.stat_lines(changes))
+            self._prompt.print("\n".join(shown))
+            if len(lines) > DIFF_LINES:
+                self._say(f"That is only its start; `longwatch diff {self._id}` has it all.")
+        for text in changes["notes"]:
+            self._say(text)
+
+    def _land(self, message: str) -> None:
+        """The conversation tells how it ends."""
+        patient = self._client.patient(is_quiet=True)
+        joined = landings.join(patient, self._id, message=message or None, detach=True)
+        if joined["outcome"] == "conflict":
+            return self._say(landing_text.conflict(self._id, None, joined))
+        self._say(landing_text.success(joined))
 
     def _attach(self, typed: str) -> None:
         try:

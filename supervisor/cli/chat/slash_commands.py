@@ -9,7 +9,7 @@ from ...config.host_names import split
 from ...errors import LongwatchError
 from ..connection import Client
 
-OWN = ("/steer", "/attach", "/agent", "/reset", "/help", "/quit", "/exit")
+OWN = ("/steer", "/attach", "/agent", "/diff", "/land", "/reset", "/help", "/quit", "/exit")
 COMMON = ("/model", "/plan", "/compact", "/clear")  # These are messages, which the daemon handles.
 HELP = """\
 Enter sends; during a turn, the message is queued. Alt-Enter starts a new line.
@@ -21,7 +21,9 @@ Esc or Ctrl-C stops the turn. Ctrl-D leaves, and the turn goes on.
 /steer TEXT    put a message into the running turn
 /attach FILE   attach a file to the next message
 /agent [NAME]  list the session's agents, or switch to another
-/reset         make all of them forget the conversation
+/diff [PATH]   show what the session has changed
+/land [TEXT]   put its work into the merge queue, with this commit message
+/reset         make all its agents forget the conversation
 /quit          leave
 Tab completes commands. Any other /command goes to the agent, and so does one of
 ours with a second slash, such as //help."""

@@ -81,9 +81,9 @@ def start(client: Client) -> None:
 
     Commands that need it do so themselves. This is for Slack, schedules and notifications.
     """
-    if client.is_running():
-        note("the daemon is running already")
     ensure_daemon(client)
+    if not client.has_started_daemon:
+        note("the daemon is running already")
 
 
 @client_command()

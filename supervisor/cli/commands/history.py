@@ -19,6 +19,8 @@ from ..group import (
     as_text,
     client_command,
     complete_file,
+    complete_project,
+    complete_provider,
     complete_session,
     exact_option,
     family_option,
@@ -42,8 +44,10 @@ _filters = together(
         "-s", "--session", metavar="ID", shell_complete=complete_session, callback=reachable
     ),
     exact_option,
-    click.option("-p", "--project", metavar="NAME", callback=as_text),
-    click.option("--provider", metavar="NAME", callback=as_text),
+    click.option(
+        "-p", "--project", metavar="NAME", shell_complete=complete_project, callback=as_text
+    ),
+    click.option("--provider", metavar="NAME", shell_complete=complete_provider, callback=as_text),
     click.option("--source", metavar="NAME", callback=as_text, help="Such as cli, slack or web."),
     click.option("--since", metavar="DATE", help="A date like 2030-01-31, or an age like 7d."),
     click.option("--until", metavar="DATE", help="Up to and including this day."),

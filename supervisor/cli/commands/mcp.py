@@ -9,13 +9,19 @@ from ...client.transport import Json
 from ...errors import BadRequestError
 from ..connection import Client
 from ..conversation.session_choice import Choice
-from ..group import client_command, cwd_option, provider_option
+from ..group import client_command, complete_project, cwd_option, provider_option
 from ..options import setting_options
 
 
 @client_command()
 @cwd_option
-@click.option("-p", "--project", metavar="NAME", help="As named in the config.")
+@click.option(
+    "-p",
+    "--project",
+    metavar="NAME",
+    shell_complete=complete_project,
+    help="As named in the config.",
+)
 @provider_option
 @click.option(
     "--worktree/--no-worktree",

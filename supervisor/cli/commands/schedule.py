@@ -16,7 +16,7 @@ from ...errors import BadRequestError, LongwatchError, MissingError
 from ..connection import Client
 from ..conversation import session_choice
 from ..failures import fail
-from ..group import client_command, json_option
+from ..group import client_command, complete_schedule, json_option
 from ..inputs import read_prompt
 from ..options import setting_options
 from ..options.script_options import aim_options, as_duration, check_options
@@ -131,7 +131,7 @@ def add(
 
 
 @client_command(of=schedule)
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=complete_schedule)
 @json_option
 def ls(client: Client, name: str | None, as_json: bool) -> None:
     """List the schedules, or show one with its recent runs."""
@@ -149,7 +149,7 @@ def ls(client: Client, name: str | None, as_json: bool) -> None:
 
 
 @client_command(of=schedule)
-@click.argument("name")
+@click.argument("name", shell_complete=complete_schedule)
 @click.option("--id", "run_id", help="The run's id. Sent again, it does not run again.")
 @json_option
 def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
@@ -173,7 +173,7 @@ def run(client: Client, name: str, run_id: str | None, as_json: bool) -> None:
 
 
 @client_command(of=schedule)
-@click.argument("name")
+@click.argument("name", shell_complete=complete_schedule)
 @json_option
 def pause(client: Client, name: str, as_json: bool) -> None:
     """Start no more runs until it is resumed."""
@@ -183,7 +183,7 @@ def pause(client: Client, name: str, as_json: bool) -> None:
 
 
 @client_command(of=schedule)
-@click.argument("name")
+@click.argument("name", shell_complete=complete_schedule)
 @json_option
 def resume(client: Client, name: str, as_json: bool) -> None:
     """Go on from now. No run is made for the time that it was paused."""
@@ -193,7 +193,7 @@ def resume(client: Client, name: str, as_json: bool) -> None:
 
 
 @client_command(of=schedule)
-@click.argument("name")
+@click.argument("name", shell_complete=complete_schedule)
 @json_option
 def rm(client: Client, name: str, as_json: bool) -> None:
     """Remove a schedule. The sessions of its runs stay."""

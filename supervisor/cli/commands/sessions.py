@@ -16,6 +16,8 @@ from ...wording.text import plural
 from ..connection import Client
 from ..group import (
     client_command,
+    complete_project,
+    complete_provider,
     cwd_option,
     family_option,
     json_option,
@@ -29,16 +31,20 @@ from ..output.terminal import note, print_json, print_table, say
 from ..session_names import Caution
 from .hosts import all_hosts_option, mention_silence, require_control
 
+# The table shows these words too. Each is a kind of one of the API's states.
+KINDS_OF_STATE = {"checking": "running", "paused": "queued", "background": "idle", "held": "idle"}
+
 
 @client_command()
 @click.option(
     "--state",
-    type=click.Choice(["idle", "queued", "running", "waiting"]),
-    help="`checking` counts as running, `paused` as queued, and `background` and `held` as idle.",
+    type=click.Choice(["idle", "queued", "running", "waiting", *KINDS_OF_STATE]),
+    metavar="STATE",
+    help="idle, queued, running or waiting, or the narrower checking, paused, background or held.",
 )
 @click.option("--stage", type=click.Choice(get_args(Stage)), help="The stage of the work.")
-@click.option("-p", "--project", metavar="NAME")
-@click.option("--provider", metavar="NAME")
+@click.option("-p", "--project", metavar="NAME", shell_complete=complete_project)
+@click.option("--provider", metavar="NAME", shell_complete=complete_provider)
 @click.option("--source", metavar="NAME", help="Such as cli, slack or web.")
 @click.option(
     "--failed",
@@ -63,7 +69,13 @@ def ls(
 ) -> None:
     """List the sessions, most recent first."""
     room = limit or (sys.maxsize if as_json else SCREENFUL)
-    host, silent = "", Json()
+    host, silent, word = "", Json(), str(filters["state"])
+    filters["state"] = KINDS_OF_STATE.get(word, filters["state"])
+
+    def fitting(found: list[Json]) -> list[Json]:
+        is_narrow = word in KINDS_OF_STATE
+        return [each for each in found if not is_narrow or summary_text.state_text(each) == word]
+
     if family is not None:
         whole = (client if client.is_running() else client.stored).resolve(family)
         (host, filters["family"]), all_hosts = split(whole), False
@@ -76,13 +88,13 @@ def ls(
             query = {"order": "recent", "limit": size, "all_hosts": all_hosts or None}
             page = client.get(host_path(host, "sessions"), after=after, **query, **filters)
             silent |= page.get("silent", {})
-            sessions += page["sessions"]
+            sessions += fitting(page["sessions"])
             if not (after := page["next"]):
                 break
     else:
         client.load_config()  # a misspelt state_dir must not look like no sessions
         page = client.stored.page(filters, room, after)
-        sessions, after = page["sessions"], page["next"]
+        sessions, after = fitting(page["sessions"]), page["next"]
         note("no daemon is running; this is what is stored")
         if any(session.get("unfinished") for session in sessions):
             note(summary_text.UNFINISHED)

@@ -21,6 +21,7 @@ from ...errors import BadRequestError, ConflictError, LongwatchError, MissingErr
 from ...wording.text import plural
 from ..connection import Client
 from ..group import (
+    complete_project,
     complete_session,
     cwd_option,
     exact_option,
@@ -100,7 +101,12 @@ options = gathered(
     provider_option,
     cwd_option,
     click.option(
-        "-p", "--project", metavar="NAME", callback=warn_if_empty, help="As named in the config."
+        "-p",
+        "--project",
+        metavar="NAME",
+        shell_complete=complete_project,
+        callback=warn_if_empty,
+        help="As named in the config.",
     ),
     worktree_options,
     setting_options.options,

@@ -18,7 +18,7 @@ from longwatch.parsers import PARSERS, Offer
 from longwatch.parsers.offers import is_older
 
 from ...config.keys import Config, Project, Provider
-from ...config.loader import known_programs
+from ...config.loader import is_demo, known_programs
 from ...config.secrets import CREDENTIAL
 from ...errors import CannotConfineError
 from ...processes.confinement import trial
@@ -78,7 +78,7 @@ def _provider(
     title, parser = f"provider {name}", PARSERS[provider.type]
     severity: Severity = "failed" if is_needed else "warning"
     whole = {**environment, **provider.env}
-    if name == "demo" and provider.command[-1].endswith("demo_agent.py"):
+    if is_demo(provider):
         remedy = f"install one of {', '.join(known_programs())}"
         yield Check(title, "warning", "only the demo agent can answer", remedy)
         return

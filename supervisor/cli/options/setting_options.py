@@ -10,7 +10,7 @@ from ...client.autostart import ensure_daemon
 from ...client.transport import Json, session_path
 from ...config.session_settings import SETTINGS, Setting
 from ..connection import Client
-from ..group import Decorator, Take, gathered, warn_if_empty
+from ..group import Decorator, Take, complete_provider, gathered, warn_if_empty
 from ..output import summary_text
 from ..output.terminal import note
 
@@ -63,7 +63,11 @@ def _option(setting: Setting) -> Decorator:
     if setting.choices:
         return click.option(f"--{flag}", type=click.Choice(setting.choices), help=setting.help)
     return click.option(
-        f"--{flag}", metavar=setting.metavar, callback=warn_if_empty, help=setting.help
+        f"--{flag}",
+        metavar=setting.metavar,
+        shell_complete=complete_provider if setting.metavar == "PROVIDER" else None,
+        callback=warn_if_empty,
+        help=setting.help,
     )
 
 

@@ -29,6 +29,7 @@ OF_WORKTREES = ("BRANCH", "CHANGES")  # So does it with these, and so does a ter
 # On a narrow terminal, they go in this order.
 DISPENSABLE = ("CPU", "MEMORY", "LAST", "USAGE", "AGENT", "PARENT", "CONFINED", "STATE")
 SHORTEST_TITLE = 20
+SHORTEST_CUT_ID = 20
 SHORTEST_TITLE_BESIDE_A_BRANCH = 12
 LONGEST_DIRECTORY = 24  # This holds on a terminal only.
 UNFINISHED = (
@@ -128,6 +129,9 @@ def print_sessions(sessions: list[Json]) -> None:
             row["CHANGES"] = changes_text(session["changes"], is_short=True)
             remarks = row["BACKGROUND"], row["CHECK"], row["PULL"], held_text(session)
             work = [(one_line(remark, LONGEST_CELL), "2") for remark in remarks]
+            if len(row["ID"]) > (longest := max(SHORTEST_CUT_ID, room // 5)):
+                work.insert(0, (row["ID"], "2"))  # One long id must not widen every row.
+                row["ID"] = row["ID"][: longest - 1] + "…"
             below.append([(row["PROBLEM"], "33"), *work])
         columns = _make_fit(rows, room)
     else:

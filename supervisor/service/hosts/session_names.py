@@ -49,6 +49,12 @@ def _rename(host: str, found: Any, place: Place) -> None:
         if value and place[1:]:
             _rename(host, value, place[1:])
         elif value and isinstance(item, dict):
-            item[place[0]] = qualified(host, str(value))
+            item[place[0]] = _qualified(host, value)
         elif value and isinstance(item, Struct):
-            structs.force_setattr(item, place[0], qualified(host, value))
+            structs.force_setattr(item, place[0], _qualified(host, value))
+
+
+def _qualified(host: str, names: Any) -> Any:
+    if isinstance(names, list | tuple):
+        return type(names)(qualified(host, str(name)) for name in names)
+    return qualified(host, str(names))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from longwatch.store import catalog
 from longwatch.store.catalog import Confined, Dependency, Meta
+from longwatch.store.journal import key_of
 from longwatch.store.records import utc_now
 
 from ...background.loops import Background
@@ -24,6 +25,7 @@ from . import dependencies
 from .followers import Followers
 
 MAX_CAUSE_CHARS = 200
+WITHOUT_THE_CLOSED = "This begins without the work of {}, whose pull request was closed unmerged."
 
 
 class Dependents:
@@ -96,11 +98,13 @@ class Dependents:
         meta = await in_thread(catalog.read_meta, self._layout, session_id)
         awaited = [one for one in meta.after if one.state == "awaited"]
         unfinished, finished, problems = list[str](), list[str](), list[str]()
-        is_landing = False
+        is_landing, closed = False, list[str]()
         for one in awaited:
             summary = await self._look_at(one)
             if not summary:
                 problems += [dependencies.removed(session_id, one.id)] * (not one.is_excused)
+            elif _is_closed(summary):
+                closed.append(one.id)
             elif problem := await self._problem_of(summary):
                 problems.append(problem)
             elif not _has_passed(summary):
@@ -114,11 +118,16 @@ class Dependents:
             text = "; ".join(problems) or f"it begins once {', '.join(unfinished)} has passed"
             return Hindrance(text, is_stuck=bool(problems))
         try:
+            passed = [one for one in awaited if one.id not in closed]
             start = await in_git_thread(
-                session_id, dependencies.start_of, self._layout, meta, awaited
+                session_id, dependencies.start_of, self._layout, meta, passed
             )
         except (ConflictError, BadRequestError) as error:
             return Hindrance(f"it cannot begin until more has landed: {error}", not is_landing)
+        if closed:
+            with using(self._registry, session_id) as session:
+                text = WITHOUT_THE_CLOSED.format(", ".join(closed))
+                await session.announce("worktree", text, key_of(session_id, "closed"))
         await self._change(session_id, partial(_begun, start))
         # The branch keeps the start from `git gc`. The first message reports any failure.
         with contextlib.suppress(LongwatchError), using(self._registry, session_id) as session:
@@ -152,6 +161,12 @@ class Dependents:
     async def _change(self, session_id: str, edit: Callable[[Meta], Meta]) -> None:
         with using(self._registry, session_id) as session:
             await session.change(lambda meta, _: edit(meta))
+
+
+def _is_closed(summary: SessionSummary) -> bool:
+    """A person has turned its work down, and none has followed."""
+    pull = summary.pull_request
+    return bool(pull and pull.state == "closed" and summary.last_error == pull.detail)
 
 
 def _has_passed(summary: SessionSummary) -> bool:

@@ -67,3 +67,13 @@ def test_only_a_lone_escape_stops_the_turn(site):
     session.send("gate never")
     chat.sees("before", 2).type(ESC).sees("interrupted: stopped by", 2).type("!")
     last_line_becomes(chat, "> go left!")
+
+
+@pytest.mark.slow
+def test_the_work_is_shown_and_landed_without_asking_the_model(site, git):
+    session = site.start().session(id="s", worktree=True)
+    session.ask("sh echo changed >file")
+    chat = Terminal(site, "chat", "s").sees("/help").type("/diff\r").sees("+changed")
+    chat.type("/land Change it\r")
+    eventually(lambda: chat.screen and git("log", "-1", "--format=%s") == "Change it\n")
+    assert len(site.prompts_run(session)) == 1

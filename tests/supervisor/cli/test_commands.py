@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.needs import chiefly
 from tests.support.site import CLAUDE, Session, eventually
+from tests.support.terminal import Terminal
 
 
 @pytest.mark.slow
@@ -103,6 +104,10 @@ def test_with_no_config_and_no_cli_the_demo_agent_answers_and_says_so(site):
     turn = json.loads(site.cli("ask", "--json", "hello").stdout)
     assert "demo agent, not a model" in turn["text"] and turn["provider"] == "claude/demo"
     assert (site.home / ".local/state/longwatch/sessions" / turn["session"]).is_dir()
+    listed = json.loads(site.cli("providers", "--json").stdout)
+    (demo,) = [each for each in listed if each["name"] == "demo"]
+    assert not (demo["modes"] or demo["takes_any_model"] or demo["capabilities"]["steers"])
+    assert "no" in site.cli("ask", "--permission-mode", "plan", "hello", ok=False).stderr
 
 
 def test_with_no_config_a_cli_on_path_is_used(site):
@@ -120,17 +125,33 @@ def test_a_configured_daemon_never_falls_back_to_the_demo(site):
 
 def test_completion_offers_commands_sessions_and_paths(site):
     site.start().session(id="alpha")
+    site.cli("schedule", "add", "nightly", "--cron", "0 2 * * *", "hello")
     assert "complete" in site.cli("completion", "zsh").stdout
     for words, expected in [
         ("longwatch unarc", "plain,unarchive"),
         ("longwatch show al", "plain,alpha"),
         ("longwatch usage -s al", "plain,alpha"),
+        ("longwatch schedule run ni", "plain,nightly"),
+        ("longwatch ask --provider claude,q", "plain,claude,quick"),
+        ("longwatch set alpha --fallback cod", "plain,codex"),
         ("longwatch ask --cwd sr", "dir,sr"),
         ("longwatch export alpha -o no", "file,no"),
     ]:
         asked = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         environment = site.env | asked | {"_LONGWATCH_COMPLETE": "bash_complete"}
         assert site.cli(env=environment).stdout == f"{expected}\n"
+
+
+def test_ls_takes_each_state_that_it_shows_and_a_long_id_widens_no_other_row(site):
+    long = "nightly-deps-20300131T020000Z-0123abcd"
+    site.start().session(id=long).ask("work A server")
+    (checked := site.session(id="checked")).send("hello", until={"command": "sleep 100"})
+    site.session().ask("hello"), checked.until(lambda found: found["checking"])
+    for state, wanted in {"background": [long], "checking": ["checked"], "held": []}.items():
+        listed = json.loads(site.cli("ls", "--state", state, "--json").stdout)
+        assert [each["id"] for each in listed] == wanted
+    screen = Terminal(site, "ls").sees(f"\n  {long}").screen
+    assert screen.index("STAGE") == len("nightly-deps-203001…  ")
 
 
 def test_help_is_also_a_word(site):

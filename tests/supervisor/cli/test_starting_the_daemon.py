@@ -25,6 +25,13 @@ def test_start_starts_one_daemon_and_ask_replaces_it_at_once_after_a_kill(site):
     (site.work / "go").touch()
     assert asking.stdout.read() == b" after\n" and asking.wait() == 0
     assert time.monotonic() - killed_at < REVIVE_AFTER_SECONDS
+    assert b"pass_env" not in asking.stderr.read()
+
+
+def test_only_one_of_several_starts_at_once_claims_the_daemon(site):
+    said = [start.stderr.read() for start in [site.spawn("start") for _ in range(3)]]
+    assert sorted(b"started the daemon" in each for each in said) == [False, False, True]
+    assert sum(b"running already" in each for each in said) == 2
 
 
 def test_a_daemon_that_someone_else_runs_is_left_to_them(site):

@@ -50,6 +50,8 @@ def test_every_key_is_in_the_example_and_the_manual():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("max_agents = 3", "unknown key max_agents; there is pool.max_agents"),
+        ("[pool]\ncolour = 3", "unknown key pool.colour; the keys there are max_agents, "),
         ("statedir = 'x'", "unknown key statedir; the nearest is state_dir"),
         ("[providers.claude]\naprovals = 'ask'", "the nearest is providers.claude.approvals"),
         ("[providers.claude]\napprovals = 'yes'", "approvals: expected one of ask, allow, deny"),
@@ -91,3 +93,8 @@ def test_durations_and_sizes():
     ] * 5
     assert [Size.parse(text) for text in ("2KiB", "2 kib", "2K", "2.048kB", 2048)] == [2048] * 5
     assert (str(Duration(5400)), str(Size(1536))) == ("90m", "1.5 KiB")
+
+
+def test_a_word_of_a_few_choices_may_be_in_capitals(tmp_path):
+    (path := tmp_path / "config.toml").write_text('log_level = "DEBUG"')
+    assert load_config(str(path)).log_level == "debug"

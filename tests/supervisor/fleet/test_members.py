@@ -5,6 +5,8 @@ import trio
 
 from longwatch.supervisor.fleet import members, streams, subjects
 from longwatch.supervisor.service.hosts.host_schemas import HostFacts
+from longwatch.supervisor.service.hosts.session_names import qualify
+from longwatch.supervisor.service.schemas import SessionPage, SessionSummary
 
 KEY = subjects.entry(subjects.HOSTS, "box")
 
@@ -40,3 +42,10 @@ async def overhear_then_store():
     reads = server.reads
     await known.current()
     assert server.reads == reads
+
+
+def test_each_name_in_a_list_of_another_hosts_sessions_gets_its_host():
+    page = SessionPage([SessionSummary(id="later", after=("one", "two"))], None)
+    as_json = qualify("box", msgspec.json.decode(msgspec.json.encode(page)), SessionPage)
+    assert as_json["sessions"][0]["after"] == ["box:one", "box:two"]
+    assert qualify("box", page).sessions[0].after == ("box:one", "box:two")

@@ -5,7 +5,7 @@ import pytest
 from tests.supervisor.forges.helpers import OR_GITHUB, answers, asked, has_in_history, opened
 from tests.supervisor.forges.worlds import connect, push_as_dev
 from tests.supervisor.merge_queue.queue_kit import at_stage, files
-from tests.support.site import eventually
+from tests.support.site import Session, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -68,9 +68,10 @@ def test_a_persons_work_is_pushed_only_by_them_and_over_nobody_elses(site, git, 
     assert "has had 1 round" in at_stage(site, "one", "needs you")["pull_request"]["detail"]
     site.cli("land", "one", "--pr")
     answers(on_gitea, pull["number"], 2)
-    site.cli("ask", "-s", "next", "--after", "one", "--detach", "hello")
-    on_gitea.close(pull["number"])
-    assert "was closed" in site.cli("wait", "next", ok=False).stderr
+    site.cli("ask", "-s", "next", "--after", "one", "--detach", "sh ls")
+    on_gitea.close(pull["number"]), site.cli("wait", "next")
+    notice, answer = (Session(site, "next").turns(role)[0] for role in ("system", "assistant"))
+    assert "without the work of one" in notice["text"] and "asked" not in answer["text"]
     session.until(lambda found: found["archived"])
     assert len(asked(session)) == 2
 

@@ -45,6 +45,8 @@ def test_each_task_has_its_stage_its_cause_and_what_moves_it_on(site):
     assert [task["session"] for task in later["tasks"]] == ["asks", "broke", "made", "later"]
     assert "no project other" in site.cli("report", "-p", "other", ok=False).stderr
     assert "make deploy" in report["tasks"][0]["detail"]
+    site.cli("archive", "done", "made")
+    assert site.get("/report")["headline"] == "1 needs you, 1 failed, 1 blocked, 1 landed"
     assert "awaited by 1 task" in str(site.get("/sessions/broke/effects", action="remove"))
     assert "like 7d or 12h" in site.cli("report", "--since", "soon", ok=False).stderr
 

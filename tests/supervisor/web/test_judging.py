@@ -41,14 +41,18 @@ def test_findings_are_on_their_lines_and_what_is_new_since_a_reading_is_marked(s
     expect(page.locator(".comment-bar")).to_contain_text("1 comment")
     assert_accessible(page)
 
-    page.get_by_label("Read a").check(), page.get_by_label("Read b").check(), page.reload()
+    (
+        page.get_by_label("Mark read: a").check(),
+        page.get_by_label("Mark read: b").check(),
+        page.reload(),
+    )
     expect(page.locator(".file-index summary")).to_contain_text("2 read")
     expect(line(page, "other")).to_be_hidden()
     session.ask("sh echo 4 >>a")
     expect(file_named(page, "a")).to_contain_text("New since you read it")
     expect(page.locator(".is-new code")).to_have_text(["4"])
-    expect(page.get_by_label("Read a")).not_to_be_checked()
-    expect(page.get_by_label("Read b")).to_be_checked()
+    expect(page.get_by_label("Mark read: a")).not_to_be_checked()
+    expect(page.get_by_label("Mark read: b")).to_be_checked()
     expect(verdict).to_contain_text("The files have changed since")
     expect(page.locator(".finding")).to_have_count(0)
 

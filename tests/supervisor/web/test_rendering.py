@@ -66,6 +66,7 @@ def test_the_renderer_is_replaced_when_it_dies_and_never_outlives_its_daemon(sit
         ("[`a.py`](a.py)", "<code>a.py</code>"),
         ("[a](<file:///my dir/a>)", "a <code>file:///my dir/a</code>"),
         ("handlers[name](event)", "handlers[name](event)"),
+        ("[a](//xn--ib9b/x)", "a <code>//?/x</code>"),
         ("[note]: text", "[note]: text"),
         ("[c](javascript:alert(3))", "[c](javascript:alert(3))"),
         ("- [ ] one\n- [x] two", "☐ one ☑ two"),

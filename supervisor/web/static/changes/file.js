@@ -28,8 +28,8 @@ export function fileView(file, { viewport, comments, source, marks, findings }) 
   const body = h(".holds-place", {}, about, loose, diff.element);
   const toggle = button("button.file-toggle", null, () => fold(!body.hidden), { "aria-expanded": "true" });
   const onchange = () => (fold(isRead.checked), marks.set(file, isRead.checked));
-  const isRead = h("input", { type: "checkbox", "aria-label": `Read ${fileName(file)}`, onchange });
-  const header = h("header.floats", {}, h("h2", {}, toggle), marks && h("label.tick", {}, isRead, "Read"));
+  const isRead = h("input", { type: "checkbox", "aria-label": `Mark read: ${fileName(file)}`, onchange });
+  const header = h("header.floats", {}, h("h2", {}, toggle), marks && h("label.tick", {}, isRead, "Mark read"));
   const element = h(".card.changed-file.holds-place", {}, header, body);
   const drawLoose = keyedList(loose, (card) => card, (card) => ({ element: card }));
   const drawHeader = redrawer(toggle, (shown) => [

@@ -23,7 +23,8 @@ export class ReadMarks extends EventTarget {
   // It is "unread", "read", or "changed" since it was read.
   stateOf(file) {
     const mark = this.#marks.get(file.path);
-    return !mark ? "unread" : mark.whole === this.#digestOf(file) ? "read" : "changed";
+    if (!mark) return "unread";
+    return mark.tree === this.#treeOf() || (file.patch && mark.whole === digestOf(file)) ? "read" : "changed";
   }
 
   // These are the file's lines that were not there when it was read.
@@ -37,7 +38,7 @@ export class ReadMarks extends EventTarget {
     const all = stored();
     this.#marks = new Map(all.get(this.#key) ?? this.#marks); // Another tab may have marked some.
     const lines = changedLines(file).map(digestOfLine);
-    const mark = { whole: this.#digestOf(file), lines: lines.length <= MOST_LINES && lines };
+    const mark = { tree: this.#treeOf(), whole: file.patch && digestOf(file), lines: lines.length <= MOST_LINES && lines };
     if (isRead) this.#marks.set(file.path, mark);
     else this.#marks.delete(file.path);
     all.delete(this.#key);
@@ -48,15 +49,10 @@ export class ReadMarks extends EventTarget {
     }
     this.dispatchEvent(new Event("change"));
   }
-
-  #digestOf(file) {
-    if (!file.patch) return this.#treeOf();
-    if (!digests.has(file)) digests.set(file, digest(file.patch));
-    return digests.get(file);
-  }
 }
 
 const digests = new WeakMap();
+const digestOf = (file) => digests.get(file) ?? digests.set(file, digest(file.patch)).get(file);
 const stored = () => new Map(JSON.parse(localStorage.getItem(KEY)));
 const changedLines = (file) => linesOf(file).filter(({ kind }) => kind === "added" || kind === "removed");
 const digestOfLine = ({ kind, text }) => digest(kind + text);
