@@ -38,6 +38,9 @@ _HAVE_SUBCOMMANDS = (
 _NEVER_SUGGESTED = (
     *(*SHELLS, *WRAPPERS, *SHELL_BUILTINS),
     *("awk", "cd", "curl", "dd", "node", "perl", "rm", "ruby", "sed", "ssh", "wget"),
+    # With other arguments, these subcommands publish, fetch and run code, or destroy work.
+    *("api", "apply", "branch", "checkout", "clean", "config", "delete", "deploy", "i", "install"),
+    *("publish", "push", "rebase", "reset", "restore", "stash"),
 )
 
 

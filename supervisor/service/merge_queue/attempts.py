@@ -77,7 +77,9 @@ class Attempts:
 
         def make_wish() -> Wish:
             excused = gate.project.check * entry.began_red
-            wish = land_wishes.wish(config, self._id, entry.terms, entry.branch, excused)
+            wish = land_wishes.wish(
+                config, self._id, entry.terms, entry.branch, excused, gate.command
+            )
             if entry.state == "in_line" and wish.last_turn_id != entry.last_turn_id:
                 raise _OvertakenError
             return wish._replace(

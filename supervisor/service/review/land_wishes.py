@@ -79,13 +79,21 @@ def terms_of(request: LandRequest) -> Terms:
     )
 
 
-def wish(config: Config, session_id: str, terms: Terms, onto: str, excused: str = "") -> Wish:
-    """It blocks. What the check `excused` said in the session's own worktree does not count."""
+def wish(
+    config: Config, session_id: str, terms: Terms, onto: str, excused: str = "", gate: str = ""
+) -> Wish:
+    """It blocks. What the check `excused` said in the session's own worktree does not count.
+
+    Nor does what the `gate` said before a later answer, if the work is to land by itself: a trial
+    runs that very command on the mended files.
+    """
     layout = Layout(config.state_dir)
     meta = catalog.read_meta(layout, session_id)
     project = config.projects.get(meta.project)
     folders = project_folders(config, session_id, meta)
     turns = _unlanded(layout, session_id)
+    if terms.stands and turns and not turns[0].checked_command:
+        excused = excused or gate
     if turns and (turns[0].check or turns[0].outcome == "answered"):
         turns = [turn for turn in turns if not (excused and turn.checked_command == excused)]
     failures, checked = _verdict(layout, session_id, turns)

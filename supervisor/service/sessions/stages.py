@@ -5,6 +5,7 @@ from longwatch.store.worktrees.queue_entries import Entry
 
 from ...wording.stage_facts import Stage
 from ...wording.text import one_line
+from ...workspaces.landing_terms import NeedsForceError
 from ..schemas import LandingView, SessionSummary
 
 MAX_DETAIL_CHARS = 1000
@@ -112,6 +113,8 @@ def detail(entry: Entry) -> str:
             if trial
             else entry.headline
         )
+    if entry.fault and entry.fault.code == NeedsForceError.code:
+        return "; ".join(entry.headline.split("\n- ")[1:]) + ", so it lands only by force"
     if entry.fault:
         return entry.headline
     if commit := answer.get("commit"):

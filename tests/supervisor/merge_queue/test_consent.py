@@ -96,3 +96,11 @@ def test_work_that_began_on_a_red_base_lands_once_that_is_mended(site, git):
     site.cli("wait", "a", "b")
     assert sent_back(session) == [] and {"a", "b"} <= {*files(git)}
     assert (site.root / "names").read_text().split()[:2] == ["a", "a-trial"]
+
+
+def test_work_that_failed_its_own_check_lands_once_a_plain_message_has_mended_it(site, git):
+    until = {"command": "! ls red", "rounds": 1}
+    session = task(start(site, None), "s", "touch red good", land=True, until=until)
+    at_stage(site, "s", "failed")
+    session.send("sh rm red"), at_stage(site, "s", "landed")
+    assert files(git) == [".gitignore", "file", "good"]

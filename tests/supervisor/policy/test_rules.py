@@ -315,4 +315,5 @@ def test_only_a_modest_pattern_is_suggested():
     }
     suggested |= dict.fromkeys(["git -C x log", "python -c x", "rm x", "sudo ls", "a; b"], "")
     suggested |= dict.fromkeys(["X=1 make", "uv run bash", "a 'b", ""], "")
+    suggested |= dict.fromkeys(["git push origin main", "npm install a", "git reset a"], "")
     assert {command: rules.suggest(command) for command in suggested} == suggested

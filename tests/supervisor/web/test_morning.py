@@ -45,11 +45,14 @@ def test_a_pasted_list_lands_in_order_and_the_report_leads_on(site, git, address
         ["1. sh echo 1 >one", "2. Copy it", "3. die 3"]
     )
     page.get_by_label("Project").select_option("app")
+    page.get_by_label("Requests for approval").select_option("deny")
     page.get_by_label("Each begins").check(), page.get_by_label("Land each").check()
     press(page, "Start 3 tasks")
     expect(stage(page, "Landed").locator("li")).to_have_count(2)
     expect(stage(page, "Failed")).to_contain_text("die 3")
-    assert git("show", "main:two") == "1\n" and len(site.get("/sessions")["sessions"]) == 3
+    made = [site.get(f"/sessions/{each['id']}") for each in site.get("/sessions")["sessions"]]
+    assert [each["settings"]["approvals"] for each in made] == ["deny"] * 3
+    assert git("show", "main:two") == "1\n"
     assert_fits(page), assert_accessible(page)
 
     site.session(worktree=True).ask(f"{HOSTILE}\nsh touch three")
@@ -93,6 +96,9 @@ def test_requests_are_decided_one_after_another_or_kept_as_a_rule(site, phone):
     press(phone, "Deny")
     expect(phone.get_by_text("No request waits")).to_be_visible()
     assert first.get()["settings"]["allow_commands"] == ["pytest *"]
+    visit(phone, site, first), phone.locator("button.settings").click()
+    phone.get_by_label("Remove what this session has added").check(), press(phone, "Apply")
+    first.until(lambda found: not found["settings"]["allow_commands"])
     assert "deny" in eventually(lambda: second.turns("assistant"))[0]["text"]
 
 

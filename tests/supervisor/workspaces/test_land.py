@@ -282,6 +282,8 @@ def test_work_that_failed_or_is_unchecked_or_unfinished_needs_force(site, git):
     assert [reason[:20] for reason in reasons()] == ["the last work failed"]
     checked("hello", "false"), session.ask("hello")
     assert reasons() == ["the last check, `false`, did not pass"]
+    said = session.get()["landing"]["detail"]
+    assert said == "the last check, `false`, did not pass, so it lands only by force"
     checked("hello", "true"), session.ask("sh echo 2 > new"), session.ask("work a server")
     [running] = reasons()
     assert "(command: a server)" in running

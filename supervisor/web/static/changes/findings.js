@@ -12,6 +12,7 @@ const VERDICTS = {
   changes_requested: ["failed", "Changes requested"],
   failed: ["failed", "No verdict"],
 };
+const TONES = { critical: "failed", major: "waiting", minor: "idle" };
 const EARLIER = "The files have changed since, so its findings are not put on their lines.";
 
 // Its event is "change".
@@ -57,7 +58,7 @@ export class Findings extends EventTarget {
   }
 }
 
-const severityOf = ({ severity }) => h("span.badge.waiting", {}, severity);
+const severityOf = ({ severity }) => h(`span.badge.${TONES[severity]}`, {}, severity);
 
 // `adopt` makes a comment of it, and is left out where there is no line to comment on.
 export function findingCard(finding, adopt) {

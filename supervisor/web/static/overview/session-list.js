@@ -152,6 +152,6 @@ function nothing(query) {
   if (query.q) return null; // The search says what it found.
   const words = Object.values(query).some(Boolean)
     ? ["No session fits these filters", "Clear them to see the rest."]
-    : ["No sessions yet", "Start one here, or with longwatch ask."];
+    : ["No sessions yet", "Start one here, a whole list on the Board, or with longwatch ask."];
   return h(".card", {}, empty(...words));
 }

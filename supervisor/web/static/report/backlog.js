@@ -2,10 +2,11 @@
 
 import { perform, toast } from "../shared/actions.js";
 import { call, get, newId, patiently, sessionPath } from "../shared/api.js";
-import { errorLine, h, labelled, redrawer } from "../shared/dom.js";
+import { errorLine, h, labelled, options, redrawer } from "../shared/dom.js";
 import { plural } from "../shared/format.js";
 import { keep, keptField, literalField, recall } from "../shared/kept.js";
 import { newSessionId } from "../overview/starter.js";
+import { APPROVALS } from "../schedules/text.js";
 import { workPicker } from "../shared/work-picker.js";
 
 const MOST_TASKS = 200;
@@ -34,12 +35,13 @@ export function backlogForm(folders, signal) {
   const work = workPicker({ folders, hosts: [], key: "backlog", signal, needsWorktree: true });
   const check = literalField("backlog check", { placeholder: "The project's own, if it has one", maxlength: 10_000 });
   const tick = (key) => keptField(`backlog ${key}`, h("input", { type: "checkbox" }));
+  const approvals = keptField("backlog approvals", h("select", {}, options(APPROVALS)));
   const [lands, isChain] = [tick("lands"), tick("chain")];
   const [start, error] = [h("button.primary"), errorLine()];
   const order = taskOrder((blocks) => (leave(blocks), count()), () => blocksIn(text.value));
   const count = () => (order.draw(), (start.textContent = `Start ${plural(blocksIn(text.value).length, "task")}`));
   const fields = h("fieldset", {}, labelled("Tasks", text), order.element, work.element,
-    labelled("Check command", check),
+    labelled("Requests for approval", approvals), labelled("Check command", check),
     h("label.tick", {}, isChain, "Each begins from the work of the one before"),
     h("label.tick", {}, lands, "Land each once it has passed"));
   const onsubmit = (event) => (event.preventDefault(), perform(start, error, startAll));
@@ -88,7 +90,8 @@ export function backlogForm(folders, signal) {
     const [id, messageId] = earlier?.task === task ? earlier.ids : [newSessionId(), newId()];
     keep(ATTEMPT, { task, ids: [id, messageId] });
     const after = isChain.checked && recall(LAST) ? [recall(LAST)] : [];
-    const session = { ...work.value(), host: undefined, id, after };
+    const settings = { ...work.value().settings, approvals: approvals.value || null };
+    const session = { ...work.value(), host: undefined, id, after, settings };
     const until = check.value.trim() ? { command: check.value.trim() } : null;
     const message = { id: messageId, text: task, source: "web", until, land: lands.checked };
     await patiently(() => call("POST", "/v1/start", { session, message }, { seconds: SECONDS }), signal);

@@ -28,15 +28,22 @@ export function settingFields(host, values, signal) {
     return all.length > 1 ? labelled(settingLabel(name), select) : null;
   }
 
-  // A list can only be added to here, so the field starts empty and shows what is in force as its hint.
+  // The API adds to a list, or empties the session's own part. It cannot do both at once.
   function listControl(name, help) {
-    const oninput = ({ target }) => {
-      changes[name] = target.value.split(",").map((entry) => entry.trim()).filter(Boolean);
-      if (!changes[name].length) delete changes[name];
-    };
-    const [value, placeholder] = [changes[name], values[name]].map((entries) => settingValue(entries ?? []));
+    function note() {
+      const entries = added.value.split(",").map((entry) => entry.trim()).filter(Boolean);
+      added.disabled = empties.checked;
+      if (empties.checked || entries.length) changes[name] = empties.checked ? null : entries;
+      else delete changes[name];
+    }
     const title = `${help} Commas separate new entries.`;
-    return labelled(settingLabel(name), h("input", { value, placeholder, title, oninput }));
+    const added = h("input", { value: settingValue(changes[name] ?? []), placeholder: "Add…", title, oninput: note });
+    const empties = h("input", { type: "checkbox", checked: changes[name] === null, oninput: note });
+    const inForce = values[name].length && [
+      h("p.dim", {}, exact(settingValue(values[name]))),
+      h("label.tick.dim", {}, empties, "Remove what this session has added"),
+    ];
+    return h(".field", {}, labelled(settingLabel(name), added), inForce);
   }
 
   const draw = () => fill(element, rows.filter(({ name }) => !PICKED.includes(name)).map(control));

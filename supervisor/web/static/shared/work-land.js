@@ -1,6 +1,6 @@
 // Lands the files that the dialog lists, and no others.
 
-import { call, sessionPath } from "./api.js";
+import { call, get, sessionPath } from "./api.js";
 import { commentsOf } from "../changes/comments.js";
 import { fill, h, labelled } from "./dom.js";
 import { facts, plural } from "./format.js";
@@ -36,7 +36,8 @@ export function land({ id }) {
   const onclick = () => setTimeout(redrawPage); // The tab may be open already, with the older files.
   const review = h("a", { href: link(["s", id, "changes"]), onclick }, "Review the changes");
 
-  const look = () => dialog.load(() => readChanges(id, { stat: true }), ({ tree, totals, files, base, branch }) => {
+  const read = () => Promise.all([readChanges(id, { stat: true }), get(sessionPath(id))]);
+  const look = () => dialog.load(read, ([{ tree, totals, files, base, branch }, session]) => {
     if (!branch) return dialog.finish("Nothing to land", h("p", {}, "This session has no worktree of its own."));
     const isNews = seenTree && seenTree !== tree;
     const warning = isNews && h("p.notice", {}, "These are not the files that you last saw. ", review);
@@ -44,7 +45,7 @@ export function land({ id }) {
     const { length: unsent } = commentsOf(id).written;
     const reminder = unsent && h("p.notice", {}, `You have ${plural(unsent, "unsent comment")}.`);
     const sum = totals.files ? totalsText(totals) : "No file differs from the base.";
-    fill(preview, warning, reminder, h("p", {}, sum), list(rows));
+    fill(preview, warning, reminder, cautions(session), h("p", {}, sum), list(rows));
     onto.placeholder = base ?? "";
     seenTree = tree;
     dialog.offer((requestId) => act({ id: requestId }), { confirm: "Land", progress: PROGRESS });
@@ -112,6 +113,13 @@ export function land({ id }) {
 
   look();
 }
+
+const cautions = ({ review, last_status: status, last_error: error, landing }) => [
+  review?.objects && "a review has asked for changes to these files",
+  status !== "answered" && error && (!landing || landing.stage === "failed") &&
+    `its last work went wrong: ${visible(error.slice(0, 300))}`,
+  landing?.stands && "it is set to land by itself once it has passed. That ends here, even if this is refused",
+].map((text) => text && h("p.notice", {}, worded(text)));
 
 function outcome(id, result) {
   const { branch, changes, pull_request: address } = result;

@@ -1,0 +1,61 @@
+"""The tasks of a night, and the scripts that stand for a check and for a model."""
+
+from typing import NamedTuple
+
+SHARED = "CHANGELOG.md"  # A third of the tasks add a line at its end, and so conflict.
+# A task's file names those that it needs, and `left.X` and `right.X` cannot both be there.
+CHECK = f"""
+sleep 0.2
+for needed in $(cat task-* 2>/dev/null); do test -e $needed || exit 1; done
+for file in left.*; do test ! -e $file -o ! -e right.${{file#left.}} || exit 1; done
+test -s {SHARED} -a -z "$(sed -n '/^[<|=>]\\{{7\\}}/p' {SHARED})"
+"""
+# Every prompt is answered with this, so it does only what is left to do, and mends what is wrong.
+WORK = f"""
+set -e
+name=$LONGWATCH_SESSION
+. ./night/tasks/$name
+sleep 0.2
+sed -i '/^[<|=>]\\{{7\\}}/d' {SHARED}
+test -z "$shares" -o -n "$(sed -n "/^$name\\$/p" {SHARED})" || echo $name >>{SHARED}
+test -z "$side" -o -e task-$name || touch $side.$pair
+for file in right.*; do test ! -e left.${{file#right.}} || mv $file other.${{file#right.}}; done
+sh night/pry >pried-$name 2>/dev/null || true
+cat pried-$name
+echo $needs >task-$name
+test -z "$commits" || {{ git add -A; git commit -qm "Do $name" || true; }}
+"""
+
+
+class Task(NamedTuple):
+    name: str
+    host: str
+    provider: str
+    needs: tuple[str, ...] = ()
+    shares: bool = False
+    side: str = ""  # The two of a pair each pass alone, and fail together.
+    pair: str = "none"
+    commits: bool = False
+
+    @property
+    def variables(self):
+        needs = " ".join(f"task-{name}" for name in self.needs)
+        shares, commits = "yes" * self.shares, "yes" * self.commits
+        return f"needs='{needs}' {shares=} side={self.side} pair={self.pair} {commits=}\n"
+
+
+def draw(chooser, hosts, count, real_share):
+    """Each host has its own clone, so a task depends only on tasks of its host."""
+    tasks = []
+    for number in range(count):
+        host, place = hosts[number % len(hosts)], number // len(hosts)
+        is_real = number % real_share == real_share - 1
+        provider = ("claude", "codex")[number // real_share % 2] if is_real else "quick"
+        task = Task(f"t{number:03}", host, provider, commits=chooser.random() < 0.3)
+        if place % 10 < 2:
+            tasks.append(task._replace(side=("left", "right")[place % 10], pair=str(place // 10)))
+            continue
+        earlier = [each.name for each in tasks if each.host == host][-10:]
+        needs = chooser.sample(earlier, chooser.choice([0, 0, 1, 2]))
+        tasks.append(task._replace(needs=tuple(needs), shares=place % 3 == 2))
+    return tasks
