@@ -24,6 +24,7 @@ def signed_in_page(site):
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.set_default_timeout(120_000)
         page.goto(site.post("/web")["url"])
+        page.evaluate("location.hash = '#/'")
         yield page
         browser.close()
 

@@ -19,7 +19,9 @@ sleep 0.2
 sed -i '/^[<|=>]\\{{7\\}}/d' {SHARED}
 test -z "$shares" -o -n "$(sed -n "/^$name\\$/p" {SHARED})" || echo $name >>{SHARED}
 test -z "$side" -o -e task-$name || touch $side.$pair
-for file in right.*; do test ! -e left.${{file#right.}} || mv $file other.${{file#right.}}; done
+for file in $(ls right.* 2>/dev/null); do
+    test ! -e left.${{file#right.}} || mv $file other.${{file#right.}}
+done
 sh night/pry >pried-$name 2>/dev/null || true
 cat pried-$name
 echo $needs >task-$name

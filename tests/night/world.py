@@ -32,7 +32,7 @@ class Host:
         )
         site.confines = True
         del site.settings["providers"]["codex"]["sandbox"]
-        (weather := site.root / "weather").mkdir()
+        (weather := site.root / "weather").mkdir(), (weather / "log").touch()
         script = {"QUICK_LOG": str(weather / "log"), "QUICK_ALWAYS": "sh night/work"}
         site.provider("quick", env=script | {"QUICK_MID_TURN": "1"}, allow_read=[str(weather)])
         for provider in site.settings["providers"].values():

@@ -139,7 +139,7 @@ def test_comments_follow_their_lines_and_go_to_the_agent_once(site, git, page):
     open_changes(page, site, session)
 
     # A file's diff is one Tab stop.
-    file_named(page, "a.js").get_by_role("button").focus()
+    page.get_by_label("Mark read: a.js").focus()
     expect(line(page, "one();")).to_be_visible()
     for key in ("Tab", *["ArrowDown"] * 6, "Enter"):
         page.keyboard.press(key)

@@ -55,7 +55,7 @@ def test_one_tab_tells_what_is_not_looked_at_and_takes_it_back(site, page, addre
     expect(page.locator(".assistant.found")).to_contain_text("Tidy")  # Only its link marks it.
 
     second = page.context.new_page()
-    second.goto(address)
+    second.goto(f"{address}/#/")
     expect(second.get_by_label("Notifications")).to_have_attribute("aria-pressed", "true")
     eventually(lambda: second.evaluate(LEADS))
     expect(second.get_by_role("link", name="watched")).to_be_visible()

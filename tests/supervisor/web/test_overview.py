@@ -59,7 +59,7 @@ def test_what_needs_a_person_comes_first_on_every_device(site, page, phone, repo
     visit(page, site), visit(phone, site)
     order = [re.compile("^use Bash"), "Crashed", "Edited", re.compile("^gate"), "Next in line"]
     expect(titles(page)).to_have_text(order)
-    badges = ["Needs you", "Interrupted", "Finished", "Running", "Queued #1"]
+    badges = ["Needs you", "Interrupted", "Ready", "Running", "Queued #1"]
     expect(page.locator(".row .badge")).to_have_text(badges)
     expect(row(phone, "Edited")).to_contain_text(re.compile("~/shopquick.*\\+3"))
     assert_accessible(page), assert_fits(phone)

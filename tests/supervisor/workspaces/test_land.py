@@ -188,9 +188,11 @@ def test_a_hook_holds_up_no_restart_or_shutdown(site, git):
 
 
 def check_lands_once(site, git, session, name, has_landed):
-    [repair] = landing_repairs(site)
-    action = "finished it" if has_landed else "left main as it was"
-    assert repair.startswith(f"a landing was cut off; {action}")
+    """`has_landed` is None if only its trial had begun, which leaves nothing to repair."""
+    if has_landed is not None:
+        [repair] = landing_repairs(site)
+        action = "finished it" if has_landed else "left main as it was"
+        assert repair.startswith(f"a landing was cut off; {action}")
     assert site.get(f"{session.path}/landing", timeout=30)["outcome"] == "landed"
     answer = session.post("land", message=name)
     assert answer["outcome"] == "already_landed" and git("status", "-s") == ""
@@ -223,7 +225,8 @@ def test_a_kill_while_git_is_stuck_in_a_hook_lands_once(site, git, name):
     stuck = hook(site, name, f"{only_main}echo $$ > {pid}; kill -9 {site.daemon.pid}; sleep 1000")
     land_and_die(session, message="work")
     stuck.unlink(), site.start()
-    check_lands_once(site, git, session, "work", has_landed=name == "post-merge")
+    has_landed = None if name == "pre-commit" else name == "post-merge"
+    check_lands_once(site, git, session, "work", has_landed)
     assert not is_alive(int(pid.read_text()))
 
 
@@ -245,7 +248,7 @@ def test_a_kill_hands_a_conflict_over_once(site, git, step):
 def test_a_message_that_overtakes_the_repair_keeps_its_work(site, git):
     session, gate = worked(start_mortal(site), "s", "echo agent > file"), site.root / "gate"
     commit(git, site.work, {"other": "x"}), os.mkfifo(gate)
-    hook(site, "pre-commit", f"cat {gate}"), (site.home / "fatal").write_text("follow")
+    hook(site, "post-merge", f"cat {gate}"), (site.home / "fatal").write_text("follow")
     with ThreadPoolExecutor() as pool:
         dying = pool.submit(land_and_die, session, message="work")
         with gate.open("w"):

@@ -38,7 +38,8 @@ export class ReadMarks extends EventTarget {
     const all = stored();
     this.#marks = new Map(all.get(this.#key) ?? this.#marks); // Another tab may have marked some.
     const lines = changedLines(file).map(digestOfLine);
-    const mark = { tree: this.#treeOf(), whole: file.patch && digestOf(file), lines: lines.length <= MOST_LINES && lines };
+    const whole = file.patch && digestOf(file);
+    const mark = { tree: this.#treeOf(), whole, lines: lines.length <= MOST_LINES && lines };
     if (isRead) this.#marks.set(file.path, mark);
     else this.#marks.delete(file.path);
     all.delete(this.#key);
