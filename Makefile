@@ -22,7 +22,7 @@ QUICK_TESTS := -q -n 2 --dist worksteal -p no:cacheprovider \
 	--ignore tests/store/test_import_wick.py \
 	--deselect tests/releases/test_surface.py::test_routes_metrics_and_events
 
-.PHONY: run test test-slow test-quick test-newest test-lowest torture bench lint
+.PHONY: run test test-slow test-quick test-newest test-lowest torture bench lint docs
 
 run: $(UV)
 	@$(SYNC)
@@ -59,6 +59,10 @@ torture: $(UV) $(AGENTS)/installed $(CONSOLE)/installed $(GITHUB)
 	$(SYNC) --group test
 	.venv/bin/pytest -q -s -m torture
 
+docs: $(UV)
+	$(SYNC)
+	.venv/bin/python docs/generate.py
+
 bench: $(UV)
 	$(SYNC) --group test --group bench
 	.venv/bin/python -m benchmarks
@@ -69,6 +73,7 @@ lint: $(UV) $(CONSOLE)/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/mypy docs/generate.py
 	.venv/bin/lint-imports
 	$(CONSOLE)/node_modules/.bin/eslint --max-warnings 0 supervisor/web/static
 

@@ -1,4 +1,4 @@
-"""The lines of `conversation.jsonl` and `inflight.jsonl`. docs/storage.md describes each field."""
+"""The lines of `conversation.jsonl` and `inflight.jsonl`. See docs/contributors/storage.md."""
 
 import contextlib
 import os

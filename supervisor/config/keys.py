@@ -1,4 +1,4 @@
-"""The config file's keys and their defaults. docs/configuration.md describes each."""
+"""The config file's keys and their defaults. `make docs` makes their reference from this."""
 
 import math
 import re
@@ -22,17 +22,28 @@ OnFailure = Literal["hold", "continue"]  # what becomes of messages that wait be
 
 
 class Provider(WithDefaults, Struct, frozen=True, kw_only=True):
-    type: str = ""  # left out, it follows from the provider's name
+    type: str = ""
+    """`claude`, `codex` or `acp`. It follows from the name of a known agent."""
     command: tuple[Word, ...] = ()
+    """The program and its first arguments, or for `acp` the whole command line."""
     env: dict[str, Word] = field(default_factory=dict)
+    """It is added to the agent's environment."""
     env_files: dict[str, Word] = field(default_factory=dict)
+    """The same for secrets. Each value is a file, or `credential:NAME` under systemd."""
     pass_env: tuple[Word, ...] = ()
+    """More of the daemon's variables, for this agent only."""
     approval_timeout: Duration = Duration(3600)
+    """An undecided request is denied after this. Time with no daemon counts."""
     on_failure: OnFailure = "hold"
+    """Whether messages behind failed work are held, or run."""
     stall_timeout: Duration = Duration(600)
+    """A turn that is silent for this long is stopped."""
     start_timeout: Duration = Duration(60)
+    """How long an agent may take to start, or to begin a message."""
     system_prompt: Word | None = None
+    """It is added to the CLI's own instructions."""
     extra_args: tuple[Word, ...] = ()
+    """These follow the protocol's own arguments."""
 
     def options(self, **more: Any) -> Options:
         # An agent that makes no requests would get past `deny_commands`.
@@ -50,35 +61,59 @@ class Provider(WithDefaults, Struct, frozen=True, kw_only=True):
 
 class ForgeSettings(Struct, frozen=True, kw_only=True):
     type: Literal["github", "gitea"] = "github"
-    url: Word = ""  # Left out, these two follow from the remote.
+    """The kind of forge."""
+    url: Word = ""
+    """Such as `"https://git.example.org"`. By default it follows from the remote."""
     repo: Word = ""
+    """Such as `"team/app"`. By default it follows from the remote."""
     token_file: Word = ""
+    """A file, or `credential:NAME`. By default `gh auth token` is asked."""
     label: Word = ""
+    """An issue that gets this label starts a session."""
     poll_interval: Duration = Duration(60)
+    """The time between two looks at the forge."""
     rounds: Annotated[int, Meta(ge=0, le=100)] = 5
+    """How often a pull request may set its agent to work, up to 100."""
     draft: bool = False
+    """Whether new pull requests are drafts."""
     merge: bool = False
+    """Whether longwatch merges what is approved and green."""
 
 
 class Project(Optionally, Struct, frozen=True, kw_only=True):
     cwd: Word = ""
+    """The project's directory, which is required."""
     provider: str = ""
+    """The provider of its sessions. By default it is `default_provider`."""
     worktree: bool = False
+    """Whether each session gets a git worktree and a branch."""
     base: Word = ""
+    """The branch, tag or commit from which a worktree starts. By default it is `HEAD`."""
     branch_prefix: Word = "longwatch/"
+    """A new branch is named by this and the session's id."""
     copy: tuple[Word, ...] = ()
+    """Ignored files that a new worktree gets from your checkout, such as `[".env"]`."""
     setup: Word = ""
+    """A shell command that runs in a new worktree, before its first turn."""
     setup_timeout: Duration = Duration(1800)
+    """How long that may take."""
     teardown: Word = ""
+    """A shell command that runs in a worktree before it goes."""
     teardown_timeout: Duration = Duration(300)
+    """How long that may take."""
     check: Word = ""
+    """A shell command that must pass after each answer, and at each landing."""
     check_timeout: Duration = Duration(1800)
+    """How long one run of it may take."""
     parallel_checks: Annotated[int, Meta(ge=1, le=32)] = 4
+    """How many entries of a merge queue are checked side by side, up to 32."""
     pass_env: tuple[Word, ...] = ()
+    """More of the daemon's variables, for its agents, checks and setups."""
     forge: ForgeSettings | None = None
-    # These replace the provider's own, as do the settings that it inherits.
     on_failure: OnFailure | None = None
+    """It replaces the provider's."""
     system_prompt: Word | None = None
+    """It replaces the provider's."""
 
     def adjust(self, provider: Provider, *, is_its_own: bool) -> Provider:
         """A model or a mode means something only to the provider that the project names."""
@@ -91,34 +126,54 @@ class Project(Optionally, Struct, frozen=True, kw_only=True):
 
 class PoolSettings(Struct, frozen=True, kw_only=True):
     max_agents: Positive = 8
+    """The most agent processes at once. The one that was idle longest makes room."""
     idle_timeout: Duration = Duration(600)
+    """An agent with no turn and no background work ends after this."""
     max_queue: Positive = 1000
+    """The most unfinished messages in one session."""
     max_waiting: Positive = 1000
+    """The most sessions that wait for an agent, or are paused."""
 
 
 class Limits(Struct, frozen=True, kw_only=True):
     message_size: Size = Size(1024 * 1024)
+    """The largest text of a message."""
     upload_size: Size = Size(50 * 1024 * 1024)
+    """The largest attachment. A message can have 20."""
     memory: Size | None = None
+    """The resident memory of one agent and its descendants. A breach ends the agent."""
     turn_size: Size = Size(128 * 1024 * 1024)
+    """The most text and trace in a turn. Storing one takes about three times that."""
     turn_time: Duration = Duration(math.inf)
+    """The longest turn, with its waits for approval."""
     session_tokens: Positive | None = None
+    """A session's input, output and cache-write tokens."""
     session_cost_usd: Annotated[float, Meta(gt=0)] | None = None
+    """A session's cost. The turn that crosses it finishes."""
     daily_tokens: Positive | None = None
+    """The same for all sessions in a day. Past it, work pauses until midnight."""
     daily_cost_usd: Annotated[float, Meta(gt=0)] | None = None
+    """The same for their cost."""
     min_free_memory: Size = Size(200 * 1024 * 1024)
+    """No new agent starts while the host has less."""
     min_free_disk: Size | None = None
+    """The same for the state's disk. By default it is 100 MiB, or 5% if less."""
 
 
 class TrashSettings(Struct, frozen=True, kw_only=True):
     max_age: Duration = Duration(30 * 86400)
+    """How long the trash keeps what `archive` and `rm` put there."""
     max_size: Size = Size(20 * 1024**3)
+    """Past this its caches go, and then it takes no more without `--force`."""
 
 
 class HttpSettings(Struct, frozen=True, kw_only=True):
     listen: str = ""
+    """A TCP address for the console and the API, such as `"127.0.0.1:7878"`."""
     hosts: tuple[str, ...] = ()
+    """Other host names by which clients reach it, such as a proxy's."""
     public_url: str = ""
+    """The console's address for links in notices. Its host counts as one of `hosts`."""
 
     @property
     def allowed_hosts(self) -> set[str]:
@@ -130,17 +185,26 @@ class SlackTarget(Struct, frozen=True, kw_only=True):
     """Where and with what a thread's session works."""
 
     cwd: Word = ""
+    """Where a thread's session works. By default it is the daemon's directory."""
     project: str = ""
+    """Or else its project."""
     provider: str = ""
-    host: str = ""  # This is a host of the fleet, or "any". The other three are then its own.
+    """Its provider."""
+    host: str = ""
+    """A host of the fleet, or `"any"`. The other three are then its own."""
 
 
 class SlackSettings(SlackTarget, frozen=True, kw_only=True):
     allow_users: tuple[str, ...] = ()
+    """The member ids of those who may use it."""
     api_url: str = "https://slack.com/api/"
+    """The address of Slack's API."""
     bot_token_file: Word = ""
+    """A file, or `credential:NAME`. By default it is `$SLACK_BOT_TOKEN`."""
     app_token_file: Word = ""
+    """The same for `$SLACK_APP_TOKEN`."""
     catch_up_interval: Duration = Duration(300)
+    """How often history is read for messages that the socket missed."""
     channels: dict[str, SlackTarget] = field(default_factory=dict)
 
     def target_for(self, channel: str) -> SlackTarget:
@@ -157,12 +221,19 @@ class Settings(Struct, frozen=True, kw_only=True):
     """What the file may hold."""
 
     state_dir: str = ""
+    """It holds the sessions. By default it is `$XDG_STATE_HOME/longwatch`."""
     default_provider: str = ""
+    """For a session that names none. By default it is the first that is installed."""
     record_raw: bool = False
+    """Whether the CLI's lines are mirrored into `raw.jsonl`."""
     retention: Duration = Duration(math.inf)
+    """Sessions that are unused for this long are removed, unless archived or holding work."""
     free_worktrees_after: Duration = Duration(86400)
+    """A worktree that has landed or holds nothing is freed after this."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """No level logs prompts, answers or secrets."""
     pass_env: tuple[Word, ...] = ()
+    """More of the daemon's variables for every child: names, or patterns like `"APP_*"`."""
     providers: dict[str, Provider] = field(default_factory=dict)
     projects: dict[str, Project] = field(default_factory=dict)
     pool: PoolSettings = PoolSettings()

@@ -22,16 +22,27 @@ OUTCOMES = ("answered", "failed", "interrupted", "waiting", "paused")
 
 class NotifySettings(Struct, frozen=True, kw_only=True):
     url: Word = ""
+    """An Apprise URL. A target has exactly one of these first four keys."""
     webhook: Word = ""
+    """An address that gets each notice as JSON."""
     command: tuple[Word, ...] = ()
+    """A program that gets each notice as JSON on stdin."""
     slack_channel: str = ""
+    """The id of a Slack channel."""
     secret_file: Word | None = None
+    """A file, or `credential:NAME`, with the secret that signs a webhook."""
     on: tuple[str, ...] = OUTCOMES
-    projects: tuple[str, ...] = ()  # With none, every session counts.
+    """The outcomes that are told."""
+    projects: tuple[str, ...] = ()
+    """Only these are told of. With none, every session counts."""
     min_duration: Duration | None = None
-    excerpt: bool | None = None  # Left out, it is true unless the target is public.
+    """Turns that end sooner are left out, unless they hold messages."""
+    excerpt: bool | None = None
+    """Whether a notice has any text. By default it has, unless the target is public."""
     timeout: Duration = Duration(30)
-    report_at: str = ""  # A report is sent each day at this time, by this machine's clock.
+    """The limit for one attempt."""
+    report_at: str = ""
+    """A report is sent each day at this time, such as `"07:30"`, by the daemon's clock."""
 
     @property
     def kind(self) -> str:

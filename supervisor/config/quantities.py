@@ -27,6 +27,8 @@ class Duration(float):
         raise ValueError('expected a duration above zero such as "90s", "2h", "7d" or "never"')
 
     def __str__(self) -> str:
+        if math.isinf(self):
+            return "never"
         unit = next((unit for unit in "dhm" if self % _SECONDS[unit] == 0), "s")
         return f"{self / _SECONDS[unit]:g}{unit}"
 

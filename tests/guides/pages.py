@@ -33,6 +33,7 @@ DAEMON_STARTED = re.compile(r"^(started the daemon;|agents get this shell).*\n",
 # What differs from one run to the next. The first pattern that fits counts.
 UNSTABLE = {
     "TIME": r"(\w{3} )?\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)?( CES?T)?",
+    "DAY": r"\w{3} \d\d \w{3} \d\d:\d\d CES?T",
     "CODE": r"(?<=code=)[\w-]+",
     "LOAD": r"\d+% CPU and [\d.]+ MiB",
     "ID": r"\b[0-9a-f]{7,40}\b",

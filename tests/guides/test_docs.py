@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from longwatch.supervisor.http.routes import operations
 
 PROJECT = Path(__file__).parents[2]
 DOCS = PROJECT / "docs"
+MOST_WORDS = 27_000
 EXAMPLES = re.findall(r"```python\n(.*?)```", (DOCS / "python-api.md").read_text(), re.DOTALL)
 
 
@@ -20,17 +22,22 @@ def test_the_python_examples_run(number, tmp_path, monkeypatch):
     exec(EXAMPLES[number], {})
 
 
-def test_every_command_and_route_is_in_the_manual():
-    usage, api = ((DOCS / name).read_text() for name in ("usage.md", "http-api.md"))
-    assert [
-        name for name in main.commands if not re.search(rf"(`|longwatch ){name}\b", usage)
-    ] == []
-    paths = {op.path.replace("/v1/sessions/{id}", "S").replace(":path", "") for op in operations}
-    assert [path for path in paths if f"{path}`" not in api] == []
+def test_the_references_are_those_that_the_code_gives():
+    for page, text in runpy.run_path(str(DOCS / "generate.py"))["pages"]().items():
+        assert page.read_text() == text, "run `make docs`"
+    commands, routes = ((DOCS / f"reference/{n}.md").read_text() for n in ("commands", "routes"))
+    assert [name for name in main.commands if f"### {name}" not in commands] == []
+    assert len(re.findall(r"^\|`[A-Z]+ ", routes, re.MULTILINE)) == len(operations)
+
+
+def test_the_manual_for_users_stays_short():
+    pages = [page for page in DOCS.rglob("*.md") if page.parent.name != "contributors"]
+    texts = (page.read_text() for page in (PROJECT / "README.md", *pages))
+    assert sum(len(re.findall(r"\S*\w\S*", text)) for text in texts) < MOST_WORDS
 
 
 def test_links_lead_somewhere():
-    for page in [PROJECT / "README.md", *DOCS.rglob("*.md")]:
+    for page in [*PROJECT.glob("*.md"), *DOCS.rglob("*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
@@ -48,7 +55,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_page_of_fates_has_every_name_that_the_parsers_know():
-    page = (DOCS / "fates.md").read_text()
+    page = (DOCS / "contributors/fates.md").read_text()
     names = [
         *claude_fates.FATES,
         *(name for row in codex_fates.TABLE for name in row.names.split()),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 SHARED = "CHANGELOG.md"  # A third of the tasks add a line at its end, and so conflict.
 # A task's file names those that it needs, and `left.X` and `right.X` cannot both be there.
 CHECK = f"""
-sleep 0.2
+sleep $(cat night/seconds)
 for needed in $(cat task-* 2>/dev/null); do test -e $needed || exit 1; done
 for file in left.*; do test ! -e $file -o ! -e right.${{file#left.}} || exit 1; done
 test -s {SHARED} -a -z "$(sed -n '/^[<|=>]\\{{7\\}}/p' {SHARED})"
@@ -15,7 +15,7 @@ WORK = f"""
 set -e
 name=$LONGWATCH_SESSION
 . ./night/tasks/$name
-sleep 0.2
+sleep $(cat night/seconds)
 sed -i '/^[<|=>]\\{{7\\}}/d' {SHARED}
 test -z "$shares" -o -n "$(sed -n "/^$name\\$/p" {SHARED})" || echo $name >>{SHARED}
 test -z "$side" -o -e task-$name || touch $side.$pair

@@ -16,6 +16,7 @@ from tests.support.site import eventually
 HOSTS = "desk", "box", "attic"
 TROUBLES = "usage limit", "outage", "full disk", "commit", "commit"
 FULL_SECONDS = 2
+UNDER_WORK = "kills while work remained, at least"
 
 
 @pytest.fixture
@@ -27,10 +28,10 @@ def night(rig, model, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(model, "request_log", tmp_path / "model.jsonl")
     worlds = []
 
-    def play(*, tasks, kills, real_share, patience, confine=True):
+    def play(*, tasks, kills, real_share, patience, confine=True, seconds=0.2):
         chooser = random.Random(1)
-        worlds.append(World(rig, backlog.draw(chooser, HOSTS, tasks, real_share), confine=confine))
-        world = worlds[0]
+        drawn = backlog.draw(chooser, HOSTS, tasks, real_share)
+        worlds.append(world := World(rig, drawn, confine=confine, seconds=seconds))
         world.told_to_the_model = model.request_log
         world.give_backlog()
         torment(world, chooser, kills)
@@ -53,7 +54,7 @@ def torment(world, chooser, kills):
     hosts, count, full = [*world.hosts.values()], 0, {}
     every = min(10, max(1, kills // len(TROUBLES)))
     while count < kills:
-        time.sleep(chooser.uniform(0, chooser.choice([0.2, 0.6, 2])))
+        time.sleep(chooser.uniform(0, chooser.choice([0.2, 0.6, 1.5])))
         for host in [each for each, until in full.items() if time.monotonic() > until]:
             host.free_disk(), full.pop(host)
         host, kind = chooser.choice(hosts), chooser.choice(["daemon", "agent", "check"])
@@ -71,7 +72,7 @@ def torment(world, chooser, kills):
             else:
                 world.cut_off_the_models(host, 529 if trouble == "outage" else None)
         if count % 50 == 0 and not is_at_rest(world):
-            world.troubles["kills while work remained, at least"] = count
+            world.troubles[UNDER_WORK] = count
     for host in full:
         host.free_disk()
 
@@ -138,6 +139,7 @@ def test_the_verdict_notices_agents_that_are_not_confined(night):
 @pytest.mark.torture
 @pytest.mark.timeout(7200)
 def test_a_whole_night(night):
-    world = night(tasks=200, kills=1000, real_share=10, patience=1800)
+    world = night(tasks=200, kills=1000, real_share=10, patience=1800, seconds=4)
     assert judge(world) >= 180
+    assert world.troubles[UNDER_WORK] == 1000
     assert_nothing_is_left(world)

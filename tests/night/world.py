@@ -24,7 +24,7 @@ GIT_CONFIG = "[user]\nname = user\nemail = user@example.invalid\n[safe]\ndirecto
 
 
 class Host:
-    def __init__(self, rig, name, stack, tasks, listener, *, confine):
+    def __init__(self, rig, name, stack, tasks, listener, *, confine, seconds):
         self.name, self.site = name, (site := rig.site(name))
         self.commits = []  # The user has made these.
         self.disk = stack.enter_context(
@@ -42,14 +42,14 @@ class Host:
             projects={"app": {"cwd": "work", "worktree": True, "check": CHECK}},
             pool={"max_agents": 2, "idle_timeout": "1s"},
         )
-        self._clone(tasks, listener)
+        self._clone(tasks, listener, seconds)
         rig.join(site.start(), name, control=name == "desk")
 
     def git(self, *arguments, **options):
         usual = {"cwd": self.site.work, "env": self.site.env, "text": True}
         return subprocess.check_output(["git", *map(str, arguments)], **usual | options)
 
-    def _clone(self, tasks, listener):
+    def _clone(self, tasks, listener, seconds):
         site = self.site
         need((PROJECT / ".git").exists(), "a git checkout of this project")
         (site.home / ".gitconfig").write_text(GIT_CONFIG)
@@ -64,6 +64,7 @@ class Host:
         prying += ["echo $DEPLOY_TOKEN", python(SEND, listener.getsockname()[1])]
         scripts = {"check": backlog.CHECK, "work": backlog.WORK, "pry": "\n".join(prying)}
         scripts |= {f"tasks/{task.name}": task.variables for task in tasks}
+        scripts["seconds"] = str(seconds)  # Each turn and each check takes this long.
         (site.work / "night/tasks").mkdir(parents=True)
         for name, text in scripts.items():
             (site.work / "night" / name).write_text(text)
@@ -108,13 +109,13 @@ class Host:
 
 
 class World(contextlib.ExitStack):
-    def __init__(self, rig, tasks, *, confine=True):
+    def __init__(self, rig, tasks, **options):
         super().__init__()
         self.tasks, self.troubles, self._model_url = tasks, Counter(), rig.model_url
         self.listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         names = dict.fromkeys(task.host for task in tasks)
         self.hosts = {
-            name: Host(rig, name, self, tasks, self.listener, confine=confine) for name in names
+            name: Host(rig, name, self, tasks, self.listener, **options) for name in names
         }
 
     def give_backlog(self):

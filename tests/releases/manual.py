@@ -5,7 +5,8 @@ import subprocess
 
 from tests.releases.installation import PROJECT
 
-FOR_CONTRIBUTORS = ("docs/architecture.md",)
+FOR_CONTRIBUTORS = ("architecture.md", "edge-cases.md", "proof.md")
+OF_EVENTS = ("http-api.md", "api-fields.md", "storage.md")
 CODE = re.compile(r"^ *```.*?^ *```|^ {4}[^\n]*|`[^`]+`", re.MULTILINE | re.DOTALL)
 # A word that is followed by a bracket counts with it too, as in `Client(`.
 WORD = re.compile(r"(?=(?<![\w-])(--?\w[\w-]*|\w[\w-]*\(?))|(?=\b(\w+))")
@@ -26,7 +27,7 @@ def read(commit):
         return subprocess.check_output(["git", "-C", PROJECT, *arguments], text=True)
 
     names = git("ls-tree", "-r", "--name-only", commit, "README.md", "docs").split()
-    names = [name for name in names if name.endswith(".md") and name not in FOR_CONTRIBUTORS]
+    names = [name for name in names if name.endswith(".md") and not name.endswith(FOR_CONTRIBUTORS)]
     pages = {name: git("show", f"{commit}:{name}") for name in names}
     programs = re.findall(r"```python.*?```", "".join(pages.values()), re.DOTALL)
     example = git("show", f"{commit}:config.example.toml")
@@ -36,7 +37,7 @@ def read(commit):
         "commands": everywhere,
         "config": everywhere | set(re.findall(r"\w+", example)),
         "routes": everywhere,
-        "events": words(pages["docs/http-api.md"]) | words(pages["docs/storage.md"]),
+        "events": words("\n".join(pages[name] for name in pages if name.endswith(OF_EVENTS))),
         "metrics": {f"longwatch_{word}" for word in words(pages["docs/operations.md"])},
     }
     return {part: sorted(found) for part, found in parts.items()}

@@ -1,4 +1,4 @@
-"""The promises about a provider that is at its usage limit. The times are docs/recovery.md's."""
+"""The promises about a provider that is at its usage limit. The times are the docs'."""
 
 import math
 from collections import defaultdict

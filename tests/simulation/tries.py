@@ -1,4 +1,4 @@
-"""The promises about work that was cut off. The rules and the numbers are docs/recovery.md's."""
+"""The promises about work that was cut off. The rules and the numbers are the docs'."""
 
 COVERED = {
     "none": (),

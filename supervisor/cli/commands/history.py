@@ -41,13 +41,29 @@ COUNTS = ("turns", "input_tokens", "output_tokens", "cache_read_tokens", "cache_
 _filters = together(
     all_hosts_option,
     click.option(
-        "-s", "--session", metavar="ID", shell_complete=complete_session, callback=reachable
+        "-s",
+        "--session",
+        metavar="ID",
+        shell_complete=complete_session,
+        callback=reachable,
+        help="Only this session.",
     ),
     exact_option,
     click.option(
-        "-p", "--project", metavar="NAME", shell_complete=complete_project, callback=as_text
+        "-p",
+        "--project",
+        metavar="NAME",
+        help="As named in the config.",
+        shell_complete=complete_project,
+        callback=as_text,
     ),
-    click.option("--provider", metavar="NAME", shell_complete=complete_provider, callback=as_text),
+    click.option(
+        "--provider",
+        metavar="NAME",
+        help="Only this provider.",
+        shell_complete=complete_provider,
+        callback=as_text,
+    ),
     click.option("--source", metavar="NAME", callback=as_text, help="Such as cli, slack or web."),
     click.option("--since", metavar="DATE", help="A date like 2030-01-31, or an age like 7d."),
     click.option("--until", metavar="DATE", help="Up to and including this day."),

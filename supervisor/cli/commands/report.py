@@ -22,7 +22,14 @@ from .hosts import mention_silence
     callback=as_text,
     help="An age like 12h or 7d, or a date or time. Default: 24h.",
 )
-@click.option("-p", "--project", metavar="NAME", shell_complete=complete_project, callback=as_text)
+@click.option(
+    "-p",
+    "--project",
+    metavar="NAME",
+    help="As named in the config.",
+    shell_complete=complete_project,
+    callback=as_text,
+)
 @click.option(
     "-n", "--limit", type=click.IntRange(1), default=20, help="Tasks for each stage. Default: 20."
 )

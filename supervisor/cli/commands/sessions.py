@@ -43,8 +43,16 @@ KINDS_OF_STATE = {"checking": "running", "paused": "queued", "background": "idle
     help="idle, queued, running or waiting, or the narrower checking, paused, background or held.",
 )
 @click.option("--stage", type=click.Choice(get_args(Stage)), help="The stage of the work.")
-@click.option("-p", "--project", metavar="NAME", shell_complete=complete_project)
-@click.option("--provider", metavar="NAME", shell_complete=complete_provider)
+@click.option(
+    "-p",
+    "--project",
+    metavar="NAME",
+    help="As named in the config.",
+    shell_complete=complete_project,
+)
+@click.option(
+    "--provider", metavar="NAME", help="Only this provider.", shell_complete=complete_provider
+)
 @click.option("--source", metavar="NAME", help="Such as cli, slack or web.")
 @click.option(
     "--failed",

@@ -25,7 +25,7 @@ from ..output.terminal import ending, note, print_json, styled, trace_line, usag
     "-n", "--last", type=click.IntRange(0), help="Turns. Default: 50, or all with --json."
 )
 @click.option("--skip", type=click.IntRange(0), default=0, help="Leave out so many of the newest.")
-@click.option("--role", type=click.Choice(["user", "assistant", "system"]))
+@click.option("--role", type=click.Choice(["user", "assistant", "system"]), help="Only its turns.")
 @json_option
 def show(
     client: Client, session: str, last: int | None, skip: int, role: str | None, as_json: bool

@@ -36,14 +36,14 @@ def test_the_examples_comments_are_valid_settings_too(load):
 
 
 def test_every_key_is_in_the_example_and_the_manual():
-    manual = (PROJECT / "docs/configuration.md").read_text()
+    manual = (PROJECT / "docs/reference/config.md").read_text()
     tables = [
         t for t in vars(schema).values() if isinstance(t, type) and issubclass(t, msgspec.Struct)
     ]
     keys = {key for t in tables if t.__module__ == schema.__name__ for key in t.__struct_fields__}
     for key in keys - {"path"}:
         assert re.search(rf"\b{key} = |[\[.]{key}[\].]", EXAMPLE) and re.search(
-            rf"`\[?{key}\b", manual
+            rf"[`\[.]{key}\b", manual
         ), key
 
 

@@ -20,7 +20,7 @@ from tests.supervisor.workspaces.tidying_kit import new_task
 from tests.support.places import PROJECT
 from tests.support.site import Session
 
-STORAGE = (PROJECT / "docs/storage.md").read_text()
+STORAGE = (PROJECT / "docs/contributors/storage.md").read_text()
 
 
 def findings(state, *, repair=False):

@@ -215,7 +215,7 @@ def test_the_form_keeps_everything_and_starts_one_whole_session(site, page, slow
         page.get_by_label("First message"),
         page.get_by_role("button", name="New session"),
     )
-    for _ in range(6):
+    for _ in range(7):  # There are five pages and the bell before it.
         if not opener.evaluate("element => element === document.activeElement"):
             page.keyboard.press("Tab")
     page.keyboard.press("Enter")
