@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 
 from benchmarks import (
     confinement,
@@ -35,7 +36,9 @@ ALL = [
     notifying.webhook_delay,
     neighbours.bad_neighbours,
     snapshots.large_repository,
+    snapshots.first_start,
     merge_queue.backlog,
+    merge_queue.whole_backlog,
     merge_queue.large_backlog,
     forge.quiet_pull_requests,
     footprint.agents,
@@ -44,18 +47,20 @@ ALL = [
     schedules.idle_schedules,
     footprint.many_sessions,
     footprint.long_session,
-    footprint.ten_times_the_sessions,
     console_overview.thousand_sessions,
     console_overview.board_of_a_thousand,
     console_transcript.thousand_turns,
     console_changes.long_diff,
     fleet.remote_stream,
-    fleet.placement,
 ]
+# These take long, and show only how a cost grows. They run when they are named.
+BY_NAME_ONLY = [merge_queue.thousand_tasks, footprint.ten_times_the_sessions, fleet.placement]
 
 logging.disable()
 raise_descriptor_limit()
 print("| what | longwatch | beside | target | |\n|---|---|---|---|---|")
-by_name = {benchmark.__name__: benchmark for benchmark in ALL}
-for name in sys.argv[1:] or by_name:
-    by_name[name]()
+by_name = {benchmark.__name__: benchmark for benchmark in ALL + BY_NAME_ONLY}
+for benchmark in [by_name[name] for name in sys.argv[1:]] or ALL:
+    began = time.monotonic()
+    benchmark()
+    print(f"{benchmark.__name__} took {time.monotonic() - began:.0f} s", file=sys.stderr)

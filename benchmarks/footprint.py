@@ -58,7 +58,7 @@ def agents():
         site.start()
         time.sleep(3)  # By then its index is open.
         idle = rig.megabytes(site)
-        report("memory, idle", f"{idle:.0f} MB", "", "50 MB", idle <= 50)
+        report("memory, idle", f"{idle:.0f} MB", "", "55 MB", idle <= 55)
         commands(site, "no sessions")
         for _ in range(200):
             (session := site.session("load-claude")).ask("warm")

@@ -1,20 +1,42 @@
 """How fast the merge queue lands a backlog, and what a landing costs in a large repository."""
 
 import os
+import subprocess
 import time
 
 from benchmarks.rig import new_site, report, timed
 from benchmarks.snapshots import FILES, git, make_repository, name_of
 
 ENTRIES, CHECK_SECONDS = 20, 5
+GIT_CONFIG = "[user]\nname = user\nemail = user@example.invalid\n"
+# This is how a person would do the same work: it keeps no snapshot, and survives no crash.
+BY_HAND = """
+set -e
+for n in $(seq $1); do
+    git worktree add -q -b task$n ../task$n
+    (cd ../task$n; sh -c "echo $n >f$n"; sh -c true; git add -A; git commit -qm "Task $n"
+        git rebase -q main; sh -c true)
+    git merge -q --ff-only task$n
+done
+"""
+
+
+def start_project(site, check):
+    (site.home / ".gitconfig").write_text(GIT_CONFIG)
+    project = {"cwd": str(site.work), "worktree": True, "check": check}
+    site.configure(projects={"app": project}, pool={"idle_timeout": "1s", "max_agents": 4})
+    site.start()
+
+
+def make_empty_repository(site, path):
+    (site.home / ".gitconfig").write_text(GIT_CONFIG)
+    git(site, site.root, "init", "-q", "-b", "main", path)
+    git(site, path, "commit", "--allow-empty", "-m1")
 
 
 def prepare(site, check, command_of, count=ENTRIES):
     """Each session's work is done before the clock starts."""
-    (site.home / ".gitconfig").write_text("[user]\nname = user\nemail = user@example.invalid\n")
-    project = {"cwd": str(site.work), "worktree": True, "check": check}
-    site.configure(projects={"app": project}, pool={"idle_timeout": "1s"})
-    site.start()
+    start_project(site, check)
     names = [f"s{number}" for number in range(count)]
     for number, name in enumerate(names):
         session = site.session(id=name, project="app", cwd=None)
@@ -27,6 +49,10 @@ def prepare(site, check, command_of, count=ENTRIES):
 def land(site, names):
     for name in names:
         site.post(f"/sessions/{name}/land", detach=True)
+    await_landings(site, names)
+
+
+def await_landings(site, names):
     for name in names:
         while (found := site.get(f"/sessions/{name}/landing", timeout=30))["outcome"] == "queued":
             pass
@@ -35,18 +61,7 @@ def land(site, names):
 
 def backlog():
     with new_site() as site:
-        git(site, site.work, "init", "-q", "-b", "main")
-        git(
-            site,
-            site.work,
-            "-c",
-            "user.name=u",
-            "-c",
-            "user.email=u@u",
-            "commit",
-            "--allow-empty",
-            "-m1",
-        )
+        make_empty_repository(site, site.work)
         names = prepare(site, f"sleep {CHECK_SECONDS}", lambda number: f"echo {number} > f{number}")
         seconds, serial = timed(lambda: land(site, names)), ENTRIES * CHECK_SECONDS
     what = f"landing {ENTRIES} entries, each with a check of {CHECK_SECONDS} s"
@@ -66,3 +81,28 @@ def large_backlog():
         seconds = timed(lambda: land(site, names)) / len(names)
     what = f"landing each of {ENTRIES} entries in {FILES:,} files, first checkouts included"
     report(what, f"{seconds:.2f} s", "", "1 s", seconds < 1)
+
+
+def whole_backlog(count=100):
+    """Agents and checks take no time, so all that is measured is ours."""
+    with new_site() as site:
+        make_empty_repository(site, site.work), make_empty_repository(site, own := site.root / "own")
+        script = ["sh", "-c", BY_HAND, "sh", str(count)]
+        by_hand = timed(lambda: subprocess.run(script, cwd=own, env=site.env, check=True))
+        start_project(site, "true")
+        names = [f"s{number}" for number in range(count)]
+
+        def give_and_wait():
+            for name in names:
+                message = {"id": "m", "text": f"sh echo {name} >{name}", "land": True}
+                site.post("/start", session={"id": name, "project": "app"}, message=message)
+            await_landings(site, names)
+
+        seconds = timed(give_and_wait)
+    what = f"{count:,} tasks that take no time, from the first request to the last landing"
+    found = f"{seconds:.0f} s, {seconds / by_hand:.1f}x"
+    report(what, found, f"a shell script: {by_hand:.1f} s", "2x", seconds <= 2 * by_hand)
+
+
+def thousand_tasks():
+    whole_backlog(1000)

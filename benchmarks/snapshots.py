@@ -90,3 +90,27 @@ def large_repository():
     ours, usual = statistics.median(with_worktree), statistics.median(without)
     found, beside = f"{1000 * ours:.1f} ms", f"no worktree: {1000 * usual:.1f} ms"
     report("an answer in that worktree", found, beside, "+10 ms", ours <= usual + 0.010)
+
+
+def first_start():
+    """The agent notes when it has been given its prompt."""
+    with new_site() as site:
+        make_repository(site)
+        site.start()
+
+        def ours(number):
+            os.sync()
+            started, noted = time.time(), site.root / f"started{number}"
+            site.cli("ask", "--worktree", "--provider", "quick", f"sh touch {noted}")
+            return noted.stat().st_mtime - started
+
+        def by_hand(number):
+            os.sync()
+            adding = "worktree", "add", "-q", "-b", f"own{number}", site.root / f"own{number}"
+            return timed(lambda: git(site, site.work, *adding))
+
+        rounds = [(ours(number), by_hand(number)) for number in range(5)]
+    mine, theirs = map(statistics.median, zip(*rounds, strict=True))
+    what = f"from `ask --worktree` to the agent's prompt, in {FILES:,} files"
+    found, beside = f"{mine:.2f} s, {mine / theirs:.2f}x", f"`git worktree add`: {theirs:.2f} s"
+    report(what, found, beside, "1.2x", mine <= 1.2 * theirs)

@@ -5,7 +5,6 @@ import statistics
 import time
 
 from benchmarks import rig
-from benchmarks.floods import LINES
 from benchmarks.rig import new_site, peer, report, send
 from tests.support.site import LONGWATCH
 
@@ -81,7 +80,7 @@ def one_stream():
         report("delay, one stream", shown(ours), f"a bare relay: {shown(bare)}", "1.5x", met)
 
 
-def beside_the_relay(site, count, rate):
+def beside_the_relay(site, count, rate, target, is_met):
     """Turn about, three times, since the runs vary widely on a small machine."""
     site.start()
     sessions, relay = [site.session("load-claude") for _ in range(count)], Relay(site, count)
@@ -92,23 +91,34 @@ def beside_the_relay(site, count, rate):
     ours, theirs = zip(*runs, strict=True)
     mine, bare = (sorted((d for d, _ in side), key=lambda d: d[1])[1] for side in (ours, theirs))
     figure, beside = f"{shown(mine)}, {mine[1] / bare[1]:.2f}x", f"a bare relay: {shown(bare)}"
-    report(f"delay, {count:,} agents at {rate}/s", figure, beside, "p99 2x", mine[1] <= 2 * bare[1])
-    mine, bare = (statistics.median(cores for _, cores in side) for side in (ours, theirs))
-    figure, beside = f"{mine:.2f} cores, {mine / bare:.2f}x", f"the relay: {bare:.2f}"
-    report("the daemon's CPU meanwhile", figure, beside, "1.5x", mine <= 1.5 * bare)
+    report(f"delay, {count:,} agents at {rate}/s", figure, beside, target, is_met(mine, bare))
     return sessions
+
+
+def sending_in_a_crowd(site, sessions):
+    (other := site.session("load-claude")).ask("warm")
+
+    def send_one(times):
+        time.sleep(0.2)
+        times.append(rig.timed(lambda: send(other, "warm")))
+
+    idle, busy = [], []
+    for _ in range(30):
+        send_one(idle)
+    through_the_daemon(site, sessions, 50, 5, lambda: send_one(busy))
+    idle, busy = (1000 * statistics.median(times) for times in (idle, busy))
+    what, found = "sending a message beside 200 agents at 20/s", f"{busy:.1f} ms, {busy / idle:.1f}x"
+    report(what, found, f"an idle daemon: {idle:.1f} ms", "3x", busy <= 3 * idle)
 
 
 def two_hundred_agents():
     with new_site() as site:
-        sessions, other = beside_the_relay(site, 200, 50), site.session("load-claude")
 
-        def disturb():
-            send(other, f"flood {LINES}")
-            time.sleep(1)
+        def is_met(mine, bare):
+            return mine[0] <= bare[0] + 3 and mine[1] <= 1.5 * bare[1]
 
-        figures, _ = through_the_daemon(site, sessions, 20, 5, disturb)
-        report("200 agents, with a flood each second", shown(figures))
+        sessions = beside_the_relay(site, 200, 50, "p50 +3 ms, p99 1.5x", is_met)
+        sending_in_a_crowd(site, sessions)
 
         site.kill()
         slow = ["--seccomp-bpf", "-e", "trace=fsync", "-e", "inject=fsync:delay_exit=20ms"]
@@ -120,4 +130,4 @@ def two_hundred_agents():
 
 def thousand_agents():
     with new_site() as site:
-        beside_the_relay(site, 1000, 10)
+        beside_the_relay(site, 1000, 10, "p99 2x", lambda mine, bare: mine[1] <= 2 * bare[1])

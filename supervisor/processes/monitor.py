@@ -13,7 +13,7 @@ from . import platform, tree
 POLL_SECONDS = 0.02
 # When this many agents have written at once, the next writes are gathered for a moment. A turn of
 # trio's loop for each would cost more than the text does.
-CROWD, GATHER_SECONDS = 3, 0.001
+CROWD, GATHER_SECONDS = 32, 0.001
 
 
 class AgentMonitor:

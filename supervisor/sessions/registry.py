@@ -25,6 +25,7 @@ from .session import Session
 from .session_core import SessionSnapshot
 from .shared import Hindrance, Shared
 from .states import Phase
+from .syncer import Syncer
 
 BOOT_PATIENCE_SECONDS = 2.0
 QUICK_RECOVERY_SECONDS = 0.02
@@ -57,6 +58,7 @@ class Registry:
             self.offers,
             self.pauses,
             self.hindrances,
+            Syncer(nursery),
             nursery,
         )
         self._sessions: dict[str, Session] = {}

@@ -29,7 +29,6 @@ from .pause_records import Wait
 from .reconciler import Reconciler
 from .shared import Hindrance, Shared
 from .states import NEVER, NOW, End, Phase
-from .syncer import Syncer
 from .text_path import TextPath
 from .worktree_keeper import WorktreeKeeper
 
@@ -93,7 +92,7 @@ class SessionCore:
         self._unrecorded_end: End | None = None
         self._announced: object = None  # The last state told to listeners, to suppress repeats.
         self._last_outline: object = None  # The same for watchers.
-        self._syncer = Syncer(shared.nursery, self._layout.inflight(session_id), self._defer)
+        self._inflight = self._layout.inflight(session_id)
         self.text_path = TextPath(
             is_free=lambda: not (self._lock.locked() or self._deferred),
             on_stored=self._sync_soon,
@@ -418,4 +417,4 @@ class SessionCore:
 
     def _sync_soon(self) -> None:
         if self._open and self._open.ledger.has_unsynced:
-            self._syncer.note_write()
+            self._shared.syncer.note_write(self._inflight, self._defer)

@@ -12,6 +12,7 @@ from .news import News
 from .offer_cache import OfferCache
 from .pauses import Pauses
 from .pool import Pool
+from .syncer import Syncer
 
 
 class Hindrance(NamedTuple):
@@ -30,4 +31,5 @@ class Shared(NamedTuple):
     offers: OfferCache
     pauses: Pauses
     hindrances: dict[str, Hindrance]  # The service keeps these, by session.
+    syncer: Syncer
     nursery: trio.Nursery

@@ -1,6 +1,11 @@
-"""Syncs an open turn's text behind its session's back, so that a slow disk delays no stream."""
+"""Syncs open turns' text behind their sessions' backs, so that a slow disk delays no stream.
+
+One sweep serves all sessions, on one thread if the disk is quick. With a hop to a thread for each,
+the slowest hundredth of 200 streams' deltas took ten times as long.
+"""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,32 +14,49 @@ from trio import to_thread
 
 from longwatch.store import disk
 
-SYNC_SECONDS = 0.7  # A power cut may cost the last second of an open turn.
+# A power cut may cost the last second of an open turn. What is left of that second is for the disk.
+SYNC_SECONDS, ALONE_SECONDS = 0.6, 0.1
+THREADS = 40
+
+OnFailure = Callable[[OSError], None]
 
 
 class Syncer:
-    def __init__(
-        self, nursery: trio.Nursery, path: Path, on_failure: Callable[[OSError], None]
-    ) -> None:
-        self._nursery, self._path, self._on_failure = nursery, path, on_failure
-        self._due: float | None = None
-        self._is_running = False
+    """Owns the files that the next sweep is to sync, and threads that no request waits for."""
 
-    def note_write(self) -> None:
-        if self._due is None:
-            self._due = trio.current_time() + SYNC_SECONDS
-            if not self._is_running:
-                self._is_running = True
-                self._nursery.start_soon(self._run)
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery, self._threads = nursery, trio.CapacityLimiter(THREADS)
+        self._written: dict[Path, OnFailure] = {}
 
-    async def _run(self) -> None:
-        while self._due is not None:
-            await trio.sleep_until(self._due)
-            self._due = None
+    def note_write(self, path: Path, on_failure: OnFailure) -> None:
+        if not self._written:
+            self._nursery.start_soon(self._sweep, trio.current_time() + SYNC_SECONDS)
+        self._written[path] = on_failure
+
+    async def _sweep(self, due: float) -> None:
+        await trio.sleep_until(due)
+        left, self._written = deque(self._written.items()), {}
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._work_off, left)
+            await trio.sleep(ALONE_SECONDS)
+            for _ in range(min(len(left), THREADS)):
+                nursery.start_soon(self._work_off, left)
+
+    async def _work_off(self, left: deque[tuple[Path, OnFailure]]) -> None:
+        while failure := await to_thread.run_sync(_until_one_fails, left, limiter=self._threads):
+            on_failure, error = failure
+            on_failure(error)
+
+
+def _until_one_fails(left: deque[tuple[Path, OnFailure]]) -> tuple[OnFailure, OSError] | None:
+    """It blocks. Any number of threads may share `left`."""
+    with contextlib.suppress(IndexError):
+        while True:
+            path, on_failure = left.popleft()
             try:
                 # It uses a descriptor of its own, so that the writer still hears of any error.
                 with contextlib.suppress(FileNotFoundError):  # The turn has been stored.
-                    await to_thread.run_sync(disk.sync_file, self._path)
+                    disk.sync_file(path)
             except OSError as error:
-                self._on_failure(error)
-        self._is_running = False
+                return on_failure, error
+    return None

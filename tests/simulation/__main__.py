@@ -8,6 +8,7 @@ import tempfile
 import traceback
 from collections import Counter
 
+from tests.simulation.backlog.story import BacklogStory
 from tests.simulation.sabotage import SAFEGUARDS
 from tests.simulation.story import Story
 from tests.simulation.world import BrokenPromiseError
@@ -15,6 +16,7 @@ from tests.simulation.world import BrokenPromiseError
 options = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
 options.add_argument("--seed", type=int, default=0, help="the first seed; the next ones follow")
 options.add_argument("--crashes", type=int, default=1, help="go on until there were so many")
+options.add_argument("--backlog", action="store_true", help="tell of tasks that are to land")
 options.add_argument("--verbose", action="store_true", help="print every step")
 options.add_argument("--keep-going", action="store_true", help="report every seed that fails")
 options.add_argument("--without", choices=SAFEGUARDS, help="take this safeguard out")
@@ -26,14 +28,15 @@ seed, crashes, totals, digests, failures = wanted.seed, 0, Counter(), [], {}
 in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 with tempfile.TemporaryDirectory(dir=in_memory) as scratch:
     while crashes < wanted.crashes and (wanted.keep_going or not failures):
-        story = Story(seed, scratch, verbose=wanted.verbose)
+        story = (BacklogStory if wanted.backlog else Story)(seed, scratch, verbose=wanted.verbose)
         try:
             story.tell()
         except Exception as error:
             is_promise = isinstance(error, BrokenPromiseError)
             failures[seed] = error.args[0] if is_promise else "the simulation raised an error"
             told = "\n".join(map(str, error.args)) if is_promise else traceback.format_exc()
-            print(f"Replay it with --seed {seed} --verbose: {told}", file=sys.stderr, flush=True)
+            replay = f"--seed {seed}{' --backlog' * wanted.backlog} --verbose"
+            print(f"Replay it with {replay}: {told}", file=sys.stderr, flush=True)
         digests.append(story.world.digest.hexdigest()[:12])
         seed, crashes, totals = seed + 1, crashes + story.crashes, totals + story.world.counts
 outcome = {"seeds": seed - wanted.seed, "crashes": crashes, "failures": failures}

@@ -29,6 +29,7 @@ class Agent(Process):
             self._unread.append(line)
             if found := self.prompt_in(line):
                 token, text = found
+                self.last_prompt = str(line)  # This has the context too.
                 self._prompts[token] = self.promises.on_sent(self, token, text)
         if was_waiting:
             self.later(self.world.pause(0.002), self._read_on)
@@ -87,6 +88,8 @@ class Agent(Process):
                 self.request = f"deploy{self.pid}x{work.name}"
                 self.write_request(self.request)
             case _:
+                if last := self.promises.last_words(self, work):
+                    self.write_word(last)
                 work.is_whole = True
                 self.end_turn()
 

@@ -4,17 +4,21 @@ Scratch files hold what the kernel's cache would, and this keeps what the platte
 bytes as of its last sync, and a directory's names as of its own. As on Linux, the bytes that a
 failed sync covered reach the platters only if they are written again, and each open descriptor
 hears of that failure once.
+
+git's own files are not modelled. They meet no error, and outlast a power cut as they are.
 """
 
 import contextlib
 import os
 import shutil
 import stat
+from pathlib import Path
 from types import SimpleNamespace
 
 BY_NAME = ("rename", "replace", "unlink", "mkdir", "rmdir")
 CALLS = ("open", "close", "write", "pwrite", "fsync", "ftruncate", "mkfifo", *BY_NAME)
 real = SimpleNamespace(**{name: getattr(os, name) for name in CALLS})
+OF_GIT = frozenset(("worktrees", "trials", "snapshots.git", "index-cache"))
 
 
 class Inode:
@@ -65,14 +69,24 @@ class Disk:
         if error := self._world.disk_fault():
             raise error
 
+    def _is_modelled(self, path, dir_fd=None, **_):
+        if dir_fd is not None:
+            return dir_fd in self._open and os.fsdecode(path) not in OF_GIT
+        path = os.fsdecode(path)
+        return path.startswith(self._root) and OF_GIT.isdisjoint(path.split("/"))
+
     def _by_name(self, name):
         def call(path, *arguments, **options):
-            self.step(name, path)
+            self._world.check_alive()
+            if self._is_modelled(path, **options):
+                self.step(name, path)
             return getattr(real, name)(path, *arguments, **options)
 
         return call
 
     def open(self, path, flags, *arguments, **options):
+        if not self._is_modelled(path, **options):
+            return real.open(path, flags, *arguments, **options)
         if flags & os.O_TRUNC or (flags & os.O_CREAT and not os.path.exists(path)):
             self.step("create", path)
         fd = real.open(path, flags, *arguments, **options)
@@ -82,7 +96,7 @@ class Disk:
         return fd
 
     def close(self, fd):
-        del self._open[fd]
+        self._open.pop(fd, None)
         self._unheard.pop(fd, None)
         real.close(fd)
 
@@ -90,6 +104,8 @@ class Disk:
         self.close(self.open(path, os.O_CREAT | os.O_EXCL, mode))
 
     def write(self, fd, data):
+        if fd not in self._open:
+            return real.write(fd, data)
         self._world.check_alive()
         try:
             self.step("write", self._open[fd])
@@ -112,6 +128,8 @@ class Disk:
         real.ftruncate(fd, size)
 
     def fsync(self, fd):
+        if fd not in self._open:
+            return
         inode = self._inode_of(fd)
         try:
             self.step("sync", self._open[fd])
@@ -141,7 +159,7 @@ class Disk:
 
     def _names_in(self, directory):
         names = {}
-        for name in sorted(os.listdir(directory.fd)):
+        for name in sorted({*os.listdir(directory.fd)} - OF_GIT):
             status = os.stat(name, dir_fd=directory.fd)
             if status.st_ino not in self._inodes:
                 fd = real.open(name, os.O_RDONLY, dir_fd=directory.fd)
@@ -152,9 +170,16 @@ class Disk:
     # Power cuts
 
     def cut_power(self):
-        left = self._what_survives(self._top)
+        left, state = self._what_survives(self._top), Path(self._root, "state")
+        places = (place for name in OF_GIT for place in (name, f"sessions/*/{name}"))
+        kept = dict(enumerate(path for place in places for path in state.glob(place)))
+        for number, path in kept.items():
+            path.rename(f"{self._root}-{number}")
         self.discard()
         self._top = self._restore(self._root, left)
+        for number, path in kept.items():
+            aside = Path(f"{self._root}-{number}")
+            aside.rename(path) if path.parent.exists() else shutil.rmtree(aside)
 
     def _what_survives(self, inode):
         """The kernel may have written any directory, and any start of a file's end, unasked."""

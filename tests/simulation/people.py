@@ -260,6 +260,9 @@ class Webhook(Target):
             self._promises.pauses.on_notice(notice.provider)
             return world.tally("notices of a pause")
         world.require(notice.session, "notices may have been lost", notice)
-        key = self._promises.told.setdefault((notice.session, notice.turn_id), notice.key)
+        subject = notice.turn_id
+        if notice.type == "landing":  # Only the last of these is of something that happens once.
+            subject = "landed" if notice.stage == "landed" else notice.key
+        key = self._promises.told.setdefault((notice.session, subject), notice.key)
         world.require(key == notice.key, "a notice came again under another key", notice)
         world.tally("notices")

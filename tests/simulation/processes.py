@@ -58,15 +58,13 @@ class Process:
 
 
 class Check(Process):
-    """The command "true" passes, and any other fails."""
-
     def start(self):
         self.later(self.world.pause(0.15), self._finish)
 
     def _finish(self):
-        *_, status_file, _, _, command = self.argv
+        status_file, command = self.argv[4], self.argv[-1]
         self.print(b"checked\n")
-        Path(status_file).write_text("0\n" if command == "true" else "1\n")
+        Path(status_file).write_text("0\n" if self.table.passes(command, self.cwd) else "1\n")
         self.exit(0)
 
 
@@ -76,6 +74,7 @@ class ProcessTable:
     def __init__(self, world):
         self.world, self.living, self.ever, self.pids = world, {}, {}, itertools.count(100)
         self.max_agents, self.accounts = math.inf, Accounts(world)
+        self.passes = lambda command, _cwd: command == "true"
         self._boots, self._watched = 0, []
 
     @property

@@ -183,6 +183,9 @@ class Promises:
         work.has_output = True
         self.pauses.on_output(work)
 
+    def last_words(self, _agent, _work):
+        return ""
+
     def on_refused(self, work, trouble):
         """Only words that the model never got to may be sent again."""
         work.trouble = trouble

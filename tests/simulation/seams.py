@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 import traceback
 from datetime import datetime, timedelta
 from types import SimpleNamespace
@@ -63,7 +64,11 @@ def _install_time_and_chance(world):
 
 
 def install_processes(world, table, promises, patch=setattr):
-    def spawn(argv, *, stdout, env, **_):
+    def spawn(argv, *, stdout, env, **options):
+        if "LONGWATCH_SESSION" not in env:  # It is git, or a shell that runs git.
+            world.step("git", argv[3:])
+            dates = {f"GIT_{role}_DATE": world.git_date for role in ("AUTHOR", "COMMITTER")}
+            return subprocess.Popen(argv, stdout=stdout, env=env | dates, **options)
         world.step("spawn", env["LONGWATCH_SESSION"])
         if protocol := PROTOCOLS.get(argv[1]):
             (child := protocol(table, argv, stdout, env)).start(promises)
@@ -71,6 +76,7 @@ def install_processes(world, table, promises, patch=setattr):
         else:
             (child := Check(table, argv, stdout, env)).start()
             world.tally("checks")
+        child.cwd = options["cwd"]
         return child
 
     def write_to_agent(self, data):

@@ -28,11 +28,12 @@ USUAL_STEPS, LONGEST_LIFE_SECONDS = 70, 20
 REST_WITHIN_SECONDS = 120
 
 
-def write_config(scratch, max_agents):
+def write_config(scratch, max_agents, more=()):
     lines = [
         f'state_dir = "{scratch}/disk/state"',
         f'pool = {{ max_agents = {max_agents}, idle_timeout = "2s" }}',
         'notify.hook.webhook = "http://127.0.0.1:1/never-called"',
+        *more,
     ]
     for name in PROTOCOLS:
         lines += [
@@ -46,13 +47,23 @@ def write_config(scratch, max_agents):
 
 
 class Story:
+    """People talk to their sessions. `backlog/` has stories of another kind."""
+
     def __init__(self, seed, scratch, *, verbose=False):
         world = self.world = World(seed, verbose=verbose)
-        self._config = write_config(scratch, world.random.randint(1, 3))
         self._disk, self._table = Disk(world, f"{scratch}/disk"), ProcessTable(world)
-        self._promises = Promises(world, f"{self._config.state_dir}/sessions")
         self._locks = set()
+        self._set_the_scene(scratch)
         seams.install(world, self._disk, self._table, self._promises, self._locks)
+        self._trouble_share = world.random.choice((0, 0.3, 0.7))
+        self._has_disk_errors = world.chance(0.5)
+        if not self._has_disk_errors:  # A session that cannot be opened is not counted.
+            self._table.max_agents = self._config.pool.max_agents
+
+    def _set_the_scene(self, scratch):
+        world = self.world
+        self._config = write_config(scratch, world.random.randint(1, 3))
+        self._promises = Promises(world, f"{self._config.state_dir}/sessions")
         providers = world.random.choices(list(PROTOCOLS), k=world.random.randint(1, 3))
         if world.chance(0.3):  # Only sessions that share a provider can wait for one's trial.
             providers = providers[:1] * len(providers)
@@ -61,12 +72,13 @@ class Story:
             for number, provider in enumerate(providers)
         ]
         self._providers = providers + [p.fallback for p in self._people if p.fallback]
-        self._trouble_share = world.random.choice((0, 0.3, 0.7))
         if world.chance(0.3):
             self._people[0].plan_interval()
-        self._has_disk_errors = world.chance(0.5)
-        if not self._has_disk_errors:  # A session that cannot be opened is not counted.
-            self._table.max_agents = self._config.pool.max_agents
+        self._usual_steps, self._rest_within = USUAL_STEPS * len(providers), REST_WITHIN_SECONDS
+
+    @property
+    def _has_had_enough(self):
+        return self.crashes >= CRASHES
 
     @property
     def crashes(self):
@@ -74,7 +86,7 @@ class Story:
 
     def tell(self):
         try:
-            while self.crashes < CRASHES:
+            while not self._has_had_enough:
                 self._live(self._until_killed)
                 self._crash()
             self.world.disk_faults_left = 0
@@ -109,17 +121,20 @@ class Story:
         nursery.start_soon(registry.patrol)
         background, pauses = service.background, registry.pauses
         background.start("pauses", pauses.keep_time, is_lasting=True)
-        background.start("landing", service.queue.load)
+        self._start_upkeep(service)
         pauses.request_save = background.start("pauses", pauses.save).request
         nursery.start_soon(scheduler.run)
         await notifier.start(None)
         return registry, scheduler
 
+    def _start_upkeep(self, service):
+        service.background.start("landing", service.queue.load)
+
     # Faults
 
     async def _until_killed(self, nursery):
         world = self.world
-        steps = world.random.expovariate(1 / USUAL_STEPS) * len(self._people)
+        steps = world.random.expovariate(1 / self._usual_steps)
         # A kill at a step finds the daemon busy. One a moment later may find it waiting.
         at_once, soon = world.kill_daemon, lambda: world.after(world.pause(0.3), end.set)
         end = trio.Event()
@@ -175,7 +190,7 @@ class Story:
         await trio.sleep(1)
         with contextlib.suppress(MissingError):
             await scheduler.pause(REPEATED, OWNER)
-        deadline = world.now + REST_WITHIN_SECONDS
+        deadline = world.now + self._rest_within
         wait, pauses = 0, self._promises.pauses
         while (owed := await self._owed(registry, scheduler)) and world.now < deadline + wait:
             wait = max(wait, pauses.longest_wait)
@@ -200,6 +215,12 @@ class Story:
         layout = Layout(self._config.state_dir)
         faults = list(fsck.check(layout, repair=False, daemon_is_running=False))
         world.require(not faults, "fsck found faults", faults)
+        self._count_the_work()
+        if world.broken:
+            raise world.broken
+
+    def _count_the_work(self):
+        world = self.world
         for turns in self._promises.check().values():
             for turn in turns:
                 world.digest.update(f"{turn.id} {turn.ts} {turn.status}".encode())
@@ -207,5 +228,3 @@ class Story:
                     world.counts[f"tries after {turn.error_cause}"] += 1
                 if turn.role == "assistant":
                     world.counts[f"turns {turn.status}"] += 1
-        if world.broken:
-            raise world.broken

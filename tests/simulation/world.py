@@ -54,6 +54,10 @@ class World:
     def wall_time(self, _zone=None):
         return EPOCH + timedelta(seconds=self.now, microseconds=next(self._ticks))
 
+    @property
+    def git_date(self):
+        return f"{int(EPOCH.timestamp() + self.now)} +0000"
+
     def pause(self, usual):
         """Mostly near the usual length, and now and then ten times that."""
         return usual * self.random.random() * (20 if self.chance(0.05) else 2)

@@ -75,13 +75,12 @@ class RefusedError(Exception):
     """Its arguments are the status, the message and any headers."""
 
 
-class FakeGitHub(ThreadingHTTPServer):
+class Hub:
     """`tokens` has each token's user. `trouble` may raise `RefusedError` for any request."""
 
-    def __init__(self, bare, *, is_strict=True):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.bare, self.is_strict, self.repo = bare, is_strict, "owner/app"
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, bare, url, *, is_strict):
+        self.bare, self.url, self.is_strict, self.repo = bare, url, is_strict, "owner/app"
+        self.git_environment = {"PATH": os.defpath}
         self.tokens, self.writers = {"bot-token": "bot"}, {"owner", "dev", "bot"}
         self.forks, self.issues, self.comments = {}, {}, {}
         self.statuses, self.runs, self.logs = {}, {}, {}
@@ -89,15 +88,6 @@ class FakeGitHub(ThreadingHTTPServer):
         self.trouble = lambda method, path: None
         self.requests, self.faults = [], []
         self.lock, self.ids = threading.RLock(), itertools.count(1000)
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        super().__exit__(*exception)
-        assert self.faults == [], self.faults
-
-    def handle_error(self, request, address):
-        pass  # The tests kill its clients on purpose.
 
     def git(self, *arguments, at=None):
         who = {
@@ -107,7 +97,7 @@ class FakeGitHub(ThreadingHTTPServer):
         }
         command = ["git", "-c", "safe.directory=*", "-C", at or self.bare, *arguments]
         return subprocess.run(
-            command, env={"PATH": os.defpath} | who, capture_output=True, text=True
+            command, env=self.git_environment | who, capture_output=True, text=True
         ).stdout.strip()
 
     def tips(self, repo=None):
@@ -315,53 +305,49 @@ def _(hub, user, job_id):
     raise RefusedError(302, "", {"Location": f"http://localhost:{hub.server_port}/logs/{job_id}"})
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version, wbufsize = "HTTP/1.1", -1
+class Request:
+    def __init__(self, hub, method, target, headers, data):
+        self.hub, self.method, self.target = hub, method, target
+        self.headers, self.data = headers, data
 
-    def log_message(self, *_):
-        pass
-
-    def do_GET(self):
-        hub, address = self.server, urlsplit(self.path)
-        size, path = int(self.headers["Content-Length"] or 0), address.path.removeprefix("/api/v3")
-        if len(data := self.rfile.read(size)) < size:
-            return
+    def answer(self):
+        """It returns the status, the body and the headers."""
+        hub, address = self.hub, urlsplit(self.target)
+        path = address.path.removeprefix("/api/v3")
         try:
             if path.startswith("/logs/"):
-                assert not self.headers["Authorization"], "the token went to another host"
-                return self._reply(200, hub.logs[int(path[6:])].encode())
-            hub.trouble(self.command, path)
+                assert not self.headers.get("Authorization"), "the token went to another host"
+                return 200, hub.logs[int(path[6:])].encode(), {}
+            hub.trouble(self.method, path)
             with hub.lock:
-                status, value, headers = self._answer(path, dict(parse_qsl(address.query)), data)
+                status, value, headers = self._answer(path, dict(parse_qsl(address.query)))
                 body = b"" if value is None else json.dumps(value, sort_keys=True).encode()
-            if self.command == "GET":
+            if self.method == "GET":
                 headers["ETag"] = f'"{hashlib.sha256(body).hexdigest()}"'
-                if self.headers["If-None-Match"] == headers["ETag"]:
+                if self.headers.get("If-None-Match") == headers["ETag"]:
                     status, body = 304, b""
         except RefusedError as error:
             status, message, headers = (*error.args, {})[:3]
             body = json.dumps({"message": message}).encode()
         except Exception as error:
-            hub.faults.append(f"{self.command} {self.path}: {str(error)[:500]!r}")
+            hub.faults.append(f"{self.method} {self.target}: {str(error)[:500]!r}")
             status, body, headers = 500, b"", {}
-        hub.requests.append((self.command, path, status))
-        self._reply(status, body, hub.headers | headers)
+        hub.requests.append((self.method, path, status))
+        return status, body, hub.headers | headers
 
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
-
-    def _answer(self, path, query, data):
-        hub = self.server
-        if not (user := hub.tokens.get((self.headers["Authorization"] or " ").split(" ")[1])):
+    def _answer(self, path, query):
+        hub, data = self.hub, self.data
+        if not (user := hub.tokens.get((self.headers.get("Authorization") or " ").split(" ")[1])):
             raise RefusedError(401, "Bad credentials")
         template, function, found = next(
             (template, function, found)
             for (method, template), (function, pattern) in ROUTES.items()
-            if method == self.command and (found := pattern.fullmatch(path))
+            if method == self.method and (found := pattern.fullmatch(path))
         )
         named = {key: unquote(value) for key, value in found.groupdict().items()}
         if template != "/user" and f"{named.pop('owner')}/{named.pop('repo')}" != hub.repo:
             raise RefusedError(404, "Not Found")
-        operation = description()["paths"][template][self.command.lower()] if hub.is_strict else {}
+        operation = description()["paths"][template][self.method.lower()] if hub.is_strict else {}
         body = json.loads(data or "{}")
         if operation:
             self._check_request(operation, query, body)
@@ -369,9 +355,9 @@ class Handler(BaseHTTPRequestHandler):
         value, headers = function(hub, user, **named, **query, **body), {}
         for holder, key in _lists_in(value := {"all": value}):
             if len(holder[key]) > page * size:
-                headers["Link"] = f'<{hub.url}{self.path}&page={page + 1}>; rel="next"'
+                headers["Link"] = f'<{hub.url}{self.target}&page={page + 1}>; rel="next"'
             holder[key] = holder[key][(page - 1) * size : page * size]
-        status, value = {"POST": 201, "DELETE": 204}.get(self.command, 200), value["all"]
+        status, value = {"POST": 201, "DELETE": 204}.get(self.method, 200), value["all"]
         if operation and value is not None:
             schema = resolved(operation["responses"][str(status)])["content"]["application/json"]
             validate(schema["schema"], value := filled(schema["schema"], value))
@@ -387,13 +373,44 @@ class Handler(BaseHTTPRequestHandler):
             assert body.keys() <= schema["properties"].keys(), body
             validate(schema, body)
 
-    def _reply(self, status, body, headers=None):
+
+class FakeGitHub(Hub, ThreadingHTTPServer):
+    """A hub that is served on loopback."""
+
+    def __init__(self, bare, *, is_strict=True):
+        ThreadingHTTPServer.__init__(self, ("127.0.0.1", 0), Handler)
+        super().__init__(bare, f"http://127.0.0.1:{self.server_port}", is_strict=is_strict)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        super().__exit__(*exception)
+        assert self.faults == [], self.faults
+
+    def handle_error(self, request, address):
+        pass  # The tests kill its clients on purpose.
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version, wbufsize = "HTTP/1.1", -1
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        size = int(self.headers["Content-Length"] or 0)
+        if len(data := self.rfile.read(size)) < size:
+            return
+        request = Request(self.server, self.command, self.path, self.headers, data)
+        status, body, headers = request.answer()
         with contextlib.suppress(OSError):
             self.send_response(status)
-            for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
+            for name, value in {"Content-Length": str(len(body)), **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
+
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
 
 def _lists_in(wrapped):
