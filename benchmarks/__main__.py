@@ -18,7 +18,6 @@ from benchmarks import (
     neighbours,
     notifying,
     pauses,
-    schedules,
     snapshots,
     streaming,
 )
@@ -26,8 +25,6 @@ from longwatch.supervisor.processes.platform import raise_descriptor_limit
 
 ALL = [
     floods.throughput,
-    floods.acp_throughput,
-    floods.parser_and_store,
     streaming.one_stream,
     streaming.two_hundred_agents,
     streaming.thousand_agents,
@@ -39,12 +36,9 @@ ALL = [
     snapshots.first_start,
     merge_queue.backlog,
     merge_queue.whole_backlog,
-    merge_queue.large_backlog,
-    forge.quiet_pull_requests,
     footprint.agents,
     confinement.confinement,
     pauses.paused_work,
-    schedules.idle_schedules,
     footprint.many_sessions,
     footprint.long_session,
     console_overview.thousand_sessions,
@@ -54,7 +48,13 @@ ALL = [
     fleet.remote_stream,
 ]
 # These take long, and show only how a cost grows. They run when they are named.
-BY_NAME_ONLY = [merge_queue.thousand_tasks, footprint.ten_times_the_sessions, fleet.placement]
+BY_NAME_ONLY = [
+    merge_queue.thousand_tasks,
+    merge_queue.large_backlog,
+    forge.quiet_pull_requests,
+    footprint.ten_times_the_sessions,
+    fleet.placement,
+]
 
 logging.disable()
 raise_descriptor_limit()

@@ -86,7 +86,10 @@ def large_backlog():
 def whole_backlog(count=100):
     """Agents and checks take no time, so all that is measured is ours."""
     with new_site() as site:
-        make_empty_repository(site, site.work), make_empty_repository(site, own := site.root / "own")
+        (
+            make_empty_repository(site, site.work),
+            make_empty_repository(site, own := site.root / "own"),
+        )
         script = ["sh", "-c", BY_HAND, "sh", str(count)]
         by_hand = timed(lambda: subprocess.run(script, cwd=own, env=site.env, check=True))
         start_project(site, "true")

@@ -100,17 +100,5 @@ def bare_relay(agent, path):
     trio.run(run)
 
 
-def bare_store(path, data):
-    """Decode, encode and write, in the same batches as ours, with one sync."""
-    import msgspec
-
-    decode, encode, rest = msgspec.json.decode, msgspec.json.encode, b""
-    with open(path, "wb", buffering=0) as file:
-        for start in range(0, len(data), 1 << 18):
-            *lines, rest = (rest + data[start : start + (1 << 18)]).split(b"\n")
-            file.write(b"\n".join([encode(decode(line)["event"]["delta"]) for line in lines]))
-        os.fsync(file.fileno())
-
-
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -107,7 +107,10 @@ def sending_in_a_crowd(site, sessions):
         send_one(idle)
     through_the_daemon(site, sessions, 50, 5, lambda: send_one(busy))
     idle, busy = (1000 * statistics.median(times) for times in (idle, busy))
-    what, found = "sending a message beside 200 agents at 20/s", f"{busy:.1f} ms, {busy / idle:.1f}x"
+    what, found = (
+        "sending a message beside 200 agents at 20/s",
+        f"{busy:.1f} ms, {busy / idle:.1f}x",
+    )
     report(what, found, f"an idle daemon: {idle:.1f} ms", "3x", busy <= 3 * idle)
 
 

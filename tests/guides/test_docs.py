@@ -38,7 +38,7 @@ def test_the_manual_for_users_stays_short():
 
 def test_links_lead_somewhere():
     for page in [*PROJECT.glob("*.md"), *DOCS.rglob("*.md")]:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
             if anchor:

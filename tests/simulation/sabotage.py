@@ -5,6 +5,9 @@ from msgspec.structs import replace
 from longwatch.store import journal, ledger, records, recoveries, rounds, setbacks, turn_log
 from longwatch.store.inbox import inbox_log
 from longwatch.store.jsonl import Writer
+from longwatch.supervisor.forges import github
+from longwatch.supervisor.service.merge_queue import candidate, dependents
+from longwatch.supervisor.service.review import review_texts
 from longwatch.supervisor.sessions import pauses
 
 
@@ -103,7 +106,33 @@ def _single_trial():
     pauses.TRIAL_SECONDS = 0
 
 
+def _check_of_the_merge():
+    candidate.Candidate.has_passed = lambda *_: True
+
+
+def _wait_for_a_dependency():
+    dependents._has_passed = lambda _: True
+
+
+def _verdict():
+    judged = review_texts.judged
+    review_texts.judged = lambda *facts: replace(judged(*facts), verdict="approved")
+
+
+def _look_for_a_comment():
+    comments = github.GitHub.comments
+
+    async def without_our_answers(self, number):
+        return [each for each in await comments(self, number) if " status " in each.text]
+
+    github.GitHub.comments = without_our_answers
+
+
 SAFEGUARDS = {
+    "the check of the merge": _check_of_the_merge,
+    "the wait for a dependency": _wait_for_a_dependency,
+    "a reviewer's verdict": _verdict,
+    "the look for a comment": _look_for_a_comment,
     "the inbox's sync": _inbox_sync,
     "the conversation's sync": _answer_sync,
     "the check for a known message": _duplicate_check,

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,12 @@ COMPLAINTS = {
     "the stored pause": {"a paused provider was sent work"},
     "the single trial": {"a pause had two trials at once"},
 }
+IN_A_BACKLOG = {
+    "the check of the merge": {"a commit is red"},
+    "the wait for a dependency": {"a task began without the work that it needs"},
+    "a reviewer's verdict": {"work landed that was rejected"},
+    "the look for a comment": {"a comment was posted twice"},
+}
 IN_CI = ("the inbox's sync", "the replay check", "the proof that nothing ran", "the pause")
 MIXED_IN = (
     *("daemon kills", "agent kills", "power cuts", "disk errors"),
@@ -39,6 +46,11 @@ MIXED_IN = (
     *("limits before a turn", "limits in a turn", "outages before a turn", "outages in a turn"),
     *("limits with a reset", "tries after usage_limit", "tries after outage", "tries after death"),
     *("trials", "resumes of a pause", "notices of a pause", "turns of a fallback"),
+)
+IN_BACKLOGS = (
+    *("daemon kills", "agent kills", "power cuts", "disk errors", "limits", "checks", "landings"),
+    *("tasks with dependencies", "commits of the user", "reviews", "rejections"),
+    *("pull requests", "red CIs", "requests for changes", "answers that the forge lost"),
 )
 
 
@@ -72,31 +84,50 @@ def test_a_seed_replays_exactly_in_another_process_whatever_ran_before():
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+def test_a_few_backlogs():
+    outcome = outcome_of(launch("--backlog", "--crashes", 130))
+    assert outcome["failures"] == {}
+    assert all(outcome["totals"].get(kind) for kind in ("reviews", "pull requests")), outcome
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     "safeguard",
-    [pytest.param(name, marks=[pytest.mark.torture] * (name not in IN_CI)) for name in COMPLAINTS],
+    [
+        pytest.param(name, marks=[pytest.mark.torture] * (name not in IN_CI))
+        for name in COMPLAINTS | IN_A_BACKLOG
+    ],
 )
 def test_it_fails_without_a_safeguard_and_that_seed_fails_again(safeguard):
-    seed, complaint = -1, None
+    seed, complaint, expected = -1, None, (COMPLAINTS | IN_A_BACKLOG)[safeguard]
+    launch_it = partial(launch, *["--backlog"] * (safeguard in IN_A_BACKLOG))
     # The harm can first show as another broken promise, which depends on the seed.
     for _ in range(20):
-        run = launch("--without", safeguard, "--seed", seed + 1, "--crashes", 5000)
+        run = launch_it("--without", safeguard, "--seed", seed + 1, "--crashes", 5000)
         [(seed, complaint)] = ((int(k), v) for k, v in outcome_of(run)["failures"].items())
-        if complaint in COMPLAINTS[safeguard]:
+        if complaint in expected:
             break
-        assert outcome_of(launch("--seed", seed))["failures"] == {}
-    assert complaint in COMPLAINTS[safeguard]
-    again = launch("--without", safeguard, "--seed", seed, hash_seed=2)
+        assert outcome_of(launch_it("--seed", seed))["failures"] == {}
+    assert complaint in expected
+    again = launch_it("--without", safeguard, "--seed", seed, hash_seed=2)
     assert outcome_of(again)["failures"] == {str(seed): complaint}
 
 
 @pytest.mark.torture
 @pytest.mark.timeout(4 * 3600)
-def test_a_hundred_thousand_crashes():
+@pytest.mark.parametrize(
+    ("kind", "crashes", "mixed_in"),
+    [([], 100_000, MIXED_IN), (["--backlog"], 20_000, IN_BACKLOGS)],
+    ids=["sessions", "backlogs"],
+)
+def test_the_long_run(kind, crashes, mixed_in):
     parts = min(os.cpu_count(), 10)
-    runs = [launch("--seed", n * 10**6, "--crashes", 100_000 // parts + 1) for n in range(parts)]
+    share = crashes // parts + 1
+    runs = [launch(*kind, "--seed", n * 10**6, "--crashes", share) for n in range(parts)]
     outcomes = [*map(outcome_of, runs)]
     totals = sum((Counter(outcome["totals"]) for outcome in outcomes), Counter())
     print(f"\nsimulated, {sum(outcome['seeds'] for outcome in outcomes)} seeds: {dict(totals)}")
     assert [outcome["failures"] for outcome in outcomes] == [{}] * parts
-    assert sum(outcome["crashes"] for outcome in outcomes) >= 100_000
+    assert sum(outcome["crashes"] for outcome in outcomes) >= crashes
+    assert all(totals[each] for each in mixed_in)

@@ -37,7 +37,9 @@ class Task:
         lines += [self.name] * (self.shares and self.name not in lines)
         (cwd / SHARED).write_text("".join(f"{line}\n" for line in dict.fromkeys(lines)))
         if not (own := cwd / f"task-{self.name}").exists():
-            for name in [f"{flaw}-{self.name}" for flaw in self.flaws] + [self.side] * bool(self.side):
+            for name in [f"{flaw}-{self.name}" for flaw in self.flaws] + [self.side] * bool(
+                self.side
+            ):
                 (cwd / name).write_text(name)
             own.write_text("".join(f"task-{name}\n" for name in (self.name, *self.needs)))
         mended = [f"{flaw}-{self.name}" for flaw in self.flaws if FLAWS[flaw] in heard]

@@ -83,9 +83,14 @@ class BacklogStory(Story):
     def _cast_a_team(self, checkout, config):
         world, root = self.world, checkout.path.parent
         provider, flaws = world.random.choice([*PROTOCOLS]), ("untested", "flaky", "unpolished")
-        tasks = [Task(n, provider, shares=world.chance(0.7), flaws=self._some(*flaws)) for n in "ab"]
+        tasks = [
+            Task(n, provider, shares=world.chance(0.7), flaws=self._some(*flaws)) for n in "ab"
+        ]
         self._people = [team := Team(world, main := Repository(world, root / "forge.git"), tasks)]
-        checkout.git("remote", "add", "origin", str(main.path)), checkout.git("push", "origin", "main")
+        (
+            checkout.git("remote", "add", "origin", str(main.path)),
+            checkout.git("push", "origin", "main"),
+        )
         (token := root / "token").touch(0o600), token.write_text(team.forge.token)
         forge = {"url": team.forge.url, "repo": team.forge.repo, "token_file": token}
         forge |= {"label": "longwatch", "poll_interval": "2s"}
@@ -123,14 +128,16 @@ class BacklogStory(Story):
             if task.name in witness.landed:
                 is_told = summary.stage == "landed" and (session, "landed") in witness.told
                 owed += [summary] * (not is_told)
-            elif (summary.stage == "failed" and has_died_often and "gave up" in str(summary).lower()) or (
-                summary.stage == "blocked" and {*task.needs} & {*self._given_up}
-            ):
+            elif (
+                summary.stage == "failed" and has_died_often and "gave up" in str(summary).lower()
+            ) or (summary.stage == "blocked" and {*task.needs} & {*self._given_up}):
                 self._given_up.append(task.name)
             else:
                 owed.append(summary)
         snapshots = registry.snapshots().items()
-        return owed + [key for key, now in snapshots if now.state != "idle" and key not in self._given_up]
+        return owed + [
+            key for key, now in snapshots if now.state != "idle" and key not in self._given_up
+        ]
 
     def _count_the_work(self):
         self._people[0].judge()

@@ -77,7 +77,9 @@ class Witness:
         else:
             self._approved.add(name)
         verdict = "request_changes" if is_sloppy else "approve"
-        return "\n" + json.dumps({"summary": "", "findings": [_FINDING] * is_sloppy, "verdict": verdict})
+        return "\n" + json.dumps(
+            {"summary": "", "findings": [_FINDING] * is_sloppy, "verdict": verdict}
+        )
 
     def _edit(self, work):
         if task := self.tasks.get(work.session):
@@ -109,6 +111,8 @@ class Witness:
             self._require(is_approved, "work landed that had no review", task)
             self.landed.append(task.name)
             self._world.tally("landings", task.name)
-        sharing = [task.name for task in self.tasks.values() if task.shares and task.name in self.landed]
+        sharing = [
+            task.name for task in self.tasks.values() if task.shares and task.name in self.landed
+        ]
         lines = main.git("show", f"{commit}:{SHARED}")
         self._require(sorted(lines[1:]) == sorted(sharing), "work was lost or doubled", lines)
