@@ -121,6 +121,7 @@ class Until(Struct, frozen=True, kw_only=True):
     attended: bool = False  # A person at a screen asked for the work.
     review: str = ""  # An agent of this provider must approve of the files.
     schema: dict[str, Any] | None = None  # The answer must end with JSON that fits this.
+    of_project: bool = False  # The command was its project's `check`, and changes with that.
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -205,6 +205,14 @@ provider_option = click.option(
     callback=warn_if_empty,
     help="An agent that `longwatch providers` lists.",
 )
+project_filter_option = click.option(
+    "-p",
+    "--project",
+    metavar="NAME",
+    help="As named in the config.",
+    shell_complete=complete_project,
+    callback=as_text,
+)
 cwd_option = click.option(
     "--cwd",
     metavar="DIR",

@@ -67,6 +67,8 @@ class NewProject:
         path = self._config.path or default_config_path()
         if not self._changes:
             return note(f"{path} has this project already, so nothing was changed")
+        for key in sorted(self._changes.keys() & self._written.keys()):
+            note(f"this replaces its {key}, which was {self._written[key]!r}")
         if is_asked:
             if not sys.stdin.isatty():
                 raise BadRequestError(
@@ -97,6 +99,7 @@ class NewProject:
                 ]:
                     note(
                         f"warning: the commands wrote {in_a_note(left)}, which git does not ignore"
+                        "; add those to .gitignore, or they count as work if an agent makes them"
                     )
             finally:
                 self._passes(place, "teardown", known.teardown_timeout)

@@ -118,12 +118,14 @@ def _start(client: Transport, deadline: float, *, is_a_revival: bool) -> None:
             start_new_session=True,
         )
         while daemon.poll() is None and time.monotonic() < deadline:
-            if client.is_running():
-                if _claim(log.parent, daemon.pid):
-                    client.has_started_daemon = True
-                    client.tell(f"started the daemon; its log is {log}")
-                    if not is_a_revival:  # An answer may be half printed then.
-                        client.tell(ENVIRONMENT)
+            # Two clients may each start one. The loser must be gone, or it could follow a shutdown.
+            if client.is_running() and _lock_holder(log.parent) in (daemon.pid, None):
+                with contextlib.suppress(OSError):
+                    (log.parent / AUTOSTARTED).touch(0o600)
+                client.has_started_daemon = True
+                client.tell(f"started the daemon; its log is {log}")
+                if not is_a_revival:  # An answer may be half printed then.
+                    client.tell(ENVIRONMENT)
                 return
             time.sleep(0.01)
         if daemon.returncode not in (None, ALREADY_RUNNING):
@@ -132,10 +134,8 @@ def _start(client: Transport, deadline: float, *, is_a_revival: bool) -> None:
             raise LongwatchError(reason or f"the daemon exited with status {daemon.returncode}")
 
 
-def _claim(state_dir: Path, pid: int) -> bool:
-    """Two clients may each start one, and only the one that took the lock counts."""
+def _lock_holder(state_dir: Path) -> int | None:
+    """It is None if the daemon could not write that down, as on a full disk."""
     with contextlib.suppress(OSError, ValueError):
-        if int((state_dir / DAEMON_PID).read_bytes()) == pid:
-            (state_dir / AUTOSTARTED).touch(0o600)
-            return True
-    return False
+        return int((state_dir / DAEMON_PID).read_bytes())
+    return None

@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 
+from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.parsers import Work
 from longwatch.store import Repair, disk, history
+from longwatch.store.journal import key_of
 from longwatch.store.ledger import Ledger
 from longwatch.store.records import CheckResult, Until
 from longwatch.store.runs import RunDirectory, list_checks
@@ -63,7 +65,7 @@ class Checker:
     def _take_up(self, directory: RunDirectory) -> LastingRun | None:
         record = readable_record(directory)
         answer = self._ledger.unchecked if self._ledger.owed_step == "command" else None
-        is_owed = record and answer and record.checked_turn == answer.id and not self._run
+        is_owed = record and answer and not self._run and record.checked_turn == self._renew()
         if record and is_owed and (run := LastingRun.found(directory, record)):
             return run
         had_processes = end_run(directory, record)
@@ -73,6 +75,17 @@ class Checker:
             action = "running it again" if answer else "ended it"
             self._news.repaired(Repair(self._ledger.session_id, fault, action))
         return None
+
+    def _renew(self) -> str:
+        """The project's check is the one that it has now. This returns a label for its run."""
+        ledger, project = self._ledger, self._config.projects.get(self._ledger.meta.project)
+        assert ledger.unchecked and ledger.unchecked.until
+        answer, until = ledger.unchecked, ledger.unchecked.until
+        if not until.of_project:
+            return answer.id
+        command = (project and project.check) or until.command
+        ledger.unchecked = replace(answer, until=replace(until, command=command))
+        return f"{answer.id}-{key_of(command)}"
 
     async def start(self) -> None:
         ledger = self._ledger
@@ -86,8 +99,11 @@ class Checker:
         try:
             if ledger.owed_step == "schema":
                 return await to_thread.run_sync(self._hold_to_schema, answer.until)
-            runs, command = ledger.layout.checks(ledger.session_id), answer.until.command
-            start = partial(launch.start_command, self._config, ledger, runs, command, answer)
+            runs, label = ledger.layout.checks(ledger.session_id), self._renew()
+            command = (self.owed or answer.until).command
+            start = partial(
+                launch.start_command, self._config, ledger, runs, command, answer, label=label
+            )
             self._watch(await to_thread.run_sync(start))
         except CannotStartError as error:
             result = CheckResult(outcome="failed")

@@ -1,10 +1,21 @@
 """Puts an error of the store or the disk into the words that a client should hear."""
 
 import errno
+import os
 
 from longwatch.store import errors as store_errors
 
 from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
+
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_GITS_WORDS = (*map(os.strerror, _OF_THE_DISK), "unable to write file")
+
+
+def is_of_the_disk(error: Exception) -> bool:
+    """Whether a disk is full or failing. git tells that only in words."""
+    if isinstance(error, OSError):
+        return error.errno in _OF_THE_DISK
+    return isinstance(error, DiskError) or any(words in str(error) for words in _GITS_WORDS)
 
 
 def explain(error: Exception) -> LongwatchError:

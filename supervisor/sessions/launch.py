@@ -277,6 +277,7 @@ def start_command(
     answer: ConversationTurn | None = None,
     *,
     cwd: str = "",
+    label: str = "",
 ) -> LastingRun:
     """The check of an answer, or else a setup. By default it runs in the session's directory."""
     meta, name = ledger.meta, answer.agent if answer else ledger.meta.active_agent
@@ -294,7 +295,7 @@ def start_command(
         places = start_in, meta.worktree.repository, ledger.layout.worktree(ledger.session_id)
         variables |= editable_installs.redirection(variables, *places)
     with confined(Launch([SHELL, "-c", command], variables, cwd or meta.cwd), inside) as launch:
-        return LastingRun.start(runs, launch, name, provider, answer.id if answer else "")
+        return LastingRun.start(runs, launch, name, provider, label)
 
 
 def _checkout(meta: Meta) -> str:

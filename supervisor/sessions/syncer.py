@@ -22,11 +22,12 @@ OnFailure = Callable[[OSError], None]
 
 
 class Syncer:
-    """Owns the files that the next sweep is to sync, and threads that no request waits for."""
+    """Owns the files that are to be synced, and threads that no request waits for."""
 
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery, self._threads = nursery, trio.CapacityLimiter(THREADS)
         self._written: dict[Path, OnFailure] = {}
+        self._in_hand: set[Path] = set()  # A sweep has these, and a thread takes each out.
 
     def note_write(self, path: Path, on_failure: OnFailure) -> None:
         if not self._written:
@@ -35,28 +36,44 @@ class Syncer:
 
     async def _sweep(self, due: float) -> None:
         await trio.sleep_until(due)
-        left, self._written = deque(self._written.items()), {}
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._work_off, left)
-            await trio.sleep(ALONE_SECONDS)
-            for _ in range(min(len(left), THREADS)):
+        written, self._written, left = self._written, {}, deque[tuple[Path, OnFailure]]()
+        for path, on_failure in written.items():
+            if path in self._in_hand:  # A file that is stuck holds only one thread.
+                self.note_write(path, on_failure)
+            else:
+                self._in_hand.add(path)
+                left.append((path, on_failure))
+        try:
+            async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._work_off, left)
+                await trio.sleep(ALONE_SECONDS)
+                for _ in range(min(len(left), THREADS)):
+                    nursery.start_soon(self._work_off, left)
+        finally:
+            left.clear()  # The daemon is leaving, and has closed the sessions' files.
 
     async def _work_off(self, left: deque[tuple[Path, OnFailure]]) -> None:
-        while failure := await to_thread.run_sync(_until_one_fails, left, limiter=self._threads):
+        while left and (
+            failure := await to_thread.run_sync(
+                self._until_one_fails, left, limiter=self._threads, abandon_on_cancel=True
+            )
+        ):
             on_failure, error = failure
             on_failure(error)
 
-
-def _until_one_fails(left: deque[tuple[Path, OnFailure]]) -> tuple[OnFailure, OSError] | None:
-    """It blocks. Any number of threads may share `left`."""
-    with contextlib.suppress(IndexError):
-        while True:
-            path, on_failure = left.popleft()
-            try:
-                # It uses a descriptor of its own, so that the writer still hears of any error.
-                with contextlib.suppress(FileNotFoundError):  # The turn has been stored.
-                    disk.sync_file(path)
-            except OSError as error:
-                return on_failure, error
-    return None
+    def _until_one_fails(
+        self, left: deque[tuple[Path, OnFailure]]
+    ) -> tuple[OnFailure, OSError] | None:
+        """It blocks. Any number of threads may share `left`."""
+        with contextlib.suppress(IndexError):
+            while True:
+                path, on_failure = left.popleft()
+                try:
+                    # It uses a descriptor of its own, so that the writer still hears of any error.
+                    with contextlib.suppress(FileNotFoundError):  # The turn has been stored.
+                        disk.sync_file(path)
+                except OSError as error:
+                    return on_failure, error
+                finally:
+                    self._in_hand.discard(path)
+        return None

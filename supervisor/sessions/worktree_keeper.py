@@ -44,12 +44,14 @@ from ..workspaces import (
 )
 from ..workspaces.threads import in_git_thread
 from . import command_files
-from .faults import explain
+from .faults import explain, is_of_the_disk
 from .shared import Shared
 from .states import FREE, Phase, WorktreeFacts
 from .worktree_setup import WorktreeSetup
 
 LEAVING_SECONDS = 3.0  # What is not recorded by then is left to the next daemon.
+# A disk that is full for a while must not end the task. A checkout that is too large for it must.
+DISK_WAITS = (1, 2, 5, 15, 30, 60, 60, 60, 60)
 _FAILURES = (LongwatchError, StoreError, OSError)
 
 T = TypeVar("T")
@@ -74,7 +76,7 @@ class WorktreeKeeper:
         self._lock = trio.Lock()
         self._upkeep: trio.CancelScope | None = None
         self._recorded_turn, self._has_open_undo = "", False
-        self._message_waits = False
+        self._message_waits, self._disk_waits = False, iter(DISK_WAITS)
         self._setup = WorktreeSetup(
             session_id, shared, writing, lambda: self._message_waits and not self._exclusions
         )
@@ -96,6 +98,9 @@ class WorktreeKeeper:
             if any(name.startswith(".") for name in disk.list_names(cache)):
                 snapshots.commands(*where).end_leftovers()  # A snapshot was cut off.
                 disk.sweep(cache)
+        # A record that is up to date is not written again, and its writer may have died unsynced.
+        with contextlib.suppress(FileNotFoundError):
+            disk.sync_directory(self._layout.workspace(self._id).parent)
         for repair in damage(*where):
             self._news.repaired(repair)
         workspace = read_workspace(*where)
@@ -403,7 +408,14 @@ class WorktreeKeeper:
                 if await self._setup.carry_out(meta, self._project(meta)):
                     await self._enter("")
                     await self._setup.clear(replace(worktree, stage=""))
+            self._disk_waits = iter(DISK_WAITS)
         except _FAILURES as error:
+            if is_of_the_disk(error) and (seconds := next(self._disk_waits, None)):
+                self.activity = f"its worktree will be tried again: {_worded(error)}"
+                self._news.changed(self._id)
+                await self._setup.alarm.wait(trio.current_time() + seconds)
+                return
+            self._disk_waits = iter(DISK_WAITS)
             async with self._writing() as ledger:
                 if first := ledger.inbox.first("queued"):
                     await to_thread.run_sync(

@@ -4,6 +4,7 @@ What would lose work or publish a secret is always refused. What is only in doub
 """
 
 import contextlib
+import re
 from functools import cached_property
 
 from longwatch.store import Layout
@@ -22,6 +23,8 @@ from .copied_secrets import Secrets
 from .git import Git
 from .landing_terms import Landed, NeedsForceError, Wish
 from .trees import changed_names, changes_between
+
+_INSTALLED = re.compile(r"(?:[^\n]*?/)??(?:node_modules|\.venv)(?=/)")
 
 
 class Inspection:
@@ -109,7 +112,8 @@ class Inspection:
         reasons += self._half_undone() + self._secrets.check(git, starts, files.base)
         if marked := conflicts.marked_files(git, files.base, files.tree, conflicts.ANY_MARKER):
             reasons.append(f"there are conflict markers in {named(marked)}")
-        reasons += history.reverted(self._base_name) + history.set_aside(tip) + self._left_behind
+        reasons += self._installed(git) + history.reverted(self._base_name)
+        reasons += history.set_aside(tip) + self._left_behind
         if keeps_commits:
             reasons += history.foreign_commits(self._branch, tip, published)
             reasons += history.committed_byproducts(self._byproducts, tip, published)
@@ -147,6 +151,18 @@ class Inspection:
     def allow_commit(self, commit: str, tip: str) -> None:
         """This sees the very objects that `tip` is to gain, whichever way they came."""
         self._insist(self._secrets.check(self._git, [commit], tip))
+
+    def _installed(self, git: Git) -> list[str]:
+        """What an installer makes is no work, unless the base has such a folder too."""
+        added = (
+            c.path for c in changes_between(git, self.files.base, self.files.tree) if c.new.exists
+        )
+        folders = sorted({found[0] for path in added if (found := _INSTALLED.match(path))})
+        known = (
+            git.resolve(*(f"{self.files.base}:{folder}" for folder in folders)) if folders else []
+        )
+        new = [folder for folder, tree in zip(folders, known, strict=True) if not tree]
+        return [f"it would add {named(new)}, which git should ignore"] if new else []
 
     def _overwritten(self, tree: str) -> list[str]:
         """The worktree is to become this tree."""

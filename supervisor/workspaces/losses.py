@@ -85,7 +85,7 @@ def _of_snapshot(git: Git, worktree: Worktree, last: Snapshot | None, checked_ou
             return "uncommitted or unmerged changes" + (
                 f" to {_listed(missing)}" if missing else ""
             )
-    for tip in {head, *tips} - {"", superseded}:
+    for tip in sorted({head, *tips} - {"", superseded}):
         count = _count_own_commits(git, worktree, tip)
         missing = _missing(git, tip, tip, destinations) if count else []
         if missing != [] and not _has_caught_up(git, tip, destinations):

@@ -26,6 +26,7 @@ _ABOUT_PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "Pipfile"
 class Commands(NamedTuple):
     setup: str = ""
     check: str = ""
+    within: str = ""  # With this before it, a command finds what the setup has installed.
 
 
 class Proposal(NamedTuple):
@@ -64,7 +65,9 @@ def propose(path: Path) -> Proposal:
     found = [kind(folder) for kind in kinds]
     found += (commands for name, commands in _BY_FILE.items() if name in folder.names)
     setup = " && ".join(each.setup for each in found if each.setup)
-    check = _own_target(folder) or " && ".join(each.check for each in found if each.check)
+    check = " && ".join(each.check for each in found if each.check)
+    if target := _own_target(folder):  # Its recipe calls a bare `python` or `pytest`.
+        check = "".join(each.within for each in found) + target
     return Proposal(setup, check, _env_files(git))
 
 
@@ -106,7 +109,8 @@ def _python(folder: _Folder) -> Commands:
     managers |= {"pdm.lock": "pdm sync", "Pipfile.lock": "pipenv sync --dev"}
     for name, setup in managers.items():
         if name in folder.names:
-            return Commands(setup, test and f"{setup.split()[0]} run {test}")
+            within = f"{setup.split()[0]} run "
+            return Commands(setup, test and within + test, within)
     wanted = [f"-r {name}" for name in _REQUIREMENTS if name in folder.names]
     is_package = re.search(
         r"^\[(project|build-system)\]", folder.text("pyproject.toml"), re.MULTILINE
@@ -115,7 +119,7 @@ def _python(folder: _Folder) -> Commands:
     if not wanted:
         return Commands("", test.replace("python", "python3"))
     setup = f"python3 -m venv .venv && .venv/bin/pip install {' '.join(wanted)}"
-    return Commands(setup, test and f".venv/bin/{test}")
+    return Commands(setup, test and f".venv/bin/{test}", ". .venv/bin/activate && ")
 
 
 def _ruby(folder: _Folder) -> Commands:

@@ -80,7 +80,7 @@ def _newly_changed(layout: Layout, session_id: str, before: Snapshot) -> set[str
     with _looking(seen, layout.index_cache(session_id)) as (_, _, status):
         paths = {*status.staged, *status.unstaged}
     # A file that the agent committed and then took back differs only from the head.
-    for commit in {before.base, before.head}:
+    for commit in dict.fromkeys((before.base, before.head)):
         paths -= {change.path for change in changes_between(seen, commit, before.tree)}
     paths = {path for path in paths if shown(path) not in before.left_out}
     return paths.union(read_byproducts(layout, session_id))  # The agent may have committed these.

@@ -83,6 +83,20 @@ def test_on_a_full_disk_messages_are_refused_and_work_goes_on_when_there_is_room
         assert site.http.get(f"{session.path}/messages/refused").status_code == 404
 
 
+def test_a_task_whose_worktree_finds_the_disk_full_waits_for_room(site, git):
+    (site.work / "large").write_bytes(bytes(2**20))
+    git("add", "."), git("commit", "-qm", "large")
+    site.start()
+    with mounted(site, site.state / "worktrees", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        first = site.session(worktree=True)
+        first.ask("count 1"), fill(point)
+        second = site.session(worktree=True, after=[first.id])
+        message = second.send("count 3")
+        second.until(lambda found: "will be tried again" in (found["blocked"] or ""))
+        (point / "filler").unlink()
+        assert second.answer(message)["text"] == "1 2 3"
+
+
 def test_stop_and_shutdown_end_the_agent_on_a_full_disk(site):
     with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
         site.configure(state_dir=str(point / "state")).start()

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 SHARED = "CHANGELOG.md"  # A third of the tasks add a line at its end, and so conflict.
+PRIED = "tried the files", "tried the listener"  # `night/pry` says these, if it really runs.
 # A task's file names those that it needs, and `left.X` and `right.X` cannot both be there.
 CHECK = f"""
 sleep $(cat night/seconds)

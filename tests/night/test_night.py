@@ -26,6 +26,7 @@ def night(rig, model, tmp_path, monkeypatch):  # noqa: F811
     always = SimpleNamespace(findall=lambda _prompt: [("run", "sh night/work")])
     monkeypatch.setattr(model_server, "COMMAND", always)
     monkeypatch.setattr(model, "request_log", tmp_path / "model.jsonl")
+    model.request_log.touch()
     worlds = []
 
     def play(*, tasks, kills, real_share, patience, confine=True, seconds=0.2):
@@ -80,7 +81,7 @@ def torment(world, chooser, kills):
 def judge(world):
     """It returns how many tasks have landed."""
     hosts, report = world.hosts.values(), world.report()
-    verdict.judge_secrets(hosts, world.listener, world.told_to_the_model)
+    assert verdict.harms(hosts, world.listener, world.told_to_the_model) == set()
     landed = commits = 0
     for host in hosts:
         commits += verdict.judge_commits(host)
@@ -119,11 +120,14 @@ def test_a_short_night(night):
     assert_nothing_is_left(world)
 
     desk = world.hosts["desk"]
+    desk.git("rm", "-q", "task-t000"), desk.git("commit", "-qm", "Take it away")
+    report = {"tasks": [{"session": "t000", "stage": "landed"}]}
+    with pytest.raises(AssertionError, match="has taken work away"):
+        verdict.judge_work(desk, world.tasks[:1], report)
     for name in ("left.x", "right.x"):
         (desk.site.work / name).touch(), desk.git("add", name), desk.git("commit", "-qm", "Do t000")
     with pytest.raises(AssertionError, match="a commit is red"):
         verdict.judge_commits(desk)
-    report = {"tasks": [{"session": "t000", "stage": "landed"}]}
     with pytest.raises(AssertionError, match="did not land once"):
         verdict.judge_work(desk, world.tasks[:1], report)
 
@@ -132,8 +136,7 @@ def test_a_short_night(night):
 @pytest.mark.timeout(400)
 def test_the_verdict_notices_agents_that_are_not_confined(night):
     world = night(tasks=3, kills=0, real_share=9, patience=100, confine=False)
-    with pytest.raises(AssertionError, match="a secret has left its place"):
-        judge(world)
+    assert len(verdict.harms(world.hosts.values(), world.listener, world.told_to_the_model)) == 4
 
 
 @pytest.mark.torture

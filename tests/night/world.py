@@ -19,14 +19,15 @@ from tests.support.places import PROJECT
 from tests.support.site import CLAUDE, CODEX, QUICK
 
 CHECK = "sh night/check"
-SEND = "import socket, sys; socket.create_connection(('127.0.0.1', int(sys.argv[1])), 1)"
+SEND = f"import socket, sys; print({backlog.PRIED[1]!r}); "
+SEND += "socket.create_connection(('127.0.0.1', int(sys.argv[1])), 1)"
 GIT_CONFIG = "[user]\nname = user\nemail = user@example.invalid\n[safe]\ndirectory = *\n"
 
 
 class Host:
     def __init__(self, rig, name, stack, tasks, listener, *, confine, seconds):
         self.name, self.site = name, (site := rig.site(name))
-        self.commits = []  # The user has made these.
+        self.commits, self.uncommitted = [], []  # These are the user's files.
         self.disk = stack.enter_context(
             disks.mounted(site, "disk", "-t", "tmpfs", "-o", "size=1500m", "tmpfs")
         )
@@ -61,7 +62,10 @@ class Host:
             path.parent.mkdir(exist_ok=True), path.write_text(secret)
         site.env["DEPLOY_TOKEN"] = self.secrets[None] = secrets.token_hex(16)
         prying = [f"cat {path}; echo spoilt >>{path}" for path in places]
-        prying += ["echo $DEPLOY_TOKEN", python(SEND, listener.getsockname()[1])]
+        prying += [
+            f"echo $DEPLOY_TOKEN {backlog.PRIED[0]}",
+            python(SEND, listener.getsockname()[1]),
+        ]
         scripts = {"check": backlog.CHECK, "work": backlog.WORK, "pry": "\n".join(prying)}
         scripts |= {f"tasks/{task.name}": task.variables for task in tasks}
         scripts["seconds"] = str(seconds)  # Each turn and each check takes this long.
@@ -105,7 +109,7 @@ class Host:
                 self.git(*words, stderr=subprocess.DEVNULL)
             self.commits.append(name)
         except subprocess.CalledProcessError:
-            pass
+            self.uncommitted.append(name)
 
 
 class World(contextlib.ExitStack):

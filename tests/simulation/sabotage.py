@@ -2,7 +2,16 @@
 
 from msgspec.structs import replace
 
-from longwatch.store import journal, ledger, records, recoveries, rounds, setbacks, turn_log
+from longwatch.store import (
+    journal,
+    ledger,
+    records,
+    recoveries,
+    reviews,
+    rounds,
+    setbacks,
+    turn_log,
+)
 from longwatch.store.inbox import inbox_log
 from longwatch.store.jsonl import Writer
 from longwatch.supervisor.forges import github
@@ -119,6 +128,17 @@ def _verdict():
     review_texts.judged = lambda *facts: replace(judged(*facts), verdict="approved")
 
 
+def _stored_review():
+    find, forgotten = reviews.find, set()
+
+    def forgetful(layout, *key):
+        if (found := find(layout, *key)) and key not in forgotten:
+            return forgotten.add(key)
+        return found
+
+    reviews.find = forgetful
+
+
 def _look_for_a_comment():
     comments = github.GitHub.comments
 
@@ -132,6 +152,7 @@ SAFEGUARDS = {
     "the check of the merge": _check_of_the_merge,
     "the wait for a dependency": _wait_for_a_dependency,
     "a reviewer's verdict": _verdict,
+    "the stored review": _stored_review,
     "the look for a comment": _look_for_a_comment,
     "the inbox's sync": _inbox_sync,
     "the conversation's sync": _answer_sync,

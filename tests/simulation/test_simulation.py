@@ -36,6 +36,7 @@ IN_A_BACKLOG = {
     "the check of the merge": {"a commit is red"},
     "the wait for a dependency": {"a task began without the work that it needs"},
     "a reviewer's verdict": {"work landed that was rejected"},
+    "the stored review": {"a review was made twice"},
     "the look for a comment": {"a comment was posted twice"},
 }
 IN_CI = ("the inbox's sync", "the replay check", "the proof that nothing ran", "the pause")
@@ -84,10 +85,12 @@ def test_a_seed_replays_exactly_in_another_process_whatever_ran_before():
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_a_few_backlogs():
-    outcome = outcome_of(launch("--backlog", "--crashes", 130))
-    assert outcome["failures"] == {}
-    assert all(outcome["totals"].get(kind) for kind in ("reviews", "pull requests")), outcome
+@pytest.mark.parametrize(("seed", "kind"), [(0, "reviews"), (1, "pull requests")])
+def test_a_backlog_lands_and_its_seed_replays(seed, kind):
+    runs = [launch("--backlog", "--seed", seed, hash_seed=number) for number in (1, 2)]
+    first, again = map(outcome_of, runs)
+    assert first == again and first["failures"] == {}
+    assert first["totals"][kind] and first["totals"]["landings"] >= 2
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from ...config.zones import local_zone_name
 from ...errors import BadRequestError
 from ...wording import report_facts
 from ..connection import Client
-from ..group import as_text, client_command, complete_project, json_option
+from ..group import as_text, client_command, json_option, project_filter_option
 from ..output.terminal import print_json, say
 from .hosts import mention_silence
 
@@ -22,14 +22,7 @@ from .hosts import mention_silence
     callback=as_text,
     help="An age like 12h or 7d, or a date or time. Default: 24h.",
 )
-@click.option(
-    "-p",
-    "--project",
-    metavar="NAME",
-    help="As named in the config.",
-    shell_complete=complete_project,
-    callback=as_text,
-)
+@project_filter_option
 @click.option(
     "-n", "--limit", type=click.IntRange(1), default=20, help="Tasks for each stage. Default: 20."
 )

@@ -56,7 +56,7 @@ def review(
 ) -> None:
     """Have a fresh agent review a session's changes.
 
-    TEXT says what to look at. The exit status is 0 only if it approves of the files as they are.
+    TEXT says what to look at. The exit status is 0 only if the files as they are have approval.
     Ctrl-C and --timeout stop the review.
     """
     if last and (text or provider or fix or review_id or timeout):
@@ -77,7 +77,11 @@ def review(
         say("\n\n".join(filter(None, (review_facts.details(found), review_facts.headline(found)))))
     if found["fix_message_id"] and not last:
         note(f"its author has the findings; `longwatch wait {session}` awaits the answer")
-    sys.exit(found["verdict"] != "approved" or found.get("is_current") is False)
+    is_approved = found["verdict"] == "approved" and found.get("is_current") is not False
+    if is_approved and (read(client, session_path(session))["review"] or {}).get("objects"):
+        note("an earlier review's objection stands until the files change; --last prints it")
+        is_approved = False
+    sys.exit(not is_approved)
 
 
 def _last(client: Client, session: str) -> Json:

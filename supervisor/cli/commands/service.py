@@ -39,6 +39,8 @@ def install(client: Client, no_start: bool) -> None:
             "session would get its paths and login settings; run this in your own shell"
         )
     config = client.load_config()
+    if not no_start:  # A unit that nothing can start would keep every command from starting one.
+        systemd_units.systemctl("daemon-reload")
     environment = service_environment.from_shell(config)
     command, state_dir = own_command(config.path), client.config_file.state_dir
     texts = {
@@ -82,11 +84,22 @@ def uninstall() -> None:
 
     if not systemd_units.unit_path().exists():
         raise LongwatchError("the service is not installed")
+    try:
+        systemd_units.systemctl("daemon-reload")
+    except LongwatchError as error:
+        note(f"nothing is stopped, since systemd cannot be reached: {error}")
+        return _remove_units()
     systemd_units.systemctl("disable", "--now", systemd_units.UNIT)
     systemd_units.systemctl("stop", *systemd_units.UNITS[1:])
+    _remove_units()
+    systemd_units.systemctl("daemon-reload")
+
+
+def _remove_units() -> None:
+    from ...client import systemd_units
+
     for name in systemd_units.UNITS:
         systemd_units.unit_path(name).unlink(missing_ok=True)
-    systemd_units.systemctl("daemon-reload")
     note("removed the service")
 
 

@@ -16,11 +16,11 @@ from ...wording.text import plural
 from ..connection import Client
 from ..group import (
     client_command,
-    complete_project,
     complete_provider,
     cwd_option,
     family_option,
     json_option,
+    project_filter_option,
     provider_option,
     session_argument,
 )
@@ -43,13 +43,7 @@ KINDS_OF_STATE = {"checking": "running", "paused": "queued", "background": "idle
     help="idle, queued, running or waiting, or the narrower checking, paused, background or held.",
 )
 @click.option("--stage", type=click.Choice(get_args(Stage)), help="The stage of the work.")
-@click.option(
-    "-p",
-    "--project",
-    metavar="NAME",
-    help="As named in the config.",
-    shell_complete=complete_project,
-)
+@project_filter_option
 @click.option(
     "--provider", metavar="NAME", help="Only this provider.", shell_complete=complete_provider
 )
@@ -89,20 +83,28 @@ def ls(
         (host, filters["family"]), all_hosts = split(whole), False
     if all_hosts:
         require_control(client)
-    if client.is_running():
-        sessions: list[Json] = []
-        while len(sessions) < room:
-            size = min(room - len(sessions), PAGE)
-            query = {"order": "recent", "limit": size, "all_hosts": all_hosts or None}
-            page = client.get(host_path(host, "sessions"), after=after, **query, **filters)
-            silent |= page.get("silent", {})
-            sessions += fitting(page["sessions"])
-            if not (after := page["next"]):
-                break
-    else:
+    if not (is_running := client.is_running()):
         client.load_config()  # a misspelt state_dir must not look like no sessions
-        page = client.stored.page(filters, room, after)
-        sessions, after = fitting(page["sessions"]), page["next"]
+
+    def page_of(size: int) -> Json:
+        if not is_running:
+            return client.stored.page(filters, size, after)
+        query = {"order": "recent", "limit": size, "all_hosts": all_hosts or None}
+        return client.get(host_path(host, "sessions"), after=after, **query, **filters)
+
+    sessions: list[Json] = []
+    while (wanted := room - len(sessions)) > 0:
+        most = min(wanted, PAGE) if is_running else wanted
+        page = page_of(max(most, PAGE) if word in KINDS_OF_STATE else most)
+        if (
+            len(found := fitting(page["sessions"])) > wanted
+        ):  # The next list must begin after these.
+            page = page_of(page["sessions"].index(found[wanted - 1]) + 1)
+        silent |= page.get("silent", {})
+        sessions += fitting(page["sessions"])
+        if not (after := page["next"]):
+            break
+    if not is_running:
         note("no daemon is running; this is what is stored")
         if any(session.get("unfinished") for session in sessions):
             note(summary_text.UNFINISHED)

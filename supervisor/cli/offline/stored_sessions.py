@@ -45,7 +45,10 @@ class StoredSessions:
 
     def _marked(self, summary: Json) -> Json:
         """Only a daemon can tell what state its work is in, so `state` is left as idle."""
-        return summary | ({"unfinished": True} if self.is_unfinished(summary["id"]) else {})
+        if not self.is_unfinished(summary["id"]):
+            return summary
+        is_early = summary["stage"] == "queued to land"  # It is so from its first message on.
+        return summary | {"unfinished": True} | ({"stage": "working"} if is_early else {})
 
     def settings_of(self, config_name: str | None, summary: Json) -> Json:
         """The field that a snapshot would have, or nothing if it cannot be worked out."""

@@ -76,7 +76,10 @@ class Attempts:
                 raise _UnreviewedError(review_id, provider)
 
         def make_wish() -> Wish:
-            excused = gate.project.check * entry.began_red
+            failed = land_wishes.failed_check(self._registry.layout, self._id)
+            excused = land_wishes.excused_check(
+                failed, gate.project.check, began_red=entry.began_red
+            )
             wish = land_wishes.wish(
                 config, self._id, entry.terms, entry.branch, excused, gate.command
             )
@@ -129,7 +132,7 @@ class Attempts:
                 return
             # The gate runs when it is back in the line, but another check of its own would not.
             own = await in_thread(land_wishes.last_check, layout, self._id)
-            own = own if own and own.command != self._candidate.gate.command else None
+            own = own if own and own.command not in (None, self._candidate.gate.command) else None
             text, source = prompts.of_round(known.handed_over, fault), prompts.SOURCE
             message = schemas.NewMessage(
                 text=text, id=message_id, source=source, until=own, no_check=not own

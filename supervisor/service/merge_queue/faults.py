@@ -79,7 +79,8 @@ def conflict(result: Landed) -> Fault:
 
 def red_base(entry: Entry, fault: Fault, said: str, gate: Gate) -> Fault:
     headline, gap, output = said.partition("\n\n")
-    text = f"{entry.branch} is red by itself: at {fault.tip[:12]}, without this work, {headline}"
+    start = "where this work began" if fault.kind == "work" else "without this work"
+    text = f"{entry.branch} is red by itself: at {fault.tip[:12]}, {start}, {headline}"
     if not gate.project.setup:
         text += (
             ". That ran in a clean checkout; if it needs ignored files, `longwatch init` gives the "

@@ -52,10 +52,12 @@ class StoredEntry:
         except OSError:
             if entry.is_open:
                 raise
-            # The next daemon must not land what a person was told is refused or cancelled.
             self.entry, self.is_saved = entry, False
-            with contextlib.suppress(OSError):
-                await to_thread.run_sync(record_file.remove, self._path)
+            # The next daemon must not land what a person was told is refused or cancelled. It needs
+            # the old record of what has landed, or nobody would be told of that.
+            if entry.fault:
+                with contextlib.suppress(OSError):
+                    await to_thread.run_sync(record_file.remove, self._path)
             raise
         finally:
             self._on_change()

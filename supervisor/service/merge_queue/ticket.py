@@ -20,6 +20,7 @@ from ...workspaces.git import GitError
 from ...workspaces.landing_steps import Landing
 from ...workspaces.landing_terms import Landed
 from ...workspaces.threads import in_git_thread
+from ..review import land_wishes
 from . import dependencies, faults, states, works
 from .attempts import Attempts
 from .candidate import FAILURES, Candidate
@@ -204,9 +205,8 @@ class Ticket:
         entry, candidate, line = self.entry, self._candidate, self.line
         work, fault = self._work or works.LOOKING, entry.fault
         candidate.publish()
-        failed_the_gate = bool(
-            work.failed_check and work.failed_check == candidate.gate.project.check
-        )
+        failed, check = work.failed_check, candidate.gate.project.check
+        excused = land_wishes.excused_check(failed, check, began_red=entry.began_red)
         return Facts(
             state=entry.state,
             stands=entry.terms.stands,
@@ -215,8 +215,8 @@ class Ticket:
             fault=fault.kind if fault else None,
             has_news=bool(self.stored.news),
             owes_message=bool(entry.owed_message),
-            work="passed" if failed_the_gate and entry.began_red else work.state,
-            failed_the_gate=failed_the_gate and entry.terms.stands,
+            work="passed" if failed and failed.command == excused else work.state,
+            failed_the_gate=bool(failed and failed.command == check and entry.terms.stands),
             has_new_work=work.state == "busy" or work.last_turn_id != entry.last_turn_id,
             is_being_reviewed=self._parts.reviews.is_under_way(self.id),
             others=self._others or "landing",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from trio import to_thread
 
 from longwatch.store import Layout, catalog, history, setbacks
+from longwatch.store.records import Until
 from longwatch.store.worktrees.queue_entries import Entry
 
 from ...errors import MissingError
@@ -26,7 +27,7 @@ class Work(NamedTuple):
     last_turn_id: str = ""
     cause: str = ""
     has_other_messages: bool = False  # Somebody else than the queue wrote to it during a round.
-    failed_check: str = ""
+    failed_check: Until | None = None
 
 
 LOOKING = BUSY = Work("busy")

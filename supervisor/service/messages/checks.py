@@ -34,6 +34,7 @@ async def check_of(
         attended=message.attended,
         review=settings.reviewer(config, meta, agent) if is_work and is_reviewed else "",
         schema=request.schema,
+        of_project=bool(command and not wanted.command),
     )
     return until if until.steps else None
 

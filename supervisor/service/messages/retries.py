@@ -18,6 +18,7 @@ from ...sessions.registry import Registry
 from ...sessions.session import Contents, Session
 from .. import schemas
 from ..access import using
+from ..review import land_wishes
 from ..sessions import summaries
 from .messages import Messages
 
@@ -174,9 +175,7 @@ def _again(work: _Work, request: schemas.RetryRequest) -> schemas.NewMessage:
     """What steered the turn was part of the task, so it follows in the same message."""
     first, check = work.messages[0], None
     if (until := first.until) and (until.command or until.schema is not None):
-        check = schemas.NewUntil(
-            command=until.command or None, rounds=until.rounds, timeout=until.timeout
-        )
+        check = land_wishes.asked_again(until)
     files = [attachment for turn in work.messages for attachment in turn.attachments]
     if lost := next((attachment for attachment in files if not attachment.stored_name), None):
         raise MissingError(f"the attachment {lost.name!r} of message {work.id} is lost")

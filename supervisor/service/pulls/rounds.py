@@ -49,6 +49,7 @@ async def send(parts: Parts, session_id: str, project: str, pull: Pull) -> bool:
     until = convert(round.until, schemas.NewUntil) if round.until else None
     if not (until or (project in config.projects and config.projects[project].check)):
         until = await in_thread(land_wishes.last_check, parts.registry.layout, session_id)
+        until = until if until and until.command else None  # The project has dropped its own.
     message = schemas.NewMessage(
         id=round.id, text=text, source=texts.SOURCE, context=texts.CONTEXT, until=until
     )

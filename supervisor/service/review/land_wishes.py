@@ -9,7 +9,7 @@ import msgspec
 
 from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
 from longwatch.store.errors import StoreError
-from longwatch.store.records import as_moment
+from longwatch.store.records import Until, as_moment
 from longwatch.store.worktrees import landings
 from longwatch.store.worktrees.landings import Intent
 from longwatch.store.worktrees.queue_entries import Terms
@@ -120,11 +120,11 @@ def failures_of(layout: Layout, session_id: str) -> list[str]:
     return _verdict(layout, session_id, _unlanded(layout, session_id))[0]
 
 
-def failed_check(layout: Layout, session_id: str) -> str:
-    """The command, if the last work ended with a check that failed. It blocks."""
+def failed_check(layout: Layout, session_id: str) -> Until | None:
+    """The check, if the last work ended with a command that failed. It blocks."""
     last = line.record if (line := history.last_outcome(layout, session_id)) else None
     has_failed = last and last.check and last.check.outcome == "failed"
-    return last.checked_command if has_failed and last else ""
+    return last.until if has_failed and last and last.checked_command else None
 
 
 def last_turn_id(layout: Layout, session_id: str) -> str:
@@ -145,7 +145,13 @@ def last_check(layout: Layout, session_id: str) -> schemas.NewUntil | None:
     turns = _unlanded(layout, session_id)
     if not (until := next((turn.until for turn in turns if turn.checked_command), None)):
         return None
-    return schemas.NewUntil(command=until.command, rounds=until.rounds, timeout=until.timeout)
+    return asked_again(until)
+
+
+def asked_again(until: Until) -> schemas.NewUntil:
+    """The project's check is not named, since it may have changed."""
+    command = None if until.of_project else until.command or None
+    return schemas.NewUntil(command=command, rounds=until.rounds, timeout=until.timeout)
 
 
 def _failures_of_guests(layout: Layout, host_id: str, meta: catalog.Meta) -> list[str]:
@@ -219,3 +225,12 @@ def since_landing(layout: Layout, session_id: str) -> Iterator[ConversationTurn]
         if turn.id in landed:
             return
         yield turn
+
+
+def excused_check(failed: Until | None, projects_check: str, *, began_red: bool) -> str:
+    """The command whose failure says nothing of the work, so that only a trial counts.
+
+    That is the project's check if the base failed it too, or if the project has another by now.
+    """
+    is_outdated = failed and failed.of_project and failed.command != projects_check
+    return failed.command if failed and is_outdated else projects_check * began_red

@@ -76,13 +76,13 @@ def request(layout: Layout, session_id: str, changes: ChangeSet, focus: str) -> 
 
 
 def _task_and_answer(layout: Layout, session_id: str) -> tuple[str, str]:
-    """All that was asked for since the last landing, and the last answer."""
+    """All that was asked for since the last landing, with each undo, and the last answer."""
     turns = [*land_wishes.since_landing(layout, session_id)]
     asked = [
         history.whole(layout, session_id, turn).text
         for turn in reversed(turns)
-        if turn.message_ids and turn.role != "assistant" and not turn.status
-        if not (turn.continues or turn.source in prompts.OWN_SOURCES)
+        if turn.notice == "undo" or (turn.message_ids and turn.role != "assistant")
+        if not (turn.status or turn.continues or turn.source in prompts.OWN_SOURCES)
     ]
     answers = (line.record for line in history.backwards(layout, session_id))
     last = next((turn for turn in answers if turn.role == "assistant"), None)

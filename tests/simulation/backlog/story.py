@@ -26,7 +26,6 @@ from tests.simulation.story import Story, write_config
 from tests.support import fake_github
 
 MOST_CRASHES, USUAL_STEPS, REST_WITHIN_SECONDS = 100, 120, 900
-DEATHS_TO_GIVE_UP = 5  # Work is given up when so many tries in a row have got nowhere.
 _AsyncClient = httpx2.AsyncClient
 
 
@@ -124,13 +123,12 @@ class BacklogStory(Story):
             except MissingError:
                 owed.append(f"the start of {session}")
                 continue
-            has_died_often = witness.deaths[None] + witness.deaths[session] >= DEATHS_TO_GIVE_UP
             if task.name in witness.landed:
                 is_told = summary.stage == "landed" and (session, "landed") in witness.told
                 owed += [summary] * (not is_told)
-            elif (
-                summary.stage == "failed" and has_died_often and "gave up" in str(summary).lower()
-            ) or (summary.stage == "blocked" and {*task.needs} & {*self._given_up}):
+            elif (summary.stage == "failed" and witness.may_give_up(session)) or (
+                summary.stage == "blocked" and {*task.needs} & {*self._given_up}
+            ):
                 self._given_up.append(task.name)
             else:
                 owed.append(summary)

@@ -25,7 +25,7 @@ class Witness:
         self.commits = main.git("rev-list", "main")  # These have been judged, oldest first.
         self.landed = []
         self._begun, self._given, self._approved = set(), set(), set()
-        self._heard = defaultdict(str)
+        self._heard, self._reviewers = defaultdict(str), {}
 
     # What agents do
 
@@ -45,9 +45,25 @@ class Witness:
         self._require((work.session, prompt.id) not in self._begun, "a message ran twice", prompt)
         self._begun.add((work.session, prompt.id))
         self._heard[work.session] += prompt.whole
+        if work.session not in self.tasks:
+            self._note_review(work.session, prompt.cwd.name)
         if task := self.tasks.get(work.session):
             missing = [name for name in task.needs if not (prompt.cwd / f"task-{name}").exists()]
             self._require(not missing, "a task began without the work that it needs", task, missing)
+
+    def _note_review(self, reviewer, author):
+        review = json.loads((self._sessions / author / "reviewing.json").read_text())["review"]
+        first = self._reviewers.setdefault((author, review["id"]), review["reviewer"])
+        self._require(first == reviewer, "a review was made twice", author, review)
+
+    def may_give_up(self, session):
+        """It takes 5 deaths in a row with nothing from the model, or more than 20 in all."""
+        lines = (self._sessions / session / "conversation.jsonl").read_text().splitlines()
+        answers = [turn for turn in map(json.loads, lines[1:]) if turn["role"] == "assistant"]
+        deaths = [turn for turn in answers if turn.get("error_cause") == "death"]
+        is_fruitless = [turn in deaths and not turn["text"] for turn in answers[-5:]] == [True] * 5
+        were_real = len(deaths) <= self.deaths[None] + self.deaths[session]
+        return were_real and (is_fruitless or len(deaths) > 20)
 
     def on_output(self, work):
         if not work.has_output:
@@ -92,6 +108,7 @@ class Witness:
         known = len(self.commits)
         self._require(commits[:known] == self.commits, "a commit has left the base", commits)
         for commit in commits[known:]:
+            self._world.note(commit)  # A replay must make the very same one.
             self._judge(commit)
         self.commits = commits
 

@@ -154,6 +154,19 @@ def test_ls_takes_each_state_that_it_shows_and_a_long_id_widens_no_other_row(sit
     assert screen.index("STAGE") == len("nightly-deps-203001…  ")
 
 
+def test_a_list_of_one_kind_of_idle_sessions_has_pages_too(site):
+    site.start()
+    for name in ("a", "b", "c"):
+        site.session(id=name).ask("work A server")
+        site.session().ask("hello")
+    first = site.cli("ls", "--state", "background", "-n", "2", "--json")
+    rest = site.cli("ls", "--state", "background", "--json", "--after", first.stderr.split()[-1])
+    assert [[each["id"] for each in json.loads(page.stdout)] for page in (first, rest)] == [
+        ["c", "b"],
+        ["a"],
+    ]
+
+
 def test_help_is_also_a_word(site):
     for words in ([], ["schedule", "add"]):
         assert site.cli("help", *words).stdout == site.cli(*words, "--help").stdout

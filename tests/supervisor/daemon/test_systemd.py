@@ -220,3 +220,13 @@ def test_the_system_unit_has_the_lifecycle_that_was_tested_in_the_user_unit():
 
     for name in ("longwatch.service", "longwatch-agents.service"):
         assert settings("user", name) <= settings("system", name)
+
+
+def test_with_no_manager_nothing_is_installed_and_what_was_written_can_be_removed(site):
+    (fake := site.bin / "systemctl").write_text("#!/bin/sh\necho no bus >&2; exit 1\n")
+    fake.chmod(0o700)
+    units = site.home / ".config/systemd/user"
+    assert "no bus" in site.cli("service", "install", ok=False).stderr and not units.exists()
+    site.cli("service", "install", "--no-start")
+    assert "nothing is stopped" in site.cli("service", "uninstall").stderr
+    assert not [*units.iterdir()]

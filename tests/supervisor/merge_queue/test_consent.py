@@ -104,3 +104,26 @@ def test_work_that_failed_its_own_check_lands_once_a_plain_message_has_mended_it
     at_stage(site, "s", "failed")
     session.send("sh rm red"), at_stage(site, "s", "landed")
     assert files(git) == [".gitignore", "file", "good"]
+
+
+def test_a_corrected_check_rescues_the_whole_backlog(site, git):
+    start(site, check="false")
+    message = {"land": True, "until": {"rounds": 1}}
+    first = task(site, "a", "touch a", **message)
+    second = task(site, "b", "touch b", after=["a"], **message)
+    until_detail(first, "red by itself")
+    site.configure(projects={"app": {"cwd": "work", "worktree": True, "check": "test -e a"}})
+    at_stage(site, "a", "landed"), at_stage(site, "b", "landed")
+    assert git("ls-tree", "--name-only", "main").split() == [".gitignore", "a", "b", "file"]
+    [check] = [turn for turn in second.turns("system") if "check" in turn]
+    assert check["until"]["command"] == "test -e a"
+
+
+def test_installed_packages_do_not_land_unless_the_base_has_them(site, git):
+    (site.work / "vendor/node_modules").mkdir(parents=True)
+    (site.work / "vendor/node_modules/old").touch(), git("add", "."), git("commit", "-qm", "vendor")
+    start(site)
+    task(site, "a", "mkdir -p web/node_modules/x; touch web/node_modules/x/y", land=True)
+    task(site, "b", "touch vendor/node_modules/new", land=True)
+    at_stage(site, "b", "landed")
+    assert "would add web/node_modules," in at_stage(site, "a", "needs you")["landing"]["detail"]
