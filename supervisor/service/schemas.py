@@ -28,6 +28,7 @@ from ..wording.stage_facts import Stage
 MAX_ATTACHMENTS = 20
 MAX_RENDERED_CHARS = 200_000  # in one request
 
+OWN_SOURCES = "land", "review"  # The messages of these go on with work that was asked for before.
 DEFAULT_ROUNDS = 5
 MAX_DEPENDENCIES = 100
 

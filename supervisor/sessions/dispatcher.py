@@ -79,12 +79,14 @@ class Dispatcher:
             self.agent = agent.name
             if self.must_judge_fallback:  # Until then, it is not known whose pause counts.
                 return
+            # A fallback that has just failed waits like any other.
+            has_just_tried = ledger.last_answer and ledger.last_answer.agent == agent.name
             self.wait = pauses.wait_of(
                 self._id,
                 agent.provider_name,
                 first,
                 is_attended=self.is_attended,
-                is_handed_over=agent is not own,
+                is_handed_over=agent is not own and not has_just_tried,
             )
         else:
             pauses.forget(self._id)

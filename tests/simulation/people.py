@@ -129,7 +129,11 @@ class Person:
         self._world.tally("messages", message.id)
 
     async def _resume(self):
-        resumed = await self._service.messages.resume(self.session, schemas.ResumeRequest())
+        try:
+            resumed = await self._service.messages.resume(self.session, schemas.ResumeRequest())
+        except BaseException:  # One that got no answer may have had its effect.
+            self._promises.pauses.note_resume()
+            raise
         if resumed.released:
             self._world.tally("resumes", self.session)
         if resumed.hurried:

@@ -293,7 +293,9 @@ class Promises:
         if work and work.was_interrupted:
             self._require(not turn.next_try, "work that was stopped went on", turn, work)
         true = {"other" if kind == "stop" else kind for _, _, kind in causes}
-        true |= {"other"} if is_overdue else set()
+        # An agent that dies three times as it starts is taken for one that cannot start.
+        cannot_start = turn.error_kind == "start" and len(causes) >= 3
+        true |= {"other"} if is_overdue or cannot_start else set()
         if work and work.trouble:  # What it wrote outlasts its death, unless the power was cut.
             true = (true - {"death"} if is_intact else true) | {work.trouble.cause}
         self._require(turn.error_cause in true, "a turn has the wrong cause", turn, work, true)

@@ -4,8 +4,9 @@ from longwatch.store.worktrees.landings import Intent
 from longwatch.store.worktrees.queue_entries import Fault
 
 from ...workspaces import tree_merges
+from ..schemas import OWN_SOURCES as OWN_SOURCES
 
-SOURCE, REVIEW_SOURCE = OWN_SOURCES = "land", "review"
+SOURCE, REVIEW_SOURCE = OWN_SOURCES
 MAX_FILES_IN_PROMPT = 200
 _ADVICE = {
     "setup": "The setup works without your changes. Find what they break, and mend that.",

@@ -20,7 +20,6 @@ from ...sessions.registry import Registry
 from ...sessions.session import AgentCheck, Session
 from .. import schemas
 from ..restraints import restraint_on, standing
-from ..review.prompts import OWN_SOURCES
 from .directories import existing_directory
 from .summaries import shown_pause
 
@@ -169,7 +168,9 @@ async def check_message_to(
                 f"the check names {venv}, which would test your checkout and not the session's "
                 "worktree; give the project a `setup` that makes a venv, and use .venv/bin/…"
             )
-    elif request.until and not (request.land or has_schema or request.source in OWN_SOURCES):
+    elif request.until and not (
+        request.land or has_schema or request.source in schemas.OWN_SOURCES
+    ):
         project = registry.config.projects.get(meta.project)
         has_check = project and project.check and meta.worktree
         if not (has_check or settings.reviewer(registry.config, meta, agent)) or request.no_check:

@@ -45,6 +45,14 @@ def test_a_fallback_can_be_named_during_the_pause_and_may_be_paused_too(site):
     assert agents(session)[-1] == "quick" and site.prompts_run(session) == ["count 1"]
 
 
+def test_a_fallback_that_is_down_waits_between_its_tries(site):
+    session = site.start().session(settings=FALLBACK)
+    site.trouble(HOUR), site.trouble(HOUR, "server_error", log="other.log")
+    session.send("count 1")
+    waiting = session.until(lambda now: (now["paused"] or {}).get("provider") == "other")
+    assert waiting["paused"]["cause"] == "outage" and agents(session).count("other") <= 2
+
+
 def test_a_looser_fallback_is_refused_when_it_is_named_and_when_it_is_needed(site):
     site.provider("other", permission_mode="acceptEdits").provider(
         "quick", fallback="other"
