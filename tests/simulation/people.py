@@ -152,12 +152,14 @@ class Person:
     async def _stop(self, everything):
         self._in_hand = None  # A second stop would end the next message.
         self._world.tally("stops", self.session)
+        began = self._world.now
         self._promises.note_cause("stop", self.session)
         try:
             await self._service.messages.stop(self.session, schemas.StopRequest(all=everything))
         finally:
             self._promises.note_cause("stop", self.session)
-            if self._world.is_dead:  # A stop that got no answer may have ended only the process.
+            # A stop that got no answer, or could not be written, may have ended only the process.
+            if self._world.is_dead or self._world.last_disk_fault >= began:
                 self._promises.note_cause("death", self.session)
         if everything:
             self._world.check_alive()

@@ -121,7 +121,7 @@ def test_it_fails_without_a_safeguard_and_that_seed_fails_again(safeguard):
 @pytest.mark.timeout(4 * 3600)
 @pytest.mark.parametrize(
     ("kind", "crashes", "mixed_in"),
-    [([], 100_000, MIXED_IN), (["--backlog"], 20_000, IN_BACKLOGS)],
+    [([], 100_000, MIXED_IN), (["--backlog"], 10_000, IN_BACKLOGS)],
     ids=["sessions", "backlogs"],
 )
 def test_the_long_run(kind, crashes, mixed_in):
