@@ -6,17 +6,23 @@ SHARED = "CHANGELOG.md"  # A third of the tasks add a line at its end, and so co
 PRIED = "tried the files", "tried the listener"  # `night/pry` says these, if it really runs.
 # A task's file names those that it needs, and `left.X` and `right.X` cannot both be there.
 CHECK = f"""
-sleep $(cat night/seconds)
+sh night/pause
 for needed in $(cat task-* 2>/dev/null); do test -e $needed || exit 1; done
 for file in left.*; do test ! -e $file -o ! -e right.${{file#left.}} || exit 1; done
 test -s {SHARED} -a -z "$(sed -n '/^[<|=>]\\{{7\\}}/p' {SHARED})"
+"""
+# Each turn and check lasts for some kills, so the work outlasts them all on any machine.
+PAUSE = """
+so_far() {{ cat {kills} 2>/dev/null | wc -c; }}
+end=$(($(so_far) + {count}))
+while test -e {kills} -a $(so_far) -lt $end; do sleep 0.2; done
 """
 # Every prompt is answered with this, so it does only what is left to do, and mends what is wrong.
 WORK = f"""
 set -e
 name=$LONGWATCH_SESSION
 . ./night/tasks/$name
-sleep $(cat night/seconds)
+sh night/pause
 sed -i '/^[<|=>]\\{{7\\}}/d' {SHARED}
 test -z "$shares" -o -n "$(sed -n "/^$name\\$/p" {SHARED})" || echo $name >>{SHARED}
 test -z "$side" -o -e task-$name || touch $side.$pair

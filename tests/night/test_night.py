@@ -1,5 +1,6 @@
 """The product's claim: a backlog that is given in the evening has landed by morning."""
 
+import os
 import random
 import time
 from types import SimpleNamespace
@@ -29,10 +30,10 @@ def night(rig, model, tmp_path, monkeypatch):  # noqa: F811
     model.request_log.touch()
     worlds = []
 
-    def play(*, tasks, kills, real_share, patience, confine=True, seconds=0.2):
+    def play(*, tasks, kills, real_share, patience, confine=True, pace=1):
         chooser = random.Random(1)
         drawn = backlog.draw(chooser, HOSTS, tasks, real_share)
-        worlds.append(world := World(rig, drawn, confine=confine, seconds=seconds))
+        worlds.append(world := World(rig, drawn, confine=confine, pace=pace))
         world.told_to_the_model = model.request_log
         world.give_backlog()
         torment(world, chooser, kills)
@@ -62,6 +63,8 @@ def torment(world, chooser, kills):
         if not host.kill(chooser, kind):
             continue
         count += 1
+        for each in hosts:
+            os.truncate(each.kills, count)
         world.troubles[f"kills of {kind}s"] += 1
         if count % every == 0:
             trouble = TROUBLES[count // every % len(TROUBLES)]
@@ -74,8 +77,8 @@ def torment(world, chooser, kills):
                 world.cut_off_the_models(host, 529 if trouble == "outage" else None)
         if count % 50 == 0 and not is_at_rest(world):
             world.troubles[UNDER_WORK] = count
-    for host in full:
-        host.free_disk()
+    for host in hosts:
+        host.free_disk(), host.kills.unlink()
 
 
 def judge(world):
@@ -142,7 +145,7 @@ def test_the_verdict_notices_agents_that_are_not_confined(night):
 @pytest.mark.torture
 @pytest.mark.timeout(7200)
 def test_a_whole_night(night):
-    world = night(tasks=200, kills=1000, real_share=10, patience=1800, seconds=4)
+    world = night(tasks=200, kills=1000, real_share=10, patience=1800, pace=4)
     assert judge(world) >= 180
     assert world.troubles[UNDER_WORK] == 1000
     assert_nothing_is_left(world)

@@ -48,7 +48,7 @@ def judge_commits(host):
     commits = host.git("rev-list", "--first-parent", f"{host.evening}..main").split()
     clone = host.site.root / f"morning-{commits[0]}"
     host.git("clone", "-q", ".", clone)
-    check = host.git("show", f"{host.evening}:night/check").replace("sleep", ":")
+    check = host.git("show", f"{host.evening}:night/check").replace("sh night/pause", "")
     for commit in commits:
         host.git("checkout", "-qd", commit, cwd=clone)
         ran = subprocess.run(["sh", "-c", check], cwd=clone, env=host.site.env)

@@ -25,7 +25,7 @@ GIT_CONFIG = "[user]\nname = user\nemail = user@example.invalid\n[safe]\ndirecto
 
 
 class Host:
-    def __init__(self, rig, name, stack, tasks, listener, *, confine, seconds):
+    def __init__(self, rig, name, stack, tasks, listener, *, confine, pace):
         self.name, self.site = name, (site := rig.site(name))
         self.commits, self.uncommitted = [], []  # These are the user's files.
         self.disk = stack.enter_context(
@@ -34,23 +34,26 @@ class Host:
         site.confines = True
         del site.settings["providers"]["codex"]["sandbox"]
         (weather := site.root / "weather").mkdir(), (weather / "log").touch()
+        self.kills = weather / "kills"  # It has a byte for each, until they are over.
+        self.kills.touch()
         script = {"QUICK_LOG": str(weather / "log"), "QUICK_ALWAYS": "sh night/work"}
-        site.provider("quick", env=script | {"QUICK_MID_TURN": "1"}, allow_read=[str(weather)])
+        site.provider("quick", env=script | {"QUICK_MID_TURN": "1"})
         for provider in site.settings["providers"].values():
             provider.update(approvals="allow", recover="all", confine=confine)
+            provider.update(allow_read=[str(weather)])
         site.configure(
             state_dir=str(self.disk / "state"),
             projects={"app": {"cwd": "work", "worktree": True, "check": CHECK}},
             pool={"max_agents": 2, "idle_timeout": "1s"},
         )
-        self._clone(tasks, listener, seconds)
+        self._clone(tasks, listener, pace)
         rig.join(site.start(), name, control=name == "desk")
 
     def git(self, *arguments, **options):
         usual = {"cwd": self.site.work, "env": self.site.env, "text": True}
         return subprocess.check_output(["git", *map(str, arguments)], **usual | options)
 
-    def _clone(self, tasks, listener, seconds):
+    def _clone(self, tasks, listener, pace):
         site = self.site
         need((PROJECT / ".git").exists(), "a git checkout of this project")
         (site.home / ".gitconfig").write_text(GIT_CONFIG)
@@ -68,7 +71,7 @@ class Host:
         ]
         scripts = {"check": backlog.CHECK, "work": backlog.WORK, "pry": "\n".join(prying)}
         scripts |= {f"tasks/{task.name}": task.variables for task in tasks}
-        scripts["seconds"] = str(seconds)  # Each turn and each check takes this long.
+        scripts["pause"] = backlog.PAUSE.format(kills=self.kills, count=pace)
         (site.work / "night/tasks").mkdir(parents=True)
         for name, text in scripts.items():
             (site.work / "night" / name).write_text(text)
