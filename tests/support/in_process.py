@@ -25,6 +25,7 @@ class InProcess:
     def __init__(self, root, monkeypatch):
         self.root, self.world = root, World(seed=1)
         self.table, self.promises = ProcessTable(self.world), Mock()
+        self.promises.last_words.return_value = ""
         seams.install_processes(self.world, self.table, self.promises, monkeypatch.setattr)
         monkeypatch.setattr(trio.to_thread, "run_sync", self.world.in_a_thread)
 

@@ -53,10 +53,8 @@ def test_a_review_has_findings_about_one_tree_and_can_send_them_to_the_author(si
     site.cli("ask", "-s", "next", "--after", "one", "--detach", "hello")
     assert "asked for changes" in site.cli("wait", "next", ok=False).stderr
     assert "gave no verdict" in site.cli("review", "one", "--provider", "mute", ok=False).stdout
-    assert (
-        "approved of what it was asked"
-        in site.cli("review", "one", "--provider", "lax", "Spelling?").stdout
-    )
+    narrow = site.cli("review", "one", "--provider", "lax", "Spelling?", ok=False)
+    assert "approved of what it was asked" in narrow.stdout and "objection stands" in narrow.stderr
     assert site.cli("review", "one", "--last", ok=False).stdout == said
     assert author.get()["stage"] == "needs you" and site.get("/sessions/next")["is_stuck"]
 
