@@ -198,6 +198,7 @@ class Rendered(Struct):
 class Link(Struct):
     url: str
     public_url: str = ""  # Another device reaches the console there, if the config says so.
+    hosts: list[str] = []  # The config lets the console answer to these names too.
 
 
 class Receipt(Struct):

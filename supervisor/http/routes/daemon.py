@@ -56,7 +56,8 @@ async def shut_down(api: Api) -> None:
 @route("POST", "/v1/web", 201)
 async def open_console(api: Api) -> schemas.Link:
     """Open TCP, and make a link that signs one browser in. Only on the unix socket."""
-    return schemas.Link(await api.lifecycle.open_console(), api.service.config.http.public_url)
+    url, settings = await api.lifecycle.open_console(), api.service.config.http
+    return schemas.Link(url, settings.public_url, sorted(map(str.lower, settings.allowed_hosts)))
 
 
 @route("POST", "/v1/notify/test")

@@ -42,6 +42,8 @@ def test_the_code_is_a_link_of_its_own_and_only_for_another_device(site, address
         assert len(printed(site, *local).splitlines()) == 2
     piped = site.cli("web", "--via", "https://watch.example")
     assert len((piped.stdout + piped.stderr).splitlines()) == 2
+    unknown = site.cli("web", "--via", "https://other.example")
+    assert "other.example must be in the config's http.hosts" in unknown.stderr
     assert "expected an address" in site.cli("web", "--via", "https://[", ok=False).stderr
 
 
