@@ -227,7 +227,7 @@ class Pauses:
         now = utc_now()
         wanted = [key for key in self._in_order() if session in (None, key)]
         hurried = [key for key in wanted if self._waiters[key].wait.cause != "daily_limit"]
-        providers = {self._waiters[key].wait.provider for key in hurried}
+        providers = sorted({self._waiters[key].wait.provider for key in hurried})
         for provider in providers if session else [*self._accounts.providers]:
             if pause := self._pause_of(provider):
                 self._set(provider, replace(pause, until=min(now, pause.until), is_reset=False))
@@ -304,7 +304,8 @@ class Pauses:
 
     def _wake_those_due(self, now: datetime) -> None:
         due = {key: each.wait for key, each in self._waiters.items() if each.wait.is_over(now)}
-        for provider in {wait.provider for wait in due.values() if wait.cause == "usage_limit"}:
+        limited = {wait.provider for wait in due.values() if wait.cause == "usage_limit"}
+        for provider in sorted(limited):
             self._begin_trial(provider, now)
         for session, wait in due.items():
             if wait.cause != "usage_limit":

@@ -35,7 +35,7 @@ class Line:
         self.red: dict[str, str] = {}  # By the gate and the tree, this says how the base failed.
         self.base_tried_by: Place | None = None
         self.resolving: dict[Place, frozenset[str]] = {}  # These have conflicts in those files.
-        self.rejected: set[Place] = set()
+        self.rejected: dict[Place, None] = {}  # They are woken in the order of the keys.
         self._places: list[Place] = []
 
     @property

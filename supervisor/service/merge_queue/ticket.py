@@ -102,7 +102,10 @@ class Ticket:
         before = line.resolving.pop(place, None), line.base_tried_by
         if entry.round and entry.fault and state in ("awaiting", "in_line"):
             line.resolving[place] = frozenset(entry.fault.paths)
-        (line.rejected.add if state == "rejected" else line.rejected.discard)(place)
+        if state == "rejected":
+            line.rejected[place] = None
+        else:
+            line.rejected.pop(place, None)
         if line.base_tried_by is place and state != "rejected":
             line.base_tried_by = None
         if before != (line.resolving.get(place), line.base_tried_by):

@@ -150,7 +150,7 @@ class Pulls:
             {each.number: each for each in await forge.recent_pulls(len(opened))} if opened else {}
         )
         tips: dict[str, str] = {}
-        for base in {pull.route.base for pull in opened}:
+        for base in sorted({pull.route.base for pull in opened}):
             with contextlib.suppress(ForgeRefusedError):  # It may have been deleted or renamed.
                 tips[base] = await forge.tip(base)
         for follower in own:

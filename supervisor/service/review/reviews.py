@@ -67,7 +67,7 @@ class Reviews:
         self._under_way.update(await to_thread.run_sync(self._layout.session_ids_with, name))
         self._news.listeners.append(self._note)
         self._is_loaded = True
-        for session_id in {*self._under_way, *self._registry.snapshots()}:
+        for session_id in sorted({*self._under_way, *self._registry.snapshots()}):
             self._note(session_id)
 
     def is_under_way(self, session_id: str) -> bool:
