@@ -7,12 +7,12 @@ import time
 from pathlib import Path
 
 import filelock
-import psutil
 
 from longwatch.store import disk
 
 from ..config.locations import AUTOSTARTED, DAEMON_PID, socket_path
 from ..errors import ConflictError, DiskError
+from ..processes import platform
 
 INHERITED = "LONGWATCH_INHERITED_FDS"
 BACKLOG = 1024
@@ -31,6 +31,10 @@ def is_held(state_dir: Path) -> bool:
         except OSError:
             return False
     return True
+
+
+def _is_dead(pid: int) -> bool:
+    return platform.start_time(pid) is None
 
 
 class DaemonLock:
@@ -65,11 +69,9 @@ class DaemonLock:
             self._pid_file.write_text(f"{os.getpid()}\n")
 
     def _acquire(self) -> None:
-        """A child that a killed daemon had just forked has its lock, until it runs its program."""
+        """A killed daemon's lock outlasts it, in its last threads or in a child just forked."""
         give_up = time.monotonic() + ORPHAN_SECONDS
-        while (
-            time.monotonic() < give_up and (pid := self._last_pid()) and not psutil.pid_exists(pid)
-        ):
+        while time.monotonic() < give_up and (pid := self._last_pid()) and _is_dead(pid):
             with contextlib.suppress(filelock.Timeout):
                 self._lock.acquire()
                 return

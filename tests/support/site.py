@@ -302,12 +302,14 @@ class Site:
         return found
 
     def end_processes(self):
+        killed = set()  # One that is dying shows no HOME, but still has its files and locks.
+
         def none_left():
-            left = self.processes()
+            killed.update(left := self.processes())
             for process in left:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
-            return not left
+            return not left and not any(one.is_running() and is_alive(one.pid) for one in killed)
 
         eventually(none_left, "the test's processes to end")
 
