@@ -95,7 +95,8 @@ def is_repeat(session_id: str, entry: Entry, request: LandRequest) -> bool:
         return False
     terms, branch = land_wishes.terms_of(request), (request.onto or "").removeprefix("refs/heads/")
     own = replace(entry.terms, rounds=0, stands=False)
-    if terms in (Terms(), own) and branch in ("", entry.branch):
+    has_its_rounds = request.rounds in (None, entry.terms.rounds)
+    if terms in (Terms(), own) and branch in ("", entry.branch) and has_its_rounds:
         return True
     if entry.state == "parked":
         return False

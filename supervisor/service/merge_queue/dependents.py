@@ -156,6 +156,9 @@ class Dependents:
             "failed",
         ):
             cause = None
+        # The queue may know better, as when the check has failed because the base is red.
+        if cause and (landing := summary.landing) and landing.stage == "needs you":
+            return f"{summary.id} needs you: {one_line(landing.detail, MAX_CAUSE_CHARS)}"
         return f"{summary.id} has failed: {one_line(cause, MAX_CAUSE_CHARS)}" if cause else ""
 
     async def _change(self, session_id: str, edit: Callable[[Meta], Meta]) -> None:

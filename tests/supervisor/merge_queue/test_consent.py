@@ -11,6 +11,7 @@ from tests.supervisor.merge_queue.queue_kit import (
     sent_back,
     start,
     task,
+    trials,
     until_detail,
     until_there,
 )
@@ -60,6 +61,17 @@ def test_a_cancel_that_comes_while_the_base_moves_says_so(site, git):
     assert "big" in files(git)
 
 
+def test_a_second_land_joins_the_first_only_with_the_same_rounds(site, git):
+    wait, gate = gated(site)
+    done(start(site, wait), "s", "touch a")
+    commit(git, site.work, {"theirs": ""})
+    site.cli("land", "s", "--detach", "--rounds", "2"), await_trials(site, 1)
+    assert "with other options" in site.cli("land", "s", "--rounds", "0", ok=False).stderr
+    site.cli("land", "s", "--detach", "--rounds", "2"), site.cli("land", "s", "--detach")
+    gate.touch(), site.cli("wait", "s")
+    assert "a" in files(git) and len(trials(site)) == 1
+
+
 def test_a_damaged_session_holds_up_no_other(site, git):
     wait, gate = gated(site)
     start(site, wait)
@@ -91,7 +103,8 @@ def test_work_that_began_on_a_red_base_lands_once_that_is_mended(site, git):
     start(site, mend="true", setup=f"echo $LONGWATCH_SESSION >> {site.root}/names")
     session = task(site, "a", "touch a", land=True, until={"rounds": 1})
     until_detail(session, "main is red by itself")
-    task(site, "b", "cp a b", after=["a"], land=True)
+    waiting = task(site, "b", "cp a b", after=["a"], land=True)
+    waiting.until(lambda found: "a needs you: main is red by itself" in str(found))
     git("rm", "-q", "red"), git("commit", "-qm", "mended"), at_stage(site, "b", "landed")
     site.cli("wait", "a", "b")
     assert sent_back(session) == [] and {"a", "b"} <= {*files(git)}
