@@ -15,10 +15,11 @@ from pathlib import Path
 
 from tests.guides.pages import Command, blocks, matches
 from tests.guides.story import FILES, LONG_ANSWER
-from tests.supervisor.fleet.rig import SERVER, free_address
+from tests.supervisor.fleet.rig import SERVER
 from tests.supervisor.forges.worlds import OnGitea, Users
 from tests.support import gitea, model_server
 from tests.support.needs import need
+from tests.support.ports import free_address
 from tests.support.receiver import Receiver
 from tests.support.site import CLAUDE, CODEX, LONGWATCH, PATIENCE, Site, eventually
 

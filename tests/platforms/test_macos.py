@@ -3,7 +3,6 @@
 import os
 import select
 import signal
-import socket
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support.needs import chiefly, need
+from tests.support.ports import free_address
 from tests.support.site import LONGWATCH, QUICK, eventually, is_alive
 
 LONGER_THAN_A_PIPE = "x" * 300_000 + "\nlength"
@@ -144,8 +144,7 @@ def test_an_orphan_whose_environment_is_hidden_ends_with_its_agent(site, macos):
 
 @pytest.mark.slow
 def test_an_agents_own_process_is_known_on_the_socket_and_over_tcp(site, macos):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = free_address()
     session = site.configure(http={"listen": address}).start().session("claude", id="asker")
     session.send("run touch made.txt")
     approval = session.approval()

@@ -9,7 +9,8 @@ from tests.releases import RELEASES, recorded, work
 from tests.releases.archives import relocate, unpack
 from tests.releases.observation import limited_to
 from tests.releases.work import files, git, patch
-from tests.supervisor.fleet.rig import Rig, arrival, connected, free_address, prompts
+from tests.supervisor.fleet.rig import Rig, arrival, connected, prompts
+from tests.support.ports import free_address
 from tests.support.receiver import Receiver
 from tests.support.site import Session, eventually
 

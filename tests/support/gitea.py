@@ -4,7 +4,6 @@ import contextlib
 import os
 import pwd
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ import httpx2
 
 from tests.support.needs import need
 from tests.support.places import PROJECT
+from tests.support.ports import free_port
 from tests.support.site import PATIENCE, eventually
 
 PROGRAM = PROJECT / ".tools/gitea/bin/gitea"
@@ -47,9 +47,7 @@ def running():
     """It gives the address. The user `admin` has `PASSWORD`."""
     need(PROGRAM.exists(), "Gitea, which `.ci/run` installs")
     root = Path(tempfile.mkdtemp(prefix="gitea"))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    user = pwd.getpwuid(os.getuid()).pw_name
+    user, port = pwd.getpwuid(os.getuid()).pw_name, free_port()
     (root / "app.ini").write_text(CONFIG.format(user=user, root=root, port=port))
     command = [PROGRAM, "--config", root / "app.ini"]
     options = {"env": {"HOME": str(root), "PATH": os.defpath, "USER": user}, "cwd": root}

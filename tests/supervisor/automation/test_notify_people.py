@@ -22,20 +22,16 @@ from longwatch.supervisor.errors import ConfigError
 from tests.support.needs import need
 from tests.support.notices import USE_BASH, faults
 from tests.support.places import PROJECT
+from tests.support.ports import free_address, free_port
 from tests.support.site import PATIENCE, eventually
 
 NTFY = shutil.which("ntfy", path=PROJECT / ".tools/ntfy/bin")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        return listening.getsockname()[1]
-
-
 @pytest.mark.slow
 def test_ntfy_gets_one_summary_after_its_outage_and_then_each_notice(site):
     need(NTFY, "ntfy in .tools/ntfy, which .ci/run installs")
-    address, console = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+    address, console = free_address(), free_address()
     site.configure(
         notify={"phone": {"url": f"ntfy://{address}/hunter2?image=no", "excerpt": True}},
         http={"listen": console, "public_url": "https://watch.example"},

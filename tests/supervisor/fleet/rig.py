@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 
 import psutil
@@ -14,16 +13,12 @@ from longwatch.supervisor.fleet.admin.directory import FleetDirectory
 from longwatch.supervisor.fleet.membership import invitation
 from tests.support.needs import need
 from tests.support.places import PROJECT
+from tests.support.ports import free_address
 from tests.support.site import Session, Site, eventually
 
 TOOLS = PROJECT / ".tools/nats/usr/sbin"
 SERVER = shutil.which("nats-server", path=TOOLS) or shutil.which("nats-server")
 PROJECT = {"app": {"cwd": "work"}}
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        return f"127.0.0.1:{listening.getsockname()[1]}"
 
 
 class Rig:

@@ -5,8 +5,9 @@ import stat
 
 import pytest
 
-from tests.supervisor.fleet.rig import PROJECT, Rig, free_address
+from tests.supervisor.fleet.rig import PROJECT, Rig
 from tests.supervisor.workspaces.landing_kit import script
+from tests.support.ports import free_address
 from tests.support.site import eventually
 
 pytestmark = pytest.mark.slow

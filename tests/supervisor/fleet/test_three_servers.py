@@ -9,7 +9,8 @@ import pytest
 from longwatch.supervisor.errors import FleetDownError
 from longwatch.supervisor.fleet import nats_connection
 from longwatch.supervisor.fleet.admin.directory import FleetDirectory
-from tests.supervisor.fleet.rig import Rig, free_address
+from tests.supervisor.fleet.rig import Rig
+from tests.support.ports import free_address
 from tests.support.site import eventually
 
 

@@ -11,12 +11,12 @@ from tests.supervisor.fleet.rig import (
     Rig,
     arrival,
     connected,
-    free_address,
     post,
     prompts,
     task,
 )
 from tests.support.needs import need
+from tests.support.ports import free_address
 from tests.support.site import eventually
 
 RELEASE = "63275e3"

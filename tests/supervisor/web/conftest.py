@@ -1,31 +1,23 @@
 import contextlib
 import os
 import shutil
-import socket
 
 import pytest
 
 from tests.supervisor.web.slow_link import SlowLink
 from tests.supervisor.web.using import PHONE
 from tests.support.needs import need
+from tests.support.ports import free_address
 from tests.support.site import PATIENCE
 
 PROXY_NAME = "watch.test"  # The browser resolves this name alone, to loopback.
 RESOLVER_RULES = f"MAP {PROXY_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
-def free_port(start):
-    for port in range(start, 32000):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
-
-
 @pytest.fixture
 def address(site):
-    """Below the ports that the system hands out, so that none takes it during a restart."""
-    port = free_port(20000 + os.getpid() % 1000 * 10)
-    site.configure(http={"listen": f"127.0.0.1:{port}"})
-    return f"http://127.0.0.1:{port}"
+    site.configure(http={"listen": (listen := free_address())})
+    return f"http://{listen}"
 
 
 @pytest.fixture(scope="module")

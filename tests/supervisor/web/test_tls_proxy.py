@@ -3,10 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.supervisor.web.conftest import PROXY_NAME, free_port
+from tests.supervisor.web.conftest import PROXY_NAME
 from tests.supervisor.web.using import ASK, PHONE, answers, press, say
 from tests.support.needs import need
 from tests.support.places import PROJECT
+from tests.support.ports import free_port
 from tests.support.site import eventually
 
 CADDY = PROJECT / ".tools/caddy/bin/caddy"
@@ -31,7 +32,7 @@ CADDYFILE = """{{
 @pytest.fixture
 def proxy(site, address, origins):
     need(CADDY.exists(), "caddy, which .ci/run installs")
-    outside = f"https://{PROXY_NAME}:{free_port(int(address.rpartition(':')[2]) + 1)}"
+    outside = f"https://{PROXY_NAME}:{free_port()}"
     origins[:] = [outside]
     (config := site.root / "Caddyfile").write_text(
         CADDYFILE.format(outside=outside, inside=address)
