@@ -52,12 +52,15 @@ def has_moved(repository: Git, intent: Intent) -> bool:
 
 
 def take_back(repository: Git, intent: Intent) -> None:
-    """The base has not moved, so put back the files that git had written by then."""
-    checkout = _written_checkout(repository, intent)
-    if not checkout or checkout.resolve("HEAD", intent.commit) != [intent.tip, intent.commit]:
+    """The work has not landed, so put back the files that git had written by then."""
+    if not (checkout := _written_checkout(repository, intent)):
+        return
+    head, commit = checkout.resolve("HEAD", intent.commit)
+    # An earlier release left no mark, so only an unmoved HEAD shows that the files are ours.
+    if not (head and commit) or (intent.checkout is None and head != intent.tip):
         return
     try:
-        checkouts.take_back(checkout, intent.tip, intent.commit)
+        checkouts.take_back(checkout, intent.tip, commit, head)
     except (ConflictError, OSError) as error:
         raise ConflictError(
             f"nothing was landed, but files in {shown(checkout.directory)} were changed and cannot "

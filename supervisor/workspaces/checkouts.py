@@ -169,19 +169,21 @@ def catch_up(checkout: Git, old: str, new: str) -> None:
         quietly.bytes("read-tree", "-m", "-i", old, new)  # At least nothing reverts it unasked.
 
 
-def take_back(checkout: Git, old: str, new: str) -> None:
+def take_back(checkout: Git, old: str, new: str, head: str) -> None:
     """Undo an `advance` that wrote files and did not move the branch. It is safe to repeat.
 
     `check_room` had found these paths clean. One that now holds anything but the new version, or
-    the start of it, is left alone.
+    the start of it, is left alone. So is one that the user has committed, on the way to `head`.
     """
     index = [line.split("\t", 1) for line in fields(checkout.bytes("ls-files", "-tz", "--stage"))]
     staged = {path: entry[2:-2] for entry, path in index}
-    changes, top = changes_between(checkout, old, new), checkout.directory
+    committed, top = {c.path for c in changes_between(checkout, old, head)}, checkout.directory
+    changes = [c for c in changes_between(checkout, old, new) if c.path not in committed]
     not_old = differing_files(checkout, {change.path: change.old for change in changes})
     not_new = differing_files(checkout, {change.path: change.new for change in changes})
     # A sparse checkout is meant to lack these.
     kept = [shown(path) for entry, path in index if entry[0] == "S"]
+    kept += map(shown, committed)
     for change in changes:
         if not _is_file(top / change.path) or change.is_submodule:
             continue

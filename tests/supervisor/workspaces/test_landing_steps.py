@@ -188,6 +188,26 @@ def test_a_hook_may_format_the_files_and_the_user_may_commit_meanwhile(site, git
     assert picture(git, one.path) == picture(git, site.work)
 
 
+@pytest.mark.parametrize("swept_up", [[], ["new"]])
+def test_the_user_may_commit_after_git_has_written_the_files(site, git, task, swept_up):
+    commit(git, site.work, {"gone": "x"}, "second")
+    one = task({"new": "new\n", "d/other": "other\n", "file": "agent\n", "gone": None})
+    commit(git, site.work, dict.fromkeys(swept_up, "new\n") | {"mine": "x"}, "meanwhile")
+    theirs = git("rev-parse", "HEAD").strip()
+    git("reset", "-q", "--hard", "HEAD~")
+    # git runs this once the index is written, and moves the branch next.
+    hook(
+        site,
+        "post-index-change",
+        f'[ "$PWD" = {site.work} -a -e new -a ! -e mine ] || exit 0; printf x > mine\n'
+        f"git update-index --add mine; git update-ref refs/heads/main {theirs}",
+    )
+    one.land()
+    assert subjects(git) == ["work", "meanwhile", "second", "first"]
+    assert git("status", "--porcelain") == ""
+    assert picture(git, one.path) == picture(git, site.work)
+
+
 @pytest.mark.parametrize("name", ["pre-commit", "commit-msg", "reference-transaction"])
 def test_a_failing_hook_shows_its_output_and_changes_nothing(site, git, task, name):
     commit(git, site.work, {"gone": "x", "mine": "x"})
