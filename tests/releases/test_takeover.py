@@ -22,7 +22,7 @@ def package(release, tmp_path_factory):
 @pytest.mark.parametrize("how", ["restart", "crash"])
 def test_a_live_turn_and_a_pending_approval_outlive_an_upgrade(site, package, tmp_path, cli, how):
     installation = Installation(package, tmp_path / "venv")
-    site.start(installation.command)
+    site.for_a_release().start(installation.command)
     sessions = working, waiting, idle = [site.session(cli) for _ in range(3)]
     idle.ask("big 1100")  # enough output for the daemon to save its parser's state
     idle.ask("say one")

@@ -166,6 +166,13 @@ class Site:
         )
         return self
 
+    def for_a_release(self):
+        """Its config then has no key that the releases would refuse."""
+        self.confines = True
+        for provider in self.settings["providers"].values():
+            provider.pop("confine", None)
+        return self.configure()
+
     def provider(self, name, **settings):
         return self.configure(providers={name: settings})
 

@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import shutil
-import socket
 import subprocess
 
 import pytest
@@ -10,16 +9,14 @@ from longwatch.supervisor.errors import FleetDownError
 from longwatch.supervisor.fleet import nats_connection
 from longwatch.supervisor.fleet.admin.directory import FleetDirectory
 from tests.supervisor.fleet.rig import Rig
-from tests.support.ports import free_address
+from tests.support.ports import free_port
 from tests.support.site import eventually
 
 
 def address_with_a_free_neighbour():
     while True:
-        address = free_address()
-        with contextlib.suppress(OSError):
-            socket.create_server(("127.0.0.1", int(address.split(":")[1]) + 1)).close()
-            return address
+        if (port := free_port()) + 1 == free_port():
+            return f"127.0.0.1:{port}"
 
 
 def is_let_in(membership, server):

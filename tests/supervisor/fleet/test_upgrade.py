@@ -41,7 +41,7 @@ def test_each_step_names_the_next_and_all_that_waited_arrives(model, tmp_path):
         desk, early = rig.site("desk"), rig.site("early")
         box = rig.site("box", projects=PROJECT, pool={"max_queue": 1})
         for name, site in rig.hosts.items():
-            site.start(old).http.put("/fleet", json={"invitation": invited[name]})
+            site.for_a_release().start(old).http.put("/fleet", json={"invitation": invited[name]})
             connected(site)
         box.session(id="s").send("gate go")
         letters = [post(desk, "box", "s", text).json() for text in ("taken", "kept")]
