@@ -67,7 +67,9 @@ class Follower:
         self._outlook, self._is_look_due = Outlook(), True
         self._listing: Listing | None = None
         self._work: works.Work | None = None
-        self._compared = ""  # What the forge had at this commit has been taken in.
+        # The forge names this commit, and its branch had nothing new. That holds for one poll,
+        # since somebody may put the branch back to it.
+        self._compared = ""
         self._tried_base = "", "", False  # This head and this tip of the base conflict, or do not.
         self._merge_tried_at = self._git_failures = self._log_failures = 0
         self._is_done = self.awaits_poll = False
@@ -264,7 +266,7 @@ class Follower:
     async def _look_when_polled(self) -> None:
         """If this fails, the next poll is the next try."""
         part, listing = self._parts.background.part("forge"), self._listing
-        self._is_look_due, self._listing = False, None
+        self._is_look_due, self._listing, self._compared = False, None, ""
         try:
             await self._look(listing)
         except (ForgeError, ForgeRefusedError) as error:

@@ -81,6 +81,8 @@ def test_a_commit_that_was_taken_out_stays_out_and_one_that_was_pulled_stays_in(
     world, (session, pull) = on_github, opened(site, git, on_github)
     number, top = pull["number"], site.state / "worktrees/one"
     world.comment(number, "@longwatch sh touch bad"), answers(world, number, 1)
+    world.report(world.pull(number)["head"], "success")
+    session.until(lambda found: found["pull_request"]["ci"] == "green")
     git("push", "-q", "--force", world.push_url, f"{pull['head']}:refs/heads/longwatch/one")
     eventually(lambda: not (top / "bad").exists())
 
