@@ -134,7 +134,7 @@ def main(commit):
         threading.Thread(target=model.serve_forever, daemon=True).start()
         installation = Installation(build(commit, Path(scratch)), Path(scratch, "venv"))
         url = f"http://127.0.0.1:{model.server_port}"
-        site, slack = Site(url), fake_slack.FakeSlack()
+        site, slack = Site(url).for_a_release(), fake_slack.FakeSlack()
         try:
             record(installation, site, slack, target)
             record_work(installation, url, target)

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from tests.support.fake_github import FakeGitHub
-from tests.support.site import PATIENCE, Site, eventually
+from tests.support.site import LONGWATCH, PATIENCE, Site, eventually
 from tests.work_model import marks
 
 GIT_CONFIG = """
@@ -87,6 +87,8 @@ class World:
     def __init__(self, setting, features):
         self.site = site = Site("http://127.0.0.1:0")  # The stand-in agent asks no model.
         self.real_git, self.command = setting.git, setting.command
+        if self.command != (LONGWATCH,):
+            site.for_a_release()
         self.features, self.ill_luck = features, setting.ill_luck
         self.disks = {name: site.root / f"{name}-disk" for name in ("state", "repository")}
         for point in self.disks.values():
