@@ -15,7 +15,7 @@ from longwatch.store import (
 from longwatch.store.inbox import inbox_log
 from longwatch.store.jsonl import Writer
 from longwatch.supervisor.forges import github
-from longwatch.supervisor.service.merge_queue import candidate, dependents
+from longwatch.supervisor.service.merge_queue import dependents, parts
 from longwatch.supervisor.service.review import review_texts
 from longwatch.supervisor.sessions import pauses
 
@@ -116,7 +116,7 @@ def _single_trial():
 
 
 def _check_of_the_merge():
-    candidate.Candidate.has_passed = lambda *_: True
+    parts.Passed.__contains__ = lambda *_: True
 
 
 def _wait_for_a_dependency():
