@@ -192,17 +192,27 @@ def _verdict(
 
 
 def task(layout: Layout, session_id: str) -> str:
-    """The first prompt since the last landing whose work changed a file."""
-    asked, has_changed = "", False
+    """The first prompt since the last landing whose work changed a file, or else may have.
+
+    That is work with a turn that was not recorded, or with a gap between two of its turns, in
+    which a background command may have written.
+    """
+    asked = presumed = ""
+    has_changed = has_gap = False
     number = history.count_answers(layout, session_id)
     for turn in since_landing(layout, session_id):
         is_ours = turn.continues or turn.source in prompts.OWN_SOURCES or turn.status == "cancelled"
         if turn.role == "assistant":
             files, number = read_turn(layout, session_id, number), number - 1
             has_changed |= bool(files and files.changes and files.changes.files)
-        elif turn.role == "user" and has_changed and not is_ours:
-            asked, has_changed = turn.text, False
-    return asked
+            has_gap |= not (files and files.changes)
+        elif turn.role == "user" and not is_ours:
+            asked = turn.text if has_changed else asked
+            presumed = turn.text if has_gap else presumed
+            has_changed = has_gap = False
+        else:
+            has_gap |= turn.continues
+    return asked or presumed
 
 
 def _unlanded(layout: Layout, session_id: str) -> list[ConversationTurn]:

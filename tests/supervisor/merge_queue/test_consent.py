@@ -119,6 +119,17 @@ def test_work_that_failed_its_own_check_lands_once_a_plain_message_has_mended_it
     assert files(git) == [".gitignore", "file", "good"]
 
 
+def test_what_a_background_command_writes_between_two_rounds_is_named_after_its_prompt(site, git):
+    failing, written = site.root / "failing", site.root / "written"
+    check = f"test -e late || {{ touch {failing}; {until_there(written)}; false; }}"
+    session = start(site, None, mend="true").session(id="s", project="app", cwd=None)
+    session.send("Do s\nwork a build", land=True, until={"command": check})
+    eventually(failing.exists)
+    (site.state / "worktrees/s/late").touch(), written.touch()
+    at_stage(site, "s", "needs you"), session.send("rest"), at_stage(site, "s", "landed")
+    assert git("log", "-1", "--format=%s", "main") == "Do s\n"
+
+
 def test_a_corrected_check_rescues_the_whole_backlog(site, git):
     start(site, check="false")
     message = {"land": True, "until": {"rounds": 1}}
