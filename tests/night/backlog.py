@@ -22,7 +22,10 @@ WORK = f"""
 set -e
 name=$LONGWATCH_SESSION
 . ./night/tasks/$name
+# codex leaves a long pause running in the background, and its next round starts another copy.
+echo $$ >"${{latest:=$(git rev-parse --git-dir)/latest-copy}}"
 sh night/pause
+test "$(cat "$latest")" = $$ || exit 0
 sed -i '/^[<|=>]\\{{7\\}}/d' {SHARED}
 test -z "$shares" -o -n "$(sed -n "/^$name\\$/p" {SHARED})" || echo $name >>{SHARED}
 test -z "$side" -o -e task-$name || touch $side.$pair
