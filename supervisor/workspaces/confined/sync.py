@@ -69,9 +69,13 @@ class Sync:
                 self._hand_out(real)
             except LongwatchError as error:  # Nothing is lost, and the next pass tries again.
                 log.warning("cannot update a session's own git", session=self._id, error=str(error))
+        self._save()
+        return shown(" ".join(self._notes))
+
+    def _save(self) -> None:
         if self._known != self._before:
             FILE.write(self._folder.git_record, self._known)
-        return shown(" ".join(self._notes))
+            self._before = self._known
 
     @cached_property
     def _places(self) -> tuple[Path, Path, Path]:
@@ -188,7 +192,7 @@ class Sync:
 
     def _unknown(self, others: dict[str, str]) -> dict[str, str]:
         """Those whose commits no ref of the repository has, or has had from us."""
-        had = {*self._known.refs.values(), *self._known.taken}
+        had = {*self._known.refs.values(), *self._known.taken, *self._known.offered}
         return {
             shown(ref): name
             for ref, name in others.items()
@@ -296,9 +300,15 @@ class Sync:
         if replaces or updates or has_new_settings:
             given.write_updates(self._folder, self._git, updates, with_hooks=has_new_settings)
             self._known = replace(known, is_due=True)  # The agent may be at work meanwhile.
+            if updates:  # After a crash, what was handed out must not pass for the agent's work.
+                offered = dict.fromkeys((*map(real.refs.get, sorted(changed)), *known.offered))
+                self._known = replace(self._known, offered=(*filter(None, offered),)[:MAX_TAKEN])
+                self._save()
             if not self._side.update(known, (real.ref, real.head) if has_moved else None, replaces):
                 return
-        known = replace(self._known, refs=real.refs, real_index=real.index_stamp)
+        known = replace(
+            self._known, refs=real.refs, real_index=real.index_stamp, offered=known.offered
+        )
         known = replace(known, tree=tree) if replaces else known
         self._known = _at(known, real) if has_moved else known
         if known.is_due:

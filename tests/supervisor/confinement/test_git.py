@@ -1,10 +1,14 @@
 """A confined agent's own git, and the git that we run among its files."""
 
+import os
 import shutil
 from functools import partial
 
 import pytest
 
+from longwatch.store import Layout
+from longwatch.supervisor.workspaces.confined.private_git import PrivateGit
+from longwatch.supervisor.workspaces.confined.private_side import PrivateSide
 from tests.supervisor.confinement.rig import ALLOW, Files, serving, sh, warnings_in
 from tests.support.needs import need
 from tests.support.site import eventually
@@ -82,6 +86,25 @@ def test_it_sees_what_happens_outside_and_lands_again_and_again(site, git):
     assert subjects(git, "main") == ["B", "theirs", "A", "first"]
     site.cli("rm", "one")
     site.cli("fsck")
+
+
+def test_a_branch_that_was_handed_out_just_before_a_crash_is_not_its_work(site, git, monkeypatch):
+    def rewrite_the_branch(subject):
+        git("branch", "-f", "other", git("commit-tree", "-m", subject, "HEAD^{tree}").strip())
+
+    def update_and_die(*arguments, update=PrivateSide.update):
+        assert update(*arguments)
+        raise SystemExit
+
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    sh(session, commit("a")), session.until(lambda found: found["stage"] == "ready")
+    site.kill(), rewrite_the_branch("draft")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(os, "environ", site.env), patch.setattr(PrivateSide, "update", update_and_die)
+        PrivateGit(Layout(site.state), "one").sync()
+    rewrite_the_branch("final")
+    site.start().cli("land", "one", "-m", "A")
+    assert subjects(git, "main") == ["A", "first"]
 
 
 def test_work_that_only_its_own_git_has_is_not_lost(site, git):
