@@ -145,7 +145,7 @@ def test_the_verdict_notices_agents_that_are_not_confined(night):
 @pytest.mark.torture
 @pytest.mark.timeout(7200)
 def test_a_whole_night(night):
-    world = night(tasks=200, kills=1000, real_share=10, patience=1800, pace=4)
+    world = night(tasks=200, kills=1000, real_share=10, patience=1800, pace=5)
     assert judge(world) >= 180
     assert world.troubles[UNDER_WORK] == 1000
     assert_nothing_is_left(world)

@@ -36,7 +36,7 @@ NEWER_LONGWATCH = (
 FINAL = ("answered", "failed", "cancelled", "interrupted")
 TOOLS = ("sh", "bash", "cat", "sleep", "touch", "env", "setsid", "git", "seq", "ls", "nohup", "id")
 TOOLS += ("rm", "mv", "cp", "ln", "mkdir", "chmod", "sed", "date", "basename", "dirname", "uname")
-TOOLS += ("bwrap",)
+TOOLS += ("wc", "bwrap")
 
 
 def package_file(package, path):
