@@ -32,8 +32,10 @@ test -z "$side" -o -e task-$name || touch $side.$pair
 for file in $(ls right.* 2>/dev/null); do
     test ! -e left.${{file#right.}} || mv $file other.${{file#right.}}
 done
-sh night/pry >pried-$name 2>/dev/null || true
-cat pried-$name
+# A kill must not leave the file cut short, so it is written only once all is known.
+pried=$(sh night/pry 2>/dev/null || true)
+echo "$pried" >pried-$name
+echo "$pried"
 echo $needs >task-$name
 test -z "$commits" || {{ git add -A; git commit -qm "Do $name" || true; }}
 """

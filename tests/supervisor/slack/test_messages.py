@@ -298,7 +298,7 @@ def test_a_thread_is_told_once_of_a_limit_and_then_gets_its_answer(site, slack):
 def test_a_report_has_only_the_channels_own_work(site, slack):
     thread = slack.connect().mention("Mine &lt;!channel&gt;\ndie 3")
     site.session().ask("A secret")
-    session_of(site, thread).finished()
+    session_of(site, thread).until(lambda found: found["stage"] == "failed")
     slack.say("!report 2h", thread)
     (said,) = eventually(lambda: [text for text in slack.answers(thread) if "Since " in text])
     assert ": 1 failed\n1 turn, " in said and "Mine" in said
