@@ -8,6 +8,13 @@ from tests.support.checks import GATED, THIRD_TIME, checks, outcomes, sleepers
 from tests.support.site import eventually, trace
 
 
+def is_adoptable(session):
+    """A check that has begun, but whose process is not on record yet, is run again at a boot."""
+    records = session.directory.glob("checks/*/run.json")
+    is_recorded = any('"pid"' in record.read_text() for record in records)
+    return is_recorded and (session.site.work / "began").exists()
+
+
 def finish(session):
     (summary,) = session.site.post("/wait", sessions=[session.id])["sessions"]
     assert summary["state"] == "idle"
@@ -53,7 +60,7 @@ def test_a_message_that_steered_a_checked_turn_ends_with_that_turn(site):
 def test_a_check_outlives_the_daemon_and_the_rounds_are_limited(site):
     session = site.start().session()
     session.send("fix it", until={"command": GATED, "rounds": 2})
-    eventually((site.work / "began").exists)
+    eventually(lambda: is_adoptable(session))
     site.crash_and_start()
     assert (session.get()["state"], session.get()["checking"]["round"]) == ("running", 1)
     site.kill()
@@ -121,7 +128,7 @@ def test_a_check_is_still_owed_after_a_late_steering_message_and_a_kill(site):
     session.until(lambda snapshot: snapshot["sent"])
     (site.root / "open").touch()
     session.answer(steering)
-    eventually((site.work / "began").exists)
+    eventually(lambda: is_adoptable(session))
     site.crash_and_start()
     (site.work / "go").touch()
     assert finish(session)["last_status"] == "failed" and outcomes(session) == ["failed"]
