@@ -32,7 +32,7 @@ def web(client: Client, no_open: bool, via: str | None) -> None:
     link = _moved(made["url"], via) if via else made["url"]
     print(link, flush=True)
     note("this link works once, within 5 minutes")
-    if via and not _is_loopback(_host(via)) and _host(via) not in made.get("hosts", ()):
+    if via and not _is_loopback(_host(via)) and _host(via) not in made["hosts"]:
         note(f"{_host(via)} must be in the config's http.hosts, or the console refuses it")
     # With no screen, a text browser would start and use the link up.
     has_screen = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
