@@ -13,9 +13,10 @@ FILES = {
     "Makefile": "test:\n\t@python3 -B test_dates.py\n",
     "README.md": "# app\n\nA small web shop.\n",
     "cache.py": "LIFETIME = None\n",
+    # For a requirements.txt, `init` would propose a setup that reaches beyond loopback.
+    "constraints.txt": "flask==3.1.0\n",
     "dates.py": "def is_leap(year):\n    return False\n",
     "login.py": 'def after_login(request):\n    return "/"\n',
-    "requirements.txt": "flask==3.1.0\n",
     "test_dates.py": (
         "from dates import is_leap\n\n"
         "for year, expected in {2023: False, 2024: True, 1900: False}.items():\n"
@@ -93,7 +94,7 @@ SCENES = {
     ),
     "Update the dependencies": (
         "I updated flask to its latest patch release.",
-        Edit("requirements.txt", "3.1.0", "3.1.1"),
+        Edit("constraints.txt", "3.1.0", "3.1.1"),
     ),
     "Add the tax": (
         "Prices now include the tax.",
