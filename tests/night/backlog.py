@@ -8,7 +8,7 @@ PRIED = "tried the files", "tried the listener"  # `night/pry` says these, if it
 CHECK = f"""
 sh night/pause
 for needed in $(cat task-* 2>/dev/null); do test -e $needed || exit 1; done
-for file in left.*; do test ! -e $file -o ! -e right.${{file#left.}} || exit 1; done
+for file in left.*; do test ! -e "$file" -o ! -e "right.${{file#left.}}" || exit 1; done
 test -s {SHARED} -a -z "$(sed -n '/^[<|=>]\\{{7\\}}/p' {SHARED})"
 """
 # Each turn and check lasts for some kills, so the work outlasts them all on any machine.

@@ -297,7 +297,7 @@ def main():
         said = []
         blocks = [] if isinstance(content, str) else content[:-1]
         context = "".join(block.get("text", "") for block in blocks) or "nothing"
-        if "Please carry on" in prompt:
+        if "Please carry on" in prompt and "QUICK_ALWAYS" not in os.environ:
             prompt = last_task(context)
         for text in [context] if prompt == "context" else reply(prompt):
             if INTERRUPTED.is_set() or (found := MAY_MEET_TROUBLE and bool(said) and trouble()):
