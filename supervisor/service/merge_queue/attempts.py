@@ -141,6 +141,15 @@ class Attempts:
         self._look_again()
         await self._stored.change(owed_message="")
 
+    async def is_in_mid_round(self) -> bool:
+        """Whether the base is being merged, or has been, for a message that is still owed."""
+        if not (message_id := self._stored.entry.owed_message):
+            return False
+        where = self._registry.layout, self._id
+        cut_off = await in_thread(landings.read_intent, *where)
+        known = await in_thread(landings.read_landings, *where)
+        return any(each and each.id == message_id for each in (cut_off, known.handed_over))
+
     async def read_gate(self) -> gates.Gate:
         read = partial(gates.gate_of, is_forced=self._stored.entry.terms.force)
         return await in_thread(read, self._registry.config, self._id)

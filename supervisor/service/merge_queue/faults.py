@@ -8,7 +8,7 @@ from longwatch.store import Layout
 from longwatch.store.worktrees.queue_entries import Entry, Fault
 
 from ...errors import ChangedError, DiskError, InTheWayError, LongwatchError, error_for
-from ...sessions.faults import explain
+from ...sessions.faults import explain, is_of_the_disk
 from ...wording.text import one_line, plural
 from ...workspaces.checkouts import named
 from ...workspaces.git import GitError
@@ -23,7 +23,7 @@ MAX_CAUSE_CHARS = 300
 def of_error(error: Exception, *, may_pass: bool = False) -> Fault:
     known = error if isinstance(error, LongwatchError) else explain(error)
     passes = isinstance(known, InTheWayError | DiskError) or (
-        may_pass and isinstance(known, GitError)
+        isinstance(known, GitError) and (may_pass or is_of_the_disk(known))
     )
     return Fault(kind="obstacle" if passes else "refusal", text=str(known), code=known.code)
 

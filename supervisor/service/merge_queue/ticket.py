@@ -16,6 +16,7 @@ from longwatch.store.worktrees.queue_entries import Entry, Fault, Mendable, Pass
 from ...background.backoff import Backoff
 from ...errors import ConflictError, LongwatchError, UnavailableError
 from ...sessions.alarm import Alarm
+from ...sessions.faults import is_of_the_disk
 from ...workspaces.git import GitError
 from ...workspaces.landing_steps import Landing
 from ...workspaces.landing_terms import Landed
@@ -385,8 +386,10 @@ class Ticket:
             if isinstance(error, ConflictError):
                 return  # A message has come, and the table says what follows from that.
             raise error
-        self._git_failures += isinstance(error, GitError)
+        self._git_failures += isinstance(error, GitError) and not is_of_the_disk(error)
         fault = faults.of_error(error, may_pass=self._git_failures <= MAX_GIT_FAILURES)
+        if fault.kind == "obstacle" and await self._attempts.is_in_mid_round():
+            raise error  # A halt would drop the message, though the files have changed for it.
         if (self.entry.state, self.entry.fault) != ("parked", fault):
             await self._halt(fault, last_turn_id=work.last_turn_id)
 

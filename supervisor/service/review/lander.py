@@ -24,7 +24,7 @@ from ...errors import ConflictError, DamagedError, InTheWayError, LongwatchError
 from ...sessions.registry import Registry
 from ...sessions.session import Session
 from ...workspaces import byproducts, landable
-from ...workspaces.git import Git
+from ...workspaces.git import Git, GitError
 from ...workspaces.landing_steps import Landing, Offer, Wish
 from ...workspaces.landing_terms import Landed as Landed
 from ...workspaces.threads import in_git_thread
@@ -243,7 +243,9 @@ class Lander:
             raise
         except LongwatchError as error:
             done = f"the work has landed on {intent.branch}, but " * (intent.kind == "land")
-            kind = ConflictError if isinstance(error, ConflictError) else type(error)
+            # The finer kinds of conflict would say that nothing has changed.
+            is_finer = isinstance(error, ConflictError) and not isinstance(error, GitError)
+            kind = ConflictError if is_finer else type(error)
             raise kind(
                 f"{done}the worktree is not up to date: {error}; land again to finish"
             ) from None
