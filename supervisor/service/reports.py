@@ -217,7 +217,8 @@ def _action(summary: SessionSummary) -> Action | None:
         return "resume"
     if summary.stage == "failed":
         is_of_a_turn = not (summary.error or summary.landing or summary.pull_request)
-        return "retry" if is_of_a_turn and summary.last_status != "cancelled" else "open"
+        is_unfinished = summary.last_status in ("failed", "interrupted")
+        return "retry" if is_of_a_turn and is_unfinished else "open"
     if summary.stage == "ready":
         return "review" if summary.branch else "open"
     if summary.stage == "needs you" and summary.review and summary.review.objects:

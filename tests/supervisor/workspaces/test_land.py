@@ -284,6 +284,10 @@ def test_work_that_failed_or_is_unchecked_or_unfinished_needs_force(site, git):
     session.ask("fail")
     assert [reason[:20] for reason in reasons()] == ["the last work failed"]
     checked("hello", "false"), session.ask("hello")
+    shown = session.until(lambda snapshot: snapshot["stage"] != "working")
+    assert (shown["stage"], shown["last_status"]) == ("failed", "answered")
+    [task] = site.get("/report")["tasks"]
+    assert (task["detail"], task["action"]) == ("the last check, `false`, did not pass", "open")
     assert reasons() == ["the last check, `false`, did not pass"]
     said = session.get()["landing"]["detail"]
     assert said == "the last check, `false`, did not pass, so it lands only by force"
