@@ -87,6 +87,15 @@ def make_child(path: Path) -> None:
         sync_directory(path.parent)
 
 
+def set_mark(path: Path, *, is_set: bool) -> None:
+    """A mark is an empty file. It takes no block, so most disks accept it when they are full."""
+    if is_set:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, FILE_MODE))
+    else:
+        path.unlink(missing_ok=True)
+    sync_directory(path.parent)
+
+
 def write_all(fd: int, data: bytes) -> None:
     # One write, unless the disk is filling up; the next one then raises the reason.
     written = os.write(fd, data)

@@ -41,6 +41,8 @@ class Layout:
     inbox = _in_session("inbox.jsonl")
     settled = _in_session("settled.jsonl")
     seal = _in_session("seal.json")
+    # This empty file stands for a stop that the disk had no room to record.
+    stop_mark = _in_session("stopped")
     outlines = _in_session("outlines")
     raw = _in_session("raw.jsonl")
     uploads = _in_session("uploads")

@@ -92,7 +92,7 @@ KINDS = (
     Kind(_SESSION + "confined/{walls.json,guard.gitconfig,hosts.log,*.lock,*.sock}"),
     Kind(_SESSION + "{runs,checks,setup,trial}/*/{stdin*,stdout,stderr,status}"),
     # `store/fsck.py` reads these.
-    Kind(_SESSION + "{meta.json,agents.json,seal.json,blobs,uploads,runs/*/run.json}"),
+    Kind(_SESSION + "{meta.json,agents.json,seal.json,stopped,blobs,uploads,runs/*/run.json}"),
     Kind(_SESSION + "{" + ",".join(fsck.LOGS) + "}"),
     # A session's other records
     Kind(_SESSION + "raw.1.jsonl", partial(_lines, object), "it was only a mirror", set_aside),

@@ -113,7 +113,7 @@ class Reconciler:
     async def recover(self, end: End | None) -> None:
         """Take up the agent that was left, or store what it had said and clear up.
 
-        `end` is how we ended that agent, if we did so when nothing could be written down.
+        `end` is a stop that could not be written down. No later round or try follows it.
         """
         ledger = self._ledger
         self.dispatcher.open()
@@ -130,16 +130,20 @@ class Reconciler:
             run = self._take(process := AgentProcess(directory, record), "found")
             if not process.alive:
                 await to_thread.run_sync(process.cut_spool)
-                if end:
-                    await self.end_agent(end)
-                    continue
-            await run.catch_up(CATCH_UP_SECONDS)
+            if end:
+                await self.end_agent(end)
+            else:
+                await run.catch_up(CATCH_UP_SECONDS)
         if not self._run and ledger.is_in_flight:
             unbegun = ledger.inbox.with_status("sent")
             cause = end.cause if end else "death"
             await to_thread.run_sync(ledger.fail, unbegun, "interrupted", CRASH_REASON, "", cause)
             self._report("a turn was in flight and has no agent", "recovered it as truncated")
         await self.checker.recover()
+        if end and self.checker.owed:
+            await self.checker.finish(end.reason)
+        if end and (first := ledger.inbox.first("queued")) and first.continues:
+            await to_thread.run_sync(ledger.cancel, first, end.reason)
         await self._worktree.recover(ledger)
         await self._advance(is_held=True)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from trio import to_thread
 
 from longwatch.parsers import Work
-from longwatch.store import catalog, setbacks, spent
+from longwatch.store import catalog, disk, spent
 from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.inbox.inbox_log import Message, Progress
 from longwatch.store.ledger import Ledger
@@ -33,10 +33,14 @@ from ..workspaces import removal, undo_steps
 from ..workspaces.threads import in_git_thread
 from . import approvals, confinement, launch, states
 from .reconciler import Reconciler
-from .session_core import Opened, SessionCore
+from .session_core import Opened, SessionCore, stopped_by
 from .states import End, Phase
 
 MAX_AGENTS_PER_SESSION = 32
+UNRECORDED_STOP = (
+    "the agent was ended, but the disk cannot record the stop: {}. If the daemon ends before the "
+    "disk works again, the work may go on, so stop it again then"
+)
 
 # It is given the session, its active agent and the one that is to follow, and may refuse.
 AgentCheck = Callable[[catalog.Meta, AgentRecord | None, AgentRecord], None]
@@ -181,7 +185,7 @@ class Session(SessionCore):
                         await to_thread.run_sync(ledger.cancel, message)
                         result.cancelled.append(message.id)
                     if work := reconciler.work:
-                        await reconciler.end_agent(_stopped_by(by))
+                        await reconciler.end_agent(stopped_by(by))
                         result = result._replace(ended=work)
         return result._replace(stopped=any(result))
 
@@ -196,19 +200,19 @@ class Session(SessionCore):
             is_with_agent = first and inbox.status_of(first.id) != "queued"
             is_in_turn = reconciler.phase in (Phase.WORKING, Phase.STOPPING) or ledger.has_open_turn
             if was_checking := owed and only in (None, owed.first_message_id):
-                await reconciler.checker.finish(_stopped_by(by).reason)
+                await reconciler.checker.finish(stopped_by(by).reason)
             if is_in_turn and (is_with_agent or not only):
-                await reconciler.stop_turn(_stopped_by(by).reason, by=by)
+                await reconciler.stop_turn(stopped_by(by).reason, by=by)
             elif was_checking:
                 return Stopped(True, [])
             elif first:
                 if is_with_agent:
                     # The agent has the message and has not begun, so there is no turn to interrupt.
-                    await reconciler.end_agent(_stopped_by(by))
+                    await reconciler.end_agent(stopped_by(by))
                 # Its last words may have ended the turn in a way that is tried again.
                 if not (first := inbox.work_on(first.id)):
                     return Stopped(True, [])
-                await to_thread.run_sync(ledger.cancel, first, _stopped_by(by).reason)
+                await to_thread.run_sync(ledger.cancel, first, stopped_by(by).reason)
                 return Stopped(True, [first.id])
             else:
                 return Stopped(False, [])
@@ -219,12 +223,19 @@ class Session(SessionCore):
         return Stopped(True, [])
 
     async def _stop_without_writing(self, by: str, error: LongwatchError) -> Stopped:
-        self._unrecorded_end = _stopped_by(by)
+        self._unrecorded_end = stopped_by(by)
         await to_thread.run_sync(end_runs, self._layout, self.id)
         if not isinstance(error, DiskError):
             raise error
         with contextlib.suppress(DiskError):
             await self.open()  # The room that the agent held may be enough to store its turn.
+        async with self._lock:
+            if self._unrecorded_end:  # A new daemon would take the stop for a death, and go on.
+                mark = partial(disk.set_mark, self._layout.stop_mark(self.id), is_set=True)
+                try:
+                    await to_thread.run_sync(mark)
+                except OSError as cause:
+                    raise DiskError(UNRECORDED_STOP.format(cause.strerror)) from None
         return Stopped(True, [])
 
     async def awaiting_review(self) -> ConversationTurn | None:
@@ -481,7 +492,3 @@ def _in_hand(ledger: Ledger) -> InHand:
     if not message:
         return InHand()
     return InHand(message.work_ids[0], message.until)
-
-
-def _stopped_by(name: str) -> End:
-    return End(setbacks.stopped_by(name), is_fault=False)

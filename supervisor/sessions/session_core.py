@@ -4,6 +4,7 @@ import contextlib
 import errno
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 import structlog
@@ -13,7 +14,7 @@ from trio import to_thread
 from trio.lowlevel import ParkingLot
 
 from longwatch.parsers import Work
-from longwatch.store import Repair, disk
+from longwatch.store import Repair, disk, setbacks
 from longwatch.store.catalog import AgentRecord, Meta
 from longwatch.store.errors import RemovedError, StoreError
 from longwatch.store.ledger import AfterFailure, Ledger
@@ -33,6 +34,10 @@ from .text_path import TextPath
 from .worktree_keeper import WorktreeKeeper
 
 log = structlog.get_logger()
+
+
+def stopped_by(name: str) -> End:
+    return End(setbacks.stopped_by(name), is_fault=False)
 
 
 class SessionSnapshot(Struct, frozen=True, kw_only=True):
@@ -308,7 +313,13 @@ class SessionCore:
             self._while_open.enter_context(self._pool.lending(ledger.meta.parent, self.id))
         await to_thread.run_sync(ledger.open)
         self._last_outline = self._last_outline or self._outline()  # Being opened is no change.
+        if not disk.is_gone(mark := self._layout.stop_mark(self.id)):
+            self._unrecorded_end = self._unrecorded_end or stopped_by(
+                "a request that met a full disk"
+            )
         await reconciler.recover(self._unrecorded_end)
+        if self._unrecorded_end:
+            await to_thread.run_sync(partial(disk.set_mark, mark, is_set=False))
         self._unrecorded_end = None
         return opened
 

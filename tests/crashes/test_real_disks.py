@@ -117,6 +117,41 @@ def test_stop_and_shutdown_end_the_agent_on_a_full_disk(site):
             assert turn["truncated"] and turn["text"].startswith("1 2")
 
 
+@pytest.mark.parametrize("stopped_in", ["a turn", "its check"])
+def test_a_stop_on_a_full_disk_outlasts_the_daemon(site, stopped_in):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        site.configure(state_dir=str(point / "state")).start()
+        session = site.session(settings={"recover": "all"})
+        if stopped_in == "a turn":
+            session.send("count 9000 2"), session.until_text("1 2")
+        else:
+            session.send("hello", until={"command": "sleep 600"})
+            eventually(lambda: ["sleep", "600"] in site.commands().values())
+        fill(point)
+        assert session.post("interrupt")["stopped"]
+        site.kill()
+        (point / "filler").unlink()
+        site.start()
+        found = session.until(lambda snapshot: snapshot["state"] == "idle")
+        assert found["last_status"] == "interrupted" and "stopped by" in found["last_error"]
+        assert len(site.prompts_run(session)) == 1
+        assert session.ask("next")["status"] == "answered"
+        assert not (session.directory / "stopped").exists()
+
+
+def test_a_stop_that_leaves_no_trace_on_the_disk_says_so(site):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        site.configure(state_dir=str(point / "state")).start()
+        (session := site.session()).send("count 9000 2")
+        session.until_text("1 2")
+        fill(point)
+        eventually(lambda: site.get("/status")["faults"])
+        subprocess.run(["mount", "--bind", "-r", *[session.directory] * 2], check=True)
+        refusal = session.try_post("interrupt")
+        assert refusal.status_code == 507 and "the agent was ended, but" in refusal.text
+        assert len(site.processes()) == 1
+
+
 @pytest.mark.parametrize("prompt", ["complain 40", "huge 40"])
 def test_an_agent_that_fills_the_disk_does_not_block_the_cure(site, prompt):
     with mounted(site, "small", "-t", "tmpfs", "-o", "size=32m", "tmpfs") as point:

@@ -152,14 +152,14 @@ class Person:
     async def _stop(self, everything):
         self._in_hand = None  # A second stop would end the next message.
         self._world.tally("stops", self.session)
-        began = self._world.now
+        is_confirmed = False
         self._promises.note_cause("stop", self.session)
         try:
             await self._service.messages.stop(self.session, schemas.StopRequest(all=everything))
+            is_confirmed = not self._world.is_dead
         finally:
             self._promises.note_cause("stop", self.session)
-            # A stop that got no answer, or could not be written, may have ended only the process.
-            if self._world.is_dead or self._world.last_disk_fault >= began:
+            if not is_confirmed:  # With an error or no answer, it may have ended only the process.
                 self._promises.note_cause("death", self.session)
         if everything:
             self._world.check_alive()
