@@ -152,7 +152,9 @@ class Sync:
             self._move(real, private, is_renamed=is_renamed)
             if private.has_lost_branch and not is_renamed:
                 self._take_new_name(private)
-        elif not agrees and not git.is_ancestor(private.head, real.head):
+        elif not (
+            agrees or private.head in known.offered or git.is_ancestor(private.head, real.head)
+        ):
             others[aside := _ASIDE + private.head[:8]] = private.head
             self._notes.append(
                 "The branch was moved while the agent committed, so its commits were not put on "
@@ -284,7 +286,6 @@ class Sync:
             if self._is_guarded:
                 guard.put_up(self._layout, self._id, Path(known.checkout), self._git)
             given.write_settings(self._folder, config)
-            known = self._known = replace(known, settings=settings)
         has_moved = (real.ref, real.head) != (known.real_ref, known.real_head)
         changed = {ref for ref, _ in real.refs.items() ^ known.refs.items()}
         # The agent's own commits stay where they are, on whichever branch.
@@ -300,19 +301,23 @@ class Sync:
         if replaces or updates or has_new_settings:
             given.write_updates(self._folder, self._git, updates, with_hooks=has_new_settings)
             self._known = replace(known, is_due=True)  # The agent may be at work meanwhile.
-            if updates:  # After a crash, what was handed out must not pass for the agent's work.
-                offered = dict.fromkeys((*map(real.refs.get, sorted(changed)), *known.offered))
-                self._known = replace(self._known, offered=(*filter(None, offered),)[:MAX_TAKEN])
-                self._save()
+            if updates or has_moved:
+                self._note_offer(real.head, *map(real.refs.get, sorted(changed)))
             if not self._side.update(known, (real.ref, real.head) if has_moved else None, replaces):
                 return
         known = replace(
             self._known, refs=real.refs, real_index=real.index_stamp, offered=known.offered
         )
-        known = replace(known, tree=tree) if replaces else known
+        known = replace(known, settings=settings, tree=tree if replaces else known.tree)
         self._known = _at(known, real) if has_moved else known
         if known.is_due:
             self._known = replace(self._known, fingerprint=private_side.fingerprint(self._folder))
+
+    def _note_offer(self, *commits: str | None) -> None:
+        """After a crash, what was handed out must not pass for the agent's work."""
+        offered = filter(None, dict.fromkeys((*commits, *self._known.offered)))
+        self._known = replace(self._known, offered=(*offered,)[:MAX_TAKEN])
+        self._save()
 
 
 def _at(known: Synced, real: _Real) -> Synced:

@@ -88,9 +88,15 @@ def test_it_sees_what_happens_outside_and_lands_again_and_again(site, git):
     site.cli("fsck")
 
 
-def test_a_branch_that_was_handed_out_just_before_a_crash_is_not_its_work(site, git, monkeypatch):
+@pytest.mark.parametrize("is_its_own", [False, True])
+def test_a_branch_that_was_handed_out_just_before_a_crash_is_not_its_work(
+    site, git, monkeypatch, is_its_own
+):
     def rewrite_the_branch(subject):
-        git("branch", "-f", "other", git("commit-tree", "-m", subject, "HEAD^{tree}").strip())
+        if is_its_own:
+            git("-C", site.state / "worktrees/one", "commit", "--amend", "-qm", subject)
+        else:
+            git("branch", "-f", "other", git("commit-tree", "-m", subject, "HEAD^{tree}").strip())
 
     def update_and_die(*arguments, update=PrivateSide.update):
         assert update(*arguments)
