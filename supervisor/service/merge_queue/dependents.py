@@ -19,6 +19,7 @@ from ...sessions.shared import Hindrance
 from ...wording.text import one_line
 from ...workspaces.threads import in_git_thread
 from ..access import in_thread, using
+from ..patience import Patience
 from ..review import land_wishes
 from ..schemas import SessionSummary
 from . import dependencies
@@ -54,7 +55,7 @@ class Dependents:
             if not is_waiting:
                 task.request()
         elif is_waiting:
-            work = partial(self._look_after, session_id)
+            work = partial(self._look_after, session_id, Patience())
             self._tasks[session_id] = self._background.start("after", work, subject=session_id)
         if not (live and live.state == "running"):
             self._running.discard(session_id)
@@ -77,14 +78,14 @@ class Dependents:
                 task.request()
         return bool(lost)
 
-    async def _look_after(self, session_id: str) -> None:
+    async def _look_after(self, session_id: str, patience: Patience) -> None:
         if not (task := self._tasks.get(session_id)):
             return
         live, hindrance = self._registry.snapshot(session_id), None
         if live and live.awaits and live.state != "idle":
             with contextlib.suppress(MissingError):
                 self._followers.follow(task.request, live.awaits)
-                hindrance = await self._try_to_begin(session_id)
+                hindrance = await self._try_to_begin(session_id, patience)
         if not hindrance:
             self._followers.follow(task.request, ())
             del self._tasks[session_id]
@@ -94,7 +95,7 @@ class Dependents:
         if hindrance != before:
             self._registry.news.changed(session_id)
 
-    async def _try_to_begin(self, session_id: str) -> Hindrance | None:
+    async def _try_to_begin(self, session_id: str, patience: Patience) -> Hindrance | None:
         meta = await in_thread(catalog.read_meta, self._layout, session_id)
         awaited = [one for one in meta.after if one.state == "awaited"]
         unfinished, finished, problems = list[str](), list[str](), list[str]()
@@ -123,6 +124,8 @@ class Dependents:
                 session_id, dependencies.start_of, self._layout, meta, passed
             )
         except (ConflictError, BadRequestError) as error:
+            if patience.waits_out(error):
+                raise
             return Hindrance(f"it cannot begin until more has landed: {error}", not is_landing)
         if closed:
             with using(self._registry, session_id) as session:

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from longwatch.store import Layout
 from longwatch.store.worktrees.queue_entries import Entry, Fault
 
-from ...errors import ChangedError, DiskError, InTheWayError, LongwatchError, error_for
-from ...sessions.faults import explain, is_of_the_disk
+from ...errors import ChangedError, InTheWayError, LongwatchError, error_for
+from ...sessions.faults import explain
 from ...wording.text import one_line, plural
 from ...workspaces.checkouts import named
-from ...workspaces.git import GitError
 from ...workspaces.landing_terms import Landed, NeedsForceError
+from ..patience import Patience
 from ..sessions import stages
 from . import dependencies
 from .gates import Gate
@@ -20,11 +20,9 @@ from .gates import Gate
 MAX_CAUSE_CHARS = 300
 
 
-def of_error(error: Exception, *, may_pass: bool = False) -> Fault:
+def of_error(error: Exception, patience: Patience | None = None) -> Fault:
     known = error if isinstance(error, LongwatchError) else explain(error)
-    passes = isinstance(known, InTheWayError | DiskError) or (
-        isinstance(known, GitError) and (may_pass or is_of_the_disk(known))
-    )
+    passes = isinstance(known, InTheWayError) or (patience and patience.waits_out(known))
     return Fault(kind="obstacle" if passes else "refusal", text=str(known), code=known.code)
 
 

@@ -16,11 +16,11 @@ from longwatch.store.worktrees.queue_entries import Entry, Fault, Mendable, Pass
 from ...background.backoff import Backoff
 from ...errors import ConflictError, LongwatchError, UnavailableError
 from ...sessions.alarm import Alarm
-from ...sessions.faults import is_of_the_disk
 from ...workspaces.git import GitError
 from ...workspaces.landing_steps import Landing
 from ...workspaces.landing_terms import Landed
 from ...workspaces.threads import in_git_thread
+from ..patience import Patience
 from ..review import land_wishes
 from . import dependencies, faults, states, works
 from .attempts import Attempts
@@ -32,7 +32,6 @@ from .stored_entry import StoredEntry
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 5.0
 MAX_MISSES = 20  # So often it may be first and have passed, only to find that the base has moved.
-MAX_GIT_FAILURES = 5
 MAX_BUGS = 3  # After so many errors that nobody expected, those who wait get an answer.
 
 
@@ -58,7 +57,8 @@ class Ticket:
         self._work: works.Work | None = None
         self._others: Literal["landed", "landing", "stuck"] | None = None
         self._backoff, self._retry_at = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS), 0.0
-        self._misses = self._git_failures = self._bugs = 0
+        self._misses = self._bugs = 0
+        self._patience = Patience()
         self._publish()
 
     @property
@@ -306,6 +306,7 @@ class Ticket:
                 await change(state="awaiting", terms=terms, **more)
             case Do.SEND_BACK if fault:
                 await self._attempts.send_back(fault)
+                self._patience.renew()
             case Do.RETRY if fault:
                 self._retry_at = trio.current_time() + self._backoff.next()
                 if await self._may_have_passed(fault):
@@ -386,8 +387,7 @@ class Ticket:
             if isinstance(error, ConflictError):
                 return  # A message has come, and the table says what follows from that.
             raise error
-        self._git_failures += isinstance(error, GitError) and not is_of_the_disk(error)
-        fault = faults.of_error(error, may_pass=self._git_failures <= MAX_GIT_FAILURES)
+        fault = faults.of_error(error, self._patience)
         if fault.kind == "obstacle" and await self._attempts.is_in_mid_round():
             raise error  # A halt would drop the message, though the files have changed for it.
         if (self.entry.state, self.entry.fault) != ("parked", fault):

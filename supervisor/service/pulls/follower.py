@@ -14,26 +14,24 @@ from longwatch.store.records import new_id
 from longwatch.store.worktrees.queue_entries import Terms
 
 from ...errors import (
-    BusyError,
     ConflictError,
-    DiskError,
     ForgeError,
     ForgeRefusedError,
     InTheWayError,
     LongwatchError,
-    UnavailableError,
 )
 from ...forges import posting
 from ...forges.facts import Check, ci_of
 from ...forges.forge import Forge
 from ...policy.callers import OWNER
 from ...workspaces.checkouts import named
-from ...workspaces.git import Git, GitError
+from ...workspaces.git import Git
 from ...workspaces.pull_remote import Remote
 from ...workspaces.pull_steps import base_that_has, conflicts_with_base
 from ...workspaces.threads import in_git_thread
 from ...workspaces.user_commands import UserCommands
 from ..access import in_thread, using
+from ..patience import Patience
 from ..review import land_wishes
 from ..sessions.tidier import ArchiveRequest
 from . import claims, holds, pushes, rounds, states, texts, works
@@ -42,8 +40,8 @@ from .parts import Parts
 from .states import Do, Facts, Hold
 from .stored_pull import StoredPull
 
-PASSING = (ForgeError, UnavailableError, DiskError, InTheWayError, BusyError)
-MAX_GIT_FAILURES, MAX_LOG_TRIES = 5, 3
+PASSING = (ForgeError, InTheWayError)  # These add to what all unattended work waits out.
+MAX_LOG_TRIES = 3
 MAX_RED_KEPT = 200
 
 T = TypeVar("T")
@@ -71,7 +69,8 @@ class Follower:
         # since somebody may put the branch back to it.
         self._compared = ""
         self._tried_base = "", "", False  # This head and this tip of the base conflict, or do not.
-        self._merge_tried_at = self._git_failures = self._log_failures = 0
+        self._merge_tried_at = self._log_failures = 0
+        self._patience = Patience()
         self._is_done = self.awaits_poll = False
         self._task = parts.background.start("forge", self._run, subject=self.id)
 
@@ -226,6 +225,7 @@ class Follower:
             case Do.SEND if pull.round:
                 is_sent = await rounds.send(self._parts, self.id, self.project, pull)
                 self._work = None
+                self._patience.renew()
                 await self.stored.change(
                     round=replace(
                         pull.round, step="sent", text="", answer_on=pull.round.answer_on * is_sent
@@ -239,6 +239,7 @@ class Follower:
                 await self._tidy()
             case Do.PUSH:
                 await self._push(work)
+                self._patience.renew()
             case Do.TAKE_IN if self._outlook.pull:
                 steps = await pushes.steps_of(self._parts, self.project, pull)
                 await self._parts.lander.step_for_pull(
@@ -498,14 +499,13 @@ class Follower:
         self._registry.check_open()
         if isinstance(error, ForgeRefusedError):
             await self.forge.check_access()
-        self._git_failures += isinstance(error, GitError)
-        may_pass = isinstance(error, GitError) and self._git_failures <= MAX_GIT_FAILURES
+        may_pass = self._patience.waits_out(error)
         work, self._work = await works.look(self._registry, self.id, self.pull), None
         if work.state == "busy" and isinstance(error, ConflictError) and action is not Do.SEND:
             return  # A message has come, and the table says what follows from that.
         if may_pass or isinstance(error, PASSING) or work.state == "busy":
             raise error
-        self._git_failures = 0
+        self._patience.renew()
         if action is Do.TIDY:
             log.warning("worktree not tidied", session=self.id, error=str(error))
             await self._note_tidied()

@@ -21,13 +21,21 @@ from longwatch.store.reviews import OPEN, OpenReview
 
 from ...background.loops import Background
 from ...background.retried_task import RetriedTask
-from ...errors import ConflictError, DiskError, LongwatchError, MissingError, UnavailableError
+from ...errors import (
+    BusyError,
+    ConflictError,
+    DiskError,
+    LongwatchError,
+    MissingError,
+    UnavailableError,
+)
 from ...policy.callers import OWNER, Asker
 from ...sessions.registry import Registry
 from ...sessions.session import Session
 from ...sessions.shared import Hindrance
 from .. import schemas
 from ..access import in_thread, using
+from ..patience import Patience
 from ..restraints import restraint_on
 from ..sessions import configuration
 from . import approvals, land_wishes, prompts, review_texts, reviewers
@@ -142,15 +150,16 @@ class Reviews:
         if self.is_under_way(session_id) or (live and live.is_review_due):
             if task := self._tasks.get(session_id):
                 return task.request()
-            work = partial(self._look_after, session_id)
+            work = partial(self._look_after, session_id, Patience())
             self._tasks[session_id] = self._background.start("reviews", work, subject=session_id)
 
-    async def _look_after(self, session_id: str) -> None:
+    async def _look_after(self, session_id: str, patience: Patience) -> None:
         if session_id not in self._tasks:
             return
         try:
-            while opened := await self._next(session_id):
-                await self._carry_out(session_id, opened)
+            while opened := await self._next(session_id, patience):
+                await self._carry_out(session_id, opened, patience)
+                patience.renew()
         except LongwatchError:
             if self._layout.session(session_id).exists():
                 raise
@@ -158,7 +167,7 @@ class Reviews:
         del self._tasks[session_id]
         self._note(session_id)  # What came while this ended has found no task to wake.
 
-    async def _next(self, session_id: str) -> OpenReview | None:
+    async def _next(self, session_id: str, patience: Patience) -> OpenReview | None:
         """The review to see through. A step that needs none, or has had it, is ended here."""
         async with self._alone(session_id) as session:
             if opened := await self._read(session_id):
@@ -172,6 +181,8 @@ class Reviews:
             try:
                 changes = await self._changes.describe(session_id, stat=True)
             except ConflictError as error:
+                if patience.waits_out(error):
+                    raise
                 review = review or reviewers.failed(wanted, str(error))
             else:
                 if not (review or changes.files):
@@ -185,13 +196,13 @@ class Reviews:
             await session.end_review(before.id, review_texts.ending(review), review)
         return None
 
-    async def _carry_out(self, session_id: str, opened: OpenReview) -> None:
+    async def _carry_out(self, session_id: str, opened: OpenReview, patience: Patience) -> None:
         if opened.review.verdict == "running":
             try:
                 review = await self._await_verdict(session_id, opened)
-            except (UnavailableError, DiskError):
-                raise
             except LongwatchError as error:
+                if patience.waits_out(error):
+                    raise
                 review = reviewers.failed(opened.review, str(error))
             finally:
                 self._registry.hindrances.pop(session_id, None)
@@ -292,7 +303,7 @@ class Reviews:
         )
         try:
             await self._send(session_id, message)
-        except (UnavailableError, DiskError):
+        except (BusyError, UnavailableError, DiskError):
             raise
         except LongwatchError as error:
             return str(error)

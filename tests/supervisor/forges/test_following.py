@@ -5,6 +5,7 @@ import pytest
 from tests.supervisor.forges.helpers import OR_GITHUB, answers, asked, has_in_history, opened
 from tests.supervisor.forges.worlds import connect, push_as_dev
 from tests.supervisor.merge_queue.queue_kit import at_stage, files
+from tests.support.failing_git import FULL, MERGE_INTO, FailingGit
 from tests.support.site import Session, eventually
 
 pytestmark = pytest.mark.slow
@@ -124,3 +125,12 @@ def test_a_draft_from_a_fork(site, git, world):
         "ls-remote", world.clone_url
     )
     assert site.cli("land", "one", "--pr").stdout.startswith("updated")
+
+
+@pytest.mark.slow
+def test_a_round_waits_out_a_disk_that_fills_in_mid_merge(site, git, on_github):
+    failing = FailingGit(site, MERGE_INTO.format("one"), FULL)
+    session, _ = opened(site, git, on_github)
+    failing.fail(6)
+    push_as_dev(site, git, on_github, "main", {"file": "base\n"})
+    eventually(failing.is_over), eventually(lambda: asked(session))

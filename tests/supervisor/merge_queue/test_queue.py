@@ -5,8 +5,6 @@ import json
 import pytest
 
 from longwatch.client import Client
-from longwatch.supervisor.service.merge_queue import faults
-from longwatch.supervisor.workspaces.git import GitError
 from tests.supervisor.merge_queue.queue_kit import (
     CHECK,
     at_stage,
@@ -229,27 +227,3 @@ def test_the_python_client_and_a_schedule_follow_the_work_until_it_has_landed(si
     (site.work / "b").unlink(), client.wait(entry.session)
     eventually(lambda: site.get("/schedules/job")["runs"][0]["status"] == "answered")
     assert len(subjects(git)) == 3
-
-
-@pytest.mark.parametrize("said", ["No space left on device", "cannot lock ref"])
-def test_a_round_that_git_cuts_off_in_mid_merge_still_reaches_the_agent(site, git, said):
-    real, failed = (site.bin / "git").resolve(), site.root / "failed"
-    (site.bin / "git").unlink()
-    (site.bin / "git").write_text(
-        f'#!/bin/sh\ncase "$PWD $*" in */worktrees/two*"update-ref --create-reflog"*)\n'
-        f'  test -e {failed} || {{ touch {failed}; echo "fatal: {said}" >&2; exit 128; }}\n'
-        f'esac\nexec {real} "$@"\n'
-    )
-    (site.bin / "git").chmod(0o755)
-    start(site)
-    two = done(site, "two", "echo 2 >> file")
-    commit(git, site.work, {"file": "original\n1\n"})
-
-    assert "landed on main" in site.cli("land", "two").stdout
-    assert failed.exists() and len(sent_back(two)) == 1
-    assert sorted((site.work / "file").read_text().split()) == ["1", "2", "original"]
-
-
-def test_a_full_disk_is_waited_for_however_often_git_has_met_it():
-    assert faults.of_error(GitError("write error: No space left on device")).kind == "obstacle"
-    assert faults.of_error(GitError("bad object")).kind == "refusal"
