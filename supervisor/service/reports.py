@@ -223,7 +223,9 @@ def _action(summary: SessionSummary) -> Action | None:
         return "review" if summary.branch else "open"
     if summary.stage == "needs you" and summary.review and summary.review.objects:
         return "review"
-    return "open" if summary.stage == "needs you" or summary.is_stuck else None
+    # Work that has begun may be held up at its landing instead.
+    is_held_up = summary.landing and summary.landing.stage == "blocked"
+    return "open" if summary.stage == "needs you" or summary.is_stuck or is_held_up else None
 
 
 def _cost(rows: list[UsageRow]) -> str:

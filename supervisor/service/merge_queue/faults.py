@@ -61,9 +61,10 @@ def of_a_bug(error: Exception) -> Fault:
 def blocked(session_id: str, others: Sequence[str], layout: Layout) -> Fault:
     if gone := [name for name in others if not layout.session(name).exists()]:
         return Fault(kind="blocked", text=dependencies.removed(session_id, named(gone)))
+    which = "which is not on its way" if len(others) == 1 else "which are not on their way"
     return Fault(
         kind="blocked",
-        text=f"it lands after {named(others)}, which is not on its way to land; "
+        text=f"it lands after {named(others)}, {which} to land; "
         f"`longwatch land {' '.join(others)} {session_id}` lands them in order",
     )
 

@@ -48,6 +48,14 @@ def test_it_begins_from_their_files_and_lands_after_them_with_only_its_own(site,
     assert [session["id"] for session in site.get("/sessions")["sessions"]] == ["late"]
 
 
+def test_the_report_calls_for_a_person_when_work_cannot_land_before_another(site, git):
+    start(site)
+    done(site, "a", "touch a"), done(site, "b", "cp a b", after=["a"], land=True)
+    until_detail(Session(site, "b"), "not on its way to land")
+    [held_up] = [each for each in site.get("/report")["tasks"] if each["session"] == "b"]
+    assert (held_up["stage"], held_up["action"]) == ("blocked", "open")
+
+
 def test_it_is_blocked_by_a_failure_and_goes_on_once_that_is_mended(site, git):
     start(site, mend="true")
     first = task(site, "a", "touch a red", land=True, until={"rounds": 1})
