@@ -26,7 +26,7 @@ class Synced(Struct, frozen=True, kw_only=True, omit_defaults=True):
     floor: str = ""
     put: str = ""  # We last put this commit on that branch. Any other is the user's.
     taken: tuple[str, ...] = ()  # A real branch has had each of these commits of the agent's.
-    offered: tuple[str, ...] = ()  # A pass that did not finish may have handed these out.
+    offered: tuple[str, ...] = ()  # We handed these out, and a failed update may have left them.
     others: dict[str, str] = {}  # These private refs have commits that the repository lacks.
     left_behind: tuple[str, ...] = ()  # This says in words all that was not taken in.
 

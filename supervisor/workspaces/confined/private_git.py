@@ -44,7 +44,7 @@ class PrivateGit:
                 guard.put_up(self._layout, self._id, checkout, real)
             if not (known and known.checkout == str(checkout)):
                 known, was_guarded = Synced(checkout=str(checkout)), False
-            if not (was_guarded and self.folder.private_git.exists()):
+            if not (was_guarded and known.fingerprint and self.folder.private_git.exists()):
                 Sync(self._layout, self._id, known, GIT_SECONDS).run()
         own, common, objects = private_side.places(real)
         found = private_side.mounts(self.folder, objects, self.folder.private_git, str(own))

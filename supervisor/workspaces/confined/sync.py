@@ -134,6 +134,7 @@ class Sync:
     def _take_in(self, real: _Real) -> _Real:
         known, git = self._known, self._git
         private = self._side.read([*filter(None, git.resolve(known.head, real.head))], known.branch)
+        self._note_what_is_stale(private)
         others = self._unknown(private.others)
         has_moved = bool(private.head) and (private.ref, private.head) != (known.ref, known.head)
         is_renamed = known.real_ref not in (real.ref, "", *real.refs) and real.ref == self._own
@@ -181,6 +182,14 @@ class Sync:
             known, has_conflicts=private.has_conflicts, is_owed=False, is_due=False
         )
         return now
+
+    def _note_what_is_stale(self, private: Private) -> None:
+        """A ref's update may have failed, as on a full disk. The next hand-out repeats that."""
+        known = self._known
+        seen = {*private.others.values(), *private.within}.intersection(known.offered)
+        stale = {ref: at for ref, at in private.others.items() if at in seen and ref in known.refs}
+        offered = sorted(known.offered, key=lambda commit: commit not in seen)
+        self._known = replace(known, refs=known.refs | stale, offered=tuple(offered))
 
     def _follows(self, real: _Real, private: Private) -> bool:
         """Whether the real branch has only gained commits, which the agent's has too."""
@@ -275,8 +284,10 @@ class Sync:
     def _make(self, real: _Real) -> None:
         config, folder = GitConfig(self._git), self._folder
         given.write_settings(folder, config)
+        self._known = replace(self._known, refs=real.refs)
+        self._save()  # After a crash, these must not pass for the agent's work.
         tree = given.make(folder.private_git, self._git, real.refs, real.ref, real.head)
-        known = replace(self._known, refs=real.refs, settings=self._digest(config), tree=tree)
+        known = replace(self._known, settings=self._digest(config), tree=tree)
         known = replace(known, real_index=real.index_stamp)
         self._known = replace(_at(known, real), fingerprint=private_side.fingerprint(folder))
 
@@ -302,19 +313,20 @@ class Sync:
             given.write_updates(self._folder, self._git, updates, with_hooks=has_new_settings)
             self._known = replace(known, is_due=True)  # The agent may be at work meanwhile.
             if updates or has_moved:
-                self._note_offer(real.head, *map(real.refs.get, sorted(changed)))
+                both = (
+                    side.get(ref) for side in (known.refs, real.refs) for ref in sorted(changed)
+                )
+                self._note_offer(real.head, *both)
             if not self._side.update(known, (real.ref, real.head) if has_moved else None, replaces):
                 return
-        known = replace(
-            self._known, refs=real.refs, real_index=real.index_stamp, offered=known.offered
-        )
+        known = replace(self._known, refs=real.refs, real_index=real.index_stamp)
         known = replace(known, settings=settings, tree=tree if replaces else known.tree)
         self._known = _at(known, real) if has_moved else known
         if known.is_due:
             self._known = replace(self._known, fingerprint=private_side.fingerprint(self._folder))
 
     def _note_offer(self, *commits: str | None) -> None:
-        """After a crash, what was handed out must not pass for the agent's work."""
+        """Whatever comes of the update, what was handed out must not pass for the agent's work."""
         offered = filter(None, dict.fromkeys((*commits, *self._known.offered)))
         self._known = replace(self._known, offered=(*offered,)[:MAX_TAKEN])
         self._save()

@@ -113,6 +113,20 @@ def test_a_branch_that_was_handed_out_just_before_a_crash_is_not_its_work(
     assert subjects(git, "main") == ["A", "first"]
 
 
+def test_a_branch_that_could_not_be_updated_is_not_its_work_and_catches_up(site, git):
+    def rewrite_the_branch(subject):
+        git("branch", "-f", "other", git("commit-tree", "-m", subject, "HEAD^{tree}").strip())
+
+    rewrite_the_branch("draft")
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    sh(session, f"{commit('a')}; touch $(git rev-parse --git-path refs/heads/other.lock)")
+    rewrite_the_branch("final")
+    assert sh(session, "git log --format=%s other").strip() == "draft"
+    sh(session, "rm $(git rev-parse --git-path refs/heads/other.lock)")
+    assert sh(session, "git log --format=%s other").strip() == "final"
+    site.cli("land", "one", "-m", "A")
+
+
 def test_work_that_only_its_own_git_has_is_not_lost(site, git):
     session = site.start().session(id="one", worktree=True, settings=ALLOW)
     sh(session, f"git checkout -qb side && {commit('a')} && git checkout -q - && {commit('b')}")
