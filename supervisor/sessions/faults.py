@@ -8,7 +8,7 @@ from longwatch.store import errors as store_errors
 from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
-_GITS_WORDS = (*map(os.strerror, _OF_THE_DISK), "unable to write file")
+_GITS_WORDS = (*map(os.strerror, _OF_THE_DISK), "Out of diskspace", "unable to write")
 
 
 def is_of_the_disk(error: Exception) -> bool:

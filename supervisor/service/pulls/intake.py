@@ -26,6 +26,7 @@ from ...workspaces.pull_remote import Remote
 from ...workspaces.user_commands import UserCommands
 from .. import schemas
 from ..access import in_thread
+from ..patience import Patience
 from ..sessions import creation
 from . import claims
 from .follower import PASSING
@@ -59,6 +60,7 @@ class LabelledIssues:
         self._taken_as, self._has_room, self._begin = taken_as, has_room, begin
         self._path = parts.registry.layout.intake(key_of(project))
         self._record: Intake | None = None
+        self._patience = Patience()
         self._seen: dict[int, datetime] = {}
         self._route: tuple[Project, Route] | None = None
 
@@ -100,6 +102,7 @@ class LabelledIssues:
                 except ForgeRefusedError as error:
                     refusal = f"{self._name}, issue {take.issue}", error
                     continue
+                self._patience.renew()
                 del waiting[take.issue]
                 await self._keep(waiting)
         if refusal:
@@ -154,7 +157,7 @@ class LabelledIssues:
             if not (is_taken or take.is_doubted):
                 return await self._make_session(route, take, claim.comment.id)
         except LongwatchError as error:
-            if isinstance(error, PASSING):
+            if self._patience.waits_out(error) or isinstance(error, PASSING):
                 raise
             log.error("issue not started", issue=take.issue, error=str(error))
             cause = posting.without_private(str(error), (), [forge.link.token])

@@ -9,6 +9,7 @@ from longwatch.client import Client
 from tests.supervisor.forges.helpers import OR_GITHUB, answers, asked, session_of, status
 from tests.supervisor.forges.worlds import LABEL, connect
 from tests.supervisor.merge_queue.queue_kit import at_stage, files
+from tests.support.failing_git import FULL, FailingGit
 from tests.support.fake_github import RefusedError
 from tests.support.receiver import Receiver
 from tests.support.site import Session, Site, eventually
@@ -245,3 +246,12 @@ def test_an_outage_or_a_revoked_token_shows_and_loses_nothing(site, git, on_gith
     session.until(lambda found: found["stage"] == "in review" and found["pull_request"]["rounds"])
     assert [method for method, _, _ in hub.requests].count("POST") == 3 and len(asked(session)) == 2
     assert "bot on" in site.spawn("doctor").communicate()[0].decode()
+
+
+def test_an_issue_is_taken_although_the_disk_was_full_at_first(site, git, on_github):
+    failing = FailingGit(site, '*"worktree add"*', FULL)
+    connect(site, git, on_github, label=LABEL).start()
+    failing.fail(1)
+    on_github.label(on_github.open_issue("Fix it", "sh touch a"))
+    eventually(on_github.pulls)
+    assert failing.is_over() and "forge work failed" in site.log_file.read_text()

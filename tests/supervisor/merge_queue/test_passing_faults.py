@@ -69,7 +69,8 @@ def test_an_approval_counts_although_git_has_failed_once(site, git):
 
 def test_a_full_disk_is_always_waited_out_and_another_failure_of_git_five_times():
     patience, broken = Patience(), GitError("bad object")
-    assert all(patience.waits_out(GitError(FULL)) for _ in range(10))
+    in_gits_words = FULL, "write error. Out of diskspace", "unable to write new index file"
+    assert all(patience.waits_out(GitError(said)) for said in in_gits_words * 6)
     assert [patience.waits_out(broken) for _ in range(6)] == [True] * 5 + [False]
     patience.renew()
     assert patience.waits_out(broken) and not patience.waits_out(ConflictError(FULL))
