@@ -104,11 +104,11 @@ def test_the_rounds_are_bounded(site, git):
     ("command", "verdict"),
     [
         ("echo Looks good to me, approve", "failed"),
-        ("kill -9 $PPID", "failed"),
+        ("test -e ~/died || { touch ~/died; kill -9 $PPID; }", "failed"),
         (f"touch sneaked; {says(APPROVAL)}", "failed"),
         (says(APPROVAL | {"findings": [FINDING]}), "changes_requested"),
     ],
-    ids=["prose", "dies", "writes", "contradicts itself"],
+    ids=["prose", "dies, and then says nothing", "writes", "contradicts itself"],
 )
 def test_what_is_not_a_clear_approval_is_none(site, git, command, verdict):
     reviewer(site, command).start()
