@@ -71,18 +71,19 @@ def find(repository: Git, branch: str) -> Git | None:
     """The checkout that is on the branch, or will be again after a rebase."""
     found = []
     for number, facts in enumerate(registrations.listed(repository)):
+        is_on_it = facts.get("branch") == f"refs/heads/{branch}"
+        if "prunable" in facts or not (is_on_it or "detached" in facts):
+            continue
         git = Git.in_worktree(facts["worktree"])
         if number == 0 and not (git.directory / ".git").exists():
             git = repository  # git lists a separate git directory in place of its checkout.
-        if "prunable" in facts:
-            continue
-        if facts.get("branch") == f"refs/heads/{branch}":
+        if is_on_it:
             if current_branch(git) != branch:
                 raise ConflictError(
                     f"{branch} is checked out in {shown(facts['worktree'])}, which is out of reach"
                 )
             found.append(git)
-        elif "detached" in facts and _returns_to(git, branch):
+        elif _returns_to(git, branch):
             found.append(git)
     if len(found) > 1:
         places = named([str(git.directory) for git in found])

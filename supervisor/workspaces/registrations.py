@@ -48,8 +48,8 @@ def listed(repository: Git) -> list[dict[str, str]]:
 
 def of_directory(repository: Git, path: Path) -> dict[str, str]:
     """It is empty if git knows of no worktree there."""
-    wanted = os.path.realpath(path)
-    return next((f for f in listed(repository) if os.path.realpath(f["worktree"]) == wanted), {})
+    is_it = _test_for(path)
+    return next((facts for facts in listed(repository) if is_it(facts["worktree"])), {})
 
 
 def folder_of(repository: str, path: Path) -> Path | None:
@@ -59,13 +59,21 @@ def folder_of(repository: str, path: Path) -> Path | None:
     except GitError:
         check_runs()
         return None
-    wanted = os.path.realpath(path)
-    for record in (records / name for name in disk.list_names(records)):
-        with contextlib.suppress(OSError):
-            named = os.fsdecode((record / "gitdir").read_bytes()).removesuffix("\n")
-            if os.path.realpath((record / named).parent) == wanted:
-                return record
+    is_it = _test_for(path)
+    # git names a record after its directory, unless that name is taken.
+    for name in sorted(disk.list_names(records), key=lambda name: name != path.name):
+        with contextlib.suppress(OSError), open(f"{records}/{name}/gitdir", "rb", 0) as file:
+            named = os.fsdecode(file.read()).removesuffix("\n")
+            if is_it(os.path.dirname(os.path.join(records, name, named))):
+                return records / name
     return None
+
+
+def _test_for(path: Path) -> Callable[[str], bool]:
+    """There may be a thousand worktrees, so links are followed only where the name fits."""
+    wanted = os.path.realpath(path)
+    names = path.name, os.path.basename(wanted)
+    return lambda other: os.path.basename(other) in names and os.path.realpath(other) == wanted
 
 
 def is_of(repository: str, path: Path) -> bool:

@@ -72,7 +72,7 @@ def active_since(layout: Layout, host_id: str, moment: datetime) -> list[str]:
 def is_guest(layout: Layout, session_id: str, host_id: str) -> bool:
     """It blocks."""
     with contextlib.suppress(StoreError, OSError):
-        cwd = catalog.read_meta(layout, session_id).cwd
-        top = layout.worktree(host_id).resolve()
-        return session_id != host_id and bool(cwd) and Path(cwd).resolve().is_relative_to(top)
+        meta = catalog.read_meta(layout, session_id)
+        if meta.cwd and not meta.worktree and session_id != host_id:
+            return Path(meta.cwd).resolve().is_relative_to(layout.worktree(host_id).resolve())
     return False
