@@ -23,6 +23,7 @@ from .git import PRIVATELY, Git, fields, joined, quoted
 from .tree_splices import splice
 from .trees import changes_between, versions_in
 
+MAX_LOOSE_OBJECTS, MAX_LOOSE_BYTES = 100, 8 * 1024 * 1024
 _OWN, _BORROWED = "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"
 _CONFIG = "[core]\nrepositoryFormatVersion = 1\nbare = true\n[extensions]\nobjectFormat = {}\n"
 _UNCONVERTED = b"* -text -filter -ident !working-tree-encoding\n"
@@ -109,10 +110,22 @@ def publish(git: Git, layout: Layout, session_id: str, snapshot: Snapshot) -> No
     # A partial clone would ask its remote for each object that it lacks.
     if missing := _lacked_by(git.with_variables(GIT_NO_LAZY_FETCH="1"), wanted):
         borrowing = git.with_variables(**{_BORROWED: quoted(seen.variables[_OWN])})
-        pack(borrowing, missing, git.directory / git.text("rev-parse", "--git-path", "objects"))
+        _copy(borrowing, missing, git)
     # A filter such as Git LFS keeps the true bytes in a store of its own, when it cleans a file.
     paths = [path for path in true_files(seen, snapshot) if (git.directory / path).is_file()]
     hash_files(git, filtered(git, paths))
+
+
+def _copy(source: Git, names: list[str], target: Git) -> None:
+    """A few small objects stay loose, as in a fetch. Each pack slows every later run of git."""
+    listing = "".join(f"{name}\n" for name in names).encode()
+    if len(names) <= MAX_LOOSE_OBJECTS:
+        sizes = source.text("cat-file", "--batch-check=%(objectsize)", input=listing).split()
+        if sum(int(size) for size in sizes if size.isdecimal()) <= MAX_LOOSE_BYTES:
+            packed = source.bytes("pack-objects", "-q", "--stdout", input=listing)
+            target.bytes("unpack-objects", "-q", input=packed)
+            return
+    pack(source, names, target.directory / target.text("rev-parse", "--git-path", "objects"))
 
 
 def true_files(seen: Git, snapshot: Snapshot) -> dict[str, str]:

@@ -10,6 +10,7 @@ from tests.supervisor.merge_queue.queue_kit import (
     at_stage,
     await_trials,
     done,
+    files,
     gated,
     sent_back,
     start,
@@ -227,3 +228,15 @@ def test_the_python_client_and_a_schedule_follow_the_work_until_it_has_landed(si
     (site.work / "b").unlink(), client.wait(entry.session)
     eventually(lambda: site.get("/schedules/job")["runs"][0]["status"] == "answered")
     assert len(subjects(git)) == 3
+
+
+def test_only_large_work_adds_a_pack_to_the_repository(site, git):
+    def packs():
+        return len([*(site.work / ".git/objects/pack").glob("*.pack")])
+
+    start(site)
+    done(site, "small", "echo a > a"), site.cli("land", "small")
+    assert packs() == 0
+    done(site, "many", "for n in $(seq 101); do echo $n > f$n; done"), site.cli("land", "many")
+    assert packs() == 1 and {"a", "f1", "f101"} <= {*files(git)}
+    git("fsck", "--strict")
