@@ -20,8 +20,8 @@ from ...wording.text import one_line
 from ...workspaces.threads import in_git_thread
 from ..access import in_thread, using
 from ..patience import Patience
-from ..review import land_wishes
 from ..schemas import SessionSummary
+from ..sessions import unlanded
 from . import dependencies
 from .followers import Followers
 
@@ -152,7 +152,7 @@ class Dependents:
         if summary.state == "idle" and summary.review and summary.review.objects:
             cause = "a review asked for changes"
         elif summary.stage in ("ready", "no changes") and summary.branch:
-            failures = await in_thread(land_wishes.failures_of, self._layout, summary.id)
+            failures = await in_thread(unlanded.failures_of, self._layout, summary.id)
             cause = next(iter(failures), None)
         elif summary.stage != "failed" and (summary.state, summary.last_status) != (
             "idle",

@@ -20,7 +20,7 @@ from ...workspaces.pull_steps import PullSteps
 from ...workspaces.threads import in_git_thread
 from ...workspaces.trees import tree_of
 from ..access import in_thread, using
-from ..review import land_wishes
+from ..sessions import unlanded
 from .outlook import withdrawal_of
 from .parts import Parts
 from .texts import Publisher
@@ -106,7 +106,7 @@ async def push(
             await session.change(lambda meta, _: replace(meta, worktree=based))
             await session.record_files()
         text = f"The work so far is committed, and is pushed to {pull.url}"
-        await session.announce("landed", text, f"{land_wishes.PUSHED}{commit}")
+        await session.announce("landed", text, f"{unlanded.PUSHED}{commit}")
     return replace(result, pull_request=pull.url, is_new_pull_request=is_new), pull
 
 

@@ -18,6 +18,7 @@ from ...sessions.project_folders import project_folders
 from ...wording import pull_facts
 from ...workspaces.copied_secrets import Copied, Secrets
 from ..review import land_wishes
+from ..sessions import unlanded
 from .outlook import Remark
 
 SOURCE = "forge"
@@ -135,7 +136,7 @@ class Publisher:
 
     def _checks(self) -> str:
         found = []
-        for turn in land_wishes.since_landing(self._layout, self._id):
+        for turn in unlanded.since_landing(self._layout, self._id):
             if turn.role == "assistant":
                 break
             found += [turn.headline] * bool(turn.check)

@@ -1,36 +1,30 @@
 """A request to land, and what the session's own records add to it."""
 
 import contextlib
-from collections.abc import Iterator
 from functools import partial
 from typing import Annotated
 
 import msgspec
 
-from longwatch.store import ConversationTurn, Layout, catalog, history, setbacks
+from longwatch.store import Layout, catalog, history
 from longwatch.store.errors import StoreError
 from longwatch.store.records import Until, as_moment
 from longwatch.store.worktrees import landings
-from longwatch.store.worktrees.landings import Intent
 from longwatch.store.worktrees.queue_entries import Terms
-from longwatch.store.worktrees.snapshots import find_turn, read_turn, read_workspace
+from longwatch.store.worktrees.snapshots import read_turn
 
 from ...config.keys import Config
 from ...errors import BadRequestError
 from ...sessions.project_folders import project_folders
-from ...wording.text import one_line
 from ...workspaces import commit_messages
 from ...workspaces.conflicts import Side
 from ...workspaces.copied_secrets import Copied
-from ...workspaces.landing_terms import Checked, Wish
+from ...workspaces.landing_terms import Wish
 from .. import schemas
-from ..sessions import guests
+from ..sessions import guests, unlanded
 from . import approvals, prompts
 
 MAX_MESSAGE_CHARS = 60_000
-MAX_CAUSE_CHARS = 300
-PUSHED = "pushed-"  # The id of the notice of a push starts so. That work has not landed yet.
-_UP_TO = "-up-to-"
 
 
 class LandRequest(schemas.Request, frozen=True, kw_only=True):
@@ -91,12 +85,12 @@ def wish(
     meta = catalog.read_meta(layout, session_id)
     project = config.projects.get(meta.project)
     folders = project_folders(config, session_id, meta)
-    turns = _unlanded(layout, session_id)
+    turns = unlanded.outcomes(layout, session_id)
     if terms.stands and turns and not turns[0].checked_command:
         excused = excused or gate
     if turns and (turns[0].check or turns[0].outcome == "answered"):
         turns = [turn for turn in turns if not (excused and turn.checked_command == excused)]
-    failures, checked = _verdict(layout, session_id, turns)
+    failures, checked = unlanded.verdict(layout, session_id, turns)
     failures += _failures_of_guests(layout, session_id, meta)
     return Wish(
         terms.message or meta.title * (not meta.title.endswith("…")),
@@ -115,11 +109,6 @@ def wish(
     )
 
 
-def failures_of(layout: Layout, session_id: str) -> list[str]:
-    """How the work that has not landed went wrong. It blocks."""
-    return _verdict(layout, session_id, _unlanded(layout, session_id))[0]
-
-
 def failed_check(layout: Layout, session_id: str) -> Until | None:
     """The check, if the last work ended with a command that failed. It blocks."""
     last = line.record if (line := history.last_outcome(layout, session_id)) else None
@@ -132,17 +121,9 @@ def last_turn_id(layout: Layout, session_id: str) -> str:
     return next((x.record.id for x in history.skim(layout, session_id) if x.record.outcome), "")
 
 
-def notice_id(intent: Intent) -> str:
-    """A landing that was cut off is announced after later turns, so its notice names its last.
-
-    That is in the conversation, so a fork knows it too.
-    """
-    return intent.id if intent.last_turn_id is None else f"{intent.id}{_UP_TO}{intent.last_turn_id}"
-
-
 def last_check(layout: Layout, session_id: str) -> schemas.NewUntil | None:
     """The check that the work which has not landed was last given. It blocks."""
-    turns = _unlanded(layout, session_id)
+    turns = unlanded.outcomes(layout, session_id)
     if not (until := next((turn.until for turn in turns if turn.checked_command), None)):
         return None
     return asked_again(until)
@@ -160,35 +141,12 @@ def _failures_of_guests(layout: Layout, host_id: str, meta: catalog.Meta) -> lis
     since = as_moment((landed and landed.began_at) or meta.created_at)
     for guest in guests.active_since(layout, host_id, since):
         with contextlib.suppress(StoreError):  # It may have been removed meanwhile.
-            turns = [turn for turn in _unlanded(layout, guest) if as_moment(turn.ts) > since]
-            failures, _ = _verdict(layout, guest, turns)
+            turns = [
+                turn for turn in unlanded.outcomes(layout, guest) if as_moment(turn.ts) > since
+            ]
+            failures, _ = unlanded.verdict(layout, guest, turns)
             found += (f"in session {guest}, which shares the worktree, {one}" for one in failures)
     return found
-
-
-def _verdict(
-    layout: Layout, session_id: str, turns: list[ConversationTurn]
-) -> tuple[list[str], Checked | None]:
-    """How the work went wrong, and its check if that passed. A later answer mends no check."""
-    failures = []
-    if turns and (setback := setbacks.stored(layout, session_id)):
-        ending = "failed" if setback.status == "failed" else "was interrupted"
-        cause = f": {one_line(setback.cause, MAX_CAUSE_CHARS)}" * bool(setback.cause)
-        failures.append(f"the last work {ending}{cause}")
-    asked = [turn for turn in turns if turn.checked_command]
-    if not asked or not (until := asked[0].until):
-        return failures, None
-    if not (asked[0].check and asked[0].check.outcome == "passed"):
-        if not (failures and asked[0] is turns[0]):
-            failures.append(f"the last check, `{one_line(until.command, 200)}`, did not pass")
-        return failures, None
-    answer_id = next((turn.id for turn in asked if turn.role == "assistant"), "")
-    recorded = find_turn(layout, session_id, answer_id)
-    workspace = read_workspace(layout, session_id)
-    trees = [recorded.after.tree] if recorded and recorded.after else []
-    if workspace.checked_id == answer_id and workspace.checked_tree:
-        trees.append(workspace.checked_tree)  # The check may have formatted the files.
-    return failures, Checked(until.command, trees)
 
 
 def task(layout: Layout, session_id: str) -> str:
@@ -200,7 +158,7 @@ def task(layout: Layout, session_id: str) -> str:
     asked = presumed = ""
     has_changed = has_gap = False
     number = history.count_answers(layout, session_id)
-    for turn in since_landing(layout, session_id):
+    for turn in unlanded.since_landing(layout, session_id):
         is_ours = turn.continues or turn.source in prompts.OWN_SOURCES or turn.status == "cancelled"
         if turn.role == "assistant":
             files, number = read_turn(layout, session_id, number), number - 1
@@ -213,28 +171,6 @@ def task(layout: Layout, session_id: str) -> str:
         else:
             has_gap |= turn.continues
     return asked or presumed
-
-
-def _unlanded(layout: Layout, session_id: str) -> list[ConversationTurn]:
-    """Since the last landing: the newest outcome, and then the newest check with its answer."""
-    found: list[ConversationTurn] = []
-    for turn in since_landing(layout, session_id):
-        if turn.outcome and (turn.checked_command or not found):
-            found.append(turn)
-            if turn.checked_command and turn.role == "assistant":
-                break
-    return found
-
-
-def since_landing(layout: Layout, session_id: str) -> Iterator[ConversationTurn]:
-    """The newest comes first."""
-    landed = set[str]()
-    for turn in (line.record for line in history.skim(layout, session_id)):
-        if turn.notice == "landed" and not turn.id.startswith(PUSHED):
-            landed.add(turn.id.rpartition(_UP_TO)[2])  # An older notice names only itself.
-        if turn.id in landed:
-            return
-        yield turn
 
 
 def excused_check(failed: Until | None, projects_check: str, *, began_red: bool) -> str:

@@ -30,7 +30,7 @@ from ...workspaces.landing_terms import Landed as Landed
 from ...workspaces.threads import in_git_thread
 from .. import schemas
 from ..access import explained, using
-from ..sessions import guests
+from ..sessions import guests, unlanded
 from . import land_targets, land_wishes, prompts
 from .land_wishes import LandRequest as LandRequest
 
@@ -261,7 +261,7 @@ class Lander:
             known = replace(known, landed=intent, handed_over=None, of_others="")
             result = replace(_landed(intent), notes=result.notes)
             await land_targets.tell(self._registry, session.id, intent)
-            await session.announce("landed", _landed_notice(intent), land_wishes.notice_id(intent))
+            await session.announce("landed", _landed_notice(intent), unlanded.notice_id(intent))
         elif intent.kind == "resolve":
             known = replace(known, handed_over=intent)
             if intent.is_of_others:

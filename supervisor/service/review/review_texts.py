@@ -10,7 +10,8 @@ from longwatch.store.records import Finding, Review, Severity, new_id
 
 from ...wording import review_facts
 from ...wording.text import one_line, show_controls
-from . import land_wishes, prompts
+from ..sessions import unlanded
+from . import prompts
 from .change_schemas import ChangeSet
 
 MAX_TASK_CHARS, MAX_ANSWER_CHARS, MAX_DIFF_CHARS = 50_000, 5_000, 150_000
@@ -77,7 +78,7 @@ def request(layout: Layout, session_id: str, changes: ChangeSet, focus: str) -> 
 
 def _task_and_answer(layout: Layout, session_id: str) -> tuple[str, str]:
     """All that was asked for since the last landing, with each undo, and the last answer."""
-    turns = [*land_wishes.since_landing(layout, session_id)]
+    turns = [*unlanded.since_landing(layout, session_id)]
     asked = [
         history.whole(layout, session_id, turn).text
         for turn in reversed(turns)

@@ -36,8 +36,7 @@ from ...wording.stage_facts import Stage
 from ...wording.text import one_line
 from .. import schemas
 from ..history import feed, turn_views
-from ..review import land_wishes
-from . import pull_views, stages
+from . import pull_views, stages, unlanded
 from .listing_cache import ListingCache, id_in
 
 TITLE_CHARS = 80
@@ -125,7 +124,7 @@ def stored_summary(
             pull_views.add_to(summary, pull, ended.record.id if ended else "", tree)
         if summary.stage == "ready" and meta.worktree and layout.checks(session_id).exists():
             # A later answer mends no check. This reads back only as far as the newest one.
-            for failure in land_wishes.failures_of(layout, session_id)[:1]:
+            for failure in unlanded.failures_of(layout, session_id)[:1]:
                 summary.stage, summary.last_error = "failed", failure
         if wanted.failed and summary.last_status not in ("failed", "interrupted"):
             return None
