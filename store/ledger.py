@@ -6,6 +6,7 @@ After an `OSError` a ledger must be closed, and a new one opened on what the dis
 import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -40,6 +41,8 @@ from .records import (
 from .repairs import RepairReporter
 from .turn_log import Hooks, TurnLog, View
 from .worktrees.queue_entries import read_entry
+
+TURNS_SEARCHED_FOR_A_REPEAT = 100  # Other turns may come between a fault and the repeat.
 
 Positioned = tuple[int, AgentEvent]
 
@@ -235,9 +238,9 @@ class Ledger(Closing):
         self.agents = agents
 
     def announce(self, notice: str, text: str, turn_id: str | None = None) -> None:
-        """Add a system turn of our own. With a `turn_id`, repeating it at once adds nothing."""
-        last = next(history.skim(self.layout, self.session_id), None)
-        if not (last and last.record.id == turn_id):
+        """Add a system turn of our own. With a `turn_id`, a repeat adds nothing."""
+        recent = islice(history.skim(self.layout, self.session_id), TURNS_SEARCHED_FOR_A_REPEAT)
+        if not (turn_id and any(line.record.id == turn_id for line in recent)):
             turn = own_notice(notice, text)
             self._log.append(replace(turn, id=turn_id or turn.id, during=self._during()))
 

@@ -407,7 +407,7 @@ class Session(SessionCore):
             await self._end_idle_agent(*opened, reason)
 
     async def announce(self, notice: str, text: str, turn_id: str | None = None) -> None:
-        """Add a system turn. With a `turn_id`, repeating it at once adds nothing."""
+        """Add a system turn. With a `turn_id`, a repeat adds nothing."""
         async with self._writing() as ledger:
             await to_thread.run_sync(ledger.announce, notice, text, turn_id)
 
