@@ -95,3 +95,19 @@ def test_the_console_can_be_installed(site, page, address):
     icon = page.request.get(address + page.locator("[rel=apple-touch-icon]").get_attribute("href"))
     assert icon.headers["content-type"] == "image/png"
     assert struct.unpack(">II", icon.body()[16:24]) == (192, 192)
+
+
+def test_a_refusal_from_before_a_sign_in_does_not_sign_the_page_out(site, page):
+    visit(page, site.start())
+    page.route("**/v1/refused", lambda route: route.fulfill(status=401, json={}))
+    is_signed_out = page.evaluate("""async () => {
+        const api = await import(new URL("shared/api.js", document.querySelector("script").src));
+        const heard = [];
+        api.connection.addEventListener("change", ({ detail }) => heard.push(detail));
+        const refusal = () => api.get("/v1/refused").catch(() => heard.includes("signed out"));
+        const late = refusal();
+        for (const began = performance.now(); performance.now() === began; );
+        api.announce("up");
+        return late;
+    }""")
+    assert not is_signed_out

@@ -18,14 +18,18 @@ export function withQuery(path, query = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
-// The state is "up", "down" or "signed out".
-export function announce(state) {
+let lastUp = 0;
+
+// The state is "up", "down" or "signed out". A refusal may be of a request from before a sign-in.
+export function announce(state, askedAt = Infinity) {
+  if (state === "signed out" && askedAt < lastUp) return;
+  if (state === "up") lastUp = performance.now();
   connection.dispatchEvent(new CustomEvent("change", { detail: state }));
 }
 
 // An error is `passing` if the daemon did not answer, so whether it acted is not known.
 export async function call(method, path, body, { signal, seconds = ANSWER_SECONDS } = {}) {
-  const overdue = new AbortController();
+  const [overdue, askedAt] = [new AbortController(), performance.now()];
   let timer = setTimeout(() => overdue.abort(), 1000 * seconds);
   const response = await fetch(path, {
     method,
@@ -38,17 +42,17 @@ export async function call(method, path, body, { signal, seconds = ANSWER_SECOND
   const answer = response?.status === 204 ? {} : await response?.json().catch(() => null);
   clearTimeout(timer);
   signal?.throwIfAborted();
-  return checked(response?.status, answer);
+  return checked(response?.status, answer, askedAt);
 }
 
 export const get = (path, query, options) => call("GET", withQuery(path, query), null, options);
 
 // It returns the answer of a success, and throws for the rest. With no response, `status` is unset.
-export function checked(status, answer) {
+export function checked(status, answer, askedAt) {
   const isSuccess = status >= 200 && status < 300;
   const isHostAway = ["host_unreachable", "fleet_unreachable"].includes(answer?.code);
   const passing = !status || ([502, 503, 504].includes(status) && !isHostAway) || (isSuccess && !answer);
-  announce(passing ? "down" : status === 401 ? "signed out" : "up");
+  announce(passing ? "down" : status === 401 ? "signed out" : "up", askedAt);
   if (isSuccess && !passing) return answer;
   const message = passing ? "The daemon did not answer." : (answer?.detail ?? `The daemon answered ${status}.`);
   throw Object.assign(new Error(message), { passing, isHostAway, status, code: answer?.code });
