@@ -17,9 +17,10 @@ from .records import ConversationTurn, Setback, as_moment
 RESUMED = "resumed"  # This is the notice of the turn that releases held messages.
 MAX_CAUSE_CHARS = 2000
 BY_AN_AGENT = "an agent"
+BY_SOMEONE = "a request that met a full disk"  # Whose it was could not be written down.
 _STOPPED_BY = "stopped by "
 # No person sees what these have cut off, so theirs is no person's own stop.
-_UNATTENDED = ("the time limit", "the schedule's timeout", BY_AN_AGENT)
+_UNATTENDED = ("the time limit", "the schedule's timeout", BY_AN_AGENT, BY_SOMEONE)
 
 
 def stopped_by(name: str) -> str:

@@ -314,9 +314,7 @@ class SessionCore:
         await to_thread.run_sync(ledger.open)
         self._last_outline = self._last_outline or self._outline()  # Being opened is no change.
         if not disk.is_gone(mark := self._layout.stop_mark(self.id)):
-            self._unrecorded_end = self._unrecorded_end or stopped_by(
-                "a request that met a full disk"
-            )
+            self._unrecorded_end = self._unrecorded_end or stopped_by(setbacks.BY_SOMEONE)
         await reconciler.recover(self._unrecorded_end)
         if self._unrecorded_end:
             await to_thread.run_sync(partial(disk.set_mark, mark, is_set=False))
