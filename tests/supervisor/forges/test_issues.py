@@ -17,6 +17,7 @@ from tests.support.site import Session, Site, eventually
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.timeout(300)  # Its many steps each wait for Gitea, and each has its own limit.
 def test_a_labelled_issue_is_merged_after_its_ci_and_a_review_through_kills(site, git, world):
     site.provider("quick", env={"QUICK_MEND": "echo mended >>fix; echo It was a typo."})
     with Receiver() as receiver:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import time
 
 import pytest
 
@@ -28,8 +29,18 @@ def test_a_backlog_finishes_through_a_limit_an_outage_kills_and_a_power_cut(site
         """So many tasks have begun, and so some are in the middle of their steps."""
         eventually(lambda: len([*site.work.glob("*/steps")]) >= count)
 
-    after(3), site.trouble(2)
-    after(10), site.trouble(1, "server_error")
+    def met():
+        return {cause for session in sessions for cause in causes(session)}
+
+    def strike(cause, seconds, *error):
+        """On a busy machine, it may be over before any turn has met it."""
+        site.trouble(seconds, *error)
+        over = time.monotonic() + seconds
+        eventually(lambda: cause in met() or time.monotonic() > over)
+        return cause in met()
+
+    after(3), eventually(lambda: strike("usage_limit", 2))
+    after(10), eventually(lambda: strike("outage", 1, "server_error"))
     for count in (14, 17, 20):
         after(count)
         for summary in site.get("/sessions", state="running")["sessions"]:
@@ -44,8 +55,7 @@ def test_a_backlog_finishes_through_a_limit_an_outage_kills_and_a_power_cut(site
         ]
         assert site.prompts_run(session).count(prompt) <= 1
         assert [t["check"]["outcome"] for t in session.turns() if "check" in t] == ["passed"]
-    met = {cause for session in sessions for cause in causes(session)}
-    assert met == {"usage_limit", "outage", "death", None}
+    assert met() == {"usage_limit", "outage", "death", None}
     lines = b"".join(path.read_bytes() for path in site.state.glob("events/*")).splitlines()
     events = [*map(json.loads, lines)]
     assert sorted(e["session"] for e in events if e.get("final")) == sorted(s.id for s in sessions)
