@@ -313,7 +313,7 @@ class SessionCore:
             self._while_open.enter_context(self._pool.lending(ledger.meta.parent, self.id))
         await to_thread.run_sync(ledger.open)
         self._last_outline = self._last_outline or self._outline()  # Being opened is no change.
-        if not disk.is_gone(mark := self._layout.stop_mark(self.id)):
+        if disk.signature(mark := self._layout.stop_mark(self.id)):
             self._unrecorded_end = self._unrecorded_end or stopped_by(setbacks.BY_SOMEONE)
         await reconciler.recover(self._unrecorded_end)
         if self._unrecorded_end:

@@ -211,3 +211,15 @@ def test_a_check_that_passes_on_a_full_disk_is_stored_as_passed(site):
         (point / "filler").unlink()
         assert site.post("/wait", sessions=[session.id])["outcome"] == "finished"
         assert [turn["check"]["outcome"] for turn in session.turns("system")] == ["passed"]
+
+
+def test_a_mark_that_cannot_be_looked_at_is_no_stop(site):
+    session = site.start().session()
+    session.send(f"gate {site.root}/go"), session.until_text("before")
+    site.kill()
+    (mark := session.directory / "stopped").symlink_to("stopped")  # A look at it fails.
+    site.launch()
+    eventually(lambda: "session failed" in site.log_file.read_text())
+    mark.unlink(), (site.root / "go").touch()
+    site.crash_and_start()
+    session.until(lambda snapshot: snapshot["last_status"] == "answered")
