@@ -122,7 +122,8 @@ def stored_summary(
             ended = history.last_outcome(layout, session_id)
             tree = workspace.latest.tree if workspace.latest else ""
             pull_views.add_to(summary, pull, ended.record.id if ended else "", tree)
-        if summary.stage == "ready" and meta.worktree and layout.checks(session_id).exists():
+        is_ready = summary.stage == "ready" and meta.worktree
+        if is_ready and (meta.forked_from or layout.checks(session_id).exists()):
             # A later answer mends no check. This reads back only as far as the newest one.
             for failure in unlanded.failures_of(layout, session_id)[:1]:
                 summary.stage, summary.last_error = "failed", failure

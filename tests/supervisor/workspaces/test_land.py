@@ -291,6 +291,9 @@ def test_work_that_failed_or_is_unchecked_or_unfinished_needs_force(site, git):
     assert reasons() == ["the last check, `false`, did not pass"]
     said = session.get()["landing"]["detail"]
     assert said == "the last check, `false`, did not pass, so it lands only by force"
+    site.cli("fork", "s", "twin")
+    twin = site.get("/sessions/twin")
+    assert (twin["stage"], twin["last_error"]) == ("failed", task["detail"])
     checked("hello", "true"), session.ask("sh echo 2 > new"), session.ask("work a server")
     [running] = reasons()
     assert "(command: a server)" in running
