@@ -184,8 +184,7 @@ class Ledger(Closing):
 
     def mark_unfinished(self) -> None:
         if not self._marked:
-            self._unfinished.touch(disk.FILE_MODE)
-            disk.sync_directory(self._unfinished.parent)
+            disk.set_mark(self._unfinished, is_set=True)
             self._marked = True
 
     def mark_finished(self) -> None:

@@ -8,14 +8,18 @@ from longwatch.store import errors as store_errors
 from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
-_GITS_WORDS = (*map(os.strerror, _OF_THE_DISK), "Out of diskspace", "unable to write")
+_GITS_WORDS = (*map(os.strerror, _OF_THE_DISK), "Out of diskspace")
+_LASTING = [*map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG))]
 
 
 def is_of_the_disk(error: Exception) -> bool:
-    """Whether a disk is full or failing. git tells that only in words."""
+    """Whether a disk is full or failing. git tells that in words, and at times with no cause."""
     if isinstance(error, OSError):
         return error.errno in _OF_THE_DISK
-    return isinstance(error, DiskError) or any(words in str(error) for words in _GITS_WORDS)
+    said = str(error)
+    if isinstance(error, DiskError) or any(words in said for words in _GITS_WORDS):
+        return True
+    return "unable to write" in said and not any(cause in said for cause in _LASTING)
 
 
 def explain(error: Exception) -> LongwatchError:

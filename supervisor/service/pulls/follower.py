@@ -40,7 +40,7 @@ from .parts import Parts
 from .states import Do, Facts, Hold
 from .stored_pull import StoredPull
 
-PASSING = (ForgeError, InTheWayError)  # These add to what all unattended work waits out.
+ALSO_PASSING = (ForgeError, InTheWayError)
 MAX_LOG_TRIES = 3
 MAX_RED_KEPT = 200
 
@@ -70,7 +70,7 @@ class Follower:
         self._compared = ""
         self._tried_base = "", "", False  # This head and this tip of the base conflict, or do not.
         self._merge_tried_at = self._log_failures = 0
-        self._patience = Patience()
+        self._patience = Patience(*ALSO_PASSING)
         self._is_done = self.awaits_poll = False
         self._task = parts.background.start("forge", self._run, subject=self.id)
 
@@ -503,7 +503,7 @@ class Follower:
         work, self._work = await works.look(self._registry, self.id, self.pull), None
         if work.state == "busy" and isinstance(error, ConflictError) and action is not Do.SEND:
             return  # A message has come, and the table says what follows from that.
-        if may_pass or isinstance(error, PASSING) or work.state == "busy":
+        if may_pass or work.state == "busy":
             raise error
         self._patience.renew()
         if action is Do.TIDY:

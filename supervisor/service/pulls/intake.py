@@ -29,7 +29,7 @@ from ..access import in_thread
 from ..patience import Patience
 from ..sessions import creation
 from . import claims
-from .follower import PASSING
+from .follower import ALSO_PASSING
 from .parts import Parts
 
 DOUBTED = (
@@ -60,7 +60,7 @@ class LabelledIssues:
         self._taken_as, self._has_room, self._begin = taken_as, has_room, begin
         self._path = parts.registry.layout.intake(key_of(project))
         self._record: Intake | None = None
-        self._patience = Patience()
+        self._patience = Patience(*ALSO_PASSING)
         self._seen: dict[int, datetime] = {}
         self._route: tuple[Project, Route] | None = None
 
@@ -157,7 +157,7 @@ class LabelledIssues:
             if not (is_taken or take.is_doubted):
                 return await self._make_session(route, take, claim.comment.id)
         except LongwatchError as error:
-            if self._patience.waits_out(error) or isinstance(error, PASSING):
+            if self._patience.waits_out(error):
                 raise
             log.error("issue not started", issue=take.issue, error=str(error))
             cause = posting.without_private(str(error), (), [forge.link.token])

@@ -21,21 +21,14 @@ from longwatch.store.reviews import OPEN, OpenReview
 
 from ...background.loops import Background
 from ...background.retried_task import RetriedTask
-from ...errors import (
-    BusyError,
-    ConflictError,
-    DiskError,
-    LongwatchError,
-    MissingError,
-    UnavailableError,
-)
+from ...errors import ConflictError, LongwatchError, MissingError
 from ...policy.callers import OWNER, Asker
 from ...sessions.registry import Registry
 from ...sessions.session import Session
 from ...sessions.shared import Hindrance
 from .. import schemas
 from ..access import in_thread, using
-from ..patience import Patience
+from ..patience import PASSING, Patience
 from ..restraints import restraint_on
 from ..sessions import configuration
 from . import approvals, land_wishes, prompts, review_texts, reviewers
@@ -303,7 +296,7 @@ class Reviews:
         )
         try:
             await self._send(session_id, message)
-        except (BusyError, UnavailableError, DiskError):
+        except PASSING:
             raise
         except LongwatchError as error:
             return str(error)

@@ -67,8 +67,9 @@ def test_an_approval_counts_although_git_has_failed_once(site, git):
     assert failing.is_over() and "good" in files(git) and len(reviewers_asked(site)) == 1
 
 
-def test_a_full_disk_is_always_waited_out_and_another_failure_of_git_five_times():
-    patience, broken = Patience(), GitError("bad object")
+@pytest.mark.parametrize("lasting", ["bad object", "unable to write file x: Permission denied"])
+def test_a_full_disk_is_always_waited_out_and_another_failure_of_git_five_times(lasting):
+    patience, broken = Patience(), GitError(lasting)
     in_gits_words = FULL, "write error. Out of diskspace", "unable to write new index file"
     assert all(patience.waits_out(GitError(said)) for said in in_gits_words * 6)
     assert [patience.waits_out(broken) for _ in range(6)] == [True] * 5 + [False]
