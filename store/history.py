@@ -1,6 +1,7 @@
 """Reads finished turns. It takes no lock, so it works beside a running daemon."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
+from datetime import datetime
 
 from . import blobs, outlines, tally
 from .described import describe_turn
@@ -83,6 +84,12 @@ def last_outcome(layout: Layout, session_id: str) -> Line[ConversationTurn] | No
     """The last answer or check, as `skim` gives it."""
     lines = skim(layout, session_id)
     return next((x for x in lines if x.record.role == "assistant" or x.record.outcome), None)
+
+
+def last_ending(layout: Layout, session_id: str) -> datetime | None:
+    """When a turn or a check last ended, or a message was cancelled."""
+    turns = (line.record for line in skim(layout, session_id))
+    return next((turn.ts for turn in turns if turn.status or turn.check), None)
 
 
 def is_work(turn: ConversationTurn) -> bool:

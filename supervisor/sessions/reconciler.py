@@ -14,7 +14,7 @@ from trio import to_thread
 
 from longwatch.parsers import Cause, Chosen, Work
 from longwatch.parsers.commands import Command
-from longwatch.store import InflightEntry, Repair, TurnEvent, disk
+from longwatch.store import InflightEntry, Repair, TurnEvent, disk, history
 from longwatch.store.catalog import with_cli_session_id
 from longwatch.store.inbox.inbox_log import Message
 from longwatch.store.ledger import Ledger
@@ -110,12 +110,12 @@ class Reconciler:
 
     # Coming and going
 
-    async def recover(self, end: End | None) -> None:
+    async def recover(self, stop: states.UnrecordedStop | None) -> None:
         """Take up the agent that was left, or store what it had said and clear up.
 
-        `end` is a stop that could not be written down. No later round or try follows it.
+        No later round or try follows a `stop`. If it ended nothing, it was for the next message.
         """
-        ledger = self._ledger
+        ledger, end = self._ledger, stop.end if stop else None
         self.dispatcher.open()
         await to_thread.run_sync(disk.sweep, ledger.layout.runs(self._id))
         for directory in list_runs(ledger.layout, self._id):
@@ -142,8 +142,10 @@ class Reconciler:
         await self.checker.recover()
         if end and self.checker.owed:
             await self.checker.finish(end.reason)
-        if end and (first := ledger.inbox.first("queued")) and first.continues:
-            await to_thread.run_sync(ledger.cancel, first, end.reason)
+        if stop and (first := ledger.inbox.first("queued")):
+            ended_at = await to_thread.run_sync(history.last_ending, ledger.layout, self._id)
+            if first.continues or not (ended_at and ended_at >= stop.asked_at):
+                await to_thread.run_sync(ledger.cancel, first, stop.end.reason)
         await self._worktree.recover(ledger)
         await self._advance(is_held=True)
 

@@ -14,7 +14,7 @@ from longwatch.store import catalog, disk, spent
 from longwatch.store.catalog import AgentRecord, ProcessId
 from longwatch.store.inbox.inbox_log import Message, Progress
 from longwatch.store.ledger import Ledger
-from longwatch.store.records import CheckResult, ConversationTurn, Review, Until
+from longwatch.store.records import CheckResult, ConversationTurn, Review, Until, utc_now
 from longwatch.store.turn_log import View
 from longwatch.store.worktrees.snapshots import Undo, Workspace
 
@@ -34,7 +34,7 @@ from ..workspaces.threads import in_git_thread
 from . import approvals, confinement, launch, states
 from .reconciler import Reconciler
 from .session_core import Opened, SessionCore, stopped_by
-from .states import End, Phase
+from .states import End, Phase, UnrecordedStop
 
 MAX_AGENTS_PER_SESSION = 32
 UNRECORDED_STOP = (
@@ -171,6 +171,7 @@ class Session(SessionCore):
         `only`, nothing is stopped but the work on that message, in whichever round it is. With
         `turn_id`, nothing is stopped unless that turn is open.
         """
+        asked_at = utc_now()
         with self._held():
             try:
                 result = await self._stop_first(by, only, turn_id)
@@ -178,7 +179,8 @@ class Session(SessionCore):
                 # Without its files, whose work it is cannot be told.
                 if self.closed or only or turn_id:
                     raise
-                result = await self._stop_without_writing(by, error)
+                unrecorded = UnrecordedStop(stopped_by(by), asked_at)
+                result = await self._stop_without_writing(unrecorded, error)
             if everything:
                 async with self._operation() as (ledger, reconciler):
                     for message in ledger.inbox.with_status("queued"):
@@ -222,20 +224,22 @@ class Session(SessionCore):
         await self.open()  # This raises if the session failed while we waited.
         return Stopped(True, [])
 
-    async def _stop_without_writing(self, by: str, error: LongwatchError) -> Stopped:
-        self._unrecorded_end = stopped_by(by)
+    async def _stop_without_writing(self, stop: UnrecordedStop, error: LongwatchError) -> Stopped:
+        self._unrecorded_stop = stop
         await to_thread.run_sync(end_runs, self._layout, self.id)
         if not isinstance(error, DiskError):
             raise error
+        mark, failure = partial(disk.set_mark, self._layout.stop_mark(self.id), is_set=True), None
+        async with self._lock:
+            try:
+                if self._unrecorded_stop:  # A new daemon would take it for a death, and go on.
+                    await to_thread.run_sync(mark)
+            except OSError as cause:
+                failure = DiskError(UNRECORDED_STOP.format(cause.strerror))
         with contextlib.suppress(DiskError):
             await self.open()  # The room that the agent held may be enough to store its turn.
-        async with self._lock:
-            if self._unrecorded_end:  # A new daemon would take the stop for a death, and go on.
-                mark = partial(disk.set_mark, self._layout.stop_mark(self.id), is_set=True)
-                try:
-                    await to_thread.run_sync(mark)
-                except OSError as cause:
-                    raise DiskError(UNRECORDED_STOP.format(cause.strerror)) from None
+        if failure and self._unrecorded_stop:
+            raise failure
         return Stopped(True, [])
 
     async def awaiting_review(self) -> ConversationTurn | None:

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 from collections.abc import AsyncIterator, Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ from .faults import explain
 from .pause_records import Wait
 from .reconciler import Reconciler
 from .shared import Hindrance, Shared
-from .states import NEVER, NOW, End, Phase
+from .states import NEVER, NOW, End, Phase, UnrecordedStop
 from .text_path import TextPath
 from .worktree_keeper import WorktreeKeeper
 
@@ -94,7 +94,7 @@ class SessionCore:
         self._fault: LongwatchError | None = None
         self._deferred: Exception | None = None  # It was met outside the task, which raises it.
         self._retry_delay, self._retry_at = 0.0, NOW
-        self._unrecorded_end: End | None = None
+        self._unrecorded_stop: UnrecordedStop | None = None
         self._announced: object = None  # The last state told to listeners, to suppress repeats.
         self._last_outline: object = None  # The same for watchers.
         self._inflight = self._layout.inflight(session_id)
@@ -313,12 +313,14 @@ class SessionCore:
             self._while_open.enter_context(self._pool.lending(ledger.meta.parent, self.id))
         await to_thread.run_sync(ledger.open)
         self._last_outline = self._last_outline or self._outline()  # Being opened is no change.
-        if disk.signature(mark := self._layout.stop_mark(self.id)):
-            self._unrecorded_end = self._unrecorded_end or stopped_by(setbacks.BY_SOMEONE)
-        await reconciler.recover(self._unrecorded_end)
-        if self._unrecorded_end:
+        mark = self._layout.stop_mark(self.id)
+        if not self._unrecorded_stop and (found := disk.signature(mark)):
+            marked_at = datetime.fromtimestamp(found[2] / 1e9, UTC)
+            self._unrecorded_stop = UnrecordedStop(stopped_by(setbacks.BY_SOMEONE), marked_at)
+        await reconciler.recover(self._unrecorded_stop)
+        if self._unrecorded_stop:
             await to_thread.run_sync(partial(disk.set_mark, mark, is_set=False))
-        self._unrecorded_end = None
+        self._unrecorded_stop = None
         return opened
 
     def _after_failure(self, meta: Meta, agent: AgentRecord | None) -> AfterFailure:

@@ -15,6 +15,7 @@ deadline is the earliest time at which an input with an answer will become true.
 
 import math
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
@@ -227,6 +228,13 @@ class End(Struct, frozen=True):
     is_fault: bool = True
     is_failure: bool = False  # Its messages count as failed, and are not sent again.
     cause: Cause | None = None  # This is why its turn was cut off, if the work may go on.
+
+
+class UnrecordedStop(Struct, frozen=True):
+    """Somebody has stopped the session, and that could not be written down."""
+
+    end: End
+    asked_at: datetime
 
 
 class FailTurn(Struct, frozen=True):

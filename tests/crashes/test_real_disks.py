@@ -223,3 +223,24 @@ def test_a_mark_that_cannot_be_looked_at_is_no_stop(site):
     mark.unlink(), (site.root / "go").touch()
     site.crash_and_start()
     session.until(lambda snapshot: snapshot["last_status"] == "answered")
+
+
+@pytest.mark.parametrize("daemon_dies", [False, True])
+def test_a_stop_on_a_full_disk_cancels_the_waiting_message_and_no_other(site, daemon_dies):
+    with mounted(site, "small", "-t", "tmpfs", "-o", "size=8m", "tmpfs") as point:
+        site.configure(state_dir=str(point / "state"), pool={"max_agents": 1}).start()
+        busy, session = site.session(), site.session()
+        busy.send(f"gate {site.root}/go"), busy.until_text("before")
+        stopped, behind = session.send("hello " + "x" * 9000), session.send("count 2")
+        fill(point)
+        assert session.post("interrupt")["stopped"]
+        if daemon_dies:
+            site.kill()
+        (point / "filler").unlink(), (site.root / "go").touch()
+        if daemon_dies:
+            site.start()
+            session.until(lambda found: found["queue"] and found["queue"][0]["held"])
+            session.post("resume")
+        session.answer(behind)
+        assert site.prompts_run(session) == ["count 2"]
+        assert session.status(stopped) == "cancelled"
