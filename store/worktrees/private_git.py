@@ -19,7 +19,8 @@ class Synced(Struct, frozen=True, kw_only=True, omit_defaults=True):
     real_ref: str = ""
     real_head: str = ""
     real_index: str = ""
-    refs: dict[str, str] = {}
+    refs: dict[str, str] = {}  # Where an update has failed, this has what the ref was left at.
+    sent: dict[str, tuple[str, ...]] = {}  # An update that was cut off may have put these there.
     settings: str = ""
     # HEAD was last handed out on this branch and at this commit, which the agent cannot take away.
     branch: str = ""

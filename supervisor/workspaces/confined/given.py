@@ -3,8 +3,9 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from longwatch.store import disk
 
@@ -31,6 +32,14 @@ _CONFIG = f"""\
 [include]
     path = {GIVEN}/config
 """
+
+
+class RefUpdate(NamedTuple):
+    """It happens only if the ref is at `old`, so the agent's own moves stay. Empty is absent."""
+
+    ref: str
+    old: str
+    new: str
 
 
 def make(directory: Path, real: Git, refs: Mapping[str, str], ref: str, head: str) -> str:
@@ -64,18 +73,15 @@ def copy_index(folder: Folder, real: Git) -> str:
 
 
 def write_updates(
-    folder: Folder, real: Git, updates: Mapping[str, tuple[str, str]], *, with_hooks: bool
+    folder: Folder, real: Git, updates: Collection[RefUpdate], *, with_hooks: bool
 ) -> None:
-    """Each ref has its old and its new value, and is left alone if the agent has moved it."""
     own, common, _ = places(real)
     _copy_patterns(own, common, always := _emptied(folder.git_given / "always"))
     if with_hooks:
         _copy_hooks(common, real.directory, _emptied(always / "hooks"))
     # A deleted `fix` must be out of the way of a new `fix/login`.
-    deleted = (f"delete {ref} {old}" for ref, (old, new) in updates.items() if not new)
-    moved = (
-        f"update {ref} {new} {old or '0' * len(new)}" for ref, (old, new) in updates.items() if new
-    )
+    deleted = (f"delete {ref} {old}" for ref, old, new in updates if not new)
+    moved = (f"update {ref} {new} {old or '0' * len(new)}" for ref, old, new in updates if new)
     (folder.git_given / "deleted").write_bytes(_lines(deleted))
     (folder.git_given / "moved").write_bytes(_lines(moved))
 

@@ -71,13 +71,14 @@ echo
 """
 # The arguments are the HEAD and the staged tree that it must still have, whether to replace its
 # index, and a ref and a commit if HEAD is to move. While we hold git's own lock, nothing commits.
+# If any ref of a list cannot be updated, it says where each of them is.
 _UPDATE = f"""
 cd "$GIT_DIR" || exit
 cp -fPR {GIVEN}/always/. .
 for list in {GIVEN}/deleted {GIVEN}/moved; do
-    git update-ref --stdin <$list || while read -r line; do
-        echo "$line" | git update-ref --stdin
-    done <$list
+    git update-ref --stdin <$list && continue
+    while read -r line; do echo "$line" | git update-ref --stdin; done <$list
+    while read -r _ ref _; do echo "at $ref $(git rev-parse -q --verify "$ref")"; done <$list
 done
 [ -n "$3" ] || exit 0
 if [ -e longwatch-updating ]; then rm -f index.lock; fi
@@ -107,6 +108,11 @@ class Private(NamedTuple):
     has_merged: bool
     has_conflicts: bool
     has_lost_branch: bool  # The branch that it was last given is gone, as after a rename.
+
+
+class Updated(NamedTuple):
+    is_done: bool  # It is False if the agent has gone on, though its refs were then updated too.
+    refs: dict[str, str]  # These may have failed, and are at these commits or else absent.
 
 
 def mounts(folder: Folder, objects: Path, source: Path, place: str) -> list[Mount]:
@@ -190,12 +196,14 @@ class PrivateSide:
             raise GitError("it names a commit or a tree that it does not have")
         return found
 
-    def update(self, known: Synced, move: tuple[str, str] | None, with_index: bool) -> bool:
-        """It applies the files in `git_given`. False if the agent has gone on since `known`."""
+    def update(self, known: Synced, move: tuple[str, str] | None, with_index: bool) -> Updated:
+        """It applies the files in `git_given`."""
         with self._running(
             _UPDATE, known.head, known.tree, "yes" * with_index, *move or ()
         ) as said:
-            return not said.read(1)
+            lines = [os.fsdecode(line).removesuffix("\n").split(" ") for line in said]
+        reports = [words for words in lines if len(words) == 3 and words[0] == "at"]
+        return Updated(reports == lines, {ref: at for _, ref, at in reports})
 
     @contextlib.contextmanager
     def _running(self, script: str, *arguments: str, **more: str) -> Iterator[IO[bytes]]:

@@ -30,9 +30,10 @@ from ..git import PRIVATELY, Git, GitError, fields, in_a_note, shown
 from ..trees import changes_between, set_entries
 from . import given, guard, private_side
 from .git_config import GitConfig
+from .given import RefUpdate
 from .private_side import Private, PrivateSide
 
-MAX_TAKEN = 500
+MAX_TAKEN, MAX_SENT = 500, 20
 LOCK_PAUSES_SECONDS = (0.05, 0.2, 0.5)  # An editor holds the index's lock now and then.
 _HEADS = "refs/heads/"
 _STASH = "refs/stash"
@@ -134,7 +135,7 @@ class Sync:
     def _take_in(self, real: _Real) -> _Real:
         known, git = self._known, self._git
         private = self._side.read([*filter(None, git.resolve(known.head, real.head))], known.branch)
-        self._note_what_is_stale(private)
+        self._remember_offers_in_use(private)
         others = self._unknown(private.others)
         has_moved = bool(private.head) and (private.ref, private.head) != (known.ref, known.head)
         is_renamed = known.real_ref not in (real.ref, "", *real.refs) and real.ref == self._own
@@ -183,13 +184,11 @@ class Sync:
         )
         return now
 
-    def _note_what_is_stale(self, private: Private) -> None:
-        """A ref's update may have failed, as on a full disk. The next hand-out repeats that."""
-        known = self._known
-        seen = {*private.others.values(), *private.within}.intersection(known.offered)
-        stale = {ref: at for ref, at in private.others.items() if at in seen and ref in known.refs}
-        offered = sorted(known.offered, key=lambda commit: commit not in seen)
-        self._known = replace(known, refs=known.refs | stale, offered=tuple(offered))
+    def _remember_offers_in_use(self, private: Private) -> None:
+        """The last of `offered` are forgotten first."""
+        in_use = {*private.others.values(), *private.within}
+        offered = sorted(self._known.offered, key=lambda commit: commit not in in_use)
+        self._known = replace(self._known, offered=tuple(offered))
 
     def _follows(self, real: _Real, private: Private) -> bool:
         """Whether the real branch has only gained commits, which the agent's has too."""
@@ -298,38 +297,63 @@ class Sync:
                 guard.put_up(self._layout, self._id, Path(known.checkout), self._git)
             given.write_settings(self._folder, config)
         has_moved = (real.ref, real.head) != (known.real_ref, known.real_head)
-        changed = {ref for ref, _ in real.refs.items() ^ known.refs.items()}
-        # The agent's own commits stay where they are, on whichever branch.
-        changed -= {known.ref, *known.others, *[real.ref] * has_moved}
-        updates = {ref: (known.refs.get(ref, ""), real.refs.get(ref, "")) for ref in changed}
-        for ref, name in known.others.items() if has_moved else ():
-            if ref == real.ref or ref.startswith(_ASIDE):
-                updates[_ASIDE + name[:8]] = "", name
+        updates = self._ref_updates(real, has_moved=has_moved)
         # An index with conflicts is not in the real one, and must not be replaced by that.
         may_differ = real.index_stamp != known.real_index and not known.has_conflicts
         tree = given.copy_index(self._folder, self._git) if has_moved or may_differ else known.tree
         replaces = has_moved or tree not in ("", known.tree)
+        failed = dict[str, str]()
         if replaces or updates or has_new_settings:
             given.write_updates(self._folder, self._git, updates, with_hooks=has_new_settings)
             self._known = replace(known, is_due=True)  # The agent may be at work meanwhile.
             if updates or has_moved:
-                both = (
-                    side.get(ref) for side in (known.refs, real.refs) for ref in sorted(changed)
-                )
-                self._note_offer(real.head, *both)
-            if not self._side.update(known, (real.ref, real.head) if has_moved else None, replaces):
-                return
-        known = replace(self._known, refs=real.refs, real_index=real.index_stamp)
+                self._note_offer(real.head, updates)
+            move = (real.ref, real.head) if has_moved else None
+            updated = self._side.update(known, move, replaces)
+            failed = {ref: old for ref, old, _ in updates if updated.refs.get(ref) == old}
+            if not updated.is_done:
+                moved = {ref: real.refs.get(ref, "") for ref, _, _ in updates}
+                return self._note_refs(known.refs | moved | failed)
+        self._note_refs(real.refs | failed)
+        known = replace(self._known, real_index=real.index_stamp)
         known = replace(known, settings=settings, tree=tree if replaces else known.tree)
         self._known = _at(known, real) if has_moved else known
         if known.is_due:
             self._known = replace(self._known, fingerprint=private_side.fingerprint(self._folder))
 
-    def _note_offer(self, *commits: str | None) -> None:
+    def _ref_updates(self, real: _Real, *, has_moved: bool) -> list[RefUpdate]:
+        """A ref has an update for each value that we may have left it at."""
+        known = self._known
+        changed = {ref for ref, _ in real.refs.items() ^ known.refs.items()}.union(known.sent)
+        # The agent's own commits stay where they are, on whichever branch.
+        changed -= {known.ref, *known.others, *[real.ref] * has_moved}
+        updates = [
+            RefUpdate(ref, old, new)
+            for ref in sorted(changed)
+            for old in dict.fromkeys((known.refs.get(ref, ""), *known.sent.get(ref, ())))
+            if old != (new := real.refs.get(ref, ""))
+        ]
+        return updates + [
+            RefUpdate(_ASIDE + name[:8], "", name)
+            for ref, name in known.others.items()
+            if has_moved and (ref == real.ref or ref.startswith(_ASIDE))
+        ]
+
+    def _note_offer(self, head: str, updates: list[RefUpdate]) -> None:
         """Whatever comes of the update, what was handed out must not pass for the agent's work."""
-        offered = filter(None, dict.fromkeys((*commits, *self._known.offered)))
-        self._known = replace(self._known, offered=(*offered,)[:MAX_TAKEN])
+        known, ours = self._known, [one for one in updates if not one.ref.startswith(_ASIDE)]
+        commits = head, *(one.new for one in ours), *(one.old for one in ours), *known.offered
+        offered = (*filter(None, dict.fromkeys(commits)),)[:MAX_TAKEN]
+        sent = {
+            ref: (*dict.fromkeys((new, *known.sent.get(ref, ()))),)[:MAX_SENT]
+            for ref, _, new in ours
+        }
+        self._known = replace(known, offered=offered, sent=sent)
         self._save()
+
+    def _note_refs(self, refs: dict[str, str]) -> None:
+        present = {ref: at for ref, at in refs.items() if at}
+        self._known = replace(self._known, refs=present, sent={})
 
 
 def _at(known: Synced, real: _Real) -> Synced:

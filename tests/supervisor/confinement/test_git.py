@@ -99,7 +99,7 @@ def test_a_branch_that_was_handed_out_just_before_a_crash_is_not_its_work(
             git("branch", "-f", "other", git("commit-tree", "-m", subject, "HEAD^{tree}").strip())
 
     def update_and_die(*arguments, update=PrivateSide.update):
-        assert update(*arguments)
+        assert update(*arguments).is_done
         raise SystemExit
 
     session = site.start().session(id="one", worktree=True, settings=ALLOW)
@@ -109,7 +109,10 @@ def test_a_branch_that_was_handed_out_just_before_a_crash_is_not_its_work(
         patch.setattr(os, "environ", site.env), patch.setattr(PrivateSide, "update", update_and_die)
         PrivateGit(Layout(site.state), "one").sync()
     rewrite_the_branch("final")
-    site.start().cli("land", "one", "-m", "A")
+    site.start()
+    if not is_its_own:
+        assert sh(session, "git log --format=%s other").strip() == "final"
+    site.cli("land", "one", "-m", "A")
     assert subjects(git, "main") == ["A", "first"]
 
 
@@ -125,6 +128,30 @@ def test_a_branch_that_could_not_be_updated_is_not_its_work_and_catches_up(site,
     sh(session, "rm $(git rev-parse --git-path refs/heads/other.lock)")
     assert sh(session, "git log --format=%s other").strip() == "final"
     site.cli("land", "one", "-m", "A")
+
+
+@pytest.mark.parametrize("ref", ["refs/heads/main", "refs/tags/new"])
+def test_the_base_or_a_tag_that_could_not_be_updated_catches_up(site, git, ref):
+    def advance(subject):
+        git("commit", "--allow-empty", "-m", subject), git("tag", "-f", "new")
+
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    lock, look = f"$(git rev-parse --git-path {ref}.lock)", f"git log -1 --format=%s {ref} || :"
+    sh(session, f"{commit('a')}; mkdir -p $(dirname {lock}); touch {lock}")
+    advance("second")
+    assert sh(session, f"{look}; rm {lock}").strip() != "second"
+    assert sh(session, look).strip() == "second"
+    advance("third")
+    assert sh(session, look).strip() == "third"
+
+
+def test_a_branch_that_it_moves_to_a_commit_of_yours_stays_there(site, git):
+    git("branch", "mine")
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    sh(session, commit("a"))
+    git("commit", "--allow-empty", "-m", "second")
+    sh(session, "git branch -f mine main")
+    assert sh(session, "git log -1 --format=%s mine").strip() == "second"
 
 
 def test_work_that_only_its_own_git_has_is_not_lost(site, git):
