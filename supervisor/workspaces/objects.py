@@ -119,13 +119,19 @@ def publish(git: Git, layout: Layout, session_id: str, snapshot: Snapshot) -> No
 def _copy(source: Git, names: list[str], target: Git) -> None:
     """A few small objects stay loose, as in a fetch. Each pack slows every later run of git."""
     listing = "".join(f"{name}\n" for name in names).encode()
+    objects = target.directory / target.text("rev-parse", "--git-path", "objects")
     if len(names) <= MAX_LOOSE_OBJECTS:
         sizes = source.text("cat-file", "--batch-check=%(objectsize)", input=listing).split()
         if sum(int(size) for size in sizes if size.isdecimal()) <= MAX_LOOSE_BYTES:
             packed = source.bytes("pack-objects", "-q", "--stdout", input=listing)
             target.bytes("unpack-objects", "-q", input=packed)
+            # git syncs no folder, and before 2.36 no loose object either.
+            files = [objects / name[:2] / name[2:] for name in names]
+            for path in (*files, *{file.parent for file in files}, objects):
+                with contextlib.suppress(FileNotFoundError):  # A pack has it.
+                    disk.sync_file(path)
             return
-    pack(source, names, target.directory / target.text("rev-parse", "--git-path", "objects"))
+    pack(source, names, objects)
 
 
 def true_files(seen: Git, snapshot: Snapshot) -> dict[str, str]:
