@@ -60,7 +60,7 @@ class LabelledIssues:
         self._taken_as, self._has_room, self._begin = taken_as, has_room, begin
         self._path = parts.registry.layout.intake(key_of(project))
         self._record: Intake | None = None
-        self._patience = Patience(*ALSO_PASSING)
+        self._patience: dict[int, Patience] = {}  # The keys are the issues that wait.
         self._seen: dict[int, datetime] = {}
         self._route: tuple[Project, Route] | None = None
 
@@ -95,6 +95,7 @@ class LabelledIssues:
     async def _start_all(self, forge: Forge, route: Route, waiting: dict[int, Take]) -> None:
         """An issue that takes no comment, as a locked one may not, holds up no other."""
         part, refusal = self._parts.background.part("forge"), None
+        self._patience = {n: self._patience.get(n) or Patience(*ALSO_PASSING) for n in waiting}
         for take in sorted(waiting.values(), key=lambda take: take.issue):
             if take.is_doubted or self._has_room() or self._taken_as(route, take.issue):
                 try:
@@ -102,8 +103,7 @@ class LabelledIssues:
                 except ForgeRefusedError as error:
                     refusal = f"{self._name}, issue {take.issue}", error
                     continue
-                self._patience.renew()
-                del waiting[take.issue]
+                del waiting[take.issue], self._patience[take.issue]
                 await self._keep(waiting)
         if refusal:
             part.note(self, *refusal)
@@ -157,7 +157,7 @@ class LabelledIssues:
             if not (is_taken or take.is_doubted):
                 return await self._make_session(route, take, claim.comment.id)
         except LongwatchError as error:
-            if self._patience.waits_out(error):
+            if self._patience[take.issue].waits_out(error):
                 raise
             log.error("issue not started", issue=take.issue, error=str(error))
             cause = posting.without_private(str(error), (), [forge.link.token])
