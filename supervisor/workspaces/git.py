@@ -28,8 +28,8 @@ _UNWANTED = (
     *("GIT_EXTERNAL_DIFF", "GIT_DIFF_OPTS", "GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS"),
     *("GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
 )
-# Looking never writes an index, and nothing waits for a terminal.
-_FIXED = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+# Looking never writes an index, and nothing waits for a terminal. Faults are known by their words.
+_FIXED = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "C"}
 PRIVATELY = {
     "core.hooksPath": os.devnull,
     "core.splitIndex": "false",

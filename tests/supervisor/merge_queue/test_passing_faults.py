@@ -4,7 +4,7 @@ import pytest
 
 from longwatch.supervisor.errors import ConflictError
 from longwatch.supervisor.service.patience import Patience
-from longwatch.supervisor.workspaces.git import GitError
+from longwatch.supervisor.workspaces.git import Git, GitError
 from tests.supervisor.merge_queue.queue_kit import (
     at_stage,
     done,
@@ -75,3 +75,10 @@ def test_a_full_disk_is_always_waited_out_and_another_failure_of_git_five_times(
     assert [patience.waits_out(broken) for _ in range(6)] == [True] * 5 + [False]
     patience.renew()
     assert patience.waits_out(broken) and not patience.waits_out(ConflictError(FULL))
+
+
+def test_git_tells_of_a_full_disk_in_english_whatever_the_users_language(tmp_path, monkeypatch):
+    monkeypatch.setenv("LANG", "C.UTF-8"), monkeypatch.setenv("LANGUAGE", "de")
+    (git := Git(tmp_path)).bytes("init", "-q")
+    with pytest.raises(GitError, match=FULL):
+        git.bytes("archive", "--output=/dev/full", git.text("mktree"))
