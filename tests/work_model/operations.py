@@ -335,6 +335,8 @@ def _land(world, work, random, body, forced):
         operation.edited.add(marks.REPORT)
         operation.agrees(Checkout(world, parent.top), departures, "the parent's worktree")
     tip, old, commit = operation.tips.get(ref, tip), operation.bases[ref], now.refs.get(ref)
+    if parent and (own := _commit_of_its_files(operation, parent, tip, commit)):
+        tip, old = own, held_by(world.tree(own))
     remote = world.refs(origin) if "pr" in body else {}
     if is_pushed := result == "pushed" or remote.get(published, pushed) != pushed:
         commit = remote[published]
@@ -386,6 +388,20 @@ def _land(world, work, random, body, forced):
     elif work.top.exists():
         _came_back(operation, work)
     return response
+
+
+def _commit_of_its_files(operation, parent, tip, commit):
+    """Before a child lands, its parent's uncommitted files are committed. That adds no others."""
+    world = operation.world
+    span = "--first-parent", "--reverse", "--format=%H %ce", f"{tip}..{commit}"
+    own, _, committer = (world.text("log", *span) or "").partition("\n")[0].partition(" ")
+    if committer != "longwatch@localhost":
+        return None
+    files = parent.archived or operation.files[parent.id]
+    had = found_in(*files.values()) | held_by(world.tree(tip))
+    wanted, held = found_in(*committable(files).values()), held_by(world.tree(own))
+    operation.require(wanted <= held <= had, "that is not the parent's work", (parent.id, own))
+    return own
 
 
 def _land_on_a_busy_parent(operation, work, parent, request):

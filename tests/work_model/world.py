@@ -108,6 +108,8 @@ class World:
             projects={"app": {"cwd": str(self.top), "worktree": True, "copy": [".env"]}},
             limits={"min_free_disk": "1MiB"},
         )
+        if self.command == (LONGWATCH,):  # The model sends every message. No release has this key.
+            site.configure(projects={"app": {"forge": {"rounds": 0}}})
         self.passed = site.root / "passed"
         if "queue" in features:
             self.passed.touch()
