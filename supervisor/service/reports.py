@@ -15,7 +15,7 @@ from longwatch.store.search.queries import UsageFilters, UsageRow, parse_moment
 
 from ..background.at_once import at_once
 from ..config.host_names import split
-from ..errors import BadRequestError, LongwatchError, MissingError
+from ..errors import BadRequestError, DiskError, LongwatchError, MissingError
 from ..sessions.registry import Registry
 from ..wording import pull_facts, report_facts
 from ..wording.text import one_line, plural
@@ -25,7 +25,7 @@ from .hosts.hosts import Hosts
 from .hosts.other_hosts import require
 from .hosts.session_names import qualify
 from .report_schemas import Action, Limits, ProviderLimits, Report, Task
-from .schemas import QueueView, SessionFilter, SessionSummary
+from .schemas import QueueView, SessionFilter, SessionSummary, UsageReport
 from .sessions.summaries import shown_pause
 
 USUAL_PERIOD = timedelta(days=1)
@@ -94,12 +94,16 @@ class Reports:
         tasks.sort(key=lambda t: (report_facts.ORDER.index(t.stage), places.get(t.session, inf)))
         await at_once(self._name_request, [t for t in tasks if t.action == "decide"][:MAX_REQUESTS])
         period, keys = UsageFilters(since=since.isoformat()), projects or only
-        usage = await self._fan_out.usage("project" if only is None else "session", period)
+        try:
+            usage = await self._fan_out.usage("project" if only is None else "session", period)
+            cost = _cost([row for row in usage.rows if keys is None or row.key in keys])
+        except DiskError as error:  # A full disk is when the stages are needed most.
+            usage, cost = UsageReport([], None), f"cost unknown: {error}"
         is_partial = found.is_partial or bool(usage.indexing)
         return Report(
             since=since,
             headline=report_facts.headline(Counter(task.stage for task in tasks)),
-            cost=_cost([row for row in usage.rows if keys is None or row.key in keys]),
+            cost=cost,
             tasks=tasks,
             is_partial=is_partial,
             gap=PARTIAL * is_partial,

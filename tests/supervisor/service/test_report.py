@@ -82,3 +82,11 @@ def test_the_merge_queue_is_in_the_order_of_its_line(site, git):
     eventually(lambda: details()[1][1].startswith("number 2 in the queue; "))
     assert details()[0] == ("first", "number 1 in the queue; the check runs")
     opened.touch(), queue_kit.at_stage(site, "second", "landed")
+
+
+def test_it_has_the_stages_when_the_index_cannot_be_written(site):
+    (site.state / "index.sqlite").mkdir(parents=True)  # A full disk refuses it in the same way.
+    site.start().session(id="one").ask("hello")
+    report = site.get("/report")
+    assert [(task["session"], task["stage"]) for task in report["tasks"]] == [("one", "ready")]
+    assert report["cost"].startswith("cost unknown: cannot use the search index")
