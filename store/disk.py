@@ -23,6 +23,11 @@ BLOCK_BYTES = 1024 * 1024
 T = TypeVar("T")
 
 
+def tells_of_no_room(said: str) -> bool:
+    """Whether another program's output says that a disk is full. Node writes it in lower case."""
+    return any(os.strerror(n).lower() in said.lower() for n in (errno.ENOSPC, errno.EDQUOT))
+
+
 def sync_directory(path: Path) -> None:
     sync_file(path, os.O_DIRECTORY)
 

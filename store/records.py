@@ -227,6 +227,7 @@ class ConversationTurn(Struct, kw_only=True, omit_defaults=True):
     session_usage: Usage | None = None  # of this turn and all before it
     started_at: datetime | None = None
     cut_off: bool = False  # the agent did not get to finish
+    met_full_disk: bool = False  # A tool failed for that, and may have left a file cut short.
     text_blob: str = ""
     notice: str = ""  # on a system turn of longwatch's own, what it announces
     cli_session_id: str = ""

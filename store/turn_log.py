@@ -430,6 +430,10 @@ class TurnLog:
             session_usage=total,
             started_at=start.started_at,
             cut_off=cut_off,
+            met_full_disk=any(
+                event.type == "tool_result" and event.is_error and disk.tells_of_no_room(event.text)
+                for event in events
+            ),
             cli_session_id=self._cli_session_id,
             model=self.model,
             cli_version=self.cli_version,

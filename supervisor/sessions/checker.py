@@ -27,6 +27,13 @@ from . import launch, schema_check
 from .shared import Shared
 from .states import CheckFacts
 
+# Few checks would notice that half of a changelog is missing.
+_MET_FULL_DISK = (
+    "was not run, since a command of this turn met a full disk.\n\n"
+    "A file that was written then may be cut short or empty. Look at each file that you changed, "
+    "and write again what is missing."
+)
+
 
 class Checker:
     """Owns the run of one session's check. The caller holds the session's lock."""
@@ -96,6 +103,9 @@ class Checker:
         if ledger.owed_step == "review":
             self._review_after = answer.id
             return self._news.changed(ledger.session_id)
+        if ledger.owed_step == "command" and answer.met_full_disk:
+            failed = CheckResult(outcome="failed")
+            return await to_thread.run_sync(ledger.end_check, failed, _MET_FULL_DISK, True)
         try:
             if ledger.owed_step == "schema":
                 return await to_thread.run_sync(self._hold_to_schema, answer.until)

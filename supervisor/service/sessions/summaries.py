@@ -123,7 +123,8 @@ def stored_summary(
             tree = workspace.latest.tree if workspace.latest else ""
             pull_views.add_to(summary, pull, ended.record.id if ended else "", tree)
         is_ready = summary.stage == "ready" and meta.worktree
-        if is_ready and (meta.forked_from or layout.checks(session_id).exists()):
+        is_in_doubt = meta.forked_from or (answer and answer.met_full_disk)
+        if is_ready and (is_in_doubt or layout.checks(session_id).exists()):
             # A later answer mends no check. This reads back only as far as the newest one.
             for failure in unlanded.failures_of(layout, session_id)[:1]:
                 summary.stage, summary.last_error = "failed", failure
@@ -152,6 +153,8 @@ def _add_stage(layout: Layout, summary: schemas.SessionSummary, *, is_recorded: 
     if landing and landing.stage == "landed" and summary.last_status in ("failed", "interrupted"):
         summary.last_status, summary.last_error = "answered", None
     summary.stage = stages.stage_of(summary, has_landed=has_landed, is_recorded=is_recorded)
+    if landing and entry and entry.fault and entry.fault.kind == "red_base" and summary.last_error:
+        summary.last_error = landing.detail  # Its check has failed through no fault of its own.
     if not (entry and entry.fault and entry.is_patient and summary.last_status == "answered"):
         return
     if landing and not landing.is_under_way:

@@ -28,6 +28,8 @@ def verdict(
         ending = "failed" if setback.status == "failed" else "was interrupted"
         cause = f": {one_line(setback.cause, MAX_CAUSE_CHARS)}" * bool(setback.cause)
         failures.append(f"the last work {ending}{cause}")
+    elif turns and (answer := history.last_answer(layout, session_id)) and answer.met_full_disk:
+        failures.append("a command of the last turn met a full disk, so a file may be cut short")
     asked = [turn for turn in turns if turn.checked_command]
     if not asked or not (until := asked[0].until):
         return failures, None

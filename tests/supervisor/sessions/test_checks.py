@@ -37,6 +37,19 @@ def test_rounds_go_before_the_queue_and_only_the_last_event_is_final(site):
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("cli", ["claude", "codex"])
+def test_a_turn_whose_command_met_a_full_disk_gets_another_round(site, cli):
+    site.provider(cli, approvals="allow")
+    session = site.start().session(cli)
+    session.send("run echo No space left on device", until={"command": "true"}), finish(session)
+    assert outcomes(session) == ["passed"]
+    session.send("run echo words > /dev/full", until={"command": "true"})
+    assert finish(session)["last_status"] == "answered"
+    assert outcomes(session) == ["passed", "failed", "passed"]
+    assert "may be cut short" in session.turns("user")[-1]["text"]
+
+
 def test_a_check_that_dies_of_a_signal_says_so(site):
     session = site.start().session()
     session.send("fix it", until={"command": "kill -SEGV $$", "rounds": 1})

@@ -305,6 +305,17 @@ def test_work_that_failed_or_is_unchecked_or_unfinished_needs_force(site, git):
 
 
 @pytest.mark.slow
+def test_unchecked_work_that_met_a_full_disk_needs_force_or_another_turn(site, git):
+    site.provider("claude", approvals="allow")
+    session = site.start().session("claude", id="s", worktree=True)
+    session.ask("run echo half > new; echo rest > /dev/full")
+    assert session.until(lambda found: found["stage"] != "working")["stage"] == "failed"
+    assert "a file may be cut short" in site.cli("land", "s", ok=False).stderr
+    session.ask("run echo rest >> new"), site.cli("land", "s")
+    assert (site.work / "new").read_text() == "half\nrest\n"
+
+
+@pytest.mark.slow
 def test_a_conflict_with_no_markers_needs_a_choice_and_its_resolution_is_checked(site, git):
     session = site.start().session(id="s", worktree=True)
     session.ask("sh printf 'a\\0' > file", until={"command": "true", "rounds": 1})
