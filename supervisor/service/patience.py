@@ -1,6 +1,6 @@
 """Which errors unattended work waits out, and which it leaves to a person."""
 
-from ..errors import BusyError, DiskError, LongwatchError, UnavailableError
+from ..errors import BusyError, ConflictError, DiskError, LongwatchError, UnavailableError
 from ..sessions.faults import is_of_the_disk
 from ..workspaces.git import GitError
 
@@ -16,10 +16,11 @@ class Patience:
 
     def waits_out(self, error: LongwatchError) -> bool:
         """Each failure is to be asked about once."""
+        # Other kinds of conflict are judgements of the work, and may quote any words.
+        if type(error) in (ConflictError, GitError) and is_of_the_disk(error):
+            return True
         if not isinstance(error, GitError):
             return isinstance(error, PASSING + self._also_passing)
-        if is_of_the_disk(error):
-            return True
         self._git_failures += 1
         return self._git_failures <= MAX_GIT_FAILURES
 

@@ -2,13 +2,16 @@
 
 import errno
 import os
+import re
 
+from longwatch.store import disk
 from longwatch.store import errors as store_errors
 
 from ..errors import DamagedError, DiskError, LongwatchError, MissingError, UnavailableError
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
-_GITS_WORDS = (*map(os.strerror, _OF_THE_DISK), "Out of diskspace")
+_GITS_WORDS = (os.strerror(errno.EIO), "Out of diskspace", "I/O error")
+_FAILED_WRITE = re.compile(r"(unable to|could not|couldn't|cannot|failed to) (write|close)")
 _LASTING = [*map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG))]
 
 
@@ -17,9 +20,11 @@ def is_of_the_disk(error: Exception) -> bool:
     if isinstance(error, OSError):
         return error.errno in _OF_THE_DISK
     said = str(error)
-    if isinstance(error, DiskError) or any(words in said for words in _GITS_WORDS):
+    if isinstance(error, DiskError) or disk.tells_of_no_room(said):
         return True
-    return "unable to write" in said and not any(cause in said for cause in _LASTING)
+    if any(words in said for words in _GITS_WORDS):
+        return True
+    return bool(_FAILED_WRITE.search(said)) and not any(cause in said for cause in _LASTING)
 
 
 def explain(error: Exception) -> LongwatchError:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from longwatch.store import disk
+
 from ..errors import ConflictError
 from . import git_crypt
 from .confined import hooks as confined_hooks
@@ -85,7 +87,8 @@ def pass_hooks(
             ended = commands.git(hooked, *words, input=message.encode())
             made = staged.find("HEAD")
     if ended.status:
-        if not repository.succeeds("var", "GIT_COMMITTER_IDENT"):  # Then no hook is to blame.
+        has_identity = repository.succeeds("var", "GIT_COMMITTER_IDENT")
+        if disk.tells_of_no_room(ended.output) or not has_identity:  # Then no hook is to blame.
             raise ConflictError(f"git cannot make the commit:\n{ended.output}")
         raise HookError(ended.output)
     header, _, text = git.bytes("cat-file", "commit", made).partition(b"\n\n")

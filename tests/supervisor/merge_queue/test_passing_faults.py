@@ -2,9 +2,9 @@
 
 import pytest
 
-from longwatch.supervisor.errors import ConflictError
 from longwatch.supervisor.service.patience import Patience
 from longwatch.supervisor.workspaces.git import Git, GitError
+from longwatch.supervisor.workspaces.landing_terms import NeedsForceError
 from tests.supervisor.merge_queue.queue_kit import (
     at_stage,
     done,
@@ -15,7 +15,7 @@ from tests.supervisor.merge_queue.queue_kit import (
     until_there,
 )
 from tests.supervisor.teams.team_kit import held_back, reviewers_asked
-from tests.supervisor.workspaces.landing_kit import commit
+from tests.supervisor.workspaces.landing_kit import commit, hook
 from tests.support.failing_git import FULL, MERGE_INTO, FailingGit
 from tests.support.site import eventually
 
@@ -35,6 +35,15 @@ def test_a_round_that_git_cuts_off_in_mid_merge_still_reaches_the_agent(site, gi
     assert "landed on main" in site.cli("land", "two").stdout
     assert failing.is_over() and len(sent_back(two)) == 1
     assert sorted((site.work / "file").read_text().split()) == ["1", "2", "original"]
+
+
+@pytest.mark.parametrize("step", ["*commit-tree*", '*" commit --quiet"*'])
+def test_a_commit_that_meets_a_full_disk_is_made_later_and_blames_no_hook(site, git, step):
+    failing = FailingGit(site, step, FULL)
+    start(site), hook(site, "pre-commit", "true")
+    session = done(site, "s", "touch good")
+    failing.fail(2), site.cli("land", "s")
+    assert failing.is_over() and "good" in files(git) and sent_back(session) == []
 
 
 def test_a_round_waits_for_room_in_the_line_for_an_agent(site, git):
@@ -71,10 +80,11 @@ def test_an_approval_counts_although_git_has_failed_once(site, git):
 def test_a_full_disk_is_always_waited_out_and_another_failure_of_git_five_times(lasting):
     patience, broken = Patience(), GitError(lasting)
     in_gits_words = FULL, "write error. Out of diskspace", "unable to write new index file"
+    in_gits_words += "cannot update ref 'x': couldn't write 'x.lock'", "reftable: I/O error"
     assert all(patience.waits_out(GitError(said)) for said in in_gits_words * 6)
     assert [patience.waits_out(broken) for _ in range(6)] == [True] * 5 + [False]
     patience.renew()
-    assert patience.waits_out(broken) and not patience.waits_out(ConflictError(FULL))
+    assert patience.waits_out(broken) and not patience.waits_out(NeedsForceError(FULL))
 
 
 def test_git_tells_of_a_full_disk_in_english_whatever_the_users_language(tmp_path, monkeypatch):
