@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from longwatch.store import Layout
-from longwatch.store.worktrees.queue_entries import Entry, Fault
+from longwatch.store.worktrees.queue_entries import Entry, Fault, read_entry
 
 from ...errors import ChangedError, InTheWayError, LongwatchError, error_for
 from ...sessions.faults import explain
@@ -61,6 +61,9 @@ def of_a_bug(error: Exception) -> Fault:
 def blocked(session_id: str, others: Sequence[str], layout: Layout) -> Fault:
     if gone := [name for name in others if not layout.session(name).exists()]:
         return Fault(kind="blocked", text=dependencies.removed(session_id, named(gone)))
+    if all((entry := read_entry(layout, name)) and entry.is_open for name in others):
+        why = f"`longwatch show {others[0]}` says what holds that up"
+        return Fault(kind="blocked", text=f"it lands after {named(others)}; {why}")
     which = "which is not on its way" if len(others) == 1 else "which are not on their way"
     return Fault(
         kind="blocked",
@@ -80,10 +83,11 @@ def red_base(entry: Entry, fault: Fault, said: str, gate: Gate) -> Fault:
     headline, gap, output = said.partition("\n\n")
     start = "where this work began" if fault.kind == "work" else "without this work"
     text = f"{entry.branch} is red by itself: at {fault.tip[:12]}, {start}, {headline}"
+    text += f". Mend {entry.branch}, and the work goes on"
     if not gate.project.setup:
         text += (
-            ". That ran in a clean checkout; if it needs ignored files, `longwatch init` gives the "
-            "project a `setup` that makes them"
+            ". The check ran in a clean checkout; if it needs ignored files, `longwatch init` "
+            "gives the project a `setup` that makes them"
         )
     return replace(fault, kind="red_base", text=f"{text}{gap}{output}", gate=gate.key)
 

@@ -124,7 +124,8 @@ class MergeQueue:
             if self._tickets.get(ticket.id) is ticket:
                 del self._tickets[ticket.id]
 
-        self._parts.background.start("landing", partial(ticket.run, forget), subject=ticket.id)
+        work = partial(ticket.run, forget)
+        self._parts.background.start("landing", work, subject=ticket.id, is_lasting=True)
 
     def _note(self, session_id: str) -> None:
         if ticket := self._tickets.get(session_id):

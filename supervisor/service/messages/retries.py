@@ -11,6 +11,7 @@ from trio import to_thread
 
 from longwatch.store import ConversationTurn, Layout, history
 from longwatch.store.records import OWN_SOURCE, Outcome
+from longwatch.store.worktrees.queue_entries import read_entry
 
 from ...errors import ConflictError, MissingError
 from ...policy.callers import OWNER, Asker
@@ -83,6 +84,10 @@ class Retries:
             return await to_thread.run_sync(_find, layout, session.id, contents, wanted)
         except ConflictError as error:
             if not (wait := session.snapshot().paused):
+                entry = await to_thread.run_sync(read_entry, layout, session.id)
+                if entry and entry.fault:
+                    advice = f"`longwatch land {session.id}` tries its landing again"
+                    raise ConflictError(f"{error}; {advice}") from None
                 raise
             advice = (
                 f"`longwatch set {session.id} --fallback PROVIDER` lets another agent take over"

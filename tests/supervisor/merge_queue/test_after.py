@@ -48,6 +48,18 @@ def test_it_begins_from_their_files_and_lands_after_them_with_only_its_own(site,
     assert [session["id"] for session in site.get("/sessions")["sessions"]] == ["late"]
 
 
+def test_work_behind_a_held_up_entry_points_to_that_and_needs_no_command(site, git):
+    start(site)
+    first, _ = done(site, "a", "touch a"), commit(git, site.work, {"red": ""})
+    site.cli("land", "a", "--detach"), until_detail(first, "Mend main")
+    assert "`longwatch land a` tries" in site.cli("retry", "a", ok=False).stderr
+    git("rm", "-q", "red"), git("commit", "-qm", "green"), at_stage(site, "a", "landed")
+    first.ask("sh touch more"), done(site, "b", "cp more b", after=["a"])
+    commit(git, site.work, {"red": ""}), site.cli("land", "a", "b", "--detach")
+    until_detail(Session(site, "b"), "`longwatch show a` says what holds that up")
+    git("rm", "-q", "red"), git("commit", "-qm", "green"), at_stage(site, "b", "landed")
+
+
 def test_the_report_calls_for_a_person_when_work_cannot_land_before_another(site, git):
     start(site)
     done(site, "a", "touch a"), done(site, "b", "cp a b", after=["a"], land=True)

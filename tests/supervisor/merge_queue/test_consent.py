@@ -103,6 +103,7 @@ def test_work_that_began_on_a_red_base_lands_once_that_is_mended(site, git):
     start(site, mend="true", setup=f"echo $LONGWATCH_SESSION >> {site.root}/names")
     session = task(site, "a", "touch a", land=True, until={"rounds": 1})
     until_detail(session, "main is red by itself")
+    assert "main is red by itself" in site.cli("wait", "a", ok=False).stderr
     waiting = task(site, "b", "cp a b", after=["a"], land=True)
     waiting.until(lambda found: "a needs you: main is red by itself" in str(found))
     git("rm", "-q", "red"), git("commit", "-qm", "mended"), at_stage(site, "b", "landed")
