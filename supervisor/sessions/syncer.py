@@ -5,6 +5,7 @@ the slowest hundredth of 200 streams' deltas took ten times as long.
 """
 
 import contextlib
+import math
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -15,10 +16,19 @@ from trio import to_thread
 from longwatch.store import disk
 
 # A power cut may cost the last second of an open turn. What is left of that second is for the disk.
-SYNC_SECONDS, ALONE_SECONDS = 0.6, 0.1
+SYNC_SECONDS, PACE_SECONDS = 0.6, 0.1
 THREADS = 40
 
 OnFailure = Callable[[OSError], None]
+
+
+def threads_wanted(threads: int, done: int, left: int) -> int:
+    """So many would end a sweep in two more periods, at the pace of the last one.
+
+    Threads help only a disk that is slow. With a quick one, they take the streams' CPU.
+    """
+    wanted = math.ceil(threads * left / (2 * done)) if done else THREADS
+    return min(wanted, threads + left, THREADS)
 
 
 class Syncer:
@@ -45,10 +55,13 @@ class Syncer:
                 left.append((path, on_failure))
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._work_off, left)
-                await trio.sleep(ALONE_SECONDS)
-                for _ in range(min(len(left), THREADS)):
-                    nursery.start_soon(self._work_off, left)
+                threads, wanted = 0, 1
+                while before := len(left):
+                    for _ in range(wanted - threads):
+                        nursery.start_soon(self._work_off, left)
+                    threads = max(threads, wanted)
+                    await trio.sleep(PACE_SECONDS)
+                    wanted = threads_wanted(threads, before - len(left), len(left))
         finally:
             left.clear()  # The daemon is leaving, and has closed the sessions' files.
 

@@ -16,7 +16,7 @@ from longwatch.supervisor.sessions import syncer
 def play(monkeypatch):
     """It gives a function that runs a scene, in which the files named "stuck…" never sync."""
     monkeypatch.setattr(syncer, "SYNC_SECONDS", 0.005)
-    monkeypatch.setattr(syncer, "ALONE_SECONDS", 0.001)
+    monkeypatch.setattr(syncer, "PACE_SECONDS", 0.001)
     begun, release = Counter(), threading.Event()
 
     def sync_file(path):
@@ -69,3 +69,11 @@ def test_each_failure_is_told_and_the_sweep_goes_on(play):
         assert sorted(told) == [(name, (errno.EIO, name)) for name in ("bad1", "bad2")]
 
     play(scene)
+
+
+@pytest.mark.parametrize(
+    ("threads", "done", "left", "wanted"),
+    [(1, 350, 650, 1), (1, 5, 195, 20), (2, 0, 3, 5), (4, 1, 900, syncer.THREADS)],
+)
+def test_threads_are_added_only_as_the_pace_asks(threads, done, left, wanted):
+    assert syncer.threads_wanted(threads, done, left) == wanted
