@@ -14,7 +14,7 @@ from longwatch.supervisor.workspaces.git import Git
 from longwatch.supervisor.workspaces.user_commands import UserCommands
 from tests.supervisor.confinement.rig import ALLOW, sh
 from tests.supervisor.workspaces.daemon_kit import lfs as lfs
-from tests.supervisor.workspaces.landing_kit import commit, write
+from tests.supervisor.workspaces.landing_kit import commit, hook, write
 from tests.supervisor.workspaces.tidying_kit import Task
 from tests.support.needs import need, need_bubblewrap
 from tests.support.site import eventually
@@ -150,3 +150,12 @@ def test_a_confined_worktree_that_has_landed_is_freed_and_comes_back_whole(site,
     assert site.get("/trash")["entries"] == []
     said = sh(session, "cat vault large.bin lib/deep/code; echo; git status --porcelain -b")
     assert said.split() == ["plain", "more", "large", "deep", "##", "fix"]
+
+
+@pytest.mark.parametrize(("own", "used"), [("", "4"), ("1", "1")])
+def test_a_checkout_is_parallel_unless_the_user_has_chosen(site, git, own, used):
+    hook(site, "post-checkout", f"git config checkout.workers > {site.root}/workers")
+    if own:
+        git("config", "checkout.workers", own)
+    site.start().session(worktree=True).ask("hello")
+    assert (site.root / "workers").read_text().strip() == used
