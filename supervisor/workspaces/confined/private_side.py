@@ -78,15 +78,17 @@ cp -fPR {GIVEN}/always/. .
 for list in {GIVEN}/deleted {GIVEN}/moved; do
     git update-ref --stdin <$list && continue
     while read -r line; do echo "$line" | git update-ref --stdin; done <$list
-    while read -r _ ref _; do echo "at $ref $(git rev-parse -q --verify "$ref")"; done <$list
+    while read -r _ ref _; do
+        echo "at $ref $(git rev-parse -q --verify "$ref")" || exit
+    done <$list
 done
 [ -n "$3" ] || exit 0
 if [ -e longwatch-updating ]; then rm -f index.lock; fi
-(set -C; : >index.lock) || {{ echo busy; exit 0; }}
+(set -C; : >index.lock) || {{ echo busy; exit; }}
 : >longwatch-updating
 trap 'rm -f index.lock longwatch-updating' EXIT
 if [ "$(git rev-parse -q --verify HEAD)" != "$1" ] || [ "$({_STAGED})" != "$2" ]; then
-    echo busy; exit 0
+    echo busy; exit
 fi
 set -e
 cp -p {GIVEN}/index/index index.new

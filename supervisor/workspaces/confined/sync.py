@@ -314,7 +314,9 @@ class Sync:
             if not updated.is_done:
                 moved = {ref: real.refs.get(ref, "") for ref, _, _ in updates}
                 return self._note_refs(known.refs | moved | failed)
-        self._note_refs(real.refs | failed)
+        # A branch that the agent is on, or has commits on, was left as it was.
+        skipped = {known.ref, *known.others} - {real.ref, known.branch}
+        self._note_refs(real.refs | {ref: known.refs.get(ref, "") for ref in skipped} | failed)
         known = replace(self._known, real_index=real.index_stamp)
         known = replace(known, settings=settings, tree=tree if replaces else known.tree)
         self._known = _at(known, real) if has_moved else known

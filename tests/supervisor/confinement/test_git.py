@@ -145,6 +145,14 @@ def test_the_base_or_a_tag_that_could_not_be_updated_catches_up(site, git, ref):
     assert sh(session, look).strip() == "third"
 
 
+def test_the_base_catches_up_once_the_agent_is_no_longer_on_it(site, git):
+    session = site.start().session(id="one", worktree=True, settings=ALLOW)
+    sh(session, "git switch -q main")
+    git("commit", "--allow-empty", "-m", "second")
+    sh(session, "git switch -q longwatch/one")
+    assert sh(session, "git log -1 --format=%s main").strip() == "second"
+
+
 def test_a_branch_that_it_moves_to_a_commit_of_yours_stays_there(site, git):
     git("branch", "mine")
     session = site.start().session(id="one", worktree=True, settings=ALLOW)
