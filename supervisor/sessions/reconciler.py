@@ -144,7 +144,8 @@ class Reconciler:
             await self.checker.finish(end.reason)
         if stop and (first := ledger.inbox.first("queued")):
             ended_at = await to_thread.run_sync(history.last_ending, ledger.layout, self._id)
-            if first.continues or not (ended_at and ended_at >= stop.asked_at):
+            is_for_it = stop.asked_at and not (ended_at and ended_at >= stop.asked_at)
+            if first.continues or is_for_it:
                 await to_thread.run_sync(ledger.cancel, first, stop.end.reason)
         await self._worktree.recover(ledger)
         await self._advance(is_held=True)

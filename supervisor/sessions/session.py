@@ -225,7 +225,8 @@ class Session(SessionCore):
         return Stopped(True, [])
 
     async def _stop_without_writing(self, stop: UnrecordedStop, error: LongwatchError) -> Stopped:
-        self._unrecorded_stop = stop
+        refused = replace(stop, asked_at=None)
+        self._unrecorded_stop = stop if isinstance(error, DiskError) else refused
         await to_thread.run_sync(end_runs, self._layout, self.id)
         if not isinstance(error, DiskError):
             raise error
@@ -239,6 +240,7 @@ class Session(SessionCore):
         with contextlib.suppress(DiskError):
             await self.open()  # The room that the agent held may be enough to store its turn.
         if failure and self._unrecorded_stop:
+            self._unrecorded_stop = refused
             raise failure
         return Stopped(True, [])
 

@@ -234,7 +234,7 @@ class UnrecordedStop(Struct, frozen=True):
     """Somebody has stopped the session, and that could not be written down."""
 
     end: End
-    asked_at: datetime
+    asked_at: datetime | None  # With None it was said to have failed, and may be asked for again.
 
 
 class FailTurn(Struct, frozen=True):
