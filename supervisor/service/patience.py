@@ -1,5 +1,7 @@
 """Which errors unattended work waits out, and which it leaves to a person."""
 
+from longwatch.store import disk
+
 from ..errors import BusyError, ConflictError, DiskError, LongwatchError, UnavailableError
 from ..sessions.faults import is_of_the_disk
 from ..workspaces.git import GitError
@@ -16,11 +18,12 @@ class Patience:
 
     def waits_out(self, error: LongwatchError) -> bool:
         """Each failure is to be asked about once."""
-        # Other kinds of conflict are judgements of the work, and may quote any words.
-        if type(error) in (ConflictError, GitError) and is_of_the_disk(error):
-            return True
+        if type(error) is ConflictError:  # It may quote a hook, so only the plainest words count.
+            return disk.tells_of_no_room(str(error))
         if not isinstance(error, GitError):
             return isinstance(error, PASSING + self._also_passing)
+        if is_of_the_disk(error):
+            return True
         self._git_failures += 1
         return self._git_failures <= MAX_GIT_FAILURES
 

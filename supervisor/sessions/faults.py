@@ -13,6 +13,7 @@ _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 _GITS_WORDS = (os.strerror(errno.EIO), "Out of diskspace", "I/O error")
 _FAILED_WRITE = re.compile(r"(unable to|could not|couldn't|cannot|failed to) (write|close)")
 _LASTING = [*map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG))]
+_LASTING += ["insufficient permission"]
 
 
 def is_of_the_disk(error: Exception) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from longwatch.supervisor.errors import ConflictError
 from longwatch.supervisor.service.patience import Patience
 from longwatch.supervisor.workspaces.git import Git, GitError
 from longwatch.supervisor.workspaces.landing_terms import NeedsForceError
@@ -76,7 +77,14 @@ def test_an_approval_counts_although_git_has_failed_once(site, git):
     assert failing.is_over() and "good" in files(git) and len(reviewers_asked(site)) == 1
 
 
-@pytest.mark.parametrize("lasting", ["bad object", "unable to write file x: Permission denied"])
+@pytest.mark.parametrize(
+    "lasting",
+    [
+        "bad object",
+        "unable to write file x: Permission denied",
+        "error: insufficient permission for adding an object\nfatal: failed to write object",
+    ],
+)
 def test_a_full_disk_is_always_waited_out_and_another_failure_of_git_five_times(lasting):
     patience, broken = Patience(), GitError(lasting)
     in_gits_words = FULL, "write error. Out of diskspace", "unable to write new index file"
@@ -85,6 +93,7 @@ def test_a_full_disk_is_always_waited_out_and_another_failure_of_git_five_times(
     assert [patience.waits_out(broken) for _ in range(6)] == [True] * 5 + [False]
     patience.renew()
     assert patience.waits_out(broken) and not patience.waits_out(NeedsForceError(FULL))
+    assert not patience.waits_out(ConflictError("cannot push:\na test failed to write its report"))
 
 
 def test_git_tells_of_a_full_disk_in_english_whatever_the_users_language(tmp_path, monkeypatch):
