@@ -323,6 +323,7 @@ class Ledger(Closing):
             events=[TurnEvent(type="conversation_cleared", at=now)] if clears else [],
             session_usage=before.session_usage if before else None,
             started_at=now,
+            met_full_disk=bool(before and before.met_full_disk),
             origin=self._log.origin,
         )
         self._log.append(answer)

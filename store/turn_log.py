@@ -40,6 +40,7 @@ from .records import (
     Origin,
     Outcome,
     Setback,
+    TurnEvent,
     Until,
     moment_of,
     new_id,
@@ -430,10 +431,7 @@ class TurnLog:
             session_usage=total,
             started_at=start.started_at,
             cut_off=cut_off,
-            met_full_disk=any(
-                event.type == "tool_result" and event.is_error and disk.tells_of_no_room(event.text)
-                for event in events
-            ),
+            met_full_disk=_met_full_disk(events, self.last_answer),
             cli_session_id=self._cli_session_id,
             model=self.model,
             cli_version=self.cli_version,
@@ -485,3 +483,10 @@ def _merge_text(events: Iterable[_Event], after: int) -> list[_Event]:
     if texts:
         merged.append((last, parsers.TextDelta("".join(texts))))
     return merged
+
+
+def _met_full_disk(events: Iterable[TurnEvent], before: ConversationTurn | None) -> bool:
+    """A try only goes on with the turn before it, so it has that turn's files to answer for."""
+    errors = (event.text for event in events if event.type == "tool_result" and event.is_error)
+    is_inherited = bool(before and before.next_try and before.met_full_disk)
+    return is_inherited or any(map(disk.tells_of_no_room, errors))

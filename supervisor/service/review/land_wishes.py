@@ -88,7 +88,8 @@ def wish(
     turns = unlanded.outcomes(layout, session_id)
     if terms.stands and turns and not turns[0].checked_command:
         excused = excused or gate
-    if turns and (turns[0].check or turns[0].outcome == "answered"):
+    has_ended_well = turns and (turns[0].check or turns[0].outcome == "answered")
+    if has_ended_well and not unlanded.met_full_disk(layout, session_id):
         turns = [turn for turn in turns if not (excused and turn.checked_command == excused)]
     failures, checked = unlanded.verdict(layout, session_id, turns)
     failures += _failures_of_guests(layout, session_id, meta)
@@ -112,8 +113,9 @@ def wish(
 def failed_check(layout: Layout, session_id: str) -> Until | None:
     """The check, if the last work ended with a command that failed. It blocks."""
     last = line.record if (line := history.last_outcome(layout, session_id)) else None
-    has_failed = last and last.check and last.check.outcome == "failed"
-    return last.until if has_failed and last and last.checked_command else None
+    if not (last and last.checked_command and last.check and last.check.outcome == "failed"):
+        return None
+    return None if unlanded.met_full_disk(layout, session_id) else last.until
 
 
 def last_turn_id(layout: Layout, session_id: str) -> str:

@@ -28,7 +28,7 @@ def verdict(
         ending = "failed" if setback.status == "failed" else "was interrupted"
         cause = f": {one_line(setback.cause, MAX_CAUSE_CHARS)}" * bool(setback.cause)
         failures.append(f"the last work {ending}{cause}")
-    elif turns and (answer := history.last_answer(layout, session_id)) and answer.met_full_disk:
+    elif turns and met_full_disk(layout, session_id):
         failures.append("a command of the last turn met a full disk, so a file may be cut short")
     asked = [turn for turn in turns if turn.checked_command]
     if not asked or not (until := asked[0].until):
@@ -44,6 +44,11 @@ def verdict(
     if workspace.checked_id == answer_id and workspace.checked_tree:
         trees.append(workspace.checked_tree)  # The check may have formatted the files.
     return failures, Checked(until.command, trees)
+
+
+def met_full_disk(layout: Layout, session_id: str) -> bool:
+    """No base is to blame for that, and no check that passes makes up for it."""
+    return bool((answer := history.last_answer(layout, session_id)) and answer.met_full_disk)
 
 
 def outcomes(layout: Layout, session_id: str) -> list[ConversationTurn]:

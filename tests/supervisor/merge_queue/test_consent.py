@@ -112,6 +112,18 @@ def test_work_that_began_on_a_red_base_lands_once_that_is_mended(site, git):
     assert (site.root / "names").read_text().split()[:2] == ["a", "a-trial"]
 
 
+@pytest.mark.slow
+def test_a_red_base_does_not_excuse_work_that_met_a_full_disk(site, git):
+    commit(git, site.work, {"red": ""})
+    site.provider("claude", approvals="allow")
+    session = start(site).session("claude", id="a", project="app", cwd=None)
+    session.send("run touch half; echo rest > /dev/full", land=True, until={"rounds": 1})
+    until_detail(session, "met a full disk")
+    git("rm", "-q", "red"), git("commit", "-qm", "mended")
+    assert "met a full disk" in site.cli("land", "a", ok=False).stderr
+    assert "half" not in files(git)
+
+
 def test_work_that_failed_its_own_check_lands_once_a_plain_message_has_mended_it(site, git):
     until = {"command": "! ls red", "rounds": 1}
     session = task(start(site, None), "s", "touch red good", land=True, until=until)

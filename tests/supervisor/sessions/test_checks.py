@@ -1,5 +1,8 @@
 """A message with `until` is worked on until a command passes."""
 
+import os
+import signal
+
 import pytest
 
 from tests.supervisor.automation.stream import told
@@ -48,6 +51,17 @@ def test_a_turn_whose_command_met_a_full_disk_gets_another_round(site, cli):
     assert finish(session)["last_status"] == "answered"
     assert outcomes(session) == ["passed", "failed", "passed"]
     assert "may be cut short" in session.turns("user")[-1]["text"]
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_remembered_through_a_recovery(site):
+    site.provider("claude", approvals="allow", recover="all")
+    session = site.start().session("claude")
+    session.send("parallel echo words > /dev/full ;; sleep 300", until={"command": "true"})
+    running = session.until(lambda snapshot: trace(snapshot, "tool_result"))
+    os.kill(running["pid"], signal.SIGKILL)
+    assert finish(session)["last_status"] == "answered"
+    assert outcomes(session) == ["failed", "passed"]
 
 
 def test_a_check_that_dies_of_a_signal_says_so(site):

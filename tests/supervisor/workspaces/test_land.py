@@ -310,6 +310,7 @@ def test_unchecked_work_that_met_a_full_disk_needs_force_or_another_turn(site, g
     session = site.start().session("claude", id="s", worktree=True)
     session.ask("run echo half > new; echo rest > /dev/full")
     assert session.until(lambda found: found["stage"] != "working")["stage"] == "failed"
+    session.ask("/model")
     assert "a file may be cut short" in site.cli("land", "s", ok=False).stderr
     session.ask("run echo rest >> new"), site.cli("land", "s")
     assert (site.work / "new").read_text() == "half\nrest\n"
