@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import zlib
+from collections import Counter
 
 MARK = re.compile(rb"@\d{6};")
 POINTER = re.compile(rb"oid sha256:([0-9a-f]{64})")
@@ -27,6 +28,10 @@ def large_file(content):
 
 def found_in(*contents):
     return {found for content in contents for found in MARK.findall(content)}
+
+
+def counted(files):
+    return Counter(MARK.findall(b"\n".join(files.values())))
 
 
 def stored_in(content):

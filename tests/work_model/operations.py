@@ -210,6 +210,9 @@ def diff(world, work, random):
             added, removed = marks.in_patch(response.content)
             known = before | after
             wrong = ((added & known) ^ (after - before)) | ((removed & known) ^ (before - after))
+            # A merge of conflict markers can repeat a line, and a diff rightly shows that.
+            old, new = (marks.counted(committable(files)) for files in (turn.before, turn.after))
+            wrong -= (added & {*(new - old)}) | (removed & {*(old - new)})
             said_so = response.headers.get("Longwatch-Notes", "[]") != "[]" and turn.is_troubled
             found = oracle.where(wrong, turn.before, turn.after)
             operation.require(not wrong or said_so, "a turn's diff is not that turn's", found)
