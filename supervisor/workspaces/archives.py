@@ -221,7 +221,7 @@ def _merge(layout: Layout, session_id: str, record: Archive, git: Git, head: str
 
 
 def merge_account(merged: tree_merges.Merged) -> str:
-    said = "Its branch had moved meanwhile, so the files were merged with it."
+    said = "Its branch has commits that the files lacked, so they were merged with it."
     if merged.conflicts:
         said += (
             f" These conflict, and must be resolved: {named(merged.conflicts)}. "

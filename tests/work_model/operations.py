@@ -445,6 +445,10 @@ def archive(world, work, random):
     force = random.random() < 0.2
     operation = Operation(world, _name("archive", work, force), random, 0.2, troubles.KINDS[:4])
     before, files = _with_staged(world, work), work.files()
+    if work.archived is None and files and not work.is_uprooted:
+        branch = f"refs/heads/longwatch/{work.id}"
+        lacked = world.text("rev-list", "-1", f"HEAD..{branch}", at=work.top)
+        work.is_behind_its_branch = bool(lacked)
     operation.note(work, response := operation.post(f"{work.path}/archive", {"force": force}))
     operation.nothing_else_changed(work)
     if response.is_success or (files and not work.files()):
@@ -457,7 +461,7 @@ def archive(world, work, random):
 def _came_back(operation, work):
     before, after, work.archived = work.archived, work.files(), None
     operation.nothing_is_lost(before, after)
-    if not work.is_uprooted and not work.received:
+    if not (work.is_uprooted or work.received or work.is_behind_its_branch):
         for path in differences(before, after):
             kind = marks.kind_of(path)
             is_excused = kind in ("ignored", "report") or not before  # The trash has the ignored.

@@ -68,6 +68,7 @@ class Work:
     may_own_report: bool = False  # No snapshot can show that the agent did not write it too.
     has_failed: bool = False
     is_uprooted: bool = False  # People have replaced its repository or its state.
+    is_behind_its_branch: bool = False  # It was archived in a rebase, so it comes back merged.
 
     @property
     def path(self):
@@ -116,6 +117,7 @@ class World:
             check = GATE.format(git=self.real_git, passed=self.passed)
             site.configure(projects={"app": {"check": check}})
         self.forge = FakeGitHub(site.root / "origin", is_strict=False)
+        self.forge.git_environment["PATH"] = str(people)  # An older git cannot read a reftable.
         self.sessions, self.backup, self.secret = {}, None, None
         self.numbers = itertools.count(1)
         self.on_a_base = set()  # These marks have been on a branch that work lands on.
