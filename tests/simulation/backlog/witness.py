@@ -57,13 +57,17 @@ class Witness:
         self._require(first == reviewer, "a review was made twice", author, review)
 
     def may_give_up(self, session):
-        """It takes 5 deaths in a row with nothing from the model, or more than 20 in all."""
+        """It takes 5 deaths in a row with nothing from the model, or more than 20 in all.
+
+        Three in a row before the agent has started are taken to mean that it cannot.
+        """
         lines = (self._sessions / session / "conversation.jsonl").read_text().splitlines()
         answers = [turn for turn in map(json.loads, lines[1:]) if turn["role"] == "assistant"]
         deaths = [turn for turn in answers if turn.get("error_cause") == "death"]
         is_fruitless = [turn in deaths and not turn["text"] for turn in answers[-5:]] == [True] * 5
-        were_real = len(deaths) <= self.deaths[None] + self.deaths[session]
-        return were_real and (is_fruitless or len(deaths) > 20)
+        at_starts = 3 * any("could not start, in 3" in t.get("error", "") for t in answers[-1:])
+        were_real = len(deaths) + at_starts <= self.deaths[None] + self.deaths[session]
+        return were_real and bool(is_fruitless or len(deaths) > 20 or at_starts)
 
     def on_output(self, work):
         if not work.has_output:
