@@ -72,6 +72,9 @@ def play_all(options, command):
             print(f"seed {seed} has {', '.join(sorted(world.features))}", *world.log, sep="\n")
         for fault, (step, detail) in world.faults.items():
             print(f"--seeds {seed} --git {git} --steps {step} | {fault} | {detail}", flush=True)
+        if world.faults and not options.verbose:  # A fault of timing may never come again.
+            first = min(step for step, _ in world.faults.values())
+            print(*world.log[max(0, first - 30) : first + 1], sep="\n", flush=True)
         faults += world.faults
         if setting.is_found(faults):
             break
